@@ -1,0 +1,284 @@
+/* forerun.h - run open language models, verifying a tree of guessed tokens in every pass.
+ *
+ * Errors     A function that can fail returns a status and, when `error` is not NULL, a one-line
+ *            message. Its outputs are then empty. The library never prints and never exits.
+ * Options    Fill a struct with its _init function, then change what you need. NULL means the
+ *            defaults. Each struct carries its size, so that later releases can add fields.
+ * Ownership  Arguments are copied unless a comment says otherwise. Destructors accept NULL.
+ *            Structs handed out by const pointer belong to the library and may grow at the end.
+ * Threads    Models, tokenizers and chats never change once made, so threads may share them.
+ *            An engine and its requests are used by one thread at a time. */
+#ifndef FORERUN_H
+#define FORERUN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define FR_API __attribute__((visibility("default")))
+#else
+#define FR_API
+#endif
+
+#define FR_VERSION "0.1.0"
+
+/* The version of the library that is running, which may be newer than this header. */
+FR_API const char *fr_version(void);
+
+/* ---- Errors and buffers ---- */
+
+typedef enum fr_status {
+    FR_OK = 0,
+    FR_ERR_ARGUMENT = 1,    /* the caller passed a value that makes no sense */
+    FR_ERR_MALFORMED = 2,   /* a file, template or request is damaged or inconsistent */
+    FR_ERR_UNSUPPORTED = 3, /* valid, but this release cannot run it */
+    FR_ERR_NOT_FOUND = 4,   /* no such file or repository, or no right to read it */
+    FR_ERR_LIMIT = 5,       /* past a documented limit, such as the context */
+    FR_ERR_MEMORY = 6,
+    FR_ERR_IO = 7,
+    FR_ERR_NETWORK = 8,
+    FR_ERR_CANCELLED = 9,
+} fr_status;
+
+typedef struct fr_error {
+    fr_status status;
+    char message[1020];
+} fr_error;
+
+typedef int32_t fr_token;
+
+typedef struct fr_tokens {
+    fr_token *ids;
+    size_t count;
+} fr_tokens;
+
+typedef struct fr_text {
+    char *data; /* followed by a NUL that `size` does not count */
+    size_t size;
+} fr_text;
+
+/* Free what a function stored in the struct, and leave it empty. */
+FR_API void fr_tokens_free(fr_tokens *tokens);
+FR_API void fr_text_free(fr_text *text);
+
+/* Reports work on the calling thread; `total` is 0 when unknown. Return false to cancel. */
+typedef bool (*fr_progress_fn)(void *user, const char *what, uint64_t done, uint64_t total);
+
+/* ---- Finding and downloading models ---- */
+
+typedef struct fr_resolve_options {
+    size_t size;
+    bool offline;        /* never use the network; HF_HUB_OFFLINE sets this too */
+    bool refresh;        /* ask the hub for its newest revision even if a whole one is cached */
+    bool tokenizer_only; /* skip safetensors weights */
+    fr_progress_fn progress;
+    void *progress_user;
+} fr_resolve_options;
+
+FR_API void fr_resolve_options_init(fr_resolve_options *options, size_t size);
+
+/* Turns a GGUF file, a Hugging Face folder or "owner/repo[:quant]" into a local path. A repository
+ * is downloaded into the standard Hugging Face cache unless it is there already. */
+FR_API fr_status fr_resolve(const char *name, const fr_resolve_options *options, fr_text *path,
+                            fr_error *error);
+
+/* ---- Tokenizers ---- */
+
+typedef struct fr_tokenizer fr_tokenizer;
+
+enum {
+    FR_TOKENIZE_ADD_SPECIAL = 1,   /* add what the model expects around a text, such as BOS */
+    FR_TOKENIZE_PARSE_SPECIAL = 2, /* a special token's spelling becomes that token */
+};
+
+enum {
+    FR_DETOKENIZE_SPECIAL = 1, /* spell out special tokens instead of dropping them */
+};
+
+/* Opens the tokenizer of a GGUF file or a Hugging Face folder, without reading any weights. */
+FR_API fr_status fr_tokenizer_open(const char *path, fr_tokenizer **tokenizer, fr_error *error);
+FR_API void fr_tokenizer_close(fr_tokenizer *tokenizer);
+
+FR_API fr_status fr_tokenize(const fr_tokenizer *tokenizer, const char *text, size_t size,
+                             unsigned flags, fr_tokens *tokens, fr_error *error);
+
+/* The result is valid UTF-8: bytes that form no character become U+FFFD. */
+FR_API fr_status fr_detokenize(const fr_tokenizer *tokenizer, const fr_token *ids, size_t count,
+                               unsigned flags, fr_text *text, fr_error *error);
+
+/* ---- Chat templates ---- */
+
+typedef struct fr_chat fr_chat;
+
+typedef struct fr_chat_options {
+    size_t size;
+    const char *source;      /* a Jinja template; NULL takes the tokenizer's own */
+    const char *source_name; /* what error messages call it */
+    const char *bos_token;   /* NULL takes the tokenizer's */
+    const char *eos_token;
+    int64_t now; /* the Unix time that templates see; -1, the default, reads the clock */
+} fr_chat_options;
+
+FR_API void fr_chat_options_init(fr_chat_options *options, size_t size);
+
+/* `tokenizer` must outlive the chat. It may be NULL if `source` is given and you only render. */
+FR_API fr_status fr_chat_create(const fr_tokenizer *tokenizer, const fr_chat_options *options,
+                                fr_chat **chat, fr_error *error);
+FR_API void fr_chat_free(fr_chat *chat);
+
+/* Builds the prompt for an OpenAI-style request: {"messages": [...], "tools": [...], ...}. */
+FR_API fr_status fr_chat_render(const fr_chat *chat, const char *request, size_t size,
+                                fr_text *prompt, fr_error *error);
+
+/* The same prompt as tokens. A special token's spelling inside the request stays text, which
+ * tokenizing the rendered string cannot guarantee. */
+FR_API fr_status fr_chat_tokenize(const fr_chat *chat, const char *request, size_t size,
+                                  fr_tokens *prompt, fr_error *error);
+
+/* ---- Models ---- */
+
+typedef struct fr_model fr_model;
+
+typedef struct fr_model_options {
+    size_t size;
+    const char *quant;      /* quantise float weights while loading, such as "q4_0"; or NULL */
+    const char *cpu_tier;   /* "portable", "avx2", "avx512" or "neon"; NULL picks the fastest */
+    int32_t threads;        /* for loading, and its engines' default; 0 counts the usable cores */
+    bool describe_only;     /* check and describe the model, but read no weights */
+    uint64_t memory_budget; /* bytes for weights, KV and drafters; 0 follows the free memory */
+    fr_progress_fn progress;
+    void *progress_user;
+} fr_model_options;
+
+typedef struct fr_model_info {
+    const char *name;
+    const char *architecture;
+    const char *format;       /* "gguf" or "safetensors" */
+    const char *weight_types; /* most bytes first, such as "q4_0, q6_k" */
+    const char *cpu_tier;
+    uint64_t parameters;
+    int32_t layers;
+    int32_t width;
+    int32_t heads;
+    int32_t kv_heads;
+    int32_t head_size;
+    int32_t ffn_width;
+    int32_t vocabulary;
+    int32_t trained_context;
+    int32_t default_context; /* the longest that fits the budget, up to the trained one */
+    int32_t threads;
+    uint64_t weight_bytes;
+    uint64_t mapped_bytes; /* the part of weight_bytes that is read in place from the file */
+    uint64_t kv_bytes_per_token;
+    uint64_t memory_budget;
+} fr_model_info;
+
+FR_API void fr_model_options_init(fr_model_options *options, size_t size);
+
+/* Opens a GGUF file (of a split one, any part) or a Hugging Face folder. */
+FR_API fr_status fr_model_open(const char *path, const fr_model_options *options, fr_model **model,
+                               fr_error *error);
+FR_API void fr_model_close(fr_model *model);
+
+/* Both results live as long as the model. */
+FR_API const fr_model_info *fr_model_get_info(const fr_model *model);
+FR_API const fr_tokenizer *fr_model_tokenizer(const fr_model *model);
+
+/* ---- Generation ---- */
+
+typedef struct fr_engine fr_engine;
+typedef struct fr_request fr_request;
+
+/* None of these changes a token or a log-probability, though the context limits their number. */
+typedef struct fr_engine_options {
+    size_t size;
+    int32_t context;   /* tokens of KV, shared by all requests; 0 takes the model's default */
+    int32_t sequences; /* requests that run at once, while others wait; default 1 */
+    int32_t threads;   /* 0 takes the model's */
+    int32_t chunk;     /* most prompt tokens in a pass; 0 picks a good size */
+    int32_t draft_min; /* bounds on a request's drafted nodes in a pass; default 0 */
+    int32_t draft_max; /* -1, the default, leaves it to the planner */
+    const char *spec;  /* "auto" (also NULL), "none", or drafters' names with commas: "ngram" */
+} fr_engine_options;
+
+typedef struct fr_request_options {
+    size_t size;
+    int32_t max_tokens; /* -1, the default, runs until an end token or the end of the context */
+    float temperature;  /* default 0.8; 0 is greedy */
+    int32_t top_k;      /* default 40; 0 is off */
+    float top_p;        /* default 0.95; 1 is off */
+    float min_p;        /* default 0.05; 0 is off */
+    bool ignore_eos;    /* never choose an end token */
+    uint64_t seed;      /* default 0 */
+    const char *const *stop; /* the text ends just before the first of these to appear */
+    size_t stop_count;
+} fr_request_options;
+
+typedef enum fr_finish {
+    FR_FINISH_NONE = 0, /* still waiting or running */
+    FR_FINISH_END_TOKEN = 1,
+    FR_FINISH_STOP_STRING = 2,
+    FR_FINISH_LENGTH = 3, /* max_tokens was reached */
+    FR_FINISH_CONTEXT = 4,
+    FR_FINISH_CANCELLED = 5,
+    FR_FINISH_ERROR = 6, /* the step that ended it returned the cause */
+} fr_finish;
+
+/* What a request has produced so far. The text only ever grows, in whole UTF-8 characters, and
+ * holds back what may turn out to be a stop string, so it can be streamed as it is. */
+typedef struct fr_result {
+    fr_finish finish;
+    const char *text; /* NUL-terminated */
+    size_t text_size;
+    const fr_token *tokens; /* the end token included */
+    const float *logprobs;  /* natural logs of the model's own probabilities, before sampling */
+    size_t token_count;
+    size_t prompt_count;
+    size_t prompt_cached; /* prompt tokens whose KV an earlier request left behind */
+    size_t drafted;
+    size_t drafts_accepted;
+    size_t passes; /* decode passes; the first token comes from the prompt's last pass */
+    double prompt_ms;
+    double decode_ms;
+} fr_result;
+
+FR_API void fr_engine_options_init(fr_engine_options *options, size_t size);
+FR_API void fr_request_options_init(fr_request_options *options, size_t size);
+
+/* `model` must outlive the engine, and the engine its requests. */
+FR_API fr_status fr_engine_create(const fr_model *model, const fr_engine_options *options,
+                                  fr_engine **engine, fr_error *error);
+FR_API void fr_engine_free(fr_engine *engine);
+
+/* The context in tokens: a request's prompt and answer together never exceed it. */
+FR_API int32_t fr_engine_context(const fr_engine *engine);
+
+/* Queues a request. Pass the whole prompt each time: the engine reuses what it can. */
+FR_API fr_status fr_engine_submit(fr_engine *engine, const fr_token *prompt, size_t count,
+                                  const fr_request_options *options, fr_request **request,
+                                  fr_error *error);
+
+/* Runs one pass over the weights for all running requests. After a failure, the requests that it
+ * touched have finished with FR_FINISH_ERROR and the engine can go on. */
+FR_API fr_status fr_engine_step(fr_engine *engine, fr_error *error);
+
+/* Whether any request is unfinished. */
+FR_API bool fr_engine_busy(const fr_engine *engine);
+
+/* The struct lives as long as the request; the arrays in it may move at each step. */
+FR_API const fr_result *fr_request_result(const fr_request *request);
+
+/* Finishes the request now. What it has produced stays readable. */
+FR_API void fr_request_cancel(fr_request *request);
+FR_API void fr_request_free(fr_request *request);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

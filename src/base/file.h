@@ -1,0 +1,48 @@
+/* file.h - the one seam through which the library reads and writes files. Errors name the path. */
+#pragma once
+
+#include "base/buffer.h"
+
+typedef struct fr_file {
+    char *path;
+    int descriptor;
+    uint64_t size;
+    const uint8_t *mapping; /* NULL until fr_file_map */
+} fr_file;
+
+bool fr_path_exists(const char *path);
+bool fr_path_is_folder(const char *path);
+
+/* "folder/name", for the caller to fr_free. NULL when out of memory. */
+char *fr_path_join(const char *folder, const char *name);
+
+/* Opens a regular file for reading. */
+fr_status fr_file_open(const char *path, fr_file **file, fr_error *error);
+void fr_file_close(fr_file *file);
+
+/* Reads exactly `size` bytes. Threads may read one file at once. */
+fr_status fr_file_read(const fr_file *file, uint64_t offset, void *bytes, size_t size,
+                       fr_error *error);
+
+/* Maps the whole file, read-only, until it is closed. A second call does nothing. */
+fr_status fr_file_map(fr_file *file, fr_error *error);
+
+/* Reads a file or a pipe to its end; a NULL path is standard input. More than `limit` bytes is
+ * FR_ERR_LIMIT. */
+fr_status fr_read_bytes(const char *path, size_t limit, fr_text *bytes, fr_error *error);
+
+/* The same for text as editors save it. The result is UTF-8 without a byte-order mark: UTF-16 with
+ * a mark is converted, and anything else invalid is refused with its line. Line ends are kept. */
+fr_status fr_read_text(const char *path, size_t limit, fr_text *text, fr_error *error);
+
+/* A file that appears under its name whole, or not at all. */
+typedef struct fr_new_file fr_new_file;
+
+fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *error);
+fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error);
+
+/* Flushes to disk and renames into place. The file must still be closed. */
+fr_status fr_new_file_commit(fr_new_file *file, fr_error *error);
+
+/* Removes what was written, unless it was committed. */
+void fr_new_file_close(fr_new_file *file);

@@ -1,0 +1,46 @@
+/* checkpoint.h - a model's files, GGUF or safetensors, as one set of settings and named tensors.
+ *
+ * Opening checks that every tensor lies inside its file, but reads no weights. */
+#pragma once
+
+#include "base/file.h"
+#include "base/json.h"
+#include "format/types.h"
+
+enum { FR_MAX_DIMS = 5 };
+
+typedef enum fr_format { FR_FORMAT_GGUF, FR_FORMAT_SAFETENSORS } fr_format;
+
+typedef struct fr_tensor {
+    const char *name;
+    const fr_type_info *type;
+    size_t dims;
+    uint64_t shape[FR_MAX_DIMS]; /* fastest first in both formats, and 1 past `dims` */
+    fr_file *file;
+    uint64_t offset; /* from the start of the file */
+    uint64_t bytes;
+} fr_tensor;
+
+typedef struct fr_checkpoint {
+    fr_format format;
+    const char *path;        /* the first GGUF file, or the folder */
+    const fr_json *settings; /* an object: GGUF's metadata under its dotted keys, or config.json */
+    fr_tensor *tensors;      /* sorted by name */
+    size_t tensor_count;
+    fr_file **files;
+    size_t file_count;
+    fr_arena arena;
+} fr_checkpoint;
+
+/* `path` is a GGUF file (any part of a split one) or a Hugging Face folder. */
+fr_status fr_checkpoint_open(const char *path, fr_checkpoint **checkpoint, fr_error *error);
+
+/* The same without tensors, so a folder needs neither weights nor config.json (its settings are
+ * then an empty object), and a GGUF file's tensor types do not matter. */
+fr_status fr_checkpoint_open_settings(const char *path, fr_checkpoint **checkpoint,
+                                      fr_error *error);
+
+void fr_checkpoint_close(fr_checkpoint *checkpoint);
+
+/* NULL if there is none. */
+const fr_tensor *fr_checkpoint_find(const fr_checkpoint *checkpoint, const char *name);

@@ -1,0 +1,65 @@
+/* types.h - the ways a row of weights is stored. Numbers and block layouts are GGUF's. */
+#pragma once
+
+#include "base/error.h"
+
+typedef enum fr_type {
+    FR_TYPE_F32 = 0,
+    FR_TYPE_F16 = 1,
+    FR_TYPE_Q4_0 = 2,
+    FR_TYPE_Q4_1 = 3,
+    FR_TYPE_Q5_0 = 6,
+    FR_TYPE_Q5_1 = 7,
+    FR_TYPE_Q8_0 = 8,
+    FR_TYPE_Q2_K = 10,
+    FR_TYPE_Q3_K = 11,
+    FR_TYPE_Q4_K = 12,
+    FR_TYPE_Q5_K = 13,
+    FR_TYPE_Q6_K = 14,
+    FR_TYPE_IQ4_NL = 20,
+    FR_TYPE_IQ4_XS = 23,
+    FR_TYPE_BF16 = 30,
+    FR_TYPE_MXFP4 = 39,
+} fr_type;
+
+enum { FR_GROUP = 32 };
+
+/* 32 consecutive weights as small integers:
+ *     weight[i] = (scale * multiplier[i / 16]) * quants[i] + minimum
+ * Integer matrix products are defined on this view. */
+typedef struct fr_weight_group {
+    int8_t quants[FR_GROUP];
+    int8_t multiplier[2]; /* 1 unless the type scales each 16 weights */
+    float scale;
+    float minimum; /* 0 unless the type has_minimum */
+} fr_weight_group;
+
+/* Blocks may lie at any address. `count` is in weights, and a multiple of block_size. */
+typedef struct fr_type_info {
+    fr_type type;
+    const char *name; /* lower case: "q4_k" */
+    size_t block_size;
+    size_t block_bytes;
+    bool has_minimum;
+    /* Group `index` of one block. NULL for a type that has no such view. */
+    void (*unpack)(const uint8_t *block, size_t index, fr_weight_group *group);
+    /* NULL where `unpack` says it all, or for a type that holds no weights. Use fr_type_decode. */
+    void (*decode)(const uint8_t *blocks, size_t count, float *weights);
+    /* NULL for a type that is only read. */
+    void (*encode)(const float *weights, size_t count, uint8_t *blocks);
+} fr_type_info;
+
+/* NULL for a number that is not a standard type. */
+const fr_type_info *fr_type_by_number(uint32_t number);
+
+bool fr_type_can_decode(const fr_type_info *type);
+void fr_type_decode(const fr_type_info *type, const uint8_t *blocks, size_t count, float *weights);
+
+static inline size_t fr_type_bytes(const fr_type_info *type, size_t count)
+{
+    return count / type->block_size * type->block_bytes;
+}
+
+/* What the four bits of IQ4_NL and IQ4_XS stand for, and twice what those of MXFP4 do. */
+extern const int8_t fr_iq4_values[16];
+extern const int8_t fr_mxfp4_values[16];

@@ -1,0 +1,31 @@
+/* tokenizer.h - what the rest of the library needs of a tokenizer, beyond the public functions. */
+#pragma once
+
+#include "format/checkpoint.h"
+
+/* The tokenizer keeps nothing of the checkpoint. */
+fr_status fr_tokenizer_load(const fr_checkpoint *checkpoint, fr_tokenizer **tokenizer,
+                            fr_error *error);
+
+/* One more than the highest id. A model's own vocabulary may be padded past it. */
+size_t fr_tokenizer_size(const fr_tokenizer *tokenizer);
+
+/* The tokens that end an answer. */
+const fr_token *fr_tokenizer_end_tokens(const fr_tokenizer *tokenizer, size_t *count);
+
+/* The spelling of "bos_token", "eos_token", "unk_token", "pad_token" and the like, or NULL. */
+const char *fr_tokenizer_named_token(const fr_tokenizer *tokenizer, const char *name);
+
+/* The Jinja source called `name` ("default", "tool_use"), or NULL. */
+const char *fr_tokenizer_chat_template(const fr_tokenizer *tokenizer, const char *name);
+
+typedef struct fr_span {
+    size_t start;
+    size_t end;
+} fr_span;
+
+/* fr_tokenize, except that no special token may overlap a `plain` span. The spans are sorted and
+ * disjoint. Ordinary text merges across their edges as usual. */
+fr_status fr_tokenize_spans(const fr_tokenizer *tokenizer, const char *text, size_t size,
+                            const fr_span *plain, size_t plain_count, unsigned flags,
+                            fr_tokens *tokens, fr_error *error);

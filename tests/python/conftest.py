@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The folder that holds the command, the libraries and, under tests/, the drivers."""
+    return Path(os.environ.get("FORERUN_BUILD", ROOT / "build"))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Public test data, which is kept beside the checkout."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the public test data in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smol135():
+    """SmolLM2-135M-Instruct as a Hugging Face folder."""
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.safetensors", "*.json", "merges.txt"]
+    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    return Path(snapshot_download(repo, allow_patterns=patterns, ignore_patterns=["onnx/*"]))
