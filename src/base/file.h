@@ -3,12 +3,18 @@
 
 #include "base/buffer.h"
 
+/* What errors call a NULL path. */
+#define FR_STANDARD_INPUT "standard input"
+
 typedef struct fr_file {
     char *path;
     int descriptor;
     uint64_t size;
     const uint8_t *mapping; /* NULL until fr_file_map */
 } fr_file;
+
+/* Reports errno as "<path>: <cause>", with the status that fits the cause. Never FR_OK. */
+fr_status fr_fail_errno(fr_error *error, const char *path);
 
 bool fr_path_exists(const char *path);
 bool fr_path_is_folder(const char *path);
@@ -23,6 +29,9 @@ void fr_file_close(fr_file *file);
 /* Reads exactly `size` bytes. Threads may read one file at once. */
 fr_status fr_file_read(const fr_file *file, uint64_t offset, void *bytes, size_t size,
                        fr_error *error);
+
+/* Writes all of `bytes` at the descriptor's position. False leaves the cause in errno. */
+bool fr_write_all(int descriptor, const void *bytes, size_t size);
 
 /* Maps the whole file, read-only, until it is closed. A second call does nothing. */
 fr_status fr_file_map(fr_file *file, fr_error *error);

@@ -1,0 +1,89 @@
+/* file_new.c - writes beside the final name, then renames. */
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+
+struct fr_new_file {
+    char *path;
+    fr_buffer temporary;
+    int descriptor; /* open for as long as the temporary file exists */
+    int failure;    /* the errno of a failed write, after which there is no committing */
+};
+
+static fr_status fail_write(const char *path, int cause, fr_error *error)
+{
+    return fr_fail(error, FR_ERR_IO, "%s: cannot write: %s", path, strerror(cause));
+}
+
+/* Not mkstemp, whose files ignore the umask and are private. */
+static fr_status open_temporary(fr_new_file *file, fr_error *error)
+{
+    struct stat old;
+    const bool replaces = stat(file->path, &old) == 0;
+    if (replaces && !S_ISREG(old.st_mode)) {
+        return fr_fail(error, FR_ERR_IO, "%s: cannot write: it is not a regular file", file->path);
+    }
+    const char *slash = strrchr(file->path, '/');
+    const int folder_size = slash ? (int)(slash + 1 - file->path) : 0;
+    for (unsigned attempt = 0; file->descriptor < 0; attempt++) {
+        fr_buffer_truncate(&file->temporary, 0);
+        fr_buffer_printf(&file->temporary, "%.*s.forerun-%ld-%u.tmp", folder_size, file->path,
+                         (long)getpid(), attempt);
+        if (file->temporary.failed) return fr_fail_memory(error);
+        file->descriptor = open(file->temporary.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                                replaces ? old.st_mode & 0777 : 0666);
+        if (file->descriptor < 0 && errno != EEXIST) return fail_write(file->path, errno, error);
+    }
+    return FR_OK;
+}
+
+fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *error)
+{
+    *file = NULL;
+    fr_new_file *created = fr_alloc(1, sizeof *created);
+    if (!created) return fr_fail_memory(error);
+    *created = (fr_new_file){.path = fr_strdup(path), .descriptor = -1};
+    const fr_status status = created->path ? open_temporary(created, error) : fr_fail_memory(error);
+    if (status != FR_OK) {
+        fr_new_file_close(created);
+        return status;
+    }
+    *file = created;
+    return FR_OK;
+}
+
+fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error)
+{
+    if (!file->failure && !fr_write_all(file->descriptor, bytes, size)) file->failure = errno;
+    return file->failure ? fail_write(file->path, file->failure, error) : FR_OK;
+}
+
+fr_status fr_new_file_commit(fr_new_file *file, fr_error *error)
+{
+    if (file->failure) return fail_write(file->path, file->failure, error);
+    if (fsync(file->descriptor) != 0 || rename(file->temporary.data, file->path) != 0) {
+        return fail_write(file->path, errno, error);
+    }
+    close(file->descriptor);
+    file->descriptor = -1;
+    return FR_OK;
+}
+
+void fr_new_file_close(fr_new_file *file)
+{
+    if (!file) return;
+    if (file->descriptor >= 0) {
+        unlink(file->temporary.data);
+        close(file->descriptor);
+    }
+    fr_buffer_free(&file->temporary);
+    fr_free(file->path);
+    fr_free(file);
+}
