@@ -7,7 +7,14 @@
 #include "base/json.h"
 #include "format/types.h"
 
-enum { FR_MAX_DIMS = 5 };
+enum {
+    FR_MAX_DIMS = 5, /* a safetensors tensor with more has its slowest ones merged */
+    FR_MAX_TENSORS = 1 << 20,
+    FR_MAX_HEADER_BYTES = 256 << 20, /* of one file */
+    FR_MAX_GGUF_KEYS = 1 << 16,
+    FR_MAX_GGUF_VALUES = 1 << 23, /* in all the arrays of one file */
+    FR_MAX_GGUF_NESTING = 8,
+};
 
 typedef enum fr_format { FR_FORMAT_GGUF, FR_FORMAT_SAFETENSORS } fr_format;
 
@@ -30,6 +37,8 @@ typedef struct fr_checkpoint {
     fr_file **files;
     size_t file_count;
     fr_arena arena;
+    /* GGUF only: setting i is stored in files[0] from offset i up to offset i + 1. */
+    const uint64_t *setting_offsets;
 } fr_checkpoint;
 
 /* `path` is a GGUF file (any part of a split one) or a Hugging Face folder. */

@@ -11,18 +11,37 @@ typedef enum fr_type {
     FR_TYPE_Q5_0 = 6,
     FR_TYPE_Q5_1 = 7,
     FR_TYPE_Q8_0 = 8,
+    FR_TYPE_Q8_1 = 9,
     FR_TYPE_Q2_K = 10,
     FR_TYPE_Q3_K = 11,
     FR_TYPE_Q4_K = 12,
     FR_TYPE_Q5_K = 13,
     FR_TYPE_Q6_K = 14,
+    FR_TYPE_Q8_K = 15,
+    FR_TYPE_IQ2_XXS = 16,
+    FR_TYPE_IQ2_XS = 17,
+    FR_TYPE_IQ3_XXS = 18,
+    FR_TYPE_IQ1_S = 19,
     FR_TYPE_IQ4_NL = 20,
+    FR_TYPE_IQ3_S = 21,
+    FR_TYPE_IQ2_S = 22,
     FR_TYPE_IQ4_XS = 23,
+    FR_TYPE_I8 = 24,
+    FR_TYPE_I16 = 25,
+    FR_TYPE_I32 = 26,
+    FR_TYPE_I64 = 27,
+    FR_TYPE_F64 = 28,
+    FR_TYPE_IQ1_M = 29,
     FR_TYPE_BF16 = 30,
+    FR_TYPE_TQ1_0 = 34,
+    FR_TYPE_TQ2_0 = 35,
     FR_TYPE_MXFP4 = 39,
+    FR_TYPE_NVFP4 = 40,
+    FR_TYPE_Q1_0 = 41,
+    FR_TYPE_OTHER = 0xFFFF, /* a safetensors type that has a name here, and nothing more */
 } fr_type;
 
-enum { FR_GROUP = 32 };
+enum { FR_GROUP = 32, FR_SUPERBLOCK = 256 };
 
 /* 32 consecutive weights as small integers:
  *     weight[i] = (scale * multiplier[i / 16]) * quants[i] + minimum
@@ -51,6 +70,9 @@ typedef struct fr_type_info {
 
 /* NULL for a number that is not a standard type. */
 const fr_type_info *fr_type_by_number(uint32_t number);
+
+/* In either case. NULL if there is none. */
+const fr_type_info *fr_type_by_name(const char *name);
 
 bool fr_type_can_decode(const fr_type_info *type);
 void fr_type_decode(const fr_type_info *type, const uint8_t *blocks, size_t count, float *weights);

@@ -1,0 +1,115 @@
+/* folder.c - makes a checkpoint of a Hugging Face folder: config.json and safetensors files. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "format/readers.h"
+#include "format/safetensors.h"
+
+static fr_status path_of(fr_checkpoint *checkpoint, const char *name, const char **path,
+                         fr_error *error)
+{
+    char *joined = fr_path_join(checkpoint->path, name);
+    *path = joined ? fr_arena_text(&checkpoint->arena, joined, strlen(joined)) : NULL;
+    fr_free(joined);
+    return *path ? FR_OK : fr_fail_memory(error);
+}
+
+static fr_status read_config(fr_checkpoint *checkpoint, bool required, fr_error *error)
+{
+    static const fr_json no_settings = {.kind = FR_JSON_OBJECT};
+    const char *path;
+    FR_TRY(path_of(checkpoint, "config.json", &path, error));
+    if (!fr_path_exists(path)) {
+        checkpoint->settings = &no_settings;
+        if (!required) return FR_OK;
+        return fr_fail(error, FR_ERR_NOT_FOUND,
+                       "%s: this folder has no config.json; for a GGUF model, give the file itself",
+                       checkpoint->path);
+    }
+    FR_TRY(fr_json_parse_file(&checkpoint->arena, path, &checkpoint->settings, error));
+    if (fr_json_is(checkpoint->settings, FR_JSON_OBJECT)) return FR_OK;
+    return fr_fail(error, FR_ERR_MALFORMED, "%s: expected a JSON object", path);
+}
+
+static bool stays_in_folder(const char *name)
+{
+    return *name && *name != '/' && strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
+}
+
+/* Opens the shard that an entry of the index names, unless it is open. `names` lists those. */
+static fr_status open_shard(fr_checkpoint *checkpoint, const char *name, const char **names,
+                            size_t *shard, fr_error *error)
+{
+    for (*shard = 0; *shard < checkpoint->file_count; ++*shard) {
+        if (strcmp(names[*shard], name) == 0) return FR_OK;
+    }
+    const char *path;
+    FR_TRY(path_of(checkpoint, name, &path, error));
+    if (!fr_path_exists(path)) {
+        return fr_fail(error, FR_ERR_NOT_FOUND, "%s: this shard of the model is missing", path);
+    }
+    names[*shard] = name;
+    return fr_safetensors_read(checkpoint, path, error);
+}
+
+static fr_status read_shards(fr_checkpoint *checkpoint, const char *index_path, fr_error *error)
+{
+    const fr_json *index;
+    FR_TRY(fr_json_parse_file(&checkpoint->arena, index_path, &index, error));
+    const fr_json *map = fr_json_get(index, "weight_map");
+    if (!fr_json_is(map, FR_JSON_OBJECT) || map->count == 0) {
+        return fr_fail(error, FR_ERR_MALFORMED, "%s: weight_map is missing or empty", index_path);
+    }
+    const char **names = fr_arena_alloc(&checkpoint->arena, map->count, sizeof *names);
+    size_t *shards = fr_arena_alloc(&checkpoint->arena, map->count, sizeof *shards);
+    if (!names || !shards) return fr_fail_memory(error);
+
+    for (size_t i = 0; i < map->count; i++) {
+        const char *name = fr_json_string(&map->members[i].value, "");
+        if (!stays_in_folder(name)) {
+            return fr_fail(error, FR_ERR_MALFORMED, "%s: tensor %s must name a file in this folder",
+                           index_path, map->members[i].key);
+        }
+        FR_TRY(open_shard(checkpoint, name, names, &shards[i], error));
+    }
+    FR_TRY(fr_checkpoint_sort(checkpoint, error));
+    for (size_t i = 0; i < map->count; i++) {
+        const fr_file *file = checkpoint->files[shards[i]];
+        const fr_tensor *tensor = fr_checkpoint_find(checkpoint, map->members[i].key);
+        if (tensor && tensor->file == file) continue;
+        return fr_fail(error, FR_ERR_MALFORMED, "%s: lacks tensor %s, which the index puts there",
+                       file->path, map->members[i].key);
+    }
+    return FR_OK;
+}
+
+static fr_status explain_missing_weights(fr_checkpoint *checkpoint, fr_error *error)
+{
+    static const char *const pickles[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
+    for (size_t i = 0; i < FR_COUNT_OF(pickles); i++) {
+        const char *path;
+        FR_TRY(path_of(checkpoint, pickles[i], &path, error));
+        if (!fr_path_exists(path)) continue;
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "%s: these weights are a PyTorch pickle; save them as safetensors", path);
+    }
+    return fr_fail(error, FR_ERR_NOT_FOUND,
+                   "%s: this folder has no model.safetensors or model.safetensors.index.json",
+                   checkpoint->path);
+}
+
+fr_status fr_folder_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *error)
+{
+    FR_TRY(read_config(checkpoint, with_tensors, error));
+    if (!with_tensors) return FR_OK;
+
+    const char *single, *index;
+    FR_TRY(path_of(checkpoint, "model.safetensors", &single, error));
+    FR_TRY(path_of(checkpoint, "model.safetensors.index.json", &index, error));
+    if (fr_path_exists(single)) {
+        FR_TRY(fr_safetensors_read(checkpoint, single, error));
+        return fr_checkpoint_sort(checkpoint, error);
+    }
+    if (fr_path_exists(index)) return read_shards(checkpoint, index, error);
+    return explain_missing_weights(checkpoint, error);
+}
