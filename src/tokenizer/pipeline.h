@@ -1,0 +1,84 @@
+/* pipeline.h - the inside of a tokenizer, and what its loaders share. Private to this folder.
+ *
+ * Both formats load into one pipeline: cut out added tokens, normalise what lies between them, cut
+ * out the added tokens that match normalised text, split the rest into words, merge each word. */
+#pragma once
+
+#include "tokenizer/added.h"
+#include "tokenizer/words.h"
+
+/* U+2581, SentencePiece's visible space. */
+#define FR_SPACE_MARKER "\xE2\x96\x81"
+
+#define FR_GPT2_PATTERN \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
+typedef struct fr_named_text {
+    const char *name;
+    const char *text;
+    const struct fr_named_text *older;
+} fr_named_text;
+
+/* How pieces turn back into bytes. */
+typedef struct fr_spelling {
+    bool byte_alphabet;
+    const char *space_marker; /* or NULL */
+    bool strip_first_space;
+} fr_spelling;
+
+struct fr_tokenizer {
+    fr_vocabulary vocabulary;
+    fr_added_set raw_added;
+    fr_normalizer normalizer;
+    fr_added_set normalized_added;
+    fr_word_steps word_steps;
+    fr_bpe bpe;
+    fr_spelling spelling;
+
+    fr_token_list opening; /* what FR_TOKENIZE_ADD_SPECIAL puts around a text */
+    fr_token_list closing;
+    fr_token_list end_tokens;
+    const fr_named_text *named_tokens;
+    const fr_named_text *chat_templates;
+    fr_arena arena;
+};
+
+/* The loaders. After a failure the tokenizer is fit only to be closed. */
+fr_status fr_tokenizer_read_gguf(fr_tokenizer *tokenizer, const fr_json *metadata, fr_error *error);
+fr_status fr_tokenizer_read_folder(fr_tokenizer *tokenizer, const fr_checkpoint *folder,
+                                   fr_error *error);
+
+/* Reads tokenizer.json. `extra_tokens` is tokenizer_config.json's added_tokens_decoder, or NULL. */
+fr_status fr_tokenizer_read_pieces(fr_tokenizer *tokenizer, const fr_json *root,
+                                   const fr_json *extra_tokens, fr_error *error);
+
+/* Reads the rest of it. `templated` tells whether it says what goes around a text. */
+fr_status fr_tokenizer_read_stages(fr_tokenizer *tokenizer, const fr_json *root, bool *templated,
+                                   fr_error *error);
+
+typedef struct fr_pattern_source {
+    const char *text;
+    size_t size;
+    bool literal;
+} fr_pattern_source;
+
+/* Each appends a step, with a copy of its text. `pattern` is NULL for an edit that has none. */
+fr_status fr_pipeline_add_edit(fr_tokenizer *tokenizer, fr_edit_kind kind,
+                               const fr_pattern_source *pattern, const char *text, fr_error *error);
+fr_status fr_pipeline_add_rewrite(fr_tokenizer *tokenizer, fr_word_step_kind kind, const char *text,
+                                  fr_error *error);
+fr_status fr_pipeline_add_split(fr_tokenizer *tokenizer, const fr_pattern_source *pattern,
+                                fr_split_rule rule, bool invert, fr_error *error);
+fr_status fr_pipeline_add_regex(fr_tokenizer *tokenizer, const char *regex, fr_split_rule rule,
+                                fr_error *error);
+
+/* Copies the entry into `list`, where it hides any older one of that name. */
+fr_status fr_pipeline_add_named(fr_tokenizer *tokenizer, const fr_named_text **list,
+                                const char *name, const char *text, fr_error *error);
+
+/* Does nothing for FR_NO_TOKEN, or for a token that is already one. */
+fr_status fr_pipeline_add_end_token(fr_tokenizer *tokenizer, fr_token id, fr_error *error);
+
+/* Reads an id of the vocabulary. `what` names the value in the error. */
+fr_status fr_pipeline_read_id(const fr_tokenizer *tokenizer, const fr_json *value, const char *what,
+                              fr_token *id, fr_error *error);

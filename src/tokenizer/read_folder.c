@@ -1,0 +1,191 @@
+/* read_folder.c - a tokenizer from a Hugging Face folder: which file has the say on what. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "tokenizer/pipeline.h"
+
+enum { MAX_TEMPLATE_BYTES = 4 << 20 };
+
+typedef struct folder_reader {
+    fr_tokenizer *tokenizer;
+    const char *path;
+    fr_arena arena;
+    fr_error *error;
+} folder_reader;
+
+static fr_status blame(folder_reader *r, const char *file, fr_status status)
+{
+    if (status != FR_OK) fr_error_prefix(r->error, "%s/%s", r->path, file);
+    return status;
+}
+
+/* Gives NULL if the folder has no such file. */
+static fr_status read_object(folder_reader *r, const char *file, const fr_json **root)
+{
+    *root = NULL;
+    char *path = fr_path_join(r->path, file);
+    if (!path) return fr_fail_memory(r->error);
+    const fr_status status =
+        fr_path_exists(path) ? fr_json_parse_file(&r->arena, path, root, r->error) : FR_OK;
+    fr_free(path);
+    if (status != FR_OK || !*root || (*root)->kind == FR_JSON_OBJECT) return status;
+    return blame(r, file, fr_fail(r->error, FR_ERR_MALFORMED, "expected a JSON object"));
+}
+
+/* Takes each key that ends in "_token", whose value is a spelling or an object that holds one. */
+static fr_status read_named_tokens(folder_reader *r, const fr_json *object)
+{
+    static const char suffix[] = "_token";
+    if (!fr_json_is(object, FR_JSON_OBJECT)) return FR_OK;
+    for (size_t i = 0; i < object->count; i++) {
+        const fr_json_member *member = &object->members[i];
+        const char *content = fr_json_string(fr_json_get(&member->value, "content"), NULL);
+        const char *text = fr_json_string(&member->value, content);
+        if (text && member->key_size >= strlen(suffix) &&
+            strcmp(member->key + member->key_size - strlen(suffix), suffix) == 0) {
+            FR_TRY(fr_pipeline_add_named(r->tokenizer, &r->tokenizer->named_tokens, member->key,
+                                         text, r->error));
+        }
+    }
+    return FR_OK;
+}
+
+static fr_token named_id(const fr_tokenizer *tokenizer, const char *name)
+{
+    const char *text = fr_tokenizer_named_token(tokenizer, name);
+    return text ? fr_vocabulary_find(&tokenizer->vocabulary, text, strlen(text)) : FR_NO_TOKEN;
+}
+
+static fr_status add_if_asked(folder_reader *r, const fr_json *config, const char *key,
+                              const char *name, fr_token_list *side)
+{
+    const fr_token id = named_id(r->tokenizer, name);
+    if (id == FR_NO_TOKEN || !fr_json_bool(fr_json_get(config, key), false)) return FR_OK;
+    return fr_token_list_push(side, id, r->error);
+}
+
+/* `ids` is one id, a list of them, or NULL. */
+static fr_status read_end_ids(folder_reader *r, const fr_json *ids)
+{
+    if (!ids) return FR_OK;
+    const bool is_list = ids->kind == FR_JSON_ARRAY;
+    for (size_t i = 0; i < (is_list ? ids->count : 1); i++) {
+        const fr_json *value = is_list ? &ids->items[i] : ids;
+        if (fr_json_number(value, 0) == -1) continue;
+        fr_token id = 0;
+        FR_TRY(fr_pipeline_read_id(r->tokenizer, value, "eos_token_id", &id, r->error));
+        FR_TRY(fr_pipeline_add_end_token(r->tokenizer, id, r->error));
+    }
+    return FR_OK;
+}
+
+static fr_status read_end_tokens(folder_reader *r, const fr_json *model_config)
+{
+    FR_TRY(fr_pipeline_add_end_token(r->tokenizer, named_id(r->tokenizer, "eos_token"), r->error));
+    const fr_json *generation = NULL;
+    FR_TRY(read_object(r, "generation_config.json", &generation));
+    const fr_json *ids = fr_json_get(generation, "eos_token_id");
+    if (ids) return blame(r, "generation_config.json", read_end_ids(r, ids));
+
+    ids = fr_json_get(model_config, "eos_token_id");
+    if (!ids) ids = fr_json_get(fr_json_get(model_config, "text_config"), "eos_token_id");
+    return blame(r, "config.json", read_end_ids(r, ids));
+}
+
+static fr_status add_template(folder_reader *r, const char *name, const char *source)
+{
+    if (!name || !source) {
+        return fr_fail(r->error, FR_ERR_MALFORMED,
+                       "chat_template is neither a string nor a list of named templates");
+    }
+    return fr_pipeline_add_named(r->tokenizer, &r->tokenizer->chat_templates, name, source,
+                                 r->error);
+}
+
+static fr_status read_inline_templates(folder_reader *r, const fr_json *config)
+{
+    const fr_json *value = fr_json_get(config, "chat_template");
+    if (!value) return FR_OK;
+    if (value->kind == FR_JSON_ARRAY) {
+        for (size_t i = 0; i < value->count; i++) {
+            FR_TRY(add_template(r, fr_json_string(fr_json_get(&value->items[i], "name"), NULL),
+                                fr_json_string(fr_json_get(&value->items[i], "template"), NULL)));
+        }
+        return FR_OK;
+    }
+    if (value->kind != FR_JSON_OBJECT)
+        return add_template(r, "default", fr_json_string(value, NULL));
+    for (size_t i = 0; i < value->count; i++) {
+        const fr_json_member *member = &value->members[i];
+        FR_TRY(add_template(r, member->key, fr_json_string(&member->value, NULL)));
+    }
+    return FR_OK;
+}
+
+static fr_status read_template_file(folder_reader *r, const char *name, const char *file)
+{
+    char *path = fr_path_join(r->path, file);
+    if (!path) return fr_fail_memory(r->error);
+    fr_status status = FR_OK;
+    if (fr_path_exists(path)) {
+        fr_text source = {0};
+        status = fr_read_text(path, MAX_TEMPLATE_BYTES, &source, r->error);
+        if (status == FR_OK) status = add_template(r, name, source.data);
+        fr_text_free(&source);
+    }
+    fr_free(path);
+    return status;
+}
+
+/* Later sources hide earlier ones. */
+static fr_status read_chat_templates(folder_reader *r, const fr_json *config)
+{
+    const fr_json *processor = NULL;
+    FR_TRY(read_object(r, "chat_template.json", &processor));
+    FR_TRY(blame(r, "chat_template.json", read_inline_templates(r, processor)));
+    FR_TRY(blame(r, "tokenizer_config.json", read_inline_templates(r, config)));
+    FR_TRY(read_template_file(r, "default", "chat_template.jinja"));
+    return read_template_file(r, "tool_use", "additional_chat_templates/tool_use.jinja");
+}
+
+static fr_status read_files(folder_reader *r, const fr_json *model_config)
+{
+    fr_tokenizer *tokenizer = r->tokenizer;
+    const fr_json *root = NULL;
+    const fr_json *config = NULL;
+    const fr_json *token_map = NULL;
+    FR_TRY(read_object(r, "tokenizer.json", &root));
+    if (!root) {
+        return fr_fail(
+            r->error, FR_ERR_NOT_FOUND,
+            "%s has no tokenizer.json; saving the tokenizer with transformers writes one", r->path);
+    }
+    FR_TRY(read_object(r, "tokenizer_config.json", &config));
+    FR_TRY(read_object(r, "special_tokens_map.json", &token_map));
+
+    const fr_json *extra = fr_json_get(config, "added_tokens_decoder");
+    bool templated = false;
+    FR_TRY(blame(r, "tokenizer.json", fr_tokenizer_read_pieces(tokenizer, root, extra, r->error)));
+    FR_TRY(blame(r, "tokenizer.json",
+                 fr_tokenizer_read_stages(tokenizer, root, &templated, r->error)));
+
+    /* As in transformers, the map outranks only a config of the older kind, without `extra`. */
+    FR_TRY(read_named_tokens(r, fr_json_get(config, "extra_special_tokens")));
+    FR_TRY(read_named_tokens(r, extra ? token_map : config));
+    FR_TRY(read_named_tokens(r, extra ? config : token_map));
+    if (!templated) {
+        FR_TRY(add_if_asked(r, config, "add_bos_token", "bos_token", &tokenizer->opening));
+        FR_TRY(add_if_asked(r, config, "add_eos_token", "eos_token", &tokenizer->closing));
+    }
+    FR_TRY(read_end_tokens(r, model_config));
+    return read_chat_templates(r, config);
+}
+
+fr_status fr_tokenizer_read_folder(fr_tokenizer *tokenizer, const fr_checkpoint *folder,
+                                   fr_error *error)
+{
+    folder_reader r = {.tokenizer = tokenizer, .path = folder->path, .error = error};
+    const fr_status status = read_files(&r, folder->settings);
+    fr_arena_free(&r.arena);
+    return status;
+}

@@ -1,0 +1,266 @@
+/* read_gguf.c - a tokenizer from GGUF metadata, which names its pipeline instead of describing it.
+ */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "tokenizer/pipeline.h"
+
+#define KEY(name) "tokenizer.ggml." name
+
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define WORD_LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define WHITESPACE "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+#define LLAMA3_PATTERN(letters, number) \
+    CONTRACTION "|" WORD_LEAD "[" letters "]+|" number "| ?[^\\s" letters \
+                "\\p{N}]+[\\r\\n]*|" WHITESPACE
+
+#define CASED_PATTERN(ending, number) \
+    WORD_LEAD UPPER "*" LOWER "+" ending "|" WORD_LEAD UPPER "+" LOWER "*" ending "|" number \
+                    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" WHITESPACE
+
+#define HAN_AND_KANA "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+"
+#define DEEPSEEK3_PATTERN \
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+" \
+    "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" WHITESPACE
+
+typedef struct pre_tokenizer {
+    const char *names[3];
+    const char *patterns[3];
+    bool whole_words;
+    bool adds_bos; /* unless the file says otherwise */
+    bool nfc;      /* GGUF does not record it, but these models were trained with it */
+} pre_tokenizer;
+
+static const pre_tokenizer pre_tokenizers[] = {
+    {.names = {"gpt-2"}, .patterns = {FR_GPT2_PATTERN}},
+    {.names = {"smollm", "refact", "starcoder"}, .patterns = {"\\p{N}", FR_GPT2_PATTERN}},
+    {.names = {"llama-bpe", "llama3", "llama-v3"},
+     .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}{1,3}")},
+     .whole_words = true,
+     .adds_bos = true},
+    {.names = {"dbrx", "smaug-bpe", "glm4"}, .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}{1,3}")}},
+    {.names = {"qwen2", "deepseek-r1-qwen"},
+     .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}")},
+     .nfc = true},
+    {.names = {"qwen35"}, .patterns = {LLAMA3_PATTERN("\\p{L}\\p{M}", "\\p{N}")}, .nfc = true},
+    {.names = {"gpt-4o", "llama4"}, .patterns = {CASED_PATTERN(CONTRACTION "?", "\\p{N}{1,3}")}},
+    {.names = {"tekken"},
+     .patterns = {CASED_PATTERN("", "\\p{N}")},
+     .whole_words = true,
+     .adds_bos = true},
+    {.names = {"deepseek-v3"}, .patterns = {"\\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK3_PATTERN}},
+};
+
+static const pre_tokenizer *find_pre_tokenizer(const char *name)
+{
+    for (size_t i = 0; i < FR_COUNT_OF(pre_tokenizers); i++) {
+        const pre_tokenizer *pre = &pre_tokenizers[i];
+        for (size_t n = 0; n < FR_COUNT_OF(pre->names) && pre->names[n]; n++) {
+            if (strcmp(pre->names[n], name) == 0) return pre;
+        }
+    }
+    return NULL;
+}
+
+static bool flag(const fr_json *metadata, const char *key, bool fallback)
+{
+    return fr_json_bool(fr_json_get(metadata, key), fallback);
+}
+
+static fr_status set_up_byte_level(fr_tokenizer *tokenizer, const fr_json *metadata, bool *adds_bos,
+                                   fr_error *error)
+{
+    const char *name = fr_json_string(fr_json_get(metadata, KEY("pre")), NULL);
+    if (!name) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       KEY("pre") " is missing, so the way to split text is unknown; "
+                                  "convert the model again");
+    }
+    const pre_tokenizer *pre = find_pre_tokenizer(name);
+    if (!pre) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED, "the pre-tokenizer \"%.80s\" is not supported",
+                       name);
+    }
+    *adds_bos = pre->adds_bos;
+    tokenizer->bpe.whole_words = pre->whole_words;
+    tokenizer->spelling.byte_alphabet = true;
+    if (pre->nfc) FR_TRY(fr_pipeline_add_edit(tokenizer, FR_EDIT_NFC, NULL, "", error));
+    for (size_t i = 0; i < FR_COUNT_OF(pre->patterns) && pre->patterns[i]; i++) {
+        FR_TRY(fr_pipeline_add_regex(tokenizer, pre->patterns[i], FR_SPLIT_ISOLATE, error));
+    }
+    return fr_pipeline_add_rewrite(tokenizer, FR_WORDS_SPELL_BYTES, "", error);
+}
+
+static fr_status set_up_sentencepiece(fr_tokenizer *tokenizer, const fr_json *metadata,
+                                      bool is_gemma4, fr_error *error)
+{
+    if (flag(metadata, KEY("remove_extra_whitespaces"), false)) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       KEY("remove_extra_whitespaces") " is not supported");
+    }
+    const bool space_prefix = flag(metadata, KEY("add_space_prefix"), !is_gemma4);
+    tokenizer->bpe.by_score = !is_gemma4;
+    tokenizer->bpe.byte_fallback = true;
+    tokenizer->bpe.fuse_unknown = true;
+    tokenizer->spelling.space_marker = FR_SPACE_MARKER;
+    tokenizer->spelling.strip_first_space = space_prefix;
+    if (space_prefix) FR_TRY(fr_pipeline_add_edit(tokenizer, FR_EDIT_PREPEND, NULL, " ", error));
+    if (is_gemma4) FR_TRY(fr_pipeline_add_regex(tokenizer, "\\n+", FR_SPLIT_ISOLATE, error));
+    return fr_pipeline_add_rewrite(tokenizer, FR_WORDS_MARK_SPACES, FR_SPACE_MARKER, error);
+}
+
+/* Gives NULL for an array that is absent and not `required`. With `tokens`, lengths must agree. */
+static fr_status get_array(const fr_json *metadata, const char *key, bool required,
+                           const fr_json *tokens, const fr_json **array, fr_error *error)
+{
+    *array = fr_json_get(metadata, key);
+    if (!*array) return required ? fr_fail(error, FR_ERR_MALFORMED, "%s is missing", key) : FR_OK;
+    if ((*array)->kind != FR_JSON_ARRAY) {
+        return fr_fail(error, FR_ERR_MALFORMED, "%s is not an array", key);
+    }
+    if (tokens && (*array)->count != tokens->count) {
+        return fr_fail(error, FR_ERR_MALFORMED, "%s has %zu entries for %zu tokens", key,
+                       (*array)->count, tokens->count);
+    }
+    return FR_OK;
+}
+
+static fr_status read_piece(fr_vocabulary *vocabulary, fr_token id, const fr_json *tokens,
+                            const fr_json *types, const fr_json *scores, fr_error *error)
+{
+    const fr_json *text = &tokens->items[id];
+    int64_t kind = FR_PIECE_NORMAL;
+    if (text->kind != FR_JSON_STRING) {
+        return fr_fail(error, FR_ERR_MALFORMED, "token %d is not a string", id);
+    }
+    if (types && (!fr_json_integer(&types->items[id], &kind) || kind < FR_PIECE_NORMAL ||
+                  kind > FR_PIECE_BYTE)) {
+        return fr_fail(error, FR_ERR_MALFORMED, "the type of token %d is not one of 1 to 6", id);
+    }
+    if (scores && scores->items[id].kind != FR_JSON_NUMBER) {
+        return fr_fail(error, FR_ERR_MALFORMED, "the score of token %d is not a number", id);
+    }
+    FR_TRY(fr_vocabulary_set(vocabulary, id, text->text, text->count, (fr_piece_kind)kind, error));
+    fr_piece *piece = &vocabulary->pieces[id];
+    piece->score = scores ? (float)scores->items[id].number : 0;
+    piece->added = fr_piece_is_special(piece) || kind == FR_PIECE_USER_DEFINED;
+    return FR_OK;
+}
+
+static fr_status read_vocabulary(fr_tokenizer *tokenizer, const fr_json *metadata, fr_error *error)
+{
+    const bool by_score = tokenizer->bpe.by_score;
+    const fr_json *tokens = NULL;
+    const fr_json *types = NULL;
+    const fr_json *scores = NULL;
+    const fr_json *merges = NULL;
+    FR_TRY(get_array(metadata, KEY("tokens"), true, NULL, &tokens, error));
+    FR_TRY(get_array(metadata, KEY("token_type"), false, tokens, &types, error));
+    FR_TRY(get_array(metadata, KEY("scores"), by_score, tokens, &scores, error));
+    if (!by_score) FR_TRY(get_array(metadata, KEY("merges"), true, NULL, &merges, error));
+
+    fr_vocabulary *vocabulary = &tokenizer->vocabulary;
+    FR_TRY(fr_vocabulary_init(vocabulary, tokens->count, merges ? merges->count : 0, error));
+    for (fr_token id = 0; (size_t)id < tokens->count; id++) {
+        FR_TRY(read_piece(vocabulary, id, tokens, types, scores, error));
+        if (vocabulary->pieces[id].kind == FR_PIECE_UNKNOWN && tokenizer->bpe.byte_fallback &&
+            tokenizer->bpe.unknown == FR_NO_TOKEN) {
+            tokenizer->bpe.unknown = id;
+        }
+    }
+    return merges ? fr_vocabulary_read_merges(vocabulary, merges, error) : FR_OK;
+}
+
+/* Phi-3's role tokens swallow the whitespace after them, which GGUF does not record. */
+static void strip_after_roles(fr_vocabulary *vocabulary)
+{
+    for (size_t id = 0; id < vocabulary->piece_count; id++) {
+        fr_piece *piece = &vocabulary->pieces[id];
+        piece->rstrip = piece->added && strcmp(piece->text, "<unk>") != 0 &&
+                        strcmp(piece->text, "<s>") != 0 &&
+                        strcmp(piece->text, "<|endoftext|>") != 0;
+    }
+}
+
+static fr_status read_named_tokens(fr_tokenizer *tokenizer, const fr_json *metadata, bool adds_bos,
+                                   fr_error *error)
+{
+    const bool bos = flag(metadata, KEY("add_bos_token"), adds_bos);
+    const bool eos = flag(metadata, KEY("add_eos_token"), false);
+    const struct {
+        const char *key;
+        const char *name;
+        bool ends_answer;
+        fr_token_list *added_to;
+        const char *old_spelling; /* SentencePiece files may leave these ids out */
+    } roles[] = {
+        {KEY("bos_token_id"), "bos_token", false, bos ? &tokenizer->opening : NULL, "<s>"},
+        {KEY("eos_token_id"), "eos_token", true, eos ? &tokenizer->closing : NULL, "</s>"},
+        {KEY("eot_token_id"), "eot_token", true, NULL, NULL},
+        {KEY("eom_token_id"), "eom_token", true, NULL, NULL},
+        {KEY("unknown_token_id"), "unk_token", false, NULL, "<unk>"},
+        {KEY("padding_token_id"), "pad_token", false, NULL, NULL},
+        {KEY("seperator_token_id"), "sep_token", false, NULL, NULL}, /* GGUF's spelling */
+        {KEY("mask_token_id"), "mask_token", false, NULL, NULL},
+    };
+    for (size_t i = 0; i < FR_COUNT_OF(roles); i++) {
+        const fr_json *value = fr_json_get(metadata, roles[i].key);
+        const double number = fr_json_number(value, 0);
+        const char *spelling = roles[i].old_spelling;
+        fr_token id = FR_NO_TOKEN;
+        if (value && number != -1 && number != UINT32_MAX) {
+            FR_TRY(fr_pipeline_read_id(tokenizer, value, roles[i].key, &id, error));
+        } else if (!value && spelling && tokenizer->bpe.by_score) {
+            id = fr_vocabulary_find(&tokenizer->vocabulary, spelling, strlen(spelling));
+        }
+        if (id == FR_NO_TOKEN) continue;
+        FR_TRY(fr_pipeline_add_named(tokenizer, &tokenizer->named_tokens, roles[i].name,
+                                     tokenizer->vocabulary.pieces[id].text, error));
+        if (roles[i].ends_answer) FR_TRY(fr_pipeline_add_end_token(tokenizer, id, error));
+        if (roles[i].added_to) FR_TRY(fr_token_list_push(roles[i].added_to, id, error));
+    }
+    return FR_OK;
+}
+
+static fr_status read_chat_templates(fr_tokenizer *tokenizer, const fr_json *metadata,
+                                     fr_error *error)
+{
+    static const char prefix[] = "tokenizer.chat_template";
+    for (size_t i = 0; i < metadata->count; i++) {
+        const fr_json_member *member = &metadata->members[i];
+        if (strncmp(member->key, prefix, strlen(prefix)) != 0) continue;
+        const char *suffix = member->key + strlen(prefix);
+        if (member->value.kind != FR_JSON_STRING || (*suffix && *suffix != '.')) continue;
+        FR_TRY(fr_pipeline_add_named(tokenizer, &tokenizer->chat_templates,
+                                     *suffix ? suffix + 1 : "default", member->value.text, error));
+    }
+    return FR_OK;
+}
+
+fr_status fr_tokenizer_read_gguf(fr_tokenizer *tokenizer, const fr_json *metadata, fr_error *error)
+{
+    const char *model = fr_json_string(fr_json_get(metadata, KEY("model")), NULL);
+    if (!model)
+        return fr_fail(error, FR_ERR_MALFORMED, "no tokenizer: " KEY("model") " is missing");
+
+    bool adds_bos = true;
+    if (strcmp(model, "gpt2") == 0) {
+        FR_TRY(set_up_byte_level(tokenizer, metadata, &adds_bos, error));
+    } else if (strcmp(model, "llama") == 0 || strcmp(model, "gemma4") == 0) {
+        FR_TRY(set_up_sentencepiece(tokenizer, metadata, strcmp(model, "gemma4") == 0, error));
+    } else {
+        return fr_fail(
+            error, FR_ERR_UNSUPPORTED,
+            "the tokenizer model \"%.80s\" is not supported (gpt2, llama and gemma4 are)", model);
+    }
+    FR_TRY(read_vocabulary(tokenizer, metadata, error));
+    const char *architecture = fr_json_string(fr_json_get(metadata, "general.architecture"), "");
+    if (tokenizer->bpe.by_score && strcmp(architecture, "phi3") == 0) {
+        strip_after_roles(&tokenizer->vocabulary);
+    }
+    FR_TRY(read_named_tokens(tokenizer, metadata, adds_bos, error));
+    return read_chat_templates(tokenizer, metadata, error);
+}

@@ -1,0 +1,173 @@
+#include "tokenizer/vocabulary.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+
+static int hex_digit(char c)
+{
+    if (c >= '0' && c <= '9') return c - '0';
+    return c >= 'A' && c <= 'F' ? c - 'A' + 10 : -1;
+}
+
+int fr_piece_byte(const fr_piece *piece)
+{
+    if (piece->size != 6 || memcmp(piece->text, "<0x", 3) != 0 || piece->text[5] != '>') return -1;
+    const int high = hex_digit(piece->text[3]);
+    const int low = hex_digit(piece->text[4]);
+    return high < 0 || low < 0 ? -1 : high * 16 + low;
+}
+
+static bool make_table(fr_position_table *table, size_t count)
+{
+    size_t slots = 2;
+    while (slots < 2 * count) slots *= 2;
+    table->slots = fr_alloc_zeroed(slots, sizeof *table->slots);
+    table->mask = slots - 1;
+    return table->slots != NULL;
+}
+
+fr_status fr_vocabulary_init(fr_vocabulary *vocabulary, size_t piece_count, size_t merge_count,
+                             fr_error *error)
+{
+    if (piece_count == 0) return fr_fail(error, FR_ERR_MALFORMED, "the vocabulary is empty");
+    if (piece_count > FR_MAX_PIECES || merge_count > FR_MAX_PIECES) {
+        return fr_fail(error, FR_ERR_LIMIT,
+                       "%zu tokens and %zu merges, but the limit is %d of each", piece_count,
+                       merge_count, FR_MAX_PIECES);
+    }
+    vocabulary->pieces = fr_alloc_zeroed(piece_count, sizeof *vocabulary->pieces);
+    vocabulary->merges = fr_alloc(merge_count, sizeof *vocabulary->merges);
+    if (!vocabulary->pieces || !vocabulary->merges ||
+        !make_table(&vocabulary->by_text, piece_count) ||
+        !make_table(&vocabulary->by_pair, merge_count)) {
+        return fr_fail_memory(error);
+    }
+    vocabulary->piece_count = piece_count;
+    return FR_OK;
+}
+
+void fr_vocabulary_free(fr_vocabulary *vocabulary)
+{
+    fr_free(vocabulary->pieces);
+    fr_free(vocabulary->merges);
+    fr_free(vocabulary->by_text.slots);
+    fr_free(vocabulary->by_pair.slots);
+    fr_arena_free(&vocabulary->arena);
+}
+
+/* The slot that holds this spelling, or the empty one where it belongs. */
+static uint32_t *text_slot(const fr_vocabulary *vocabulary, const char *text, size_t size)
+{
+    const fr_position_table *table = &vocabulary->by_text;
+    for (size_t at = XXH3_64bits(text, size);; at++) {
+        uint32_t *slot = &table->slots[at & table->mask];
+        if (*slot == 0) return slot;
+        const fr_piece *piece = &vocabulary->pieces[*slot - 1];
+        if (piece->size == size && memcmp(piece->text, text, size) == 0) return slot;
+    }
+}
+
+static uint32_t *pair_slot(const fr_vocabulary *vocabulary, fr_token left, fr_token right)
+{
+    const fr_position_table *table = &vocabulary->by_pair;
+    const uint64_t pair = (uint64_t)left * FR_MAX_PIECES + (uint64_t)right;
+    for (size_t at = pair * 0x9E3779B97F4A7C15U >> 40;; at++) {
+        uint32_t *slot = &table->slots[at & table->mask];
+        if (*slot == 0) return slot;
+        const fr_merge *merge = &vocabulary->merges[*slot - 1];
+        if (merge->left == left && merge->right == right) return slot;
+    }
+}
+
+fr_token fr_vocabulary_find(const fr_vocabulary *vocabulary, const char *text, size_t size)
+{
+    return (fr_token)*text_slot(vocabulary, text, size) - 1;
+}
+
+const fr_merge *fr_vocabulary_find_merge(const fr_vocabulary *vocabulary, fr_token left,
+                                         fr_token right)
+{
+    const uint32_t position = *pair_slot(vocabulary, left, right);
+    return position ? &vocabulary->merges[position - 1] : NULL;
+}
+
+fr_status fr_vocabulary_set(fr_vocabulary *vocabulary, fr_token id, const char *text, size_t size,
+                            fr_piece_kind kind, fr_error *error)
+{
+    fr_piece *piece = &vocabulary->pieces[id];
+    if (piece->kind != FR_PIECE_MISSING) {
+        return fr_fail(error, FR_ERR_MALFORMED, "id %d belongs to both \"%.80s\" and \"%.80s\"", id,
+                       piece->text, text);
+    }
+    if (size > FR_MAX_PIECE_BYTES) {
+        return fr_fail(error, FR_ERR_LIMIT, "token %d has %zu bytes, but the limit is %d", id, size,
+                       FR_MAX_PIECE_BYTES);
+    }
+    const char *copy = fr_arena_text(&vocabulary->arena, text, size);
+    if (!copy) return fr_fail_memory(error);
+    *piece = (fr_piece){.text = copy, .size = (uint32_t)size, .kind = kind};
+    if (kind != FR_PIECE_UNUSED) *text_slot(vocabulary, text, size) = (uint32_t)id + 1;
+    return FR_OK;
+}
+
+/* Writes the two sides of a merge end to end. False if the item is no merge. */
+static bool join_sides(const fr_json *item, fr_buffer *joined, size_t *left_size)
+{
+    fr_buffer_truncate(joined, 0);
+    if (item->kind == FR_JSON_STRING && item->count > 0) {
+        const char *space = memchr(item->text + 1, ' ', item->count - 1);
+        if (!space) return false;
+        *left_size = (size_t)(space - item->text);
+        fr_buffer_append(joined, item->text, *left_size);
+        fr_buffer_append(joined, space + 1, item->count - *left_size - 1);
+        return true;
+    }
+    if (item->kind != FR_JSON_ARRAY || item->count != 2) return false;
+    for (size_t side = 0; side < 2; side++) {
+        if (item->items[side].kind != FR_JSON_STRING) return false;
+        fr_buffer_append(joined, item->items[side].text, item->items[side].count);
+    }
+    *left_size = item->items[0].count;
+    return true;
+}
+
+static fr_status read_merge(fr_vocabulary *vocabulary, const fr_json *item, fr_buffer *joined,
+                            fr_error *error)
+{
+    const size_t rank = vocabulary->merge_count;
+    size_t left_size = 0;
+    if (!join_sides(item, joined, &left_size)) {
+        return fr_fail(error, FR_ERR_MALFORMED, "merge %zu is not a pair of pieces", rank);
+    }
+    if (joined->failed) return fr_fail_memory(error);
+
+    const size_t starts[] = {0, left_size, 0};
+    const size_t sizes[] = {left_size, joined->size - left_size, joined->size};
+    fr_token ids[3];
+    for (size_t i = 0; i < 3; i++) {
+        const char *text = fr_buffer_text(joined) + starts[i];
+        ids[i] = fr_vocabulary_find(vocabulary, text, sizes[i]);
+        if (ids[i] == FR_NO_TOKEN) {
+            return fr_fail(error, FR_ERR_MALFORMED,
+                           "merge %zu needs \"%.*s\", which is not in the vocabulary", rank,
+                           (int)FR_MIN(sizes[i], 80), text);
+        }
+    }
+    vocabulary->merges[vocabulary->merge_count++] = (fr_merge){ids[0], ids[1], ids[2]};
+    *pair_slot(vocabulary, ids[0], ids[1]) = (uint32_t)rank + 1;
+    return FR_OK;
+}
+
+fr_status fr_vocabulary_read_merges(fr_vocabulary *vocabulary, const fr_json *merges,
+                                    fr_error *error)
+{
+    fr_buffer joined = {0};
+    fr_status status = FR_OK;
+    for (size_t i = 0; i < merges->count && status == FR_OK; i++) {
+        status = read_merge(vocabulary, &merges->items[i], &joined, error);
+    }
+    fr_buffer_free(&joined);
+    return status;
+}

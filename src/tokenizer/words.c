@@ -1,0 +1,132 @@
+#include "tokenizer/words.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+
+/* Calls nest once per step, however long the text is. */
+static fr_status run_from(fr_word_encoder *encoder, size_t index, fr_passage word);
+
+static bool joins(fr_split_rule rule, bool previous_matched, bool matched)
+{
+    switch (rule) {
+    case FR_SPLIT_JOIN_PREVIOUS: return matched && !previous_matched;
+    case FR_SPLIT_JOIN_NEXT: return previous_matched && !matched;
+    case FR_SPLIT_JOIN_RUNS: return matched == previous_matched;
+    default: return false;
+    }
+}
+
+static fr_status split_valid(fr_word_encoder *encoder, size_t index, fr_passage in)
+{
+    const fr_word_step *step = &encoder->steps->steps[index];
+    fr_scan scan = {
+        .pattern = step->pattern, .scanner = encoder->scanner, .text = in.text, .size = in.size};
+    size_t start = 0; /* of the word that is still growing */
+    bool previous_matched = false;
+    while (fr_scan_next(&scan, encoder->error)) {
+        const bool matched = scan.matched != step->invert;
+        if (!joins(step->rule, previous_matched, matched)) {
+            FR_TRY(run_from(encoder, index + 1, fr_passage_slice(in, start, scan.stretch.start)));
+            const bool removed = matched && step->rule == FR_SPLIT_REMOVE;
+            start = removed ? scan.stretch.end : scan.stretch.start;
+        }
+        previous_matched = matched;
+    }
+    FR_TRY(scan.status);
+    return run_from(encoder, index + 1, fr_passage_slice(in, start, in.size));
+}
+
+/* Patterns see only valid text. A run of invalid bytes is a word of its own. */
+static fr_status split(fr_word_encoder *encoder, size_t index, fr_passage rest)
+{
+    while (rest.size > 0) {
+        fr_passage valid;
+        fr_passage invalid;
+        fr_passage_take_runs(&rest, &valid, &invalid);
+        FR_TRY(split_valid(encoder, index, valid));
+        FR_TRY(run_from(encoder, index + 1, invalid));
+    }
+    return FR_OK;
+}
+
+static void mark_spaces(const char *marker, fr_passage word, fr_buffer *out)
+{
+    for (size_t i = 0; i < word.size; i++) {
+        if (word.text[i] == ' ') {
+            fr_buffer_puts(out, marker);
+        } else {
+            fr_buffer_putc(out, word.text[i]);
+        }
+    }
+}
+
+static void add_prefix(const fr_word_step *step, fr_passage word, fr_buffer *out)
+{
+    const size_t size = strlen(step->text);
+    const bool has_it = word.size >= size && memcmp(word.text, step->text, size) == 0;
+    if (!has_it && (step->kind == FR_WORDS_PREFIX || word.opens_input)) {
+        fr_buffer_puts(out, step->text);
+    }
+    fr_buffer_append(out, word.text, word.size);
+}
+
+static void spell(const char *bytes, size_t size, fr_buffer *out)
+{
+    for (size_t i = 0; i < size; i++) fr_utf8_append(out, fr_alphabet_character((uint8_t)bytes[i]));
+}
+
+static void spell_bytes(const fr_bpe *bpe, fr_passage rest, fr_buffer *out)
+{
+    while (rest.size > 0) {
+        fr_passage valid;
+        fr_passage invalid;
+        fr_passage_take_runs(&rest, &valid, &invalid);
+        spell(valid.text, valid.size, out);
+        for (size_t i = 0; i < invalid.size; i++) {
+            /* Merging drops a byte that has no piece, so U+FFFD stands in for an invalid one. */
+            const uint32_t character = fr_alphabet_character((uint8_t)invalid.text[i]);
+            if (bpe->character_tokens[character] == FR_NO_TOKEN) {
+                spell("\xEF\xBF\xBD", 3, out);
+            } else {
+                fr_utf8_append(out, character);
+            }
+        }
+    }
+}
+
+static fr_status run_from(fr_word_encoder *encoder, size_t index, fr_passage word)
+{
+    if (word.size == 0) return FR_OK;
+    for (; index < encoder->steps->count; index++) {
+        const fr_word_step *step = &encoder->steps->steps[index];
+        fr_buffer *out = &encoder->rewritten[index];
+        fr_buffer_truncate(out, 0);
+        switch (step->kind) {
+        case FR_WORDS_SPLIT: return split(encoder, index, word);
+        case FR_WORDS_MARK_SPACES: mark_spaces(step->text, word, out); break;
+        case FR_WORDS_PREFIX:
+        case FR_WORDS_PREFIX_FIRST: add_prefix(step, word, out); break;
+        case FR_WORDS_SPELL_BYTES: spell_bytes(encoder->bpe, word, out); break;
+        }
+        if (out->failed) return fr_fail_memory(encoder->error);
+        word.text = out->data;
+        word.size = out->size;
+    }
+    return fr_bpe_encode(encoder->bpe, &encoder->scratch, word.text, word.size, &encoder->tokens,
+                         encoder->error);
+}
+
+fr_status fr_encode_words(fr_word_encoder *encoder, fr_passage passage)
+{
+    passage.plain = NULL; /* added tokens are cut out by now */
+    return run_from(encoder, 0, passage);
+}
+
+void fr_word_encoder_free(fr_word_encoder *encoder)
+{
+    for (size_t i = 0; i < FR_MAX_STEPS; i++) fr_buffer_free(&encoder->rewritten[i]);
+    fr_bpe_scratch_free(&encoder->scratch);
+    fr_scanner_free(encoder->scanner);
+    fr_free(encoder->tokens.ids);
+}
