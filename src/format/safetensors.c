@@ -35,11 +35,12 @@ static bool read_span(const fr_json *span, uint64_t *start, uint64_t *end)
            read_size(&span->items[0], start) && read_size(&span->items[1], end) && *start <= *end;
 }
 
-/* A type that GGUF lacks gets its name and no size, so that only a model that uses it fails. */
+/* A type that GGUF lacks gets its name and no size, so that only a model that uses it fails.
+ * So does FP8, whose values mean nothing here without scales that other tensors hold. */
 static const fr_type_info *find_type(fr_arena *arena, const char *name)
 {
     const fr_type_info *shared = fr_type_by_name(name);
-    if (shared && shared->block_size == 1) return shared;
+    if (shared && shared->block_size == 1 && shared->type != FR_TYPE_F8_E4M3) return shared;
 
     fr_type_info *other = fr_arena_alloc(arena, 1, sizeof *other);
     char *lower = fr_arena_text(arena, name, strlen(name));

@@ -38,6 +38,8 @@ typedef enum fr_type {
     FR_TYPE_MXFP4 = 39,
     FR_TYPE_NVFP4 = 40,
     FR_TYPE_Q1_0 = 41,
+    FR_TYPE_Q2_0 = 42,
+    FR_TYPE_F8_E4M3 = 43,
     FR_TYPE_OTHER = 0xFFFF, /* a safetensors type that has a name here, and nothing more */
 } fr_type;
 
@@ -64,7 +66,7 @@ typedef struct fr_type_info {
     void (*unpack)(const uint8_t *block, size_t index, fr_weight_group *group);
     /* NULL where `unpack` says it all, or for a type that holds no weights. Use fr_type_decode. */
     void (*decode)(const uint8_t *blocks, size_t count, float *weights);
-    /* NULL for a type that is only read. */
+    /* NULL for a type that is only read. Integer types store NaN as zero, and clamp the rest. */
     void (*encode)(const float *weights, size_t count, uint8_t *blocks);
 } fr_type_info;
 
