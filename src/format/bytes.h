@@ -21,6 +21,13 @@ static inline uint32_t fr_load_u32(const uint8_t *bytes)
     return value;
 }
 
+static inline uint64_t fr_load_u64(const uint8_t *bytes)
+{
+    uint64_t value;
+    memcpy(&value, bytes, sizeof value);
+    return value;
+}
+
 static inline float fr_load_half(const uint8_t *bytes)
 {
     return fr_half_to_float(fr_load_u16(bytes));

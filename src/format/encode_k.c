@@ -1,266 +1,254 @@
 /* encode_k.c - the K types, whose sub-blocks have scales that are themselves small integers.
  *
  * The search minimises squared error. It ends by trying integer scales just as they will be stored,
- * so their rounding is a choice rather than a second loss. A block is transposed so that each
- * sub-block is a vector lane: sums then keep one order, whatever the vector width. */
+ * so their rounding is a choice rather than a second loss. Sub-blocks are searched four at a time,
+ * one to a lane, so no sum crosses lanes. */
 #include "format/codecs.h"
 #include "format/rounding.h"
 
-enum { MAX_LANES = 16, K4_LANES = 8, K6_LANES = 16, K4_TOP_STEP = 63, K6_TOP_STEP = 127 };
+enum { K4_TOP_STEP = 63, K6_SIZE = 16, K6_TOP_STEP = 127 };
 
-/* The helpers are inlined, so that a block's shape is a constant in their loops. */
+/* Q4_K and Q5_K: how far past the grid's end an extreme weight may be sent, in quants. */
+static const float k4_overhangs[] = {0, 0.35F, -0.35F, 0.7F};
+
+/* Q6_K: the quants to which a peak may be sent, on the negative side, which reaches one further. */
+static const float k6_reaches[] = {29.6F, 30.1F, 30.7F, 31.2F, 31.7F, 32.2F};
+
+/* Inlined, so that a block's shape is a constant in the loops. */
 #define INLINE static inline __attribute__((always_inline))
 
 typedef struct block_shape {
-    size_t lanes;
+    size_t size;       /* of a sub-block */
     float least, most; /* of a quant */
 } block_shape;
 
-typedef struct block {
-    float weights[FR_SUPERBLOCK]; /* weight i of a sub-block is at i * lanes + lane */
-    float low[MAX_LANES], high[MAX_LANES];
-} block;
+/* weight = scale * quant - depth */
+typedef struct grid {
+    fr_quad scale, depth;
+} grid;
 
-/* For each sub-block: weight = scale * quant - depth. */
-typedef struct grids {
-    float scale[MAX_LANES], depth[MAX_LANES];
-} grids;
+/* Four neighbouring sub-blocks. */
+typedef struct bundle {
+    fr_quad rows[FR_GROUP];    /* the weights in their own order */
+    fr_quad columns[FR_GROUP]; /* weight i of each sub-block */
+    fr_quad low, high;         /* low is at most zero */
+    grid steps;                /* the best so far, in the units that the block stores */
+    fr_quad error;
+} bundle;
 
-/* The best grids so far, in the units that the block stores. */
-typedef struct search {
-    float scale_unit, depth_unit;
-    grids steps;
-    float error[MAX_LANES];
-} search;
-
-INLINE float nearest(float value, float least, float most)
+INLINE fr_quad nearest(fr_quad value, float least, float most)
 {
     /* Floats of this size are whole numbers, so the addition rounds. */
-    return (fr_clamp(value, least, most) + 0x1.8p23F) - 0x1.8p23F;
+    return (fr_quad_clamp(value, least, most) + 0x1.8p23F) - 0x1.8p23F;
 }
 
-INLINE void load_block(block *b, block_shape shape, const float *weights)
+INLINE void load_bundle(bundle *b, block_shape shape, const float *weights)
 {
-    const size_t size = FR_SUPERBLOCK / shape.lanes;
-    for (size_t lane = 0; lane < shape.lanes; lane++) {
-        for (size_t i = 0; i < size; i++) b->weights[i * shape.lanes + lane] = *weights++;
+    for (size_t i = 0; i < shape.size; i++) {
+        b->rows[i] = fr_quad_tame(fr_quad_load(weights + i * FR_QUAD), 0x1p-40F, 0x1p21F);
     }
-    for (size_t i = 0; i < FR_SUPERBLOCK; i++) {
-        const float weight = fr_tame(b->weights[i], 0x1p21F);
-        b->weights[i] = __builtin_fabsf(weight) < 0x1p-40F ? 0 : weight;
-    }
-    FR_VECTOR_LOOP
-    for (size_t lane = 0; lane < shape.lanes; lane++) {
-        float low = 0, high = b->weights[lane];
-#pragma GCC unroll 32
-        for (size_t i = 0; i < size; i++) {
-            const float weight = b->weights[i * shape.lanes + lane];
-            low = FR_MIN(low, weight);
-            high = FR_MAX(high, weight);
+    fr_quad low = fr_quad_of(0), high = fr_quad_of(-__builtin_inff());
+    const size_t stride = shape.size / FR_QUAD;
+    for (size_t i = 0; i < stride; i++) {
+        const fr_quad *row = b->rows + i;
+        for (size_t j = 0; j < FR_QUAD; j++) {
+            const fr_quad column = {row[0][j], row[stride][j], row[2 * stride][j],
+                                    row[3 * stride][j]};
+            b->columns[i * FR_QUAD + j] = column;
+            low = fr_quad_min(low, column);
+            high = fr_quad_max(high, column);
         }
-        b->low[lane] = low, b->high[lane] = high;
     }
+    b->low = low;
+    b->high = high;
+    b->steps = (grid){0};
+    b->error = fr_quad_of(__builtin_inff());
 }
 
-/* The smallest half of which `steps` reach every value. */
-INLINE float unit_for(const float *values, block_shape shape, float steps)
+/* The smallest half of which `steps` reach the largest value. */
+static fr_quad unit_for(fr_quad values, float steps)
 {
-    float largest = 0;
-    for (size_t lane = 0; lane < shape.lanes; lane++) {
-        largest = FR_MAX(largest, __builtin_fabsf(values[lane]));
-    }
-    const float exact = FR_MIN(largest / steps, FR_LARGEST_HALF);
+    const float exact =
+        fr_quad_largest(fr_quad_abs(fr_quad_clamp(values / steps, 0, FR_LARGEST_HALF)));
     const fr_half rounded = fr_half_from_float(exact);
-    return fr_half_to_float((fr_half)(rounded + (fr_half_to_float(rounded) < exact)));
+    return fr_quad_of(fr_half_to_float((fr_half)(rounded + (fr_half_to_float(rounded) < exact))));
 }
 
-INLINE void start_search(search *s, float scale_unit, float depth_unit)
+INLINE void keep_where(fr_quad_mask better, grid candidate, grid *best)
 {
-    *s = (search){.scale_unit = scale_unit, .depth_unit = depth_unit};
-    for (size_t lane = 0; lane < MAX_LANES; lane++) s->error[lane] = __builtin_inff();
+    best->scale = fr_quad_select(better, candidate.scale, best->scale);
+    best->depth = fr_quad_select(better, candidate.depth, best->depth);
 }
 
 /* Each sub-block takes these steps if they beat its best. */
-INLINE void try_steps(search *restrict s, const block *b, block_shape shape, const grids *steps)
+INLINE void try_steps(bundle *b, block_shape shape, grid unit, grid steps)
 {
-    const bool has_depth = shape.least == 0;
-    FR_VECTOR_LOOP
-    for (size_t lane = 0; lane < shape.lanes; lane++) {
-        const float scale = s->scale_unit * steps->scale[lane], inverse = fr_inverse(scale);
-        const float depth = has_depth ? s->depth_unit * steps->depth[lane] : -0.0F;
-        float error = 0;
-#pragma GCC unroll 32
-        for (size_t i = 0; i < FR_SUPERBLOCK / shape.lanes; i++) {
-            const float raised = b->weights[i * shape.lanes + lane] + depth;
-            const float miss = nearest(raised * inverse, shape.least, shape.most) * scale - raised;
-            error += miss * miss;
-        }
-        const float old_scale = s->steps.scale[lane], old_depth = s->steps.depth[lane];
-        const float new_scale = steps->scale[lane], new_depth = steps->depth[lane];
-        const bool better = error < s->error[lane];
-        s->steps.scale[lane] = better ? new_scale : old_scale;
-        s->steps.depth[lane] = better ? new_depth : old_depth;
-        s->error[lane] = FR_MIN(error, s->error[lane]);
+    const fr_quad scale = unit.scale * steps.scale, inverse = fr_quad_inverse(scale);
+    const fr_quad depth = unit.depth * steps.depth;
+    fr_quad error = fr_quad_of(0);
+    for (size_t i = 0; i < shape.size; i++) {
+        const fr_quad raised = shape.least < 0 ? b->columns[i] : b->columns[i] + depth;
+        const fr_quad miss = nearest(raised * inverse, shape.least, shape.most) * scale - raised;
+        error += miss * miss;
     }
+    keep_where(error < b->error, steps, &b->steps);
+    b->error = fr_quad_min(error, b->error);
 }
 
-/* The quants, from 0 and in the weights' own order. */
-INLINE void round_block(const search *s, const block *b, block_shape shape, uint8_t *quants)
+/* Gives the quants, counted from the least. */
+INLINE void round_bundle(bundle *b, block_shape shape, grid unit, uint8_t *quants)
 {
-    const size_t size = FR_SUPERBLOCK / shape.lanes;
-    int32_t transposed[FR_SUPERBLOCK];
-    FR_VECTOR_LOOP
-    for (size_t lane = 0; lane < shape.lanes; lane++) {
-        const float inverse = fr_inverse(s->scale_unit * s->steps.scale[lane]);
-        const float depth = s->depth_unit * s->steps.depth[lane];
-#pragma GCC unroll 32
+    const fr_quad inverse = fr_quad_inverse(unit.scale * b->steps.scale);
+    const fr_quad depth = unit.depth * b->steps.depth;
+    const size_t stride = shape.size / FR_QUAD;
+    for (size_t lane = 0; lane < FR_QUAD; lane++) {
+        fr_quad *row = b->rows + lane * stride;
+        for (size_t i = 0; i < stride; i++) {
+            row[i] = nearest((row[i] + depth[lane]) * inverse[lane], shape.least, shape.most) -
+                     shape.least;
+        }
+    }
+    for (size_t i = 0; i < shape.size; i += 4) fr_quads_to_bytes(b->rows + i, quants + i * FR_QUAD);
+}
+
+/* In each run of `size` bytes, byte i holds quants i and i + size. */
+INLINE void pack_nibbles(const uint8_t *restrict quants, size_t size, uint8_t *restrict out)
+{
+    for (size_t at = 0; at < FR_SUPERBLOCK; at += 2 * size, out += size) {
         for (size_t i = 0; i < size; i++) {
-            const size_t at = i * shape.lanes + lane;
-            const float quant =
-                nearest((b->weights[at] + depth) * inverse, shape.least, shape.most);
-            transposed[at] = (int32_t)(quant - shape.least);
+            out[i] = (uint8_t)((quants[at + i] & 15) | quants[at + size + i] << 4);
         }
-    }
-    for (size_t lane = 0; lane < shape.lanes; lane++) {
-        for (size_t i = 0; i < size; i++) *quants++ = (uint8_t)transposed[i * shape.lanes + lane];
     }
 }
 
-static void pack_q6_k(const search *s, const uint8_t *restrict quants, uint8_t *restrict out)
+/* Byte i of 32 holds the bits above the nibble for weight i of as many groups as fit. */
+INLINE void pack_top_bits(const uint8_t *restrict quants, size_t bits, uint8_t *restrict out)
 {
-    for (size_t half = 0; half < 2; half++, quants += 128) {
-        for (size_t i = 0; i < 64; i++) {
-            out[64 * half + i] = (uint8_t)((quants[i] & 15) | quants[64 + i] << 4);
+    for (size_t i = 0; i < FR_GROUP; i++) {
+        uint8_t byte = 0;
+        for (size_t group = 0; group < 8 / bits; group++) {
+            byte |= (uint8_t)((quants[group * FR_GROUP + i] >> 4) << (group * bits));
         }
-        for (size_t i = 0; i < 32; i++) {
-            out[128 + 32 * half + i] =
-                (uint8_t)(quants[i] >> 4 | (quants[32 + i] >> 4) << 2 | (quants[64 + i] >> 4) << 4 |
-                          (quants[96 + i] >> 4) << 6);
-        }
+        out[i] = byte;
     }
-    for (size_t lane = 0; lane < K6_LANES; lane++)
-        out[192 + lane] = (uint8_t)(int)s->steps.scale[lane];
-    fr_store_half(out + 208, s->scale_unit);
+}
+
+INLINE void search_k6(bundle *b, block_shape shape, grid unit)
+{
+    const fr_quad peak = fr_quad_select(b->high > -b->low, b->high, b->low);
+    const fr_quad ideal = -peak * fr_quad_inverse(unit.scale);
+    for (size_t i = 0; i < FR_COUNT_OF(k6_reaches); i++) {
+        fr_quad exact = ideal / k6_reaches[i];
+        /* The first try rounds outwards: with very few steps, all the others could clip. */
+        if (i == 0) exact += fr_quad_with_sign(fr_quad_of(0.5F), exact);
+        try_steps(b, shape, unit, (grid){.scale = nearest(exact, -K6_TOP_STEP, K6_TOP_STEP)});
+    }
 }
 
 void fr_encode_q6_k(const float *weights, size_t count, uint8_t *blocks)
 {
-    /* The quants to which a sub-block's peak may be sent: the negative end reaches one further. */
-    static const float reaches[] = {32.2F, 31.7F, 31.2F, 30.7F, 30.1F, 29.6F};
-    const block_shape shape = {K6_LANES, -32, 31};
+    enum { BUNDLE_SIZE = FR_QUAD * K6_SIZE, BUNDLES = FR_SUPERBLOCK / BUNDLE_SIZE };
+    const block_shape shape = {K6_SIZE, -32, 31};
     for (size_t at = 0; at < count; at += FR_SUPERBLOCK, blocks += 210) {
-        block b;
-        load_block(&b, shape, weights + at);
-        float peak[K6_LANES];
-        FR_VECTOR_LOOP
-        for (size_t lane = 0; lane < shape.lanes; lane++)
-            peak[lane] = b.high[lane] > -b.low[lane] ? b.high[lane] : b.low[lane];
-
-        search s;
-        start_search(&s, unit_for(peak, shape, K6_TOP_STEP * reaches[FR_COUNT_OF(reaches) - 1]), 0);
-        grids steps = {0};
-        for (size_t i = 0; i < FR_COUNT_OF(reaches); i++) {
-            const float inverse = fr_inverse(s.scale_unit * -reaches[i]);
-            /* The last try rounds outwards: with very few steps, all the others could clip. */
-            const float outwards = i + 1 == FR_COUNT_OF(reaches) ? 0.5F : 0;
-            FR_VECTOR_LOOP
-            for (size_t lane = 0; lane < shape.lanes; lane++) {
-                const float exact = peak[lane] * inverse;
-                steps.scale[lane] = nearest(exact + __builtin_copysignf(outwards, exact),
-                                            -K6_TOP_STEP, K6_TOP_STEP);
-            }
-            try_steps(&s, &b, shape, &steps);
+        bundle bundles[BUNDLES];
+        fr_quad largest = fr_quad_of(0), multipliers[BUNDLES];
+        for (size_t i = 0; i < BUNDLES; i++) {
+            load_bundle(&bundles[i], shape, weights + at + i * BUNDLE_SIZE);
+            largest = fr_quad_max(largest, fr_quad_max(bundles[i].high, -bundles[i].low));
         }
+        const grid unit = {.scale = unit_for(largest, K6_TOP_STEP * k6_reaches[0])};
         uint8_t quants[FR_SUPERBLOCK];
-        round_block(&s, &b, shape, quants);
-        pack_q6_k(&s, quants, blocks);
+        for (size_t i = 0; i < BUNDLES; i++) {
+            search_k6(&bundles[i], shape, unit);
+            round_bundle(&bundles[i], shape, unit, quants + i * BUNDLE_SIZE);
+            multipliers[i] = bundles[i].steps.scale;
+        }
+        pack_nibbles(quants, 64, blocks);
+        pack_top_bits(quants, 2, blocks + 128);
+        pack_top_bits(quants + 128, 2, blocks + 160);
+        fr_quads_to_bytes(multipliers, blocks + 192);
+        fr_store_half(blocks + 208, unit.scale[0]);
     }
 }
 
-/* Rounds each sub-block with its ends sent to `bottom` and `top`, fits a grid to those quants by
- * least squares, and keeps it if it explains more of the weights' energy than the best so far. */
-INLINE void try_fit(const block *b, block_shape shape, float bottom, float top,
-                    grids *restrict best, float *restrict best_energy)
+/* Rounds each sub-block with its ends sent to `bottom` and `top`, and fits a grid to those quants
+ * by least squares. The better the fit, the more of the weights' `energy` it explains. */
+INLINE grid fit_grid(const bundle *b, block_shape shape, float bottom, float top, fr_quad *energy)
 {
-    const float n = FR_GROUP;
-    FR_VECTOR_LOOP
-    for (size_t lane = 0; lane < shape.lanes; lane++) {
-        const float stretch = (top - bottom) * fr_inverse(b->high[lane] - b->low[lane]);
-        const float shift = bottom - b->low[lane] * stretch;
-        float w = 0, q = 0, qq = 0, qw = 0; /* sums of weights, quants and their products */
-#pragma GCC unroll 32
-        for (size_t i = 0; i < FR_GROUP; i++) {
-            const float weight = b->weights[i * shape.lanes + lane];
-            const float quant = nearest(weight * stretch + shift, 0, shape.most);
-            w += weight, q += quant, qq += quant * quant, qw += quant * weight;
-        }
-        const float free_scale = (n * qw - q * w) * fr_inverse(n * qq - q * q);
-        const float free_depth = (free_scale * q - w) / n;
-        /* A depth cannot be negative. */
-        const float scale = free_depth < 0 ? qw * fr_inverse(qq) : free_scale;
-        const float depth = FR_MAX(free_depth, 0);
-        const float energy = scale * qw - depth * w;
+    const fr_quad stretch = (top - bottom) * fr_quad_inverse(b->high - b->low);
+    const fr_quad shift = bottom - b->low * stretch, zero = fr_quad_of(0);
+    fr_quad w = zero, q = zero, qq = zero, qw = zero; /* sums of weights, quants and products */
+    for (size_t i = 0; i < shape.size; i++) {
+        const fr_quad quant = nearest(b->columns[i] * stretch + shift, 0, shape.most);
+        w += b->columns[i];
+        q += quant;
+        qq += quant * quant;
+        qw += quant * b->columns[i];
+    }
+    const float n = (float)shape.size;
+    grid fit = {.scale = (n * qw - q * w) * fr_quad_inverse(n * qq - q * q)};
+    fit.depth = (fit.scale * q - w) / n;
+    /* A depth cannot be negative. */
+    keep_where(fit.depth < 0, (grid){.scale = qw * fr_quad_inverse(qq)}, &fit);
+    *energy = fit.scale * qw - fit.depth * w;
+    return fit;
+}
 
-        const float old_scale = best->scale[lane], old_depth = best->depth[lane];
-        const bool better = energy > best_energy[lane];
-        best->scale[lane] = better ? scale : old_scale;
-        best->depth[lane] = better ? depth : old_depth;
-        best_energy[lane] = FR_MAX(energy, best_energy[lane]);
+INLINE grid best_fit(const bundle *b, block_shape shape)
+{
+    grid best = {0};
+    fr_quad most_energy = fr_quad_of(0);
+    for (size_t below = 0; below < FR_COUNT_OF(k4_overhangs); below++) {
+        for (size_t above = 0; above < FR_COUNT_OF(k4_overhangs); above++) {
+            fr_quad energy;
+            const grid fit =
+                fit_grid(b, shape, -k4_overhangs[below], shape.most + k4_overhangs[above], &energy);
+            keep_where(energy > most_energy, fit, &best);
+            most_energy = fr_quad_max(energy, most_energy);
+        }
+    }
+    return best;
+}
+
+INLINE void try_steps_around(bundle *b, block_shape shape, grid unit, grid ideal)
+{
+    const fr_quad scale = ideal.scale * fr_quad_inverse(unit.scale);
+    const fr_quad depth = ideal.depth * fr_quad_inverse(unit.depth);
+    for (int wider = -1; wider <= 1; wider++) {
+        for (int deeper = -1; deeper <= 1; deeper++) {
+            const grid steps = {nearest(scale + (float)wider, 0, K4_TOP_STEP),
+                                nearest(depth + (float)deeper, 0, K4_TOP_STEP)};
+            try_steps(b, shape, unit, steps);
+        }
     }
 }
 
 /* Writes the first 16 bytes of a Q4_K or Q5_K block, and gives its quants. */
 static void search_k4(const float *weights, float most, uint8_t *out, uint8_t *quants)
 {
-    /* How far past the grid's end an extreme weight may be sent, in quants. */
-    static const float overhangs[] = {0, 0.35F, -0.35F, 0.7F};
-    const block_shape shape = {K4_LANES, 0, most};
-    block b;
-    load_block(&b, shape, weights);
-
-    grids ideal = {0};
-    float energy[K4_LANES] = {0};
-    for (size_t below = 0; below < FR_COUNT_OF(overhangs); below++) {
-        for (size_t above = 0; above < FR_COUNT_OF(overhangs); above++) {
-            try_fit(&b, shape, -overhangs[below], most + overhangs[above], &ideal, energy);
-        }
+    enum { BUNDLE_SIZE = FR_QUAD * FR_GROUP };
+    const block_shape shape = {FR_GROUP, 0, most};
+    bundle bundles[2];
+    grid ideal[2];
+    for (size_t i = 0; i < 2; i++) {
+        load_bundle(&bundles[i], shape, weights + i * BUNDLE_SIZE);
+        ideal[i] = best_fit(&bundles[i], shape);
+    }
+    const grid unit = {unit_for(fr_quad_max(ideal[0].scale, ideal[1].scale), K4_TOP_STEP),
+                       unit_for(fr_quad_max(ideal[0].depth, ideal[1].depth), K4_TOP_STEP)};
+    for (size_t i = 0; i < 2; i++) {
+        try_steps_around(&bundles[i], shape, unit, ideal[i]);
+        round_bundle(&bundles[i], shape, unit, quants + i * BUNDLE_SIZE);
     }
 
-    search s;
-    start_search(&s, unit_for(ideal.scale, shape, K4_TOP_STEP),
-                 unit_for(ideal.depth, shape, K4_TOP_STEP));
-    const float per_scale = fr_inverse(s.scale_unit), per_depth = fr_inverse(s.depth_unit);
-    for (int wider = -1; wider <= 1; wider++) {
-        for (int deeper = -1; deeper <= 1; deeper++) {
-            grids steps;
-            FR_VECTOR_LOOP
-            for (size_t lane = 0; lane < shape.lanes; lane++) {
-                steps.scale[lane] =
-                    nearest(ideal.scale[lane] * per_scale + (float)wider, 0, K4_TOP_STEP);
-                steps.depth[lane] =
-                    nearest(ideal.depth[lane] * per_depth + (float)deeper, 0, K4_TOP_STEP);
-            }
-            try_steps(&s, &b, shape, &steps);
-        }
-    }
-    round_block(&s, &b, shape, quants);
-
-    fr_store_half(out, s.scale_unit);
-    fr_store_half(out + 2, s.depth_unit);
-    for (size_t i = 0; i < 4; i++) {
-        const int late_scale = (int)s.steps.scale[4 + i], late_depth = (int)s.steps.depth[4 + i];
-        out[4 + i] = (uint8_t)((int)s.steps.scale[i] | (late_scale >> 4) << 6);
-        out[8 + i] = (uint8_t)((int)s.steps.depth[i] | (late_depth >> 4) << 6);
+    fr_store_half(out, unit.scale[0]);
+    fr_store_half(out + 2, unit.depth[0]);
+    const grid early = bundles[0].steps, late = bundles[1].steps;
+    for (size_t i = 0; i < FR_QUAD; i++) {
+        const int late_scale = (int)late.scale[i], late_depth = (int)late.depth[i];
+        out[4 + i] = (uint8_t)((int)early.scale[i] | (late_scale >> 4) << 6);
+        out[8 + i] = (uint8_t)((int)early.depth[i] | (late_depth >> 4) << 6);
         out[12 + i] = (uint8_t)((late_scale & 15) | late_depth << 4);
-    }
-}
-
-static void pack_k4_nibbles(const uint8_t *restrict quants, uint8_t *restrict out)
-{
-    for (size_t pair = 0; pair < K4_LANES / 2; pair++, quants += 2 * FR_GROUP, out += FR_GROUP) {
-        for (size_t i = 0; i < FR_GROUP; i++) {
-            out[i] = (uint8_t)((quants[i] & 15) | quants[FR_GROUP + i] << 4);
-        }
     }
 }
 
@@ -269,7 +257,7 @@ void fr_encode_q4_k(const float *weights, size_t count, uint8_t *blocks)
     for (size_t at = 0; at < count; at += FR_SUPERBLOCK, blocks += 144) {
         uint8_t quants[FR_SUPERBLOCK];
         search_k4(weights + at, 15, blocks, quants);
-        pack_k4_nibbles(quants, blocks + 16);
+        pack_nibbles(quants, FR_GROUP, blocks + 16);
     }
 }
 
@@ -278,13 +266,7 @@ void fr_encode_q5_k(const float *weights, size_t count, uint8_t *blocks)
     for (size_t at = 0; at < count; at += FR_SUPERBLOCK, blocks += 176) {
         uint8_t quants[FR_SUPERBLOCK];
         search_k4(weights + at, 31, blocks, quants);
-        for (size_t i = 0; i < FR_GROUP; i++) {
-            unsigned fifth_bits = 0;
-            for (size_t lane = 0; lane < K4_LANES; lane++) {
-                fifth_bits |= (unsigned)(quants[lane * FR_GROUP + i] >> 4) << lane;
-            }
-            blocks[16 + i] = (uint8_t)fifth_bits;
-        }
-        pack_k4_nibbles(quants, blocks + 48);
+        pack_top_bits(quants, 1, blocks + 16);
+        pack_nibbles(quants, FR_GROUP, blocks + 48);
     }
 }

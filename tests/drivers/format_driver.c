@@ -2,6 +2,7 @@
  *
  *   describe PATH | settings PATH    prints a checkpoint as JSON
  *   decode TYPE | encode TYPE        converts standard input to standard output
+ *   copy PATH OUT                    writes a GGUF checkpoint again, with a few keys changed
  *
  * A failure prints its message, and exits with 100 plus its status. */
 #include <inttypes.h>
@@ -9,7 +10,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/checkpoint.h"
+#include "format/gguf_writer.h"
 
 static void write_text(fr_buffer *out, const char *before, const char *text)
 {
@@ -103,6 +104,38 @@ static fr_status convert(const char *type_name, bool encode, fr_error *error)
     return FR_OK;
 }
 
+static fr_status write_copy(const fr_checkpoint *source, fr_gguf_writer *writer, fr_error *error)
+{
+    fr_gguf_set_string(writer, "general.name", "copy");
+    fr_gguf_copy_settings(writer, source);
+    fr_gguf_drop(writer, "general.description");
+    fr_gguf_set_u32(writer, "general.quantization_version", 2);
+    fr_gguf_set_array(writer, "copy.numbers", FR_GGUF_I16, (const int16_t[]){-1, 2}, 2);
+    fr_gguf_set_array(writer, "copy.words", FR_GGUF_STRING, (const char *[]){"a", "bc"}, 2);
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        const fr_tensor *tensor = &source->tensors[i];
+        fr_gguf_declare(writer, tensor->name, tensor->type, tensor->dims, tensor->shape);
+    }
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        const fr_tensor *tensor = &source->tensors[i];
+        FR_TRY(fr_file_map(tensor->file, error));
+        FR_TRY(fr_gguf_write(writer, tensor->file->mapping + tensor->offset, tensor->bytes, error));
+    }
+    return fr_gguf_writer_commit(writer, error);
+}
+
+static fr_status copy(const char *path, const char *out, fr_error *error)
+{
+    fr_checkpoint *source;
+    fr_gguf_writer *writer;
+    FR_TRY(fr_checkpoint_open(path, &source, error));
+    fr_status status = fr_gguf_writer_create(out, &writer, error);
+    if (status == FR_OK) status = write_copy(source, writer, error);
+    fr_gguf_writer_close(writer);
+    fr_checkpoint_close(source);
+    return status;
+}
+
 static fr_status run(int argc, char **argv, fr_error *error)
 {
     const char *command = argc >= 3 ? argv[1] : "";
@@ -110,6 +143,7 @@ static fr_status run(int argc, char **argv, fr_error *error)
     if (strcmp(command, "settings") == 0) return describe(argv[2], false, error);
     if (strcmp(command, "decode") == 0) return convert(argv[2], false, error);
     if (strcmp(command, "encode") == 0) return convert(argv[2], true, error);
+    if (strcmp(command, "copy") == 0 && argc == 4) return copy(argv[2], argv[3], error);
     return fr_fail(error, FR_ERR_ARGUMENT, "unknown command");
 }
 

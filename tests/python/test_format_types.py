@@ -76,7 +76,7 @@ def test_any_float_narrows_to_the_same_bits(convert, name):
 
 
 # The squared error of llama.cpp's quantiser on these same weights, as a share of their energy.
-PEER_ERRORS = {"Q4_K": (1, 1), "Q5_K": (1, 1), "Q6_K": (1, 1)}
+PEER_ERRORS = {"Q4_K": (5.10e-3, 7.48e-3), "Q5_K": (1.30e-3, 1.91e-3), "Q6_K": (3.13e-4, 5.20e-4)}
 
 
 def bell_and_heavy_tails():
