@@ -1,0 +1,292 @@
+#include "hub/cache.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "hub/choose.h"
+#include "hub/environment.h"
+
+enum { LISTING_VERSION = 1, LARGEST_REF = 256 };
+
+/* We keep out of trees/: with a listing there, huggingface_hub calls a snapshot incomplete unless
+ * it has every file of the repository. */
+#define OWN_LISTINGS ".forerun"
+
+fr_status fr_hub_cache_locate(fr_hub_job *job, fr_error *error)
+{
+    char root[PATH_MAX];
+    char name[PATH_MAX];
+    const char *slash = strchr(job->repo, '/');
+    FR_TRY(fr_hub_env_cache(root, error));
+    FR_TRY(fr_hub_format(name, error, "models--%.*s--%s", (int)(slash - job->repo), job->repo,
+                         slash + 1));
+    FR_TRY(fr_hub_format(job->folder, error, "%s/%s", root, name));
+    return fr_hub_format(job->locks, error, "%s/.locks/%s", root, name);
+}
+
+/* ---- Reading ---- */
+
+static bool has_entry(const fr_hub_job *job, const char *kind, const char *commit,
+                      const fr_hub_file *file)
+{
+    char path[PATH_MAX];
+    struct stat info;
+    return fr_hub_format(path, NULL, "%s/%s/%s/%s", job->folder, kind, commit, file->path) ==
+               FR_OK &&
+           stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
+           (file->size < 0 || info.st_size == file->size);
+}
+
+bool fr_hub_cache_has(const fr_hub_job *job, const char *commit, const fr_hub_file *file)
+{
+    return has_entry(job, "snapshots", commit, file);
+}
+
+/* Adds the files under the folder `path`, named from `root_size` on. Extends `path` as it goes. */
+static fr_status list_files(fr_arena *arena, char path[PATH_MAX], size_t root_size,
+                            fr_hub_listing *listing, fr_error *error)
+{
+    DIR *folder = opendir(path);
+    if (!folder) return FR_OK;
+    const size_t size = strlen(path);
+    fr_status status = FR_OK;
+    for (const struct dirent *entry; status == FR_OK && (entry = readdir(folder)) != NULL;) {
+        struct stat info;
+        if (entry->d_name[0] == '.' ||
+            snprintf(path + size, PATH_MAX - size, "/%s", entry->d_name) >=
+                (int)(PATH_MAX - size) ||
+            lstat(path, &info) != 0) {
+            continue;
+        }
+        const fr_hub_file file = {.path = path + root_size + 1, .size = -1};
+        status = S_ISDIR(info.st_mode) ? list_files(arena, path, root_size, listing, error)
+                                       : fr_hub_listing_add(arena, listing, file, error);
+    }
+    closedir(folder);
+    return status;
+}
+
+/* Adds nothing if the record is absent, damaged or of another version. */
+static fr_status read_listing(fr_hub_job *job, const char *kind, fr_hub_listing *listing,
+                              fr_error *error)
+{
+    char path[PATH_MAX];
+    const fr_json *root;
+    FR_TRY(fr_hub_format(path, error, "%s/%s/%s.json", job->folder, kind, listing->commit));
+    if (fr_json_parse_file(&job->arena, path, &root, error) == FR_ERR_MEMORY) return FR_ERR_MEMORY;
+    const fr_json *files = fr_json_get(root, "files");
+    if (fr_json_number(fr_json_get(root, "format_version"), 0) != LISTING_VERSION ||
+        !fr_json_is(files, FR_JSON_OBJECT)) {
+        return FR_OK;
+    }
+    for (size_t i = 0; i < files->count; i++) {
+        fr_hub_file file = {.path = files->members[i].key, .size = -1};
+        fr_json_integer(fr_json_get(&files->members[i].value, "size"), &file.size);
+        FR_TRY(fr_hub_listing_add(&job->arena, listing, file, error));
+    }
+    return FR_OK;
+}
+
+typedef struct snapshot {
+    fr_hub_job *job;
+    fr_hub_listing listing;
+    bool lacks_file;
+} snapshot;
+
+static fr_status require_file(void *user, const char *path, fr_error *error)
+{
+    snapshot *self = user;
+    const fr_hub_file *listed = fr_hub_listing_find(&self->listing, path);
+    const fr_hub_file file = {.path = path, .size = listed ? listed->size : -1};
+    if (fr_hub_cache_has(self->job, self->listing.commit, &file)) return FR_OK;
+    self->lacks_file = true;
+    return fr_fail(error, FR_ERR_NOT_FOUND, "the cache lacks %s", path);
+}
+
+/* With no record of what the repository holds, a folder needs what nearly every model has, unless
+ * huggingface_hub has noted that there is no such file. */
+static fr_status require_tokenizer(snapshot *self, fr_error *error)
+{
+    if (require_file(self, "tokenizer.model", NULL) != FR_OK) {
+        FR_TRY(require_file(self, "tokenizer.json", error));
+    }
+    const fr_hub_file config = {.path = "tokenizer_config.json", .size = -1};
+    if (has_entry(self->job, ".no_exist", self->listing.commit, &config)) return FR_OK;
+    return require_file(self, config.path, error);
+}
+
+static fr_status check_snapshot(snapshot *self, char model[PATH_MAX], fr_error *error)
+{
+    fr_hub_job *job = self->job;
+    fr_hub_listing *listing = &self->listing;
+    FR_TRY(read_listing(job, "trees", listing, error));
+    if (!listing->count) FR_TRY(read_listing(job, OWN_LISTINGS, listing, error));
+    if (listing->count) return fr_hub_choose(job, listing, require_file, self, model, error);
+
+    char path[PATH_MAX];
+    FR_TRY(fr_hub_format(path, error, "%s/snapshots/%s", job->folder, listing->commit));
+    FR_TRY(list_files(&job->arena, path, strlen(path), listing, error));
+    FR_TRY(fr_hub_choose(job, listing, require_file, self, model, error));
+    return fr_path_is_folder(model) ? require_tokenizer(self, error) : FR_OK;
+}
+
+/* Lists the refs, each with its commit in place of a blob. */
+static fr_status read_refs(fr_hub_job *job, fr_hub_listing *refs, fr_error *error)
+{
+    char path[PATH_MAX];
+    fr_hub_listing names = {0};
+    FR_TRY(fr_hub_format(path, error, "%s/refs", job->folder));
+    FR_TRY(list_files(&job->arena, path, strlen(path), &names, error));
+    for (size_t i = 0; i < names.count; i++) {
+        fr_text text;
+        FR_TRY(fr_hub_format(path, error, "%s/refs/%s", job->folder, names.files[i].path));
+        fr_status status = fr_read_text(path, LARGEST_REF, &text, error);
+        if (status == FR_OK) text.data[strcspn(text.data, " \r\n")] = '\0';
+        if (fr_hub_is_plain_name(text.data)) {
+            const fr_hub_file ref = {.path = names.files[i].path, .blob = text.data};
+            status = fr_hub_listing_add(&job->arena, refs, ref, error);
+        }
+        fr_text_free(&text);
+        if (status == FR_ERR_MEMORY) return status;
+    }
+    return FR_OK;
+}
+
+static bool has_ref(const fr_hub_listing *refs, const char *commit)
+{
+    for (size_t i = 0; i < refs->count; i++) {
+        if (strcmp(refs->files[i].blob, commit) == 0) return true;
+    }
+    return false;
+}
+
+/* Fetching any one file moves refs/main, and may leave a whole model behind in an earlier
+ * snapshot. This takes the newest such snapshot that belongs to no other branch. */
+static bool find_earlier(fr_hub_job *job, const fr_hub_listing *refs, char model[PATH_MAX])
+{
+    char path[PATH_MAX];
+    if (fr_hub_format(path, NULL, "%s/snapshots", job->folder) != FR_OK) return false;
+    DIR *folder = opendir(path);
+    if (!folder) return false;
+    bool found = false;
+    time_t newest = 0;
+    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
+        const char *commit = entry->d_name;
+        snapshot earlier = {.job = job, .listing.commit = commit};
+        struct stat info;
+        if (fr_hub_is_plain_name(commit) && !has_ref(refs, commit) &&
+            fstatat(dirfd(folder), commit, &info, 0) == 0 && (!found || info.st_mtime > newest) &&
+            check_snapshot(&earlier, path, NULL) == FR_OK) {
+            memcpy(model, path, PATH_MAX);
+            newest = info.st_mtime;
+            found = true;
+        }
+    }
+    closedir(folder);
+    return found;
+}
+
+fr_status fr_hub_cache_find(fr_hub_job *job, char model[PATH_MAX], fr_error *error)
+{
+    fr_hub_listing refs = {0};
+    FR_TRY(read_refs(job, &refs, error));
+    const fr_hub_file *main_ref = fr_hub_listing_find(&refs, "main");
+    snapshot newest = {.job = job, .listing.commit = main_ref ? main_ref->blob : NULL};
+    const fr_status status = main_ref ? check_snapshot(&newest, model, error) : FR_ERR_NOT_FOUND;
+    if (status == FR_OK || status == FR_ERR_MEMORY) return status;
+    if (find_earlier(job, &refs, model)) return FR_OK;
+    return newest.lacks_file ? status : fr_fail(error, FR_ERR_NOT_FOUND, "not in the cache");
+}
+
+/* ---- Writing ---- */
+
+fr_status fr_hub_fail_write(const char *path, fr_error *error)
+{
+    return fr_fail(error, FR_ERR_IO, "cannot write to the cache: %s: %s", path, strerror(errno));
+}
+
+fr_status fr_hub_make_parents(const char *path, fr_error *error)
+{
+    char parent[PATH_MAX];
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        FR_TRY(fr_hub_format(parent, error, "%.*s", (int)(slash - path), path));
+        if (!fr_path_is_folder(parent) && mkdir(parent, 0777) != 0 && errno != EEXIST) {
+            return fr_hub_fail_write(parent, error);
+        }
+    }
+    return FR_OK;
+}
+
+fr_status fr_hub_cache_link(const fr_hub_job *job, const char *commit, const fr_hub_file *file,
+                            fr_error *error)
+{
+    char link[PATH_MAX];
+    FR_TRY(fr_hub_format(link, error, "%s/snapshots/%s/%s", job->folder, commit, file->path));
+    FR_TRY(fr_hub_make_parents(link, error));
+    if (fr_hub_cache_has(job, commit, file)) return FR_OK;
+
+    fr_buffer target = {0};
+    for (const char *c = file->path; (c = strchr(c, '/')) != NULL; c++) {
+        fr_buffer_puts(&target, "../");
+    }
+    fr_buffer_printf(&target, "../../blobs/%s", file->blob);
+    if (target.failed) {
+        fr_buffer_free(&target);
+        return fr_fail_memory(error);
+    }
+    unlink(link);
+    const bool linked = symlink(target.data, link) == 0;
+    fr_buffer_free(&target);
+    if (linked) return FR_OK;
+
+    /* On a file system without links, the blob itself moves in, as with huggingface_hub. */
+    char blob[PATH_MAX];
+    FR_TRY(fr_hub_format(blob, error, "%s/blobs/%s", job->folder, file->blob));
+    return rename(blob, link) == 0 ? FR_OK : fr_hub_fail_write(link, error);
+}
+
+static fr_status write_file(const char *path, const char *bytes, size_t size, fr_error *error)
+{
+    fr_new_file *file;
+    FR_TRY(fr_hub_make_parents(path, error));
+    FR_TRY(fr_new_file_create(path, &file, error));
+    fr_status status = fr_new_file_write(file, bytes, size, error);
+    if (status == FR_OK) status = fr_new_file_commit(file, error);
+    fr_new_file_close(file);
+    return status;
+}
+
+fr_status fr_hub_cache_save_listing(const fr_hub_job *job, const fr_hub_listing *listing,
+                                    fr_error *error)
+{
+    char path[PATH_MAX];
+    FR_TRY(fr_hub_format(path, error, "%s/" OWN_LISTINGS "/%s.json", job->folder, listing->commit));
+    fr_buffer json = {0};
+    fr_buffer_printf(&json, "{\"format_version\": %d, \"files\": {", LISTING_VERSION);
+    for (size_t i = 0; i < listing->count; i++) {
+        const fr_hub_file *file = &listing->files[i];
+        fr_buffer_puts(&json, i ? ",\n" : "\n");
+        fr_json_write_string(&json, file->path, strlen(file->path));
+        fr_buffer_printf(&json, ": {\"size\": %" PRId64 "}", file->size);
+    }
+    fr_buffer_puts(&json, "\n}}\n");
+    const fr_status status =
+        json.failed ? fr_fail_memory(error) : write_file(path, json.data, json.size, error);
+    fr_buffer_free(&json);
+    return status;
+}
+
+fr_status fr_hub_cache_set_main(const fr_hub_job *job, const char *commit, fr_error *error)
+{
+    char path[PATH_MAX];
+    FR_TRY(fr_hub_format(path, error, "%s/refs/main", job->folder));
+    return write_file(path, commit, strlen(commit), error);
+}

@@ -1,0 +1,33 @@
+/* cache.h - a repository's folder in the Hugging Face cache.
+ *
+ *   blobs/HASH              contents; HASH.incomplete while they arrive
+ *   snapshots/COMMIT/PATH   relative links to the blobs
+ *   refs/main               the newest commit that is known
+ *   trees/COMMIT.json       every file of the commit, as huggingface_hub records it
+ *   .forerun/COMMIT.json    the same, as we record it */
+#pragma once
+
+#include "hub/repo.h"
+
+/* Fills in the job's folders. Creates nothing. */
+fr_status fr_hub_cache_locate(fr_hub_job *job, fr_error *error);
+
+/* Looks for the whole model. FR_ERR_NOT_FOUND says what the cache lacks. */
+fr_status fr_hub_cache_find(fr_hub_job *job, char model[PATH_MAX], fr_error *error);
+
+/* Whether the snapshot has the file, at its size if that is known. */
+bool fr_hub_cache_has(const fr_hub_job *job, const char *commit, const fr_hub_file *file);
+
+/* Puts a file whose blob is whole into the snapshot. */
+fr_status fr_hub_cache_link(const fr_hub_job *job, const char *commit, const fr_hub_file *file,
+                            fr_error *error);
+
+fr_status fr_hub_cache_save_listing(const fr_hub_job *job, const fr_hub_listing *listing,
+                                    fr_error *error);
+fr_status fr_hub_cache_set_main(const fr_hub_job *job, const char *commit, fr_error *error);
+
+/* Creates the folders above `path`. */
+fr_status fr_hub_make_parents(const char *path, fr_error *error);
+
+/* Reports errno as a failure to write to the cache. */
+fr_status fr_hub_fail_write(const char *path, fr_error *error);

@@ -1,0 +1,17 @@
+/* environment.h - the variables that huggingface_hub reads, with the meanings that it gives them.
+ * An empty variable counts as unset. */
+#pragma once
+
+#include "hub/repo.h"
+
+typedef struct fr_hub_network {
+    char endpoint[PATH_MAX]; /* without a final slash */
+    const char *token;       /* this and the next two may be NULL */
+    const char *ca_file;
+    const char *ca_folder;
+    long stall_seconds;
+} fr_hub_network;
+
+bool fr_hub_env_offline(void);
+fr_status fr_hub_env_cache(char folder[PATH_MAX], fr_error *error);
+fr_status fr_hub_env_network(fr_arena *arena, fr_hub_network *network, fr_error *error);

@@ -1,0 +1,381 @@
+#include "hub/http.h"
+
+#include <curl/curl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+
+enum {
+    CONNECT_SECONDS = 10,
+    MAX_REDIRECTS = 10,
+    MAX_ATTEMPTS = 30,
+    MAX_FRUITLESS_ATTEMPTS = 4, /* in a row, without one new byte */
+    FIRST_PAUSE_MS = 250,
+    LONGEST_PAUSE_SECONDS = 60,
+    PAUSE_STEP_MS = 50,
+    RECEIVE_BUFFER_SIZE = 256 << 10,
+};
+
+typedef struct url_origin {
+    char text[300]; /* "scheme://host:port", fit for messages: it holds no password or signature */
+} url_origin;
+
+struct fr_http {
+    const fr_hub_job *job;
+    fr_hub_network network;
+    url_origin hub;
+    CURL *curl;
+    bool has_answered; /* until then, a failure means that there is no network */
+};
+
+/* One attempt at a request, across its redirects. */
+typedef struct attempt {
+    fr_http *http;
+    const char *what;
+    fr_http_sink *sink;
+    fr_http_response *response;
+    fr_error *error;
+    fr_status callback_status;
+    bool body_started;
+    bool has_linked_etag;
+    int64_t range_start; /* of a 206 response */
+    bool may_retry;
+    curl_off_t retry_after; /* seconds that the server asked us to wait */
+} attempt;
+
+static bool parse_origin(const char *url, url_origin *origin)
+{
+    CURLU *parsed = curl_url();
+    char *scheme = NULL;
+    char *host = NULL;
+    char *port = NULL;
+    const bool valid = parsed && !curl_url_set(parsed, CURLUPART_URL, url, 0) &&
+                       !curl_url_get(parsed, CURLUPART_SCHEME, &scheme, 0) &&
+                       !curl_url_get(parsed, CURLUPART_HOST, &host, 0) &&
+                       !curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) &&
+                       (strcmp(scheme, "https") == 0 || strcmp(scheme, "http") == 0) &&
+                       snprintf(origin->text, sizeof origin->text, "%s://%s:%s", scheme, host,
+                                port) < (int)sizeof origin->text;
+    curl_free(scheme);
+    curl_free(host);
+    curl_free(port);
+    curl_url_cleanup(parsed);
+    return valid;
+}
+
+static bool is_encrypted(const url_origin *origin)
+{
+    return strncmp(origin->text, "https:", strlen("https:")) == 0;
+}
+
+/* ---- What libcurl calls ---- */
+
+static const char *header_value(const char *line, const char *name)
+{
+    const size_t size = strlen(name);
+    if (!curl_strnequal(line, name, size) || line[size] != ':') return NULL;
+    return line + size + 1 + strspn(line + size + 1, " \t");
+}
+
+static void copy_until(char *out, size_t size, const char *text, const char *stops)
+{
+    snprintf(out, size, "%.*s", (int)strcspn(text, stops), text);
+}
+
+static void copy_etag(fr_http_response *response, const char *value)
+{
+    if (strncmp(value, "W/", 2) == 0) value += 2;
+    copy_until(response->etag, sizeof response->etag, value + (*value == '"'), "\"\r\n");
+}
+
+/* Link: <first>; rel="prev", <second>; rel="next" */
+static void copy_next_page(fr_http_response *response, const char *value)
+{
+    const char *relation = strstr(value, "rel=\"next\"");
+    const char *url = NULL;
+    for (const char *c = value; relation && c < relation; c++) {
+        if (*c == '<') url = c + 1;
+    }
+    if (url) copy_until(response->next_page, sizeof response->next_page, url, ">");
+}
+
+static size_t on_header(char *bytes, size_t one, size_t size, void *user)
+{
+    (void)one;
+    attempt *self = user;
+    fr_http_response *response = self->response;
+    char line[2 * PATH_MAX];
+    snprintf(line, sizeof line, "%.*s", (int)size, bytes);
+
+    const char *value;
+    if ((value = header_value(line, "X-Linked-Etag")) != NULL) {
+        copy_etag(response, value);
+        self->has_linked_etag = true;
+    }
+    if ((value = header_value(line, "ETag")) != NULL && !self->has_linked_etag) {
+        copy_etag(response, value);
+    }
+    if ((value = header_value(line, "X-Linked-Size")) != NULL) {
+        response->size = strtoll(value, NULL, 10);
+    }
+    if ((value = header_value(line, "X-Repo-Commit")) != NULL) {
+        copy_until(response->commit, sizeof response->commit, value, " \r\n");
+    }
+    if ((value = header_value(line, "X-Error-Code")) != NULL) {
+        copy_until(response->error_code, sizeof response->error_code, value, " \r\n");
+    }
+    if ((value = header_value(line, "Content-Range")) != NULL) {
+        self->range_start = strtoll(value + strcspn(value, "0123456789"), NULL, 10);
+    }
+    if ((value = header_value(line, "Link")) != NULL) copy_next_page(response, value);
+    return size;
+}
+
+static fr_status restart_sink(fr_http_sink *sink, fr_error *error)
+{
+    sink->size = 0;
+    return sink->restart(sink, error);
+}
+
+static fr_status take_body(attempt *self, const char *bytes, size_t size)
+{
+    long code = 0;
+    curl_easy_getinfo(self->http->curl, CURLINFO_RESPONSE_CODE, &code);
+    if (code != 200 && code != 206) return FR_OK; /* the page of an error or a redirect */
+
+    fr_http_sink *sink = self->sink;
+    if (!self->body_started) {
+        self->body_started = true;
+        const int64_t start = code == 206 ? self->range_start : 0;
+        if (start != (int64_t)sink->size) {
+            FR_TRY(restart_sink(sink, self->error));
+            self->may_retry = start != 0;
+            if (start) return fr_fail(self->error, FR_ERR_NETWORK, "the hub sent a wrong range");
+        }
+    }
+    FR_TRY(sink->write(sink, bytes, size, self->error));
+    sink->size += size;
+    return FR_OK;
+}
+
+static size_t on_body(char *bytes, size_t one, size_t size, void *user)
+{
+    (void)one;
+    attempt *self = user;
+    if (self->callback_status == FR_OK) self->callback_status = take_body(self, bytes, size);
+    return self->callback_status == FR_OK ? size : 0;
+}
+
+static fr_status report(const attempt *self)
+{
+    const uint64_t total = self->sink ? self->sink->total : 0;
+    const uint64_t done = total ? self->sink->size : 0;
+    return fr_hub_report(self->http->job, self->what, done, total, self->error);
+}
+
+static int on_progress(void *user, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                       curl_off_t sent)
+{
+    (void)to_get, (void)got, (void)to_send, (void)sent;
+    attempt *self = user;
+    if (self->callback_status == FR_OK) self->callback_status = report(self);
+    return self->callback_status != FR_OK;
+}
+
+/* ---- Requests ---- */
+
+static CURLcode configure(attempt *self, const char *url, bool to_hub)
+{
+    CURL *curl = self->http->curl;
+    const fr_hub_network *network = &self->http->network;
+    curl_easy_reset(curl); /* keeps open connections */
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_NOBODY, (long)!self->sink);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_SIZE);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, network->stall_seconds);
+    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, self);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, self);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, self);
+
+    /* Strings are copied, which can fail. */
+    CURLcode code = curl_easy_setopt(curl, CURLOPT_URL, url);
+    if (!code) code = curl_easy_setopt(curl, CURLOPT_USERAGENT, "forerun/" FR_VERSION);
+    if (!code) code = curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");
+    if (!code && network->ca_file) code = curl_easy_setopt(curl, CURLOPT_CAINFO, network->ca_file);
+    if (!code && network->ca_folder) {
+        code = curl_easy_setopt(curl, CURLOPT_CAPATH, network->ca_folder);
+    }
+    if (!code && to_hub && network->token) {
+        curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+        code = curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, network->token);
+    }
+    if (!code && self->sink && self->sink->size && self->sink->resumable) {
+        char range[32];
+        snprintf(range, sizeof range, "%" PRIu64 "-", self->sink->size);
+        code = curl_easy_setopt(curl, CURLOPT_RANGE, range);
+    }
+    return code;
+}
+
+static fr_status fail_transfer(attempt *self, CURLcode code, const url_origin *origin)
+{
+    if (code == CURLE_OUT_OF_MEMORY) return fr_fail_memory(self->error);
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
+        return fr_fail(self->error, FR_ERR_NETWORK,
+                       "cannot verify the certificate of %s; SSL_CERT_FILE names those to trust",
+                       origin->text);
+    }
+    const bool dropped = code == CURLE_GOT_NOTHING || code == CURLE_RECV_ERROR;
+    self->may_retry = dropped || self->http->has_answered;
+    return fr_fail(self->error, FR_ERR_NETWORK, "%s %s: %s",
+                   self->body_started ? "lost the connection to" : "cannot reach", origin->text,
+                   code == CURLE_OPERATION_TIMEDOUT ? "timed out" : curl_easy_strerror(code));
+}
+
+/* One request and its response, following no redirect. */
+static fr_status exchange(attempt *self, const char *url)
+{
+    fr_http *http = self->http;
+    url_origin origin;
+    if (!parse_origin(url, &origin) || (is_encrypted(&http->hub) && !is_encrypted(&origin))) {
+        return fr_fail(self->error, FR_ERR_NETWORK, "%s pointed to an address that is not %s",
+                       http->hub.text, is_encrypted(&http->hub) ? "HTTPS" : "HTTP or HTTPS");
+    }
+    CURLcode code = configure(self, url, strcmp(origin.text, http->hub.text) == 0);
+    if (!code) code = curl_easy_perform(http->curl);
+    long answer = 0;
+    curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &answer);
+    self->response->code = answer;
+    http->has_answered |= answer != 0;
+    FR_TRY(self->callback_status);
+    if (code) return fail_transfer(self, code, &origin);
+
+    const bool bad_range = answer == 416 && self->sink;
+    if (bad_range) FR_TRY(restart_sink(self->sink, self->error));
+    if (bad_range || answer == 408 || answer == 429 || (answer >= 500 && answer != 501)) {
+        curl_easy_getinfo(http->curl, CURLINFO_RETRY_AFTER, &self->retry_after);
+        self->may_retry = self->retry_after <= LONGEST_PAUSE_SECONDS;
+        return fr_fail(self->error, FR_ERR_NETWORK, "%s %s (HTTP %ld); try again later",
+                       origin.text, answer == 429 ? "had too many requests" : "failed", answer);
+    }
+    return FR_OK;
+}
+
+static fr_status follow_redirects(attempt *self, const char *first_url)
+{
+    fr_http_response *response = self->response;
+    *response = (fr_http_response){.size = -1};
+    char url[4 * PATH_MAX]; /* signed addresses are long */
+    const char *next = first_url;
+    for (int redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+        if (snprintf(url, sizeof url, "%s", next) >= (int)sizeof url) break;
+        FR_TRY(exchange(self, url));
+        curl_easy_getinfo(self->http->curl, CURLINFO_REDIRECT_URL, &next);
+        if (!next) {
+            curl_off_t length = -1;
+            curl_easy_getinfo(self->http->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+            if (response->size < 0) response->size = length;
+            return FR_OK;
+        }
+        if (!self->sink && self->has_linked_etag && response->size >= 0) {
+            response->code = 200; /* the redirect itself has described the file */
+            return FR_OK;
+        }
+    }
+    return fr_fail(self->error, FR_ERR_NETWORK, "%s redirects without end", self->http->hub.text);
+}
+
+static fr_status pause_before_retry(const attempt *self, int fruitless)
+{
+    const int64_t pause_ms = FR_MAX(self->retry_after * 1000, (FIRST_PAUSE_MS << fruitless) / 2);
+    for (int64_t waited = 0; waited < pause_ms; waited += PAUSE_STEP_MS) {
+        FR_TRY(report(self));
+        poll(NULL, 0, PAUSE_STEP_MS);
+    }
+    return FR_OK;
+}
+
+fr_status fr_http_request(fr_http *http, const char *url, const char *what, fr_http_sink *sink,
+                          fr_http_response *response, fr_error *error)
+{
+    uint64_t most_held = sink ? sink->size : 0;
+    for (int attempts = 1, fruitless = 0;; attempts++) {
+        /* Each attempt starts at the hub again, because signed addresses expire. */
+        attempt self = {.http = http,
+                        .what = what,
+                        .sink = sink,
+                        .response = response,
+                        .error = error,
+                        .range_start = -1};
+        const fr_status status = follow_redirects(&self, url);
+        if (status != FR_ERR_NETWORK || !self.may_retry) return status;
+
+        const bool advanced = sink && sink->size > most_held;
+        if (advanced) most_held = sink->size;
+        fruitless = advanced ? 0 : fruitless + 1;
+        if (fruitless == MAX_FRUITLESS_ATTEMPTS || attempts == MAX_ATTEMPTS) return status;
+        FR_TRY(pause_before_retry(&self, fruitless));
+    }
+}
+
+/* ---- The client ---- */
+
+static void start_libcurl(void)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
+static fr_status set_up(fr_http *http, fr_arena *arena, fr_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_libcurl);
+    FR_TRY(fr_hub_env_network(arena, &http->network, error));
+    if (!parse_origin(http->network.endpoint, &http->hub)) {
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "HF_ENDPOINT must be an address that starts with https:// or http://");
+    }
+    http->curl = curl_easy_init();
+    return http->curl ? FR_OK : fr_fail_memory(error);
+}
+
+fr_status fr_http_create(fr_hub_job *job, fr_http **http, fr_error *error)
+{
+    *http = fr_alloc_zeroed(1, sizeof **http);
+    if (!*http) return fr_fail_memory(error);
+    (*http)->job = job;
+    const fr_status status = set_up(*http, &job->arena, error);
+    if (status != FR_OK) {
+        fr_http_free(*http);
+        *http = NULL;
+    }
+    return status;
+}
+
+void fr_http_free(fr_http *http)
+{
+    if (!http) return;
+    curl_easy_cleanup(http->curl);
+    fr_free(http);
+}
+
+const char *fr_http_endpoint(const fr_http *http)
+{
+    return http->network.endpoint;
+}
+
+bool fr_http_has_token(const fr_http *http)
+{
+    return http->network.token != NULL;
+}

@@ -1,0 +1,70 @@
+#include "hub/repo.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+
+enum { LONGEST_NAME = 128 };
+
+fr_status fr_hub_listing_add(fr_arena *arena, fr_hub_listing *listing, fr_hub_file file,
+                             fr_error *error)
+{
+    if (listing->count == listing->capacity) {
+        const size_t capacity = FR_MAX(2 * listing->capacity, 32);
+        fr_hub_file *files = fr_arena_alloc(arena, capacity, sizeof *files);
+        if (!files) return fr_fail_memory(error);
+        if (listing->count) memcpy(files, listing->files, listing->count * sizeof *files);
+        listing->files = files;
+        listing->capacity = capacity;
+    }
+    const char *path = fr_arena_text(arena, file.path, strlen(file.path));
+    const char *blob = file.blob ? fr_arena_text(arena, file.blob, strlen(file.blob)) : NULL;
+    if (!path || (file.blob && !blob)) return fr_fail_memory(error);
+    listing->files[listing->count++] = (fr_hub_file){path, blob, file.size};
+    return FR_OK;
+}
+
+const fr_hub_file *fr_hub_listing_find(const fr_hub_listing *listing, const char *path)
+{
+    for (size_t i = 0; i < listing->count; i++) {
+        if (strcmp(listing->files[i].path, path) == 0) return &listing->files[i];
+    }
+    return NULL;
+}
+
+bool fr_hub_is_plain_name(const char *name)
+{
+    if (!name || name[0] == '.') return false;
+    const size_t length =
+        strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.");
+    return length > 0 && length <= LONGEST_NAME && !name[length];
+}
+
+bool fr_hub_has_suffix(const char *text, const char *suffix)
+{
+    const size_t length = strlen(text);
+    return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+fr_status fr_hub_format(char out[PATH_MAX], fr_error *error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const int length = vsnprintf(out, PATH_MAX, format, arguments);
+    va_end(arguments);
+    if (length >= 0 && length < PATH_MAX) return FR_OK;
+    return fr_fail(error, FR_ERR_LIMIT, "a path is longer than %d bytes: %.100s...", PATH_MAX - 1,
+                   out);
+}
+
+fr_status fr_hub_report(const fr_hub_job *job, const char *what, uint64_t done, uint64_t total,
+                        fr_error *error)
+{
+    const fr_resolve_options *options = &job->options;
+    if (!options->progress || options->progress(options->progress_user, what, done, total)) {
+        return FR_OK;
+    }
+    return fr_fail(error, FR_ERR_CANCELLED, "the download was cancelled");
+}

@@ -1,0 +1,49 @@
+/* repo.h - what the parts of the downloader share: the job, and a repository's list of files. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/arena.h"
+#include "base/error.h"
+
+/* One call of fr_resolve. Every string and array of the job lives in its arena. */
+typedef struct fr_hub_job {
+    fr_arena arena;
+    fr_resolve_options options;
+    const char *repo;      /* "owner/repo" */
+    const char *tag;       /* what followed the colon, or NULL */
+    char folder[PATH_MAX]; /* the repository's folder in the cache */
+    char locks[PATH_MAX];
+} fr_hub_job;
+
+typedef struct fr_hub_file {
+    const char *path;
+    const char *blob; /* its name among the blobs, which as a rule is its hash; NULL if unknown */
+    int64_t size;     /* -1 if unknown */
+} fr_hub_file;
+
+/* The files of one commit. Start from {0}. */
+typedef struct fr_hub_listing {
+    const char *commit;
+    fr_hub_file *files;
+    size_t count;
+    size_t capacity;
+} fr_hub_listing;
+
+/* Copies the file's strings. */
+fr_status fr_hub_listing_add(fr_arena *arena, fr_hub_listing *listing, fr_hub_file file,
+                             fr_error *error);
+const fr_hub_file *fr_hub_listing_find(const fr_hub_listing *listing, const char *path);
+
+/* Whether `name`, which may be NULL, is safe as one part of a path and of a URL. */
+bool fr_hub_is_plain_name(const char *name);
+
+bool fr_hub_has_suffix(const char *text, const char *suffix);
+
+/* Formats a path or a URL, and refuses one that does not fit. */
+fr_status fr_hub_format(char out[PATH_MAX], fr_error *error, const char *format, ...)
+    FR_PRINTF(3, 4);
+
+/* Calls the progress function, which may cancel the job. */
+fr_status fr_hub_report(const fr_hub_job *job, const char *what, uint64_t done, uint64_t total,
+                        fr_error *error);
