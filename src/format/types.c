@@ -3,8 +3,9 @@
 #include "base/alloc.h"
 #include "format/codecs.h"
 
-#define TYPE(id, name, size, bytes, ...) \
-    [FR_TYPE_##id] = {FR_TYPE_##id, name, .block_size = size, .block_bytes = bytes, __VA_ARGS__}
+#define TYPE(id, label, size, bytes, ...) \
+    [FR_TYPE_##id] = {FR_TYPE_##id, .name = (label), .block_size = (size), .block_bytes = (bytes), \
+                      __VA_ARGS__}
 
 static const fr_type_info types[] = {
     TYPE(F32, "f32", 1, 4, .decode = fr_decode_f32, .encode = fr_encode_f32),

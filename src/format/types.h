@@ -58,10 +58,10 @@ typedef struct fr_weight_group {
 /* Blocks may lie at any address. `count` is in weights, and a multiple of block_size. */
 typedef struct fr_type_info {
     fr_type type;
+    bool has_minimum;
     const char *name; /* lower case: "q4_k" */
     size_t block_size;
     size_t block_bytes;
-    bool has_minimum;
     /* Group `index` of one block. NULL for a type that has no such view. */
     void (*unpack)(const uint8_t *block, size_t index, fr_weight_group *group);
     /* NULL where `unpack` says it all, or for a type that holds no weights. Use fr_type_decode. */
