@@ -18,6 +18,7 @@ const char *const fr_hub_folder_files[] = {
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
     "tokenizer.json",
     "tokenizer.model",
     WEIGHTS,

@@ -158,7 +158,7 @@ static fr_status list_tree(fr_hub_remote *remote, fr_error *error)
         fr_http_response response;
         const fr_json *entries;
         FR_TRY(get_json(remote, url, &response, &entries, error));
-        if (!fr_json_is(entries, FR_JSON_ARRAY)) break;
+        if (!entries || entries->kind != FR_JSON_ARRAY) break;
         FR_TRY(add_files(remote, entries, "path", error));
         if (!response.next_page[0]) return FR_OK;
         const char *base = response.next_page[0] == '/' ? fr_http_endpoint(remote->http) : "";
@@ -213,7 +213,7 @@ fr_status fr_hub_remote_list(fr_hub_remote *remote, fr_error *error)
         remote->listing.commit = commit;
         FR_TRY(list_tree(remote, error));
         const fr_json *siblings = fr_json_get(model, "siblings");
-        if (!remote->listing.count && fr_json_is(siblings, FR_JSON_ARRAY)) {
+        if (!remote->listing.count && siblings && siblings->kind == FR_JSON_ARRAY) {
             FR_TRY(add_files(remote, siblings, "rfilename", error));
         }
         if (remote->listing.count) return FR_OK;

@@ -24,6 +24,7 @@ SMALL = {
     "tokenizer.json": b'{"model": {}}',
     "tokenizer_config.json": b'{"bos_token": "<s>"}',
     "chat_template.jinja": b"",
+    "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
 }
 UNWANTED = ["README.md", "tokenizer.model", "consolidated.safetensors", "onnx/config.json"]
 SHARDS = {f"model-0000{i}-of-00002.safetensors": DATA[i::2] for i in (1, 2)}
