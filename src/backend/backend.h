@@ -1,0 +1,98 @@
+/* backend.h - the operations that a model is written in.
+ *
+ * Every value that an operation writes depends on its own row and that row's history alone, never
+ * on the other rows, the threads or the tier. None allocates. One thread at a time. */
+#pragma once
+
+#include "backend/batch.h"
+#include "backend/weights.h"
+
+typedef struct fr_backend fr_backend;
+
+/* Activations: a row of floats for each row of the pass. They belong to their back end. */
+typedef struct fr_rows fr_rows;
+
+typedef struct fr_backend_options {
+    size_t threads;
+    size_t max_rows;
+    size_t max_outputs;
+    size_t query_heads;
+    size_t pages;
+    fr_kv_shape kv;
+} fr_backend_options;
+
+/* The bytes of one page, over all layers and heads. */
+uint64_t fr_kv_page_bytes(const fr_kv_shape *shape);
+
+fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options *options,
+                            fr_backend **backend, fr_error *error);
+void fr_backend_free(fr_backend *backend);
+
+/* NULL when out of memory. */
+fr_rows *fr_rows_create(fr_backend *backend, size_t capacity, size_t width);
+
+/* The rows, one after another, for the host to read until they are next written. */
+const float *fr_rows_read(fr_backend *backend, const fr_rows *rows);
+
+void fr_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table, fr_rows *out);
+
+void fr_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *gain, float epsilon,
+                 fr_rows *out);
+
+/* Drops the rows that are not among the batch's outputs. */
+void fr_keep_outputs(fr_backend *backend, const fr_batch *batch, fr_rows *rows);
+
+enum { FR_MAX_PROJECTIONS = 3 };
+
+typedef struct fr_projection {
+    const fr_matrix *matrix;
+    fr_rows *out;
+    const fr_vector *bias; /* or NULL */
+    bool add;              /* to what `out` holds, instead of replacing it */
+} fr_projection;
+
+/* out = matrix * in + bias, for several matrices with the same input. */
+void fr_project(fr_backend *backend, const fr_rows *in, const fr_projection *projections,
+                size_t count);
+
+/* out = silu(gate * in) times (up * in), element by element. */
+void fr_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *gate,
+                      const fr_matrix *up, fr_rows *out);
+
+typedef struct fr_rope {
+    size_t pairs;             /* the first 2 * pairs dimensions of a head turn */
+    const float *frequencies; /* radians per position, for each pair */
+    float magnitude;
+    bool adjacent; /* pair i is (2i, 2i + 1), not (i, i + pairs) */
+} fr_rope;
+
+/* Each row's cosines, then its sines. `angles` is 2 * pairs wide. */
+void fr_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_rope *rope,
+                    fr_rows *angles);
+
+typedef struct fr_attention {
+    size_t layer;
+    const fr_rows *queries;
+    fr_rows *keys; /* turned in place */
+    const fr_rows *values;
+    const fr_rope *rope;
+    const fr_rows *angles;
+    float scale;
+} fr_attention;
+
+/* Stores the rows' keys and values. Each row then attends to its sequence's earlier positions, its
+ * ancestors and itself. */
+void fr_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *attention,
+               fr_rows *out);
+
+/* After a pass, makes a path of a part's tree its sequence's history. `path` counts rows from the
+ * part's first, root first. */
+void fr_keep_path(fr_backend *backend, const fr_batch *batch, const fr_part *part,
+                  const uint32_t *path, size_t length);
+
+/* Bytes per second that the back end's threads read from memory, measured now. */
+fr_status fr_backend_read_rate(fr_backend *backend, double *rate, fr_error *error);
+
+/* The multiply-adds per second that they could reach on 8-bit integers with nothing else to do;
+ * 0 for a tier without such an instruction. */
+double fr_backend_integer_rate(fr_backend *backend);

@@ -1,0 +1,38 @@
+/* batch.h - the rows of one forward pass, and where their attention state is kept. */
+#pragma once
+
+#include "forerun.h"
+
+/* Positions in a KV page. Attention sums page by page, so this is part of the arithmetic. */
+enum { FR_PAGE = 64 };
+
+enum { FR_MAX_TREE = 64 /* rows, the root included */, FR_MAX_HEAD_SIZE = 1024 };
+
+/* The rows of one sequence: a tree in depth-first order, of which a chain is the simplest kind.
+ * A row's parent is the nearest row before it whose position is one less. */
+typedef struct fr_part {
+    size_t first_row;
+    size_t rows;
+    size_t first_output;   /* the index, among the batch's outputs, of its first row with logits */
+    bool branches;         /* not a chain; every row must then be an output */
+    const uint32_t *pages; /* page i holds positions from i * FR_PAGE on, up to the deepest row's */
+} fr_part;
+
+typedef struct fr_batch {
+    size_t rows;
+    fr_token *tokens;
+    uint32_t *positions;
+    size_t part_count;
+    fr_part *parts;
+    size_t output_count;
+    uint32_t *outputs; /* the rows whose logits are wanted, ascending */
+} fr_batch;
+
+typedef enum fr_kv_type { FR_KV_F16, FR_KV_Q8_0 } fr_kv_type;
+
+typedef struct fr_kv_shape {
+    fr_kv_type type;
+    size_t layers;
+    size_t heads;
+    size_t head_size;
+} fr_kv_shape;

@@ -1,0 +1,130 @@
+/* kernels.h - the inner loops, as a table for each instruction set.
+ *
+ * portable.c and rowwise.h define every result. The other tiers give the same bits. */
+#pragma once
+
+#include "backend/batch.h"
+#include "base/alloc.h"
+#include "base/half.h"
+#include "format/types.h"
+
+enum {
+    /* A product is summed in segments of this many inputs, each from zero, and the segments are
+     * added in order. A device may then share one sum between threads and still give our bits. */
+    FR_SEGMENT = 512,
+    FR_SEGMENT_GROUPS = FR_SEGMENT / FR_GROUP,
+    FR_MAX_PANEL = 32,
+    FR_CACHE_LINE = 64,
+};
+
+/* 32 activations of one row, rounded to 8 bits. */
+typedef struct fr_input_group {
+    int8_t quants[FR_GROUP];
+    float scale;
+    float sum;       /* scale times the sum of the quants */
+    int32_t bias[2]; /* what a tier's dot products start from, to undo the weights' offset */
+} fr_input_group;
+
+/* Rows are multiplied in tiles of nearly equal size. */
+typedef struct fr_tiling {
+    size_t tiles;
+    size_t rows;   /* in the smaller tiles */
+    size_t larger; /* this many tiles, the first ones, have a row more */
+} fr_tiling;
+
+static inline fr_tiling fr_tile_rows(size_t rows, size_t most)
+{
+    const size_t tiles = FR_DIV_UP(rows, most);
+    return (fr_tiling){tiles, rows / tiles, rows % tiles};
+}
+
+static inline size_t fr_tile_start(const fr_tiling *tiling, size_t tile)
+{
+    return tile * tiling->rows + FR_MIN(tile, tiling->larger);
+}
+
+/* A panel is a few output channels of a matrix, interleaved so that each vector lane owns one.
+ * This multiplies one panel by all rows. */
+typedef struct fr_product {
+    const fr_type_info *type; /* a float type, or one with `unpack` */
+    const uint8_t *panel;
+    size_t inputs;
+    size_t rows;
+    fr_tiling tiling;
+    const float *floats;          /* for a float type: [rows][inputs] */
+    const fr_input_group *groups; /* otherwise: [segment][tile][group][row of the tile] */
+    const uint8_t *upcoming;      /* a panel's worth of bytes to prefetch meanwhile */
+    float *sums;                  /* the result: [rows][panel], aligned to a cache line */
+} fr_product;
+
+/* One head's keys and values in one page. Keys lie [dimension][position] and values
+ * [position][dimension], so that in both of attention's products a lane is an output. Q8_0 adds a
+ * half-precision scale for each 32 dimensions of a position, laid out the same way. */
+typedef struct fr_page_layout {
+    fr_kv_type type;
+    size_t head_size;
+    size_t value_width; /* head_size, rounded up to whole vectors */
+    size_t key_scales;  /* byte offsets; the keys come first */
+    size_t values;
+    size_t value_scales;
+    size_t bytes;
+} fr_page_layout;
+
+/* A query's softmax over the pages that it has seen. */
+typedef struct fr_softmax {
+    float max;
+    float sum;
+} fr_softmax;
+
+typedef struct fr_kernels {
+    const char *name;
+    size_t panel;     /* channels in a panel; with 1, a panel is a row of the file */
+    size_t tile_rows; /* most rows in a tile */
+
+    /* Interleaves `panel` consecutive rows of the file's layout. The size does not change. */
+    void (*pack)(const fr_type_info *type, const uint8_t *rows, size_t inputs, uint8_t *panel);
+    void (*read_channel)(const fr_type_info *type, const uint8_t *panel, size_t inputs,
+                         size_t channel, float *weights);
+
+    /* Rounds `count` groups of a row for weights of `type`, writing every `stride`th of `groups`.
+     */
+    void (*quantize)(const fr_type_info *type, const float *row, size_t count,
+                     fr_input_group *groups, size_t stride);
+    /* Whether rows that were quantised for one type also serve the other. */
+    bool (*same_input)(const fr_type_info *a, const fr_type_info *b);
+    void (*multiply)(const fr_product *product);
+
+    void (*rms_norm)(const float *in, const float *gain, float epsilon, size_t count, float *out);
+    void (*gate)(float *gate, const float *up, size_t count);
+    void (*rotate)(float *head, const float *angles, size_t pairs, bool adjacent, float scale,
+                   size_t head_size);
+    void (*to_half)(const float *in, size_t count, fr_half *out);
+
+    /* scores[q][p] = queries[q] . key[p], for at least the first `visible` positions of a page.
+     * `upcoming` is a page to prefetch meanwhile. */
+    void (*score)(const fr_page_layout *layout, const uint8_t *page, const uint8_t *upcoming,
+                  size_t visible, const float *queries, size_t count, float *scores);
+    /* Turns a query's visible scores into weights, exp(score - max). */
+    fr_softmax (*weigh)(float *scores, size_t visible);
+    /* mixed[q] = the sum of weights[q][p] * value[p] over the visible positions. */
+    void (*mix)(const fr_page_layout *layout, const uint8_t *page, const uint8_t *upcoming,
+                size_t visible, const float *weights, size_t count, float *mixed);
+    /* Adds one page's softmax and mixed values to a query's running totals. */
+    void (*fold)(fr_softmax *total, float *total_mixed, fr_softmax page, const float *mixed,
+                 size_t width);
+
+    /* For measuring the machine. The first sums whole cache lines; the second, which may be NULL,
+     * issues `rounds` of independent 8-bit dot products and returns their multiply-adds. */
+    uint32_t (*read_memory)(const uint8_t *bytes, size_t size);
+    uint64_t (*spin_dots)(size_t rounds);
+} fr_kernels;
+
+extern const fr_kernels fr_kernels_portable;
+extern const fr_kernels fr_kernels_avx2;
+extern const fr_kernels fr_kernels_avx512;
+extern const fr_kernels fr_kernels_neon;
+
+/* The tier called `name`, if this processor runs it. NULL asks for the fastest that it does. */
+fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error);
+
+fr_page_layout fr_page_layout_for(fr_kv_type type, size_t head_size);

@@ -1,0 +1,74 @@
+/* ARM64 with the dot product extension, whose two operands are both signed. */
+#include <arm_neon.h>
+
+#define LANES 4
+#include "backend/cpu/simd/vector.h"
+
+enum {
+    VECTORS = 4,
+    TILE_ROWS = 4,
+    ACCUMULATORS = 16,
+    NARROW_SUMS = false,
+    SIGNED_BYTES = true,
+};
+
+#define PIN(vector) __asm__("" : "+w"(vector))
+
+INLINE floats fused(floats a, floats b, floats sum)
+{
+    return (floats)vfmaq_f32((float32x4_t)sum, (float32x4_t)a, (float32x4_t)b);
+}
+
+INLINE floats from_halves(shorts halves)
+{
+    return (floats)vcvt_f32_f16((float16x4_t)halves);
+}
+
+INLINE shorts to_halves(floats values)
+{
+    return (shorts)vcvt_f16_f32((float32x4_t)values);
+}
+
+INLINE words widen_shorts(shorts values)
+{
+    return (words)vmovl_u16((uint16x4_t)values);
+}
+
+INLINE ints load_signed_bytes(const void *bytes)
+{
+    const int8x8_t four = vget_low_s8((int8x16_t)splat_word(bytes));
+    return (ints)vmovl_s16(vget_low_s16(vmovl_s8(four)));
+}
+
+INLINE words load_table(const void *table)
+{
+    return load_words(table);
+}
+
+INLINE words look_up(words table, words indices)
+{
+    return (words)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
+}
+
+INLINE void load_transposed(const uint8_t *bytes, size_t stride, words out[4])
+{
+    uint32x4_t in[4];
+    EACH (i, 4) in[i] = (uint32x4_t)load_words(bytes + i * stride);
+    const uint32x4x2_t even = vzipq_u32(in[0], in[2]);
+    const uint32x4x2_t odd = vzipq_u32(in[1], in[3]);
+    EACH (i, 2) {
+        out[2 * i] = (words)vzip1q_u32(even.val[i], odd.val[i]);
+        out[2 * i + 1] = (words)vzip2q_u32(even.val[i], odd.val[i]);
+    }
+}
+
+INLINE ints dot(ints sum, words weights, words inputs)
+{
+    return (ints)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)inputs);
+}
+
+#include "backend/cpu/simd/wide_sums.h"
+
+#include "backend/cpu/simd/tier.h"
+
+const fr_kernels fr_kernels_neon = {.name = "neon", VECTOR_KERNELS};

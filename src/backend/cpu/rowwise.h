@@ -1,0 +1,124 @@
+/* rowwise.h - the kernels that work along one row.
+ *
+ * Every tier compiles this same text with its own instructions. Floats are summed in 16 lanes, by
+ * index, and the lanes in one fixed tree, so the vector width never shows in a result. */
+#pragma once
+
+#include <math.h>
+
+#include "backend/cpu/kernels.h"
+#include "base/fmath.h"
+
+enum { SUM_LANES = 16 };
+
+static inline float sum_lanes(const float lanes[SUM_LANES])
+{
+    float quarter[4];
+    for (size_t i = 0; i < 4; i++) {
+        quarter[i] = (lanes[i] + lanes[i + 8]) + (lanes[i + 4] + lanes[i + 12]);
+    }
+    return (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
+}
+
+/* Rounds to nearest, ties to even, with the largest magnitude at 127. Returns the scale. */
+static inline float round_group(const float *restrict in, int32_t *restrict quants)
+{
+    /* Compared as bits, a NaN is the largest, so it reaches the scale instead of being hidden. */
+    int32_t largest = 0;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < FR_GROUP; i++) {
+        const int32_t magnitude = (int32_t)(fr_float_bits(in[i]) & 0x7FFFFFFF);
+        largest = FR_MAX(largest, magnitude);
+    }
+    const float limit = fr_float_from_bits((uint32_t)largest);
+    const float inverse = limit > 1e-30F ? 127 / limit : 0;
+    for (size_t i = 0; i < FR_GROUP; i++) {
+        quants[i] = (int8_t)fr_float_bits(in[i] * inverse + FR_ROUNDER);
+    }
+    return limit / 127;
+}
+
+static void rms_norm(const float *restrict in, const float *restrict gain, float epsilon,
+                     size_t count, float *restrict out)
+{
+    float squares[SUM_LANES] = {0};
+    size_t at = 0;
+    for (; at + SUM_LANES <= count; at += SUM_LANES) {
+#pragma GCC unroll 1
+        for (size_t i = 0; i < SUM_LANES; i++) squares[i] += in[at + i] * in[at + i];
+    }
+    for (size_t i = 0; at + i < count; i++) squares[i] += in[at + i] * in[at + i];
+    const float scale = 1 / sqrtf(sum_lanes(squares) / (float)count + epsilon);
+    for (size_t i = 0; i < count; i++) out[i] = in[i] * scale * gain[i];
+}
+
+static void silu_gate(float *restrict gate, const float *restrict up, size_t count)
+{
+    for (size_t i = 0; i < count; i++) gate[i] = gate[i] / (1 + fr_expf(-gate[i])) * up[i];
+}
+
+static inline void turn(float *restrict x, float *restrict y, float cosine, float sine)
+{
+    /* Written as two sums: compilers fuse alternating differences and sums whatever they are told.
+     */
+    const float first = fmaf(*x, cosine, -(*y * sine));
+    *y = fmaf(*x, sine, *y * cosine);
+    *x = first;
+}
+
+static void rotate(float *restrict head, const float *restrict angles, size_t pairs, bool adjacent,
+                   float scale, size_t head_size)
+{
+    const float *sines = angles + pairs;
+    if (adjacent) {
+        for (size_t i = 0; i < pairs; i++)
+            turn(&head[2 * i], &head[2 * i + 1], angles[i], sines[i]);
+    } else {
+        for (size_t i = 0; i < pairs; i++) turn(&head[i], &head[pairs + i], angles[i], sines[i]);
+    }
+    for (size_t i = 0; i < head_size; i++) head[i] *= scale;
+}
+
+/* Integers that sort as their floats do. Their maximum is exact in any order, so it vectorises. */
+static inline int32_t float_order(int32_t bits)
+{
+    return bits ^ (bits < 0 ? INT32_MAX : 0);
+}
+
+static fr_softmax weigh(float *scores, size_t visible)
+{
+    for (size_t p = visible; p < FR_PAGE; p++) scores[p] = -INFINITY;
+    int32_t largest = INT32_MIN;
+    for (size_t p = 0; p < FR_PAGE; p++) {
+        const int32_t order = float_order((int32_t)fr_float_bits(scores[p]));
+        largest = FR_MAX(largest, order);
+    }
+    const float max = fr_float_from_bits((uint32_t)float_order(largest));
+
+    for (size_t p = 0; p < FR_PAGE; p++) scores[p] = fr_expf(scores[p] - max);
+    float sums[SUM_LANES];
+#pragma GCC unroll 1
+    for (size_t i = 0; i < SUM_LANES; i++) {
+        sums[i] = (scores[i] + scores[i + 16]) + (scores[i + 32] + scores[i + 48]);
+    }
+    return (fr_softmax){max, sum_lanes(sums)};
+}
+_Static_assert(FR_PAGE == 4 * SUM_LANES, "weigh adds four runs of lanes");
+
+static void fold(fr_softmax *total, float *restrict total_mixed, fr_softmax page,
+                 const float *restrict mixed, size_t width)
+{
+    /* Whichever side has the smaller maximum shrinks to the other's. */
+    const bool rises = page.max > total->max;
+    const float shrink = fr_expf(-fabsf(page.max - total->max));
+    const float old_share = rises ? shrink : 1;
+    const float new_share = rises ? 1 : shrink;
+    total->max = rises ? page.max : total->max;
+    total->sum = total->sum * old_share + page.sum * new_share;
+    for (size_t i = 0; i < width; i++) {
+        total_mixed[i] = total_mixed[i] * old_share + mixed[i] * new_share;
+    }
+}
+
+#define ROWWISE_KERNELS \
+    .rms_norm = rms_norm, .gate = silu_gate, .rotate = rotate, .weigh = weigh, .fold = fold

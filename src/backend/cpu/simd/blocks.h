@@ -1,0 +1,223 @@
+/* blocks.h - reads a panel's blocks: the vector form of each type's `unpack`.
+ *
+ * A panel's block is the file's blocks of PANEL channels, transposed. The field at byte `offset` of
+ * a file block lies at offset * PANEL, with one element per channel: a 32-bit word, or a lone
+ * scale. A vector of words thus holds four consecutive bytes from each of LANES channels. */
+#pragma once
+
+enum { PANEL = VECTORS * LANES, STEPS = FR_GROUP / 4, MAX_BLOCK_GROUPS = 8 };
+
+/* How a type's integer dot products are taken. Types of one kind differ only in their bits. */
+typedef enum kind {
+    CENTRED,    /* unsigned quants less an offset */
+    FLOORED,    /* unsigned quants of 4 bits, and a minimum */
+    FLOORED_5,  /* the same with 5 bits */
+    MULTIPLIED, /* centred, with a multiplier for each 16 */
+    FULL_BYTES, /* quants that use all 8 bits */
+} kind;
+
+/* name, kind, offset, groups in a block, and a block's bytes: lone ones first, words, lone again */
+#define INTEGER_TYPES(X) \
+    X(Q4_0, CENTRED, 8, 1, 2, 16, 0) \
+    X(Q5_0, CENTRED, 16, 1, 2, 20, 0) \
+    X(MXFP4, CENTRED, 16, 1, 1, 16, 0) \
+    X(Q4_1, FLOORED, 0, 1, 0, 20, 0) \
+    X(Q4_K, FLOORED, 0, 8, 0, 144, 0) \
+    X(Q5_1, FLOORED_5, 0, 1, 0, 24, 0) \
+    X(Q5_K, FLOORED_5, 0, 8, 0, 176, 0) \
+    X(Q3_K, MULTIPLIED, 4, 8, 0, 108, 2) \
+    X(Q6_K, MULTIPLIED, 32, 8, 0, 208, 2) \
+    X(Q8_0, FULL_BYTES, SIGNED_BYTES ? 0 : 128, 1, 2, 32, 0) \
+    X(IQ4_NL, FULL_BYTES, SIGNED_BYTES ? 0 : 128, 1, 2, 16, 0) \
+    X(IQ4_XS, FULL_BYTES, SIGNED_BYTES ? 0 : 128, 8, 0, 136, 0)
+
+typedef struct traits {
+    kind kind;
+    uint32_t offset; /* the kernels multiply quant + offset, and start their sums from a bias */
+    size_t groups;
+    size_t head;
+    size_t body;
+    size_t tail;
+} traits;
+
+INLINE traits traits_of(fr_type type)
+{
+    switch (type) {
+#define X(name, ...) \
+    case FR_TYPE_##name: return (traits){__VA_ARGS__};
+        INTEGER_TYPES(X)
+#undef X
+    default: return (traits){0};
+    }
+}
+
+INLINE size_t block_bytes(fr_type type)
+{
+    const traits t = traits_of(type);
+    return t.head + t.body + t.tail;
+}
+
+INLINE bool has_minimum(kind k)
+{
+    return k == FLOORED || k == FLOORED_5;
+}
+
+/* Everything in a group but its quants. */
+typedef struct group_scales {
+    floats scale[VECTORS];
+    union {
+        floats minimum[VECTORS];
+        ints multiplier[2][VECTORS]; /* as spread_multiplier leaves them */
+    };
+} group_scales;
+
+INLINE words word_at(const uint8_t *block, size_t offset, size_t v)
+{
+    return load_words(block + offset * PANEL + v * sizeof(words));
+}
+
+INLINE floats half_at(const uint8_t *block, size_t offset, size_t v)
+{
+    return from_halves(load_shorts(block + offset * PANEL + v * sizeof(shorts)));
+}
+
+/* From each byte, `count` bits starting at bit `from`, moved to start at bit `to`. */
+INLINE words bits(words bytes, size_t from, size_t count, size_t to)
+{
+    const uint32_t mask = (((1U << count) - 1) << to) * 0x01010101U;
+    if (__builtin_constant_p(from)) {
+        return (from > to ? bytes >> (from - to) : bytes << (to - from)) & mask;
+    }
+    return (bytes >> from << to) & mask;
+}
+
+INLINE ints byte_of(words bytes, size_t index)
+{
+    return (ints)(bytes >> (8 * index) & 0xFF);
+}
+
+/* Sixteen bytes hold a group: its first half in their low four bits, its second in the high. */
+INLINE words nibbles(const uint8_t *block, size_t offset, size_t step, size_t v)
+{
+    return bits(word_at(block, offset + step % 4 * 4, v), step / 4 * 4, 4, 0);
+}
+
+/* The values that a type's four bits stand for, plus its offset. */
+INLINE words load_codebook(fr_type type)
+{
+    typedef uint8_t bytes __attribute__((vector_size(sizeof(words))));
+    const bytes values = (bytes)load_table(type == FR_TYPE_MXFP4 ? fr_mxfp4_values : fr_iq4_values);
+    return (words)(values + (uint8_t)traits_of(type).offset);
+}
+
+/* Quants 4 * step to 4 * step + 3 of a group, plus the type's offset, as bytes. */
+INLINE words load_quants(fr_type type, const uint8_t *block, size_t group, size_t step, size_t v,
+                         words codebook)
+{
+    const size_t at = 4 * step;
+    switch (type) {
+    case FR_TYPE_Q4_0: return nibbles(block, 2, step, v);
+    case FR_TYPE_Q4_1: return nibbles(block, 4, step, v);
+    case FR_TYPE_Q5_0: return nibbles(block, 6, step, v) | bits(word_at(block, 2, v), step, 1, 4);
+    case FR_TYPE_Q5_1: return nibbles(block, 8, step, v) | bits(word_at(block, 4, v), step, 1, 4);
+    case FR_TYPE_Q8_0: return word_at(block, 2 + at, v) ^ (SIGNED_BYTES ? 0 : 0x80808080);
+    case FR_TYPE_IQ4_NL: return look_up(codebook, nibbles(block, 2, step, v));
+    case FR_TYPE_IQ4_XS: return look_up(codebook, nibbles(block, 8 + 16 * group, step, v));
+    case FR_TYPE_MXFP4: return look_up(codebook, nibbles(block, 1, step, v));
+    case FR_TYPE_Q3_K:
+        return bits(word_at(block, 32 + group / 4 * 32 + at, v), group % 4 * 2, 2, 0) |
+               bits(word_at(block, at, v), group, 1, 2);
+    case FR_TYPE_Q4_K:
+        return bits(word_at(block, 16 + group / 2 * 32 + at, v), group % 2 * 4, 4, 0);
+    case FR_TYPE_Q5_K:
+        return bits(word_at(block, 48 + group / 2 * 32 + at, v), group % 2 * 4, 4, 0) |
+               bits(word_at(block, 16 + at, v), group, 1, 4);
+    case FR_TYPE_Q6_K:
+        return bits(word_at(block, group / 4 * 64 + group % 2 * 32 + at, v), group % 4 / 2 * 4, 4,
+                    0) |
+               bits(word_at(block, 128 + group / 4 * 32 + at, v), group % 4 * 2, 2, 4);
+    default: return (words){0};
+    }
+}
+
+/* Half of 2^(exponent - 127). The two smallest are denormal. */
+INLINE floats mxfp4_scale(ints exponent)
+{
+    const words e = (words)exponent & 0xFF;
+    const words denormal = (words)(e < 2);
+    return (floats)((denormal & (e + 1) << 21) | (~denormal & (e - 1) << 23));
+}
+
+/* Q4_K and Q5_K: two halves, then eight 6-bit scales and eight 6-bit minima in three words. */
+INLINE void load_k_scales(const uint8_t *block, size_t v, group_scales out[MAX_BLOCK_GROUPS])
+{
+    const floats unit = from_halves(low_shorts(word_at(block, 0, v)));
+    const floats minimum_unit = -from_halves(low_shorts(word_at(block, 0, v) >> 16));
+    const words a = word_at(block, 4, v);
+    const words b = word_at(block, 8, v);
+    const words c = word_at(block, 12, v);
+    const words scales[] = {bits(a, 0, 6, 0), bits(c, 0, 4, 0) | bits(a, 6, 2, 4)};
+    const words minima[] = {bits(b, 0, 6, 0), bits(c, 4, 4, 0) | bits(b, 6, 2, 4)};
+    EACH (g, 8) {
+        out[g].scale[v] = unit * to_floats(byte_of(scales[g / 4], g % 4));
+        out[g].minimum[v] = minimum_unit * to_floats(byte_of(minima[g / 4], g % 4));
+    }
+}
+
+INLINE void load_iq4_xs_scales(const uint8_t *block, size_t v, group_scales out[MAX_BLOCK_GROUPS])
+{
+    const words head = word_at(block, 0, v);
+    const words low = word_at(block, 4, v);
+    const floats unit = from_halves(low_shorts(head));
+    EACH (g, 8) {
+        const words scale = (low >> (4 * g) & 15) | (head >> (12 + 2 * g) & 0x30);
+        out[g].scale[v] = unit * to_floats((ints)scale - 32);
+    }
+}
+
+INLINE ints load_multiplier(fr_type type, const uint8_t *block, size_t index, size_t v)
+{
+    if (type == FR_TYPE_Q6_K) {
+        return (ints)(word_at(block, 192 + index / 4 * 4, v) << (24 - index % 4 * 8)) >> 24;
+    }
+    const words low = bits(word_at(block, 96 + index % 8 / 4 * 4, v), index / 8 * 4, 4, 0);
+    return byte_of(low | bits(word_at(block, 104, v), index / 4 * 2, 2, 4), index % 4) - 32;
+}
+
+/* The scales of every group in a block. */
+INLINE void load_scales(fr_type type, const uint8_t *block, group_scales out[MAX_BLOCK_GROUPS])
+{
+    EACH (v, VECTORS) {
+        switch (type) {
+        case FR_TYPE_Q4_1:
+        case FR_TYPE_Q5_1:
+            out->scale[v] = from_halves(low_shorts(word_at(block, 0, v)));
+            out->minimum[v] = from_halves(low_shorts(word_at(block, 0, v) >> 16));
+            break;
+        case FR_TYPE_MXFP4:
+            out->scale[v] = mxfp4_scale(load_signed_bytes(block + v * LANES));
+            break;
+        case FR_TYPE_IQ4_XS: load_iq4_xs_scales(block, v, out); break;
+        case FR_TYPE_Q4_K:
+        case FR_TYPE_Q5_K: load_k_scales(block, v, out); break;
+        case FR_TYPE_Q3_K:
+        case FR_TYPE_Q6_K:
+            EACH (i, 16) {
+                out[i / 2].scale[v] = half_at(block, traits_of(type).body, v);
+                out[i / 2].multiplier[i % 2][v] =
+                    spread_multiplier(load_multiplier(type, block, i, v));
+            }
+            break;
+        default: out->scale[v] = half_at(block, 0, v);
+        }
+    }
+}
+
+/* A float panel lies [input][channel]. */
+INLINE floats load_weights(fr_type type, const uint8_t *panel, size_t input, size_t v)
+{
+    if (type == FR_TYPE_F32) return (floats)word_at(panel, 4 * input, v);
+    if (type == FR_TYPE_F16) return half_at(panel, 2 * input, v);
+    return (floats)(widen_shorts(load_shorts(panel + (input * VECTORS + v) * sizeof(shorts)))
+                    << 16);
+}

@@ -1,0 +1,44 @@
+/* tier.h - builds a tier's table from its primitives. */
+#pragma once
+
+#include "backend/cpu/simd/attend.h"
+#include "backend/cpu/simd/multiply.h"
+#include "backend/cpu/simd/pack.h"
+
+_Static_assert((int)PANEL <= (int)FR_MAX_PANEL, "scratch space is sized by FR_MAX_PANEL");
+
+static uint32_t read_memory(const uint8_t *bytes, size_t size)
+{
+    words sum = {0};
+    for (size_t at = 0; at < size; at += FR_CACHE_LINE) {
+        __builtin_prefetch(bytes + at + 4096);
+        EACH (i, FR_CACHE_LINE / sizeof sum) sum += load_words(bytes + at + i * sizeof sum);
+    }
+    uint32_t total = 0;
+    EACH (lane, LANES) total += sum[lane];
+    return total;
+}
+
+static uint64_t spin_dots(size_t rounds)
+{
+    enum { CHAINS = 12 };
+    ints sums[CHAINS] = {0};
+    words operand = {1};
+    for (size_t round = 0; round < rounds; round++) {
+        EACH (i, CHAINS) {
+            PIN(operand);
+            sums[i] = dot(sums[i], operand, operand);
+        }
+    }
+    ints total = {0};
+    EACH (i, CHAINS) total ^= sums[i];
+    int32_t used = total[0];
+    FORGET(used);
+    return (uint64_t)rounds * CHAINS * sizeof operand;
+}
+
+#define VECTOR_KERNELS \
+    .panel = PANEL, .tile_rows = TILE_ROWS, .pack = pack, .read_channel = read_channel, \
+    .quantize = quantize, .same_input = same_input, .multiply = multiply, .to_half = to_half, \
+    .score = score, .mix = mix, .read_memory = read_memory, .spin_dots = spin_dots, \
+    ROWWISE_KERNELS

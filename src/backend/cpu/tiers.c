@@ -1,0 +1,48 @@
+/* Picks the kernels at run time, so that one binary suits every processor. */
+#include "backend/cpu/kernels.h"
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+typedef struct tier {
+    const char *name;
+    const char *needs;
+    const fr_kernels *kernels; /* NULL where this processor cannot run it */
+} tier;
+
+fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error)
+{
+    enum { AVX512, AVX2, NEON };
+    tier tiers[] = {
+        [AVX512] = {"avx512", "AVX-512 with VNNI", NULL},
+        [AVX2] = {"avx2", "AVX2 with FMA and F16C", NULL},
+        [NEON] = {"neon", "ARM64 with the dot product extension", NULL},
+        {"portable", "", &fr_kernels_portable},
+    };
+#if defined(__x86_64__)
+    /* Every processor with AVX2 and FMA has F16C, which not every compiler can ask about. */
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        tiers[AVX2].kernels = &fr_kernels_avx2;
+    }
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
+        tiers[AVX512].kernels = &fr_kernels_avx512;
+    }
+#elif defined(__aarch64__) && defined(__linux__)
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) tiers[NEON].kernels = &fr_kernels_neon;
+#elif defined(__ARM_FEATURE_DOTPROD)
+    tiers[NEON].kernels = &fr_kernels_neon;
+#endif
+
+    for (size_t i = 0; i < FR_COUNT_OF(tiers); i++) {
+        *kernels = tiers[i].kernels;
+        if (name ? strcmp(name, tiers[i].name) != 0 : !*kernels) continue;
+        if (*kernels) return FR_OK;
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "CPU tier %s needs %s, which this processor lacks", name, tiers[i].needs);
+    }
+    *kernels = NULL;
+    return fr_fail(error, FR_ERR_ARGUMENT,
+                   "unknown CPU tier '%s': expected portable, avx2, avx512 or neon", name);
+}

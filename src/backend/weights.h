@@ -1,0 +1,36 @@
+/* weights.h - a model's tensors, in the form that the kernels read.
+ *
+ * Declare them all, plan, then load. After that nothing changes, so engines may share them. */
+#pragma once
+
+#include "base/pool.h"
+#include "format/checkpoint.h"
+
+typedef struct fr_weights fr_weights;
+typedef struct fr_matrix fr_matrix;
+typedef struct fr_vector fr_vector;
+
+typedef struct fr_weights_size {
+    uint64_t bytes;
+    uint64_t mapped;   /* the part that stays in the file */
+    uint64_t resident; /* the rest */
+} fr_weights_size;
+
+/* A NULL tier is the fastest that this processor runs. */
+fr_status fr_weights_create(const char *tier, fr_weights **weights, fr_error *error);
+void fr_weights_free(fr_weights *weights);
+
+const char *fr_weights_tier(const fr_weights *weights);
+
+/* Both give NULL when out of memory. The tensor's checkpoint must outlive the weights. A matrix is
+ * held as `type`: the tensor's own, or one to quantise it to. */
+const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *tensor,
+                                       const fr_type_info *type);
+const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *tensor);
+
+/* Decides which matrices are repacked into `room` bytes of memory, and which stay mapped. A matrix
+ * that is quantised on loading cannot stay mapped, so `resident` may still exceed the room. */
+fr_weights_size fr_weights_plan(fr_weights *weights, uint64_t room);
+
+fr_status fr_weights_load(fr_weights *weights, fr_pool *pool, fr_progress_fn progress, void *user,
+                          fr_error *error);

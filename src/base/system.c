@@ -1,0 +1,170 @@
+#include "base/system.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+
+enum { HUGE_PAGE = 2 << 20 };
+
+static FILE *open_in(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    const int size = snprintf(path, sizeof path, "%s/%s", folder, name);
+    return size > 0 && (size_t)size < sizeof path ? fopen(path, "re") : NULL;
+}
+
+/* The text after `key` on the first line that holds it. */
+static bool read_field(const char *folder, const char *name, const char *key, char *value,
+                       size_t size)
+{
+    FILE *file = open_in(folder, name);
+    if (!file) return false;
+    char line[1024];
+    const char *found = NULL;
+    while (!found && fgets(line, sizeof line, file)) found = strstr(line, key);
+    fclose(file);
+    if (found) {
+        found += strlen(key);
+        snprintf(value, size, "%.*s", (int)strcspn(found, "\n"), found);
+    }
+    return found != NULL;
+}
+
+/* The positive number after `key`, or 0: "max" and "-1" both mean that there is no limit. */
+static uint64_t read_number(const char *folder, const char *name, const char *key)
+{
+    char text[64];
+    const long long number =
+        read_field(folder, name, key, text, sizeof text) ? strtoll(text, NULL, 10) : 0;
+    return number > 0 ? (uint64_t)number : 0;
+}
+
+static void limit_cpus(fr_machine *machine, uint64_t quota, uint64_t period)
+{
+    if (!quota || !period) return;
+    machine->cpus = FR_MIN(machine->cpus, FR_DIV_UP(quota, period));
+    machine->cores = FR_MIN(machine->cores, machine->cpus);
+}
+
+/* Cached files count as used, but the kernel gives them up on demand. */
+static void limit_memory(fr_machine *machine, uint64_t limit, uint64_t used, uint64_t cached)
+{
+    if (!limit) return;
+    const uint64_t held = FR_MIN(limit, used - FR_MIN(used, cached));
+    machine->memory = FR_MIN(machine->memory, limit - held);
+}
+
+/* A group holds the files of cgroup version 2 or of version 1. Missing ones limit nothing. */
+static void apply_group(fr_machine *machine, const char *group)
+{
+    limit_cpus(machine, read_number(group, "cpu.max", ""), read_number(group, "cpu.max", " "));
+    limit_cpus(machine, read_number(group, "cpu.cfs_quota_us", ""),
+               read_number(group, "cpu.cfs_period_us", ""));
+    limit_memory(machine, read_number(group, "memory.max", ""),
+                 read_number(group, "memory.current", ""),
+                 read_number(group, "memory.stat", "file "));
+    limit_memory(machine, read_number(group, "memory.limit_in_bytes", ""),
+                 read_number(group, "memory.usage_in_bytes", ""),
+                 read_number(group, "memory.stat", "total_cache "));
+}
+
+/* Every ancestor's limits hold too. */
+static void apply_hierarchy(fr_machine *machine, const char *root, const char *key,
+                            const char *mount)
+{
+    char own[1024];
+    if (!read_field(root, "proc/self/cgroup", key, own, sizeof own)) return;
+    for (;;) {
+        char group[PATH_MAX];
+        snprintf(group, sizeof group, "%s/sys/fs/cgroup%s%s", root, mount, own);
+        apply_group(machine, group);
+        char *slash = strrchr(own, '/');
+        if (!slash) break;
+        *slash = '\0';
+    }
+}
+
+static void count_cpus(fr_machine *machine, const char *root)
+{
+    machine->cpus = machine->cores = (size_t)FR_MAX(1, sysconf(_SC_NPROCESSORS_ONLN));
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t cores; /* each named by its first hardware thread */
+    CPU_ZERO(&cores);
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &allowed)) continue;
+        char name[96];
+        char siblings[64];
+        snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list",
+                 cpu);
+        const size_t core = read_field(root, name, "", siblings, sizeof siblings)
+                                ? strtoul(siblings, NULL, 10)
+                                : cpu;
+        CPU_SET(core, &cores);
+    }
+    machine->cpus = (size_t)CPU_COUNT(&allowed);
+    machine->cores = (size_t)FR_MAX(1, CPU_COUNT(&cores));
+#else
+    (void)root;
+#endif
+}
+
+fr_machine fr_machine_read(const char *root)
+{
+    fr_machine machine = {.memory = read_number(root, "proc/meminfo", "MemAvailable:") * 1024};
+    if (!machine.memory) {
+        machine.memory =
+            (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 4 * 3;
+    }
+    count_cpus(&machine, root);
+    apply_hierarchy(&machine, root, "0::", "");
+    apply_hierarchy(&machine, root, ":cpu,cpuacct:", "/cpu,cpuacct");
+    apply_hierarchy(&machine, root, ":cpu:", "/cpu");
+    apply_hierarchy(&machine, root, ":memory:", "/memory");
+    return machine;
+}
+
+double fr_now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static size_t reserved_size(size_t size)
+{
+    return FR_ROUND_UP(FR_MAX(size, 1), HUGE_PAGE);
+}
+
+void *fr_pages_reserve(size_t size, bool huge)
+{
+    if (size > SIZE_MAX / 2) return NULL;
+    size = reserved_size(size);
+    uint8_t *mapping = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapping == MAP_FAILED) return NULL;
+
+    const size_t lead = -(uintptr_t)mapping % HUGE_PAGE;
+    uint8_t *pages = mapping + lead;
+    if (lead) munmap(mapping, lead);
+    munmap(pages + size, HUGE_PAGE - lead);
+#ifdef MADV_HUGEPAGE
+    madvise(pages, size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#else
+    (void)huge;
+#endif
+    return pages;
+}
+
+void fr_pages_release(void *pages, size_t size)
+{
+    if (pages) munmap(pages, reserved_size(size));
+}
