@@ -147,6 +147,7 @@ typedef struct fr_model fr_model;
 typedef struct fr_model_options {
     size_t size;
     const char *quant;      /* quantise float weights while loading, such as "q4_0"; or NULL */
+    const char *kv_type;    /* "f16" (also NULL) or "q8_0"; this and `quant` change the output */
     const char *cpu_tier;   /* "portable", "avx2", "avx512" or "neon"; NULL picks the fastest */
     int32_t threads;        /* for loading, and its engines' default; 0 counts the usable cores */
     bool describe_only;     /* check and describe the model, but read no weights */
@@ -160,6 +161,7 @@ typedef struct fr_model_info {
     const char *architecture;
     const char *format;       /* "gguf" or "safetensors" */
     const char *weight_types; /* most bytes first, such as "q4_0, q6_k" */
+    const char *kv_type;
     const char *cpu_tier;
     uint64_t parameters;
     int32_t layers;

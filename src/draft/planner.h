@@ -1,0 +1,16 @@
+/* planner.h - chooses the guesses that run: the likeliest of all sequences, as many as give the
+ * most expected tokens for the time that the pass will take. That may be none. */
+#pragma once
+
+#include "draft/cost.h"
+#include "draft/tree.h"
+
+typedef struct fr_planner {
+    fr_cost_model cost;
+    size_t least; /* guesses in each tree, as far as it has them */
+    size_t most;
+    size_t budget; /* guesses in all trees together */
+} fr_planner;
+
+/* Marks nodes as chosen. The pass also holds `prompt_rows`, each worth a token. */
+void fr_plan(const fr_planner *planner, fr_tree *const *trees, size_t count, size_t prompt_rows);

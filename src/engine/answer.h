@@ -1,0 +1,29 @@
+/* answer.h - the text of an answer as it grows: whole characters only, cut at a stop string. */
+#pragma once
+
+#include "base/arena.h"
+#include "tokenizer/decoder.h"
+
+enum { FR_MAX_STOPS = 256, FR_MAX_STOP_SIZE = 1024 };
+
+typedef struct fr_answer {
+    fr_decoder decoder;
+    fr_buffer text; /* final, so it may be shown */
+    fr_buffer held; /* what follows it, and may turn out to begin a stop string */
+    fr_text *stops;
+    size_t stop_count;
+    fr_arena arena;
+} fr_answer;
+
+/* `answer` must be freed even if this fails. */
+fr_status fr_answer_start(fr_answer *answer, fr_decoder decoder, const char *const *stops,
+                          size_t stop_count, fr_error *error);
+void fr_answer_free(fr_answer *answer);
+
+/* Returns whether a stop string has appeared. The text then ends before it. */
+bool fr_answer_push(fr_answer *answer, fr_token token);
+
+/* Releases what was held back. */
+void fr_answer_finish(fr_answer *answer);
+
+bool fr_answer_failed(const fr_answer *answer);

@@ -1,0 +1,72 @@
+/* engine.h - the engine's and a request's state, shared by the files of this folder. */
+#pragma once
+
+#include "cache/kv_pool.h"
+#include "draft/drafter.h"
+#include "draft/planner.h"
+#include "engine/answer.h"
+#include "model/runner.h"
+#include "sample/sampler.h"
+
+struct fr_request {
+    fr_engine *engine;
+    fr_request *next; /* in the engine's queue, while unfinished */
+    fr_sampling sampling;
+    size_t max_tokens;
+
+    fr_token *tokens; /* the prompt, then the answer */
+    size_t count;
+    size_t token_capacity;
+    float *logprobs;
+    size_t logprob_capacity;
+    fr_answer answer;
+    fr_result result;
+
+    bool running; /* it holds pages; otherwise it waits, for the first time or after a pause */
+    bool started;
+    fr_kv_sequence kv; /* covers all tokens but the last, once the prompt is read */
+    fr_draft_state drafts;
+};
+
+/* A request's share of one step. */
+typedef struct fr_turn {
+    fr_request *request;
+    bool decoding;      /* it runs a tree, rather than tokens that it already has */
+    size_t prompt_rows; /* otherwise, this many of those */
+    fr_tree tree;
+    uint8_t order[FR_MAX_TREE]; /* the tree's node in each row */
+    const fr_part *part;
+} fr_turn;
+
+struct fr_engine {
+    const fr_model *model;
+    size_t context;
+    size_t sequences;
+    size_t chunk;
+
+    fr_runner *runner;
+    fr_kv_pool *pages;
+    fr_sampler *sampler;
+    fr_drafters drafters;
+    fr_planner planner;
+
+    fr_request *queue; /* oldest first, so the running ones lead */
+    fr_turn *turns;
+    size_t turn_count;
+    fr_tree **trees;
+    size_t pauses; /* how often pages ran out, for tests */
+};
+
+/* Fills the engine's turns: admits waiting requests, pauses the youngest when pages run out, and
+ * shares the chunk among prompts. A request that it fails is finished. */
+fr_status fr_schedule(fr_engine *engine, fr_error *error);
+
+/* Draws the request's next token from `logits` and adds it, which may finish the request. So does
+ * a failure. */
+fr_status fr_request_emit(fr_request *request, const float *logits, fr_error *error);
+
+/* How many more tokens it may be given. */
+size_t fr_request_room(const fr_request *request);
+
+/* Takes a finished request out of the queue, and parks its pages. */
+void fr_request_retire(fr_request *request);

@@ -1,0 +1,185 @@
+/* A request from its submission to its last token. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/options.h"
+#include "engine/engine.h"
+#include "tokenizer/tokenizer.h"
+
+static const fr_request_options DEFAULTS = {
+    .size = sizeof DEFAULTS,
+    .max_tokens = -1,
+    .temperature = 0.8F,
+    .top_k = 40,
+    .top_p = 0.95F,
+    .min_p = 0.05F,
+};
+
+void fr_request_options_init(fr_request_options *options, size_t size)
+{
+    fr_options_init(options, size, &DEFAULTS, sizeof DEFAULTS);
+}
+
+static void publish(fr_request *request)
+{
+    fr_result *result = &request->result;
+    result->text = fr_buffer_text(&request->answer.text);
+    result->text_size = request->answer.text.size;
+    result->tokens = request->tokens + result->prompt_count;
+    result->logprobs = request->logprobs;
+    result->token_count = request->count - result->prompt_count;
+}
+
+static fr_status check_prompt(const fr_engine *engine, const fr_token *prompt, size_t count,
+                              fr_error *error)
+{
+    const size_t vocabulary = engine->model->shape.vocabulary;
+    if (count == 0) return fr_fail(error, FR_ERR_ARGUMENT, "the prompt is empty");
+    if (count >= engine->context) {
+        return fr_fail(error, FR_ERR_LIMIT,
+                       "the prompt has %zu tokens, but the context holds %zu, the answer included",
+                       count, engine->context);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (prompt[i] >= 0 && (size_t)prompt[i] < vocabulary) continue;
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "the prompt holds token %d, but the model has only %zu", prompt[i],
+                       vocabulary);
+    }
+    return FR_OK;
+}
+
+static fr_status set_up(fr_request *request, const fr_token *prompt, size_t count,
+                        const fr_request_options *o, fr_error *error)
+{
+    const fr_tokenizer *tokenizer = request->engine->model->tokenizer;
+    request->max_tokens = o->max_tokens < 0 ? SIZE_MAX : (size_t)o->max_tokens;
+    request->sampling =
+        (fr_sampling){o->temperature, o->top_k, o->top_p, o->min_p, .seed = o->seed};
+    if (o->ignore_eos)
+        request->sampling.banned =
+            fr_tokenizer_end_tokens(tokenizer, &request->sampling.banned_count);
+    FR_TRY(fr_sampling_check(&request->sampling, error));
+    FR_TRY(fr_answer_start(&request->answer, fr_decoder_start(tokenizer, 0, prompt[count - 1]),
+                           o->stop, o->stop_count, error));
+
+    if (!FR_RESERVE(request->tokens, request->token_capacity, count)) return fr_fail_memory(error);
+    memcpy(request->tokens, prompt, count * sizeof *prompt);
+    request->count = request->result.prompt_count = count;
+    publish(request);
+    return FR_OK;
+}
+
+static void destroy(fr_request *request)
+{
+    fr_answer_free(&request->answer);
+    fr_free(request->tokens);
+    fr_free(request->logprobs);
+    fr_free(request);
+}
+
+fr_status fr_engine_submit(fr_engine *engine, const fr_token *prompt, size_t count,
+                           const fr_request_options *options, fr_request **request, fr_error *error)
+{
+    *request = NULL;
+    fr_request_options own = DEFAULTS;
+    FR_TRY(fr_options_read(&own, sizeof own, options, error));
+    FR_TRY(check_prompt(engine, prompt, count, error));
+    fr_request *made = fr_alloc_zeroed(1, sizeof *made);
+    if (!made) return fr_fail_memory(error);
+    made->engine = engine;
+    const fr_status status = set_up(made, prompt, count, &own, error);
+    if (status != FR_OK) {
+        destroy(made);
+        return status;
+    }
+    fr_request **last = &engine->queue;
+    while (*last) last = &(*last)->next;
+    *request = *last = made;
+    return FR_OK;
+}
+
+size_t fr_request_room(const fr_request *request)
+{
+    return FR_MIN(request->max_tokens - request->result.token_count,
+                  request->engine->context - request->count);
+}
+
+static bool is_end_token(const fr_request *request, fr_token token)
+{
+    size_t count = 0;
+    const fr_token *ends = fr_tokenizer_end_tokens(request->engine->model->tokenizer, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (ends[i] == token) return true;
+    }
+    return false;
+}
+
+static fr_finish add_token(fr_request *request, fr_choice choice)
+{
+    const size_t earlier = request->result.token_count;
+    request->logprobs[earlier] = choice.logprob;
+    request->tokens[request->count++] = choice.token;
+    if (is_end_token(request, choice.token)) return FR_FINISH_END_TOKEN;
+    if (fr_answer_push(&request->answer, choice.token)) return FR_FINISH_STOP_STRING;
+    if (earlier + 1 == request->max_tokens) return FR_FINISH_LENGTH;
+    return request->count == request->engine->context ? FR_FINISH_CONTEXT : FR_FINISH_NONE;
+}
+
+fr_status fr_request_emit(fr_request *request, const float *logits, fr_error *error)
+{
+    fr_result *result = &request->result;
+    fr_status status = FR_OK;
+    fr_choice choice;
+    if (request->max_tokens == 0) {
+        result->finish = FR_FINISH_LENGTH;
+    } else if (!fr_sample(request->engine->sampler, &request->sampling, logits, result->token_count,
+                          &choice)) {
+        status = fr_fail(error, FR_ERR_MALFORMED,
+                         "%s: the logits are not finite, so the weights are probably damaged",
+                         request->engine->model->checkpoint->path);
+    } else if (FR_RESERVE(request->tokens, request->token_capacity, request->count + 1) &&
+               FR_RESERVE(request->logprobs, request->logprob_capacity, result->token_count + 1)) {
+        result->finish = add_token(request, choice);
+    } else {
+        status = fr_fail_memory(error);
+    }
+    if (result->finish && result->finish != FR_FINISH_STOP_STRING)
+        fr_answer_finish(&request->answer);
+    if (fr_answer_failed(&request->answer)) status = fr_fail_memory(error);
+    if (status != FR_OK) result->finish = FR_FINISH_ERROR;
+    publish(request);
+    return status;
+}
+
+void fr_request_retire(fr_request *request)
+{
+    fr_engine *engine = request->engine;
+    fr_request **link = &engine->queue;
+    while (*link != request) link = &(*link)->next;
+    *link = request->next;
+    if (request->result.finish == FR_FINISH_ERROR) request->kv.length = 0;
+    fr_kv_park(engine->pages, &request->kv, request->tokens);
+    fr_drafters_forget(&engine->drafters, &request->drafts);
+}
+
+const fr_result *fr_request_result(const fr_request *request)
+{
+    return &request->result;
+}
+
+void fr_request_cancel(fr_request *request)
+{
+    if (!request || request->result.finish) return;
+    request->result.finish = FR_FINISH_CANCELLED;
+    fr_answer_finish(&request->answer);
+    publish(request);
+    fr_request_retire(request);
+}
+
+void fr_request_free(fr_request *request)
+{
+    if (!request) return;
+    fr_request_cancel(request);
+    destroy(request);
+}

@@ -1,0 +1,91 @@
+#include "model/budget.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/system.h"
+
+enum {
+    USEFUL_CONTEXT = 512,   /* repacking may not squeeze the context below this */
+    FIXED_BYTES = 32 << 20, /* the tokenizer, threads, and the unfilled ends of huge pages */
+    TOKEN_BYTES = 64,       /* a token's text, log-probability and drafter index */
+};
+
+static uint64_t mib(uint64_t bytes)
+{
+    return FR_DIV_UP(bytes, 1 << 20);
+}
+
+static uint64_t working_bytes(const fr_shape *s, size_t rows, size_t outputs)
+{
+    const uint64_t kv = 2 * s->kv_heads * s->head_size;
+    const uint64_t row = 2 * s->width + 2 * s->heads * s->head_size + kv + 2 * s->ffn_width;
+    const uint64_t output = s->vocabulary + s->layers * kv;
+    return FIXED_BYTES + (rows * row + outputs * output) * sizeof(float);
+}
+
+static uint64_t page_bytes(const fr_model *model)
+{
+    return fr_kv_page_bytes(&model->kv) + FR_PAGE * TOKEN_BYTES;
+}
+
+static uint64_t less(uint64_t amount, uint64_t taken)
+{
+    return amount > taken ? amount - taken : 0;
+}
+
+static uint64_t context_in(const fr_model *model, uint64_t bytes)
+{
+    return bytes / page_bytes(model) * FR_PAGE;
+}
+
+fr_status fr_budget_plan(fr_model *model, uint64_t budget, fr_error *error)
+{
+    if (!budget) budget = fr_machine_read("").memory / 10 * 9;
+    const size_t wanted = FR_MIN(model->shape.trained_context, model->shape.longest_context);
+    const size_t useful = FR_MIN(wanted, USEFUL_CONTEXT);
+    const uint64_t working =
+        working_bytes(&model->shape, FR_DEFAULT_CHUNK + FR_MAX_TREE, FR_MAX_TREE);
+    const uint64_t room = less(budget, working);
+    const fr_weights_size size =
+        fr_weights_plan(model->weights, less(room, FR_DIV_UP(useful, FR_PAGE) * page_bytes(model)));
+
+    const uint64_t least = size.resident + working + page_bytes(model);
+    if (least > budget) {
+        return fr_fail(error, FR_ERR_MEMORY,
+                       "%s needs at least %" PRIu64 " MiB of memory, but the budget is %" PRIu64
+                       " MiB%s",
+                       model->checkpoint->path, mib(least), budget >> 20,
+                       size.resident > size.mapped
+                           ? "; weights that are quantised while loading cannot stay mapped"
+                           : "");
+    }
+    /* Mapped weights are only fast while the system caches them, so KV leaves them their room
+     * where it can. */
+    const uint64_t beside_all = context_in(model, less(room, size.bytes));
+    const uint64_t beside_resident = context_in(model, room - size.resident);
+    model->resident_bytes = size.resident;
+    model->info.weight_bytes = size.bytes;
+    model->info.mapped_bytes = size.mapped;
+    model->info.memory_budget = budget;
+    model->info.kv_bytes_per_token = fr_kv_page_bytes(&model->kv) / FR_PAGE;
+    const uint64_t modest = FR_MIN(
+        beside_resident, FR_MAX(useful, FR_MIN(4096, beside_resident / 4 / FR_PAGE * FR_PAGE)));
+    model->info.default_context =
+        (int32_t)FR_MIN(wanted, beside_all >= useful ? beside_all : modest);
+    return FR_OK;
+}
+
+fr_status fr_budget_check(const fr_model *model, size_t context, size_t max_rows,
+                          size_t max_outputs, fr_error *error)
+{
+    const uint64_t taken =
+        model->resident_bytes + working_bytes(&model->shape, max_rows, max_outputs);
+    const uint64_t fits = context_in(model, less(model->info.memory_budget, taken));
+    if (context <= fits) return FR_OK;
+    return fr_fail(error, FR_ERR_LIMIT,
+                   "a context of %zu tokens needs %" PRIu64
+                   " MiB in all, but the budget of %" PRIu64 " MiB has room for %" PRIu64 " tokens",
+                   context, mib(taken + FR_DIV_UP(context, FR_PAGE) * page_bytes(model)),
+                   model->info.memory_budget >> 20, fits);
+}

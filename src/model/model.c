@@ -1,0 +1,179 @@
+/* Opens a model: checkpoint, family, shape, tensors, budget, tokenizer, and then the weights. */
+#include "model/model.h"
+
+#include <fenv.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/options.h"
+#include "base/system.h"
+#include "model/budget.h"
+#include "tokenizer/tokenizer.h"
+
+static const fr_model_options DEFAULTS = {.size = sizeof DEFAULTS};
+
+void fr_model_options_init(fr_model_options *options, size_t size)
+{
+    fr_options_init(options, size, &DEFAULTS, sizeof DEFAULTS);
+}
+
+static fr_status read_kv_type(const char *name, fr_kv_type *type, fr_error *error)
+{
+    *type = name && strcmp(name, "q8_0") == 0 ? FR_KV_Q8_0 : FR_KV_F16;
+    if (!name || *type == FR_KV_Q8_0 || strcmp(name, "f16") == 0) return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT, "unknown KV type '%s': expected f16 or q8_0", name);
+}
+
+static fr_status read_structure(fr_model *model, const fr_recipe *recipe, fr_error *error)
+{
+    const fr_checkpoint *checkpoint = model->checkpoint;
+    fr_settings settings = {.checkpoint = checkpoint, .error = error};
+    model->family = fr_family_find(&settings);
+    if (!model->family) return settings.status;
+
+    const fr_tensor_name name =
+        fr_place_name((fr_place){.role = FR_ROLE_EMBEDDING}, checkpoint->format);
+    const fr_tensor *embedding = fr_checkpoint_find(checkpoint, name.text);
+    const fr_shape *shape = &model->shape;
+    model->shape = fr_shape_read(&settings, embedding ? embedding->shape[1] : 1);
+    model->kv = (fr_kv_shape){model->kv.type, shape->layers, shape->kv_heads, shape->head_size};
+    if (model->kv.type == FR_KV_Q8_0 && shape->head_size % FR_GROUP != 0) {
+        fr_settings_fail(&settings, FR_ERR_ARGUMENT,
+                         "a q8_0 KV cache needs a head size that is a multiple of 32, not %zu",
+                         shape->head_size);
+    }
+    fr_rope_read(&settings, shape,
+                 checkpoint->format == FR_FORMAT_GGUF && model->family->gguf_pairs_adjacent,
+                 &model->rotary);
+    FR_TRY(settings.status);
+
+    model->layers = fr_alloc_zeroed(shape->layers, sizeof *model->layers);
+    model->bindings = fr_alloc_zeroed(checkpoint->tensor_count, sizeof *model->bindings);
+    if (!model->layers || !model->bindings) return fr_fail_memory(error);
+    fr_binder binder = {&settings, shape, recipe, model->weights, model->bindings};
+    model->family->bind(model, &binder);
+    fr_bind_finish(&binder);
+    return settings.status;
+}
+
+/* Counts the parameters, and names the matrices' types in order of their bytes. */
+static void describe_weights(fr_model *model)
+{
+    uint64_t bytes[128] = {0}; /* by type number */
+    for (size_t i = 0; i < model->checkpoint->tensor_count; i++) {
+        const fr_tensor *tensor = &model->checkpoint->tensors[i];
+        const fr_type_info *type = model->bindings[i].type;
+        if (!type) continue;
+        const uint64_t count = tensor->shape[0] * tensor->shape[1];
+        model->info.parameters += count;
+        if (tensor->shape[1] > 1 && type->type < FR_COUNT_OF(bytes))
+            bytes[type->type] += fr_type_bytes(type, count);
+    }
+    for (size_t used = 0; used + 16 < sizeof model->weight_types;) {
+        uint32_t most = 0;
+        for (uint32_t t = 1; t < FR_COUNT_OF(bytes); t++) most = bytes[t] > bytes[most] ? t : most;
+        if (!bytes[most]) break;
+        bytes[most] = 0;
+        used += (size_t)snprintf(model->weight_types + used, 16, "%s%s", used ? ", " : "",
+                                 fr_type_by_number(most)->name);
+    }
+}
+
+static void describe(fr_model *model)
+{
+    const fr_checkpoint *checkpoint = model->checkpoint;
+    const fr_shape *shape = &model->shape;
+    fr_model_info *info = &model->info;
+    info->name =
+        fr_json_string(fr_json_get(checkpoint->settings, "general.name"), checkpoint->path);
+    info->architecture = model->family->architecture;
+    info->format = checkpoint->format == FR_FORMAT_GGUF ? "gguf" : "safetensors";
+    info->weight_types = model->weight_types;
+    info->kv_type = model->kv.type == FR_KV_F16 ? "f16" : "q8_0";
+    info->cpu_tier = fr_weights_tier(model->weights);
+    info->layers = (int32_t)shape->layers;
+    info->width = (int32_t)shape->width;
+    info->heads = (int32_t)shape->heads;
+    info->kv_heads = (int32_t)shape->kv_heads;
+    info->head_size = (int32_t)shape->head_size;
+    info->ffn_width = (int32_t)shape->ffn_width;
+    info->vocabulary = (int32_t)shape->vocabulary;
+    info->trained_context = (int32_t)shape->trained_context;
+    describe_weights(model);
+}
+
+static fr_status load_weights(fr_model *model, const fr_model_options *options, fr_error *error)
+{
+    fr_pool *pool = NULL;
+    FR_TRY(fr_pool_create((size_t)model->info.threads, &pool, error));
+    const fr_status status =
+        fr_weights_load(model->weights, pool, options->progress, options->progress_user, error);
+    fr_pool_free(pool);
+    model->loaded = status == FR_OK;
+    return status;
+}
+
+static fr_status open_model(fr_model *model, const char *path, const fr_model_options *options,
+                            fr_error *error)
+{
+    if (options->threads < 0 || options->threads > FR_MAX_THREADS) {
+        return fr_fail(error, FR_ERR_ARGUMENT, "threads is %d, expected 0 to %d", options->threads,
+                       FR_MAX_THREADS);
+    }
+    model->info.threads = options->threads ? options->threads : (int32_t)fr_machine_read("").cores;
+    const fr_recipe *recipe = NULL;
+    if (options->quant) FR_TRY(fr_recipe_find(options->quant, &recipe, error));
+    FR_TRY(read_kv_type(options->kv_type, &model->kv.type, error));
+    FR_TRY(fr_weights_create(options->cpu_tier, &model->weights, error));
+
+    FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
+    FR_TRY(read_structure(model, recipe, error));
+    FR_TRY(fr_tokenizer_load(model->checkpoint, &model->tokenizer, error));
+    FR_TRY(fr_budget_plan(model, options->memory_budget, error));
+    describe(model);
+    return options->describe_only ? FR_OK : load_weights(model, options, error);
+}
+
+fr_status fr_model_open(const char *path, const fr_model_options *options, fr_model **model,
+                        fr_error *error)
+{
+    *model = NULL;
+    fr_model_options own = DEFAULTS;
+    FR_TRY(fr_options_read(&own, sizeof own, options, error));
+    fr_model *opened = fr_alloc_zeroed(1, sizeof *opened);
+    if (!opened) return fr_fail_memory(error);
+
+    fenv_t callers; /* its rounding and denormal modes must not reach the weights */
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    const fr_status status = open_model(opened, path, &own, error);
+    fesetenv(&callers);
+    if (status != FR_OK) {
+        fr_model_close(opened);
+        return status;
+    }
+    *model = opened;
+    return FR_OK;
+}
+
+void fr_model_close(fr_model *model)
+{
+    if (!model) return;
+    fr_weights_free(model->weights);
+    fr_tokenizer_close(model->tokenizer);
+    fr_checkpoint_close(model->checkpoint);
+    fr_free(model->bindings);
+    fr_free(model->layers);
+    fr_free(model);
+}
+
+const fr_model_info *fr_model_get_info(const fr_model *model)
+{
+    return &model->info;
+}
+
+const fr_tokenizer *fr_model_tokenizer(const fr_model *model)
+{
+    return model->tokenizer;
+}

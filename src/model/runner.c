@@ -1,0 +1,104 @@
+#include "model/runner.h"
+
+#include "base/alloc.h"
+#include "model/budget.h"
+
+static bool allocate(fr_runner *runner, fr_runner_size size)
+{
+    fr_batch *batch = &runner->batch;
+    batch->tokens = fr_alloc(size.max_rows, sizeof *batch->tokens);
+    batch->positions = fr_alloc(size.max_rows, sizeof *batch->positions);
+    batch->parts = fr_alloc(size.max_rows, sizeof *batch->parts);
+    batch->outputs = fr_alloc(size.max_outputs, sizeof *batch->outputs);
+
+    fr_pass *p = &runner->pass;
+    const fr_shape *s = p->shape;
+    p->residual = fr_rows_create(p->backend, size.max_rows, s->width);
+    p->normed = fr_rows_create(p->backend, size.max_rows, s->width);
+    p->angles = fr_rows_create(p->backend, size.max_rows, 2 * p->rope->pairs);
+    p->queries = fr_rows_create(p->backend, size.max_rows, s->heads * s->head_size);
+    p->keys = fr_rows_create(p->backend, size.max_rows, s->kv_heads * s->head_size);
+    p->values = fr_rows_create(p->backend, size.max_rows, s->kv_heads * s->head_size);
+    p->attended = fr_rows_create(p->backend, size.max_rows, s->heads * s->head_size);
+    p->hidden = fr_rows_create(p->backend, size.max_rows, s->ffn_width);
+    p->logits = fr_rows_create(p->backend, size.max_outputs, s->vocabulary);
+    return batch->tokens && batch->positions && batch->parts && batch->outputs && p->residual &&
+           p->normed && p->angles && p->queries && p->keys && p->values && p->attended &&
+           p->hidden && p->logits;
+}
+
+fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner **runner,
+                           fr_error *error)
+{
+    *runner = NULL;
+    if (!model->loaded)
+        return fr_fail(error, FR_ERR_ARGUMENT, "the model was opened with describe_only");
+    if (size.context > model->shape.longest_context) {
+        return fr_fail(error, FR_ERR_LIMIT,
+                       "a context of %zu tokens is past this model's limit of %zu", size.context,
+                       model->shape.longest_context);
+    }
+    FR_TRY(fr_budget_check(model, size.context, size.max_rows, size.max_outputs, error));
+
+    fr_runner *made = fr_alloc_zeroed(1, sizeof *made);
+    if (!made) return fr_fail_memory(error);
+    made->model = model;
+    made->pass =
+        (fr_pass){.batch = &made->batch, .shape = &model->shape, .rope = &model->rotary.rope};
+    const fr_backend_options options = {
+        .threads = size.threads,
+        .max_rows = size.max_rows,
+        .max_outputs = size.max_outputs,
+        .query_heads = model->shape.heads,
+        .pages = FR_DIV_UP(size.context, FR_PAGE),
+        .kv = model->kv,
+    };
+    fr_status status = fr_backend_create(model->weights, &options, &made->pass.backend, error);
+    if (status == FR_OK && !allocate(made, size)) status = fr_fail_memory(error);
+    if (status != FR_OK) {
+        fr_runner_free(made);
+        return status;
+    }
+    *runner = made;
+    return FR_OK;
+}
+
+void fr_runner_free(fr_runner *runner)
+{
+    if (!runner) return;
+    fr_backend_free(runner->pass.backend);
+    fr_free(runner->batch.tokens);
+    fr_free(runner->batch.positions);
+    fr_free(runner->batch.parts);
+    fr_free(runner->batch.outputs);
+    fr_free(runner);
+}
+
+void fr_batch_clear(fr_batch *batch)
+{
+    batch->rows = batch->part_count = batch->output_count = 0;
+}
+
+const fr_part *fr_batch_add_part(fr_batch *batch, const uint32_t *pages)
+{
+    fr_part *part = &batch->parts[batch->part_count++];
+    *part =
+        (fr_part){.first_row = batch->rows, .first_output = batch->output_count, .pages = pages};
+    return part;
+}
+
+void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool output)
+{
+    fr_part *part = &batch->parts[batch->part_count - 1];
+    if (part->rows++ > 0 && position != batch->positions[batch->rows - 1] + 1)
+        part->branches = true;
+    if (output) batch->outputs[batch->output_count++] = (uint32_t)batch->rows;
+    batch->tokens[batch->rows] = token;
+    batch->positions[batch->rows++] = (uint32_t)position;
+}
+
+const float *fr_runner_pass(fr_runner *runner)
+{
+    runner->model->family->forward(runner->model, &runner->pass);
+    return fr_rows_read(runner->pass.backend, runner->pass.logits);
+}

@@ -1,0 +1,30 @@
+/* runner.h - everything that passes over one model need: threads, KV pages, activations, a batch.
+ * It is all set aside at the start, so a pass allocates nothing. */
+#pragma once
+
+#include "model/model.h"
+
+typedef struct fr_runner_size {
+    size_t threads;
+    size_t context;
+    size_t max_rows;
+    size_t max_outputs;
+} fr_runner_size;
+
+typedef struct fr_runner {
+    const fr_model *model;
+    fr_batch batch;
+    fr_pass pass;
+} fr_runner;
+
+fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner **runner,
+                           fr_error *error);
+void fr_runner_free(fr_runner *runner);
+
+/* A batch is built a sequence at a time: start a part, then add its rows, depth first. */
+void fr_batch_clear(fr_batch *batch);
+const fr_part *fr_batch_add_part(fr_batch *batch, const uint32_t *pages);
+void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool output);
+
+/* Runs the batch. The logits, [output][vocabulary], last until the next pass. */
+const float *fr_runner_pass(fr_runner *runner);
