@@ -61,7 +61,7 @@ static size_t translate_escape(const char *at, bool in_class, fr_buffer *out)
         fr_buffer_printf(out, "\\%c{%s", letter, name_size > 2 ? "sc:" : "");
         fr_buffer_append(out, at + 3, name_size + 1);
         return name_size + 4;
-    } else if (letter == '\0' || strchr("bBcCEhHNpPQVwW", letter)) {
+    } else if (letter == '\0' || strchr("bBcCEhHKNpPQVwW", letter)) {
         return 0;
     } else {
         fr_buffer_append(out, at, 2);
@@ -69,11 +69,11 @@ static size_t translate_escape(const char *at, bool in_class, fr_buffer *out)
     return 2;
 }
 
-/* Nested and intersected classes, {,n}, a repeated count, and (?m), which is Oniguruma's (?s). */
+/* Nested and intersected classes, {,n}, a repeated count, verbs, and (?m), which is (?s) there. */
 static bool dialects_disagree(const char *at, bool in_class)
 {
     if (in_class) return at[0] == '[' || strncmp(at, "&&", 2) == 0;
-    return strncmp(at, "{,", 2) == 0 || strncmp(at, "}+", 2) == 0 ||
+    return strncmp(at, "{,", 2) == 0 || strncmp(at, "}+", 2) == 0 || strncmp(at, "(*", 2) == 0 ||
            (strncmp(at, "(?", 2) == 0 && at[2 + strspn(at + 2, "ix-")] == 'm');
 }
 

@@ -1,0 +1,96 @@
+/* What the Python tests cannot reach: bad arguments, and threads that share a tokenizer. */
+#include <pthread.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "support/testing.h"
+
+static const char tiny[] =
+    "{\"normalizer\": {\"type\": \"NFC\"},"
+    " \"pre_tokenizer\": {\"type\": \"WhitespaceSplit\"},"
+    " \"model\": {\"vocab\": {\"a\": 0, \"b\": 1, \"ab\": 2}, \"merges\": [\"a b\"]}}";
+
+static int open_tiny(void **state)
+{
+    scratch_file("tokenizer.json", tiny, strlen(tiny));
+    fr_error error;
+    fr_tokenizer *tokenizer = NULL;
+    assert_ok(fr_tokenizer_open(scratch_path("."), &tokenizer, &error));
+    *state = tokenizer;
+    return 0;
+}
+
+static int close_tiny(void **state)
+{
+    fr_tokenizer_close(*state);
+    return 0;
+}
+
+static void bad_arguments_leave_empty_results(void **state)
+{
+    fr_error error;
+    fr_tokens tokens = {.count = 1};
+    assert_fails(fr_tokenize(*state, NULL, 1, 0, &tokens, &error), FR_ERR_ARGUMENT, "a text");
+    assert_int_equal(tokens.count, 0);
+    assert_fails(fr_tokenize(*state, "a", 1, 4, &tokens, &error), FR_ERR_ARGUMENT, "flags 0x4");
+    assert_fails(fr_tokenize(*state, "a", SIZE_MAX, 0, &tokens, &error), FR_ERR_LIMIT, "256 MiB");
+
+    fr_text text = {.size = 1};
+    assert_fails(fr_detokenize(*state, NULL, 1, 0, &text, &error), FR_ERR_ARGUMENT, "ids");
+    assert_int_equal(text.size, 0);
+    assert_fails(fr_detokenize(*state, NULL, 0, 2, &text, &error), FR_ERR_ARGUMENT, "flags 0x2");
+
+    fr_tokenizer *none = *state;
+    assert_int_equal(fr_tokenizer_open(scratch_path("absent"), &none, NULL), FR_ERR_NOT_FOUND);
+    assert_null(none);
+}
+
+static void nothing_gives_nothing(void **state)
+{
+    fr_error error;
+    fr_tokens tokens;
+    fr_text text;
+    assert_ok(fr_tokenize(*state, NULL, 0, FR_TOKENIZE_ADD_SPECIAL, &tokens, &error));
+    assert_int_equal(tokens.count, 0);
+    assert_ok(fr_detokenize(*state, tokens.ids, 0, 0, &text, &error));
+    assert_string_equal(text.data, "");
+    fr_tokens_free(&tokens);
+    fr_text_free(&text);
+}
+
+/* Returns NULL after a wrong answer. */
+static void *tokenize_often(void *tokenizer)
+{
+    static const char text[] = "aab a b  ab";
+    static const fr_token expected[] = {0, 2, 0, 1, 2};
+    bool right = true;
+    for (int i = 0; i < 5000 && right; i++) {
+        fr_tokens tokens;
+        right = fr_tokenize(tokenizer, text, strlen(text), 0, &tokens, NULL) == FR_OK &&
+                tokens.count == FR_COUNT_OF(expected) &&
+                memcmp(tokens.ids, expected, sizeof expected) == 0;
+        fr_tokens_free(&tokens);
+    }
+    return right ? tokenizer : NULL;
+}
+
+static void threads_share_a_tokenizer(void **state)
+{
+    pthread_t threads[4];
+    void *results[FR_COUNT_OF(threads)];
+    for (size_t i = 0; i < FR_COUNT_OF(threads); i++) {
+        assert_int_equal(pthread_create(&threads[i], NULL, tokenize_often, *state), 0);
+    }
+    for (size_t i = 0; i < FR_COUNT_OF(threads); i++) pthread_join(threads[i], &results[i]);
+    for (size_t i = 0; i < FR_COUNT_OF(threads); i++) assert_non_null(results[i]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bad_arguments_leave_empty_results),
+        cmocka_unit_test(nothing_gives_nothing),
+        cmocka_unit_test(threads_share_a_tokenizer),
+    };
+    return cmocka_run_group_tests(tests, open_tiny, close_tiny);
+}
