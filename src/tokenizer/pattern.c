@@ -52,6 +52,11 @@ static size_t translate_escape(const char *at, bool in_class, fr_buffer *out)
         fr_buffer_puts(out, in_class ? "\\P{White_Space}" : "[^" SPACES "]");
     } else if (letter == 'v') {
         fr_buffer_puts(out, "\\x0B");
+    } else if (letter == 'x' && at[2] == '{' && strchr(at, '}')) {
+        const size_t length =
+            strcspn(at, "}") + 1; /* whole, so that "}+" is not taken for a count */
+        fr_buffer_append(out, at, length);
+        return length;
     } else if (letter == 'u' && strspn(at + 2, "0123456789abcdefABCDEF") >= 4) {
         fr_buffer_printf(out, "\\x{%.4s}", at + 2);
         return 6;

@@ -36,7 +36,7 @@ static fr_status read_object(folder_reader *r, const char *file, const fr_json *
 static fr_status read_named_tokens(folder_reader *r, const fr_json *object)
 {
     static const char suffix[] = "_token";
-    if (!fr_json_is(object, FR_JSON_OBJECT)) return FR_OK;
+    if (!object || object->kind != FR_JSON_OBJECT) return FR_OK;
     for (size_t i = 0; i < object->count; i++) {
         const fr_json_member *member = &object->members[i];
         const char *content = fr_json_string(fr_json_get(&member->value, "content"), NULL);

@@ -148,7 +148,9 @@ CONFIGURATIONS = {
         )
     ),
     "whitespace-split": lambda: split_by(pre.WhitespaceSplit()),
-    "escapes": lambda: split_by(pre.Split(Regex(r"\p{Han}+|\u00e9|[^\S\n]\v|\d$|^a"), "isolated")),
+    "escapes": lambda: split_by(
+        pre.Split(Regex(r"\p{Han}+|\u00e9|\x{61}+|[^\S\n]\v|\d$|^t"), "isolated")
+    ),
     "empty-matches": lambda: split_by(pre.Split(Regex(r"[a-z]*"), "isolated")),
     "nfd": lambda: normalized_by(normalizers.NFD()),
     "nfkc": lambda: normalized_by(normalizers.NFKC()),
