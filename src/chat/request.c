@@ -1,0 +1,216 @@
+#include "chat/request.h"
+
+#include <stdio.h>
+
+#include "chat/jinja/text.h"
+
+enum { PATH_SIZE = 96 };
+
+/* NULL unless `object` is a dict that holds something other than null under `key`. */
+static jinja_value *field(jinja_vm *vm, jinja_value object, const char *key)
+{
+    jinja_value *found =
+        object.kind == KIND_DICT ? fr_jinja_dict_find(vm, object.dict, fr_jinja_string(key)) : NULL;
+    return found && found->kind != KIND_NONE ? found : NULL;
+}
+
+static const char *json_type(jinja_kind kind)
+{
+    switch (kind) {
+    case KIND_NONE: return "null";
+    case KIND_BOOL: return "true or false";
+    case KIND_STRING: return "a string";
+    case KIND_LIST: return "an array";
+    case KIND_DICT: return "an object";
+    default: return "a number";
+    }
+}
+
+static void check_kind(jinja_vm *vm, jinja_value value, jinja_kind kind, const char *path,
+                       const char *key)
+{
+    if (value.kind != kind)
+        fr_jinja_fail(vm, "request: %s%s%s must be %s, not %s", path, *path && *key ? "." : "", key,
+                      json_type(kind), json_type(value.kind));
+}
+
+static jinja_value *optional_field(jinja_vm *vm, jinja_value object, const char *path,
+                                   const char *key, jinja_kind kind)
+{
+    jinja_value *found = field(vm, object, key);
+    if (found) check_kind(vm, *found, kind, path, key);
+    return found;
+}
+
+static jinja_value *required_field(jinja_vm *vm, jinja_value object, const char *path,
+                                   const char *key, jinja_kind kind)
+{
+    jinja_value *found = optional_field(vm, object, path, key, kind);
+    if (!found) fr_jinja_fail(vm, "request: %s%s%s is missing", path, *path ? "." : "", key);
+    return found;
+}
+
+/* The array under `key`, whose items must be objects; none if there is no such field. */
+static jinja_value object_array(jinja_vm *vm, jinja_value object, const char *path, const char *key)
+{
+    const jinja_value *list = optional_field(vm, object, path, key, KIND_LIST);
+    for (size_t i = 0; list && i < list->count; i++) {
+        if (list->items[i].kind == KIND_DICT) continue;
+        char item[PATH_SIZE];
+        snprintf(item, sizeof item, "%s[%zu]", key, i);
+        check_kind(vm, list->items[i], KIND_DICT, path, item);
+    }
+    return list ? *list : fr_jinja_none();
+}
+
+/* A call may hold its name and arguments itself, or under "function". */
+static jinja_value *arguments_of(jinja_vm *vm, jinja_value call)
+{
+    const jinja_value *function = field(vm, call, "function");
+    return field(vm, function ? *function : call, "arguments");
+}
+
+static void parse_arguments(jinja_vm *vm, jinja_value call)
+{
+    jinja_value *arguments = arguments_of(vm, call);
+    if (!arguments || arguments->kind != KIND_STRING) return;
+    const fr_json *json;
+    const fr_status status =
+        fr_json_parse(&vm->arena, arguments->data, arguments->size, &json, NULL);
+    if (status == FR_ERR_MEMORY) fr_jinja_stop(vm, status, "out of memory");
+    if (status == FR_OK && json->kind == FR_JSON_OBJECT) *arguments = fr_jinja_from_json(vm, json);
+}
+
+/* Templates build markers such as <|user|> from a role, so a known one counts as their own text. */
+static void trust_known_role(jinja_value *role)
+{
+    static const char *const known[] = {"system",   "developer", "user",  "assistant",  "tool",
+                                        "function", "ipython",   "model", "observation"};
+    for (size_t i = 0; i < FR_COUNT_OF(known); i++)
+        if (fr_jinja_is(*role, known[i])) *role = fr_jinja_string(known[i]);
+}
+
+static void read_message(jinja_vm *vm, jinja_value message, size_t index)
+{
+    char path[PATH_SIZE];
+    snprintf(path, sizeof path, "messages[%zu]", index);
+    trust_known_role(required_field(vm, message, path, "role", KIND_STRING));
+
+    /* Some templates take an object as a tool's result, and a few take one from anybody. */
+    const jinja_value *content = field(vm, message, "content");
+    const bool from_tool =
+        fr_jinja_is(*required_field(vm, message, path, "role", KIND_STRING), "tool");
+    if (content && content->kind < KIND_STRING && !from_tool)
+        fr_jinja_fail(vm, "request: %s.content must be a string or an array of parts, not %s", path,
+                      json_type(content->kind));
+
+    const jinja_value calls = object_array(vm, message, path, "tool_calls");
+    for (size_t i = 0; calls.kind == KIND_LIST && i < calls.count; i++) {
+        snprintf(path, sizeof path, "messages[%zu].tool_calls[%zu]", index, i);
+        optional_field(vm, calls.items[i], path, "function", KIND_DICT);
+        parse_arguments(vm, calls.items[i]);
+    }
+}
+
+static void define(jinja_vm *vm, jinja_dict *variables, const char *name, jinja_value value)
+{
+    fr_jinja_dict_set(vm, variables, fr_jinja_string(name), value);
+}
+
+fr_chat_request fr_chat_read_request(jinja_vm *vm, const fr_json *json, jinja_dict *variables)
+{
+    const jinja_value request = fr_jinja_from_json(vm, json);
+    check_kind(vm, request, KIND_DICT, "the top level", "");
+    required_field(vm, request, "", "messages", KIND_LIST);
+    const jinja_value messages = object_array(vm, request, "", "messages");
+    if (messages.count == 0) fr_jinja_fail(vm, "request: messages is empty");
+    for (size_t i = 0; i < messages.count; i++) read_message(vm, messages.items[i], i);
+
+    const jinja_value tools = object_array(vm, request, "", "tools");
+    const jinja_value *prompt = optional_field(vm, request, "", "add_generation_prompt", KIND_BOOL);
+    const jinja_value *effort = optional_field(vm, request, "", "reasoning_effort", KIND_STRING);
+    const jinja_value *extra = optional_field(vm, request, "", "chat_template_kwargs", KIND_DICT);
+    define(vm, variables, "tools", tools);
+    define(vm, variables, "documents", object_array(vm, request, "", "documents"));
+    define(vm, variables, "add_generation_prompt", prompt ? *prompt : fr_jinja_bool(true));
+    if (effort) define(vm, variables, "reasoning_effort", *effort);
+    for (size_t i = 0; extra && i < extra->dict->count; i++)
+        fr_jinja_dict_set(vm, variables, extra->dict->entries[i].key,
+                          extra->dict->entries[i].value);
+    define(vm, variables, "messages", messages);
+    return (fr_chat_request){.messages = messages, .has_tools = fr_jinja_truth(tools)};
+}
+
+bool fr_chat_adapt_developer_role(jinja_vm *vm, jinja_value messages)
+{
+    bool changed = false;
+    for (size_t i = 0; i < messages.count; i++) {
+        jinja_value *role = field(vm, messages.items[i], "role");
+        if (!role || !fr_jinja_is(*role, "developer")) continue;
+        *role = fr_jinja_string("system");
+        changed = true;
+    }
+    return changed;
+}
+
+/* The texts of the parts, or an absent value if one of them is anything else. */
+static jinja_value part_texts(jinja_vm *vm, jinja_value parts)
+{
+    jinja_value texts = fr_jinja_list();
+    for (size_t i = 0; i < parts.count; i++) {
+        const jinja_value *type = field(vm, parts.items[i], "type"),
+                          *text = field(vm, parts.items[i], "text");
+        if (!type || !fr_jinja_is(*type, "text") || !text || text->kind != KIND_STRING)
+            return (jinja_value){0};
+        fr_jinja_push(vm, &texts, *text);
+    }
+    return texts;
+}
+
+bool fr_chat_adapt_text_parts(jinja_vm *vm, jinja_value messages, bool only_misread)
+{
+    bool changed = false;
+    for (size_t i = 0; i < messages.count; i++) {
+        jinja_value *content = field(vm, messages.items[i], "content");
+        if (!content || content->kind != KIND_LIST) continue;
+        const jinja_list_store *use = content->list_store;
+        if (only_misread && (!use || (use->opened && !use->printed))) continue;
+        const jinja_value texts = part_texts(vm, *content);
+        if (texts.kind != KIND_LIST) continue;
+        *content = fr_jinja_join(vm, fr_jinja_string("\n"), texts);
+        changed = true;
+    }
+    return changed;
+}
+
+bool fr_chat_adapt_nulls(jinja_vm *vm, jinja_value messages)
+{
+    bool changed = false;
+    for (size_t i = 0; i < messages.count; i++) {
+        const jinja_dict *old = messages.items[i].dict;
+        const jinja_value kept = fr_jinja_dict(vm);
+        for (size_t k = 0; k < old->count; k++)
+            if (old->entries[k].value.kind != KIND_NONE)
+                fr_jinja_dict_set(vm, kept.dict, old->entries[k].key, old->entries[k].value);
+        const bool has_content = field(vm, kept, "content") != NULL;
+        changed |= kept.dict->count < old->count || !has_content;
+        if (!has_content) define(vm, kept.dict, "content", fr_jinja_string(""));
+        messages.items[i] = kept;
+    }
+    return changed;
+}
+
+bool fr_chat_adapt_broken_arguments(jinja_vm *vm, jinja_value messages)
+{
+    bool changed = false;
+    for (size_t i = 0; i < messages.count; i++) {
+        const jinja_value *calls = field(vm, messages.items[i], "tool_calls");
+        for (size_t k = 0; calls && k < calls->count; k++) {
+            jinja_value *arguments = arguments_of(vm, calls->items[k]);
+            if (!arguments || arguments->kind != KIND_STRING) continue;
+            *arguments = fr_jinja_dict(vm);
+            changed = true;
+        }
+    }
+    return changed;
+}
