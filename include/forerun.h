@@ -111,6 +111,61 @@ FR_API fr_status fr_tokenize(const fr_tokenizer *tokenizer, const char *text, si
 FR_API fr_status fr_detokenize(const fr_tokenizer *tokenizer, const fr_token *ids, size_t count,
                                unsigned flags, fr_text *text, fr_error *error);
 
+/* ---- Grammars ---- */
+
+/* A grammar never changes once compiled, so threads and requests may share it. */
+typedef struct fr_grammar fr_grammar;
+
+typedef enum fr_grammar_kind {
+    FR_GRAMMAR_GBNF = 0, /* or Lark, if the source starts with %llguidance */
+    FR_GRAMMAR_JSON_SCHEMA = 1,
+    FR_GRAMMAR_REGEX = 2, /* must match the whole text */
+    FR_GRAMMAR_LARK = 3,
+} fr_grammar_kind;
+
+/* A pattern is an ECMAScript regex. The grammar takes over from its first capture that is not
+ * empty, or else from the start of the match, so a grammar spells its own trigger. */
+typedef enum fr_trigger_kind {
+    FR_TRIGGER_TOKEN = 0,
+    FR_TRIGGER_WORD = 1,
+    FR_TRIGGER_PATTERN = 2,      /* matches anywhere in the output */
+    FR_TRIGGER_FULL_PATTERN = 3, /* matches all of the output so far */
+} fr_trigger_kind;
+
+typedef struct fr_trigger {
+    fr_trigger_kind kind;
+    fr_token token;   /* for FR_TRIGGER_TOKEN */
+    const char *text; /* for the others */
+} fr_trigger;
+
+typedef struct fr_grammar_options {
+    size_t size;
+    const char *source_name;    /* what error messages call it */
+    const fr_trigger *triggers; /* with any, the grammar is lazy: text is free until one fires */
+    size_t trigger_count;
+} fr_grammar_options;
+
+typedef enum fr_match {
+    FR_MATCH_COMPLETE = 0,
+    FR_MATCH_UNFINISHED = 1, /* the text is the start of a match, but ends early */
+    FR_MATCH_FAILED = 2,
+} fr_match;
+
+FR_API void fr_grammar_options_init(fr_grammar_options *options, size_t size);
+
+/* `tokenizer` must outlive the grammar. It may be NULL if you only check text and the grammar names
+ * no tokens. Syntax errors give the line and column. A grammar that no text matches is refused. */
+FR_API fr_status fr_grammar_compile(const fr_tokenizer *tokenizer, fr_grammar_kind kind,
+                                    const char *source, size_t size,
+                                    const fr_grammar_options *options, fr_grammar **grammar,
+                                    fr_error *error);
+FR_API void fr_grammar_free(fr_grammar *grammar);
+
+/* Checks a whole text, ignoring triggers. `offset`, which may be NULL, receives the position of
+ * the first byte that cannot be matched, or `size` if there is none. */
+FR_API fr_status fr_grammar_check(const fr_grammar *grammar, const char *text, size_t size,
+                                  fr_match *match, size_t *offset, fr_error *error);
+
 /* ---- Chat templates ---- */
 
 typedef struct fr_chat fr_chat;
