@@ -59,6 +59,14 @@ foreach(library forerun_static forerun_shared)
 endforeach()
 set_target_properties(forerun_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
+pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(forerun ${command_sources})
+target_link_libraries(forerun PRIVATE forerun_static PkgConfig::EDIT)
+
+add_executable(example_answer examples/answer.c)
+target_link_libraries(example_answer PRIVATE forerun_shared)
+
 if(FORERUN_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -1,0 +1,169 @@
+#include "arguments.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "flags.h"
+#include "report.h"
+
+enum { LONGEST_NAME = 64, HELP_COLUMN = 32 };
+
+/* Steps through the space-separated names. Returns the next one's size, or 0 after the last. */
+static size_t next_name(const char **names)
+{
+    *names += strspn(*names, " |");
+    return strcspn(*names, " ");
+}
+
+size_t typing_distance(const char *typed, const char *meant, size_t meant_size)
+{
+    const size_t size = strlen(typed);
+    if (size >= LONGEST_NAME || meant_size >= LONGEST_NAME) return SIZE_MAX;
+    size_t row[LONGEST_NAME];
+    for (size_t j = 0; j <= meant_size; j++) row[j] = j;
+    for (size_t i = 0; i < size; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= meant_size; j++) {
+            const size_t replaced = diagonal + (typed[i] != meant[j - 1]);
+            diagonal = row[j];
+            row[j] = FR_MIN(replaced, FR_MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[meant_size] <= FR_MIN(2, size / 2) ? row[meant_size] : SIZE_MAX;
+}
+
+static fr_status find_flag(const command *chosen, const char *name, const flag **found,
+                           fr_error *error)
+{
+    size_t least = SIZE_MAX;
+    const char *nearest = NULL;
+    for (*found = FLAGS; *found < FLAGS + FLAG_COUNT; ++*found) {
+        if (!((*found)->group & chosen->flags)) continue;
+        const char *names = (*found)->names;
+        for (size_t size; (size = next_name(&names)) > 0; names += size) {
+            const size_t distance = typing_distance(name, names, size);
+            if (distance == 0) return FR_OK;
+            if (distance < least && strlen(name) > 3) {
+                least = distance;
+                nearest = names;
+            }
+        }
+    }
+    if (nearest) {
+        return fr_fail(error, FR_ERR_ARGUMENT, "unknown flag '%s'; did you mean %.*s?", name,
+                       (int)strcspn(nearest, " "), nearest);
+    }
+    return fr_fail(error, FR_ERR_ARGUMENT, "unknown flag '%s'; see 'forerun %s --help'", name,
+                   chosen->name);
+}
+
+static fr_status store(const flag *f, const char *name, const char *value, arguments *parsed,
+                       fr_error *error)
+{
+    void *field = (char *)parsed + f->offset;
+    char *end = NULL;
+    errno = 0;
+    if (f->kind == TEXT) {
+        *(const char **)field = value;
+    } else if (f->kind == TEXTS) {
+        text_list *list = field;
+        const char **items = fr_realloc(list->items, list->count + 1, sizeof *items);
+        if (!items) return fr_fail_memory(error);
+        items[list->count++] = value;
+        list->items = items;
+    } else if (f->kind == INTEGER) {
+        const long number = strtol(value, &end, 10);
+        if (end == value || *end || errno || number < f->least || number > INT32_MAX) {
+            return fr_fail(error, FR_ERR_ARGUMENT,
+                           "%s expects a whole number from %ld to %d, not '%s'", name, f->least,
+                           INT32_MAX, value);
+        }
+        *(int32_t *)field = (int32_t)number;
+    } else if (f->kind == REAL) {
+        *(float *)field = strtof(value, &end);
+        if (end == value || *end || !isfinite(*(float *)field)) {
+            return fr_fail(error, FR_ERR_ARGUMENT, "%s expects a number, not '%s'", name, value);
+        }
+    }
+    return FR_OK;
+}
+
+static bool is_on_or_off(const char *word)
+{
+    static const char *const WORDS[] = {"on", "off", "auto", "0", "1", "true", "false"};
+    for (size_t i = 0; word && i < FR_COUNT_OF(WORDS); i++) {
+        if (strcmp(word, WORDS[i]) == 0) return true;
+    }
+    return false;
+}
+
+/* Reads the flag at `*next`, and its value, and moves past them. */
+static fr_status read_flag(const command *chosen, char ***next, arguments *parsed, fr_error *error)
+{
+    const char *argument = *(*next)++;
+    const char *equals = strchr(argument, '=');
+    char name[2 * LONGEST_NAME];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(argument, "="), argument);
+    for (char *c = name; *c; c++) {
+        if (*c == '_') *c = '-'; /* as in llama.cpp */
+    }
+    const flag *f = NULL;
+    FR_TRY(find_flag(chosen, name, &f, error));
+    if (f->kind >= IGNORED) note("warning: %s has no meaning here and is ignored", name);
+
+    if (f->kind == SWITCH) {
+        if (equals) return fr_fail(error, FR_ERR_ARGUMENT, "%s takes no value", name);
+        *(bool *)((char *)parsed + f->offset) = true;
+        return FR_OK;
+    }
+    if (f->kind == IGNORED || (f->kind == IGNORED_WITH_ON_OFF && !is_on_or_off(**next)))
+        return FR_OK;
+    if (!equals && !**next) return fr_fail(error, FR_ERR_ARGUMENT, "%s needs a value", name);
+    return store(f, name, equals ? equals + 1 : *(*next)++, parsed, error);
+}
+
+fr_status parse_arguments(const command *chosen, int argc, char **argv, arguments *parsed,
+                          fr_error *error)
+{
+    *parsed = (arguments){.rows = "1,2,4,8,16", .prefill = 512, .repeats = 15};
+    fr_model_options_init(&parsed->loading, sizeof parsed->loading);
+    fr_engine_options_init(&parsed->engine, sizeof parsed->engine);
+    fr_request_options_init(&parsed->answer, sizeof parsed->answer);
+    fr_chat_options_init(&parsed->chat, sizeof parsed->chat);
+
+    for (char **next = argv; next < argv + argc;) {
+        if ((*next)[0] == '-' && (*next)[1]) {
+            FR_TRY(read_flag(chosen, &next, parsed, error));
+        } else if (chosen->takes_operand && !parsed->operand) {
+            parsed->operand = *next++;
+        } else {
+            return fr_fail(error, FR_ERR_ARGUMENT, "unexpected argument '%s'; usage: forerun %s %s",
+                           *next, chosen->name, chosen->usage);
+        }
+    }
+    return FR_OK;
+}
+
+void free_arguments(arguments *parsed)
+{
+    fr_free(parsed->stops.items);
+}
+
+void print_command_help(const command *chosen, FILE *out)
+{
+    fprintf(out, "usage: forerun %s %s\n\n%s.\n\n", chosen->name, chosen->usage, chosen->summary);
+    for (const flag *f = FLAGS; f < FLAGS + FLAG_COUNT; f++) {
+        if (!(f->group & chosen->flags) || !f->help) continue;
+        const char *end = f->names + strcspn(f->names, "|");
+        const char *names = f->names;
+        int width = 0;
+        for (size_t size; (size = next_name(&names)) > 0 && names < end; names += size) {
+            width += fprintf(out, "%s%.*s", width ? ", " : "  ", (int)size, names);
+        }
+        if (f->value_name) width += fprintf(out, " %s", f->value_name);
+        fprintf(out, "%*s%s\n", FR_MAX(2, HELP_COLUMN - width), "", f->help);
+    }
+}

@@ -1,0 +1,78 @@
+/* arguments.h - the command line, read through one table of flags that also writes the help. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/error.h"
+
+/* Flags come in groups, and a command names the groups that it takes. */
+enum {
+    FLAGS_MODEL = 1 << 0,
+    FLAGS_LOADING = 1 << 1,
+    FLAGS_ENGINE = 1 << 2,
+    FLAGS_PROMPT = 1 << 3,
+    FLAGS_FILE = 1 << 4,
+    FLAGS_ANSWER = 1 << 5,
+    FLAGS_TEMPLATE = 1 << 6,
+    FLAGS_TOKEN_NAMES = 1 << 7,
+    FLAGS_BENCH = 1 << 8,
+    FLAGS_JSON = 1 << 9,
+};
+
+typedef struct text_list {
+    const char **items;
+    size_t count;
+} text_list;
+
+/* Strings point into argv. */
+typedef struct arguments {
+    const char *operand; /* the one argument that is not a flag */
+    bool help;
+    bool json;
+
+    const char *model;
+    bool offline;
+    fr_model_options loading;
+    const char *key_type;
+    const char *value_type;
+    int32_t memory_mib;
+    const char *device;
+    fr_engine_options engine;
+    const char *verifier;
+
+    const char *prompt;
+    const char *file;
+    const char *system_prompt;
+    bool raw;
+    fr_request_options answer;
+    const char *seed;
+    text_list stops;
+
+    const char *template_file;
+    fr_chat_options chat;
+
+    const char *rows;
+    int32_t prefill;
+    int32_t depth;
+    int32_t repeats;
+} arguments;
+
+typedef struct command {
+    const char *name; /* one word or two */
+    const char *usage;
+    const char *summary;
+    unsigned flags;
+    bool takes_operand;
+    /* Returns FR_OK after setting *exit_status, if that is to be anything but 0. */
+    fr_status (*run)(const arguments *given, int *exit_status, fr_error *error);
+} command;
+
+/* `parsed` must be freed even if this fails. */
+fr_status parse_arguments(const command *chosen, int argc, char **argv, arguments *parsed,
+                          fr_error *error);
+void free_arguments(arguments *parsed);
+
+void print_command_help(const command *chosen, FILE *out);
+
+/* Whether one is likely a slip of the fingers for the other. Smaller is likelier. */
+size_t typing_distance(const char *typed, const char *meant, size_t meant_size);

@@ -1,0 +1,11 @@
+/* commands.h - one of these for each file named after it. */
+#pragma once
+
+#include "arguments.h"
+
+extern const command RUN_COMMAND;
+extern const command PULL_COMMAND;
+extern const command INFO_COMMAND;
+extern const command TOKENIZE_COMMAND;
+extern const command TEMPLATE_COMMAND;
+extern const command BENCH_COMMAND;

@@ -1,0 +1,102 @@
+#include "conversation.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "editor.h"
+#include "report.h"
+
+/* Old turns go once a prompt leaves less than this share of the context for the answer. */
+enum { ANSWER_SHARE = 8 };
+
+/* The user's and the assistant's, alternately. */
+typedef struct transcript {
+    fr_text *turns;
+    size_t count;
+    size_t capacity;
+} transcript;
+
+static fr_status add_turn(transcript *t, const char *text, size_t size, fr_error *error)
+{
+    if (!FR_RESERVE(t->turns, t->capacity, t->count + 1)) return fr_fail_memory(error);
+    fr_buffer copy = {0};
+    fr_buffer_append(&copy, text, size);
+    FR_TRY(fr_buffer_finish(&copy, &t->turns[t->count], error));
+    t->count++;
+    return FR_OK;
+}
+
+static void drop_oldest(transcript *t, size_t count)
+{
+    if (count == 0) return;
+    for (size_t i = 0; i < count; i++) fr_text_free(&t->turns[i]);
+    t->count -= count;
+    memmove(t->turns, t->turns + count, t->count * sizeof *t->turns);
+}
+
+/* Dropping turns means reading the rest again, so when it must be done, half the context is freed.
+ */
+static fr_status fit_prompt(const session *s, const transcript *t, fr_tokens *prompt,
+                            size_t *skipped, fr_error *error)
+{
+    const size_t context = (size_t)fr_engine_context(s->engine);
+    for (*skipped = 0;; *skipped += 2) {
+        FR_TRY(tokenize_turns(s, t->turns + *skipped, t->count - *skipped, prompt, error));
+        const size_t most = *skipped ? context / 2 : context - context / ANSWER_SHARE;
+        if (prompt->count < most || *skipped + 1 == t->count) return FR_OK;
+        fr_tokens_free(prompt);
+    }
+}
+
+static fr_status reply(session *s, transcript *t, fr_error *error)
+{
+    fr_tokens prompt = {0};
+    fr_request *request = NULL;
+    size_t skipped = 0;
+    fr_status status = fit_prompt(s, t, &prompt, &skipped, error);
+    if (status == FR_OK)
+        status =
+            fr_engine_submit(s->engine, prompt.ids, prompt.count, &s->options, &request, error);
+    if (status == FR_OK) {
+        if (skipped) note("the context is full, so the oldest %zu messages are forgotten", skipped);
+        drop_oldest(t, skipped);
+        status = answer(s, request, error);
+    }
+    if (status == FR_OK)
+        status = add_turn(t, fr_request_result(request)->text,
+                          fr_request_result(request)->text_size, error);
+    fr_request_free(request);
+    fr_tokens_free(&prompt);
+    s->options.seed++; /* or every answer would draw the same noise */
+    return status;
+}
+
+fr_status converse(session *s, fr_error *error)
+{
+    editor *input = NULL;
+    FR_TRY(open_editor(&input, error));
+    describe_session(s);
+    note(
+        "Ctrl-C stops an answer, Ctrl-D or /exit leaves, /clear starts again, \\ continues a line");
+    catch_interrupts();
+
+    transcript t = {0};
+    fr_status status = FR_OK;
+    for (const char *message; status == FR_OK && (message = read_message(input)) != NULL;) {
+        if (strcmp(message, "/exit") == 0 || strcmp(message, "/quit") == 0) break;
+        if (strcmp(message, "/clear") == 0) {
+            drop_oldest(&t, t.count);
+            continue;
+        }
+        status = add_turn(&t, message, strlen(message), error);
+        if (status == FR_OK &&
+            reply(s, &t, error) != FR_OK) { /* the conversation goes on without it */
+            report_error(error);
+            fr_text_free(&t.turns[--t.count]);
+        }
+    }
+    drop_oldest(&t, t.count);
+    fr_free(t.turns);
+    close_editor(input);
+    return status;
+}

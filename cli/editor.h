@@ -1,0 +1,13 @@
+/* editor.h - reads messages from the terminal, with line editing and history. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct editor editor;
+
+fr_status open_editor(editor **opened, fr_error *error);
+void close_editor(editor *e);
+
+/* The next message that is not blank, or NULL at the end of input. It lasts until the next call.
+ * A line that ends in a backslash goes on, a paste stays one message, and Ctrl-C starts over. */
+const char *read_message(editor *e);

@@ -1,0 +1,29 @@
+/* flags.h - every flag of every command. */
+#pragma once
+
+#include <stddef.h>
+
+typedef enum flag_kind {
+    SWITCH,
+    TEXT,
+    TEXTS, /* may be repeated */
+    INTEGER,
+    REAL,
+    /* llama.cpp's tuning flags, which have no meaning here */
+    IGNORED,
+    IGNORED_WITH_VALUE,
+    IGNORED_WITH_ON_OFF,
+} flag_kind;
+
+typedef struct flag {
+    unsigned group;
+    const char *names; /* separated by spaces; those after a '|' are left out of the help */
+    flag_kind kind;
+    size_t offset; /* in `arguments` */
+    const char *value_name;
+    const char *help;
+    long least; /* of an INTEGER */
+} flag;
+
+extern const flag FLAGS[];
+extern const size_t FLAG_COUNT;

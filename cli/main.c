@@ -1,0 +1,79 @@
+#include <string.h>
+
+#include "base/alloc.h"
+#include "commands.h"
+#include "report.h"
+
+static const command *const COMMANDS[] = {
+    &RUN_COMMAND,      &PULL_COMMAND,     &INFO_COMMAND,
+    &TOKENIZE_COMMAND, &TEMPLATE_COMMAND, &BENCH_COMMAND,
+};
+
+static void print_overview(FILE *out)
+{
+    fputs("usage: forerun COMMAND [FLAGS]\n\nRuns open language models on this machine.\n\n", out);
+    for (size_t i = 0; i < FR_COUNT_OF(COMMANDS); i++)
+        fprintf(out, "  %-15s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+    fputs("\n'forerun COMMAND --help' lists a command's flags.\n", out);
+}
+
+/* How many of `words` spell the command's name; 0 if they do not. */
+static int match_name(const command *c, char **words)
+{
+    const size_t first = strcspn(c->name, " ");
+    if (strlen(words[0]) != first || strncmp(words[0], c->name, first) != 0) return 0;
+    if (!c->name[first]) return 1;
+    return words[1] && strcmp(words[1], c->name + first + 1) == 0 ? 2 : 0;
+}
+
+static fr_status refuse_command(const char *word, fr_error *error)
+{
+    for (size_t i = 0; i < FR_COUNT_OF(COMMANDS); i++) {
+        const char *name = COMMANDS[i]->name;
+        if (typing_distance(word, name, strcspn(name, " ")) == SIZE_MAX) continue;
+        return fr_fail(error, FR_ERR_ARGUMENT, "unknown command '%s'; did you mean '%s'?", word,
+                       name);
+    }
+    return fr_fail(error, FR_ERR_ARGUMENT, "unknown command '%s'; see 'forerun --help'", word);
+}
+
+static fr_status dispatch(int argc, char **argv, int *exit_status, fr_error *error)
+{
+    if (strcmp(argv[0], "--version") == 0) {
+        printf("forerun %s\n", fr_version());
+        return FR_OK;
+    }
+    if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 ||
+        strcmp(argv[0], "help") == 0) {
+        print_overview(stdout);
+        return FR_OK;
+    }
+    for (size_t i = 0; i < FR_COUNT_OF(COMMANDS); i++) {
+        const command *c = COMMANDS[i];
+        const int words = match_name(c, argv);
+        if (!words) continue;
+        arguments given;
+        fr_status status = parse_arguments(c, argc - words, argv + words, &given, error);
+        if (status == FR_OK && given.help) print_command_help(c, stdout);
+        if (status == FR_OK && !given.help) status = c->run(&given, exit_status, error);
+        free_arguments(&given);
+        return status;
+    }
+    return refuse_command(argv[0], error);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_BAD_INPUT;
+    }
+    int exit_status = 0;
+    fr_error error;
+    if (dispatch(argc - 1, argv + 1, &exit_status, &error) != FR_OK) return report_error(&error);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        note("cannot write to standard output");
+        return EXIT_FAILED;
+    }
+    return exit_status;
+}

@@ -1,0 +1,97 @@
+#include "open.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "report.h"
+
+enum { MAX_TEMPLATE_BYTES = 16 << 20 };
+
+fr_status find_model(const arguments *given, const char *name, bool tokenizer_only, fr_text *path,
+                     fr_error *error)
+{
+    if (!name)
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "which model? Give -m a GGUF file, a Hugging Face folder or owner/repo");
+    fr_resolve_options options;
+    fr_resolve_options_init(&options, sizeof options);
+    options.offline = given->offline;
+    options.tokenizer_only = tokenizer_only;
+    options.progress = show_progress;
+    const fr_status status = fr_resolve(name, &options, path, error);
+    clear_progress();
+    return status;
+}
+
+fr_status loading_options(const arguments *given, fr_model_options *options, fr_error *error)
+{
+    if (given->device && strcmp(given->device, "cpu") != 0 && strcmp(given->device, "none") != 0) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "there is no back end for the device '%s', only for cpu", given->device);
+    }
+    if (given->key_type && given->value_type && strcmp(given->key_type, given->value_type) != 0) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "keys and values share one cache type, but -ctk is %s and -ctv is %s",
+                       given->key_type, given->value_type);
+    }
+    *options = given->loading;
+    options->kv_type = given->key_type ? given->key_type : given->value_type;
+    options->threads = FR_MAX(0, options->threads);
+    options->memory_budget = (uint64_t)given->memory_mib << 20;
+    options->progress = isatty(STDERR_FILENO) ? show_progress : NULL;
+    return FR_OK;
+}
+
+fr_status open_model(const arguments *given, bool describe_only, fr_model **model, fr_error *error)
+{
+    fr_model_options options;
+    FR_TRY(loading_options(given, &options, error));
+    options.describe_only = describe_only;
+    fr_text path;
+    FR_TRY(find_model(given, given->model, false, &path, error));
+    const fr_status status = fr_model_open(path.data, &options, model, error);
+    clear_progress();
+    fr_text_free(&path);
+    return status;
+}
+
+fr_status open_tokenizer(const arguments *given, fr_tokenizer **tokenizer, fr_error *error)
+{
+    fr_text path;
+    FR_TRY(find_model(given, given->model, true, &path, error));
+    const fr_status status = fr_tokenizer_open(path.data, tokenizer, error);
+    fr_text_free(&path);
+    return status;
+}
+
+fr_status open_chat(const arguments *given, const fr_tokenizer *tokenizer, fr_chat **chat,
+                    fr_error *error)
+{
+    fr_text source = {0};
+    if (given->template_file)
+        FR_TRY(fr_read_text(given->template_file, MAX_TEMPLATE_BYTES, &source, error));
+    fr_chat_options options = given->chat;
+    options.source = source.data;
+    options.source_name = given->template_file;
+    const fr_status status =
+        source.data && strlen(source.data) != source.size
+            ? fr_fail(error, FR_ERR_MALFORMED, "%s: a template cannot hold a zero byte",
+                      given->template_file)
+            : fr_chat_create(tokenizer, &options, chat, error);
+    fr_text_free(&source);
+    return status;
+}
+
+fr_status read_input(const arguments *given, fr_text *text, fr_error *error)
+{
+    if (given->prompt && given->file)
+        return fr_fail(error, FR_ERR_ARGUMENT, "give either -p or -f, not both");
+    if (given->prompt) {
+        *text = (fr_text){fr_strdup(given->prompt), strlen(given->prompt)};
+        return text->data ? FR_OK : fr_fail_memory(error);
+    }
+    const bool standard_input = !given->file || strcmp(given->file, "-") == 0;
+    return fr_read_text(standard_input ? NULL : given->file, MAX_INPUT_BYTES, text, error);
+}

@@ -1,0 +1,21 @@
+/* open.h - from the flags to the things that they name. */
+#pragma once
+
+#include "arguments.h"
+
+enum { MAX_INPUT_BYTES = 256 << 20 };
+
+/* Downloads `name` if it is a repository that is not in the cache. */
+fr_status find_model(const arguments *given, const char *name, bool tokenizer_only, fr_text *path,
+                     fr_error *error);
+
+/* The model options that the flags add up to. */
+fr_status loading_options(const arguments *given, fr_model_options *options, fr_error *error);
+
+fr_status open_model(const arguments *given, bool describe_only, fr_model **model, fr_error *error);
+fr_status open_tokenizer(const arguments *given, fr_tokenizer **tokenizer, fr_error *error);
+fr_status open_chat(const arguments *given, const fr_tokenizer *tokenizer, fr_chat **chat,
+                    fr_error *error);
+
+/* -p, or -f, or standard input. */
+fr_status read_input(const arguments *given, fr_text *text, fr_error *error);

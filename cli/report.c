@@ -1,0 +1,83 @@
+#include "report.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+static const double QUIET_MS = 500;
+static const double REDRAW_MS = 100;
+static const double LOG_MS = 5000;
+
+static struct {
+    double next_ms; /* 0 while nothing is under way */
+    bool drawn;
+} progress;
+
+void clear_progress(void)
+{
+    if (progress.drawn) fputs("\r\033[K", stderr);
+    progress.drawn = false;
+    progress.next_ms = 0;
+}
+
+void note(const char *format, ...)
+{
+    clear_progress();
+    va_list values;
+    va_start(values, format);
+    fputs("forerun: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
+    va_end(values);
+}
+
+int report_error(const fr_error *error)
+{
+    note("%s", error->message);
+    switch (error->status) {
+    case FR_ERR_ARGUMENT:
+    case FR_ERR_MALFORMED:
+    case FR_ERR_UNSUPPORTED:
+    case FR_ERR_NOT_FOUND:
+    case FR_ERR_LIMIT: return EXIT_BAD_INPUT;
+    default: return EXIT_FAILED;
+    }
+}
+
+size_text format_bytes(uint64_t bytes)
+{
+    static const char *const UNITS[] = {"KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)bytes / 1024;
+    size_t unit = 0;
+    for (; amount >= 1024 && unit < 3; unit++) amount /= 1024;
+    size_text size;
+    snprintf(size.text, sizeof size.text, "%.*f %s", amount < 100 ? 1 : 0, amount, UNITS[unit]);
+    return size;
+}
+
+bool show_progress(void *user, const char *what, uint64_t done, uint64_t total)
+{
+    (void)user;
+    const bool terminal = isatty(STDERR_FILENO);
+    if (total == 0) return true;
+    const double now = fr_now_ms();
+    if (progress.next_ms == 0) progress.next_ms = now + QUIET_MS;
+    if (now < progress.next_ms && (terminal || done < total)) return true;
+    progress.next_ms = now + (terminal ? REDRAW_MS : LOG_MS);
+    progress.drawn = terminal;
+    fprintf(stderr, "%s%.48s: %.0f%% of %s%s", terminal ? "\r" : "", what,
+            100 * (double)done / (double)total, format_bytes(total).text,
+            terminal ? "\033[K" : "\n");
+    return true;
+}
+
+fr_status print_line(fr_buffer *line, fr_error *error)
+{
+    fr_buffer_putc(line, '\n');
+    const bool failed = line->failed;
+    if (!failed) fwrite(line->data, 1, line->size, stdout);
+    fr_buffer_free(line);
+    return failed ? fr_fail_memory(error) : FR_OK;
+}

@@ -1,0 +1,70 @@
+#include <unistd.h>
+
+#include "commands.h"
+#include "conversation.h"
+#include "open.h"
+#include "report.h"
+
+/* A message means the same however its file ends its lines. With --raw every byte counts. */
+static void tidy_line_ends(fr_text *text)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < text->size; i++) {
+        if (text->data[i] != '\r' || text->data[i + 1] != '\n') text->data[size++] = text->data[i];
+    }
+    if (size > 0 && text->data[size - 1] == '\n') size--;
+    text->data[size] = '\0';
+    text->size = size;
+}
+
+static fr_status answer_once(session *s, const fr_text *text, int *exit_status, fr_error *error)
+{
+    const unsigned flags = FR_TOKENIZE_ADD_SPECIAL | FR_TOKENIZE_PARSE_SPECIAL;
+    fr_tokens prompt = {0};
+    fr_request *request = NULL;
+    fr_status status = s->chat ? tokenize_turns(s, text, 1, &prompt, error)
+                               : fr_tokenize(fr_model_tokenizer(s->model), text->data, text->size,
+                                             flags, &prompt, error);
+    if (status == FR_OK)
+        status =
+            fr_engine_submit(s->engine, prompt.ids, prompt.count, &s->options, &request, error);
+    if (status == FR_OK) {
+        describe_session(s);
+        catch_interrupts();
+        status = answer(s, request, error);
+        if (fr_request_result(request)->finish == FR_FINISH_CANCELLED)
+            *exit_status = EXIT_INTERRUPTED;
+    }
+    fr_request_free(request);
+    fr_tokens_free(&prompt);
+    return status;
+}
+
+static fr_status run(const arguments *given, int *exit_status, fr_error *error)
+{
+    const bool interactive = !given->prompt && !given->file && isatty(STDIN_FILENO);
+    if (interactive && given->raw)
+        return fr_fail(error, FR_ERR_ARGUMENT, "--raw needs a prompt: give -p, -f or a pipe");
+
+    fr_text text = {0};
+    session s = {0};
+    fr_status status = interactive || !given->model ? FR_OK : read_input(given, &text, error);
+    if (text.data && !given->raw && !given->prompt) tidy_line_ends(&text);
+    if (text.data && text.size == 0 && !given->raw)
+        status = fr_fail(error, FR_ERR_ARGUMENT, "the prompt is empty");
+    if (status == FR_OK) status = open_session(given, &s, error);
+    if (status == FR_OK)
+        status = interactive ? converse(&s, error) : answer_once(&s, &text, exit_status, error);
+    close_session(&s);
+    fr_text_free(&text);
+    return status;
+}
+
+const command RUN_COMMAND = {
+    .name = "run",
+    .usage = "-m MODEL [-p TEXT | -f FILE] [FLAGS]",
+    .summary = "Answer a prompt, or chat on a terminal",
+    .flags = FLAGS_MODEL | FLAGS_PROMPT | FLAGS_FILE | FLAGS_ANSWER | FLAGS_TEMPLATE |
+             FLAGS_LOADING | FLAGS_ENGINE | FLAGS_JSON,
+    .run = run,
+};

@@ -1,0 +1,200 @@
+#include "session.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "fields.h"
+#include "open.h"
+#include "report.h"
+
+static volatile sig_atomic_t interrupted;
+
+static void on_interrupt(int signal)
+{
+    (void)signal;
+    interrupted = 1;
+}
+
+void catch_interrupts(void)
+{
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+}
+
+static fr_status read_seed(const char *text, uint64_t *seed, fr_error *error)
+{
+    if (!text || strcmp(text, "-1") == 0) {
+        uint32_t random = 0; /* short enough to type again */
+        if (getentropy(&random, sizeof random) != 0)
+            return fr_fail(error, FR_ERR_IO, "cannot get a random seed; give --seed");
+        *seed = random;
+        return FR_OK;
+    }
+    errno = 0;
+    *seed = strtoull(text, NULL, 10);
+    if (*text && !text[strspn(text, "0123456789")] && !errno) return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT,
+                   "--seed expects a whole number below 2^64, or -1 for a random one, not '%s'",
+                   text);
+}
+
+fr_status open_session(const arguments *given, session *s, fr_error *error)
+{
+    *s = (session){.given = given, .options = given->answer};
+    s->options.stop = given->stops.items;
+    s->options.stop_count = given->stops.count;
+    FR_TRY(read_seed(given->seed, &s->options.seed, error));
+    if (given->verifier && strcmp(given->verifier, "exact") != 0) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED, "there is no verifier '%s', only exact",
+                       given->verifier);
+    }
+    if (given->raw && (given->system_prompt || given->template_file)) {
+        return fr_fail(
+            error, FR_ERR_ARGUMENT,
+            "--raw skips the chat template, so it takes no system prompt or template file");
+    }
+
+    FR_TRY(open_model(given, false, &s->model, error));
+    if (!given->raw) {
+        const fr_status status = open_chat(given, fr_model_tokenizer(s->model), &s->chat, error);
+        if (status == FR_ERR_UNSUPPORTED && !given->template_file)
+            fr_error_prefix(error, "use --raw or --chat-template-file");
+        FR_TRY(status);
+    }
+    return fr_engine_create(s->model, &given->engine, &s->engine, error);
+}
+
+void close_session(session *s)
+{
+    fr_chat_free(s->chat);
+    fr_engine_free(s->engine);
+    fr_model_close(s->model);
+}
+
+void describe_session(const session *s)
+{
+    const fr_model_info *m = fr_model_get_info(s->model);
+    const int32_t context = fr_engine_context(s->engine);
+    note("%s of %s weights%s, context %d%s, %s on %d thread%s", format_bytes(m->weight_bytes).text,
+         m->weight_types, m->mapped_bytes > m->weight_bytes / 2 ? " (mapped)" : "", context,
+         context > m->trained_context ? " (more than it was trained for)" : "", m->cpu_tier,
+         m->threads, m->threads == 1 ? "" : "s");
+}
+
+static void put_message(fr_buffer *json, const char *role, const char *content, size_t size)
+{
+    put_open(json, NULL, '{');
+    put_string(json, "role", role);
+    put_text(json, "content", content, size);
+    put_close(json, '}');
+}
+
+fr_status tokenize_turns(const session *s, const fr_text *turns, size_t count, fr_tokens *prompt,
+                         fr_error *error)
+{
+    const char *system = s->given->system_prompt;
+    fr_buffer json = {0};
+    put_open(&json, NULL, '{');
+    put_open(&json, "messages", '[');
+    if (system) put_message(&json, "system", system, strlen(system));
+    for (size_t i = 0; i < count; i++)
+        put_message(&json, i % 2 ? "assistant" : "user", turns[i].data, turns[i].size);
+    put_close(&json, ']');
+    put_close(&json, '}');
+    const fr_status status = json.failed
+                                 ? fr_fail_memory(error)
+                                 : fr_chat_tokenize(s->chat, json.data, json.size, prompt, error);
+    fr_buffer_free(&json);
+    return status;
+}
+
+static double ratio(double amount, double per)
+{
+    return per > 0 ? amount / per : 0;
+}
+
+/* The first token comes from the prompt's last pass, so decoding is not credited with it. */
+static double decoded_tokens(const fr_result *r)
+{
+    return r->token_count ? (double)r->token_count - 1 : 0;
+}
+
+static fr_status print_json(const session *s, const fr_result *r, fr_error *error)
+{
+    const bool cut = r->finish == FR_FINISH_LENGTH || r->finish == FR_FINISH_CONTEXT;
+    const size_t read = r->prompt_count - r->prompt_cached;
+    fr_buffer json = {0};
+    put_open(&json, NULL, '{');
+    put_text(&json, "text", r->text, r->text_size);
+    put_open(&json, "tokens", '[');
+    for (size_t i = 0; i < r->token_count; i++) put_count(&json, NULL, r->tokens[i]);
+    put_close(&json, ']');
+    put_open(&json, "logprobs", '[');
+    for (size_t i = 0; i < r->token_count; i++) put_number(&json, NULL, r->logprobs[i], 9);
+    put_close(&json, ']');
+    put_string(&json, "finish_reason",
+               r->finish == FR_FINISH_CANCELLED ? "cancelled"
+               : cut                            ? "length"
+                                                : "stop");
+    put_count(&json, "seed", s->options.seed);
+    put_open(&json, "timings", '{');
+    put_count(&json, "cache_n", r->prompt_cached);
+    put_count(&json, "prompt_n", read);
+    put_number(&json, "prompt_ms", r->prompt_ms, 7);
+    put_number(&json, "prompt_per_second", ratio((double)read * 1e3, r->prompt_ms), 5);
+    put_count(&json, "predicted_n", r->token_count);
+    put_number(&json, "predicted_ms", r->decode_ms, 7);
+    put_number(&json, "predicted_per_second", ratio(decoded_tokens(r) * 1e3, r->decode_ms), 5);
+    put_count(&json, "draft_n", r->drafted);
+    put_count(&json, "draft_n_accepted", r->drafts_accepted);
+    put_count(&json, "passes", r->passes);
+    put_close(&json, '}');
+    put_close(&json, '}');
+    return print_line(&json, error);
+}
+
+static void print_statistics(const fr_result *r)
+{
+    static const char *const ENDINGS[] = {
+        [FR_FINISH_LENGTH] = "; cut at the token limit",
+        [FR_FINISH_CONTEXT] = "; cut at the end of the context",
+        [FR_FINISH_CANCELLED] = "; stopped",
+    };
+    const size_t read = r->prompt_count - r->prompt_cached;
+    fr_buffer line = {0};
+    fr_buffer_printf(&line, "%zu token%s, %.1f tokens/s, %.2f tokens/pass", r->token_count,
+                     r->token_count == 1 ? "" : "s", ratio(decoded_tokens(r) * 1e3, r->decode_ms),
+                     ratio(decoded_tokens(r), (double)r->passes));
+    if (r->token_count)
+        fr_buffer_printf(&line, "; prompt of %zu read at %.0f tokens/s", read,
+                         ratio((double)read * 1e3, r->prompt_ms));
+    note("%s%s", fr_buffer_text(&line), ENDINGS[r->finish] ? ENDINGS[r->finish] : "");
+    fr_buffer_free(&line);
+}
+
+fr_status answer(session *s, fr_request *request, fr_error *error)
+{
+    const fr_result *r = fr_request_result(request);
+    fr_status status = FR_OK;
+    interrupted = 0;
+    for (size_t shown = 0; !r->finish && status == FR_OK; shown = r->text_size) {
+        if (interrupted || ferror(stdout)) {
+            fr_request_cancel(request);
+        } else {
+            status = fr_engine_step(s->engine, error);
+        }
+        if (s->given->json) continue;
+        fwrite(r->text + shown, 1, r->text_size - shown, stdout);
+        fflush(stdout);
+    }
+    const bool mid_line =
+        r->text_size ? r->text[r->text_size - 1] != '\n' : r->finish == FR_FINISH_CANCELLED;
+    if (!s->given->json && mid_line) putchar('\n');
+    if (status == FR_OK && s->given->json) status = print_json(s, r, error);
+    fflush(stdout);
+    if (status == FR_OK) print_statistics(r);
+    return status;
+}
