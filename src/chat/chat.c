@@ -97,6 +97,7 @@ typedef struct rendering {
     jinja_value messages;
     jinja_value prompt;
     bool adapted;
+    fr_error failure;
 } rendering;
 
 static void prepare(jinja_vm *vm, void *user)
@@ -148,12 +149,15 @@ static fr_status render(rendering *job, const fr_chat *chat, const char *request
         return status;
     }
     FR_TRY(fr_jinja_protect(vm, prepare, job));
-    do {
-        status = fr_jinja_protect(vm, attempt, job);
-        if (status != FR_ERR_MALFORMED && status != FR_ERR_UNSUPPORTED) break;
-        FR_TRY(fr_jinja_protect(vm, adapt, job));
-    } while (job->adapted);
-    return status;
+
+    /* The caller hears only of the last attempt's failure. */
+    vm->error = &job->failure;
+    do status = fr_jinja_protect(vm, attempt, job);
+    while ((status == FR_ERR_MALFORMED || status == FR_ERR_UNSUPPORTED) &&
+           fr_jinja_protect(vm, adapt, job) == FR_OK && job->adapted);
+    if (status == FR_OK) return FR_OK;
+    if (error) *error = job->failure;
+    return job->failure.status;
 }
 
 fr_status fr_chat_render(const fr_chat *chat, const char *request, size_t size, fr_text *prompt,

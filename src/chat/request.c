@@ -94,12 +94,12 @@ static void read_message(jinja_vm *vm, jinja_value message, size_t index)
 {
     char path[PATH_SIZE];
     snprintf(path, sizeof path, "messages[%zu]", index);
-    trust_known_role(required_field(vm, message, path, "role", KIND_STRING));
+    jinja_value *role = required_field(vm, message, path, "role", KIND_STRING);
+    trust_known_role(role);
 
-    /* Some templates take an object as a tool's result, and a few take one from anybody. */
+    /* Some templates take any value as a tool's result, and a few take an object from anybody. */
     const jinja_value *content = field(vm, message, "content");
-    const bool from_tool =
-        fr_jinja_is(*required_field(vm, message, path, "role", KIND_STRING), "tool");
+    const bool from_tool = fr_jinja_is(*role, "tool") || fr_jinja_is(*role, "ipython");
     if (content && content->kind < KIND_STRING && !from_tool)
         fr_jinja_fail(vm, "request: %s.content must be a string or an array of parts, not %s", path,
                       json_type(content->kind));
@@ -174,7 +174,7 @@ bool fr_chat_adapt_text_parts(jinja_vm *vm, jinja_value messages, bool only_misr
         jinja_value *content = field(vm, messages.items[i], "content");
         if (!content || content->kind != KIND_LIST) continue;
         const jinja_list_store *use = content->list_store;
-        if (only_misread && (!use || (use->opened && !use->printed))) continue;
+        if (only_misread && use->opened && !use->printed) continue;
         const jinja_value texts = part_texts(vm, *content);
         if (texts.kind != KIND_LIST) continue;
         *content = fr_jinja_join(vm, fr_jinja_string("\n"), texts);

@@ -70,6 +70,7 @@ jinja_value fr_jinja_iterate(jinja_vm *vm, jinja_value value)
         list.count = value.count - value.list_store->position;
         if (list.count) list.items = value.items + value.list_store->position;
         value.list_store->position = value.count;
+        vm->effects++;
         return list;
     case KIND_DICT: return fr_jinja_as(KIND_LIST, fr_jinja_dict_view(vm, value.dict, FLAVOR_KEYS));
     case KIND_RANGE:

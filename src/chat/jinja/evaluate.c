@@ -63,6 +63,7 @@ OUT_OF_LINE jinja_value fr_jinja_evaluate_call(jinja_vm *vm, jinja_scope *scope,
     evaluate_arguments(vm, scope, node, &space);
     if (caller.kind != KIND_ABSENT)
         add_named(vm, &space.arguments, fr_jinja_string("caller"), caller);
+    vm->effects++;
     switch (callee.kind) {
     case KIND_MACRO: return fr_jinja_call_macro(vm, callee, &space.arguments);
     case KIND_LOOP: return fr_jinja_call_loop(vm, callee.loop, &space.arguments);

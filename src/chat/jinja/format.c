@@ -14,14 +14,6 @@ typedef struct field_spec {
     int64_t precision; /* -1 if there is none */
 } field_spec;
 
-/* Takes the first character of the text if it is one of `choices`; otherwise gives 0. */
-static char take(jinja_value *text, const char *choices)
-{
-    if (text->size == 0 || !fr_jinja_is_one_of((uint8_t)text->data[0], choices)) return 0;
-    *text = fr_jinja_substring(*text, 1, text->size);
-    return text->data[-1];
-}
-
 static jinja_value take_until(jinja_value *text, const char *stops)
 {
     size_t end = 0;
@@ -34,7 +26,7 @@ static jinja_value take_until(jinja_value *text, const char *stops)
 static int64_t take_count(jinja_value *text)
 {
     int64_t count = 0;
-    for (char digit; (digit = take(text, "0123456789"));)
+    for (char digit; (digit = fr_jinja_take(text, "0123456789"));)
         count = FR_MIN(count * 10 + digit - '0', INT32_MAX);
     return count;
 }
@@ -169,7 +161,7 @@ static jinja_value next_value(jinja_vm *vm, jinja_value values, size_t *used)
 static int64_t take_percent_count(jinja_vm *vm, jinja_value *format, jinja_value values,
                                   size_t *used)
 {
-    if (!take(format, "*")) return take_count(format);
+    if (!fr_jinja_take(format, "*")) return take_count(format);
     const int64_t count = fr_jinja_need_int(vm, next_value(vm, values, used), 0);
     return FR_MAX(FR_MIN(count, INT32_MAX), -INT32_MAX);
 }
@@ -179,7 +171,7 @@ static field_spec take_percent_spec(jinja_vm *vm, jinja_value *format, jinja_val
 {
     field_spec spec = {.fill = fr_jinja_string(" "), .align = '>', .precision = -1};
     bool zeros = false;
-    for (char flag; (flag = take(format, "-+ #0"));) {
+    for (char flag; (flag = fr_jinja_take(format, "-+ #0"));) {
         if (flag == '-') spec.align = '<';
         if (flag == '+' || (flag == ' ' && !spec.sign)) spec.sign = flag;
         spec.alternate |= flag == '#';
@@ -190,9 +182,9 @@ static field_spec take_percent_spec(jinja_vm *vm, jinja_value *format, jinja_val
         spec.width = -spec.width;
         spec.align = '<';
     }
-    if (take(format, ".")) spec.precision = take_percent_count(vm, format, values, used);
-    take(format, "hlL");
-    spec.type = take(format, "srcdiuxXoeEfFgG");
+    if (fr_jinja_take(format, ".")) spec.precision = take_percent_count(vm, format, values, used);
+    fr_jinja_take(format, "hlL");
+    spec.type = fr_jinja_take(format, "srcdiuxXoeEfFgG");
     if (!spec.type)
         fr_jinja_fail(vm, "unknown conversion '%%%.*s' in the format", format->size > 0,
                       format->data);
@@ -224,16 +216,16 @@ jinja_value fr_jinja_percent_format(jinja_vm *vm, jinja_value format, jinja_valu
     fr_jinja_spend(vm, format.size);
     for (;;) {
         fr_jinja_put(vm, &out, take_until(&format, "%"));
-        if (!take(&format, "%")) break;
+        if (!fr_jinja_take(&format, "%")) break;
         const jinja_value rest = format;
-        if (take(&format, "%")) {
+        if (fr_jinja_take(&format, "%")) {
             fr_jinja_put(vm, &out, fr_jinja_substring(rest, 0, 1));
             continue;
         }
         const jinja_value *named = NULL;
-        if (take(&format, "(")) {
+        if (fr_jinja_take(&format, "(")) {
             const jinja_value key = take_until(&format, ")");
-            take(&format, ")");
+            fr_jinja_take(&format, ")");
             if (values.kind != KIND_DICT) fr_jinja_wrong_type(vm, values, "a dict for the format");
             named = fr_jinja_dict_find(vm, values.dict, key);
             if (!named)
@@ -261,17 +253,17 @@ static jinja_value brace_field(jinja_vm *vm, jinja_value value, jinja_value text
         spec.fill = fr_jinja_substring(text, 0, second);
         text = fr_jinja_substring(text, second, text.size);
     }
-    spec.align = take(&text, "<>^=");
-    spec.sign = take(&text, "+- ");
-    spec.alternate = take(&text, "#");
-    if (take(&text, "0") && !filled) {
+    spec.align = fr_jinja_take(&text, "<>^=");
+    spec.sign = fr_jinja_take(&text, "+- ");
+    spec.alternate = fr_jinja_take(&text, "#");
+    if (fr_jinja_take(&text, "0") && !filled) {
         spec.fill = fr_jinja_string("0");
         if (!spec.align && value.kind != KIND_STRING) spec.align = '=';
     }
     spec.width = take_count(&text);
-    spec.grouping = take(&text, ",_");
-    if (take(&text, ".")) spec.precision = take_count(&text);
-    spec.type = take(&text, value.kind == KIND_STRING ? "s" : "cdxXobeEfFgG%");
+    spec.grouping = fr_jinja_take(&text, ",_");
+    if (fr_jinja_take(&text, ".")) spec.precision = take_count(&text);
+    spec.type = fr_jinja_take(&text, value.kind == KIND_STRING ? "s" : "cdxXobeEfFgG%");
     if (text.size > 0)
         fr_jinja_fail(vm, "cannot format %s with '%.*s'", fr_jinja_type_name(value),
                       JINJA_SHOW(whole));
@@ -308,10 +300,10 @@ static jinja_value take_argument(jinja_vm *vm, jinja_value *field, brace_argumen
         if (!found) fr_jinja_fail(vm, "the format's argument '%.*s' is missing", JINJA_SHOW(name));
         value = *found;
     }
-    for (char step; (step = take(field, ".["));) {
+    for (char step; (step = fr_jinja_take(field, ".["));) {
         value = step == '.' ? fr_jinja_attribute(vm, value, take_until(field, ".[!:"))
                             : fr_jinja_item(vm, value, index_or_name(vm, take_until(field, "]")));
-        take(field, "]");
+        fr_jinja_take(field, "]");
     }
     return value;
 }
@@ -323,7 +315,7 @@ static jinja_value take_field(jinja_vm *vm, jinja_value *format)
     for (int open = 1; open > 0;) {
         take_until(format, "{}");
         if (format->size == 0) fr_jinja_fail(vm, "a '{' in the format is never closed");
-        open += take(format, "{}") == '{' ? 1 : -1;
+        open += fr_jinja_take(format, "{}") == '{' ? 1 : -1;
     }
     return fr_jinja_substring(start, 0, start.size - format->size - 1);
 }
@@ -336,18 +328,19 @@ static jinja_value expand_braces(jinja_vm *vm, jinja_value format, brace_argumen
     for (;;) {
         fr_jinja_put(vm, &out, take_until(&format, "{}"));
         const jinja_value rest = format;
-        const char brace = take(&format, "{}");
+        const char brace = fr_jinja_take(&format, "{}");
         if (!brace) break;
-        if (take(&format, brace == '{' ? "{" : "}")) {
+        if (fr_jinja_take(&format, brace == '{' ? "{" : "}")) {
             fr_jinja_put(vm, &out, fr_jinja_substring(rest, 0, 1));
             continue;
         }
         if (brace == '}') fr_jinja_fail(vm, "a single '}' in the format");
         jinja_value field = fr_jinja_as(KIND_STRING, take_field(vm, &format));
         jinja_value value = take_argument(vm, &field, arguments);
-        if (take(&field, "!"))
-            value = take(&field, "rs") == 'r' ? fr_jinja_repr(vm, value) : fr_jinja_str(vm, value);
-        if (field.size > 0 && !take(&field, ":"))
+        if (fr_jinja_take(&field, "!"))
+            value = fr_jinja_take(&field, "rs") == 'r' ? fr_jinja_repr(vm, value)
+                                                       : fr_jinja_str(vm, value);
+        if (field.size > 0 && !fr_jinja_take(&field, ":"))
             fr_jinja_fail(vm, "unexpected '%.*s' in the format", JINJA_SHOW(field));
         const jinja_value text = brace_field(vm, value, expand_braces(vm, field, arguments));
         fr_jinja_put(vm, &out, out.flavor == FLAVOR_MARKUP ? fr_jinja_escape(vm, text) : text);

@@ -65,9 +65,16 @@ static jinja_flow run(jinja_vm *vm, jinja_scope *scope, const jinja_node *node, 
         inner->count = 0;
         fr_jinja_define(vm, inner, SYMBOL_LOOP, (jinja_value){.kind = KIND_LOOP, .loop = loop});
         fr_jinja_assign(vm, inner, node->left, item_at(loop, index));
+        const uint64_t before = vm->effects + out->size;
+        inner->read = false;
         const jinja_flow flow = fr_jinja_execute(vm, inner, node->body, out);
         if (flow == FLOW_BREAK) break;
         completed |= flow == FLOW_NEXT;
+
+        /* After a pass that ignored its item and did nothing, all later ones would do the same.
+         * Templates that set a flag in place of `break` thus take linear time. */
+        const bool idle = !inner->read && vm->effects + out->size == before;
+        if (idle && !node->condition && node->left->kind == NODE_VARIABLE) break;
     }
     inner->count = 0;
     const jinja_flow flow =

@@ -1,11 +1,10 @@
-/* number.c - numbers to and from text, with no help from the locale. */
+/* number.c - numbers to and from text, as Python spells them. */
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 
+#include "base/c_locale.h"
 #include "chat/jinja/text.h"
 
-enum { MAX_PRECISION = 1100, MAX_WHOLE_DIGITS = 320, MAX_EXPONENT = 1000000000 };
+enum { MAX_PRECISION = 1100, MAX_WHOLE_DIGITS = 320 };
 
 static int digit_value(char c)
 {
@@ -13,17 +12,10 @@ static int digit_value(char c)
     return (c | 0x20) >= 'a' && (c | 0x20) <= 'z' ? (c | 0x20) - 'a' + 10 : 99;
 }
 
-static bool take(jinja_value *text, const char *choices)
-{
-    if (text->size == 0 || !fr_jinja_is_one_of((uint8_t)text->data[0], choices)) return false;
-    *text = fr_jinja_substring(*text, 1, text->size);
-    return true;
-}
-
 /* Returns whether the sign was a minus. */
 static bool take_sign(jinja_value *text)
 {
-    return !take(text, "+") && take(text, "-");
+    return !fr_jinja_take(text, "+") && fr_jinja_take(text, "-");
 }
 
 /* Takes digits with single underscores between them, and returns the digits alone. */
@@ -48,7 +40,7 @@ static int take_base(jinja_value *text, int base)
         const int named = letter == 'x' ? 16 : letter == 'o' ? 8 : letter == 'b' ? 2 : -1;
         if (named > 0 && (base == 0 || base == named)) {
             *text = fr_jinja_substring(*text, 2, text->size);
-            take(text, "_");
+            fr_jinja_take(text, "_");
             return named;
         }
     }
@@ -88,25 +80,20 @@ jinja_value fr_jinja_parse_float(jinja_vm *vm, jinja_value text)
         return fr_jinja_float(sign * INFINITY);
     if (fr_jinja_is(text, "nan")) return fr_jinja_float(NAN);
 
-    jinja_value digits = take_digits(vm, &text, 10);
-    const jinja_value fraction =
-        take(&text, ".") ? take_digits(vm, &text, 10) : fr_jinja_string("");
-    fr_jinja_put(vm, &digits, fraction);
-    int64_t exponent = 0;
-    if (take(&text, "e")) {
-        const bool negative = take_sign(&text);
+    /* strtod takes forms that Python does not, and no underscores, so it gets a checked copy. */
+    jinja_value plain = take_digits(vm, &text, 10);
+    fr_jinja_puts(vm, &plain, ".");
+    if (fr_jinja_take(&text, ".")) fr_jinja_put(vm, &plain, take_digits(vm, &text, 10));
+    if (plain.size == 1) return (jinja_value){0};
+    if (fr_jinja_take(&text, "e")) {
+        fr_jinja_puts(vm, &plain, take_sign(&text) ? "e-" : "e");
         const jinja_value power = take_digits(vm, &text, 10);
         if (power.size == 0) return (jinja_value){0};
-        for (size_t i = 0; i < power.size && exponent < MAX_EXPONENT; i++)
-            exponent = exponent * 10 + digit_value(power.data[i]);
-        if (negative) exponent = -exponent;
+        fr_jinja_put(vm, &plain, power);
     }
-    if (digits.size == 0 || text.size > 0) return (jinja_value){0};
-
-    /* With its decimal point folded into the exponent, every locale reads the number alike. */
-    fr_jinja_printf(vm, &digits, false, "e%lld", (long long)exponent - (long long)fraction.size);
-    fr_jinja_put_char(vm, &digits, 0, false);
-    return fr_jinja_float(sign * strtod(digits.data, NULL));
+    if (text.size > 0) return (jinja_value){0};
+    fr_jinja_put_char(vm, &plain, 0, false);
+    return fr_jinja_float(sign * fr_c_strtod(plain.data, NULL));
 }
 
 jinja_value fr_jinja_truncate(jinja_vm *vm, jinja_value number)
@@ -119,25 +106,26 @@ jinja_value fr_jinja_truncate(jinja_vm *vm, jinja_value number)
     return fr_jinja_parse_int(vm, fr_jinja_print_float(vm, whole, 'f', 0, false), 10);
 }
 
+static FR_PRINTF(2, 3) jinja_value print(jinja_vm *vm, const char *format, ...)
+{
+    char printed[MAX_PRECISION + MAX_WHOLE_DIGITS];
+    va_list arguments;
+    va_start(arguments, format);
+    fr_c_vsnprintf(printed, sizeof printed, format, arguments);
+    va_end(arguments);
+    jinja_value text = fr_jinja_string("");
+    fr_jinja_spend(vm, JINJA_STEPS_PER_FLOAT);
+    fr_jinja_puts(vm, &text, printed);
+    return text;
+}
+
 jinja_value fr_jinja_print_float(jinja_vm *vm, double real, char type, int64_t precision,
                                  bool alternate)
 {
     if (precision > MAX_PRECISION)
         fr_jinja_stop(vm, FR_ERR_LIMIT, "a precision is above %d", MAX_PRECISION);
-    char printed[MAX_PRECISION + MAX_WHOLE_DIGITS];
     const int digits = (int)precision;
-    if (type == 'e')
-        snprintf(printed, sizeof printed, alternate ? "%#.*e" : "%.*e", digits, real);
-    else if (type == 'f')
-        snprintf(printed, sizeof printed, alternate ? "%#.*f" : "%.*f", digits, real);
-    else
-        snprintf(printed, sizeof printed, alternate ? "%#.*g" : "%.*g", digits, real);
-
-    jinja_value text = fr_jinja_string("");
-    const size_t whole = strspn(printed, "0123456789e+-");
-    const char *point = printed + whole;
-    fr_jinja_put_bytes(vm, &text, printed, whole, false);
-    if (*point) fr_jinja_puts(vm, &text, ".");
-    fr_jinja_puts(vm, &text, point + strcspn(point, "0123456789e"));
-    return text;
+    if (type == 'e') return print(vm, alternate ? "%#.*e" : "%.*e", digits, real);
+    if (type == 'f') return print(vm, alternate ? "%#.*f" : "%.*f", digits, real);
+    return print(vm, alternate ? "%#.*g" : "%.*g", digits, real);
 }

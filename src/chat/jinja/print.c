@@ -20,7 +20,7 @@ static void put_float(jinja_vm *vm, jinja_value *out, double real, const char *n
     const bool failed = buffer.failed;
     fr_buffer_free(&buffer);
     if (failed) fr_jinja_stop(vm, FR_ERR_MEMORY, "out of memory");
-    fr_jinja_spend(vm, 100);
+    fr_jinja_spend(vm, JINJA_STEPS_PER_FLOAT);
     fr_jinja_puts(vm, out, digits);
 }
 

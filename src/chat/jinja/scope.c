@@ -44,11 +44,13 @@ void fr_jinja_define(jinja_vm *vm, jinja_scope *scope, size_t symbol, jinja_valu
     }
 }
 
-jinja_value fr_jinja_look_up(jinja_vm *vm, const jinja_scope *scope, const jinja_node *variable)
+jinja_value fr_jinja_look_up(jinja_vm *vm, jinja_scope *scope, const jinja_node *variable)
 {
     for (; scope; scope = scope->parent) {
         const jinja_value *found = find_local(vm, scope, variable->symbol);
-        if (found) return *found;
+        if (!found) continue;
+        scope->read = true;
+        return *found;
     }
     return vm->globals[variable->symbol];
 }
@@ -76,6 +78,7 @@ void fr_jinja_assign(jinja_vm *vm, jinja_scope *scope, const jinja_node *target,
         const jinja_value object = fr_jinja_look_up(vm, scope, target->left);
         if (object.kind != KIND_NAMESPACE)
             fr_jinja_wrong_type(vm, object, "a namespace to assign to");
+        vm->effects++;
         fr_jinja_check_namespace_key(vm, target->value);
         fr_jinja_dict_set(vm, object.dict, target->value, value);
     }

@@ -15,6 +15,7 @@ typedef struct jinja_scope {
     jinja_binding *bindings;
     size_t count;
     size_t capacity;
+    bool read;     /* one of its variables has been looked up */
     bool captured; /* a macro or a loop object refers to it, so it cannot be reused */
 } jinja_scope;
 
@@ -28,7 +29,7 @@ jinja_scope *fr_jinja_scope_open(jinja_vm *vm, jinja_scope *parent);
 void fr_jinja_scope_close(jinja_vm *vm, jinja_scope *scope);
 void fr_jinja_scope_capture(jinja_scope *scope);
 void fr_jinja_define(jinja_vm *vm, jinja_scope *scope, size_t symbol, jinja_value value);
-jinja_value fr_jinja_look_up(jinja_vm *vm, const jinja_scope *scope, const jinja_node *variable);
+jinja_value fr_jinja_look_up(jinja_vm *vm, jinja_scope *scope, const jinja_node *variable);
 
 /* `target` is a name, a namespace's attribute, or a tuple of targets. */
 void fr_jinja_assign(jinja_vm *vm, jinja_scope *scope, const jinja_node *target, jinja_value value);

@@ -1,6 +1,4 @@
 /* sequence_filters.c - filters that read lists and dicts. */
-#include <math.h>
-
 #include "chat/jinja/builtins.h"
 #include "chat/jinja/text.h"
 
@@ -164,16 +162,8 @@ static jinja_value filter_sum(jinja_vm *vm, const jinja_call *call)
         keys_of(vm, fr_jinja_iterate(vm, call->self), call->arg[0], fr_jinja_none(), true);
     jinja_value sum = call->arg[1].kind == KIND_ABSENT ? fr_jinja_int(0) : call->arg[1];
     if (sum.kind == KIND_STRING) fr_jinja_fail(vm, "sum cannot add strings; use join");
-    double lost = 0; /* Python adds back what rounding loses between floats */
-    for (size_t i = 0; i < terms.count; i++) {
-        const jinja_value term = terms.items[i], next = fr_jinja_operate(vm, OP_ADD, sum, term);
-        if (sum.kind == KIND_FLOAT && term.kind == KIND_FLOAT) {
-            const double added = next.real - sum.real;
-            lost += (sum.real - (next.real - added)) + (term.real - added);
-        }
-        sum = next;
-    }
-    if (lost != 0 && isfinite(lost)) sum.real += lost;
+    for (size_t i = 0; i < terms.count; i++)
+        sum = fr_jinja_operate(vm, OP_ADD, sum, terms.items[i]);
     return sum;
 }
 

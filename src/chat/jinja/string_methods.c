@@ -255,7 +255,7 @@ static jinja_value str_is_all(jinja_vm *vm, const jinja_call *call)
                                                 fr_jinja_is_word};
     const jinja_value text = call->self;
     if (text.size == 0) return fr_jinja_bool(call->variant <= ALL_PRINTABLE);
-    if (call->variant == ALL_WORD && fr_jinja_is_digit((uint8_t)text.data[0]))
+    if (call->variant == ALL_WORD && fr_jinja_is_numeric(fr_jinja_next_char(text, &(size_t){0})))
         return fr_jinja_bool(false);
     fr_jinja_spend(vm, text.size / 4);
     for (size_t next = 0; next < text.size;)

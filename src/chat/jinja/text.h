@@ -62,6 +62,14 @@ static inline bool fr_jinja_is_digit(uint32_t c)
     return c >= '0' && c <= '9';
 }
 
+/* Takes the first character of the text if it is one of `choices`; otherwise gives 0. */
+static inline char fr_jinja_take(jinja_value *text, const char *choices)
+{
+    if (text->size == 0 || !fr_jinja_is_one_of((uint8_t)text->data[0], choices)) return 0;
+    *text = fr_jinja_substring(*text, 1, text->size);
+    return text->data[-1];
+}
+
 size_t fr_jinja_char_count(jinja_vm *vm, jinja_value text);
 
 /* Where character `index` starts, counting from the end if negative, and clamped to the text. */

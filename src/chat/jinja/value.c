@@ -197,8 +197,10 @@ jinja_value fr_jinja_from_json(jinja_vm *vm, const fr_json *json)
     case FR_JSON_STRING: return fr_jinja_request_text(json->text, json->count);
     case FR_JSON_ARRAY:
         value = fr_jinja_list();
-        for (size_t i = 0; i < json->count; i++)
-            fr_jinja_push(vm, &value, fr_jinja_from_json(vm, &json->items[i]));
+        value.items = fr_jinja_alloc(vm, json->count, sizeof value);
+        value.list_store = fr_jinja_alloc(vm, 1, sizeof *value.list_store); /* records its use */
+        for (; value.count < json->count; value.count++)
+            value.items[value.count] = fr_jinja_from_json(vm, &json->items[value.count]);
         break;
     case FR_JSON_OBJECT:
         value = fr_jinja_dict(vm);

@@ -5,9 +5,9 @@
 #include <string.h>
 
 enum {
-    BASE_STEPS = 30000000,
+    BASE_STEPS = 10000000,
     STEPS_PER_INPUT_BYTE = 512, /* some published templates compare every pair of messages */
-    MOST_STEPS = 1000000000,
+    MOST_STEPS = 400000000,
     BASE_MEMORY = 256 << 20,
     MEMORY_PER_INPUT_BYTE = 48,
 };

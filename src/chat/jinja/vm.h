@@ -13,10 +13,11 @@
 enum {
     JINJA_MAX_SOURCE = 4 << 20,
     JINJA_MAX_NESTING = 200, /* of tags and brackets in the source */
-    JINJA_MAX_DEPTH = 1500,  /* of tags, operators, calls and values while running */
+    JINJA_MAX_DEPTH = 1000,  /* of tags, operators, calls and values while running */
     JINJA_MAX_TEXT = 128 << 20,
     JINJA_MAX_RANGE = 100000, /* as in jinja2's sandbox */
     JINJA_BYTES_PER_STEP = 16,
+    JINJA_STEPS_PER_FLOAT = 100, /* printed */
 };
 
 typedef struct jinja_vm {
@@ -24,6 +25,7 @@ typedef struct jinja_vm {
     size_t max_memory;
     uint64_t steps;
     uint64_t max_steps;
+    uint64_t effects; /* counts what may change state: calls, and writes to a namespace */
     int depth;
     int64_t now;      /* Unix time */
     const char *name; /* of the template, for messages */
