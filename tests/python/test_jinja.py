@@ -91,7 +91,8 @@ def repeated(start, step):
 
 RUNAWAYS = {
     "loops": (
-        "{% for a in range(99999) %}{% for b in range(99999) %}{{ 1 if b < 0 }}{% endfor %}{% endfor %}",
+        "{% for a in range(99999) %}{% for b in range(99999) %}"
+        "{{ 1 if b < 0 }}{% endfor %}{% endfor %}",
         "steps",
     ),
     "scans": (

@@ -43,7 +43,7 @@ static void append_copy(jinja_vm *vm, jinja_value *out, jinja_value text)
     const size_t size = out->size + text.size;
     check_size(vm, (double)size);
     fr_jinja_spend(vm, 1 + text.size / JINJA_BYTES_PER_STEP);
-    if (!store || text.size > store->capacity - store->used ||
+    if (!store || !store->marks || text.size > store->capacity - store->used ||
         out->data + out->size != store->bytes + store->used) {
         const size_t capacity = size + out->size / 2 + size / 8 + 24;
         store = fr_jinja_alloc(vm, 1, sizeof *store + 2 * capacity);

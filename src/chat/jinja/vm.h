@@ -48,8 +48,8 @@ _Noreturn void fr_jinja_stop(jinja_vm *vm, fr_status status, const char *format,
 #define fr_jinja_fail(vm, ...) fr_jinja_stop(vm, FR_ERR_MALFORMED, __VA_ARGS__)
 #define fr_jinja_unsupported(vm, ...) fr_jinja_stop(vm, FR_ERR_UNSUPPORTED, __VA_ARGS__)
 
-/* Zeroed, and never NULL. */
-void *fr_jinja_alloc(jinja_vm *vm, size_t count, size_t size);
+/* Zeroed. */
+void *fr_jinja_alloc(jinja_vm *vm, size_t count, size_t size) __attribute__((returns_nonnull));
 
 /* Returns `array`, or a larger copy, with room for one item after its `count`. */
 void *fr_jinja_grow(jinja_vm *vm, void *array, size_t count, size_t *capacity, size_t item_size);
