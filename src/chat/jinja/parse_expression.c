@@ -22,7 +22,7 @@ static bool more_items(jinja_parser *parser, bool first, const char *closer)
 static jinja_node *parse_collection(jinja_parser *parser, jinja_node_kind kind, const char *closer)
 {
     jinja_node *node = fr_jinja_node(parser, kind);
-    for (jinja_node **tail = &node->items; more_items(parser, !node->items, closer);) {
+    for (jinja_node **tail = &node->items; more_items(parser, tail == &node->items, closer);) {
         tail = fr_jinja_link(tail, fr_jinja_parse_expression(parser));
         if (kind != NODE_DICT) continue;
         fr_jinja_expect(parser, ":");
@@ -83,7 +83,7 @@ static jinja_node *parse_argument(jinja_parser *parser)
 static jinja_node *parse_arguments(jinja_parser *parser, jinja_node *call)
 {
     bool named = false;
-    for (jinja_node **tail = &call->items; more_items(parser, !call->items, ")");) {
+    for (jinja_node **tail = &call->items; more_items(parser, tail == &call->items, ")");) {
         jinja_node *argument = parse_argument(parser);
         if (named && argument->kind < NODE_KEYWORD)
             fr_jinja_fail(parser->vm, "a positional argument follows a named one");

@@ -54,7 +54,7 @@ size_t fr_jinja_intern(jinja_parser *parser, jinja_value name);
 /* A node for a variable that is read. */
 jinja_node *fr_jinja_variable(jinja_parser *parser, jinja_value name);
 
-jinja_node *fr_jinja_parse_expression(jinja_parser *parser) __attribute__((returns_nonnull));
+jinja_node *fr_jinja_parse_expression(jinja_parser *parser);
 
 /* The same without an inline `if`, for tags in which `if` means something else. */
 jinja_node *fr_jinja_parse_disjunction(jinja_parser *parser);
