@@ -15,3 +15,36 @@ foreach(source ${programs})
         add_test(NAME ${name} COMMAND ${name})
     endif()
 endforeach()
+
+# One harness checks and times every tier: natively, through SIMDe, and for ARM64 under qemu.
+set(harness kernels/check.c kernels/harness.c kernels/timing.c)
+add_executable(check_kernels ${harness})
+target_include_directories(check_kernels PRIVATE c)
+target_link_libraries(check_kernels PRIVATE forerun_static)
+add_test(NAME check_kernels COMMAND check_kernels)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    add_library(emulated_avx512 OBJECT kernels/emulated_avx512.c)
+    target_include_directories(emulated_avx512 PRIVATE ../include ../src)
+    target_compile_options(emulated_avx512 PRIVATE -O1 -Wno-psabi)
+    target_link_libraries(check_kernels PRIVATE emulated_avx512)
+    target_link_libraries(test_same_answer PRIVATE emulated_avx512 -Wl,--wrap=fr_kernels_find)
+
+    find_program(ARM64_COMPILER aarch64-linux-gnu-gcc)
+    find_program(ARM64_EMULATOR qemu-aarch64)
+    if(ARM64_COMPILER AND ARM64_EMULATOR AND NOT FORERUN_SANITIZE)
+        file(GLOB arm64_sources ../src/base/*.c ../src/format/*.c ../src/backend/cpu/*.c)
+        file(GLOB_RECURSE arm64_headers ../src/backend/*.h)
+        list(APPEND arm64_sources ${harness} ../src/backend/cpu/neon/kernels.c)
+        get_directory_property(options COMPILE_OPTIONS)
+        add_custom_command(
+            OUTPUT check_kernels_arm64
+            COMMAND ${ARM64_COMPILER} -O2 -static -march=armv8.2-a+dotprod -D_GNU_SOURCE ${options}
+                    -I../include -I../src -Ic ${arm64_sources} -lm -pthread
+                    -o ${CMAKE_CURRENT_BINARY_DIR}/check_kernels_arm64
+            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+            DEPENDS ${arm64_sources} ${arm64_headers})
+        add_custom_target(arm64 DEPENDS check_kernels_arm64)
+        add_test(NAME check_kernels_arm64 COMMAND ${ARM64_EMULATOR} -cpu max check_kernels_arm64)
+    endif()
+endif()

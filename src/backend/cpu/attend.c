@@ -10,23 +10,7 @@
 
 #include "backend/cpu/cpu.h"
 
-enum {
-    QUERY_BATCH = 16,
-    WIDEST_VECTOR = 16,
-};
-
-fr_page_layout fr_page_layout_for(fr_kv_type type, size_t head_size)
-{
-    const bool bytes = type == FR_KV_Q8_0;
-    const size_t element = bytes ? 1 : sizeof(fr_half);
-    const size_t scales = bytes ? head_size / FR_GROUP * FR_PAGE * sizeof(fr_half) : 0;
-    fr_page_layout layout = {type, head_size, .value_width = FR_ROUND_UP(head_size, WIDEST_VECTOR)};
-    layout.key_scales = FR_PAGE * head_size * element;
-    layout.values = layout.key_scales + scales;
-    layout.value_scales = layout.values + FR_PAGE * layout.value_width * element;
-    layout.bytes = layout.value_scales + scales;
-    return layout;
-}
+enum { QUERY_BATCH = 16 };
 
 uint64_t fr_kv_page_bytes(const fr_kv_shape *shape)
 {

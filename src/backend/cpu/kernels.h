@@ -32,16 +32,10 @@ typedef struct fr_tiling {
     size_t larger; /* this many tiles, the first ones, have a row more */
 } fr_tiling;
 
-static inline fr_tiling fr_tile_rows(size_t rows, size_t most)
-{
-    const size_t tiles = FR_DIV_UP(rows, most);
-    return (fr_tiling){tiles, rows / tiles, rows % tiles};
-}
+fr_tiling fr_tile_rows(size_t rows, size_t most);
 
-static inline size_t fr_tile_start(const fr_tiling *tiling, size_t tile)
-{
-    return tile * tiling->rows + FR_MIN(tile, tiling->larger);
-}
+/* Types without a kernel of their own are decoded as they are used, and multiplied as F32. */
+bool fr_type_has_kernel(const fr_type_info *type);
 
 /* A panel is a few output channels of a matrix, interleaved so that each vector lane owns one.
  * This multiplies one panel by all rows. */
@@ -128,3 +122,7 @@ extern const fr_kernels fr_kernels_neon;
 fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error);
 
 fr_page_layout fr_page_layout_for(fr_kv_type type, size_t head_size);
+
+/* Rounds one row's activations into their places among fr_product's `groups`. */
+void fr_quantize_row(const fr_kernels *kernels, const fr_type_info *type, const float *activations,
+                     size_t inputs, const fr_tiling *tiling, size_t row, fr_input_group *groups);

@@ -30,12 +30,6 @@ struct fr_weights {
     fr_arena arena;
 };
 
-/* Types without a kernel of their own are decoded as they are used, and multiplied as F32. */
-static inline bool fr_type_has_kernel(const fr_type_info *type)
-{
-    return type->unpack || type->block_size == 1;
-}
-
 static inline size_t fr_row_bytes(const fr_matrix *matrix)
 {
     return fr_type_bytes(matrix->type, matrix->inputs);

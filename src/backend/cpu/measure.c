@@ -7,8 +7,8 @@
 enum {
     SLICE = 4 << 20,
     SLICES = 256, /* together, far larger than any cache */
-    DOT_ROUNDS = 1 << 22,
-    ATTEMPTS = 5, /* the best counts: other work only ever slows a run down */
+    DOT_ROUNDS = 1 << 19,
+    ATTEMPTS = 9, /* the best counts: other work only ever slows a run down */
 };
 
 typedef struct job {

@@ -44,20 +44,10 @@ size_t fr_project_scratch_size(size_t max_rows, size_t widest_input)
 static void quantize_row(void *context, size_t row)
 {
     const job *j = context;
-    size_t tile = 0;
-    while (fr_tile_start(&j->tiling, tile + 1) <= row) tile++;
-    const size_t start = fr_tile_start(&j->tiling, tile);
-    const size_t tile_rows = fr_tile_start(&j->tiling, tile + 1) - start;
-    const size_t groups = j->in->width / FR_GROUP;
-
     for (const operand *o = j->operands; o < j->operands + j->operand_count; o++) {
         if (!o->groups || o->shares_groups) continue;
-        for (size_t first = 0; first < groups; first += FR_SEGMENT_GROUPS) {
-            const size_t count = FR_MIN(FR_SEGMENT_GROUPS, groups - first);
-            fr_input_group *out = o->groups + first * j->in->count + start * count + (row - start);
-            j->backend->kernels->quantize(o->matrix->type, fr_row(j->in, row) + first * FR_GROUP,
-                                          count, out, tile_rows);
-        }
+        fr_quantize_row(j->backend->kernels, o->matrix->type, fr_row(j->in, row), j->in->width,
+                        &j->tiling, row, o->groups);
     }
 }
 

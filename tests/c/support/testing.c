@@ -22,24 +22,6 @@ void check_fails(fr_status found, const fr_error *error, fr_status status, const
     }
 }
 
-uint64_t random_next(uint64_t *state)
-{
-    uint64_t z = *state += 0x9E3779B97F4A7C15;
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
-    z = (z ^ z >> 27) * 0x94D049BB133111EB;
-    return z ^ z >> 31;
-}
-
-size_t random_below(uint64_t *state, size_t limit)
-{
-    return random_next(state) % limit;
-}
-
-float random_signed(uint64_t *state)
-{
-    return (float)(random_next(state) >> 40) * 0x1p-23F - 1;
-}
-
 static char folder[] = "/tmp/forerun-test-XXXXXX";
 static fr_arena paths;
 

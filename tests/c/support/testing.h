@@ -9,6 +9,7 @@
 #include <cmocka.h>
 
 #include "forerun.h"
+#include "support/random.h"
 
 /* Asserts success, and shows the message otherwise. Expects an `fr_error error` in scope. */
 #define assert_ok(call) check_ok(call, &error, __FILE__, __LINE__)
@@ -20,11 +21,6 @@
 void check_ok(fr_status found, const fr_error *error, const char *file, int line);
 void check_fails(fr_status found, const fr_error *error, fr_status status, const char *words,
                  const char *file, int line);
-
-/* Seeded random numbers: the same on every machine. */
-uint64_t random_next(uint64_t *state);
-size_t random_below(uint64_t *state, size_t limit);
-float random_signed(uint64_t *state); /* from -1 to 1 */
 
 /* A path in a private folder that is removed at exit. The string lives until then too. */
 const char *scratch_path(const char *name);

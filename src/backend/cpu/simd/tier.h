@@ -21,20 +21,25 @@ static uint32_t read_memory(const uint8_t *bytes, size_t size)
 
 static uint64_t spin_dots(size_t rounds)
 {
-    enum { CHAINS = 12 };
-    ints sums[CHAINS] = {0};
+    enum { CHAINS = 10, REPEATS = 4 };
+    ints sums[CHAINS];
+    EACH (i, CHAINS) sums[i] = (ints){0};
     words operand = {1};
     for (size_t round = 0; round < rounds; round++) {
-        EACH (i, CHAINS) {
-            PIN(operand);
-            sums[i] = dot(sums[i], operand, operand);
+        EACH (repeat, REPEATS) {
+            EACH (i, CHAINS) {
+                PIN(operand);
+                ints sum = dot(sums[i], operand, operand);
+                PIN(sum);
+                sums[i] = sum;
+            }
         }
     }
     ints total = {0};
     EACH (i, CHAINS) total ^= sums[i];
     int32_t used = total[0];
     FORGET(used);
-    return (uint64_t)rounds * CHAINS * sizeof operand;
+    return (uint64_t)rounds * REPEATS * CHAINS * sizeof operand;
 }
 
 #define VECTOR_KERNELS \

@@ -1,0 +1,43 @@
+/* Where the kernels expect their operands. */
+#include "backend/cpu/kernels.h"
+
+enum { WIDEST_VECTOR = 16 };
+
+bool fr_type_has_kernel(const fr_type_info *type)
+{
+    return type->unpack || type->type == FR_TYPE_F32 || type->type == FR_TYPE_F16 ||
+           type->type == FR_TYPE_BF16;
+}
+
+fr_tiling fr_tile_rows(size_t rows, size_t most)
+{
+    const size_t tiles = FR_DIV_UP(rows, most);
+    return (fr_tiling){tiles, rows / tiles, rows % tiles};
+}
+
+void fr_quantize_row(const fr_kernels *kernels, const fr_type_info *type, const float *activations,
+                     size_t inputs, const fr_tiling *tiling, size_t row, fr_input_group *groups)
+{
+    const size_t in_larger = tiling->larger * (tiling->rows + 1);
+    const size_t tile_rows = tiling->rows + (row < in_larger);
+    const size_t in_tile = (row < in_larger ? row : row - in_larger) % tile_rows;
+    const size_t all_rows = tiling->tiles * tiling->rows + tiling->larger;
+    for (size_t first = 0; first < inputs / FR_GROUP; first += FR_SEGMENT_GROUPS) {
+        const size_t count = FR_MIN(FR_SEGMENT_GROUPS, inputs / FR_GROUP - first);
+        fr_input_group *out = groups + first * all_rows + (row - in_tile) * count + in_tile;
+        kernels->quantize(type, activations + first * FR_GROUP, count, out, tile_rows);
+    }
+}
+
+fr_page_layout fr_page_layout_for(fr_kv_type type, size_t head_size)
+{
+    const bool bytes = type == FR_KV_Q8_0;
+    const size_t element = bytes ? 1 : sizeof(fr_half);
+    const size_t scales = bytes ? head_size / FR_GROUP * FR_PAGE * sizeof(fr_half) : 0;
+    fr_page_layout layout = {type, head_size, .value_width = FR_ROUND_UP(head_size, WIDEST_VECTOR)};
+    layout.key_scales = FR_PAGE * head_size * element;
+    layout.values = layout.key_scales + scales;
+    layout.value_scales = layout.values + FR_PAGE * layout.value_width * element;
+    layout.bytes = layout.value_scales + scales;
+    return layout;
+}

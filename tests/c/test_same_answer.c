@@ -1,0 +1,403 @@
+/* The first promise: a model, a prompt, its settings and a seed decide every bit of the output.
+ *
+ * Each test changes something that must not matter, compares tokens and log-probabilities with
+ * plain decoding (one row, one thread, no guesses), and asserts that the feature really ran. Every
+ * feature of the engine belongs here. */
+#include <fenv.h>
+#include <string.h>
+
+#include "backend/cpu/cpu.h"
+#include "engine/engine.h"
+#include "engine/probe.h"
+#include "support/oracle.h"
+#include "support/testing.h"
+#include "support/tiny_model.h"
+
+enum { LONGEST = 256 };
+
+typedef struct job {
+    size_t prompt_size;
+    int32_t answer_size;
+    float temperature;
+    int32_t top_k;
+} job;
+
+/* The answers start just before, on and just after the edges of pages. */
+static const job JOBS[] = {
+    {1, 70, 0, 0},     {62, 40, 0.9F, 40}, {64, 30, 0, 0},
+    {65, 70, 1.5F, 0}, {125, 24, 0, 0},    {20, 50, 0.4F, 5},
+};
+enum { JOB_COUNT = FR_COUNT_OF(JOBS) };
+
+typedef struct answers {
+    fr_model *model;
+    fr_token tokens[JOB_COUNT][LONGEST]; /* prompt, then answer */
+    float logprobs[JOB_COUNT][LONGEST];
+    oracle_text texts[JOB_COUNT];
+} answers;
+
+static answers plain[2]; /* by KV type */
+
+typedef struct outcome {
+    size_t drafted;
+    size_t accepted;
+    size_t cached;
+    size_t most_at_once;
+} outcome;
+
+#ifdef __x86_64__
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+fr_status __real_fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error);
+fr_status __wrap_fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error);
+fr_status __wrap_fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error)
+{
+    extern const fr_kernels emulated_avx512;
+    if (!name || strcmp(name, "emulated") != 0) return __real_fr_kernels_find(name, kernels, error);
+    *kernels = &emulated_avx512;
+    return FR_OK;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+#endif
+
+static fr_engine_options plain_options(void)
+{
+    fr_engine_options options;
+    fr_engine_options_init(&options, sizeof options);
+    options.spec = "none";
+    options.threads = 1;
+    return options;
+}
+
+/* Unused KV holds NaN, so that reading any of it shows. */
+static fr_engine *start_engine(const fr_model *model, const fr_engine_options *options)
+{
+    fr_error error;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(model, options, &engine, &error));
+    const fr_backend *backend = engine->runner->pass.backend;
+    memset(backend->pages.bytes, 0xFF, backend->pages.size);
+    return engine;
+}
+
+static fr_request *submit(fr_engine *engine, const answers *expected, size_t index)
+{
+    const job *j = &JOBS[index];
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    options.max_tokens = j->answer_size;
+    options.temperature = j->temperature;
+    options.top_k = j->top_k;
+    options.top_p = j->top_k ? 0.95F : 1;
+    options.min_p = 0;
+    options.seed = index;
+    options.ignore_eos = true;
+    fr_error error;
+    fr_request *request = NULL;
+    assert_ok(fr_engine_submit(engine, expected->tokens[index], j->prompt_size, &options, &request,
+                               &error));
+    return request;
+}
+
+static void step(fr_engine *engine)
+{
+    fr_error error;
+    assert_ok(fr_engine_step(engine, &error));
+}
+
+/* Runs `count` jobs from `first` on, a new one joining every `gap` steps, and compares. */
+static outcome run_jobs(fr_engine *engine, const answers *expected, size_t first, size_t count,
+                        size_t gap)
+{
+    fr_request *requests[JOB_COUNT];
+    outcome total = {0};
+    for (size_t steps = 0, joined = 0; joined < count || fr_engine_busy(engine); steps++) {
+        for (; joined < count && steps >= joined * gap; joined++)
+            requests[joined] = submit(engine, expected, first + joined);
+        step(engine);
+        total.most_at_once = FR_MAX(total.most_at_once, engine->turn_count);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const job *j = &JOBS[first + i];
+        const fr_result *result = fr_request_result(requests[i]);
+        assert_int_equal(result->token_count, j->answer_size);
+        assert_memory_equal(result->tokens, expected->tokens[first + i] + j->prompt_size,
+                            result->token_count * sizeof(fr_token));
+        assert_memory_equal(result->logprobs, expected->logprobs[first + i],
+                            result->token_count * sizeof(float));
+        total.drafted += result->drafted;
+        total.accepted += result->drafts_accepted;
+        total.cached += result->prompt_cached;
+        fr_request_free(requests[i]);
+    }
+    assert_int_equal(fr_kv_available(engine->pages), FR_DIV_UP(engine->context, FR_PAGE));
+    return total;
+}
+
+static outcome run_all(const fr_engine_options *options)
+{
+    fr_engine *engine = start_engine(plain->model, options);
+    const outcome total = run_jobs(engine, plain, 0, JOB_COUNT, 0);
+    fr_engine_free(engine);
+    return total;
+}
+
+static oracle *add_oracle(fr_engine *engine, const answers *expected, oracle_mode mode,
+                          uint64_t seed)
+{
+    return oracle_install(
+        engine,
+        (oracle){.mode = mode, .seed = seed, .texts = expected->texts, .text_count = JOB_COUNT});
+}
+
+static void decode_plainly(answers *made, const char *kv_type)
+{
+    made->model = tiny_model_open(NULL, kv_type);
+    fr_engine_options options = plain_options();
+    options.chunk = 1;
+    for (size_t i = 0; i < JOB_COUNT; i++) {
+        fr_engine *engine = start_engine(made->model, &options);
+        tiny_prompt(i, made->tokens[i], JOBS[i].prompt_size);
+        fr_request *request = submit(engine, made, i);
+        while (fr_engine_busy(engine)) step(engine);
+        const fr_result *result = fr_request_result(request);
+        assert_int_equal(result->passes + 1, result->token_count);
+        memcpy(made->tokens[i] + JOBS[i].prompt_size, result->tokens,
+               result->token_count * sizeof(fr_token));
+        memcpy(made->logprobs[i], result->logprobs, result->token_count * sizeof(float));
+        made->texts[i] = (oracle_text){made->tokens[i], JOBS[i].prompt_size + result->token_count};
+        fr_request_free(request);
+        fr_engine_free(engine);
+    }
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    decode_plainly(&plain[FR_KV_F16], "f16");
+    decode_plainly(&plain[FR_KV_Q8_0], "q8_0");
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < FR_COUNT_OF(plain); i++) fr_model_close(plain[i].model);
+    return 0;
+}
+
+static void every_machine_gives_the_stored_bits(void **state)
+{
+    (void)state;
+    static const uint64_t LOGITS[] = {0x36E3DEC8CCF3CF01, 0xD2A8860C00E8B4B0};
+    static const uint64_t ANSWERS[] = {0xA265915BBEC1DAD4, 0xD235906BE8644BC0};
+    uint64_t logit_hashes[2];
+    uint64_t answer_hashes[2];
+    for (size_t i = 0; i < FR_COUNT_OF(plain); i++) {
+        fr_error error;
+        fr_probe *probe = NULL;
+        const oracle_text *text = &plain[i].texts[4];
+        assert_ok(fr_probe_create(plain[i].model, LONGEST, LONGEST, &probe, &error));
+        logit_hashes[i] = hash_bytes(0, fr_probe_logits(probe, text->tokens, text->count, 0),
+                                     text->count * TINY_VOCABULARY * sizeof(float));
+        fr_probe_free(probe);
+        answer_hashes[i] = hash_bytes(hash_bytes(0, plain[i].tokens, sizeof plain[i].tokens),
+                                      plain[i].logprobs, sizeof plain[i].logprobs);
+        if (logit_hashes[i] != LOGITS[i] || answer_hashes[i] != ANSWERS[i]) {
+            print_message("logits 0x%016llX, answers 0x%016llX\n",
+                          (unsigned long long)logit_hashes[i],
+                          (unsigned long long)answer_hashes[i]);
+        }
+    }
+    assert_memory_equal(logit_hashes, LOGITS, sizeof LOGITS);
+    assert_memory_equal(answer_hashes, ANSWERS, sizeof ANSWERS);
+}
+
+static void with_the_default_drafters(void **state)
+{
+    (void)state;
+    fr_engine_options options = plain_options();
+    options.spec = "auto";
+    run_all(&options); /* how much it drafts depends on the clock */
+    options.draft_min = options.draft_max = 7;
+    const outcome total = run_all(&options);
+    assert_true(total.accepted > 0);
+    assert_true(total.drafted > total.accepted);
+}
+
+static void with_random_trees(void **state)
+{
+    (void)state;
+    for (oracle_mode mode = ORACLE_RIGHT; mode <= ORACLE_MIXED; mode++) {
+        fr_engine_options options = plain_options();
+        options.draft_min = FR_MAX_TREE;
+        fr_engine *engine = start_engine(plain->model, &options);
+        const oracle *o = add_oracle(engine, plain, mode, 7);
+        const outcome total = run_jobs(engine, plain, 0, mode == ORACLE_WRONG ? 3 : JOB_COUNT, 0);
+        assert_int_equal(total.accepted, o->accepted);
+        assert_int_equal(o->accepted > 0, mode != ORACLE_WRONG);
+        assert_int_equal(o->accepted_across_pages > 0, mode != ORACLE_WRONG);
+        assert_int_equal(o->rejected > 0, mode != ORACLE_RIGHT);
+        assert_int_equal(o->accepted_on_later_branch > 10, mode == ORACLE_MIXED);
+        fr_engine_free(engine);
+    }
+}
+
+static void with_any_threads_and_chunks(void **state)
+{
+    (void)state;
+    static const int32_t CHUNKS[] = {3, 64, 17, 200};
+    for (int32_t threads = 1; threads <= 4; threads++) {
+        fr_engine_options options = plain_options();
+        options.threads = threads;
+        options.chunk = CHUNKS[threads - 1];
+        options.draft_min = options.draft_max = 3 * threads;
+        fr_engine *engine = start_engine(plain->model, &options);
+        const oracle *o = add_oracle(engine, plain, ORACLE_MIXED, (uint64_t)threads);
+        run_jobs(engine, plain, 0, JOB_COUNT, 0);
+        assert_int_equal(fr_pool_size(engine->runner->pass.backend->pool), threads);
+        assert_true(o->accepted_on_later_branch > 0);
+        fr_engine_free(engine);
+    }
+}
+
+static void with_neighbours_in_the_batch(void **state)
+{
+    (void)state;
+    for (size_t gap = 0; gap <= 2; gap += 2) {
+        fr_engine_options options = plain_options();
+        options.sequences = JOB_COUNT;
+        options.threads = 2;
+        options.chunk = 100;
+        options.draft_min = (int32_t)gap * 3;
+        fr_engine *engine = start_engine(plain->model, &options);
+        if (gap) add_oracle(engine, plain, ORACLE_MIXED, 3);
+        const outcome total = run_jobs(engine, plain, 0, JOB_COUNT, gap);
+        assert_true(total.most_at_once >= 4);
+        assert_int_equal(total.accepted > 0, gap > 0);
+        fr_engine_free(engine);
+    }
+}
+
+static void with_too_few_pages_for_all(void **state)
+{
+    (void)state;
+    fr_engine_options options = plain_options();
+    options.sequences = JOB_COUNT;
+    options.context = 4 * FR_PAGE;
+    options.draft_min = 5;
+    fr_engine *engine = start_engine(plain->model, &options);
+    add_oracle(engine, plain, ORACLE_MIXED, 11);
+    assert_true(run_jobs(engine, plain, 0, JOB_COUNT, 0).accepted > 0);
+    assert_true(engine->pauses > 0);
+    fr_engine_free(engine);
+}
+
+static void with_a_reused_prefix(void **state)
+{
+    (void)state;
+    fr_engine_options options = plain_options();
+    options.draft_min = 12;
+    fr_engine *engine = start_engine(plain->model, &options);
+    add_oracle(engine, plain, ORACLE_MIXED, 5);
+    assert_int_equal(run_jobs(engine, plain, 3, 1, 0).cached, 0);
+    assert_int_equal(run_jobs(engine, plain, 3, 1, 0).cached, JOBS[3].prompt_size - 1);
+
+    /* A prompt that ends inside the last answer reads KV that trees left behind. */
+    const size_t known = 50;
+    fr_request_options greedy;
+    fr_request_options_init(&greedy, sizeof greedy);
+    greedy.temperature = 0;
+    greedy.ignore_eos = true;
+    greedy.max_tokens = 10;
+    run_jobs(engine, plain, 0, 1, 0);
+    fr_error error;
+    fr_request *request = NULL;
+    assert_ok(fr_engine_submit(engine, plain->tokens[0], 1 + known, &greedy, &request, &error));
+    while (fr_engine_busy(engine)) step(engine);
+    assert_int_equal(fr_request_result(request)->prompt_cached, known);
+    assert_memory_equal(fr_request_result(request)->logprobs, plain->logprobs[0] + known,
+                        10 * sizeof(float));
+    fr_request_free(request);
+    fr_engine_free(engine);
+}
+
+static void run_trees_on(const fr_model *model, const answers *expected, size_t first, size_t count)
+{
+    fr_engine_options options = plain_options();
+    options.sequences = 2;
+    options.threads = 2;
+    options.draft_min = options.draft_max = 9;
+    fr_engine *engine = start_engine(model, &options);
+    const oracle *o = add_oracle(engine, expected, ORACLE_MIXED, 13);
+    run_jobs(engine, expected, first, count, 1);
+    assert_true(o->accepted_on_later_branch > 0);
+    fr_engine_free(engine);
+}
+
+static void on_every_tier_and_kv_type(void **state)
+{
+    (void)state;
+    static const char *const TIERS[] = {"portable", "avx2", "avx512", "neon", "emulated"};
+    size_t ran = 0;
+    for (size_t i = 0; i < FR_COUNT_OF(TIERS); i++) {
+        const fr_kernels *kernels = NULL;
+        if (fr_kernels_find(TIERS[i], &kernels, NULL) != FR_OK) continue;
+        for (size_t kv = 0; kv < FR_COUNT_OF(plain); kv++) {
+            fr_model *model =
+                tiny_model_open(TIERS[i], fr_model_get_info(plain[kv].model)->kv_type);
+            assert_ptr_equal(model->weights->kernels, kernels);
+            run_trees_on(model, &plain[kv], 1 + kv, 1);
+            fr_model_close(model);
+        }
+        ran++;
+    }
+    assert_true(ran >= 2);
+}
+
+static void with_weights_left_in_the_file(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_model_options options;
+    fr_model_options_init(&options, sizeof options);
+    options.describe_only = true;
+    fr_model *model = NULL;
+    assert_ok(fr_model_open(tiny_model_path(), &options, &model, &error));
+    assert_true(fr_weights_plan(model->weights, 0).mapped > model->info.weight_bytes * 9 / 10);
+    fr_pool *pool = NULL;
+    assert_ok(fr_pool_create(1, &pool, &error));
+    assert_ok(fr_weights_load(model->weights, pool, NULL, NULL, &error));
+    fr_pool_free(pool);
+    model->loaded = true;
+    run_trees_on(model, plain, 1, 3);
+    fr_model_close(model);
+}
+
+static void whatever_rounding_the_host_program_set(void **state)
+{
+    (void)state;
+    tiny_model_path();
+    fesetround(FE_TOWARDZERO);
+    fr_model *model = tiny_model_open(NULL, NULL);
+    run_trees_on(model, plain, 1, 2);
+    fr_model_close(model);
+    assert_int_equal(fegetround(), FE_TOWARDZERO);
+    fesetround(FE_TONEAREST);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_machine_gives_the_stored_bits),
+        cmocka_unit_test(with_the_default_drafters),
+        cmocka_unit_test(with_random_trees),
+        cmocka_unit_test(with_any_threads_and_chunks),
+        cmocka_unit_test(with_neighbours_in_the_batch),
+        cmocka_unit_test(with_too_few_pages_for_all),
+        cmocka_unit_test(with_a_reused_prefix),
+        cmocka_unit_test(on_every_tier_and_kv_type),
+        cmocka_unit_test(with_weights_left_in_the_file),
+        cmocka_unit_test(whatever_rounding_the_host_program_set),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}

@@ -1,0 +1,209 @@
+/* check_kernels [--time]
+ *
+ * Runs the same seeded cases on every tier that this processor has, and compares the bits with the
+ * portable tier's. A stored hash ties those to every other machine's. It needs no library, so that
+ * it can be cross-compiled. With --time it measures each tier on data in the cache instead. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/fmath.h"
+#include "harness.h"
+#include "support/random.h"
+
+static const uint64_t PORTABLE_HASH = 0xD0515317740FACAE;
+
+/* A case appends everything that it computed to `out`. */
+typedef void (*case_fn)(const fr_kernels *kernels, size_t variant, fr_buffer *out);
+
+static void append_floats(fr_buffer *out, const float *values, size_t count)
+{
+    fr_buffer_append(out, values, count * sizeof *values);
+}
+
+static void products(const fr_kernels *kernels, size_t variant, fr_buffer *out)
+{
+    static const size_t ROWS[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 16, 17, 22, 26, 33};
+    const fr_type_info *type = kernel_type(variant);
+    uint64_t seed = variant;
+    for (size_t i = 0; i < 3 * FR_COUNT_OF(ROWS); i++) {
+        const extremes kind = (extremes)(i / FR_COUNT_OF(ROWS));
+        const size_t most = kind == ORDINARY ? 3 * FR_SEGMENT : FR_SEGMENT / 2;
+        const size_t inputs = type->block_size * (1 + random_below(&seed, most / type->block_size));
+        const problem p = make_problem(type, inputs, ROWS[i % FR_COUNT_OF(ROWS)], kind, &seed);
+        const prepared ready = prepare(kernels, &p);
+        float *sums = allocate(p.rows * CHANNELS * sizeof *sums);
+        multiply_all(&ready, sums);
+        append_floats(out, sums, p.rows * CHANNELS);
+
+        const size_t channel = random_below(&seed, CHANNELS);
+        const size_t lane = channel % kernels->panel;
+        float *weights = allocate(inputs * sizeof *weights);
+        kernels->read_channel(type, ready.panels + (channel - lane) * fr_type_bytes(type, inputs),
+                              inputs, lane, weights);
+        append_floats(out, weights, inputs);
+        free(weights);
+        free(sums);
+        free_prepared(&ready);
+        free_problem(&p);
+    }
+}
+
+/* Rows that were quantised for another type, where the tier says that they serve. */
+static void shared_inputs(const fr_kernels *kernels, size_t variant, fr_buffer *out)
+{
+    const fr_type_info *type = kernel_type(variant);
+    uint64_t seed = variant;
+    const problem p = make_problem(type, 256, 1, ORDINARY, &seed);
+    const prepared ready = prepare(kernels, &p);
+    for (size_t i = 0; type->unpack && kernel_type(i); i++) {
+        const fr_type_info *other = kernel_type(i);
+        const bool serves = other->unpack && kernels->same_input(other, type);
+        fr_quantize_row(kernels, serves ? other : type, p.activations, p.inputs,
+                        &ready.product.tiling, 0, ready.groups);
+        float sums[CHANNELS];
+        multiply_all(&ready, sums);
+        append_floats(out, sums, CHANNELS);
+    }
+    free_prepared(&ready);
+    free_problem(&p);
+}
+
+static float *random_floats(size_t count, float size, uint64_t *seed)
+{
+    float *values = allocate(count * sizeof *values);
+    for (size_t i = 0; i < count; i++) values[i] = random_signed(seed) * size;
+    return values;
+}
+
+static void rows(const fr_kernels *kernels, size_t variant, fr_buffer *out)
+{
+    uint64_t seed = variant;
+    for (size_t count = 1; count < 300; count += 1 + count / 8) {
+        float *a = random_floats(2 * count, count % 2 ? 120 : 1e-4F, &seed);
+        float *b = random_floats(2 * count, 2, &seed);
+        float *normed = allocate(count * sizeof *normed);
+        fr_half *halves = allocate(count * sizeof *halves);
+        kernels->rms_norm(a, b, 1e-5F, count, normed);
+        append_floats(out, normed, count);
+        kernels->to_half(a, count, halves);
+        fr_buffer_append(out, halves, count * sizeof *halves);
+        kernels->rotate(a, b, count, true, 0.3F, 2 * count);
+        kernels->rotate(a, b, count - count / 4, false, 3, 2 * count);
+        append_floats(out, a, 2 * count);
+        kernels->gate(a, b, count);
+        append_floats(out, a, count);
+        free(a), free(b), free(normed), free(halves);
+    }
+}
+
+static void attention(const fr_kernels *kernels, size_t variant, fr_buffer *out)
+{
+    static const size_t HEAD_SIZES[][5] = {
+        [FR_KV_F16] = {6, 64, 80, 100, 128}, [FR_KV_Q8_0] = {32, 64, 96, 128, 160}};
+    uint64_t seed = variant;
+    for (size_t count = 1; count <= 15; count++) {
+        const fr_page_layout layout =
+            fr_page_layout_for((fr_kv_type)variant, HEAD_SIZES[variant][count % 5]);
+        const size_t width = layout.value_width;
+        float *queries =
+            random_floats(count * layout.head_size, variant == FR_KV_F16 ? 2 : 0.02F, &seed);
+        float *scores = allocate(count * FR_PAGE * sizeof *scores);
+        float *mixed = allocate(count * width * sizeof *mixed);
+        float *total_mixed = allocate(width * sizeof *total_mixed);
+        fr_softmax total = {-INFINITY, 0};
+        for (size_t round = 0; round < 3; round++) {
+            const size_t visible = round ? 1 + random_below(&seed, FR_PAGE) : FR_PAGE;
+            uint8_t *page = make_page(&layout, visible, &seed);
+            fr_softmax softmax[15];
+            kernels->score(&layout, page, page, visible, queries, count, scores);
+            for (size_t q = 0; q < count; q++)
+                softmax[q] = kernels->weigh(scores + q * FR_PAGE, visible);
+            kernels->mix(&layout, page, page, visible, scores, count, mixed);
+            for (size_t q = 0; q < count; q++)
+                kernels->fold(&total, total_mixed, softmax[q], mixed + q * width, width);
+            append_floats(out, scores, count * FR_PAGE);
+            append_floats(out, mixed, count * width);
+            append_floats(out, total_mixed, width);
+            fr_buffer_append(out, &total, sizeof total);
+            free(page);
+        }
+        free(queries), free(scores), free(mixed), free(total_mixed);
+    }
+}
+
+typedef struct tally {
+    const fr_kernels *tiers[4];
+    const char *names[4];
+    size_t tier_count;
+    size_t passed;
+    size_t failed;
+    uint64_t hash;
+} tally;
+
+static void check(tally *t, case_fn run, size_t variant, const char *what, const char *detail)
+{
+    fr_buffer expected = {0};
+    run(&fr_kernels_portable, variant, &expected);
+    t->hash = hash_bytes(t->hash, expected.data, expected.size);
+    for (size_t i = 0; i < t->tier_count; i++) {
+        fr_buffer found = {0};
+        run(t->tiers[i], variant, &found);
+        const bool same =
+            found.size == expected.size &&
+            memcmp(fr_buffer_text(&found), fr_buffer_text(&expected), found.size) == 0;
+        if (!same) printf("FAILED %s: %s, %s\n", t->names[i], what, detail);
+        ++*(same ? &t->passed : &t->failed);
+        fr_buffer_free(&found);
+    }
+    fr_buffer_free(&expected);
+}
+
+static uint64_t hash_elementary_functions(uint64_t hash)
+{
+    for (size_t i = 1; i < 2000; i++) {
+        const double x = (double)(i * i) / 7;
+        const double doubles[] = {fr_log(x), fr_exp(-x / 1000)};
+        float floats[2];
+        fr_sincos(x, &floats[0], &floats[1]);
+        hash = hash_bytes(hash_bytes(hash, doubles, sizeof doubles), floats, sizeof floats);
+    }
+    return hash;
+}
+
+int main(int argc, char **argv)
+{
+    static const char *const NAMES[] = {"avx2", "avx512", "neon"};
+    tally t = {.hash = hash_elementary_functions(0)};
+    for (size_t i = 0; i < FR_COUNT_OF(NAMES); i++) {
+        if (fr_kernels_find(NAMES[i], &t.tiers[t.tier_count], NULL) == FR_OK)
+            t.names[t.tier_count++] = NAMES[i];
+    }
+    if (argc > 1 && strcmp(argv[1], "--time") == 0) {
+        for (size_t i = 0; i < t.tier_count; i++) time_tier(t.tiers[i]);
+        if (argc == 2) time_tier(&fr_kernels_portable);
+        return 0;
+    }
+#ifdef __x86_64__
+    extern const fr_kernels emulated_avx512;
+    t.tiers[t.tier_count] = &emulated_avx512;
+    t.names[t.tier_count++] = "avx512 through SIMDe";
+#endif
+
+    for (size_t i = 0; kernel_type(i); i++) {
+        check(&t, products, i, "products", kernel_type(i)->name);
+        if (kernel_type(i)->unpack)
+            check(&t, shared_inputs, i, "shared inputs", kernel_type(i)->name);
+    }
+    check(&t, rows, 0, "row kernels", "all");
+    check(&t, attention, FR_KV_F16, "attention", "f16");
+    check(&t, attention, FR_KV_Q8_0, "attention", "q8_0");
+    if (t.hash != PORTABLE_HASH) printf("FAILED portable: the hash is 0x%016" PRIX64 "\n", t.hash);
+    ++*(t.hash == PORTABLE_HASH ? &t.passed : &t.failed);
+
+    for (size_t i = 0; i < t.tier_count; i++) printf("checked %s\n", t.names[i]);
+    printf("kernels: %zu passed, %zu failed\n", t.passed, t.failed);
+    return t.failed > 0 || t.tier_count == 0;
+}

@@ -1,0 +1,148 @@
+#include "harness.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "support/random.h"
+
+void *allocate(size_t size)
+{
+    void *memory = NULL;
+    if (posix_memalign(&memory, FR_CACHE_LINE, size) != 0) abort();
+    return memset(memory, 0, size);
+}
+
+const fr_type_info *kernel_type(size_t index)
+{
+    for (uint32_t number = 0; number < 64; number++) {
+        const fr_type_info *type = fr_type_by_number(number);
+        if (type && fr_type_has_kernel(type) && index-- == 0) return type;
+    }
+    return NULL;
+}
+
+static bool is_moderate(const fr_type_info *type, const uint8_t *block)
+{
+    float weights[256];
+    fr_type_decode(type, block, type->block_size, weights);
+    for (size_t i = 0; i < type->block_size; i++) {
+        if (!(fabsf(weights[i]) < 1e4F)) return false;
+    }
+    return true;
+}
+
+/* Any bits are a valid block but for its scales, so bytes are drawn until those are moderate. For
+ * the extremes, most bytes hold one pattern, which drives the 16-bit sums to their limits. */
+static void random_block(const fr_type_info *type, extremes kind, uint8_t *block, uint64_t *seed)
+{
+    static const uint8_t PATTERNS[][2] = {
+        [HIGHEST_BITS] = {0xFF, 0x7F}, [LOWEST_BITS] = {0x00, 0x80}};
+    const bool wide = type->type == FR_TYPE_Q8_0;
+    const bool scale_last = type->type == FR_TYPE_Q3_K || type->type == FR_TYPE_Q6_K;
+    const size_t scales = type->has_minimum ? 4 : type->type == FR_TYPE_MXFP4 ? 1 : 2;
+    do {
+        for (size_t i = 0; i < type->block_bytes; i++) {
+            const bool sub_scale = (type->type == FR_TYPE_Q6_K && i >= 192) ||
+                                   (type->has_minimum && type->block_size > FR_GROUP && i < 16);
+            const bool scale = sub_scale || (scale_last ? i + 2 >= type->block_bytes : i < scales);
+            block[i] = kind == ORDINARY || scale || !type->unpack ? (uint8_t)random_next(seed)
+                                                                  : PATTERNS[kind][wide];
+        }
+    } while (!is_moderate(type, block));
+}
+
+problem make_problem(const fr_type_info *type, size_t inputs, size_t rows, extremes kind,
+                     uint64_t *seed)
+{
+    const size_t size = CHANNELS * fr_type_bytes(type, inputs);
+    const problem p = {type, inputs, rows, allocate(size), allocate(rows * inputs * sizeof(float))};
+    for (size_t at = 0; at < size; at += type->block_bytes)
+        random_block(type, kind, p.weights + at, seed);
+    for (size_t i = 0; i < rows * inputs; i++) {
+        const size_t group = i / FR_GROUP;
+        const float ordinary = group % 11 == 3 ? 0 : random_signed(seed) * (float)(1 + group % 7);
+        p.activations[i] = kind == ORDINARY ? ordinary : group % 2 ? 3.0F : -3.0F;
+    }
+    return p;
+}
+
+void free_problem(const problem *p)
+{
+    free(p->weights);
+    free(p->activations);
+}
+
+prepared prepare(const fr_kernels *kernels, const problem *p)
+{
+    const size_t row_bytes = fr_type_bytes(p->type, p->inputs);
+    prepared ready = {.kernels = kernels, .panels = allocate(CHANNELS * row_bytes)};
+    for (size_t c = 0; c < CHANNELS; c += kernels->panel) {
+        kernels->pack(p->type, p->weights + c * row_bytes, p->inputs, ready.panels + c * row_bytes);
+    }
+    const fr_tiling tiling = fr_tile_rows(p->rows, kernels->tile_rows);
+    if (p->type->unpack) {
+        ready.groups = allocate(p->rows * p->inputs / FR_GROUP * sizeof *ready.groups);
+        for (size_t row = 0; row < p->rows; row++) {
+            fr_quantize_row(kernels, p->type, p->activations + row * p->inputs, p->inputs, &tiling,
+                            row, ready.groups);
+        }
+    }
+    ready.product = (fr_product){
+        .type = p->type,
+        .inputs = p->inputs,
+        .rows = p->rows,
+        .tiling = tiling,
+        .floats = p->activations,
+        .groups = ready.groups,
+        .sums = allocate(p->rows * kernels->panel * sizeof(float)),
+    };
+    return ready;
+}
+
+void free_prepared(const prepared *p)
+{
+    free(p->panels);
+    free(p->groups);
+    free(p->product.sums);
+}
+
+void multiply_all(const prepared *p, float *out)
+{
+    const size_t panel = p->kernels->panel;
+    fr_product product = p->product;
+    for (size_t c = 0; c < CHANNELS; c += panel) {
+        product.upcoming = product.panel =
+            p->panels + c * fr_type_bytes(product.type, product.inputs);
+        p->kernels->multiply(&product);
+        for (size_t row = 0; out && row < product.rows; row++) {
+            memcpy(out + row * CHANNELS + c, product.sums + row * panel, panel * sizeof *out);
+        }
+    }
+}
+
+static void fill_element(fr_kv_type type, uint8_t *elements, size_t index, uint8_t *scales,
+                         size_t scale_index, bool visible, uint64_t *seed)
+{
+    const fr_half half = visible ? fr_half_from_float(random_signed(seed)) : 0x7E00;
+    if (type == FR_KV_F16) {
+        ((fr_half *)elements)[index] = half;
+    } else {
+        elements[index] = (uint8_t)random_next(seed);
+        ((fr_half *)scales)[scale_index] = half;
+    }
+}
+
+uint8_t *make_page(const fr_page_layout *layout, size_t visible, uint64_t *seed)
+{
+    uint8_t *page = allocate(layout->bytes);
+    for (size_t p = 0; p < FR_PAGE; p++) {
+        for (size_t d = 0; d < layout->head_size; d++) {
+            const size_t value = p * layout->value_width + d;
+            fill_element(layout->type, page, d * FR_PAGE + p, page + layout->key_scales,
+                         d / FR_GROUP * FR_PAGE + p, p < visible, seed);
+            fill_element(layout->type, page + layout->values, value, page + layout->value_scales,
+                         value / FR_GROUP, p < visible, seed);
+        }
+    }
+    return page;
+}

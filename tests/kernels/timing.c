@@ -1,0 +1,119 @@
+/* The kernels' rates on one thread, with their data in the cache. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "harness.h"
+
+enum { INPUTS = 2048, HEAD_SIZE = 64, ATTEMPTS = 25 };
+
+static const double ATTEMPT_MS = 1;
+
+/* Billions a second, in the best attempt. */
+static double rate(void (*run)(const void *), const void *job, size_t work)
+{
+    double best = 0;
+    for (size_t attempt = 0; attempt < ATTEMPTS; attempt++) {
+        const double start = fr_now_ms();
+        double elapsed = 0;
+        size_t calls = 0;
+        for (; elapsed < ATTEMPT_MS; elapsed = fr_now_ms() - start) {
+            for (const size_t end = calls + 4; calls < end; calls++) run(job);
+        }
+        best = FR_MAX(best, (double)(calls * work) / elapsed / 1e6);
+    }
+    return best;
+}
+
+static void run_product(const void *job)
+{
+    multiply_all(job, NULL);
+}
+
+typedef struct preparation {
+    const prepared *ready;
+    const problem *source;
+} preparation;
+
+static void run_pack(const void *job)
+{
+    const preparation *p = job;
+    p->ready->kernels->pack(p->source->type, p->source->weights, INPUTS, p->ready->panels);
+}
+
+static void run_quantize(const void *job)
+{
+    const preparation *p = job;
+    p->ready->kernels->quantize(p->source->type, p->source->activations, INPUTS / FR_GROUP,
+                                p->ready->groups, 1);
+}
+
+typedef struct page_job {
+    const fr_kernels *kernels;
+    fr_page_layout layout;
+    uint8_t *page;
+    size_t queries;
+    float *floats;
+} page_job;
+
+static void run_page(const void *job)
+{
+    const page_job *j = job;
+    float *scores = j->floats + j->queries * HEAD_SIZE;
+    float *mixed = scores + j->queries * FR_PAGE;
+    fr_softmax softmax[16];
+    j->kernels->score(&j->layout, j->page, j->page, FR_PAGE, j->floats, j->queries, scores);
+    for (size_t q = 0; q < j->queries; q++)
+        softmax[q] = j->kernels->weigh(scores + q * FR_PAGE, FR_PAGE);
+    j->kernels->mix(&j->layout, j->page, j->page, FR_PAGE, scores, j->queries, mixed);
+    for (size_t q = 0; q < j->queries; q++) {
+        j->kernels->fold(&(fr_softmax){0, 1}, mixed + j->queries * HEAD_SIZE, softmax[q],
+                         mixed + q * HEAD_SIZE, HEAD_SIZE);
+    }
+}
+
+static void run_dots(const void *job)
+{
+    ((const fr_kernels *)job)->spin_dots(1000);
+}
+
+void time_tier(const fr_kernels *kernels)
+{
+    static const size_t ROWS[] = {1, 2, 3, 4, 5, 6, 8, 12, 16, 128};
+    uint64_t seed = 1;
+    printf("\n%s: G multiply-adds/s by rows", kernels->name);
+    if (kernels->spin_dots)
+        printf(", of a peak of %.0f", rate(run_dots, kernels, kernels->spin_dots(1000)));
+    printf("; then G weights packed/s and G inputs rounded/s\n%-10s", "");
+    for (size_t r = 0; r < FR_COUNT_OF(ROWS); r++) printf("%7zu", ROWS[r]);
+
+    for (size_t i = 0; kernel_type(i); i++) {
+        printf("\n%-10s", kernel_type(i)->name);
+        for (size_t r = 0; r < FR_COUNT_OF(ROWS); r++) {
+            const problem p = make_problem(kernel_type(i), INPUTS, ROWS[r], ORDINARY, &seed);
+            const prepared ready = prepare(kernels, &p);
+            printf("%7.1f", rate(run_product, &ready, p.rows * CHANNELS * INPUTS));
+            if (r + 1 == FR_COUNT_OF(ROWS)) {
+                printf("%9.1f",
+                       rate(run_pack, &(preparation){&ready, &p}, kernels->panel * INPUTS));
+                if (p.type->unpack)
+                    printf("%7.1f", rate(run_quantize, &(preparation){&ready, &p}, INPUTS));
+            }
+            free_prepared(&ready);
+            free_problem(&p);
+        }
+    }
+    for (fr_kv_type type = FR_KV_F16; type <= FR_KV_Q8_0; type++) {
+        printf("\n%-10s", type == FR_KV_F16 ? "KV f16" : "KV q8_0");
+        page_job j = {kernels, fr_page_layout_for(type, HEAD_SIZE),
+                      .floats = allocate(17 * sizeof(float) * (2 * HEAD_SIZE + FR_PAGE))};
+        j.page = make_page(&j.layout, FR_PAGE, &seed);
+        for (size_t r = 0; ROWS[r] <= 16; r++) {
+            j.queries = ROWS[r];
+            printf("%7.1f", rate(run_page, &j, j.queries * 2 * FR_PAGE * HEAD_SIZE));
+        }
+        free(j.page);
+        free(j.floats);
+    }
+    printf("\n");
+}
