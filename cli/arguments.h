@@ -16,6 +16,8 @@ enum {
     FLAGS_TEMPLATE = 1 << 6,
     FLAGS_TOKEN_NAMES = 1 << 7,
     FLAGS_BENCH = 1 << 8,
+    FLAGS_QUANTIZE = 1 << 16,
+    FLAGS_PERPLEXITY = 1 << 17,
     FLAGS_JSON = 1 << 9,
 };
 
@@ -50,6 +52,10 @@ typedef struct arguments {
 
     const char *template_file;
     fr_chat_options chat;
+
+    const char *output;
+    const char *kl_base;
+    int32_t chunks;
 
     const char *rows;
     int32_t prefill;

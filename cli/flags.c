@@ -41,6 +41,12 @@ const flag FLAGS[] = {
     {FLAGS_TOKEN_NAMES, "--eos-token", TEXT, AT(chat.eos_token), "TEXT", "the template's eos_token",
      0},
 
+    {FLAGS_QUANTIZE, "-o --output", TEXT, AT(output), "FILE", "the GGUF file to write", 0},
+    {FLAGS_PERPLEXITY, "--kl-base", TEXT, AT(kl_base), "MODEL",
+     "also measure the divergence from this model, which is not quantised", 0},
+    {FLAGS_PERPLEXITY, "--chunks", INTEGER, AT(chunks), "N",
+     "most chunks to score (default -1: all)", -1},
+
     {FLAGS_BENCH, "--rows", TEXT, AT(rows), "LIST",
      "sizes of the passes to time (default 1,2,4,8,16)", 0},
     {FLAGS_BENCH, "--prefill", INTEGER, AT(prefill), "N",
@@ -50,9 +56,9 @@ const flag FLAGS[] = {
     {FLAGS_BENCH, "--repeats | -r --repetitions", INTEGER, AT(repeats), "N",
      "times to run each pass; the median counts (default 15)", 1},
 
-    {FLAGS_LOADING, "--quant", TEXT, AT(loading.quant), "TYPE",
+    {FLAGS_LOADING | FLAGS_QUANTIZE, "--quant", TEXT, AT(loading.quant), "TYPE",
      "quantise float weights: q4_0, q4_k_m, q5_k_m, q6_k or q8_0", 0},
-    {FLAGS_LOADING, "-t --threads", INTEGER, AT(loading.threads), "N",
+    {FLAGS_LOADING | FLAGS_QUANTIZE, "-t --threads", INTEGER, AT(loading.threads), "N",
      "threads (default: the usable physical cores)", -1},
     {FLAGS_LOADING, "--cpu-tier", TEXT, AT(loading.cpu_tier), "TIER",
      "portable, avx2, avx512 or neon (default: the fastest)", 0},

@@ -5,8 +5,8 @@
 #include "report.h"
 
 static const command *const COMMANDS[] = {
-    &RUN_COMMAND,      &PULL_COMMAND,     &INFO_COMMAND,
-    &TOKENIZE_COMMAND, &TEMPLATE_COMMAND, &BENCH_COMMAND,
+    &RUN_COMMAND,        &PULL_COMMAND,     &INFO_COMMAND,     &QUANTIZE_COMMAND,
+    &PERPLEXITY_COMMAND, &TOKENIZE_COMMAND, &TEMPLATE_COMMAND, &BENCH_COMMAND,
 };
 
 static void print_overview(FILE *out)

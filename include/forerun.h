@@ -246,6 +246,23 @@ FR_API void fr_model_close(fr_model *model);
 FR_API const fr_model_info *fr_model_get_info(const fr_model *model);
 FR_API const fr_tokenizer *fr_model_tokenizer(const fr_model *model);
 
+/* ---- Quantising ---- */
+
+typedef struct fr_quantize_options {
+    size_t size;
+    int32_t threads;         /* 0 counts the usable cores; the file is the same for any number */
+    fr_progress_fn progress; /* counts the bytes of weights written */
+    void *progress_user;
+} fr_quantize_options;
+
+FR_API void fr_quantize_options_init(fr_quantize_options *options, size_t size);
+
+/* Writes a float GGUF file or a Hugging Face folder as a GGUF file of the type `quant`: "q4_0",
+ * "q4_k_m", "q5_k_m", "q6_k", "q8_0", "f16", "bf16" or "f32". `output` changes only on success,
+ * and may not be part of the input. */
+FR_API fr_status fr_quantize(const char *input, const char *quant, const char *output,
+                             const fr_quantize_options *options, fr_error *error);
+
 /* ---- Generation ---- */
 
 typedef struct fr_engine fr_engine;

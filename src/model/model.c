@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "base/system.h"
 #include "model/budget.h"
+#include "model/metadata.h"
 #include "tokenizer/tokenizer.h"
 
 static const fr_model_options DEFAULTS = {.size = sizeof DEFAULTS};
@@ -29,6 +30,13 @@ static fr_status read_structure(fr_model *model, const fr_recipe *recipe, fr_err
 {
     const fr_checkpoint *checkpoint = model->checkpoint;
     fr_settings settings = {.checkpoint = checkpoint, .error = error};
+    const double version =
+        fr_json_number(fr_json_get(checkpoint->settings, FR_FORMAT_VERSION_KEY), 0);
+    if (version > FR_FORMAT_VERSION) {
+        fr_settings_fail(&settings, FR_ERR_UNSUPPORTED,
+                         "its format version is %g, but this release reads up to %d", version,
+                         FR_FORMAT_VERSION);
+    }
     model->family = fr_family_find(&settings);
     if (!model->family) return settings.status;
 
@@ -55,6 +63,16 @@ static fr_status read_structure(fr_model *model, const fr_recipe *recipe, fr_err
     model->family->bind(model, &binder);
     fr_bind_finish(&binder);
     return settings.status;
+}
+
+static fr_status read_tokenizer(fr_model *model, fr_error *error)
+{
+    FR_TRY(fr_tokenizer_load(model->checkpoint, &model->tokenizer, error));
+    const size_t size = fr_tokenizer_size(model->tokenizer);
+    if (size <= model->shape.vocabulary) return FR_OK;
+    return fr_fail(error, FR_ERR_MALFORMED,
+                   "%s: the tokenizer has %zu tokens, but the embedding has only %zu",
+                   model->checkpoint->path, size, model->shape.vocabulary);
 }
 
 /* Counts the parameters, and names the matrices' types in order of their bytes. */
@@ -129,7 +147,7 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
 
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
     FR_TRY(read_structure(model, recipe, error));
-    FR_TRY(fr_tokenizer_load(model->checkpoint, &model->tokenizer, error));
+    FR_TRY(read_tokenizer(model, error));
     FR_TRY(fr_budget_plan(model, options->memory_budget, error));
     describe(model);
     return options->describe_only ? FR_OK : load_weights(model, options, error);

@@ -15,14 +15,18 @@ static double clamp_to_unit(double x)
 }
 
 /* Slows a pair by `factor`, but for the share of its speed that it keeps. */
-static void slow_down(float *frequency, double factor, double kept)
+static void slow_down(fr_rope_table *table, size_t pair, double factor, double kept)
 {
-    *frequency = (float)(*frequency * (kept + (1 - kept) / factor));
+    const double speed = kept + (1 - kept) / factor;
+    table->frequencies[pair] = (float)(table->frequencies[pair] * speed);
+    table->scaling.divisors[pair] = (float)(1 / speed);
 }
 
 static void scale_linear(fr_rope_table *table, double factor)
 {
-    for (size_t i = 0; i < table->rope.pairs; i++) slow_down(&table->frequencies[i], factor, 0);
+    for (size_t i = 0; i < table->rope.pairs; i++) slow_down(table, i, factor, 0);
+    table->scaling.type = factor != 1 ? "linear" : NULL;
+    table->scaling.factor = factor;
 }
 
 /* Pairs that turn often within the original context keep their speed. */
@@ -34,15 +38,16 @@ static void scale_llama3(fr_settings *s, fr_rope_table *table)
     const double many = fr_setting_number(s, (fr_key){NULL, "high_freq_factor"}, 4);
     for (size_t i = 0; i < table->rope.pairs; i++) {
         const double turns = original * table->frequencies[i] / (2 * FR_PI);
-        slow_down(&table->frequencies[i], factor,
+        slow_down(table, i, factor,
                   turns > many   ? 1
                   : turns <= few ? 0
                                  : (turns - few) / (many - few));
     }
+    table->scaling.needs_divisors = true;
 }
 
 /* The same idea, with a ramp that is linear in the pair's index, and longer vectors. */
-static void scale_yarn(fr_settings *s, const fr_shape *shape, double base, fr_rope_table *table)
+static void scale_yarn(fr_settings *s, const fr_shape *shape, fr_rope_table *table)
 {
     const double original = fr_setting_number(s, ORIGINAL_CONTEXT, (double)shape->trained_context);
     const double factor = fr_setting_number(s, FACTOR, (double)shape->trained_context / original);
@@ -51,16 +56,17 @@ static void scale_yarn(fr_settings *s, const fr_shape *shape, double base, fr_ro
     const double few =
         fr_setting_number(s, (fr_key){"rope.scaling.yarn_beta_slow", "beta_slow"}, 1);
     const double pairs = (double)table->rope.pairs;
-    double low = pairs * fr_log(original / (many * 2 * FR_PI)) / fr_log(base);
-    double high = pairs * fr_log(original / (few * 2 * FR_PI)) / fr_log(base);
-    if (fr_json_bool(fr_setting(s, (fr_key){NULL, "truncate"}), true)) {
+    double low = pairs * fr_log(original / (many * 2 * FR_PI)) / fr_log(table->base);
+    double high = pairs * fr_log(original / (few * 2 * FR_PI)) / fr_log(table->base);
+    const bool whole_pairs = fr_json_bool(fr_setting(s, (fr_key){NULL, "truncate"}), true);
+    if (whole_pairs) {
         low = floor(low);
         high = ceil(high);
     }
     low = FR_MAX(low, 0);
     high = FR_MIN(high, 2 * pairs - 1);
     for (size_t i = 0; i < table->rope.pairs; i++) {
-        slow_down(&table->frequencies[i], factor,
+        slow_down(table, i, factor,
                   1 - clamp_to_unit(((double)i - low) / FR_MAX(high - low, 0.001)));
     }
 
@@ -71,11 +77,21 @@ static void scale_yarn(fr_settings *s, const fr_shape *shape, double base, fr_ro
         above > 0 && below > 0 ? (1 + above * growth) / (1 + below * growth) : 1 + growth;
     table->rope.magnitude = (float)fr_setting_number(
         s, (fr_key){"rope.scaling.yarn_attn_factor", "attention_factor"}, magnitude);
+
+    /* llama.cpp takes only the factor and the original context from a Llama model's keys. */
+    if (whole_pairs && many == 32 && few == 1 && table->rope.magnitude == (float)(1 + growth)) {
+        table->scaling.type = "yarn";
+        table->scaling.factor = factor;
+        table->scaling.original_context = (uint32_t)FR_MIN(original, UINT32_MAX);
+    } else {
+        table->scaling.needs_divisors = true;
+    }
 }
 
 static void divide_by_tensor(fr_settings *s, const fr_tensor *tensor, fr_rope_table *table)
 {
-    float divisors[FR_COUNT_OF(table->frequencies)];
+    float *divisors = table->scaling.divisors;
+    table->scaling.needs_divisors = true;
     if (tensor->type->type != FR_TYPE_F32 || tensor->bytes != table->rope.pairs * sizeof(float)) {
         fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s should hold %zu f32 values", tensor->name,
                          table->rope.pairs);
@@ -86,7 +102,7 @@ static void divide_by_tensor(fr_settings *s, const fr_tensor *tensor, fr_rope_ta
         table->frequencies[i] /= divisors[i];
 }
 
-static void apply_scaling(fr_settings *s, const fr_shape *shape, double base, fr_rope_table *table)
+static void apply_scaling(fr_settings *s, const fr_shape *shape, fr_rope_table *table)
 {
     const fr_json *kind = fr_setting(s, (fr_key){"rope.scaling.type", "rope_type"});
     const char *name =
@@ -97,11 +113,15 @@ static void apply_scaling(fr_settings *s, const fr_shape *shape, double base, fr
     } else if (strcmp(name, "llama3") == 0) {
         scale_llama3(s, table);
     } else if (strcmp(name, "yarn") == 0) {
-        scale_yarn(s, shape, base, table);
+        scale_yarn(s, shape, table);
     } else if (strcmp(name, "default") != 0 && strcmp(name, "none") != 0) {
         fr_settings_fail(s, FR_ERR_UNSUPPORTED,
                          "RoPE scaling '%s' is not supported, only linear, llama3 and yarn", name);
     }
+    table->rope.magnitude *=
+        (float)fr_setting_number(s, (fr_key){"rope.scaling.attn_factor", NULL}, 1);
+    if (s->checkpoint->format != FR_FORMAT_GGUF) return;
+    table->scaling.needs_divisors = false; /* its keys say the rest */
     const fr_tensor *divisors = fr_checkpoint_find(s->checkpoint, FR_ROPE_DIVISORS);
     if (divisors) divide_by_tensor(s, divisors, table);
 }
@@ -118,11 +138,12 @@ void fr_rope_read(fr_settings *s, const fr_shape *shape, bool adjacent, fr_rope_
     if (s->status != FR_OK) return;
 
     table->rope = (fr_rope){turned / 2, table->frequencies, 1, adjacent};
+    table->base = base;
     for (size_t i = 0; i < table->rope.pairs; i++) {
         table->frequencies[i] =
             (float)fr_exp(-fr_log(base) * (double)i / (double)table->rope.pairs);
     }
-    apply_scaling(s, shape, base, table);
+    apply_scaling(s, shape, table);
     for (size_t i = 0; i < table->rope.pairs; i++) {
         if (table->frequencies[i] >= 0 && table->frequencies[i] <= 1) continue;
         fr_settings_fail(s, FR_ERR_MALFORMED,

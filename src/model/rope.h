@@ -7,9 +7,20 @@
 /* GGUF's only trace of Llama 3 scaling: a tensor that divides each frequency. */
 #define FR_ROPE_DIVISORS "rope_freqs.weight"
 
+/* The scaling as GGUF puts it: in keys where they can say it, and otherwise pair by pair. */
+typedef struct fr_rope_scaling {
+    const char *type; /* "linear", "yarn" or NULL */
+    double factor;
+    uint32_t original_context; /* or 0 */
+    bool needs_divisors;
+    float divisors[FR_MAX_HEAD_SIZE / 2];
+} fr_rope_scaling;
+
 typedef struct fr_rope_table {
     fr_rope rope; /* points into this struct */
     float frequencies[FR_MAX_HEAD_SIZE / 2];
+    double base;
+    fr_rope_scaling scaling;
 } fr_rope_table;
 
 void fr_rope_read(fr_settings *settings, const fr_shape *shape, bool adjacent,

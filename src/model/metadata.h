@@ -1,0 +1,13 @@
+/* metadata.h - the keys of a GGUF file that is made from a model. */
+#pragma once
+
+#include "format/gguf_writer.h"
+#include "model/model.h"
+
+/* Rises only if an older release would misread what a newer one writes. */
+#define FR_FORMAT_VERSION_KEY "forerun.format_version"
+enum { FR_FORMAT_VERSION = 1 };
+
+/* A GGUF file's keys are copied; a folder's are those that llama.cpp's converter writes. */
+fr_status fr_metadata_write(const fr_model *model, const fr_recipe *recipe, fr_gguf_writer *writer,
+                            fr_error *error);

@@ -1,0 +1,268 @@
+/* Writes a model as a GGUF file, a slab of rows at a time, so memory does not grow with it. */
+#include <fenv.h>
+#include <float.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/options.h"
+#include "model/metadata.h"
+
+enum { SLAB_WEIGHTS = 4 << 20, TASK_WEIGHTS = 16 << 10 };
+
+static const float LARGEST_HALF = 65504;
+
+static const fr_quantize_options DEFAULTS = {.size = sizeof DEFAULTS};
+
+void fr_quantize_options_init(fr_quantize_options *options, size_t size)
+{
+    fr_options_init(options, size, &DEFAULTS, sizeof DEFAULTS);
+}
+
+/* One tensor to write. A vector counts as rows of one weight, so a bias moves with its rows. */
+typedef struct item {
+    const fr_tensor *source;
+    fr_binding binding;
+    size_t rows;
+    size_t width;
+    size_t head_size; /* of a tensor whose rows are reordered within heads; otherwise 0 */
+} item;
+
+typedef struct job {
+    const fr_model *model;
+    const fr_quantize_options *options;
+    fr_gguf_writer *writer;
+    fr_pool *pool;
+    item *items;
+    size_t item_count;
+    uint64_t done_bytes;
+    uint64_t total_bytes;
+
+    float *scratch; /* two rows a thread: as read, and as floats */
+    size_t scratch_row;
+    uint8_t *slab;
+    const item *item; /* the slab holds its rows from `first_row` up to `end_row` */
+    size_t first_row;
+    size_t end_row;
+    atomic_int status;
+    fr_error failure; /* the first */
+} job;
+
+static bool same_file(const char *path, const struct stat *other)
+{
+    struct stat own;
+    return stat(path, &own) == 0 && own.st_dev == other->st_dev && own.st_ino == other->st_ino;
+}
+
+/* All of a folder's files count as input, but for GGUF files. */
+static fr_status protect_input(const fr_checkpoint *input, const char *output, fr_error *error)
+{
+    struct stat old;
+    if (stat(output, &old) != 0) return FR_OK;
+    if (!S_ISREG(old.st_mode))
+        return fr_fail(error, FR_ERR_ARGUMENT, "%s: the output must be a regular file", output);
+    bool is_input = false;
+    for (size_t i = 0; i < input->file_count; i++)
+        is_input |= same_file(input->files[i]->path, &old);
+    const char *suffix = strrchr(output, '.');
+    if (input->format != FR_FORMAT_GGUF && !(suffix && strcmp(suffix, ".gguf") == 0)) {
+        const char *slash = strrchr(output, '/');
+        char *inside = fr_path_join(input->path, slash ? slash + 1 : output);
+        if (!inside) return fr_fail_memory(error);
+        is_input |= same_file(inside, &old);
+        fr_free(inside);
+    }
+    if (!is_input) return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT, "%s is part of the input; choose another output",
+                   output);
+}
+
+static uint64_t order_of_use(const item *it)
+{
+    const fr_place place = it->binding.place;
+    const uint64_t stage = place.role == FR_ROLE_EMBEDDING        ? 0
+                           : place.role >= FR_ROLE_ATTENTION_NORM ? place.layer + 1
+                                                                  : UINT32_MAX;
+    return stage << 16 | (uint64_t)place.role << 1 | place.bias;
+}
+
+static int by_use(const void *a, const void *b)
+{
+    return (order_of_use(a) > order_of_use(b)) - (order_of_use(a) < order_of_use(b));
+}
+
+static fr_status plan(job *j, fr_error *error)
+{
+    const fr_model *model = j->model;
+    const fr_checkpoint *input = model->checkpoint;
+    const bool reorder = input->format != FR_FORMAT_GGUF && model->family->gguf_pairs_adjacent;
+    j->items = fr_alloc(input->tensor_count, sizeof *j->items);
+    if (!j->items) return fr_fail_memory(error);
+    size_t widest = 0;
+    for (size_t i = 0; i < input->tensor_count; i++) {
+        const fr_tensor *source = &input->tensors[i];
+        const fr_binding binding = model->bindings[i];
+        if (!binding.type) continue;
+        item it = {source, binding, .rows = source->shape[1], .width = source->shape[0]};
+        if (reorder && (binding.place.role == FR_ROLE_QUERY || binding.place.role == FR_ROLE_KEY)) {
+            it.head_size = model->shape.head_size;
+            if (binding.place.bias) it = (item){source, binding, it.width, 1, it.head_size};
+        }
+        widest = FR_MAX(widest, it.width);
+        j->total_bytes += it.rows * fr_type_bytes(binding.type, it.width);
+        j->items[j->item_count++] = it;
+    }
+    qsort(j->items, j->item_count, sizeof *j->items, by_use);
+
+    j->scratch_row = 2 * widest; /* no type takes more than 8 bytes a weight */
+    j->scratch = fr_alloc(2 * fr_pool_size(j->pool) * j->scratch_row, sizeof(float));
+    j->slab = fr_alloc(FR_MAX(SLAB_WEIGHTS, widest), sizeof(float));
+    return j->scratch && j->slab ? FR_OK : fr_fail_memory(error);
+}
+
+/* GGUF turns neighbours (2i, 2i + 1) where Hugging Face turns halves (i, i + size / 2). */
+static size_t source_row(const item *it, size_t row)
+{
+    if (!it->head_size) return row;
+    const size_t within = row % it->head_size;
+    return row - within + within / 2 + within % 2 * (it->head_size / 2);
+}
+
+static fr_status check_row(const item *it, const float *weights, fr_error *error)
+{
+    const bool half = it->binding.type->type == FR_TYPE_F16;
+    const float largest = half ? LARGEST_HALF : FLT_MAX;
+    int bad = 0;
+    for (size_t i = 0; i < it->width; i++) bad |= !(fabsf(weights[i]) <= largest);
+    if (!bad) return FR_OK;
+    return fr_fail(error, FR_ERR_MALFORMED, "%s: tensor %s holds a weight that is not finite%s",
+                   it->source->file->path, it->source->name, half ? " as f16" : "");
+}
+
+static fr_status convert_row(const job *j, size_t row, size_t thread, fr_error *error)
+{
+    const item *it = j->item;
+    const fr_tensor *source = it->source;
+    const fr_type_info *type = it->binding.type;
+    float *weights = j->scratch + 2 * thread * j->scratch_row;
+    uint8_t *raw = (uint8_t *)(weights + j->scratch_row);
+    uint8_t *out = j->slab + (row - j->first_row) * fr_type_bytes(type, it->width);
+
+    const size_t size = fr_type_bytes(source->type, it->width);
+    FR_TRY(
+        fr_file_read(source->file, source->offset + source_row(it, row) * size, raw, size, error));
+    fr_type_decode(source->type, raw, it->width, weights);
+    FR_TRY(check_row(it, weights, error));
+    if (type == source->type) {
+        memcpy(out, raw, size);
+    } else {
+        type->encode(weights, it->width, out);
+    }
+    return FR_OK;
+}
+
+static size_t rows_per_task(const item *it)
+{
+    return FR_DIV_UP(TASK_WEIGHTS, it->width);
+}
+
+static void convert_task(void *context, size_t task, size_t thread)
+{
+    job *j = context;
+    const size_t first = j->first_row + task * rows_per_task(j->item);
+    const size_t end = FR_MIN(first + rows_per_task(j->item), j->end_row);
+    for (size_t row = first; row < end && j->status == FR_OK; row++) {
+        fr_error error;
+        const fr_status status = convert_row(j, row, thread, &error);
+        int none = FR_OK;
+        if (status != FR_OK && atomic_compare_exchange_strong(&j->status, &none, status))
+            j->failure = error;
+    }
+}
+
+static fr_status write_item(job *j, const item *it, fr_error *error)
+{
+    const fr_quantize_options *o = j->options;
+    j->item = it;
+    for (j->first_row = 0; j->first_row < it->rows; j->first_row = j->end_row) {
+        const size_t rows = FR_MIN(it->rows - j->first_row, FR_MAX(1, SLAB_WEIGHTS / it->width));
+        const size_t size = rows * fr_type_bytes(it->binding.type, it->width);
+        j->end_row = j->first_row + rows;
+        fr_pool_run(j->pool, convert_task, j, FR_DIV_UP(rows, rows_per_task(it)));
+        if (j->status != FR_OK) {
+            if (error) *error = j->failure;
+            return j->failure.status;
+        }
+        FR_TRY(fr_gguf_write(j->writer, j->slab, size, error));
+        j->done_bytes += size;
+        if (o->progress &&
+            !o->progress(o->progress_user, "quantising", j->done_bytes, j->total_bytes))
+            return fr_fail(error, FR_ERR_CANCELLED, "quantising was cancelled");
+    }
+    return FR_OK;
+}
+
+static fr_status write_tensors(job *j, fr_error *error)
+{
+    for (const item *it = j->items; it < j->items + j->item_count; it++) {
+        fr_gguf_declare(j->writer, fr_place_name(it->binding.place, FR_FORMAT_GGUF).text,
+                        it->binding.type, FR_MIN(it->source->dims, 2), it->source->shape);
+    }
+    const fr_rope_table *rotary = &j->model->rotary;
+    const uint64_t pairs = rotary->scaling.needs_divisors ? rotary->rope.pairs : 0;
+    if (pairs)
+        fr_gguf_declare(j->writer, FR_ROPE_DIVISORS, fr_type_by_number(FR_TYPE_F32), 1, &pairs);
+
+    for (size_t i = 0; i < j->item_count; i++) FR_TRY(write_item(j, &j->items[i], error));
+    return fr_gguf_write(j->writer, rotary->scaling.divisors, pairs * sizeof(float), error);
+}
+
+static fr_status write_file(job *j, const char *output, const fr_recipe *recipe, fr_error *error)
+{
+    FR_TRY(protect_input(j->model->checkpoint, output, error));
+    FR_TRY(fr_pool_create((size_t)j->model->info.threads, &j->pool, error));
+    FR_TRY(plan(j, error));
+    FR_TRY(fr_gguf_writer_create(output, &j->writer, error));
+    FR_TRY(fr_metadata_write(j->model, recipe, j->writer, error));
+    FR_TRY(write_tensors(j, error));
+    return fr_gguf_writer_commit(j->writer, error);
+}
+
+fr_status fr_quantize(const char *input, const char *quant, const char *output,
+                      const fr_quantize_options *options, fr_error *error)
+{
+    if (!input || !quant || !output || !*output)
+        return fr_fail(error, FR_ERR_ARGUMENT, "quantising needs an input, a type and an output");
+    fr_quantize_options own = DEFAULTS;
+    FR_TRY(fr_options_read(&own, sizeof own, options, error));
+    const fr_recipe *recipe = NULL;
+    FR_TRY(fr_recipe_find(quant, &recipe, error));
+
+    const fr_model_options describing = {
+        .size = sizeof describing,
+        .quant = quant,
+        .threads = own.threads,
+        .describe_only = true,
+        .memory_budget = UINT64_MAX, /* the result need not fit this machine */
+    };
+    fr_model *model = NULL;
+    FR_TRY(fr_model_open(input, &describing, &model, error));
+
+    fenv_t callers; /* its rounding and denormal modes must not reach the weights */
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    job j = {.model = model, .options = &own};
+    const fr_status status = write_file(&j, output, recipe, error);
+    fesetenv(&callers);
+
+    fr_gguf_writer_close(j.writer);
+    fr_pool_free(j.pool);
+    fr_free(j.items);
+    fr_free(j.scratch);
+    fr_free(j.slab);
+    fr_model_close(model);
+    return status;
+}

@@ -1,0 +1,374 @@
+/* GGUF names a pipeline instead of describing it, and one pattern has many spellings. So a name is
+ * found by trial: it fits if the reader makes of it a pipeline that behaves like this one. */
+#include "tokenizer/write_gguf.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "tokenizer/pipeline.h"
+
+#define KEY(name) "tokenizer.ggml." name
+
+enum { TRIAL_FRAGMENTS = 20000 };
+
+static fr_status refuse(const char *what, fr_error *error)
+{
+    return fr_fail(error, FR_ERR_UNSUPPORTED,
+                   "GGUF cannot describe this tokenizer's %s; run the folder with --quant instead",
+                   what);
+}
+
+/* What the reader makes of a file with this pre-tokenizer and one token. */
+static fr_status read_stub(const char *pre, const char *token, fr_tokenizer **stub, fr_error *error)
+{
+    fr_buffer json = {0};
+    fr_buffer_printf(&json, "{\"%s\": \"gpt2\", \"%s\": \"%s\", \"%s\": [], \"%s\": [",
+                     KEY("model"), KEY("pre"), pre, KEY("merges"), KEY("tokens"));
+    fr_json_write_string(&json, token, strlen(token));
+    fr_buffer_puts(&json, "]}");
+    fr_checkpoint file = {.format = FR_FORMAT_GGUF, .path = pre};
+    fr_status status =
+        json.failed ? fr_fail_memory(error)
+                    : fr_json_parse(&file.arena, json.data, json.size, &file.settings, error);
+    if (status == FR_OK) status = fr_tokenizer_load(&file, stub, error);
+    fr_arena_free(&file.arena);
+    fr_buffer_free(&json);
+    return status;
+}
+
+/* Every kind of character that published patterns tell apart, next to every other. */
+static void make_trial_text(fr_buffer *text)
+{
+    static const char *const FRAGMENTS[] = {
+        "a",    "word", "Z",      "HTTP",   "é",  "É",      "ǅ",  "ʰ",      "я",  "中",
+        "の",   "カ",   "한",     "ก",      "7",  "42",     "٣",  "²",      "Ⅷ",  " ",
+        " ",    "   ",  "\u00A0", "\u3000", "\t", "\n",     "\r", "'",      "'s", "'T",
+        "'re",  "'VE",  "'m",     "'ll",    "'d", "\u0301", ".",  ",",      "/",  "-",
+        "_",    "$",    "+",      "(",      "。", "€",      "😀",  "\u200D", "\"", "<",
+        "\x01", "2025", "\r\n",   "!",      "’",  "\u093F",
+    };
+    uint64_t state = 1;
+    for (size_t i = 0; i < TRIAL_FRAGMENTS; i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        fr_buffer_puts(text, FRAGMENTS[(state >> 33) % FR_COUNT_OF(FRAGMENTS)]);
+    }
+}
+
+typedef struct trial {
+    fr_scanner *scanner;
+    fr_buffer text;
+    fr_buffer expected;
+    fr_buffer found;
+} trial;
+
+/* Appends each word that the splits from `step` on make, and a zero byte after it. */
+static fr_status list_words(const trial *t, const fr_word_step *step, const char *text, size_t size,
+                            fr_buffer *words, fr_error *error)
+{
+    if (step->kind != FR_WORDS_SPLIT) {
+        fr_buffer_append(words, text, size);
+        fr_buffer_putc(words, '\0');
+        return words->failed ? fr_fail_memory(error) : FR_OK;
+    }
+    fr_scan scan = {.pattern = step->pattern, .scanner = t->scanner, .text = text, .size = size};
+    while (fr_scan_next(&scan, error)) {
+        const fr_span word = scan.stretch;
+        if (word.end == word.start) continue;
+        FR_TRY(list_words(t, step + 1, text + word.start, word.end - word.start, words, error));
+    }
+    return scan.status;
+}
+
+/* Whether merging alone reaches every piece, so that looking words up whole changes nothing. */
+static fr_status merges_reach_all(const fr_tokenizer *tokenizer, bool *all, fr_error *error)
+{
+    fr_bpe bpe = tokenizer->bpe;
+    bpe.whole_words = false;
+    fr_bpe_scratch scratch = {0};
+    fr_token_list tokens = {0};
+    fr_status status = FR_OK;
+    *all = true;
+    for (size_t id = 0; id < tokenizer->vocabulary.piece_count && *all && status == FR_OK; id++) {
+        const fr_piece *piece = &tokenizer->vocabulary.pieces[id];
+        if (piece->kind != FR_PIECE_NORMAL || piece->added) continue;
+        tokens.count = 0;
+        status = fr_bpe_encode(&bpe, &scratch, piece->text, piece->size, &tokens, error);
+        *all = tokens.count == 1;
+    }
+    fr_bpe_scratch_free(&scratch);
+    fr_free(tokens.ids);
+    return status;
+}
+
+/* `exactly` also asks that both look words up whole, or neither. */
+static fr_status try_name(const fr_tokenizer *tokenizer, const char *name, bool exactly, trial *t,
+                          bool *fits, fr_error *error)
+{
+    fr_tokenizer *stub = NULL;
+    FR_TRY(read_stub(name, "a", &stub, error));
+    fr_status status = FR_OK;
+    *fits = stub->normalizer.count == tokenizer->normalizer.count &&
+            (!exactly || stub->bpe.whole_words == tokenizer->bpe.whole_words);
+    if (*fits) {
+        fr_buffer_truncate(&t->found, 0);
+        status =
+            list_words(t, stub->word_steps.steps, t->text.data, t->text.size, &t->found, error);
+        *fits = status == FR_OK && t->found.size == t->expected.size &&
+                memcmp(t->found.data, t->expected.data, t->found.size) == 0;
+    }
+    fr_tokenizer_close(stub);
+    return status;
+}
+
+static fr_status find_name(const fr_tokenizer *tokenizer, trial *t, const char **name,
+                           fr_error *error)
+{
+    static const char *const NAMES[] = {"llama-bpe", "smollm", "gpt-2", "tekken",     "qwen2",
+                                        "qwen35",    "gpt-4o", "dbrx",  "deepseek-v3"};
+    make_trial_text(&t->text);
+    if (!t->scanner || t->text.failed) return fr_fail_memory(error);
+    FR_TRY(list_words(t, tokenizer->word_steps.steps, t->text.data, t->text.size, &t->expected,
+                      error));
+    bool fits = false;
+    for (size_t i = 0; i < 2 * FR_COUNT_OF(NAMES) && !fits; i++) {
+        const bool exactly = i < FR_COUNT_OF(NAMES);
+        *name = NAMES[i % FR_COUNT_OF(NAMES)];
+        FR_TRY(try_name(tokenizer, *name, exactly, t, &fits, error));
+        if (fits && !exactly) FR_TRY(merges_reach_all(tokenizer, &fits, error));
+    }
+    return fits ? FR_OK : refuse("way of splitting text", error);
+}
+
+/* The form of every named pipeline: NFC at most, plain splits, and then the byte alphabet. */
+static fr_status check_byte_level(const fr_tokenizer *tokenizer, fr_error *error)
+{
+    const fr_normalizer *normalizer = &tokenizer->normalizer;
+    if (normalizer->count > 0 && normalizer->edits[0].kind != FR_EDIT_NFC)
+        return refuse("normalizer", error);
+    const fr_word_step *step = tokenizer->word_steps.steps;
+    const fr_word_step *end = step + tokenizer->word_steps.count;
+    while (step < end && step->kind == FR_WORDS_SPLIT && step->rule == FR_SPLIT_ISOLATE) step++;
+    if (step + 1 == end && step->kind == FR_WORDS_SPELL_BYTES) return FR_OK;
+    return refuse("way of splitting text", error);
+}
+
+/* Texts for an array. Those that the vocabulary does not hold are made in the arena. */
+typedef struct text_array {
+    fr_text *texts;
+    size_t count;
+    fr_arena arena;
+    fr_buffer next;
+    bool failed;
+} text_array;
+
+static void push_next(text_array *array)
+{
+    char *copy = fr_arena_text(&array->arena, fr_buffer_text(&array->next), array->next.size);
+    array->failed |= !copy || array->next.failed;
+    array->texts[array->count++] = (fr_text){copy, array->next.size};
+    fr_buffer_truncate(&array->next, 0);
+}
+
+static fr_status write_and_free(text_array *array, const char *key, fr_gguf_writer *writer,
+                                fr_error *error)
+{
+    const bool failed = array->failed || !array->texts;
+    if (!failed) fr_gguf_set_texts(writer, key, array->texts, array->count);
+    fr_free(array->texts);
+    fr_arena_free(&array->arena);
+    fr_buffer_free(&array->next);
+    return failed ? fr_fail_memory(error) : FR_OK;
+}
+
+static fr_status write_merges(const fr_vocabulary *vocabulary, fr_gguf_writer *writer,
+                              fr_error *error)
+{
+    text_array merges = {.texts = fr_alloc(vocabulary->merge_count, sizeof(fr_text))};
+    for (size_t i = 0; merges.texts && i < vocabulary->merge_count; i++) {
+        const fr_merge *merge = &vocabulary->merges[i];
+        /* The byte alphabet has no space, so such a merge never applies. */
+        if (strchr(vocabulary->pieces[merge->result].text, ' ')) continue;
+        fr_buffer_printf(&merges.next, "%s %s", vocabulary->pieces[merge->left].text,
+                         vocabulary->pieces[merge->right].text);
+        push_next(&merges);
+    }
+    return write_and_free(&merges, KEY("merges"), writer, error);
+}
+
+static fr_status write_byte_level(const fr_tokenizer *tokenizer, fr_gguf_writer *writer,
+                                  fr_error *error)
+{
+    FR_TRY(check_byte_level(tokenizer, error));
+    const char *name = NULL;
+    trial t = {.scanner = fr_scanner_create()};
+    const fr_status status = find_name(tokenizer, &t, &name, error);
+    fr_scanner_free(t.scanner);
+    fr_buffer_free(&t.text);
+    fr_buffer_free(&t.expected);
+    fr_buffer_free(&t.found);
+    FR_TRY(status);
+    fr_gguf_set_string(writer, KEY("model"), "gpt2");
+    fr_gguf_set_string(writer, KEY("pre"), name);
+    fr_gguf_set_bool(writer, KEY("add_space_prefix"), false);
+    return write_merges(&tokenizer->vocabulary, writer, error);
+}
+
+/* SentencePiece marks spaces and may put one first, in the normalizer or in the pre-tokenizer. */
+static fr_status check_sentencepiece(const fr_tokenizer *tokenizer, bool *prefixed, fr_error *error)
+{
+    bool marked = false;
+    for (size_t i = 0; i < tokenizer->normalizer.count; i++) {
+        const fr_edit *edit = &tokenizer->normalizer.edits[i];
+        if (strcmp(edit->text, FR_SPACE_MARKER) != 0) return refuse("normalizer", error);
+        *(edit->kind == FR_EDIT_PREPEND ? prefixed : &marked) = true;
+    }
+    for (size_t i = 0; i < tokenizer->word_steps.count; i++) {
+        const fr_word_step *step = &tokenizer->word_steps.steps[i];
+        if (step->kind == FR_WORDS_SPLIT || strcmp(step->text, FR_SPACE_MARKER) != 0)
+            return refuse("way of splitting text", error);
+        *(step->kind == FR_WORDS_MARK_SPACES ? &marked : prefixed) = true;
+    }
+    const fr_bpe *bpe = &tokenizer->bpe;
+    return marked && bpe->byte_fallback && !bpe->whole_words ? FR_OK : refuse("kind of BPE", error);
+}
+
+static fr_status write_sentencepiece(const fr_tokenizer *tokenizer, size_t size,
+                                     fr_gguf_writer *writer, fr_error *error)
+{
+    bool prefixed = false;
+    FR_TRY(check_sentencepiece(tokenizer, &prefixed, error));
+    fr_gguf_set_string(writer, KEY("model"), "llama");
+    fr_gguf_set_string(writer, KEY("pre"), "default");
+    fr_gguf_set_bool(writer, KEY("add_space_prefix"), prefixed);
+
+    /* tokenizer.json lists the merges in the order of the scores that it dropped. */
+    const fr_vocabulary *vocabulary = &tokenizer->vocabulary;
+    float *scores = fr_alloc(size, sizeof *scores);
+    if (!scores) return fr_fail_memory(error);
+    for (size_t id = 0; id < size; id++) scores[id] = -(float)vocabulary->merge_count;
+    for (size_t rank = vocabulary->merge_count; rank-- > 0;)
+        scores[vocabulary->merges[rank].result] = -(float)rank;
+    fr_gguf_set_array(writer, KEY("scores"), FR_GGUF_F32, scores, size);
+    fr_free(scores);
+    return FR_OK;
+}
+
+static fr_status write_pieces(const fr_vocabulary *vocabulary, size_t size, fr_gguf_writer *writer,
+                              fr_error *error)
+{
+    int32_t *types = fr_alloc(size, sizeof *types);
+    if (!types) return fr_fail_memory(error);
+    text_array tokens = {.texts = fr_alloc(size, sizeof(fr_text))};
+    for (size_t id = 0; tokens.texts && id < size; id++) {
+        const fr_piece *piece = id < vocabulary->piece_count ? &vocabulary->pieces[id] : NULL;
+        if (piece && piece->kind != FR_PIECE_MISSING) {
+            const bool user_defined = piece->added && piece->kind == FR_PIECE_NORMAL;
+            types[id] = (int32_t)(user_defined ? FR_PIECE_USER_DEFINED : piece->kind);
+            fr_buffer_append(&tokens.next, piece->text, piece->size);
+        } else {
+            types[id] = FR_PIECE_UNUSED;
+            fr_buffer_printf(&tokens.next, "[PAD%zu]", id);
+        }
+        push_next(&tokens);
+    }
+    const fr_status status = write_and_free(&tokens, KEY("tokens"), writer, error);
+    if (status == FR_OK) fr_gguf_set_array(writer, KEY("token_type"), FR_GGUF_I32, types, size);
+    fr_free(types);
+    return status;
+}
+
+static fr_token named_id(const fr_tokenizer *tokenizer, const char *name)
+{
+    const char *text = fr_tokenizer_named_token(tokenizer, name);
+    return text ? fr_vocabulary_find(&tokenizer->vocabulary, text, strlen(text)) : FR_NO_TOKEN;
+}
+
+static void write_id(fr_gguf_writer *writer, const char *key, fr_token id)
+{
+    if (id != FR_NO_TOKEN) fr_gguf_set_u32(writer, key, (uint32_t)id);
+}
+
+/* GGUF can put only BOS before a text, and only EOS after it. */
+static fr_status fit_side(const fr_token_list *side, fr_token *id, fr_error *error)
+{
+    if (side->count == 0) return FR_OK;
+    if (*id == FR_NO_TOKEN) *id = side->ids[0];
+    return side->count == 1 && side->ids[0] == *id ? FR_OK : refuse("post-processor", error);
+}
+
+/* Beside EOS there are two keys, which go to end tokens that readers do not know by spelling. */
+static fr_status write_end_tokens(const fr_tokenizer *tokenizer, fr_token eos,
+                                  fr_gguf_writer *writer, fr_error *error)
+{
+    static const char *const KEYS[] = {KEY("eot_token_id"), KEY("eom_token_id")};
+    size_t used = 0;
+    for (size_t i = 0; i < tokenizer->end_tokens.count; i++) {
+        const fr_token id = tokenizer->end_tokens.ids[i];
+        const char *text = tokenizer->vocabulary.pieces[id].text;
+        if (id == eos || !text) continue;
+        fr_tokenizer *stub = NULL;
+        FR_TRY(read_stub("gpt-2", text, &stub, error));
+        const bool known = stub->end_tokens.count > 0;
+        fr_tokenizer_close(stub);
+        if (known) continue;
+        if (used == FR_COUNT_OF(KEYS)) return refuse("many end tokens", error);
+        write_id(writer, KEYS[used++], id);
+    }
+    return FR_OK;
+}
+
+static fr_status write_named_tokens(const fr_tokenizer *tokenizer, fr_gguf_writer *writer,
+                                    fr_error *error)
+{
+    fr_token bos = named_id(tokenizer, "bos_token");
+    fr_token eos = named_id(tokenizer, "eos_token");
+    FR_TRY(fit_side(&tokenizer->opening, &bos, error));
+    FR_TRY(fit_side(&tokenizer->closing, &eos, error));
+    if (eos == FR_NO_TOKEN && tokenizer->end_tokens.count) eos = tokenizer->end_tokens.ids[0];
+    write_id(writer, KEY("bos_token_id"), bos);
+    write_id(writer, KEY("eos_token_id"), eos);
+    write_id(writer, KEY("unknown_token_id"), named_id(tokenizer, "unk_token"));
+    write_id(writer, KEY("padding_token_id"), named_id(tokenizer, "pad_token"));
+    write_id(writer, KEY("seperator_token_id"), named_id(tokenizer, "sep_token"));
+    write_id(writer, KEY("mask_token_id"), named_id(tokenizer, "mask_token"));
+    fr_gguf_set_bool(writer, KEY("add_bos_token"), tokenizer->opening.count > 0);
+    fr_gguf_set_bool(writer, KEY("add_eos_token"), tokenizer->closing.count > 0);
+    fr_gguf_set_bool(writer, KEY("clean_spaces"), false);
+    return write_end_tokens(tokenizer, eos, writer, error);
+}
+
+static fr_status write_chat_templates(const fr_tokenizer *tokenizer, fr_gguf_writer *writer,
+                                      fr_error *error)
+{
+    size_t count = 0;
+    for (const fr_named_text *t = tokenizer->chat_templates; t; t = t->older) count++;
+    const char **names = fr_alloc(count, sizeof *names);
+    if (!names) return fr_fail_memory(error);
+    count = 0;
+    fr_buffer key = {0};
+    for (const fr_named_text *t = tokenizer->chat_templates; t; t = t->older) {
+        if (fr_tokenizer_chat_template(tokenizer, t->name) != t->text) continue; /* hidden */
+        fr_buffer_truncate(&key, 0);
+        fr_buffer_puts(&key, "tokenizer.chat_template");
+        if (strcmp(t->name, "default") != 0) {
+            fr_buffer_printf(&key, ".%s", t->name);
+            names[count++] = t->name;
+        }
+        fr_gguf_set_string(writer, fr_buffer_text(&key), t->text);
+    }
+    if (count) fr_gguf_set_array(writer, "tokenizer.chat_templates", FR_GGUF_STRING, names, count);
+    const bool failed = key.failed;
+    fr_buffer_free(&key);
+    fr_free(names);
+    return failed ? fr_fail_memory(error) : FR_OK;
+}
+
+fr_status fr_tokenizer_write_gguf(const fr_tokenizer *tokenizer, size_t size,
+                                  fr_gguf_writer *writer, fr_error *error)
+{
+    FR_TRY(tokenizer->spelling.byte_alphabet ? write_byte_level(tokenizer, writer, error)
+                                             : write_sentencepiece(tokenizer, size, writer, error));
+    FR_TRY(write_pieces(&tokenizer->vocabulary, size, writer, error));
+    FR_TRY(write_named_tokens(tokenizer, writer, error));
+    return write_chat_templates(tokenizer, writer, error);
+}

@@ -1,0 +1,45 @@
+/* logits MODEL [MEMORY_MIB]: reads token ids (int32) from standard input, and writes the logits of
+ * every position (float32) to standard output. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "engine/probe.h"
+
+enum { PASS_ROWS = 50, MOST_BYTES = 1 << 20 };
+
+static fr_status write_logits(const fr_model *model, const fr_token *tokens, size_t count,
+                              fr_error *error)
+{
+    const size_t vocabulary = (size_t)fr_model_get_info(model)->vocabulary;
+    fr_probe *probe = NULL;
+    FR_TRY(fr_probe_create(model, count, PASS_ROWS, &probe, error));
+    for (size_t start = 0; start < count; start += PASS_ROWS) {
+        const size_t rows = FR_MIN(PASS_ROWS, count - start);
+        fwrite(fr_probe_logits(probe, tokens + start, rows, start), sizeof(float),
+               rows * vocabulary, stdout);
+    }
+    fr_probe_free(probe);
+    return FR_OK;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) return 2;
+    fr_model_options options;
+    fr_model_options_init(&options, sizeof options);
+    if (argc > 2) options.memory_budget = strtoull(argv[2], NULL, 10) << 20;
+
+    fr_error error;
+    fr_text ids = {0};
+    fr_model *model = NULL;
+    fr_status status = fr_read_bytes(NULL, MOST_BYTES, &ids, &error);
+    if (status == FR_OK) status = fr_model_open(argv[1], &options, &model, &error);
+    if (status == FR_OK)
+        status = write_logits(model, (const void *)ids.data, ids.size / sizeof(fr_token), &error);
+    if (status != FR_OK) fprintf(stderr, "%s\n", error.message);
+    fr_model_close(model);
+    fr_text_free(&ids);
+    return status == FR_OK ? 0 : 2;
+}
