@@ -44,8 +44,8 @@ static void run_pack(const void *job)
 static void run_quantize(const void *job)
 {
     const preparation *p = job;
-    p->ready->kernels->quantize(p->source->type, p->source->activations, INPUTS / FR_GROUP,
-                                p->ready->groups, 1);
+    fr_quantize_row(p->ready->kernels, p->source->type, p->source->activations, INPUTS,
+                    &p->ready->product.tiling, 0, p->ready->groups);
 }
 
 typedef struct page_job {

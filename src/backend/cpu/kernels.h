@@ -80,13 +80,15 @@ typedef struct fr_kernels {
     void (*read_channel)(const fr_type_info *type, const uint8_t *panel, size_t inputs,
                          size_t channel, float *weights);
 
-    /* Rounds `count` groups of a row for weights of `type`, writing every `stride`th of `groups`.
+    /* Rounds up to a segment of groups for weights of `type`, writing every `stride`th of `groups`.
      */
     void (*quantize)(const fr_type_info *type, const float *row, size_t count,
                      fr_input_group *groups, size_t stride);
     /* Whether rows that were quantised for one type also serve the other. */
     bool (*same_input)(const fr_type_info *a, const fr_type_info *b);
     void (*multiply)(const fr_product *product);
+    /* Copies or adds a whole panel's sums to rows that are `stride` apart. */
+    void (*store_sums)(const float *sums, size_t rows, float *out, size_t stride, bool add);
 
     void (*rms_norm)(const float *in, const float *gain, float epsilon, size_t count, float *out);
     void (*gate)(float *gate, const float *up, size_t count);

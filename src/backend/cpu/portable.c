@@ -19,13 +19,9 @@ static void quantize(const fr_type_info *type, const float *row, size_t count,
     (void)type;
     for (size_t g = 0; g < count; g++) {
         fr_input_group *group = &groups[g * stride];
-        int32_t quants[FR_GROUP];
+        round_group(row + g * FR_GROUP, largest_magnitude(row + g * FR_GROUP), group);
         int32_t sum = 0;
-        group->scale = round_group(row + g * FR_GROUP, quants);
-        for (size_t i = 0; i < FR_GROUP; i++) {
-            group->quants[i] = (int8_t)quants[i];
-            sum += quants[i];
-        }
+        for (size_t i = 0; i < FR_GROUP; i++) sum += group->quants[i];
         group->sum = group->scale * (float)sum;
     }
 }
@@ -87,6 +83,12 @@ static void multiply(const fr_product *p)
         const size_t count = FR_MIN(FR_SEGMENT, p->inputs - first);
         (p->type->unpack ? add_integer_segment : add_float_segment)(p, first, count);
     }
+}
+
+static void store_sums(const float *sums, size_t rows, float *out, size_t stride, bool add)
+{
+    for (size_t row = 0; row < rows; row++, out += stride)
+        *out = add ? *out + sums[row] : sums[row];
 }
 
 static void to_half(const float *in, size_t count, fr_half *out)
@@ -154,6 +156,7 @@ const fr_kernels fr_kernels_portable = {
     .quantize = quantize,
     .same_input = same_input,
     .multiply = multiply,
+    .store_sums = store_sums,
     .to_half = to_half,
     .score = score,
     .mix = mix,

@@ -3,7 +3,7 @@
 
 #include "backend/cpu/cpu.h"
 
-enum { PREFETCH_DISTANCE = 3072 };
+enum { PREFETCH_DISTANCE = 3072, PREFETCHED_ROWS = 16 };
 
 /* A matrix, and the input in the form that its type multiplies. */
 typedef struct operand {
@@ -127,21 +127,30 @@ static float *multiply_panel(const job *j, const operand *o, size_t index, uint8
     return product.sums;
 }
 
-static void store_sums(const job *j, const fr_projection *to, size_t index, float *restrict sums)
+/* Another core may hold these lines, and fetching them takes about as long as a small product. */
+static void prefetch_results(const job *j, const fr_projection *to, size_t index)
 {
-    const size_t panel = j->backend->kernels->panel;
-    const size_t first = index * panel;
-    const size_t channels = FR_MIN(panel, to->out->width - first);
-    for (size_t row = 0; row < j->in->count; row++, sums += panel) {
-        float *restrict out = fr_row(to->out, row) + first;
-        if (to->bias) {
-            for (size_t c = 0; c < channels; c++) sums[c] += to->bias->data[first + c];
-        }
-        if (to->add) {
-            for (size_t c = 0; c < channels; c++) out[c] += sums[c];
-        } else {
-            memcpy(out, sums, channels * sizeof *out);
-        }
+    for (size_t row = 0; row < FR_MIN(j->in->count, PREFETCHED_ROWS); row++) {
+        __builtin_prefetch(fr_row(to->out, row) + index * j->backend->kernels->panel, 1);
+    }
+}
+
+static void store_results(const job *j, const fr_projection *to, size_t index, float *sums)
+{
+    const fr_kernels *kernels = j->backend->kernels;
+    const size_t first = index * kernels->panel;
+    const size_t channels = FR_MIN(kernels->panel, to->out->width - first);
+    for (size_t row = 0; to->bias && row < j->in->count; row++) {
+        for (size_t c = 0; c < channels; c++)
+            sums[row * kernels->panel + c] += to->bias->data[first + c];
+    }
+    if (channels == kernels->panel) {
+        kernels->store_sums(sums, j->in->count, to->out->data + first, to->out->width, to->add);
+        return;
+    }
+    for (size_t row = 0; row < j->in->count; row++, sums += kernels->panel) {
+        float *out = fr_row(to->out, row) + first;
+        for (size_t c = 0; c < channels; c++) out[c] = to->add ? out[c] + sums[c] : sums[c];
     }
 }
 
@@ -149,17 +158,19 @@ static void run_plain_panel(const job *j, size_t index, uint8_t *scratch)
 {
     size_t which = 0;
     while (index >= j->operands[which].panels) index -= j->operands[which++].panels;
-    store_sums(j, &j->projections[which], index,
-               multiply_panel(j, &j->operands[which], index, scratch, 0));
+    prefetch_results(j, &j->projections[which], index);
+    store_results(j, &j->projections[which], index,
+                  multiply_panel(j, &j->operands[which], index, scratch, 0));
 }
 
 static void run_gated_panel(const job *j, size_t index, uint8_t *scratch)
 {
     const fr_kernels *kernels = j->backend->kernels;
+    prefetch_results(j, j->projections, index);
     float *gate = multiply_panel(j, &j->operands[0], index, scratch, 0);
     const float *up = multiply_panel(j, &j->operands[1], index, scratch, 1);
     kernels->gate(gate, up, j->in->count * kernels->panel);
-    store_sums(j, j->projections, index, gate);
+    store_results(j, j->projections, index, gate);
 }
 
 /* Threads take long runs at first, which stream well, and short ones at the end, so that they

@@ -20,22 +20,26 @@ static inline float sum_lanes(const float lanes[SUM_LANES])
     return (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
 }
 
-/* Rounds to nearest, ties to even, with the largest magnitude at 127. Returns the scale. */
-static inline float round_group(const float *restrict in, int32_t *restrict quants)
+/* Of a group. Compared as bits, a NaN is the largest, so it reaches the scale and is not hidden. */
+static inline float largest_magnitude(const float *in)
 {
-    /* Compared as bits, a NaN is the largest, so it reaches the scale instead of being hidden. */
     int32_t largest = 0;
-#pragma GCC unroll 1
+#pragma GCC unroll 4
     for (size_t i = 0; i < FR_GROUP; i++) {
         const int32_t magnitude = (int32_t)(fr_float_bits(in[i]) & 0x7FFFFFFF);
         largest = FR_MAX(largest, magnitude);
     }
-    const float limit = fr_float_from_bits((uint32_t)largest);
-    const float inverse = limit > 1e-30F ? 127 / limit : 0;
-    for (size_t i = 0; i < FR_GROUP; i++) {
-        quants[i] = (int8_t)fr_float_bits(in[i] * inverse + FR_ROUNDER);
-    }
-    return limit / 127;
+    return fr_float_from_bits((uint32_t)largest);
+}
+
+/* Rounds to nearest, ties to even, with the largest magnitude at 127. */
+static inline void round_group(const float *restrict in, float largest,
+                               fr_input_group *restrict group)
+{
+    const float inverse = largest > 1e-30F ? 127 / largest : 0;
+    for (size_t i = 0; i < FR_GROUP; i++)
+        group->quants[i] = (int8_t)fr_float_bits(in[i] * inverse + FR_ROUNDER);
+    group->scale = largest / 127;
 }
 
 static void rms_norm(const float *restrict in, const float *restrict gain, float epsilon,

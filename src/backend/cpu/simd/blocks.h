@@ -62,6 +62,17 @@ INLINE bool has_minimum(kind k)
     return k == FLOORED || k == FLOORED_5;
 }
 
+/* 16-bit sums have room for only half a group of the larger quants. */
+INLINE size_t halves_of(kind k)
+{
+    return k == MULTIPLIED || (k == FLOORED_5 && NARROW_SUMS) ? 2 : 1;
+}
+
+INLINE bool has_bias(kind k)
+{
+    return k == CENTRED || k == MULTIPLIED || (k == FULL_BYTES && !SIGNED_BYTES);
+}
+
 /* Everything in a group but its quants. */
 typedef struct group_scales {
     floats scale[VECTORS];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/simd/attend.h"
+#include "backend/cpu/simd/inputs.h"
 #include "backend/cpu/simd/multiply.h"
 #include "backend/cpu/simd/pack.h"
 
@@ -44,6 +45,6 @@ static uint64_t spin_dots(size_t rounds)
 
 #define VECTOR_KERNELS \
     .panel = PANEL, .tile_rows = TILE_ROWS, .pack = pack, .read_channel = read_channel, \
-    .quantize = quantize, .same_input = same_input, .multiply = multiply, .to_half = to_half, \
-    .score = score, .mix = mix, .read_memory = read_memory, .spin_dots = spin_dots, \
-    ROWWISE_KERNELS
+    .quantize = quantize, .same_input = same_input, .multiply = multiply, \
+    .store_sums = store_sums, .to_half = to_half, .score = score, .mix = mix, \
+    .read_memory = read_memory, .spin_dots = spin_dots, ROWWISE_KERNELS
