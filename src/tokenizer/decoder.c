@@ -38,6 +38,10 @@ static bool continues(const fr_decoder *decoder, uint8_t byte)
 
 static void push_byte(fr_decoder *decoder, uint8_t byte, fr_buffer *text)
 {
+    if (decoder->raw) {
+        fr_buffer_putc(text, (char)byte);
+        return;
+    }
     const bool strip = decoder->at_start && decoder->tokenizer->spelling.strip_first_space;
     decoder->at_start = false;
     if (strip && byte == ' ') return;
@@ -101,6 +105,14 @@ void fr_decoder_push(fr_decoder *decoder, fr_token token, fr_buffer *text)
     } else {
         push_text(decoder, piece, spelling->space_marker, text);
     }
+}
+
+bool fr_token_bytes(const fr_tokenizer *tokenizer, fr_token token, fr_buffer *bytes)
+{
+    fr_decoder decoder = {.tokenizer = tokenizer, .flags = FR_DETOKENIZE_SPECIAL, .raw = true};
+    fr_decoder_push(&decoder, token, bytes);
+    const fr_piece *piece = piece_of(tokenizer, token);
+    return piece && fr_piece_is_special(piece);
 }
 
 fr_status fr_detokenize(const fr_tokenizer *tokenizer, const fr_token *ids, size_t count,

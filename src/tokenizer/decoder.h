@@ -7,6 +7,7 @@ typedef struct fr_decoder {
     const fr_tokenizer *tokenizer;
     unsigned flags; /* FR_DETOKENIZE_* */
     bool at_start;
+    bool raw;        /* passes bytes on as they are */
     uint8_t held[4]; /* the first bytes of an unfinished character */
     size_t held_size;
 } fr_decoder;
@@ -20,3 +21,7 @@ void fr_decoder_push(fr_decoder *decoder, fr_token token, fr_buffer *text);
 
 /* Ends the text: an unfinished character becomes U+FFFD. */
 void fr_decoder_flush(fr_decoder *decoder, fr_buffer *text);
+
+/* Appends the token's own bytes, which may be part of a character, and tells whether it is special.
+ * A special token gives its spelling. */
+bool fr_token_bytes(const fr_tokenizer *tokenizer, fr_token token, fr_buffer *bytes);

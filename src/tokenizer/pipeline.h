@@ -41,6 +41,7 @@ struct fr_tokenizer {
     const fr_named_text *named_tokens;
     const fr_named_text *chat_templates;
     fr_arena arena;
+    fr_tokenizer_index *_Atomic index;
 };
 
 /* The loaders. After a failure the tokenizer is fit only to be closed. */

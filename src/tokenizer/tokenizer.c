@@ -1,5 +1,6 @@
 #include "tokenizer/tokenizer.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -88,12 +89,25 @@ void fr_tokenizer_close(fr_tokenizer *tokenizer)
         fr_pattern_free(tokenizer->normalizer.edits[i].pattern);
         fr_pattern_free(tokenizer->word_steps.steps[i].pattern);
     }
+    fr_tokenizer_index *index = tokenizer->index;
+    if (index) index->destroy(index);
     fr_vocabulary_free(&tokenizer->vocabulary);
     fr_free(tokenizer->opening.ids);
     fr_free(tokenizer->closing.ids);
     fr_free(tokenizer->end_tokens.ids);
     fr_arena_free(&tokenizer->arena);
     fr_free(tokenizer);
+}
+
+const fr_tokenizer_index *fr_tokenizer_share_index(const fr_tokenizer *tokenizer,
+                                                   fr_tokenizer_index *index)
+{
+    fr_tokenizer_index *stored = NULL;
+    if (index &&
+        !atomic_compare_exchange_strong(&((fr_tokenizer *)tokenizer)->index, &stored, index)) {
+        index->destroy(index);
+    }
+    return tokenizer->index;
 }
 
 size_t fr_tokenizer_size(const fr_tokenizer *tokenizer)

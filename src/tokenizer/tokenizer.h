@@ -19,6 +19,17 @@ const char *fr_tokenizer_named_token(const fr_tokenizer *tokenizer, const char *
 /* The Jinja source called `name` ("default", "tool_use"), or NULL. */
 const char *fr_tokenizer_chat_template(const fr_tokenizer *tokenizer, const char *name);
 
+/* The first field of an index that a higher layer derives from a tokenizer once, and leaves with it
+ * to be shared and freed. */
+typedef struct fr_tokenizer_index {
+    void (*destroy)(struct fr_tokenizer_index *index);
+} fr_tokenizer_index;
+
+/* Stores `index` unless it is NULL or another thread was first, in which case it is destroyed.
+ * Returns the one that is stored, or NULL. */
+const fr_tokenizer_index *fr_tokenizer_share_index(const fr_tokenizer *tokenizer,
+                                                   fr_tokenizer_index *index);
+
 typedef struct fr_span {
     size_t start;
     size_t end;

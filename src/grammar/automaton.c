@@ -1,0 +1,194 @@
+#include "grammar/automaton.h"
+
+#include <string.h>
+
+#include "grammar/matcher.h"
+
+enum { MAX_EDGE_SETS = 1 << 19, MAX_MOVES = 1 << 26 };
+
+/* Where the table that numbers the runs between these edges starts. */
+static uint32_t find_runs(fr_automaton *a, const fr_byte_set *edges)
+{
+    fr_meter *meter = &a->exprs.meter;
+    uint32_t key[sizeof *edges / sizeof(uint32_t)];
+    memcpy(key, edges, sizeof key);
+    const size_t count = fr_interner_count(&a->edge_sets);
+    if (count >= MAX_EDGE_SETS || a->moves.count >= MAX_MOVES) {
+        fr_meter_limit(meter, "it needs too many states");
+    }
+    if (!FR_METER_RESERVE(meter, a->run_of_byte, a->run_capacity, (count + 1) * 256)) return 0;
+    const uint32_t id = fr_intern(meter, &a->edge_sets, key, FR_COUNT_OF(key));
+    for (unsigned byte = 0, run = 0; id == count && byte < 256; run++) {
+        const unsigned end = fr_bytes_after(edges, byte);
+        memset(a->run_of_byte + count * 256 + byte, (int)run, end - byte);
+        byte = end;
+    }
+    return id * 256;
+}
+
+static void add_moves(fr_automaton *a, fr_state state)
+{
+    fr_opening all = {0};
+    for (size_t i = 0; i < fr_thread_count(a, state); i++) {
+        const uint32_t wanted = fr_thread_wants(a, state, i);
+        if (wanted & FR_THREAD_TOKENS) break;
+        fr_bytes_unite(&all.first, &fr_opening_of(&a->exprs, wanted)->first);
+        fr_bytes_unite(&all.edges, &fr_opening_of(&a->exprs, wanted)->edges);
+    }
+    a->info[state] =
+        (fr_state_info){.runs = find_runs(a, &all.edges), .moves = (uint32_t)a->moves.count};
+    for (unsigned byte = 0; byte < 256; byte = fr_bytes_after(&all.edges, byte)) {
+        fr_ids_push(&a->exprs.meter, &a->moves,
+                    fr_bytes_have(&all.first, byte) ? FR_NONE : FR_DEAD);
+    }
+}
+
+static void begin_state(fr_automaton *a, bool accepting)
+{
+    a->threads.count = a->ended.count = 0;
+    fr_ids_push(&a->exprs.meter, &a->threads, accepting);
+}
+
+static fr_state end_state(fr_automaton *a)
+{
+    fr_meter *meter = &a->exprs.meter;
+    const size_t count = fr_interner_count(&a->states);
+    if (!FR_METER_RESERVE(meter, a->info, a->info_capacity, count + 1)) return FR_DEAD;
+    fr_ids_sort_unique(&a->threads, 1, 2);
+    const fr_state state = fr_intern(meter, &a->states, a->threads.at, a->threads.count);
+    if (state == count) add_moves(a, state);
+    return meter->status == FR_OK ? state : FR_DEAD;
+}
+
+static void add_state(fr_automaton *a, fr_state state)
+{
+    const uint32_t *key = fr_interned(&a->states, state);
+    a->threads.at[0] |= key[0];
+    fr_ids_append(&a->exprs.meter, &a->threads, key + 1, 2 * fr_thread_count(a, state));
+}
+
+/* The state that the parser has just worked out. One that is being made is left alone. */
+static fr_state parsed_state(fr_automaton *a)
+{
+    const fr_ids waiting = a->threads;
+    a->threads = (fr_ids){0};
+    fr_ids_push(&a->exprs.meter, &a->threads, a->parser.accepting);
+    fr_ids_append(&a->exprs.meter, &a->threads, a->parser.threads.at, a->parser.threads.count);
+    const fr_state state = end_state(a);
+    fr_ids_free(&a->threads);
+    a->threads = waiting;
+    return state;
+}
+
+/* Ends the state that is being made, adding what follows the terminals that have ended. */
+static fr_state resume_and_end(fr_automaton *a)
+{
+    fr_meter *meter = &a->exprs.meter;
+    if (a->ended.count == 0) return end_state(a);
+    fr_ids_sort_unique(&a->ended, 0, 1);
+    const uint32_t ending = fr_intern(meter, &a->endings, a->ended.at, a->ended.count);
+    if (ending == a->resumed.count) {
+        fr_parser_resume(&a->parser, a->ended.at, a->ended.count);
+        fr_ids_push(meter, &a->resumed, parsed_state(a));
+    }
+    if (meter->status != FR_OK) return FR_DEAD;
+    if (a->threads.count == 1 && !a->threads.at[0]) return a->resumed.at[ending];
+    add_state(a, a->resumed.at[ending]);
+    return end_state(a);
+}
+
+fr_state fr_step_first_time(fr_automaton *a, fr_state state, uint8_t byte)
+{
+    fr_exprs *exprs = &a->exprs;
+    const size_t count = fr_thread_count(a, state);
+    if (!fr_meter_spend(&exprs->meter, count)) return FR_DEAD;
+    begin_state(a, false);
+    const uint32_t *thread = fr_interned(&a->states, state) + 1;
+    for (size_t i = 0; i < count && !(thread[0] & FR_THREAD_TOKENS); i++, thread += 2) {
+        const fr_expr rest = fr_derive(exprs, thread[0], byte);
+        if (rest == FR_EXPR_NOTHING || !fr_is_live(exprs, rest)) continue;
+        if (exprs->info[rest].nullable) fr_ids_push(&exprs->meter, &a->ended, thread[1]);
+        if (rest != FR_EXPR_EMPTY) {
+            fr_ids_append(&exprs->meter, &a->threads, (const uint32_t[]){rest, thread[1]}, 2);
+        }
+    }
+    const fr_state next = resume_and_end(a);
+    a->moves.at[a->info[state].moves + a->run_of_byte[a->info[state].runs + byte]] = next;
+    return next;
+}
+
+fr_state fr_step_text(fr_automaton *a, fr_state state, const char *text, size_t size)
+{
+    for (size_t i = 0; i < size && state != FR_DEAD; i++)
+        state = fr_step(a, state, (uint8_t)text[i]);
+    return state;
+}
+
+fr_state fr_step_token(fr_automaton *a, fr_state state, fr_token token, fr_state as_text)
+{
+    if (!fr_state_wants_tokens(a, state)) return as_text;
+    begin_state(a, false);
+    const uint32_t *thread = fr_interned(&a->states, state) + 1;
+    for (size_t i = 0; i < fr_thread_count(a, state); i++, thread += 2) {
+        if (thread[0] & FR_THREAD_TOKENS &&
+            fr_mask_has(fr_token_set(a->parser.rules, thread[0] & ~FR_THREAD_TOKENS), token)) {
+            fr_ids_push(&a->exprs.meter, &a->ended, thread[1]);
+        }
+    }
+    if (a->ended.count == 0) return as_text;
+    add_state(a, as_text);
+    return resume_and_end(a);
+}
+
+int fr_only_byte(fr_automaton *a, fr_state state)
+{
+    int only = -1;
+    for (int byte = 0; byte < 256; byte++) {
+        if (fr_step(a, state, (uint8_t)byte) == FR_DEAD) continue;
+        if (only >= 0) return -1;
+        only = byte;
+    }
+    return only;
+}
+
+fr_state fr_automaton_start_of(fr_automaton *a, fr_expr expr)
+{
+    begin_state(a, a->exprs.info[expr].nullable);
+    const uint32_t thread[] = {expr, fr_parser_final_context(&a->parser)};
+    fr_ids_append(&a->exprs.meter, &a->threads, thread, 2);
+    return end_state(a);
+}
+
+void fr_automaton_init(fr_automaton *a, const fr_rules *rules)
+{
+    fr_exprs_copy(&a->exprs, &rules->exprs);
+    a->parser = (fr_parser){.rules = rules, .meter = &a->exprs.meter};
+    begin_state(a, false);
+    end_state(a); /* FR_DEAD */
+    begin_state(a, true);
+    a->finished = end_state(a);
+    fr_parser_begin(&a->parser);
+    a->start = parsed_state(a);
+}
+
+size_t fr_automaton_bytes(const fr_automaton *a)
+{
+    const size_t words = a->exprs.keys.words.count + a->parser.contexts.words.count +
+                         a->states.words.count + a->moves.count;
+    return 4 * words * sizeof(uint32_t); /* tables and spare room take the rest */
+}
+
+void fr_automaton_free(fr_automaton *a)
+{
+    fr_exprs_free(&a->exprs);
+    fr_parser_free(&a->parser);
+    fr_interner_free(&a->states);
+    fr_free(a->info);
+    fr_ids_free(&a->moves);
+    fr_interner_free(&a->edge_sets);
+    fr_free(a->run_of_byte);
+    fr_interner_free(&a->endings);
+    fr_ids_free(&a->resumed);
+    fr_ids_free(&a->threads);
+    fr_ids_free(&a->ended);
+}

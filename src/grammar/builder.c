@@ -1,0 +1,227 @@
+#include "grammar/builder.h"
+
+#include <string.h>
+
+#include "grammar/symbols.h"
+
+static fr_symbol make_symbol(fr_builder *builder, const uint32_t *key, size_t size)
+{
+    if (fr_interner_count(&builder->symbols) >= FR_MAX_SYMBOLS) {
+        fr_meter_limit(fr_builder_meter(builder), "it has too many rules");
+    }
+    const fr_symbol symbol = fr_intern(fr_builder_meter(builder), &builder->symbols, key, size);
+    return symbol == FR_NONE ? FR_SYMBOL_NOTHING : symbol;
+}
+
+fr_builder *fr_builder_create(const fr_tokenizer *tokenizer)
+{
+    fr_builder *builder = fr_alloc_zeroed(1, sizeof *builder);
+    if (!builder) return NULL;
+    builder->tokenizer = tokenizer;
+    fr_exprs_init(&builder->exprs);
+    fr_symbol_terminal(builder, FR_EXPR_NOTHING);
+    fr_symbol_terminal(builder, FR_EXPR_EMPTY);
+    if (builder->exprs.meter.status == FR_OK) return builder;
+    fr_builder_free(builder);
+    return NULL;
+}
+
+void fr_builder_free(fr_builder *builder)
+{
+    if (!builder) return;
+    fr_exprs_free(&builder->exprs);
+    fr_interner_free(&builder->symbols);
+    fr_ids_free(&builder->bodies);
+    fr_free(builder);
+}
+
+fr_status fr_builder_status(const fr_builder *builder, fr_error *error)
+{
+    return fr_meter_status(&builder->exprs.meter, error);
+}
+
+/* ---- Regular expressions ---- */
+
+static fr_expr within_depth(fr_builder *builder, fr_expr expr)
+{
+    if (builder->exprs.info[expr].depth <= FR_MAX_EXPR_DEPTH) return expr;
+    fr_meter_limit(fr_builder_meter(builder), "a regular expression nests too deeply");
+    return FR_EXPR_NOTHING;
+}
+
+fr_expr fr_expr_byte_range(fr_builder *builder, uint8_t first, uint8_t last)
+{
+    fr_byte_set set = {0};
+    fr_bytes_add(&set, first, last);
+    return fr_make_byte(&builder->exprs, &set);
+}
+
+fr_expr fr_expr_byte_of(fr_builder *builder, const char *bytes)
+{
+    fr_byte_set set = {0};
+    for (; *bytes; bytes++) fr_bytes_add(&set, (uint8_t)*bytes, (uint8_t)*bytes);
+    return fr_make_byte(&builder->exprs, &set);
+}
+
+fr_expr fr_expr_literal(fr_builder *builder, const char *bytes, size_t size)
+{
+    fr_expr tail = FR_EXPR_EMPTY;
+    while (size-- > 0) {
+        const uint8_t byte = (uint8_t)bytes[size];
+        fr_expr *single = &builder->single_bytes[byte];
+        if (!*single) *single = fr_expr_byte_range(builder, byte, byte);
+        tail = fr_make_concat(&builder->exprs, *single, tail);
+    }
+    return tail;
+}
+
+fr_expr fr_expr_text(fr_builder *builder, const char *text)
+{
+    return fr_expr_literal(builder, text, strlen(text));
+}
+
+fr_expr fr_expr_concat(fr_builder *builder, fr_expr first, fr_expr second)
+{
+    return within_depth(builder, fr_make_concat(&builder->exprs, first, second));
+}
+
+fr_expr fr_expr_concat_all(fr_builder *builder, const fr_expr *parts, size_t count)
+{
+    fr_expr tail = FR_EXPR_EMPTY;
+    while (count-- > 0) tail = fr_expr_concat(builder, parts[count], tail);
+    return tail;
+}
+
+fr_expr fr_expr_or_all(fr_builder *builder, const fr_expr *parts, size_t count)
+{
+    fr_exprs *exprs = &builder->exprs;
+    const size_t base = exprs->stack.count;
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i] != FR_EXPR_NOTHING) fr_push_member(exprs, parts[i]);
+    }
+    return within_depth(builder, fr_make_or(exprs, base));
+}
+
+fr_expr fr_expr_or(fr_builder *builder, fr_expr one, fr_expr other)
+{
+    return FR_OR(builder, one, other);
+}
+
+fr_expr fr_expr_and(fr_builder *builder, fr_expr one, fr_expr other)
+{
+    const size_t base = builder->exprs.stack.count;
+    fr_push_member(&builder->exprs, one);
+    fr_push_member(&builder->exprs, other);
+    return within_depth(builder, fr_make_and(&builder->exprs, base));
+}
+
+fr_expr fr_expr_not(fr_builder *builder, fr_expr expr)
+{
+    return within_depth(builder, fr_make_not(&builder->exprs, expr));
+}
+
+fr_expr fr_expr_repeat(fr_builder *builder, fr_expr expr, uint32_t min, uint32_t max)
+{
+    return within_depth(builder, fr_make_repeat(&builder->exprs, expr, min, max));
+}
+
+fr_expr fr_expr_multiple_of(fr_builder *builder, uint32_t divisor, uint32_t scale)
+{
+    if (divisor == 0) return FR_EXPR_NOTHING;
+    return fr_make_multiple(&builder->exprs, (fr_multiple){.divisor = divisor, .scale = scale});
+}
+
+bool fr_expr_matches(fr_builder *builder, fr_expr expr, const char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size && expr != FR_EXPR_NOTHING; i++) {
+        expr = fr_derive(&builder->exprs, expr, (uint8_t)bytes[i]);
+    }
+    return builder->exprs.info[expr].nullable;
+}
+
+fr_verdict fr_expr_is_empty(fr_builder *builder, fr_expr expr, size_t budget)
+{
+    return fr_search_is_empty(&builder->exprs, expr, budget);
+}
+
+/* ---- Context-free rules ---- */
+
+fr_symbol fr_symbol_terminal(fr_builder *builder, fr_expr expr)
+{
+    return make_symbol(builder, (const uint32_t[]){FR_IS_TERMINAL, expr}, 2);
+}
+
+/* Makes a symbol of the key that was pushed since the stack held `base`. */
+static fr_symbol pop_symbol(fr_builder *builder, size_t base)
+{
+    fr_ids *stack = &builder->exprs.stack;
+    const size_t size = stack->count - base;
+    stack->count = base;
+    return size > 0 ? make_symbol(builder, stack->at + base, size) : FR_SYMBOL_NOTHING;
+}
+
+static fr_symbol make_list(fr_builder *builder, fr_symbol_kind kind, const fr_symbol *parts,
+                           size_t count)
+{
+    const fr_symbol neutral = kind == FR_IS_SEQUENCE ? FR_SYMBOL_EMPTY : FR_SYMBOL_NOTHING;
+    fr_symbol last = neutral;
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i] == neutral) continue;
+        if (parts[i] == FR_SYMBOL_NOTHING) return FR_SYMBOL_NOTHING;
+        last = parts[i];
+        kept++;
+    }
+    if (kept <= 1) return last;
+
+    const size_t base = builder->exprs.stack.count;
+    fr_push_member(&builder->exprs, kind);
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i] != neutral) fr_push_member(&builder->exprs, parts[i]);
+    }
+    return pop_symbol(builder, base);
+}
+
+fr_symbol fr_symbol_sequence(fr_builder *builder, const fr_symbol *parts, size_t count)
+{
+    return make_list(builder, FR_IS_SEQUENCE, parts, count);
+}
+
+fr_symbol fr_symbol_choice(fr_builder *builder, const fr_symbol *parts, size_t count)
+{
+    return make_list(builder, FR_IS_CHOICE, parts, count);
+}
+
+fr_symbol fr_symbol_repeat(fr_builder *builder, fr_symbol symbol, uint32_t min, uint32_t max)
+{
+    if (min > max || (symbol == FR_SYMBOL_NOTHING && min > 0)) return FR_SYMBOL_NOTHING;
+    if (max == 0 || symbol <= FR_SYMBOL_EMPTY) return FR_SYMBOL_EMPTY;
+    if (min == 1 && max == 1) return symbol;
+    return make_symbol(builder, (const uint32_t[]){FR_IS_REPEAT, symbol, min, max}, 4);
+}
+
+fr_symbol fr_symbol_rule(fr_builder *builder)
+{
+    const uint32_t key[] = {FR_IS_RULE, (uint32_t)builder->bodies.count};
+    fr_ids_push(fr_builder_meter(builder), &builder->bodies, FR_SYMBOL_NOTHING);
+    return make_symbol(builder, key, 2);
+}
+
+void fr_symbol_define(fr_builder *builder, fr_symbol rule, fr_symbol body)
+{
+    if (fr_interned(&builder->symbols, rule)[0] != FR_IS_RULE) return; /* it could not be made */
+    body = fr_loop_recursion(builder, rule, body);
+    builder->bodies.at[fr_interned(&builder->symbols, rule)[1]] = body;
+}
+
+fr_symbol fr_symbol_tokens(fr_builder *builder, const fr_range *ids, size_t count, bool negated)
+{
+    const size_t base = builder->exprs.stack.count;
+    fr_push_member(&builder->exprs, FR_IS_TOKENS);
+    fr_push_member(&builder->exprs, negated);
+    for (size_t i = 0; i < count; i++) {
+        fr_push_member(&builder->exprs, ids[i].first);
+        fr_push_member(&builder->exprs, ids[i].last);
+    }
+    return pop_symbol(builder, base);
+}

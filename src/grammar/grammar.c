@@ -1,0 +1,145 @@
+#include "grammar/grammar.h"
+
+#include "base/options.h"
+#include "base/utf8.h"
+#include "grammar/schema/schema.h"
+#include "grammar/source.h"
+
+enum { MAX_SOURCE_MIB = 16 };
+
+static const fr_grammar_options defaults = {.size = sizeof defaults};
+
+__attribute__((weak)) fr_status fr_schema_compile(fr_builder *builder, const fr_json *schema,
+                                                  const fr_schema_options *options,
+                                                  fr_symbol *symbol, fr_error *error)
+{
+    (void)builder, (void)schema, (void)options, (void)symbol;
+    return fr_fail(error, FR_ERR_UNSUPPORTED, "JSON Schema is not built in");
+}
+
+void fr_grammar_options_init(fr_grammar_options *options, size_t size)
+{
+    fr_options_init(options, size, &defaults, sizeof defaults);
+}
+
+static fr_status parse_schema(fr_source *source, fr_symbol *root)
+{
+    fr_arena arena = {0};
+    const fr_json *schema;
+    fr_status status = fr_json_parse(&arena, source->text, source->size, &schema, source->error);
+    if (status == FR_OK)
+        status = fr_schema_compile(source->builder, schema, NULL, root, source->error);
+    fr_arena_free(&arena);
+    return status;
+}
+
+static fr_status parse_regex(fr_source *source, fr_symbol *root)
+{
+    const fr_regex_syntax syntax = {.dialect = FR_DIALECT_RUST};
+    fr_expr expr;
+    FR_TRY(fr_regex_parse(source->builder, source->text, source->size, &syntax, &expr,
+                          &source->fault, source->error));
+    *root = fr_symbol_terminal(source->builder, expr);
+    source->fault = SIZE_MAX;
+    return FR_OK;
+}
+
+static bool announces_lark(fr_source source)
+{
+    while (fr_is_one_of(fr_peek(&source), " \t\r\n")) source.at++;
+    return fr_comes_next(&source, "%llguidance") || fr_comes_next(&source, "%json");
+}
+
+static fr_status parse(fr_grammar *grammar, fr_grammar_kind kind, fr_source *source,
+                       fr_symbol *root)
+{
+    if (source->size > (size_t)MAX_SOURCE_MIB << 20) {
+        return fr_fail(source->error, FR_ERR_LIMIT, "the grammar is larger than %d MiB",
+                       MAX_SOURCE_MIB);
+    }
+    const size_t valid = fr_utf8_valid_prefix(source->text, source->size);
+    if (valid < source->size) return fr_syntax_error(source, valid, "the grammar is not UTF-8");
+    switch (kind) {
+    case FR_GRAMMAR_GBNF:
+        grammar->spelled_specials = !announces_lark(*source);
+        return grammar->spelled_specials ? fr_gbnf_parse(source, root)
+                                         : fr_lark_parse(source, root);
+    case FR_GRAMMAR_JSON_SCHEMA: return parse_schema(source, root);
+    case FR_GRAMMAR_REGEX: return parse_regex(source, root);
+    case FR_GRAMMAR_LARK: return fr_lark_parse(source, root);
+    }
+    return fr_fail(source->error, FR_ERR_ARGUMENT, "%d is no kind of grammar", (int)kind);
+}
+
+static void name_place(const fr_source *source)
+{
+    size_t line = 1;
+    size_t column = 1;
+    for (size_t i = 0; i < source->fault; i++) {
+        const char c = source->text[i];
+        const bool ends_line =
+            c == '\n' || (c == '\r' && (i + 1 == source->size || source->text[i + 1] != '\n'));
+        line += ends_line;
+        column = ends_line ? 1 : column + (((uint8_t)c & 0xC0) != 0x80);
+    }
+    fr_error_prefix(source->error, "line %zu, column %zu", line, column);
+}
+
+static fr_status compile(fr_grammar *grammar, fr_grammar_kind kind, fr_source *source,
+                         const fr_grammar_options *options)
+{
+    fr_builder *builder = source->builder;
+    if (builder->tokenizer) {
+        FR_TRY(fr_token_index_of(builder->tokenizer, &grammar->index, source->error));
+    }
+    if (fr_comes_next(source, "\xEF\xBB\xBF")) {
+        source->text += 3;
+        source->size -= 3;
+    }
+    fr_symbol root = FR_SYMBOL_NOTHING;
+    const fr_status status = parse(grammar, kind, source, &root);
+    if (status != FR_OK && source->fault != SIZE_MAX) name_place(source);
+    FR_TRY(status);
+    grammar->lazy = options->trigger_count > 0;
+    FR_TRY(fr_triggers_compile(&grammar->triggers, builder, options->triggers,
+                               options->trigger_count, source->error));
+    return fr_rules_build(&grammar->rules, builder, root, source->error);
+}
+
+fr_status fr_grammar_compile(const fr_tokenizer *tokenizer, fr_grammar_kind kind,
+                             const char *source, size_t size, const fr_grammar_options *options,
+                             fr_grammar **grammar, fr_error *error)
+{
+    if (grammar) *grammar = NULL;
+    fr_grammar_options own = defaults;
+    FR_TRY(fr_options_read(&own, sizeof own, options, error));
+    if (!grammar || (!source && size > 0) || (!own.triggers && own.trigger_count > 0)) {
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "fr_grammar_compile needs a source, a result, and any triggers it counts");
+    }
+    fr_grammar *made = fr_alloc_zeroed(1, sizeof *made);
+    fr_source reader = {.builder = fr_builder_create(tokenizer),
+                        .text = source ? source : "",
+                        .size = size,
+                        .fault = SIZE_MAX,
+                        .error = error};
+    const fr_status status =
+        made && reader.builder ? compile(made, kind, &reader, &own) : fr_fail_memory(error);
+    fr_builder_free(reader.builder);
+    if (status != FR_OK) {
+        if (own.source_name) fr_error_prefix(error, "%s", own.source_name);
+        fr_grammar_free(made);
+        return status;
+    }
+    *grammar = made;
+    return FR_OK;
+}
+
+void fr_grammar_free(fr_grammar *grammar)
+{
+    if (!grammar) return;
+    for (size_t i = 0; i < FR_IDLE_MATCHERS; i++) fr_matcher_destroy(grammar->idle[i]);
+    fr_rules_free(&grammar->rules);
+    fr_triggers_free(&grammar->triggers);
+    fr_free(grammar);
+}

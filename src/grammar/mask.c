@@ -1,0 +1,164 @@
+#include "grammar/mask.h"
+
+#include <string.h>
+
+void fr_masker_init(fr_masker *masker, fr_automaton *automaton, const fr_token_index *index,
+                    bool spelled_specials)
+{
+    masker->automaton = automaton;
+    masker->index = index;
+    masker->spelled_specials = spelled_specials;
+    masker->surveyor = (fr_surveyor){.automaton = automaton, .index = index};
+    masker->path = fr_alloc(index->longest + 1, sizeof *masker->path);
+    if (!masker->path) fr_meter_no_memory(&automaton->exprs.meter);
+}
+
+void fr_masker_free(fr_masker *masker)
+{
+    for (size_t i = 0; i < FR_MASK_SLOTS; i++) fr_free(masker->slots[i].mask);
+    fr_memo_free(&masker->surveyor.known);
+    fr_free(masker->path);
+    fr_ids_free(&masker->stretches);
+}
+
+static inline bool lets_through(fr_masker *masker, fr_state state, const fr_trie_node *node)
+{
+    if (!node->kinds) return true;
+    if (!masker->automaton->info[state].surveyed) fr_survey_state(&masker->surveyor, state);
+    const fr_state_info *info = &masker->automaton->info[state];
+    return !(node->kinds & ~info->free_kinds) && node->height <= info->free_length;
+}
+
+/* Lists the stretches of the trie's tokens that are allowed, and counts the tokens in them. */
+static size_t walk(fr_masker *masker, const fr_trie *trie, fr_state start)
+{
+    fr_automaton *automaton = masker->automaton;
+    const fr_trie_node *nodes = trie->nodes;
+    fr_state *path = masker->path;
+    masker->stretches.count = 0;
+    size_t allowed = 0;
+    uint32_t from = 0;
+    path[0] = start;
+    for (size_t at = lets_through(masker, start, nodes) ? trie->node_count : 1;;) {
+        const fr_trie_node *node = &nodes[at];
+        if (at < trie->node_count) {
+            const fr_state state = fr_step(automaton, path[node->depth - 1], node->byte);
+            if (state != FR_DEAD) {
+                path[node->depth] = state;
+                at = lets_through(masker, state, node) ? node->skip : at + 1;
+                continue;
+            }
+        }
+        if (node->first_token > from) {
+            fr_ids_push(&automaton->exprs.meter, &masker->stretches, from);
+            fr_ids_push(&automaton->exprs.meter, &masker->stretches, node->first_token);
+            allowed += node->first_token - from;
+        }
+        if (at == trie->node_count) return allowed;
+        at = node->skip;
+        from = nodes[at].first_token;
+    }
+}
+
+static void flip_tokens(uint64_t *mask, const fr_trie *trie, size_t from, size_t to)
+{
+    for (size_t i = from; i < to; i++) fr_mask_flip(mask, trie->tokens[i]);
+}
+
+/* Sets the allowed tokens one by one or, if they are most, sets all and clears the others. */
+static void add_trie(fr_masker *masker, const fr_trie *trie, fr_state state, uint64_t *mask)
+{
+    const size_t allowed = walk(masker, trie, state);
+    const uint32_t *edges = masker->stretches.at;
+    const size_t count = masker->stretches.count / 2 * 2;
+    if (allowed <= trie->token_count / 2 + masker->index->mask_words / 8) {
+        for (size_t i = 0; i < count; i += 2) flip_tokens(mask, trie, edges[i], edges[i + 1]);
+        return;
+    }
+    fr_mask_unite(mask, trie->mask, masker->index->mask_words);
+    for (size_t i = 0; i <= count; i += 2) {
+        flip_tokens(mask, trie, i > 0 ? edges[i - 1] : 0, i < count ? edges[i] : trie->token_count);
+    }
+}
+
+static void fill(fr_masker *masker, fr_state state, uint64_t *mask)
+{
+    const fr_automaton *automaton = masker->automaton;
+    const fr_token_index *index = masker->index;
+    const size_t words = index->mask_words;
+    const uint32_t length = fr_exact_plain_length(&masker->surveyor, state);
+    if (length < FR_LENGTH_MASKS) {
+        memcpy(mask, index->plain_by_length + length * words, words * sizeof *mask);
+    } else {
+        memset(mask, 0, words * sizeof *mask);
+        add_trie(masker, &index->tries[FR_TOKEN_PLAIN], state, mask);
+    }
+    add_trie(masker, &index->tries[FR_TOKEN_OTHER], state, mask);
+    if (masker->spelled_specials) add_trie(masker, &index->tries[FR_TOKEN_SPECIAL], state, mask);
+
+    size_t end_count;
+    const fr_token *ends = fr_tokenizer_end_tokens(index->tokenizer, &end_count);
+    for (size_t i = 0; i < end_count && fr_state_accepts(automaton, state); i++) {
+        fr_mask_flip(mask, ends[i]);
+    }
+    for (size_t i = fr_thread_count(automaton, state); i-- > 0;) {
+        const uint32_t wanted = fr_thread_wants(automaton, state, i);
+        if (!(wanted & FR_THREAD_TOKENS)) break;
+        fr_mask_unite(mask, fr_token_set(automaton->parser.rules, wanted & ~FR_THREAD_TOKENS),
+                      words);
+    }
+}
+
+const uint64_t *fr_masker_mask(fr_masker *masker, fr_state state)
+{
+    fr_automaton *automaton = masker->automaton;
+    size_t slot = automaton->info[state].mask_slot;
+    if (masker->slots[slot].state == state) return masker->slots[slot].mask;
+
+    slot = masker->next_slot++ % FR_MASK_SLOTS;
+    uint64_t **mask = &masker->slots[slot].mask;
+    if (!*mask) *mask = fr_alloc(masker->index->mask_words, sizeof **mask);
+    if (!*mask) {
+        fr_meter_no_memory(&automaton->exprs.meter);
+        return NULL;
+    }
+    fill(masker, state, *mask);
+    masker->slots[slot].state = state;
+    automaton->info[state].mask_slot = (uint16_t)slot;
+    return *mask;
+}
+
+void fr_masker_list_accepted(fr_masker *masker, fr_state state, fr_ids *tokens)
+{
+    fr_automaton *automaton = masker->automaton;
+    masker->path[0] = state;
+    for (size_t t = 0; t < FR_COUNT_OF(masker->index->tries); t++) {
+        const fr_trie *trie = &masker->index->tries[t];
+        for (size_t at = 1; at < trie->node_count;) {
+            const fr_trie_node *node = &trie->nodes[at];
+            state = fr_step(automaton, masker->path[node->depth - 1], node->byte);
+            masker->path[node->depth] = state;
+            at = state == FR_DEAD ? node->skip : at + 1;
+            if (!fr_state_accepts(automaton, state)) continue;
+            for (size_t i = node->first_token; i < node[1].first_token; i++) {
+                fr_ids_push(&automaton->exprs.meter, tokens, (uint32_t)trie->tokens[i]);
+            }
+        }
+    }
+}
+
+fr_state fr_masker_step(fr_masker *masker, fr_state state, fr_token token)
+{
+    fr_automaton *automaton = masker->automaton;
+    const fr_token_class class = masker->index->classes[token];
+    fr_state as_text = FR_DEAD;
+    if (class == FR_TOKEN_END) {
+        if (fr_state_accepts(automaton, state)) as_text = automaton->finished;
+    } else if (class < FR_TOKEN_SPECIAL ||
+               (class == FR_TOKEN_SPECIAL && masker->spelled_specials)) {
+        size_t size;
+        const char *text = fr_token_text(masker->index, token, &size);
+        as_text = fr_step_text(automaton, state, text, size);
+    }
+    return fr_step_token(automaton, state, token, as_text);
+}

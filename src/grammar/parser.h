@@ -1,0 +1,41 @@
+/* parser.h - works out which terminals may start once others have ended.
+ *
+ * A context is all that may follow a symbol that has been started: a set of places to return to,
+ * each with a context of its own. Contexts are interned, so all readings of a text share one graph,
+ * and readings with the same future merge whatever their past. That is Earley's algorithm with
+ * origins named by content instead of by position. A call in last place takes over its caller's
+ * context, so right recursion adds nothing; left-recursive symbols share one that refers to itself.
+ */
+#pragma once
+
+#include "grammar/rules.h"
+
+/* A thread is two words: what it still has to match, and its context. The first is an expression
+ * or, with this bit, the number of a token set. */
+#define FR_THREAD_TOKENS 0x80000000U
+
+typedef struct fr_parser {
+    const fr_rules *rules;
+    fr_meter *meter;
+    fr_interner contexts;
+
+    /* The result of the last call. */
+    fr_ids threads;
+    bool accepting;
+
+    fr_interner places;
+    fr_ids calls;
+    fr_queue pending;
+    fr_ids entries;
+} fr_parser;
+
+/* Set the first two fields and zero the rest. Both leave failure in the meter. */
+void fr_parser_begin(fr_parser *parser);
+
+/* Goes on after terminals with these contexts have matched. */
+void fr_parser_resume(fr_parser *parser, const uint32_t *contexts, size_t count);
+
+/* The context after which the text is complete. */
+uint32_t fr_parser_final_context(fr_parser *parser);
+
+void fr_parser_free(fr_parser *parser);

@@ -1,0 +1,81 @@
+/* source.h - the front ends that read text, and what they share. */
+#pragma once
+
+#include "grammar/symbols.h"
+
+enum { FR_MAX_NESTING = 250 }; /* of brackets in a grammar or a pattern */
+
+/* Valid UTF-8, and a position in it. */
+typedef struct fr_source {
+    fr_builder *builder;
+    const char *text;
+    size_t size;
+    size_t at;
+    int depth;
+    size_t fault; /* where the error is, or SIZE_MAX if it has no place */
+    fr_error *error;
+} fr_source;
+
+fr_status fr_gbnf_parse(fr_source *source, fr_symbol *root);
+fr_status fr_lark_parse(fr_source *source, fr_symbol *root);
+
+#define fr_source_fail(source, where, status, ...) \
+    ((source)->fault = (where), fr_fail((source)->error, status, __VA_ARGS__))
+
+#define fr_syntax_error(source, where, ...) \
+    fr_source_fail(source, where, FR_ERR_MALFORMED, __VA_ARGS__)
+
+/* Fails with "expected <what>, found <what is there>". */
+fr_status fr_expected(fr_source *source, const char *what);
+
+/* -1 past the end. */
+static inline int fr_peek_at(const fr_source *source, size_t ahead)
+{
+    return source->at + ahead < source->size ? (uint8_t)source->text[source->at + ahead] : -1;
+}
+
+static inline int fr_peek(const fr_source *source)
+{
+    return fr_peek_at(source, 0);
+}
+
+/* Whether `c`, which may be -1, is one of these bytes. */
+bool fr_is_one_of(int c, const char *bytes);
+
+static inline bool fr_is_digit(int c)
+{
+    return c >= '0' && c <= '9';
+}
+
+static inline bool fr_is_letter(int c)
+{
+    return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
+}
+
+bool fr_comes_next(const fr_source *source, const char *text);
+
+/* Each moves past what it reads, and stays put if that is not there. */
+bool fr_take(fr_source *source, const char *text);
+bool fr_take_hex(fr_source *source, size_t digits, uint32_t *value);
+size_t fr_take_name(fr_source *source); /* letters, digits, "-" and "_"; gives the length */
+
+/* There must be one. */
+uint32_t fr_take_character(fr_source *source);
+
+void fr_skip_line(fr_source *source); /* up to its end */
+
+/* A number that can be a count or a token id. */
+fr_status fr_read_number(fr_source *source, uint32_t *value);
+
+/* Reads ?, *, +, {n}, {m,}, {,n} or {m,n}, which must be next. */
+fr_status fr_read_quantifier(fr_source *source, uint32_t *min, uint32_t *max);
+
+/* Reads <name>, <[7]>, <[7-9,20]>, <[^7]> or <[*]>. */
+fr_status fr_read_token_terminal(fr_source *source, bool negated, fr_symbol *symbol);
+
+/* Counts one more level of brackets. The caller lowers `depth` again. */
+fr_status fr_nest(fr_source *source);
+
+/* Numbers names from 0 in the order met. */
+fr_status fr_number_name(fr_source *source, fr_interner *names, const char *name, size_t size,
+                         uint32_t *number);

@@ -1,0 +1,29 @@
+/* symbols.h - the inside of a builder. Private to the engine. */
+#pragma once
+
+#include "grammar/expr.h"
+
+typedef enum fr_symbol_kind {
+    FR_IS_TERMINAL, /* an expression */
+    FR_IS_TOKENS,   /* whether negated, then ranges of ids */
+    FR_IS_SEQUENCE, /* the parts */
+    FR_IS_CHOICE,   /* the same */
+    FR_IS_REPEAT,   /* body, min, max */
+    FR_IS_RULE,     /* an index in `bodies` */
+} fr_symbol_kind;
+
+struct fr_builder {
+    const fr_tokenizer *tokenizer;
+    fr_exprs exprs;      /* its meter and its stack serve the whole builder */
+    fr_interner symbols; /* the kind, then the operands */
+    fr_ids bodies;
+    fr_expr single_bytes[256]; /* 0 until needed */
+};
+
+static inline fr_meter *fr_builder_meter(fr_builder *builder)
+{
+    return &builder->exprs.meter;
+}
+
+/* An equal body for `rule` in which it is, where possible, neither its own first nor last part. */
+fr_symbol fr_loop_recursion(fr_builder *builder, fr_symbol rule, fr_symbol body);

@@ -1,0 +1,117 @@
+/* tables.h - the containers of the grammar engine. All start from {0}.
+ *
+ * They report to a meter instead of returning errors. Once it has failed, results are harmless but
+ * meaningless, so a computation checks the meter in its loops and once at its end. */
+#pragma once
+
+#include "base/alloc.h"
+#include "base/error.h"
+
+#define FR_NONE UINT32_MAX
+
+/* Steps allowed for one compilation, token or mask: a second or two. */
+#define FR_WORK_LIMIT ((size_t)100 << 20)
+
+typedef struct fr_meter {
+    fr_status status;
+    const char *reason;
+    size_t work;
+} fr_meter;
+
+/* Keeps only the first failure. Both return false. */
+bool fr_meter_limit(fr_meter *meter, const char *reason);
+bool fr_meter_no_memory(fr_meter *meter);
+
+fr_status fr_meter_status(const fr_meter *meter, fr_error *error);
+
+/* Counts work, and tells whether to go on. */
+static inline bool fr_meter_spend(fr_meter *meter, size_t work)
+{
+    meter->work += work;
+    if (meter->work > FR_WORK_LIMIT) fr_meter_limit(meter, "it takes too much work");
+    return meter->status == FR_OK;
+}
+
+#define FR_METER_RESERVE(meter, array, capacity, needed) \
+    (FR_RESERVE(array, capacity, needed) || (fr_meter_no_memory(meter), false))
+
+/* A copy of an array on the heap. */
+void *fr_duplicate(fr_meter *meter, const void *items, size_t count, size_t size);
+
+typedef struct fr_ids {
+    uint32_t *at;
+    size_t count;
+    size_t capacity;
+} fr_ids;
+
+static inline void fr_ids_push(fr_meter *meter, fr_ids *ids, uint32_t id)
+{
+    if (FR_METER_RESERVE(meter, ids->at, ids->capacity, ids->count + 1)) ids->at[ids->count++] = id;
+}
+
+/* All of `more`, or none. They must not lie in `ids`. */
+void fr_ids_append(fr_meter *meter, fr_ids *ids, const uint32_t *more, size_t count);
+
+/* Sorts the records of `width` words (1, 2 or 4) from word `start` on, and drops repeats. */
+void fr_ids_sort_unique(fr_ids *ids, size_t start, size_t width);
+
+void fr_ids_free(fr_ids *ids);
+
+/* Numbers runs of words from 0, giving equal runs the same number. */
+typedef struct fr_interner {
+    fr_ids words;
+    fr_ids ends;     /* by number: where its run ends in `words` */
+    uint64_t *slots; /* a hash above a number plus one */
+    size_t slot_count;
+} fr_interner;
+
+/* FR_NONE on failure. `key` must not lie in the interner. */
+uint32_t fr_intern(fr_meter *meter, fr_interner *interner, const uint32_t *key, size_t size);
+
+static inline size_t fr_interner_count(const fr_interner *interner)
+{
+    return interner->ends.count;
+}
+
+/* The words move when a run is added. */
+static inline const uint32_t *fr_interned(const fr_interner *interner, uint32_t id)
+{
+    return interner->words.at + (id ? interner->ends.at[id - 1] : 0);
+}
+
+static inline size_t fr_interned_size(const fr_interner *interner, uint32_t id)
+{
+    return interner->ends.at[id] - (id ? interner->ends.at[id - 1] : 0);
+}
+
+void fr_interner_copy(fr_meter *meter, fr_interner *copy, const fr_interner *original);
+void fr_interner_clear(fr_interner *interner);
+void fr_interner_free(fr_interner *interner);
+
+/* Remembers a result for a pair of numbers, of which the first is never 0. */
+typedef struct fr_memo {
+    struct fr_memo_slot *slots;
+    size_t slot_count;
+    size_t count;
+} fr_memo;
+
+/* FR_NONE if there is none. */
+uint32_t fr_memo_get(const fr_memo *memo, uint32_t subject, uint32_t question);
+void fr_memo_put(fr_meter *meter, fr_memo *memo, uint32_t subject, uint32_t question,
+                 uint32_t answer);
+void fr_memo_free(fr_memo *memo);
+
+/* Hands back the lowest rank first and, within a rank, the highest id. */
+typedef struct fr_queue {
+    uint64_t *heap;
+    size_t count;
+    size_t capacity;
+} fr_queue;
+
+void fr_queue_push(fr_meter *meter, fr_queue *queue, uint32_t rank, uint32_t id);
+uint32_t fr_queue_pop(fr_queue *queue);
+
+static inline uint32_t fr_queue_next_rank(const fr_queue *queue)
+{
+    return (uint32_t)(queue->heap[0] >> 32);
+}
