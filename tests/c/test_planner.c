@@ -1,0 +1,131 @@
+/* The n-gram drafter's guesses, and the planner's choice among them on imagined machines. */
+#include "base/alloc.h"
+#include "draft/drafter.h"
+#include "draft/planner.h"
+#include "support/testing.h"
+
+static size_t chosen_guesses(const fr_tree *tree)
+{
+    uint8_t order[FR_MAX_TREE];
+    return fr_tree_order(tree, order) - 1;
+}
+
+static void make_chain(fr_tree *tree, float probability)
+{
+    fr_tree_start(tree, 0, FR_MAX_TREE);
+    for (size_t node = 0; node + 1 < FR_MAX_TREE; node++)
+        fr_tree_add(tree, node, 1, probability, 0);
+}
+
+/* The mean size that the planner settles on, where this many rows cost no more than one. */
+static double settled_size(double free_rows, float probability)
+{
+    fr_planner planner = {.most = FR_MAX_TREE - 1, .budget = FR_MAX_TREE - 1};
+    uint64_t seed = 1;
+    double total = 0;
+    for (size_t pass = 0; pass < 300; pass++) {
+        fr_tree tree;
+        make_chain(&tree, probability);
+        fr_plan(&planner, (fr_tree *[]){&tree}, 1, 0);
+        const size_t rows = 1 + chosen_guesses(&tree);
+        const double load = (pass / 50 % 2 ? 1.3 : 1) * (1 + 0.05 * random_signed(&seed));
+        fr_cost_observe(&planner.cost, rows, 40 * FR_MAX(1, (double)rows / free_rows) * load);
+        if (pass >= 100) total += (double)rows / 200;
+    }
+    return total;
+}
+
+static void the_tree_grows_to_the_rows_that_are_free(void **state)
+{
+    (void)state;
+    const double small = settled_size(4, 0.8F);
+    const double large = settled_size(16, 0.9F);
+    assert_true(small > 3 && small < 5.5);
+    assert_true(large > 10 && large < 20);
+}
+
+static void it_shrinks_to_nothing_where_guessing_does_not_pay(void **state)
+{
+    (void)state;
+    assert_true(settled_size(1, 0.4F) < 1.15);
+    assert_true(settled_size(4, 0.005F) < 1.01);
+}
+
+static void sequences_share_the_rows_within_the_bounds(void **state)
+{
+    (void)state;
+    fr_tree likely;
+    fr_tree unlikely;
+    fr_planner planner = {.least = 1, .most = 3, .budget = FR_MAX_TREE - 1};
+    make_chain(&likely, 0.99F);
+    make_chain(&unlikely, 0.01F);
+    fr_plan(&planner, (fr_tree *[]){&unlikely, &likely}, 2, 0);
+    assert_int_equal(chosen_guesses(&likely), 3);
+    assert_int_equal(chosen_guesses(&unlikely), 1);
+}
+
+static void rows_come_depth_first_and_likeliest_first(void **state)
+{
+    (void)state;
+    fr_tree tree;
+    fr_tree_start(&tree, 0, 2);
+    const size_t weak = fr_tree_add(&tree, 0, 7, 0.2F, 0);
+    const size_t strong = fr_tree_add(&tree, 0, 8, 0.6F, 0);
+    const size_t below_weak = fr_tree_add(&tree, weak, 9, 1, 0);
+    const size_t below_strong = fr_tree_add(&tree, strong, 9, 0.1F, 0);
+    assert_int_equal(fr_tree_add(&tree, 0, 7, 0.1F, 0), weak);
+    assert_int_equal(fr_tree_add(&tree, below_weak, 1, 1, 0), 0);
+    for (size_t i = 0; i < tree.count; i++) tree.nodes[i].chosen = true;
+    uint8_t order[FR_MAX_TREE];
+    const uint8_t expected[] = {0, (uint8_t)strong, (uint8_t)below_strong, (uint8_t)weak,
+                                (uint8_t)below_weak};
+    assert_int_equal(fr_tree_order(&tree, order), sizeof expected);
+    assert_memory_equal(order, expected, sizeof expected);
+}
+
+static void guess(const fr_drafters *drafters, const fr_token *tokens, size_t count, fr_tree *tree)
+{
+    fr_draft_state drafts = {0};
+    fr_tree_start(tree, tokens[count - 1], FR_MAX_TREE);
+    fr_drafters_propose(
+        drafters, &drafts,
+        &(fr_draft_request){.tokens = tokens, .count = count, .most = 32, .least_chance = 0.001F},
+        tree);
+    fr_drafters_forget(drafters, &drafts);
+}
+
+static void n_grams_prefer_the_longer_match_and_learn(void **state)
+{
+    (void)state;
+    static const fr_token TEXT[] = {1, 2, 3, 4, 10, 11, 12, 50, 3, 4, 20, 21, 60, 1, 2, 3, 4};
+    fr_error error;
+    fr_drafters drafters = {0};
+    assert_ok(fr_drafters_select(&drafters, "ngram", &error));
+    fr_tree tree;
+    guess(&drafters, TEXT, FR_COUNT_OF(TEXT), &tree);
+    const size_t longer = fr_tree_child(&tree, 0, 10);
+    const size_t shorter = fr_tree_child(&tree, 0, 20);
+    assert_true(longer && shorter && tree.nodes[longer].chance > tree.nodes[shorter].chance);
+    assert_true(fr_tree_child(&tree, fr_tree_child(&tree, longer, 11), 12));
+
+    for (size_t i = 0; i < 30; i++) fr_drafters_learn(&drafters, &tree, (fr_token[]){20}, 1);
+    guess(&drafters, TEXT, FR_COUNT_OF(TEXT), &tree);
+    assert_true(tree.nodes[fr_tree_child(&tree, 0, 20)].chance >
+                tree.nodes[fr_tree_child(&tree, 0, 10)].chance);
+
+    guess(&drafters, TEXT, 7, &tree);
+    assert_int_equal(tree.count, 1);
+    fr_drafters_free(&drafters);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_tree_grows_to_the_rows_that_are_free),
+        cmocka_unit_test(it_shrinks_to_nothing_where_guessing_does_not_pay),
+        cmocka_unit_test(sequences_share_the_rows_within_the_bounds),
+        cmocka_unit_test(rows_come_depth_first_and_likeliest_first),
+        cmocka_unit_test(n_grams_prefer_the_longer_match_and_learn),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
