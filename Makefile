@@ -1,0 +1,61 @@
+# The front door. CMake does the building; see docs/development.md.
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/venv
+CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON
+C_FILES = $(shell find cli examples include src tests -name '*.[ch]')
+MAKEFLAGS += --no-print-directory
+
+DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+DEMO_PROMPT = Write a Python function that checks whether a number is prime, then explain it briefly.
+
+.PHONY: all demo test test-c test-sanitized test-python lint format bench test-build test-tools clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup.sh build
+	@cmake -B build --log-level=WARNING
+	@cmake --build build -j $(JOBS) --target forerun forerun_shared example_answer
+
+demo: all
+	build/forerun run -m $(DEMO_MODEL) --quant q8_0 --temp 0 -n 256 -p "$(DEMO_PROMPT)"
+
+test: lint test-c test-sanitized test-python
+
+test-tools:
+	@scripts/setup.sh test "$(VENV)"
+
+test-build: test-tools
+	@cmake -B build --log-level=WARNING $(CHECKED)
+	@cmake --build build -j $(JOBS) --target all arm64
+
+test-c: test-build
+	ctest --test-dir build -j $(JOBS) --output-on-failure
+
+test-sanitized: test-tools
+	@cmake -B build/sanitized --log-level=WARNING $(CHECKED) -DFORERUN_SANITIZE=address,undefined \
+		-DCMAKE_C_FLAGS_RELEASE=-O1
+	@cmake --build build/sanitized -j $(JOBS)
+	ctest --test-dir build/sanitized -j $(JOBS) --output-on-failure
+
+test-python: test-build
+	"$(VENV)/bin/python" -m pytest -q -rs
+
+lint: test-tools
+	@cmake -B build --log-level=WARNING $(CHECKED)
+	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
+	"$(VENV)/bin/ruff" check
+	"$(VENV)/bin/ruff" format --check
+	"$(VENV)/bin/mypy"
+	"$(VENV)/bin/python" scripts/check_includes.py
+	scripts/tidy.sh $(JOBS)
+
+format: test-tools
+	@clang-format -i $(C_FILES)
+	"$(VENV)/bin/ruff" format
+
+# make bench PEER=llama.cpp/build [IK=ik_llama.cpp/build] [MODELS="a.gguf b.gguf"]
+bench: all
+	python3 scripts/bench.py $(if $(PEER),--llama "$(PEER)") $(if $(IK),--ik "$(IK)") $(BENCH_FLAGS) $(MODELS)
+
+clean:
+	rm -rf build

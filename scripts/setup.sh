@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Installs what is missing, and nothing else.
+#
+#   setup.sh build        what the binary needs
+#   setup.sh test VENV    that, the linters, the emulators, and the Python packages in VENV
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Each is a Debian package, then a command that succeeds if its contents are here by any means.
+needs=(
+    "gcc: command -v cc"
+    "libc6-dev: test -e /usr/include/stdio.h"
+    "cmake: command -v cmake"
+    "pkg-config: command -v pkg-config"
+    "ca-certificates: test -d /etc/ssl/certs"
+    "libcurl4-openssl-dev: pkg-config libcurl"
+    "libssl-dev: pkg-config libcrypto"
+    "libpcre2-dev: pkg-config libpcre2-8"
+    "libutf8proc-dev: pkg-config libutf8proc"
+    "libxxhash-dev: pkg-config libxxhash"
+    "libedit-dev: pkg-config libedit"
+    "zlib1g-dev: pkg-config zlib"
+)
+if [ "$1" = test ]; then
+    needs+=(
+        "libcmocka-dev: pkg-config cmocka"
+        "libsimde-dev: test -d /usr/include/simde"
+        "clang-format: command -v clang-format"
+        "clang-tidy: command -v clang-tidy"
+        "openssl: command -v openssl"
+        "time: test -x /usr/bin/time"
+        "python3-venv: python3 -m ensurepip --version"
+    )
+    [ "$(uname -m)" != x86_64 ] || needs+=(
+        "gcc-aarch64-linux-gnu: command -v aarch64-linux-gnu-gcc"
+        "libc6-dev-arm64-cross: test -e /usr/aarch64-linux-gnu/include/stdio.h"
+        "qemu-user: command -v qemu-aarch64"
+    )
+fi
+
+missing=()
+for need in "${needs[@]}"; do
+    ${need#*: } >/dev/null 2>&1 || missing+=("${need%%:*}")
+done
+if [ ${#missing[@]} -gt 0 ]; then
+    if command -v apt-get >/dev/null; then
+        echo "Installing ${missing[*]}" >&2
+        root=()
+        [ "$(id -u)" = 0 ] || root=(sudo)
+        "${root[@]}" apt-get update -qq
+        "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+    else
+        echo "This system has no apt-get. If the build fails, install its equivalents of: ${missing[*]}" >&2
+    fi
+fi
+
+if [ "$1" = test ] && ! cmp -s tests/requirements.txt "$2/requirements.txt"; then
+    echo "Installing the tests' Python packages in $2" >&2
+    [ -x "$2/bin/pip" ] || python3 -m venv "$2"
+    "$2/bin/pip" install -q -r tests/requirements.txt
+    cp tests/requirements.txt "$2/requirements.txt"
+fi

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Runs clang-tidy on every C file, JOBS at a time:  tidy.sh JOBS
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# The count of warnings that it hid in system headers is only noise.
+exec 2> >(grep -v 'warnings\? generated' >&2)
+
+find cli examples src tests -name '*.c' | while read -r file; do
+    if grep -qF "\"file\": \"$PWD/$file\"" build/compile_commands.json; then echo "$file"; fi
+done | xargs -P "$1" -n 4 clang-tidy --quiet -p build
+
+# The one file that this machine's build leaves out.
+if [ "$(uname -m)" = x86_64 ]; then
+    clang-tidy --quiet src/backend/cpu/neon/kernels.c -- --target=aarch64-linux-gnu \
+        -march=armv8.2-a+dotprod -isystem /usr/aarch64-linux-gnu/include -Iinclude -Isrc
+fi
