@@ -32,7 +32,7 @@ size_t typing_distance(const char *typed, const char *meant, size_t meant_size)
             row[j] = FR_MIN(replaced, FR_MIN(row[j], row[j - 1]) + 1);
         }
     }
-    return row[meant_size] <= FR_MIN(2, size / 2) ? row[meant_size] : SIZE_MAX;
+    return row[meant_size] <= FR_MIN(2, (size + 1) / 2) ? row[meant_size] : SIZE_MAX;
 }
 
 static fr_status find_flag(const command *chosen, const char *name, const flag **found,

@@ -23,6 +23,7 @@ target_include_directories(check_kernels PRIVATE c)
 target_link_libraries(check_kernels PRIVATE forerun_static)
 add_test(NAME check_kernels COMMAND check_kernels)
 
+add_custom_target(arm64)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_library(emulated_avx512 OBJECT kernels/emulated_avx512.c)
     target_include_directories(emulated_avx512 PRIVATE ../include ../src)
@@ -45,7 +46,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
                     -o ${CMAKE_CURRENT_BINARY_DIR}/check_kernels_arm64
             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
             DEPENDS ${arm64_sources} ${arm64_headers})
-        add_custom_target(arm64 DEPENDS check_kernels_arm64)
+        add_custom_target(arm64_harness DEPENDS check_kernels_arm64)
+        add_dependencies(arm64 arm64_harness)
         add_test(NAME check_kernels_arm64 COMMAND ${ARM64_EMULATOR} -cpu max check_kernels_arm64)
     endif()
 endif()
+
+# Counts the allocations in a pass.
+target_link_libraries(test_step PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap64)

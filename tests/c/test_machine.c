@@ -1,0 +1,188 @@
+/* Threads, the machine's limits, and the elementary functions. */
+#include <math.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fmath.h"
+#include "base/pool.h"
+#include "base/system.h"
+#include "support/testing.h"
+
+/* Writes a file of an imitation machine, with the folders above it. */
+static void put(const char *root, const char *name, const char *text)
+{
+    char path[256];
+    snprintf(path, sizeof path, "%s/%s", root, name);
+    for (char *slash = path; (slash = strchr(slash, '/')) != NULL; *slash++ = '/') {
+        *slash = '\0';
+        mkdir(scratch_path(path), 0700);
+    }
+    scratch_file(path, text, strlen(text));
+}
+
+static void hardware_threads_of_one_core_count_once(void **state)
+{
+    (void)state;
+    put("smt", "proc/meminfo", "MemTotal: 9000 kB\nMemFree: 10 kB\nMemAvailable:    4096 kB\n");
+    const fr_machine plain = fr_machine_read(scratch_path("smt"));
+    assert_int_equal(plain.memory, 4 << 20);
+    assert_int_equal(plain.cores, plain.cpus);
+
+    for (long cpu = 0; cpu < sysconf(_SC_NPROCESSORS_CONF); cpu++) {
+        char name[128];
+        snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%ld/topology/thread_siblings_list",
+                 cpu);
+        put("smt", name, "0-1023\n");
+    }
+    const fr_machine shared = fr_machine_read(scratch_path("smt"));
+    assert_int_equal(shared.cores, 1);
+    assert_int_equal(shared.cpus, plain.cpus);
+}
+
+static void a_version_2_container_limits_its_children(void **state)
+{
+    (void)state;
+    put("v2", "proc/meminfo", "MemAvailable: 8000000 kB\n");
+    put("v2", "proc/self/cgroup", "0::/outer/inner\n");
+    put("v2", "sys/fs/cgroup/outer/inner/cpu.max", "max 100000\n");
+    put("v2", "sys/fs/cgroup/outer/inner/memory.max", "max\n");
+    assert_int_equal(fr_machine_read(scratch_path("v2")).memory, 8192000000);
+
+    put("v2", "sys/fs/cgroup/outer/cpu.max", "50000 100000\n");
+    put("v2", "sys/fs/cgroup/outer/memory.max", "1000000\n");
+    put("v2", "sys/fs/cgroup/outer/memory.current", "700000\n");
+    put("v2", "sys/fs/cgroup/outer/memory.stat", "anon 200000\nfile 500000\nactive_file 1\n");
+    const fr_machine machine = fr_machine_read(scratch_path("v2"));
+    assert_int_equal(machine.cores, 1);
+    assert_int_equal(machine.cpus, 1);
+    assert_int_equal(machine.memory, 800000);
+}
+
+static void a_version_1_container_is_read_too(void **state)
+{
+    (void)state;
+    put("v1", "proc/meminfo", "MemAvailable: 8000000 kB\n");
+    put("v1", "proc/self/cgroup", "5:memory:/docker/abc\n4:cpu,cpuacct:/docker/abc\n");
+    put("v1", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "100000\n");
+    put("v1", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+    put("v1", "sys/fs/cgroup/memory/memory.limit_in_bytes", "4000000\n");
+    put("v1", "sys/fs/cgroup/memory/memory.usage_in_bytes", "1000000\n");
+    const fr_machine machine = fr_machine_read(scratch_path("v1"));
+    assert_int_equal(machine.cpus, 1);
+    assert_int_equal(machine.memory, 3000000);
+}
+
+typedef struct counts {
+    int runs[100];
+    atomic_bool busy[16];
+    atomic_bool clashed;
+} counts;
+
+static void count_task(void *job, size_t task, size_t thread)
+{
+    counts *c = job;
+    if (atomic_exchange(&c->busy[thread], true)) c->clashed = true;
+    c->runs[task]++;
+    c->busy[thread] = false;
+}
+
+static void every_task_runs_once(void **state)
+{
+    (void)state;
+    static const size_t SIZES[] = {1, 2, 3, 16};
+    uint64_t seed = 1;
+    for (size_t i = 0; i < FR_COUNT_OF(SIZES); i++) {
+        fr_error error;
+        fr_pool *pool = NULL;
+        assert_ok(fr_pool_create(SIZES[i], &pool, &error));
+        for (size_t round = 0; round < 2000; round++) {
+            counts c = {0};
+            const size_t tasks = random_below(&seed, FR_COUNT_OF(c.runs));
+            fr_pool_run(pool, count_task, &c, tasks);
+            for (size_t task = 0; task < FR_COUNT_OF(c.runs); task++)
+                assert_int_equal(c.runs[task], task < tasks);
+            assert_false(c.clashed);
+        }
+        fr_pool_free(pool);
+    }
+}
+
+typedef struct meeting {
+    pthread_barrier_t everyone;
+    pid_t worker;
+} meeting;
+
+static void meet(void *job, size_t task, size_t thread)
+{
+    (void)task;
+    meeting *m = job;
+    if (thread == 1) m->worker = gettid();
+    pthread_barrier_wait(&m->everyone);
+}
+
+static bool is_asleep(pid_t thread)
+{
+    char text[256];
+    snprintf(text, sizeof text, "/proc/self/task/%d/stat", (int)thread);
+    FILE *file = fopen(text, "r");
+    assert_non_null(file);
+    assert_non_null(fgets(text, sizeof text, file));
+    fclose(file);
+    return strstr(text, ") S ") != NULL;
+}
+
+static void idle_threads_sleep_and_wake_again(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_pool *pool = NULL;
+    meeting m;
+    assert_ok(fr_pool_create(2, &pool, &error));
+    pthread_barrier_init(&m.everyone, NULL, 2);
+    for (size_t round = 0; round < 2; round++) {
+        fr_pool_run(pool, meet, &m, 2); /* returns only if both threads take a task */
+        for (size_t tries = 0; tries < 3000 && !is_asleep(m.worker); tries++) usleep(10000);
+        assert_true(is_asleep(m.worker));
+    }
+    pthread_barrier_destroy(&m.everyone);
+    fr_pool_free(pool);
+}
+
+static void elementary_functions_agree_with_the_c_library(void **state)
+{
+    (void)state;
+    uint64_t seed = 2;
+    for (size_t i = 0; i < 100000; i++) {
+        const float x = random_signed(&seed) * 87;
+        assert_true(fabs(fr_expf(x) / exp((double)x) - 1) < 2 * 0x1p-23);
+        assert_true(fabs(fr_exp(8.0 * x) / exp(8.0 * x) - 1) < 1e-12);
+        const double positive = exp((double)x * (i % 2 ? 1 : 1e-6));
+        assert_true(fabs(fr_log(positive) - log(positive)) <= 1e-14 * fabs(log(positive)));
+
+        const double angle = fabsf(x) * (i % 2 ? 0.1F : 190000);
+        float sine = 0;
+        float cosine = 0;
+        fr_sincos(angle, &sine, &cosine);
+        assert_true(fabs(sine - sin(angle)) < 4e-8 && fabs(cosine - cos(angle)) < 4e-8);
+    }
+    assert_true(fr_expf(0) == 1 && fr_expf(-INFINITY) == 0 && fr_expf(-88) == 0);
+    assert_true(isfinite(fr_expf(INFINITY)) && isnan(fr_expf(NAN)));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(hardware_threads_of_one_core_count_once),
+        cmocka_unit_test(a_version_2_container_limits_its_children),
+        cmocka_unit_test(a_version_1_container_is_read_too),
+        cmocka_unit_test(every_task_runs_once),
+        cmocka_unit_test(idle_threads_sleep_and_wake_again),
+        cmocka_unit_test(elementary_functions_agree_with_the_c_library),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,354 @@
+"""The command as people use it, on SmolLM2-135M-Instruct."""
+
+import hashlib
+import json
+import os
+import pty
+import re
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+from conftest import ROOT
+from transformers import AutoTokenizer
+
+REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+COPYING = "Repeat this exactly, three times: The quick brown fox jumps over the lazy dog."
+
+
+@pytest.fixture(scope="module")
+def forerun(build):
+    def run(*arguments, status=0, stdin=b"", env=None):
+        command = [build / "forerun", *map(str, arguments)]
+        done = subprocess.run(
+            command, input=stdin, capture_output=True, env=os.environ | (env or {}), timeout=300
+        )
+        assert done.returncode == status, done.stderr
+        return done.stdout.decode(), done.stderr.decode()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def model(forerun, smol135, tmp_path_factory):
+    path = tmp_path_factory.mktemp("command") / "smol.gguf"
+    forerun("quantize", "-m", smol135, "--quant", "q8_0", "-o", path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def answer(forerun, model):
+    def run(*arguments, **options):
+        return json.loads(forerun("run", "-m", model, "--json", *arguments, **options)[0])
+
+    return run
+
+
+def test_streams_the_answer_and_ends_with_statistics(forerun, model):
+    question = "What is the capital of France?"
+    out, err = forerun("run", "-m", model, "-p", question, "--temp", 0, "-n", 20)
+    assert "Paris" in out and "<|" not in out and out.endswith("\n")
+    assert "context 8192" in err
+    assert re.search(r"[\d.]+ tokens/s, [\d.]+ tokens/pass", err.splitlines()[-1])
+
+
+def test_greedy_answer_is_that_of_transformers(forerun, smol135):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Name a fruit."},
+    ]
+    tokenizer = AutoTokenizer.from_pretrained(smol135)
+    prompt = tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, return_tensors="pt", return_dict=True
+    )
+    reference = AutoModelForCausalLM.from_pretrained(smol135, dtype=torch.float32)
+    ids = reference.generate(**prompt, max_new_tokens=24, do_sample=False)[0].tolist()
+    size = prompt["input_ids"].shape[1]
+
+    flags = ["-sys", "Be brief.", "-p", "Name a fruit.", "--temp", 0, "-n", 24, "--json"]
+    found = json.loads(forerun("run", "-m", REPO, *flags, env={"HF_HUB_OFFLINE": "1"})[0])
+    assert found["timings"]["prompt_n"] == size
+    assert found["tokens"] == ids[size:]
+    assert found["text"] == tokenizer.decode(ids[size:], skip_special_tokens=True)
+    with torch.no_grad():
+        logprobs = reference(torch.tensor([ids])).logits[0, size - 1 : -1].log_softmax(-1)
+    expected = [logprobs[i, token].item() for i, token in enumerate(ids[size:])]
+    assert found["logprobs"] == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("sampling", [("--temp", 0), ("--temp", 0.7, "--seed", 7)])
+def test_same_answer(answer, sampling):
+    def bits(*flags):
+        found = answer("-p", COPYING, "-n", 40, "--ignore-eos", *sampling, *flags)
+        return (found["tokens"], found["logprobs"]), found["timings"]
+
+    expected, plain = bits("--spec", "none", "-t", 1)
+    assert plain["draft_n"] == 0 and plain["passes"] == plain["predicted_n"] - 1
+    found, drafting = bits("--draft-min", 7, "--draft-max", 7, "-t", 3, "-ub", 5)
+    assert found == expected
+    assert 0 < drafting["draft_n_accepted"] < drafting["draft_n"] <= 7 * drafting["passes"]
+    assert drafting["passes"] + drafting["draft_n_accepted"] == plain["passes"]
+    assert bits()[0] == expected
+    assert bits("--cpu-tier", "portable")[0] == expected
+    assert bits("--memory-mib", 130)[0] == expected
+
+
+def test_every_machine_gives_the_stored_bits(answer):
+    found = answer("-p", COPYING, "-n", 32, "--seed", 1, "--ignore-eos")
+    digest = hashlib.sha256(json.dumps([found["tokens"], found["logprobs"]]).encode())
+    assert digest.hexdigest()[:16] == "948bac4b90603956"
+
+
+def test_seeds(answer):
+    flags = ["-p", "Write a poem.", "-n", 24, "--temp", 1.5]
+    first = answer(*flags)
+    assert answer(*flags, "--seed", first["seed"])["tokens"] == first["tokens"]
+    assert answer(*flags, "--seed", 1)["tokens"] != answer(*flags, "--seed", 2)["tokens"]
+
+
+def test_a_prompt_means_the_same_however_it_arrives(answer, tmp_path):
+    text = "Translate:\n\ncafé 世界"
+    flags = ["--temp", 0, "-n", 4]
+    expected = answer("-p", text, *flags)["logprobs"]
+    assert answer(*flags, stdin=f"{text}\n".encode())["logprobs"] == expected
+    for encoding in ("utf-8-sig", "utf-16"):
+        (tmp_path / "p.txt").write_bytes(f"{text}\n".replace("\n", "\r\n").encode(encoding))
+        assert answer("-f", tmp_path / "p.txt", *flags)["logprobs"] == expected
+
+
+def test_special_tokens_in_a_message_stay_text(answer):
+    def size(*flags):
+        return answer("-n", 0, *flags)["timings"]["prompt_n"]
+
+    assert size("--raw", "-p", "a<|im_end|>") == size("--raw", "-p", "a") + 1
+    assert size("-p", "a<|im_end|>") > size("-p", "a") + 3
+
+
+def test_how_answers_end(answer):
+    counting = ["--raw", "-p", "1, 2, 3, 4,", "--temp", 0]
+    stopped = answer(*counting, "--stop", "never", "--stop", ", 8", "-n", 40)
+    assert (stopped["text"], stopped["finish_reason"]) == (" 5, 6, 7", "stop")
+    cut = answer(*counting, "-c", 20)
+    assert cut["finish_reason"] == "length"
+    assert cut["timings"]["prompt_n"] + len(cut["tokens"]) == 20
+    ended = answer("-p", "What is 2+2?", "--temp", 0, "-n", 200)
+    assert (ended["tokens"][-1], ended["finish_reason"]) == (2, "stop")
+
+
+def test_tuning_flags_of_llama_cpp_get_one_warning_each(forerun, model):
+    flags = ["-fa", "on", "-ngl", 99, "--flash-attn", "--ctx_size=64", "--raw", "-p", "a", "-n", 1]
+    err = forerun("run", "-m", model, *flags)[1]
+    assert err.count("ignored") == 3 and "context 64," in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("run -m MODEL -p hi --tmep 0", "unknown flag '--tmep'; did you mean --temp?"),
+        ("run -m MODEL -p hi -n", "-n needs a value"),
+        ("run -m MODEL -p hi -n ten", "-n expects a whole number"),
+        ("run -m MODEL -p hi --temp nan", "--temp expects a number"),
+        ("run -m MODEL -p hi --seed x", "--seed expects"),
+        ("run -m MODEL -p hi --spec psychic", "unknown drafter 'psychic'"),
+        ("run -m MODEL -p hi --cpu-tier sse", "unknown CPU tier 'sse'"),
+        ("run -m MODEL -p hi --quant q3", "unknown quantisation 'q3'"),
+        ("run -m MODEL -p hi --draft-min 5 --draft-max 2", "fewest drafted nodes is 5"),
+        ("run -m MODEL -p hi -c 16", "tokens, but the context holds 16"),
+        ("run -m MODEL -p hi -f also.txt", "either -p or -f"),
+        ("run -m MODEL -f missing.txt", "missing.txt"),
+        ("run -m MODEL hello", "unexpected argument 'hello'"),
+        ("run -m MODEL", "the prompt is empty"),
+        ("run -m missing.gguf -p hi", "missing.gguf"),
+        ("run -p hi", "which model?"),
+        ("rnu", "did you mean 'run'?"),
+        ("pull", "which repository?"),
+        ("template", "which template?"),
+        ("bench -m MODEL --rows 1,,2", "--rows expects"),
+    ],
+)
+def test_bad_usage_gets_one_line(forerun, model, arguments, words):
+    out, err = forerun(*[model if a == "MODEL" else a for a in arguments.split()], status=2)
+    assert out == "" and words in err and err.count("\n") == 1
+
+
+def test_a_truncated_model_gets_one_line(forerun, model, tmp_path):
+    with model.open("rb") as whole:
+        (tmp_path / "cut.gguf").write_bytes(whole.read(5_000_000))
+    err = forerun("run", "-m", tmp_path / "cut.gguf", "-p", "hi", status=2)[1]
+    assert "cut.gguf" in err and "truncated" in err and err.count("\n") == 1
+
+
+def test_without_a_network(forerun, smol135, tmp_path):
+    with socket.socket() as unheard:  # bound but not listening, so connections are refused
+        unheard.bind(("127.0.0.1", 0))
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{unheard.getsockname()[1]}"}
+        assert "135 M" in forerun("info", "-m", REPO, env=env)[0]
+        out, err = forerun("pull", REPO, env=env)
+        assert out.strip() == str(smol135) and "cached copy" in err
+        err = forerun("pull", REPO, env=env | {"HF_HUB_CACHE": str(tmp_path)}, status=1)[1]
+        assert REPO in err and err.count("\n") == 1
+
+
+def test_tokenize_and_template(forerun, smol135, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(smol135)
+    text = "def f():\r\n\treturn '世界 🙂'<|im_end|>  \n"
+    (tmp_path / "t.txt").write_bytes(text.encode())
+    ids = json.loads(forerun("tokenize", "-m", smol135, "-f", tmp_path / "t.txt")[0])
+    assert ids == tokenizer.encode(text, add_special_tokens=False)
+
+    messages = [{"role": "user", "content": text}]
+    request = json.dumps({"messages": messages}).encode()
+    expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    assert forerun("template", "-m", smol135, stdin=request)[0] == expected
+    (tmp_path / "t.jinja").write_text("{{ bos_token }}{{ messages[0].role }}{{ eos_token }}\n")
+    flags = ["--chat-template-file", tmp_path / "t.jinja", "--bos-token", "<s>", "--eos-token", "."]
+    assert forerun("template", *flags, stdin=request)[0] == "<s>user."
+
+
+def test_bench(forerun, model):
+    flags = ["--rows", "1,5", "--prefill", 70, "--depth", 60, "--repeats", 1, "--json"]
+    found = json.loads(forerun("bench", "-m", model, *flags)[0])
+    assert list(found["pass_ms"]) == ["1", "5"]
+    assert (
+        min(*found["pass_ms"].values(), found["prefill_tokens_per_s"], found["read_gb_per_s"]) > 0
+    )
+
+
+@pytest.mark.parametrize("quantise", [False, True])
+def test_peak_memory_is_the_weights_and_the_kv_in_use(build, forerun, model, smol135, quantise):
+    source = ["-m", smol135, "--quant", "q4_0"] if quantise else ["-m", model]
+    info = json.loads(forerun("info", *source, "--json")[0])
+    flags = ["-p", "a b " * 300, "-n", "20", "--json"]
+    command = ["/usr/bin/time", "-f", "%M", build / "forerun", "run", *source, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    kv = (json.loads(done.stdout)["timings"]["prompt_n"] + 20) * info["kv_bytes_per_token"]
+    # Half of what is promised, so that a second copy of even these small weights would show.
+    assert int(done.stderr.split()[-1]) * 1024 < info["weight_bytes"] + kv + 75e6
+
+
+def test_the_example_program(build, smol135):
+    done = subprocess.run([build / "example_answer", smol135], capture_output=True, check=True)
+    assert b"scatter" in done.stdout
+
+
+def test_the_library_exports_only_its_header(build):
+    symbols = subprocess.check_output(
+        ["nm", "-D", "--defined-only", build / "libforerun.so"], text=True
+    )
+    header = (ROOT / "include" / "forerun.h").read_text()
+    declared = set(re.findall(r"^FR_API[^(]*\b(\w+)\(", header, re.MULTILINE))
+    assert {line.split()[-1] for line in symbols.splitlines()} == declared
+
+
+def test_the_include_check_can_fail(tmp_path):
+    for name, header in (("src/base/a.c", "engine/engine.h"), ("cli/b.c", "model/model.h")):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(f'#include "base/error.h"\n#include "{header}"\n')
+    command = [sys.executable, ROOT / "scripts" / "check_includes.py", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.count("may not include") == 2
+
+
+class Terminal:
+    """The command on a pseudo-terminal of its own."""
+
+    def __init__(self, *command):
+        self.pid, self.fd = pty.fork()
+        if self.pid == 0:
+            os.execve(command[0], [str(word) for word in command], os.environ | {"TERM": "xterm"})
+        self.unread = b""
+
+    def type(self, keys):
+        os.write(self.fd, keys.encode())
+
+    def read_to(self, pattern):
+        deadline = time.monotonic() + 120
+        while not (found := re.search(pattern.encode(), self.unread)):
+            assert time.monotonic() < deadline, self.unread
+            if select.select([self.fd], [], [], 1)[0]:
+                self.unread += os.read(self.fd, 4096)
+        seen, self.unread = self.unread[: found.end()], self.unread[found.end() :]
+        return seen.decode(errors="replace")
+
+    def prompt(self):
+        """Waits until the editor is reading keys."""
+        seen = self.read_to(r"\?2004h[>.] ")
+        while "S" not in open(f"/proc/{self.pid}/stat").read().rsplit(")")[-1].split()[0]:  # noqa: SIM115
+            time.sleep(0.01)
+        return seen
+
+    def exit_status(self):
+        status = os.waitpid(self.pid, 0)[1]
+        self.pid = 0
+        return os.waitstatus_to_exitcode(status)
+
+
+@pytest.fixture
+def chat(build, model):
+    terminals = []
+
+    def start(*flags):
+        terminals.append(Terminal(build / "forerun", "run", "-m", model, "--temp", 0, *flags))
+        terminals[-1].prompt()
+        return terminals[-1]
+
+    yield start
+    for terminal in terminals:
+        if terminal.pid:
+            os.kill(terminal.pid, signal.SIGKILL)
+            terminal.exit_status()
+        os.close(terminal.fd)
+
+
+def last_json(screen):
+    return json.loads(re.findall(r'\{"text".*\}', screen)[-1])
+
+
+def test_chat_edits_lines_and_reuses_earlier_turns(chat, answer):
+    terminal = chat("-n", 12, "--json")
+    expected = answer("-p", "Name a café drink.\nOne word.", "--temp", 0, "-n", 12)
+    terminal.type("a café drinkk\x7f.\x01Name \x05\\\r")
+    terminal.prompt()
+    terminal.type("One word.\r")
+    assert last_json(terminal.prompt())["logprobs"] == expected["logprobs"]
+    terminal.type("Another?\r")
+    assert last_json(terminal.prompt())["timings"]["cache_n"] > expected["timings"]["prompt_n"]
+
+    terminal.type("/clear\r")
+    terminal.prompt()
+    terminal.type("\x1b[200~Name a café drink.\rOne word.\x1b[201~\r")
+    assert last_json(terminal.prompt())["logprobs"] == expected["logprobs"]
+    terminal.type("\x04")
+    assert terminal.exit_status() == 0
+
+
+def test_ctrl_c_stops_the_answer_and_not_the_chat(chat):
+    terminal = chat("--ignore-eos")
+    terminal.type("Tell a long story.\r")
+    terminal.read_to(r"\?2004l(?s:.){40}")
+    terminal.type("\x03")
+    assert "; stopped" in terminal.prompt()
+    terminal.type("half a li")
+    terminal.read_to("half a li")
+    terminal.type("\x03")
+    terminal.prompt()
+    terminal.type("/exit\r")
+    assert terminal.exit_status() == 0
+
+
+def test_chat_outlives_a_full_context(chat):
+    terminal = chat("-c", 128, "-n", 20, "--ignore-eos")
+    terminal.type("word " * 150 + "\r")
+    assert "but the context holds 128" in terminal.prompt()
+    screen = ""
+    for _ in range(5):
+        terminal.type("Go on.\r")
+        screen += terminal.prompt()
+    assert "forgotten" in screen and screen.count("tokens/pass") == 5
