@@ -1,0 +1,283 @@
+#include "grammar/schema/resolve.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct fr_named_place {
+    struct fr_named_place *next;
+    fr_place place;
+    const char *anchor; /* "" for the resource itself */
+} named_place;
+
+static const fr_json *member_named(const fr_json *object, const char *key, size_t size)
+{
+    for (size_t i = 0; object->kind == FR_JSON_OBJECT && i < object->count; i++) {
+        const fr_json_member *member = &object->members[i];
+        if (member->key_size == size && memcmp(member->key, key, size) == 0) return &member->value;
+    }
+    return NULL;
+}
+
+const fr_json *fr_schema_member(const fr_json *object, const char *key)
+{
+    return member_named(object, key, strlen(key));
+}
+
+/* ---- URIs (RFC 3986, section 5) ---- */
+
+static size_t scheme_size(const char *uri)
+{
+    const size_t size = strcspn(uri, ":/?#");
+    return size && uri[size] == ':' ? size + 1 : 0;
+}
+
+static size_t path_start(const char *uri)
+{
+    const size_t at = scheme_size(uri);
+    return strncmp(uri + at, "//", 2) == 0 ? at + 2 + strcspn(uri + at + 2, "/?#") : at;
+}
+
+static void remove_dot_segments(char *path)
+{
+    char *out = path;
+    for (const char *in = path; *in;) {
+        const size_t size = strcspn(in, "/");
+        const size_t step = size + (in[size] == '/');
+        if (size == 2 && in[0] == '.' && in[1] == '.') {
+            if (out > path + 1) out--;
+            while (out > path && out[-1] != '/') out--;
+        } else if (size != 1 || in[0] != '.') {
+            memmove(out, in, step);
+            out += step;
+        }
+        in += step;
+    }
+    *out = '\0';
+}
+
+/* `reference` made absolute, without its fragment. */
+static const char *join(fr_terms *terms, const char *base, const char *reference)
+{
+    const size_t size = strcspn(reference, "#");
+    if (size == 0) return base;
+    size_t kept = strcspn(base, "?");
+    bool slash = false;
+    if (scheme_size(reference)) {
+        kept = 0;
+    } else if (reference[0] == '/') {
+        kept = reference[1] == '/' ? scheme_size(base) : path_start(base);
+    } else if (reference[0] != '?') {
+        const size_t path = path_start(base);
+        while (kept > path && base[kept - 1] != '/') kept--;
+        slash = kept == path && path > scheme_size(base);
+    }
+    char *uri = fr_terms_alloc(terms, kept + size + 2, 1);
+    if (!uri) return base;
+    memcpy(uri, base, kept);
+    if (slash) uri[kept++] = '/';
+    memcpy(uri + kept, reference, size);
+    remove_dot_segments(uri + path_start(uri));
+    return uri;
+}
+
+/* ---- Places ---- */
+
+static fr_draft draft_named(const char *uri, fr_draft otherwise)
+{
+    static const struct {
+        const char *name;
+        fr_draft draft;
+    } drafts[] = {{"/draft-04/", FR_DRAFT_4},
+                  {"/draft-06/", FR_DRAFT_6},
+                  {"/draft-07/", FR_DRAFT_7},
+                  {"/2019-09/", FR_DRAFT_2019},
+                  {"/2020-12/", FR_DRAFT_2020}};
+    for (size_t i = 0; i < FR_COUNT_OF(drafts); i++)
+        if (strstr(uri, drafts[i].name)) return drafts[i].draft;
+    return otherwise;
+}
+
+static const char *identifier(fr_place place)
+{
+    if (place.draft <= FR_DRAFT_7 && fr_schema_member(place.schema, "$ref")) return "";
+    const char *keyword = place.draft == FR_DRAFT_4 ? "id" : "$id";
+    return fr_json_string(fr_schema_member(place.schema, keyword), "");
+}
+
+fr_place fr_place_enter(fr_terms *terms, fr_place outer, const fr_json *schema)
+{
+    fr_place place = outer;
+    place.schema = schema;
+    const fr_json *dialect = fr_schema_member(schema, "$schema");
+    if (fr_json_is(dialect, FR_JSON_STRING)) {
+        place.draft = draft_named(dialect->text, outer.draft);
+        if (strstr(dialect->text, "json-schema.org/draft-03/"))
+            fr_terms_fail(terms, FR_ERR_UNSUPPORTED, dialect, "draft 4 is the oldest supported");
+    }
+    const char *id = identifier(place);
+    if (id[0] && id[0] != '#') {
+        place.base = join(terms, outer.base, id);
+        place.resource = schema;
+    }
+    return place;
+}
+
+fr_place fr_place_of_document(fr_terms *terms)
+{
+    const fr_place outside = {.resource = terms->document, .base = "", .draft = FR_DRAFT_2020};
+    return fr_place_enter(terms, outside, terms->document);
+}
+
+/* ---- Identifiers and anchors ---- */
+
+static bool is_among(const char *word, const char *const *words)
+{
+    while (*words && strcmp(word, *words) != 0) words++;
+    return *words != NULL;
+}
+
+static bool holds_schemas_by_name(const char *keyword)
+{
+    static const char *const keywords[] = {"properties",  "patternProperties", "$defs",
+                                           "definitions", "dependentSchemas",  "dependencies",
+                                           NULL};
+    return is_among(keyword, keywords);
+}
+
+static bool holds_schemas(const char *keyword)
+{
+    static const char *const keywords[] = {"allOf",
+                                           "anyOf",
+                                           "oneOf",
+                                           "not",
+                                           "if",
+                                           "then",
+                                           "else",
+                                           "items",
+                                           "prefixItems",
+                                           "contains",
+                                           "additionalItems",
+                                           "additionalProperties",
+                                           "propertyNames",
+                                           "unevaluatedItems",
+                                           "unevaluatedProperties",
+                                           NULL};
+    return is_among(keyword, keywords);
+}
+
+static void add_name(fr_resolver *resolver, fr_place place, const char *anchor)
+{
+    named_place *name = anchor ? fr_terms_alloc(resolver->terms, 1, sizeof *name) : NULL;
+    if (!name) return;
+    *name = (named_place){.next = resolver->names, .place = place, .anchor = anchor};
+    resolver->names = name;
+}
+
+static void list_names(fr_resolver *resolver, fr_place place)
+{
+    const fr_json *schema = place.schema;
+    if (schema->kind != FR_JSON_OBJECT) return;
+    if (place.resource == schema) add_name(resolver, place, "");
+    const char *fragment = strchr(identifier(place), '#');
+    if (fragment && fragment[1]) add_name(resolver, place, fragment + 1);
+    add_name(resolver, place, fr_json_string(fr_schema_member(schema, "$anchor"), NULL));
+    add_name(resolver, place, fr_json_string(fr_schema_member(schema, "$dynamicAnchor"), NULL));
+
+    for (size_t i = 0; i < schema->count; i++) {
+        const fr_json *value = &schema->members[i].value;
+        const char *keyword = schema->members[i].key;
+        const bool map = value->kind == FR_JSON_OBJECT && holds_schemas_by_name(keyword);
+        if (!map && !holds_schemas(keyword)) continue;
+        const bool list = value->kind == FR_JSON_ARRAY;
+        for (size_t k = 0; k < (map || list ? value->count : 1); k++) {
+            const fr_json *inner = map ? &value->members[k].value : list ? &value->items[k] : value;
+            list_names(resolver, fr_place_enter(resolver->terms, place, inner));
+        }
+    }
+}
+
+/* Where names repeat, the first in the document wins. */
+static bool find_name(fr_resolver *resolver, const char *uri, const char *anchor, fr_place *place)
+{
+    if (!resolver->names) list_names(resolver, fr_place_of_document(resolver->terms));
+    bool found = false;
+    for (const named_place *name = resolver->names; name; name = name->next) {
+        if (!fr_terms_spend(resolver->terms, 1)) return false;
+        if (strcmp(name->anchor, anchor) != 0 || strcmp(name->place.base, uri) != 0) continue;
+        *place = name->place;
+        found = true;
+    }
+    return found;
+}
+
+/* ---- JSON pointers (RFC 6901) ---- */
+
+static void decode_percents(char *text)
+{
+    char *out = text;
+    for (const char *in = text; *in; in++) {
+        if (in[0] == '%' && strspn(in + 1, "0123456789abcdefABCDEF") >= 2) {
+            *out++ = (char)strtol((const char[]){in[1], in[2], '\0'}, NULL, 16);
+            in += 2;
+        } else {
+            *out++ = *in;
+        }
+    }
+    *out = '\0';
+}
+
+/* Unescapes the token in place. */
+static const fr_json *step(const fr_json *at, char *token, size_t size)
+{
+    if (at->kind == FR_JSON_ARRAY) {
+        if (size == 0 || strspn(token, "0123456789") < size) return NULL;
+        const unsigned long index = strtoul(token, NULL, 10);
+        return index < at->count ? &at->items[index] : NULL;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < size; i++) {
+        char c = token[i];
+        if (c == '~' && (token[i + 1] == '0' || token[i + 1] == '1'))
+            c = token[++i] == '0' ? '~' : '/';
+        token[kept++] = c;
+    }
+    return member_named(at, token, kept);
+}
+
+static bool follow_pointer(fr_terms *terms, char *pointer, fr_place *place)
+{
+    while (*pointer == '/') {
+        const size_t size = strcspn(++pointer, "/");
+        const fr_json *next = step(place->schema, pointer, size);
+        if (!next || !fr_terms_spend(terms, place->schema->count)) return false;
+        *place = fr_place_enter(terms, *place, next);
+        pointer += size;
+    }
+    return true;
+}
+
+bool fr_resolve_reference(fr_resolver *resolver, fr_place from, const fr_json *reference,
+                          fr_place *target)
+{
+    fr_terms *terms = resolver->terms;
+    const char *hash = strchr(reference->text, '#');
+    char *fragment = fr_terms_alloc(terms, reference->count + 1, 1);
+    if (!fragment) return false;
+    if (hash) memcpy(fragment, hash + 1, strlen(hash));
+    decode_percents(fragment);
+
+    const char *uri = join(terms, from.base, reference->text);
+    *target = from;
+    target->schema = from.resource;
+    if (uri != from.base && !find_name(resolver, uri, "", target)) {
+        fr_terms_fail(terms, FR_ERR_UNSUPPORTED, reference,
+                      "\"%s\" is in another document; copy it into $defs", reference->text);
+        return false;
+    }
+    const bool anchor = fragment[0] && fragment[0] != '/';
+    if (anchor ? find_name(resolver, uri, fragment, target)
+               : follow_pointer(terms, fragment, target))
+        return true;
+    fr_terms_fail(terms, FR_ERR_MALFORMED, reference, "nothing is at \"%s\"", reference->text);
+    return false;
+}

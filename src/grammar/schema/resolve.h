@@ -1,0 +1,37 @@
+/* resolve.h - where in its document a reference points: base URIs, anchors and JSON pointers. */
+#pragma once
+
+#include "grammar/schema/term.h"
+
+typedef enum fr_draft {
+    FR_DRAFT_4,
+    FR_DRAFT_6,
+    FR_DRAFT_7,
+    FR_DRAFT_2019,
+    FR_DRAFT_2020,
+} fr_draft;
+
+/* A subschema, with what it inherits from those around it. */
+typedef struct fr_place {
+    const fr_json *schema;
+    const fr_json *resource; /* what "#" means here */
+    const char *base;        /* that resource's URI */
+    fr_draft draft;
+} fr_place;
+
+typedef struct fr_resolver {
+    fr_terms *terms;
+    struct fr_named_place *names; /* listed when first needed; most schemas only use pointers */
+} fr_resolver;
+
+fr_place fr_place_of_document(fr_terms *terms);
+
+/* The place of a schema inside `outer`, after its own $schema and $id. */
+fr_place fr_place_enter(fr_terms *terms, fr_place outer, const fr_json *schema);
+
+/* False, with the failure recorded, unless the string `reference` names a place in the document. */
+bool fr_resolve_reference(fr_resolver *resolver, fr_place from, const fr_json *reference,
+                          fr_place *target);
+
+/* Unlike fr_json_get, this finds nulls, and does not mistake a key that holds a NUL. */
+const fr_json *fr_schema_member(const fr_json *object, const char *key);

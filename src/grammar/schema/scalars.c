@@ -1,0 +1,206 @@
+#include "grammar/schema/scalars.h"
+
+#include <string.h>
+
+#include "grammar/schema/formats.h"
+#include "grammar/schema/numbers.h"
+
+enum { EMPTINESS_BUDGET = 300 };
+
+/* ---- Facts about strings ---- */
+
+static fr_expr pattern_language(fr_compiler *c, const fr_fact *fact, const char *pattern,
+                                size_t size, fr_spelling spelling)
+{
+    fr_expr expr = FR_EXPR_NOTHING;
+    fr_error error;
+    const fr_status status = fr_spell_pattern(&c->speller, pattern, size, spelling, &expr, &error);
+    if (status != FR_OK)
+        fr_terms_fail(c->terms, status, fact->source, "%.200s, in /%.150s/", error.message,
+                      pattern);
+    return expr;
+}
+
+static fr_expr format_language(fr_compiler *c, const fr_fact *fact, fr_spelling spelling,
+                               fr_bound bound)
+{
+    const fr_format *format = fr_format_find(fact->text);
+    const char *pattern = bound == FR_OUTER && format->outer ? format->outer : format->inner;
+    const fr_expr expr = pattern_language(c, fact, pattern, strlen(pattern), spelling);
+    if (pattern == format->outer || !format->max_length) return expr;
+    const fr_expr brief = fr_expr_repeat(c->builder, c->speller.character, 0, format->max_length);
+    return fr_expr_and(c->builder, expr, brief);
+}
+
+/* The strings for which a term's fact holds, whether or not the term is negated. If it is, the
+ * caller takes the complement, so this must have every spelling and err the other way. */
+static fr_expr fact_language(fr_compiler *c, fr_term term, fr_bound bound)
+{
+    const fr_fact *fact = fr_term_fact(c->terms, term);
+    const bool negated = fr_term_negated(term);
+    const fr_spelling spelling = negated ? FR_SPELL_EVERY : FR_SPELL_USUAL;
+    switch (fact->kind) {
+    case FR_FACT_SIZE:
+        return fr_expr_repeat(c->builder, c->speller.character, fact->min, fact->max);
+    case FR_FACT_PATTERN: return pattern_language(c, fact, fact->text, fact->size, spelling);
+    case FR_FACT_FORMAT: return format_language(c, fact, spelling, (bound == FR_OUTER) != negated);
+    default: {
+        fr_expr *scratch = fr_terms_alloc(c->terms, fact->size, sizeof *scratch);
+        if (!scratch) return FR_EXPR_NOTHING;
+        return fr_spell_text(&c->speller, fact->text, fact->size, spelling, scratch);
+    }
+    }
+}
+
+/* ---- Listed values ---- */
+
+bool fr_scalar_candidates(fr_compiler *c, fr_term term, unsigned type, fr_term_list *found)
+{
+    term = fr_term_for(c->terms, term, type);
+    if (term == FR_TERM_ANY || term == FR_TERM_NONE) return term == FR_TERM_NONE;
+    const fr_fact *fact = fr_term_fact(c->terms, term);
+    const bool negated = fr_term_negated(term);
+    if (fact->kind != FR_FACT_ALL) {
+        if (fact->kind != FR_FACT_EQUALS || negated) return false;
+        fr_terms_push(c->terms, found, term);
+        return true;
+    }
+    const size_t count = found->count;
+    for (size_t i = 0; i < fact->size; i++) {
+        const bool listed = fr_scalar_candidates(c, fr_term_part(fact, term, i), type, found);
+        if (listed && !negated) return true;
+        if (!listed && negated) {
+            found->count = count;
+            return false;
+        }
+    }
+    return negated;
+}
+
+static bool text_matches(fr_compiler *c, fr_expr expr, const fr_fact *string)
+{
+    fr_buffer quoted = {0};
+    fr_json_write_string(&quoted, string->text, string->size);
+    if (quoted.failed) fr_terms_fail(c->terms, FR_ERR_MEMORY, NULL, "out of memory");
+    const bool matches = fr_terms_spend(c->terms, 4 * quoted.size) &&
+                         fr_expr_matches(c->builder, expr, quoted.data + 1, quoted.size - 2);
+    fr_buffer_free(&quoted);
+    return matches;
+}
+
+bool fr_string_matches(fr_compiler *c, fr_term term, fr_term string, fr_bound bound)
+{
+    term = fr_term_for(c->terms, term, FR_STRINGS);
+    if (term == FR_TERM_ANY || term == FR_TERM_NONE) return term == FR_TERM_ANY;
+    const fr_fact *fact = fr_term_fact(c->terms, term);
+    const bool negated = fr_term_negated(term);
+    if (fact->kind == FR_FACT_EQUALS) return (term / 2 == string / 2) != negated;
+    if (fact->kind != FR_FACT_ALL) {
+        const fr_bound erring = (bound == FR_OUTER) != negated;
+        const fr_expr holds = fr_scalar_language(c, term ^ negated, FR_STRINGS, erring);
+        return text_matches(c, holds, fr_term_fact(c->terms, string)) != negated;
+    }
+    /* The usual question, whether a declared key is an additional one, needs only this scan. */
+    fr_terms_spend(c->terms, fact->size / 16);
+    for (size_t i = 0; i < fact->size; i++)
+        if (fact->parts[i] == fr_term_not(string)) return negated;
+    for (size_t i = 0; i < fact->size; i++)
+        if (fr_string_matches(c, fr_term_part(fact, term, i), string, bound) == negated)
+            return negated;
+    return !negated;
+}
+
+/* ---- Combinations ---- */
+
+static fr_expr union_of(fr_compiler *c, const fr_term_list *terms, unsigned type, fr_bound bound)
+{
+    fr_expr *exprs = fr_terms_alloc(c->terms, terms->count, sizeof *exprs);
+    if (!exprs) return FR_EXPR_NOTHING;
+    for (size_t i = 0; i < terms->count; i++)
+        exprs[i] = fr_scalar_language(c, terms->items[i], type, bound);
+    return fr_expr_or_all(c->builder, exprs, terms->count);
+}
+
+/* Where one part lists its strings, testing each now leaves no intersection to slow the masks. */
+static bool filter_listed(fr_compiler *c, const fr_term_list *parts, fr_bound bound, fr_expr *expr)
+{
+    fr_term_list listed = {0};
+    size_t source = 0;
+    while (!fr_scalar_candidates(c, parts->items[source], FR_STRINGS, &listed))
+        if (++source == parts->count) return false;
+    size_t kept = 0;
+    for (size_t i = 0; i < listed.count; i++) {
+        bool matches = true;
+        for (size_t k = 0; k < parts->count && matches; k++)
+            matches = fr_string_matches(c, parts->items[k], listed.items[i], bound);
+        if (matches) listed.items[kept++] = listed.items[i];
+    }
+    listed.count = kept;
+    *expr = union_of(c, &listed, FR_STRINGS, bound);
+    return true;
+}
+
+static fr_expr intersection_of(fr_compiler *c, const fr_term_list *parts, unsigned type,
+                               fr_bound bound)
+{
+    fr_expr all = FR_EXPR_ANYTHING;
+    if (type == FR_STRINGS && filter_listed(c, parts, bound, &all)) return all;
+    fr_term_list excluded = {0}; /* expressions */
+    for (size_t i = 0; i < parts->count; i++) {
+        const fr_term part = parts->items[i];
+        const bool fact = fr_term_fact(c->terms, part)->kind != FR_FACT_ALL;
+        if (type == FR_STRINGS && fact && fr_term_negated(part)) {
+            fr_terms_push(c->terms, &excluded, fact_language(c, part, bound));
+        } else {
+            all = fr_expr_and(c->builder, all, fr_scalar_language(c, part, type, bound));
+        }
+    }
+    if (excluded.count == 0) return all;
+    if (excluded.count == parts->count) all = c->speller.any_text;
+    const fr_expr unwanted = fr_expr_or_all(c->builder, excluded.items, excluded.count);
+    return fr_expr_and(c->builder, all, fr_expr_not(c->builder, unwanted));
+}
+
+static fr_expr build_language(fr_compiler *c, fr_term term, unsigned type, fr_bound bound)
+{
+    const fr_fact *fact = fr_term_fact(c->terms, term);
+    if (fact->kind != FR_FACT_ALL) {
+        if (type == FR_NUMBERS) return fr_numbers_matching(c->builder, c->terms, term);
+        if (!fr_term_negated(term)) return fact_language(c, term, bound);
+        return intersection_of(c, &(fr_term_list){.items = &term, .count = 1}, type, bound);
+    }
+    fr_term_list parts = {0};
+    for (size_t i = 0; i < fact->size; i++) {
+        const fr_term part = fr_term_for(c->terms, fr_term_part(fact, term, i), type);
+        if (part != FR_TERM_ANY && part != FR_TERM_NONE) fr_terms_push(c->terms, &parts, part);
+    }
+    if (parts.count <= 1 || fr_term_negated(term)) return union_of(c, &parts, type, bound);
+    return intersection_of(c, &parts, type, bound);
+}
+
+fr_expr fr_scalar_language(fr_compiler *c, fr_term term, unsigned type, fr_bound bound)
+{
+    term = fr_term_for(c->terms, term, type);
+    if (term == FR_TERM_NONE) return FR_EXPR_NOTHING;
+    if (term == FR_TERM_ANY) return type == FR_STRINGS ? c->speller.any_text : c->any_number;
+    if (type == FR_NUMBERS) bound = FR_INNER; /* they are exact */
+    uint32_t *known = &fr_term_notes_of(c->terms, term)->language[type == FR_STRINGS][bound];
+    if (!*known) *known = build_language(c, term, type, bound) + 1;
+    return *known - 1;
+}
+
+bool fr_scalar_is_empty(fr_compiler *c, fr_term term, unsigned type)
+{
+    const fr_expr expr = fr_scalar_language(c, term, type, FR_OUTER);
+    if (expr == FR_EXPR_NOTHING) return true;
+    const fr_verdict empty = fr_expr_is_empty(c->builder, expr, EMPTINESS_BUDGET);
+    fr_terms_spend(c->terms, empty == FR_UNDECIDED ? 200 * EMPTINESS_BUDGET : 200);
+    return empty == FR_YES;
+}
+
+fr_symbol fr_string_symbol(fr_compiler *c, fr_term term)
+{
+    const fr_expr quote = fr_expr_text(c->builder, "\"");
+    const fr_expr text = fr_scalar_language(c, term, FR_STRINGS, FR_INNER);
+    return fr_symbol_terminal(c->builder, FR_CONCAT(c->builder, quote, text, quote));
+}

@@ -1,0 +1,26 @@
+/* scalars.h - the strings or the numbers of a term, as one regular expression. */
+#pragma once
+
+#include "grammar/schema/compiler.h"
+
+/* Some formats can only be approximated, so each question says which way it may err. */
+typedef enum fr_bound {
+    FR_INNER, /* only what surely matches: what may be generated */
+    FR_OUTER, /* all that might match: what a proof of emptiness has to rule out */
+} fr_bound;
+
+/* `type` is FR_NUMBERS or FR_STRINGS. Strings come without their quotes. */
+fr_expr fr_scalar_language(fr_compiler *compiler, fr_term term, unsigned type, fr_bound bound);
+
+/* True only if no value of the type matches. */
+bool fr_scalar_is_empty(fr_compiler *compiler, fr_term term, unsigned type);
+
+/* Whether the string of the EQUALS term `string` matches. */
+bool fr_string_matches(fr_compiler *compiler, fr_term term, fr_term string, fr_bound bound);
+
+/* If enum or const limits the values of the type, appends an EQUALS term for each, perhaps with
+ * repeats and with some that other keywords rule out. */
+bool fr_scalar_candidates(fr_compiler *compiler, fr_term term, unsigned type, fr_term_list *found);
+
+/* The terminal for the strings that match, quotes included. */
+fr_symbol fr_string_symbol(fr_compiler *compiler, fr_term term);

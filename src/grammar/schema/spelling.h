@@ -1,0 +1,29 @@
+/* spelling.h - how characters are written between the quotes of a JSON string.
+ *
+ * No spelling is a prefix of another, so intersecting or complementing spelled strings does the
+ * same to the decoded ones. That is why a lone surrogate escape is never a character here. */
+#pragma once
+
+#include "grammar/builder.h"
+
+typedef enum fr_spelling {
+    FR_SPELL_USUAL, /* sets of printable ASCII get no \u escapes, so that names stay forced text */
+    FR_SPELL_EVERY, /* needed wherever a string is being ruled out */
+} fr_spelling;
+
+typedef struct fr_speller {
+    fr_builder *builder;
+    fr_expr character; /* any one, in every spelling */
+    fr_expr any_text;
+    fr_expr ascii[2][128]; /* by spelling; NOTHING until first used */
+} fr_speller;
+
+void fr_speller_init(fr_speller *speller, fr_builder *builder);
+
+/* Exactly the characters of `text`, which is UTF-8. `scratch` has room for `size` expressions. */
+fr_expr fr_spell_text(fr_speller *speller, const char *text, size_t size, fr_spelling spelling,
+                      fr_expr *scratch);
+
+/* The strings in which an ECMAScript regular expression finds a match. */
+fr_status fr_spell_pattern(fr_speller *speller, const char *pattern, size_t size,
+                           fr_spelling spelling, fr_expr *expr, fr_error *error);
