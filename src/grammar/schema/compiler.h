@@ -1,6 +1,6 @@
 /* compiler.h - the state that the stages of one compilation share.
  *
- *   read.c       keywords become a term
+ *   read.c       keywords (keywords_*.c) become a term
  *   scalars.c    a term's strings and numbers become one regular expression each
  *   clauses.c    its arrays and objects are split into alternatives that hold no further choice
  *   arrays.c, objects.c   each of those becomes rules, which ask for the symbols of inner terms */
