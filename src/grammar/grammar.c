@@ -9,14 +9,6 @@ enum { MAX_SOURCE_MIB = 16 };
 
 static const fr_grammar_options defaults = {.size = sizeof defaults};
 
-__attribute__((weak)) fr_status fr_schema_compile(fr_builder *builder, const fr_json *schema,
-                                                  const fr_schema_options *options,
-                                                  fr_symbol *symbol, fr_error *error)
-{
-    (void)builder, (void)schema, (void)options, (void)symbol;
-    return fr_fail(error, FR_ERR_UNSUPPORTED, "JSON Schema is not built in");
-}
-
 void fr_grammar_options_init(fr_grammar_options *options, size_t size)
 {
     fr_options_init(options, size, &defaults, sizeof defaults);
