@@ -112,26 +112,6 @@ static fr_status read_property(fr_source *source, size_t start, fr_charset *set)
     return fr_source_fail(source, start, FR_ERR_UNSUPPORTED, "unknown Unicode property '%s'", name);
 }
 
-/* After \x, \u or \U. */
-static bool take_code_point(fr_source *source, size_t digits, uint32_t *character)
-{
-    if (fr_take(source, "{")) {
-        size_t count = 0;
-        while (count < 8 && fr_peek_at(source, count) != '}') count++;
-        return count > 0 && fr_take_hex(source, count, character) && fr_take(source, "}");
-    }
-    if (!fr_take_hex(source, digits, character)) return false;
-    const size_t end = source->at;
-    uint32_t low;
-    if (*character >> 10 == 0xD800 >> 10 && fr_take(source, "\\u") &&
-        fr_take_hex(source, 4, &low) && low >> 10 == 0xDC00 >> 10) {
-        *character = 0x10000 + ((*character & 0x3FF) << 10 | (low & 0x3FF));
-    } else {
-        source->at = end;
-    }
-    return true;
-}
-
 /* An escape for one character, after its backslash and its letter `c`. */
 static fr_status read_escaped_character(fr_regex *regex, size_t start, int c, uint32_t *character)
 {
@@ -140,12 +120,7 @@ static fr_status read_escaped_character(fr_regex *regex, size_t start, int c, ui
     if (fr_is_one_of(c, letters)) {
         *character = (uint8_t) "\a\f\n\r\t\v"[strchr(letters, c) - letters];
     } else if (fr_is_one_of(c, "xuU")) {
-        if (!take_code_point(source,
-                             c == 'x'   ? 2
-                             : c == 'u' ? 4
-                                        : 8,
-                             character) ||
-            *character > FR_MAX_CODE_POINT) {
+        if (!fr_take_code_point(source, c, character)) {
             return fr_syntax_error(source, start, "\\%c needs a code point in hexadecimal", c);
         }
     } else if (c == 'c' && fr_is_letter(fr_peek(source))) {

@@ -51,6 +51,23 @@ bool fr_take_hex(fr_source *source, size_t digits, uint32_t *value)
     return true;
 }
 
+bool fr_take_code_point(fr_source *source, int letter, uint32_t *character)
+{
+    const bool braced = fr_take(source, "{");
+    size_t digits = braced ? 1 : letter == 'x' ? 2 : letter == 'u' ? 4 : 8;
+    while (braced && digits < 8 && fr_peek_at(source, digits) != '}') digits++;
+    if (!fr_take_hex(source, digits, character) || (braced && !fr_take(source, "}"))) return false;
+
+    fr_source ahead = *source;
+    uint32_t low;
+    if (*character >> 10 == 0xD800 >> 10 && fr_take(&ahead, "\\u") &&
+        fr_take_hex(&ahead, 4, &low) && low >> 10 == 0xDC00 >> 10) {
+        *character = 0x10000 + ((*character & 0x3FF) << 10 | (low & 0x3FF));
+        source->at = ahead.at;
+    }
+    return *character <= FR_MAX_CODE_POINT;
+}
+
 size_t fr_take_name(fr_source *source)
 {
     const size_t start = source->at;

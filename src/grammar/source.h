@@ -59,6 +59,9 @@ bool fr_take(fr_source *source, const char *text);
 bool fr_take_hex(fr_source *source, size_t digits, uint32_t *value);
 size_t fr_take_name(fr_source *source); /* letters, digits, "-" and "_"; gives the length */
 
+/* Reads the digits after \x, \u or \U, which may be in braces or make a surrogate pair. */
+bool fr_take_code_point(fr_source *source, int letter, uint32_t *character);
+
 /* There must be one. */
 uint32_t fr_take_character(fr_source *source);
 
