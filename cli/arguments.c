@@ -125,8 +125,7 @@ static fr_status read_flag(const command *chosen, char ***next, arguments *parse
     return store(f, name, equals ? equals + 1 : *(*next)++, parsed, error);
 }
 
-fr_status parse_arguments(const command *chosen, int argc, char **argv, arguments *parsed,
-                          fr_error *error)
+fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed, fr_error *error)
 {
     *parsed = (arguments){.rows = "1,2,4,8,16", .prefill = 512, .repeats = 15};
     fr_model_options_init(&parsed->loading, sizeof parsed->loading);
@@ -134,7 +133,7 @@ fr_status parse_arguments(const command *chosen, int argc, char **argv, argument
     fr_request_options_init(&parsed->answer, sizeof parsed->answer);
     fr_chat_options_init(&parsed->chat, sizeof parsed->chat);
 
-    for (char **next = argv; next < argv + argc;) {
+    for (char **next = argv; *next;) {
         if ((*next)[0] == '-' && (*next)[1]) {
             FR_TRY(read_flag(chosen, &next, parsed, error));
         } else if (chosen->takes_operand && !parsed->operand) {

@@ -73,9 +73,8 @@ typedef struct command {
     fr_status (*run)(const arguments *given, int *exit_status, fr_error *error);
 } command;
 
-/* `parsed` must be freed even if this fails. */
-fr_status parse_arguments(const command *chosen, int argc, char **argv, arguments *parsed,
-                          fr_error *error);
+/* `argv` ends with NULL. `parsed` must be freed even if this fails. */
+fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed, fr_error *error);
 void free_arguments(arguments *parsed);
 
 void print_command_help(const command *chosen, FILE *out);

@@ -37,7 +37,7 @@ static fr_status refuse_command(const char *word, fr_error *error)
     return fr_fail(error, FR_ERR_ARGUMENT, "unknown command '%s'; see 'forerun --help'", word);
 }
 
-static fr_status dispatch(int argc, char **argv, int *exit_status, fr_error *error)
+static fr_status dispatch(char **argv, int *exit_status, fr_error *error)
 {
     if (strcmp(argv[0], "--version") == 0) {
         printf("forerun %s\n", fr_version());
@@ -53,7 +53,7 @@ static fr_status dispatch(int argc, char **argv, int *exit_status, fr_error *err
         const int words = match_name(c, argv);
         if (!words) continue;
         arguments given;
-        fr_status status = parse_arguments(c, argc - words, argv + words, &given, error);
+        fr_status status = parse_arguments(c, argv + words, &given, error);
         if (status == FR_OK && given.help) print_command_help(c, stdout);
         if (status == FR_OK && !given.help) status = c->run(&given, exit_status, error);
         free_arguments(&given);
@@ -70,7 +70,7 @@ int main(int argc, char **argv)
     }
     int exit_status = 0;
     fr_error error;
-    if (dispatch(argc - 1, argv + 1, &exit_status, &error) != FR_OK) return report_error(&error);
+    if (dispatch(argv + 1, &exit_status, &error) != FR_OK) return report_error(&error);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         note("cannot write to standard output");
         return EXIT_FAILED;

@@ -26,7 +26,9 @@ fr_kv_pool *fr_kv_pool_create(size_t pages, size_t most_parked)
     pool->parked = fr_alloc(most_parked, sizeof *pool->parked);
     pool->most_parked = most_parked;
     if (!pool->free_pages || !pool->parked) {
-        fr_kv_pool_free(pool);
+        fr_free(pool->free_pages);
+        fr_free(pool->parked);
+        fr_free(pool);
         return NULL;
     }
     while (pages > 0) pool->free_pages[pool->free_count++] = (uint32_t)--pages;

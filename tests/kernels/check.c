@@ -165,8 +165,10 @@ static uint64_t hash_elementary_functions(uint64_t hash)
 {
     for (size_t i = 1; i < 2000; i++) {
         const double x = (double)(i * i) / 7;
-        const double doubles[] = {fr_log(x), fr_exp(-x / 1000)};
-        float floats[2];
+        double doubles[2] = {0};
+        float floats[2] = {0};
+        doubles[0] = fr_log(x);
+        doubles[1] = fr_exp(-x / 1000);
         fr_sincos(x, &floats[0], &floats[1]);
         hash = hash_bytes(hash_bytes(hash, doubles, sizeof doubles), floats, sizeof floats);
     }

@@ -17,8 +17,9 @@ static double rate(void (*run)(const void *), const void *job, size_t work)
         const double start = fr_now_ms();
         double elapsed = 0;
         size_t calls = 0;
-        for (; elapsed < ATTEMPT_MS; elapsed = fr_now_ms() - start) {
+        while (elapsed < ATTEMPT_MS) {
             for (const size_t end = calls + 4; calls < end; calls++) run(job);
+            elapsed = fr_now_ms() - start;
         }
         best = FR_MAX(best, (double)(calls * work) / elapsed / 1e6);
     }
@@ -61,7 +62,7 @@ static void run_page(const void *job)
     const page_job *j = job;
     float *scores = j->floats + j->queries * HEAD_SIZE;
     float *mixed = scores + j->queries * FR_PAGE;
-    fr_softmax softmax[16];
+    fr_softmax softmax[16] = {0};
     j->kernels->score(&j->layout, j->page, j->page, FR_PAGE, j->floats, j->queries, scores);
     for (size_t q = 0; q < j->queries; q++)
         softmax[q] = j->kernels->weigh(scores + q * FR_PAGE, FR_PAGE);

@@ -54,12 +54,13 @@ static void quantize_row(void *context, size_t row)
 static void add_operand(job *j, const fr_matrix *matrix)
 {
     const fr_backend *backend = j->backend;
-    operand *added = &j->operands[j->operand_count];
+    const size_t index = j->operand_count++;
+    operand *added = &j->operands[index];
     *added =
         (operand){.matrix = matrix, .panels = FR_DIV_UP(matrix->outputs, backend->kernels->panel)};
     if (matrix->type->unpack) {
-        added->groups = (fr_input_group *)backend->quantized.bytes +
-                        j->operand_count * backend->groups_per_input;
+        added->groups =
+            (fr_input_group *)backend->quantized.bytes + index * backend->groups_per_input;
         for (const operand *o = j->operands; o < added; o++) {
             if (o->groups && !o->shares_groups &&
                 backend->kernels->same_input(o->matrix->type, matrix->type)) {
@@ -68,7 +69,6 @@ static void add_operand(job *j, const fr_matrix *matrix)
             }
         }
     }
-    j->operand_count++;
 }
 
 /* Packs rows of the file for one use, so that mapped weights run through the same kernels. */
