@@ -51,7 +51,8 @@ static void quantize_row(void *context, size_t row)
     }
 }
 
-static void add_operand(job *j, const fr_matrix *matrix)
+/* Returns its number of panels. */
+static size_t add_operand(job *j, const fr_matrix *matrix)
 {
     const fr_backend *backend = j->backend;
     const size_t index = j->operand_count++;
@@ -69,6 +70,7 @@ static void add_operand(job *j, const fr_matrix *matrix)
             }
         }
     }
+    return added->panels;
 }
 
 /* Packs rows of the file for one use, so that mapped weights run through the same kernels. */
@@ -201,8 +203,7 @@ void fr_project(fr_backend *backend, const fr_rows *in, const fr_projection *pro
     job j = {
         .backend = backend, .in = in, .projections = projections, .run_panel = run_plain_panel};
     for (size_t i = 0; i < count; i++) {
-        add_operand(&j, projections[i].matrix);
-        j.panels += j.operands[i].panels;
+        j.panels += add_operand(&j, projections[i].matrix);
         projections[i].out->count = in->count;
     }
     run(backend, &j);
@@ -213,9 +214,8 @@ void fr_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *g
 {
     const fr_projection result = {.out = out};
     job j = {.backend = backend, .in = in, .projections = &result, .run_panel = run_gated_panel};
-    add_operand(&j, gate);
+    j.panels = add_operand(&j, gate);
     add_operand(&j, up);
-    j.panels = j.operands[0].panels;
     out->count = in->count;
     run(backend, &j);
 }
