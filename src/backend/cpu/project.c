@@ -189,9 +189,10 @@ static void run_panels(void *context, size_t task, size_t thread)
     }
 }
 
-static void run(fr_backend *backend, job *j)
+static void run(fr_backend *backend, job *j, size_t panels)
 {
     if (j->in->count == 0) return;
+    j->panels = panels;
     j->tiling = fr_tile_rows(j->in->count, backend->kernels->tile_rows);
     fr_each_row(backend, quantize_row, j, j->in->count);
     fr_pool_run(backend->pool, run_panels, j, FR_MIN(backend->options.threads, j->panels));
@@ -202,11 +203,12 @@ void fr_project(fr_backend *backend, const fr_rows *in, const fr_projection *pro
 {
     job j = {
         .backend = backend, .in = in, .projections = projections, .run_panel = run_plain_panel};
+    size_t panels = 0;
     for (size_t i = 0; i < count; i++) {
-        j.panels += add_operand(&j, projections[i].matrix);
+        panels += add_operand(&j, projections[i].matrix);
         projections[i].out->count = in->count;
     }
-    run(backend, &j);
+    run(backend, &j, panels);
 }
 
 void fr_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *gate,
@@ -214,8 +216,8 @@ void fr_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *g
 {
     const fr_projection result = {.out = out};
     job j = {.backend = backend, .in = in, .projections = &result, .run_panel = run_gated_panel};
-    j.panels = add_operand(&j, gate);
+    const size_t panels = add_operand(&j, gate);
     add_operand(&j, up);
     out->count = in->count;
-    run(backend, &j);
+    run(backend, &j, panels);
 }
