@@ -80,8 +80,29 @@ fr_expr fr_expr_text(fr_builder *builder, const char *text)
     return fr_expr_literal(builder, text, strlen(text));
 }
 
+/* x{a,b} x{c,d} as one repeat, which makes a run of optionals unambiguous; or FR_NONE. */
+static fr_expr add_counters(fr_exprs *exprs, fr_expr first, fr_expr second)
+{
+    if (exprs->info[first].kind != FR_OP_REPEAT || exprs->info[second].kind != FR_OP_REPEAT) {
+        return FR_NONE;
+    }
+    const uint32_t *x = fr_interned(&exprs->keys, first) + 1;
+    const uint32_t *y = fr_interned(&exprs->keys, second) + 1;
+    const uint64_t max = (uint64_t)x[2] + y[2];
+    if (x[0] != y[0] || max >= FR_UNBOUNDED) return FR_NONE;
+    return fr_make_repeat(exprs, x[0], x[1] + y[1], (uint32_t)max);
+}
+
 fr_expr fr_expr_concat(fr_builder *builder, fr_expr first, fr_expr second)
 {
+    fr_exprs *exprs = &builder->exprs;
+    const bool is_chain = exprs->info[second].kind == FR_OP_CONCAT;
+    const fr_expr sum =
+        add_counters(exprs, first, is_chain ? fr_operand(exprs, second, 0) : second);
+    if (sum != FR_NONE) {
+        first = sum;
+        second = is_chain ? fr_operand(exprs, second, 1) : FR_EXPR_EMPTY;
+    }
     return within_depth(builder, fr_make_concat(&builder->exprs, first, second));
 }
 
