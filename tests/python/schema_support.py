@@ -6,6 +6,7 @@ import json
 import pytest
 
 MALFORMED, UNSUPPORTED, LIMIT = 2, 3, 5
+COMPLETE, UNFINISHED, FAILED = range(3)
 JSON_SCHEMA = 1
 
 
@@ -20,7 +21,7 @@ class Refused(Exception):
 
     @property
     def unsatisfiable(self):
-        return "no text" in str(self)
+        return "unsatisfiable" in str(self)
 
 
 class Grammar:
@@ -38,12 +39,15 @@ class Grammar:
     def __del__(self):
         self.library.fr_grammar_free(self.handle)
 
-    def matches(self, text):
+    def check(self, text):
         data = text.encode(errors="surrogatepass")
         match, error = ctypes.c_int(), Error()
         arguments = self.handle, data, ctypes.c_size_t(len(data)), ctypes.byref(match), None
         assert self.library.fr_grammar_check(*arguments, ctypes.byref(error)) == 0, error.message
-        return match.value == 0
+        return match.value
+
+    def matches(self, text):
+        return self.check(text) == COMPLETE
 
     def accepts(self, value):
         return self.matches(json.dumps(value, ensure_ascii=False))

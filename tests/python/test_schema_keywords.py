@@ -82,6 +82,11 @@ CASES = {
         ['{"d":1,"b":1,"a":1,"c":1}', '{"b":1,"c":1}'],
         ['{"a":1,"b":1,"c":1,"a":1}', '{"b":1}', '{"b":1,"c":1,}'],
     ),
+    "required keys may come first, in their own order": (
+        record("abcdefghijkl", required=["k", "c"], additionalProperties=False),
+        ['{"a":1,"c":1,"k":1}', '{"k":1,"c":1,"a":1,"l":1}'],
+        ['{"k":1,"a":1}', '{"k":1,"c":1,"k":1}'],
+    ),
     "keys that were declared apart interleave": (
         {"allOf": [record("abcdefg"), record("tuvwxyz")]},
         ['{"t":1,"a":1,"z":1,"g":1}'],

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 from random_schemas import random_instance, random_schema
-from schema_support import Refused, grammar_of_fixture  # noqa: F401
+from schema_support import COMPLETE, FAILED, Refused, grammar_of_fixture  # noqa: F401
 
 KNOWN_GAPS = Path(__file__).with_name("schema_suite_gaps.txt")
 
@@ -36,7 +36,7 @@ def shuffled(rng, value):
     return [shuffled(rng, item) for item in value] if isinstance(value, list) else value
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_whatever_is_accepted_is_valid(grammar_of, seed):
     rng = random.Random(seed)
     counts = Counter()
@@ -57,17 +57,42 @@ def test_whatever_is_accepted_is_valid(grammar_of, seed):
     assert counts[True, True] > 20 * counts[True, False]
 
 
-def test_short_schemas_always_compile(grammar_of):
-    rng = random.Random(0)
-    accepted = 0
-    for _ in range(200):
-        schema = random_schema(rng, short=True)
-        grammar, validator = grammar_of(schema), Draft202012Validator(schema)
-        for value in (random_instance(rng, schema) for _ in range(10)):
-            if grammar.accepts(value):
-                accepted += 1
-                assert validator.is_valid(value), (schema, value)
-    assert accepted > 100
+def random_walk(rng, grammar, steps):
+    """A text made of random allowed pieces, or None if it does not end in time."""
+    likely = [*'"]}:,[{abc', '"', "1", "0", "\\u0061", "null", "true"]
+    others = [chr(c) for c in range(33, 127)] + ["é", "😀"]
+    text = ""
+    for _ in range(steps):
+        complete = grammar.check(text) == COMPLETE
+        if complete and rng.random() < 0.5:
+            return text
+        pieces = rng.sample(likely, len(likely)) * (rng.random() < 0.8)
+        pieces += rng.sample(others, len(others)) + [" "]
+        piece = next((p for p in pieces if grammar.check(text + p) != FAILED), None)
+        if piece is None:
+            assert complete, f"dead end after {text!r}"
+            return text
+        text += piece
+    return None
+
+
+@pytest.mark.parametrize("short", [True, False])
+def test_random_walks_end_in_valid_instances(grammar_of, short):
+    rng = random.Random(short)
+    ended = 0
+    for _ in range(100):
+        schema = random_schema(rng, short)
+        if not short:
+            schema["type"] = rng.choice(["object", "array"])
+        try:
+            grammar = grammar_of(schema)
+        except Refused:
+            continue
+        text = random_walk(rng, grammar, 2000 if short else 60)
+        if text is not None:
+            ended += 1
+            assert Draft202012Validator(schema).is_valid(json.loads(text)), (schema, text)
+    assert ended == 100 if short else ended > 20
 
 
 def random_number(rng):

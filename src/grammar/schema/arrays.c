@@ -75,7 +75,7 @@ static bool list_values(const array *a, fr_symbol *values, size_t *count)
         listed.count = 0;
         if (type < FR_NUMBERS) {
             fr_terms_push(c->terms, &listed, FR_TERM_ANY);
-        } else if (!fr_scalar_candidates(c, item, type, &listed)) {
+        } else if (!fr_scalar_candidates(c, item, type, FR_INNER, &listed)) {
             return false;
         }
         for (size_t i = 0; i < listed.count; i++) {

@@ -74,14 +74,14 @@ static bool requires_its_key(const fr_fact *fact, fr_term term)
     return fact->kind == (fr_term_negated(term) ? FR_FACT_PROPERTY : FR_FACT_REQUIRED);
 }
 
-bool fr_clause_requires(fr_compiler *c, const fr_term_list *facts, fr_term key)
+size_t fr_clause_requires(fr_compiler *c, const fr_term_list *facts, fr_term key)
 {
     charge_scan(c, facts);
     for (size_t i = 0; i < facts->count; i++) {
         const fr_fact *fact = fr_term_fact(c->terms, facts->items[i]);
-        if (fact->key == key && requires_its_key(fact, facts->items[i])) return true;
+        if (fact->key == key && requires_its_key(fact, facts->items[i])) return i + 1;
     }
-    return false;
+    return 0;
 }
 
 /* ---- What a clause rules out. These may miss a contradiction, but never invent one. ---- */
@@ -151,7 +151,7 @@ static bool contradicts_fact(fr_compiler *c, const fr_term_list *facts, fr_term 
     const fr_term value = fact->value ^ negated;
     switch (fact->kind) {
     case FR_FACT_REQUIRED:
-        return negated ? fr_clause_requires(c, facts, fact->key)
+        return negated ? fr_clause_requires(c, facts, fact->key) > 0
                        : member_cannot_be(c, facts, fact->key, FR_TERM_ANY);
     case FR_FACT_PROPERTY:
         return (negated || fr_clause_requires(c, facts, fact->key)) &&

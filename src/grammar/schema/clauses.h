@@ -29,7 +29,8 @@ fr_term fr_clause_item(fr_compiler *compiler, const fr_term_list *facts, uint32_
 fr_term fr_clause_member(fr_compiler *compiler, const fr_term_list *facts, fr_term key,
                          fr_bound bound);
 
-bool fr_clause_requires(fr_compiler *compiler, const fr_term_list *facts, fr_term key);
+/* 0 if the key is optional. Otherwise, keys that were required earlier get lower numbers. */
+size_t fr_clause_requires(fr_compiler *compiler, const fr_term_list *facts, fr_term key);
 
 typedef struct fr_extent {
     uint32_t min, max; /* items or members */

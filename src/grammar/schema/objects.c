@@ -3,12 +3,15 @@
  * Named keys are dealt into chains. A chain keeps its order and chains interleave freely, so the
  * state is a place in each chain, and no named key can come twice. Keys get as many chains as a
  * small budget of states allows. Other keys, the extras, come once the required ones are done.
+ * All this is done for the declared order, and again for that of `required` if it adds anything.
  *
  * A demand is a negated MEMBERS fact: some member has to break that rule. */
+#include <stdlib.h>
+
 #include "grammar/schema/clauses.h"
 
 enum {
-    LOOSE_STATES = 64,   /* the budget for letting optional keys go anywhere */
+    LOOSE_STATES = 256,  /* the budget for letting optional keys go anywhere */
     MERGED_STATES = 600, /* and for interleaving keys that were declared apart */
     MAX_CHAINS = 10,     /* more would pass either budget */
     MAX_KEY_CLASSES = 64,
@@ -20,7 +23,7 @@ typedef struct named_key {
     size_t group; /* which `properties` declared it, from 1; 0 for none */
     size_t chain;
     unsigned demands; /* those whose rule covers this key */
-    bool required;
+    size_t required; /* 0 if it is not, or else its rank */
 } named_key;
 
 typedef struct key_chain {
@@ -100,7 +103,7 @@ static bool settle_keys(object *o)
             continue;
         }
         key.symbol = fr_string_symbol(o->compiler, key.name);
-        o->required_count += key.required;
+        o->required_count += key.required > 0;
         o->keys[kept++] = key;
     }
     o->key_count = kept;
@@ -243,6 +246,34 @@ static void make_chains(object *o)
     }
 }
 
+static int by_rank(const void *one, const void *other)
+{
+    const size_t ranks[] = {((const named_key *)one)->required, ((const named_key *)other)->required};
+    return (ranks[0] > ranks[1]) - (ranks[0] < ranks[1]);
+}
+
+/* Puts the required keys first, by rank. False if the chains allow that order already. */
+static bool put_required_first(object *o)
+{
+    named_key *keys = fr_terms_alloc(o->terms, o->key_count, sizeof *keys);
+    if (!keys) return false;
+    size_t required = 0;
+    size_t optional = o->required_count;
+    size_t last_rank[MAX_CHAINS] = {0};
+    bool differs = false;
+    for (size_t i = 0; i < o->key_count; i++) {
+        named_key key = o->keys[i];
+        const size_t rank = key.required ? key.required : SIZE_MAX;
+        differs |= rank < last_rank[key.chain];
+        last_rank[key.chain] = rank;
+        if (key.required) key.group = 1;
+        keys[key.required ? required++ : optional++] = key;
+    }
+    qsort(keys, required, sizeof *keys, by_rank);
+    o->keys = keys;
+    return differs;
+}
+
 /* ---- States ---- */
 
 typedef struct state {
@@ -362,6 +393,24 @@ static void plan_count(object *o)
                       "needs several undeclared keys, which a grammar cannot keep distinct");
 }
 
+/* The members from the first on. `complete` says whether there may also be none. */
+static fr_symbol write_states(object *o, bool *complete)
+{
+    make_chains(o);
+    const size_t states = o->places * o->counts << o->demand_count;
+    if (states > FR_SCHEMA_MAX_STATES)
+        fr_terms_fail(o->terms, FR_ERR_LIMIT, o->sized_by, "the object needs more than %d states",
+                      FR_SCHEMA_MAX_STATES);
+    state_rules *table = fr_terms_alloc(o->terms, states, sizeof *table);
+    fr_symbol members = FR_SYMBOL_NOTHING;
+    for (size_t i = states; i-- > 0 && fr_terms_ok(o->terms);) { /* a member leads to a later one */
+        const size_t row = i >> o->demand_count;
+        const state at = {row / o->counts, row % o->counts, i & ((1U << o->demand_count) - 1)};
+        members = write_state(o, table, at, complete);
+    }
+    return members;
+}
+
 fr_symbol fr_compile_object(fr_compiler *c, const fr_term_list *facts)
 {
     object o = {.compiler = c, .terms = c->terms, .facts = facts};
@@ -370,19 +419,9 @@ fr_symbol fr_compile_object(fr_compiler *c, const fr_term_list *facts)
     if (!settle_keys(&o)) return FR_SYMBOL_NOTHING;
     o.extra = extra_member(&o, 0);
     plan_count(&o);
-    make_chains(&o);
 
-    const size_t states = o.places * o.counts << o.demand_count;
-    if (states > FR_SCHEMA_MAX_STATES)
-        fr_terms_fail(o.terms, FR_ERR_LIMIT, o.sized_by, "the object needs more than %d states",
-                      FR_SCHEMA_MAX_STATES);
-    state_rules *table = fr_terms_alloc(o.terms, states, sizeof *table);
-    fr_symbol members = FR_SYMBOL_NOTHING;
-    bool complete = false;
-    for (size_t i = states; i-- > 0 && fr_terms_ok(o.terms);) { /* a member leads to a later one */
-        const size_t row = i >> o.demand_count;
-        const state at = {row / o.counts, row % o.counts, i & ((1U << o.demand_count) - 1)};
-        members = write_state(&o, table, at, &complete);
-    }
-    return fr_compile_brackets(c, &c->object, complete, members);
+    bool may_be_empty = false;
+    fr_symbol members = write_states(&o, &may_be_empty);
+    if (put_required_first(&o)) members = FR_CHOICE(c->builder, members, write_states(&o, &may_be_empty));
+    return fr_compile_brackets(c, &c->object, may_be_empty, members);
 }

@@ -54,7 +54,22 @@ static fr_expr fact_language(fr_compiler *c, fr_term term, fr_bound bound)
 
 /* ---- Listed values ---- */
 
-bool fr_scalar_candidates(fr_compiler *c, fr_term term, unsigned type, fr_term_list *found)
+/* Drops the strings from index `first` on that fail a part of `all` other than part `source`. */
+static void filter(fr_compiler *c, const fr_fact *all, size_t source, fr_bound bound,
+                   fr_term_list *found, size_t first)
+{
+    size_t kept = first;
+    for (size_t i = first; i < found->count; i++) {
+        bool matches = true;
+        for (size_t k = 0; k < all->size && matches; k++)
+            matches = k == source || fr_string_matches(c, all->parts[k], found->items[i], bound);
+        if (matches) found->items[kept++] = found->items[i];
+    }
+    found->count = kept;
+}
+
+bool fr_scalar_candidates(fr_compiler *c, fr_term term, unsigned type, fr_bound bound,
+                          fr_term_list *found)
 {
     term = fr_term_for(c->terms, term, type);
     if (term == FR_TERM_ANY || term == FR_TERM_NONE) return term == FR_TERM_NONE;
@@ -65,12 +80,15 @@ bool fr_scalar_candidates(fr_compiler *c, fr_term term, unsigned type, fr_term_l
         fr_terms_push(c->terms, found, term);
         return true;
     }
-    const size_t count = found->count;
+    const size_t first = found->count;
     for (size_t i = 0; i < fact->size; i++) {
-        const bool listed = fr_scalar_candidates(c, fr_term_part(fact, term, i), type, found);
-        if (listed && !negated) return true;
+        const bool listed = fr_scalar_candidates(c, fr_term_part(fact, term, i), type, bound, found);
+        if (listed && !negated) {
+            if (type == FR_STRINGS) filter(c, fact, i, bound, found, first);
+            return true;
+        }
         if (!listed && negated) {
-            found->count = count;
+            found->count = first;
             return false;
         }
     }
@@ -121,30 +139,10 @@ static fr_expr union_of(fr_compiler *c, const fr_term_list *terms, unsigned type
     return fr_expr_or_all(c->builder, exprs, terms->count);
 }
 
-/* Where one part lists its strings, testing each now leaves no intersection to slow the masks. */
-static bool filter_listed(fr_compiler *c, const fr_term_list *parts, fr_bound bound, fr_expr *expr)
-{
-    fr_term_list listed = {0};
-    size_t source = 0;
-    while (!fr_scalar_candidates(c, parts->items[source], FR_STRINGS, &listed))
-        if (++source == parts->count) return false;
-    size_t kept = 0;
-    for (size_t i = 0; i < listed.count; i++) {
-        bool matches = true;
-        for (size_t k = 0; k < parts->count && matches; k++)
-            matches = fr_string_matches(c, parts->items[k], listed.items[i], bound);
-        if (matches) listed.items[kept++] = listed.items[i];
-    }
-    listed.count = kept;
-    *expr = union_of(c, &listed, FR_STRINGS, bound);
-    return true;
-}
-
 static fr_expr intersection_of(fr_compiler *c, const fr_term_list *parts, unsigned type,
                                fr_bound bound)
 {
     fr_expr all = FR_EXPR_ANYTHING;
-    if (type == FR_STRINGS && filter_listed(c, parts, bound, &all)) return all;
     fr_term_list excluded = {0}; /* expressions */
     for (size_t i = 0; i < parts->count; i++) {
         const fr_term part = parts->items[i];
@@ -170,6 +168,9 @@ static fr_expr build_language(fr_compiler *c, fr_term term, unsigned type, fr_bo
         return intersection_of(c, &(fr_term_list){.items = &term, .count = 1}, type, bound);
     }
     fr_term_list parts = {0};
+    /* Testing listed strings now leaves no intersection to slow the masks. */
+    if (type == FR_STRINGS && fr_scalar_candidates(c, term, type, bound, &parts))
+        return union_of(c, &parts, type, bound);
     for (size_t i = 0; i < fact->size; i++) {
         const fr_term part = fr_term_for(c->terms, fr_term_part(fact, term, i), type);
         if (part != FR_TERM_ANY && part != FR_TERM_NONE) fr_terms_push(c->terms, &parts, part);
