@@ -107,6 +107,11 @@ CASES = {
         ['{"a":1}', '{"b":1}', '{"a":1,"b":null}'],
         ['{"a":1,"b":1}', "{}"],
     ),
+    "many dependencies": (
+        {"dependentRequired": {f"a{i}": [f"b{i}"] for i in range(9)}},
+        ['{"a1":1,"b1":1}', '{"b8":1}', "{}"],
+        ['{"a1":1}', '{"a1":1,"b2":1}'],
+    ),
     "oneOf of many open objects": (
         {"oneOf": [record([f"{k}{i}" for i in range(4)], required=[f"{k}0"]) for k in "abcdefghij"]},
         ['{"c0":1,"c3":1}'],
@@ -176,6 +181,7 @@ REFUSALS = [
     ({"anyOf": [INTEGER, {"$ref": "#"}]}, MALFORMED, "references loop"),
     ([], MALFORMED, "expected a schema"),
     (b'{"maximum": 1e500}', LIMIT, "more than 400 digits"),
+    (record([str(i) for i in range(50000)]), LIMIT, "too complex"),
     (reference_chain(2000), LIMIT, "nest more than 512"),
     ({"contains": INTEGER, "minContains": 10**6}, LIMIT, "#/contains"),
     (
@@ -231,6 +237,13 @@ def test_large_schemas(grammar_of):
     ]
     tagged = grammar_of({"oneOf": variants})
     assert tagged.accepts({"tag": "name 299"}) and not tagged.accepts({"tag": "name 300"})
+
+    cases = [
+        {"if": {"properties": {"tag": {"const": name}}}, "then": {"properties": {"n": {"const": i}}}}
+        for i, name in enumerate(names[:100])
+    ]
+    switch = grammar_of({"properties": {"tag": {"enum": names[:100]}}, "allOf": cases})
+    assert switch.accepts({"tag": "name 7", "n": 7}) and not switch.accepts({"tag": "name 7", "n": 8})
 
     links = {str(i): {"type": "array", "items": {"$ref": f"#/$defs/{i + 1}"}} for i in range(3000)}
     deep = grammar_of({"$ref": "#/$defs/0", "$defs": links | {"3000": INTEGER}})

@@ -22,7 +22,7 @@ fr_extent fr_clause_extent(fr_compiler *c, const fr_term_list *facts)
 {
     fr_extent extent = {.max = FR_NO_MAXIMUM};
     charge_scan(c, facts);
-    for (size_t i = 0; i < facts->count; i++) {
+    for (size_t i = 0; i < facts->count && fr_terms_ok(c->terms); i++) {
         const fr_fact *fact = fr_term_fact(c->terms, facts->items[i]);
         const bool negated = fr_term_negated(facts->items[i]);
         if (fact->kind == FR_FACT_SIZE) {
@@ -42,7 +42,7 @@ fr_term fr_clause_item(fr_compiler *c, const fr_term_list *facts, uint32_t index
 {
     fr_term item = FR_TERM_ANY;
     charge_scan(c, facts);
-    for (size_t i = 0; i < facts->count; i++) {
+    for (size_t i = 0; i < facts->count && fr_terms_ok(c->terms); i++) {
         const fr_fact *fact = fr_term_fact(c->terms, facts->items[i]);
         const bool negated = fr_term_negated(facts->items[i]);
         if (fact->kind != FR_FACT_ITEMS || index < fact->min || index > fact->max) continue;
@@ -54,18 +54,19 @@ fr_term fr_clause_item(fr_compiler *c, const fr_term_list *facts, uint32_t index
 
 fr_term fr_clause_member(fr_compiler *c, const fr_term_list *facts, fr_term key, fr_bound bound)
 {
-    fr_term value = FR_TERM_ANY;
+    fr_term room[32];
+    fr_term_list values = {.items = room, .capacity = FR_COUNT_OF(room)};
     charge_scan(c, facts);
-    for (size_t i = 0; i < facts->count; i++) {
+    for (size_t i = 0; i < facts->count && fr_terms_ok(c->terms); i++) {
         const fr_fact *fact = fr_term_fact(c->terms, facts->items[i]);
         const bool negated = fr_term_negated(facts->items[i]);
         if (fact->kind == FR_FACT_REQUIRED && fact->key == key && negated) return FR_TERM_NONE;
         const bool applies = fact->kind == FR_FACT_MEMBERS
                                  ? !negated && fr_string_matches(c, fact->key, key, bound)
                                  : fact->kind == FR_FACT_PROPERTY && fact->key == key;
-        if (applies) value = fr_term_and(c->terms, value, fact->value ^ negated);
+        if (applies) fr_terms_push(c->terms, &values, fact->value ^ negated);
     }
-    return value;
+    return values.count == 1 ? room[0] : fr_term_all(c->terms, values.items, values.count);
 }
 
 /* A property can only fail its schema by being there. */
@@ -77,7 +78,7 @@ static bool requires_its_key(const fr_fact *fact, fr_term term)
 size_t fr_clause_requires(fr_compiler *c, const fr_term_list *facts, fr_term key)
 {
     charge_scan(c, facts);
-    for (size_t i = 0; i < facts->count; i++) {
+    for (size_t i = 0; i < facts->count && fr_terms_ok(c->terms); i++) {
         const fr_fact *fact = fr_term_fact(c->terms, facts->items[i]);
         if (fact->key == key && requires_its_key(fact, facts->items[i])) return i + 1;
     }
@@ -99,7 +100,7 @@ static bool member_cannot_be(fr_compiler *c, const fr_term_list *facts, fr_term 
 static bool required_member_breaks(fr_compiler *c, const fr_term_list *facts, const fr_fact *rule)
 {
     charge_scan(c, facts);
-    for (size_t i = 0; i < facts->count; i++) {
+    for (size_t i = 0; i < facts->count && fr_terms_ok(c->terms); i++) {
         const fr_fact *fact = fr_term_fact(c->terms, facts->items[i]);
         if (requires_its_key(fact, facts->items[i]) &&
             fr_string_matches(c, rule->key, fact->key, FR_INNER) &&
@@ -114,7 +115,7 @@ static bool no_member_can_break(fr_compiler *c, const fr_term_list *facts, const
     const fr_term breaking = fr_term_not(rule->value);
     fr_term_list open = {0}; /* what is true of a key that nothing has ruled out yet */
     fr_terms_push(c->terms, &open, rule->key);
-    for (size_t i = 0; i < facts->count; i++) {
+    for (size_t i = 0; i < facts->count && fr_terms_ok(c->terms); i++) {
         const fr_fact *fact = fr_term_fact(c->terms, facts->items[i]);
         if (fact->kind == FR_FACT_PROPERTY) {
             if (fr_string_matches(c, rule->key, fact->key, FR_OUTER) &&
@@ -306,21 +307,23 @@ static bool try_way(search *s, fr_term way, unsigned depth)
 }
 
 /* Leaving out a key that only the avoided schema knows is the way that loses least. */
-static bool try_omitting(search *s, fr_term choice, unsigned depth)
+static fr_term try_omitting(search *s, fr_term choice, unsigned depth)
 {
     for (size_t i = 0; i < fr_term_fact(s->terms, choice)->size; i++) {
         const fr_term way = part_of(s, choice, i);
         const fr_fact *fact = fr_term_fact(s->terms, way);
         if (fact->kind == FR_FACT_REQUIRED && fr_term_negated(way) && !is_declared(s, fact->key) &&
             try_way(s, way, depth))
-            return true;
+            return way;
     }
-    return false;
+    return FR_TERM_NONE;
 }
 
 static void branch(search *s, fr_term choice, unsigned depth)
 {
-    bool broken = s->frugal && try_omitting(s, choice, depth);
+    const fr_term omitted = s->frugal ? try_omitting(s, choice, depth) : FR_TERM_NONE;
+    bool broken = omitted != FR_TERM_NONE;
+    if (broken && !assume(s, fr_term_not(omitted))) return;
     for (size_t i = 0; i < fr_term_fact(s->terms, choice)->size && !s->gave_up; i++) {
         const fr_term way = part_of(s, choice, i);
         const bool breaks = breaks_a_keyword(s, way);

@@ -61,7 +61,7 @@ typedef struct object {
 
 static void add_key(object *o, fr_term name, size_t group)
 {
-    fr_terms_spend(o->terms, o->key_count / 16);
+    if (!fr_terms_spend(o->terms, o->key_count / 8)) return;
     for (size_t i = 0; i < o->key_count; i++)
         if (o->keys[i].name == name) return;
     o->keys[o->key_count++] = (named_key){.name = name, .group = group};
@@ -115,7 +115,6 @@ static bool settle_keys(object *o)
 static void add_class(object *o, key_class added, const fr_fact *rule)
 {
     if (fr_term_types(o->terms, added.value) == 0) return;
-    if (fr_scalar_is_empty(o->compiler, added.name, FR_STRINGS)) return;
     if (o->class_count == MAX_KEY_CLASSES) {
         fr_terms_fail(o->terms, FR_ERR_LIMIT, rule->source,
                       "overlapping patterns split the keys into more than %d classes",
@@ -135,8 +134,11 @@ static void split_classes(object *o, const fr_fact *rule, fr_term value, unsigne
         const key_class covered = {.name = fr_term_and(o->terms, old[i].name, rule->key),
                                    .value = fr_term_and(o->terms, old[i].value, value),
                                    .demands = old[i].demands | demand};
-        add_class(o, covered, rule);
-        old[i].name = fr_term_and(o->terms, old[i].name, fr_term_not(rule->key));
+        if (!fr_scalar_is_empty(o->compiler, covered.name, FR_STRINGS)) {
+            add_class(o, covered, rule);
+            old[i].name = fr_term_and(o->terms, old[i].name, fr_term_not(rule->key));
+            if (fr_scalar_is_empty(o->compiler, old[i].name, FR_STRINGS)) continue;
+        }
         add_class(o, old[i], rule);
     }
 }
@@ -416,7 +418,7 @@ fr_symbol fr_compile_object(fr_compiler *c, const fr_term_list *facts)
     object o = {.compiler = c, .terms = c->terms, .facts = facts};
     list_keys(&o);
     classify_extras(&o);
-    if (!settle_keys(&o)) return FR_SYMBOL_NOTHING;
+    if (!fr_terms_ok(o.terms) || !settle_keys(&o)) return FR_SYMBOL_NOTHING;
     o.extra = extra_member(&o, 0);
     plan_count(&o);
 

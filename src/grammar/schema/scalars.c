@@ -59,13 +59,24 @@ static void filter(fr_compiler *c, const fr_fact *all, size_t source, fr_bound b
                    fr_term_list *found, size_t first)
 {
     size_t kept = first;
-    for (size_t i = first; i < found->count; i++) {
+    for (size_t i = first; i < found->count && fr_terms_spend(c->terms, 1); i++) {
         bool matches = true;
         for (size_t k = 0; k < all->size && matches; k++)
             matches = k == source || fr_string_matches(c, all->parts[k], found->items[i], bound);
         if (matches) found->items[kept++] = found->items[i];
     }
     found->count = kept;
+}
+
+/* A const is the shortest list to start from. 0 if no part is one. */
+static size_t first_constant(fr_compiler *c, const fr_fact *all, unsigned type)
+{
+    for (size_t i = 0; i < all->size; i++) {
+        const fr_fact *part = fr_term_fact(c->terms, all->parts[i]);
+        if (part->kind == FR_FACT_EQUALS && part->types == type && !fr_term_negated(all->parts[i]))
+            return i;
+    }
+    return 0;
 }
 
 bool fr_scalar_candidates(fr_compiler *c, fr_term term, unsigned type, fr_bound bound,
@@ -81,7 +92,7 @@ bool fr_scalar_candidates(fr_compiler *c, fr_term term, unsigned type, fr_bound 
         return true;
     }
     const size_t first = found->count;
-    for (size_t i = 0; i < fact->size; i++) {
+    for (size_t i = negated ? 0 : first_constant(c, fact, type); i < fact->size; i++) {
         const bool listed = fr_scalar_candidates(c, fr_term_part(fact, term, i), type, bound, found);
         if (listed && !negated) {
             if (type == FR_STRINGS) filter(c, fact, i, bound, found, first);
