@@ -48,7 +48,9 @@ def random_instance(rng, schema, depth=3):
         rest = hints.get("additionalProperties")
         keys = dict.fromkeys(keys if depth else [])
         return {key: random_instance(rng, declared.get(key, rest), depth - 1) for key in keys}
-    return rng.choice({"null": [None], "boolean": [True, False], "string": STRINGS}.get(kind, NUMBERS))
+    return rng.choice(
+        {"null": [None], "boolean": [True, False], "string": STRINGS}.get(kind, NUMBERS)
+    )
 
 
 def _hints(rng, schema):

@@ -68,7 +68,11 @@ CASES = {
         ["[null]"],
     ),
     "relative identifiers": (
-        {"$id": "s:/a/b/c", "$ref": "../d#/$defs/n", "$defs": {"d": {"$id": "/a/d", "$defs": {"n": INTEGER}}}},
+        {
+            "$id": "s:/a/b/c",
+            "$ref": "../d#/$defs/n",
+            "$defs": {"d": {"$id": "/a/d", "$defs": {"n": INTEGER}}},
+        },
         ["1"],
         ["null"],
     ),
@@ -113,7 +117,11 @@ CASES = {
         ['{"a1":1}', '{"a1":1,"b2":1}'],
     ),
     "oneOf of many open objects": (
-        {"oneOf": [record([f"{k}{i}" for i in range(4)], required=[f"{k}0"]) for k in "abcdefghij"]},
+        {
+            "oneOf": [
+                record([f"{k}{i}" for i in range(4)], required=[f"{k}0"]) for k in "abcdefghij"
+            ]
+        },
         ['{"c0":1,"c3":1}'],
         ['{"a0":1,"c0":1}', '{"c0":1,"a0":1}'],
     ),
@@ -239,11 +247,16 @@ def test_large_schemas(grammar_of):
     assert tagged.accepts({"tag": "name 299"}) and not tagged.accepts({"tag": "name 300"})
 
     cases = [
-        {"if": {"properties": {"tag": {"const": name}}}, "then": {"properties": {"n": {"const": i}}}}
+        {
+            "if": {"properties": {"tag": {"const": name}}},
+            "then": {"properties": {"n": {"const": i}}},
+        }
         for i, name in enumerate(names[:100])
     ]
     switch = grammar_of({"properties": {"tag": {"enum": names[:100]}}, "allOf": cases})
-    assert switch.accepts({"tag": "name 7", "n": 7}) and not switch.accepts({"tag": "name 7", "n": 8})
+    assert switch.accepts({"tag": "name 7", "n": 7}) and not switch.accepts(
+        {"tag": "name 7", "n": 8}
+    )
 
     links = {str(i): {"type": "array", "items": {"$ref": f"#/$defs/{i + 1}"}} for i in range(3000)}
     deep = grammar_of({"$ref": "#/$defs/0", "$defs": links | {"3000": INTEGER}})

@@ -183,7 +183,9 @@ def test_official_suite(grammar_of, shared_data):
 
 def test_maskbench(grammar_of, shared_data):
     counts = Counter()
-    with gzip.open(shared_data / "json-schemas" / "maskbench.jsonl.gz", "rt", encoding="utf-8") as f:
+    with gzip.open(
+        shared_data / "json-schemas" / "maskbench.jsonl.gz", "rt", encoding="utf-8"
+    ) as f:
         for number, case in enumerate(map(json.loads, f)):
             labels = [test["valid"] for test in case["tests"]]
             accepted = verdicts(grammar_of, case["schema"], [t["data"] for t in case["tests"]])

@@ -23,7 +23,7 @@ typedef struct named_key {
     size_t group; /* which `properties` declared it, from 1; 0 for none */
     size_t chain;
     unsigned demands; /* those whose rule covers this key */
-    size_t required; /* 0 if it is not, or else its rank */
+    size_t required;  /* 0 if it is not, or else its rank */
 } named_key;
 
 typedef struct key_chain {
@@ -250,7 +250,8 @@ static void make_chains(object *o)
 
 static int by_rank(const void *one, const void *other)
 {
-    const size_t ranks[] = {((const named_key *)one)->required, ((const named_key *)other)->required};
+    const size_t ranks[] = {((const named_key *)one)->required,
+                            ((const named_key *)other)->required};
     return (ranks[0] > ranks[1]) - (ranks[0] < ranks[1]);
 }
 
@@ -424,6 +425,7 @@ fr_symbol fr_compile_object(fr_compiler *c, const fr_term_list *facts)
 
     bool may_be_empty = false;
     fr_symbol members = write_states(&o, &may_be_empty);
-    if (put_required_first(&o)) members = FR_CHOICE(c->builder, members, write_states(&o, &may_be_empty));
+    if (put_required_first(&o))
+        members = FR_CHOICE(c->builder, members, write_states(&o, &may_be_empty));
     return fr_compile_brackets(c, &c->object, may_be_empty, members);
 }

@@ -93,7 +93,8 @@ bool fr_scalar_candidates(fr_compiler *c, fr_term term, unsigned type, fr_bound 
     }
     const size_t first = found->count;
     for (size_t i = negated ? 0 : first_constant(c, fact, type); i < fact->size; i++) {
-        const bool listed = fr_scalar_candidates(c, fr_term_part(fact, term, i), type, bound, found);
+        const bool listed =
+            fr_scalar_candidates(c, fr_term_part(fact, term, i), type, bound, found);
         if (listed && !negated) {
             if (type == FR_STRINGS) filter(c, fact, i, bound, found, first);
             return true;

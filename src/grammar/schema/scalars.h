@@ -20,7 +20,8 @@ bool fr_string_matches(fr_compiler *compiler, fr_term term, fr_term string, fr_b
 
 /* If enum or const limits the values of the type, appends an EQUALS term for each, perhaps with
  * repeats. Numbers that other keywords rule out may be among them; such strings are not. */
-bool fr_scalar_candidates(fr_compiler *compiler, fr_term term, unsigned type, fr_bound bound, fr_term_list *found);
+bool fr_scalar_candidates(fr_compiler *compiler, fr_term term, unsigned type, fr_bound bound,
+                          fr_term_list *found);
 
 /* The terminal for the strings that match, quotes included. */
 fr_symbol fr_string_symbol(fr_compiler *compiler, fr_term term);
