@@ -277,9 +277,35 @@ typedef struct fr_engine_options {
     int32_t chunk;     /* most prompt tokens in a pass; 0 picks a good size */
     int32_t draft_min; /* bounds on a request's drafted nodes in a pass; default 0 */
     int32_t draft_max; /* -1, the default, leaves it to the planner */
-    const char *spec;  /* "auto" (also NULL), "none", or drafters' names with commas: "ngram" */
+    const char *spec;  /* "auto" (also NULL), "none", or a list, such as "grammar,ngram" */
 } fr_engine_options;
 
+typedef struct fr_logit_bias {
+    fr_token token;
+    float bias; /* -INFINITY bans the token */
+} fr_logit_bias;
+
+/* What a caller's own sampler sees: the tokens that are still in the running, in no set order. */
+typedef struct fr_sampler_view {
+    const fr_token *ids;
+    float *logits; /* one for each id, to change in place; -INFINITY drops the token */
+    size_t count;
+    const fr_token *history; /* the prompt, then the answer so far */
+    size_t history_count;
+    size_t position; /* how many of those are the answer's */
+    uint64_t random; /* bits that depend only on the seed, the position and the sampler */
+} fr_sampler_view;
+
+/* Both functions run inside fr_engine_step, once for each real token and never for a guess. */
+typedef struct fr_custom_sampler {
+    size_t size;      /* sizeof(fr_custom_sampler) */
+    const char *name; /* its place in `samplers`; if NULL or not listed, it runs before the list */
+    void (*apply)(void *user, const fr_sampler_view *view);
+    void (*accept)(void *user, fr_token token); /* may be NULL */
+    void *user;                                 /* must outlive the request */
+} fr_custom_sampler;
+
+/* The samplers have llama.cpp's names, defaults and meanings: see docs/sampling.md. */
 typedef struct fr_request_options {
     size_t size;
     int32_t max_tokens; /* -1, the default, runs until an end token or the end of the context */
@@ -287,11 +313,49 @@ typedef struct fr_request_options {
     int32_t top_k;      /* default 40; 0 is off */
     float top_p;        /* default 0.95; 1 is off */
     float min_p;        /* default 0.05; 0 is off */
-    bool ignore_eos;    /* never choose an end token */
+    bool ignore_eos;    /* never choose an end token, unless a grammar leaves no other */
     uint64_t seed;      /* default 0 */
     const char *const *stop; /* the text ends just before the first of these to appear */
     size_t stop_count;
+
+    const fr_grammar *grammar; /* compiled for the model's tokenizer; must outlive the request */
+    const char *samplers;      /* their order, as "top_k;temperature" or "kt"; NULL is "edskypmxt" */
+    const fr_custom_sampler *const *custom_samplers;
+    size_t custom_sampler_count;
+    const fr_logit_bias *logit_bias; /* repeats add up, and unknown tokens are skipped */
+    size_t logit_bias_count;
+    int32_t top_logprobs; /* report this many of the likeliest tokens at each position */
+    int32_t min_keep;     /* the fewest tokens that typical_p, top_p, min_p and XTC leave */
+
+    int32_t repeat_last_n; /* default 64; -1 is all of the text */
+    float repeat_penalty;  /* default 1, which is off */
+    float presence_penalty;
+    float frequency_penalty;
+    float dry_multiplier;                     /* default 0, which is off */
+    float dry_base;                           /* default 1.75 */
+    int32_t dry_allowed_length;               /* default 2 */
+    int32_t dry_penalty_last_n;               /* default 64; -1 is all of the text */
+    const char *const *dry_sequence_breakers; /* default newline, colon, quote and asterisk */
+    size_t dry_sequence_breaker_count;
+
+    float top_n_sigma;       /* default -1, which is off */
+    float typical_p;         /* default 1, which is off */
+    float xtc_probability;   /* default 0, which is off */
+    float xtc_threshold;     /* default 0.1 */
+    float dynatemp_range;    /* default 0, which is off */
+    float dynatemp_exponent; /* default 1 */
+    float adaptive_target;   /* default -1, which is off; `samplers` must list adaptive_p too */
+    float adaptive_decay;    /* default 0.9 */
+    float mirostat_tau;      /* default 5 */
+    float mirostat_eta;      /* default 0.1 */
+    int32_t mirostat;        /* 1 or 2 takes the place of `samplers`; default 0 */
+    int32_t reserved;        /* leave 0 */
 } fr_request_options;
+
+typedef struct fr_logprob {
+    fr_token token;
+    float logprob;
+} fr_logprob;
 
 typedef enum fr_finish {
     FR_FINISH_NONE = 0, /* still waiting or running */
@@ -319,10 +383,22 @@ typedef struct fr_result {
     size_t passes; /* decode passes; the first token comes from the prompt's last pass */
     double prompt_ms;
     double decode_ms;
+    /* Where those two went. A pass that serves several requests counts in full for each. */
+    double model_ms;
+    double draft_ms; /* checking guesses against the grammar included */
+    double grammar_ms;
+    double sample_ms;
+    const fr_logprob *top_logprobs; /* top_count for each token, likeliest first, like `logprobs` */
+    size_t top_count;
 } fr_result;
 
 FR_API void fr_engine_options_init(fr_engine_options *options, size_t size);
 FR_API void fr_request_options_init(fr_request_options *options, size_t size);
+
+/* The same, with the settings that a GGUF file recommends (general.sampling.*) laid over the
+ * defaults. `samplers` may then point into the model. */
+FR_API void fr_request_options_init_for(const fr_model *model, fr_request_options *options,
+                                        size_t size);
 
 /* `model` must outlive the engine, and the engine its requests. */
 FR_API fr_status fr_engine_create(const fr_model *model, const fr_engine_options *options,
@@ -350,6 +426,24 @@ FR_API const fr_result *fr_request_result(const fr_request *request);
 /* Finishes the request now. What it has produced stays readable. */
 FR_API void fr_request_cancel(fr_request *request);
 FR_API void fr_request_free(fr_request *request);
+
+/* A request's samplers and grammar on their own, for logits that come from elsewhere. */
+typedef struct fr_sampler fr_sampler;
+
+/* `vocabulary` is the length of a row of logits. `tokenizer` must outlive the sampler; it may be
+ * NULL without a grammar, ignore_eos and DRY's breakers. The prompt may be empty. */
+FR_API fr_status fr_sampler_create(const fr_tokenizer *tokenizer, size_t vocabulary,
+                                   const fr_token *prompt, size_t count,
+                                   const fr_request_options *options, fr_sampler **sampler,
+                                   fr_error *error);
+FR_API void fr_sampler_free(fr_sampler *sampler);
+
+/* Draws the token that a request would. Until one is accepted, the same logits give the same. */
+FR_API fr_status fr_sampler_choose(fr_sampler *sampler, const float *logits, fr_logprob *choice,
+                                   fr_error *error);
+
+/* Moves past `token`, which need not be the chosen one but must fit the grammar. */
+FR_API fr_status fr_sampler_accept(fr_sampler *sampler, fr_token token, fr_error *error);
 
 #ifdef __cplusplus
 }

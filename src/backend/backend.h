@@ -90,6 +90,20 @@ void fr_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *a
 void fr_keep_path(fr_backend *backend, const fr_batch *batch, const fr_part *part,
                   const uint32_t *path, size_t length);
 
+enum { FR_LOGIT_BLOCK = 64 };
+
+/* What sampling does to every logit of a row, on the host. */
+typedef struct fr_logit_kernels {
+    /* The largest value in each block. The last block may be short. */
+    void (*peaks)(const float *logits, size_t count, float *peaks);
+    /* The sum of exp(logit - max). */
+    double (*sum_exp)(const float *logits, size_t count, float max);
+} fr_logit_kernels;
+
+/* A NULL tier is the fastest that this processor runs. */
+fr_status fr_logit_kernels_find(const char *tier, const fr_logit_kernels **kernels,
+                                fr_error *error);
+
 /* Bytes per second that the back end's threads read from memory, measured now. */
 fr_status fr_backend_read_rate(fr_backend *backend, double *rate, fr_error *error);
 

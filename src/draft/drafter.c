@@ -4,7 +4,10 @@
 
 #include "base/alloc.h"
 
+enum { GRAMMAR_ROUNDS = 3 };
+
 static const fr_drafter *const REGISTRY[] = {
+    &fr_drafter_grammar,
     &fr_drafter_ngram,
 };
 
@@ -44,7 +47,7 @@ fr_status fr_drafters_select(fr_drafters *drafters, const char *spec, fr_error *
         const fr_drafter *table = find(spec, size);
         if (!table)
             return fr_fail(error, FR_ERR_ARGUMENT,
-                           "unknown drafter '%.*s': expected auto, none or ngram", (int)size, spec);
+                           "unknown drafter '%.*s': expected auto, none, grammar or ngram", (int)size, spec);
         FR_TRY(fr_drafters_add(drafters, table, error));
         spec += size;
     } while (*spec++ == ',');
@@ -59,11 +62,22 @@ void fr_drafters_free(fr_drafters *drafters)
 void fr_drafters_propose(const fr_drafters *drafters, fr_draft_state *state,
                          const fr_draft_request *request, fr_tree *tree)
 {
-    for (size_t i = 0; i < drafters->count && tree->max_depth > 0; i++) {
-        if (!state->of[i]) state->of[i] = fr_alloc_zeroed(1, drafters->tables[i]->sequence_size);
-        tree->drafter = (uint8_t)i;
-        if (state->of[i])
-            drafters->tables[i]->propose(drafters->shared[i], state->of[i], request, tree);
+    /* Forced text and guessed text alternate, so under a grammar the drafters take turns, each
+     * leaving room for those to come. */
+    const size_t rounds = tree->matcher ? GRAMMAR_ROUNDS : 1;
+    size_t seen[FR_MAX_DRAFTERS] = {0};
+    for (size_t round = 0; round < rounds && tree->max_depth > 0; round++) {
+        for (size_t i = 0; i < drafters->count; i++) {
+            const fr_drafter *table = drafters->tables[i];
+            if (round > 0 && (!table->continues_others || seen[i] == tree->count)) continue;
+            if (!state->of[i]) state->of[i] = fr_alloc_zeroed(1, table->sequence_size);
+            fr_draft_request turn = *request;
+            turn.first_new = seen[i];
+            if (rounds > 1) turn.most = FR_MIN(turn.most, (FR_MAX_GUESSES - tree->count) / 2);
+            tree->drafter = (uint8_t)i;
+            if (state->of[i]) table->propose(drafters->shared[i], state->of[i], &turn, tree);
+            seen[i] = tree->count;
+        }
     }
 }
 

@@ -10,16 +10,20 @@
 enum { FR_MAX_DRAFTERS = 8 };
 
 typedef struct fr_draft_request {
+    const fr_tokenizer *tokenizer;
     const fr_token *tokens; /* the prompt and the answer so far; the last is the tree's root */
     size_t count;
     size_t most;        /* nodes worth adding */
     float least_chance; /* below which a node is not worth adding */
+    size_t first_new;   /* the first node that this drafter has not seen */
 } fr_draft_request;
 
 typedef struct fr_drafter {
     const char *name;
     size_t shared_size;   /* zeroed state for the engine's lifetime */
     size_t sequence_size; /* zeroed state for each request */
+    /* It guesses on from others' nodes, so under a grammar it is asked again when there are more. */
+    bool continues_others;
 
     void (*propose)(void *shared, void *sequence, const fr_draft_request *request, fr_tree *tree);
     /* Called for each of its guesses whose parent proved right, whether or not the guess ran. */
@@ -28,6 +32,7 @@ typedef struct fr_drafter {
     void (*forget)(void *sequence);
 } fr_drafter;
 
+extern const fr_drafter fr_drafter_grammar;
 extern const fr_drafter fr_drafter_ngram;
 
 /* An engine's drafters. Start from {0}. */

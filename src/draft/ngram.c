@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "draft/drafter.h"
+#include "draft/record.h"
 
 static const size_t ORDERS[] = {6, 3, 2, 1};
 
@@ -17,17 +18,11 @@ enum {
     LENGTH_CLASSES = 7,
     SHARE_CLASSES = 5,
     CLASSES = LENGTH_CLASSES * SHARE_CLASSES * 2,
-    PRIOR_TRIALS = 6,   /* what a class's first estimate is worth */
-    MEMORY_TRIALS = 64, /* older outcomes fade, since texts differ */
+    PRIOR_TRIALS = 6, /* what a class's first estimate is worth */
 };
 
-typedef struct record {
-    float trials;
-    float hits;
-} record;
-
 typedef struct calibration {
-    record classes[CLASSES];
+    fr_record classes[CLASSES];
 } calibration;
 
 /* A place is the index of the token that followed; 0 ends a chain. */
@@ -179,26 +174,39 @@ static guess estimate(const calibration *learned, const follower *f, float total
     const size_t class = (length * SHARE_CLASSES + agreement) * 2 + (f->places > 1);
     const float prior =
         FR_MIN(0.97F, LENGTHS[length].first_estimate * share * (f->places > 1 ? 1.15F : 1));
-    const record *r = &learned->classes[class];
     return (guess){.token = f->token,
-                   .probability = (r->hits + prior * PRIOR_TRIALS) / (r->trials + PRIOR_TRIALS),
+                   .probability = fr_record_estimate(learned->classes[class], prior, PRIOR_TRIALS),
                    .class = (uint32_t) class};
 }
 
 /* Guesses that are not in the tree yet. */
 typedef struct frontier {
-    guess list[BRANCHES * FR_MAX_TREE];
+    guess list[BRANCHES * FR_MAX_GUESSES];
     size_t count;
 } frontier;
 
+/* What the grammar forbids takes no share from what it allows. */
+static void drop_forbidden(followers *all, fr_tree *tree, size_t node)
+{
+    size_t kept = 0;
+    all->weight = 0;
+    for (const follower *f = all->list; f < all->list + all->count; f++) {
+        if (!fr_tree_allows(tree, node, f->token)) continue;
+        all->weight += f->weight;
+        all->list[kept++] = *f;
+    }
+    all->count = kept;
+}
+
 static void expand(const calibration *learned, const place_index *index,
-                   const fr_draft_request *request, const fr_tree *tree, size_t node,
+                   const fr_draft_request *request, fr_tree *tree, size_t node,
                    frontier *open)
 {
     if (tree->nodes[node].depth == tree->max_depth) return;
     const ending e = ending_at(request, tree, node);
     followers all;
     find_followers(index, request->tokens, &e, &all);
+    if (tree->matcher) drop_forbidden(&all, tree, node);
     for (size_t branch = 0; branch < BRANCHES && all.count > 0; branch++) {
         follower *best = all.list;
         for (follower *f = all.list + 1; f < all.list + all.count; f++)
@@ -217,24 +225,25 @@ static void propose(void *shared, void *sequence, const fr_draft_request *reques
     if (!catch_up(sequence, request->tokens, request->count)) return;
     frontier open;
     open.count = 0;
-    expand(shared, sequence, request, tree, 0, &open);
+    for (size_t node = request->first_new; node < tree->count; node++) {
+        if (tree->nodes[node].chance >= request->least_chance)
+            expand(shared, sequence, request, tree, node, &open);
+    }
     for (size_t added = 0; added < request->most && open.count > 0; added++) {
         guess *best = open.list;
         for (guess *g = open.list + 1; g < open.list + open.count; g++)
             best = g->chance > best->chance ? g : best;
+        const size_t fresh = tree->count;
         const size_t node =
             fr_tree_add(tree, best->parent, best->token, best->probability, best->class);
         *best = open.list[--open.count];
-        if (node) expand(shared, sequence, request, tree, node, &open);
+        if (node == fresh) expand(shared, sequence, request, tree, node, &open);
     }
 }
 
 static void learn(void *shared, const fr_node *node, bool right)
 {
-    record *r = &((calibration *)shared)->classes[node->note];
-    const float kept = 1 - 1.0F / MEMORY_TRIALS;
-    r->trials = r->trials * kept + 1;
-    r->hits = r->hits * kept + (right ? 1.0F : 0);
+    fr_record_learn(&((calibration *)shared)->classes[node->note], right);
 }
 
 static void forget(void *sequence)
@@ -248,6 +257,7 @@ const fr_drafter fr_drafter_ngram = {
     .name = "ngram",
     .shared_size = sizeof(calibration),
     .sequence_size = sizeof(place_index),
+    .continues_others = true,
     .propose = propose,
     .learn = learn,
     .forget = forget,

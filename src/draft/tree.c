@@ -1,12 +1,69 @@
 #include "draft/tree.h"
 
 #include "base/alloc.h"
+#include "tokenizer/tokenizer.h"
 
 void fr_tree_start(fr_tree *tree, fr_token root, size_t max_depth)
 {
     tree->count = 1;
     tree->max_depth = FR_MIN(max_depth, FR_MAX_TREE - 1);
     tree->nodes[0] = (fr_node){.token = root, .chance = 1, .chosen = true};
+    tree->end_count = 0;
+    tree->matcher = NULL;
+    tree->matcher_failed = false;
+}
+
+void fr_tree_constrain(fr_tree *tree, const fr_tokenizer *tokenizer, fr_matcher *matcher)
+{
+    tree->ends = fr_tokenizer_end_tokens(tokenizer, &tree->end_count);
+    tree->matcher = matcher;
+    if (matcher) tree->root_count = fr_matcher_count(matcher);
+}
+
+bool fr_tree_release(fr_tree *tree)
+{
+    fr_tree_matcher_at(tree, 0);
+    tree->matcher = NULL;
+    return !tree->matcher_failed;
+}
+
+bool fr_tree_note(fr_tree *tree, fr_status status)
+{
+    tree->matcher_failed |= status != FR_OK;
+    return status == FR_OK;
+}
+
+fr_matcher *fr_tree_matcher_at(fr_tree *tree, size_t node)
+{
+    if (!tree->matcher || tree->matcher_failed) return NULL;
+    const fr_node *target = &tree->nodes[node];
+    const size_t consumed = fr_matcher_count(tree->matcher) - tree->root_count;
+    if (node == 0 || (target->depth <= consumed && tree->path[target->depth] == node)) {
+        if (target->depth < consumed) fr_matcher_rollback(tree->matcher, tree->root_count + target->depth);
+        return tree->matcher;
+    }
+    if (!fr_tree_matcher_at(tree, target->parent)) return NULL;
+    bool allowed = false;
+    tree->path[target->depth] = (uint8_t)node;
+    fr_tree_note(tree, fr_matcher_consume(tree->matcher, target->token, &allowed, NULL));
+    return allowed ? tree->matcher : NULL;
+}
+
+bool fr_tree_allows(fr_tree *tree, size_t parent, fr_token token)
+{
+    if (!tree->matcher) return true;
+    bool allowed = false;
+    fr_matcher *matcher = fr_tree_matcher_at(tree, parent);
+    return matcher && fr_tree_note(tree, fr_matcher_allows(matcher, token, &allowed, NULL)) && allowed;
+}
+
+/* Nothing is drawn after an end token, so it needs no row. */
+static bool is_end(const fr_tree *tree, fr_token token)
+{
+    for (size_t i = 0; i < tree->end_count; i++) {
+        if (tree->ends[i] == token) return true;
+    }
+    return false;
 }
 
 size_t fr_tree_child(const fr_tree *tree, size_t parent, fr_token token)
@@ -32,6 +89,7 @@ size_t fr_tree_add(fr_tree *tree, size_t parent, fr_token token, float probabili
     if (index && tree->nodes[index].chance >= node.chance) return index;
     if (!index) {
         if (tree->count == FR_MAX_GUESSES || node.depth > tree->max_depth) return 0;
+        if (is_end(tree, token) || !fr_tree_allows(tree, parent, token)) return 0;
         index = tree->count++;
     }
     tree->nodes[index] = node;

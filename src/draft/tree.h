@@ -2,10 +2,11 @@
  *
  * Node 0 is the last real token. Parents come before their children, siblings hold different
  * tokens, and no node is likelier than its parent. Drafters add more nodes than will run; the
- * planner chooses among them. */
+ * planner chooses among them. A token that ends the text or breaks its grammar is never a node. */
 #pragma once
 
 #include "backend/batch.h"
+#include "grammar/matcher.h"
 
 enum { FR_MAX_GUESSES = 2 * FR_MAX_TREE };
 
@@ -24,15 +25,35 @@ typedef struct fr_tree {
     size_t max_depth;
     uint8_t drafter; /* the one that is adding nodes now */
     fr_node nodes[FR_MAX_GUESSES];
+
+    const fr_token *ends;
+    size_t end_count;
+    fr_matcher *matcher; /* the request's own, on loan, or NULL */
+    bool matcher_failed;
+    size_t root_count;         /* the matcher's, at the root */
+    uint8_t path[FR_MAX_TREE]; /* the nodes that it has consumed since */
 } fr_tree;
 
 void fr_tree_start(fr_tree *tree, fr_token root, size_t max_depth);
+
+/* Drafting goes between these two. `matcher` may be NULL. The second puts it back at the root, and
+ * returns false if it failed on the way. */
+void fr_tree_constrain(fr_tree *tree, const fr_tokenizer *tokenizer, fr_matcher *matcher);
+bool fr_tree_release(fr_tree *tree);
+
+/* The matcher, moved to just after `node`; NULL if there is none or it has failed. Pass the status
+ * of each call on it to fr_tree_note, which returns whether it was FR_OK. */
+fr_matcher *fr_tree_matcher_at(fr_tree *tree, size_t node);
+bool fr_tree_note(fr_tree *tree, fr_status status);
+
+/* Whether the grammar, if there is one, lets `token` follow `parent`. */
+bool fr_tree_allows(fr_tree *tree, size_t parent, fr_token token);
 
 /* The child of `parent` that holds `token`, or 0. */
 size_t fr_tree_child(const fr_tree *tree, size_t parent, fr_token token);
 
 /* Adds a guess that follows its parent with this probability, or strengthens the same guess if it
- * is there. Returns the node, or 0 if the tree is full or deep enough. */
+ * is there. Returns the node, or 0 if the tree is full or deep enough, or refuses the token. */
 size_t fr_tree_add(fr_tree *tree, size_t parent, fr_token token, float probability, uint32_t note);
 
 /* Lists the chosen nodes depth first, likeliest branch first, and returns their count. */

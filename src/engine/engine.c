@@ -54,11 +54,11 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
         .max_outputs = outputs,
     };
     FR_TRY(fr_runner_create(model, size, &engine->runner, error));
+    FR_TRY(fr_candidates_init(&engine->candidates, fr_weights_tier(model->weights), model->shape.vocabulary, error));
     engine->pages = fr_kv_pool_create(FR_DIV_UP(engine->context, FR_PAGE), engine->sequences);
-    engine->sampler = fr_sampler_create(model->shape.vocabulary);
     engine->turns = fr_alloc(engine->sequences, sizeof *engine->turns);
     engine->trees = fr_alloc(engine->sequences, sizeof *engine->trees);
-    return engine->pages && engine->sampler && engine->turns && engine->trees
+    return engine->pages && engine->turns && engine->trees
                ? FR_OK
                : fr_fail_memory(error);
 }
@@ -88,7 +88,7 @@ void fr_engine_free(fr_engine *engine)
     /* Finished requests never touch their engine, so they may be freed after it. */
     while (engine->queue) fr_request_cancel(engine->queue);
     fr_drafters_free(&engine->drafters);
-    fr_sampler_free(engine->sampler);
+    fr_candidates_free(&engine->candidates);
     fr_kv_pool_free(engine->pages);
     fr_runner_free(engine->runner);
     fr_free(engine->turns);

@@ -6,12 +6,12 @@
 #include "draft/planner.h"
 #include "engine/answer.h"
 #include "model/runner.h"
-#include "sample/sampler.h"
+#include "sample/chain.h"
 
 struct fr_request {
     fr_engine *engine;
     fr_request *next; /* in the engine's queue, while unfinished */
-    fr_sampling sampling;
+    fr_chain chain;
     size_t max_tokens;
 
     fr_token *tokens; /* the prompt, then the answer */
@@ -19,6 +19,8 @@ struct fr_request {
     size_t token_capacity;
     float *logprobs;
     size_t logprob_capacity;
+    fr_logprob *top_logprobs;
+    size_t top_capacity;
     fr_answer answer;
     fr_result result;
 
@@ -26,6 +28,7 @@ struct fr_request {
     bool started;
     fr_kv_sequence kv; /* covers all tokens but the last, once the prompt is read */
     fr_draft_state drafts;
+    bool drafts_off; /* guesses once ran its matcher into a limit */
 };
 
 /* A request's share of one step. */
@@ -46,7 +49,7 @@ struct fr_engine {
 
     fr_runner *runner;
     fr_kv_pool *pages;
-    fr_sampler *sampler;
+    fr_candidates candidates;
     fr_drafters drafters;
     fr_planner planner;
 

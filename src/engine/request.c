@@ -3,21 +3,16 @@
 
 #include "base/alloc.h"
 #include "base/options.h"
+#include "base/system.h"
 #include "engine/engine.h"
 #include "tokenizer/tokenizer.h"
 
-static const fr_request_options DEFAULTS = {
-    .size = sizeof DEFAULTS,
-    .max_tokens = -1,
-    .temperature = 0.8F,
-    .top_k = 40,
-    .top_p = 0.95F,
-    .min_p = 0.05F,
-};
-
-void fr_request_options_init(fr_request_options *options, size_t size)
+void fr_request_options_init_for(const fr_model *model, fr_request_options *options, size_t size)
 {
-    fr_options_init(options, size, &DEFAULTS, sizeof DEFAULTS);
+    fr_request_options recommended;
+    fr_request_options_init(&recommended, sizeof recommended);
+    fr_request_options_recommend(&recommended, model->checkpoint->settings);
+    fr_options_init(options, size, &recommended, sizeof recommended);
 }
 
 static void publish(fr_request *request)
@@ -27,6 +22,8 @@ static void publish(fr_request *request)
     result->text_size = request->answer.text.size;
     result->tokens = request->tokens + result->prompt_count;
     result->logprobs = request->logprobs;
+    result->top_logprobs = request->top_logprobs;
+    result->grammar_ms = request->chain.grammar_ms;
     result->token_count = request->count - result->prompt_count;
 }
 
@@ -54,14 +51,12 @@ static fr_status set_up(fr_request *request, const fr_token *prompt, size_t coun
 {
     const fr_tokenizer *tokenizer = request->engine->model->tokenizer;
     request->max_tokens = o->max_tokens < 0 ? SIZE_MAX : (size_t)o->max_tokens;
-    request->sampling =
-        (fr_sampling){o->temperature, o->top_k, o->top_p, o->min_p, .seed = o->seed};
-    if (o->ignore_eos)
-        request->sampling.banned =
-            fr_tokenizer_end_tokens(tokenizer, &request->sampling.banned_count);
-    FR_TRY(fr_sampling_check(&request->sampling, error));
-    FR_TRY(fr_answer_start(&request->answer, fr_decoder_start(tokenizer, 0, prompt[count - 1]),
-                           o->stop, o->stop_count, error));
+    FR_TRY(fr_chain_init(&request->chain, o, tokenizer, request->engine->model->shape.vocabulary, error));
+    request->result.top_count = fr_chain_top_count(&request->chain);
+    fr_decoder decoder = fr_decoder_start(tokenizer, 0, prompt[count - 1]);
+    /* A first space that the grammar has matched is part of the text. */
+    if (o->grammar && fr_matcher_is_awake(request->chain.matcher)) decoder.at_start = false;
+    FR_TRY(fr_answer_start(&request->answer, decoder, o->stop, o->stop_count, error));
 
     if (!FR_RESERVE(request->tokens, request->token_capacity, count)) return fr_fail_memory(error);
     memcpy(request->tokens, prompt, count * sizeof *prompt);
@@ -72,9 +67,11 @@ static fr_status set_up(fr_request *request, const fr_token *prompt, size_t coun
 
 static void destroy(fr_request *request)
 {
+    fr_chain_free(&request->chain);
     fr_answer_free(&request->answer);
     fr_free(request->tokens);
     fr_free(request->logprobs);
+    fr_free(request->top_logprobs);
     fr_free(request);
 }
 
@@ -82,8 +79,8 @@ fr_status fr_engine_submit(fr_engine *engine, const fr_token *prompt, size_t cou
                            const fr_request_options *options, fr_request **request, fr_error *error)
 {
     *request = NULL;
-    fr_request_options own = DEFAULTS;
-    FR_TRY(fr_options_read(&own, sizeof own, options, error));
+    fr_request_options own;
+    FR_TRY(fr_request_options_read(&own, options, error));
     FR_TRY(check_prompt(engine, prompt, count, error));
     fr_request *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
@@ -115,7 +112,7 @@ static bool is_end_token(const fr_request *request, fr_token token)
     return false;
 }
 
-static fr_finish add_token(fr_request *request, fr_choice choice)
+static fr_finish add_token(fr_request *request, fr_logprob choice)
 {
     const size_t earlier = request->result.token_count;
     request->logprobs[earlier] = choice.logprob;
@@ -126,23 +123,38 @@ static fr_finish add_token(fr_request *request, fr_choice choice)
     return request->count == request->engine->context ? FR_FINISH_CONTEXT : FR_FINISH_NONE;
 }
 
+static fr_status draw(fr_request *request, const float *logits, fr_logprob *choice, fr_error *error)
+{
+    fr_result *result = &request->result;
+    const size_t tops = result->token_count * result->top_count;
+    if (!FR_RESERVE(request->tokens, request->token_capacity, request->count + 1) ||
+        !FR_RESERVE(request->logprobs, request->logprob_capacity, result->token_count + 1) ||
+        !FR_RESERVE(request->top_logprobs, request->top_capacity, tops + result->top_count))
+        return fr_fail_memory(error);
+
+    fr_chain *chain = &request->chain;
+    const double start = fr_now_ms() - chain->grammar_ms;
+    const fr_history history = {request->tokens, request->count};
+    fr_logprob *top = result->top_count ? request->top_logprobs + tops : NULL;
+    fr_status status =
+        fr_chain_choose(chain, &request->engine->candidates, history, logits, choice, top, error);
+    if (status == FR_ERR_MALFORMED)
+        fr_error_prefix(error, "%s", request->engine->model->checkpoint->path);
+    if (status == FR_OK) status = fr_chain_accept(chain, choice->token, error);
+    result->sample_ms += fr_now_ms() - chain->grammar_ms - start;
+    return status;
+}
+
 fr_status fr_request_emit(fr_request *request, const float *logits, fr_error *error)
 {
     fr_result *result = &request->result;
     fr_status status = FR_OK;
-    fr_choice choice;
     if (request->max_tokens == 0) {
         result->finish = FR_FINISH_LENGTH;
-    } else if (!fr_sample(request->engine->sampler, &request->sampling, logits, result->token_count,
-                          &choice)) {
-        status = fr_fail(error, FR_ERR_MALFORMED,
-                         "%s: the logits are not finite, so the weights are probably damaged",
-                         request->engine->model->checkpoint->path);
-    } else if (FR_RESERVE(request->tokens, request->token_capacity, request->count + 1) &&
-               FR_RESERVE(request->logprobs, request->logprob_capacity, result->token_count + 1)) {
-        result->finish = add_token(request, choice);
     } else {
-        status = fr_fail_memory(error);
+        fr_logprob choice;
+        status = draw(request, logits, &choice, error);
+        if (status == FR_OK) result->finish = add_token(request, choice);
     }
     if (result->finish && result->finish != FR_FINISH_STOP_STRING)
         fr_answer_finish(&request->answer);

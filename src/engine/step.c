@@ -9,24 +9,37 @@
 /* No row is cheap enough for a guess less likely than this. */
 static const float LEAST_CHANCE = 0.01F;
 
+static void grow_tree(fr_engine *engine, fr_request *request, fr_tree *tree)
+{
+    const double start = fr_now_ms();
+    const fr_draft_request wanted = {
+        .tokenizer = engine->model->tokenizer,
+        .tokens = request->tokens,
+        .count = request->count,
+        .most = engine->planner.most,
+        .least_chance = engine->planner.least ? 0 : LEAST_CHANCE,
+    };
+    /* A node at depth d yields the (d + 1)th token of the step. */
+    fr_tree_start(tree, request->tokens[request->count - 1],
+                  request->drafts_off ? 0 : fr_request_room(request) - 1);
+    fr_tree_constrain(tree, wanted.tokenizer, request->chain.matcher);
+    fr_drafters_propose(&engine->drafters, &request->drafts, &wanted, tree);
+    if (!fr_tree_release(tree)) {
+        /* A guess must not fail the request. If this fails too, so does the next draw. */
+        fr_chain_renew_matcher(&request->chain, (fr_history){request->tokens, request->count}, NULL);
+        request->drafts_off = true;
+    }
+    request->result.draft_ms += fr_now_ms() - start;
+}
+
 static void draft(fr_engine *engine)
 {
     size_t trees = 0;
     size_t prompt_rows = 0;
     for (fr_turn *turn = engine->turns; turn < engine->turns + engine->turn_count; turn++) {
-        fr_request *request = turn->request;
         prompt_rows += turn->prompt_rows;
         if (!turn->decoding) continue;
-        const fr_draft_request wanted = {
-            .tokens = request->tokens,
-            .count = request->count,
-            .most = engine->planner.most,
-            .least_chance = engine->planner.least ? 0 : LEAST_CHANCE,
-        };
-        /* A node at depth d yields the (d + 1)th token of the step. */
-        fr_tree_start(&turn->tree, request->tokens[request->count - 1],
-                      fr_request_room(request) - 1);
-        fr_drafters_propose(&engine->drafters, &request->drafts, &wanted, &turn->tree);
+        grow_tree(engine, turn->request, &turn->tree);
         engine->trees[trees++] = &turn->tree;
     }
     fr_plan(&engine->planner, engine->trees, trees, prompt_rows);
@@ -126,7 +139,8 @@ static fr_status step(fr_engine *engine, fr_error *error)
 
     const double pass_start = fr_now_ms();
     const float *logits = fr_runner_pass(engine->runner);
-    if (only_trees) fr_cost_observe(&engine->planner.cost, batch->rows, fr_now_ms() - pass_start);
+    const double pass_ms = fr_now_ms() - pass_start;
+    if (only_trees) fr_cost_observe(&engine->planner.cost, batch->rows, pass_ms);
 
     fr_status status = FR_OK;
     for (const fr_turn *turn = engine->turns; turn < end; turn++) {
@@ -136,6 +150,7 @@ static fr_status step(fr_engine *engine, fr_error *error)
         const fr_status accepted =
             turn->decoding ? accept_tree(engine, turn, own, error) : accept_chain(turn, own, error);
         if (accepted != FR_OK) status = accepted;
+        result->model_ms += pass_ms;
         *clock += fr_now_ms() - start;
         if (result->finish) fr_request_retire(turn->request);
     }

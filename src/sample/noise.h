@@ -7,7 +7,7 @@
 #include "base/fmath.h"
 #include "forerun.h"
 
-typedef enum fr_purpose { FR_PURPOSE_DRAW = 1 } fr_purpose;
+typedef enum fr_purpose { FR_PURPOSE_DRAW = 1, FR_PURPOSE_XTC, FR_PURPOSE_CUSTOM } fr_purpose;
 
 /* SplitMix64's output function. */
 static inline uint64_t fr_noise_mix(uint64_t state, uint64_t counter)
@@ -24,10 +24,16 @@ static inline uint64_t fr_noise_stream(uint64_t seed, uint64_t position, fr_purp
     return fr_noise_mix(fr_noise_mix(seed, purpose), position);
 }
 
+/* Strictly between 0 and 1. */
+static inline double fr_uniform(uint64_t bits)
+{
+    return ((double)(bits >> 12) + 0.5) * 0x1p-52;
+}
+
 /* -ln(-ln u), for the uniform u that the bits spell. */
 static inline double fr_gumbel(uint64_t bits)
 {
-    return -fr_log(-fr_log(((double)(bits >> 12) + 0.5) * 0x1p-52));
+    return -fr_log(-fr_log(fr_uniform(bits)));
 }
 
 /* A cheap number that fr_gumbel never reaches: -ln u > 1 - u, which the leading ones bound. */

@@ -3,7 +3,7 @@
  * portable.c and rowwise.h define every result. The other tiers give the same bits. */
 #pragma once
 
-#include "backend/batch.h"
+#include "backend/backend.h"
 #include "base/alloc.h"
 #include "base/half.h"
 #include "format/types.h"
@@ -108,6 +108,8 @@ typedef struct fr_kernels {
     /* Adds one page's softmax and mixed values to a query's running totals. */
     void (*fold)(fr_softmax *total, float *total_mixed, fr_softmax page, const float *mixed,
                  size_t width);
+
+    fr_logit_kernels logits;
 
     /* For measuring the machine. The first sums whole cache lines; the second, which may be NULL,
      * issues `rounds` of independent 8-bit dot products and returns their multiply-adds. */

@@ -124,5 +124,47 @@ static void fold(fr_softmax *total, float *restrict total_mixed, fr_softmax page
     }
 }
 
+static inline float peak_of(const float *values, size_t count)
+{
+    int32_t largest = INT32_MIN;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) {
+        const int32_t order = float_order((int32_t)fr_float_bits(values[i]));
+        largest = FR_MAX(largest, order);
+    }
+    return fr_float_from_bits((uint32_t)float_order(largest));
+}
+
+static void logit_peaks(const float *restrict logits, size_t count, float *restrict peaks)
+{
+    for (; count >= FR_LOGIT_BLOCK; count -= FR_LOGIT_BLOCK, logits += FR_LOGIT_BLOCK)
+        *peaks++ = peak_of(logits, FR_LOGIT_BLOCK);
+    if (count > 0) *peaks = peak_of(logits, count);
+}
+
+/* Short runs are summed in float lanes, and the runs in a double, which stays accurate. */
+static double sum_exp(const float *logits, size_t count, float max)
+{
+    enum { RUN = 32 * SUM_LANES };
+    double total = 0;
+    for (size_t at = 0; at < count; at += RUN) {
+        const size_t size = FR_MIN(count - at, RUN);
+        float weights[RUN];
+        for (size_t i = 0; i < size; i++) weights[i] = fr_expf(logits[at + i] - max);
+        for (size_t i = size; i < RUN; i++) weights[i] = 0;
+        float sums[SUM_LANES];
+#pragma GCC unroll 1
+        for (size_t lane = 0; lane < SUM_LANES; lane++) {
+            float sum = 0;
+#pragma GCC unroll 32
+            for (size_t i = 0; i < RUN; i += SUM_LANES) sum += weights[i + lane];
+            sums[lane] = sum;
+        }
+        total += sum_lanes(sums);
+    }
+    return total;
+}
+
 #define ROWWISE_KERNELS \
+    .logits = {logit_peaks, sum_exp}, \
     .rms_norm = rms_norm, .gate = silu_gate, .rotate = rotate, .weigh = weigh, .fold = fold

@@ -1,0 +1,216 @@
+/* Guesses what the grammar leaves little choice about.
+ *
+ * Forced text is tokenized and offered as a chain. It is still only a guess, since the model may
+ * split it differently, and usually does at its end: a key's closing quote tends to come as `":`.
+ * So there, and wherever else few tokens are allowed, those tokens are ranked by their use in the
+ * text so far, and each pair of a mask and a token learns how often it proves right. */
+#include "base/alloc.h"
+#include "base/utf8.h"
+#include "draft/drafter.h"
+#include "draft/record.h"
+#include "sample/noise.h"
+#include "tokenizer/tokenizer.h"
+
+enum {
+    FORCED_BYTES = 192,
+    FEW_TOKENS = 768,
+    PROBES = 12,
+    MASKS_PER_CALL = 12,
+    BRANCHES = 3,
+    SLOTS = 1 << 13,
+};
+
+/* The keys of forced tokens. All others are hashes. */
+enum { KEY_FORCED_FIRST = 1, KEY_FORCED_NEXT };
+
+static const float LEAST_PARENT_CHANCE = 0.1F; /* for a node to be worth the grammar's time */
+
+typedef struct calibration {
+    struct {
+        uint32_t key;
+        fr_record record;
+    } slots[SLOTS];
+} calibration;
+
+typedef struct usage {
+    uint8_t *counts; /* by token */
+    size_t seen;
+} usage;
+
+typedef struct job {
+    const calibration *learned;
+    const usage *used;
+    const fr_draft_request *request;
+    fr_tree *tree;
+    size_t vocabulary;
+    size_t limit; /* on the tree's nodes */
+    size_t masks_left;
+    bool visited[FR_MAX_GUESSES];
+} job;
+
+typedef struct guess {
+    fr_token token;
+    uint32_t key;
+    float probability;
+} guess;
+
+static guess estimate(const job *j, fr_token token, uint32_t key, float prior, float prior_trials)
+{
+    const bool known = j->learned->slots[key % SLOTS].key == key;
+    const fr_record record = known ? j->learned->slots[key % SLOTS].record : (fr_record){0};
+    return (guess){token, key, fr_record_estimate(record, prior, prior_trials)};
+}
+
+static size_t add(job *j, size_t parent, guess g)
+{
+    if (j->tree->count >= j->limit) return 0;
+    return fr_tree_add(j->tree, parent, g.token, g.probability, g.key);
+}
+
+/* The tokens of the text that is forced after `node` are those from `*first` on. */
+static fr_tokens forced_tokens(const job *j, size_t node, size_t *first)
+{
+    /* A tokenizer may put a space before a text, so it is given a mark that joins with nothing. */
+    char text[1 + FORCED_BYTES] = {'\x01'};
+    size_t size = 0;
+    fr_tokens mark = {0};
+    fr_tokens tokens = {0};
+    fr_matcher *matcher = fr_tree_matcher_at(j->tree, node);
+    if (matcher) fr_tree_note(j->tree, fr_matcher_forced(matcher, text + 1, FORCED_BYTES, &size, NULL));
+    size = fr_utf8_valid_prefix(text + 1, size);
+    if (size > 0 && fr_tokenize(j->request->tokenizer, text, 1, 0, &mark, NULL) == FR_OK)
+        fr_tokenize(j->request->tokenizer, text, 1 + size, 0, &tokens, NULL);
+    *first = mark.count;
+    fr_tokens_free(&mark);
+    return tokens;
+}
+
+/* Inside free text nearly every token is allowed, which a few probes show without a mask. */
+static bool looks_narrow(const job *j, fr_matcher *matcher)
+{
+    size_t hits = 0;
+    for (size_t i = 0; i < PROBES && hits < 2; i++) {
+        bool allowed = false;
+        const fr_token token = (fr_token)(fr_noise_mix(0, i) % j->vocabulary);
+        fr_tree_note(j->tree, fr_matcher_allows(matcher, token, &allowed, NULL));
+        hits += allowed;
+    }
+    return hits < 2;
+}
+
+/* Lists the tokens allowed after `node`, or none if they are many. */
+static size_t list_allowed(job *j, size_t node, fr_token allowed[FEW_TOKENS])
+{
+    fr_matcher *matcher = fr_tree_matcher_at(j->tree, node);
+    if (!matcher || j->masks_left == 0 || !looks_narrow(j, matcher)) return 0;
+    j->masks_left--;
+    const uint64_t *mask = NULL;
+    if (!fr_tree_note(j->tree, fr_matcher_mask(matcher, &mask, NULL))) return 0;
+    size_t count = 0;
+    for (size_t word = 0; word < FR_DIV_UP(j->vocabulary, 64); word++) {
+        for (uint64_t bits = mask[word]; bits; bits &= bits - 1) {
+            if (count == FEW_TOKENS) return 0;
+            allowed[count++] = (fr_token)(word * 64 + (size_t)__builtin_ctzll(bits));
+        }
+    }
+    return count;
+}
+
+/* `expected` is how the tokenizer would end the forced text, or -1. Unused tokens rank by id, which
+ * in most vocabularies follows frequency. */
+static void guess_among_few(job *j, size_t node, fr_token expected)
+{
+    fr_token allowed[FEW_TOKENS];
+    float weights[FEW_TOKENS];
+    const size_t count = list_allowed(j, node, allowed);
+    uint64_t state = 0;
+    float total = 0;
+    for (size_t i = 0; i < count; i++) {
+        const float uses = j->used->counts[allowed[i]];
+        state = fr_noise_mix(state, (uint64_t)allowed[i]);
+        total += weights[i] = uses + (allowed[i] == expected ? 2 : 0.5F / (float)(i + 2));
+    }
+    guess best[BRANCHES] = {0};
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t key = (uint32_t)fr_noise_mix(state, (uint64_t)allowed[i]);
+        guess g = estimate(j, allowed[i], key, 0.8F * weights[i] / total, 1);
+        for (guess *b = best; b < best + BRANCHES; b++) {
+            if (g.probability <= b->probability) continue;
+            const guess displaced = *b;
+            *b = g;
+            g = displaced;
+        }
+    }
+    for (size_t i = 0; i < FR_MIN(count, BRANCHES); i++) add(j, node, best[i]);
+    if (count == 0 && expected >= 0)
+        add(j, node, estimate(j, expected, (uint32_t)fr_noise_mix(0, (uint64_t)expected), 0.5F, 1));
+}
+
+static void extend(job *j, size_t node)
+{
+    size_t first = 0;
+    fr_tokens forced = forced_tokens(j, node, &first);
+    bool fits = true;
+    for (size_t i = first; fits && i + 1 < forced.count; i++) {
+        const uint32_t key = i == first ? KEY_FORCED_FIRST : KEY_FORCED_NEXT;
+        node = add(j, node, estimate(j, forced.ids[i], key, 0.9F, 6));
+        fits = node != 0;
+        j->visited[node] = true;
+    }
+    if (fits) guess_among_few(j, node, forced.count > first ? forced.ids[forced.count - 1] : -1);
+    fr_tokens_free(&forced);
+}
+
+static bool count_uses(usage *used, const fr_draft_request *request, size_t vocabulary)
+{
+    if (!used->counts) used->counts = fr_alloc_zeroed(vocabulary, 1);
+    if (!used->counts) return false;
+    for (; used->seen < request->count; used->seen++) {
+        const size_t token = (size_t)request->tokens[used->seen];
+        if (token < vocabulary && used->counts[token] < UINT8_MAX) used->counts[token]++;
+    }
+    return true;
+}
+
+static void propose(void *shared, void *sequence, const fr_draft_request *request, fr_tree *tree)
+{
+    if (!tree->matcher) return;
+    job j = {shared, sequence, request, tree, fr_tokenizer_size(request->tokenizer),
+             .limit = tree->count + request->most, .masks_left = MASKS_PER_CALL};
+    if (!count_uses(sequence, request, j.vocabulary)) return;
+    while (tree->count < j.limit) {
+        const fr_node *best = NULL;
+        for (size_t i = request->first_new; i < tree->count; i++) {
+            const fr_node *node = &tree->nodes[i];
+            if (j.visited[i] || node->depth == tree->max_depth) continue;
+            if (!best || node->chance > best->chance) best = node;
+        }
+        if (!best || best->chance < LEAST_PARENT_CHANCE) return;
+        j.visited[best - tree->nodes] = true;
+        extend(&j, (size_t)(best - tree->nodes));
+    }
+}
+
+static void learn(void *shared, const fr_node *node, bool right)
+{
+    calibration *learned = shared;
+    const size_t slot = node->note % SLOTS;
+    if (learned->slots[slot].key != node->note) learned->slots[slot].record = (fr_record){0};
+    learned->slots[slot].key = node->note;
+    fr_record_learn(&learned->slots[slot].record, right);
+}
+
+static void forget(void *sequence)
+{
+    fr_free(((usage *)sequence)->counts);
+}
+
+const fr_drafter fr_drafter_grammar = {
+    .name = "grammar",
+    .shared_size = sizeof(calibration),
+    .sequence_size = sizeof(usage),
+    .continues_others = true,
+    .propose = propose,
+    .learn = learn,
+    .forget = forget,
+};

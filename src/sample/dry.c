@@ -1,0 +1,204 @@
+/* DRY, "don't repeat yourself": a token that would lengthen a repeat of earlier text loses logit,
+ * exponentially in the repeat's length. A repeat never reaches back across a breaker.
+ *
+ * Only tokens that turn up in the text are compared with the breakers, so a request never pays for
+ * a search of the vocabulary. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/fmath.h"
+#include "base/utf8.h"
+#include "sample/stage.h"
+#include "tokenizer/decoder.h"
+
+enum { MAX_BREAKERS = 256, BREAKER_BYTES = 40, TAIL_TOKENS = 20 };
+static const double LOG_LARGEST_FLOAT = 88.7228391;
+
+typedef enum role { UNKNOWN, PLAIN, WHOLE, HEAD } role;
+
+/* A breaker cut in two. A token that ends in the head starts it, if the tail's tokens follow. */
+typedef struct split {
+    const char *head;
+    size_t head_size;
+    fr_token tail[TAIL_TOKENS];
+    size_t tail_count;
+    bool whole; /* the head is all of it, and may lie anywhere in a token */
+} split;
+
+struct fr_dry {
+    const fr_tokenizer *tokenizer;
+    split *splits;
+    size_t split_count;
+    size_t split_capacity;
+    uint8_t *roles; /* by token */
+    uint32_t *matches;
+    size_t match_capacity;
+    fr_buffer text; /* of one token */
+    fr_arena arena;
+};
+
+static fr_status add_breaker(fr_dry *dry, const char *text, fr_error *error)
+{
+    if (!text || !*text) return fr_fail(error, FR_ERR_ARGUMENT, "a DRY sequence breaker is empty");
+    if (fr_utf8_valid_prefix(text, strlen(text)) != strlen(text))
+        return fr_fail(error, FR_ERR_ARGUMENT, "a DRY sequence breaker is not UTF-8");
+    const size_t size = fr_utf8_valid_prefix(text, strnlen(text, BREAKER_BYTES));
+    const char *copy = fr_arena_text(&dry->arena, text, size);
+    if (!copy || !FR_RESERVE(dry->splits, dry->split_capacity, dry->split_count + size))
+        return fr_fail_memory(error);
+    for (size_t cut = 1; cut <= size; cut++) {
+        if ((copy[cut] & 0xC0) == 0x80) continue;
+        fr_tokens tail;
+        FR_TRY(fr_tokenize(dry->tokenizer, copy + cut, size - cut, 0, &tail, error));
+        split *s = &dry->splits[dry->split_count++];
+        *s = (split){copy, cut, .tail_count = FR_MIN(tail.count, TAIL_TOKENS), cut == size};
+        for (size_t i = 0; i < s->tail_count; i++) s->tail[i] = tail.ids[i];
+        fr_tokens_free(&tail);
+    }
+    return FR_OK;
+}
+
+fr_status fr_dry_create(const fr_request_options *options, const fr_tokenizer *tokenizer,
+                        size_t vocabulary, fr_dry **dry, fr_error *error)
+{
+    const size_t count = options->dry_sequence_breakers ? options->dry_sequence_breaker_count : 0;
+    if (count > MAX_BREAKERS)
+        return fr_fail(error, FR_ERR_LIMIT, "%zu DRY sequence breakers, more than the limit of %d",
+                       count, MAX_BREAKERS);
+    if (count > 0 && !tokenizer)
+        return fr_fail(error, FR_ERR_ARGUMENT, "DRY's sequence breakers need a tokenizer");
+    *dry = fr_alloc_zeroed(1, sizeof **dry);
+    if (!*dry) return fr_fail_memory(error);
+    (*dry)->tokenizer = tokenizer;
+    (*dry)->roles = fr_alloc_zeroed(vocabulary, 1);
+    if (!(*dry)->roles) return fr_fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        FR_TRY(add_breaker(*dry, options->dry_sequence_breakers[i], error));
+    return FR_OK;
+}
+
+void fr_dry_free(fr_dry *dry)
+{
+    if (!dry) return;
+    fr_free(dry->splits);
+    fr_free(dry->roles);
+    fr_free(dry->matches);
+    fr_buffer_free(&dry->text);
+    fr_arena_free(&dry->arena);
+    fr_free(dry);
+}
+
+static void spell(fr_dry *dry, fr_token token)
+{
+    fr_decoder decoder = {.tokenizer = dry->tokenizer, .flags = FR_DETOKENIZE_SPECIAL};
+    fr_buffer_truncate(&dry->text, 0);
+    fr_decoder_push(&decoder, token, &dry->text);
+    fr_decoder_flush(&decoder, &dry->text);
+}
+
+static bool fits(const split *s, const fr_buffer *text)
+{
+    if (text->size < s->head_size) return false;
+    const size_t from = s->whole ? 0 : text->size - s->head_size;
+    return memmem(text->data + from, text->size - from, s->head, s->head_size) != NULL;
+}
+
+static role find_role(fr_dry *dry, fr_token token)
+{
+    role found = PLAIN;
+    spell(dry, token);
+    for (const split *s = dry->splits; s < dry->splits + dry->split_count; s++) {
+        if (found != WHOLE && fits(s, &dry->text)) found = s->whole ? WHOLE : HEAD;
+    }
+    return found;
+}
+
+fr_status fr_dry_prepare(fr_dry *dry, fr_history window, fr_error *error)
+{
+    for (size_t i = 0; i < window.count && dry->split_count > 0; i++) {
+        uint8_t *known = &dry->roles[window.tokens[i]];
+        if (*known == UNKNOWN) *known = (uint8_t)find_role(dry, window.tokens[i]);
+    }
+    return !dry->text.failed && FR_RESERVE(dry->matches, dry->match_capacity, window.count)
+               ? FR_OK
+               : fr_fail_memory(error);
+}
+
+/* How many tokens follow the last breaker. */
+static size_t since_breaker(fr_dry *dry, fr_history window)
+{
+    for (size_t after = 0; after < window.count; after++) {
+        const fr_token *at = window.tokens + window.count - 1 - after;
+        if (dry->roles[*at] != WHOLE && dry->roles[*at] != HEAD) continue;
+        size_t least = SIZE_MAX;
+        spell(dry, *at);
+        for (const split *s = dry->splits; s < dry->splits + dry->split_count; s++) {
+            if (s->tail_count <= after && fits(s, &dry->text) &&
+                memcmp(at + 1, s->tail, s->tail_count * sizeof *at) == 0)
+                least = FR_MIN(least, after - s->tail_count);
+        }
+        if (least != SIZE_MAX) return least;
+    }
+    return window.count;
+}
+
+/* The Z-algorithm, backwards: matches[k] is how many tokens agree between the window's ending and
+ * the text that ends k tokens earlier. */
+static void match_endings(fr_history window, uint32_t *matches)
+{
+    const fr_token *last = window.tokens + window.count - 1;
+    size_t start = 0; /* the match that reaches furthest back covers start to end */
+    size_t end = 0;
+    for (size_t k = 1; k < window.count; k++) {
+        size_t length = k < end ? FR_MIN(end - k, matches[k - start]) : 0;
+        while (k + length < window.count && *(last - length) == *(last - k - length)) length++;
+        matches[k] = (uint32_t)length;
+        if (k + length <= end) continue;
+        start = k;
+        end = k + length;
+    }
+}
+
+static float penalty(const fr_request_options *o, size_t excess)
+{
+    const double log_base = fr_log(o->dry_base);
+    double exponent = (double)excess;
+    if (exponent * log_base > LOG_LARGEST_FLOAT) exponent = (uint32_t)(LOG_LARGEST_FLOAT / log_base);
+    return (float)FR_MAX(-1e30, FR_MIN(o->dry_multiplier * fr_exp(exponent * log_base), 1e30));
+}
+
+static bool is_on(const fr_request_options *o)
+{
+    return o->dry_multiplier != 0 && o->dry_penalty_last_n != 0;
+}
+
+static void apply(const fr_draw *draw)
+{
+    fr_dry *dry = draw->chain->dry;
+    fr_candidates *c = draw->candidates;
+    const fr_history window = fr_history_window(draw->history, draw->options->dry_penalty_last_n);
+    const size_t allowed = (size_t)draw->options->dry_allowed_length;
+    const size_t limit = since_breaker(dry, window);
+    if (window.count <= allowed || limit < allowed) return;
+
+    match_endings(window, dry->matches);
+    bool any = false;
+    for (size_t k = 1; k < window.count; k++) {
+        const fr_token follower = window.tokens[window.count - k];
+        const size_t length = FR_MIN(dry->matches[k], limit);
+        if (length < allowed || dry->roles[follower] == WHOLE) continue;
+        c->tally[follower] = FR_MAX(c->tally[follower], (uint32_t)(length - allowed + 1));
+        any = true;
+    }
+    if (!any) return;
+    fr_candidates_begin_edit(c);
+    for (const fr_token *token = window.tokens; token < window.tokens + window.count; token++) {
+        if (c->tally[*token] == 0) continue;
+        const float cost = penalty(draw->options, c->tally[*token] - 1);
+        fr_candidates_set(c, *token, fr_candidates_get(c, *token) - cost);
+        c->tally[*token] = 0;
+    }
+    fr_candidates_end_edit(c);
+}
+
+const fr_stage fr_stage_dry = {is_on, apply, .pointwise = true};

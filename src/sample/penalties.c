@@ -1,0 +1,75 @@
+/* The samplers that move single tokens' logits: bias, ignore-eos and the repeat penalties. */
+#include <math.h>
+
+#include "sample/stage.h"
+#include "tokenizer/tokenizer.h"
+
+fr_history fr_history_window(fr_history history, int32_t last_n)
+{
+    if (last_n < 0 || (size_t)last_n >= history.count) return history;
+    return (fr_history){history.tokens + history.count - last_n, (size_t)last_n};
+}
+
+static bool bias_is_on(const fr_request_options *o)
+{
+    return o->logit_bias_count > 0;
+}
+
+static void bias(const fr_draw *draw)
+{
+    fr_candidates *c = draw->candidates;
+    fr_candidates_begin_edit(c);
+    for (size_t i = 0; i < draw->chain->bias_count; i++) {
+        const fr_logit_bias *b = &draw->chain->biases[i];
+        fr_candidates_set(c, b->token, fr_candidates_get(c, b->token) + b->bias);
+    }
+    fr_candidates_end_edit(c);
+}
+
+const fr_stage fr_stage_bias = {bias_is_on, bias, .pointwise = true};
+
+static bool ignore_eos_is_on(const fr_request_options *o)
+{
+    return o->ignore_eos;
+}
+
+static void ignore_eos(const fr_draw *draw)
+{
+    fr_candidates *c = draw->candidates;
+    size_t count = 0;
+    const fr_token *ends = fr_tokenizer_end_tokens(draw->chain->tokenizer, &count);
+    fr_candidates_begin_edit(c);
+    for (size_t i = 0; i < count; i++) {
+        if ((size_t)ends[i] < c->vocabulary) fr_candidates_set(c, ends[i], -INFINITY);
+    }
+    fr_candidates_end_edit(c);
+}
+
+const fr_stage fr_stage_ignore_eos = {ignore_eos_is_on, ignore_eos, .pointwise = true};
+
+static bool penalties_are_on(const fr_request_options *o)
+{
+    return o->repeat_last_n != 0 &&
+           (o->repeat_penalty != 1 || o->presence_penalty != 0 || o->frequency_penalty != 0);
+}
+
+static void penalties(const fr_draw *draw)
+{
+    const fr_request_options *o = draw->options;
+    fr_candidates *c = draw->candidates;
+    const fr_history window = fr_history_window(draw->history, o->repeat_last_n);
+    for (size_t i = 0; i < window.count; i++) c->tally[window.tokens[i]]++;
+    fr_candidates_begin_edit(c);
+    for (size_t i = 0; i < window.count; i++) {
+        const fr_token token = window.tokens[i];
+        if (c->tally[token] == 0) continue;
+        const float logit = fr_candidates_get(c, token);
+        const float scaled = logit > 0 ? logit / o->repeat_penalty : logit * o->repeat_penalty;
+        const float cost = (float)c->tally[token] * o->frequency_penalty + o->presence_penalty;
+        fr_candidates_set(c, token, scaled - cost);
+        c->tally[token] = 0;
+    }
+    fr_candidates_end_edit(c);
+}
+
+const fr_stage fr_stage_penalties = {penalties_are_on, penalties, .pointwise = true};
