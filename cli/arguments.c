@@ -100,6 +100,14 @@ static bool is_on_or_off(const char *word)
     return false;
 }
 
+/* A model's own sampler settings yield only to flags that were given. */
+static void mark_given(const flag *f, arguments *parsed)
+{
+    const size_t at = f->offset - offsetof(arguments, answer);
+    const size_t size = f->kind == SWITCH ? sizeof(bool) : f->kind == TEXT ? sizeof(char *) : 4;
+    if (at < sizeof parsed->answer) memset(parsed->answer_given + at, true, size);
+}
+
 /* Reads the flag at `*next`, and its value, and moves past them. */
 static fr_status read_flag(const command *chosen, char ***next, arguments *parsed, fr_error *error)
 {
@@ -113,6 +121,7 @@ static fr_status read_flag(const command *chosen, char ***next, arguments *parse
     const flag *f = NULL;
     FR_TRY(find_flag(chosen, name, &f, error));
     if (f->kind >= IGNORED) note("warning: %s has no meaning here and is ignored", name);
+    mark_given(f, parsed);
 
     if (f->kind == SWITCH) {
         if (equals) return fr_fail(error, FR_ERR_ARGUMENT, "%s takes no value", name);
@@ -148,7 +157,9 @@ fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed,
 
 void free_arguments(arguments *parsed)
 {
-    fr_free(parsed->stops.items);
+    for (const flag *f = FLAGS; f < FLAGS + FLAG_COUNT; f++) {
+        if (f->kind == TEXTS) fr_free(((text_list *)((char *)parsed + f->offset))->items);
+    }
 }
 
 void print_command_help(const command *chosen, FILE *out)

@@ -18,6 +18,7 @@ enum {
     FLAGS_BENCH = 1 << 8,
     FLAGS_QUANTIZE = 1 << 16,
     FLAGS_PERPLEXITY = 1 << 17,
+    FLAGS_GRAMMAR = 1 << 18,
     FLAGS_JSON = 1 << 9,
 };
 
@@ -49,6 +50,20 @@ typedef struct arguments {
     fr_request_options answer;
     const char *seed;
     text_list stops;
+    bool answer_given[sizeof(fr_request_options)]; /* the bytes of `answer` that a flag has set */
+    const char *sampler_letters;
+    text_list biases;
+    text_list dry_breakers;
+    bool verbose;
+
+    const char *grammar;
+    const char *grammar_file;
+    const char *schema;
+    const char *schema_file;
+    const char *regex;
+    text_list trigger_words;
+    text_list trigger_tokens;
+    text_list trigger_patterns;
 
     const char *template_file;
     fr_chat_options chat;

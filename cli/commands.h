@@ -11,3 +11,4 @@ extern const command PERPLEXITY_COMMAND;
 extern const command TOKENIZE_COMMAND;
 extern const command TEMPLATE_COMMAND;
 extern const command BENCH_COMMAND;
+extern const command GRAMMAR_CHECK_COMMAND;

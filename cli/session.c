@@ -1,10 +1,8 @@
 #include "session.h"
 
-#include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "fields.h"
@@ -24,29 +22,10 @@ void catch_interrupts(void)
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
 }
 
-static fr_status read_seed(const char *text, uint64_t *seed, fr_error *error)
-{
-    if (!text || strcmp(text, "-1") == 0) {
-        uint32_t random = 0; /* short enough to type again */
-        if (getentropy(&random, sizeof random) != 0)
-            return fr_fail(error, FR_ERR_IO, "cannot get a random seed; give --seed");
-        *seed = random;
-        return FR_OK;
-    }
-    errno = 0;
-    *seed = strtoull(text, NULL, 10);
-    if (*text && !text[strspn(text, "0123456789")] && !errno) return FR_OK;
-    return fr_fail(error, FR_ERR_ARGUMENT,
-                   "--seed expects a whole number below 2^64, or -1 for a random one, not '%s'",
-                   text);
-}
-
 fr_status open_session(const arguments *given, session *s, fr_error *error)
 {
-    *s = (session){.given = given, .options = given->answer};
-    s->options.stop = given->stops.items;
-    s->options.stop_count = given->stops.count;
-    FR_TRY(read_seed(given->seed, &s->options.seed, error));
+    *s = (session){.given = given};
+    FR_TRY(read_sampling(given, &s->sampling, error));
     if (given->verifier && strcmp(given->verifier, "exact") != 0) {
         return fr_fail(error, FR_ERR_UNSUPPORTED, "there is no verifier '%s', only exact",
                        given->verifier);
@@ -58,6 +37,7 @@ fr_status open_session(const arguments *given, session *s, fr_error *error)
     }
 
     FR_TRY(open_model(given, false, &s->model, error));
+    FR_TRY(apply_sampling(given, &s->sampling, s->model, &s->options, error));
     if (!given->raw) {
         const fr_status status = open_chat(given, fr_model_tokenizer(s->model), &s->chat, error);
         if (status == FR_ERR_UNSUPPORTED && !given->template_file)
@@ -71,6 +51,7 @@ void close_session(session *s)
 {
     fr_chat_free(s->chat);
     fr_engine_free(s->engine);
+    free_sampling(&s->sampling);
     fr_model_close(s->model);
 }
 
@@ -122,6 +103,27 @@ static double decoded_tokens(const fr_result *r)
     return r->token_count ? (double)r->token_count - 1 : 0;
 }
 
+static void put_top_logprobs(fr_buffer *json, const session *s, const fr_result *r)
+{
+    put_open(json, "top_logprobs", '[');
+    for (size_t i = 0; i < r->token_count; i++) {
+        put_open(json, NULL, '[');
+        for (size_t rank = 0; rank < r->top_count; rank++) {
+            const fr_logprob *top = &r->top_logprobs[i * r->top_count + rank];
+            fr_text text; /* empty for an id past the tokenizer's */
+            fr_detokenize(fr_model_tokenizer(s->model), &top->token, 1, FR_DETOKENIZE_SPECIAL, &text, NULL);
+            put_open(json, NULL, '{');
+            put_count(json, "id", top->token);
+            put_text(json, "token", text.data ? text.data : "", text.size);
+            put_number(json, "logprob", top->logprob, 9);
+            put_close(json, '}');
+            fr_text_free(&text);
+        }
+        put_close(json, ']');
+    }
+    put_close(json, ']');
+}
+
 static fr_status print_json(const session *s, const fr_result *r, fr_error *error)
 {
     const bool cut = r->finish == FR_FINISH_LENGTH || r->finish == FR_FINISH_CONTEXT;
@@ -135,6 +137,7 @@ static fr_status print_json(const session *s, const fr_result *r, fr_error *erro
     put_open(&json, "logprobs", '[');
     for (size_t i = 0; i < r->token_count; i++) put_number(&json, NULL, r->logprobs[i], 9);
     put_close(&json, ']');
+    if (r->top_count) put_top_logprobs(&json, s, r);
     put_string(&json, "finish_reason",
                r->finish == FR_FINISH_CANCELLED ? "cancelled"
                : cut                            ? "length"
@@ -151,6 +154,10 @@ static fr_status print_json(const session *s, const fr_result *r, fr_error *erro
     put_count(&json, "draft_n", r->drafted);
     put_count(&json, "draft_n_accepted", r->drafts_accepted);
     put_count(&json, "passes", r->passes);
+    put_number(&json, "model_ms", r->model_ms, 7);
+    put_number(&json, "draft_ms", r->draft_ms, 7);
+    put_number(&json, "grammar_ms", r->grammar_ms, 7);
+    put_number(&json, "sample_ms", r->sample_ms, 7);
     put_close(&json, '}');
     put_close(&json, '}');
     return print_line(&json, error);
@@ -175,6 +182,14 @@ static void print_statistics(const fr_result *r)
     fr_buffer_free(&line);
 }
 
+static void print_times(const session *s, const fr_result *r)
+{
+    note("model %.1f ms, drafting %.2f ms, grammar %.2f ms, sampling %.2f ms; %zu of %zu guesses "
+         "right; seed %" PRIu64,
+         r->model_ms, r->draft_ms, r->grammar_ms, r->sample_ms, r->drafts_accepted, r->drafted,
+         s->options.seed);
+}
+
 fr_status answer(session *s, fr_request *request, fr_error *error)
 {
     const fr_result *r = fr_request_result(request);
@@ -195,6 +210,7 @@ fr_status answer(session *s, fr_request *request, fr_error *error)
     if (!s->given->json && mid_line) putchar('\n');
     if (status == FR_OK && s->given->json) status = print_json(s, r, error);
     fflush(stdout);
+    if (status == FR_OK && s->given->verbose) print_times(s, r);
     if (status == FR_OK) print_statistics(r);
     return status;
 }

@@ -1,10 +1,11 @@
 /* session.h - a loaded model with its engine, answering one prompt after another. */
 #pragma once
 
-#include "arguments.h"
+#include "sampling.h"
 
 typedef struct session {
     const arguments *given;
+    sampling sampling;
     fr_request_options options;
     fr_model *model;
     fr_engine *engine;

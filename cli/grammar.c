@@ -1,0 +1,110 @@
+/* `grammar check`. */
+#include <string.h>
+
+#include "base/json.h"
+#include "commands.h"
+#include "fields.h"
+#include "open.h"
+#include "report.h"
+#include "sampling.h"
+
+static const char JSON_SPACE[] = " \t\r\n";
+
+typedef struct verdict {
+    fr_match match;
+    size_t offset;
+    size_t line;
+    size_t column; /* in characters */
+} verdict;
+
+/* A schema's grammar spells a JSON value, and a JSON file may have space around that. */
+static fr_status judge(const fr_grammar *grammar, bool is_json, const fr_text *text, verdict *v,
+                       fr_error *error)
+{
+    const size_t start = is_json ? strspn(text->data, JSON_SPACE) : 0;
+    size_t end = text->size;
+    while (is_json && end > start && memchr(JSON_SPACE, text->data[end - 1], sizeof JSON_SPACE - 1))
+        end--;
+    *v = (verdict){.line = 1, .column = 1};
+    FR_TRY(fr_grammar_check(grammar, text->data + start, end - start, &v->match, &v->offset, error));
+    v->offset += start;
+    while (v->offset > 0 && (text->data[v->offset] & 0xC0) == 0x80) v->offset--;
+    for (const char *c = text->data; c < text->data + v->offset; c++) {
+        v->line += *c == '\n';
+        v->column = *c == '\n' ? 1 : v->column + ((*c & 0xC0) != 0x80);
+    }
+    return FR_OK;
+}
+
+static fr_status print_verdict(const arguments *given, const fr_text *text, const verdict *v,
+                               fr_error *error)
+{
+    fr_buffer line = {0};
+    const char *rest = text->data + v->offset;
+    if (given->json) {
+        put_open(&line, NULL, '{');
+        put_string(&line, "match",
+                   v->match == FR_MATCH_COMPLETE ? "complete"
+                   : v->match == FR_MATCH_FAILED ? "failed"
+                                                 : "unfinished");
+        put_count(&line, "offset", v->offset);
+        put_count(&line, "line", v->line);
+        put_count(&line, "column", v->column);
+        put_close(&line, '}');
+    } else if (v->match == FR_MATCH_COMPLETE) {
+        fr_buffer_puts(&line, "the text matches");
+    } else {
+        fr_buffer_printf(&line, "no match at line %zu, column %zu (byte %zu): ", v->line, v->column,
+                         v->offset);
+        if (v->match == FR_MATCH_UNFINISHED) {
+            fr_buffer_puts(&line, "the text ends too early");
+        } else if (strcmp(rest, "\n") == 0 || strcmp(rest, "\r\n") == 0) {
+            fr_buffer_puts(&line, "the grammar does not allow the final newline");
+        } else {
+            size_t size = 1;
+            while ((rest[size] & 0xC0) == 0x80) size++;
+            fr_buffer_puts(&line, "the grammar does not allow ");
+            fr_json_write_string(&line, rest, size);
+        }
+    }
+    return print_line(&line, error);
+}
+
+static fr_status check(const arguments *given, int *exit_status, fr_error *error)
+{
+    grammar_source source;
+    FR_TRY(read_grammar(given, &source, error));
+    if (!source.text.data)
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "which grammar? Give --grammar-file, --json-schema-file or --regex");
+    fr_grammar_options options;
+    fr_grammar_options_init(&options, sizeof options);
+    options.source_name = source.name;
+
+    fr_tokenizer *tokenizer = NULL;
+    fr_grammar *grammar = NULL;
+    fr_text text = {0};
+    verdict v;
+    fr_status status = given->model ? open_tokenizer(given, &tokenizer, error) : FR_OK;
+    if (status == FR_OK)
+        status = fr_grammar_compile(tokenizer, source.kind, source.text.data, source.text.size,
+                                    &options, &grammar, error);
+    if (status == FR_OK) status = read_input(given, &text, error);
+    if (status == FR_OK)
+        status = judge(grammar, source.kind == FR_GRAMMAR_JSON_SCHEMA, &text, &v, error);
+    if (status == FR_OK) status = print_verdict(given, &text, &v, error);
+    if (status == FR_OK && v.match != FR_MATCH_COMPLETE) *exit_status = EXIT_FAILED;
+    fr_text_free(&text);
+    fr_grammar_free(grammar);
+    fr_tokenizer_close(tokenizer);
+    fr_text_free(&source.text);
+    return status;
+}
+
+const command GRAMMAR_CHECK_COMMAND = {
+    .name = "grammar check",
+    .usage = "(--grammar-file G | --json-schema-file S | --regex R) [-f FILE | -p TEXT] [-m MODEL]",
+    .summary = "Say whether a text matches a grammar, and if not, where it fails",
+    .flags = FLAGS_GRAMMAR | FLAGS_PROMPT | FLAGS_FILE | FLAGS_MODEL | FLAGS_JSON,
+    .run = check,
+};
