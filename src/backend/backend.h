@@ -100,9 +100,8 @@ typedef struct fr_logit_kernels {
     double (*sum_exp)(const float *logits, size_t count, float max);
 } fr_logit_kernels;
 
-/* A NULL tier is the fastest that this processor runs. */
-fr_status fr_logit_kernels_find(const char *tier, const fr_logit_kernels **kernels,
-                                fr_error *error);
+/* Those of the back end's tier, or with NULL the fastest that this processor runs. */
+const fr_logit_kernels *fr_backend_logit_kernels(const fr_backend *backend);
 
 /* Bytes per second that the back end's threads read from memory, measured now. */
 fr_status fr_backend_read_rate(fr_backend *backend, double *rate, fr_error *error);

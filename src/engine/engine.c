@@ -54,7 +54,7 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
         .max_outputs = outputs,
     };
     FR_TRY(fr_runner_create(model, size, &engine->runner, error));
-    FR_TRY(fr_candidates_init(&engine->candidates, fr_weights_tier(model->weights), model->shape.vocabulary, error));
+    FR_TRY(fr_candidates_init(&engine->candidates, engine->runner->pass.backend, model->shape.vocabulary, error));
     engine->pages = fr_kv_pool_create(FR_DIV_UP(engine->context, FR_PAGE), engine->sequences);
     engine->turns = fr_alloc(engine->sequences, sizeof *engine->turns);
     engine->trees = fr_alloc(engine->sequences, sizeof *engine->trees);

@@ -12,10 +12,10 @@ _Static_assert(BLOCK == 64, "a block is one word of a mask");
 /* Far enough from overflow that sums and differences of logits stay finite. */
 static const float LARGEST_LOGIT = 1e30F;
 
-fr_status fr_candidates_init(fr_candidates *c, const char *tier, size_t vocabulary, fr_error *error)
+fr_status fr_candidates_init(fr_candidates *c, const fr_backend *backend, size_t vocabulary, fr_error *error)
 {
     *c = (fr_candidates){.vocabulary = vocabulary, .blocks = FR_DIV_UP(vocabulary, BLOCK)};
-    FR_TRY(fr_logit_kernels_find(tier, &c->kernels, error));
+    c->kernels = fr_backend_logit_kernels(backend);
     c->peaks = fr_alloc(c->blocks, sizeof *c->peaks);
     c->list = fr_alloc(vocabulary, sizeof *c->list);
     c->edited = fr_alloc(vocabulary, sizeof *c->edited);

@@ -25,8 +25,8 @@ typedef struct fr_candidates {
     uint32_t *tally; /* by token, for a sampler's own use; it leaves them all zero */
 } fr_candidates;
 
-/* `c` must be freed even if this fails. A NULL tier is the fastest. */
-fr_status fr_candidates_init(fr_candidates *c, const char *tier, size_t vocabulary,
+/* `c` must be freed even if this fails. `backend` picks the tier, and may be NULL. */
+fr_status fr_candidates_init(fr_candidates *c, const fr_backend *backend, size_t vocabulary,
                              fr_error *error);
 void fr_candidates_free(fr_candidates *c);
 

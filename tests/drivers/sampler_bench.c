@@ -1,4 +1,4 @@
-/* sampler_bench [VOCABULARY [TIER]] - microseconds of CPU time that choosing a token takes.
+/* sampler_bench [VOCABULARY] - microseconds of CPU time that choosing a token takes.
  *
  * The rows are bell-shaped noise with a few likely tokens. Each is copied into place before it is
  * timed, as a pass leaves its logits in the cache. The chosen token's log-probability is included. */
@@ -97,7 +97,7 @@ int main(int argc, char **argv)
     fr_error error;
     fr_candidates scratch;
     float *rows = fr_alloc(vocabulary, (ROWS + 1) * sizeof *rows);
-    fr_status status = fr_candidates_init(&scratch, argc > 2 ? argv[2] : NULL, vocabulary, &error);
+    fr_status status = fr_candidates_init(&scratch, NULL, vocabulary, &error);
     if (status == FR_OK) status = rows ? measure_all(rows, &scratch, &error) : fr_fail_memory(&error);
     if (status != FR_OK) fprintf(stderr, "%s\n", error.message);
     fr_candidates_free(&scratch);

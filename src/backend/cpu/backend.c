@@ -202,3 +202,10 @@ void fr_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_rope *r
     angles->count = batch->rows;
     fr_each_row(backend, angle_row, &(angle_job){batch->positions, rope, angles}, angles->count);
 }
+
+const fr_logit_kernels *fr_backend_logit_kernels(const fr_backend *backend)
+{
+    const fr_kernels *kernels = backend ? backend->kernels : &fr_kernels_portable;
+    if (!backend) fr_kernels_find(NULL, &kernels, NULL);
+    return &kernels->logits;
+}

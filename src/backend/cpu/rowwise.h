@@ -124,43 +124,60 @@ static void fold(fr_softmax *total, float *restrict total_mixed, fr_softmax page
     }
 }
 
-static inline float peak_of(const float *values, size_t count)
+static inline float larger(float a, float b)
 {
-    int32_t largest = INT32_MIN;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < count; i++) {
-        const int32_t order = float_order((int32_t)fr_float_bits(values[i]));
-        largest = FR_MAX(largest, order);
-    }
-    return fr_float_from_bits((uint32_t)float_order(largest));
+    return a > b ? a : b;
 }
+
+/* Halves the block until one value is left. */
+static inline float peak_of(const float block[FR_LOGIT_BLOCK])
+{
+    float eighth[8];
+#pragma GCC unroll 1
+    for (size_t i = 0; i < 8; i++) {
+        const float *at = block + i;
+        eighth[i] = larger(larger(larger(at[0], at[8]), larger(at[16], at[24])),
+                           larger(larger(at[32], at[40]), larger(at[48], at[56])));
+    }
+    float quarter[4];
+#pragma GCC unroll 1
+    for (size_t i = 0; i < 4; i++) quarter[i] = larger(eighth[i], eighth[i + 4]);
+    return larger(larger(quarter[0], quarter[2]), larger(quarter[1], quarter[3]));
+}
+_Static_assert(FR_LOGIT_BLOCK == 64, "peak_of folds 64 values");
 
 static void logit_peaks(const float *restrict logits, size_t count, float *restrict peaks)
 {
     for (; count >= FR_LOGIT_BLOCK; count -= FR_LOGIT_BLOCK, logits += FR_LOGIT_BLOCK)
-        *peaks++ = peak_of(logits, FR_LOGIT_BLOCK);
-    if (count > 0) *peaks = peak_of(logits, count);
+        *peaks++ = peak_of(logits);
+    for (size_t i = 0; i < count; i++) *peaks = i ? larger(logits[i], *peaks) : logits[0];
+}
+
+/* sum + exp(x) for x <= 0, as 2^n * 2^f. Fused steps make it half the work of fr_expf. */
+static inline float add_exp(float sum, float x)
+{
+    const float bounded = larger(-87, x); /* NaN stays NaN */
+    const float rounded = fmaf(bounded, 1.44269504F, FR_ROUNDER + 127);
+    const float f = fmaf(bounded, 1.44269504F, (FR_ROUNDER + 127) - rounded);
+    float power = fmaf(f, 0.00132647238F, 0.00967151858F);
+    power = fmaf(f, fmaf(f, fmaf(f, fmaf(f, power, 0.0555073395F), 0.240222424F), 0.693147004F), 1);
+    return fmaf(power, fr_float_from_bits(fr_float_bits(rounded) << 23), sum);
 }
 
 /* Short runs are summed in float lanes, and the runs in a double, which stays accurate. */
 static double sum_exp(const float *logits, size_t count, float max)
 {
-    enum { RUN = 32 * SUM_LANES };
+    enum { WIDTH = 4 * SUM_LANES, RUN = 32 * WIDTH };
     double total = 0;
-    for (size_t at = 0; at < count; at += RUN) {
-        const size_t size = FR_MIN(count - at, RUN);
-        float weights[RUN];
-        for (size_t i = 0; i < size; i++) weights[i] = fr_expf(logits[at + i] - max);
-        for (size_t i = size; i < RUN; i++) weights[i] = 0;
-        float sums[SUM_LANES];
-#pragma GCC unroll 1
-        for (size_t lane = 0; lane < SUM_LANES; lane++) {
-            float sum = 0;
-#pragma GCC unroll 32
-            for (size_t i = 0; i < RUN; i += SUM_LANES) sum += weights[i + lane];
-            sums[lane] = sum;
+    for (size_t at = 0; at < count;) {
+        const size_t end = FR_MIN(at + RUN, count);
+        float sums[WIDTH] = {0};
+        for (; at + WIDTH <= end; at += WIDTH) {
+#pragma GCC unroll 8
+            for (size_t i = 0; i < WIDTH; i++) sums[i] = add_exp(sums[i], logits[at + i] - max);
         }
-        total += sum_lanes(sums);
+        for (size_t i = 0; at < end; i++) sums[i] = add_exp(sums[i], logits[at++] - max);
+        for (size_t i = 0; i < WIDTH; i += SUM_LANES) total += sum_lanes(sums + i);
     }
     return total;
 }

@@ -46,12 +46,3 @@ fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error
     return fr_fail(error, FR_ERR_ARGUMENT,
                    "unknown CPU tier '%s': expected portable, avx2, avx512 or neon", name);
 }
-
-fr_status fr_logit_kernels_find(const char *tier, const fr_logit_kernels **kernels,
-                                fr_error *error)
-{
-    const fr_kernels *all = NULL;
-    FR_TRY(fr_kernels_find(tier, &all, error));
-    *kernels = &all->logits;
-    return FR_OK;
-}
