@@ -15,24 +15,36 @@
 
 enum { LONGEST = 256 };
 
+typedef enum flavour { NONE, PENALTIES, MIROSTAT_1, MIROSTAT_2, ADAPTIVE, GRAMMAR, LAZY } flavour;
+
 typedef struct job {
     size_t prompt_size;
     int32_t answer_size;
     float temperature;
     int32_t top_k;
+    flavour flavour;
 } job;
 
 /* The answers start just before, on and just after the edges of pages. */
 static const job JOBS[] = {
-    {1, 70, 0, 0},     {62, 40, 0.9F, 40}, {64, 30, 0, 0},
-    {65, 70, 1.5F, 0}, {125, 24, 0, 0},    {20, 50, 0.4F, 5},
+    {1, 70, 0, 0, NONE}, {62, 40, 0.9F, 40, NONE}, {64, 30, 0, 0, NONE},
+    {65, 70, 1.5F, 0, NONE}, {125, 24, 0, 0, NONE}, {20, 50, 0.4F, 5, NONE},
+    {30, 40, 0.3F, 20, PENALTIES}, {9, 30, 1, 0, MIROSTAT_1}, {10, 30, 1, 0, MIROSTAT_2},
+    {11, 30, 1, 40, ADAPTIVE}, {12, 60, 0.9F, 5, GRAMMAR}, {13, 40, 0, 0, GRAMMAR},
+    {14, 60, 2, 0, LAZY},
 };
-enum { JOB_COUNT = FR_COUNT_OF(JOBS) };
+enum { JOB_COUNT = FR_COUNT_OF(JOBS), FIRST_GRAMMAR_JOB = JOB_COUNT - 3, TOP = 3 };
+
+/* Neither has an end. The lazy one wakes at any capital letter. */
+static const char RECORDS[] = "root ::= (\"{\\\"RUN\\\":\" (\"true\" | [0-9]+) \",\\\"ID\\\":\\\"\" "
+                              "[^\"]{0,6} \"\\\"}\")+";
+static const char SHOUTS[] = "root ::= [A-Z] (\"=[\" [a-z]{1,4} \"];\")+";
 
 typedef struct answers {
     fr_model *model;
     fr_token tokens[JOB_COUNT][LONGEST]; /* prompt, then answer */
     float logprobs[JOB_COUNT][LONGEST];
+    fr_logprob tops[JOB_COUNT][LONGEST * TOP];
     oracle_text texts[JOB_COUNT];
 } answers;
 
@@ -79,7 +91,51 @@ static fr_engine *start_engine(const fr_model *model, const fr_engine_options *o
     return engine;
 }
 
-static fr_request *submit(fr_engine *engine, const answers *expected, size_t index)
+static void add_flavour(fr_request_options *o, flavour f)
+{
+    if (f == PENALTIES) {
+        o->repeat_penalty = 1.05F;
+        o->frequency_penalty = 0.1F;
+        o->dry_multiplier = 0.8F;
+        o->dry_allowed_length = 1;
+        o->xtc_probability = 0.3F;
+    } else if (f == MIROSTAT_1 || f == MIROSTAT_2) {
+        o->mirostat = f == MIROSTAT_1 ? 1 : 2;
+        o->mirostat_tau = 2;
+        o->mirostat_eta = 0.5F;
+    } else if (f == ADAPTIVE) {
+        o->samplers = "skyta";
+        o->top_n_sigma = 3;
+        o->typical_p = 0.95F;
+        o->dynatemp_range = 0.5F;
+        o->adaptive_target = 0.2F;
+    }
+}
+
+/* NULL for a job without one. */
+static fr_grammar *grammar_for(const fr_model *model, flavour f)
+{
+    if (f != GRAMMAR && f != LAZY) return NULL;
+    fr_grammar_options options;
+    fr_grammar_options_init(&options, sizeof options);
+    options.triggers = &(fr_trigger){FR_TRIGGER_PATTERN, .text = "[A-Z]"};
+    options.trigger_count = f == LAZY;
+    const char *source = f == LAZY ? SHOUTS : RECORDS;
+    fr_error error;
+    fr_grammar *grammar = NULL;
+    assert_ok(fr_grammar_compile(fr_model_tokenizer(model), FR_GRAMMAR_GBNF, source, strlen(source),
+                                 &options, &grammar, &error));
+    return grammar;
+}
+
+static void finish(fr_request *request)
+{
+    fr_grammar *grammar = (fr_grammar *)request->chain.options.grammar;
+    fr_request_free(request);
+    fr_grammar_free(grammar);
+}
+
+static fr_request *submit(fr_engine *engine, const answers *expected, size_t index, flavour f)
 {
     const job *j = &JOBS[index];
     fr_request_options options;
@@ -91,6 +147,9 @@ static fr_request *submit(fr_engine *engine, const answers *expected, size_t ind
     options.min_p = 0;
     options.seed = index;
     options.ignore_eos = true;
+    options.top_logprobs = TOP;
+    options.grammar = grammar_for(engine->model, f);
+    add_flavour(&options, f);
     fr_error error;
     fr_request *request = NULL;
     assert_ok(fr_engine_submit(engine, expected->tokens[index], j->prompt_size, &options, &request,
@@ -112,7 +171,7 @@ static outcome run_jobs(fr_engine *engine, const answers *expected, size_t first
     outcome total = {0};
     for (size_t steps = 0, joined = 0; joined < count || fr_engine_busy(engine); steps++) {
         for (; joined < count && steps >= joined * gap; joined++)
-            requests[joined] = submit(engine, expected, first + joined);
+            requests[joined] = submit(engine, expected, first + joined, JOBS[first + joined].flavour);
         step(engine);
         total.most_at_once = FR_MAX(total.most_at_once, engine->turn_count);
     }
@@ -124,10 +183,11 @@ static outcome run_jobs(fr_engine *engine, const answers *expected, size_t first
                             result->token_count * sizeof(fr_token));
         assert_memory_equal(result->logprobs, expected->logprobs[first + i],
                             result->token_count * sizeof(float));
+        assert_memory_equal(result->top_logprobs, expected->tops[first + i], result->token_count * TOP * sizeof(fr_logprob));
         total.drafted += result->drafted;
         total.accepted += result->drafts_accepted;
         total.cached += result->prompt_cached;
-        fr_request_free(requests[i]);
+        finish(requests[i]);
     }
     assert_int_equal(fr_kv_available(engine->pages), FR_DIV_UP(engine->context, FR_PAGE));
     return total;
@@ -157,7 +217,7 @@ static void decode_plainly(answers *made, const char *kv_type)
     for (size_t i = 0; i < JOB_COUNT; i++) {
         fr_engine *engine = start_engine(made->model, &options);
         tiny_prompt(i, made->tokens[i], JOBS[i].prompt_size);
-        fr_request *request = submit(engine, made, i);
+        fr_request *request = submit(engine, made, i, JOBS[i].flavour);
         while (fr_engine_busy(engine)) step(engine);
         const fr_result *result = fr_request_result(request);
         assert_int_equal(result->passes + 1, result->token_count);
@@ -165,7 +225,8 @@ static void decode_plainly(answers *made, const char *kv_type)
                result->token_count * sizeof(fr_token));
         memcpy(made->logprobs[i], result->logprobs, result->token_count * sizeof(float));
         made->texts[i] = (oracle_text){made->tokens[i], JOBS[i].prompt_size + result->token_count};
-        fr_request_free(request);
+        memcpy(made->tops[i], result->top_logprobs, result->token_count * TOP * sizeof(fr_logprob));
+        finish(request);
         fr_engine_free(engine);
     }
 }
@@ -222,6 +283,43 @@ static void with_the_default_drafters(void **state)
     const outcome total = run_all(&options);
     assert_true(total.accepted > 0);
     assert_true(total.drafted > total.accepted);
+}
+
+/* The other tests run these jobs too. This one shows that their flavours decide something. */
+static void with_stateful_samplers_and_grammars(void **state)
+{
+    (void)state;
+    fr_engine_options options = plain_options();
+    options.draft_min = 8;
+    fr_engine *engine = start_engine(plain->model, &options);
+    const oracle *o = add_oracle(engine, plain, ORACLE_MIXED, 17);
+    for (size_t i = 0; i < JOB_COUNT; i++) {
+        if (JOBS[i].flavour == NONE) continue;
+        const size_t rejected = o->rejected;
+        assert_true(run_jobs(engine, plain, i, 1, 0).accepted > 5);
+        assert_true(o->rejected > rejected || JOBS[i].flavour == GRAMMAR);
+        fr_request *request = submit(engine, plain, i, NONE);
+        while (fr_engine_busy(engine)) step(engine);
+        const fr_token *flavoured = plain->tokens[i] + JOBS[i].prompt_size;
+        const fr_result *result = fr_request_result(request);
+        assert_memory_not_equal(result->tokens, flavoured, result->token_count * sizeof(fr_token));
+        if (JOBS[i].flavour == LAZY) assert_int_equal(result->tokens[0], flavoured[0]);
+        finish(request);
+    }
+    fr_engine_free(engine);
+}
+
+static void with_text_that_a_grammar_forces(void **state)
+{
+    (void)state;
+    fr_engine_options options = plain_options();
+    options.spec = "grammar";
+    options.draft_min = options.draft_max = 12;
+    fr_engine *engine = start_engine(plain->model, &options);
+    assert_int_equal(run_jobs(engine, plain, 0, 1, 0).drafted, 0);
+    for (size_t i = FIRST_GRAMMAR_JOB; i < JOB_COUNT; i++)
+        assert_true(run_jobs(engine, plain, i, 1, 0).accepted >= 10);
+    fr_engine_free(engine);
 }
 
 static void with_random_trees(void **state)
@@ -390,6 +488,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_machine_gives_the_stored_bits),
         cmocka_unit_test(with_the_default_drafters),
+        cmocka_unit_test(with_stateful_samplers_and_grammars),
+        cmocka_unit_test(with_text_that_a_grammar_forces),
         cmocka_unit_test(with_random_trees),
         cmocka_unit_test(with_any_threads_and_chunks),
         cmocka_unit_test(with_neighbours_in_the_batch),
