@@ -26,7 +26,8 @@ static fr_status judge(const fr_grammar *grammar, bool is_json, const fr_text *t
     while (is_json && end > start && memchr(JSON_SPACE, text->data[end - 1], sizeof JSON_SPACE - 1))
         end--;
     *v = (verdict){.line = 1, .column = 1};
-    FR_TRY(fr_grammar_check(grammar, text->data + start, end - start, &v->match, &v->offset, error));
+    FR_TRY(
+        fr_grammar_check(grammar, text->data + start, end - start, &v->match, &v->offset, error));
     v->offset += start;
     while (v->offset > 0 && (text->data[v->offset] & 0xC0) == 0x80) v->offset--;
     for (const char *c = text->data; c < text->data + v->offset; c++) {

@@ -64,7 +64,7 @@ const command RUN_COMMAND = {
     .name = "run",
     .usage = "-m MODEL [-p TEXT | -f FILE] [FLAGS]",
     .summary = "Answer a prompt, or chat on a terminal",
-    .flags = FLAGS_MODEL | FLAGS_PROMPT | FLAGS_FILE | FLAGS_ANSWER | FLAGS_GRAMMAR | FLAGS_TEMPLATE |
-             FLAGS_LOADING | FLAGS_ENGINE | FLAGS_JSON,
+    .flags = FLAGS_MODEL | FLAGS_PROMPT | FLAGS_FILE | FLAGS_ANSWER | FLAGS_GRAMMAR |
+             FLAGS_TEMPLATE | FLAGS_LOADING | FLAGS_ENGINE | FLAGS_JSON,
     .run = run,
 };

@@ -111,7 +111,8 @@ static void put_top_logprobs(fr_buffer *json, const session *s, const fr_result 
         for (size_t rank = 0; rank < r->top_count; rank++) {
             const fr_logprob *top = &r->top_logprobs[i * r->top_count + rank];
             fr_text text; /* empty for an id past the tokenizer's */
-            fr_detokenize(fr_model_tokenizer(s->model), &top->token, 1, FR_DETOKENIZE_SPECIAL, &text, NULL);
+            fr_detokenize(fr_model_tokenizer(s->model), &top->token, 1, FR_DETOKENIZE_SPECIAL,
+                          &text, NULL);
             put_open(json, NULL, '{');
             put_count(json, "id", top->token);
             put_text(json, "token", text.data ? text.data : "", text.size);

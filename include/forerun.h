@@ -319,7 +319,7 @@ typedef struct fr_request_options {
     size_t stop_count;
 
     const fr_grammar *grammar; /* compiled for the model's tokenizer; must outlive the request */
-    const char *samplers;      /* their order, as "top_k;temperature" or "kt"; NULL is "edskypmxt" */
+    const char *samplers; /* their order, as "top_k;temperature" or "kt"; NULL is "edskypmxt" */
     const fr_custom_sampler *const *custom_samplers;
     size_t custom_sampler_count;
     const fr_logit_bias *logit_bias; /* repeats add up, and unknown tokens are skipped */

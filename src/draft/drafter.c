@@ -47,7 +47,8 @@ fr_status fr_drafters_select(fr_drafters *drafters, const char *spec, fr_error *
         const fr_drafter *table = find(spec, size);
         if (!table)
             return fr_fail(error, FR_ERR_ARGUMENT,
-                           "unknown drafter '%.*s': expected auto, none, grammar or ngram", (int)size, spec);
+                           "unknown drafter '%.*s': expected auto, none, grammar or ngram",
+                           (int)size, spec);
         FR_TRY(fr_drafters_add(drafters, table, error));
         spec += size;
     } while (*spec++ == ',');

@@ -22,7 +22,8 @@ typedef struct fr_drafter {
     const char *name;
     size_t shared_size;   /* zeroed state for the engine's lifetime */
     size_t sequence_size; /* zeroed state for each request */
-    /* It guesses on from others' nodes, so under a grammar it is asked again when there are more. */
+    /* It guesses on from others' nodes, so under a grammar it is asked again when there are more.
+     */
     bool continues_others;
 
     void (*propose)(void *shared, void *sequence, const fr_draft_request *request, fr_tree *tree);

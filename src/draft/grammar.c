@@ -76,7 +76,8 @@ static fr_tokens forced_tokens(const job *j, size_t node, size_t *first)
     fr_tokens mark = {0};
     fr_tokens tokens = {0};
     fr_matcher *matcher = fr_tree_matcher_at(j->tree, node);
-    if (matcher) fr_tree_note(j->tree, fr_matcher_forced(matcher, text + 1, FORCED_BYTES, &size, NULL));
+    if (matcher)
+        fr_tree_note(j->tree, fr_matcher_forced(matcher, text + 1, FORCED_BYTES, &size, NULL));
     size = fr_utf8_valid_prefix(text + 1, size);
     if (size > 0 && fr_tokenize(j->request->tokenizer, text, 1, 0, &mark, NULL) == FR_OK)
         fr_tokenize(j->request->tokenizer, text, 1 + size, 0, &tokens, NULL);
@@ -175,8 +176,13 @@ static bool count_uses(usage *used, const fr_draft_request *request, size_t voca
 static void propose(void *shared, void *sequence, const fr_draft_request *request, fr_tree *tree)
 {
     if (!tree->matcher) return;
-    job j = {shared, sequence, request, tree, fr_tokenizer_size(request->tokenizer),
-             .limit = tree->count + request->most, .masks_left = MASKS_PER_CALL};
+    job j = {shared,
+             sequence,
+             request,
+             tree,
+             fr_tokenizer_size(request->tokenizer),
+             .limit = tree->count + request->most,
+             .masks_left = MASKS_PER_CALL};
     if (!count_uses(sequence, request, j.vocabulary)) return;
     while (tree->count < j.limit) {
         const fr_node *best = NULL;

@@ -199,8 +199,7 @@ static void drop_forbidden(followers *all, fr_tree *tree, size_t node)
 }
 
 static void expand(const calibration *learned, const place_index *index,
-                   const fr_draft_request *request, fr_tree *tree, size_t node,
-                   frontier *open)
+                   const fr_draft_request *request, fr_tree *tree, size_t node, frontier *open)
 {
     if (tree->nodes[node].depth == tree->max_depth) return;
     const ending e = ending_at(request, tree, node);

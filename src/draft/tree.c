@@ -39,7 +39,8 @@ fr_matcher *fr_tree_matcher_at(fr_tree *tree, size_t node)
     const fr_node *target = &tree->nodes[node];
     const size_t consumed = fr_matcher_count(tree->matcher) - tree->root_count;
     if (node == 0 || (target->depth <= consumed && tree->path[target->depth] == node)) {
-        if (target->depth < consumed) fr_matcher_rollback(tree->matcher, tree->root_count + target->depth);
+        if (target->depth < consumed)
+            fr_matcher_rollback(tree->matcher, tree->root_count + target->depth);
         return tree->matcher;
     }
     if (!fr_tree_matcher_at(tree, target->parent)) return NULL;
@@ -54,7 +55,8 @@ bool fr_tree_allows(fr_tree *tree, size_t parent, fr_token token)
     if (!tree->matcher) return true;
     bool allowed = false;
     fr_matcher *matcher = fr_tree_matcher_at(tree, parent);
-    return matcher && fr_tree_note(tree, fr_matcher_allows(matcher, token, &allowed, NULL)) && allowed;
+    return matcher && fr_tree_note(tree, fr_matcher_allows(matcher, token, &allowed, NULL)) &&
+           allowed;
 }
 
 /* Nothing is drawn after an end token, so it needs no row. */

@@ -54,13 +54,12 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
         .max_outputs = outputs,
     };
     FR_TRY(fr_runner_create(model, size, &engine->runner, error));
-    FR_TRY(fr_candidates_init(&engine->candidates, engine->runner->pass.backend, model->shape.vocabulary, error));
+    FR_TRY(fr_candidates_init(&engine->candidates, engine->runner->pass.backend,
+                              model->shape.vocabulary, error));
     engine->pages = fr_kv_pool_create(FR_DIV_UP(engine->context, FR_PAGE), engine->sequences);
     engine->turns = fr_alloc(engine->sequences, sizeof *engine->turns);
     engine->trees = fr_alloc(engine->sequences, sizeof *engine->trees);
-    return engine->pages && engine->turns && engine->trees
-               ? FR_OK
-               : fr_fail_memory(error);
+    return engine->pages && engine->turns && engine->trees ? FR_OK : fr_fail_memory(error);
 }
 
 fr_status fr_engine_create(const fr_model *model, const fr_engine_options *options,

@@ -51,12 +51,11 @@ static fr_status set_up(fr_request *request, const fr_token *prompt, size_t coun
 {
     const fr_tokenizer *tokenizer = request->engine->model->tokenizer;
     request->max_tokens = o->max_tokens < 0 ? SIZE_MAX : (size_t)o->max_tokens;
-    FR_TRY(fr_chain_init(&request->chain, o, tokenizer, request->engine->model->shape.vocabulary, error));
+    FR_TRY(fr_chain_init(&request->chain, o, tokenizer, request->engine->model->shape.vocabulary,
+                         error));
     request->result.top_count = fr_chain_top_count(&request->chain);
-    fr_decoder decoder = fr_decoder_start(tokenizer, 0, prompt[count - 1]);
-    /* A first space that the grammar has matched is part of the text. */
-    if (o->grammar && fr_matcher_is_awake(request->chain.matcher)) decoder.at_start = false;
-    FR_TRY(fr_answer_start(&request->answer, decoder, o->stop, o->stop_count, error));
+    FR_TRY(fr_answer_start(&request->answer, fr_decoder_start(tokenizer, 0, prompt[count - 1]),
+                           o->stop, o->stop_count, error));
 
     if (!FR_RESERVE(request->tokens, request->token_capacity, count)) return fr_fail_memory(error);
     memcpy(request->tokens, prompt, count * sizeof *prompt);
@@ -118,6 +117,11 @@ static fr_finish add_token(fr_request *request, fr_logprob choice)
     request->logprobs[earlier] = choice.logprob;
     request->tokens[request->count++] = choice.token;
     if (is_end_token(request, choice.token)) return FR_FINISH_END_TOKEN;
+    if (request->chain.matcher && fr_matcher_is_awake(request->chain.matcher)) {
+        /* The text must be what the grammar matched: special tokens and a first space included. */
+        request->answer.decoder.flags = FR_DETOKENIZE_SPECIAL;
+        request->answer.decoder.at_start = false;
+    }
     if (fr_answer_push(&request->answer, choice.token)) return FR_FINISH_STOP_STRING;
     if (earlier + 1 == request->max_tokens) return FR_FINISH_LENGTH;
     return request->count == request->engine->context ? FR_FINISH_CONTEXT : FR_FINISH_NONE;

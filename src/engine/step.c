@@ -26,7 +26,8 @@ static void grow_tree(fr_engine *engine, fr_request *request, fr_tree *tree)
     fr_drafters_propose(&engine->drafters, &request->drafts, &wanted, tree);
     if (!fr_tree_release(tree)) {
         /* A guess must not fail the request. If this fails too, so does the next draw. */
-        fr_chain_renew_matcher(&request->chain, (fr_history){request->tokens, request->count}, NULL);
+        fr_chain_renew_matcher(&request->chain, (fr_history){request->tokens, request->count},
+                               NULL);
         request->drafts_off = true;
     }
     request->result.draft_ms += fr_now_ms() - start;

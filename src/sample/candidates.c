@@ -12,7 +12,8 @@ _Static_assert(BLOCK == 64, "a block is one word of a mask");
 /* Far enough from overflow that sums and differences of logits stay finite. */
 static const float LARGEST_LOGIT = 1e30F;
 
-fr_status fr_candidates_init(fr_candidates *c, const fr_backend *backend, size_t vocabulary, fr_error *error)
+fr_status fr_candidates_init(fr_candidates *c, const fr_backend *backend, size_t vocabulary,
+                             fr_error *error)
 {
     *c = (fr_candidates){.vocabulary = vocabulary, .blocks = FR_DIV_UP(vocabulary, BLOCK)};
     c->kernels = fr_backend_logit_kernels(backend);

@@ -38,7 +38,8 @@ static fr_status copy_customs(fr_chain *chain, const fr_request_options *o, fr_e
         const fr_custom_sampler *given = o->custom_samplers ? o->custom_samplers[i] : NULL;
         if (given && given->size) FR_TRY(fr_options_read(own, sizeof *own, given, error));
         if (!own->apply)
-            return fr_fail(error, FR_ERR_ARGUMENT, "custom sampler %zu needs `size` and `apply`", i);
+            return fr_fail(error, FR_ERR_ARGUMENT, "custom sampler %zu needs `size` and `apply`",
+                           i);
     }
     return FR_OK;
 }
@@ -157,7 +158,8 @@ fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history hi
 {
     const fr_request_options *o = &chain->options;
     if (chain->dry)
-        FR_TRY(fr_dry_prepare(chain->dry, fr_history_window(history, o->dry_penalty_last_n), error));
+        FR_TRY(
+            fr_dry_prepare(chain->dry, fr_history_window(history, o->dry_penalty_last_n), error));
     fr_candidates_start(scratch, logits);
     const double log_total = fr_candidates_log_total(scratch);
     if (isnan(log_total))
@@ -172,7 +174,8 @@ fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history hi
     }
     if (is_empty(scratch))
         return fr_fail(error, FR_ERR_ARGUMENT, "%s every token that could come at position %zu",
-                       chain->matcher ? "the grammar and the samplers rule out" : "the samplers ban",
+                       chain->matcher ? "the grammar and the samplers rule out"
+                                      : "the samplers ban",
                        chain->position);
 
     const fr_token token =

@@ -90,10 +90,8 @@ void fr_dry_free(fr_dry *dry)
 
 static void spell(fr_dry *dry, fr_token token)
 {
-    fr_decoder decoder = {.tokenizer = dry->tokenizer, .flags = FR_DETOKENIZE_SPECIAL};
     fr_buffer_truncate(&dry->text, 0);
-    fr_decoder_push(&decoder, token, &dry->text);
-    fr_decoder_flush(&decoder, &dry->text);
+    fr_token_bytes(dry->tokenizer, token, &dry->text);
 }
 
 static bool fits(const split *s, const fr_buffer *text)
@@ -163,7 +161,8 @@ static float penalty(const fr_request_options *o, size_t excess)
 {
     const double log_base = fr_log(o->dry_base);
     double exponent = (double)excess;
-    if (exponent * log_base > LOG_LARGEST_FLOAT) exponent = (uint32_t)(LOG_LARGEST_FLOAT / log_base);
+    if (exponent * log_base > LOG_LARGEST_FLOAT)
+        exponent = (uint32_t)(LOG_LARGEST_FLOAT / log_base);
     return (float)FR_MAX(-1e30, FR_MIN(o->dry_multiplier * fr_exp(exponent * log_base), 1e30));
 }
 

@@ -112,7 +112,8 @@ fr_status fr_request_options_read(fr_request_options *options, const fr_request_
 void fr_request_options_recommend(fr_request_options *options, const fr_json *metadata)
 {
     for (const setting *s = SETTINGS; s < SETTINGS + FR_COUNT_OF(SETTINGS); s++) {
-        const double value = fr_json_number(s->gguf_key ? fr_json_get(metadata, s->gguf_key) : NULL, NAN);
+        const double value =
+            fr_json_number(s->gguf_key ? fr_json_get(metadata, s->gguf_key) : NULL, NAN);
         if (!(fabs(value) <= INT32_MAX)) continue;
         fr_request_options changed = *options;
         void *field = (char *)&changed + s->offset;

@@ -207,8 +207,7 @@ static void a_grammar_wakes_in_the_middle_of_a_draft(void **state)
 {
     (void)state;
     const fr_trigger trigger = {FR_TRIGGER_TOKEN, .token = word("</think>")};
-    fr_grammar *grammar = compile(
-        FR_GRAMMAR_LARK, "start: \"</think>\" %json {\"type\": \"integer\"}", &trigger);
+    fr_grammar *grammar = compile(FR_GRAMMAR_GBNF, "root ::= \"</think>\" \"-\"? [0-9]+", &trigger);
     script wrong = {.words = {"a", "Sure", "</think>", "Sure", "12"}};
     run r = generate(under(grammar, 4), "none", &wrong);
     assert_int_equal(wrong.rows, 2);
@@ -220,6 +219,18 @@ static void a_grammar_wakes_in_the_middle_of_a_draft(void **state)
     r = generate(under(grammar, 9), "none", &right);
     assert_string_equal(r.result->text, "aSure</think>121");
     assert_int_equal(r.result->passes, 1);
+    end(r);
+    fr_grammar_free(grammar);
+}
+
+static void special_tokens_that_the_grammar_matched_are_spelled(void **state)
+{
+    (void)state;
+    const fr_trigger trigger = {FR_TRIGGER_WORD, .text = "run"};
+    fr_grammar *grammar = compile(FR_GRAMMAR_GBNF, "root ::= \"run\" <[1]> \"a\"", &trigger);
+    script s = {.words = {"ok", "<s>", "run", "<s>", "a"}};
+    const run r = generate(under(grammar, 9), "none", &s);
+    assert_string_equal(r.result->text, "okrun<s>a");
     end(r);
     fr_grammar_free(grammar);
 }
@@ -238,7 +249,8 @@ static void forced_text_takes_one_pass(void **state)
         assert_int_equal(r.result->passes, guessing ? 1 : 13);
         assert_int_equal(r.result->drafted, guessing ? 12 : 0);
         assert_true(r.result->grammar_ms > 0 && r.result->sample_ms > 0);
-        assert_true(r.result->model_ms + r.result->draft_ms + r.result->grammar_ms + r.result->sample_ms <=
+        assert_true(r.result->model_ms + r.result->draft_ms + r.result->grammar_ms +
+                        r.result->sample_ms <=
                     r.result->prompt_ms + r.result->decode_ms);
         end(r);
     }
@@ -257,7 +269,7 @@ static void forced_and_repeated_text_alternate_in_one_tree(void **state)
     fr_grammar *grammar = compile(FR_GRAMMAR_REGEX, "ABC[^;]*;XYZ", NULL);
     fr_token text[16];
     size_t count = 0;
-    for (const char *c = "BCPQR;A"; *c; c++) text[count++] = TINY_FIRST_BYTE + *c;
+    for (const char *c = "ABCPQR;A"; *c; c++) text[count++] = TINY_FIRST_BYTE + *c;
     fr_matcher *matcher = NULL;
     bool allowed = false;
     assert_ok(fr_matcher_create(grammar, &matcher, &error));
@@ -269,7 +281,8 @@ static void forced_and_repeated_text_alternate_in_one_tree(void **state)
     assert_ok(fr_drafters_select(&drafters, "auto", &error));
     fr_tree_start(&tree, word("A"), 30);
     fr_tree_constrain(&tree, model->tokenizer, matcher);
-    fr_drafters_propose(&drafters, &drafts, &(fr_draft_request){model->tokenizer, text, count, .most = 60}, &tree);
+    fr_drafters_propose(&drafters, &drafts,
+                        &(fr_draft_request){model->tokenizer, text, count, .most = 60}, &tree);
     assert_true(fr_tree_release(&tree));
     assert_int_equal(fr_matcher_count(matcher), 1);
     size_t node = 0;
@@ -323,7 +336,8 @@ static void a_request_that_cannot_go_on_fails_alone(void **state)
     const fr_token prompt = TINY_BOS;
     fr_request *request = NULL;
     fr_request_options o = under(foreign, -1);
-    assert_fails(fr_engine_submit(r.engine, &prompt, 1, &o, &request, &error), FR_ERR_ARGUMENT, "tokenizer");
+    assert_fails(fr_engine_submit(r.engine, &prompt, 1, &o, &request, &error), FR_ERR_ARGUMENT,
+                 "tokenizer");
 
     o.grammar = grammar;
     o.logit_bias = &(fr_logit_bias){word("B"), -INFINITY};
@@ -347,6 +361,7 @@ int main(void)
         cmocka_unit_test(a_token_that_would_wake_and_break_the_grammar_is_masked),
         cmocka_unit_test(a_draft_is_cut_at_the_end_token),
         cmocka_unit_test(a_grammar_wakes_in_the_middle_of_a_draft),
+        cmocka_unit_test(special_tokens_that_the_grammar_matched_are_spelled),
         cmocka_unit_test(forced_text_takes_one_pass),
         cmocka_unit_test(forced_and_repeated_text_alternate_in_one_tree),
         cmocka_unit_test(top_logprobs_are_the_models_own_for_every_token),

@@ -27,17 +27,18 @@ typedef struct job {
 
 /* The answers start just before, on and just after the edges of pages. */
 static const job JOBS[] = {
-    {1, 70, 0, 0, NONE}, {62, 40, 0.9F, 40, NONE}, {64, 30, 0, 0, NONE},
-    {65, 70, 1.5F, 0, NONE}, {125, 24, 0, 0, NONE}, {20, 50, 0.4F, 5, NONE},
-    {30, 40, 0.3F, 20, PENALTIES}, {9, 30, 1, 0, MIROSTAT_1}, {10, 30, 1, 0, MIROSTAT_2},
-    {11, 30, 1, 40, ADAPTIVE}, {12, 60, 0.9F, 5, GRAMMAR}, {13, 40, 0, 0, GRAMMAR},
+    {1, 70, 0, 0, NONE},           {62, 40, 0.9F, 40, NONE},   {64, 30, 0, 0, NONE},
+    {65, 70, 1.5F, 0, NONE},       {125, 24, 0, 0, NONE},      {20, 50, 0.4F, 5, NONE},
+    {30, 40, 0.3F, 20, PENALTIES}, {9, 30, 1, 0, MIROSTAT_1},  {10, 30, 1, 0, MIROSTAT_2},
+    {11, 30, 1, 40, ADAPTIVE},     {12, 60, 0.9F, 5, GRAMMAR}, {13, 40, 0, 0, GRAMMAR},
     {14, 60, 2, 0, LAZY},
 };
 enum { JOB_COUNT = FR_COUNT_OF(JOBS), FIRST_GRAMMAR_JOB = JOB_COUNT - 3, TOP = 3 };
 
 /* Neither has an end. The lazy one wakes at any capital letter. */
-static const char RECORDS[] = "root ::= (\"{\\\"RUN\\\":\" (\"true\" | [0-9]+) \",\\\"ID\\\":\\\"\" "
-                              "[^\"]{0,6} \"\\\"}\")+";
+static const char RECORDS[] =
+    "root ::= (\"{\\\"RUN\\\":\" (\"true\" | [0-9]+) \",\\\"ID\\\":\\\"\" "
+    "[^\"]{0,6} \"\\\"}\")+";
 static const char SHOUTS[] = "root ::= [A-Z] (\"=[\" [a-z]{1,4} \"];\")+";
 
 typedef struct answers {
@@ -171,7 +172,8 @@ static outcome run_jobs(fr_engine *engine, const answers *expected, size_t first
     outcome total = {0};
     for (size_t steps = 0, joined = 0; joined < count || fr_engine_busy(engine); steps++) {
         for (; joined < count && steps >= joined * gap; joined++)
-            requests[joined] = submit(engine, expected, first + joined, JOBS[first + joined].flavour);
+            requests[joined] =
+                submit(engine, expected, first + joined, JOBS[first + joined].flavour);
         step(engine);
         total.most_at_once = FR_MAX(total.most_at_once, engine->turn_count);
     }
@@ -183,7 +185,8 @@ static outcome run_jobs(fr_engine *engine, const answers *expected, size_t first
                             result->token_count * sizeof(fr_token));
         assert_memory_equal(result->logprobs, expected->logprobs[first + i],
                             result->token_count * sizeof(float));
-        assert_memory_equal(result->top_logprobs, expected->tops[first + i], result->token_count * TOP * sizeof(fr_logprob));
+        assert_memory_equal(result->top_logprobs, expected->tops[first + i],
+                            result->token_count * TOP * sizeof(fr_logprob));
         total.drafted += result->drafted;
         total.accepted += result->drafts_accepted;
         total.cached += result->prompt_cached;
@@ -250,7 +253,7 @@ static void every_machine_gives_the_stored_bits(void **state)
 {
     (void)state;
     static const uint64_t LOGITS[] = {0x36E3DEC8CCF3CF01, 0xD2A8860C00E8B4B0};
-    static const uint64_t ANSWERS[] = {0xA265915BBEC1DAD4, 0xD235906BE8644BC0};
+    static const uint64_t ANSWERS[] = {0x74DA3FED9F2BB113, 0x01597831B802BE4C};
     uint64_t logit_hashes[2];
     uint64_t answer_hashes[2];
     for (size_t i = 0; i < FR_COUNT_OF(plain); i++) {

@@ -225,7 +225,8 @@ static void hopeless_rows_are_errors(void **state)
     o.logit_bias_count = 1;
     assert_ok(fr_sampler_create(NULL, 2, NULL, 0, &o, &sampler, &error));
     for (size_t i = 0; i < FR_COUNT_OF(ROWS); i++)
-        assert_fails(fr_sampler_choose(sampler, ROWS[i], &choice, &error), FR_ERR_MALFORMED, "finite");
+        assert_fails(fr_sampler_choose(sampler, ROWS[i], &choice, &error), FR_ERR_MALFORMED,
+                     "finite");
     assert_fails(fr_sampler_choose(sampler, (float[]){0, -INFINITY}, &choice, &error),
                  FR_ERR_ARGUMENT, "every token");
     assert_fails(fr_sampler_accept(sampler, 2, &error), FR_ERR_ARGUMENT, "token 2");
@@ -241,13 +242,14 @@ static void extreme_settings_still_draw(void **state)
     for (size_t round = 0; round < 3000; round++) {
         fr_request_options o = samplers_off();
         float *const fields[] = {
-            &o.temperature,     &o.top_p,           &o.min_p,          &o.presence_penalty,
-            &o.dry_multiplier,  &o.dry_base,        &o.top_n_sigma,    &o.typical_p,
-            &o.xtc_probability, &o.xtc_threshold,   &o.dynatemp_range, &o.dynatemp_exponent,
-            &o.adaptive_target, &o.adaptive_decay,  &o.mirostat_tau,   &o.mirostat_eta,
+            &o.temperature,     &o.top_p,          &o.min_p,          &o.presence_penalty,
+            &o.dry_multiplier,  &o.dry_base,       &o.top_n_sigma,    &o.typical_p,
+            &o.xtc_probability, &o.xtc_threshold,  &o.dynatemp_range, &o.dynatemp_exponent,
+            &o.adaptive_target, &o.adaptive_decay, &o.mirostat_tau,   &o.mirostat_eta,
         };
         for (size_t i = 0; i < FR_COUNT_OF(fields); i++) {
-            if (random_below(&seed, 2)) *fields[i] = VALUES[random_below(&seed, FR_COUNT_OF(VALUES))];
+            if (random_below(&seed, 2))
+                *fields[i] = VALUES[random_below(&seed, FR_COUNT_OF(VALUES))];
         }
         char order[8] = {0};
         for (size_t i = 0; i < 7; i++) order[i] = "edskypmxta"[random_below(&seed, 10)];
@@ -258,7 +260,8 @@ static void extreme_settings_still_draw(void **state)
         float logits[70];
         for (size_t i = 0; i < FR_COUNT_OF(logits); i++) logits[i] = 20 * random_signed(&seed);
         workbench *bench = workbench_open(&o, NULL, FR_COUNT_OF(logits));
-        for (size_t i = 0; i < 6; i++) workbench_accept(bench, workbench_choose(bench, logits).token);
+        for (size_t i = 0; i < 6; i++)
+            workbench_accept(bench, workbench_choose(bench, logits).token);
         workbench_close(bench);
     }
 }

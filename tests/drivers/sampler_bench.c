@@ -1,7 +1,8 @@
 /* sampler_bench [VOCABULARY] - microseconds of CPU time that choosing a token takes.
  *
  * The rows are bell-shaped noise with a few likely tokens. Each is copied into place before it is
- * timed, as a pass leaves its logits in the cache. The chosen token's log-probability is included. */
+ * timed, as a pass leaves its logits in the cache. The chosen token's log-probability is included.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,7 +63,8 @@ static fr_status measure(const char *name, const fr_request_options *options, fl
     fr_chain_free(&chain);
     FR_TRY(status);
     qsort(times, DRAWS, sizeof *times, ascending);
-    printf("%-24s median %7.1f us, p99 %7.1f us\n", name, times[DRAWS / 2], times[DRAWS * 99 / 100]);
+    printf("%-24s median %7.1f us, p99 %7.1f us\n", name, times[DRAWS / 2],
+           times[DRAWS * 99 / 100]);
     return FR_OK;
 }
 
@@ -98,7 +100,8 @@ int main(int argc, char **argv)
     fr_candidates scratch;
     float *rows = fr_alloc(vocabulary, (ROWS + 1) * sizeof *rows);
     fr_status status = fr_candidates_init(&scratch, NULL, vocabulary, &error);
-    if (status == FR_OK) status = rows ? measure_all(rows, &scratch, &error) : fr_fail_memory(&error);
+    if (status == FR_OK)
+        status = rows ? measure_all(rows, &scratch, &error) : fr_fail_memory(&error);
     if (status != FR_OK) fprintf(stderr, "%s\n", error.message);
     fr_candidates_free(&scratch);
     fr_free(rows);

@@ -103,7 +103,7 @@ def test_same_answer(answer, sampling):
 def test_every_machine_gives_the_stored_bits(answer):
     found = answer("-p", COPYING, "-n", 32, "--seed", 1, "--ignore-eos")
     digest = hashlib.sha256(json.dumps([found["tokens"], found["logprobs"]]).encode())
-    assert digest.hexdigest()[:16] == "948bac4b90603956"
+    assert digest.hexdigest()[:16] == "9af28513f9a3ad13"
 
 
 def test_seeds(answer):

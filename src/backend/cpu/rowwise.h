@@ -183,5 +183,5 @@ static double sum_exp(const float *logits, size_t count, float max)
 }
 
 #define ROWWISE_KERNELS \
-    .logits = {logit_peaks, sum_exp}, \
-    .rms_norm = rms_norm, .gate = silu_gate, .rotate = rotate, .weigh = weigh, .fold = fold
+    .logits = {logit_peaks, sum_exp}, .rms_norm = rms_norm, .gate = silu_gate, .rotate = rotate, \
+    .weigh = weigh, .fold = fold
