@@ -80,9 +80,11 @@ const fr_matrix *fr_bind_matrix(fr_binder *binder, fr_place place, size_t inputs
 
 fr_linear fr_bind_linear(fr_binder *binder, fr_place place, size_t inputs, size_t outputs)
 {
+    const fr_key has_bias = {NULL, place.role == FR_ROLE_DOWN ? "mlp_bias" : "attention_bias"};
     fr_linear linear = {fr_bind_matrix(binder, place, inputs, outputs), NULL};
     place.bias = true;
-    if (find(binder->settings, place)) linear.bias = fr_bind_vector(binder, place, outputs);
+    if (fr_json_bool(fr_setting(binder->settings, has_bias), find(binder->settings, place)))
+        linear.bias = fr_bind_vector(binder, place, outputs);
     return linear;
 }
 

@@ -41,6 +41,7 @@ static uint64_t context_in(const fr_model *model, uint64_t bytes)
 
 fr_status fr_budget_plan(fr_model *model, uint64_t budget, fr_error *error)
 {
+    const fr_status too_small = budget ? FR_ERR_LIMIT : FR_ERR_MEMORY;
     if (!budget) budget = fr_machine_read("").memory / 10 * 9;
     const size_t wanted = FR_MIN(model->shape.trained_context, model->shape.longest_context);
     const size_t useful = FR_MIN(wanted, USEFUL_CONTEXT);
@@ -52,7 +53,7 @@ fr_status fr_budget_plan(fr_model *model, uint64_t budget, fr_error *error)
 
     const uint64_t least = size.resident + working + page_bytes(model);
     if (least > budget) {
-        return fr_fail(error, FR_ERR_MEMORY,
+        return fr_fail(error, too_small,
                        "%s needs at least %" PRIu64 " MiB of memory, but the budget is %" PRIu64
                        " MiB%s",
                        model->checkpoint->path, mib(least), budget >> 20,

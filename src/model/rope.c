@@ -105,11 +105,14 @@ static void divide_by_tensor(fr_settings *s, const fr_tensor *tensor, fr_rope_ta
 static void apply_scaling(fr_settings *s, const fr_shape *shape, fr_rope_table *table)
 {
     const fr_json *kind = fr_setting(s, (fr_key){"rope.scaling.type", "rope_type"});
-    const char *name =
-        fr_json_string(kind ? kind : fr_setting(s, (fr_key){NULL, "type"}), "linear");
+    if (!kind) kind = fr_setting(s, (fr_key){NULL, "type"});
+    if (kind && kind->kind != FR_JSON_STRING)
+        fr_settings_fail(s, FR_ERR_MALFORMED, "the type of RoPE scaling is not a string");
+    const char *name = fr_json_string(kind, "linear");
     if (strcmp(name, "linear") == 0) {
         const double old_spelling = fr_setting_number(s, (fr_key){"rope.scale_linear", NULL}, 1);
-        scale_linear(table, fr_setting_number(s, FACTOR, old_spelling));
+        const bool required = kind && s->checkpoint->format != FR_FORMAT_GGUF;
+        scale_linear(table, fr_setting_number(s, FACTOR, required ? 0 : old_spelling));
     } else if (strcmp(name, "llama3") == 0) {
         scale_llama3(s, table);
     } else if (strcmp(name, "yarn") == 0) {
@@ -128,6 +131,12 @@ static void apply_scaling(fr_settings *s, const fr_shape *shape, fr_rope_table *
 
 void fr_rope_read(fr_settings *s, const fr_shape *shape, bool adjacent, fr_rope_table *table)
 {
+    static const char *const GROUPS[] = {"rope_scaling", "rope_parameters"};
+    for (size_t i = 0; i < FR_COUNT_OF(GROUPS); i++) {
+        const fr_json *group = fr_setting(s, (fr_key){NULL, GROUPS[i]});
+        if (group && group->kind != FR_JSON_OBJECT)
+            fr_settings_fail(s, FR_ERR_MALFORMED, "the setting %s is not an object", GROUPS[i]);
+    }
     const size_t turned = fr_setting_count(s, (fr_key){"rope.dimension_count", NULL},
                                            shape->head_size, shape->head_size);
     const double base = fr_setting_number(s, (fr_key){"rope.freq_base", "rope_theta"}, 10000);

@@ -17,6 +17,9 @@ static void refuse_what_we_lack(fr_settings *s)
     if (fr_json_number(fr_setting(s, (fr_key){"expert_count", NULL}), 0) > 0) {
         fr_settings_fail(s, FR_ERR_UNSUPPORTED, "mixtures of experts are not supported");
     }
+    if (fr_json_bool(fr_setting(s, (fr_key){NULL, "mlp_bias"}), false)) {
+        fr_settings_fail(s, FR_ERR_UNSUPPORTED, "feed-forward biases (mlp_bias) are not supported");
+    }
     if (fr_setting(s, (fr_key){NULL, "quantization_config"})) {
         fr_settings_fail(
             s, FR_ERR_UNSUPPORTED,
@@ -42,8 +45,10 @@ fr_shape fr_shape_read(fr_settings *s, size_t embedded)
                                         FR_MIN(embedded, MAX_VOCABULARY), MAX_VOCABULARY);
     shape.trained_context = fr_setting_count(
         s, (fr_key){"context_length", "max_position_embeddings"}, 2048, FR_MAX_CONTEXT);
-    shape.norm_epsilon = (float)fr_setting_number(
-        s, (fr_key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"}, 1e-6);
+    /* config.json may leave out a default, but GGUF has none. */
+    shape.norm_epsilon =
+        (float)fr_setting_number(s, (fr_key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
+                                 s->checkpoint->format == FR_FORMAT_GGUF ? 0 : 1e-6);
 
     /* Until the context outgrows a sliding window, the window changes nothing. */
     const fr_key window = {"attention.sliding_window", "sliding_window"};

@@ -1,0 +1,171 @@
+"""What the model tests share: the command, small models made by transformers, and GGUF editing."""
+
+import functools
+import json
+import subprocess
+
+import gguf
+import numpy as np
+import tokenizer_support
+import torch
+import transformers
+from tokenizers import pre_tokenizers
+
+torch.set_num_threads(1)  # its threads spin, which is slow on a busy machine
+
+VOCABULARY = 2531  # the tokenizer's, and some padding
+TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 150)
+TEXT = " ".join(
+    np.random.default_rng(1).choice(
+        ["the", "The", "and", "token", "HTTP", "123", "it's", ",", "."], 700
+    )
+)
+
+
+class Forerun:
+    def __init__(self, build):
+        self.build = build
+
+    def start(self, *arguments):
+        command = [self.build / "forerun", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, text=True, **pipes)
+
+    def call(self, *arguments):
+        process = self.start(*arguments)
+        out, err = process.communicate(timeout=600)
+        return process.returncode, out, err
+
+    def json(self, *arguments):
+        status, out, err = self.call(*arguments, "--json")
+        assert status == 0, err
+        return json.loads(out)
+
+    def refusal(self, *arguments, status=2):
+        """The one line that a failure prints."""
+        found, out, err = self.call(*arguments)
+        assert (found, out) == (status, ""), err
+        progress = ("quantising: ", "scoring: ")
+        lines = [line for line in err.splitlines() if not line.startswith(progress)]
+        (line,) = [line for line in lines if " weights, context " not in line]
+        return line
+
+    def quantize(self, model, kind, output, *flags):
+        status, out, err = self.call("quantize", "-m", model, "--quant", kind, "-o", output, *flags)
+        assert (status, out) == (0, ""), err
+        return output
+
+    def logits(self, model, tokens=TOKENS, *memory_mib):
+        command = [self.build / "tests" / "logits", model, *map(str, memory_mib)]
+        done = subprocess.run(command, input=np.int32(tokens).tobytes(), capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return np.frombuffer(done.stdout, np.float32).reshape(len(tokens), -1)
+
+
+@functools.cache
+def tokenizer():
+    return tokenizer_support.byte_level(pre_tokenizers.ByteLevel(add_prefix_space=False))
+
+
+def random_model(family="Llama", dtype=torch.float32, seed=0, **settings):
+    """Weights keep each layer's output as large as its input, so that every detail shows."""
+    settings = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 256,
+        "rms_norm_eps": 0.02,
+        "bos_token_id": tokenizer().token_to_id("<s>"),
+        "eos_token_id": tokenizer().token_to_id("</s>"),
+    } | settings
+    config = getattr(transformers, f"{family}Config")(**json.loads(json.dumps(settings)))
+    model = getattr(transformers, f"{family}ForCausalLM")(config).eval().requires_grad_(False)
+    generator = torch.Generator().manual_seed(seed)
+    for name, weights in model.named_parameters():
+        noise = torch.randn(weights.shape, generator=generator)
+        if weights.ndim == 2:
+            noise *= 1.3 / weights.shape[1] ** 0.5
+        else:
+            noise = noise * 0.3 + ("norm" in name)
+        weights.copy_(noise.to(dtype))
+    return model
+
+
+def save(model, folder, dtype=torch.float32, words=None, **options):
+    """The model itself stays in float32, with its rotary table unrounded."""
+    state = {name: weights.to(dtype) for name, weights in model.named_parameters()}
+    transformers.logging.disable_progress_bar()
+    model.save_pretrained(folder, state_dict=state, **options)
+    names = {"bos_token": "<s>", "eos_token": "</s>"}
+    return tokenizer_support.write_folder(folder, words or tokenizer(), tokenizer_config=names)
+
+
+def edit_json(path, **changes):
+    """A value of None removes its key."""
+    content = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({k: v for k, v in content.items() if v is not None}))
+
+
+def reference_logits(model, tokens=TOKENS):
+    with torch.no_grad():
+        return model(torch.tensor(np.array([tokens]))).logits[0].numpy()
+
+
+def relative_error(found, expected):
+    """Of the worst position."""
+    return (np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+
+
+def log_softmax(logits):
+    return torch.tensor(logits, dtype=torch.float64).log_softmax(-1).numpy()
+
+
+def divergences(base_logits, logits):
+    base = log_softmax(base_logits)
+    return (np.exp(base) * (base - log_softmax(logits))).sum(-1)
+
+
+class Gguf:
+    """A file's keys and tensors, read and written by the gguf package."""
+
+    def __init__(self, path):
+        reader = gguf.GGUFReader(path)
+        fields = {k: field for k, field in reader.fields.items() if not k.startswith("GGUF.")}
+        self.keys = {key: field.contents() for key, field in fields.items()}
+        self.kinds = {key: field.types for key, field in fields.items()}
+        self.tensors = {t.name: (np.array(t.data), t.tensor_type) for t in reader.tensors}
+
+    def write(self, path, **options):
+        writer = gguf.GGUFWriter(path, self.keys["general.architecture"], **options)
+        for key, value in self.keys.items():
+            if key != "general.architecture":
+                kinds = self.kinds.get(key) or [gguf.GGUFValueType.get_type(value)]
+                writer.add_key_value(key, value, *kinds)
+        for name, (data, kind) in self.tensors.items():
+            writer.add_tensor(name, data, raw_dtype=kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return path
+
+
+def scaled(kind, **parameters):
+    """Settings for a RoPE scaling whose original length is a third of TOKENS."""
+    rope = {"rope_type": kind, "rope_theta": 500.0, "factor": 4.0, **parameters}
+    if kind != "linear":
+        rope["original_max_position_embeddings"] = 48
+    return {"rope_parameters": rope, "max_position_embeddings": 192}
+
+
+SCALINGS = {
+    "linear": scaled("linear"),
+    "llama3": scaled("llama3", low_freq_factor=1.5, high_freq_factor=5.0),
+    "yarn": scaled("yarn"),
+    "yarn-ramp": scaled("yarn", beta_fast=4.0, beta_slow=0.5, truncate=False),
+    "yarn-magnitude": scaled("yarn", attention_factor=0.8),
+    "yarn-mscale": scaled("yarn", mscale=2.0, mscale_all_dim=0.5),
+}
