@@ -70,12 +70,12 @@ typedef struct arguments {
 
     const char *output;
     const char *kl_base;
-    int32_t chunks;
 
     const char *rows;
     int32_t prefill;
     int32_t depth;
     int32_t repeats;
+    int32_t chunks;
 } arguments;
 
 typedef struct command {
