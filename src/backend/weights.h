@@ -28,8 +28,8 @@ const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *ten
                                        const fr_type_info *type);
 const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *tensor);
 
-/* Decides which matrices are repacked into `room` bytes of memory, and which stay mapped. A matrix
- * that is quantised on loading cannot stay mapped, so `resident` may still exceed the room. */
+/* Matrices are repacked if all the weights fit in `room` bytes, and otherwise stay mapped. One that
+ * is quantised on loading cannot stay mapped, so `resident` may still exceed the room. */
 fr_weights_size fr_weights_plan(fr_weights *weights, uint64_t room);
 
 fr_status fr_weights_load(fr_weights *weights, fr_pool *pool, fr_progress_fn progress, void *user,

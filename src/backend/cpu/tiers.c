@@ -1,7 +1,9 @@
 /* Picks the kernels at run time, so that one binary suits every processor. */
 #include "backend/cpu/kernels.h"
 
-#if defined(__aarch64__) && defined(__linux__)
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
@@ -10,6 +12,16 @@ typedef struct tier {
     const char *needs;
     const fr_kernels *kernels; /* NULL where this processor cannot run it */
 } tier;
+
+#if defined(__x86_64__)
+/* A virtual machine can hide F16C alone, and not every compiler's built-in knows its name. */
+static bool has_avx2_tier(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+#endif
 
 fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error)
 {
@@ -21,12 +33,10 @@ fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error
         {"portable", "", &fr_kernels_portable},
     };
 #if defined(__x86_64__)
-    /* Every processor with AVX2 and FMA has F16C, which not every compiler can ask about. */
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        tiers[AVX2].kernels = &fr_kernels_avx2;
-    }
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
+    if (has_avx2_tier()) tiers[AVX2].kernels = &fr_kernels_avx2;
+    if (tiers[AVX2].kernels && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512vnni")) {
         tiers[AVX512].kernels = &fr_kernels_avx512;
     }
 #elif defined(__aarch64__) && defined(__linux__)
