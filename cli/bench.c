@@ -29,6 +29,10 @@ static fr_status read_sizes(const char *list, results *r, fr_error *error)
                 "--rows expects up to %d sizes from 1 to %d, with commas between them, not '%s'",
                 MAX_SIZES, MAX_ROWS, list);
         }
+        for (size_t i = 0; i < r->count; i++) {
+            if (r->rows[i] == (size_t)rows)
+                return fr_fail(error, FR_ERR_ARGUMENT, "--rows names %ld twice", rows);
+        }
         r->rows[r->count++] = (size_t)rows;
         at = end;
         if (!*at) return FR_OK;

@@ -71,20 +71,35 @@ static fr_status reply(session *s, transcript *t, fr_error *error)
     return status;
 }
 
+static bool is_command(const char *message, const char *name)
+{
+    const size_t size = strlen(name);
+    return strncmp(message, name, size) == 0 && !message[size + strspn(message + size, " \t\n")];
+}
+
+static void explain_keys(void)
+{
+    note(
+        "Ctrl-C stops an answer, Ctrl-D or /exit leaves, /clear starts again, \\ continues a line");
+}
+
 fr_status converse(session *s, fr_error *error)
 {
     editor *input = NULL;
     FR_TRY(open_editor(&input, error));
     describe_session(s);
-    note(
-        "Ctrl-C stops an answer, Ctrl-D or /exit leaves, /clear starts again, \\ continues a line");
+    explain_keys();
     catch_interrupts();
 
     transcript t = {0};
     fr_status status = FR_OK;
     for (const char *message; status == FR_OK && (message = read_message(input)) != NULL;) {
-        if (strcmp(message, "/exit") == 0 || strcmp(message, "/quit") == 0) break;
-        if (strcmp(message, "/clear") == 0) {
+        if (is_command(message, "/exit") || is_command(message, "/quit")) break;
+        if (is_command(message, "/help")) {
+            explain_keys();
+            continue;
+        }
+        if (is_command(message, "/clear")) {
             drop_oldest(&t, t.count);
             continue;
         }

@@ -21,8 +21,10 @@ static void print_table(const fr_model_info *m, uint64_t context)
     if (m->mapped_bytes) printf(", of which %s stay mapped", format_bytes(m->mapped_bytes).text);
     printf("\nKV cache      %s a token (%s), %s when the context is full\n",
            format_bytes(m->kv_bytes_per_token).text, m->kv_type, format_bytes(kv_bytes).text);
-    printf("memory        %s at most, of a budget of %s\n",
-           format_bytes(m->weight_bytes + kv_bytes).text, format_bytes(m->memory_budget).text);
+    printf("memory        %s for both, %s a budget of %s\n",
+           format_bytes(m->weight_bytes + kv_bytes).text,
+           m->weight_bytes + kv_bytes > m->memory_budget ? "more than" : "of",
+           format_bytes(m->memory_budget).text);
 }
 
 static fr_status print_json(const fr_model_info *m, uint64_t context, fr_error *error)

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "commands.h"
 #include "report.h"
 
@@ -24,6 +26,8 @@ static fr_status pull(const arguments *given, int *exit_status, fr_error *error)
         note("warning: keeping the cached copy, which may be out of date: %s", error->message);
         status = FR_OK;
     }
+    if (status == FR_ERR_NOT_FOUND && (!strchr(name, '/') || strstr(name, "://")))
+        fr_fail(error, status, "%s: expected a repository's name, as OWNER/REPO[:QUANT]", name);
     if (status == FR_OK) puts(path.data);
     fr_text_free(&path);
     return status;

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/system.h"
@@ -13,6 +14,7 @@ static const double LOG_MS = 5000;
 static struct {
     double next_ms; /* 0 while nothing is under way */
     bool drawn;
+    char finished[256]; /* the job whose end was logged last */
 } progress;
 
 void clear_progress(void)
@@ -64,7 +66,12 @@ bool show_progress(void *user, const char *what, uint64_t done, uint64_t total)
     if (total == 0) return true;
     const double now = fr_now_ms();
     if (progress.next_ms == 0) progress.next_ms = now + QUIET_MS;
-    if (now < progress.next_ms && (terminal || done < total)) return true;
+    if (!terminal && done >= total) { /* a log gets each end once, however often it is reported */
+        if (strncmp(progress.finished, what, sizeof progress.finished - 1) == 0) return true;
+        snprintf(progress.finished, sizeof progress.finished, "%s", what);
+    } else if (now < progress.next_ms) {
+        return true;
+    }
     progress.next_ms = now + (terminal ? REDRAW_MS : LOG_MS);
     progress.drawn = terminal;
     fprintf(stderr, "%s%.48s: %.0f%% of %s%s", terminal ? "\r" : "", what,

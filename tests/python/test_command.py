@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import platform
 import pty
 import re
 import select
@@ -169,6 +170,9 @@ def test_tuning_flags_of_llama_cpp_get_one_warning_each(forerun, model):
         ("run -p hi", "which model?"),
         ("rnu", "did you mean 'run'?"),
         ("pull", "which repository?"),
+        ("pull SmolLM2", "OWNER/REPO"),
+        ("pull https://example.invalid/owner/repo", "OWNER/REPO"),
+        ("bench -m MODEL --rows 1,2,1", "--rows names 1 twice"),
         ("template", "which template?"),
         ("bench -m MODEL --rows 1,,2", "--rows expects"),
     ],
@@ -194,6 +198,17 @@ def test_without_a_network(forerun, smol135, tmp_path):
         assert out.strip() == str(smol135) and "cached copy" in err
         err = forerun("pull", REPO, env=env | {"HF_HUB_CACHE": str(tmp_path)}, status=1)[1]
         assert REPO in err and err.count("\n") == 1
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates older x86-64 processors")
+@pytest.mark.parametrize(
+    ("processor", "tier"),
+    [("Nehalem", "portable"), ("Haswell,-f16c", "portable"), ("Haswell", "avx2")],
+)
+def test_older_processors_get_a_tier_that_they_run(build, model, processor, tier):
+    command = ["qemu-x86_64", "-cpu", processor, build / "forerun", "info", "-m", model, "--json"]
+    done = subprocess.run(command, capture_output=True, check=True)
+    assert json.loads(done.stdout)["cpu_tier"] == tier
 
 
 def test_tokenize_and_template(forerun, smol135, tmp_path):
@@ -321,7 +336,9 @@ def test_chat_edits_lines_and_reuses_earlier_turns(chat, answer):
     terminal.type("Another?\r")
     assert last_json(terminal.prompt())["timings"]["cache_n"] > expected["timings"]["prompt_n"]
 
-    terminal.type("/clear\r")
+    terminal.type("/help\r")
+    assert "/clear starts again" in terminal.prompt()
+    terminal.type("/clear \r")
     terminal.prompt()
     terminal.type("\x1b[200~Name a café drink.\rOne word.\x1b[201~\r")
     assert last_json(terminal.prompt())["logprobs"] == expected["logprobs"]

@@ -418,3 +418,11 @@ def test_certificates_are_verified(user, hub):
         user.fails(NETWORK, "not HTTPS", SSL_CERT_FILE=str(pem))
     finally:
         secure.close()
+
+
+def test_a_log_gets_the_end_of_each_download_once(build, user, hub):
+    done = subprocess.run(
+        [build / "forerun", "pull", REPO], env=user.env, capture_output=True, text=True, check=True
+    )
+    ends = [line for line in done.stderr.splitlines() if "100%" in line]
+    assert ends and len(ends) == len(set(ends))
