@@ -6,8 +6,7 @@
 
 #include "base/json.h"
 #include "base/system.h"
-#include "grammar/matcher.h"
-#include "grammar/trie.h"
+#include "grammar/grammar.h"
 
 typedef struct times {
     double *us;
@@ -94,7 +93,6 @@ static fr_status spell(bench *b, const fr_json *value)
 
 static fr_status walk(bench *b, fr_matcher *matcher, const fr_tokens *tokens, bool *accepted)
 {
-    fr_matcher_rollback(matcher, 0);
     *accepted = true;
     for (size_t i = 0; i < tokens->count && *accepted; i++) {
         const double start = fr_now_ms();
@@ -108,7 +106,7 @@ static fr_status walk(bench *b, fr_matcher *matcher, const fr_tokens *tokens, bo
     return FR_OK;
 }
 
-static fr_status run_tests(bench *b, fr_matcher *matcher, const fr_json *tests)
+static fr_status run_tests(bench *b, const fr_grammar *grammar, const fr_json *tests)
 {
     bool false_accept = false;
     bool false_reject = false;
@@ -118,8 +116,11 @@ static fr_status run_tests(bench *b, fr_matcher *matcher, const fr_json *tests)
         fr_tokens tokens;
         FR_TRY(fr_tokenize(b->tokenizer, b->text.data, b->text.size, FR_TOKENIZE_PARSE_SPECIAL,
                            &tokens, b->error));
-        bool accepted;
-        const fr_status status = walk(b, matcher, &tokens, &accepted);
+        bool accepted = false;
+        fr_matcher *matcher;
+        fr_status status = fr_matcher_create(grammar, &matcher, b->error);
+        if (status == FR_OK) status = walk(b, matcher, &tokens, &accepted);
+        fr_matcher_destroy(matcher); /* so that no instance gains from the one before */
         fr_tokens_free(&tokens);
         FR_TRY(status);
         false_accept |= accepted && !valid;
@@ -157,8 +158,8 @@ static fr_status run_case(bench *b, const fr_json *line)
                                           b->text.size, NULL, &grammar, b->error);
     if (status == FR_OK) status = fr_matcher_create(grammar, &matcher, b->error);
     if (status == FR_OK) status = record(b, &b->compiles, start);
-    if (status == FR_OK) status = run_tests(b, matcher, fr_json_get(line, "tests"));
-    fr_matcher_free(matcher);
+    fr_matcher_destroy(matcher);
+    if (status == FR_OK) status = run_tests(b, grammar, fr_json_get(line, "tests"));
     fr_grammar_free(grammar);
     b->report->refused += status != FR_OK;
     return status == FR_ERR_MEMORY ? status : FR_OK;

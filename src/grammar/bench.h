@@ -24,6 +24,6 @@ typedef struct fr_grammar_report {
 
 /* `cases` has a line for each: {"schema": ..., "tests": [{"valid": true, "data": ...}, ...]}.
  * Each schema is compiled once. Each instance is spelled as Python's json.dumps would, with Unicode
- * unescaped, and walked token by token with one full mask for each. */
+ * unescaped, and walked token by token by a fresh matcher, with one full mask for each. */
 fr_status fr_grammar_bench(const fr_tokenizer *tokenizer, const char *cases, size_t size,
                            fr_grammar_report *report, fr_error *error);

@@ -5,7 +5,7 @@
 
 enum {
     MAX_SPREAD = 32,       /* a longer union stays in one piece before what follows it */
-    LIVE_BUDGET = 1 << 18, /* states that one search may visit */
+    LIVE_BUDGET = 1 << 17, /* states that one search may visit */
 };
 
 /* Pushes head + tail. Spreading the tail over a union lets equal readings meet and merge. */

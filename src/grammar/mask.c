@@ -2,6 +2,18 @@
 
 #include <string.h>
 
+/* A node whose children are being visited. */
+typedef struct fr_trie_frame {
+    const fr_trie_node *next;
+    const fr_trie_node *end;
+    fr_state state;
+} frame;
+
+static frame children_of(const fr_trie *trie, const fr_trie_node *node, fr_state state)
+{
+    return (frame){trie->nodes + node->first_child, trie->nodes + node[1].first_child, state};
+}
+
 void fr_masker_init(fr_masker *masker, fr_automaton *automaton, const fr_token_index *index,
                     bool spelled_specials)
 {
@@ -29,35 +41,46 @@ static inline bool lets_through(fr_masker *masker, fr_state state, const fr_trie
     return !(node->kinds & ~info->free_kinds) && node->height <= info->free_length;
 }
 
-/* Lists the stretches of the trie's tokens that are allowed, and counts the tokens in them. */
-static size_t walk(fr_masker *masker, const fr_trie *trie, fr_state start)
+/* Passes over the siblings that are known to be refused. Most masks are mostly this. */
+static inline const fr_trie_node *skip_dead(const fr_automaton *automaton, frame f)
+{
+    const uint32_t *moves = automaton->moves.at + automaton->info[f.state].moves;
+    const uint8_t *run_of_byte = automaton->run_of_byte + automaton->info[f.state].runs;
+    while (f.next != f.end && moves[run_of_byte[f.next->byte]] == FR_DEAD) f.next++;
+    return f.next;
+}
+
+/* Lists the places among the trie's tokens where those that are allowed start and stop. */
+static void walk(fr_masker *masker, const fr_trie *trie, fr_state start)
 {
     fr_automaton *automaton = masker->automaton;
-    const fr_trie_node *nodes = trie->nodes;
-    fr_state *path = masker->path;
+    fr_meter *meter = &automaton->exprs.meter;
     masker->stretches.count = 0;
-    size_t allowed = 0;
-    uint32_t from = 0;
-    path[0] = start;
-    for (size_t at = lets_through(masker, start, nodes) ? trie->node_count : 1;;) {
-        const fr_trie_node *node = &nodes[at];
-        if (at < trie->node_count) {
-            const fr_state state = fr_step(automaton, path[node->depth - 1], node->byte);
-            if (state != FR_DEAD) {
-                path[node->depth] = state;
-                at = lets_through(masker, state, node) ? node->skip : at + 1;
-                continue;
-            }
+    bool allowing = lets_through(masker, start, trie->nodes);
+    if (allowing) fr_ids_push(meter, &masker->stretches, 0);
+
+    size_t depth = 0;
+    for (frame f = allowing ? (frame){0} : children_of(trie, trie->nodes, start);;) {
+        if (f.next == f.end) {
+            if (depth == 0) break;
+            f = masker->path[--depth];
+            continue;
         }
-        if (node->first_token > from) {
-            fr_ids_push(&automaton->exprs.meter, &masker->stretches, from);
-            fr_ids_push(&automaton->exprs.meter, &masker->stretches, node->first_token);
-            allowed += node->first_token - from;
+        const fr_trie_node *node = f.next++;
+        const fr_state state = fr_step(automaton, f.state, node->byte);
+        if ((state != FR_DEAD) != allowing) {
+            fr_ids_push(meter, &masker->stretches, node->first_token);
+            allowing = !allowing;
         }
-        if (at == trie->node_count) return allowed;
-        at = node->skip;
-        from = nodes[at].first_token;
+        if (state == FR_DEAD) {
+            f.next = skip_dead(automaton, f);
+        } else if (!lets_through(masker, state, node)) {
+            masker->path[depth] = f;
+            depth += f.next != f.end;
+            f = children_of(trie, node, state);
+        }
     }
+    if (allowing) fr_ids_push(meter, &masker->stretches, (uint32_t)trie->token_count);
 }
 
 static void flip_tokens(uint64_t *mask, const fr_trie *trie, size_t from, size_t to)
@@ -68,9 +91,11 @@ static void flip_tokens(uint64_t *mask, const fr_trie *trie, size_t from, size_t
 /* Sets the allowed tokens one by one or, if they are most, sets all and clears the others. */
 static void add_trie(fr_masker *masker, const fr_trie *trie, fr_state state, uint64_t *mask)
 {
-    const size_t allowed = walk(masker, trie, state);
+    walk(masker, trie, state);
     const uint32_t *edges = masker->stretches.at;
     const size_t count = masker->stretches.count / 2 * 2;
+    size_t allowed = 0;
+    for (size_t i = 0; i < count; i += 2) allowed += edges[i + 1] - edges[i];
     if (allowed <= trie->token_count / 2 + masker->index->mask_words / 8) {
         for (size_t i = 0; i < count; i += 2) flip_tokens(mask, trie, edges[i], edges[i + 1]);
         return;
@@ -128,20 +153,35 @@ const uint64_t *fr_masker_mask(fr_masker *masker, fr_state state)
     return *mask;
 }
 
+/* Appends the token at `first`, and any others with its spelling. */
+static void list_spelled_alike(fr_masker *masker, const fr_trie *trie, size_t first, fr_ids *tokens)
+{
+    size_t size;
+    const char *text = fr_token_text(masker->index, trie->tokens[first], &size);
+    for (size_t i = first; i < trie->token_count; i++) {
+        size_t other_size;
+        const char *other = fr_token_text(masker->index, trie->tokens[i], &other_size);
+        if (other_size != size || memcmp(text, other, size) != 0) break;
+        fr_ids_push(&masker->automaton->exprs.meter, tokens, (uint32_t)trie->tokens[i]);
+    }
+}
+
 void fr_masker_list_accepted(fr_masker *masker, fr_state state, fr_ids *tokens)
 {
-    fr_automaton *automaton = masker->automaton;
-    masker->path[0] = state;
     for (size_t t = 0; t < FR_COUNT_OF(masker->index->tries); t++) {
         const fr_trie *trie = &masker->index->tries[t];
-        for (size_t at = 1; at < trie->node_count;) {
-            const fr_trie_node *node = &trie->nodes[at];
-            state = fr_step(automaton, masker->path[node->depth - 1], node->byte);
-            masker->path[node->depth] = state;
-            at = state == FR_DEAD ? node->skip : at + 1;
-            if (!fr_state_accepts(automaton, state)) continue;
-            for (size_t i = node->first_token; i < node[1].first_token; i++) {
-                fr_ids_push(&automaton->exprs.meter, tokens, (uint32_t)trie->tokens[i]);
+        masker->path[0] = children_of(trie, trie->nodes, state);
+        for (size_t depth = 1; depth > 0;) {
+            frame *f = &masker->path[depth - 1];
+            if (f->next == f->end) {
+                depth--;
+                continue;
+            }
+            const fr_trie_node *node = f->next++;
+            const fr_state next = fr_step(masker->automaton, f->state, node->byte);
+            if (next != FR_DEAD) masker->path[depth++] = children_of(trie, node, next);
+            if (node->is_token && fr_state_accepts(masker->automaton, next)) {
+                list_spelled_alike(masker, trie, node->first_token, tokens);
             }
         }
     }

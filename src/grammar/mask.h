@@ -10,7 +10,7 @@ typedef struct fr_masker {
     const fr_token_index *index;
     bool spelled_specials; /* special tokens match as text */
     fr_surveyor surveyor;
-    fr_state *path;   /* by depth in a trie */
+    struct fr_trie_frame *path; /* by depth in a trie */
     fr_ids stretches; /* of a trie's tokens that are allowed: where each starts and ends */
 
     struct {

@@ -70,13 +70,32 @@ static int compare_4(const void *a, const void *b)
     return compare_words(a, b, 4);
 }
 
+/* Most lists hold a few records, which are cheaper to insert than to hand to qsort. */
+static inline void sort_records(uint32_t *words, size_t count, size_t width)
+{
+    if (count > 16) {
+        qsort(words, count, width * sizeof *words,
+              width == 1   ? compare_1
+              : width == 2 ? compare_2
+                           : compare_4);
+        return;
+    }
+    for (size_t i = 1; i < count; i++) {
+        for (uint32_t *at = words + i * width;
+             at > words && compare_words(at - width, at, width) > 0;) {
+            for (size_t j = 0; j < width; j++) {
+                const uint32_t word = *--at;
+                *at = at[width];
+                at[width] = word;
+            }
+        }
+    }
+}
+
 void fr_ids_sort_unique(fr_ids *ids, size_t start, size_t width)
 {
     if (ids->count < start + 2 * width) return;
-    qsort(ids->at + start, (ids->count - start) / width, width * sizeof *ids->at,
-          width == 1   ? compare_1
-          : width == 2 ? compare_2
-                       : compare_4);
+    sort_records(ids->at + start, (ids->count - start) / width, width);
     size_t kept = start + width;
     for (size_t i = kept; i + width <= ids->count; i += width) {
         if (compare_words(ids->at + i, ids->at + kept - width, width) == 0) continue;

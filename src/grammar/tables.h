@@ -10,7 +10,7 @@
 #define FR_NONE UINT32_MAX
 
 /* Steps allowed for one compilation, token or mask: a second or two. */
-#define FR_WORK_LIMIT ((size_t)100 << 20)
+#define FR_WORK_LIMIT ((size_t)64 << 20)
 
 typedef struct fr_meter {
     fr_status status;

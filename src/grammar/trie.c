@@ -7,27 +7,21 @@
 #include "tokenizer/decoder.h"
 
 /* A kind holds characters that patterns tend to treat alike. The controls that are not listed share
- * the first, and the first six are not plain. */
+ * the first, and the first five are not plain. Beyond ASCII, the blocks that hold line separators
+ * or spaces are kept apart, for the sake of "." and \S. */
 static void list_kinds(uint32_t *kind_of_byte)
 {
+    /* clang-format off */
     static const char *const groups[] = {
-        "",           "\"",
-        "\\",         "\n",
-        "\t",         "\r",
-        "abcdef",     "ghijklmnopqrstuvwxyz",
-        "ABCDEF",     "GHIJKLMNOPQRSTUVWXYZ",
-        "0123456789", " ",
-        "-",          "_",
-        ".",          "/",
-        ":",          ",",
-        "'",          "@",
-        "+",          "=",
-        "#",          "*",
-        "()",         "[]",
-        "{}",         "<>",
-        "!$%&;?~",    "^`|",
+        "", "\"", "\\", "\n", "\t\r",
+        "abcdef", "ghijklmnopqrstuvwxyz", "ABCDEF", "GHIJKLMNOPQRSTUVWXYZ", "0123456789",
+        " ", "-", "_", ".", "/", ":", ",", "'", "@", "+", "=", "#", "*", "()", "[]", "<>",
+        "!$%&;?~", "^`|{}", "\xE2", "\xC2\xE1\xE3\xEF",
     };
-    for (size_t byte = 0; byte < 256; byte++) kind_of_byte[byte] = byte < 0x80 ? 1 : FR_KIND_WIDE;
+    /* clang-format on */
+    for (size_t byte = 0; byte < 256; byte++) {
+        kind_of_byte[byte] = byte < 0x80 ? 1 : byte < 0xC0 ? 0 : 1U << FR_COUNT_OF(groups);
+    }
     for (size_t i = 0; i < FR_COUNT_OF(groups); i++) {
         for (const char *c = groups[i]; *c; c++) kind_of_byte[(uint8_t)*c] = 1U << i;
     }
@@ -60,7 +54,7 @@ static uint32_t survey(const fr_token_index *index, const char *text, size_t siz
         kinds |= index->kind_of_byte[(uint8_t)text[i]];
         *length += !is_continuation(text[i]);
     }
-    const bool broken = kinds & FR_KIND_WIDE && !starts_valid_text(text, size);
+    const bool broken = !starts_valid_text(text, size);
     return broken || *length > FR_MAX_FREE_LENGTH ? kinds | FR_KIND_ODD : kinds;
 }
 
@@ -108,7 +102,8 @@ static bool read_tokens(fr_token_index *index)
 
 typedef struct spelling {
     const char *text;
-    uint32_t size;
+    uint16_t size;
+    bool odd;
     fr_token id;
 } spelling;
 
@@ -144,82 +139,108 @@ static void sort_spellings(spelling *items, spelling *spare, size_t count, size_
 
 /* ---- Building ---- */
 
-static size_t shared_prefix(const spelling *sorted, size_t i)
+/* What a node stands for while the trie is built. */
+typedef struct subtree {
+    uint32_t end_token;
+    uint32_t depth;
+    uint32_t kinds; /* for its ancestors, who may look ahead from between characters */
+} subtree;
+
+static size_t count_nodes(const spelling *sorted, size_t count)
 {
-    size_t size = 0;
-    const size_t most = i > 0 ? FR_MIN(sorted[i - 1].size, sorted[i].size) : 0;
-    while (size < most && sorted[i - 1].text[size] == sorted[i].text[size]) size++;
-    return size;
+    size_t total = 1;
+    for (size_t i = 0; i < count; i++) {
+        const size_t most = i > 0 ? FR_MIN(sorted[i - 1].size, sorted[i].size) : 0;
+        size_t shared = 0;
+        while (shared < most && sorted[i - 1].text[shared] == sorted[i].text[shared]) shared++;
+        total += sorted[i].size - shared;
+    }
+    return total;
 }
 
-/* Tells each node on a token's path about the rest of the token. */
-static void record_suffixes(const fr_token_index *index, fr_trie_node *nodes, const uint32_t *path,
-                            const spelling *token)
+/* Returns how many nodes there are. */
+static uint32_t link_nodes(fr_trie_node *nodes, subtree *subtrees, const spelling *sorted,
+                           size_t count)
 {
-    size_t length;
-    uint32_t kinds = survey(index, token->text, token->size, &length) & FR_KIND_ODD;
-    uint8_t height = 0;
-    for (size_t at = token->size; at-- > 0;) {
-        const bool inside = is_continuation(token->text[at]);
-        kinds |= index->kind_of_byte[(uint8_t)token->text[at]];
-        height += !inside;
-        fr_trie_node *node = &nodes[path[at]];
-        node->kinds |= inside ? FR_KIND_ODD : kinds;
-        node->height = FR_MAX(node->height, height);
+    subtrees[0].end_token = (uint32_t)count;
+    uint32_t made = 1;
+    for (uint32_t at = 0; at < made; at++) {
+        const uint32_t depth = subtrees[at].depth;
+        nodes[at].first_child = made;
+        for (uint32_t i = nodes[at].first_token; i < subtrees[at].end_token; i++) {
+            if (sorted[i].size == depth) {
+                nodes[at].is_token = true;
+                if (sorted[i].odd) subtrees[at].kinds = FR_KIND_ODD;
+                continue;
+            }
+            const uint8_t byte = (uint8_t)sorted[i].text[depth];
+            if (made == nodes[at].first_child || nodes[made - 1].byte != byte) {
+                nodes[made++] = (fr_trie_node){.first_token = i, .byte = byte};
+            }
+            subtrees[made - 1] = (subtree){i + 1, depth + 1, 0};
+        }
+    }
+    nodes[made].first_child = made;
+    return made;
+}
+
+static void summarise_nodes(const fr_token_index *index, fr_trie_node *nodes, subtree *subtrees,
+                            size_t count)
+{
+    for (size_t at = count; at-- > 0;) {
+        fr_trie_node *node = &nodes[at];
+        for (size_t child = node->first_child; child < node[1].first_child; child++) {
+            const uint32_t own = index->kind_of_byte[nodes[child].byte];
+            const uint32_t kinds = own | subtrees[child].kinds;
+            subtrees[at].kinds |= kinds;
+            node->kinds |= own ? kinds : FR_KIND_ODD;
+            const int height = FR_MIN(nodes[child].height + (own != 0), FR_MAX_FREE_LENGTH);
+            node->height = (uint8_t)FR_MAX(node->height, height);
+        }
     }
 }
 
-/* `path` has room for the longest token and the root. */
 static bool build_trie(const fr_token_index *index, fr_trie *trie, const spelling *sorted,
-                       size_t count, uint32_t *path)
+                       size_t count)
 {
-    size_t total = 1;
-    for (size_t i = 0; i < count; i++) total += sorted[i].size - shared_prefix(sorted, i);
+    const size_t total = count_nodes(sorted, count);
+    subtree *subtrees = fr_alloc_zeroed(total, sizeof *subtrees);
     trie->nodes = fr_alloc_zeroed(total + 1, sizeof *trie->nodes);
     trie->tokens = fr_alloc(count, sizeof *trie->tokens);
     trie->mask = fr_alloc_zeroed(index->mask_words, sizeof *trie->mask);
-    if (!trie->nodes || !trie->tokens || !trie->mask) return false;
-    trie->node_count = total;
-    trie->token_count = count;
-
-    uint32_t made = 1;
-    size_t depth = 0;
-    path[0] = 0;
-    for (size_t i = 0; i < count; i++) {
-        for (const size_t kept = shared_prefix(sorted, i); depth > kept; depth--) {
-            trie->nodes[path[depth]].skip = made;
+    const bool built = subtrees && trie->nodes && trie->tokens && trie->mask;
+    if (built) {
+        summarise_nodes(index, trie->nodes, subtrees,
+                        link_nodes(trie->nodes, subtrees, sorted, count));
+        for (size_t i = 0; i < count; i++) {
+            trie->tokens[i] = sorted[i].id;
+            fr_mask_flip(trie->mask, sorted[i].id);
         }
-        for (; depth < sorted[i].size; path[++depth] = made++) {
-            trie->nodes[made] = (fr_trie_node){.first_token = (uint32_t)i,
-                                               .depth = (uint16_t)(depth + 1),
-                                               .byte = (uint8_t)sorted[i].text[depth]};
-        }
-        record_suffixes(index, trie->nodes, path, &sorted[i]);
-        trie->tokens[i] = sorted[i].id;
-        fr_mask_flip(trie->mask, sorted[i].id);
+        trie->token_count = count;
     }
-    for (size_t d = 0; d <= depth; d++) trie->nodes[path[d]].skip = made;
-    trie->nodes[made].first_token = (uint32_t)count;
-    return true;
+    fr_free(subtrees);
+    return built;
 }
 
 static bool build_tries(fr_token_index *index)
 {
     spelling *items = fr_alloc(2 * index->size, sizeof *items);
-    uint32_t *path = fr_alloc_zeroed(index->longest + 1, sizeof *path);
-    bool built = items && path;
+    bool built = items != NULL;
     for (size_t class = 0; built && class < FR_COUNT_OF(index->tries); class ++) {
         size_t count = 0;
         for (fr_token id = 0; (size_t)id < index->size; id++) {
+            if (index->classes[id] != class) continue;
             size_t size;
+            size_t length;
             const char *text = fr_token_text(index, id, &size);
-            if (index->classes[id] == class) items[count++] = (spelling){text, (uint32_t)size, id};
+            const bool odd =
+                class != FR_TOKEN_PLAIN && survey(index, text, size, &length) & FR_KIND_ODD;
+            items[count++] = (spelling){text, (uint16_t)size, odd, id};
         }
         sort_spellings(items, items + count, count, 0);
-        built = build_trie(index, &index->tries[class], items, count, path);
+        built = build_trie(index, &index->tries[class], items, count);
     }
     fr_free(items);
-    fr_free(path);
     return built;
 }
 

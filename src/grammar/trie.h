@@ -9,26 +9,24 @@
 #include "grammar/tables.h"
 #include "tokenizer/tokenizer.h"
 
-/* Kinds of character are bits. Those not named here are groups of ASCII. */
-#define FR_KIND_WIDE 0x40000000U /* any character beyond ASCII */
-#define FR_KIND_ODD 0x80000000U  /* what is never let through unseen, such as broken UTF-8 */
-#define FR_KINDS_PLAIN (~(FR_KIND_ODD | 0x3FU)) /* no quote, backslash or control character */
+/* Kinds of character are bits. Beyond ASCII, the first byte decides. */
+#define FR_KIND_ODD 0x80000000U /* what is never let through unseen, such as broken UTF-8 */
+#define FR_KINDS_PLAIN (~(FR_KIND_ODD | 0x1FU)) /* no quote, backslash or control character */
 
 enum { FR_MAX_FREE_LENGTH = 255, FR_LENGTH_MASKS = 32 };
 
 typedef struct fr_trie_node {
     uint32_t kinds;       /* of all the characters below */
     uint32_t first_token; /* in `tokens`: its own come first, then its subtree's */
-    uint32_t skip;        /* the node after its subtree */
-    uint16_t depth;
+    uint32_t first_child; /* its children end where the next node's start */
     uint8_t byte;
     uint8_t height; /* the most characters below */
+    bool is_token;
 } fr_trie_node;
 
 typedef struct fr_trie {
-    fr_trie_node *nodes; /* depth first from the root, and then one that marks the end */
-    size_t node_count;
-    fr_token *tokens; /* sorted by their bytes */
+    fr_trie_node *nodes; /* level by level, so that siblings share cache lines; then an end mark */
+    fr_token *tokens;    /* sorted by their bytes */
     size_t token_count;
     uint64_t *mask; /* all of them */
 } fr_trie;
@@ -53,7 +51,7 @@ typedef struct fr_token_index {
     uint8_t *classes;  /* by id */
     fr_trie tries[FR_TOKEN_SPECIAL + 1];
     uint64_t *plain_by_length;  /* for each n below FR_LENGTH_MASKS, those of up to n characters */
-    uint32_t kind_of_byte[256]; /* FR_KIND_WIDE for all beyond ASCII */
+    uint32_t kind_of_byte[256]; /* 0 for a continuation byte */
 } fr_token_index;
 
 /* The index lives as long as the tokenizer. */

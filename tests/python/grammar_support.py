@@ -14,7 +14,24 @@ ARGUMENT, MALFORMED, UNSUPPORTED, LIMIT = 1, 2, 3, 5
 
 WORDS = [
     *(bytes(word) for size in (2, 3) for word in itertools.product(b"ab", repeat=size)),
-    *(word.encode() for word in "running run run> ok Sure car cargo gle é éa aé 日本 x<r".split()),
+    *(
+        word.encode()
+        for word in [
+            "running",
+            "run",
+            "run>",
+            "ok",
+            "Sure",
+            "car",
+            "cargo",
+            "gle",
+            "é",
+            "éa",
+            "aé",
+            "日本",
+            "x<r",
+        ]
+    ),
     *(b'a"', b'",', b"\\n", b" a", b"a\n", b"a\xc3", b"\xa9a", b"\xe6\x97", b"\xed\xa0", b"12"),
     *(b"x" * size for size in (5, 31, 32, 33, 40, 300)),
 ]

@@ -1,4 +1,4 @@
-"""Grammars as users write them: syntax, errors, limits, triggers, and faults that others have hit."""
+"""Grammars as users write them: syntax, errors, limits, triggers, and faults others have hit."""
 
 # ruff: noqa: F811
 import json

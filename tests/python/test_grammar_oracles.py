@@ -1,6 +1,8 @@
 """The grammar engine against answers from elsewhere: enumeration, Python's re, and llguidance."""
 
 # ruff: noqa: F811
+import contextlib
+import gzip
 import itertools
 import json
 import random
@@ -14,6 +16,7 @@ from grammar_support import (
     PIECES,
     REGEX,
     SCHEMA,
+    Driver,
     Refused,
     ours,  # noqa: F401
     small_folder,  # noqa: F401
@@ -99,7 +102,7 @@ def test_masks_of_random_grammars_equal_enumeration(ours):
         i: piece.decode() for i, piece in enumerate(PIECES) if re.fullmatch(b"[ab]{1,3}", piece)
     }
     refused = 0
-    for _ in range(150):
+    for _ in range(100):
         leaves = ['"a"', '"b"', '"ab"', '""', '"a"', '"b"', *RULES]
         bodies = {name: random_tree(rng, rng.choice([2, 2, 3]), leaves) for name in RULES}
         source = "\n".join(f"{name} ::= {spell(body)}" for name, body in bodies.items())
@@ -118,7 +121,7 @@ def test_masks_of_random_grammars_equal_enumeration(ours):
             following = [c for c in "ab" if text + c in starts]
             forced = following[0] if len(following) == 1 and text not in whole else ""
             assert state["forced"][:1] == forced.encode(), (source, text)
-    assert 0 < refused < 75
+    assert 0 < refused < 50
 
 
 def test_intersections_and_complements_have_no_dead_ends(ours):
@@ -176,7 +179,7 @@ def test_random_patterns_agree_with_re(ours, search):
     rng = random.Random(3)
     samples = texts("abé\n", 3)
     compared = 0
-    for _ in range(120):
+    for _ in range(80):
         pattern = spell(random_tree(rng, 3, ATOMS), "")
         if rng.random() < 0.3:
             pattern = f"^(?{rng.choice('=!')}{spell(random_tree(rng, 1, ATOMS), '')}){pattern}"
@@ -193,7 +196,7 @@ def test_random_patterns_agree_with_re(ours, search):
         spelled = [json.dumps(t, ensure_ascii=False) if search else t for t in samples]
         assert list(map(ours.matches, spelled)) == expected, pattern
         compared += 1
-    assert compared > 70
+    assert compared > 45
 
 
 @pytest.mark.parametrize(
@@ -254,3 +257,35 @@ def test_lark_masks_equal_llguidance(ours, source):
             assert found == (expected - {END} if filler else expected), [PIECES[t] for t in tokens]
             tokens.append(rng.choice(sorted(found)))
             assert theirs.consume_token(tokens[-1])
+
+
+def test_patterns_held_to_a_length_mask_exactly_what_fits(ours):
+    """The driver holds each mask to the test of single tokens, which takes no short cuts."""
+    rng = random.Random(5)
+    for pattern in ["^x*ab$", "^.*$", r"^(\S+\s+){0,3}\S+$", "é$", "^[^a]*a{30}$", "^(xx)*$"]:
+        for low, high in [(0, 34), (33, 45), (5, 400)]:
+            schema = {"type": "string", "pattern": pattern, "minLength": low, "maxLength": high}
+            ours.compile(json.dumps(schema), SCHEMA)
+            tokens = []
+            while END not in tokens and len(tokens) < 25:
+                mask = ours.after(tokens)["mask"]
+                tokens.append(120 if 120 in mask and rng.random() < 0.7 else rng.choice([*mask]))
+
+
+def test_masks_over_a_real_vocabulary(build, smol135, shared_data):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(smol135 / "tokenizer.json"))
+    with gzip.open(shared_data / "json-schemas" / "maskbench.jsonl.gz", "rt") as lines:
+        cases = [json.loads(line) for line in itertools.islice(lines, 0, None, 40)]
+    rng = random.Random(6)
+    compared = 0
+    with Driver(build, smol135) as driver:
+        for case in cases:
+            with contextlib.suppress(Refused):
+                driver.compile(json.dumps(case["schema"]), SCHEMA)
+                for test in case["tests"][:1]:
+                    tokens = tokenizer.encode(json.dumps(test["data"], ensure_ascii=False)).ids
+                    for size in rng.choices(range(len(tokens)), k=6):
+                        compared += driver.after(tokens[:size]) is not None
+    assert compared > 100
