@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/utf8.h"
 #include "report.h"
 
 enum { MAX_TEMPLATE_BYTES = 16 << 20 };
@@ -38,6 +39,7 @@ fr_status loading_options(const arguments *given, fr_model_options *options, fr_
     }
     *options = given->loading;
     options->kv_type = given->key_type ? given->key_type : given->value_type;
+    options->context = given->engine.context;
     options->threads = FR_MAX(0, options->threads);
     options->memory_budget = (uint64_t)given->memory_mib << 20;
     options->progress = isatty(STDERR_FILENO) ? show_progress : NULL;
@@ -89,7 +91,11 @@ fr_status read_input(const arguments *given, fr_text *text, fr_error *error)
     if (given->prompt && given->file)
         return fr_fail(error, FR_ERR_ARGUMENT, "give either -p or -f, not both");
     if (given->prompt) {
-        *text = (fr_text){fr_strdup(given->prompt), strlen(given->prompt)};
+        const size_t size = strlen(given->prompt);
+        if (fr_utf8_valid_prefix(given->prompt, size) != size) {
+            return fr_fail(error, FR_ERR_ARGUMENT, "the text after -p is not UTF-8");
+        }
+        *text = (fr_text){fr_strdup(given->prompt), size};
         return text->data ? FR_OK : fr_fail_memory(error);
     }
     const bool standard_input = !given->file || strcmp(given->file, "-") == 0;

@@ -205,6 +205,7 @@ typedef struct fr_model_options {
     const char *kv_type;    /* "f16" (also NULL) or "q8_0"; this and `quant` change the output */
     const char *cpu_tier;   /* "portable", "avx2", "avx512" or "neon"; NULL picks the fastest */
     int32_t threads;        /* for loading, and its engines' default; 0 counts the usable cores */
+    int32_t context;        /* if engines will ask for one: repacking then leaves room for it */
     bool describe_only;     /* check and describe the model, but read no weights */
     uint64_t memory_budget; /* bytes for weights, KV and drafters; 0 follows the free memory */
     fr_progress_fn progress;

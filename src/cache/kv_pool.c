@@ -131,6 +131,10 @@ void fr_kv_resume(fr_kv_pool *pool, fr_kv_sequence *sequence, const fr_token *to
         }
     }
     if (best_length == 0) return;
+    /* Resuming cuts off the rest, so a few common tokens must not cost another's long history. */
+    const bool slight =
+        best_length < FR_PAGE && best_length < pool->parked[best].sequence.length / 2;
+    if (slight && pool->parked_count < pool->most_parked) return;
     *sequence = unpark(pool, best);
     sequence->length = best_length;
     fr_kv_trim(pool, sequence);

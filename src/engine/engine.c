@@ -26,7 +26,7 @@ static fr_status check_options(const fr_engine_options *o, fr_error *error)
     FR_TRY(check_range("the context", o->context, 0, FR_MAX_CONTEXT, error));
     FR_TRY(check_range("the number of sequences", o->sequences, 1, MAX_SEQUENCES, error));
     FR_TRY(check_range("the number of threads", o->threads, 0, FR_MAX_THREADS, error));
-    FR_TRY(check_range("the chunk", o->chunk, 0, MAX_CHUNK, error));
+    FR_TRY(check_range("the prompt chunk", o->chunk, 0, MAX_CHUNK, error));
     FR_TRY(check_range("the most drafted nodes", o->draft_max, -1, INT32_MAX, error));
     return check_range("the fewest drafted nodes", o->draft_min, 0,
                        o->draft_max < 0 ? INT32_MAX : o->draft_max, error);
@@ -47,6 +47,11 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
     FR_TRY(fr_drafters_select(&engine->drafters, o->spec, error));
 
     const size_t outputs = engine->sequences + planner->budget;
+    if (!o->context) { /* the model's default left room for the usual passes, and these may be
+                          larger */
+        const size_t fits = fr_budget_context(model, engine->chunk + outputs, outputs);
+        engine->context = FR_MIN(engine->context, FR_MAX(fits, FR_PAGE));
+    }
     const fr_runner_size size = {
         .threads = (size_t)(o->threads ? o->threads : model->info.threads),
         .context = engine->context,

@@ -39,7 +39,7 @@ static uint64_t context_in(const fr_model *model, uint64_t bytes)
     return bytes / page_bytes(model) * FR_PAGE;
 }
 
-fr_status fr_budget_plan(fr_model *model, uint64_t budget, fr_error *error)
+fr_status fr_budget_plan(fr_model *model, uint64_t budget, size_t context, fr_error *error)
 {
     const fr_status too_small = budget ? FR_ERR_LIMIT : FR_ERR_MEMORY;
     if (!budget) budget = fr_machine_read("").memory / 10 * 9;
@@ -48,8 +48,8 @@ fr_status fr_budget_plan(fr_model *model, uint64_t budget, fr_error *error)
     const uint64_t working =
         working_bytes(&model->shape, FR_DEFAULT_CHUNK + FR_MAX_TREE, FR_MAX_TREE);
     const uint64_t room = less(budget, working);
-    const fr_weights_size size =
-        fr_weights_plan(model->weights, less(room, FR_DIV_UP(useful, FR_PAGE) * page_bytes(model)));
+    const uint64_t kept = FR_DIV_UP(context ? context : useful, FR_PAGE) * page_bytes(model);
+    const fr_weights_size size = fr_weights_plan(model->weights, less(room, kept));
 
     const uint64_t least = size.resident + working + page_bytes(model);
     if (least > budget) {
@@ -77,13 +77,20 @@ fr_status fr_budget_plan(fr_model *model, uint64_t budget, fr_error *error)
     return FR_OK;
 }
 
-fr_status fr_budget_check(const fr_model *model, size_t context, size_t max_rows,
-                          size_t max_outputs, fr_error *error)
+size_t fr_budget_context(const fr_model *model, size_t max_rows, size_t max_outputs)
 {
     const uint64_t taken =
         model->resident_bytes + working_bytes(&model->shape, max_rows, max_outputs);
-    const uint64_t fits = context_in(model, less(model->info.memory_budget, taken));
+    return context_in(model, less(model->info.memory_budget, taken));
+}
+
+fr_status fr_budget_check(const fr_model *model, size_t context, size_t max_rows,
+                          size_t max_outputs, fr_error *error)
+{
+    const uint64_t fits = fr_budget_context(model, max_rows, max_outputs);
     if (context <= fits) return FR_OK;
+    const uint64_t taken =
+        model->resident_bytes + working_bytes(&model->shape, max_rows, max_outputs);
     return fr_fail(error, FR_ERR_LIMIT,
                    "a context of %zu tokens needs %" PRIu64
                    " MiB in all, but the budget of %" PRIu64 " MiB has room for %" PRIu64 " tokens",

@@ -148,7 +148,8 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
     FR_TRY(read_structure(model, recipe, error));
     FR_TRY(read_tokenizer(model, error));
-    FR_TRY(fr_budget_plan(model, options->memory_budget, error));
+    FR_TRY(
+        fr_budget_plan(model, options->memory_budget, (size_t)FR_MAX(0, options->context), error));
     describe(model);
     return options->describe_only ? FR_OK : load_weights(model, options, error);
 }

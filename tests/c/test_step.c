@@ -253,6 +253,30 @@ static void a_cancelled_request_keeps_its_text_and_its_pages_are_reused(void **s
     fr_engine_free(engine);
 }
 
+static void users_who_take_turns_keep_their_histories(void **state)
+{
+    (void)state;
+    fr_engine_options two;
+    fr_engine_options_init(&two, sizeof two);
+    two.sequences = 2;
+    fr_error error;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(model, &two, &engine, &error));
+    fr_request_options options = sampling();
+    options.max_tokens = 1;
+    for (size_t turn = 0; turn < 4; turn++) {
+        fr_token prompt[40];
+        tiny_prompt(turn % 2, prompt, FR_COUNT_OF(prompt));
+        prompt[0] = TINY_BOS;
+        fr_request *request = NULL;
+        assert_ok(fr_engine_submit(engine, prompt, turn < 2 ? 30 : 40, &options, &request, &error));
+        while (fr_engine_busy(engine)) assert_ok(fr_engine_step(engine, &error));
+        assert_int_equal(fr_request_result(request)->prompt_cached, turn < 2 ? 0 : 30);
+        fr_request_free(request);
+    }
+    fr_engine_free(engine);
+}
+
 static void bad_requests_are_refused(void **state)
 {
     (void)state;
@@ -317,6 +341,7 @@ int main(void)
         cmocka_unit_test(an_end_token_ends_the_answer),
         cmocka_unit_test(text_that_may_be_a_stop_string_is_held_back),
         cmocka_unit_test(a_cancelled_request_keeps_its_text_and_its_pages_are_reused),
+        cmocka_unit_test(users_who_take_turns_keep_their_histories),
         cmocka_unit_test(bad_requests_are_refused),
         cmocka_unit_test(options_from_an_older_release_keep_the_newer_defaults),
         cmocka_unit_test(a_pass_allocates_nothing),

@@ -143,6 +143,16 @@ def test_how_answers_end(answer):
     assert (ended["tokens"][-1], ended["finish_reason"]) == (2, "stop")
 
 
+def test_the_budget_makes_room_for_what_was_asked(forerun, model):
+    def described(*flags):
+        return forerun("run", "-m", model, "-p", "Hi", "-n", 1, *flags)[1]
+
+    usual, large = (described("--memory-mib", 260, "-ub", chunk) for chunk in (128, 1024))
+    contexts = [int(re.search(r"context (\d+)", err)[1]) for err in (usual, large)]
+    assert 8192 > contexts[0] > contexts[1] and "mapped" not in usual
+    assert "(mapped), context 6000" in described("--memory-mib", 260, "-c", 6000)
+
+
 def test_tuning_flags_of_llama_cpp_get_one_warning_each(forerun, model):
     flags = ["-fa", "on", "-ngl", 99, "--flash-attn", "--ctx_size=64", "--raw", "-p", "a", "-n", 1]
     err = forerun("run", "-m", model, *flags)[1]
