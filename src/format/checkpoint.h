@@ -51,5 +51,11 @@ fr_status fr_checkpoint_open_settings(const char *path, fr_checkpoint **checkpoi
 
 void fr_checkpoint_close(fr_checkpoint *checkpoint);
 
+/* Rewrites one of the tensor's rows as `type`, by way of `floats`, which has room for a row. A
+ * weight that is not finite, or would not be as `type`, is an error. */
+fr_status fr_tensor_convert_row(const fr_tensor *tensor, const uint8_t *row,
+                                const fr_type_info *type, float *floats, uint8_t *out,
+                                fr_error *error);
+
 /* NULL if there is none. */
 const fr_tensor *fr_checkpoint_find(const fr_checkpoint *checkpoint, const char *name);

@@ -1,7 +1,5 @@
 /* Writes a model as a GGUF file, a slab of rows at a time, so memory does not grow with it. */
 #include <fenv.h>
-#include <float.h>
-#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +10,6 @@
 #include "model/metadata.h"
 
 enum { SLAB_WEIGHTS = 4 << 20, TASK_WEIGHTS = 16 << 10 };
-
-static const float LARGEST_HALF = 65504;
 
 static const fr_quantize_options DEFAULTS = {.size = sizeof DEFAULTS};
 
@@ -131,17 +127,6 @@ static size_t source_row(const item *it, size_t row)
     return row - within + within / 2 + within % 2 * (it->head_size / 2);
 }
 
-static fr_status check_row(const item *it, const float *weights, fr_error *error)
-{
-    const bool half = it->binding.type->type == FR_TYPE_F16;
-    const float largest = half ? LARGEST_HALF : FLT_MAX;
-    int bad = 0;
-    for (size_t i = 0; i < it->width; i++) bad |= !(fabsf(weights[i]) <= largest);
-    if (!bad) return FR_OK;
-    return fr_fail(error, FR_ERR_MALFORMED, "%s: tensor %s holds a weight that is not finite%s",
-                   it->source->file->path, it->source->name, half ? " as f16" : "");
-}
-
 static fr_status convert_row(const job *j, size_t row, size_t thread, fr_error *error)
 {
     const item *it = j->item;
@@ -154,14 +139,7 @@ static fr_status convert_row(const job *j, size_t row, size_t thread, fr_error *
     const size_t size = fr_type_bytes(source->type, it->width);
     FR_TRY(
         fr_file_read(source->file, source->offset + source_row(it, row) * size, raw, size, error));
-    fr_type_decode(source->type, raw, it->width, weights);
-    FR_TRY(check_row(it, weights, error));
-    if (type == source->type) {
-        memcpy(out, raw, size);
-    } else {
-        type->encode(weights, it->width, out);
-    }
-    return FR_OK;
+    return fr_tensor_convert_row(source, raw, type, weights, out, error);
 }
 
 static size_t rows_per_task(const item *it)

@@ -252,8 +252,8 @@ static int tear_down(void **state)
 static void every_machine_gives_the_stored_bits(void **state)
 {
     (void)state;
-    static const uint64_t LOGITS[] = {0x36E3DEC8CCF3CF01, 0xD2A8860C00E8B4B0};
-    static const uint64_t ANSWERS[] = {0x74DA3FED9F2BB113, 0x01597831B802BE4C};
+    static const uint64_t LOGITS[] = {0x36D0D591627A791A, 0xECD775F469E48724};
+    static const uint64_t ANSWERS[] = {0x314280F798BE2544, 0x1BCF718433808E7F};
     uint64_t logit_hashes[2];
     uint64_t answer_hashes[2];
     for (size_t i = 0; i < FR_COUNT_OF(plain); i++) {

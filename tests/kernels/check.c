@@ -13,7 +13,7 @@
 #include "harness.h"
 #include "support/random.h"
 
-static const uint64_t PORTABLE_HASH = 0xD0515317740FACAE;
+static const uint64_t PORTABLE_HASH = 0x854038E12E67B81F;
 
 /* A case appends everything that it computed to `out`. */
 typedef void (*case_fn)(const fr_kernels *kernels, size_t variant, fr_buffer *out);

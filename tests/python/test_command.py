@@ -101,10 +101,16 @@ def test_same_answer(answer, sampling):
     assert bits("--memory-mib", 130)[0] == expected
 
 
+def test_quantising_while_loading_gives_the_bits_of_the_file(forerun, answer, smol135):
+    flags = ["-p", COPYING, "-n", 8, "--seed", 3]
+    loaded = json.loads(forerun("run", "-m", smol135, "--quant", "q8_0", "--json", *flags)[0])
+    assert loaded["logprobs"] == answer(*flags)["logprobs"]
+
+
 def test_every_machine_gives_the_stored_bits(answer):
     found = answer("-p", COPYING, "-n", 32, "--seed", 1, "--ignore-eos")
     digest = hashlib.sha256(json.dumps([found["tokens"], found["logprobs"]]).encode())
-    assert digest.hexdigest()[:16] == "9af28513f9a3ad13"
+    assert digest.hexdigest()[:16] == "a288e976230e09b7"
 
 
 def test_seeds(answer):

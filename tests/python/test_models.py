@@ -234,6 +234,7 @@ def test_bad_tensors(forerun, sound, tmp_path, name, weights, message):
     kept = {name: weights for name, weights in tensors.items() if weights is not None}
     safetensors.torch.save_file(kept, folder / "model.safetensors")
     assert message in refusal(forerun, folder)
+    assert message in refusal(forerun, folder, "--quant", "q8_0")
     output = tmp_path / "out.gguf"
     assert message in forerun.refusal("quantize", "-m", folder, "--quant", "q4_0", "-o", output)
     assert list(tmp_path.iterdir()) == [folder]

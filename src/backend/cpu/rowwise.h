@@ -61,24 +61,24 @@ static void silu_gate(float *restrict gate, const float *restrict up, size_t cou
     for (size_t i = 0; i < count; i++) gate[i] = gate[i] / (1 + fr_expf(-gate[i])) * up[i];
 }
 
-static inline void turn(float *restrict x, float *restrict y, float cosine, float sine)
-{
-    /* Written as two sums: compilers fuse alternating differences and sums whatever they are told.
-     */
-    const float first = fmaf(*x, cosine, -(*y * sine));
-    *y = fmaf(*x, sine, *y * cosine);
-    *x = first;
-}
-
+/* Adjacent pairs come out as halves. Queries and keys only meet each other, so their order is free,
+ * and this way a GGUF file sums them as the folder that it was made from does. */
 static void rotate(float *restrict head, const float *restrict angles, size_t pairs, bool adjacent,
                    float scale, size_t head_size)
 {
+    float parted[FR_MAX_HEAD_SIZE];
+    for (size_t i = 0; adjacent && i < pairs; i++) {
+        parted[i] = head[2 * i];
+        parted[pairs + i] = head[2 * i + 1];
+    }
+    if (adjacent) memcpy(head, parted, 2 * pairs * sizeof *head);
+
     const float *sines = angles + pairs;
-    if (adjacent) {
-        for (size_t i = 0; i < pairs; i++)
-            turn(&head[2 * i], &head[2 * i + 1], angles[i], sines[i]);
-    } else {
-        for (size_t i = 0; i < pairs; i++) turn(&head[i], &head[pairs + i], angles[i], sines[i]);
+    for (size_t i = 0; i < pairs; i++) {
+        const float x = head[i];
+        const float y = head[pairs + i];
+        head[i] = fmaf(x, angles[i], -(y * sines[i]));
+        head[pairs + i] = fmaf(x, sines[i], y * angles[i]);
     }
     for (size_t i = 0; i < head_size; i++) head[i] *= scale;
 }

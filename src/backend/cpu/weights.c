@@ -108,8 +108,8 @@ static fr_status load_panel(const loader *job, size_t first, uint8_t *scratch, f
         float *floats = (float *)(scratch + job->buffer_size);
         rows = scratch + 2 * job->buffer_size;
         for (size_t c = 0; c < channels; c++) {
-            fr_type_decode(source->type, scratch + c * source_bytes, m->inputs, floats);
-            m->type->encode(floats, m->inputs, rows + c * bytes);
+            FR_TRY(fr_tensor_convert_row(source, scratch + c * source_bytes, m->type, floats,
+                                         rows + c * bytes, error));
         }
     }
     memset(rows + channels * bytes, 0, (job->kernels->panel - channels) * bytes);

@@ -76,6 +76,7 @@ static void set_shape(fr_gguf_writer *writer)
     fr_gguf_set_u32(writer, "llama.attention.head_count_kv", KV_HEADS);
     fr_gguf_set_u32(writer, "llama.attention.key_length", HEAD_SIZE);
     fr_gguf_set_u32(writer, "llama.feed_forward_length", FFN_WIDTH);
+    fr_gguf_set_f32(writer, "llama.attention.layer_norm_rms_epsilon", 1e-6F);
     fr_gguf_set_u32(writer, "llama.context_length", TINY_CONTEXT);
 }
 

@@ -134,11 +134,12 @@ INLINE void block_tile(fr_type type, bool keep, size_t rows, const tile *work)
     }
     /* Groups go in pairs, so that the choice between a byte's two halves is a constant. */
     const size_t together = FR_MIN(t.groups, 2);
+    const size_t pairs = FR_DIV_UP(t.groups, 2);
     for (size_t done = 0; done < work->count; done += t.groups * FR_GROUP) {
         group_scales scales[MAX_BLOCK_GROUPS];
         load_scales(type, from.bytes, scales);
 #pragma GCC unroll 1
-        for (size_t pair = 0; pair < t.groups / together; pair++) {
+        for (size_t pair = 0; pair < pairs; pair++) {
             EACH (i, together) {
                 from.group = pair * together + i;
                 upcoming = prefetch(upcoming, work->upcoming_step);
