@@ -261,9 +261,10 @@ bool fr_resolve_reference(fr_resolver *resolver, fr_place from, const fr_json *r
 {
     fr_terms *terms = resolver->terms;
     const char *hash = strchr(reference->text, '#');
-    char *fragment = fr_terms_alloc(terms, reference->count + 1, 1);
+    const size_t size = hash ? strlen(hash + 1) + 1 : 1;
+    char *fragment = fr_terms_alloc(terms, size, 1);
     if (!fragment) return false;
-    if (hash) memcpy(fragment, hash + 1, strlen(hash));
+    if (hash) memcpy(fragment, hash + 1, size);
     decode_percents(fragment);
 
     const char *uri = join(terms, from.base, reference->text);
