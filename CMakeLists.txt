@@ -59,10 +59,10 @@ foreach(library forerun_static forerun_shared)
 endforeach()
 set_target_properties(forerun_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
-pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(COMMAND_DEPS REQUIRED IMPORTED_TARGET libedit zlib)
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(forerun ${command_sources})
-target_link_libraries(forerun PRIVATE forerun_static PkgConfig::EDIT)
+target_link_libraries(forerun PRIVATE forerun_static PkgConfig::COMMAND_DEPS)
 
 add_executable(example_answer examples/answer.c)
 target_link_libraries(example_answer PRIVATE forerun_shared)

@@ -12,3 +12,4 @@ extern const command TOKENIZE_COMMAND;
 extern const command TEMPLATE_COMMAND;
 extern const command BENCH_COMMAND;
 extern const command GRAMMAR_CHECK_COMMAND;
+extern const command GRAMMAR_BENCH_COMMAND;

@@ -1,9 +1,13 @@
-/* `grammar check`. */
+/* `grammar check` and `grammar bench`. */
 #include <string.h>
+#include <unistd.h>
+#include <zlib.h>
 
+#include "base/file.h"
 #include "base/json.h"
 #include "commands.h"
 #include "fields.h"
+#include "grammar/bench.h"
 #include "open.h"
 #include "report.h"
 #include "sampling.h"
@@ -108,4 +112,99 @@ const command GRAMMAR_CHECK_COMMAND = {
     .summary = "Say whether a text matches a grammar, and if not, where it fails",
     .flags = FLAGS_GRAMMAR | FLAGS_PROMPT | FLAGS_FILE | FLAGS_MODEL | FLAGS_JSON,
     .run = check,
+};
+
+/* zlib passes a file that is not compressed through as it is. A NULL path is standard input. */
+static fr_status read_unzipped(const char *path, const char *name, fr_text *text, fr_error *error)
+{
+    gzFile file = path ? gzopen(path, "rb") : gzdopen(dup(STDIN_FILENO), "rb");
+    if (!file) return fr_fail_errno(error, name);
+    fr_buffer all = {0};
+    char chunk[1 << 16];
+    for (int size; all.size <= MAX_INPUT_BYTES && (size = gzread(file, chunk, sizeof chunk)) > 0;)
+        fr_buffer_append(&all, chunk, (size_t)size);
+    int fault = Z_OK;
+    gzerror(file, &fault);
+    fr_status status = FR_OK;
+    if (fault == Z_ERRNO) {
+        status = fr_fail_errno(error, name);
+    } else if (fault != Z_OK) {
+        status =
+            fr_fail(error, FR_ERR_MALFORMED, "%s: the gzip data is damaged or cut short", name);
+    } else if (all.size > MAX_INPUT_BYTES) {
+        status = fr_fail(error, FR_ERR_LIMIT, "%s: more than the limit of %s", name,
+                         format_bytes(MAX_INPUT_BYTES).text);
+    } else {
+        status = fr_buffer_finish(&all, text, error);
+    }
+    fr_buffer_free(&all);
+    gzclose(file);
+    return status;
+}
+
+static void put_times(fr_buffer *json, const char *name, const fr_time_summary *times)
+{
+    put_open(json, name, '{');
+    put_number(json, "mean", times->mean, 6);
+    put_number(json, "p50", times->p50, 6);
+    put_number(json, "p99", times->p99, 6);
+    put_number(json, "max", times->max, 6);
+    put_close(json, '}');
+}
+
+static void describe_times(fr_buffer *text, const char *name, const fr_time_summary *times)
+{
+    fr_buffer_printf(text, "\n%s: mean %.1f us, p50 %.1f, p99 %.1f, max %.1f", name, times->mean,
+                     times->p50, times->p99, times->max);
+}
+
+static fr_status print_report(const arguments *given, const fr_grammar_report *r, fr_error *error)
+{
+    fr_buffer out = {0};
+    if (given->json) {
+        put_open(&out, NULL, '{');
+        put_count(&out, "cases", r->cases);
+        put_count(&out, "passed", r->passed);
+        put_count(&out, "refused", r->refused);
+        put_count(&out, "false_accepts", r->false_accepts);
+        put_count(&out, "false_rejects", r->false_rejects);
+        put_times(&out, "mask_us", &r->mask_us);
+        put_times(&out, "compile_us", &r->compile_us);
+        put_close(&out, '}');
+    } else {
+        fr_buffer_printf(&out,
+                         "%zu cases: %zu passed, %zu refused, %zu false accepts, %zu false rejects",
+                         r->cases, r->passed, r->refused, r->false_accepts, r->false_rejects);
+        describe_times(&out, "mask", &r->mask_us);
+        describe_times(&out, "compile", &r->compile_us);
+    }
+    return print_line(&out, error);
+}
+
+static fr_status bench(const arguments *given, int *exit_status, fr_error *error)
+{
+    (void)exit_status;
+    const char *path = given->file && strcmp(given->file, "-") != 0 ? given->file : NULL;
+    const char *name = path ? path : FR_STANDARD_INPUT;
+    fr_tokenizer *tokenizer = NULL;
+    fr_text cases = {0};
+    fr_grammar_report report;
+    fr_status status = open_tokenizer(given, &tokenizer, error);
+    if (status == FR_OK) status = read_unzipped(path, name, &cases, error);
+    if (status == FR_OK) {
+        status = fr_grammar_bench(tokenizer, cases.data, cases.size, &report, error);
+        if (status != FR_OK) fr_error_prefix(error, "%s", name);
+    }
+    if (status == FR_OK) status = print_report(given, &report, error);
+    fr_text_free(&cases);
+    fr_tokenizer_close(tokenizer);
+    return status;
+}
+
+const command GRAMMAR_BENCH_COMMAND = {
+    .name = "grammar bench",
+    .usage = "-m MODEL -f CASES.jsonl[.gz] [--json]",
+    .summary = "Walk MaskBench cases token by token, and time the masks",
+    .flags = FLAGS_MODEL | FLAGS_FILE | FLAGS_JSON,
+    .run = bench,
 };

@@ -163,7 +163,8 @@ void fr_candidates_mask(fr_candidates *c, const uint64_t *mask, size_t words)
             for (size_t i = 0; i < size; i++) logits[i] = -INFINITY;
             continue;
         }
-        for (uint64_t out = ~allowed & UINT64_MAX >> (BLOCK - size); out; out &= out - 1)
+        const uint64_t present = size < BLOCK ? ((uint64_t)1 << size) - 1 : UINT64_MAX;
+        for (uint64_t out = present & ~allowed; out; out &= out - 1)
             logits[__builtin_ctzll(out)] = -INFINITY;
     }
     fr_candidates_start(c, c->edited);
@@ -195,13 +196,20 @@ size_t fr_candidates_find_above(fr_candidates *c, float floor)
     return found;
 }
 
-/* A logit that at least `most` of the row reach, because that many blocks' peaks do. */
+/* A logit that at least `most` of the row reach, because that many groups of blocks do. A few
+ * times more groups than that give nearly as high a floor as single blocks would. */
 static float floor_for(fr_candidates *c, size_t most)
 {
     if (most == 1) return fr_candidates_max(c);
     if (most > c->blocks) return -INFINITY;
-    for (size_t i = 0; i < c->blocks; i++) c->list[i] = (fr_candidate){(fr_token)i, c->peaks[i]};
-    fr_select_best(c->list, c->blocks, most);
+    const size_t groups = FR_MIN(c->blocks, 6 * most);
+    for (size_t i = 0; i < groups; i++) {
+        float peak = c->peaks[i];
+        for (size_t block = i + groups; block < c->blocks; block += groups)
+            peak = FR_MAX(c->peaks[block], peak);
+        c->list[i] = (fr_candidate){(fr_token)i, peak};
+    }
+    fr_select_best(c->list, groups, most);
     return c->list[most - 1].logit;
 }
 
