@@ -178,8 +178,9 @@ static fr_expr encode_byte(encoder *e, uint32_t first, unsigned marker, unsigned
         if (low > high || e->next->first > high) continue;
 
         const bool full = high - low == block - 1 && e->next->first <= low && e->next->last >= high;
-        const fr_expr tail =
-            full ? e->any_bytes[following] : encode_byte(e, start, 0x80, 64, following - 1);
+        const fr_expr tail = full || following == 0
+                                 ? e->any_bytes[following]
+                                 : encode_byte(e, start, 0x80, 64, following - 1);
         size_t i = 0;
         while (i < distinct && tails[i] != tail) i++;
         if (i == distinct) {

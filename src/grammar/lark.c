@@ -254,7 +254,7 @@ static fr_status read_tilde_range(fr_lark *lark, scope in, value *result)
         source->at = start;
         return FR_OK;
     }
-    uint32_t min;
+    uint32_t min = 0;
     FR_TRY(fr_read_number(source, &min));
     uint32_t max = min;
     fr_lark_skip(source, in.in_brackets);
@@ -289,7 +289,7 @@ static fr_status read_item(fr_lark *lark, scope in, value *result)
         if (fr_peek(source) == '~') {
             FR_TRY(read_tilde_range(lark, in, result));
         } else if (fr_is_one_of(fr_peek(source), "?*+{")) {
-            uint32_t min;
+            uint32_t min = 0;
             uint32_t max;
             FR_TRY(fr_read_quantifier(source, &min, &max));
             *result = repeated(lark, in, *result, min, max);
@@ -321,10 +321,11 @@ static fr_status read_alternatives(fr_lark *lark, scope in, value *result)
 {
     fr_source *source = lark->source;
     const size_t base = lark->parts.count;
+    *result = (value){0};
     do {
         FR_TRY(read_sequence(lark, in, result));
         while (fr_take(source, "&")) {
-            value also;
+            value also = {0};
             FR_TRY(only_in_terminals(source, in));
             FR_TRY(read_sequence(lark, in, &also));
             result->all = fr_expr_and(source->builder, result->all, also.all);

@@ -268,7 +268,7 @@ static uint32_t *find_unmet(analysis *a, goal wanted)
             *link = (uint32_t)uses.count;
         }
     }
-    while (ready.count > 0 && a->meter->status == FR_OK) {
+    while (ready.count > 0 && uses.count > 0 && a->meter->status == FR_OK) {
         for (uint32_t link = last_use[ready.at[--ready.count]]; link; link = uses.at[link - 1]) {
             const fr_symbol parent = uses.at[link - 2];
             if (unmet[parent] > 0 && --unmet[parent] == 0) fr_ids_push(a->meter, &ready, parent);
