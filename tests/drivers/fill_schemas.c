@@ -27,7 +27,6 @@ static fr_status submit(fr_engine *engine, const fr_tokenizer *tokenizer, const 
     options.grammar = j->grammar;
     options.max_tokens = MAX_TOKENS;
     options.temperature = 1.2F;
-    options.frequency_penalty = 0.5F; /* or a small model pads every gap with tabs */
     options.seed = seed;
     fr_tokens tokens;
     FR_TRY(fr_tokenize(tokenizer, prompt->text, prompt->count, 0, &tokens, error));

@@ -4,7 +4,7 @@
 #include "grammar/schema/numbers.h"
 #include "grammar/schema/read.h"
 
-enum { MAX_BLANKS = 8, MAX_LINE_BREAKS = 2, MAX_INDENT = 80 };
+enum { MAX_BLANKS = 8, MAX_LINE_BREAKS = 2, MAX_INDENT = 80, MAX_TABS = 16 };
 
 /* ---- Punctuation ---- */
 
@@ -12,14 +12,19 @@ static fr_expr whitespace(fr_builder *b)
 {
     const fr_expr blank = fr_expr_byte_of(b, " \t");
     const fr_expr line_break = FR_OR(b, fr_expr_text(b, "\n"), fr_expr_text(b, "\r\n"));
-    const fr_expr new_line = FR_CONCAT(b, fr_expr_repeat(b, line_break, 1, MAX_LINE_BREAKS),
-                                       fr_expr_repeat(b, blank, 0, MAX_INDENT));
+    const fr_expr indent = FR_OR(b, fr_expr_repeat(b, fr_expr_text(b, " "), 0, MAX_INDENT),
+                                 fr_expr_repeat(b, fr_expr_text(b, "\t"), 0, MAX_TABS));
+    const fr_expr new_line =
+        FR_CONCAT(b, fr_expr_repeat(b, line_break, 1, MAX_LINE_BREAKS), indent);
     return FR_CONCAT(b, fr_expr_repeat(b, blank, 0, MAX_BLANKS), FR_OR(b, FR_EXPR_EMPTY, new_line));
 }
 
+/* A model that would rather close the value pads before a comma, so little may stand there. */
 static fr_symbol separator(fr_builder *b, const char *text, fr_expr space)
 {
-    return fr_symbol_terminal(b, FR_CONCAT(b, space, fr_expr_text(b, text), space));
+    const fr_expr before =
+        space == FR_EXPR_EMPTY ? space : FR_OR(b, FR_EXPR_EMPTY, fr_expr_text(b, " "));
+    return fr_symbol_terminal(b, FR_CONCAT(b, before, fr_expr_text(b, text), space));
 }
 
 static fr_brackets brackets_of(fr_builder *b, const char *left, const char *right, fr_expr space)
