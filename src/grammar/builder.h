@@ -98,6 +98,7 @@ typedef struct fr_regex_syntax {
     bool search;       /* any characters may surround the match, as for JSON Schema's `pattern` */
     const char *flags; /* letters of "imsxu" that are on from the start, or NULL */
     fr_spell_fn spell; /* NULL spells characters in UTF-8 */
+    fr_spell_fn spell_excluded; /* inside (?!...), where no spelling may be missed; NULL: `spell` */
     void *spell_user;
 } fr_regex_syntax;
 

@@ -84,8 +84,11 @@ static fr_expr spell(fr_regex *regex, fr_charset *set)
     fr_builder *builder = regex->source.builder;
     fr_charset_tidy(builder, set);
     if (set->count == 0) return FR_EXPR_NOTHING;
-    if (!regex->syntax->spell) return fr_expr_characters(builder, set->ranges, set->count);
-    return regex->syntax->spell(regex->syntax->spell_user, builder, set->ranges, set->count);
+    const fr_regex_syntax *syntax = regex->syntax;
+    const fr_spell_fn speller =
+        regex->excluding && syntax->spell_excluded ? syntax->spell_excluded : syntax->spell;
+    if (!speller) return fr_expr_characters(builder, set->ranges, set->count);
+    return speller(syntax->spell_user, builder, set->ranges, set->count);
 }
 
 /* What may stand before and after a match. */
@@ -153,7 +156,9 @@ static fr_status read_group(fr_regex *regex, item *group)
     const unsigned outer_flags = regex->flags;
     bool only_flags = false;
     if (fr_take(source, "?")) FR_TRY(read_group_head(regex, opening, group, &only_flags));
+    if (group->role == MUST_NOT_FOLLOW) regex->excluding = true;
     FR_TRY(read_branches(regex, &group->phrase));
+    if (group->role == MUST_NOT_FOLLOW) regex->excluding = false;
     if (!fr_take(source, ")")) return fr_syntax_error(source, opening, "this ( is never closed");
     if (!only_flags) regex->flags = outer_flags;
     source->depth--;

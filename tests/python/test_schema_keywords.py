@@ -42,6 +42,16 @@ CASES = {
         ['"a"', r'"\ud83d\ude01"'],
         ['"a/"', r'"a\/"', r'"\u0061\u002F"', r'"\uD83D\ude00"'],
     ),
+    "escapes do not hide a string from a lookahead": (
+        {"pattern": "^(?!admin)(?!.*\\.\\.).*$"},
+        ['"a.b"', r'"\u0061dmit"'],
+        ['"admin"', r'"\u0061dmin"', r'"admi\u006E"', r'"a.\u002eb"'],
+    ),
+    "nor a key": (
+        {"patternProperties": {"^(?!x)": INTEGER}, "additionalProperties": False},
+        ['{"y":1}'],
+        ['{"x":1}', r'{"\u0078":1}'],
+    ),
     "listed strings may be escaped": (
         {"enum": ["é/\n"]},
         [r'"é/\n"', r'"\u00E9\/\u000a"'],

@@ -152,6 +152,7 @@ fr_status fr_spell_pattern(fr_speller *speller, const char *pattern, size_t size
     const fr_regex_syntax syntax = {.dialect = FR_DIALECT_ECMA,
                                     .search = true,
                                     .spell = spelling == FR_SPELL_USUAL ? spell_usual : spell_every,
+                                    .spell_excluded = spell_every,
                                     .spell_user = speller};
     return fr_regex_parse(speller->builder, pattern, size, &syntax, expr, NULL, error);
 }
