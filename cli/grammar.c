@@ -18,20 +18,32 @@ typedef struct verdict {
     fr_match match;
     size_t offset;
     size_t line;
-    size_t column; /* in characters */
+    size_t column;      /* in characters */
+    bool only_line_end; /* all would match but for the line ends that close the text */
 } verdict;
+
+static size_t size_without(const fr_text *text, size_t start, const char *trailing)
+{
+    size_t end = text->size;
+    while (end > start && memchr(trailing, text->data[end - 1], strlen(trailing))) end--;
+    return end;
+}
 
 /* A schema's grammar spells a JSON value, and a JSON file may have space around that. */
 static fr_status judge(const fr_grammar *grammar, bool is_json, const fr_text *text, verdict *v,
                        fr_error *error)
 {
     const size_t start = is_json ? strspn(text->data, JSON_SPACE) : 0;
-    size_t end = text->size;
-    while (is_json && end > start && memchr(JSON_SPACE, text->data[end - 1], sizeof JSON_SPACE - 1))
-        end--;
+    const size_t end = is_json ? size_without(text, start, JSON_SPACE) : text->size;
     *v = (verdict){.line = 1, .column = 1};
     FR_TRY(
         fr_grammar_check(grammar, text->data + start, end - start, &v->match, &v->offset, error));
+    const size_t bare = size_without(text, 0, "\r\n");
+    if (!is_json && v->match != FR_MATCH_COMPLETE && bare < end && v->offset >= bare) {
+        fr_match match;
+        FR_TRY(fr_grammar_check(grammar, text->data, bare, &match, NULL, error));
+        v->only_line_end = match == FR_MATCH_COMPLETE;
+    }
     v->offset += start;
     while (v->offset > 0 && (text->data[v->offset] & 0xC0) == 0x80) v->offset--;
     for (const char *c = text->data; c < text->data + v->offset; c++) {
@@ -61,10 +73,13 @@ static fr_status print_verdict(const arguments *given, const fr_text *text, cons
     } else {
         fr_buffer_printf(&line, "no match at line %zu, column %zu (byte %zu): ", v->line, v->column,
                          v->offset);
-        if (v->match == FR_MATCH_UNFINISHED) {
+        if (v->only_line_end) {
+            fr_buffer_puts(&line, "the text would match without its final newline; remove that, "
+                                  "or allow it in the grammar");
+        } else if (v->match == FR_MATCH_UNFINISHED) {
             fr_buffer_puts(&line, "the text ends too early");
-        } else if (strcmp(rest, "\n") == 0 || strcmp(rest, "\r\n") == 0) {
-            fr_buffer_puts(&line, "the grammar does not allow the final newline");
+        } else if (rest[0] == '\r' && rest[1] == '\n') {
+            fr_buffer_puts(&line, "the grammar does not allow a Windows line end (\\r\\n)");
         } else {
             size_t size = 1;
             while ((rest[size] & 0xC0) == 0x80) size++;

@@ -150,6 +150,10 @@ def test_grammar_check(forerun, tmp_path):
     check("--grammar-file", grammar, "é1\né22\n", 0)
     assert "line 2, column 3 (byte 7)" in check("--grammar-file", grammar, "é1\né2x\n", 1)
     assert "ends too early" in check("--grammar-file", grammar, "é1", 1)
+    assert "Windows line end" in check("--grammar-file", grammar, "é1\r\n", 1)
+    for pattern, content in ("a", "a\n"), ("a", "a\r\n\r\n"), ("a(\na)*", "a\n"):
+        assert "would match without its final newline" in check("--regex", pattern, content, 1)
+    assert 'does not allow "\\n"' in check("--regex", "ab", "a\n", 1)
     check("--json-schema-file", schema, '\ufeff{\r\n  "full_name": "A",\r\n  "age": 30\r\n}\r\n', 0)
     check("--json-schema-file", schema, '{"full_name": "A", "age": 31}', 1)
     assert "s.json" in check("--grammar-file", schema, "", 2)
