@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "draft/drafter.h"
 #include "draft/record.h"
+#include "grammar/midtext.h"
 #include "sample/noise.h"
 #include "tokenizer/tokenizer.h"
 
@@ -67,22 +68,17 @@ static size_t add(job *j, size_t parent, guess g)
     return fr_tree_add(j->tree, parent, g.token, g.probability, g.key);
 }
 
-/* The tokens of the text that is forced after `node` are those from `*first` on. */
-static fr_tokens forced_tokens(const job *j, size_t node, size_t *first)
+static fr_tokens forced_tokens(const job *j, size_t node)
 {
-    /* A tokenizer may put a space before a text, so it is given a mark that joins with nothing. */
-    char text[1 + FORCED_BYTES] = {'\x01'};
+    char text[FORCED_BYTES];
     size_t size = 0;
-    fr_tokens mark = {0};
     fr_tokens tokens = {0};
     fr_matcher *matcher = fr_tree_matcher_at(j->tree, node);
-    if (matcher)
-        fr_tree_note(j->tree, fr_matcher_forced(matcher, text + 1, FORCED_BYTES, &size, NULL));
-    size = fr_utf8_valid_prefix(text + 1, size);
-    if (size > 0 && fr_tokenize(j->request->tokenizer, text, 1, 0, &mark, NULL) == FR_OK)
-        fr_tokenize(j->request->tokenizer, text, 1 + size, 0, &tokens, NULL);
-    *first = mark.count;
-    fr_tokens_free(&mark);
+    if (matcher) fr_tree_note(j->tree, fr_matcher_forced(matcher, text, sizeof text, &size, NULL));
+    if (size > 0) {
+        size = fr_utf8_valid_prefix(text, size);
+        fr_tokenize_midtext(j->request->tokenizer, text, size, 0, &tokens, NULL);
+    }
     return tokens;
 }
 
@@ -149,16 +145,15 @@ static void guess_among_few(job *j, size_t node, fr_token expected)
 
 static void extend(job *j, size_t node)
 {
-    size_t first = 0;
-    fr_tokens forced = forced_tokens(j, node, &first);
+    fr_tokens forced = forced_tokens(j, node);
     bool fits = true;
-    for (size_t i = first; fits && i + 1 < forced.count; i++) {
-        const uint32_t key = i == first ? KEY_FORCED_FIRST : KEY_FORCED_NEXT;
+    for (size_t i = 0; fits && i + 1 < forced.count; i++) {
+        const uint32_t key = i == 0 ? KEY_FORCED_FIRST : KEY_FORCED_NEXT;
         node = add(j, node, estimate(j, forced.ids[i], key, 0.9F, 6));
         fits = node != 0;
         j->visited[node] = true;
     }
-    if (fits) guess_among_few(j, node, forced.count > first ? forced.ids[forced.count - 1] : -1);
+    if (fits) guess_among_few(j, node, forced.count > 0 ? forced.ids[forced.count - 1] : -1);
     fr_tokens_free(&forced);
 }
 

@@ -4,7 +4,7 @@
 
 #include "grammar/matcher.h"
 
-enum { MAX_EDGE_SETS = 1 << 19, MAX_MOVES = 1 << 26 };
+enum { MAX_EDGE_SETS = 1 << 19, MAX_MOVES = 1 << 26, SPARE_BYTES = 16 << 20 };
 
 /* Where the table that numbers the runs between these edges starts. */
 static uint32_t find_runs(fr_automaton *a, const fr_byte_set *edges)
@@ -169,6 +169,7 @@ void fr_automaton_init(fr_automaton *a, const fr_rules *rules)
     a->finished = end_state(a);
     fr_parser_begin(&a->parser);
     a->start = parsed_state(a);
+    a->kept_bytes = fr_automaton_bytes(a);
 }
 
 size_t fr_automaton_bytes(const fr_automaton *a)
@@ -176,6 +177,68 @@ size_t fr_automaton_bytes(const fr_automaton *a)
     const size_t words = a->exprs.keys.words.count + a->parser.contexts.words.count +
                          a->states.words.count + a->moves.count;
     return 4 * words * sizeof(uint32_t); /* tables and spare room take the rest */
+}
+
+bool fr_automaton_is_overgrown(const fr_automaton *a)
+{
+    return fr_automaton_bytes(a) > 4 * a->kept_bytes + SPARE_BYTES;
+}
+
+/* `exprs` and `contexts` are zeroed, and as long as those of `from`. */
+static void carry_states(fr_automaton *to, const fr_automaton *from, fr_ids *states, fr_expr *exprs,
+                         uint32_t *contexts)
+{
+    for (size_t s = 0; s < states->count; s++) {
+        const uint32_t *thread = fr_interned(&from->states, states->at[s]) + 1;
+        for (size_t i = 0; i < fr_thread_count(from, states->at[s]); i++, thread += 2) {
+            if (!(thread[0] & FR_THREAD_TOKENS)) exprs[thread[0]] = true;
+            contexts[thread[1]] = true;
+        }
+    }
+    const size_t shared = fr_interner_count(&from->parser.rules->exprs.keys);
+    fr_exprs_carry(&to->exprs, &from->exprs, shared, exprs);
+    fr_parser_carry(&to->parser, &from->parser, contexts);
+    for (size_t s = 0; s < states->count && to->exprs.meter.status == FR_OK; s++) {
+        to->exprs.meter.work = 0;
+        begin_state(to, fr_state_accepts(from, states->at[s]));
+        const uint32_t *thread = fr_interned(&from->states, states->at[s]) + 1;
+        for (size_t i = 0; i < fr_thread_count(from, states->at[s]); i++, thread += 2) {
+            const uint32_t wanted = thread[0] & FR_THREAD_TOKENS ? thread[0] : exprs[thread[0]];
+            fr_ids_append(&to->exprs.meter, &to->threads,
+                          (const uint32_t[]){wanted, contexts[thread[1]]}, 2);
+        }
+        states->at[s] = end_state(to);
+    }
+}
+
+void fr_automaton_prune(fr_automaton *a, fr_state *states, size_t count)
+{
+    fr_automaton fresh = {0};
+    fr_meter *meter = &fresh.exprs.meter;
+    fr_automaton_init(&fresh, a->parser.rules);
+    fr_ids moved = {0};
+    fr_ids_append(meter, &moved, states, count);
+    fr_expr *exprs = fr_alloc_zeroed(fr_interner_count(&a->exprs.keys), sizeof *exprs);
+    uint32_t *contexts = fr_alloc_zeroed(fr_interner_count(&a->parser.contexts), sizeof *contexts);
+    if (!exprs || !contexts) {
+        fr_meter_no_memory(meter);
+    } else if (meter->status == FR_OK) {
+        carry_states(&fresh, a, &moved, exprs, contexts);
+    }
+    fr_free(exprs);
+    fr_free(contexts);
+
+    if (meter->status == FR_OK) {
+        for (size_t i = 0; i < moved.count; i++) states[i] = moved.at[i];
+        fr_automaton_free(a);
+        *a = fresh;
+        a->parser.meter = &a->exprs.meter;
+        a->kept_bytes = fr_automaton_bytes(a);
+    } else {
+        a->exprs.meter = *meter;
+        fr_automaton_free(&fresh);
+    }
+    fr_ids_free(&moved);
 }
 
 void fr_automaton_free(fr_automaton *a)

@@ -40,6 +40,7 @@ typedef struct fr_automaton {
     fr_ids resumed;      /* by ending: the state that starts there */
     fr_ids threads;
     fr_ids ended;
+    size_t kept_bytes; /* what it held after it was last made or pruned */
 } fr_automaton;
 
 /* Starts from {0}, must not move afterwards, and must be freed even after a failure. */
@@ -48,6 +49,13 @@ void fr_automaton_free(fr_automaton *automaton);
 
 /* A rough measure of the memory that it has gathered. */
 size_t fr_automaton_bytes(const fr_automaton *automaton);
+
+/* Counters and nesting leave behind states that never come again. Once those may be most of its
+ * memory, it is time to prune. */
+bool fr_automaton_is_overgrown(const fr_automaton *automaton);
+
+/* Forgets all but `states`, which get new numbers. After a failure they have their old ones. */
+void fr_automaton_prune(fr_automaton *automaton, fr_state *states, size_t count);
 
 /* A start state for one expression, apart from the grammar. */
 fr_state fr_automaton_start_of(fr_automaton *automaton, fr_expr expr);

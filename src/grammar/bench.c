@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/system.h"
 #include "grammar/grammar.h"
+#include "grammar/midtext.h"
 
 typedef struct times {
     double *us;
@@ -114,8 +115,8 @@ static fr_status run_tests(bench *b, const fr_grammar *grammar, const fr_json *t
         const bool valid = fr_json_bool(fr_json_get(&tests->items[i], "valid"), false);
         FR_TRY(spell(b, fr_json_get(&tests->items[i], "data")));
         fr_tokens tokens;
-        FR_TRY(fr_tokenize(b->tokenizer, b->text.data, b->text.size, FR_TOKENIZE_PARSE_SPECIAL,
-                           &tokens, b->error));
+        FR_TRY(fr_tokenize_midtext(b->tokenizer, b->text.data, b->text.size,
+                                   FR_TOKENIZE_PARSE_SPECIAL, &tokens, b->error));
         bool accepted = false;
         fr_matcher *matcher;
         fr_status status = fr_matcher_create(grammar, &matcher, b->error);

@@ -2,6 +2,8 @@
 #include "grammar/grammar.h"
 #include "grammar/mask.h"
 
+enum { STRETCH = 256 }; /* bytes between looks at the automaton's size */
+
 /* Returns how many bytes were matched. */
 static size_t feed_bytes(fr_automaton *automaton, fr_state *state, const char *text, size_t size)
 {
@@ -11,6 +13,23 @@ static size_t feed_bytes(fr_automaton *automaton, fr_state *state, const char *t
         if (*state == FR_DEAD) return i;
     }
     return size;
+}
+
+static void make_room(fr_automaton *automaton, fr_state *state)
+{
+    if (automaton->exprs.meter.status == FR_OK && fr_automaton_is_overgrown(automaton)) {
+        fr_automaton_prune(automaton, state, 1);
+    }
+}
+
+static size_t feed_text(fr_automaton *automaton, fr_state *state, const char *text, size_t size)
+{
+    size_t matched = 0;
+    while (matched < size && *state != FR_DEAD) {
+        make_room(automaton, state);
+        matched += feed_bytes(automaton, state, text + matched, FR_MIN(size - matched, STRETCH));
+    }
+    return matched;
 }
 
 /* Token terminals match only tokens, so the text is taken as the tokenizer would split it. */
@@ -31,13 +50,14 @@ static fr_status feed_tokens(const fr_grammar *grammar, fr_automaton *automaton,
 
         const fr_token_class class = grammar->index->classes[tokens.ids[i]];
         const bool is_text = class < FR_TOKEN_SPECIAL || grammar->spelled_specials;
+        make_room(automaton, state);
         fr_state as_text = is_text ? *state : FR_DEAD;
         const size_t matched = feed_bytes(automaton, &as_text, rest, length);
         *state = fr_step_token(automaton, *state, tokens.ids[i], as_text);
         *offset += *state == FR_DEAD ? matched : length;
     }
     fr_tokens_free(&tokens);
-    if (*state != FR_DEAD) *offset += feed_bytes(automaton, state, text + *offset, size - *offset);
+    *offset += feed_text(automaton, state, text + *offset, size - *offset);
     return FR_OK;
 }
 
@@ -58,7 +78,7 @@ fr_status fr_grammar_check(const fr_grammar *grammar, const char *text, size_t s
     if (status == FR_OK && size > 0 && grammar->rules.token_set_count > 0) {
         status = feed_tokens(grammar, &automaton, &state, text, size, &matched, error);
     } else if (status == FR_OK) {
-        matched = feed_bytes(&automaton, &state, text, size);
+        matched = feed_text(&automaton, &state, text, size);
     }
     if (status == FR_OK) status = fr_meter_status(&automaton.exprs.meter, error);
     if (status == FR_OK && state != FR_DEAD) {

@@ -193,6 +193,46 @@ void fr_exprs_copy(fr_exprs *copy, const fr_exprs *original)
         fr_duplicate(&copy->meter, original->openings, copy->opening_count, sizeof *copy->openings);
 }
 
+/* How many operands, from the first, are expressions. */
+static size_t part_count(const fr_exprs *exprs, fr_expr expr)
+{
+    switch (exprs->info[expr].kind) {
+    case FR_OP_CONCAT:
+    case FR_OP_OR:
+    case FR_OP_AND: return fr_operand_count(exprs, expr);
+    case FR_OP_NOT:
+    case FR_OP_REPEAT: return 1;
+    default: return 0;
+    }
+}
+
+/* A part is older than its whole, so one sweep down marks and one sweep up copies. */
+void fr_exprs_carry(fr_exprs *to, const fr_exprs *from, size_t shared, fr_expr *moved)
+{
+    const fr_expr count = (fr_expr)fr_interner_count(&from->keys);
+    for (fr_expr expr = count; expr-- > shared;) {
+        for (size_t i = 0; moved[expr] && i < part_count(from, expr); i++) {
+            moved[fr_operand(from, expr, i)] = true;
+        }
+    }
+    for (fr_expr expr = 0; expr < shared; expr++) moved[expr] = expr;
+    for (fr_expr expr = (fr_expr)shared; expr < count; expr++) {
+        if (!moved[expr]) continue;
+        fr_ids *key = &to->stack;
+        key->count = to->meter.work = 0;
+        fr_ids_append(&to->meter, key, fr_interned(&from->keys, expr),
+                      fr_interned_size(&from->keys, expr));
+        if (to->meter.status != FR_OK) break;
+        for (size_t i = 1; i <= part_count(from, expr); i++) key->at[i] = moved[key->at[i]];
+        if (key->at[0] == FR_OP_OR || key->at[0] == FR_OP_AND) fr_ids_sort_unique(key, 1, 1);
+        moved[expr] = make(to, key->at, key->count);
+        if (to->info[moved[expr]].empty == FR_UNDECIDED && from->info[expr].empty == FR_NO) {
+            to->info[moved[expr]].empty = FR_NO;
+        }
+    }
+    to->stack.count = 0;
+}
+
 void fr_exprs_free(fr_exprs *exprs)
 {
     fr_interner_free(&exprs->keys);

@@ -62,6 +62,10 @@ void fr_exprs_init(fr_exprs *exprs);
 void fr_exprs_copy(fr_exprs *copy, const fr_exprs *original);
 void fr_exprs_free(fr_exprs *exprs);
 
+/* Brings over the expressions that are not 0 in `moved`, and their parts, leaving their new numbers
+ * there. The first `shared` are in both stores already. */
+void fr_exprs_carry(fr_exprs *to, const fr_exprs *from, size_t shared, fr_expr *moved);
+
 static inline uint32_t fr_operand(const fr_exprs *exprs, fr_expr expr, size_t index)
 {
     return fr_interned(&exprs->keys, expr)[1 + index];

@@ -33,6 +33,12 @@ void fr_masker_free(fr_masker *masker)
     fr_ids_free(&masker->stretches);
 }
 
+void fr_masker_forget(fr_masker *masker)
+{
+    for (size_t i = 0; i < FR_MASK_SLOTS; i++) masker->slots[i].state = FR_DEAD;
+    fr_memo_free(&masker->surveyor.known);
+}
+
 static inline bool lets_through(fr_masker *masker, fr_state state, const fr_trie_node *node)
 {
     if (!node->kinds) return true;

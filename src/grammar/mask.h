@@ -25,6 +25,9 @@ void fr_masker_init(fr_masker *masker, fr_automaton *automaton, const fr_token_i
                     bool spelled_specials);
 void fr_masker_free(fr_masker *masker);
 
+/* For when the automaton has been pruned. The last mask stays readable. */
+void fr_masker_forget(fr_masker *masker);
+
 /* Good until the next call. NULL on failure. */
 const uint64_t *fr_masker_mask(fr_masker *masker, fr_state state);
 

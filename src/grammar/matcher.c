@@ -36,9 +36,25 @@ static fr_meter *meter_of(fr_matcher *matcher)
     return &matcher->automaton.exprs.meter;
 }
 
-/* Each call has the whole allowance of work. */
+static void prune(fr_matcher *matcher)
+{
+    fr_meter *meter = meter_of(matcher);
+    fr_ids states = {0};
+    for (size_t i = 0; i <= matcher->count; i++)
+        fr_ids_push(meter, &states, matcher->history[i].state);
+    if (meter->status == FR_OK) fr_automaton_prune(&matcher->automaton, states.at, states.count);
+    for (size_t i = 0; i < states.count; i++) matcher->history[i].state = states.at[i];
+    fr_ids_free(&states);
+    fr_masker_forget(&matcher->masker);
+    fr_memo_free(&matcher->waking_lists);
+    matcher->waking.count = 0;
+}
+
+/* Each call has the whole allowance of work, and room for states whatever earlier masks, guesses
+ * and requests have left behind. */
 static fr_status begin_call(fr_matcher *matcher, fr_error *error)
 {
+    if (fr_automaton_is_overgrown(&matcher->automaton)) prune(matcher);
     meter_of(matcher)->work = 0;
     return fr_meter_status(meter_of(matcher), error);
 }

@@ -208,6 +208,34 @@ void fr_parser_resume(fr_parser *parser, const uint32_t *contexts, size_t count)
     run(parser);
 }
 
+static bool leads_to_another_context(entry e)
+{
+    return e.next.symbol != ACCEPT && e.next.context != SAME_CONTEXT;
+}
+
+void fr_parser_carry(fr_parser *to, const fr_parser *from, uint32_t *moved)
+{
+    const fr_interner *old = &from->contexts;
+    for (uint32_t context = (uint32_t)fr_interner_count(old); context-- > 0;) {
+        for (size_t i = 0; moved[context] && i < fr_interned_size(old, context) / ENTRY_WORDS;
+             i++) {
+            const entry e = entry_at(fr_interned(old, context), i);
+            if (leads_to_another_context(e)) moved[e.next.context] = true;
+        }
+    }
+    for (uint32_t context = 0; context < fr_interner_count(old); context++) {
+        if (!moved[context]) continue;
+        to->entries.count = to->meter->work = 0;
+        for (size_t i = 0; i < fr_interned_size(old, context) / ENTRY_WORDS; i++) {
+            entry e = entry_at(fr_interned(old, context), i);
+            if (leads_to_another_context(e)) e.next.context = moved[e.next.context];
+            push_entry(to, &to->entries, e);
+        }
+        fr_ids_sort_unique(&to->entries, 0, ENTRY_WORDS);
+        moved[context] = fr_intern(to->meter, &to->contexts, to->entries.at, to->entries.count);
+    }
+}
+
 void fr_parser_free(fr_parser *parser)
 {
     fr_interner_free(&parser->contexts);

@@ -38,4 +38,7 @@ void fr_parser_resume(fr_parser *parser, const uint32_t *contexts, size_t count)
 /* The context after which the text is complete. */
 uint32_t fr_parser_final_context(fr_parser *parser);
 
+/* As fr_exprs_carry, for contexts. */
+void fr_parser_carry(fr_parser *to, const fr_parser *from, uint32_t *moved);
+
 void fr_parser_free(fr_parser *parser);

@@ -235,6 +235,22 @@ static void special_tokens_that_the_grammar_matched_are_spelled(void **state)
     fr_grammar_free(grammar);
 }
 
+static void a_first_space_that_the_grammar_matched_is_kept(void **state)
+{
+    (void)state;
+    bool *strips = (bool *)&model->tokenizer->spelling.strip_first_space;
+    *strips = true;
+    fr_grammar *grammar = compile(FR_GRAMMAR_REGEX, " the", NULL);
+    for (size_t constrained = 0; constrained < 2; constrained++) {
+        script s = {.words = {"▁the", "</s>"}};
+        const run r = generate(under(constrained ? grammar : NULL, 9), "none", &s);
+        assert_string_equal(r.result->text, constrained ? " the" : "the");
+        end(r);
+    }
+    fr_grammar_free(grammar);
+    *strips = false;
+}
+
 /* Capitals have one spelling each in the tiny vocabulary. */
 static void forced_text_takes_one_pass(void **state)
 {
@@ -362,6 +378,7 @@ int main(void)
         cmocka_unit_test(a_draft_is_cut_at_the_end_token),
         cmocka_unit_test(a_grammar_wakes_in_the_middle_of_a_draft),
         cmocka_unit_test(special_tokens_that_the_grammar_matched_are_spelled),
+        cmocka_unit_test(a_first_space_that_the_grammar_matched_is_kept),
         cmocka_unit_test(forced_text_takes_one_pass),
         cmocka_unit_test(forced_and_repeated_text_alternate_in_one_tree),
         cmocka_unit_test(top_logprobs_are_the_models_own_for_every_token),

@@ -4,8 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "grammar/automaton.h"
 #include "grammar/builder.h"
-#include "grammar/matcher.h"
+#include "grammar/grammar.h"
 #include "support/testing.h"
 
 enum { OPEN, CLOSE, PAIR, THREADS = 6 };
@@ -114,12 +115,62 @@ static void threads_share_a_grammar(void **state)
     fr_tokenizer_close(tokenizer);
 }
 
+/* Takes the same random text through two automata, and prunes one of them after every byte. */
+static void walk_and_prune(const fr_grammar *grammar, uint64_t *seed)
+{
+    fr_automaton whole = {0};
+    fr_automaton pruned = {0};
+    fr_automaton_init(&whole, &grammar->rules);
+    fr_automaton_init(&pruned, &grammar->rules);
+    fr_state state = whole.start;
+    fr_state twin = pruned.start;
+    for (size_t length = 0; length < 60; length++) {
+        uint8_t allowed[256];
+        size_t count = 0;
+        for (unsigned byte = 0; byte < 256; byte++) {
+            const bool alive = fr_step(&whole, state, (uint8_t)byte) != FR_DEAD;
+            assert_int_equal(fr_step(&pruned, twin, (uint8_t)byte) != FR_DEAD, alive);
+            if (alive) allowed[count++] = (uint8_t)byte;
+        }
+        assert_int_equal(fr_state_accepts(&pruned, twin), fr_state_accepts(&whole, state));
+        if (count == 0) break;
+        const uint8_t byte = allowed[random_below(seed, count)];
+        state = fr_step(&whole, state, byte);
+        twin = fr_step(&pruned, twin, byte);
+        fr_automaton_prune(&pruned, &twin, 1);
+        assert_in_range(fr_interner_count(&pruned.states), 3, 4);
+    }
+    fr_automaton_free(&whole);
+    fr_automaton_free(&pruned);
+}
+
+static void pruning_keeps_the_future(void **state)
+{
+    (void)state;
+    static const char *const SOURCES[] = {
+        "root ::= (\"(\" root? \")\" | \"[\" root \"]\" | \"a\"{2,3}){1,4}",
+        "root ::= x \"a\" | \"b\"\nx ::= root \"c\" | \"(\" root x \")\" | root x",
+        "%llguidance {}\nstart: T (\"<\" start \">\")~2..3 | T\nT: /[ab]{3,9}/ & ~/.*aba.*/",
+        "%json {\"type\": \"integer\", \"multipleOf\": 77, \"minimum\": 1e6, \"maximum\": 1e9}",
+    };
+    uint64_t seed = 1;
+    for (size_t i = 0; i < FR_COUNT_OF(SOURCES); i++) {
+        fr_error error;
+        fr_grammar *grammar;
+        assert_ok(fr_grammar_compile(NULL, FR_GRAMMAR_GBNF, SOURCES[i], strlen(SOURCES[i]), NULL,
+                                     &grammar, &error));
+        for (size_t round = 0; round < 20; round++) walk_and_prune(grammar, &seed);
+        fr_grammar_free(grammar);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(multiples_follow_arithmetic),
         cmocka_unit_test(emptiness_has_a_budget),
         cmocka_unit_test(bad_arguments_leave_empty_results),
+        cmocka_unit_test(pruning_keeps_the_future),
         cmocka_unit_test(threads_share_a_grammar),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -32,6 +32,7 @@ from grammar_support import (
     ours,  # noqa: F401
     small_folder,  # noqa: F401
 )
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 EVERYTHING = set(range(len(PIECES)))
 
@@ -171,6 +172,21 @@ def test_counters_are_exact(ours):
     assert [ours.matches("()" * n) for n in range(2999, 3003)] == [False, True, True, False]
 
 
+def test_a_check_survives_the_pruning_of_states(ours):
+    ours.compile('root ::= "(" root ")" | "a"{200000}')
+    assert ours.check("((" + "a" * 200000 + ")))") == (FAILED, 200004)
+
+
+@pytest.mark.parametrize("triggers", [[], [[WORD, "("]]])
+def test_masks_and_rollback_survive_the_pruning_of_states(ours, triggers):
+    ours.compile('root ::= "(" root ")" | "x"{1,200000}', triggers=triggers)
+    start = ours.after([])["mask"]
+    state = ours.after(ids("(", "(", *["x" * 40] * 4999, "x" * 33))
+    assert state["mask"] == set(ids("x", "x" * 5, ")"))
+    assert ours.ask(rollback=3, consume=ids(")", ")"), mask=True)["accepting"]
+    assert ours.after([])["mask"] == start
+
+
 def test_counted_strings_allow_just_the_tokens_that_fit(ours):
     ours.compile(r'root ::= "\"" ([^"\\\x00-\x1F] | "\\n"){0,42} "\""')
     for used in range(43):
@@ -269,3 +285,16 @@ def test_the_benchmark_counts_cases(build, small_folder):
     assert counts == [4, 1, 1, 1, 1]
     assert report["masks"] == 2 * len("null") + len('{"é": [1.0, 2]}'.encode()) + 2
     assert 0 < report["mask_us"]["p50"] <= report["mask_us"]["max"]
+
+
+def test_the_benchmark_adds_no_space_before_an_instance(build, tmp_path):
+    pieces = ["<unk>", "▁", "1", "▁1", *(f"<0x{byte:02X}>" for byte in range(256))]
+    vocabulary = {piece: i for i, piece in enumerate(pieces)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, [("▁", "1")], byte_fallback=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    case = {"schema": {"type": "array"}, "tests": [{"valid": True, "data": [1, 1]}]}
+    command = [build / "tests" / "grammar_bench", tmp_path]
+    report = json.loads(subprocess.check_output(command, input=json.dumps(case).encode()))
+    assert (report["passed"], report["masks"]) == (1, 5)
