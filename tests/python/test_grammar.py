@@ -166,6 +166,13 @@ def test_long_and_ambiguous_texts(ours, source, text):
     assert ours.check(text + "?") == (FAILED, len(text))
 
 
+def test_a_check_gives_up_on_cubic_work(ours):
+    ours.compile('root ::= root root root | "a" root "a" | "a"')
+    assert ours.matches("a" * 41)
+    with pytest.raises(Refused, match="too ambiguous"):
+        ours.check("a" * 10001)
+
+
 def test_counters_are_exact(ours):
     assert ours.compile('root ::= "a"{0,10000}').check("a" * 10001) == (FAILED, 10000)
     ours.compile('root ::= ("(" root? ")"){3000,3001}')
