@@ -25,7 +25,7 @@ typedef struct verdict {
 static size_t size_without(const fr_text *text, size_t start, const char *trailing)
 {
     size_t end = text->size;
-    while (end > start && memchr(trailing, text->data[end - 1], strlen(trailing))) end--;
+    while (end > start && text->data[end - 1] && strchr(trailing, text->data[end - 1])) end--;
     return end;
 }
 
