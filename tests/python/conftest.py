@@ -29,3 +29,15 @@ def smol135():
     patterns = ["*.safetensors", "*.json", "merges.txt"]
     repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
     return Path(snapshot_download(repo, allow_patterns=patterns, ignore_patterns=["onnx/*"]))
+
+
+@pytest.fixture(scope="session")
+def forerun(build):
+    from model_support import Forerun
+
+    return Forerun(build)
+
+
+@pytest.fixture(scope="session")
+def smol135_q8_0(forerun, smol135, tmp_path_factory):
+    return forerun.quantize(smol135, "q8_0", tmp_path_factory.mktemp("smol") / "smol.gguf")

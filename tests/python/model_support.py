@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import subprocess
 
 import gguf
@@ -25,6 +26,16 @@ TEXT = " ".join(
 class Forerun:
     def __init__(self, build):
         self.build = build
+
+    def __call__(self, *arguments, status=0, stdin=b"", env=None):
+        """The finished process, with its output as text and its line ends untouched."""
+        command = [self.build / "forerun", *map(str, arguments)]
+        done = subprocess.run(
+            command, input=stdin, capture_output=True, env=os.environ | (env or {}), timeout=600
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert done.returncode == status, done.stderr
+        return done
 
     def start(self, *arguments):
         command = [self.build / "forerun", *map(str, arguments)]

@@ -22,36 +22,22 @@ COPYING = "Repeat this exactly, three times: The quick brown fox jumps over the 
 
 
 @pytest.fixture(scope="module")
-def forerun(build):
-    def run(*arguments, status=0, stdin=b"", env=None):
-        command = [build / "forerun", *map(str, arguments)]
-        done = subprocess.run(
-            command, input=stdin, capture_output=True, env=os.environ | (env or {}), timeout=300
-        )
-        assert done.returncode == status, done.stderr
-        return done.stdout.decode(), done.stderr.decode()
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def model(forerun, smol135, tmp_path_factory):
-    path = tmp_path_factory.mktemp("command") / "smol.gguf"
-    forerun("quantize", "-m", smol135, "--quant", "q8_0", "-o", path)
-    return path
+def model(smol135_q8_0):
+    return smol135_q8_0
 
 
 @pytest.fixture(scope="module")
 def answer(forerun, model):
     def run(*arguments, **options):
-        return json.loads(forerun("run", "-m", model, "--json", *arguments, **options)[0])
+        return json.loads(forerun("run", "-m", model, "--json", *arguments, **options).stdout)
 
     return run
 
 
 def test_streams_the_answer_and_ends_with_statistics(forerun, model):
     question = "What is the capital of France?"
-    out, err = forerun("run", "-m", model, "-p", question, "--temp", 0, "-n", 20)
+    done = forerun("run", "-m", model, "-p", question, "--temp", 0, "-n", 20)
+    out, err = done.stdout, done.stderr
     assert "Paris" in out and "<|" not in out and out.endswith("\n")
     assert "context 8192" in err
     assert re.search(r"[\d.]+ tokens/s, [\d.]+ tokens/pass", err.splitlines()[-1])
@@ -74,7 +60,7 @@ def test_greedy_answer_is_that_of_transformers(forerun, smol135):
     size = prompt["input_ids"].shape[1]
 
     flags = ["-sys", "Be brief.", "-p", "Name a fruit.", "--temp", 0, "-n", 24, "--json"]
-    found = json.loads(forerun("run", "-m", REPO, *flags, env={"HF_HUB_OFFLINE": "1"})[0])
+    found = json.loads(forerun("run", "-m", REPO, *flags, env={"HF_HUB_OFFLINE": "1"}).stdout)
     assert found["timings"]["prompt_n"] == size
     assert found["tokens"] == ids[size:]
     assert found["text"] == tokenizer.decode(ids[size:], skip_special_tokens=True)
@@ -103,7 +89,7 @@ def test_same_answer(answer, sampling):
 
 def test_quantising_while_loading_gives_the_bits_of_the_file(forerun, answer, smol135):
     flags = ["-p", COPYING, "-n", 8, "--seed", 3]
-    loaded = json.loads(forerun("run", "-m", smol135, "--quant", "q8_0", "--json", *flags)[0])
+    loaded = json.loads(forerun("run", "-m", smol135, "--quant", "q8_0", "--json", *flags).stdout)
     assert loaded["logprobs"] == answer(*flags)["logprobs"]
 
 
@@ -151,7 +137,7 @@ def test_how_answers_end(answer):
 
 def test_the_budget_makes_room_for_what_was_asked(forerun, model):
     def described(*flags):
-        return forerun("run", "-m", model, "-p", "Hi", "-n", 1, *flags)[1]
+        return forerun("run", "-m", model, "-p", "Hi", "-n", 1, *flags).stderr
 
     usual, large = (described("--memory-mib", 260, "-ub", chunk) for chunk in (128, 1024))
     contexts = [int(re.search(r"context (\d+)", err)[1]) for err in (usual, large)]
@@ -161,7 +147,7 @@ def test_the_budget_makes_room_for_what_was_asked(forerun, model):
 
 def test_tuning_flags_of_llama_cpp_get_one_warning_each(forerun, model):
     flags = ["-fa", "on", "-ngl", 99, "--flash-attn", "--ctx_size=64", "--raw", "-p", "a", "-n", 1]
-    err = forerun("run", "-m", model, *flags)[1]
+    err = forerun("run", "-m", model, *flags).stderr
     assert err.count("ignored") == 3 and "context 64," in err
 
 
@@ -194,14 +180,15 @@ def test_tuning_flags_of_llama_cpp_get_one_warning_each(forerun, model):
     ],
 )
 def test_bad_usage_gets_one_line(forerun, model, arguments, words):
-    out, err = forerun(*[model if a == "MODEL" else a for a in arguments.split()], status=2)
+    done = forerun(*[model if a == "MODEL" else a for a in arguments.split()], status=2)
+    out, err = done.stdout, done.stderr
     assert out == "" and words in err and err.count("\n") == 1
 
 
 def test_a_truncated_model_gets_one_line(forerun, model, tmp_path):
     with model.open("rb") as whole:
         (tmp_path / "cut.gguf").write_bytes(whole.read(5_000_000))
-    err = forerun("run", "-m", tmp_path / "cut.gguf", "-p", "hi", status=2)[1]
+    err = forerun("run", "-m", tmp_path / "cut.gguf", "-p", "hi", status=2).stderr
     assert "cut.gguf" in err and "truncated" in err and err.count("\n") == 1
 
 
@@ -209,10 +196,11 @@ def test_without_a_network(forerun, smol135, tmp_path):
     with socket.socket() as unheard:  # bound but not listening, so connections are refused
         unheard.bind(("127.0.0.1", 0))
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{unheard.getsockname()[1]}"}
-        assert "135 M" in forerun("info", "-m", REPO, env=env)[0]
-        out, err = forerun("pull", REPO, env=env)
+        assert "135 M" in forerun("info", "-m", REPO, env=env).stdout
+        done = forerun("pull", REPO, env=env)
+        out, err = done.stdout, done.stderr
         assert out.strip() == str(smol135) and "cached copy" in err
-        err = forerun("pull", REPO, env=env | {"HF_HUB_CACHE": str(tmp_path)}, status=1)[1]
+        err = forerun("pull", REPO, env=env | {"HF_HUB_CACHE": str(tmp_path)}, status=1).stderr
         assert REPO in err and err.count("\n") == 1
 
 
@@ -231,21 +219,21 @@ def test_tokenize_and_template(forerun, smol135, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(smol135)
     text = "def f():\r\n\treturn '世界 🙂'<|im_end|>  \n"
     (tmp_path / "t.txt").write_bytes(text.encode())
-    ids = json.loads(forerun("tokenize", "-m", smol135, "-f", tmp_path / "t.txt")[0])
+    ids = json.loads(forerun("tokenize", "-m", smol135, "-f", tmp_path / "t.txt").stdout)
     assert ids == tokenizer.encode(text, add_special_tokens=False)
 
     messages = [{"role": "user", "content": text}]
     request = json.dumps({"messages": messages}).encode()
     expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-    assert forerun("template", "-m", smol135, stdin=request)[0] == expected
+    assert forerun("template", "-m", smol135, stdin=request).stdout == expected
     (tmp_path / "t.jinja").write_text("{{ bos_token }}{{ messages[0].role }}{{ eos_token }}\n")
     flags = ["--chat-template-file", tmp_path / "t.jinja", "--bos-token", "<s>", "--eos-token", "."]
-    assert forerun("template", *flags, stdin=request)[0] == "<s>user."
+    assert forerun("template", *flags, stdin=request).stdout == "<s>user."
 
 
 def test_bench(forerun, model):
     flags = ["--rows", "1,5", "--prefill", 70, "--depth", 60, "--repeats", 1, "--json"]
-    found = json.loads(forerun("bench", "-m", model, *flags)[0])
+    found = json.loads(forerun("bench", "-m", model, *flags).stdout)
     assert list(found["pass_ms"]) == ["1", "5"]
     assert (
         min(*found["pass_ms"].values(), found["prefill_tokens_per_s"], found["read_gb_per_s"]) > 0
@@ -255,7 +243,7 @@ def test_bench(forerun, model):
 @pytest.mark.parametrize("quantise", [False, True])
 def test_peak_memory_is_the_weights_and_the_kv_in_use(build, forerun, model, smol135, quantise):
     source = ["-m", smol135, "--quant", "q4_0"] if quantise else ["-m", model]
-    info = json.loads(forerun("info", *source, "--json")[0])
+    info = json.loads(forerun("info", *source, "--json").stdout)
     flags = ["-p", "a b " * 300, "-n", "20", "--json"]
     command = ["/usr/bin/time", "-f", "%M", build / "forerun", "run", *source, *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -20,21 +20,8 @@ PERSON = {
 
 
 @pytest.fixture(scope="module")
-def forerun(build):
-    def run(*arguments, status=0):
-        command = [build / "forerun", *map(str, arguments)]
-        done = subprocess.run(command, input="", capture_output=True, text=True, timeout=300)
-        assert done.returncode == status, done.stderr
-        return done
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def model(forerun, smol135, tmp_path_factory):
-    path = tmp_path_factory.mktemp("constrained") / "smol.gguf"
-    forerun("quantize", "-m", smol135, "--quant", "q8_0", "-o", path)
-    return path
+def model(smol135_q8_0):
+    return smol135_q8_0
 
 
 @pytest.fixture(scope="module")

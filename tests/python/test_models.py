@@ -19,11 +19,6 @@ from model_support import SCALINGS, TOKENS, Gguf, edit_json, reference_logits, r
 F16_ROUNDING = 0.005
 
 
-@pytest.fixture(scope="module")
-def forerun(build):
-    return support.Forerun(build)
-
-
 def test_smollm2_agrees_with_transformers(forerun, smol135):
     text = inspect.getdoc(json) + inspect.getsource(copy)  # prose and code
     tokens = transformers.AutoTokenizer.from_pretrained(smol135)(text).input_ids[:1000]

@@ -8,11 +8,6 @@ from tokenizers import Tokenizer
 
 
 @pytest.fixture(scope="module")
-def forerun(build):
-    return support.Forerun(build)
-
-
-@pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """A model, with a text inside."""
     folder = support.save(support.random_model(), tmp_path_factory.mktemp("model"))

@@ -23,11 +23,6 @@ RECIPES = {"q8_0": 0.007, "q6_k": 0.02, "q5_k_m": 0.045, "q4_k_m": 0.08, "q4_0":
 
 
 @pytest.fixture(scope="module")
-def forerun(build):
-    return support.Forerun(build)
-
-
-@pytest.fixture(scope="module")
 def llama_cpp():
     folder = os.environ.get("FORERUN_LLAMA_CPP")
     if not folder:
