@@ -18,7 +18,8 @@ typedef struct verdict {
     fr_match match;
     size_t offset;
     size_t line;
-    size_t column;      /* in characters */
+    size_t column; /* in characters */
+    bool is_json;
     bool only_line_end; /* all would match but for the line ends that close the text */
 } verdict;
 
@@ -35,7 +36,7 @@ static fr_status judge(const fr_grammar *grammar, bool is_json, const fr_text *t
 {
     const size_t start = is_json ? strspn(text->data, JSON_SPACE) : 0;
     const size_t end = is_json ? size_without(text, start, JSON_SPACE) : text->size;
-    *v = (verdict){.line = 1, .column = 1};
+    *v = (verdict){.line = 1, .column = 1, .is_json = is_json};
     FR_TRY(
         fr_grammar_check(grammar, text->data + start, end - start, &v->match, &v->offset, error));
     const size_t bare = size_without(text, 0, "\r\n");
@@ -85,6 +86,8 @@ static fr_status print_verdict(const arguments *given, const fr_text *text, cons
             while ((rest[size] & 0xC0) == 0x80) size++;
             fr_buffer_puts(&line, "the grammar does not allow ");
             fr_json_write_string(&line, rest, size);
+            if (v->is_json)
+                fr_buffer_puts(&line, " (a schema's grammar also limits key order and whitespace)");
         }
     }
     return print_line(&line, error);
