@@ -55,3 +55,15 @@ bool fr_grow(void *array, size_t *capacity, size_t needed, size_t item_size)
     *capacity = count;
     return true;
 }
+
+void *fr_alloc_hook(size_t size, void *user)
+{
+    (void)user;
+    return fr_alloc(size, 1);
+}
+
+void fr_free_hook(void *memory, void *user)
+{
+    (void)user;
+    fr_free(memory);
+}

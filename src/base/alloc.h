@@ -17,6 +17,10 @@ void *fr_realloc(void *old, size_t count, size_t size);
 char *fr_strdup(const char *text);
 void fr_free(void *memory);
 
+/* The same seam, in the form that PCRE2 takes. */
+void *fr_alloc_hook(size_t size, void *user);
+void fr_free_hook(void *memory, void *user);
+
 /* Grows the array that `*array` points to, by doubling, until it has room for `needed` items.
  * On failure nothing has changed. */
 bool fr_grow(void *array, size_t *capacity, size_t needed, size_t item_size);

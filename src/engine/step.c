@@ -1,8 +1,7 @@
 /* The one loop: schedule, draft, run, accept, learn. Plain decoding is a tree of one node, and
  * reading a prompt is a chain. */
-#include <fenv.h>
-
 #include "base/alloc.h"
+#include "base/float_modes.h"
 #include "base/system.h"
 #include "engine/engine.h"
 
@@ -160,9 +159,7 @@ static fr_status step(fr_engine *engine, fr_error *error)
 
 fr_status fr_engine_step(fr_engine *engine, fr_error *error)
 {
-    fenv_t callers; /* its rounding and denormal modes must not reach the output */
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
+    const fenv_t callers = fr_use_default_float_modes();
     const fr_status status = step(engine, error);
     fesetenv(&callers);
     return status;

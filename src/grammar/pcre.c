@@ -5,24 +5,12 @@
 
 #include "base/alloc.h"
 
-static void *take_memory(size_t size, void *user)
-{
-    (void)user;
-    return fr_alloc(size, 1);
-}
-
-static void return_memory(void *memory, void *user)
-{
-    (void)user;
-    fr_free(memory);
-}
-
 fr_status fr_pcre_compile(const char *source, bool whole, fr_pcre **pattern, fr_error *error)
 {
     const uint32_t options = PCRE2_MATCH_INVALID_UTF | PCRE2_ALT_BSUX | PCRE2_DOLLAR_ENDONLY |
                              PCRE2_ALLOW_EMPTY_CLASS |
                              (whole ? PCRE2_ANCHORED | PCRE2_ENDANCHORED : 0);
-    pcre2_general_context *memory = pcre2_general_context_create(take_memory, return_memory, NULL);
+    pcre2_general_context *memory = pcre2_general_context_create(fr_alloc_hook, fr_free_hook, NULL);
     pcre2_compile_context *context = memory ? pcre2_compile_context_create(memory) : NULL;
     int problem = PCRE2_ERROR_HEAP_FAILED;
     size_t offset = 0;

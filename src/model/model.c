@@ -1,11 +1,11 @@
 /* Opens a model: checkpoint, family, shape, tensors, budget, tokenizer, and then the weights. */
 #include "model/model.h"
 
-#include <fenv.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/float_modes.h"
 #include "base/options.h"
 #include "base/system.h"
 #include "model/budget.h"
@@ -163,9 +163,7 @@ fr_status fr_model_open(const char *path, const fr_model_options *options, fr_mo
     fr_model *opened = fr_alloc_zeroed(1, sizeof *opened);
     if (!opened) return fr_fail_memory(error);
 
-    fenv_t callers; /* its rounding and denormal modes must not reach the weights */
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
+    const fenv_t callers = fr_use_default_float_modes();
     const fr_status status = open_model(opened, path, &own, error);
     fesetenv(&callers);
     if (status != FR_OK) {

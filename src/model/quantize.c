@@ -1,11 +1,11 @@
 /* Writes a model as a GGUF file, a slab of rows at a time, so memory does not grow with it. */
-#include <fenv.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/float_modes.h"
 #include "base/options.h"
 #include "model/metadata.h"
 
@@ -229,9 +229,7 @@ fr_status fr_quantize(const char *input, const char *quant, const char *output,
     fr_model *model = NULL;
     FR_TRY(fr_model_open(input, &describing, &model, error));
 
-    fenv_t callers; /* its rounding and denormal modes must not reach the weights */
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
+    const fenv_t callers = fr_use_default_float_modes();
     job j = {.model = model, .options = &own};
     const fr_status status = write_file(&j, output, recipe, error);
     fesetenv(&callers);

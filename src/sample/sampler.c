@@ -1,7 +1,6 @@
 /* The public sampler: a chain with its own text and scratch space. */
-#include <fenv.h>
-
 #include "base/alloc.h"
+#include "base/float_modes.h"
 #include "sample/chain.h"
 
 struct fr_sampler {
@@ -11,15 +10,6 @@ struct fr_sampler {
     size_t count;
     size_t capacity;
 };
-
-/* The caller's rounding and denormal modes must not reach the output. */
-static fenv_t use_default_modes(void)
-{
-    fenv_t callers;
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
-    return callers;
-}
 
 static fr_status make_room(fr_sampler *sampler, fr_token token, fr_error *error)
 {
@@ -75,7 +65,7 @@ fr_status fr_sampler_choose(fr_sampler *sampler, const float *logits, fr_logprob
                             fr_error *error)
 {
     *choice = (fr_logprob){0};
-    const fenv_t callers = use_default_modes();
+    const fenv_t callers = fr_use_default_float_modes();
     const fr_history history = {sampler->tokens, sampler->count};
     const fr_status status =
         fr_chain_choose(&sampler->chain, &sampler->scratch, history, logits, choice, NULL, error);
@@ -86,7 +76,7 @@ fr_status fr_sampler_choose(fr_sampler *sampler, const float *logits, fr_logprob
 fr_status fr_sampler_accept(fr_sampler *sampler, fr_token token, fr_error *error)
 {
     FR_TRY(make_room(sampler, token, error));
-    const fenv_t callers = use_default_modes();
+    const fenv_t callers = fr_use_default_float_modes();
     const fr_status status = fr_chain_accept(&sampler->chain, token, error);
     fesetenv(&callers);
     if (status == FR_OK) sampler->tokens[sampler->count++] = token;

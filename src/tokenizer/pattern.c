@@ -30,18 +30,6 @@ struct fr_scanner {
     pcre2_jit_stack *stack; /* NULL until the default one overflows */
 };
 
-static void *take_memory(size_t size, void *user)
-{
-    (void)user;
-    return fr_alloc(size, 1);
-}
-
-static void return_memory(void *memory, void *user)
-{
-    (void)user;
-    fr_free(memory);
-}
-
 /* Translates the escape at `at`. Returns its length, or 0 if the two dialects disagree on it. */
 static size_t translate_escape(const char *at, bool in_class, fr_buffer *out)
 {
@@ -106,7 +94,7 @@ static fr_status translate(const char *source, size_t size, fr_buffer *out, fr_e
 static fr_status compile(const char *source, size_t size, uint32_t options, pcre2_code **code,
                          fr_error *error)
 {
-    pcre2_general_context *memory = pcre2_general_context_create(take_memory, return_memory, NULL);
+    pcre2_general_context *memory = pcre2_general_context_create(fr_alloc_hook, fr_free_hook, NULL);
     pcre2_compile_context *context = memory ? pcre2_compile_context_create(memory) : NULL;
     int problem = PCRE2_ERROR_HEAP_FAILED;
     if (context) {
@@ -163,7 +151,7 @@ fr_scanner *fr_scanner_create(void)
 {
     fr_scanner *scanner = fr_alloc_zeroed(1, sizeof *scanner);
     if (!scanner) return NULL;
-    scanner->memory = pcre2_general_context_create(take_memory, return_memory, NULL);
+    scanner->memory = pcre2_general_context_create(fr_alloc_hook, fr_free_hook, NULL);
     if (scanner->memory) {
         scanner->limits = pcre2_match_context_create(scanner->memory);
         scanner->result = pcre2_match_data_create(1, scanner->memory);
