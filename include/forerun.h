@@ -104,12 +104,32 @@ enum {
 FR_API fr_status fr_tokenizer_open(const char *path, fr_tokenizer **tokenizer, fr_error *error);
 FR_API void fr_tokenizer_close(fr_tokenizer *tokenizer);
 
+typedef struct fr_tokenizer_info {
+    const char *bos_token; /* a spelling, or NULL if the files name no such token */
+    const char *eos_token;
+    const char *chat_template;          /* Jinja source, or NULL */
+    const char *tool_use_chat_template; /* NULL unless there is a separate one for tools */
+    const fr_token *end_tokens;         /* all that end an answer */
+    size_t end_token_count;
+    fr_token bos_id; /* or -1 */
+    fr_token eos_id;
+    size_t vocabulary; /* one more than the highest id; a model's may be padded past it */
+} fr_tokenizer_info;
+
+/* The result lives as long as the tokenizer. */
+FR_API const fr_tokenizer_info *fr_tokenizer_get_info(const fr_tokenizer *tokenizer);
+
 FR_API fr_status fr_tokenize(const fr_tokenizer *tokenizer, const char *text, size_t size,
                              unsigned flags, fr_tokens *tokens, fr_error *error);
 
 /* The result is valid UTF-8: bytes that form no character become U+FFFD. */
 FR_API fr_status fr_detokenize(const fr_tokenizer *tokenizer, const fr_token *ids, size_t count,
                                unsigned flags, fr_text *text, fr_error *error);
+
+/* One token's own bytes, which may be part of a character and keep any leading space. `flags` are
+ * fr_detokenize's. An id outside the vocabulary has none. */
+FR_API fr_status fr_token_piece(const fr_tokenizer *tokenizer, fr_token token, unsigned flags,
+                                fr_text *bytes, fr_error *error);
 
 /* ---- Grammars ---- */
 

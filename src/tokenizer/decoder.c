@@ -131,3 +131,19 @@ fr_status fr_detokenize(const fr_tokenizer *tokenizer, const fr_token *ids, size
     fr_decoder_flush(&decoder, &buffer);
     return fr_buffer_finish(&buffer, text, error);
 }
+
+fr_status fr_token_piece(const fr_tokenizer *tokenizer, fr_token token, unsigned flags,
+                         fr_text *bytes, fr_error *error)
+{
+    if (bytes) *bytes = (fr_text){0};
+    if (!tokenizer || !bytes) {
+        return fr_fail(error, FR_ERR_ARGUMENT, "fr_token_piece needs a tokenizer and a result");
+    }
+    if (flags & ~(unsigned)FR_DETOKENIZE_SPECIAL) {
+        return fr_fail(error, FR_ERR_ARGUMENT, "fr_token_piece does not know the flags %#x", flags);
+    }
+    fr_decoder decoder = {.tokenizer = tokenizer, .flags = flags, .raw = true};
+    fr_buffer buffer = {0};
+    fr_decoder_push(&decoder, token, &buffer);
+    return fr_buffer_finish(&buffer, bytes, error);
+}

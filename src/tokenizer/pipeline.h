@@ -40,6 +40,7 @@ struct fr_tokenizer {
     fr_token_list end_tokens;
     const fr_named_text *named_tokens;
     const fr_named_text *chat_templates;
+    fr_tokenizer_info info;
     fr_arena arena;
     fr_tokenizer_index *_Atomic index;
 };

@@ -8,7 +8,7 @@
 
 static fr_token find(const fr_tokenizer *tokenizer, const char *text)
 {
-    return fr_vocabulary_find(&tokenizer->vocabulary, text, strlen(text));
+    return text ? fr_vocabulary_find(&tokenizer->vocabulary, text, strlen(text)) : FR_NO_TOKEN;
 }
 
 /* Files often name only one of the tokens that end a turn. */
@@ -31,6 +31,23 @@ static fr_status add_known_end_tokens(fr_tokenizer *tokenizer, fr_error *error)
     return fr_pipeline_add_end_token(tokenizer, call_end, error);
 }
 
+static fr_tokenizer_info describe(const fr_tokenizer *tokenizer)
+{
+    const char *bos = fr_tokenizer_named_token(tokenizer, "bos_token");
+    const char *eos = fr_tokenizer_named_token(tokenizer, "eos_token");
+    return (fr_tokenizer_info){
+        .bos_token = bos,
+        .eos_token = eos,
+        .chat_template = fr_tokenizer_chat_template(tokenizer, "default"),
+        .tool_use_chat_template = fr_tokenizer_chat_template(tokenizer, "tool_use"),
+        .end_tokens = tokenizer->end_tokens.ids,
+        .end_token_count = tokenizer->end_tokens.count,
+        .bos_id = find(tokenizer, bos),
+        .eos_id = find(tokenizer, eos),
+        .vocabulary = fr_tokenizer_size(tokenizer),
+    };
+}
+
 static fr_status load(fr_tokenizer *tokenizer, const fr_checkpoint *checkpoint, fr_error *error)
 {
     fr_vocabulary *vocabulary = &tokenizer->vocabulary;
@@ -51,7 +68,9 @@ static fr_status load(fr_tokenizer *tokenizer, const fr_checkpoint *checkpoint, 
     FR_TRY(fr_added_set_build(&tokenizer->raw_added, vocabulary, NULL, &tokenizer->arena, error));
     FR_TRY(fr_added_set_build(&tokenizer->normalized_added, vocabulary, &tokenizer->normalizer,
                               &tokenizer->arena, error));
-    return add_known_end_tokens(tokenizer, error);
+    FR_TRY(add_known_end_tokens(tokenizer, error));
+    tokenizer->info = describe(tokenizer);
+    return FR_OK;
 }
 
 fr_status fr_tokenizer_load(const fr_checkpoint *checkpoint, fr_tokenizer **tokenizer,
@@ -108,6 +127,11 @@ const fr_tokenizer_index *fr_tokenizer_share_index(const fr_tokenizer *tokenizer
         index->destroy(index);
     }
     return tokenizer->index;
+}
+
+const fr_tokenizer_info *fr_tokenizer_get_info(const fr_tokenizer *tokenizer)
+{
+    return tokenizer ? &tokenizer->info : NULL;
 }
 
 size_t fr_tokenizer_size(const fr_tokenizer *tokenizer)
