@@ -197,6 +197,13 @@ typedef struct fr_chat_options {
     const char *bos_token;   /* NULL takes the tokenizer's */
     const char *eos_token;
     int64_t now; /* the Unix time that templates see; -1, the default, reads the clock */
+
+    const char *format;          /* of calls and reasoning, such as "hermes"; NULL detects it */
+    const char *template_kwargs; /* a JSON object, which a request's chat_template_kwargs amends */
+    int32_t thinking; /* enable_thinking, unless kwargs say: 0, 1, or -1, the default, for unset */
+    int32_t reasoning_budget;  /* most tokens of reasoning; -1, the default, is no limit */
+    bool reasoning_in_content; /* leave reasoning in a reply's content, markers and all */
+    bool reserved[7];          /* leave false */
 } fr_chat_options;
 
 FR_API void fr_chat_options_init(fr_chat_options *options, size_t size);
@@ -465,6 +472,65 @@ FR_API fr_status fr_sampler_choose(fr_sampler *sampler, const float *logits, fr_
 
 /* Moves past `token`, which need not be the chosen one but must fit the grammar. */
 FR_API fr_status fr_sampler_accept(fr_sampler *sampler, fr_token token, fr_error *error);
+
+/* ---- Tool calls and reasoning: see docs/tool-calls.md ---- */
+
+/* A chat request made ready to run. It never changes, so threads and choices may share it. */
+typedef struct fr_chat_task fr_chat_task;
+
+typedef struct fr_chat_task_info {
+    const char *prompt; /* NUL-terminated */
+    size_t prompt_size;
+    const fr_token *tokens; /* none if the chat has no tokenizer */
+    size_t token_count;
+    const char *format;        /* such as "hermes" or "generic" */
+    const fr_grammar *grammar; /* NULL if the answer is free */
+} fr_chat_task_info;
+
+typedef struct fr_tool_call {
+    const char *id;
+    const char *name;      /* whole from the moment that the call appears */
+    const char *arguments; /* the text of a JSON object, unless the answer was cut off */
+    size_t arguments_size;
+} fr_tool_call;
+
+/* Texts are NUL-terminated, never NULL, and only ever grow, in whole UTF-8 characters. Of the
+ * calls, only the last one grows. So a caller streams by remembering sizes. */
+typedef struct fr_message {
+    const char *content;
+    size_t content_size;
+    const char *reasoning;
+    size_t reasoning_size;
+    const fr_tool_call *const *calls;
+    size_t call_count;
+} fr_message;
+
+/* Reads one answer to a task, as it is written. */
+typedef struct fr_reply fr_reply;
+
+/* Takes fr_chat_render's request, and also reads tool_choice, parallel_tool_calls, response_format,
+ * json_schema, grammar, reasoning_format and thinking_budget_tokens. A last message from the
+ * assistant is continued. `chat` must outlive the task, and the task its requests and replies. */
+FR_API fr_status fr_chat_prepare(const fr_chat *chat, const char *request, size_t size,
+                                 fr_chat_task **task, fr_error *error);
+FR_API void fr_chat_task_free(fr_chat_task *task);
+FR_API const fr_chat_task_info *fr_chat_task_get_info(const fr_chat_task *task);
+
+/* Sets what the task needs: `special_text`, and `grammar` if it has one. */
+FR_API void fr_chat_task_apply(const fr_chat_task *task, fr_request_options *options);
+
+/* The ids of calls follow from `id_seed`, so give each reply its own. */
+FR_API fr_status fr_reply_create(const fr_chat_task *task, uint64_t id_seed, fr_reply **reply,
+                                 fr_error *error);
+FR_API void fr_reply_free(fr_reply *reply);
+
+/* Takes the next bytes of the answer's text, cut anywhere. What may be the start of a marker is
+ * held back until more comes, or until `last`. Fails only when memory runs out. */
+FR_API fr_status fr_reply_push(fr_reply *reply, const char *text, size_t size, bool last,
+                               fr_error *error);
+
+/* The struct lives as long as the reply; what it points to may move at each push. */
+FR_API const fr_message *fr_reply_message(const fr_reply *reply);
 
 #ifdef __cplusplus
 }
