@@ -1,6 +1,7 @@
 /* blocks.h - the parts that families are assembled from. Each is bound once and then run. */
 #pragma once
 
+#include "backend/project.h"
 #include "model/binder.h"
 #include "model/rope.h"
 

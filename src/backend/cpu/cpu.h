@@ -3,6 +3,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/matrix.h"
+#include "backend/project.h"
 
 /* Address space that takes memory only where it is touched. */
 typedef struct fr_region {
