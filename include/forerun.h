@@ -306,6 +306,10 @@ typedef struct fr_engine_options {
     int32_t draft_min; /* bounds on a request's drafted nodes in a pass; default 0 */
     int32_t draft_max; /* -1, the default, leaves it to the planner */
     const char *spec;  /* "auto" (also NULL), "none", or a list, such as "grammar,ngram" */
+
+    int32_t checkpoint_mib; /* for resuming recurrent and windowed layers; -1, the default, picks */
+    bool isolate;           /* no request reuses another's prompt, or drafts from its text */
+    bool reserved[3];       /* leave false */
 } fr_engine_options;
 
 typedef struct fr_logit_bias {
@@ -378,6 +382,11 @@ typedef struct fr_request_options {
     float mirostat_eta;      /* default 0.1 */
     int32_t mirostat;        /* 1 or 2 takes the place of `samplers`; default 0 */
     int32_t reserved;        /* leave 0 */
+
+    bool special_text;      /* spell out special tokens in the text, except the end token */
+    bool prompt_logprobs;   /* score the prompt too, which reads all of it afresh */
+    bool fresh;             /* read the whole prompt, whatever is cached */
+    bool reserved_flags[5]; /* leave false */
 } fr_request_options;
 
 typedef struct fr_logprob {
@@ -405,7 +414,7 @@ typedef struct fr_result {
     const float *logprobs;  /* natural logs of the model's own probabilities, before sampling */
     size_t token_count;
     size_t prompt_count;
-    size_t prompt_cached; /* prompt tokens whose KV an earlier request left behind */
+    size_t prompt_cached; /* prompt tokens whose KV came from another request */
     size_t drafted;
     size_t drafts_accepted;
     size_t passes; /* decode passes; the first token comes from the prompt's last pass */
@@ -418,7 +427,44 @@ typedef struct fr_result {
     double sample_ms;
     const fr_logprob *top_logprobs; /* top_count for each token, likeliest first, like `logprobs` */
     size_t top_count;
+
+    /* For each token, the size of the text once it was added. The last few may be past
+     * `text_size`, while text is held back or after a stop string. */
+    const size_t *text_ends;
+    const char *stop;   /* the stop string that ended it, or NULL */
+    const char *error;  /* the message that goes with FR_FINISH_ERROR, or NULL */
+    size_t prompt_read; /* prompt tokens done so far, the cached ones included */
+    /* If asked for: entry i is about prompt token i + 1, since nothing predicts the first. */
+    const float *prompt_logprobs;
+    const fr_logprob *prompt_top_logprobs; /* top_count for each entry */
+    size_t prompt_logprob_count;
+    size_t pauses; /* how often it gave up its pages to older requests */
+    bool running;  /* false while it waits, and once it has finished */
 } fr_result;
+
+typedef struct fr_engine_stats {
+    size_t running;
+    size_t waiting;
+    size_t page_tokens;
+    size_t pages;
+    size_t pages_in_use; /* by running requests */
+    size_t pages_cached; /* kept for later prompts, until they are needed */
+    size_t checkpoints;  /* saved recurrent states */
+    /* The rest count from the engine's creation. */
+    uint64_t passes;
+    uint64_t rows;
+    uint64_t turns; /* the requests that each pass served, added up */
+    uint64_t pauses;
+    uint64_t prompt_tokens; /* those that were computed */
+    uint64_t cached_tokens; /* and those that were not */
+    uint64_t generated_tokens;
+    uint64_t drafts; /* trees with at least one guess */
+    uint64_t drafted_tokens;
+    uint64_t accepted_tokens;
+    uint64_t longest_sequence;
+    double prompt_ms; /* a step's time is split between these two by its rows */
+    double decode_ms;
+} fr_engine_stats;
 
 FR_API void fr_engine_options_init(fr_engine_options *options, size_t size);
 FR_API void fr_request_options_init(fr_request_options *options, size_t size);
@@ -447,6 +493,9 @@ FR_API fr_status fr_engine_step(fr_engine *engine, fr_error *error);
 
 /* Whether any request is unfinished. */
 FR_API bool fr_engine_busy(const fr_engine *engine);
+
+/* Brings the figures up to date. The struct lives as long as the engine. */
+FR_API const fr_engine_stats *fr_engine_get_stats(fr_engine *engine);
 
 /* The struct lives as long as the request; the arrays in it may move at each step. */
 FR_API const fr_result *fr_request_result(const fr_request *request);

@@ -39,15 +39,17 @@ void fr_answer_free(fr_answer *answer)
 
 /* Where the first stop string starts in the held text, or its size. With `partial`, one that the
  * end of the text cuts short counts too. */
-static size_t find_stop(const fr_answer *answer, bool partial)
+static size_t find_stop(fr_answer *answer, bool partial)
 {
     const fr_buffer *held = &answer->held;
     for (size_t at = 0; at < held->size; at++) {
         for (const fr_text *stop = answer->stops; stop < answer->stops + answer->stop_count;
              stop++) {
             const size_t size = FR_MIN(stop->size, held->size - at);
-            if ((partial || size == stop->size) && memcmp(held->data + at, stop->data, size) == 0)
-                return at;
+            if ((!partial && size < stop->size) || memcmp(held->data + at, stop->data, size) != 0)
+                continue;
+            if (!partial) answer->stopped_by = stop->data;
+            return at;
         }
     }
     return held->size;
@@ -65,6 +67,7 @@ static void release(fr_answer *answer, size_t size)
 bool fr_answer_push(fr_answer *answer, fr_token token)
 {
     fr_decoder_push(&answer->decoder, token, &answer->held);
+    answer->decoded = answer->text.size + answer->held.size;
     const size_t stop = find_stop(answer, false);
     const bool stopped = stop < answer->held.size;
     release(answer, stopped ? stop : find_stop(answer, true));
@@ -75,6 +78,7 @@ void fr_answer_finish(fr_answer *answer)
 {
     fr_decoder_flush(&answer->decoder, &answer->held);
     release(answer, answer->held.size);
+    answer->decoded = answer->text.size;
 }
 
 bool fr_answer_failed(const fr_answer *answer)

@@ -12,6 +12,8 @@ typedef struct fr_answer {
     fr_buffer held; /* what follows it, and may turn out to begin a stop string */
     fr_text *stops;
     size_t stop_count;
+    const char *stopped_by;
+    size_t decoded; /* bytes so far, held and cut ones included */
     fr_arena arena;
 } fr_answer;
 

@@ -7,7 +7,7 @@
 enum { MAX_SEQUENCES = 1024, MAX_CHUNK = 1 << 16 };
 
 static const fr_engine_options DEFAULTS = {
-    .size = sizeof DEFAULTS, .sequences = 1, .draft_max = -1};
+    .size = sizeof DEFAULTS, .sequences = 1, .draft_max = -1, .checkpoint_mib = -1};
 
 void fr_engine_options_init(fr_engine_options *options, size_t size)
 {
@@ -103,6 +103,18 @@ void fr_engine_free(fr_engine *engine)
 int32_t fr_engine_context(const fr_engine *engine)
 {
     return (int32_t)engine->context;
+}
+
+const fr_engine_stats *fr_engine_get_stats(fr_engine *engine)
+{
+    fr_engine_stats *stats = &engine->stats;
+    stats->running = stats->waiting = 0;
+    for (const fr_request *request = engine->queue; request; request = request->next)
+        ++*(request->result.running ? &stats->running : &stats->waiting);
+    stats->page_tokens = FR_PAGE;
+    stats->pages = FR_DIV_UP(engine->context, FR_PAGE);
+    stats->pages_in_use = stats->pages - fr_kv_available(engine->pages);
+    return stats;
 }
 
 bool fr_engine_busy(const fr_engine *engine)

@@ -21,10 +21,12 @@ struct fr_request {
     size_t logprob_capacity;
     fr_logprob *top_logprobs;
     size_t top_capacity;
+    size_t *text_ends;
+    size_t text_end_capacity;
     fr_answer answer;
+    fr_error failure;
     fr_result result;
 
-    bool running; /* it holds pages; otherwise it waits, for the first time or after a pause */
     bool started;
     fr_kv_sequence kv; /* covers all tokens but the last, once the prompt is read */
     fr_draft_state drafts;
@@ -57,7 +59,7 @@ struct fr_engine {
     fr_turn *turns;
     size_t turn_count;
     fr_tree **trees;
-    size_t pauses; /* how often pages ran out, for tests */
+    fr_engine_stats stats;
 };
 
 /* Fills the engine's turns: admits waiting requests, pauses the youngest when pages run out, and
@@ -67,6 +69,9 @@ fr_status fr_schedule(fr_engine *engine, fr_error *error);
 /* Draws the request's next token from `logits` and adds it, which may finish the request. So does
  * a failure. */
 fr_status fr_request_emit(fr_request *request, const float *logits, fr_error *error);
+
+/* Finishes it with the error in its `failure`, and passes that on. */
+fr_status fr_request_fail(fr_request *request, fr_error *error);
 
 /* How many more tokens it may be given. */
 size_t fr_request_room(const fr_request *request);

@@ -23,6 +23,8 @@ static void publish(fr_request *request)
     result->tokens = request->tokens + result->prompt_count;
     result->logprobs = request->logprobs;
     result->top_logprobs = request->top_logprobs;
+    result->text_ends = request->text_ends;
+    result->stop = request->answer.stopped_by;
     result->grammar_ms = request->chain.grammar_ms;
     result->token_count = request->count - result->prompt_count;
 }
@@ -54,7 +56,8 @@ static fr_status set_up(fr_request *request, const fr_token *prompt, size_t coun
     FR_TRY(fr_chain_init(&request->chain, o, tokenizer, request->engine->model->shape.vocabulary,
                          error));
     request->result.top_count = fr_chain_top_count(&request->chain);
-    FR_TRY(fr_answer_start(&request->answer, fr_decoder_start(tokenizer, 0, prompt[count - 1]),
+    const unsigned flags = o->special_text ? FR_DETOKENIZE_SPECIAL : 0;
+    FR_TRY(fr_answer_start(&request->answer, fr_decoder_start(tokenizer, flags, prompt[count - 1]),
                            o->stop, o->stop_count, error));
 
     if (!FR_RESERVE(request->tokens, request->token_capacity, count)) return fr_fail_memory(error);
@@ -71,6 +74,7 @@ static void destroy(fr_request *request)
     fr_free(request->tokens);
     fr_free(request->logprobs);
     fr_free(request->top_logprobs);
+    fr_free(request->text_ends);
     fr_free(request);
 }
 
@@ -133,6 +137,7 @@ static fr_status draw(fr_request *request, const float *logits, fr_logprob *choi
     const size_t tops = result->token_count * result->top_count;
     if (!FR_RESERVE(request->tokens, request->token_capacity, request->count + 1) ||
         !FR_RESERVE(request->logprobs, request->logprob_capacity, result->token_count + 1) ||
+        !FR_RESERVE(request->text_ends, request->text_end_capacity, result->token_count + 1) ||
         !FR_RESERVE(request->top_logprobs, request->top_capacity, tops + result->top_count))
         return fr_fail_memory(error);
 
@@ -157,15 +162,24 @@ fr_status fr_request_emit(fr_request *request, const float *logits, fr_error *er
         result->finish = FR_FINISH_LENGTH;
     } else {
         fr_logprob choice;
-        status = draw(request, logits, &choice, error);
+        status = draw(request, logits, &choice, &request->failure);
         if (status == FR_OK) result->finish = add_token(request, choice);
     }
     if (result->finish && result->finish != FR_FINISH_STOP_STRING)
         fr_answer_finish(&request->answer);
-    if (fr_answer_failed(&request->answer)) status = fr_fail_memory(error);
-    if (status != FR_OK) result->finish = FR_FINISH_ERROR;
+    if (request->count > result->prompt_count + result->token_count)
+        request->text_ends[result->token_count] = request->answer.decoded;
+    if (fr_answer_failed(&request->answer)) status = fr_fail_memory(&request->failure);
     publish(request);
-    return status;
+    return status == FR_OK ? FR_OK : fr_request_fail(request, error);
+}
+
+fr_status fr_request_fail(fr_request *request, fr_error *error)
+{
+    request->result.finish = FR_FINISH_ERROR;
+    request->result.error = request->failure.message;
+    if (error) *error = request->failure;
+    return request->failure.status;
 }
 
 void fr_request_retire(fr_request *request)
@@ -174,6 +188,7 @@ void fr_request_retire(fr_request *request)
     fr_request **link = &engine->queue;
     while (*link != request) link = &(*link)->next;
     *link = request->next;
+    request->result.running = false;
     if (request->result.finish == FR_FINISH_ERROR) request->kv.length = 0;
     fr_kv_park(engine->pages, &request->kv, request->tokens);
     fr_drafters_forget(&engine->drafters, &request->drafts);

@@ -6,10 +6,10 @@
 static void pause_youngest(fr_engine *engine)
 {
     fr_request *youngest = engine->queue;
-    while (youngest->next && youngest->next->running) youngest = youngest->next;
+    while (youngest->next && youngest->next->result.running) youngest = youngest->next;
     fr_kv_park(engine->pages, &youngest->kv, youngest->tokens);
-    youngest->running = false;
-    engine->pauses++;
+    youngest->result.running = false;
+    engine->stats.pauses++;
 }
 
 static bool admit(fr_engine *engine, fr_request *request)
@@ -18,14 +18,14 @@ static bool admit(fr_engine *engine, fr_request *request)
     /* The last token is always run, for its logits. */
     fr_kv_resume(engine->pages, &request->kv, request->tokens, request->count - 1);
     if (!request->started) request->result.prompt_cached = request->kv.length;
-    request->running = request->started = true;
+    request->result.running = request->started = true;
     return true;
 }
 
 /* Makes room for all of the request's tokens. It may be the one that gets paused. */
 static fr_status find_pages(fr_engine *engine, fr_request *request)
 {
-    while (request->running) {
+    while (request->result.running) {
         const fr_status status = fr_kv_reserve(engine->pages, &request->kv, request->count);
         if (status != FR_ERR_LIMIT) return status;
         pause_youngest(engine);
@@ -40,13 +40,13 @@ fr_status fr_schedule(fr_engine *engine, fr_error *error)
     engine->turn_count = 0;
     for (fr_request *request = engine->queue; request && running < engine->sequences;
          request = request->next) {
-        if (!request->running && !admit(engine, request)) break;
+        if (!request->result.running && !admit(engine, request)) break;
         if (find_pages(engine, request) != FR_OK) {
             request->result.finish = FR_FINISH_ERROR;
             fr_request_retire(request);
             return fr_fail_memory(error);
         }
-        if (!request->running) break;
+        if (!request->result.running) break;
         running++;
 
         fr_turn *turn = &engine->turns[engine->turn_count];

@@ -389,7 +389,7 @@ static void with_too_few_pages_for_all(void **state)
     fr_engine *engine = start_engine(plain->model, &options);
     add_oracle(engine, plain, ORACLE_MIXED, 11);
     assert_true(run_jobs(engine, plain, 0, JOB_COUNT, 0).accepted > 0);
-    assert_true(engine->pauses > 0);
+    assert_true(engine->stats.pauses > 0);
     fr_engine_free(engine);
 }
 
