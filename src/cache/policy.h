@@ -49,7 +49,7 @@ fr_placement fr_policy_admit(fr_policy *policy, int32_t layer, int32_t expert);
 void fr_policy_unpin(fr_policy *policy, int32_t slot);
 
 /* Takes back a pinned slot whose load failed. Its expert stops being resident at once, and the slot
- * is free when its last pin has gone. */
+ * is free when its last pin has gone: this call removes none. */
 void fr_policy_discard(fr_policy *policy, int32_t slot);
 
 /* The expert's slot, or FR_NO_SLOT. Pins nothing. */
