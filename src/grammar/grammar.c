@@ -2,6 +2,7 @@
 
 #include "base/options.h"
 #include "base/utf8.h"
+#include "grammar/compose.h"
 #include "grammar/schema/schema.h"
 #include "grammar/source.h"
 
@@ -42,7 +43,7 @@ static bool announces_lark(fr_source source)
     return fr_comes_next(&source, "%llguidance") || fr_comes_next(&source, "%json");
 }
 
-static fr_status parse(fr_grammar *grammar, fr_grammar_kind kind, fr_source *source,
+static fr_status parse(fr_composition *composition, fr_grammar_kind kind, fr_source *source,
                        fr_symbol *root)
 {
     if (source->size > (size_t)MAX_SOURCE_MIB << 20) {
@@ -53,9 +54,9 @@ static fr_status parse(fr_grammar *grammar, fr_grammar_kind kind, fr_source *sou
     if (valid < source->size) return fr_syntax_error(source, valid, "the grammar is not UTF-8");
     switch (kind) {
     case FR_GRAMMAR_GBNF:
-        grammar->spelled_specials = !announces_lark(*source);
-        return grammar->spelled_specials ? fr_gbnf_parse(source, root)
-                                         : fr_lark_parse(source, root);
+        if (announces_lark(*source)) return fr_lark_parse(source, root);
+        composition->spelled_specials = true;
+        return fr_gbnf_parse(source, root);
     case FR_GRAMMAR_JSON_SCHEMA: return parse_schema(source, root);
     case FR_GRAMMAR_REGEX: return parse_regex(source, root);
     case FR_GRAMMAR_LARK: return fr_lark_parse(source, root);
@@ -77,25 +78,71 @@ static void name_place(const fr_source *source)
     fr_error_prefix(source->error, "line %zu, column %zu", line, column);
 }
 
-static fr_status compile(fr_grammar *grammar, fr_grammar_kind kind, fr_source *source,
-                         const fr_grammar_options *options)
+fr_status fr_compose_source(fr_composition *composition, fr_grammar_kind kind, const char *text,
+                            size_t size, fr_symbol *symbol, fr_error *error)
 {
-    fr_builder *builder = source->builder;
-    if (builder->tokenizer) {
-        FR_TRY(fr_token_index_of(builder->tokenizer, &grammar->index, source->error));
+    fr_source source = {.builder = composition->builder,
+                        .text = text,
+                        .size = size,
+                        .fault = SIZE_MAX,
+                        .error = error};
+    if (fr_comes_next(&source, "\xEF\xBB\xBF")) {
+        source.text += 3;
+        source.size -= 3;
     }
-    if (fr_comes_next(source, "\xEF\xBB\xBF")) {
-        source->text += 3;
-        source->size -= 3;
-    }
-    fr_symbol root = FR_SYMBOL_NOTHING;
-    const fr_status status = parse(grammar, kind, source, &root);
-    if (status != FR_OK && source->fault != SIZE_MAX) name_place(source);
-    FR_TRY(status);
+    const fr_status status = parse(composition, kind, &source, symbol);
+    if (status != FR_OK && source.fault != SIZE_MAX) name_place(&source);
+    return status;
+}
+
+static fr_status compile(fr_grammar *grammar, fr_builder *builder, fr_compose_fn compose,
+                         void *user, const fr_grammar_options *options, fr_error *error)
+{
+    if (builder->tokenizer) FR_TRY(fr_token_index_of(builder->tokenizer, &grammar->index, error));
+    fr_composition composition = {.builder = builder};
+    FR_TRY(compose(user, &composition, error));
+    grammar->spelled_specials = composition.spelled_specials;
     grammar->lazy = options->trigger_count > 0;
     FR_TRY(fr_triggers_compile(&grammar->triggers, builder, options->triggers,
-                               options->trigger_count, source->error));
-    return fr_rules_build(&grammar->rules, builder, root, source->error);
+                               options->trigger_count, error));
+    return fr_rules_build(&grammar->rules, builder, composition.root, error);
+}
+
+static fr_status create(const fr_tokenizer *tokenizer, fr_compose_fn compose, void *user,
+                        const fr_grammar_options *options, fr_grammar **grammar, fr_error *error)
+{
+    fr_grammar *made = fr_alloc_zeroed(1, sizeof *made);
+    fr_builder *builder = fr_builder_create(tokenizer);
+    const fr_status status = made && builder ? compile(made, builder, compose, user, options, error)
+                                             : fr_fail_memory(error);
+    fr_builder_free(builder);
+    if (status != FR_OK) {
+        if (options->source_name) fr_error_prefix(error, "%s", options->source_name);
+        fr_grammar_free(made);
+        return status;
+    }
+    *grammar = made;
+    return FR_OK;
+}
+
+fr_status fr_grammar_compose(const fr_tokenizer *tokenizer, fr_compose_fn compose, void *user,
+                             fr_grammar **grammar, fr_error *error)
+{
+    *grammar = NULL;
+    return create(tokenizer, compose, user, &defaults, grammar, error);
+}
+
+typedef struct whole_source {
+    fr_grammar_kind kind;
+    const char *text;
+    size_t size;
+} whole_source;
+
+static fr_status compose_whole(void *user, fr_composition *composition, fr_error *error)
+{
+    const whole_source *whole = user;
+    return fr_compose_source(composition, whole->kind, whole->text, whole->size, &composition->root,
+                             error);
 }
 
 fr_status fr_grammar_compile(const fr_tokenizer *tokenizer, fr_grammar_kind kind,
@@ -109,22 +156,8 @@ fr_status fr_grammar_compile(const fr_tokenizer *tokenizer, fr_grammar_kind kind
         return fr_fail(error, FR_ERR_ARGUMENT,
                        "fr_grammar_compile needs a source, a result, and any triggers it counts");
     }
-    fr_grammar *made = fr_alloc_zeroed(1, sizeof *made);
-    fr_source reader = {.builder = fr_builder_create(tokenizer),
-                        .text = source ? source : "",
-                        .size = size,
-                        .fault = SIZE_MAX,
-                        .error = error};
-    const fr_status status =
-        made && reader.builder ? compile(made, kind, &reader, &own) : fr_fail_memory(error);
-    fr_builder_free(reader.builder);
-    if (status != FR_OK) {
-        if (own.source_name) fr_error_prefix(error, "%s", own.source_name);
-        fr_grammar_free(made);
-        return status;
-    }
-    *grammar = made;
-    return FR_OK;
+    whole_source whole = {kind, source ? source : "", size};
+    return create(tokenizer, compose_whole, &whole, &own, grammar, error);
 }
 
 void fr_grammar_free(fr_grammar *grammar)

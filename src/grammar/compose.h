@@ -1,0 +1,20 @@
+/* compose.h - grammars that a higher layer puts together from the builder's parts. */
+#pragma once
+
+#include "grammar/builder.h"
+
+typedef struct fr_composition {
+    fr_builder *builder;
+    fr_symbol root;
+    bool spelled_specials; /* special tokens match as text */
+} fr_composition;
+
+typedef fr_status (*fr_compose_fn)(void *user, fr_composition *composition, fr_error *error);
+
+/* Compiles what `compose` leaves in the composition. */
+fr_status fr_grammar_compose(const fr_tokenizer *tokenizer, fr_compose_fn compose, void *user,
+                             fr_grammar **grammar, fr_error *error);
+
+/* Reads a grammar's source as one part of a composition. GBNF sets `spelled_specials`. */
+fr_status fr_compose_source(fr_composition *composition, fr_grammar_kind kind, const char *text,
+                            size_t size, fr_symbol *symbol, fr_error *error);
