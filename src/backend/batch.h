@@ -8,6 +8,12 @@ enum { FR_PAGE = 64 };
 
 enum { FR_MAX_TREE = 64 /* rows, the root included */, FR_MAX_HEAD_SIZE = 1024 };
 
+/* A copy of the recurrent state as it is after a chain's first `rows` rows. */
+typedef struct fr_state_save {
+    size_t rows;
+    uint32_t slot;
+} fr_state_save;
+
 /* The rows of one sequence: a tree in depth-first order, of which a chain is the simplest kind.
  * A row's parent is the nearest row before it whose position is one less. */
 typedef struct fr_part {
@@ -16,6 +22,12 @@ typedef struct fr_part {
     size_t first_output;   /* the index, among the batch's outputs, of its first row with logits */
     bool branches;         /* not a chain; every row must then be an output */
     const uint32_t *pages; /* page i holds positions from i * FR_PAGE on, up to the deepest row's */
+    /* The same for windowed layers. Pages wholly before the first row's window are never read. */
+    const uint32_t *window_pages;
+    bool tentative; /* the rows after the first are guesses, and all are outputs */
+    uint32_t state; /* its slot of recurrent state */
+    const fr_state_save *saves;
+    size_t save_count;
 } fr_part;
 
 typedef struct fr_batch {

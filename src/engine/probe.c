@@ -14,8 +14,10 @@ fr_status fr_probe_create(const fr_model *model, size_t context, size_t rows, fr
                           fr_error *error)
 {
     *probe = NULL;
-    const fr_runner_size size = {(size_t)model->info.threads, context,
-                                 FR_MAX(rows, FR_DEFAULT_CHUNK), rows};
+    const fr_runner_size size = {.threads = (size_t)model->info.threads,
+                                 .context = context,
+                                 .max_rows = FR_MAX(rows, FR_DEFAULT_CHUNK),
+                                 .max_outputs = rows};
     fr_runner *runner = NULL;
     FR_TRY(fr_runner_create(model, size, &runner, error));
     const size_t pages = FR_DIV_UP(context, FR_PAGE);
@@ -74,6 +76,7 @@ double fr_probe_time_tree(fr_probe *probe, size_t rows, size_t start)
 {
     const double began = fr_now_ms();
     fr_batch *batch = start_batch(probe);
+    batch->parts[0].tentative = rows <= FR_MAX_TREE;
     /* Like a drafter's tree: a trunk, and a third of the rows as other choices along it. */
     const size_t trunk = rows > FR_MAX_TREE ? rows : rows - rows / 3;
     for (size_t row = 0; row < rows; row++) {

@@ -12,7 +12,8 @@ fr_status fr_probe_create(const fr_model *model, size_t context, size_t rows, fr
 void fr_probe_free(fr_probe *probe);
 
 /* Runs tokens at the positions from `start` on, which must not pass the end of what was run
- * before. Returns logits for each, [count][vocabulary], that last until the next call. */
+ * before; with recurrent layers it is that end, or 0. Returns logits for each, [count][vocabulary],
+ * that last until the next call. */
 const float *fr_probe_logits(fr_probe *probe, const fr_token *tokens, size_t count, size_t start);
 
 /* These two run arbitrary tokens and return milliseconds. The first reads a prompt from `start`

@@ -79,11 +79,13 @@ void fr_batch_clear(fr_batch *batch)
     batch->rows = batch->part_count = batch->output_count = 0;
 }
 
-const fr_part *fr_batch_add_part(fr_batch *batch, const uint32_t *pages)
+fr_part *fr_batch_add_part(fr_batch *batch, const uint32_t *pages)
 {
     fr_part *part = &batch->parts[batch->part_count++];
-    *part =
-        (fr_part){.first_row = batch->rows, .first_output = batch->output_count, .pages = pages};
+    *part = (fr_part){.first_row = batch->rows,
+                      .first_output = batch->output_count,
+                      .pages = pages,
+                      .window_pages = pages};
     return part;
 }
 
@@ -91,7 +93,7 @@ void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool out
 {
     fr_part *part = &batch->parts[batch->part_count - 1];
     if (part->rows++ > 0 && position != batch->positions[batch->rows - 1] + 1)
-        part->branches = true;
+        part->branches = part->tentative = true;
     if (output) batch->outputs[batch->output_count++] = (uint32_t)batch->rows;
     batch->tokens[batch->rows] = token;
     batch->positions[batch->rows++] = (uint32_t)position;

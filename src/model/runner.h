@@ -9,6 +9,8 @@ typedef struct fr_runner_size {
     size_t context;
     size_t max_rows;
     size_t max_outputs;
+    size_t window_pages; /* for windowed layers; 0 gives them the whole context */
+    size_t states;       /* slots of recurrent state; 0 counts as 1 */
 } fr_runner_size;
 
 typedef struct fr_runner {
@@ -23,7 +25,7 @@ void fr_runner_free(fr_runner *runner);
 
 /* A batch is built a sequence at a time: start a part, then add its rows, depth first. */
 void fr_batch_clear(fr_batch *batch);
-const fr_part *fr_batch_add_part(fr_batch *batch, const uint32_t *pages);
+fr_part *fr_batch_add_part(fr_batch *batch, const uint32_t *pages);
 void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool output);
 
 /* Runs the batch. The logits, [output][vocabulary], last until the next pass. */

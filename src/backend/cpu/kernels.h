@@ -70,6 +70,24 @@ typedef struct fr_softmax {
     float sum;
 } fr_softmax;
 
+/* DeltaNet's state is kept in strips of this many columns: [key dimension][column]. */
+enum { FR_STRIP = 32 };
+
+/* state = decay * state + key * change' */
+typedef struct fr_delta_update {
+    float decay;
+    const float *key;
+    const float *change;
+} fr_delta_update;
+
+/* A strip's columns, multiplied by two vectors. */
+typedef struct fr_delta_reading {
+    const float *key;
+    const float *query;
+    float by_key[FR_STRIP];
+    float by_query[FR_STRIP];
+} fr_delta_reading;
+
 typedef struct fr_kernels {
     const char *name;
     size_t panel;     /* channels in a panel; with 1, a panel is a row of the file */
@@ -108,6 +126,13 @@ typedef struct fr_kernels {
     /* Adds one page's softmax and mixed values to a query's running totals. */
     void (*fold)(fr_softmax *total, float *total_mixed, fr_softmax page, const float *mixed,
                  size_t width);
+
+    /* out = silu(the sum of inputs[tap] * weights[tap]), element by element. */
+    void (*convolve)(const float *const *inputs, const float *weights, size_t taps, size_t count,
+                     float *out);
+    /* Updates a strip into `to`, which may be `from`, and reads the result. Either may be NULL. */
+    void (*delta_step)(const float *from, float *to, size_t key_size, const fr_delta_update *update,
+                       fr_delta_reading *reading);
 
     fr_logit_kernels logits;
 

@@ -1,4 +1,5 @@
 /* The definition of every product, in plain C, on the file's own layout. */
+#include "backend/cpu/recurrent_kernels.h"
 #include "backend/cpu/rowwise.h"
 
 static void pack(const fr_type_info *type, const uint8_t *rows, size_t inputs, uint8_t *panel)
@@ -162,4 +163,5 @@ const fr_kernels fr_kernels_portable = {
     .mix = mix,
     .read_memory = read_memory,
     ROWWISE_KERNELS,
+    RECURRENT_KERNELS,
 };

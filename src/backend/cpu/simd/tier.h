@@ -1,6 +1,7 @@
 /* tier.h - builds a tier's table from its primitives. */
 #pragma once
 
+#include "backend/cpu/recurrent_kernels.h"
 #include "backend/cpu/simd/attend.h"
 #include "backend/cpu/simd/inputs.h"
 #include "backend/cpu/simd/multiply.h"
@@ -47,4 +48,4 @@ static uint64_t spin_dots(size_t rounds)
     .panel = PANEL, .tile_rows = TILE_ROWS, .pack = pack, .read_channel = read_channel, \
     .quantize = quantize, .same_input = same_input, .multiply = multiply, \
     .store_sums = store_sums, .to_half = to_half, .score = score, .mix = mix, \
-    .read_memory = read_memory, .spin_dots = spin_dots, ROWWISE_KERNELS
+    .read_memory = read_memory, .spin_dots = spin_dots, ROWWISE_KERNELS, RECURRENT_KERNELS

@@ -1,0 +1,458 @@
+/* Gated DeltaNet, for chains and trees. With S a head's state, a token does
+ *
+ *     u = beta (v - a S'k);   output = a S'q + (k.q) u;   S = a S + k u'
+ *
+ * The columns of S never meet, so a head is cut into strips that stay in the first-level cache
+ * while all rows pass. The output needs only the state before the token, so each update waits for
+ * the next token's sweep, and a tree's leaves are never applied at all. Every row steps from its
+ * parent with these same operations, so neither chunks nor trees show in a result. */
+#include "backend/recurrent.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/cpu.h"
+#include "base/fmath.h"
+
+static const float L2_EPSILON = 1e-6F;
+
+/* A faster decay counts as forgetting everything, which keeps slow denormals out of the state. */
+static const float LEAST_LOG_DECAY = -40;
+
+/* Offsets and sizes in floats, for one layer. */
+typedef struct layout {
+    size_t channels;
+    size_t strips; /* in a head */
+    size_t strip;  /* [key_size][FR_STRIP] */
+    /* A slot has the strips of each head, then the convolution's last inputs, oldest first. */
+    size_t history;
+    size_t slot;
+    /* A guess's record has its inputs, then what an update needs. */
+    size_t keys;
+    size_t changes;
+    size_t decays;
+    size_t record;
+} layout;
+
+struct fr_recurrent {
+    fr_backend *backend;
+    fr_recurrent_shape shape;
+    layout at;
+    fr_delta_rows rows;
+    fr_rows *convolved; /* channels; a head's outputs replace its values */
+    fr_rows *overlaps;  /* k.q for each key head */
+    fr_rows *slots;
+    fr_rows *records; /* for each output */
+    fr_rows *scratch; /* for each thread */
+    float query_gain[FR_MAX_HEAD_SIZE];
+    float key_gain[FR_MAX_HEAD_SIZE];
+};
+
+static layout layout_for(const fr_recurrent_shape *s)
+{
+    layout at = {.channels = fr_recurrent_channels(s),
+                 .strips = FR_DIV_UP(s->value_size, FR_STRIP),
+                 .strip = s->key_size * FR_STRIP};
+    at.history = s->value_heads * at.strips * at.strip;
+    at.slot = at.history + FR_ROUND_UP((s->taps - 1) * at.channels, FR_STRIP);
+    at.keys = at.channels;
+    at.changes = at.keys + s->key_heads * s->key_size;
+    at.decays = at.changes + s->value_heads * at.strips * FR_STRIP;
+    at.record = at.decays + s->value_heads;
+    return at;
+}
+
+uint64_t fr_recurrent_slot_bytes(const fr_recurrent_shape *shape)
+{
+    return shape->layers * layout_for(shape).slot * sizeof(float);
+}
+
+uint64_t fr_recurrent_pass_bytes(const fr_recurrent_shape *s, size_t rows, size_t outputs)
+{
+    const layout at = layout_for(s);
+    const uint64_t row = 2 * at.channels + s->value_heads * (s->value_size + 2) + s->key_heads;
+    return (rows * row + outputs * s->layers * at.record) * sizeof(float);
+}
+
+/* A strip for each depth of a tree, or a head's convolution weights; then two floats for each row.
+ */
+static size_t scratch_for_strips(const layout *at)
+{
+    return FR_MAX(FR_MAX_TREE * at->strip, FR_MAX_TAPS * FR_MAX_HEAD_SIZE);
+}
+
+fr_status fr_recurrent_create(fr_backend *backend, const fr_recurrent_shape *shape, size_t slots,
+                              fr_recurrent **recurrent, fr_error *error)
+{
+    *recurrent = NULL;
+    fr_recurrent *r = fr_alloc(1, sizeof *r);
+    if (!r) return fr_fail_memory(error);
+    const layout at = layout_for(shape);
+    const fr_backend_options *o = &backend->options;
+    *r = (fr_recurrent){
+        .backend = backend,
+        .shape = *shape,
+        .at = at,
+        .rows.inputs = fr_rows_create(backend, o->max_rows, at.channels),
+        .rows.gates = fr_rows_create(backend, o->max_rows, shape->value_heads * shape->value_size),
+        .rows.alphas = fr_rows_create(backend, o->max_rows, shape->value_heads),
+        .rows.betas = fr_rows_create(backend, o->max_rows, shape->value_heads),
+        .convolved = fr_rows_create(backend, o->max_rows, at.channels),
+        .overlaps = fr_rows_create(backend, o->max_rows, shape->key_heads),
+        .slots = fr_rows_create(backend, slots, shape->layers * at.slot),
+        .records = fr_rows_create(backend, o->max_outputs, shape->layers * at.record),
+        .scratch = fr_rows_create(backend, o->threads,
+                                  scratch_for_strips(&at) + FR_ROUND_UP(2 * o->max_rows, FR_STRIP)),
+    };
+    if (!r->rows.inputs || !r->rows.gates || !r->rows.alphas || !r->rows.betas || !r->convolved ||
+        !r->overlaps || !r->slots || !r->records || !r->scratch) {
+        fr_free(r);
+        return fr_fail_memory(error);
+    }
+    /* An L2 norm is an RMS norm over the root of the size, and queries are divided by that again.
+     */
+    for (size_t i = 0; i < shape->key_size; i++) {
+        r->key_gain[i] = 1 / sqrtf((float)shape->key_size);
+        r->query_gain[i] = 1 / (float)shape->key_size;
+    }
+    *recurrent = r;
+    return FR_OK;
+}
+
+void fr_recurrent_free(fr_recurrent *recurrent)
+{
+    fr_free(recurrent);
+}
+
+const fr_delta_rows *fr_recurrent_rows(const fr_recurrent *recurrent)
+{
+    return &recurrent->rows;
+}
+
+static float *state_of(const fr_recurrent *r, uint32_t slot, size_t layer)
+{
+    return fr_row(r->slots, slot) + layer * r->at.slot;
+}
+
+static float *record_of(const fr_recurrent *r, const fr_part *part, size_t node, size_t layer)
+{
+    return fr_row(r->records, part->first_output + node) + layer * r->at.record;
+}
+
+static size_t key_head_of(const fr_recurrent_shape *s, size_t head)
+{
+    return s->heads_cycle ? head % s->key_heads : head / (s->value_heads / s->key_heads);
+}
+
+/* One part in one layer. */
+typedef struct walk {
+    const fr_recurrent *r;
+    const fr_kernels *kernels;
+    const fr_delta_rule *rule;
+    const fr_part *part;
+    const uint32_t *positions; /* from the part's first row on */
+    float *state;
+    float *scratch;
+} walk;
+
+typedef struct job {
+    const fr_recurrent *r;
+    const fr_batch *batch;
+    const fr_delta_rule *rule;
+} job;
+
+static walk start_walk(const job *j, size_t index, size_t thread)
+{
+    const fr_part *part = &j->batch->parts[index];
+    return (walk){j->r,
+                  j->r->backend->kernels,
+                  j->rule,
+                  part,
+                  j->batch->positions + part->first_row,
+                  state_of(j->r, part->state, j->rule->layer),
+                  fr_row(j->r->scratch, thread)};
+}
+
+static float *row_of(const walk *w, const fr_rows *rows, size_t node)
+{
+    return fr_row(rows, w->part->first_row + node);
+}
+
+/* ---- The convolution ---- */
+
+/* The input at `index` of the sequence: the slot's history, then the rows that `line` lists. */
+static const float *input_at(const walk *w, const uint8_t *line, size_t index)
+{
+    const size_t kept = w->r->shape.taps - 1;
+    if (index < kept) return w->state + w->r->at.history + index * w->r->at.channels;
+    return row_of(w, w->r->rows.inputs, line ? line[index - kept] : index - kept);
+}
+
+/* Writes the history that follows the first `rows` rows of a chain. */
+static void store_history(const walk *w, size_t rows, uint32_t slot, size_t first, size_t count)
+{
+    float *history = state_of(w->r, slot, w->rule->layer) + w->r->at.history + first;
+    for (size_t i = 0; i + 1 < w->r->shape.taps; i++, history += w->r->at.channels)
+        memcpy(history, input_at(w, NULL, rows + i) + first, count * sizeof *history);
+}
+
+/* Convolves one head's channels for all rows, and with a gain norms them. */
+static void convolve_head(const walk *w, size_t first, size_t count, const float *gain)
+{
+    const fr_part *part = w->part;
+    const size_t taps = w->r->shape.taps;
+    float *weights = w->scratch;
+    for (size_t tap = 0; tap < taps; tap++) {
+        for (size_t i = 0; i < count; i++)
+            weights[tap * count + i] = w->rule->convolution->data[(first + i) * taps + tap];
+    }
+    for (size_t i = 0; w->positions[0] == 0 && i + 1 < taps; i++)
+        memset(w->state + w->r->at.history + i * w->r->at.channels + first, 0,
+               count * sizeof(float));
+
+    uint8_t line[FR_MAX_TREE]; /* the row's ancestor at each depth */
+    for (size_t node = 0; node < part->rows; node++) {
+        const size_t depth = w->positions[node] - w->positions[0];
+        if (part->tentative) {
+            line[depth] = (uint8_t)node;
+            memcpy(record_of(w->r, part, node, w->rule->layer) + first,
+                   row_of(w, w->r->rows.inputs, node) + first, count * sizeof(float));
+        }
+        const float *inputs[FR_MAX_TAPS];
+        for (size_t tap = 0; tap < taps; tap++)
+            inputs[tap] = input_at(w, part->tentative ? line : NULL, depth + tap) + first;
+        float plain[FR_MAX_HEAD_SIZE];
+        float *out = row_of(w, w->r->convolved, node) + first;
+        w->kernels->convolve(inputs, weights, taps, count, gain ? plain : out);
+        if (gain) w->kernels->rms_norm(plain, gain, L2_EPSILON / (float)count, count, out);
+    }
+    for (size_t i = 0; i < part->save_count; i++)
+        store_history(w, part->saves[i].rows, part->saves[i].slot, first, count);
+    store_history(w, part->tentative ? 1 : part->rows, part->state, first, count);
+}
+
+static float dot(const float *a, const float *b, size_t count)
+{
+    enum { LANES = 8 };
+    float sums[LANES] = {0};
+    size_t at = 0;
+    for (; at + LANES <= count; at += LANES) {
+        for (size_t i = 0; i < LANES; i++) sums[i] += a[at + i] * b[at + i];
+    }
+    for (size_t i = 0; at + i < count; i++) sums[i] += a[at + i] * b[at + i];
+    return ((sums[0] + sums[4]) + (sums[2] + sums[6])) +
+           ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+}
+
+static void key_task(void *context, size_t task, size_t thread)
+{
+    const job *j = context;
+    const fr_recurrent *r = j->r;
+    const fr_recurrent_shape *s = &r->shape;
+    const walk w = start_walk(j, task / s->key_heads, thread);
+    const size_t head = task % s->key_heads;
+    const size_t query = head * s->key_size;
+    const size_t key = query + s->key_heads * s->key_size;
+    convolve_head(&w, query, s->key_size, r->query_gain);
+    convolve_head(&w, key, s->key_size, r->key_gain);
+    for (size_t node = 0; node < w.part->rows; node++) {
+        const float *row = row_of(&w, r->convolved, node);
+        row_of(&w, r->overlaps, node)[head] = dot(row + query, row + key, s->key_size);
+        if (!w.part->tentative) continue;
+        memcpy(record_of(r, w.part, node, j->rule->layer) + r->at.keys + query, row + key,
+               s->key_size * sizeof *row);
+    }
+}
+
+/* ---- The delta rule ---- */
+
+typedef struct gating {
+    float decay;
+    float beta;
+} gating;
+
+static gating gating_of(const walk *w, size_t node, size_t head)
+{
+    const float x = row_of(w, w->r->rows.alphas, node)[head] + w->rule->step_bias->data[head];
+    const float softplus = x < 20 ? (float)fr_log(1 + (double)fr_expf(x)) : x;
+    const float log_decay = w->rule->rate->data[head] * softplus;
+    return (gating){log_decay < LEAST_LOG_DECAY ? 0 : fr_expf(log_decay),
+                    1 / (1 + fr_expf(-row_of(w, w->r->rows.betas, node)[head]))};
+}
+
+/* FR_STRIP columns of one value head. */
+typedef struct strip {
+    const walk *w;
+    const gating *gates; /* for each row */
+    size_t key_head;
+    size_t values;  /* its first channel */
+    size_t columns; /* the rest are padding, and stay zero */
+    size_t index;   /* among all of the layer's */
+} strip;
+
+/* Applies `pending`, if any, and runs a row on the result. Returns the row's own update. */
+static fr_delta_update run_row(const strip *t, size_t node, const float *from, float *to,
+                               const fr_delta_update *pending, float *change)
+{
+    const fr_recurrent *r = t->w->r;
+    const fr_recurrent_shape *s = &r->shape;
+    float *row = row_of(t->w, r->convolved, node);
+    fr_delta_reading reading;
+    reading.query = row + t->key_head * s->key_size;
+    reading.key = reading.query + s->key_heads * s->key_size;
+    t->w->kernels->delta_step(from, to, s->key_size, pending, &reading);
+
+    const gating g = t->gates[node];
+    const float overlap = row_of(t->w, r->overlaps, node)[t->key_head];
+    float *values = row + t->values;
+    for (size_t i = 0; i < t->columns; i++) {
+        change[i] = g.beta * (values[i] - g.decay * reading.by_key[i]);
+        values[i] = g.decay * reading.by_query[i] + overlap * change[i];
+    }
+    for (size_t i = t->columns; i < FR_STRIP; i++) change[i] = 0;
+    return (fr_delta_update){g.decay, reading.key, change};
+}
+
+static void run_chain(const strip *t, float *state)
+{
+    const walk *w = t->w;
+    const fr_part *part = w->part;
+    const size_t size = w->r->at.strip;
+    float change[FR_STRIP];
+    fr_delta_update pending = run_row(t, 0, state, state, NULL, change);
+    for (size_t done = 1; done <= part->rows; done++) {
+        if (done < part->rows) {
+            pending = run_row(t, done, state, state, &pending, change);
+        } else {
+            w->kernels->delta_step(state, state, w->r->shape.key_size, &pending, NULL);
+        }
+        for (const fr_state_save *save = part->saves; save < part->saves + part->save_count;
+             save++) {
+            if (save->rows != done) continue;
+            memcpy(state_of(w->r, save->slot, w->rule->layer) + t->index * size, state,
+                   size * sizeof *state);
+        }
+    }
+}
+
+static void run_tree(const strip *t, float *state)
+{
+    const walk *w = t->w;
+    const layout *at = &w->r->at;
+    fr_delta_update updates[FR_MAX_TREE]; /* of the row's ancestor at each depth */
+    for (size_t node = 0; node < w->part->rows; node++) {
+        const size_t depth = w->positions[node] - w->positions[0];
+        /* The root is certain, so the state that its children see is the slot's own. */
+        float *before = depth <= 1 ? state : w->scratch + depth * at->strip;
+        const float *earlier = depth <= 2 ? state : before - at->strip;
+        /* Only a first child applies its parent; the others find that state in place. */
+        const bool applied = node == 0 || w->positions[node] <= w->positions[node - 1];
+        float *change =
+            record_of(w->r, w->part, node, w->rule->layer) + at->changes + t->index * FR_STRIP;
+        updates[depth] = applied ? run_row(t, node, before, before, NULL, change)
+                                 : run_row(t, node, earlier, before, &updates[depth - 1], change);
+    }
+}
+
+static void value_task(void *context, size_t task, size_t thread)
+{
+    const job *j = context;
+    const fr_recurrent *r = j->r;
+    const fr_recurrent_shape *s = &r->shape;
+    const walk w = start_walk(j, task / s->value_heads, thread);
+    const fr_part *part = w.part;
+    const size_t head = task % s->value_heads;
+    const size_t values = 2 * s->key_heads * s->key_size + head * s->value_size;
+    convolve_head(&w, values, s->value_size, NULL);
+
+    gating *gates = (gating *)(w.scratch + scratch_for_strips(&r->at));
+    for (size_t node = 0; node < part->rows; node++) {
+        gates[node] = gating_of(&w, node, head);
+        if (part->tentative)
+            record_of(r, part, node, j->rule->layer)[r->at.decays + head] = gates[node].decay;
+    }
+    for (size_t i = 0; i < r->at.strips; i++) {
+        const strip t = {&w,
+                         gates,
+                         key_head_of(s, head),
+                         values + i * FR_STRIP,
+                         FR_MIN(FR_STRIP, s->value_size - i * FR_STRIP),
+                         head * r->at.strips + i};
+        float *state = w.state + t.index * r->at.strip;
+        if (w.positions[0] == 0) memset(state, 0, r->at.strip * sizeof *state);
+        (part->tentative && part->rows > 1 ? run_tree : run_chain)(&t, state);
+    }
+    for (size_t node = 0; node < part->rows; node++) {
+        float normed[FR_MAX_HEAD_SIZE];
+        w.kernels->rms_norm(row_of(&w, r->convolved, node) + values, j->rule->gain->data,
+                            j->rule->epsilon, s->value_size, normed);
+        w.kernels->gate(row_of(&w, r->rows.gates, node) + head * s->value_size, normed,
+                        s->value_size);
+    }
+}
+
+void fr_recur(fr_recurrent *recurrent, const fr_batch *batch, const fr_delta_rule *rule)
+{
+    job j = {recurrent, batch, rule};
+    fr_pool *pool = recurrent->backend->pool;
+    fr_pool_run(pool, key_task, &j, batch->part_count * recurrent->shape.key_heads);
+    fr_pool_run(pool, value_task, &j, batch->part_count * recurrent->shape.value_heads);
+}
+
+/* ---- After the pass ---- */
+
+typedef struct path_job {
+    const fr_recurrent *r;
+    const fr_part *part;
+    const uint32_t *path;
+    size_t length;
+} path_job;
+
+static void keep_history(const path_job *j, size_t layer)
+{
+    const layout *at = &j->r->at;
+    const size_t kept = j->r->shape.taps - 1;
+    float *history = state_of(j->r, j->part->state, layer) + at->history;
+    for (size_t i = 0; i < kept; i++) {
+        const size_t index = i + j->length - 1;
+        const float *input = index < kept
+                                 ? history + index * at->channels
+                                 : record_of(j->r, j->part, j->path[index - kept + 1], layer);
+        memcpy(history + i * at->channels, input, at->channels * sizeof *input);
+    }
+}
+
+static void keep_task(void *context, size_t task, size_t thread)
+{
+    (void)thread;
+    const path_job *j = context;
+    const fr_recurrent_shape *s = &j->r->shape;
+    const layout *at = &j->r->at;
+    const size_t layer = task / s->value_heads;
+    const size_t head = task % s->value_heads;
+    if (head == 0) keep_history(j, layer);
+    for (size_t index = head * at->strips; index < (head + 1) * at->strips; index++) {
+        float *state = state_of(j->r, j->part->state, layer) + index * at->strip;
+        for (size_t i = 1; i < j->length; i++) {
+            const float *record = record_of(j->r, j->part, j->path[i], layer);
+            const fr_delta_update update = {record[at->decays + head],
+                                            record + at->keys + key_head_of(s, head) * s->key_size,
+                                            record + at->changes + index * FR_STRIP};
+            j->r->backend->kernels->delta_step(state, state, s->key_size, &update, NULL);
+        }
+    }
+}
+
+void fr_recurrent_keep_path(fr_recurrent *recurrent, const fr_part *part, const uint32_t *path,
+                            size_t length)
+{
+    if (length < 2) return;
+    fr_pool_run(recurrent->backend->pool, keep_task, &(path_job){recurrent, part, path, length},
+                recurrent->shape.layers * recurrent->shape.value_heads);
+}
+
+void fr_recurrent_copy(fr_recurrent *recurrent, uint32_t from, uint32_t to)
+{
+    const fr_rows *slots = recurrent->slots;
+    memcpy(fr_row(slots, to), fr_row(slots, from), slots->width * sizeof(float));
+}
