@@ -17,6 +17,7 @@ struct editor {
     EditLine *line;
     History *past;
     fr_buffer message;
+    bool abandoned;
 };
 
 static char *prompt(EditLine *line)
@@ -39,6 +40,16 @@ static unsigned char read_paste(EditLine *line, int key)
         el_winsertstr(line, c);
     }
     return CC_REFRESH;
+}
+
+/* While editing, Ctrl-C is a key: as a signal it would be lost if it came between two reads. */
+static unsigned char abandon(EditLine *line, int key)
+{
+    (void)key;
+    editor *e = NULL;
+    el_get(line, EL_CLIENTDATA, &e);
+    e->abandoned = true;
+    return CC_EOF;
 }
 
 static void bracket_pastes(bool on)
@@ -69,6 +80,9 @@ fr_status open_editor(editor **opened, fr_error *error)
     el_set(e->line, EL_BIND, "\033[200~", "read-paste", NULL);
     el_set(e->line, EL_BIND, "\033[3~", "ed-delete-next-char", NULL);
     el_set(e->line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
+    el_set(e->line, EL_ADDFN, "abandon", "Start the message again", abandon);
+    el_set(e->line, EL_BIND, "^C", "abandon", NULL);
+    el_set(e->line, EL_SETTY, "-d", "-intr", NULL);
     el_source(e->line, NULL);
     return FR_OK;
 }
@@ -90,8 +104,9 @@ const char *read_message(editor *e)
         int count = 0;
         bracket_pastes(true);
         errno = 0;
+        e->abandoned = false;
         const char *line = el_gets(e->line, &count);
-        const bool interrupted = count < 0 && errno == EINTR;
+        const bool interrupted = e->abandoned || (count < 0 && errno == EINTR);
         bracket_pastes(false);
         if (!line) {
             fputc('\n', stderr);

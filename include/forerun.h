@@ -296,7 +296,8 @@ FR_API fr_status fr_quantize(const char *input, const char *quant, const char *o
 typedef struct fr_engine fr_engine;
 typedef struct fr_request fr_request;
 
-/* None of these changes a token or a log-probability, though the context limits their number. */
+/* None of these but `verify` changes a token or a log-probability, though the context limits their
+ * number. */
 typedef struct fr_engine_options {
     size_t size;
     int32_t context;   /* tokens of KV, shared by all requests; 0 takes the model's default */
@@ -306,6 +307,12 @@ typedef struct fr_engine_options {
     int32_t draft_min; /* bounds on a request's drafted nodes in a pass; default 0 */
     int32_t draft_max; /* -1, the default, leaves it to the planner */
     const char *spec;  /* "auto" (also NULL), "none", or a list, such as "grammar,ngram" */
+
+    const fr_model *draft_model; /* a smaller model with the same tokens; must outlive the engine */
+    const char *ngram_static;    /* paths of n-gram caches, or NULL: one made from a corpus, */
+    const char *ngram_warm;      /* one made from the model, */
+    const char *ngram_dynamic;   /* and one that learns, which need not exist yet */
+    const char *verify; /* "exact" (also NULL), or "residual", which changes a seed's text */
 
     int32_t checkpoint_mib; /* for resuming recurrent and windowed layers; -1, the default, picks */
     bool isolate;           /* no request reuses another's prompt, or drafts from its text */
@@ -404,6 +411,12 @@ typedef enum fr_finish {
     FR_FINISH_ERROR = 6, /* the step that ended it returned the cause */
 } fr_finish;
 
+typedef struct fr_drafter_count {
+    const char *name; /* as in `spec`; lives as long as the program */
+    size_t drafted;
+    size_t accepted;
+} fr_drafter_count;
+
 /* What a request has produced so far. The text only ever grows, in whole UTF-8 characters, and
  * holds back what may turn out to be a stop string, so it can be streamed as it is. */
 typedef struct fr_result {
@@ -427,6 +440,9 @@ typedef struct fr_result {
     double sample_ms;
     const fr_logprob *top_logprobs; /* top_count for each token, likeliest first, like `logprobs` */
     size_t top_count;
+    const char *const *guessed_by;    /* for each token, a drafter's name or NULL */
+    const fr_drafter_count *drafters; /* the same names, in the same order, in every result */
+    size_t drafter_count;
 
     /* For each token, the size of the text once it was added. The last few may be past
      * `text_size`, while text is held back or after a stop string. */
@@ -478,6 +494,10 @@ FR_API void fr_request_options_init_for(const fr_model *model, fr_request_option
 FR_API fr_status fr_engine_create(const fr_model *model, const fr_engine_options *options,
                                   fr_engine **engine, fr_error *error);
 FR_API void fr_engine_free(fr_engine *engine);
+
+/* Writes what the engine has learned to its `ngram_dynamic` file, if it has one and there is
+ * anything new. Call it now and then, and before freeing the engine, which does not save. */
+FR_API fr_status fr_engine_save(fr_engine *engine, fr_error *error);
 
 /* The context in tokens: a request's prompt and answer together never exceed it. */
 FR_API int32_t fr_engine_context(const fr_engine *engine);

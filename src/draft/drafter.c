@@ -3,8 +3,16 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/system.h"
+#include "sample/noise.h"
 
-enum { GRAMMAR_ROUNDS = 3 };
+enum { GRAMMAR_ROUNDS = 3, FIRST_REST = 16, LONGEST_REST = 1024 };
+
+/* A drafter may run this many tokens' time into debt, so that a few misses do not stop it. */
+static const double CREDIT = 2;
+static const double BALANCE_KEPT = 0.97;
+
+const char *const FR_SOURCE_NAMES[FR_SOURCES] = {"grammar", "ngram", "recycle", "model"};
 
 static const fr_drafter *const REGISTRY[] = {
     &fr_drafter_grammar,
@@ -13,96 +21,197 @@ static const fr_drafter *const REGISTRY[] = {
 
 fr_status fr_drafters_add(fr_drafters *drafters, const fr_drafter *table, fr_error *error)
 {
-    for (size_t i = 0; i < drafters->count; i++) {
-        if (drafters->tables[i] == table) return FR_OK;
-    }
     if (drafters->count == FR_MAX_DRAFTERS)
         return fr_fail(error, FR_ERR_LIMIT, "more than %d drafters", FR_MAX_DRAFTERS);
     void *shared = fr_alloc_zeroed(1, table->shared_size);
     if (!shared) return fr_fail_memory(error);
     drafters->tables[drafters->count] = table;
     drafters->shared[drafters->count++] = shared;
+    drafters->observe_rows |= table->observe != NULL;
     return FR_OK;
 }
 
-static const fr_drafter *find(const char *name, size_t size)
+static bool is(const char *name, size_t size, const char *known)
 {
-    for (size_t i = 0; i < FR_COUNT_OF(REGISTRY); i++) {
-        if (strlen(REGISTRY[i]->name) == size && memcmp(REGISTRY[i]->name, name, size) == 0)
-            return REGISTRY[i];
-    }
-    return NULL;
+    return strlen(known) == size && memcmp(known, name, size) == 0;
 }
 
-fr_status fr_drafters_select(fr_drafters *drafters, const char *spec, fr_error *error)
+/* Our own names, and llama.cpp's for the drafters that ours replace. */
+static unsigned sources_named(const char *name, size_t size)
 {
-    if (!spec || strcmp(spec, "auto") == 0) {
-        for (size_t i = 0; i < FR_COUNT_OF(REGISTRY); i++)
-            FR_TRY(fr_drafters_add(drafters, REGISTRY[i], error));
-        return FR_OK;
+    static const char *const LOOKUPS[] = {"ngram-cache", "ngram-simple", "ngram-map-k",
+                                          "ngram-map-k4v", "ngram-mod"};
+    for (size_t i = 0; i < FR_SOURCES; i++) {
+        if (is(name, size, FR_SOURCE_NAMES[i])) return 1U << i;
     }
-    if (strcmp(spec, "none") == 0) return FR_OK;
+    for (size_t i = 0; i < FR_COUNT_OF(LOOKUPS); i++) {
+        if (is(name, size, LOOKUPS[i]))
+            return 1 << FR_SOURCE_GRAMMAR | 1 << FR_SOURCE_NGRAM | 1 << FR_SOURCE_RECYCLE;
+    }
+    return is(name, size, "draft-simple") ? 1 << FR_SOURCE_MODEL : 0;
+}
+
+static fr_status read_spec(const fr_engine_options *options, unsigned *sources, fr_error *error)
+{
+    const unsigned missing = options->draft_model ? 0 : 1 << FR_SOURCE_MODEL;
+    const char *spec = options->spec ? options->spec : "auto";
+    *sources = strcmp(spec, "auto") == 0 ? ((1 << FR_SOURCES) - 1) & ~missing : 0;
+    if (*sources || strcmp(spec, "none") == 0) return FR_OK;
     do {
         const size_t size = strcspn(spec, ",");
-        const fr_drafter *table = find(spec, size);
-        if (!table)
+        const unsigned named = sources_named(spec, size);
+        if (!named) {
             return fr_fail(error, FR_ERR_ARGUMENT,
-                           "unknown drafter '%.*s': expected auto, none, grammar or ngram",
+                           "unknown drafter '%.*s': expected auto, none, or some of grammar, "
+                           "ngram, recycle and model",
                            (int)size, spec);
-        FR_TRY(fr_drafters_add(drafters, table, error));
+        }
+        if (named & missing)
+            return fr_fail(error, FR_ERR_ARGUMENT, "the drafter '%.*s' needs a draft model",
+                           (int)size, spec);
+        *sources |= named;
         spec += size;
     } while (*spec++ == ',');
     return FR_OK;
 }
 
-void fr_drafters_free(fr_drafters *drafters)
+fr_status fr_drafters_start(fr_drafters *drafters, fr_draft_setup setup, fr_error *error)
 {
-    while (drafters->count > 0) fr_free(drafters->shared[--drafters->count]);
+    FR_TRY(read_spec(setup.options, &setup.sources, error));
+    drafters->never_rest = setup.options->draft_min > 0;
+    for (size_t i = 0; i < FR_COUNT_OF(REGISTRY); i++) {
+        const fr_drafter *table = REGISTRY[i];
+        if (!(table->sources & setup.sources)) continue;
+        FR_TRY(fr_drafters_add(drafters, table, error));
+        if (table->start)
+            FR_TRY(table->start(drafters->shared[drafters->count - 1], &setup, error));
+    }
+    return FR_OK;
 }
 
-void fr_drafters_propose(const fr_drafters *drafters, fr_draft_state *state,
-                         const fr_draft_request *request, fr_tree *tree)
+fr_status fr_drafters_save(const fr_drafters *drafters, fr_error *error)
+{
+    for (size_t i = 0; i < drafters->count; i++) {
+        if (drafters->tables[i]->save)
+            FR_TRY(drafters->tables[i]->save(drafters->shared[i], error));
+    }
+    return FR_OK;
+}
+
+void fr_drafters_free(fr_drafters *drafters)
+{
+    while (drafters->count > 0) {
+        const size_t i = --drafters->count;
+        if (drafters->tables[i]->stop) drafters->tables[i]->stop(drafters->shared[i]);
+        fr_free(drafters->shared[i]);
+    }
+}
+
+static void *state_of(const fr_drafters *drafters, size_t i, fr_draft_state *state)
+{
+    if (!state->of[i]) state->of[i] = fr_alloc_zeroed(1, drafters->tables[i]->sequence_size);
+    return state->of[i];
+}
+
+static void give_turn(const fr_drafters *drafters, size_t i, fr_draft_job *job)
+{
+    const unsigned sources = drafters->tables[i]->sources;
+    job->sequence = state_of(drafters, i, job->state);
+    job->tree->drafter = (uint8_t)i;
+    job->tree->source = (uint8_t)(sources ? __builtin_ctz(sources) : 0);
+}
+
+static void propose_quickly(const fr_drafters *drafters, fr_draft_job *job)
 {
     /* Forced text and guessed text alternate, so under a grammar the drafters take turns, each
      * leaving room for those to come. */
+    fr_tree *tree = job->tree;
     const size_t rounds = tree->matcher ? GRAMMAR_ROUNDS : 1;
     size_t seen[FR_MAX_DRAFTERS] = {0};
     for (size_t round = 0; round < rounds && tree->max_depth > 0; round++) {
         for (size_t i = 0; i < drafters->count; i++) {
             const fr_drafter *table = drafters->tables[i];
+            if (!table->propose) continue;
             if (round > 0 && (!table->continues_others || seen[i] == tree->count)) continue;
-            if (!state->of[i]) state->of[i] = fr_alloc_zeroed(1, table->sequence_size);
-            fr_draft_request turn = *request;
+            fr_draft_request turn = job->request;
             turn.first_new = seen[i];
             if (rounds > 1) turn.most = FR_MIN(turn.most, (FR_MAX_GUESSES - tree->count) / 2);
-            tree->drafter = (uint8_t)i;
-            if (state->of[i]) table->propose(drafters->shared[i], state->of[i], &turn, tree);
+            give_turn(drafters, i, job);
+            if (job->sequence) table->propose(drafters->shared[i], job->sequence, &turn, tree);
             seen[i] = tree->count;
         }
     }
 }
 
-void fr_drafters_learn(const fr_drafters *drafters, const fr_tree *tree, const fr_token *real,
-                       size_t count)
+/* A drafter in debt rests, twice as long each time in a row. */
+static bool may_work(fr_account *account, double token_ms)
+{
+    if (account->balance_ms > CREDIT * token_ms) account->last_rest = 0;
+    if (token_ms > 0 && account->balance_ms < -CREDIT * token_ms) {
+        account->last_rest = FR_MIN(LONGEST_REST, FR_MAX(FIRST_REST, 2 * account->last_rest));
+        account->rest = account->last_rest;
+        account->balance_ms = -CREDIT * token_ms / 2;
+    }
+    if (account->rest == 0) return true;
+    account->rest--;
+    return false;
+}
+
+void fr_drafters_propose(fr_drafters *drafters, fr_draft_job *jobs, size_t count)
+{
+    for (size_t j = 0; j < count; j++) propose_quickly(drafters, &jobs[j]);
+    for (size_t i = 0; i < drafters->count && count > 0; i++) {
+        fr_account *account = &drafters->accounts[i];
+        if (!drafters->tables[i]->propose_all) continue;
+        if (!drafters->never_rest && !may_work(account, jobs->request.token_ms)) continue;
+        const double start = fr_now_ms();
+        for (size_t j = 0; j < count; j++) give_turn(drafters, i, &jobs[j]);
+        drafters->tables[i]->propose_all(drafters->shared[i], jobs, count);
+        account->balance_ms = account->balance_ms * BALANCE_KEPT - (fr_now_ms() - start);
+    }
+}
+
+void fr_drafters_learn(fr_drafters *drafters, const fr_tree *tree, const fr_token *real,
+                       size_t count, double token_ms)
 {
     size_t reached = 0;
     for (size_t depth = 0; depth < count; depth++) {
         for (const fr_node *guess = tree->nodes + 1; guess < tree->nodes + tree->count; guess++) {
             if (guess->parent != reached) continue;
+            const bool right = guess->token == real[depth];
             const fr_drafter *table = drafters->tables[guess->drafter];
-            if (table->learn)
-                table->learn(drafters->shared[guess->drafter], guess, guess->token == real[depth]);
+            if (table->learn) table->learn(drafters->shared[guess->drafter], guess, right);
+            if (right && guess->chosen) drafters->accounts[guess->finder].balance_ms += token_ms;
         }
         reached = fr_tree_child(tree, reached, real[depth]);
         if (!reached) return;
     }
 }
 
+void fr_drafters_observe(const fr_drafters *drafters, fr_draft_state *state,
+                         const fr_draft_row *row)
+{
+    for (size_t i = 0; i < drafters->count; i++) {
+        const fr_drafter *table = drafters->tables[i];
+        if (table->observe && state_of(drafters, i, state))
+            table->observe(drafters->shared[i], state->of[i], row);
+    }
+}
+
 void fr_drafters_forget(const fr_drafters *drafters, fr_draft_state *state)
 {
     for (size_t i = 0; i < drafters->count; i++) {
-        if (state->of[i] && drafters->tables[i]->forget) drafters->tables[i]->forget(state->of[i]);
+        const fr_drafter *table = drafters->tables[i];
+        if (state->of[i] && table->forget) table->forget(drafters->shared[i], state->of[i]);
         fr_free(state->of[i]);
         state->of[i] = NULL;
     }
+}
+
+float fr_draft_noise(const fr_draft_request *request, size_t depth, fr_token token)
+{
+    if (request->temperature <= 0) return 0;
+    const size_t position = request->count - request->prompt_count + depth;
+    const uint64_t stream = fr_noise_stream(request->seed, position, FR_PURPOSE_DRAW);
+    return request->temperature * (float)fr_gumbel(fr_noise_mix(stream, (uint64_t)token));
 }

@@ -1,63 +1,123 @@
 /* drafter.h - a source of guesses, as a table of functions.
  *
- * A drafter can only change how fast the text comes, never the text. So it reports no errors:
- * short of memory, it guesses less. */
+ * A drafter can only change how fast the text comes, never the text. So once started it reports no
+ * errors: short of memory, it guesses less. */
 #pragma once
 
 #include "base/error.h"
+#include "draft/scored.h"
 #include "draft/tree.h"
 
 enum { FR_MAX_DRAFTERS = 8 };
+
+extern const char *const FR_SOURCE_NAMES[FR_SOURCES];
+
+typedef struct fr_draft_setup {
+    const fr_model *model;
+    const fr_engine_options *options;
+    size_t context;
+    unsigned sources; /* a bit for each that is wanted */
+} fr_draft_setup;
 
 typedef struct fr_draft_request {
     const fr_tokenizer *tokenizer;
     const fr_token *tokens; /* the prompt and the answer so far; the last is the tree's root */
     size_t count;
+    size_t prompt_count;
+    float temperature; /* 0 if the draw uses no noise that a drafter can know */
+    uint64_t seed;
+    const fr_hindsight *hindsight; /* or NULL */
+
     size_t most;        /* nodes worth adding */
+    size_t usual;       /* past this many, only likely ones will run */
     float least_chance; /* below which a node is not worth adding */
+    double token_ms;    /* what a token has lately taken, and so what a right guess is worth */
     size_t first_new;   /* the first node that this drafter has not seen */
 } fr_draft_request;
 
+/* A request's state in each drafter. Start from {0}. */
+typedef struct fr_draft_state {
+    void *of[FR_MAX_DRAFTERS];
+} fr_draft_state;
+
+/* One sequence's share of drafting. */
+typedef struct fr_draft_job {
+    fr_draft_request request;
+    fr_tree *tree;
+    fr_draft_state *state;
+    void *sequence; /* the part of `state` that is the called drafter's; NULL if out of memory */
+} fr_draft_job;
+
+/* A row that the model has scored: a prompt's, or a tree's, right or wrong. */
+typedef struct fr_draft_row {
+    const fr_token *tokens; /* the text up to the tree's root, or to this row of the prompt */
+    size_t count;
+    const fr_tree *tree; /* NULL in a prompt */
+    size_t node;
+    bool real; /* the text went this way */
+    const fr_scored *scored;
+} fr_draft_row;
+
+/* `shared` and `sequence` start zeroed. All functions are optional, but for one way to propose. */
 typedef struct fr_drafter {
-    const char *name;
-    size_t shared_size;   /* zeroed state for the engine's lifetime */
-    size_t sequence_size; /* zeroed state for each request */
-    /* It guesses on from others' nodes, so under a grammar it is asked again when there are more.
-     */
-    bool continues_others;
+    unsigned sources;      /* a bit for each that it stands for */
+    size_t shared_size;    /* state for the engine's lifetime */
+    size_t sequence_size;  /* state for each request */
+    bool continues_others; /* under a grammar it is asked again when others have added nodes */
+
+    fr_status (*start)(void *shared, const fr_draft_setup *setup, fr_error *error);
+    fr_status (*save)(void *shared, fr_error *error);
+    void (*stop)(void *shared); /* also after a failed start */
 
     void (*propose)(void *shared, void *sequence, const fr_draft_request *request, fr_tree *tree);
+    /* For a drafter that takes real time. It comes after the others, once for all sequences, and
+     * is rested whenever its guesses save less time than they take. */
+    void (*propose_all)(void *shared, fr_draft_job *jobs, size_t count);
+
     /* Called for each of its guesses whose parent proved right, whether or not the guess ran. */
     void (*learn)(void *shared, const fr_node *guess, bool right);
-    /* Frees what a request's state points to. Both of these may be NULL. */
-    void (*forget)(void *sequence);
+    void (*observe)(void *shared, void *sequence, const fr_draft_row *row);
+    /* Frees what a request's state points to. */
+    void (*forget)(void *shared, void *sequence);
 } fr_drafter;
 
 extern const fr_drafter fr_drafter_grammar;
 extern const fr_drafter fr_drafter_ngram;
+
+/* Whether a drafter that takes real time is earning it. */
+typedef struct fr_account {
+    double balance_ms; /* time saved less time taken, lately */
+    size_t rest;       /* passes until it is tried again */
+    size_t last_rest;
+} fr_account;
 
 /* An engine's drafters. Start from {0}. */
 typedef struct fr_drafters {
     size_t count;
     const fr_drafter *tables[FR_MAX_DRAFTERS];
     void *shared[FR_MAX_DRAFTERS];
+    fr_account accounts[FR_MAX_DRAFTERS];
+    bool never_rest;
+    bool observe_rows;
 } fr_drafters;
 
-/* A request's state in each of them. Start from {0}. */
-typedef struct fr_draft_state {
-    void *of[FR_MAX_DRAFTERS];
-} fr_draft_state;
-
-/* Adds those that `spec` names, as in fr_engine_options. */
-fr_status fr_drafters_select(fr_drafters *drafters, const char *spec, fr_error *error);
+/* Starts those that setup.options ask for. Free them even if this fails. */
+fr_status fr_drafters_start(fr_drafters *drafters, fr_draft_setup setup, fr_error *error);
 fr_status fr_drafters_add(fr_drafters *drafters, const fr_drafter *table, fr_error *error);
+fr_status fr_drafters_save(const fr_drafters *drafters, fr_error *error);
 void fr_drafters_free(fr_drafters *drafters);
 
-void fr_drafters_propose(const fr_drafters *drafters, fr_draft_state *state,
-                         const fr_draft_request *request, fr_tree *tree);
+void fr_drafters_propose(fr_drafters *drafters, fr_draft_job *jobs, size_t count);
 
-/* `real` is what followed the tree's root. */
-void fr_drafters_learn(const fr_drafters *drafters, const fr_tree *tree, const fr_token *real,
-                       size_t count);
+/* `real` is what followed the tree's root, and a right guess saved `token_ms`. */
+void fr_drafters_learn(fr_drafters *drafters, const fr_tree *tree, const fr_token *real,
+                       size_t count, double token_ms);
+
+void fr_drafters_observe(const fr_drafters *drafters, fr_draft_state *state,
+                         const fr_draft_row *row);
 
 void fr_drafters_forget(const fr_drafters *drafters, fr_draft_state *state);
+
+/* The Gumbel noise, times the temperature, that `token` will get in the draw after a node at this
+ * depth. */
+float fr_draft_noise(const fr_draft_request *request, size_t depth, fr_token token);

@@ -201,13 +201,14 @@ static void learn(void *shared, const fr_node *node, bool right)
     fr_record_learn(&learned->slots[slot].record, right);
 }
 
-static void forget(void *sequence)
+static void forget(void *shared, void *sequence)
 {
+    (void)shared;
     fr_free(((usage *)sequence)->counts);
 }
 
 const fr_drafter fr_drafter_grammar = {
-    .name = "grammar",
+    .sources = 1 << FR_SOURCE_GRAMMAR,
     .shared_size = sizeof(calibration),
     .sequence_size = sizeof(usage),
     .continues_others = true,

@@ -245,15 +245,16 @@ static void learn(void *shared, const fr_node *node, bool right)
     fr_record_learn(&((calibration *)shared)->classes[node->note], right);
 }
 
-static void forget(void *sequence)
+static void forget(void *shared, void *sequence)
 {
+    (void)shared;
     place_index *index = sequence;
     fr_free(index->latest);
     fr_free(index->earlier);
 }
 
 const fr_drafter fr_drafter_ngram = {
-    .name = "ngram",
+    .sources = 1 << FR_SOURCE_NGRAM,
     .shared_size = sizeof(calibration),
     .sequence_size = sizeof(place_index),
     .continues_others = true,

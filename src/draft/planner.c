@@ -1,5 +1,9 @@
 #include "draft/planner.h"
 
+#include "base/alloc.h"
+
+static const double RECENT = 0.125; /* the last pass's weight in an average */
+
 /* The likeliest node that could be chosen next, or NULL. */
 static fr_node *next_in(fr_tree *tree, size_t most)
 {
@@ -23,7 +27,7 @@ static fr_node *next_of_all(fr_tree *const *trees, size_t count, size_t most)
     return best;
 }
 
-void fr_plan(const fr_planner *planner, fr_tree *const *trees, size_t count, size_t prompt_rows)
+void fr_plan(fr_planner *planner, fr_tree *const *trees, size_t count, size_t prompt_rows)
 {
     const size_t certain = count + prompt_rows;
     double tokens = (double)certain;
@@ -39,6 +43,7 @@ void fr_plan(const fr_planner *planner, fr_tree *const *trees, size_t count, siz
     fr_node *optional[FR_MAX_TREE];
     size_t tried = 0;
     size_t kept = 0;
+    planner->planned_tokens = tokens;
     double best_rate = tokens / fr_cost_of(&planner->cost, certain + guesses);
     while (tried < FR_MAX_TREE && guesses + tried < planner->budget) {
         fr_node *node = next_of_all(trees, count, planner->most);
@@ -50,7 +55,23 @@ void fr_plan(const fr_planner *planner, fr_tree *const *trees, size_t count, siz
         if (rate > best_rate) {
             best_rate = rate;
             kept = tried;
+            planner->planned_tokens = tokens;
         }
     }
     while (tried > kept) optional[--tried]->chosen = false;
+    if (count > 0)
+        planner->usual_guesses +=
+            ((double)(guesses + kept) / (double)count - planner->usual_guesses) * RECENT;
+}
+
+void fr_plan_observe(fr_planner *planner, size_t rows, double ms)
+{
+    const double token_ms = ms / planner->planned_tokens;
+    planner->token_ms += (token_ms - planner->token_ms) * (planner->token_ms > 0 ? RECENT : 1);
+    fr_cost_observe(&planner->cost, rows, ms);
+}
+
+size_t fr_plan_usual(const fr_planner *planner)
+{
+    return 4 + (size_t)(1.5 * FR_MAX(planner->usual_guesses, (double)planner->least));
 }

@@ -10,7 +10,17 @@ typedef struct fr_planner {
     size_t least; /* guesses in each tree, as far as it has them */
     size_t most;
     size_t budget; /* guesses in all trees together */
+
+    double planned_tokens; /* what the last plan is expected to give */
+    double token_ms;       /* lately; 0 until a pass has been timed */
+    double usual_guesses;  /* in a tree, lately */
 } fr_planner;
 
 /* Marks nodes as chosen. The pass also holds `prompt_rows`, each worth a token. */
-void fr_plan(const fr_planner *planner, fr_tree *const *trees, size_t count, size_t prompt_rows);
+void fr_plan(fr_planner *planner, fr_tree *const *trees, size_t count, size_t prompt_rows);
+
+/* Tells how long the last plan took to run. */
+void fr_plan_observe(fr_planner *planner, size_t rows, double ms);
+
+/* A size that the next trees will rarely pass, unless their guesses are likely ones. */
+size_t fr_plan_usual(const fr_planner *planner);

@@ -79,17 +79,21 @@ size_t fr_tree_child(const fr_tree *tree, size_t parent, fr_token token)
 size_t fr_tree_add(fr_tree *tree, size_t parent, fr_token token, float probability, uint32_t note)
 {
     const fr_node *above = &tree->nodes[parent];
-    const fr_node node = {
+    fr_node node = {
         .token = token,
         .chance = above->chance * probability,
         .parent = (uint8_t)parent,
         .depth = (uint8_t)(above->depth + 1),
         .drafter = tree->drafter,
+        .source = tree->source,
+        .finder = tree->drafter,
         .note = note,
     };
     size_t index = fr_tree_child(tree, parent, token);
     if (index && tree->nodes[index].chance >= node.chance) return index;
-    if (!index) {
+    if (index) {
+        node.finder = tree->nodes[index].finder;
+    } else {
         if (tree->count == FR_MAX_GUESSES || node.depth > tree->max_depth) return 0;
         if (is_end(tree, token) || !fr_tree_allows(tree, parent, token)) return 0;
         index = tree->count++;

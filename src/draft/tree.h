@@ -10,12 +10,23 @@
 
 enum { FR_MAX_GUESSES = 2 * FR_MAX_TREE };
 
+/* Where a guess came from, as users see it. */
+typedef enum fr_source {
+    FR_SOURCE_GRAMMAR,
+    FR_SOURCE_NGRAM,
+    FR_SOURCE_RECYCLE,
+    FR_SOURCE_MODEL,
+    FR_SOURCES
+} fr_source;
+
 typedef struct fr_node {
     fr_token token;
     float chance; /* that the real text reaches this node */
     uint8_t parent;
     uint8_t depth;
     uint8_t drafter; /* whose estimate `chance` is */
+    uint8_t source;
+    uint8_t finder; /* the drafter that added it first */
     bool chosen;
     uint32_t note; /* that drafter's own, for when it learns the outcome */
 } fr_node;
@@ -24,6 +35,7 @@ typedef struct fr_tree {
     size_t count;
     size_t max_depth;
     uint8_t drafter; /* the one that is adding nodes now */
+    uint8_t source;  /* and where it says that they come from */
     fr_node nodes[FR_MAX_GUESSES];
 
     const fr_token *ends;

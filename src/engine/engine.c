@@ -39,14 +39,9 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
     engine->sequences = (size_t)o->sequences;
     engine->chunk = FR_MIN(engine->context, o->chunk ? (size_t)o->chunk : FR_DEFAULT_CHUNK);
 
-    fr_planner *planner = &engine->planner;
-    planner->most =
-        o->draft_max < 0 ? FR_MAX_TREE - 1 : FR_MIN((size_t)o->draft_max, FR_MAX_TREE - 1);
-    planner->least = FR_MIN((size_t)o->draft_min, planner->most);
-    planner->budget = FR_MAX(FR_MAX_TREE - 1, engine->sequences * planner->least);
-    FR_TRY(fr_drafters_select(&engine->drafters, o->spec, error));
+    FR_TRY(fr_speculation_start(engine, o, error));
 
-    const size_t outputs = engine->sequences + planner->budget;
+    const size_t outputs = engine->sequences + engine->speculation.planner.budget;
     if (!o->context) { /* the model's default left room for the usual passes, and these may be
                           larger */
         const size_t fits = fr_budget_context(model, engine->chunk + outputs, outputs);
@@ -63,8 +58,7 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
                               model->shape.vocabulary, error));
     engine->pages = fr_kv_pool_create(FR_DIV_UP(engine->context, FR_PAGE), engine->sequences);
     engine->turns = fr_alloc(engine->sequences, sizeof *engine->turns);
-    engine->trees = fr_alloc(engine->sequences, sizeof *engine->trees);
-    return engine->pages && engine->turns && engine->trees ? FR_OK : fr_fail_memory(error);
+    return engine->pages && engine->turns ? FR_OK : fr_fail_memory(error);
 }
 
 fr_status fr_engine_create(const fr_model *model, const fr_engine_options *options,
@@ -91,12 +85,11 @@ void fr_engine_free(fr_engine *engine)
     if (!engine) return;
     /* Finished requests never touch their engine, so they may be freed after it. */
     while (engine->queue) fr_request_cancel(engine->queue);
-    fr_drafters_free(&engine->drafters);
+    fr_speculation_free(&engine->speculation);
     fr_candidates_free(&engine->candidates);
     fr_kv_pool_free(engine->pages);
     fr_runner_free(engine->runner);
     fr_free(engine->turns);
-    fr_free(engine->trees);
     fr_free(engine);
 }
 

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "cache/kv_pool.h"
-#include "draft/drafter.h"
-#include "draft/planner.h"
 #include "engine/answer.h"
+#include "engine/speculate.h"
 #include "model/runner.h"
 #include "sample/chain.h"
 
@@ -29,8 +28,7 @@ struct fr_request {
 
     bool started;
     fr_kv_sequence kv; /* covers all tokens but the last, once the prompt is read */
-    fr_draft_state drafts;
-    bool drafts_off; /* guesses once ran its matcher into a limit */
+    fr_guessing guessing;
 };
 
 /* A request's share of one step. */
@@ -52,13 +50,11 @@ struct fr_engine {
     fr_runner *runner;
     fr_kv_pool *pages;
     fr_candidates candidates;
-    fr_drafters drafters;
-    fr_planner planner;
+    fr_speculation speculation;
 
     fr_request *queue; /* oldest first, so the running ones lead */
     fr_turn *turns;
     size_t turn_count;
-    fr_tree **trees;
     fr_engine_stats stats;
 };
 

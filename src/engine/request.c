@@ -63,6 +63,7 @@ static fr_status set_up(fr_request *request, const fr_token *prompt, size_t coun
     if (!FR_RESERVE(request->tokens, request->token_capacity, count)) return fr_fail_memory(error);
     memcpy(request->tokens, prompt, count * sizeof *prompt);
     request->count = request->result.prompt_count = count;
+    fr_guessing_start(request);
     publish(request);
     return FR_OK;
 }
@@ -71,6 +72,7 @@ static void destroy(fr_request *request)
 {
     fr_chain_free(&request->chain);
     fr_answer_free(&request->answer);
+    fr_guessing_free(&request->guessing);
     fr_free(request->tokens);
     fr_free(request->logprobs);
     fr_free(request->top_logprobs);
@@ -138,7 +140,8 @@ static fr_status draw(fr_request *request, const float *logits, fr_logprob *choi
     if (!FR_RESERVE(request->tokens, request->token_capacity, request->count + 1) ||
         !FR_RESERVE(request->logprobs, request->logprob_capacity, result->token_count + 1) ||
         !FR_RESERVE(request->text_ends, request->text_end_capacity, result->token_count + 1) ||
-        !FR_RESERVE(request->top_logprobs, request->top_capacity, tops + result->top_count))
+        !FR_RESERVE(request->top_logprobs, request->top_capacity, tops + result->top_count) ||
+        !fr_guessing_reserve(request))
         return fr_fail_memory(error);
 
     fr_chain *chain = &request->chain;
@@ -191,7 +194,7 @@ void fr_request_retire(fr_request *request)
     request->result.running = false;
     if (request->result.finish == FR_FINISH_ERROR) request->kv.length = 0;
     fr_kv_park(engine->pages, &request->kv, request->tokens);
-    fr_drafters_forget(&engine->drafters, &request->drafts);
+    fr_guessing_end(request);
 }
 
 const fr_result *fr_request_result(const fr_request *request)

@@ -66,7 +66,7 @@ typedef struct run {
 /* With a script, the model follows it where it may, and `spec` should be "none". */
 static run generate(fr_request_options options, const char *spec, script *s)
 {
-    static const fr_drafter SCRIPTED = {"script", sizeof(script), .propose = guess_script};
+    static const fr_drafter SCRIPTED = {.shared_size = sizeof(script), .propose = guess_script};
     fr_error error;
     fr_engine_options engine_options;
     fr_engine_options_init(&engine_options, sizeof engine_options);
@@ -78,8 +78,8 @@ static run generate(fr_request_options options, const char *spec, script *s)
     const fr_custom_sampler steering = {sizeof steering, .apply = follow_script, .user = s};
     const fr_custom_sampler *customs[] = {&steering};
     if (s) {
-        assert_ok(fr_drafters_add(&r.engine->drafters, &SCRIPTED, &error));
-        *(script *)r.engine->drafters.shared[0] = *s;
+        assert_ok(fr_drafters_add(&r.engine->speculation.drafters, &SCRIPTED, &error));
+        *(script *)r.engine->speculation.drafters.shared[0] = *s;
         options.custom_samplers = customs;
         options.custom_sampler_count = 1;
     }
@@ -294,11 +294,12 @@ static void forced_and_repeated_text_alternate_in_one_tree(void **state)
     fr_drafters drafters = {0};
     fr_draft_state drafts = {0};
     fr_tree tree;
-    assert_ok(fr_drafters_select(&drafters, "auto", &error));
+    const fr_draft_setup setup = {.model = model, .options = &(fr_engine_options){0}};
+    assert_ok(fr_drafters_start(&drafters, setup, &error));
     fr_tree_start(&tree, word("A"), 30);
     fr_tree_constrain(&tree, model->tokenizer, matcher);
-    fr_drafters_propose(&drafters, &drafts,
-                        &(fr_draft_request){model->tokenizer, text, count, .most = 60}, &tree);
+    const fr_draft_request wanted = {model->tokenizer, text, count, .most = 60, .usual = 60};
+    fr_drafters_propose(&drafters, &(fr_draft_job){wanted, &tree, .state = &drafts}, 1);
     assert_true(fr_tree_release(&tree));
     assert_int_equal(fr_matcher_count(matcher), 1);
     size_t node = 0;

@@ -65,10 +65,10 @@ static void learn(void *shared, const fr_node *guess, bool right)
 oracle *oracle_install(fr_engine *engine, oracle settings)
 {
     static const fr_drafter DRAFTER = {
-        .name = "oracle", .shared_size = sizeof(oracle), .propose = propose, .learn = learn};
+        .shared_size = sizeof(oracle), .propose = propose, .learn = learn};
     fr_error error;
-    assert_ok(fr_drafters_add(&engine->drafters, &DRAFTER, &error));
-    oracle *installed = engine->drafters.shared[engine->drafters.count - 1];
+    assert_ok(fr_drafters_add(&engine->speculation.drafters, &DRAFTER, &error));
+    oracle *installed = engine->speculation.drafters.shared[engine->speculation.drafters.count - 1];
     *installed = settings;
     installed->vocabulary = engine->model->shape.vocabulary;
     return installed;

@@ -1,0 +1,58 @@
+/* speculate.h - the parts of a step that make guesses, verify them and learn from the outcome. */
+#pragma once
+
+#include "draft/drafter.h"
+#include "draft/planner.h"
+
+struct fr_turn;
+
+/* An engine's. Start from {0}. */
+typedef struct fr_speculation {
+    fr_drafters drafters;
+    fr_planner planner;
+    fr_draft_job *jobs; /* one for each sequence */
+    fr_tree **trees;
+    size_t prompt_rows; /* drafters learn from this many at the end of a prompt */
+    uint64_t passes;    /* tells whether a request's last logits are still there */
+} fr_speculation;
+
+/* A request's. Start from {0}. */
+typedef struct fr_guessing {
+    fr_draft_state state;
+    bool off;               /* guesses once ran its matcher into a limit */
+    fr_hindsight hindsight; /* from the pass with this number: */
+    uint64_t pass;
+    const char **guessed_by;
+    size_t guessed_by_capacity;
+    fr_drafter_count counts[FR_SOURCES];
+} fr_guessing;
+
+/* Comes before the engine's runner is made, which needs planner.budget more outputs. */
+fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *options,
+                               fr_error *error);
+void fr_speculation_free(fr_speculation *speculation);
+
+/* Grows the tree of each decoding turn, and chooses the nodes that run. */
+void fr_speculate(fr_engine *engine);
+
+/* Follows each pass, before its logits are used. */
+void fr_speculation_time(fr_engine *engine, double pass_ms);
+
+/* Emits tokens down the turn's tree for as long as its guesses are right. `path` receives the rows
+ * that proved real, the root first. */
+fr_status fr_verify(const struct fr_turn *turn, const float *logits, uint32_t path[FR_MAX_TREE],
+                    size_t *length, fr_error *error);
+
+/* Whether drafters would learn enough from a prompt row's logits to pay for them. */
+bool fr_speculation_wants_row(const fr_request *request, size_t position);
+
+/* Shows them the logits of a prompt row, wanted or not, before any token is drawn from those. */
+void fr_speculation_read_row(fr_request *request, size_t position, const float *logits);
+
+/* Makes room to record one more token, as not guessed. False when out of memory. */
+bool fr_guessing_reserve(fr_request *request);
+
+/* For when a request is submitted, when it finishes, and when it is freed. */
+void fr_guessing_start(fr_request *request);
+void fr_guessing_end(fr_request *request);
+void fr_guessing_free(fr_guessing *guessing);
