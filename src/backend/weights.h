@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/pool.h"
-#include "format/checkpoint.h"
+#include "format/view.h"
 
 typedef struct fr_weights fr_weights;
 typedef struct fr_matrix fr_matrix;
@@ -22,11 +22,24 @@ void fr_weights_free(fr_weights *weights);
 
 const char *fr_weights_tier(const fr_weights *weights);
 
-/* Both give NULL when out of memory. The tensor's checkpoint must outlive the weights. A matrix is
+/* All give NULL when out of memory. The tensor's checkpoint must outlive the weights. A matrix is
  * held as `type`: the tensor's own, or one to quantise it to. */
 const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *tensor,
                                        const fr_type_info *type);
-const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *tensor);
+
+/* The tensor's columns are the outputs. Its type may be any that decodes, but `type` must then be
+ * one that encodes. */
+const fr_matrix *fr_weights_add_transposed(fr_weights *weights, const fr_tensor *tensor,
+                                           const fr_type_info *type);
+
+/* A matrix for fr_embed alone. It stays mapped unless it is quantised. */
+const fr_matrix *fr_weights_add_table(fr_weights *weights, const fr_tensor *tensor,
+                                      const fr_type_info *type);
+
+/* A vector has all of its tensor's elements, as floats. `adjust`, if given, rewrites them once. */
+typedef void (*fr_adjust_fn)(float *values, size_t count);
+const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *tensor,
+                                       fr_adjust_fn adjust);
 
 /* Matrices are repacked if all the weights fit in `room` bytes, and otherwise stay mapped. One that
  * is quantised on loading cannot stay mapped, so `resident` may still exceed the room. */

@@ -50,7 +50,7 @@ const fr_vector *fr_bind_vector(fr_binder *binder, fr_place place, size_t size)
 {
     const fr_tensor *tensor = find_shaped(binder->settings, place, size, 1);
     if (!tensor) return NULL;
-    const fr_vector *vector = fr_weights_add_vector(binder->weights, tensor);
+    const fr_vector *vector = fr_weights_add_vector(binder->weights, tensor, NULL);
     record(binder, tensor, (fr_binding){place, fr_type_by_number(FR_TYPE_F32)}, vector);
     return vector;
 }

@@ -45,15 +45,15 @@ fr_head_block fr_bind_head(fr_binder *binder, const fr_matrix *embedding)
 static void add_to_residual(const fr_pass *pass, const fr_rows *in, fr_linear linear)
 {
     fr_project(pass->backend, in,
-               &(fr_projection){linear.matrix, pass->residual, linear.bias, true}, 1);
+               &(fr_projection){linear.matrix, pass->residual, linear.bias, true, 1}, 1);
 }
 
 void fr_run_attention(const fr_pass *pass, const fr_attention_block *block)
 {
     const fr_projection qkv[] = {
-        {block->query.matrix, pass->queries, block->query.bias, false},
-        {block->key.matrix, pass->keys, block->key.bias, false},
-        {block->value.matrix, pass->values, block->value.bias, false},
+        {block->query.matrix, pass->queries, block->query.bias, false, 1},
+        {block->key.matrix, pass->keys, block->key.bias, false, 1},
+        {block->value.matrix, pass->values, block->value.bias, false, 1},
     };
     const fr_attention attention = {
         .layer = block->layer,
@@ -79,7 +79,7 @@ void fr_run_ffn(const fr_pass *pass, const fr_ffn_block *block)
 {
     fr_rms_norm(pass->backend, pass->residual, block->norm, pass->shape->norm_epsilon,
                 pass->normed);
-    fr_project_gated(pass->backend, pass->normed, block->gate, block->up, pass->hidden);
+    fr_project_gated(pass->backend, pass->normed, block->gate, block->up, FR_SILU, pass->hidden);
     add_to_residual(pass, pass->hidden, block->down);
 }
 

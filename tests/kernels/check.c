@@ -93,7 +93,7 @@ static void rows(const fr_kernels *kernels, size_t variant, fr_buffer *out)
         kernels->rotate(a, b, count, true, 0.3F, 2 * count);
         kernels->rotate(a, b, count - count / 4, false, 3, 2 * count);
         append_floats(out, a, 2 * count);
-        kernels->gate(a, b, count);
+        kernels->activate(FR_SILU, (fr_clamp){0}, a, b, count);
         append_floats(out, a, count);
         free(a), free(b), free(normed), free(halves);
     }

@@ -3,7 +3,7 @@
  * portable.c and rowwise.h define every result. The other tiers give the same bits. */
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/project.h"
 #include "base/alloc.h"
 #include "base/half.h"
 #include "format/types.h"
@@ -107,9 +107,13 @@ typedef struct fr_kernels {
     void (*multiply)(const fr_product *product);
     /* Copies or adds a whole panel's sums to rows that are `stride` apart. */
     void (*store_sums)(const float *sums, size_t rows, float *out, size_t stride, bool add);
+    /* totals[rows[i]] += weights[i] * sums[i], fused, where a row of either is a panel wide. */
+    void (*add_weighted)(const float *sums, size_t count, const uint32_t *rows,
+                         const float *weights, float *totals);
 
     void (*rms_norm)(const float *in, const float *gain, float epsilon, size_t count, float *out);
-    void (*gate)(float *gate, const float *up, size_t count);
+    void (*activate)(fr_activation activation, fr_clamp clamp, float *gate, const float *up,
+                     size_t count);
     void (*rotate)(float *head, const float *angles, size_t pairs, bool adjacent, float scale,
                    size_t head_size);
     void (*to_half)(const float *in, size_t count, fr_half *out);

@@ -92,6 +92,12 @@ static void store_sums(const float *sums, size_t rows, float *out, size_t stride
         *out = add ? *out + sums[row] : sums[row];
 }
 
+static void add_weighted(const float *sums, size_t count, const uint32_t *rows,
+                         const float *weights, float *totals)
+{
+    for (size_t i = 0; i < count; i++) totals[rows[i]] = fmaf(weights[i], sums[i], totals[rows[i]]);
+}
+
 static void to_half(const float *in, size_t count, fr_half *out)
 {
     for (size_t i = 0; i < count; i++) out[i] = fr_half_from_float(in[i]);
@@ -158,6 +164,7 @@ const fr_kernels fr_kernels_portable = {
     .same_input = same_input,
     .multiply = multiply,
     .store_sums = store_sums,
+    .add_weighted = add_weighted,
     .to_half = to_half,
     .score = score,
     .mix = mix,

@@ -386,8 +386,9 @@ static void value_task(void *context, size_t task, size_t thread)
         float normed[FR_MAX_HEAD_SIZE];
         w.kernels->rms_norm(row_of(&w, r->convolved, node) + values, j->rule->gain->data,
                             j->rule->epsilon, s->value_size, normed);
-        w.kernels->gate(row_of(&w, r->rows.gates, node) + head * s->value_size, normed,
-                        s->value_size);
+        w.kernels->activate(FR_SILU, (fr_clamp){0},
+                            row_of(&w, r->rows.gates, node) + head * s->value_size, normed,
+                            s->value_size);
     }
 }
 

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/gates.h"
 #include "base/fmath.h"
 
 enum { SUM_LANES = 16 };
@@ -54,11 +54,6 @@ static void rms_norm(const float *restrict in, const float *restrict gain, float
     for (size_t i = 0; at + i < count; i++) squares[i] += in[at + i] * in[at + i];
     const float scale = 1 / sqrtf(sum_lanes(squares) / (float)count + epsilon);
     for (size_t i = 0; i < count; i++) out[i] = in[i] * scale * gain[i];
-}
-
-static void silu_gate(float *restrict gate, const float *restrict up, size_t count)
-{
-    for (size_t i = 0; i < count; i++) gate[i] = gate[i] / (1 + fr_expf(-gate[i])) * up[i];
 }
 
 /* Adjacent pairs come out as halves. Queries and keys only meet each other, so their order is free,
@@ -183,5 +178,5 @@ static double sum_exp(const float *logits, size_t count, float max)
 }
 
 #define ROWWISE_KERNELS \
-    .logits = {logit_peaks, sum_exp}, .rms_norm = rms_norm, .gate = silu_gate, .rotate = rotate, \
-    .weigh = weigh, .fold = fold
+    .logits = {logit_peaks, sum_exp}, .rms_norm = rms_norm, .activate = activate, \
+    .rotate = rotate, .weigh = weigh, .fold = fold

@@ -1,11 +1,6 @@
-/* Loading reads each panel's rows into a small buffer and packs them into place, so the file's
- * pages never count against the process and no matrix exists twice. */
-#include <stdatomic.h>
-
+/* Declares weights, and plans where they will lie. */
 #include "backend/cpu/matrix.h"
 #include "base/system.h"
-
-enum { BYTES_PER_TASK = 2 << 20 }; /* a huge page, so that threads seldom fault on the same one */
 
 fr_status fr_weights_create(const char *tier, fr_weights **weights, fr_error *error)
 {
@@ -15,6 +10,7 @@ fr_status fr_weights_create(const char *tier, fr_weights **weights, fr_error *er
     *weights = fr_alloc_zeroed(1, sizeof **weights);
     if (!*weights) return fr_fail_memory(error);
     (*weights)->kernels = kernels;
+    (*weights)->matrices_end = &(*weights)->matrices;
     return FR_OK;
 }
 
@@ -31,169 +27,150 @@ const char *fr_weights_tier(const fr_weights *weights)
     return weights->kernels->name;
 }
 
+static fr_matrix declare(fr_weights *weights, fr_view view, const fr_type_info *type, bool table)
+{
+    weights->widest_loaded = FR_MAX(weights->widest_loaded, view.inputs);
+    if (!table) weights->widest_input = FR_MAX(weights->widest_input, view.inputs);
+    return (fr_matrix){view, type, view.inputs, view.outputs, .table = table};
+}
+
+static const fr_matrix *append(fr_weights *weights, fr_matrix matrix)
+{
+    fr_matrix *added = fr_arena_alloc(&weights->arena, 1, sizeof *added);
+    if (!added) return NULL;
+    *added = matrix;
+    *weights->matrices_end = added;
+    weights->matrices_end = &added->next;
+    return added;
+}
+
 const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *tensor,
                                        const fr_type_info *type)
 {
-    fr_matrix **last = &weights->matrices;
-    while (*last) last = &(*last)->next;
-    *last = fr_arena_alloc(&weights->arena, 1, sizeof **last);
-    if (!*last) return NULL;
-    **last = (fr_matrix){
-        .source = tensor, .type = type, .inputs = tensor->shape[0], .outputs = tensor->shape[1]};
-    weights->widest_input = FR_MAX(weights->widest_input, tensor->shape[0]);
-    return *last;
+    return append(weights,
+                  declare(weights, fr_view_rows(tensor, 0, tensor->shape[1]), type, false));
 }
 
-const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *tensor)
+const fr_matrix *fr_weights_add_table(fr_weights *weights, const fr_tensor *tensor,
+                                      const fr_type_info *type)
 {
+    return append(weights, declare(weights, fr_view_rows(tensor, 0, tensor->shape[1]), type, true));
+}
+
+const fr_matrix *fr_weights_add_transposed(fr_weights *weights, const fr_tensor *tensor,
+                                           const fr_type_info *type)
+{
+    const fr_view view = {.tensor = tensor,
+                          .inputs = tensor->shape[1],
+                          .outputs = tensor->shape[0],
+                          .step = 1,
+                          .transposed = true};
+    return append(weights, declare(weights, view, type, false));
+}
+
+const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *tensor,
+                                       fr_adjust_fn adjust)
+{
+    size_t count = 1;
+    for (size_t d = 0; d < tensor->dims; d++) count *= tensor->shape[d];
     fr_vector *vector = fr_arena_alloc(&weights->arena, 1, sizeof *vector);
-    float *data = fr_arena_alloc(&weights->arena, tensor->shape[0], sizeof *data);
+    float *data = fr_arena_alloc(&weights->arena, count, sizeof *data);
     if (!vector || !data) return NULL;
-    *vector = (fr_vector){.source = tensor, .data = data, .next = weights->vectors};
+    *vector = (fr_vector){tensor, adjust, count, data, weights->vectors};
     weights->vectors = vector;
     return vector;
 }
 
-static size_t packed_size(const fr_weights *weights, const fr_matrix *matrix)
+fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
+                                   const fr_expert_source sources[FR_EXPERT_PARTS])
 {
-    const size_t channels = FR_ROUND_UP(matrix->outputs, weights->kernels->panel);
-    return FR_ROUND_UP(channels * fr_row_bytes(matrix), FR_CACHE_LINE);
+    fr_experts *added = fr_arena_alloc(&weights->arena, 1, sizeof *added);
+    if (!added) return NULL;
+    added->count = count;
+    for (size_t p = 0; p < FR_EXPERT_PARTS; p++) {
+        added->views[p] = fr_arena_alloc(&weights->arena, count, sizeof(fr_view));
+        if (!added->views[p]) return NULL;
+        memcpy(added->views[p], sources[p].views, count * sizeof(fr_view));
+        added->parts[p] = declare(weights, sources[p].views[0], sources[p].type, false);
+        added->biases[p] = sources[p].bias;
+        added->offsets[p] = added->packed_size;
+        added->packed_size += fr_packed_size(weights->kernels, &added->parts[p]);
+    }
+    const fr_view *gate = added->views[FR_GATE];
+    added->interleaved =
+        gate->tensor == added->views[FR_UP]->tensor && (gate->step > 1 || gate->transposed);
+
+    fr_experts **last = &weights->experts;
+    while (*last) last = &(*last)->next;
+    *last = added;
+    return added;
+}
+
+const fr_mixture *fr_weights_add_mixture(fr_weights *weights, const fr_mixture *mixture)
+{
+    size_t index = 0;
+    fr_mixture **last = &weights->mixtures;
+    for (; *last; index++) last = &(*last)->next;
+    *last = fr_arena_alloc(&weights->arena, 1, sizeof **last);
+    if (!*last) return NULL;
+    **last = *mixture;
+    (*last)->index = index;
+    (*last)->next = NULL;
+    return *last;
+}
+
+const fr_mixture *fr_weights_mixtures(const fr_weights *weights)
+{
+    return weights->mixtures;
+}
+
+static uint64_t bytes_of(const fr_matrix *matrix)
+{
+    return matrix->outputs * fr_row_bytes(matrix);
+}
+
+static uint64_t bytes_of_experts(const fr_experts *experts)
+{
+    uint64_t bytes = 0;
+    for (size_t p = 0; p < FR_EXPERT_PARTS; p++) bytes += bytes_of(&experts->parts[p]);
+    return bytes * experts->count;
+}
+
+static void place_experts(fr_weights *weights, fr_experts *experts, bool fits,
+                          fr_weights_size *size)
+{
+    bool can_map = true;
+    for (size_t p = 0; p < FR_EXPERT_PARTS; p++) can_map &= fr_can_map(&experts->parts[p]);
+    experts->residence = can_map && !fits ? FR_MAPPED : FR_RESIDENT;
+    for (fr_matrix *m = experts->parts; m < experts->parts + FR_EXPERT_PARTS; m++)
+        m->mapped = experts->residence == FR_MAPPED || !fr_type_has_kernel(m->type);
+    if (experts->residence == FR_MAPPED) {
+        size->mapped += bytes_of_experts(experts);
+    } else {
+        weights->memory_size += experts->count * experts->packed_size;
+    }
 }
 
 fr_weights_size fr_weights_plan(fr_weights *weights, uint64_t room)
 {
     fr_weights_size size = {0};
     for (const fr_vector *v = weights->vectors; v; v = v->next)
-        size.bytes += v->source->shape[0] * sizeof(float);
-    for (const fr_matrix *m = weights->matrices; m; m = m->next)
-        size.bytes += m->outputs * fr_row_bytes(m);
+        size.bytes += v->count * sizeof(float);
+    for (const fr_matrix *m = weights->matrices; m; m = m->next) size.bytes += bytes_of(m);
+    for (const fr_experts *e = weights->experts; e; e = e->next) size.bytes += bytes_of_experts(e);
 
     const bool repack = weights->kernels->panel > 1 && size.bytes <= room;
     weights->memory_size = 0;
     for (fr_matrix *m = weights->matrices; m; m = m->next) {
-        m->mapped = m->type == m->source->type && !(repack && fr_type_has_kernel(m->type));
+        m->mapped = fr_can_map(m) && (m->table || !repack || !fr_type_has_kernel(m->type));
         if (m->mapped) {
-            size.mapped += m->source->bytes;
+            size.mapped += bytes_of(m);
         } else {
-            weights->memory_size += packed_size(weights, m);
+            weights->memory_size += fr_packed_size(weights->kernels, m);
         }
     }
+    for (fr_experts *e = weights->experts; e; e = e->next)
+        place_experts(weights, e, size.bytes <= room, &size);
     size.resident = size.bytes - size.mapped;
     return size;
-}
-
-typedef struct loader {
-    const fr_kernels *kernels;
-    const fr_matrix *matrix;
-    uint8_t *packed;
-    size_t channels_per_task;
-    uint8_t *scratch; /* three buffers a thread: as read, as floats, and as converted */
-    size_t buffer_size;
-    atomic_int status;
-    fr_error error; /* the first */
-} loader;
-
-static fr_status load_panel(const loader *job, size_t first, uint8_t *scratch, fr_error *error)
-{
-    const fr_matrix *m = job->matrix;
-    const fr_tensor *source = m->source;
-    const size_t channels = FR_MIN(job->kernels->panel, m->outputs - first);
-    const size_t source_bytes = fr_type_bytes(source->type, m->inputs);
-    const size_t bytes = fr_row_bytes(m);
-
-    uint8_t *rows = scratch;
-    FR_TRY(fr_file_read(source->file, source->offset + first * source_bytes, rows,
-                        channels * source_bytes, error));
-    if (m->type != source->type) {
-        float *floats = (float *)(scratch + job->buffer_size);
-        rows = scratch + 2 * job->buffer_size;
-        for (size_t c = 0; c < channels; c++) {
-            FR_TRY(fr_tensor_convert_row(source, scratch + c * source_bytes, m->type, floats,
-                                         rows + c * bytes, error));
-        }
-    }
-    memset(rows + channels * bytes, 0, (job->kernels->panel - channels) * bytes);
-    job->kernels->pack(m->type, rows, m->inputs, job->packed + first * bytes);
-    return FR_OK;
-}
-
-static void load_task(void *context, size_t task, size_t thread)
-{
-    loader *job = context;
-    const size_t end = FR_MIN((task + 1) * job->channels_per_task, job->matrix->outputs);
-    for (size_t first = task * job->channels_per_task; first < end && job->status == FR_OK;
-         first += job->kernels->panel) {
-        fr_error error;
-        const fr_status status =
-            load_panel(job, first, job->scratch + thread * 3 * job->buffer_size, &error);
-        int expected = FR_OK;
-        if (status != FR_OK && atomic_compare_exchange_strong(&job->status, &expected, status)) {
-            job->error = error;
-        }
-    }
-}
-
-static fr_status pack_matrix(loader *job, fr_pool *pool, fr_matrix *matrix, fr_error *error)
-{
-    const size_t panel = job->kernels->panel;
-    const size_t share =
-        FR_MIN(BYTES_PER_TASK / fr_row_bytes(matrix), matrix->outputs / (2 * fr_pool_size(pool)));
-    job->matrix = matrix;
-    job->channels_per_task = FR_MAX(panel, share / panel * panel);
-    fr_pool_run(pool, load_task, job, FR_DIV_UP(matrix->outputs, job->channels_per_task));
-    matrix->data = job->packed;
-    if (job->status != FR_OK && error) *error = job->error;
-    return job->status;
-}
-
-static fr_status load_matrices(fr_weights *weights, loader *job, fr_pool *pool,
-                               fr_progress_fn progress, void *user, fr_error *error)
-{
-    for (fr_matrix *m = weights->matrices; m; m = m->next) {
-        if (m->mapped) {
-            FR_TRY(fr_file_map(m->source->file, error));
-            m->data = m->source->file->mapping + m->source->offset;
-            continue;
-        }
-        FR_TRY(pack_matrix(job, pool, m, error));
-        job->packed += packed_size(weights, m);
-        if (progress &&
-            !progress(user, "loading weights", (uint64_t)(job->packed - weights->memory),
-                      weights->memory_size)) {
-            return fr_fail(error, FR_ERR_CANCELLED, "loading was cancelled");
-        }
-    }
-    return FR_OK;
-}
-
-static fr_status load_vector(const fr_vector *vector, fr_error *error)
-{
-    const fr_tensor *source = vector->source;
-    uint8_t *bytes = fr_alloc(source->bytes, 1);
-    if (!bytes) return fr_fail_memory(error);
-    const fr_status status =
-        fr_file_read(source->file, source->offset, bytes, source->bytes, error);
-    if (status == FR_OK) fr_type_decode(source->type, bytes, source->shape[0], vector->data);
-    fr_free(bytes);
-    return status;
-}
-
-fr_status fr_weights_load(fr_weights *weights, fr_pool *pool, fr_progress_fn progress, void *user,
-                          fr_error *error)
-{
-    for (const fr_vector *v = weights->vectors; v; v = v->next) FR_TRY(load_vector(v, error));
-
-    weights->memory = fr_pages_reserve(weights->memory_size, true);
-    if (!weights->memory) return fr_fail_memory(error);
-    loader job = {
-        .kernels = weights->kernels,
-        .packed = weights->memory,
-        .buffer_size = weights->kernels->panel * weights->widest_input * sizeof(float),
-    };
-    const size_t scratch_size = fr_pool_size(pool) * 3 * job.buffer_size;
-    job.scratch = fr_pages_reserve(scratch_size, false);
-    if (!job.scratch) return fr_fail_memory(error);
-    const fr_status status = load_matrices(weights, &job, pool, progress, user, error);
-    fr_pages_release(job.scratch, scratch_size);
-    return status;
 }

@@ -283,3 +283,16 @@ static void store_sums(const float *sums, size_t rows, float *out, size_t stride
         }
     }
 }
+
+static void add_weighted(const float *sums, size_t count, const uint32_t *rows,
+                         const float *weights, float *totals)
+{
+    for (size_t i = 0; i < count; i++, sums += PANEL) {
+        const floats weight = splat(weights[i]);
+        float *total = totals + (size_t)rows[i] * PANEL;
+        EACH (v, VECTORS) {
+            store_floats(total + v * LANES, fused(weight, load_floats(sums + v * LANES),
+                                                  load_floats(total + v * LANES)));
+        }
+    }
+}

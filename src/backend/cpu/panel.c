@@ -1,0 +1,91 @@
+#include "backend/cpu/panel.h"
+
+enum { PREFETCH_DISTANCE = 3072 };
+
+static size_t float_panel_size(size_t inputs)
+{
+    return FR_MAX_PANEL * inputs * sizeof(float);
+}
+
+_Static_assert(FR_GROUP % FR_MAX_PANEL == 0, "a group of outputs is whole panels");
+
+/* A workspace, and a panel more for the rows that a head gathers. */
+size_t fr_project_scratch_size(size_t max_rows, size_t widest_input)
+{
+    return 3 * max_rows * FR_GROUP * sizeof(float) + 3 * float_panel_size(widest_input);
+}
+
+fr_workspace fr_workspace_of(const fr_backend *backend, size_t thread, size_t rows)
+{
+    float *floats = fr_thread_scratch(backend, thread);
+    const size_t size = rows * FR_GROUP;
+    return (fr_workspace){
+        {floats, floats + size}, floats + 2 * size, (uint8_t *)(floats + 3 * size)};
+}
+
+/* Packs rows of the file for one use, so that mapped weights run through the same kernels. */
+static void pack_mapped(const fr_kernels *kernels, const fr_panel *panel, uint8_t *scratch,
+                        fr_product *product)
+{
+    const fr_matrix *matrix = panel->matrix;
+    const size_t channels = FR_MIN(kernels->panel, matrix->outputs - panel->index * kernels->panel);
+    const uint8_t *rows = product->panel;
+    size_t row_bytes = fr_row_bytes(matrix);
+    if (!panel->upcoming) product->upcoming = rows + kernels->panel * row_bytes;
+    if (!fr_type_has_kernel(matrix->type)) {
+        fr_type_decode(matrix->type, rows, channels * matrix->inputs, (float *)scratch);
+        product->type = fr_type_by_number(FR_TYPE_F32);
+        product->upcoming = rows = scratch;
+        row_bytes = matrix->inputs * sizeof(float);
+    }
+    if (channels < kernels->panel) {
+        rows = memmove(scratch, rows, channels * row_bytes);
+        memset(scratch + channels * row_bytes, 0, (kernels->panel - channels) * row_bytes);
+    }
+    uint8_t *packed = scratch + float_panel_size(matrix->inputs);
+    kernels->pack(product->type, rows, matrix->inputs, packed);
+    product->panel = packed;
+}
+
+void fr_multiply_panel(const fr_kernels *kernels, const fr_panel *panel, const fr_input *input,
+                       uint8_t *packed, float *sums)
+{
+    const fr_matrix *matrix = panel->matrix;
+    fr_product product = {
+        .type = matrix->type,
+        .panel = panel->data + panel->index * kernels->panel * fr_row_bytes(matrix),
+        .inputs = matrix->inputs,
+        .rows = input->rows,
+        .tiling = input->tiling,
+        .floats = input->floats,
+        .groups = input->groups,
+        .upcoming = panel->upcoming,
+        .sums = sums,
+    };
+    /* The first of several tiles reads a whole segment before the others have prefetched theirs. */
+    const size_t lead =
+        input->tiling.tiles > 1 ? fr_type_bytes(matrix->type, FR_SEGMENT) * kernels->panel : 0;
+    if (!product.upcoming) product.upcoming = product.panel + lead + PREFETCH_DISTANCE;
+    if (matrix->mapped) pack_mapped(kernels, panel, packed, &product);
+    kernels->multiply(&product);
+}
+
+void fr_store_panel(const fr_kernels *kernels, const float *sums, size_t rows, size_t channels,
+                    float *out, size_t stride, bool add)
+{
+    if (channels >= kernels->panel) {
+        kernels->store_sums(sums, rows, out, stride, add);
+        return;
+    }
+    for (size_t row = 0; row < rows; row++, sums += kernels->panel, out += stride) {
+        for (size_t c = 0; c < channels; c++) out[c] = add ? out[c] + sums[c] : sums[c];
+    }
+}
+
+void fr_queue_run(fr_backend *backend, fr_queue *queue, size_t count, fr_task_fn run, void *job)
+{
+    queue->count = count;
+    queue->threads = backend->options.threads;
+    atomic_init(&queue->next, 0);
+    fr_pool_run(backend->pool, run, job, FR_MIN(queue->threads, count));
+}

@@ -1,0 +1,64 @@
+/* panel.h - the steps that all products share. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "backend/cpu/cpu.h"
+
+/* Rows, in the form that a matrix's type multiplies. */
+typedef struct fr_input {
+    size_t rows;
+    fr_tiling tiling;
+    const float *floats;
+    const fr_input_group *groups;
+} fr_input;
+
+/* A thread's scratch space. */
+typedef struct fr_workspace {
+    float *sums[2];  /* [rows][panel] each */
+    float *joined;   /* [rows][FR_GROUP] */
+    uint8_t *packed; /* for a mapped panel's rows and its packed form */
+} fr_workspace;
+
+fr_workspace fr_workspace_of(const fr_backend *backend, size_t thread, size_t rows);
+
+typedef struct fr_panel {
+    const fr_matrix *matrix;
+    const uint8_t *data; /* the matrix's */
+    size_t index;
+    const uint8_t *upcoming; /* the panel to prefetch, or NULL for the bytes that follow */
+} fr_panel;
+
+static inline size_t fr_panel_count(const fr_kernels *kernels, const fr_matrix *matrix)
+{
+    return FR_DIV_UP(matrix->outputs, kernels->panel);
+}
+
+/* Leaves [rows][panel] sums. `packed` is a workspace's. */
+void fr_multiply_panel(const fr_kernels *kernels, const fr_panel *panel, const fr_input *input,
+                       uint8_t *packed, float *sums);
+
+/* Copies or adds the first `channels` of each row's sums to rows that are `stride` apart. */
+void fr_store_panel(const fr_kernels *kernels, const float *sums, size_t rows, size_t channels,
+                    float *out, size_t stride, bool add);
+
+/* Numbered pieces of work. Threads take long runs at first, which stream well, and short ones at
+ * the end, so that they finish together. */
+typedef struct fr_queue {
+    size_t count;
+    size_t threads;
+    _Alignas(2 * FR_CACHE_LINE) atomic_size_t next;
+} fr_queue;
+
+/* Takes at most `most` pieces. False when none are left. */
+static inline bool fr_queue_take(fr_queue *queue, size_t most, size_t *first, size_t *end)
+{
+    for (*first = queue->next; *first < queue->count;) {
+        *end = *first + FR_MIN(most, FR_DIV_UP(queue->count - *first, 2 * queue->threads));
+        if (atomic_compare_exchange_weak(&queue->next, first, *end)) return true;
+    }
+    return false;
+}
+
+/* Calls `run` on each thread that there is work for. */
+void fr_queue_run(fr_backend *backend, fr_queue *queue, size_t count, fr_task_fn run, void *job);

@@ -1,0 +1,150 @@
+#include "format/view.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+
+enum {
+    WEIGHTS,
+    SCALES,
+    NIBBLE_BYTES = FR_GROUP / 2,
+    BLOCKS_AT_ONCE = 128,
+    WINDOW =
+        FR_SUPERBLOCK, /* columns that a transposition reads at once; whole blocks of any type */
+};
+
+fr_view fr_view_rows(const fr_tensor *tensor, size_t first_row, size_t rows)
+{
+    return (fr_view){.tensor = tensor,
+                     .inputs = tensor->shape[0],
+                     .outputs = rows,
+                     .first_row = first_row,
+                     .step = 1};
+}
+
+const fr_type_info *fr_view_type(const fr_view *view)
+{
+    if (view->scales) return fr_type_by_number(FR_TYPE_MXFP4);
+    const fr_type_info *stored = view->tensor->type;
+    return view->transposed && stored->block_size > 1 ? fr_type_by_number(FR_TYPE_F32) : stored;
+}
+
+bool fr_view_is_plain(const fr_view *view)
+{
+    return !view->scales && !view->transposed && view->step == 1;
+}
+
+static const fr_tensor *tensor_of(const fr_view *view, size_t which)
+{
+    return which == WEIGHTS ? view->tensor : view->scales;
+}
+
+static size_t row_bytes(const fr_view *view, size_t which)
+{
+    if (!view->scales) return fr_type_bytes(view->tensor->type, view->tensor->shape[0]);
+    return view->inputs / FR_GROUP * (which == WEIGHTS ? NIBBLE_BYTES : 1);
+}
+
+fr_extents fr_view_extents(const fr_view *view)
+{
+    const size_t rows = view->transposed ? view->inputs : (view->outputs - 1) * view->step + 1;
+    fr_extents extents = {.count = view->scales ? 2 : 1};
+    for (size_t i = 0; i < extents.count; i++) {
+        const fr_tensor *tensor = tensor_of(view, i);
+        const size_t bytes = row_bytes(view, i);
+        extents.items[i] =
+            (fr_extent){tensor->file, tensor->offset + view->first_row * bytes, rows * bytes, NULL};
+    }
+    return extents;
+}
+
+typedef struct reader {
+    const fr_view *view;
+    const fr_extents *held;
+    fr_error *error;
+} reader;
+
+/* Reads from `skip` bytes into the view's stored row `row`. */
+static fr_status fetch(const reader *r, size_t which, size_t row, size_t skip, size_t size,
+                       uint8_t *out)
+{
+    const fr_tensor *tensor = tensor_of(r->view, which);
+    const uint64_t offset =
+        tensor->offset + (r->view->first_row + row) * row_bytes(r->view, which) + skip;
+    if (!r->held) return fr_file_read(tensor->file, offset, out, size, r->error);
+    const fr_extent *extent = &r->held->items[which];
+    memcpy(out, extent->bytes + (offset - extent->offset), size);
+    return FR_OK;
+}
+
+/* GGUF's block is the scale and then 16 bytes, of which byte j holds weights j and j + 16. */
+static void join_block(uint8_t scale, const uint8_t *restrict nibbles, uint8_t *restrict block)
+{
+    block[0] = scale;
+    for (size_t j = 0; j < NIBBLE_BYTES / 2; j++) {
+        const uint8_t low = nibbles[j];
+        const uint8_t high = nibbles[NIBBLE_BYTES / 2 + j];
+        block[1 + 2 * j] = (uint8_t)((low & 0x0F) | high << 4);
+        block[2 + 2 * j] = (uint8_t)(low >> 4 | (high & 0xF0));
+    }
+}
+
+static fr_status read_split_row(const reader *r, size_t row, uint8_t *out)
+{
+    const size_t blocks = r->view->inputs / FR_GROUP;
+    for (size_t first = 0; first < blocks; first += BLOCKS_AT_ONCE) {
+        const size_t count = FR_MIN(BLOCKS_AT_ONCE, blocks - first);
+        uint8_t nibbles[BLOCKS_AT_ONCE * NIBBLE_BYTES];
+        uint8_t scales[BLOCKS_AT_ONCE];
+        FR_TRY(fetch(r, WEIGHTS, row, first * NIBBLE_BYTES, count * NIBBLE_BYTES, nibbles));
+        FR_TRY(fetch(r, SCALES, row, first, count, scales));
+        for (size_t b = 0; b < count; b++, out += 1 + NIBBLE_BYTES)
+            join_block(scales[b], nibbles + b * NIBBLE_BYTES, out);
+    }
+    return FR_OK;
+}
+
+/* Reads as many of the outputs as lie in one window of columns, and says how many that was. */
+static fr_status read_columns(const reader *r, size_t first, size_t *count, uint8_t *rows)
+{
+    const fr_view *view = r->view;
+    const fr_type_info *stored = view->tensor->type;
+    const size_t element = fr_view_type(view)->block_bytes;
+    const size_t column = view->first_column + first * view->step;
+    const size_t lead = column % stored->block_size;
+    *count = FR_MIN(*count, FR_DIV_UP(WINDOW - lead, view->step));
+    const size_t columns = FR_ROUND_UP(lead + (*count - 1) * view->step + 1, stored->block_size);
+    for (size_t input = 0; input < view->inputs; input++) {
+        uint8_t raw[WINDOW * sizeof(double)];
+        float decoded[WINDOW];
+        const uint8_t *values = raw;
+        FR_TRY(fetch(r, WEIGHTS, input, fr_type_bytes(stored, column - lead),
+                     fr_type_bytes(stored, columns), raw));
+        if (stored->block_size > 1) {
+            fr_type_decode(stored, raw, columns, decoded);
+            values = (const uint8_t *)(decoded + lead);
+        }
+        for (size_t o = 0; o < *count; o++) {
+            memcpy(rows + (o * view->inputs + input) * element, values + o * view->step * element,
+                   element);
+        }
+    }
+    return FR_OK;
+}
+
+fr_status fr_view_read(const fr_view *view, const fr_extents *held, size_t first, size_t count,
+                       uint8_t *rows, fr_error *error)
+{
+    const reader r = {view, held, error};
+    const size_t bytes = fr_type_bytes(fr_view_type(view), view->inputs);
+    if (fr_view_is_plain(view)) return fetch(&r, WEIGHTS, first, 0, count * bytes, rows);
+    for (size_t done = 0, taken; done < count; done += taken) {
+        const size_t output = first + done;
+        uint8_t *out = rows + done * bytes;
+        taken = view->transposed ? count - done : 1;
+        FR_TRY(view->transposed ? read_columns(&r, output, &taken, out)
+               : view->scales   ? read_split_row(&r, output * view->step, out)
+                                : fetch(&r, WEIGHTS, output * view->step, 0, bytes, out));
+    }
+    return FR_OK;
+}
