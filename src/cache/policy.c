@@ -11,39 +11,42 @@ struct fr_policy {
     int32_t *free_slots; /* a stack */
     int32_t free_count;
     int32_t *misses; /* positions in the step that is being placed */
-    fr_arena arena;
+    fr_arena arena; /* which holds this struct too */
 };
 
 static const struct {
     const char *name;
     fr_rule_maker *make;
 } RULES[] = {
-    {"auto", fr_class_lru_rule},
+    {"auto", fr_auto_rule},
     {"lru", fr_lru_rule},
     {"classlru", fr_class_lru_rule},
 };
 
-static bool allocate(fr_policy *policy, fr_policy_shape shape)
+fr_policy *fr_policy_make(fr_rule_maker *make, const void *input, fr_policy_shape shape, fr_arena *arena)
 {
+    fr_policy *policy = fr_arena_alloc(arena, 1, sizeof *policy);
+    if (!policy) return NULL;
     const size_t keys = (size_t)shape.layers * (size_t)shape.experts;
     const size_t slots = (size_t)shape.slots;
     fr_residents *residents = &policy->residents;
     residents->shape = shape;
-    residents->slot_of = fr_arena_alloc(&policy->arena, keys, sizeof(int32_t));
-    residents->key_of = fr_arena_alloc(&policy->arena, slots, sizeof(int32_t));
-    residents->pins = fr_arena_alloc(&policy->arena, slots, sizeof(int32_t));
-    policy->free_slots = fr_arena_alloc(&policy->arena, slots, sizeof(int32_t));
-    policy->misses = fr_arena_alloc(&policy->arena, (size_t)shape.experts, sizeof(int32_t));
+    residents->slot_of = fr_arena_alloc(arena, keys, sizeof(int32_t));
+    residents->key_of = fr_arena_alloc(arena, slots, sizeof(int32_t));
+    residents->pins = fr_arena_alloc(arena, slots, sizeof(int32_t));
+    policy->free_slots = fr_arena_alloc(arena, slots, sizeof(int32_t));
+    policy->misses = fr_arena_alloc(arena, (size_t)shape.experts, sizeof(int32_t));
     if (!residents->slot_of || !residents->key_of || !residents->pins || !policy->free_slots ||
         !policy->misses) {
-        return false;
+        return NULL;
     }
     for (size_t key = 0; key < keys; key++) residents->slot_of[key] = FR_NO_SLOT;
     for (int32_t slot = shape.slots - 1; slot >= 0; slot--) {
         residents->key_of[slot] = -1;
         policy->free_slots[policy->free_count++] = slot;
     }
-    return true;
+    policy->rule = make(residents, arena, input);
+    return policy->rule ? policy : NULL;
 }
 
 fr_status fr_policy_create_with(fr_rule_maker *make, const void *input, fr_policy_shape shape,
@@ -58,13 +61,13 @@ fr_status fr_policy_create_with(fr_rule_maker *make, const void *input, fr_polic
                        "%d layers of %d experts; an expert cache takes at most %d of %d",
                        shape.layers, shape.experts, FR_POLICY_MAX_LAYERS, FR_POLICY_MAX_EXPERTS);
     }
-    fr_policy *made = fr_alloc_zeroed(1, sizeof *made);
-    if (made && allocate(made, shape)) made->rule = make(&made->residents, &made->arena, input);
-    if (!made || !made->rule) {
-        fr_policy_free(made);
+    fr_arena arena = {0};
+    *policy = fr_policy_make(make, input, shape, &arena);
+    if (!*policy) {
+        fr_arena_free(&arena);
         return fr_fail_memory(error);
     }
-    *policy = made;
+    (*policy)->arena = arena;
     return FR_OK;
 }
 
@@ -83,8 +86,8 @@ fr_status fr_policy_create(const char *name, fr_policy_shape shape, fr_policy **
 void fr_policy_free(fr_policy *policy)
 {
     if (!policy) return;
-    fr_arena_free(&policy->arena);
-    fr_free(policy);
+    fr_arena arena = policy->arena;
+    fr_arena_free(&arena);
 }
 
 static void hold(fr_policy *policy, int32_t slot, bool used)
@@ -150,6 +153,7 @@ fr_placement fr_policy_admit(fr_policy *policy, int32_t layer, int32_t expert)
 {
     const int32_t key = layer * policy->residents.shape.experts + expert;
     const int32_t slot = policy->residents.slot_of[key];
+    if (policy->rule->ops->expect) policy->rule->ops->expect(policy->rule, layer, expert);
     if (slot == FR_NO_SLOT) return load(policy, key, false, true);
     hold(policy, slot, false);
     return (fr_placement){.slot = slot, .evicted = -1};

@@ -18,10 +18,11 @@ typedef struct fr_residents {
 typedef struct fr_rule fr_rule;
 
 /* A step is `begin`, then `hold` for each hit, then for each miss `victim` and `drop` if the cache
- * is full, and `hold`; then `end`. Only `victim` is required. */
+ * is full, and `hold`; then `end`. An admission starts with `expect` and has no end. Only `victim` is required. */
 typedef struct fr_rule_ops {
     void (*begin)(fr_rule *rule, const fr_policy_step *step);
     void (*end)(fr_rule *rule, const fr_policy_step *step);
+    void (*expect)(fr_rule *rule, int32_t layer, int32_t expert);
     /* The slot has been handed out, for a step's use of its expert or else ahead of one. */
     void (*hold)(fr_rule *rule, int32_t slot, bool used);
     void (*release)(fr_rule *rule, int32_t slot); /* its last pin has gone */
@@ -39,7 +40,12 @@ typedef fr_rule *fr_rule_maker(const fr_residents *residents, fr_arena *arena, c
 
 fr_rule_maker fr_lru_rule;
 fr_rule_maker fr_class_lru_rule;
-fr_rule_maker fr_forecast_rule;
+fr_rule_maker fr_longest_wait_rule;
+fr_rule_maker fr_auto_rule;
+
+/* A policy that lives as long as the arena. NULL when out of memory. */
+fr_policy *fr_policy_make(fr_rule_maker *make, const void *input, fr_policy_shape shape,
+                          fr_arena *arena);
 
 /* fr_policy_create for a rule that has no name, because it needs an `input`. */
 fr_status fr_policy_create_with(fr_rule_maker *make, const void *input, fr_policy_shape shape,
