@@ -145,6 +145,9 @@ fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed,
     for (char **next = argv; *next;) {
         if ((*next)[0] == '-' && (*next)[1]) {
             FR_TRY(read_flag(chosen, &next, parsed, error));
+        } else if (chosen->takes_operands) {
+            static const flag OPERANDS = {.kind = TEXTS, .offset = offsetof(arguments, operands)};
+            FR_TRY(store(&OPERANDS, "", *next++, parsed, error));
         } else if (chosen->takes_operand && !parsed->operand) {
             parsed->operand = *next++;
         } else {
@@ -157,6 +160,7 @@ fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed,
 
 void free_arguments(arguments *parsed)
 {
+    fr_free(parsed->operands.items);
     for (const flag *f = FLAGS; f < FLAGS + FLAG_COUNT; f++) {
         if (f->kind == TEXTS) fr_free(((text_list *)((char *)parsed + f->offset))->items);
     }

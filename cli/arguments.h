@@ -19,6 +19,10 @@ enum {
     FLAGS_QUANTIZE = 1 << 16,
     FLAGS_PERPLEXITY = 1 << 17,
     FLAGS_GRAMMAR = 1 << 18,
+    FLAGS_CACHE_OUTPUT = 1 << 26,
+    FLAGS_CACHE_LAYOUT = 1 << 27,
+    FLAGS_WARM = 1 << 28,
+    FLAGS_DRAFT_DISPLAY = 1 << 29,
     FLAGS_JSON = 1 << 9,
 };
 
@@ -30,6 +34,7 @@ typedef struct text_list {
 /* Strings point into argv. */
 typedef struct arguments {
     const char *operand; /* the one argument that is not a flag */
+    text_list operands;  /* or all of them, for a command that takes several */
     bool help;
     bool json;
 
@@ -42,6 +47,11 @@ typedef struct arguments {
     const char *device;
     fr_engine_options engine;
     const char *verifier;
+    const char *draft_model;
+    bool no_warm_cache;
+    bool show_drafts;
+    const char *layout;
+    int32_t warm_rows;
 
     const char *prompt;
     const char *file;
@@ -84,6 +94,7 @@ typedef struct command {
     const char *summary;
     unsigned flags;
     bool takes_operand;
+    bool takes_operands;
     /* Returns FR_OK after setting *exit_status, if that is to be anything but 0. */
     fr_status (*run)(const arguments *given, int *exit_status, fr_error *error);
 } command;

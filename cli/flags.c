@@ -142,12 +142,31 @@ const flag FLAGS[] = {
     {FLAGS_ENGINE, "-ub --ubatch-size", INTEGER, AT(engine.chunk), "N",
      "most prompt tokens in a pass (default 128)", 1},
     {FLAGS_ENGINE, "--spec | --spec-type", TEXT, AT(engine.spec), "LIST",
-     "drafters: auto (default), none, or some of grammar,ngram", 0},
+     "drafters: auto (default), none, or some of grammar,ngram,recycle,model", 0},
     {FLAGS_ENGINE, "--draft-min | --draft-n-min --spec-draft-n-min", INTEGER, AT(engine.draft_min),
      "N", "fewest guesses in a pass, as far as there are any (default 0)", 0},
-    {FLAGS_ENGINE, "--draft-max | --draft --draft-n --spec-draft-n-max", INTEGER,
-     AT(engine.draft_max), "N", "most guesses in a pass (default and limit 63)", 0},
-    {FLAGS_ENGINE, "--spec-verify", TEXT, AT(verifier), "NAME", "the verifier: exact", 0},
+    {FLAGS_ENGINE,
+     "--draft-max | --draft --draft-n --spec-draft-n-max --spec-ngram-size-m "
+     "--spec-ngram-mod-n-max --spec-ngram-simple-size-m --spec-ngram-map-k-size-m "
+     "--spec-ngram-map-k4v-size-m",
+     INTEGER, AT(engine.draft_max), "N", "most guesses in a pass (default and limit 63)", 0},
+    {FLAGS_ENGINE, "--spec-verify", TEXT, AT(engine.verify), "NAME",
+     "exact (default), or residual, which changes a seed's text", 0},
+    {FLAGS_ENGINE, "-md --model-draft | --spec-draft-model -hfd -hfrd --hf-repo-draft", TEXT,
+     AT(draft_model), "MODEL", "a smaller model with the same tokens, to guess with", 0},
+    {FLAGS_ENGINE, "-lcs --lookup-cache-static", TEXT, AT(engine.ngram_static), "FILE",
+     "an n-gram cache to guess from", 0},
+    {FLAGS_ENGINE, "-lcd --lookup-cache-dynamic", TEXT, AT(engine.ngram_dynamic), "FILE",
+     "one that also learns; it holds fragments of your texts", 0},
+    {FLAGS_ENGINE, "--no-warm-cache", SWITCH, AT(no_warm_cache), NULL,
+     "do not load the cache that 'ngram warm' made", 0},
+    {FLAGS_DRAFT_DISPLAY, "--show-drafts", SWITCH, AT(show_drafts), NULL,
+     "colour each token by the drafter that guessed it", 0},
+
+    {FLAGS_CACHE_OUTPUT, "-o --output", TEXT, AT(output), "FILE", "the n-gram cache to write", 0},
+    {FLAGS_CACHE_LAYOUT, "--to", TEXT, AT(layout), "LAYOUT", "its layout: forerun or llama.cpp", 0},
+    {FLAGS_WARM, "-n --tokens", INTEGER, AT(warm_rows), "N",
+     "tokens to run through the model (default 100000)", 1},
 
     {FLAGS_JSON, "--json", SWITCH, AT(json), NULL, "print one JSON object", 0},
     {~0U, "-h --help", SWITCH, AT(help), NULL, "show this help", 0},
@@ -162,6 +181,15 @@ const flag FLAGS[] = {
      .names = "-ngl --gpu-layers --n-gpu-layers -b --batch-size -tb --threads-batch -sm "
               "--split-mode -mg --main-gpu -ts --tensor-split --numa --poll --prio --load-mode -ot "
               "--override-tensor"},
+    {.group = FLAGS_ENGINE,
+     .kind = IGNORED_WITH_VALUE, /* the planner measures what these set by hand */
+     .names = "--draft-p-min --draft-p-split --spec-draft-p-min --spec-draft-p-split "
+              "--spec-ngram-size-n --spec-ngram-min-hits --spec-ngram-mod-n-match "
+              "--spec-ngram-mod-n-min --spec-ngram-simple-size-n --spec-ngram-simple-min-hits "
+              "--spec-ngram-map-k-size-n --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
+              "--spec-ngram-map-k4v-min-hits -ngld --gpu-layers-draft --spec-draft-ngl -td "
+              "--threads-draft -cd --ctx-size-draft -devd --device-draft -ctkd "
+              "--cache-type-k-draft -ctvd --cache-type-v-draft"},
     {.group = FLAGS_LOADING, .kind = IGNORED_WITH_ON_OFF, .names = "-fa --flash-attn -fit --fit"},
 };
 

@@ -1,34 +1,8 @@
-#include <signal.h>
-
 #include "base/alloc.h"
 #include "commands.h"
 #include "open.h"
 #include "report.h"
-
-static volatile sig_atomic_t stop_signal;
-
-static void on_signal(int number)
-{
-    stop_signal = number;
-}
-
-/* Stopping through the progress function lets the library remove its unfinished file. */
-static void catch_signals(void)
-{
-    static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
-    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
-    for (size_t i = 0; i < FR_COUNT_OF(SIGNALS); i++) {
-        struct sigaction old;
-        sigaction(SIGNALS[i], &action, &old);
-        if (SIGNALS[i] == SIGHUP && old.sa_handler == SIG_IGN) sigaction(SIGHUP, &old, NULL);
-    }
-    signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` then fails like any other */
-}
-
-static bool keep_going(void *user, const char *what, uint64_t done, uint64_t total)
-{
-    return !stop_signal && show_progress(user, what, done, total);
-}
+#include "signals.h"
 
 static fr_status quantize(const arguments *given, int *exit_status, fr_error *error)
 {
@@ -44,8 +18,8 @@ static fr_status quantize(const arguments *given, int *exit_status, fr_error *er
     fr_quantize_options options;
     fr_quantize_options_init(&options, sizeof options);
     options.threads = FR_MAX(0, given->loading.threads);
-    options.progress = keep_going;
-    catch_signals();
+    options.progress = progress_until_stopped; /* so that the unfinished file is removed */
+    catch_stop_signals();
     const fr_status status =
         fr_quantize(path.data, given->loading.quant, given->output, &options, error);
     clear_progress();

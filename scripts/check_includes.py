@@ -11,8 +11,15 @@ LAYERS = [
     *("backend", "cache", "model", "grammar", "sample", "draft", "engine", "chat"),
 ]
 
-# Front ends generate through the public header alone. These are for measuring.
-FOR_FRONT_ENDS = {"engine/probe.h", "engine/perplexity.h", "grammar/bench.h"}
+# Front ends generate through the public header alone. These are for the other commands.
+FOR_FRONT_ENDS = {
+    "engine/probe.h",
+    "engine/perplexity.h",
+    "grammar/bench.h",
+    "engine/warm.h",
+    "draft/lookup/cache.h",
+    "draft/lookup/tally.h",
+}
 
 INCLUDE = re.compile(r'^\s*#\s*include\s+["<]([^">]+)[">]', re.MULTILINE)
 

@@ -48,6 +48,8 @@ fr_status fr_read_text(const char *path, size_t limit, fr_text *text, fr_error *
 typedef struct fr_new_file fr_new_file;
 
 fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *error);
+/* The same, for its owner's eyes only. */
+fr_status fr_new_private_file_create(const char *path, fr_new_file **file, fr_error *error);
 fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error);
 
 /* Flushes to disk and renames into place. The file must still be closed. */
@@ -55,3 +57,10 @@ fr_status fr_new_file_commit(fr_new_file *file, fr_error *error);
 
 /* Removes what was written, unless it was committed. */
 void fr_new_file_close(fr_new_file *file);
+
+fr_status fr_make_folders_above(const char *path, fr_error *error);
+
+/* Waits its turn among the processes that replace files in the folder of `path`. Where that cannot
+ * be done, it returns -1 at once, which fr_unlock accepts. */
+int fr_lock_folder_of(const char *path);
+void fr_unlock(int lock);

@@ -3,8 +3,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -23,7 +25,7 @@ static fr_status fail_write(const char *path, int cause, fr_error *error)
 }
 
 /* Not mkstemp, whose files ignore the umask and are private. */
-static fr_status open_temporary(fr_new_file *file, fr_error *error)
+static fr_status open_temporary(fr_new_file *file, mode_t allowed, fr_error *error)
 {
     struct stat old;
     const bool replaces = stat(file->path, &old) == 0;
@@ -38,25 +40,36 @@ static fr_status open_temporary(fr_new_file *file, fr_error *error)
                          (long)getpid(), attempt);
         if (file->temporary.failed) return fr_fail_memory(error);
         file->descriptor = open(file->temporary.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                                replaces ? old.st_mode & 0777 : 0666);
+                                (replaces ? old.st_mode : 0666) & allowed);
         if (file->descriptor < 0 && errno != EEXIST) return fail_write(file->path, errno, error);
     }
     return FR_OK;
 }
 
-fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *error)
+static fr_status create(const char *path, mode_t allowed, fr_new_file **file, fr_error *error)
 {
     *file = NULL;
     fr_new_file *created = fr_alloc(1, sizeof *created);
     if (!created) return fr_fail_memory(error);
     *created = (fr_new_file){.path = fr_strdup(path), .descriptor = -1};
-    const fr_status status = created->path ? open_temporary(created, error) : fr_fail_memory(error);
+    const fr_status status =
+        created->path ? open_temporary(created, allowed, error) : fr_fail_memory(error);
     if (status != FR_OK) {
         fr_new_file_close(created);
         return status;
     }
     *file = created;
     return FR_OK;
+}
+
+fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *error)
+{
+    return create(path, 0777, file, error);
+}
+
+fr_status fr_new_private_file_create(const char *path, fr_new_file **file, fr_error *error)
+{
+    return create(path, 0600, file, error);
 }
 
 fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error)
@@ -86,4 +99,33 @@ void fr_new_file_close(fr_new_file *file)
     fr_buffer_free(&file->temporary);
     fr_free(file->path);
     fr_free(file);
+}
+
+fr_status fr_make_folders_above(const char *path, fr_error *error)
+{
+    char *folder = fr_strdup(path);
+    if (!folder) return fr_fail_memory(error);
+    fr_status status = FR_OK;
+    for (char *slash = folder; status == FR_OK && *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (mkdir(folder, 0777) != 0 && errno != EEXIST) status = fail_write(folder, errno, error);
+        *slash = '/';
+    }
+    fr_free(folder);
+    return status;
+}
+
+int fr_lock_folder_of(const char *path)
+{
+    char folder[PATH_MAX];
+    const char *slash = strrchr(path, '/');
+    snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
+    const int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    while (lock >= 0 && flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
+    return lock;
+}
+
+void fr_unlock(int lock)
+{
+    if (lock >= 0) close(lock);
 }

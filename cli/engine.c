@@ -1,0 +1,88 @@
+#include "engine.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/system.h"
+#include "draft/lookup/cache.h"
+#include "open.h"
+#include "report.h"
+
+enum { SAVE_EVERY_MS = 3 * 60 * 1000 };
+
+char *warm_cache_path(const fr_model *model)
+{
+    const char *caches = getenv("XDG_CACHE_HOME");
+    const char *home = getenv("HOME");
+    fr_buffer path = {0};
+    if (caches && *caches) {
+        fr_buffer_puts(&path, caches);
+    } else if (home && *home) {
+        fr_buffer_printf(&path, "%s/.cache", home);
+    } else {
+        return NULL;
+    }
+    /* Every quantisation and format of a model gets the same name. */
+    const fr_model_info *info = fr_model_get_info(model);
+    fr_buffer_printf(&path, "/forerun/ngram/%s-%dx%d-%016" PRIx64 ".ngram", info->architecture,
+                     info->layers, info->width,
+                     fr_vocabulary_id_of(fr_model_tokenizer(model)).hash);
+    if (path.failed) fr_buffer_free(&path);
+    return path.data;
+}
+
+static fr_status open_draft_model(const arguments *given, const fr_model *target, fr_model **model,
+                                  fr_error *error)
+{
+    fr_model_options options;
+    FR_TRY(loading_options(given, &options, error));
+    fr_text path;
+    FR_TRY(find_model(given, given->draft_model, false, &path, error));
+    /* Guesses need no precision, and a draft step's time is all reading. */
+    options.quant = fr_path_is_folder(path.data) ? "q8_0" : NULL;
+    options.threads = fr_model_get_info(target)->threads;
+    const fr_status status = fr_model_open(path.data, &options, model, error);
+    clear_progress();
+    fr_text_free(&path);
+    return status;
+}
+
+fr_status open_engine(const arguments *given, const fr_model *model, fr_engine_options options,
+                      opened_engine *opened, fr_error *error)
+{
+    if (given->draft_model && !(options.spec && strcmp(options.spec, "none") == 0))
+        FR_TRY(open_draft_model(given, model, &opened->draft_model, error));
+    options.draft_model = opened->draft_model;
+    char *warm = given->no_warm_cache ? NULL : warm_cache_path(model);
+    if (warm && fr_path_exists(warm)) options.ngram_warm = warm;
+    const fr_status status = fr_engine_create(model, &options, &opened->engine, error);
+    fr_free(warm);
+    opened->saved_at = fr_now_ms();
+    return status;
+}
+
+static bool save(opened_engine *opened)
+{
+    fr_error error;
+    const bool saved = fr_engine_save(opened->engine, &error) == FR_OK;
+    if (!saved) note("the n-gram cache was not saved: %s", error.message);
+    opened->saved_at = fr_now_ms();
+    return saved;
+}
+
+void save_now_and_then(opened_engine *opened)
+{
+    if (fr_now_ms() - opened->saved_at > SAVE_EVERY_MS) save(opened);
+}
+
+bool close_engine(opened_engine *opened)
+{
+    const bool saved = !opened->engine || save(opened);
+    fr_engine_free(opened->engine);
+    fr_model_close(opened->draft_model);
+    *opened = (opened_engine){0};
+    return saved;
+}

@@ -1,0 +1,28 @@
+#include "signals.h"
+
+#include "base/alloc.h"
+#include "report.h"
+
+volatile sig_atomic_t stop_signal;
+
+static void on_signal(int number)
+{
+    stop_signal = number;
+}
+
+void catch_stop_signals(void)
+{
+    static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    for (size_t i = 0; i < FR_COUNT_OF(SIGNALS); i++) {
+        struct sigaction old;
+        sigaction(SIGNALS[i], &action, &old);
+        if (SIGNALS[i] == SIGHUP && old.sa_handler == SIG_IGN) sigaction(SIGHUP, &old, NULL);
+    }
+    signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` then fails like any other */
+}
+
+bool progress_until_stopped(void *user, const char *what, uint64_t done, uint64_t total)
+{
+    return !stop_signal && show_progress(user, what, done, total);
+}

@@ -1,0 +1,14 @@
+/* signals.h - lets a long job stop in good order. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The signal that asked the job to stop, or 0. */
+extern volatile sig_atomic_t stop_signal;
+
+void catch_stop_signals(void);
+
+/* An fr_progress_fn that shows progress, and cancels after such a signal. */
+bool progress_until_stopped(void *user, const char *what, uint64_t done, uint64_t total);

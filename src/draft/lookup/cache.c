@@ -1,0 +1,99 @@
+#include "draft/lookup/cache.h"
+
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "draft/lookup/layouts.h"
+#include "tokenizer/pipeline.h"
+#include "tokenizer/tokenizer.h"
+
+fr_vocabulary_id fr_vocabulary_id_of(const fr_tokenizer *tokenizer)
+{
+    /* Formats and fine-tunes differ in their padding and special tokens, so those do not count. */
+    fr_vocabulary_id id = {.size = (uint32_t)fr_tokenizer_size(tokenizer)};
+    for (fr_token token = 0; (uint32_t)token < id.size; token++) {
+        const fr_piece *piece = &tokenizer->vocabulary.pieces[token];
+        if (piece->kind == FR_PIECE_NORMAL)
+            id.hash = XXH3_64bits_withSeed(piece->text, piece->size, id.hash + (uint64_t)token);
+    }
+    return id;
+}
+
+fr_ngram_cache fr_ngram_cache_start(const fr_tokenizer *tokenizer, size_t limit)
+{
+    return (fr_ngram_cache){
+        .vocabulary = tokenizer ? fr_vocabulary_id_of(tokenizer) : (fr_vocabulary_id){0},
+        .counts.limit = limit,
+        .opinions.limit = limit,
+    };
+}
+
+void fr_ngram_cache_free(fr_ngram_cache *cache)
+{
+    fr_table_free(&cache->counts);
+    fr_table_free(&cache->opinions);
+}
+
+fr_status fr_ngram_cache_read(fr_ngram_cache *cache, const char *path, fr_error *error)
+{
+    fr_text file;
+    FR_TRY(fr_read_bytes(path, (size_t)2 << 30, &file, error));
+    const uint8_t *bytes = (const uint8_t *)file.data;
+    const bool ours = fr_layout_is_ours(bytes, file.size);
+    const fr_status status =
+        (ours ? fr_layout_read_ours : fr_layout_read_llama_cpp)(cache, bytes, file.size, error);
+    if (status != FR_OK) fr_error_prefix(error, "%s", path);
+    /* An empty file is a cache of theirs, but more likely a placeholder for one of ours. */
+    if (status == FR_OK)
+        cache->layout = ours || !file.size ? FR_LAYOUT_FORERUN : FR_LAYOUT_LLAMA_CPP;
+    fr_text_free(&file);
+    return status;
+}
+
+fr_status fr_ngram_cache_write(const fr_ngram_cache *cache, const char *path, fr_layout layout,
+                               fr_error *error)
+{
+    fr_new_file *file = NULL;
+    FR_TRY(fr_new_private_file_create(path, &file, error));
+    fr_status status = layout == FR_LAYOUT_FORERUN ? fr_layout_write_ours(cache, file, error)
+                                                   : fr_layout_write_llama_cpp(cache, file, error);
+    if (status == FR_OK) status = fr_new_file_commit(file, error);
+    fr_new_file_close(file);
+    return status;
+}
+
+/* Adding would count twice whatever both of us had read from the file, so for an n-gram that both
+ * know, the one that has seen more wins. */
+static bool take_in(fr_table *own, const fr_table *saved)
+{
+    for (size_t i = 0; i < saved->count; i++) {
+        const fr_entry *theirs = &saved->entries[i];
+        fr_entry *ours = fr_table_find(own, &theirs->key);
+        if (ours && ours->total >= theirs->total) continue;
+        if (!ours && own->count == own->limit) continue;
+        if (!ours && !(ours = fr_table_entry(own, &theirs->key))) return false;
+        *ours = *theirs;
+        ours->epoch = own->epoch - (uint16_t)(saved->epoch - theirs->epoch);
+    }
+    return true;
+}
+
+static fr_status update(fr_ngram_cache *cache, fr_ngram_cache *saved, const char *path,
+                        fr_error *error)
+{
+    if (fr_path_exists(path)) FR_TRY(fr_ngram_cache_read(saved, path, error));
+    if (!take_in(&cache->counts, &saved->counts) || !take_in(&cache->opinions, &saved->opinions))
+        return fr_fail_memory(error);
+    return fr_ngram_cache_write(cache, path, FR_LAYOUT_FORERUN, error);
+}
+
+fr_status fr_ngram_cache_update(fr_ngram_cache *cache, const char *path, fr_error *error)
+{
+    fr_ngram_cache saved = fr_ngram_cache_start(NULL, FR_LARGEST_TABLE);
+    saved.vocabulary = cache->vocabulary;
+    const int lock = fr_lock_folder_of(path);
+    const fr_status status = update(cache, &saved, path, error);
+    fr_unlock(lock);
+    fr_ngram_cache_free(&saved);
+    return status;
+}
