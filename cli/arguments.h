@@ -23,6 +23,7 @@ enum {
     FLAGS_CACHE_LAYOUT = 1 << 27,
     FLAGS_WARM = 1 << 28,
     FLAGS_DRAFT_DISPLAY = 1 << 29,
+    FLAGS_REPLAY = 1 << 24,
     FLAGS_JSON = 1 << 9,
 };
 
@@ -80,6 +81,10 @@ typedef struct arguments {
 
     const char *output;
     const char *kl_base;
+
+    const char *replay_policy;
+    const char *replay_capacity;
+    int32_t replay_batch;
 
     const char *rows;
     int32_t prefill;

@@ -13,6 +13,7 @@ extern const command TEMPLATE_COMMAND;
 extern const command BENCH_COMMAND;
 extern const command GRAMMAR_CHECK_COMMAND;
 extern const command GRAMMAR_BENCH_COMMAND;
+extern const command EXPERTS_REPLAY_COMMAND;
 extern const command NGRAM_BUILD_COMMAND;
 extern const command NGRAM_WARM_COMMAND;
 extern const command NGRAM_MERGE_COMMAND;

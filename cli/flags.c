@@ -168,6 +168,12 @@ const flag FLAGS[] = {
     {FLAGS_WARM, "-n --tokens", INTEGER, AT(warm_rows), "N",
      "tokens to run through the model (default 100000)", 1},
 
+    {FLAGS_REPLAY, "--policy", TEXT, AT(replay_policy), "NAME",
+     "auto (default), lru, classlru, or belady for the optimum", 0},
+    {FLAGS_REPLAY, "--capacity", TEXT, AT(replay_capacity), "FRACTION",
+     "the share of all experts that the cache holds, such as 0.1", 0},
+    {FLAGS_REPLAY, "--batch", INTEGER, AT(replay_batch), "N", "tokens in a pass (default 1)", 1},
+
     {FLAGS_JSON, "--json", SWITCH, AT(json), NULL, "print one JSON object", 0},
     {~0U, "-h --help", SWITCH, AT(help), NULL, "show this help", 0},
 

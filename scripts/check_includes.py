@@ -16,6 +16,7 @@ FOR_FRONT_ENDS = {
     "engine/probe.h",
     "engine/perplexity.h",
     "grammar/bench.h",
+    "cache/policy_replay.h",
     "engine/warm.h",
     "draft/lookup/cache.h",
     "draft/lookup/tally.h",

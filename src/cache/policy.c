@@ -11,7 +11,7 @@ struct fr_policy {
     int32_t *free_slots; /* a stack */
     int32_t free_count;
     int32_t *misses; /* positions in the step that is being placed */
-    fr_arena arena; /* which holds this struct too */
+    fr_arena arena;  /* which holds this struct too */
 };
 
 static const struct {
@@ -23,7 +23,8 @@ static const struct {
     {"classlru", fr_class_lru_rule},
 };
 
-fr_policy *fr_policy_make(fr_rule_maker *make, const void *input, fr_policy_shape shape, fr_arena *arena)
+fr_policy *fr_policy_make(fr_rule_maker *make, const void *input, fr_policy_shape shape,
+                          fr_arena *arena)
 {
     fr_policy *policy = fr_arena_alloc(arena, 1, sizeof *policy);
     if (!policy) return NULL;
@@ -79,8 +80,9 @@ fr_status fr_policy_create(const char *name, fr_policy_shape shape, fr_policy **
         if (name && strcmp(name, RULES[i].name) != 0) continue;
         return fr_policy_create_with(RULES[i].make, NULL, shape, policy, error);
     }
-    return fr_fail(error, FR_ERR_ARGUMENT,
-                   "unknown cache policy '%.80s'; choose auto, lru or classlru", name);
+    return fr_fail(
+        error, FR_ERR_ARGUMENT,
+        "unknown cache policy '%.80s'; choose auto, lru, classlru or, in a replay, belady", name);
 }
 
 void fr_policy_free(fr_policy *policy)

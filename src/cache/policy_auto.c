@@ -1,6 +1,6 @@
 /* The default policy. The forecast and LRU each run a cache that exists only on paper, and the real
- * one gives up what the one with more hits no longer holds. The forecast usually leads, and where it
- * does not, little is lost against LRU. */
+ * one gives up what the one with more hits no longer holds. The forecast usually leads, and where
+ * it does not, little is lost against LRU. */
 #include "base/alloc.h"
 #include "cache/policy_rule.h"
 

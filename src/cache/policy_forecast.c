@@ -24,8 +24,10 @@ static const float FOLLOWING[] = {1, 0.7F, 0.4F}; /* the say of the passes after
 #define LIKENESS_SPAN 0.3F  /* a half-life, in passes */
 #define SHARPNESS 12        /* how fast a neighbour's say falls with its likeness */
 #define LEAST_SAY 0.02F
-#define RECALL_STRESS 2 /* it also speaks of later passes, for which learning gives it no credit */
-#define TINY 1e-20F     /* keeps what decays from becoming subnormal, which is slow */
+#define RECALL_STRESS \
+    2               /* it also speaks of later passes, for which learning gives it no credit \
+                     */
+#define TINY 1e-20F /* keeps what decays from becoming subnormal, which is slow */
 
 typedef struct layer_record {
     float *scores[PREDICTORS]; /* by expert */

@@ -1,7 +1,7 @@
 /* policy_forecast.h - the chance that each expert of a layer is chosen at the layer's next step.
  *
- * It mixes simple predictors, each a distribution over the layer's experts. Their weights are learnt
- * as it runs, so that it suits the model, the text and the batches at hand. */
+ * It mixes simple predictors, each a distribution over the layer's experts. Their weights are
+ * learnt as it runs, so that it suits the model, the text and the batches at hand. */
 #pragma once
 
 #include "base/arena.h"

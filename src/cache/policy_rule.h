@@ -18,7 +18,8 @@ typedef struct fr_residents {
 typedef struct fr_rule fr_rule;
 
 /* A step is `begin`, then `hold` for each hit, then for each miss `victim` and `drop` if the cache
- * is full, and `hold`; then `end`. An admission starts with `expect` and has no end. Only `victim` is required. */
+ * is full, and `hold`; then `end`. An admission starts with `expect` and has no end. Only `victim`
+ * is required. */
 typedef struct fr_rule_ops {
     void (*begin)(fr_rule *rule, const fr_policy_step *step);
     void (*end)(fr_rule *rule, const fr_policy_step *step);

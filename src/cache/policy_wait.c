@@ -1,7 +1,8 @@
 /* The expert that is forecast to wait longest for its next use leaves.
  *
- * A rank is the float bits of a wait, in passes, with an index in place of the lowest ones. Positive
- * floats sort as integers, so one vectorised maximum finds both the longest wait and whose it is. */
+ * A rank is the float bits of a wait, in passes, with an index in place of the lowest ones.
+ * Positive floats sort as integers, so one vectorised maximum finds both the longest wait and whose
+ * it is. */
 #include "base/alloc.h"
 #include "base/half.h"
 #include "cache/policy_forecast.h"
@@ -10,7 +11,8 @@
 enum { INDEX_BITS = FR_POLICY_MAX_EXPERTS - 1 };
 _Static_assert(FR_POLICY_MAX_LAYERS <= FR_POLICY_MAX_EXPERTS, "a layer is an index too");
 
-/* The distance to a layer's next step is certain and the rest of a wait is not, so it counts more. */
+/* The distance to a layer's next step is certain and the rest of a wait is not, so it counts more.
+ */
 #define DISTANCE_WEIGHT 4
 
 typedef struct waits {
