@@ -98,6 +98,9 @@ typedef struct fr_expert_supply {
 /* The room in which a back end runs mixtures. */
 typedef struct fr_mixer fr_mixer;
 
+/* The memory that it takes for each row of a pass. */
+size_t fr_mixer_row_bytes(const fr_weights *weights);
+
 /* `supply` must outlive the mixer, and may be NULL unless the experts stream. */
 fr_status fr_mixer_create(fr_backend *backend, const fr_weights *weights,
                           const fr_expert_supply *supply, fr_mixer **mixer, fr_error *error);

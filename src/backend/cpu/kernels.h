@@ -156,6 +156,15 @@ fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error
 
 fr_page_layout fr_page_layout_for(fr_kv_type type, size_t head_size);
 
+/* Among fr_product's `groups`. The stride, to the row's next group, is the rows in its tile. */
+typedef struct fr_input_place {
+    size_t index;
+    size_t stride;
+} fr_input_place;
+
+/* Where one of a row's `groups` groups lies. */
+fr_input_place fr_place_input(const fr_tiling *tiling, size_t groups, size_t row, size_t group);
+
 /* Rounds one row's activations into their places among fr_product's `groups`. */
 void fr_quantize_row(const fr_kernels *kernels, const fr_type_info *type, const float *activations,
                      size_t inputs, const fr_tiling *tiling, size_t row, fr_input_group *groups);

@@ -15,17 +15,27 @@ fr_tiling fr_tile_rows(size_t rows, size_t most)
     return (fr_tiling){tiles, rows / tiles, rows % tiles};
 }
 
-void fr_quantize_row(const fr_kernels *kernels, const fr_type_info *type, const float *activations,
-                     size_t inputs, const fr_tiling *tiling, size_t row, fr_input_group *groups)
+fr_input_place fr_place_input(const fr_tiling *tiling, size_t groups, size_t row, size_t group)
 {
     const size_t in_larger = tiling->larger * (tiling->rows + 1);
     const size_t tile_rows = tiling->rows + (row < in_larger);
     const size_t in_tile = (row < in_larger ? row : row - in_larger) % tile_rows;
     const size_t all_rows = tiling->tiles * tiling->rows + tiling->larger;
-    for (size_t first = 0; first < inputs / FR_GROUP; first += FR_SEGMENT_GROUPS) {
-        const size_t count = FR_MIN(FR_SEGMENT_GROUPS, inputs / FR_GROUP - first);
-        fr_input_group *out = groups + first * all_rows + (row - in_tile) * count + in_tile;
-        kernels->quantize(type, activations + first * FR_GROUP, count, out, tile_rows);
+    const size_t first = group - group % FR_SEGMENT_GROUPS;
+    const size_t count = FR_MIN(FR_SEGMENT_GROUPS, groups - first);
+    const size_t tile = first * all_rows + (row - in_tile) * count;
+    return (fr_input_place){tile + (group - first) * tile_rows + in_tile, tile_rows};
+}
+
+void fr_quantize_row(const fr_kernels *kernels, const fr_type_info *type, const float *activations,
+                     size_t inputs, const fr_tiling *tiling, size_t row, fr_input_group *groups)
+{
+    const size_t all = inputs / FR_GROUP;
+    for (size_t first = 0; first < all; first += FR_SEGMENT_GROUPS) {
+        const fr_input_place place = fr_place_input(tiling, all, row, first);
+        kernels->quantize(type, activations + first * FR_GROUP,
+                          FR_MIN(FR_SEGMENT_GROUPS, all - first), groups + place.index,
+                          place.stride);
     }
 }
 
