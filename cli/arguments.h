@@ -45,6 +45,8 @@ typedef struct arguments {
     const char *key_type;
     const char *value_type;
     int32_t memory_mib;
+    int32_t expert_cache_mib;
+    const char *route_trace;
     const char *device;
     fr_engine_options engine;
     const char *verifier;

@@ -133,6 +133,16 @@ const flag FLAGS[] = {
     {FLAGS_LOADING, "--device | -dev", TEXT, AT(device), "NAME", "the back end: cpu", 0},
     {FLAGS_LOADING, "--memory-mib", INTEGER, AT(memory_mib), "N",
      "the budget for weights, KV and drafters (default: 90% of what is free)", 1},
+    {FLAGS_LOADING, "--moe-cache-mib", INTEGER, AT(expert_cache_mib), "N",
+     "stream experts through a cache this large (default: only if they do not fit)", 0},
+    {FLAGS_LOADING, "--moe-cache-policy", TEXT, AT(loading.expert_cache_policy), "NAME",
+     "what that cache keeps: auto (default), lru or classlru", 0},
+    {FLAGS_LOADING, "--no-moe-look-ahead", SWITCH, AT(loading.no_look_ahead), NULL,
+     "read no expert on a guess", 0},
+    {FLAGS_LOADING, "--moe-mmap", SWITCH, AT(loading.map_experts), NULL,
+     "use no expert cache, and leave experts to the system's paging", 0},
+    {FLAGS_ENGINE, "--moe-trace", TEXT, AT(route_trace), "FILE",
+     "record each token's experts, for 'experts replay'", 0},
     {FLAGS_ENGINE, "-c --ctx-size", INTEGER, AT(engine.context), "N",
      "context in tokens (default: the model's, or what fits)", 0},
     {FLAGS_ENGINE, "-ctk --cache-type-k", TEXT, AT(key_type), "TYPE",
@@ -181,12 +191,12 @@ const flag FLAGS[] = {
      .kind = IGNORED,
      .names = "--mlock --mmap --no-mmap --jinja --no-warmup -cb --cont-batching -nkvo "
               "--no-kv-offload --no-display-prompt --simple-io -st --single-turn -cnv "
-              "--conversation --spec-default --no-repack"},
+              "--conversation --spec-default --no-repack -cmoe --cpu-moe"},
     {.group = FLAGS_LOADING,
      .kind = IGNORED_WITH_VALUE,
      .names = "-ngl --gpu-layers --n-gpu-layers -b --batch-size -tb --threads-batch -sm "
               "--split-mode -mg --main-gpu -ts --tensor-split --numa --poll --prio --load-mode -ot "
-              "--override-tensor"},
+              "--override-tensor -ncmoe --n-cpu-moe --moe-cache-cpu-share"},
     {.group = FLAGS_ENGINE,
      .kind = IGNORED_WITH_VALUE, /* the planner measures what these set by hand */
      .names = "--draft-p-min --draft-p-split --spec-draft-p-min --spec-draft-p-split "

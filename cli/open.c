@@ -42,6 +42,7 @@ fr_status loading_options(const arguments *given, fr_model_options *options, fr_
     options->context = given->engine.context;
     options->threads = FR_MAX(0, options->threads);
     options->memory_budget = (uint64_t)given->memory_mib << 20;
+    options->expert_cache_bytes = (uint64_t)given->expert_cache_mib << 20;
     options->progress = isatty(STDERR_FILENO) ? show_progress : NULL;
     return FR_OK;
 }

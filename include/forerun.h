@@ -237,6 +237,13 @@ typedef struct fr_model_options {
     uint64_t memory_budget; /* bytes for weights, KV and drafters; 0 follows the free memory */
     fr_progress_fn progress;
     void *progress_user;
+
+    /* For mixtures of experts: see docs/mixtures.md. None of these changes the output. */
+    uint64_t expert_cache_bytes;     /* 0 streams experts only if they do not fit the budget */
+    const char *expert_cache_policy; /* "auto" (also NULL), "lru" or "classlru" */
+    bool no_look_ahead;              /* read no expert on a guess */
+    bool map_experts;                /* use no cache, and leave them to the system's paging */
+    bool reserved[6];                /* leave false */
 } fr_model_options;
 
 typedef struct fr_model_info {
@@ -261,6 +268,10 @@ typedef struct fr_model_info {
     uint64_t mapped_bytes; /* the part of weight_bytes that is read in place from the file */
     uint64_t kv_bytes_per_token;
     uint64_t memory_budget;
+    int32_t experts;             /* in each layer that is a mixture; 0 for a dense model */
+    int32_t experts_chosen;      /* by each token */
+    uint64_t expert_bytes;       /* their part of weight_bytes */
+    uint64_t expert_cache_bytes; /* what each engine keeps of them if they stream; otherwise 0 */
 } fr_model_info;
 
 FR_API void fr_model_options_init(fr_model_options *options, size_t size);
@@ -482,6 +493,20 @@ typedef struct fr_engine_stats {
     double decode_ms;
 } fr_engine_stats;
 
+/* An expert cache's figures, since its engine's creation. */
+typedef struct fr_expert_stats {
+    uint64_t slots;
+    uint64_t uses;    /* of an expert by a layer in a pass; passes that read prompts do not count */
+    uint64_t hits;    /* the uses that found it in the cache, or on its way there */
+    uint64_t guesses; /* experts read on a guess */
+    uint64_t guesses_used; /* and the hits that they made */
+    uint64_t bytes_read;
+    uint64_t prompt_bytes_read; /* the part of that which passes with prompts read */
+    double stalled_ms;          /* waiting for reads, in all passes */
+    bool direct_reads;          /* false if the file system refused them */
+    bool reserved[7];
+} fr_expert_stats;
+
 FR_API void fr_engine_options_init(fr_engine_options *options, size_t size);
 FR_API void fr_request_options_init(fr_request_options *options, size_t size);
 
@@ -516,6 +541,14 @@ FR_API bool fr_engine_busy(const fr_engine *engine);
 
 /* Brings the figures up to date. The struct lives as long as the engine. */
 FR_API const fr_engine_stats *fr_engine_get_stats(fr_engine *engine);
+
+/* NULL unless the model's experts stream. The struct lives as long as the engine, and changes at
+ * each step. */
+FR_API const fr_expert_stats *fr_engine_get_expert_stats(const fr_engine *engine);
+
+/* Starts to record which experts each token takes, for `forerun experts replay`. The file appears
+ * when a call with NULL ends the recording, and that call reports any failure to write. */
+FR_API fr_status fr_engine_record_routes(fr_engine *engine, const char *path, fr_error *error);
 
 /* The struct lives as long as the request; the arrays in it may move at each step. */
 FR_API const fr_result *fr_request_result(const fr_request *request);

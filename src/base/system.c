@@ -67,9 +67,10 @@ static void apply_group(fr_machine *machine, const char *group)
     limit_cpus(machine, read_number(group, "cpu.max", ""), read_number(group, "cpu.max", " "));
     limit_cpus(machine, read_number(group, "cpu.cfs_quota_us", ""),
                read_number(group, "cpu.cfs_period_us", ""));
-    limit_memory(machine, read_number(group, "memory.max", ""),
-                 read_number(group, "memory.current", ""),
-                 read_number(group, "memory.stat", "file "));
+    const uint64_t used = read_number(group, "memory.current", "");
+    const uint64_t cached = read_number(group, "memory.stat", "file ");
+    limit_memory(machine, read_number(group, "memory.max", ""), used, cached);
+    limit_memory(machine, read_number(group, "memory.high", ""), used, cached);
     limit_memory(machine, read_number(group, "memory.limit_in_bytes", ""),
                  read_number(group, "memory.usage_in_bytes", ""),
                  read_number(group, "memory.stat", "total_cache "));

@@ -61,6 +61,9 @@ static void a_version_2_container_limits_its_children(void **state)
     assert_int_equal(machine.cores, 1);
     assert_int_equal(machine.cpus, 1);
     assert_int_equal(machine.memory, 800000);
+
+    put("v2", "sys/fs/cgroup/outer/memory.high", "900000\n");
+    assert_int_equal(fr_machine_read(scratch_path("v2")).memory, 700000);
 }
 
 static void a_version_1_container_is_read_too(void **state)
