@@ -18,17 +18,15 @@ typedef struct fr_backend_options {
     size_t max_outputs;
     size_t query_heads;
     size_t pages;
+    size_t window_pages;
     fr_kv_shape kv;
 } fr_backend_options;
-
-/* The bytes of one page, over all layers and heads. */
-uint64_t fr_kv_page_bytes(const fr_kv_shape *shape);
 
 fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options *options,
                             fr_backend **backend, fr_error *error);
 void fr_backend_free(fr_backend *backend);
 
-/* NULL when out of memory. */
+/* NULL when out of memory. Whatever writes the rows sets their width, up to this one. */
 fr_rows *fr_rows_create(fr_backend *backend, size_t capacity, size_t width);
 
 /* The rows, one after another, for the host to read until they are next written. */
@@ -36,42 +34,18 @@ const float *fr_rows_read(fr_backend *backend, const fr_rows *rows);
 
 void fr_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table, fr_rows *out);
 
+/* Each stretch of a row that is as long as the gain is normed by itself. */
 void fr_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *gain, float epsilon,
                  fr_rows *out);
 
+/* total = (total + in) * scale. `in` may be NULL. */
+void fr_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, float scale);
+
+/* x = cap * tanh(x / cap) */
+void fr_soft_cap(fr_backend *backend, fr_rows *rows, float cap);
+
 /* Drops the rows that are not among the batch's outputs. */
 void fr_keep_outputs(fr_backend *backend, const fr_batch *batch, fr_rows *rows);
-
-typedef struct fr_rope {
-    size_t pairs;             /* the first 2 * pairs dimensions of a head turn */
-    const float *frequencies; /* radians per position, for each pair */
-    float magnitude;
-    bool adjacent; /* pair i is (2i, 2i + 1), not (i, i + pairs) */
-} fr_rope;
-
-/* Each row's cosines, then its sines. `angles` is 2 * pairs wide. */
-void fr_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_rope *rope,
-                    fr_rows *angles);
-
-typedef struct fr_attention {
-    size_t layer;
-    const fr_rows *queries;
-    fr_rows *keys; /* turned in place */
-    const fr_rows *values;
-    const fr_rope *rope;
-    const fr_rows *angles;
-    float scale;
-} fr_attention;
-
-/* Stores the rows' keys and values. Each row then attends to its sequence's earlier positions, its
- * ancestors and itself. */
-void fr_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *attention,
-               fr_rows *out);
-
-/* After a pass, makes a path of a part's tree its sequence's history. `path` counts rows from the
- * part's first, root first. */
-void fr_keep_path(fr_backend *backend, const fr_batch *batch, const fr_part *part,
-                  const uint32_t *path, size_t length);
 
 enum { FR_LOGIT_BLOCK = 64 };
 

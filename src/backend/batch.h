@@ -42,9 +42,17 @@ typedef struct fr_batch {
 
 typedef enum fr_kv_type { FR_KV_F16, FR_KV_Q8_0 } fr_kv_type;
 
+typedef struct fr_kv_layer {
+    size_t heads;
+    size_t key_size;
+    size_t value_size;
+    bool windowed;
+    bool latent; /* a value is the start of its key, and is stored only there */
+} fr_kv_layer;
+
 typedef struct fr_kv_shape {
     fr_kv_type type;
-    size_t layers;
-    size_t heads;
-    size_t head_size;
+    size_t layers; /* those with keys and values of their own */
+    const fr_kv_layer *layer;
+    size_t window; /* the positions that a windowed layer sees, its own included; 0 if none is */
 } fr_kv_shape;

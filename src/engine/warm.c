@@ -165,9 +165,8 @@ fr_status fr_warm(const fr_model *model, const fr_warm_options *options, fr_ngra
 {
     const size_t longest = options->before_question.count + options->after_question.count +
                            QUESTION_TOKENS + ANSWER_TOKENS + FR_PAGE;
-    const size_t fits = FR_MIN(
-        model->shape.longest_context,
-        fr_budget_context(model, FR_DEFAULT_CHUNK + 4 * WRITERS, (TRIALS_PER_PASS + 1) * WRITERS));
+    const size_t fits =
+        fr_budget_context(model, FR_DEFAULT_CHUNK + 4 * WRITERS, (TRIALS_PER_PASS + 1) * WRITERS);
     fr_engine_options sizes;
     fr_engine_options_init(&sizes, sizeof sizes);
     sizes.context = (int32_t)FR_MIN(WRITERS * longest, fits);

@@ -16,17 +16,20 @@ static uint64_t mib(uint64_t bytes)
     return FR_DIV_UP(bytes, 1 << 20);
 }
 
-static uint64_t working_bytes(const fr_shape *s, size_t rows, size_t outputs)
+static uint64_t working_bytes(const fr_model *model, size_t rows, size_t outputs)
 {
-    const uint64_t kv = 2 * s->kv_heads * s->head_size;
-    const uint64_t row = 2 * s->width + 2 * s->heads * s->head_size + kv + 2 * s->ffn_width;
-    const uint64_t output = s->vocabulary + s->layers * kv;
-    return FIXED_BYTES + (rows * row + outputs * output) * sizeof(float);
+    return FIXED_BYTES + fr_pass_bytes(&model->shape, rows, outputs) +
+           outputs * fr_kv_draft_bytes(&model->kv);
+}
+
+static uint64_t kv_page_bytes(const fr_model *model)
+{
+    return fr_kv_page_bytes(&model->kv, false) + fr_kv_page_bytes(&model->kv, true);
 }
 
 static uint64_t page_bytes(const fr_model *model)
 {
-    return fr_kv_page_bytes(&model->kv) + FR_PAGE * TOKEN_BYTES;
+    return kv_page_bytes(model) + FR_PAGE * TOKEN_BYTES;
 }
 
 static uint64_t less(uint64_t amount, uint64_t taken)
@@ -43,10 +46,9 @@ fr_status fr_budget_plan(fr_model *model, uint64_t budget, size_t context, fr_er
 {
     const fr_status too_small = budget ? FR_ERR_LIMIT : FR_ERR_MEMORY;
     if (!budget) budget = fr_machine_read("").memory / 10 * 9;
-    const size_t wanted = FR_MIN(model->shape.trained_context, model->shape.longest_context);
+    const size_t wanted = model->shape.trained_context;
     const size_t useful = FR_MIN(wanted, USEFUL_CONTEXT);
-    const uint64_t working =
-        working_bytes(&model->shape, FR_DEFAULT_CHUNK + FR_MAX_TREE, FR_MAX_TREE);
+    const uint64_t working = working_bytes(model, FR_DEFAULT_CHUNK + FR_MAX_TREE, FR_MAX_TREE);
     const uint64_t room = less(budget, working);
     const uint64_t kept = FR_DIV_UP(context ? context : useful, FR_PAGE) * page_bytes(model);
     const fr_weights_size size = fr_weights_plan(model->weights, less(room, kept));
@@ -69,7 +71,7 @@ fr_status fr_budget_plan(fr_model *model, uint64_t budget, size_t context, fr_er
     model->info.weight_bytes = size.bytes;
     model->info.mapped_bytes = size.mapped;
     model->info.memory_budget = budget;
-    model->info.kv_bytes_per_token = fr_kv_page_bytes(&model->kv) / FR_PAGE;
+    model->info.kv_bytes_per_token = kv_page_bytes(model) / FR_PAGE;
     const uint64_t modest = FR_MIN(
         beside_resident, FR_MAX(useful, FR_MIN(4096, beside_resident / 4 / FR_PAGE * FR_PAGE)));
     model->info.default_context =
@@ -79,8 +81,7 @@ fr_status fr_budget_plan(fr_model *model, uint64_t budget, size_t context, fr_er
 
 size_t fr_budget_context(const fr_model *model, size_t max_rows, size_t max_outputs)
 {
-    const uint64_t taken =
-        model->resident_bytes + working_bytes(&model->shape, max_rows, max_outputs);
+    const uint64_t taken = model->resident_bytes + working_bytes(model, max_rows, max_outputs);
     return context_in(model, less(model->info.memory_budget, taken));
 }
 
@@ -89,8 +90,7 @@ fr_status fr_budget_check(const fr_model *model, size_t context, size_t max_rows
 {
     const uint64_t fits = fr_budget_context(model, max_rows, max_outputs);
     if (context <= fits) return FR_OK;
-    const uint64_t taken =
-        model->resident_bytes + working_bytes(&model->shape, max_rows, max_outputs);
+    const uint64_t taken = model->resident_bytes + working_bytes(model, max_rows, max_outputs);
     return fr_fail(error, FR_ERR_LIMIT,
                    "a context of %zu tokens needs %" PRIu64
                    " MiB in all, but the budget of %" PRIu64 " MiB has room for %" PRIu64 " tokens",

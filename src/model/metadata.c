@@ -43,14 +43,14 @@ static void write_shape(const fr_model *model, fr_gguf_writer *writer)
         {"block_count", s->layers},
         {"context_length", s->trained_context},
         {"embedding_length", s->width},
-        {"feed_forward_length", s->ffn_width},
+        {"feed_forward_length", s->layer[0].ffn_width},
         {"vocab_size", s->vocabulary},
         {"attention.head_count", s->heads},
-        {"attention.head_count_kv", s->kv_heads},
-        {"attention.key_length", s->head_size},
-        {"attention.value_length", s->head_size},
-        {"attention.sliding_window", s->longest_context < FR_MAX_CONTEXT ? s->longest_context : 0},
-        {"rope.dimension_count", 2 * model->rotary.rope.pairs},
+        {"attention.head_count_kv", s->layer[0].kv_heads},
+        {"attention.key_length", s->layer[0].head_size},
+        {"attention.value_length", s->layer[0].head_size},
+        {"attention.sliding_window", s->window},
+        {"rope.dimension_count", 2 * model->network.rotary[0].rope.pairs},
     };
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
         if (counts[i].value)
@@ -61,7 +61,7 @@ static void write_shape(const fr_model *model, fr_gguf_writer *writer)
 
 static void write_rope(const fr_model *model, fr_gguf_writer *writer)
 {
-    const fr_rope_table *table = &model->rotary;
+    const fr_rope_table *table = model->network.rotary;
     const fr_rope_scaling *scaling = &table->scaling;
     fr_gguf_set_f32(writer, key(model, "rope.freq_base").text, (float)table->base);
     if (scaling->type) {
@@ -78,6 +78,10 @@ static void write_rope(const fr_model *model, fr_gguf_writer *writer)
 
 static fr_status convert(const fr_model *model, fr_gguf_writer *writer, fr_error *error)
 {
+    if (model->family->describe != fr_describe_llama) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED, "%s: a %s folder cannot be written as GGUF",
+                       model->checkpoint->path, model->family->architecture);
+    }
     fr_gguf_set_string(writer, "general.architecture", model->family->architecture);
     fr_gguf_set_string(writer, "general.type", "model");
     write_name(model->checkpoint->path, writer);

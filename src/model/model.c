@@ -26,10 +26,11 @@ static fr_status read_kv_type(const char *name, fr_kv_type *type, fr_error *erro
     return fr_fail(error, FR_ERR_ARGUMENT, "unknown KV type '%s': expected f16 or q8_0", name);
 }
 
-static fr_status read_structure(fr_model *model, const fr_recipe *recipe, fr_error *error)
+static fr_status read_structure(fr_model *model, const fr_recipe *recipe, size_t context,
+                                fr_error *error)
 {
     const fr_checkpoint *checkpoint = model->checkpoint;
-    fr_settings settings = {.checkpoint = checkpoint, .error = error};
+    fr_settings settings = fr_settings_of(checkpoint, error);
     const double version =
         fr_json_number(fr_json_get(checkpoint->settings, FR_FORMAT_VERSION_KEY), 0);
     if (version > FR_FORMAT_VERSION) {
@@ -37,31 +38,24 @@ static fr_status read_structure(fr_model *model, const fr_recipe *recipe, fr_err
                          "its format version is %g, but this release reads up to %d", version,
                          FR_FORMAT_VERSION);
     }
-    model->family = fr_family_find(&settings);
+    model->family = fr_family_find(&settings, &model->arena);
     if (!model->family) return settings.status;
 
-    const fr_tensor_name name =
-        fr_place_name((fr_place){.role = FR_ROLE_EMBEDDING}, checkpoint->format);
-    const fr_tensor *embedding = fr_checkpoint_find(checkpoint, name.text);
-    const fr_shape *shape = &model->shape;
-    model->shape = fr_shape_read(&settings, embedding ? embedding->shape[1] : 1);
-    model->kv = (fr_kv_shape){model->kv.type, shape->layers, shape->kv_heads, shape->head_size};
-    if (model->kv.type == FR_KV_Q8_0 && shape->head_size % FR_GROUP != 0) {
-        fr_settings_fail(&settings, FR_ERR_ARGUMENT,
-                         "a q8_0 KV cache needs a head size that is a multiple of 32, not %zu",
-                         shape->head_size);
-    }
-    fr_rope_read(&settings, shape,
-                 checkpoint->format == FR_FORMAT_GGUF && model->family->gguf_pairs_adjacent,
-                 &model->rotary);
+    const fr_tensor *embedding = fr_find(&settings, fr_at(FR_ROLE_EMBEDDING, 0));
+    fr_shape *shape = &model->shape;
+    *shape = fr_shape_read(&settings, embedding ? embedding->shape[1] : 1, &model->arena);
+    FR_TRY(settings.status);
+    shape->rope.adjacent = fr_is_gguf(&settings) && model->family->gguf_pairs_adjacent;
+    model->family->describe(&settings, shape);
+    FR_TRY(settings.status);
+    fr_shape_check(&settings, shape);
+    fr_rope_read(&settings, shape, context, model->network.rotary);
     FR_TRY(settings.status);
 
-    model->layers = fr_alloc_zeroed(shape->layers, sizeof *model->layers);
-    model->bindings = fr_alloc_zeroed(checkpoint->tensor_count, sizeof *model->bindings);
-    if (!model->layers || !model->bindings) return fr_fail_memory(error);
-    fr_binder binder = {&settings, shape, recipe, model->weights, model->bindings};
-    model->family->bind(model, &binder);
-    fr_bind_finish(&binder);
+    model->bindings = fr_arena_alloc(&model->arena, checkpoint->tensor_count, sizeof(fr_binding));
+    if (!model->bindings) return fr_fail_memory(error);
+    fr_binder binder = {&settings, shape, recipe, model->weights, model->bindings, &model->arena};
+    fr_network_bind(&model->network, &binder, &model->kv);
     return settings.status;
 }
 
@@ -83,7 +77,8 @@ static void describe_weights(fr_model *model)
         const fr_tensor *tensor = &model->checkpoint->tensors[i];
         const fr_type_info *type = model->bindings[i].type;
         if (!type) continue;
-        const uint64_t count = tensor->shape[0] * tensor->shape[1];
+        uint64_t count = 1;
+        for (size_t d = 0; d < tensor->dims; d++) count *= tensor->shape[d];
         model->info.parameters += count;
         if (tensor->shape[1] > 1 && type->type < FR_COUNT_OF(bytes))
             bytes[type->type] += fr_type_bytes(type, count);
@@ -113,9 +108,9 @@ static void describe(fr_model *model)
     info->layers = (int32_t)shape->layers;
     info->width = (int32_t)shape->width;
     info->heads = (int32_t)shape->heads;
-    info->kv_heads = (int32_t)shape->kv_heads;
-    info->head_size = (int32_t)shape->head_size;
-    info->ffn_width = (int32_t)shape->ffn_width;
+    info->kv_heads = (int32_t)shape->layer[0].kv_heads;
+    info->head_size = (int32_t)shape->layer[0].head_size;
+    info->ffn_width = (int32_t)shape->layer[0].ffn_width;
     info->vocabulary = (int32_t)shape->vocabulary;
     info->trained_context = (int32_t)shape->trained_context;
     describe_weights(model);
@@ -146,10 +141,10 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     FR_TRY(fr_weights_create(options->cpu_tier, &model->weights, error));
 
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
-    FR_TRY(read_structure(model, recipe, error));
+    const size_t context = (size_t)FR_MAX(0, options->context);
+    FR_TRY(read_structure(model, recipe, context, error));
     FR_TRY(read_tokenizer(model, error));
-    FR_TRY(
-        fr_budget_plan(model, options->memory_budget, (size_t)FR_MAX(0, options->context), error));
+    FR_TRY(fr_budget_plan(model, options->memory_budget, context, error));
     describe(model);
     return options->describe_only ? FR_OK : load_weights(model, options, error);
 }
@@ -180,8 +175,7 @@ void fr_model_close(fr_model *model)
     fr_weights_free(model->weights);
     fr_tokenizer_close(model->tokenizer);
     fr_checkpoint_close(model->checkpoint);
-    fr_free(model->bindings);
-    fr_free(model->layers);
+    fr_arena_free(&model->arena);
     fr_free(model);
 }
 

@@ -104,7 +104,7 @@ static fr_status plan(job *j, fr_error *error)
         if (!binding.type) continue;
         item it = {source, binding, .rows = source->shape[1], .width = source->shape[0]};
         if (reorder && (binding.place.role == FR_ROLE_QUERY || binding.place.role == FR_ROLE_KEY)) {
-            it.head_size = model->shape.head_size;
+            it.head_size = model->shape.layer[0].head_size;
             if (binding.place.bias) it = (item){source, binding, it.width, 1, it.head_size};
         }
         widest = FR_MAX(widest, it.width);
@@ -189,7 +189,7 @@ static fr_status write_tensors(job *j, fr_error *error)
         fr_gguf_declare(j->writer, fr_place_name(it->binding.place, FR_FORMAT_GGUF).text,
                         it->binding.type, FR_MIN(it->source->dims, 2), it->source->shape);
     }
-    const fr_rope_table *rotary = &j->model->rotary;
+    const fr_rope_table *rotary = j->model->network.rotary;
     const uint64_t pairs = rotary->scaling.needs_divisors ? rotary->rope.pairs : 0;
     if (pairs)
         fr_gguf_declare(j->writer, FR_ROPE_DIVISORS, fr_type_by_number(FR_TYPE_F32), 1, &pairs);

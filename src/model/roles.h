@@ -7,26 +7,93 @@ typedef enum fr_role {
     FR_ROLE_EMBEDDING,
     FR_ROLE_OUTPUT_NORM,
     FR_ROLE_OUTPUT,
+    FR_ROLE_LAYER_EMBEDDING, /* these three make an input for each layer */
+    FR_ROLE_LAYER_PROJECTION,
+    FR_ROLE_LAYER_PROJECTION_NORM,
+
     /* The rest belong to a layer. */
     FR_ROLE_ATTENTION_NORM,
     FR_ROLE_QUERY,
     FR_ROLE_KEY,
     FR_ROLE_VALUE,
+    FR_ROLE_QKV,
+    FR_ROLE_QUERY_NORM,
+    FR_ROLE_KEY_NORM,
+    FR_ROLE_SINKS,
     FR_ROLE_ATTENTION_OUTPUT,
+    FR_ROLE_ATTENTION_POST_NORM,
+
+    FR_ROLE_QUERY_DOWN,
+    FR_ROLE_QUERY_DOWN_NORM,
+    FR_ROLE_QUERY_UP,
+    FR_ROLE_LATENT,
+    FR_ROLE_LATENT_NORM,
+    FR_ROLE_LATENT_UP,   /* each head's keys, then its values */
+    FR_ROLE_LATENT_KEYS, /* the same apart, with the keys transposed */
+    FR_ROLE_LATENT_VALUES,
+
+    FR_ROLE_DELTA_QKV,
+    FR_ROLE_DELTA_GATE,
+    FR_ROLE_DELTA_ALPHA,
+    FR_ROLE_DELTA_BETA,
+    FR_ROLE_DELTA_CONV,
+    FR_ROLE_DELTA_DECAY,
+    FR_ROLE_DELTA_STEP,
+    FR_ROLE_DELTA_NORM,
+    FR_ROLE_DELTA_OUTPUT,
+
     FR_ROLE_FFN_NORM,
     FR_ROLE_GATE,
     FR_ROLE_UP,
+    FR_ROLE_GATE_UP,
     FR_ROLE_DOWN,
+    FR_ROLE_FFN_POST_NORM,
+    FR_ROLE_DENSE_POST_NORM, /* these three are for experts beside a dense block */
+    FR_ROLE_MIXTURE_NORM,
+    FR_ROLE_MIXTURE_POST_NORM,
+
+    FR_ROLE_ROUTER,
+    FR_ROLE_ROUTER_BIAS, /* added only to choose */
+    FR_ROLE_ROUTER_SCALE,
+    FR_ROLE_EXPERT_SCALE,
+    FR_ROLE_EXPERTS_GATE, /* stacked */
+    FR_ROLE_EXPERTS_UP,
+    FR_ROLE_EXPERTS_GATE_UP,
+    FR_ROLE_EXPERTS_DOWN,
+    FR_ROLE_EXPERT_GATE, /* a tensor for each expert */
+    FR_ROLE_EXPERT_UP,
+    FR_ROLE_EXPERT_DOWN,
+    FR_ROLE_SHARED_GATE,
+    FR_ROLE_SHARED_UP,
+    FR_ROLE_SHARED_DOWN,
+    FR_ROLE_SHARED_WEIGHT,
+
+    FR_ROLE_LAYER_INPUT_GATE,
+    FR_ROLE_LAYER_INPUT_OUTPUT,
+    FR_ROLE_LAYER_INPUT_NORM,
+    FR_ROLE_LAYER_SCALE,
 } fr_role;
 
 typedef struct fr_place {
     fr_role role;
     size_t layer;
     bool bias;
+    size_t expert;
+    const char *suffix; /* or NULL; a quantised checkpoint keeps a tensor's parts under these */
 } fr_place;
 
+static inline fr_place fr_at(fr_role role, size_t layer)
+{
+    return (fr_place){.role = role, .layer = layer};
+}
+
 typedef struct fr_tensor_name {
-    char text[96];
+    char text[128];
 } fr_tensor_name;
 
+/* A role may have several spellings in a format. `root` is what a folder puts before the language
+ * model's tensors, such as "model.". The text is empty past the last spelling. */
+fr_tensor_name fr_place_spelling(fr_place place, fr_format format, const char *root, size_t index);
+
+/* The usual spelling. */
 fr_tensor_name fr_place_name(fr_place place, fr_format format);

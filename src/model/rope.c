@@ -1,6 +1,7 @@
 #include "model/rope.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/fmath.h"
@@ -8,6 +9,9 @@
 static const fr_key FACTOR = {"rope.scaling.factor", "factor"};
 static const fr_key ORIGINAL_CONTEXT = {"rope.scaling.original_context_length",
                                         "original_max_position_embeddings"};
+
+static const float STILL = 1e30F;
+static const float FASTEST = 2; /* radians a position; LongRoPE may speed a pair up a little */
 
 static double clamp_to_unit(double x)
 {
@@ -58,7 +62,8 @@ static void scale_yarn(fr_settings *s, const fr_shape *shape, fr_rope_table *tab
     const double pairs = (double)table->rope.pairs;
     double low = pairs * fr_log(original / (many * 2 * FR_PI)) / fr_log(table->base);
     double high = pairs * fr_log(original / (few * 2 * FR_PI)) / fr_log(table->base);
-    const bool whole_pairs = fr_json_bool(fr_setting(s, (fr_key){NULL, "truncate"}), true);
+    const bool whole_pairs = fr_setting_flag(s, (fr_key){"rope.scaling.yarn_truncate", "truncate"},
+                                             !shape->rope.fractional_ramp);
     if (whole_pairs) {
         low = floor(low);
         high = ceil(high);
@@ -71,8 +76,10 @@ static void scale_yarn(fr_settings *s, const fr_shape *shape, fr_rope_table *tab
     }
 
     const double growth = factor > 1 ? 0.1 * fr_log(factor) : 0;
-    const double above = fr_json_number(fr_setting(s, (fr_key){NULL, "mscale"}), 0);
-    const double below = fr_json_number(fr_setting(s, (fr_key){NULL, "mscale_all_dim"}), 0);
+    const double above =
+        fr_json_number(fr_setting(s, (fr_key){NULL, "mscale"}), shape->rope.mscale);
+    const double below =
+        fr_json_number(fr_setting(s, (fr_key){NULL, "mscale_all_dim"}), shape->rope.mscale_all_dim);
     const double magnitude =
         above > 0 && below > 0 ? (1 + above * growth) / (1 + below * growth) : 1 + growth;
     table->rope.magnitude = (float)fr_setting_number(
@@ -88,48 +95,187 @@ static void scale_yarn(fr_settings *s, const fr_shape *shape, fr_rope_table *tab
     }
 }
 
+/* Gemma 4 marks the pairs that do not turn with a huge divisor. */
+static void divide(fr_rope_table *table)
+{
+    table->scaling.needs_divisors = true;
+    for (size_t i = 0; i < table->rope.pairs; i++) {
+        const float divisor = table->scaling.divisors[i];
+        table->frequencies[i] = divisor >= STILL ? 0 : table->frequencies[i] / divisor;
+    }
+}
+
 static void divide_by_tensor(fr_settings *s, const fr_tensor *tensor, fr_rope_table *table)
 {
-    float *divisors = table->scaling.divisors;
-    table->scaling.needs_divisors = true;
     if (tensor->type->type != FR_TYPE_F32 || tensor->bytes != table->rope.pairs * sizeof(float)) {
         fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s should hold %zu f32 values", tensor->name,
                          table->rope.pairs);
     }
-    if (s->status == FR_OK)
-        s->status = fr_file_read(tensor->file, tensor->offset, divisors, tensor->bytes, s->error);
-    for (size_t i = 0; s->status == FR_OK && i < table->rope.pairs; i++)
-        table->frequencies[i] /= divisors[i];
+    if (s->status != FR_OK) return;
+    s->status = fr_file_read(tensor->file, tensor->offset, table->scaling.divisors, tensor->bytes,
+                             s->error);
+    divide(table);
 }
 
-static void apply_scaling(fr_settings *s, const fr_shape *shape, fr_rope_table *table)
+/* Only the first pairs turn, at the speeds that they would have among all. */
+static void scale_proportional(fr_settings *s, fr_rope_table *table)
+{
+    const double share = fr_setting_number(s, (fr_key){NULL, "partial_rotary_factor"}, 1);
+    const float factor = (float)fr_setting_number(s, FACTOR, 1);
+    for (size_t i = 0; i < table->rope.pairs; i++)
+        table->scaling.divisors[i] =
+            (double)(i + 1) <= share * (double)table->rope.pairs ? factor : STILL;
+    divide(table);
+}
+
+/* transformers changes factors as a text grows, so that its results depend on how the text was cut
+ * into passes. Here the context decides, once. */
+static bool needs_long_factors(fr_settings *s, const fr_shape *shape, size_t context)
+{
+    const double original = fr_setting_number(s, ORIGINAL_CONTEXT, 0);
+    return (double)(context ? context : shape->trained_context) > original;
+}
+
+static void scale_longrope(fr_settings *s, const fr_shape *shape, size_t context,
+                           fr_rope_table *table)
+{
+    const char *name = needs_long_factors(s, shape, context) ? "long_factor" : "short_factor";
+    const fr_json *list = fr_setting(s, (fr_key){NULL, name});
+    if (!fr_json_is(list, FR_JSON_ARRAY) || list->count != table->rope.pairs) {
+        fr_settings_fail(s, FR_ERR_MALFORMED, "the setting %s should list %zu numbers", name,
+                         table->rope.pairs);
+        return;
+    }
+    for (size_t i = 0; i < list->count; i++)
+        table->scaling.divisors[i] = (float)fr_json_number(&list->items[i], 0);
+    divide(table);
+    table->scaling.type = "longrope";
+
+    const double original = FR_MAX(2, fr_setting_number(s, ORIGINAL_CONTEXT, 0));
+    const double factor = fr_setting_number(s, FACTOR, (double)shape->trained_context / original);
+    const double magnitude = factor > 1 ? sqrt(1 + fr_log(factor) / fr_log(original)) : 1;
+    table->rope.magnitude =
+        (float)fr_setting_number(s, (fr_key){NULL, "attention_factor"}, magnitude);
+}
+
+static const fr_tensor *find_divisors(fr_settings *s, const fr_shape *shape, size_t context)
+{
+    const fr_tensor *long_factors = fr_checkpoint_find(s->checkpoint, "rope_factors_long.weight");
+    if (!long_factors) return fr_checkpoint_find(s->checkpoint, FR_ROPE_DIVISORS);
+    if (needs_long_factors(s, shape, context)) return long_factors;
+    const fr_tensor *short_factors = fr_checkpoint_find(s->checkpoint, "rope_factors_short.weight");
+    if (!short_factors)
+        fr_settings_fail(s, FR_ERR_MALFORMED, "tensor rope_factors_short.weight is missing");
+    return short_factors;
+}
+
+static void apply_scaling(fr_settings *s, const fr_shape *shape, size_t context,
+                          fr_rope_table *table)
 {
     const fr_json *kind = fr_setting(s, (fr_key){"rope.scaling.type", "rope_type"});
     if (!kind) kind = fr_setting(s, (fr_key){NULL, "type"});
     if (kind && kind->kind != FR_JSON_STRING)
         fr_settings_fail(s, FR_ERR_MALFORMED, "the type of RoPE scaling is not a string");
     const char *name = fr_json_string(kind, "linear");
-    if (strcmp(name, "linear") == 0) {
+    /* Early Phi-3 folders call it "su" or "yarn". */
+    if (strcmp(name, "longrope") == 0 || fr_setting(s, (fr_key){NULL, "long_factor"})) {
+        if (!fr_is_gguf(s)) scale_longrope(s, shape, context, table);
+    } else if (strcmp(name, "linear") == 0) {
         const double old_spelling = fr_setting_number(s, (fr_key){"rope.scale_linear", NULL}, 1);
-        const bool required = kind && s->checkpoint->format != FR_FORMAT_GGUF;
+        const bool required = kind && !fr_is_gguf(s);
         scale_linear(table, fr_setting_number(s, FACTOR, required ? 0 : old_spelling));
     } else if (strcmp(name, "llama3") == 0) {
         scale_llama3(s, table);
     } else if (strcmp(name, "yarn") == 0) {
         scale_yarn(s, shape, table);
+    } else if (strcmp(name, "proportional") == 0) {
+        scale_proportional(s, table);
     } else if (strcmp(name, "default") != 0 && strcmp(name, "none") != 0) {
         fr_settings_fail(s, FR_ERR_UNSUPPORTED,
-                         "RoPE scaling '%s' is not supported, only linear, llama3 and yarn", name);
+                         "RoPE scaling '%s' is not supported, only linear, llama3, yarn, longrope "
+                         "and proportional",
+                         name);
     }
     table->rope.magnitude *=
         (float)fr_setting_number(s, (fr_key){"rope.scaling.attn_factor", NULL}, 1);
-    if (s->checkpoint->format != FR_FORMAT_GGUF) return;
+    if (!fr_is_gguf(s)) return;
     table->scaling.needs_divisors = false; /* its keys say the rest */
-    const fr_tensor *divisors = fr_checkpoint_find(s->checkpoint, FR_ROPE_DIVISORS);
+    const fr_tensor *divisors = find_divisors(s, shape, context);
     if (divisors) divide_by_tensor(s, divisors, table);
 }
 
-void fr_rope_read(fr_settings *s, const fr_shape *shape, bool adjacent, fr_rope_table *table)
+/* The size of the heads that one of the two tables turns. */
+static size_t head_size_for(fr_settings *s, const fr_shape *shape, bool in_windows)
+{
+    size_t size = 0;
+    for (const fr_layer_shape *layer = shape->layer; layer < shape->layer + shape->layers;
+         layer++) {
+        if (shape->rope.own_in_windows && layer->windowed != in_windows) continue;
+        if (size && layer->head_size != size) {
+            fr_settings_fail(s, FR_ERR_UNSUPPORTED, "heads of sizes %zu and %zu cannot share RoPE",
+                             size, layer->head_size);
+        }
+        size = layer->head_size;
+    }
+    return size ? size : shape->layer[0].head_size;
+}
+
+static bool start_table(fr_settings *s, const fr_shape *shape, bool in_windows, double base,
+                        fr_rope_table *table)
+{
+    const fr_key key = {in_windows ? "rope.dimension_count_swa" : "rope.dimension_count", NULL};
+    const size_t size = head_size_for(s, shape, in_windows);
+    const size_t turned =
+        fr_setting_count(s, key, shape->rope.turned ? shape->rope.turned : size, size);
+    if (turned % 2 != 0)
+        fr_settings_fail(s, FR_ERR_MALFORMED, "RoPE cannot pair up %zu dimensions", turned);
+    if (base <= 1)
+        fr_settings_fail(s, FR_ERR_MALFORMED, "the RoPE base is %g, expected more than 1", base);
+    if (s->status != FR_OK) return false;
+
+    table->rope = (fr_rope){turned / 2, table->frequencies, 1, shape->rope.adjacent};
+    table->base = base;
+    for (size_t i = 0; i < table->rope.pairs; i++) {
+        table->frequencies[i] =
+            (float)fr_exp(-fr_log(base) * (double)i / (double)table->rope.pairs);
+    }
+    return true;
+}
+
+static void read_table(fr_settings *s, const fr_shape *shape, bool in_windows, size_t context,
+                       fr_rope_table *table)
+{
+    const double base = fr_setting_number(s, (fr_key){"rope.freq_base", "rope_theta"}, 10000);
+    if (!start_table(s, shape, in_windows, base, table)) return;
+    apply_scaling(s, shape, context, table);
+    for (size_t i = 0; i < table->rope.pairs; i++) {
+        if (table->frequencies[i] >= 0 && table->frequencies[i] <= FASTEST) continue;
+        fr_settings_fail(s, FR_ERR_MALFORMED,
+                         "RoPE scaling gives pair %zu the frequency %g, expected 0 to %g", i,
+                         table->frequencies[i], FASTEST);
+    }
+}
+
+/* A newer config.json gives the windowed layers a group of settings. Otherwise they have a base,
+ * and no scaling. */
+static void read_window_table(fr_settings *s, const fr_shape *shape, size_t context,
+                              fr_rope_table *table)
+{
+    const fr_json *groups = fr_setting(s, (fr_key){NULL, "rope_parameters"});
+    const fr_json *group = fr_json_get(groups, "sliding_attention");
+    if (!group) {
+        const fr_key base = {"rope.freq_base_swa", "rope_local_base_freq"};
+        start_table(s, shape, true, fr_setting_number(s, base, 10000), table);
+        return;
+    }
+    fr_settings own = *s;
+    memset(own.scopes, 0, sizeof own.scopes);
+    own.scopes[FR_SCOPE_ROPE] = group;
+    read_table(&own, shape, true, context, table);
+    s->status = own.status;
+}
+
+void fr_rope_read(fr_settings *s, const fr_shape *shape, size_t context, fr_rope_table tables[2])
 {
     static const char *const GROUPS[] = {"rope_scaling", "rope_parameters"};
     for (size_t i = 0; i < FR_COUNT_OF(GROUPS); i++) {
@@ -137,26 +283,6 @@ void fr_rope_read(fr_settings *s, const fr_shape *shape, bool adjacent, fr_rope_
         if (group && group->kind != FR_JSON_OBJECT)
             fr_settings_fail(s, FR_ERR_MALFORMED, "the setting %s is not an object", GROUPS[i]);
     }
-    const size_t turned = fr_setting_count(s, (fr_key){"rope.dimension_count", NULL},
-                                           shape->head_size, shape->head_size);
-    const double base = fr_setting_number(s, (fr_key){"rope.freq_base", "rope_theta"}, 10000);
-    if (turned % 2 != 0)
-        fr_settings_fail(s, FR_ERR_MALFORMED, "RoPE cannot pair up %zu dimensions", turned);
-    if (base <= 1)
-        fr_settings_fail(s, FR_ERR_MALFORMED, "the RoPE base is %g, expected more than 1", base);
-    if (s->status != FR_OK) return;
-
-    table->rope = (fr_rope){turned / 2, table->frequencies, 1, adjacent};
-    table->base = base;
-    for (size_t i = 0; i < table->rope.pairs; i++) {
-        table->frequencies[i] =
-            (float)fr_exp(-fr_log(base) * (double)i / (double)table->rope.pairs);
-    }
-    apply_scaling(s, shape, table);
-    for (size_t i = 0; i < table->rope.pairs; i++) {
-        if (table->frequencies[i] >= 0 && table->frequencies[i] <= 1) continue;
-        fr_settings_fail(s, FR_ERR_MALFORMED,
-                         "RoPE scaling gives pair %zu the frequency %g, expected 0 to 1", i,
-                         table->frequencies[i]);
-    }
+    read_table(s, shape, false, context, &tables[0]);
+    if (shape->rope.own_in_windows) read_window_table(s, shape, context, &tables[1]);
 }

@@ -1,7 +1,7 @@
 /* rope.h - rotary position frequencies, with the scalings that lengthen a model's context. */
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/attention.h"
 #include "model/shape.h"
 
 /* GGUF's only trace of Llama 3 scaling: a tensor that divides each frequency. */
@@ -23,5 +23,7 @@ typedef struct fr_rope_table {
     fr_rope_scaling scaling;
 } fr_rope_table;
 
-void fr_rope_read(fr_settings *settings, const fr_shape *shape, bool adjacent,
-                  fr_rope_table *table);
+/* The second table is filled only if windowed layers have their own. `context` is what engines will
+ * ask for, or 0 for the trained one; it chooses between LongRoPE's two sets of factors. */
+void fr_rope_read(fr_settings *settings, const fr_shape *shape, size_t context,
+                  fr_rope_table tables[2]);

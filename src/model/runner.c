@@ -11,20 +11,8 @@ static bool allocate(fr_runner *runner, fr_runner_size size)
     batch->parts = fr_alloc(size.max_rows, sizeof *batch->parts);
     batch->outputs = fr_alloc(size.max_outputs, sizeof *batch->outputs);
 
-    fr_pass *p = &runner->pass;
-    const fr_shape *s = p->shape;
-    p->residual = fr_rows_create(p->backend, size.max_rows, s->width);
-    p->normed = fr_rows_create(p->backend, size.max_rows, s->width);
-    p->angles = fr_rows_create(p->backend, size.max_rows, 2 * p->rope->pairs);
-    p->queries = fr_rows_create(p->backend, size.max_rows, s->heads * s->head_size);
-    p->keys = fr_rows_create(p->backend, size.max_rows, s->kv_heads * s->head_size);
-    p->values = fr_rows_create(p->backend, size.max_rows, s->kv_heads * s->head_size);
-    p->attended = fr_rows_create(p->backend, size.max_rows, s->heads * s->head_size);
-    p->hidden = fr_rows_create(p->backend, size.max_rows, s->ffn_width);
-    p->logits = fr_rows_create(p->backend, size.max_outputs, s->vocabulary);
-    return batch->tokens && batch->positions && batch->parts && batch->outputs && p->residual &&
-           p->normed && p->angles && p->queries && p->keys && p->values && p->attended &&
-           p->hidden && p->logits;
+    return batch->tokens && batch->positions && batch->parts && batch->outputs &&
+           fr_pass_allocate(&runner->pass, size.max_rows, size.max_outputs);
 }
 
 fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner **runner,
@@ -33,27 +21,31 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
     *runner = NULL;
     if (!model->loaded)
         return fr_fail(error, FR_ERR_ARGUMENT, "the model was opened with describe_only");
-    if (size.context > model->shape.longest_context) {
-        return fr_fail(error, FR_ERR_LIMIT,
-                       "a context of %zu tokens is past this model's limit of %zu", size.context,
-                       model->shape.longest_context);
+    if (size.context > FR_MAX_CONTEXT) {
+        return fr_fail(error, FR_ERR_LIMIT, "a context of %zu tokens is past the limit of %d",
+                       size.context, FR_MAX_CONTEXT);
     }
     FR_TRY(fr_budget_check(model, size.context, size.max_rows, size.max_outputs, error));
 
     fr_runner *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->model = model;
-    made->pass =
-        (fr_pass){.batch = &made->batch, .shape = &model->shape, .rope = &model->rotary.rope};
+    made->pass = (fr_pass){.batch = &made->batch, .shape = &model->shape};
+    const size_t pages = FR_DIV_UP(size.context, FR_PAGE);
     const fr_backend_options options = {
         .threads = size.threads,
         .max_rows = size.max_rows,
         .max_outputs = size.max_outputs,
         .query_heads = model->shape.heads,
-        .pages = FR_DIV_UP(size.context, FR_PAGE),
+        .pages = pages,
+        .window_pages = size.window_pages ? size.window_pages : pages,
         .kv = model->kv,
     };
     fr_status status = fr_backend_create(model->weights, &options, &made->pass.backend, error);
+    if (status == FR_OK && model->shape.recurrent.layers) {
+        status = fr_recurrent_create(made->pass.backend, &model->shape.recurrent,
+                                     FR_MAX(size.states, 1), &made->pass.recurrent, error);
+    }
     if (status == FR_OK && !allocate(made, size)) status = fr_fail_memory(error);
     if (status != FR_OK) {
         fr_runner_free(made);
@@ -66,6 +58,7 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
 void fr_runner_free(fr_runner *runner)
 {
     if (!runner) return;
+    fr_recurrent_free(runner->pass.recurrent);
     fr_backend_free(runner->pass.backend);
     fr_free(runner->batch.tokens);
     fr_free(runner->batch.positions);
@@ -101,6 +94,6 @@ void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool out
 
 const float *fr_runner_pass(fr_runner *runner)
 {
-    runner->model->family->forward(runner->model, &runner->pass);
+    fr_network_run(&runner->model->network, &runner->pass);
     return fr_rows_read(runner->pass.backend, runner->pass.logits);
 }

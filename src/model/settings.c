@@ -2,17 +2,32 @@
 
 #include <float.h>
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "base/alloc.h"
 #include "base/c_locale.h"
 
-typedef struct key_name {
-    char text[128];
-} key_name;
-
-static key_name name_of(const fr_settings *settings, fr_key key)
+fr_settings fr_settings_of(const fr_checkpoint *checkpoint, fr_error *error)
 {
-    key_name name = {""};
-    if (settings->checkpoint->format == FR_FORMAT_GGUF) {
+    static const char *const ROOTS[] = {"model.language_model.", "language_model.model.", "model."};
+    fr_settings s = {checkpoint, .scopes[FR_SCOPE_OUTER] = checkpoint->settings, .error = error};
+    if (fr_is_gguf(&s)) return s;
+    s.scopes[FR_SCOPE_TEXT] = fr_json_get(checkpoint->settings, "text_config");
+    s.scopes[FR_SCOPE_ROPE_SCALING] = fr_setting(&s, (fr_key){NULL, "rope_scaling"});
+    const fr_json *rope = fr_setting(&s, (fr_key){NULL, "rope_parameters"});
+    const fr_json *without_window = fr_json_get(rope, "full_attention");
+    s.scopes[FR_SCOPE_ROPE] = without_window ? without_window : rope;
+    for (size_t i = 0; i < FR_COUNT_OF(ROOTS); i++) {
+        s.root = ROOTS[i];
+        if (fr_find(&s, fr_at(FR_ROLE_EMBEDDING, 0))) break;
+    }
+    return s;
+}
+
+fr_key_text fr_key_name(const fr_settings *settings, fr_key key)
+{
+    fr_key_text name = {""};
+    if (fr_is_gguf(settings)) {
         if (key.gguf)
             snprintf(name.text, sizeof name.text, "%s.%s", settings->architecture, key.gguf);
     } else if (key.config) {
@@ -23,12 +38,22 @@ static key_name name_of(const fr_settings *settings, fr_key key)
 
 const fr_json *fr_setting(const fr_settings *settings, fr_key key)
 {
-    const key_name name = name_of(settings, key);
-    const fr_json *all = settings->checkpoint->settings;
-    if (!name.text[0]) return NULL;
-    const fr_json *value = fr_json_get(fr_json_get(all, "rope_scaling"), name.text);
-    if (!value) value = fr_json_get(fr_json_get(all, "rope_parameters"), name.text);
-    return value ? value : fr_json_get(all, name.text);
+    const fr_key_text name = fr_key_name(settings, key);
+    const fr_json *value = NULL;
+    for (size_t i = 0; name.text[0] && !value && i < FR_SCOPES; i++)
+        value = fr_json_get(settings->scopes[i], name.text);
+    return value;
+}
+
+const fr_tensor *fr_find(const fr_settings *settings, fr_place place)
+{
+    const fr_checkpoint *checkpoint = settings->checkpoint;
+    for (size_t i = 0;; i++) {
+        const fr_tensor_name name = fr_place_spelling(place, checkpoint->format, settings->root, i);
+        if (!name.text[0]) return NULL;
+        const fr_tensor *tensor = fr_checkpoint_find(checkpoint, name.text);
+        if (tensor) return tensor;
+    }
 }
 
 void fr_settings_fail(fr_settings *settings, fr_status status, const char *format, ...)
@@ -43,38 +68,88 @@ void fr_settings_fail(fr_settings *settings, fr_status status, const char *forma
         fr_fail(settings->error, status, "%s: %s", settings->checkpoint->path, message);
 }
 
-static const fr_json *find_number(fr_settings *settings, fr_key key, bool required)
+void fr_settings_fail_memory(fr_settings *settings)
 {
-    const fr_json *value = fr_setting(settings, key);
-    if (fr_json_is(value, FR_JSON_NUMBER)) return value;
+    if (settings->status == FR_OK) settings->status = fr_fail_memory(settings->error);
+}
+
+static bool is_number(fr_settings *settings, fr_key key, const fr_json *value, bool required)
+{
+    if (fr_json_is(value, FR_JSON_NUMBER)) return true;
     if (value || required) {
         fr_settings_fail(settings, FR_ERR_MALFORMED, "the setting %s is %s",
-                         name_of(settings, key).text, value ? "not a number" : "missing");
+                         fr_key_name(settings, key).text, value ? "not a number" : "missing");
     }
-    return NULL;
+    return false;
+}
+
+/* After a failure the result is still safe to compute with, until the caller checks. */
+static size_t whole_number(fr_settings *settings, fr_key key, const fr_json *value, size_t least,
+                           size_t most, size_t fallback)
+{
+    int64_t count = 0;
+    if (!is_number(settings, key, value, fallback < least)) return FR_MAX(fallback, least);
+    if (fr_json_integer(value, &count) && count >= (int64_t)least && (uint64_t)count <= most)
+        return (size_t)count;
+    fr_settings_fail(settings, FR_ERR_MALFORMED, "the setting %s is %.15g, expected %zu to %zu",
+                     fr_key_name(settings, key).text, value->number, least, most);
+    return FR_MAX(fallback, least);
 }
 
 size_t fr_setting_count(fr_settings *settings, fr_key key, size_t fallback, size_t most)
 {
-    const fr_json *value = find_number(settings, key, fallback == 0);
-    int64_t count = 0;
-    if (fr_json_integer(value, &count) && count >= 1 && (uint64_t)count <= most)
-        return (size_t)count;
-    if (value) {
-        fr_settings_fail(settings, FR_ERR_MALFORMED, "the setting %s is %.15g, expected 1 to %zu",
-                         name_of(settings, key).text, value->number, most);
+    return whole_number(settings, key, fr_setting(settings, key), 1, most, fallback);
+}
+
+/* config.json lists a layer's exceptions under its number, which may have leading zeros. */
+static const fr_json *exception_of(const fr_settings *settings, fr_key key, size_t layer)
+{
+    const fr_json *all = fr_setting(settings, (fr_key){NULL, "per_layer_config"});
+    for (size_t i = 0; key.config && fr_json_is(all, FR_JSON_OBJECT) && i < all->count; i++) {
+        if (strtoull(all->members[i].key, NULL, 10) == layer)
+            return fr_json_get(&all->members[i].value, key.config);
     }
-    return fallback ? fallback : 1; /* harmless to divide by until the caller checks */
+    return NULL;
+}
+
+size_t fr_setting_of_layer(fr_settings *settings, fr_key key, size_t layer, size_t fallback,
+                           size_t most)
+{
+    const fr_json *value = exception_of(settings, key, layer);
+    if (!value) value = fr_setting(settings, key);
+    if (fr_json_is(value, FR_JSON_ARRAY) && layer < value->count) value = &value->items[layer];
+    return whole_number(settings, key, value, 1, most, fallback);
+}
+
+size_t fr_setting_or_zero(fr_settings *settings, fr_key key, size_t most)
+{
+    return whole_number(settings, key, fr_setting(settings, key), 0, most, 0);
 }
 
 double fr_setting_number(fr_settings *settings, fr_key key, double fallback)
 {
-    const fr_json *value = find_number(settings, key, fallback == 0);
-    if (value && value->number >= FLT_MIN && value->number <= FLT_MAX) return value->number;
-    if (value) {
+    const fr_json *value = fr_setting(settings, key);
+    if (is_number(settings, key, value, fallback == 0)) {
+        if (value->number >= FLT_MIN && value->number <= FLT_MAX) return value->number;
         fr_settings_fail(settings, FR_ERR_MALFORMED,
                          "the setting %s is %g, expected a positive number",
-                         name_of(settings, key).text, value->number);
+                         fr_key_name(settings, key).text, value->number);
     }
     return fallback != 0 ? fallback : 1;
+}
+
+double fr_setting_amount(fr_settings *settings, fr_key key)
+{
+    const fr_json *value = fr_setting(settings, key);
+    return !value || fr_json_number(value, 1) == 0 ? 0 : fr_setting_number(settings, key, 0);
+}
+
+bool fr_setting_flag(fr_settings *settings, fr_key key, bool fallback)
+{
+    const fr_json *value = fr_setting(settings, key);
+    if (value && value->kind != FR_JSON_BOOL) {
+        fr_settings_fail(settings, FR_ERR_MALFORMED, "the setting %s is not true or false",
+                         fr_key_name(settings, key).text);
+    }
+    return fr_json_bool(value, fallback);
 }

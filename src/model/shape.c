@@ -2,68 +2,171 @@
 
 #include <string.h>
 
-#include "backend/batch.h"
 #include "base/alloc.h"
 
-enum { MAX_LAYERS = 1024, MAX_HEADS = 1024, MAX_WIDTH = 1 << 20, MAX_VOCABULARY = 1 << 22 };
+enum { MAX_HEADS = 1024, MAX_VOCABULARY = 1 << 22 };
 
 static void refuse_what_we_lack(fr_settings *s)
 {
-    const char *activation = fr_json_string(fr_setting(s, (fr_key){NULL, "hidden_act"}), "silu");
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0) {
-        fr_settings_fail(s, FR_ERR_UNSUPPORTED, "the activation '%s' is not supported, only silu",
-                         activation);
-    }
-    if (fr_json_number(fr_setting(s, (fr_key){"expert_count", NULL}), 0) > 0) {
-        fr_settings_fail(s, FR_ERR_UNSUPPORTED, "mixtures of experts are not supported");
-    }
-    if (fr_json_bool(fr_setting(s, (fr_key){NULL, "mlp_bias"}), false)) {
+    if (fr_setting_flag(s, (fr_key){NULL, "mlp_bias"}, false)) {
         fr_settings_fail(s, FR_ERR_UNSUPPORTED, "feed-forward biases (mlp_bias) are not supported");
     }
-    if (fr_setting(s, (fr_key){NULL, "quantization_config"})) {
+    const fr_json *quantised = fr_setting(s, (fr_key){NULL, "quantization_config"});
+    const char *method = fr_json_string(fr_json_get(quantised, "quant_method"), "");
+    if (quantised && strcmp(method, "mxfp4") != 0) {
         fr_settings_fail(
             s, FR_ERR_UNSUPPORTED,
             "quantised safetensors are not supported: use the original weights or a GGUF file");
     }
+    const fr_json *both_ways = fr_setting(s, (fr_key){NULL, "use_bidirectional_attention"});
+    if (!fr_setting_flag(s, (fr_key){"attention.causal", "is_causal"}, true) ||
+        fr_json_bool(both_ways, false) || strcmp(fr_json_string(both_ways, ""), "all") == 0) {
+        fr_settings_fail(s, FR_ERR_UNSUPPORTED,
+                         "its attention looks both ways, so it cannot generate text");
+    }
 }
 
-fr_shape fr_shape_read(fr_settings *s, size_t embedded)
+static fr_activation read_activation(fr_settings *s)
+{
+    const fr_json *given = fr_setting(s, (fr_key){NULL, "hidden_activation"});
+    if (!given) given = fr_setting(s, (fr_key){NULL, "hidden_act"});
+    const char *name = fr_json_string(given, "silu");
+    if (strcmp(name, "gelu_pytorch_tanh") == 0) return FR_GELU;
+    if (strcmp(name, "silu") != 0 && strcmp(name, "swish") != 0) {
+        fr_settings_fail(s, FR_ERR_UNSUPPORTED,
+                         "the activation '%s' is not supported, only silu and gelu_pytorch_tanh",
+                         name);
+    }
+    return FR_SILU;
+}
+
+/* GGUF counts the spare layers among its blocks. */
+static void count_layers(fr_settings *s, fr_shape *shape)
+{
+    const fr_key spare = {"nextn_predict_layers", "num_nextn_predict_layers"};
+    shape->layers =
+        fr_setting_count(s, (fr_key){"block_count", "num_hidden_layers"}, 0, FR_MAX_LAYERS);
+    const bool counted = fr_is_gguf(s);
+    shape->spare_layers = fr_setting_or_zero(s, spare, counted ? shape->layers - 1 : FR_MAX_LAYERS);
+    if (counted) shape->layers -= shape->spare_layers;
+}
+
+static fr_layer_shape read_layer(fr_settings *s, const fr_shape *shape, size_t index)
+{
+    const fr_key kv_heads = {"attention.head_count_kv", "num_key_value_heads"};
+    const fr_key ffn_width = {"feed_forward_length", "intermediate_size"};
+    fr_layer_shape layer = {.kv_source = index};
+    layer.kv_heads = fr_setting_of_layer(s, kv_heads, index, shape->heads, shape->heads);
+    layer.head_size = fr_setting_of_layer(s, (fr_key){"attention.key_length", "head_dim"}, index,
+                                          shape->width / shape->heads, FR_MAX_HEAD_SIZE);
+    layer.value_size = fr_setting_count(s, (fr_key){"attention.value_length", NULL},
+                                        layer.head_size, FR_MAX_HEAD_SIZE);
+    if (fr_setting(s, ffn_width))
+        layer.ffn_width = fr_setting_of_layer(s, ffn_width, index, 0, FR_MAX_WIDTH);
+    return layer;
+}
+
+fr_shape fr_shape_read(fr_settings *s, size_t embedded, fr_arena *arena)
 {
     refuse_what_we_lack(s);
-    fr_shape shape;
-    shape.layers = fr_setting_count(s, (fr_key){"block_count", "num_hidden_layers"}, 0, MAX_LAYERS);
-    shape.width = fr_setting_count(s, (fr_key){"embedding_length", "hidden_size"}, 0, MAX_WIDTH);
+    fr_shape shape = {.activation = read_activation(s),
+                      .embedding_scale = 1,
+                      .residual_scale = 1,
+                      .logit_scale = 1};
+    count_layers(s, &shape);
+    shape.width = fr_setting_count(s, (fr_key){"embedding_length", "hidden_size"}, 0, FR_MAX_WIDTH);
     shape.heads =
         fr_setting_count(s, (fr_key){"attention.head_count", "num_attention_heads"}, 0, MAX_HEADS);
-    shape.kv_heads = fr_setting_count(s, (fr_key){"attention.head_count_kv", "num_key_value_heads"},
-                                      shape.heads, shape.heads);
-    shape.head_size = fr_setting_count(s, (fr_key){"attention.key_length", "head_dim"},
-                                       shape.width / shape.heads, FR_MAX_HEAD_SIZE);
-    shape.ffn_width =
-        fr_setting_count(s, (fr_key){"feed_forward_length", "intermediate_size"}, 0, MAX_WIDTH);
     shape.vocabulary = fr_setting_count(s, (fr_key){"vocab_size", "vocab_size"},
                                         FR_MIN(embedded, MAX_VOCABULARY), MAX_VOCABULARY);
     shape.trained_context = fr_setting_count(
         s, (fr_key){"context_length", "max_position_embeddings"}, 2048, FR_MAX_CONTEXT);
     /* config.json may leave out a default, but GGUF has none. */
-    shape.norm_epsilon =
-        (float)fr_setting_number(s, (fr_key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
-                                 s->checkpoint->format == FR_FORMAT_GGUF ? 0 : 1e-6);
+    shape.norm_epsilon = (float)fr_setting_number(
+        s, (fr_key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"}, fr_is_gguf(s) ? 0 : 1e-6);
 
-    /* Until the context outgrows a sliding window, the window changes nothing. */
-    const fr_key window = {"attention.sliding_window", "sliding_window"};
-    const bool windowed = fr_json_number(fr_setting(s, window), 0) > 0;
-    shape.longest_context =
-        windowed ? fr_setting_count(s, window, 0, FR_MAX_CONTEXT) : FR_MAX_CONTEXT;
+    shape.layer = fr_arena_alloc(arena, shape.layers, sizeof *shape.layer);
+    if (!shape.layer) fr_settings_fail_memory(s);
+    for (size_t i = 0; shape.layer && i < shape.layers; i++)
+        shape.layer[i] = read_layer(s, &shape, i);
+    return shape;
+}
 
-    if (shape.heads % shape.kv_heads != 0) {
-        fr_settings_fail(s, FR_ERR_MALFORMED, "%zu heads cannot share %zu KV heads evenly",
-                         shape.heads, shape.kv_heads);
+bool fr_layer_has_type(fr_settings *s, const fr_shape *shape, size_t layer, const char *gguf_key,
+                       const char *type, size_t period)
+{
+    const fr_key key = {gguf_key, "layer_types"};
+    const fr_json *list = fr_setting(s, key);
+    if (!list) return period == 0 || (layer + 1) % period != 0;
+    if (list->kind != FR_JSON_ARRAY || list->count < shape->layers) {
+        fr_settings_fail(s, FR_ERR_MALFORMED, "the setting %s is not a list of %zu layers",
+                         fr_key_name(s, key).text, shape->layers);
+        return false;
     }
-    if (shape.head_size % 2 != 0 || shape.head_size > FR_MAX_HEAD_SIZE) {
+    const fr_json *item = &list->items[layer];
+    if (fr_is_gguf(s)) return fr_json_bool(item, fr_json_number(item, 0) != 0);
+    const char *name = fr_json_string(item, "");
+    if (strcmp(name, type) != 0 && strcmp(name, "full_attention") != 0) {
+        fr_settings_fail(s, FR_ERR_UNSUPPORTED, "layer %zu is of the unsupported type '%s'", layer,
+                         name);
+    }
+    return strcmp(name, type) == 0;
+}
+
+void fr_shape_read_windows(fr_settings *s, fr_shape *shape, size_t period)
+{
+    const fr_key pattern = {"attention.sliding_window_pattern", "sliding_window_pattern"};
+    if (!fr_setting_flag(s, (fr_key){NULL, "use_sliding_window"}, true)) return;
+    shape->window = fr_setting_or_zero(s, (fr_key){"attention.sliding_window", "sliding_window"},
+                                       FR_MAX_CONTEXT);
+    const bool periodic = fr_json_is(fr_setting(s, pattern), FR_JSON_NUMBER);
+    if (periodic) period = fr_setting_or_zero(s, pattern, FR_MAX_LAYERS);
+    for (size_t i = 0; shape->window && i < shape->layers; i++) {
+        shape->layer[i].windowed = fr_layer_has_type(s, shape, i, periodic ? NULL : pattern.gguf,
+                                                     "sliding_attention", period);
+    }
+}
+
+void fr_shape_read_partial_rope(fr_settings *s, fr_shape *shape)
+{
+    const double share = fr_setting_number(s, (fr_key){NULL, "partial_rotary_factor"}, 1);
+    shape->rope.turned = (size_t)((double)shape->layer[0].head_size * FR_MIN(share, 1));
+}
+
+static void check_layer(fr_settings *s, const fr_shape *shape, const fr_layer_shape *layer)
+{
+    if (!layer->routed && !layer->ffn_width) {
+        fr_settings_fail(s, FR_ERR_MALFORMED, "the setting %s is missing",
+                         fr_key_name(s, (fr_key){"feed_forward_length", "intermediate_size"}).text);
+    }
+    if (layer->kind != FR_ATTENTION) return;
+    if (shape->heads % layer->kv_heads != 0) {
+        fr_settings_fail(s, FR_ERR_MALFORMED, "%zu heads cannot share %zu KV heads evenly",
+                         shape->heads, layer->kv_heads);
+    }
+    if (layer->head_size % 2 != 0 || layer->head_size > FR_MAX_HEAD_SIZE) {
         fr_settings_fail(s, FR_ERR_MALFORMED,
-                         "the head size is %zu, expected an even number up to %d", shape.head_size,
+                         "the head size is %zu, expected an even number up to %d", layer->head_size,
                          FR_MAX_HEAD_SIZE);
     }
-    return shape;
+    if ((layer->keys_as_values || shape->gated_attention) &&
+        layer->value_size != layer->head_size) {
+        fr_settings_fail(s, FR_ERR_MALFORMED, "values of size %zu do not fit heads of size %zu",
+                         layer->value_size, layer->head_size);
+    }
+    const fr_layer_shape *source = &shape->layer[layer->kv_source];
+    if (source->head_size != layer->head_size || source->value_size != layer->value_size) {
+        fr_settings_fail(s, FR_ERR_MALFORMED, "heads of size %zu cannot read keys of size %zu",
+                         layer->head_size, source->head_size);
+    }
+}
+
+void fr_shape_check(fr_settings *s, fr_shape *shape)
+{
+    bool windowed = false;
+    for (size_t i = 0; i < shape->layers; i++) {
+        check_layer(s, shape, &shape->layer[i]);
+        windowed |= shape->layer[i].windowed;
+    }
+    if (!windowed) shape->window = 0;
 }

@@ -1,22 +1,94 @@
-/* shape.h - the sizes and constants of a transformer. */
+/* shape.h - the one description of a model, of which each family is a case. */
 #pragma once
 
+#include "backend/project.h"
+#include "backend/recurrent.h"
 #include "model/settings.h"
 
 enum { FR_MAX_CONTEXT = 1 << 24 }; /* positions must be exact as floats */
+enum { FR_MAX_LAYERS = 1024, FR_MAX_WIDTH = 1 << 20 };
+
+/* What lets a layer see earlier tokens. */
+typedef enum fr_layer_kind { FR_ATTENTION, FR_LATENT_ATTENTION, FR_DELTA_NET } fr_layer_kind;
+
+typedef struct fr_layer_shape {
+    fr_layer_kind kind;
+    size_t kv_heads;
+    size_t head_size;
+    size_t value_size;
+    size_t kv_source; /* the layer whose keys and values it reads: itself, or an earlier one */
+    bool windowed;
+    bool unturned; /* has no RoPE */
+    bool keys_as_values;
+    size_t ffn_width; /* of its dense block; 0 if it has only experts */
+    bool routed;
+} fr_layer_shape;
+
+/* Latent attention, where a layer's head_size and value_size are those of the expanded heads. */
+typedef struct fr_latent_shape {
+    size_t query_rank; /* 0 if queries are not compressed */
+    size_t rank;
+} fr_latent_shape;
+
+typedef struct fr_rope_shape {
+    size_t turned; /* dimensions of a head; 0 for all */
+    bool adjacent;
+    bool own_in_windows;  /* windowed layers have other frequencies */
+    bool fractional_ramp; /* the ends of YaRN's ramp, where the file does not say */
+    double mscale;        /* YaRN's two settings of these names, likewise */
+    double mscale_all_dim;
+} fr_rope_shape;
 
 typedef struct fr_shape {
     size_t layers;
+    size_t spare_layers; /* after those: they predict further tokens, and are not run */
     size_t width;
     size_t heads;
-    size_t kv_heads;
-    size_t head_size;
-    size_t ffn_width;
     size_t vocabulary;
     size_t trained_context;
-    size_t longest_context; /* past this the model would need attention that we lack */
+    size_t window; /* of the windowed layers, counting the token itself */
     float norm_epsilon;
+    fr_activation activation;
+    fr_layer_shape *layer;
+
+    bool norms_less_one; /* the checkpoint holds each gain minus 1 */
+    bool post_norms;     /* each block's result is normed before it is added */
+    bool always_biased;  /* queries, keys and values are, whatever the settings say */
+    bool qk_norms;
+    bool value_norm;
+    bool gated_attention; /* each head's query is followed by a gate for its result */
+    bool sinks;
+    bool layer_scales;        /* the stream is scaled after each layer */
+    size_t layer_input_width; /* of the embedding that each layer has, if any */
+
+    float embedding_scale;
+    float residual_scale; /* of what each block adds */
+    float logit_scale;
+    float score_scale;  /* 0 for one over the root of the head size */
+    float score_growth; /* with the position: see fr_attention */
+    size_t score_period;
+    float score_cap; /* 0 for none */
+    float logit_cap;
+
+    fr_rope_shape rope;
+    fr_latent_shape latent;
+    fr_recurrent_shape recurrent;
 } fr_shape;
 
-/* `embedded` is how many tokens the embedding has, for files that do not say. */
-fr_shape fr_shape_read(fr_settings *settings, size_t embedded);
+/* Reads what all families share, and gives it Llama's layers. `embedded` is how many tokens the
+ * embedding has, for files that do not say. After a failure there may be no layers. */
+fr_shape fr_shape_read(fr_settings *settings, size_t embedded, fr_arena *arena);
+
+/* Whether the checkpoint's list, or else the rule "all but every `period`th", puts a layer in the
+ * kind that config.json calls `type` and GGUF marks under `gguf_key`. A period of 0 takes all. */
+bool fr_layer_has_type(fr_settings *settings, const fr_shape *shape, size_t layer,
+                       const char *gguf_key, const char *type, size_t period);
+
+/* Reads the window's size, and which layers have it: by default, all but every `period`th. */
+void fr_shape_read_windows(fr_settings *settings, fr_shape *shape, size_t period);
+
+/* For families that turn only the start of a head. */
+void fr_shape_read_partial_rope(fr_settings *settings, fr_shape *shape);
+
+/* Fails if what the family made of the settings is inconsistent. */
+void fr_shape_check(fr_settings *settings, fr_shape *shape);

@@ -88,7 +88,8 @@ static fr_engine *start_engine(const fr_model *model, const fr_engine_options *o
     fr_engine *engine = NULL;
     assert_ok(fr_engine_create(model, options, &engine, &error));
     const fr_backend *backend = engine->runner->pass.backend;
-    memset(backend->pages.bytes, 0xFF, backend->pages.size);
+    for (size_t i = 0; i < FR_COUNT_OF(backend->pages); i++)
+        memset(backend->pages[i].bytes, 0xFF, backend->pages[i].size);
     return engine;
 }
 

@@ -105,8 +105,8 @@ static void attention(const fr_kernels *kernels, size_t variant, fr_buffer *out)
         [FR_KV_F16] = {6, 64, 80, 100, 128}, [FR_KV_Q8_0] = {32, 64, 96, 128, 160}};
     uint64_t seed = variant;
     for (size_t count = 1; count <= 15; count++) {
-        const fr_page_layout layout =
-            fr_page_layout_for((fr_kv_type)variant, HEAD_SIZES[variant][count % 5]);
+        const size_t size = HEAD_SIZES[variant][count % 5];
+        const fr_page_layout layout = fr_page_layout_for((fr_kv_type)variant, size, size);
         const size_t width = layout.value_width;
         float *queries =
             random_floats(count * layout.head_size, variant == FR_KV_F16 ? 2 : 0.02F, &seed);

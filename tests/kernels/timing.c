@@ -106,7 +106,7 @@ void time_tier(const fr_kernels *kernels)
     }
     for (fr_kv_type type = FR_KV_F16; type <= FR_KV_Q8_0; type++) {
         printf("\n%-10s", type == FR_KV_F16 ? "KV f16" : "KV q8_0");
-        page_job j = {kernels, fr_page_layout_for(type, HEAD_SIZE),
+        page_job j = {kernels, fr_page_layout_for(type, HEAD_SIZE, HEAD_SIZE),
                       .floats = allocate(17 * sizeof(float) * (2 * HEAD_SIZE + FR_PAGE))};
         j.page = make_page(&j.layout, FR_PAGE, &seed);
         for (size_t r = 0; ROWS[r] <= 16; r++) {

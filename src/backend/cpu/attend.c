@@ -1,208 +1,272 @@
 /* Attention over KV pages, for chains and trees.
  *
  * A query takes the softmax of each page by itself and folds the pages in order. A task is a block
- * of rows and one KV head, so the pages before the block are read once for all its queries.
+ * of rows and one KV head, so the pages before the block are read once for all its queries. Where
+ * that makes too few tasks or too large ones, a block's queries are cut into slices.
  *
  * A tree's rows come depth first, and each is written to its own position just before it attends.
  * Its ancestors are then the last rows written at the positions before it, so the page holds
- * exactly what plain decoding would have put there, and needs no mask. */
+ * exactly what plain decoding would have put there, and needs no mask. Slices of a tree run side by
+ * side, so each writes to a copy of the pages. */
 #include <math.h>
 
-#include "backend/cpu/cpu.h"
+#include "backend/cpu/pages.h"
+#include "base/fmath.h"
 
-enum { QUERY_BATCH = 16 };
-
-uint64_t fr_kv_page_bytes(const fr_kv_shape *shape)
-{
-    return (uint64_t)shape->layers * shape->heads *
-           fr_page_layout_for(shape->type, shape->head_size).bytes;
-}
-
-static uint8_t *page_of(const fr_backend *b, const fr_part *part, size_t index, size_t layer,
-                        size_t head)
-{
-    const fr_kv_shape *kv = &b->options.kv;
-    return b->pages.bytes +
-           ((part->pages[index] * kv->layers + layer) * kv->heads + head) * b->layout.bytes;
-}
-
-/* A tree row's key, followed by its value. */
-static float *draft_of(const fr_backend *b, size_t output, size_t layer, size_t head)
-{
-    const fr_kv_shape *kv = &b->options.kv;
-    return (float *)b->drafts.bytes +
-           ((output * kv->layers + layer) * kv->heads + head) * 2 * kv->head_size;
-}
-
-static void store_halves(const fr_backend *b, uint8_t *page, size_t slot, const float *key,
-                         const float *value)
-{
-    const fr_page_layout *layout = &b->layout;
-    fr_half halves[FR_MAX_HEAD_SIZE];
-    b->kernels->to_half(key, layout->head_size, halves);
-    for (size_t d = 0; d < layout->head_size; d++)
-        ((fr_half *)page)[d * FR_PAGE + slot] = halves[d];
-    b->kernels->to_half(value, layout->head_size,
-                        (fr_half *)(page + layout->values) + slot * layout->value_width);
-}
-
-static void store_bytes(const fr_backend *b, uint8_t *page, size_t slot, const float *key,
-                        const float *value)
-{
-    const fr_page_layout *layout = &b->layout;
-    const fr_type_info *q8_0 = fr_type_by_number(FR_TYPE_Q8_0);
-    for (size_t d = 0; d < layout->head_size; d += FR_GROUP) {
-        fr_input_group group;
-        b->kernels->quantize(q8_0, key + d, 1, &group, 1);
-        for (size_t i = 0; i < FR_GROUP; i++)
-            page[(d + i) * FR_PAGE + slot] = (uint8_t)group.quants[i];
-        ((fr_half *)(page + layout->key_scales))[d / FR_GROUP * FR_PAGE + slot] =
-            fr_half_from_float(group.scale);
-
-        const size_t at = slot * layout->value_width + d;
-        b->kernels->quantize(q8_0, value + d, 1, &group, 1);
-        memcpy(page + layout->values + at, group.quants, FR_GROUP);
-        ((fr_half *)(page + layout->value_scales))[at / FR_GROUP] = fr_half_from_float(group.scale);
-    }
-}
-
-static void store_position(const fr_backend *b, const fr_part *part, size_t position, size_t layer,
-                           size_t head, const float *key, const float *value)
-{
-    uint8_t *page = page_of(b, part, position / FR_PAGE, layer, head);
-    (b->layout.type == FR_KV_F16 ? store_halves : store_bytes)(b, page, position % FR_PAGE, key,
-                                                               value);
-}
-
-static void store_draft(const fr_backend *b, const fr_batch *batch, const fr_part *part,
-                        size_t node, size_t layer, size_t head)
-{
-    const float *draft = draft_of(b, part->first_output + node, layer, head);
-    store_position(b, part, batch->positions[part->first_row + node], layer, head, draft,
-                   draft + b->layout.head_size);
-}
+enum { QUERY_BATCH = 16, SMALLEST_SLICE = 4, LARGEST_SLICE = 256, TREE_PAGES = 2 };
+_Static_assert((int)FR_MAX_TREE <= (int)FR_PAGE, "a tree lies in two pages");
 
 typedef struct job {
     const fr_backend *backend;
     const fr_batch *batch;
     const fr_attention *attention;
+    const fr_stored_layer *layer;
+    size_t group;      /* query heads for each KV head */
+    size_t slice_size; /* at most */
+    size_t slices;     /* of the largest block */
     fr_rows *out;
 } job;
 
-/* A block's queries for one KV head, [row][head of the group], and their running totals. */
-typedef struct queries {
+/* Some of a block's queries for one KV head, which are numbered [row][head of the group]. */
+typedef struct slice {
+    const job *job;
+    const fr_row_block *block;
+    size_t head;
+    size_t first;
+    size_t end;
+
     float *scores; /* QUERY_BATCH queries' worth */
     float *mixed;
-    float *total_mixed;
+    uint8_t *expanded;   /* a latent page's values */
+    uint8_t *tree_pages; /* NULL unless other slices share the tree */
+    float *total_mixed;  /* from here on, indexed from the slice's first query */
     float *vectors;
     fr_softmax *totals;
-} queries;
-
-static size_t group_size(const fr_backend *b)
-{
-    return b->options.query_heads / b->options.kv.heads;
-}
+} slice;
 
 size_t fr_attend_scratch_size(const fr_backend *b)
 {
-    const size_t width = b->layout.value_width;
-    return QUERY_BATCH * (FR_PAGE + width) * sizeof(float) +
-           FR_MAX((size_t)FR_PAGE, FR_MAX_TREE) * group_size(b) *
-               (2 * width * sizeof(float) + sizeof(fr_softmax));
+    size_t most = 0;
+    for (size_t i = 0; i < b->options.kv.layers; i++) {
+        const fr_page_layout *layout = &b->layers[i].layout;
+        const size_t floats = QUERY_BATCH * (FR_PAGE + layout->value_width) +
+                              LARGEST_SLICE * (layout->value_width + layout->head_size);
+        most = FR_MAX(most, floats * sizeof(float) + (1 + TREE_PAGES) * layout->bytes);
+    }
+    return most + LARGEST_SLICE * sizeof(fr_softmax);
 }
 
-static queries carve_scratch(const fr_backend *b, size_t thread, size_t count)
+static void carve_scratch(slice *s, size_t thread, bool shares_tree)
 {
-    const size_t width = b->layout.value_width;
-    queries q = {.scores = fr_thread_scratch(b, thread)};
-    q.mixed = q.scores + QUERY_BATCH * FR_PAGE;
-    q.total_mixed = q.mixed + QUERY_BATCH * width;
-    q.vectors = q.total_mixed + count * width;
-    q.totals = (fr_softmax *)(q.vectors + count * width);
-    return q;
+    const fr_page_layout *layout = &s->job->layer->layout;
+    const size_t count = s->end - s->first;
+    s->scores = fr_thread_scratch(s->job->backend, thread);
+    s->mixed = s->scores + QUERY_BATCH * FR_PAGE;
+    s->expanded = (uint8_t *)(s->mixed + QUERY_BATCH * layout->value_width);
+    s->tree_pages = shares_tree ? s->expanded + layout->bytes : NULL;
+    s->total_mixed = (float *)(s->expanded + (1 + TREE_PAGES) * layout->bytes);
+    s->vectors = s->total_mixed + count * layout->value_width;
+    s->totals = (fr_softmax *)(s->vectors + count * layout->head_size);
+}
+
+static const float *head_of(const fr_heads *heads, size_t row, size_t head)
+{
+    return fr_row(heads->rows, row) + heads->first + head * heads->stride;
+}
+
+static void read_head(const job *j, const fr_heads *heads, size_t row, size_t head, size_t size,
+                      float *out)
+{
+    const float *in = head_of(heads, row, head);
+    if (heads->normed) {
+        j->backend->kernels->rms_norm(in, heads->gain ? heads->gain->data : NULL,
+                                      j->attention->epsilon, size, out);
+    } else {
+        memcpy(out, in, size * sizeof *out);
+    }
+}
+
+/* How much of a query or key comes before the part that turns. */
+static size_t latent_size(const job *j)
+{
+    return j->layer->shape.latent ? j->layer->shape.value_size : 0;
 }
 
 static void turn(const job *j, float *head, size_t row, float scale)
 {
     const fr_attention *a = j->attention;
-    j->backend->kernels->rotate(head, fr_row(a->angles, row), a->rope->pairs, a->rope->adjacent,
-                                scale, j->backend->layout.head_size);
+    const size_t size = j->layer->shape.key_size;
+    const size_t still = a->rope ? latent_size(j) : size;
+    for (size_t d = 0; d < still; d++) head[d] *= scale;
+    if (!a->rope) return;
+    j->backend->kernels->rotate(head + still, fr_row(a->angles, row), a->rope->pairs,
+                                a->rope->adjacent, scale, size - still);
 }
 
+static void make_entry(const job *j, size_t row, size_t head, float *entry)
+{
+    const fr_attention *a = j->attention;
+    const size_t size = j->layer->shape.key_size;
+    const size_t latent = latent_size(j);
+    read_head(j, &a->keys, row, head, latent ? latent : size, entry);
+    if (latent) {
+        memcpy(entry + latent, head_of(&a->keys, row, head) + latent,
+               (size - latent) * sizeof *entry);
+    } else {
+        read_head(j, &a->values, row, head, j->layer->shape.value_size, entry + size);
+    }
+    turn(j, entry, row, 1);
+}
+
+/* A chain goes into its pages, and so does a tree's root. The other rows wait as drafts. */
 static void store_task(void *context, size_t task, size_t thread)
 {
     (void)thread;
     const job *j = context;
     const fr_backend *b = j->backend;
-    const fr_attention *a = j->attention;
-    const fr_row_block *block = &b->blocks[task / b->options.kv.heads];
-    const size_t head = task % b->options.kv.heads;
-    const size_t size = b->layout.head_size;
+    const fr_row_block *block = &b->blocks[task / j->layer->shape.heads];
+    const fr_part *part = block->part;
+    const size_t head = task % j->layer->shape.heads;
     for (size_t i = 0; i < block->rows; i++) {
         const size_t row = block->first_row + i;
-        float *key = fr_row(a->keys, row) + head * size;
-        const float *value = fr_row(a->values, row) + head * size;
-        turn(j, key, row, 1);
-        if (block->part->branches) {
-            float *draft = draft_of(b, block->part->first_output + i, a->layer, head);
-            memcpy(draft, key, size * sizeof *key);
-            memcpy(draft + size, value, size * sizeof *value);
-        } else {
-            store_position(b, block->part, j->batch->positions[row], a->layer, head, key, value);
+        if (part->branches && i > 0) {
+            make_entry(j, row, head, fr_draft_of(b, j->layer, part->first_output + i, head));
+            continue;
         }
+        const size_t position = j->batch->positions[row];
+        float entry[2 * FR_MAX_HEAD_SIZE];
+        make_entry(j, row, head, entry);
+        fr_store_entry(b, j->layer, fr_page_of(b, j->layer, part, position / FR_PAGE, head),
+                       position % FR_PAGE, entry);
     }
 }
 
-static void attend_page(const fr_backend *b, const queries *q, size_t first, size_t end,
-                        const uint8_t *page, const uint8_t *upcoming, size_t visible)
+static size_t row_of(const slice *s, size_t query)
 {
-    const fr_kernels *kernels = b->kernels;
-    const fr_page_layout *layout = &b->layout;
+    return s->block->first_row + query / s->job->group;
+}
+
+static size_t query_head_of(const slice *s, size_t query)
+{
+    return s->head * s->job->group + query % s->job->group;
+}
+
+static size_t oldest_visible(const job *j, size_t position)
+{
+    const size_t window = j->backend->options.kv.window;
+    return j->layer->shape.windowed && position >= window ? position + 1 - window : 0;
+}
+
+static float scale_at(const fr_attention *a, size_t position)
+{
+    if (a->growth == 0) return a->scale;
+    const size_t periods = position / a->growth_period;
+    return a->scale * (1 + a->growth * (float)fr_log(1 + (double)periods));
+}
+
+static void gather_queries(const slice *s)
+{
+    const job *j = s->job;
+    const fr_attention *a = j->attention;
+    const size_t size = j->layer->shape.key_size;
+    const size_t latent = latent_size(j);
+    for (size_t query = s->first; query < s->end; query++) {
+        const size_t row = row_of(s, query);
+        const size_t head = query_head_of(s, query);
+        float *vector = s->vectors + (query - s->first) * size;
+        read_head(j, &a->queries, row, head, latent ? latent : size, vector);
+        if (latent) read_head(j, &a->query_tails, row, head, size - latent, vector + latent);
+        turn(j, vector, row, scale_at(a, j->batch->positions[row]));
+        s->totals[query - s->first] =
+            a->sinks ? (fr_softmax){a->sinks->data[head], 1} : (fr_softmax){-INFINITY, 0};
+    }
+    memset(s->total_mixed, 0, (s->end - s->first) * j->layer->layout.value_width * sizeof(float));
+}
+
+/* Turns a query's scores into weights. The sum is 0 if its window starts past the page. */
+static fr_softmax weigh(const slice *s, size_t query, size_t index, size_t visible, float *scores)
+{
+    const job *j = s->job;
+    if (j->attention->cap != 0) j->backend->kernels->soft_cap(scores, visible, j->attention->cap);
+    if (j->layer->shape.windowed) {
+        const size_t oldest = oldest_visible(j, j->batch->positions[row_of(s, query)]);
+        if (oldest >= index * FR_PAGE + visible) return (fr_softmax){0, 0};
+        for (size_t p = 0; index * FR_PAGE + p < oldest; p++) scores[p] = -INFINITY;
+    }
+    return j->backend->kernels->weigh(scores, visible);
+}
+
+/* The queries from `first` up to `end` see the start of the sequence's page `index`. */
+static void attend_page(const slice *s, size_t first, size_t end, size_t index, size_t visible,
+                        const uint8_t *page, const uint8_t *upcoming)
+{
+    const fr_kernels *kernels = s->job->backend->kernels;
+    const fr_stored_layer *layer = s->job->layer;
+    const fr_page_layout *layout = &layer->layout;
     const size_t width = layout->value_width;
+    const bool latent = layer->shape.latent;
+    if (latent) fr_expand_values(layer, page, visible, s->expanded);
     for (; first < end; first += QUERY_BATCH) {
         const size_t count = FR_MIN(QUERY_BATCH, end - first);
+        const size_t own = first - s->first;
         fr_softmax softmax[QUERY_BATCH];
-        kernels->score(layout, page, upcoming, visible, q->vectors + first * layout->head_size,
-                       count, q->scores);
+        kernels->score(layout, page, upcoming, visible, s->vectors + own * layout->head_size, count,
+                       s->scores);
         for (size_t i = 0; i < count; i++)
-            softmax[i] = kernels->weigh(q->scores + i * FR_PAGE, visible);
-        kernels->mix(layout, page, upcoming, visible, q->scores, count, q->mixed);
+            softmax[i] = weigh(s, first + i, index, visible, s->scores + i * FR_PAGE);
+        kernels->mix(layout, latent ? s->expanded : page, latent ? s->expanded : upcoming, visible,
+                     s->scores, count, s->mixed);
         for (size_t i = 0; i < count; i++) {
-            kernels->fold(&q->totals[first + i], q->total_mixed + (first + i) * width, softmax[i],
-                          q->mixed + i * width, width);
+            if (softmax[i].sum == 0) continue;
+            kernels->fold(&s->totals[own + i], s->total_mixed + (own + i) * width, softmax[i],
+                          s->mixed + i * width, width);
         }
     }
 }
 
-static queries gather_queries(const job *j, const fr_row_block *block, size_t head, size_t thread)
+static uint8_t *page_of(const slice *s, size_t index)
 {
-    const fr_backend *b = j->backend;
-    const size_t group = group_size(b);
-    const size_t size = b->layout.head_size;
-    const size_t count = block->rows * group;
-    const queries q = carve_scratch(b, thread, count);
-    for (size_t i = 0; i < count; i++) {
-        const size_t row = block->first_row + i / group;
-        memcpy(q.vectors + i * size,
-               fr_row(j->attention->queries, row) + (head * group + i % group) * size,
-               size * sizeof(float));
-        turn(j, q.vectors + i * size, row, j->attention->scale);
-        q.totals[i] = (fr_softmax){-INFINITY, 0};
-    }
-    memset(q.total_mixed, 0, count * b->layout.value_width * sizeof(float));
-    return q;
+    return fr_page_of(s->job->backend, s->job->layer, s->block->part, index, s->head);
 }
 
-static void write_results(const job *j, const fr_row_block *block, size_t head, const queries *q)
+/* The pages that hold the block's own rows, one row at a time. */
+static void attend_own_pages(const slice *s, const uint8_t *upcoming)
 {
-    const size_t group = group_size(j->backend);
-    const fr_page_layout *layout = &j->backend->layout;
-    for (size_t i = 0; i < block->rows * group; i++) {
-        float *out = fr_row(j->out, block->first_row + i / group) +
-                     (head * group + i % group) * layout->head_size;
-        const float share = 1 / q->totals[i].sum;
-        for (size_t d = 0; d < layout->head_size; d++)
-            out[d] = q->total_mixed[i * layout->value_width + d] * share;
+    const job *j = s->job;
+    const fr_part *part = s->block->part;
+    const uint32_t *positions = j->batch->positions + s->block->first_row;
+    const size_t base = positions[0] / FR_PAGE;
+    const size_t bytes = j->layer->head_bytes;
+    if (s->tree_pages) memcpy(s->tree_pages, page_of(s, base), bytes);
+    for (size_t i = 0; i * j->group < s->end; i++) {
+        const size_t first = FR_MAX(s->first, i * j->group);
+        const size_t end = FR_MIN(s->end, (i + 1) * j->group);
+        const size_t last = positions[i] / FR_PAGE;
+        for (size_t p = base; p <= last; p++) {
+            uint8_t *page = s->tree_pages ? s->tree_pages + (p - base) * bytes : page_of(s, p);
+            if (p == last && part->branches && i > 0) {
+                fr_store_entry(j->backend, j->layer, page, positions[i] % FR_PAGE,
+                               fr_draft_of(j->backend, j->layer, part->first_output + i, s->head));
+            }
+            const size_t visible = FR_MIN(FR_PAGE, positions[i] + 1 - p * FR_PAGE);
+            if (first < end) attend_page(s, first, end, p, visible, page, upcoming);
+        }
+    }
+}
+
+static void write_results(const slice *s)
+{
+    const job *j = s->job;
+    const fr_heads *gates = &j->attention->gates;
+    const size_t size = j->layer->shape.value_size;
+    for (size_t query = s->first; query < s->end; query++) {
+        const size_t row = row_of(s, query);
+        const size_t head = query_head_of(s, query);
+        const float *mixed = s->total_mixed + (query - s->first) * j->layer->layout.value_width;
+        const float share = 1 / s->totals[query - s->first].sum;
+        float *out = fr_row(j->out, row) + head * size;
+        for (size_t d = 0; d < size; d++) out[d] = mixed[d] * share;
+        if (gates->rows) j->backend->kernels->sigmoid_gate(out, head_of(gates, row, head), size);
     }
 }
 
@@ -210,30 +274,24 @@ static void attend_task(void *context, size_t task, size_t thread)
 {
     const job *j = context;
     const fr_backend *b = j->backend;
-    const size_t heads = b->options.kv.heads;
-    const fr_row_block *block = &b->blocks[task / heads];
-    const fr_part *part = block->part;
-    const size_t head = task % heads;
-    const size_t layer = j->attention->layer;
-    const size_t group = group_size(b);
-    const uint32_t *positions = j->batch->positions + block->first_row;
-    const queries q = gather_queries(j, block, head, thread);
+    const size_t heads = j->layer->shape.heads;
+    const fr_row_block *block = &b->blocks[task / j->slices / heads];
+    const size_t queries = block->rows * j->group;
+    const size_t slices = FR_DIV_UP(queries, j->slice_size);
+    const size_t index = task % j->slices;
+    if (index >= slices) return;
+    slice s = {j, block, task / j->slices % heads, .first = index * queries / slices,
+               .end = (index + 1) * queries / slices};
+    carve_scratch(&s, thread, block->part->branches && slices > 1);
+    gather_queries(&s);
 
-    const size_t shared = positions[0] / FR_PAGE;
-    for (size_t p = 0; p < shared; p++) {
-        attend_page(b, &q, 0, block->rows * group, page_of(b, part, p, layer, head),
-                    page_of(b, part, p + 1, layer, head), FR_PAGE);
-    }
-    const uint8_t *likely_next = page_of(b, part, 0, layer, (head + b->options.threads) % heads);
-    for (size_t i = 0; i < block->rows; i++) {
-        if (part->branches) store_draft(b, j->batch, part, i, layer, head);
-        for (size_t p = shared; p <= positions[i] / FR_PAGE; p++) {
-            const size_t visible = FR_MIN(FR_PAGE, positions[i] + 1 - p * FR_PAGE);
-            attend_page(b, &q, i * group, (i + 1) * group, page_of(b, part, p, layer, head),
-                        likely_next, visible);
-        }
-    }
-    write_results(j, block, head, &q);
+    const size_t start = j->batch->positions[block->first_row];
+    const size_t oldest = oldest_visible(j, start) / FR_PAGE;
+    for (size_t p = oldest; p < start / FR_PAGE; p++)
+        attend_page(&s, s.first, s.end, p, FR_PAGE, page_of(&s, p), page_of(&s, p + 1));
+    const size_t likely_next = (s.head + b->options.threads) % heads;
+    attend_own_pages(&s, fr_page_of(b, j->layer, block->part, oldest, likely_next));
+    write_results(&s);
 }
 
 static void store_and_attend_task(void *context, size_t task, size_t thread)
@@ -256,44 +314,38 @@ static size_t cut_blocks(const fr_batch *batch, fr_row_block *blocks)
     return count;
 }
 
+/* Each slice reads the pages again, so there are only as many as will keep the threads busy. */
+static void cut_slices(job *j, size_t blocks)
+{
+    const fr_backend_options *o = &j->backend->options;
+    j->slice_size = LARGEST_SLICE;
+    if (blocks * j->layer->shape.heads < o->threads) {
+        const size_t share = FR_DIV_UP(j->batch->rows * o->query_heads, o->threads);
+        j->slice_size = FR_MIN(LARGEST_SLICE, FR_MAX(SMALLEST_SLICE, share));
+    }
+    for (size_t i = 0; i < blocks; i++) {
+        const size_t queries = j->backend->blocks[i].rows * j->group;
+        j->slices = FR_MAX(j->slices, FR_DIV_UP(queries, j->slice_size));
+    }
+}
+
 void fr_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *attention,
                fr_rows *out)
 {
-    job j = {backend, batch, attention, out};
+    const fr_stored_layer *layer = &backend->layers[attention->layer];
+    const size_t query_heads = backend->options.query_heads;
+    job j = {backend, batch, attention, layer, query_heads / layer->shape.heads, .out = out};
     const size_t blocks = cut_blocks(batch, backend->blocks);
-    const size_t tasks = blocks * backend->options.kv.heads;
+    const size_t tasks = blocks * layer->shape.heads;
+    cut_slices(&j, blocks);
     out->count = batch->rows;
-    if (blocks == batch->part_count) { /* no task reads what another stores */
+    out->width = query_heads * layer->shape.value_size;
+
+    const bool stores = attention->keys.rows != NULL;
+    if (stores && blocks == batch->part_count && j.slices == 1) { /* no task reads another's */
         fr_pool_run(backend->pool, store_and_attend_task, &j, tasks);
-    } else {
-        fr_pool_run(backend->pool, store_task, &j, tasks);
-        fr_pool_run(backend->pool, attend_task, &j, tasks);
+        return;
     }
-}
-
-typedef struct path_job {
-    const fr_backend *backend;
-    const fr_batch *batch;
-    const fr_part *part;
-    const uint32_t *path;
-    size_t length;
-} path_job;
-
-static void keep_layer(void *context, size_t layer, size_t thread)
-{
-    (void)thread;
-    const path_job *j = context;
-    for (size_t head = 0; head < j->backend->options.kv.heads; head++) {
-        /* Nothing was written over the root. */
-        for (size_t i = 1; i < j->length; i++)
-            store_draft(j->backend, j->batch, j->part, j->path[i], layer, head);
-    }
-}
-
-void fr_keep_path(fr_backend *backend, const fr_batch *batch, const fr_part *part,
-                  const uint32_t *path, size_t length)
-{
-    if (!part->branches || length < 2) return;
-    fr_pool_run(backend->pool, keep_layer, &(path_job){backend, batch, part, path, length},
-                backend->options.kv.layers);
+    if (stores) fr_pool_run(backend->pool, store_task, &j, tasks);
+    fr_pool_run(backend->pool, attend_task, &j, tasks * j.slices);
 }

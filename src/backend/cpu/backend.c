@@ -1,5 +1,5 @@
 /* The back end's memory and threads, and the operations that work on one row at a time. */
-#include "backend/cpu/cpu.h"
+#include "backend/cpu/pages.h"
 
 #include "base/fmath.h"
 #include "base/system.h"
@@ -23,15 +23,15 @@ static bool reserve_memory(fr_backend *b, size_t widest_input)
     const fr_backend_options *o = &b->options;
     const size_t scratch =
         FR_MAX(fr_project_scratch_size(o->max_rows, widest_input), fr_attend_scratch_size(b));
-    const size_t draft_bytes = o->kv.layers * o->kv.heads * 2 * o->kv.head_size * sizeof(float);
     b->scratch_per_thread = FR_ROUND_UP(scratch, 2 * FR_CACHE_LINE);
     b->groups_per_input = o->max_rows * FR_DIV_UP(widest_input, FR_GROUP);
     b->blocks = fr_alloc(o->max_rows, sizeof *b->blocks);
     return b->blocks && reserve(&b->scratch, o->threads, b->scratch_per_thread, false) &&
            reserve(&b->quantized, FR_MAX_PROJECTIONS * b->groups_per_input, sizeof(fr_input_group),
                    true) &&
-           reserve(&b->pages, o->pages, fr_kv_page_bytes(&o->kv), true) &&
-           reserve(&b->drafts, o->max_outputs, draft_bytes, false);
+           reserve(&b->pages[false], o->pages, b->page_bytes[false], true) &&
+           reserve(&b->pages[true], o->window_pages, b->page_bytes[true], true) &&
+           reserve(&b->drafts, o->max_outputs, b->draft_bytes, false);
 }
 
 fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options *options,
@@ -42,10 +42,9 @@ fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options 
     if (!made) return fr_fail_memory(error);
     made->kernels = weights->kernels;
     made->options = *options;
-    made->layout = fr_page_layout_for(options->kv.type, options->kv.head_size);
 
     fr_status status = fr_pool_create(options->threads, &made->pool, error);
-    if (status == FR_OK && !reserve_memory(made, weights->widest_input))
+    if (status == FR_OK && !(fr_plan_pages(made) && reserve_memory(made, weights->widest_input)))
         status = fr_fail_memory(error);
     if (status != FR_OK) {
         fr_backend_free(made);
@@ -67,8 +66,10 @@ void fr_backend_free(fr_backend *backend)
     }
     release(&backend->scratch);
     release(&backend->quantized);
-    release(&backend->pages);
+    release(&backend->pages[false]);
+    release(&backend->pages[true]);
     release(&backend->drafts);
+    fr_free(backend->layers);
     fr_free(backend->blocks);
     fr_free(backend);
 }
@@ -140,6 +141,7 @@ static void embed_row(void *context, size_t row)
 void fr_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table, fr_rows *out)
 {
     out->count = batch->rows;
+    out->width = table->inputs;
     fr_each_row(backend, embed_row, &(embed_job){backend->kernels, batch->tokens, table, out},
                 out->count);
 }
@@ -147,7 +149,7 @@ void fr_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table
 typedef struct norm_job {
     const fr_kernels *kernels;
     const fr_rows *in;
-    const float *gain;
+    const fr_vector *gain;
     float epsilon;
     fr_rows *out;
 } norm_job;
@@ -155,16 +157,52 @@ typedef struct norm_job {
 static void norm_row(void *context, size_t row)
 {
     const norm_job *j = context;
-    j->kernels->rms_norm(fr_row(j->in, row), j->gain, j->epsilon, j->in->width,
-                         fr_row(j->out, row));
+    const size_t size = j->gain->source->shape[0];
+    for (size_t at = 0; at < j->in->width; at += size) {
+        j->kernels->rms_norm(fr_row(j->in, row) + at, j->gain->data, j->epsilon, size,
+                             fr_row(j->out, row) + at);
+    }
 }
 
 void fr_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *gain, float epsilon,
                  fr_rows *out)
 {
     out->count = in->count;
-    fr_each_row(backend, norm_row, &(norm_job){backend->kernels, in, gain->data, epsilon, out},
+    out->width = in->width;
+    fr_each_row(backend, norm_row, &(norm_job){backend->kernels, in, gain, epsilon, out},
                 out->count);
+}
+
+typedef struct update_job {
+    const fr_kernels *kernels;
+    fr_rows *rows;
+    const fr_rows *in;
+    float number;
+} update_job;
+
+static void add_and_scale_row(void *context, size_t row)
+{
+    const update_job *j = context;
+    j->kernels->add_and_scale(fr_row(j->rows, row), j->in ? fr_row(j->in, row) : NULL, j->number,
+                              j->rows->width);
+}
+
+void fr_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, float scale)
+{
+    if (!in && scale == 1) return;
+    fr_each_row(backend, add_and_scale_row, &(update_job){backend->kernels, total, in, scale},
+                total->count);
+}
+
+static void cap_row(void *context, size_t row)
+{
+    const update_job *j = context;
+    j->kernels->soft_cap(fr_row(j->rows, row), j->rows->width, j->number);
+}
+
+void fr_soft_cap(fr_backend *backend, fr_rows *rows, float cap)
+{
+    fr_each_row(backend, cap_row, &(update_job){backend->kernels, rows, NULL, cap}, rows->count);
 }
 
 void fr_keep_outputs(fr_backend *backend, const fr_batch *batch, fr_rows *rows)
@@ -200,6 +238,7 @@ void fr_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_rope *r
                     fr_rows *angles)
 {
     angles->count = batch->rows;
+    angles->width = 2 * rope->pairs;
     fr_each_row(backend, angle_row, &(angle_job){batch->positions, rope, angles}, angles->count);
 }
 

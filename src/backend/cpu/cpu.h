@@ -1,7 +1,7 @@
 /* cpu.h - the CPU back end's state, shared by the files that implement its operations. */
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/attention.h"
 #include "backend/cpu/matrix.h"
 #include "backend/project.h"
 
@@ -37,9 +37,11 @@ struct fr_backend {
     fr_region quantized; /* a slice for each projection's input */
     size_t groups_per_input;
 
-    fr_page_layout layout;
-    fr_region pages;  /* [page][layer][head] */
-    fr_region drafts; /* keys and values of trees' rows: [output][layer][head][2][head_size] */
+    struct fr_stored_layer *layers;
+    fr_region pages[2]; /* of layers without a window, and with: [page][layer][head] */
+    size_t page_bytes[2];
+    fr_region drafts; /* keys and values of trees' rows: [output][layer][head] */
+    size_t draft_bytes;
     fr_row_block *blocks;
 };
 

@@ -56,8 +56,8 @@ typedef struct fr_product {
  * half-precision scale for each 32 dimensions of a position, laid out the same way. */
 typedef struct fr_page_layout {
     fr_kv_type type;
-    size_t head_size;
-    size_t value_width; /* head_size, rounded up to whole vectors */
+    size_t head_size;   /* of a key */
+    size_t value_width; /* a value's size, rounded up to whole vectors */
     size_t key_scales;  /* byte offsets; the keys come first */
     size_t values;
     size_t value_scales;
@@ -111,9 +111,13 @@ typedef struct fr_kernels {
     void (*add_weighted)(const float *sums, size_t count, const uint32_t *rows,
                          const float *weights, float *totals);
 
+    /* `gain` and `in`, in these two, may be NULL. */
+    void (*add_and_scale)(float *total, const float *in, float scale, size_t count);
     void (*rms_norm)(const float *in, const float *gain, float epsilon, size_t count, float *out);
     void (*activate)(fr_activation activation, fr_clamp clamp, float *gate, const float *up,
                      size_t count);
+    void (*sigmoid_gate)(float *values, const float *gates, size_t count);
+    void (*soft_cap)(float *values, size_t count, float cap);
     void (*rotate)(float *head, const float *angles, size_t pairs, bool adjacent, float scale,
                    size_t head_size);
     void (*to_half)(const float *in, size_t count, fr_half *out);
@@ -154,7 +158,7 @@ extern const fr_kernels fr_kernels_neon;
 /* The tier called `name`, if this processor runs it. NULL asks for the fastest that it does. */
 fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error);
 
-fr_page_layout fr_page_layout_for(fr_kv_type type, size_t head_size);
+fr_page_layout fr_page_layout_for(fr_kv_type type, size_t head_size, size_t value_size);
 
 /* Among fr_product's `groups`. The stride, to the row's next group, is the rows in its tile. */
 typedef struct fr_input_place {

@@ -39,15 +39,16 @@ void fr_quantize_row(const fr_kernels *kernels, const fr_type_info *type, const 
     }
 }
 
-fr_page_layout fr_page_layout_for(fr_kv_type type, size_t head_size)
+fr_page_layout fr_page_layout_for(fr_kv_type type, size_t head_size, size_t value_size)
 {
     const bool bytes = type == FR_KV_Q8_0;
     const size_t element = bytes ? 1 : sizeof(fr_half);
-    const size_t scales = bytes ? head_size / FR_GROUP * FR_PAGE * sizeof(fr_half) : 0;
-    fr_page_layout layout = {type, head_size, .value_width = FR_ROUND_UP(head_size, WIDEST_VECTOR)};
+    const size_t scales = bytes ? FR_PAGE * sizeof(fr_half) : 0; /* for each group */
+    fr_page_layout layout = {type, head_size,
+                             .value_width = FR_ROUND_UP(value_size, WIDEST_VECTOR)};
     layout.key_scales = FR_PAGE * head_size * element;
-    layout.values = layout.key_scales + scales;
+    layout.values = layout.key_scales + head_size / FR_GROUP * scales;
     layout.value_scales = layout.values + FR_PAGE * layout.value_width * element;
-    layout.bytes = layout.value_scales + scales;
+    layout.bytes = layout.value_scales + value_size / FR_GROUP * scales;
     return layout;
 }

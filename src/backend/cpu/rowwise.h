@@ -53,7 +53,24 @@ static void rms_norm(const float *restrict in, const float *restrict gain, float
     }
     for (size_t i = 0; at + i < count; i++) squares[i] += in[at + i] * in[at + i];
     const float scale = 1 / sqrtf(sum_lanes(squares) / (float)count + epsilon);
-    for (size_t i = 0; i < count; i++) out[i] = in[i] * scale * gain[i];
+    for (size_t i = 0; i < count; i++) out[i] = gain ? in[i] * scale * gain[i] : in[i] * scale;
+}
+
+static void add_and_scale(float *restrict total, const float *restrict in, float scale,
+                          size_t count)
+{
+    for (size_t i = 0; i < count; i++) total[i] = (in ? total[i] + in[i] : total[i]) * scale;
+}
+
+static void sigmoid_gate(float *restrict values, const float *restrict gates, size_t count)
+{
+    for (size_t i = 0; i < count; i++) values[i] /= 1 + fr_expf(-gates[i]);
+}
+
+static void soft_cap(float *values, size_t count, float cap)
+{
+    const float rate = 2 / cap;
+    for (size_t i = 0; i < count; i++) values[i] = cap * (1 - 2 / (1 + fr_expf(values[i] * rate)));
 }
 
 /* Adjacent pairs come out as halves. Queries and keys only meet each other, so their order is free,
@@ -179,4 +196,5 @@ static double sum_exp(const float *logits, size_t count, float max)
 
 #define ROWWISE_KERNELS \
     .logits = {logit_peaks, sum_exp}, .rms_norm = rms_norm, .activate = activate, \
-    .rotate = rotate, .weigh = weigh, .fold = fold
+    .rotate = rotate, .add_and_scale = add_and_scale, .sigmoid_gate = sigmoid_gate, \
+    .soft_cap = soft_cap, .weigh = weigh, .fold = fold

@@ -1,0 +1,46 @@
+/* pages.h - where keys and values lie, and how they are written. */
+#pragma once
+
+#include "backend/cpu/cpu.h"
+
+/* A layer's place in a page, and among the drafts of a row. */
+typedef struct fr_stored_layer {
+    fr_kv_layer shape;
+    fr_page_layout layout;
+    size_t head_bytes; /* a latent head ends where its values would start */
+    size_t offset;
+    size_t draft_offset;
+} fr_stored_layer;
+
+/* False when out of memory. */
+bool fr_plan_pages(fr_backend *backend);
+
+static inline uint8_t *fr_page_of(const fr_backend *b, const fr_stored_layer *layer,
+                                  const fr_part *part, size_t index, size_t head)
+{
+    const bool windowed = layer->shape.windowed;
+    const size_t page = (windowed ? part->window_pages : part->pages)[index];
+    return b->pages[windowed].bytes + page * b->page_bytes[windowed] + layer->offset +
+           head * layer->head_bytes;
+}
+
+/* A position's key, followed by its value unless the layer is latent, is an entry. */
+static inline size_t fr_entry_size(const fr_kv_layer *layer)
+{
+    return layer->key_size + (layer->latent ? 0 : layer->value_size);
+}
+
+/* The entry of a tree's row. */
+static inline float *fr_draft_of(const fr_backend *b, const fr_stored_layer *layer, size_t output,
+                                 size_t head)
+{
+    return (float *)(b->drafts.bytes + output * b->draft_bytes + layer->draft_offset) +
+           head * fr_entry_size(&layer->shape);
+}
+
+void fr_store_entry(const fr_backend *backend, const fr_stored_layer *layer, uint8_t *page,
+                    size_t slot, const float *entry);
+
+/* Writes the values of a latent page, at least its first `visible`, where a whole one has them. */
+void fr_expand_values(const fr_stored_layer *layer, const uint8_t *latent, size_t visible,
+                      uint8_t *whole);

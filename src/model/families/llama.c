@@ -1,0 +1,48 @@
+/* Llama, the many models that share its architecture, and its near relations. */
+#include "model/family.h"
+
+void fr_describe_llama(fr_settings *s, fr_shape *shape)
+{
+    fr_shape_read_windows(s, shape, 0);
+}
+
+/* Attention sharpens each time that the position passes the original context again. */
+void fr_describe_ministral3(fr_settings *s, fr_shape *shape)
+{
+    const fr_key growth = {"attention.temperature_scale", "llama_4_scaling_beta"};
+    const fr_key period = {"rope.scaling.original_context_length",
+                           "original_max_position_embeddings"};
+    fr_describe_llama(s, shape);
+    shape->score_growth = (float)fr_setting_amount(s, growth);
+    if (shape->score_growth != 0)
+        shape->score_period = fr_setting_count(s, period, 0, FR_MAX_CONTEXT);
+    shape->rope.mscale = fr_is_gguf(s);
+    shape->rope.mscale_all_dim =
+        fr_setting_amount(s, (fr_key){"rope.scaling.yarn_log_multiplier", NULL});
+}
+
+/* Some layers have no RoPE, and only those may have a window. */
+void fr_describe_smollm3(fr_settings *s, fr_shape *shape)
+{
+    const fr_json *turns = fr_setting(s, (fr_key){"attention.rope_pattern", "no_rope_layers"});
+    const size_t period =
+        fr_setting_count(s, (fr_key){NULL, "no_rope_layer_interval"}, 4, FR_MAX_LAYERS);
+    const bool typed = fr_setting(s, (fr_key){NULL, "layer_types"});
+    fr_shape_read_windows(s, shape, 0);
+    for (size_t i = 0; i < shape->layers; i++) {
+        fr_layer_shape *layer = &shape->layer[i];
+        layer->unturned = (i + 1) % period == 0;
+        if (fr_json_is(turns, FR_JSON_ARRAY) && i < turns->count) {
+            const fr_json *item = &turns->items[i];
+            layer->unturned = !fr_json_bool(item, fr_json_number(item, 0) != 0);
+        }
+        layer->windowed &= typed || layer->unturned;
+    }
+}
+
+/* Its fused tensors and its LongRoPE need no word here: they are recognised in any model. */
+void fr_describe_phi3(fr_settings *s, fr_shape *shape)
+{
+    fr_shape_read_windows(s, shape, 0);
+    fr_shape_read_partial_rope(s, shape);
+}

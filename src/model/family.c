@@ -1,0 +1,80 @@
+/* The registry: one row for each family. */
+#include "model/family.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+
+#define QWEN "\"use_sliding_window\": false, \"max_window_layers\": 28"
+#define GEMMA \
+    "\"hidden_activation\": \"gelu_pytorch_tanh\", \"num_attention_heads\": 8, " \
+    "\"num_key_value_heads\": 4, \"head_dim\": 256, \"query_pre_attn_scalar\": 256"
+#define QWEN35 "{\"head_dim\": 256, \"partial_rotary_factor\": 0.25}"
+
+static const fr_family FAMILIES[] = {
+    {"llama", {"llama", "mistral", "ministral"}, fr_describe_llama, NULL, true},
+    {"mistral3", {"ministral3"}, fr_describe_ministral3, NULL, true},
+    {"smollm3",
+     {"smollm3"},
+     fr_describe_smollm3,
+     "{\"rope_theta\": 2e6, \"use_sliding_window\": false}",
+     true},
+    {"phi3", {"phi3"}, fr_describe_phi3, "{\"rms_norm_eps\": 1e-5}", false},
+    {"granite", {"granite"}, fr_describe_granite, NULL, true},
+    {"qwen2", {"qwen2"}, fr_describe_qwen2, "{" QWEN "}", false},
+    {"qwen3", {"qwen3"}, fr_describe_qwen3, "{" QWEN ", \"head_dim\": 128}", false},
+    {"qwen35", {"qwen3_5_text"}, fr_describe_qwen35, QWEN35, false},
+    {"gemma2", {"gemma2"}, fr_describe_gemma2, "{" GEMMA "}", false},
+    {"gemma3",
+     {"gemma3_text"},
+     fr_describe_gemma3,
+     "{" GEMMA ", \"rope_theta\": 1e6, \"max_position_embeddings\": 131072}",
+     false},
+    {"gemma4", {"gemma4_text", "gemma4_unified_text"}, fr_describe_gemma4, "{" GEMMA "}", false},
+};
+
+/* The names that a family goes by in one format; NULL past the last. */
+static const char *name_of(const fr_family *family, bool gguf, size_t index)
+{
+    if (gguf) return index == 0 ? family->architecture : NULL;
+    return index < FR_COUNT_OF(family->model_types) ? family->model_types[index] : NULL;
+}
+
+static void adopt(fr_settings *settings, const fr_family *family, fr_arena *arena)
+{
+    settings->architecture = family->architecture;
+    if (settings->status != FR_OK || fr_is_gguf(settings) || !family->defaults) return;
+    settings->status = fr_json_parse(arena, family->defaults, strlen(family->defaults),
+                                     &settings->scopes[FR_SCOPE_DEFAULTS], settings->error);
+}
+
+const fr_family *fr_family_find(fr_settings *settings, fr_arena *arena)
+{
+    const bool gguf = fr_is_gguf(settings);
+    const char *key = gguf ? "general.architecture" : "model_type";
+    const fr_json *name = gguf ? fr_json_get(settings->checkpoint->settings, key)
+                               : fr_setting(settings, (fr_key){NULL, key});
+    const char *wanted = fr_json_string(name, NULL);
+    if (!wanted) {
+        fr_settings_fail(settings, FR_ERR_MALFORMED, "the setting %s is missing", key);
+        return NULL;
+    }
+    fr_buffer known = {0};
+    const fr_family *found = NULL;
+    for (const fr_family *f = FAMILIES; f < FAMILIES + FR_COUNT_OF(FAMILIES); f++) {
+        const char *own = NULL;
+        for (size_t i = 0; (own = name_of(f, gguf, i)) != NULL; i++) {
+            if (strcmp(own, wanted) == 0) found = f;
+            fr_buffer_printf(&known, "%s%s", known.size ? ", " : "", own);
+        }
+    }
+    if (found) {
+        adopt(settings, found, arena);
+    } else {
+        fr_settings_fail(settings, FR_ERR_UNSUPPORTED,
+                         "unsupported architecture '%s'; this release runs %s", wanted,
+                         fr_buffer_text(&known));
+    }
+    fr_buffer_free(&known);
+    return found;
+}

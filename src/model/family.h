@@ -1,0 +1,29 @@
+/* family.h - a family is the way in which its shape differs from Llama's. */
+#pragma once
+
+#include "model/shape.h"
+
+typedef struct fr_family {
+    const char *architecture;   /* GGUF's general.architecture */
+    const char *model_types[4]; /* config.json's model_type */
+    /* Changes what fr_shape_read gave. A failure sticks in the settings. */
+    void (*describe)(fr_settings *settings, fr_shape *shape);
+    const char *defaults;     /* JSON: what config.json may leave out, beyond Llama's; or NULL */
+    bool gguf_pairs_adjacent; /* the converter reorders each head's query and key rows */
+} fr_family;
+
+/* Picks the family, and gives the settings its architecture and defaults, which go in `arena`.
+ * NULL, with a failure, if there is none. */
+const fr_family *fr_family_find(fr_settings *settings, fr_arena *arena);
+
+void fr_describe_llama(fr_settings *settings, fr_shape *shape);
+void fr_describe_ministral3(fr_settings *settings, fr_shape *shape);
+void fr_describe_smollm3(fr_settings *settings, fr_shape *shape);
+void fr_describe_phi3(fr_settings *settings, fr_shape *shape);
+void fr_describe_granite(fr_settings *settings, fr_shape *shape);
+void fr_describe_qwen2(fr_settings *settings, fr_shape *shape);
+void fr_describe_qwen3(fr_settings *settings, fr_shape *shape);
+void fr_describe_qwen35(fr_settings *settings, fr_shape *shape);
+void fr_describe_gemma2(fr_settings *settings, fr_shape *shape);
+void fr_describe_gemma3(fr_settings *settings, fr_shape *shape);
+void fr_describe_gemma4(fr_settings *settings, fr_shape *shape);

@@ -1,0 +1,108 @@
+/* The forward pass. Between layers, the pass's residual rows are the hidden state. */
+#include <math.h>
+
+#include "model/network.h"
+
+static void norm(const fr_pass *pass, const fr_rows *in, const fr_vector *gain, fr_rows *out)
+{
+    fr_rms_norm(pass->backend, in, gain, pass->shape->norm_epsilon, out);
+}
+
+static void add_normed(const fr_pass *pass, const fr_rows *in, const fr_vector *gain,
+                       fr_rows *total)
+{
+    norm(pass, in, gain, pass->normed);
+    fr_add_and_scale(pass->backend, total, pass->normed, 1);
+}
+
+/* Ends a block: its last linear layer, its norm if it has one, and the sum with the stream. */
+static void add_to_stream(const fr_pass *pass, const fr_rows *in, const fr_linear *output,
+                          const fr_vector *post_norm)
+{
+    if (post_norm) {
+        fr_apply(pass, in, &(fr_use){output, pass->branch}, 1);
+        add_normed(pass, pass->branch, post_norm, pass->residual);
+    } else {
+        fr_apply_scaled(pass, in, (fr_use){output, pass->residual}, pass->shape->residual_scale,
+                        true);
+    }
+}
+
+/* Each layer's input mixes its own embedding of the token with a projection of the common one. */
+static void embed_for_layers(const fr_network *network, const fr_pass *pass)
+{
+    const fr_shape *s = pass->shape;
+    fr_apply_scaled(pass, pass->residual, (fr_use){&network->layer_projection, pass->hidden},
+                    1 / sqrtf((float)s->width), false);
+    norm(pass, pass->hidden, network->layer_projection_norm, pass->layer_inputs);
+    fr_embed(pass->backend, pass->batch, network->layer_embedding, pass->hidden);
+    fr_add_and_scale(pass->backend, pass->hidden, NULL, sqrtf((float)s->layer_input_width));
+    fr_add_and_scale(pass->backend, pass->layer_inputs, pass->hidden, sqrtf(0.5F));
+}
+
+static fr_attention_site site_of(const fr_network *network, const fr_pass *pass, size_t index)
+{
+    const fr_layer_shape *shape = &pass->shape->layer[index];
+    const bool table = shape->windowed && pass->shape->rope.own_in_windows;
+    return (fr_attention_site){shape, network->layers[index].kv_layer,
+                               shape->unturned ? NULL : &network->rotary[table].rope,
+                               pass->angles[table]};
+}
+
+static void run_mixer(const fr_network *network, const fr_pass *pass, size_t index)
+{
+    const fr_layer *layer = &network->layers[index];
+    const fr_attention_site site = site_of(network, pass, index);
+    const fr_layer_kind kind = site.shape->kind;
+    norm(pass, pass->residual, layer->mixer_norm, pass->normed);
+    fr_rows *mixed = kind == FR_DELTA_NET ? fr_run_delta_net(pass, &layer->delta_net)
+                     : kind == FR_ATTENTION
+                         ? fr_run_attention(pass, &layer->attention, &site)
+                         : fr_run_latent_attention(pass, &layer->attention, &site);
+    if (index + 1 == pass->shape->layers) { /* nothing more is needed of rows without logits */
+        fr_keep_outputs(pass->backend, pass->batch, mixed);
+        fr_keep_outputs(pass->backend, pass->batch, pass->residual);
+        if (pass->layer_inputs) fr_keep_outputs(pass->backend, pass->batch, pass->layer_inputs);
+    }
+    add_to_stream(pass, mixed,
+                  kind == FR_DELTA_NET ? &layer->delta_net.output : &layer->attention.output,
+                  layer->mixer_post_norm);
+}
+
+static void run_feed_forward(const fr_pass *pass, const fr_layer *layer)
+{
+    norm(pass, pass->residual, layer->ffn_norm, pass->normed);
+    fr_apply_gated(pass, pass->normed, &layer->dense.gate, &layer->dense.up, pass->hidden);
+    add_to_stream(pass, pass->hidden, &layer->dense.down, layer->ffn_post_norm);
+}
+
+static void run_layer_input(const fr_pass *pass, const fr_layer_input_block *block, size_t index)
+{
+    fr_apply(pass, pass->residual, &(fr_use){&block->gate, pass->hidden}, 1);
+    fr_activate(pass->backend, pass->shape->activation, pass->hidden, pass->layer_inputs,
+                index * pass->shape->layer_input_width);
+    add_to_stream(pass, pass->hidden, &block->output, block->post_norm);
+}
+
+void fr_network_run(const fr_network *network, const fr_pass *pass)
+{
+    const fr_shape *s = pass->shape;
+    fr_embed(pass->backend, pass->batch, network->embedding, pass->residual);
+    fr_add_and_scale(pass->backend, pass->residual, NULL, s->embedding_scale);
+    if (s->layer_input_width) embed_for_layers(network, pass);
+    for (size_t i = 0; i <= s->rope.own_in_windows; i++)
+        fr_rope_angles(pass->backend, pass->batch, &network->rotary[i].rope, pass->angles[i]);
+
+    for (size_t i = 0; i < s->layers; i++) {
+        const fr_layer *layer = &network->layers[i];
+        run_mixer(network, pass, i);
+        run_feed_forward(pass, layer);
+        if (s->layer_input_width) run_layer_input(pass, &layer->input, i);
+        fr_add_and_scale(pass->backend, pass->residual, NULL, layer->scale);
+    }
+
+    norm(pass, pass->residual, network->output_norm, pass->normed);
+    fr_apply_scaled(pass, pass->normed, (fr_use){&network->output, pass->logits}, s->logit_scale,
+                    false);
+    if (s->logit_cap != 0) fr_soft_cap(pass->backend, pass->logits, s->logit_cap);
+}

@@ -1,0 +1,52 @@
+/* network.h - a model's weights, and the one forward pass that every family runs. */
+#pragma once
+
+#include "model/attention.h"
+#include "model/delta_net.h"
+#include "model/rope.h"
+
+typedef struct fr_dense_block {
+    fr_linear gate;
+    fr_linear up;
+    fr_linear down;
+} fr_dense_block;
+
+/* Gates the layer's own embedding of the token by the stream, and adds it. */
+typedef struct fr_layer_input_block {
+    fr_linear gate;
+    fr_linear output;
+    const fr_vector *post_norm;
+} fr_layer_input_block;
+
+/* What the layer's shape leaves out is NULL. */
+typedef struct fr_layer {
+    size_t kv_layer;
+    const fr_vector *mixer_norm;
+    fr_attention_block attention;
+    fr_delta_net_block delta_net;
+    const fr_vector *mixer_post_norm;
+
+    const fr_vector *ffn_norm;
+    fr_dense_block dense;
+    const fr_vector *ffn_post_norm;
+
+    fr_layer_input_block input;
+    float scale;
+} fr_layer;
+
+typedef struct fr_network {
+    fr_rope_table rotary[2]; /* the second is the windowed layers', where they have their own */
+    const fr_matrix *embedding;
+    const fr_matrix *layer_embedding;
+    fr_linear layer_projection;
+    const fr_vector *layer_projection_norm;
+    fr_layer *layers;
+    const fr_vector *output_norm;
+    fr_linear output;
+} fr_network;
+
+/* Also lists the layers' keys and values in `kv`, whose type is already set. */
+void fr_network_bind(fr_network *network, fr_binder *binder, fr_kv_shape *kv);
+
+/* Leaves a row of logits for each of the batch's outputs. */
+void fr_network_run(const fr_network *network, const fr_pass *pass);
