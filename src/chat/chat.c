@@ -1,26 +1,17 @@
-/* chat.c - the public chat functions: from a request to a prompt. */
-#include <time.h>
+/* chat.c - making a chat, and the prompt for a request as it was sent. */
+#include "chat/chat.h"
 
 #include "base/options.h"
-#include "chat/jinja/template.h"
-#include "chat/jinja/text.h"
-#include "chat/request.h"
+#include "base/utf8.h"
+#include "chat/render.h"
+#include "tokenizer/decoder.h"
 #include "tokenizer/tokenizer.h"
 
-enum { MAX_REQUEST = 64 << 20 };
+const char *const FR_CHAT_TOKEN_NAMES[FR_CHAT_TOKEN_COUNT] = {
+    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
 
-static const char *const token_names[] = {"bos_token", "eos_token", "unk_token", "sep_token",
-                                          "pad_token", "cls_token", "mask_token"};
-
-struct fr_chat {
-    const fr_tokenizer *tokenizer;
-    jinja_template *standard;
-    jinja_template *tool_use; /* may be NULL */
-    char *tokens[FR_COUNT_OF(token_names)];
-    int64_t now;
-};
-
-static const fr_chat_options default_options = {.size = sizeof(fr_chat_options), .now = -1};
+static const fr_chat_options default_options = {
+    .size = sizeof(fr_chat_options), .now = -1, .thinking = -1, .reasoning_budget = -1};
 
 void fr_chat_options_init(fr_chat_options *options, size_t size)
 {
@@ -29,23 +20,26 @@ void fr_chat_options_init(fr_chat_options *options, size_t size)
 
 static fr_status copy_tokens(fr_chat *chat, const fr_chat_options *options, fr_error *error)
 {
-    const char *const given[FR_COUNT_OF(token_names)] = {options->bos_token, options->eos_token};
-    for (size_t i = 0; i < FR_COUNT_OF(token_names); i++) {
+    const char *const given[FR_CHAT_TOKEN_COUNT] = {options->bos_token, options->eos_token};
+    for (size_t i = 0; i < FR_CHAT_TOKEN_COUNT; i++) {
         const char *token = given[i];
         if (!token && chat->tokenizer)
-            token = fr_tokenizer_named_token(chat->tokenizer, token_names[i]);
+            token = fr_tokenizer_named_token(chat->tokenizer, FR_CHAT_TOKEN_NAMES[i]);
         if (!token) continue;
         if (fr_utf8_valid_prefix(token, strlen(token)) < strlen(token))
-            return fr_fail(error, FR_ERR_ARGUMENT, "%s is not UTF-8", token_names[i]);
+            return fr_fail(error, FR_ERR_ARGUMENT, "%s is not UTF-8", FR_CHAT_TOKEN_NAMES[i]);
         chat->tokens[i] = fr_strdup(token);
         if (!chat->tokens[i]) return fr_fail_memory(error);
     }
     return FR_OK;
 }
 
-static fr_status compile_templates(fr_chat *chat, const fr_chat_options *options, fr_error *error)
+/* `source` receives the template that would be given tools. */
+static fr_status compile_templates(fr_chat *chat, const fr_chat_options *options,
+                                   const char **source, fr_error *error)
 {
     const char *name = options->source_name ? options->source_name : "chat template";
+    *source = options->source;
     if (options->source) return fr_jinja_compile(options->source, name, &chat->standard, error);
     if (!chat->tokenizer)
         return fr_fail(error, FR_ERR_ARGUMENT, "a chat needs a tokenizer or a template");
@@ -54,9 +48,79 @@ static fr_status compile_templates(fr_chat *chat, const fr_chat_options *options
     const char *tool_use = fr_tokenizer_chat_template(chat->tokenizer, "tool_use");
     if (!standard && !tool_use)
         return fr_fail(error, FR_ERR_UNSUPPORTED, "the model has no chat template");
+    *source = tool_use ? tool_use : standard;
     if (standard && tool_use)
         FR_TRY(fr_jinja_compile(tool_use, "tool_use chat template", &chat->tool_use, error));
     return fr_jinja_compile(standard ? standard : tool_use, name, &chat->standard, error);
+}
+
+/* Sets `found` if one of the markers, which may be NULL, holds a special token. */
+static fr_status find_special(const fr_tokenizer *tokenizer, const char *const *markers,
+                              size_t count, bool *found, fr_error *error)
+{
+    for (size_t i = 0; tokenizer && i < count; i++) {
+        if (!markers[i]) continue;
+        fr_tokens tokens;
+        FR_TRY(fr_tokenize(tokenizer, markers[i], strlen(markers[i]), FR_TOKENIZE_PARSE_SPECIAL,
+                           &tokens, error));
+        fr_buffer bytes = {0};
+        for (size_t k = 0; k < tokens.count; k++) {
+            fr_buffer_truncate(&bytes, 0);
+            const bool special = fr_token_bytes(tokenizer, tokens.ids[k], &bytes);
+            *found |= special && strstr(markers[i], fr_buffer_text(&bytes)); /* so not <unk> */
+        }
+        fr_buffer_free(&bytes);
+        fr_tokens_free(&tokens);
+    }
+    return FR_OK;
+}
+
+static fr_status choose_format(fr_chat *chat, const fr_chat_options *options, const char *source,
+                               fr_error *error)
+{
+    const fr_call_format *f = fr_call_format_detect(source);
+    if (options->format) FR_TRY(fr_call_format_find(options->format, &f, error));
+    chat->defaults = (fr_plan){
+        .format = f,
+        .reasoning_budget = options->reasoning_budget,
+        .reasons = strstr(source, f->reasoning->open) || strstr(source, f->reasoning->close),
+        .reasoning_in_content = options->reasoning_in_content,
+    };
+    const char *const of_text[] = {f->reasoning->open, f->reasoning->close, f->text_open};
+    const char *const of_calls[] = {f->trigger, f->open, f->head,      f->tail,
+                                    f->close,   f->key,  f->value_end, f->quote};
+    FR_TRY(find_special(chat->tokenizer, of_text, FR_COUNT_OF(of_text),
+                        &chat->defaults.special_text, error));
+    return find_special(chat->tokenizer, of_calls, FR_COUNT_OF(of_calls), &chat->special_calls,
+                        error);
+}
+
+static fr_status read_settings(fr_chat *chat, const fr_chat_options *options, fr_error *error)
+{
+    if (options->thinking < -1 || options->thinking > 1)
+        return fr_fail(error, FR_ERR_ARGUMENT, "thinking must be -1, 0 or 1");
+    if (options->reasoning_budget < -1)
+        return fr_fail(error, FR_ERR_ARGUMENT, "reasoning_budget must be a count, or -1");
+    chat->now = options->now;
+    chat->thinking = options->thinking;
+    const char *kwargs = options->template_kwargs;
+    if (!kwargs) return FR_OK;
+    fr_status status = fr_json_parse(&chat->arena, kwargs, strlen(kwargs), &chat->kwargs, error);
+    if (status == FR_OK && chat->kwargs->kind != FR_JSON_OBJECT)
+        status = fr_fail(error, FR_ERR_MALFORMED, "expected a JSON object");
+    if (status != FR_OK) fr_error_prefix(error, "the template's kwargs");
+    return status;
+}
+
+static fr_status fill(fr_chat *chat, const fr_chat_options *options, fr_error *error)
+{
+    const char *source = NULL;
+    FR_TRY(read_settings(chat, options, error));
+    FR_TRY(copy_tokens(chat, options, error));
+    FR_TRY(compile_templates(chat, options, &source, error));
+    FR_TRY(choose_format(chat, options, source, error));
+    chat->grammars = fr_grammar_cache_create(chat->tokenizer);
+    return chat->grammars ? FR_OK : fr_fail_memory(error);
 }
 
 fr_status fr_chat_create(const fr_tokenizer *tokenizer, const fr_chat_options *options,
@@ -68,10 +132,8 @@ fr_status fr_chat_create(const fr_tokenizer *tokenizer, const fr_chat_options *o
     fr_chat *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->tokenizer = tokenizer;
-    made->now = own.now;
 
-    fr_status status = copy_tokens(made, &own, error);
-    if (status == FR_OK) status = compile_templates(made, &own, error);
+    const fr_status status = fill(made, &own, error);
     if (status == FR_OK)
         *chat = made;
     else
@@ -82,117 +144,22 @@ fr_status fr_chat_create(const fr_tokenizer *tokenizer, const fr_chat_options *o
 void fr_chat_free(fr_chat *chat)
 {
     if (!chat) return;
-    for (size_t i = 0; i < FR_COUNT_OF(token_names); i++) fr_free(chat->tokens[i]);
+    for (size_t i = 0; i < FR_CHAT_TOKEN_COUNT; i++) fr_free(chat->tokens[i]);
     fr_jinja_template_free(chat->standard);
     fr_jinja_template_free(chat->tool_use);
+    fr_grammar_cache_free(chat->grammars);
+    fr_arena_free(&chat->arena);
     fr_free(chat);
-}
-
-typedef struct rendering {
-    jinja_vm vm;
-    const fr_chat *chat;
-    const fr_json *json;
-    const jinja_template *chosen;
-    jinja_dict variables;
-    jinja_value messages;
-    jinja_value prompt;
-    bool adapted;
-    fr_error failure;
-} rendering;
-
-static void prepare(jinja_vm *vm, void *user)
-{
-    rendering *job = user;
-    const fr_chat *chat = job->chat;
-    for (size_t i = 0; i < FR_COUNT_OF(token_names); i++)
-        if (chat->tokens[i])
-            fr_jinja_dict_set(vm, &job->variables, fr_jinja_string(token_names[i]),
-                              fr_jinja_string(chat->tokens[i]));
-    const fr_chat_request request = fr_chat_read_request(vm, job->json, &job->variables);
-    job->messages = request.messages;
-    job->chosen = request.has_tools && chat->tool_use ? chat->tool_use : chat->standard;
-    if (!fr_jinja_has_literal(job->chosen, "developer"))
-        fr_chat_adapt_developer_role(vm, job->messages);
-}
-
-static void attempt(jinja_vm *vm, void *user)
-{
-    rendering *job = user;
-    do job->prompt = fr_jinja_render(vm, job->chosen, &job->variables);
-    while (fr_chat_adapt_text_parts(vm, job->messages, true));
-}
-
-/* Makes the first change that is still possible, so that a request is altered no more than needed.
- */
-static void adapt(jinja_vm *vm, void *user)
-{
-    rendering *job = user;
-    job->adapted = fr_chat_adapt_text_parts(vm, job->messages, false) ||
-                   fr_chat_adapt_nulls(vm, job->messages) ||
-                   fr_chat_adapt_broken_arguments(vm, job->messages) ||
-                   fr_chat_adapt_developer_role(vm, job->messages);
-}
-
-/* The caller frees the job's arena, whatever the result. */
-static fr_status render(rendering *job, const fr_chat *chat, const char *request, size_t size,
-                        fr_error *error)
-{
-    jinja_vm *vm = &job->vm;
-    *job = (rendering){.chat = chat};
-    if (size > MAX_REQUEST)
-        return fr_fail(error, FR_ERR_LIMIT, "the request is longer than %d MiB", MAX_REQUEST >> 20);
-    fr_jinja_vm_init(vm, NULL, size, error);
-    vm->now = chat->now == -1 ? (int64_t)time(NULL) : chat->now;
-    fr_status status = fr_json_parse(&vm->arena, request, size, &job->json, error);
-    if (status != FR_OK) {
-        fr_error_prefix(error, "request");
-        return status;
-    }
-    FR_TRY(fr_jinja_protect(vm, prepare, job));
-
-    /* The caller hears only of the last attempt's failure. */
-    vm->error = &job->failure;
-    do status = fr_jinja_protect(vm, attempt, job);
-    while ((status == FR_ERR_MALFORMED || status == FR_ERR_UNSUPPORTED) &&
-           fr_jinja_protect(vm, adapt, job) == FR_OK && job->adapted);
-    if (status == FR_OK) return FR_OK;
-    if (error) *error = job->failure;
-    return job->failure.status;
 }
 
 fr_status fr_chat_render(const fr_chat *chat, const char *request, size_t size, fr_text *prompt,
                          fr_error *error)
 {
     *prompt = (fr_text){0};
-    rendering job;
-    fr_status status = render(&job, chat, request, size, error);
-    if (status == FR_OK) {
-        fr_buffer buffer = {0};
-        fr_buffer_append(&buffer, job.prompt.data, job.prompt.size);
-        status = fr_buffer_finish(&buffer, prompt, error);
-    }
+    fr_rendering job = {.chat = chat};
+    fr_status status = fr_render_text(&job, request, size, error);
+    if (status == FR_OK) status = fr_rendered_text(&job, prompt, error);
     fr_arena_free(&job.vm.arena);
-    return status;
-}
-
-static fr_status tokenize_marked(const fr_tokenizer *tokenizer, jinja_value text, fr_tokens *tokens,
-                                 fr_error *error)
-{
-    fr_span *spans = NULL;
-    size_t count = 0, capacity = 0;
-    for (size_t at = 0; at < text.size; at++) {
-        if (!fr_jinja_is_marked(text, at)) continue;
-        const size_t start = at;
-        while (at < text.size && fr_jinja_is_marked(text, at)) at++;
-        if (!FR_RESERVE(spans, capacity, count + 1)) {
-            fr_free(spans);
-            return fr_fail_memory(error);
-        }
-        spans[count++] = (fr_span){start, at};
-    }
-    const fr_status status = fr_tokenize_spans(tokenizer, text.data, text.size, spans, count,
-                                               FR_TOKENIZE_PARSE_SPECIAL, tokens, error);
-    fr_free(spans);
     return status;
 }
 
@@ -202,9 +169,9 @@ fr_status fr_chat_tokenize(const fr_chat *chat, const char *request, size_t size
     *prompt = (fr_tokens){0};
     if (!chat->tokenizer)
         return fr_fail(error, FR_ERR_ARGUMENT, "this chat was made without a tokenizer");
-    rendering job;
-    fr_status status = render(&job, chat, request, size, error);
-    if (status == FR_OK) status = tokenize_marked(chat->tokenizer, job.prompt, prompt, error);
+    fr_rendering job = {.chat = chat};
+    fr_status status = fr_render_text(&job, request, size, error);
+    if (status == FR_OK) status = fr_rendered_tokens(&job, prompt, error);
     fr_arena_free(&job.vm.arena);
     return status;
 }

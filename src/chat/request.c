@@ -6,8 +6,7 @@
 
 enum { PATH_SIZE = 96 };
 
-/* NULL unless `object` is a dict that holds something other than null under `key`. */
-static jinja_value *field(jinja_vm *vm, jinja_value object, const char *key)
+jinja_value *fr_chat_field(jinja_vm *vm, jinja_value object, const char *key)
 {
     jinja_value *found =
         object.kind == KIND_DICT ? fr_jinja_dict_find(vm, object.dict, fr_jinja_string(key)) : NULL;
@@ -37,7 +36,7 @@ static void check_kind(jinja_vm *vm, jinja_value value, jinja_kind kind, const c
 static jinja_value *optional_field(jinja_vm *vm, jinja_value object, const char *path,
                                    const char *key, jinja_kind kind)
 {
-    jinja_value *found = field(vm, object, key);
+    jinja_value *found = fr_chat_field(vm, object, key);
     if (found) check_kind(vm, *found, kind, path, key);
     return found;
 }
@@ -63,11 +62,15 @@ static jinja_value object_array(jinja_vm *vm, jinja_value object, const char *pa
     return list ? *list : fr_jinja_none();
 }
 
-/* A call may hold its name and arguments itself, or under "function". */
+jinja_value fr_chat_function_of(jinja_vm *vm, jinja_value holder)
+{
+    const jinja_value *function = fr_chat_field(vm, holder, "function");
+    return function && function->kind == KIND_DICT ? *function : holder;
+}
+
 static jinja_value *arguments_of(jinja_vm *vm, jinja_value call)
 {
-    const jinja_value *function = field(vm, call, "function");
-    return field(vm, function ? *function : call, "arguments");
+    return fr_chat_field(vm, fr_chat_function_of(vm, call), "arguments");
 }
 
 static void parse_arguments(jinja_vm *vm, jinja_value call)
@@ -98,7 +101,7 @@ static void read_message(jinja_vm *vm, jinja_value message, size_t index)
     trust_known_role(role);
 
     /* Some templates take any value as a tool's result, and a few take an object from anybody. */
-    const jinja_value *content = field(vm, message, "content");
+    const jinja_value *content = fr_chat_field(vm, message, "content");
     const bool from_tool = fr_jinja_is(*role, "tool") || fr_jinja_is(*role, "ipython");
     if (content && content->kind < KIND_STRING && !from_tool)
         fr_jinja_fail(vm, "request: %s.content must be a string or an array of parts, not %s", path,
@@ -112,12 +115,19 @@ static void read_message(jinja_vm *vm, jinja_value message, size_t index)
     }
 }
 
-static void define(jinja_vm *vm, jinja_dict *variables, const char *name, jinja_value value)
+void fr_chat_define(jinja_vm *vm, jinja_dict *variables, const char *name, jinja_value value)
 {
     fr_jinja_dict_set(vm, variables, fr_jinja_string(name), value);
 }
 
-fr_chat_request fr_chat_read_request(jinja_vm *vm, const fr_json *json, jinja_dict *variables)
+static void define_all(jinja_vm *vm, jinja_dict *variables, const jinja_dict *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        fr_jinja_dict_set(vm, variables, more->entries[i].key, more->entries[i].value);
+}
+
+fr_chat_request fr_chat_read_request(jinja_vm *vm, const fr_json *json, const fr_json *kwargs,
+                                     jinja_dict *variables)
 {
     const jinja_value request = fr_jinja_from_json(vm, json);
     check_kind(vm, request, KIND_DICT, "the top level", "");
@@ -130,22 +140,20 @@ fr_chat_request fr_chat_read_request(jinja_vm *vm, const fr_json *json, jinja_di
     const jinja_value *prompt = optional_field(vm, request, "", "add_generation_prompt", KIND_BOOL);
     const jinja_value *effort = optional_field(vm, request, "", "reasoning_effort", KIND_STRING);
     const jinja_value *extra = optional_field(vm, request, "", "chat_template_kwargs", KIND_DICT);
-    define(vm, variables, "tools", tools);
-    define(vm, variables, "documents", object_array(vm, request, "", "documents"));
-    define(vm, variables, "add_generation_prompt", prompt ? *prompt : fr_jinja_bool(true));
-    if (effort) define(vm, variables, "reasoning_effort", *effort);
-    for (size_t i = 0; extra && i < extra->dict->count; i++)
-        fr_jinja_dict_set(vm, variables, extra->dict->entries[i].key,
-                          extra->dict->entries[i].value);
-    define(vm, variables, "messages", messages);
-    return (fr_chat_request){.messages = messages, .has_tools = fr_jinja_truth(tools)};
+    fr_chat_define(vm, variables, "tools", tools);
+    fr_chat_define(vm, variables, "documents", object_array(vm, request, "", "documents"));
+    fr_chat_define(vm, variables, "add_generation_prompt", prompt ? *prompt : fr_jinja_bool(true));
+    if (kwargs) define_all(vm, variables, fr_jinja_from_json(vm, kwargs).dict);
+    if (effort) fr_chat_define(vm, variables, "reasoning_effort", *effort);
+    if (extra) define_all(vm, variables, extra->dict);
+    return (fr_chat_request){.messages = messages, .tools = tools};
 }
 
 bool fr_chat_adapt_developer_role(jinja_vm *vm, jinja_value messages)
 {
     bool changed = false;
     for (size_t i = 0; i < messages.count; i++) {
-        jinja_value *role = field(vm, messages.items[i], "role");
+        jinja_value *role = fr_chat_field(vm, messages.items[i], "role");
         if (!role || !fr_jinja_is(*role, "developer")) continue;
         *role = fr_jinja_string("system");
         changed = true;
@@ -158,8 +166,8 @@ static jinja_value part_texts(jinja_vm *vm, jinja_value parts)
 {
     jinja_value texts = fr_jinja_list();
     for (size_t i = 0; i < parts.count; i++) {
-        const jinja_value *type = field(vm, parts.items[i], "type"),
-                          *text = field(vm, parts.items[i], "text");
+        const jinja_value *type = fr_chat_field(vm, parts.items[i], "type"),
+                          *text = fr_chat_field(vm, parts.items[i], "text");
         if (!type || !fr_jinja_is(*type, "text") || !text || text->kind != KIND_STRING)
             return (jinja_value){0};
         fr_jinja_push(vm, &texts, *text);
@@ -167,11 +175,27 @@ static jinja_value part_texts(jinja_vm *vm, jinja_value parts)
     return texts;
 }
 
+jinja_value fr_chat_json(jinja_vm *vm, jinja_value value)
+{
+    const jinja_json_style style = {.item_separator = fr_jinja_string(", "),
+                                    .key_separator = fr_jinja_string(": ")};
+    return fr_jinja_to_json(vm, value, &style);
+}
+
+jinja_value fr_chat_text_of(jinja_vm *vm, jinja_value message)
+{
+    const jinja_value *content = fr_chat_field(vm, message, "content");
+    if (!content || content->kind == KIND_STRING) return content ? *content : fr_jinja_string("");
+    const jinja_value texts = content->kind == KIND_LIST ? part_texts(vm, *content) : *content;
+    return texts.kind == KIND_LIST ? fr_jinja_join(vm, fr_jinja_string("\n"), texts)
+                                   : fr_chat_json(vm, *content);
+}
+
 bool fr_chat_adapt_text_parts(jinja_vm *vm, jinja_value messages, bool only_misread)
 {
     bool changed = false;
     for (size_t i = 0; i < messages.count; i++) {
-        jinja_value *content = field(vm, messages.items[i], "content");
+        jinja_value *content = fr_chat_field(vm, messages.items[i], "content");
         if (!content || content->kind != KIND_LIST) continue;
         const jinja_list_store *use = content->list_store;
         if (only_misread && use->opened && !use->printed) continue;
@@ -192,9 +216,9 @@ bool fr_chat_adapt_nulls(jinja_vm *vm, jinja_value messages)
         for (size_t k = 0; k < old->count; k++)
             if (old->entries[k].value.kind != KIND_NONE)
                 fr_jinja_dict_set(vm, kept.dict, old->entries[k].key, old->entries[k].value);
-        const bool has_content = field(vm, kept, "content") != NULL;
+        const bool has_content = fr_chat_field(vm, kept, "content") != NULL;
         changed |= kept.dict->count < old->count || !has_content;
-        if (!has_content) define(vm, kept.dict, "content", fr_jinja_string(""));
+        if (!has_content) fr_chat_define(vm, kept.dict, "content", fr_jinja_string(""));
         messages.items[i] = kept;
     }
     return changed;
@@ -204,7 +228,7 @@ bool fr_chat_adapt_broken_arguments(jinja_vm *vm, jinja_value messages)
 {
     bool changed = false;
     for (size_t i = 0; i < messages.count; i++) {
-        const jinja_value *calls = field(vm, messages.items[i], "tool_calls");
+        const jinja_value *calls = fr_chat_field(vm, messages.items[i], "tool_calls");
         for (size_t k = 0; calls && k < calls->count; k++) {
             jinja_value *arguments = arguments_of(vm, calls->items[k]);
             if (!arguments || arguments->kind != KIND_STRING) continue;

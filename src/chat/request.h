@@ -8,11 +8,39 @@
 
 typedef struct fr_chat_request {
     jinja_value messages;
-    bool has_tools;
+    jinja_value tools; /* a list, or none */
 } fr_chat_request;
 
-/* Checks the request, and adds its fields to `variables`. */
-fr_chat_request fr_chat_read_request(jinja_vm *vm, const fr_json *json, jinja_dict *variables);
+/* Checks the request, and adds its fields but the messages to `variables`. `kwargs`, which may be
+ * NULL, holds defaults for the request's own. */
+fr_chat_request fr_chat_read_request(jinja_vm *vm, const fr_json *json, const fr_json *kwargs,
+                                     jinja_dict *variables);
+
+/* NULL unless `object` is a dict that holds something other than null under `key`. */
+jinja_value *fr_chat_field(jinja_vm *vm, jinja_value object, const char *key);
+void fr_chat_define(jinja_vm *vm, jinja_dict *variables, const char *name, jinja_value value);
+
+/* A call or a tool may hold its name and the rest itself, or under "function". */
+jinja_value fr_chat_function_of(jinja_vm *vm, jinja_value holder);
+
+/* What `tojson` gives. */
+jinja_value fr_chat_json(jinja_vm *vm, jinja_value value);
+
+/* A message's content as one string. What is not text becomes JSON. */
+jinja_value fr_chat_text_of(jinja_vm *vm, jinja_value message);
+
+static inline bool fr_chat_has_role(jinja_vm *vm, jinja_value message, const char *role)
+{
+    const jinja_value *its = fr_chat_field(vm, message, "role");
+    return its && fr_jinja_is(*its, role);
+}
+
+/* A message's calls, as a list that may be empty. */
+static inline jinja_value fr_chat_calls_of(jinja_vm *vm, jinja_value message)
+{
+    const jinja_value *calls = fr_chat_field(vm, message, "tool_calls");
+    return calls ? *calls : fr_jinja_list();
+}
 
 bool fr_chat_adapt_developer_role(jinja_vm *vm, jinja_value messages);
 

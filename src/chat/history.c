@@ -1,0 +1,354 @@
+#include "chat/history.h"
+
+#include <xxhash.h>
+
+#include "chat/jinja/text.h"
+#include "chat/request.h"
+#include "chat/write_calls.h"
+
+/* ---- Probes ---- */
+
+#define SAYS(role, content) "{'role': '" role "', 'content': '" content "'}"
+#define ASKS SAYS("user", "?")
+#define CALLS(fields, argument, result) \
+    ASKS ", {'role': 'assistant', " fields ", 'tool_calls': [{'id': '123456789', 'type': " \
+         "'function', 'function': {'name': 'f', 'arguments': {'x': '" argument "'}}}]}, {'role': " \
+         "'tool', 'tool_call_id': '123456789', 'name': 'f', 'content': '" result "'}"
+#define NO_TEXT "'content': ''"
+
+static const char FIRST_SYSTEM[] = SAYS("system", "PROBE") ", " ASKS;
+static const char LATE_SYSTEM[] =
+    SAYS("system", ".") ", " ASKS
+                        ", " SAYS("assistant", ".") ", " SAYS("system", "PROBE") ", " ASKS;
+static const char CALL[] = CALLS(NO_TEXT, "PROBE", ".");
+static const char RESULT[] = CALLS(NO_TEXT, ".", "PROBE");
+static const char THINKING_FIELD[] = CALLS(NO_TEXT ", 'thinking': 'PROBE'", ".", ".");
+static const char THINKING_PART[] =
+    CALLS("'content': [{'type': 'thinking', 'thinking': 'PROBE'}]", ".", ".");
+
+/* Whether the template that the job will use prints the word PROBE, which is in the messages or
+ * else describes a tool. A list that is printed whole does not count. */
+static bool prints(jinja_vm *vm, const fr_rendering *job, const char *messages)
+{
+    fr_buffer request = {0};
+    fr_buffer_printf(&request, "{'messages': [%s]", messages ? messages : ASKS);
+    if (fr_jinja_truth(job->tools))
+        fr_buffer_printf(&request,
+                         ", 'tools': [{'type': 'function', 'function': {'name': 'f', "
+                         "'description': '%s', 'parameters': {'type': 'object', 'properties': "
+                         "{'x': {'type': 'string', 'description': '.'}}, 'required': ['x']}}}]",
+                         messages ? "." : "PROBE");
+    fr_buffer_putc(&request, '}');
+    for (size_t i = 0; i < request.size; i++)
+        if (request.data[i] == '\'') request.data[i] = '"';
+
+    fr_rendering probe = {.chat = job->chat};
+    const fr_status status =
+        request.failed ? FR_ERR_MEMORY : fr_render_text(&probe, request.data, request.size, NULL);
+    const jinja_value text = status == FR_OK ? probe.prompt : fr_jinja_string("");
+    const bool whole = messages == THINKING_PART && (memmem(text.data, text.size, "PROBE'", 6) ||
+                                                     memmem(text.data, text.size, "PROBE\"", 6));
+    const bool found = !whole && memmem(text.data, text.size, "PROBE", 5);
+    fr_arena_free(&probe.vm.arena);
+    fr_buffer_free(&request);
+    if (status == FR_ERR_MEMORY) fr_jinja_stop(vm, status, "out of memory");
+    return found;
+}
+
+/* ---- Messages ---- */
+
+static jinja_value new_message(jinja_vm *vm, const char *role, jinja_value content)
+{
+    const jinja_value message = fr_jinja_dict(vm);
+    fr_chat_define(vm, message.dict, "role", fr_jinja_string(role));
+    fr_chat_define(vm, message.dict, "content", content);
+    return message;
+}
+
+static jinja_value joined(jinja_vm *vm, jinja_value first, const char *between, jinja_value second)
+{
+    if (first.size && second.size) fr_jinja_puts(vm, &first, between);
+    fr_jinja_put(vm, &first, second);
+    return first;
+}
+
+static bool is_system(jinja_vm *vm, jinja_value message)
+{
+    return fr_chat_has_role(vm, message, "system") || fr_chat_has_role(vm, message, "developer");
+}
+
+static bool is_result(jinja_vm *vm, jinja_value message)
+{
+    return fr_chat_has_role(vm, message, "tool") || fr_chat_has_role(vm, message, "function");
+}
+
+static bool has_calls(jinja_vm *vm, jinja_value message)
+{
+    return fr_chat_calls_of(vm, message).count > 0;
+}
+
+static bool has_reasoning(jinja_vm *vm, jinja_value message)
+{
+    return fr_history_reasoning_of(vm, message).size > 0;
+}
+
+static bool any(jinja_vm *vm, jinja_value messages, size_t from,
+                bool (*test)(jinja_vm *vm, jinja_value message))
+{
+    for (size_t i = from; i < messages.count; i++)
+        if (test(vm, messages.items[i])) return true;
+    return false;
+}
+
+/* Adds the text to the last message if that has the role and no calls, or else as a new one. */
+static void say(jinja_vm *vm, jinja_value *messages, const char *role, jinja_value text)
+{
+    const jinja_value *last = messages->count ? &messages->items[messages->count - 1] : NULL;
+    if (last && fr_chat_has_role(vm, *last, role) && !has_calls(vm, *last))
+        fr_chat_define(vm, last->dict, "content",
+                       joined(vm, fr_chat_text_of(vm, *last), "\n\n", text));
+    else
+        fr_jinja_push(vm, messages, new_message(vm, role, text));
+}
+
+static void insert_first(jinja_vm *vm, fr_rendering *job, jinja_value message)
+{
+    jinja_value messages = fr_jinja_list();
+    fr_jinja_push(vm, &messages, message);
+    fr_jinja_extend(vm, &messages, job->messages.items, job->messages.count);
+    job->messages = messages;
+}
+
+/* System messages that open the conversation become one. Later ones, or with `all` every one, join
+ * the user's turn that they stand beside. */
+static void fold_system(jinja_vm *vm, fr_rendering *job, bool all)
+{
+    jinja_value folded = fr_jinja_list();
+    bool opening = !all, after_system = false;
+    for (size_t i = 0; i < job->messages.count; i++) {
+        const jinja_value message = job->messages.items[i];
+        const bool system = is_system(vm, message);
+        opening &= system;
+        if (system || (after_system && fr_chat_has_role(vm, message, "user")))
+            say(vm, &folded, opening ? "system" : "user", fr_chat_text_of(vm, message));
+        else
+            fr_jinja_push(vm, &folded, message);
+        after_system = system;
+    }
+    job->messages = folded;
+}
+
+/* ---- Tools ---- */
+
+static void set_tools(jinja_vm *vm, fr_rendering *job, jinja_value tools)
+{
+    job->tools = tools.kind == KIND_LIST && tools.count ? tools : fr_jinja_none();
+    fr_chat_define(vm, &job->variables, "tools", job->tools);
+}
+
+static void keep_functions(jinja_vm *vm, fr_rendering *job, bool offer_tools)
+{
+    if (job->tools.kind != KIND_LIST) return;
+    jinja_value functions = fr_jinja_list();
+    for (size_t i = 0; offer_tools && i < job->tools.count; i++) {
+        const jinja_value *type = fr_chat_field(vm, job->tools.items[i], "type");
+        if (!type || fr_jinja_is(*type, "function"))
+            fr_jinja_push(vm, &functions, job->tools.items[i]);
+    }
+    set_tools(vm, job, functions);
+}
+
+static void tools_into_text(jinja_vm *vm, fr_rendering *job)
+{
+    jinja_value text = fr_jinja_string("");
+    fr_write_tools(vm, &text, job->chat->defaults.format, job->tools);
+    set_tools(vm, job, fr_jinja_none());
+    const jinja_value first = job->messages.items[0];
+    if (is_system(vm, first))
+        fr_chat_define(vm, first.dict, "content",
+                       joined(vm, fr_chat_text_of(vm, first), "\n\n", text));
+    else
+        insert_first(vm, job, new_message(vm, "system", text));
+}
+
+static void calls_into_text(jinja_vm *vm, fr_rendering *job)
+{
+    for (size_t i = 0; i < job->messages.count; i++) {
+        const jinja_value message = job->messages.items[i];
+        if (!has_calls(vm, message)) continue;
+        jinja_value text = fr_jinja_string("");
+        fr_write_calls(vm, &text, job->chat->defaults.format, fr_chat_calls_of(vm, message));
+        fr_chat_define(vm, message.dict, "content",
+                       joined(vm, fr_chat_text_of(vm, message), "\n", text));
+        fr_chat_define(vm, message.dict, "tool_calls", fr_jinja_none());
+    }
+    fr_chat_adapt_nulls(vm, job->messages);
+}
+
+static void results_into_text(jinja_vm *vm, fr_rendering *job)
+{
+    jinja_value messages = fr_jinja_list();
+    for (size_t i = 0; i < job->messages.count; i++) {
+        const jinja_value message = job->messages.items[i];
+        if (!is_result(vm, message)) {
+            fr_jinja_push(vm, &messages, message);
+            continue;
+        }
+        jinja_value text = fr_jinja_string("<tool_response>\n");
+        fr_jinja_put(vm, &text, fr_chat_text_of(vm, message));
+        fr_jinja_puts(vm, &text, "\n</tool_response>");
+        say(vm, &messages, "user", text);
+    }
+    job->messages = messages;
+}
+
+/* ---- Reasoning ---- */
+
+jinja_value fr_history_reasoning_of(jinja_vm *vm, jinja_value message)
+{
+    static const char *const names[] = {"reasoning_content", "reasoning", "thinking"};
+    for (size_t i = 0; i < FR_COUNT_OF(names); i++) {
+        const jinja_value *text = fr_chat_field(vm, message, names[i]);
+        if (text && text->kind == KIND_STRING && text->size) return *text;
+    }
+    return fr_jinja_string("");
+}
+
+static void add_part(jinja_vm *vm, jinja_value *parts, const char *type, jinja_value text)
+{
+    const jinja_value part = fr_jinja_dict(vm);
+    fr_chat_define(vm, part.dict, "type", fr_jinja_string(type));
+    fr_chat_define(vm, part.dict, type, text);
+    fr_jinja_push(vm, parts, part);
+}
+
+static void place_reasoning(jinja_vm *vm, fr_rendering *job)
+{
+    const bool as_field = prints(vm, job, THINKING_FIELD);
+    const bool as_part = !as_field && prints(vm, job, THINKING_PART);
+    for (size_t i = 0; i < job->messages.count; i++) {
+        const jinja_value message = job->messages.items[i];
+        const jinja_value reasoning = fr_history_reasoning_of(vm, message);
+        if (reasoning.size == 0) continue;
+        const jinja_value text = fr_chat_text_of(vm, message);
+        fr_chat_define(vm, message.dict, "reasoning_content", reasoning);
+        /* Beside a call, gpt-oss takes either text or thinking. */
+        if (as_field && !(has_calls(vm, message) && text.size))
+            fr_chat_define(vm, message.dict, "thinking", reasoning);
+        if (!as_part) continue;
+        jinja_value parts = fr_jinja_list();
+        add_part(vm, &parts, "thinking", reasoning);
+        add_part(vm, &parts, "text", text);
+        fr_chat_define(vm, message.dict, "content", parts);
+    }
+}
+
+void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, bool offer_tools)
+{
+    /* A template may have a syntax that no format here knows, so generic takes over all three. */
+    const bool generic = job->chat->defaults.format == fr_call_format_generic();
+    fr_chat_adapt_nulls(vm, job->messages);
+    keep_functions(vm, job, offer_tools);
+    if (fr_jinja_truth(job->tools) && (generic || !prints(vm, job, NULL))) tools_into_text(vm, job);
+    if (any(vm, job->messages, 0, has_calls) && (generic || !prints(vm, job, CALL)))
+        calls_into_text(vm, job);
+    if (any(vm, job->messages, 0, is_result) && (generic || !prints(vm, job, RESULT)))
+        results_into_text(vm, job);
+    if (any(vm, job->messages, 0, has_reasoning)) place_reasoning(vm, job);
+
+    if (!any(vm, job->messages, 0, is_system)) return;
+    if (!prints(vm, job, FIRST_SYSTEM))
+        fold_system(vm, job, true);
+    else if (any(vm, job->messages, 1, is_system) && !prints(vm, job, LATE_SYSTEM))
+        fold_system(vm, job, false);
+}
+
+/* ---- After a refusal ---- */
+
+/* Mistral's templates want nine letters or digits. A call and its result keep matching. */
+static bool shorten_id(jinja_vm *vm, jinja_value holder, const char *key)
+{
+    const jinja_value *given = fr_chat_field(vm, holder, key);
+    const jinja_value id = given ? fr_jinja_str(vm, *given) : fr_jinja_string("");
+    if (fr_jinja_char_count(vm, id) == 9) return false;
+    jinja_value hash = fr_jinja_string("");
+    fr_jinja_printf(vm, &hash, false, "%09llx",
+                    (unsigned long long)XXH64(id.data, id.size, 0) >> 28);
+    fr_chat_define(vm, holder.dict, key, hash);
+    return true;
+}
+
+static bool shorten_ids(jinja_vm *vm, jinja_value messages)
+{
+    bool changed = false;
+    for (size_t i = 0; i < messages.count; i++) {
+        const jinja_value message = messages.items[i], calls = fr_chat_calls_of(vm, message);
+        for (size_t k = 0; k < calls.count; k++) changed |= shorten_id(vm, calls.items[k], "id");
+        if (is_result(vm, message)) changed |= shorten_id(vm, message, "tool_call_id");
+    }
+    return changed;
+}
+
+static bool supply(jinja_vm *vm, jinja_value object, const char *key, jinja_value value)
+{
+    if (object.kind != KIND_DICT || fr_chat_field(vm, object, key)) return false;
+    fr_chat_define(vm, object.dict, key, value);
+    return true;
+}
+
+static bool complete_tools(jinja_vm *vm, jinja_value tools)
+{
+    bool changed = false;
+    for (size_t i = 0; tools.kind == KIND_LIST && i < tools.count; i++) {
+        const jinja_value function = fr_chat_function_of(vm, tools.items[i]);
+        changed |= supply(vm, function, "description", fr_jinja_string(""));
+        changed |= supply(vm, function, "parameters", fr_jinja_dict(vm));
+        const jinja_value parameters = *fr_chat_field(vm, function, "parameters");
+        changed |= supply(vm, parameters, "type", fr_jinja_string("object"));
+        changed |= supply(vm, parameters, "properties", fr_jinja_dict(vm));
+    }
+    return changed;
+}
+
+/* For templates that want the user to speak first, and then each side in turn. */
+static bool alternate(jinja_vm *vm, fr_rendering *job)
+{
+    jinja_value turns = fr_jinja_list();
+    bool begun = false, changed = false;
+    for (size_t i = 0; i < job->messages.count; i++) {
+        const jinja_value message = job->messages.items[i];
+        const bool user = fr_chat_has_role(vm, message, "user");
+        const bool assistant = fr_chat_has_role(vm, message, "assistant");
+        const char *role = user ? "user" : "assistant";
+        if (assistant && !begun) {
+            say(vm, &turns, "user", fr_jinja_string(""));
+            changed = true;
+        }
+        begun |= user || assistant;
+        const jinja_value *last = turns.count ? &turns.items[turns.count - 1] : NULL;
+        if ((user || assistant) && last && fr_chat_has_role(vm, *last, role) &&
+            !has_calls(vm, *last) && !has_calls(vm, message)) {
+            say(vm, &turns, role, fr_chat_text_of(vm, message));
+            changed = true;
+        } else {
+            fr_jinja_push(vm, &turns, message);
+        }
+    }
+    job->messages = turns;
+    return changed;
+}
+
+bool fr_history_rescue(jinja_vm *vm, fr_rendering *job)
+{
+    if (complete_tools(vm, job->tools) || shorten_ids(vm, job->messages) || alternate(vm, job))
+        return true;
+    if (any(vm, job->messages, 0, has_calls))
+        calls_into_text(vm, job);
+    else if (any(vm, job->messages, 0, is_result))
+        results_into_text(vm, job);
+    else if (fr_jinja_truth(job->tools))
+        tools_into_text(vm, job);
+    else
+        return false;
+    return true;
+}

@@ -1,0 +1,15 @@
+/* history.h - a conversation, rewritten into what its template can print.
+ *
+ * What a template would silently drop is found by rendering a small invented conversation. */
+#pragma once
+
+#include "chat/render.h"
+
+/* Before the first attempt. Without `offer_tools`, the model is not told of any. */
+void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, bool offer_tools);
+
+/* After a refusal: makes the mildest change that is left, and returns whether there was one. */
+bool fr_history_rescue(jinja_vm *vm, fr_rendering *job);
+
+/* A message's reasoning under any of its names, or "". */
+jinja_value fr_history_reasoning_of(jinja_vm *vm, jinja_value message);

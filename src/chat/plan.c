@@ -1,0 +1,116 @@
+#include "chat/plan.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+
+#define refuse(error, ...) fr_fail(error, FR_ERR_MALFORMED, "request: " __VA_ARGS__)
+
+static bool says(const fr_json *value, const char *word)
+{
+    return strcmp(fr_json_string(value, ""), word) == 0;
+}
+
+static fr_status choose_tool(const fr_json *choice, fr_tools *tools, fr_error *error)
+{
+    const fr_json *function = fr_json_get(choice, "function");
+    const char *name = fr_json_string(fr_json_get(function ? function : choice, "name"), NULL);
+    if (!name)
+        return refuse(error, "tool_choice must be auto, none, required or a function with a name");
+    for (size_t i = 0; i < tools->count; i++) {
+        if (strcmp(tools->items[i].name, name) != 0) continue;
+        *tools = (fr_tools){&tools->items[i], 1};
+        return FR_OK;
+    }
+    return refuse(error, "tool_choice names '%.200s', which is not among the tools", name);
+}
+
+static fr_status read_tools(fr_arena *arena, const fr_json *request, fr_plan *plan, fr_error *error)
+{
+    FR_TRY(fr_tools_read(arena, fr_json_get(request, "tools"), &plan->tools, error));
+    const fr_json *parallel = fr_json_get(request, "parallel_tool_calls");
+    if (parallel && parallel->kind != FR_JSON_BOOL)
+        return refuse(error, "parallel_tool_calls must be true or false");
+    plan->parallel = fr_json_bool(parallel, true) && !plan->format->single_call;
+
+    const fr_json *choice = fr_json_get(request, "tool_choice");
+    if (says(choice, "none")) plan->tools.count = 0;
+    if (!choice || says(choice, "auto") || says(choice, "none")) return FR_OK;
+    plan->must_call = true;
+    if (says(choice, "required"))
+        return plan->tools.count ? FR_OK : refuse(error, "tool_choice is required, with no tools");
+    plan->parallel = false;
+    return choose_tool(choice, &plan->tools, error);
+}
+
+static fr_status constrain(fr_plan *plan, fr_constraint constraint, fr_error *error)
+{
+    if (fr_plan_constrains_text(plan))
+        return refuse(error, "give either %s or %s, not both", plan->constraint.field,
+                      constraint.field);
+    plan->constraint = constraint;
+    return FR_OK;
+}
+
+static fr_status read_response_format(const fr_json *format, fr_plan *plan, fr_error *error)
+{
+    static const fr_json_member type = {
+        "type", 4, {.kind = FR_JSON_STRING, .count = 6, .text = "object"}};
+    static const fr_json any_object = {.kind = FR_JSON_OBJECT, .count = 1, .members = &type};
+
+    const fr_json *kind = fr_json_get(format, "type");
+    if (!format || says(kind, "text") || (format->kind == FR_JSON_OBJECT && !format->count))
+        return FR_OK;
+    if (!says(kind, "json_object") && !says(kind, "json_schema"))
+        return refuse(error, "response_format.type must be text, json_object or json_schema");
+    const fr_json *schema = fr_json_get(fr_json_get(format, "json_schema"), "schema");
+    if (!schema) schema = fr_json_get(format, "schema");
+    if (!schema && says(kind, "json_schema"))
+        return refuse(error, "response_format.json_schema.schema is missing");
+    return constrain(
+        plan, (fr_constraint){.field = "response_format", .schema = schema ? schema : &any_object},
+        error);
+}
+
+static fr_status read_constraint(const fr_json *request, fr_plan *plan, fr_error *error)
+{
+    static const fr_constraint sources[] = {
+        {.field = "grammar", .kind = FR_GRAMMAR_GBNF},
+        {.field = "lark", .kind = FR_GRAMMAR_LARK},
+        {.field = "regex", .kind = FR_GRAMMAR_REGEX},
+    };
+    const fr_json *schema = fr_json_get(request, "json_schema");
+    if (schema) plan->constraint = (fr_constraint){.field = "json_schema", .schema = schema};
+    FR_TRY(read_response_format(fr_json_get(request, "response_format"), plan, error));
+    for (size_t i = 0; i < FR_COUNT_OF(sources); i++) {
+        fr_constraint given = sources[i];
+        given.source = fr_json_get(request, given.field);
+        if (given.source && given.source->kind != FR_JSON_STRING)
+            return refuse(error, "%s must be a string", given.field);
+        if (given.source && given.source->count) FR_TRY(constrain(plan, given, error));
+    }
+    return FR_OK;
+}
+
+static fr_status read_reasoning(const fr_json *request, fr_plan *plan, fr_error *error)
+{
+    const fr_json *format = fr_json_get(request, "reasoning_format");
+    if (format) plan->reasoning_in_content = says(format, "none");
+    if (format && !says(format, "none") && !says(format, "auto") && !says(format, "deepseek") &&
+        !says(format, "deepseek-legacy"))
+        return refuse(error, "reasoning_format must be auto, deepseek or none");
+
+    const fr_json *budget = fr_json_get(request, "thinking_budget_tokens");
+    int64_t tokens = plan->reasoning_budget;
+    if (budget && (!fr_json_integer(budget, &tokens) || tokens < -1 || tokens > INT32_MAX))
+        return refuse(error, "thinking_budget_tokens must be a count, or -1 for no limit");
+    plan->reasoning_budget = (int32_t)tokens;
+    return FR_OK;
+}
+
+fr_status fr_plan_read(fr_arena *arena, const fr_json *request, fr_plan *plan, fr_error *error)
+{
+    FR_TRY(read_tools(arena, request, plan, error));
+    FR_TRY(read_constraint(request, plan, error));
+    return read_reasoning(request, plan, error);
+}

@@ -1,0 +1,42 @@
+/* plan.h - what one answer may hold. The grammar enforces it and the reply's reader expects it. */
+#pragma once
+
+#include "chat/formats.h"
+#include "chat/tools.h"
+
+/* Where the prompt leaves off. */
+typedef enum fr_start {
+    FR_START_FRESH,     /* the model may open a block of reasoning */
+    FR_START_REASONING, /* inside one */
+    FR_START_ANSWER,    /* after one */
+    FR_START_TEXT,      /* in the middle of the answer's text */
+} fr_start;
+
+/* What the text must match: a schema, a grammar's source, or with neither, anything. */
+typedef struct fr_constraint {
+    const char *field; /* of the request, for messages */
+    const fr_json *schema;
+    const fr_json *source; /* a string */
+    fr_grammar_kind kind;
+} fr_constraint;
+
+typedef struct fr_plan {
+    const fr_call_format *format;
+    fr_tools tools; /* those that may be called */
+    fr_constraint constraint;
+    fr_start start;
+    int32_t reasoning_budget; /* or -1 */
+    bool reasons;             /* the template knows of reasoning */
+    bool must_call;
+    bool parallel;
+    bool special_text; /* some marker is a special token */
+    bool reasoning_in_content;
+} fr_plan;
+
+/* Reads what a request asks of its answer, over the defaults that `plan` holds. */
+fr_status fr_plan_read(fr_arena *arena, const fr_json *request, fr_plan *plan, fr_error *error);
+
+static inline bool fr_plan_constrains_text(const fr_plan *plan)
+{
+    return plan->constraint.schema || plan->constraint.source;
+}

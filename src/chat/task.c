@@ -1,0 +1,168 @@
+/* task.c - a request made ready to run: its prompt, where that leaves off, and its grammar. */
+#include "chat/task.h"
+
+#include "chat/answer_grammar.h"
+#include "chat/history.h"
+#include "chat/jinja/text.h"
+#include "chat/pattern.h"
+#include "chat/request.h"
+
+typedef struct preparation {
+    fr_chat_task *task;
+    fr_rendering job;
+    jinja_value begun; /* the assistant's message that is to be continued, if any */
+} preparation;
+
+static void rewrite(jinja_vm *vm, fr_rendering *job)
+{
+    preparation *work = job->user;
+    const fr_plan *plan = &work->task->plan;
+    const jinja_value last = job->messages.items[job->messages.count - 1];
+    if (job->messages.count > 1 && fr_chat_has_role(vm, last, "assistant") &&
+        fr_chat_calls_of(vm, last).count == 0 && !fr_json_get(job->json, "add_generation_prompt")) {
+        work->begun = last;
+        job->messages.count--;
+    }
+    const char *effort = fr_json_string(fr_json_get(job->json, "reasoning_effort"), "");
+    if (plan->reasoning_budget == 0 || strcmp(effort, "none") == 0)
+        fr_chat_define(vm, &job->variables, "enable_thinking", fr_jinja_bool(false));
+    fr_history_rewrite(vm, job, plan->tools.count > 0);
+}
+
+static jinja_value stripped(jinja_vm *vm, jinja_value text, jinja_side side)
+{
+    return fr_jinja_strip(vm, text, (jinja_value){0}, side);
+}
+
+static bool ends_with_marker(jinja_value text, const char *marker)
+{
+    const jinja_value part = fr_jinja_string(marker);
+    return text.size >= part.size && fr_jinja_has_at(text, text.size - part.size, part) &&
+           !fr_jinja_is_marked(text, text.size - 1);
+}
+
+/* Clients that keep reasoning in the content send it back there. Returns whether it was closed. */
+static bool split_reasoning(jinja_vm *vm, const fr_reasoning_markers *markers, jinja_value *text,
+                            jinja_value *reasoning)
+{
+    const jinja_value whole = stripped(vm, *text, SIDE_LEFT);
+    const jinja_value open = fr_jinja_string(markers->open),
+                      close = fr_jinja_string(markers->close);
+    const size_t end = fr_jinja_find(vm, whole, close, open.size);
+    const bool closed = end != JINJA_NOT_FOUND;
+    *reasoning = fr_jinja_substring(whole, open.size, closed ? end : whole.size);
+    *text = fr_jinja_substring(whole, closed ? end + close.size : whole.size, whole.size);
+    *text = stripped(vm, *text, SIDE_LEFT);
+    return closed;
+}
+
+static void continue_message(jinja_vm *vm, preparation *work)
+{
+    fr_plan *plan = &work->task->plan;
+    const fr_reasoning_markers *markers = plan->format->reasoning;
+    jinja_value *prompt = &work->job.prompt;
+    jinja_value text = fr_chat_text_of(vm, work->begun);
+    jinja_value reasoning = fr_history_reasoning_of(vm, work->begun);
+    const bool inline_reasoning =
+        fr_jinja_has_at(stripped(vm, text, SIDE_LEFT), 0, fr_jinja_string(markers->open));
+    const bool closed =
+        inline_reasoning ? split_reasoning(vm, markers, &text, &reasoning) : text.size > 0;
+
+    if (plan->start == FR_START_FRESH && (reasoning.size || inline_reasoning)) {
+        fr_jinja_puts(vm, prompt, markers->open);
+        plan->start = FR_START_REASONING;
+    }
+    if (plan->start == FR_START_REASONING) {
+        fr_jinja_put(vm, prompt, reasoning);
+        work->task->continues = stripped(vm, reasoning, SIDE_LEFT).size > 0;
+        if (!closed) return;
+        fr_jinja_puts(vm, prompt, markers->close);
+        fr_pattern_write(vm, prompt, markers->after, NULL);
+        plan->start = FR_START_ANSWER;
+    }
+    if (text.size == 0) return;
+    if (plan->constraint.schema)
+        fr_jinja_fail(vm, "request: %s cannot apply to a message that is already begun",
+                      plan->constraint.field);
+    fr_pattern_write(vm, prompt, plan->format->text_open, NULL);
+    fr_jinja_put(vm, prompt, text);
+    plan->start = FR_START_TEXT;
+}
+
+static void find_start(jinja_vm *vm, void *user)
+{
+    preparation *work = user;
+    fr_plan *plan = &work->task->plan;
+    const jinja_value prompt = stripped(vm, work->job.prompt, SIDE_RIGHT);
+    plan->start = ends_with_marker(prompt, plan->format->reasoning->open)    ? FR_START_REASONING
+                  : ends_with_marker(prompt, plan->format->reasoning->close) ? FR_START_ANSWER
+                                                                             : FR_START_FRESH;
+    if (work->begun.kind == KIND_DICT) continue_message(vm, work);
+}
+
+static fr_status fill(preparation *work, const char *request, size_t size, fr_error *error)
+{
+    fr_chat_task *task = work->task;
+    fr_plan *plan = &task->plan;
+    const fr_chat *chat = work->job.chat;
+    const fr_json *json = NULL;
+    FR_TRY(fr_chat_parse_request(&task->arena, request, size, &json, error));
+    *plan = chat->defaults;
+    FR_TRY(fr_plan_read(&task->arena, json, plan, error));
+    plan->special_text |= plan->tools.count && chat->special_calls;
+
+    FR_TRY(fr_render_json(&work->job, json, size, error));
+    FR_TRY(fr_jinja_protect(&work->job.vm, find_start, work));
+    FR_TRY(fr_rendered_text(&work->job, &task->prompt, error));
+    if (chat->tokenizer) FR_TRY(fr_rendered_tokens(&work->job, &task->tokens, error));
+    if (fr_plan_needs_grammar(plan))
+        FR_TRY(fr_grammar_cache_get(chat->grammars, plan, &task->grammar, error));
+    task->info = (fr_chat_task_info){
+        .prompt = task->prompt.data,
+        .prompt_size = task->prompt.size,
+        .tokens = task->tokens.ids,
+        .token_count = task->tokens.count,
+        .format = plan->format->name,
+        .grammar = task->grammar ? task->grammar->grammar : NULL,
+    };
+    return FR_OK;
+}
+
+fr_status fr_chat_prepare(const fr_chat *chat, const char *request, size_t size,
+                          fr_chat_task **task, fr_error *error)
+{
+    *task = NULL;
+    preparation work = {
+        .task = fr_alloc_zeroed(1, sizeof *work.task),
+        .job = {.chat = chat, .rewrite = rewrite, .rescue = fr_history_rescue, .user = &work},
+    };
+    if (!work.task) return fr_fail_memory(error);
+    const fr_status status = fill(&work, request, size, error);
+    fr_arena_free(&work.job.vm.arena);
+    if (status == FR_OK)
+        *task = work.task;
+    else
+        fr_chat_task_free(work.task);
+    return status;
+}
+
+void fr_chat_task_free(fr_chat_task *task)
+{
+    if (!task) return;
+    fr_cached_grammar_release(task->grammar);
+    fr_tokens_free(&task->tokens);
+    fr_text_free(&task->prompt);
+    fr_arena_free(&task->arena);
+    fr_free(task);
+}
+
+const fr_chat_task_info *fr_chat_task_get_info(const fr_chat_task *task)
+{
+    return &task->info;
+}
+
+void fr_chat_task_apply(const fr_chat_task *task, fr_request_options *options)
+{
+    if (task->info.grammar) options->grammar = task->info.grammar;
+    if (task->plan.special_text) options->special_text = true;
+}

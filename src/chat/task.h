@@ -1,0 +1,14 @@
+/* task.h - the inside of a chat task. Private to this folder. */
+#pragma once
+
+#include "chat/grammar_cache.h"
+
+struct fr_chat_task {
+    fr_chat_task_info info;
+    fr_arena arena; /* holds the request, into which the plan points */
+    fr_plan plan;
+    bool continues; /* the prompt ends with text from the request */
+    fr_text prompt;
+    fr_tokens tokens;
+    fr_cached_grammar *grammar; /* may be NULL */
+};
