@@ -106,6 +106,8 @@ fr_status fr_mixer_create(fr_backend *backend, const fr_weights *weights,
                           const fr_expert_supply *supply, fr_mixer **mixer, fr_error *error);
 void fr_mixer_free(fr_mixer *mixer);
 
+size_t fr_mixer_max_rows(const fr_mixer *mixer);
+
 typedef struct fr_mixing {
     const fr_rows *in;
     const fr_rows *stream; /* for a router with a norm of its own */

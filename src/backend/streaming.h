@@ -5,7 +5,17 @@
 
 #include "backend/experts.h"
 
-bool fr_experts_stream(const fr_experts *experts);
+/* Where routed experts are kept, if they are not to be resident. */
+typedef struct fr_streaming {
+    bool map;             /* in place in their files, as far as their layout allows */
+    uint64_t cache_bytes; /* or in a cache of this size, the readers' buffers included */
+    char policy[16];
+    bool look_ahead;
+} fr_streaming;
+
+/* Before planning. */
+void fr_weights_set_streaming(fr_weights *weights, const fr_streaming *streaming);
+const fr_streaming *fr_weights_streaming(const fr_weights *weights);
 
 /* Of one expert. */
 size_t fr_experts_packed_size(const fr_experts *experts);

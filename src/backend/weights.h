@@ -12,8 +12,9 @@ typedef struct fr_vector fr_vector;
 
 typedef struct fr_weights_size {
     uint64_t bytes;
-    uint64_t mapped;   /* the part that stays in the file */
-    uint64_t resident; /* the rest */
+    uint64_t experts;  /* the part that routers choose from */
+    uint64_t mapped;   /* the part that is read in place from the file */
+    uint64_t resident; /* the rest, with a cache in the place of experts that stream */
 } fr_weights_size;
 
 /* A NULL tier is the fastest that this processor runs. */

@@ -1,11 +1,11 @@
 /* mixture.h - the block that sends each row through a few of a layer's experts. */
 #pragma once
 
-#include "backend/experts.h"
+#include "cache/expert_store.h"
 #include "model/binder.h"
 
 /* Reads the counts of experts and groups, and whichever of the other rules the checkpoint states.
- * `usual` has the family's rules for the rest: sigmoid, renormalise and the gate's kind. */
+ * `usual` has the family's rules for the rest: sigmoid, renormalise and activation. */
 fr_mixture_rules fr_mixture_rules_read(fr_settings *settings, fr_mixture_rules usual);
 
 /* Binds a layer's router and experts, and whichever of these it has: biases, a shared expert and
@@ -30,3 +30,14 @@ void fr_mixtures_begin(fr_mixtures *mixtures, const fr_batch *batch);
 fr_status fr_mixtures_end(fr_mixtures *mixtures, fr_expert_work *work, fr_error *error);
 
 void fr_run_mixture(fr_mixtures *mixtures, const fr_mixture *mixture, const fr_mixing *rows);
+
+/* NULL unless the experts stream. */
+const fr_expert_stats *fr_mixtures_stats(const fr_mixtures *mixtures);
+
+/* Starts a routing trace, or with a NULL path ends it. */
+fr_status fr_mixtures_record(fr_mixtures *mixtures, const char *path, fr_error *error);
+
+/* Tells the trace which rows of the last pass were real tokens: a path of a part's tree, or with
+ * NULL all of the part, as a prompt. */
+void fr_mixtures_keep(fr_mixtures *mixtures, const fr_part *part, const uint32_t *path,
+                      size_t length);

@@ -107,6 +107,11 @@ void fr_mixer_free(fr_mixer *mixer)
     fr_free(mixer);
 }
 
+size_t fr_mixer_max_rows(const fr_mixer *mixer)
+{
+    return mixer->grouping.backend->options.max_rows;
+}
+
 typedef struct routing {
     const fr_mixture *mixture;
     const fr_rows *logits;
@@ -179,7 +184,8 @@ static size_t form_groups(fr_mixer *m)
     if (mixture->shared) {
         fr_expert_group *shared = add_group(m, mixture->shared, 0, rows, &listed);
         for (size_t row = 0; row < rows; row++) {
-            const float weight = mixture->shared_weight ? fr_sigmoid(m->shared_logit->data[row]) : 1;
+            const float weight =
+                mixture->shared_weight ? fr_sigmoid(m->shared_logit->data[row]) : 1;
             join(shared, row, weight * scale);
         }
     }

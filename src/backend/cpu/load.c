@@ -68,11 +68,6 @@ static fr_status load_panels(const fr_packing *p, const fr_matrix *m, size_t fir
     return FR_OK;
 }
 
-bool fr_experts_stream(const fr_experts *experts)
-{
-    return experts->residence == FR_STREAMED;
-}
-
 size_t fr_experts_packed_size(const fr_experts *experts)
 {
     return experts->packed_size;

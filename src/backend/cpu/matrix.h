@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cpu/kernels.h"
-#include "backend/experts.h"
+#include "backend/streaming.h"
 
 struct fr_matrix {
     fr_view source;
@@ -27,6 +27,7 @@ typedef enum fr_residence { FR_RESIDENT, FR_MAPPED, FR_STREAMED } fr_residence;
 
 struct fr_experts {
     size_t count;
+    bool routed; /* not a shared one */
     fr_residence residence;
     fr_matrix parts[FR_EXPERT_PARTS]; /* their shapes and types, without data */
     fr_view *views[FR_EXPERT_PARTS];
@@ -45,6 +46,7 @@ struct fr_weights {
     fr_vector *vectors;
     fr_experts *experts;
     fr_mixture *mixtures;
+    fr_streaming streaming;
     size_t widest_input;
     size_t widest_loaded; /* the same, counting tables */
     uint8_t *memory;      /* every packed matrix, in the order of use, and then the experts */

@@ -114,6 +114,7 @@ const fr_mixture *fr_weights_add_mixture(fr_weights *weights, const fr_mixture *
     *last = fr_arena_alloc(&weights->arena, 1, sizeof **last);
     if (!*last) return NULL;
     **last = *mixture;
+    (*last)->experts->routed = true;
     (*last)->index = index;
     (*last)->next = NULL;
     return *last;
@@ -136,41 +137,62 @@ static uint64_t bytes_of_experts(const fr_experts *experts)
     return bytes * experts->count;
 }
 
-static void place_experts(fr_weights *weights, fr_experts *experts, bool fits,
-                          fr_weights_size *size)
+void fr_weights_set_streaming(fr_weights *weights, const fr_streaming *streaming)
 {
-    bool can_map = true;
-    for (size_t p = 0; p < FR_EXPERT_PARTS; p++) can_map &= fr_can_map(&experts->parts[p]);
-    experts->residence = can_map && !fits ? FR_MAPPED : FR_RESIDENT;
-    for (fr_matrix *m = experts->parts; m < experts->parts + FR_EXPERT_PARTS; m++)
-        m->mapped = experts->residence == FR_MAPPED || !fr_type_has_kernel(m->type);
-    if (experts->residence == FR_MAPPED) {
-        size->mapped += bytes_of_experts(experts);
-    } else {
-        weights->memory_size += experts->count * experts->packed_size;
+    weights->streaming = *streaming;
+}
+
+const fr_streaming *fr_weights_streaming(const fr_weights *weights)
+{
+    return &weights->streaming;
+}
+
+static fr_residence residence_of(const fr_weights *weights, const fr_experts *experts, bool fits)
+{
+    if (experts->routed && weights->streaming.cache_bytes) return FR_STREAMED;
+    for (size_t p = 0; p < FR_EXPERT_PARTS; p++) {
+        if (!fr_can_map(&experts->parts[p])) return FR_RESIDENT;
     }
+    return !fits || (experts->routed && weights->streaming.map) ? FR_MAPPED : FR_RESIDENT;
+}
+
+static void place_matrix(fr_weights *weights, fr_matrix *m, bool fits, fr_weights_size *size)
+{
+    const bool repack =
+        fits && weights->kernels->panel > 1 && !m->table && fr_type_has_kernel(m->type);
+    m->mapped = fr_can_map(m) && !repack;
+    *(m->mapped ? &size->mapped : &size->resident) += bytes_of(m);
+    if (!m->mapped) weights->memory_size += fr_packed_size(weights->kernels, m);
+}
+
+static void place_experts(fr_weights *weights, fr_experts *e, bool fits, fr_weights_size *size)
+{
+    e->residence = residence_of(weights, e, fits);
+    for (fr_matrix *m = e->parts; m < e->parts + FR_EXPERT_PARTS; m++)
+        m->mapped = e->residence == FR_MAPPED || !fr_type_has_kernel(m->type);
+    if (e->residence == FR_MAPPED) size->mapped += bytes_of_experts(e);
+    if (e->residence != FR_RESIDENT) return;
+    size->resident += bytes_of_experts(e);
+    weights->memory_size += e->count * e->packed_size;
 }
 
 fr_weights_size fr_weights_plan(fr_weights *weights, uint64_t room)
 {
+    const fr_streaming *streaming = &weights->streaming;
     fr_weights_size size = {0};
     for (const fr_vector *v = weights->vectors; v; v = v->next)
         size.bytes += v->count * sizeof(float);
+    size.resident = size.bytes + streaming->cache_bytes;
     for (const fr_matrix *m = weights->matrices; m; m = m->next) size.bytes += bytes_of(m);
-    for (const fr_experts *e = weights->experts; e; e = e->next) size.bytes += bytes_of_experts(e);
-
-    const bool repack = weights->kernels->panel > 1 && size.bytes <= room;
-    weights->memory_size = 0;
-    for (fr_matrix *m = weights->matrices; m; m = m->next) {
-        m->mapped = fr_can_map(m) && (m->table || !repack || !fr_type_has_kernel(m->type));
-        if (m->mapped) {
-            size.mapped += bytes_of(m);
-        } else {
-            weights->memory_size += fr_packed_size(weights->kernels, m);
-        }
+    for (const fr_experts *e = weights->experts; e; e = e->next) {
+        size.bytes += bytes_of_experts(e);
+        if (e->routed) size.experts += bytes_of_experts(e);
     }
-    for (fr_experts *e = weights->experts; e; e = e->next)
-        place_experts(weights, e, size.bytes <= room, &size);
-    size.resident = size.bytes - size.mapped;
+
+    const uint64_t elsewhere = streaming->map || streaming->cache_bytes ? size.experts : 0;
+    const bool fits = size.bytes - elsewhere + streaming->cache_bytes <= room;
+    weights->memory_size = 0;
+    for (fr_matrix *m = weights->matrices; m; m = m->next) place_matrix(weights, m, fits, &size);
+    for (fr_experts *e = weights->experts; e; e = e->next) place_experts(weights, e, fits, &size);
     return size;
 }

@@ -1,0 +1,56 @@
+#include "cache/expert_plan.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "cache/expert_store.h"
+#include "cache/policy.h"
+
+static fr_status check_options(const fr_model_options *options, fr_error *error)
+{
+    if (options->map_experts && options->expert_cache_bytes)
+        return fr_fail(error, FR_ERR_ARGUMENT, "experts are either mapped or cached, not both");
+    fr_policy *policy = NULL;
+    FR_TRY(
+        fr_policy_create(options->expert_cache_policy, (fr_policy_shape){1, 1, 1}, &policy, error));
+    fr_policy_free(policy);
+    return FR_OK;
+}
+
+/* 0 if the experts are better all resident. */
+static uint64_t cache_size(const fr_model_options *options, fr_weights_size whole, uint64_t room,
+                           uint64_t spared, uint64_t least)
+{
+    const uint64_t asked = options->expert_cache_bytes;
+    const bool fits = whole.bytes <= room;
+    if (options->map_experts || (fits && (!asked || asked >= whole.experts))) return 0;
+    if (asked) return FR_MIN(asked, FR_MAX(least, 2 * whole.experts));
+    const uint64_t taken = whole.bytes - whole.experts + spared;
+    const uint64_t size = FR_MAX(least, room > taken ? room - taken : 0);
+    return size < whole.experts ? size : 0;
+}
+
+fr_status fr_plan_with_experts(fr_weights *weights, const fr_model_options *options, uint64_t room,
+                               uint64_t spared, fr_weights_size *size, fr_error *error)
+{
+    FR_TRY(check_options(options, error));
+    fr_streaming streaming = {.look_ahead = !options->no_look_ahead, .map = options->map_experts};
+    fr_weights_set_streaming(weights, &streaming);
+    if (fr_weights_mixtures(weights)) {
+        const uint64_t least = fr_store_least_bytes(weights);
+        streaming.cache_bytes =
+            cache_size(options, fr_weights_plan(weights, UINT64_MAX), room, spared, least);
+        if (streaming.cache_bytes && streaming.cache_bytes < least) {
+            return fr_fail(error, FR_ERR_LIMIT,
+                           "an expert cache of %" PRIu64 " MiB is too small for one pass of this "
+                           "model: the minimum is %" PRIu64 " MiB",
+                           streaming.cache_bytes >> 20, FR_DIV_UP(least, 1 << 20));
+        }
+        const char *policy = options->expert_cache_policy;
+        snprintf(streaming.policy, sizeof streaming.policy, "%s", policy ? policy : "auto");
+        fr_weights_set_streaming(weights, &streaming);
+    }
+    *size = fr_weights_plan(weights, room);
+    return FR_OK;
+}
