@@ -4,70 +4,18 @@
 
 #include "base/alloc.h"
 #include "tokenizer/pipeline.h"
+#include "tokenizer/pre_tokenizers.h"
 
 #define KEY(name) "tokenizer.ggml." name
-
-#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define WORD_LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define WHITESPACE "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
-#define LLAMA3_PATTERN(letters, number) \
-    CONTRACTION "|" WORD_LEAD "[" letters "]+|" number "| ?[^\\s" letters \
-                "\\p{N}]+[\\r\\n]*|" WHITESPACE
-
-#define CASED_PATTERN(ending, number) \
-    WORD_LEAD UPPER "*" LOWER "+" ending "|" WORD_LEAD UPPER "+" LOWER "*" ending "|" number \
-                    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" WHITESPACE
-
-#define HAN_AND_KANA "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+"
-#define DEEPSEEK3_PATTERN \
-    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+" \
-    "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" WHITESPACE
-
-typedef struct pre_tokenizer {
-    const char *names[3];
-    const char *patterns[3];
-    bool whole_words;
-    bool adds_bos; /* unless the file says otherwise */
-    bool nfc;      /* GGUF does not record it, but these models were trained with it */
-} pre_tokenizer;
-
-static const pre_tokenizer pre_tokenizers[] = {
-    {.names = {"gpt-2"}, .patterns = {FR_GPT2_PATTERN}},
-    {.names = {"smollm", "refact", "starcoder"}, .patterns = {"\\p{N}", FR_GPT2_PATTERN}},
-    {.names = {"llama-bpe", "llama3", "llama-v3"},
-     .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}{1,3}")},
-     .whole_words = true,
-     .adds_bos = true},
-    {.names = {"dbrx", "smaug-bpe", "glm4"}, .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}{1,3}")}},
-    {.names = {"qwen2", "deepseek-r1-qwen"},
-     .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}")},
-     .nfc = true},
-    {.names = {"qwen35"}, .patterns = {LLAMA3_PATTERN("\\p{L}\\p{M}", "\\p{N}")}, .nfc = true},
-    {.names = {"gpt-4o", "llama4"}, .patterns = {CASED_PATTERN(CONTRACTION "?", "\\p{N}{1,3}")}},
-    {.names = {"tekken"},
-     .patterns = {CASED_PATTERN("", "\\p{N}")},
-     .whole_words = true,
-     .adds_bos = true},
-    {.names = {"deepseek-v3"}, .patterns = {"\\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK3_PATTERN}},
-};
-
-static const pre_tokenizer *find_pre_tokenizer(const char *name)
-{
-    for (size_t i = 0; i < FR_COUNT_OF(pre_tokenizers); i++) {
-        const pre_tokenizer *pre = &pre_tokenizers[i];
-        for (size_t n = 0; n < FR_COUNT_OF(pre->names) && pre->names[n]; n++) {
-            if (strcmp(pre->names[n], name) == 0) return pre;
-        }
-    }
-    return NULL;
-}
 
 static bool flag(const fr_json *metadata, const char *key, bool fallback)
 {
     return fr_json_bool(fr_json_get(metadata, key), fallback);
+}
+
+static bool is_architecture(const fr_json *metadata, const char *name)
+{
+    return strcmp(fr_json_string(fr_json_get(metadata, "general.architecture"), ""), name) == 0;
 }
 
 static fr_status set_up_byte_level(fr_tokenizer *tokenizer, const fr_json *metadata, bool *adds_bos,
@@ -79,15 +27,18 @@ static fr_status set_up_byte_level(fr_tokenizer *tokenizer, const fr_json *metad
                        KEY("pre") " is missing, so the way to split text is unknown; "
                                   "convert the model again");
     }
-    const pre_tokenizer *pre = find_pre_tokenizer(name);
+    const fr_pre_tokenizer *pre = fr_pre_tokenizer_find(name);
     if (!pre) {
         return fr_fail(error, FR_ERR_UNSUPPORTED, "the pre-tokenizer \"%.80s\" is not supported",
                        name);
     }
     *adds_bos = pre->adds_bos;
-    tokenizer->bpe.whole_words = pre->whole_words;
+    /* The converter gives SmolLM3 the name of a model that differs from it in this. */
+    tokenizer->bpe.whole_words = pre->whole_words || (is_architecture(metadata, "smollm3") &&
+                                                      strcmp(name, "smaug-bpe") == 0);
     tokenizer->spelling.byte_alphabet = true;
-    if (pre->nfc) FR_TRY(fr_pipeline_add_edit(tokenizer, FR_EDIT_NFC, NULL, "", error));
+    if (flag(metadata, KEY("normalizer.nfc"), pre->nfc))
+        FR_TRY(fr_pipeline_add_edit(tokenizer, FR_EDIT_NFC, NULL, "", error));
     for (size_t i = 0; i < FR_COUNT_OF(pre->patterns) && pre->patterns[i]; i++) {
         FR_TRY(fr_pipeline_add_regex(tokenizer, pre->patterns[i], FR_SPLIT_ISOLATE, error));
     }
@@ -257,8 +208,7 @@ fr_status fr_tokenizer_read_gguf(fr_tokenizer *tokenizer, const fr_json *metadat
             "the tokenizer model \"%.80s\" is not supported (gpt2, llama and gemma4 are)", model);
     }
     FR_TRY(read_vocabulary(tokenizer, metadata, error));
-    const char *architecture = fr_json_string(fr_json_get(metadata, "general.architecture"), "");
-    if (tokenizer->bpe.by_score && strcmp(architecture, "phi3") == 0) {
+    if (tokenizer->bpe.by_score && is_architecture(metadata, "phi3")) {
         strip_after_roles(&tokenizer->vocabulary);
     }
     FR_TRY(read_named_tokens(tokenizer, metadata, adds_bos, error));

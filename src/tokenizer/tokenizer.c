@@ -21,6 +21,12 @@ static fr_status add_known_end_tokens(fr_tokenizer *tokenizer, fr_error *error)
     for (size_t i = 0; i < FR_COUNT_OF(spellings); i++) {
         FR_TRY(fr_pipeline_add_end_token(tokenizer, find(tokenizer, spellings[i]), error));
     }
+    /* GLM has no token to end a turn: it starts the next speaker's. */
+    const fr_token tool_turn = find(tokenizer, "<|observation|>");
+    if (tool_turn != FR_NO_TOKEN) {
+        FR_TRY(fr_pipeline_add_end_token(tokenizer, tool_turn, error));
+        FR_TRY(fr_pipeline_add_end_token(tokenizer, find(tokenizer, "<|user|>"), error));
+    }
     /* In gpt-oss, <|end|> closes one message of an answer that goes on. */
     const fr_token answer_end = find(tokenizer, "<|return|>");
     const fr_token call_end = find(tokenizer, "<|call|>");

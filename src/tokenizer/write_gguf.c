@@ -107,8 +107,7 @@ static fr_status try_name(const fr_tokenizer *tokenizer, const char *name, bool 
     fr_tokenizer *stub = NULL;
     FR_TRY(read_stub(name, "a", &stub, error));
     fr_status status = FR_OK;
-    *fits = stub->normalizer.count == tokenizer->normalizer.count &&
-            (!exactly || stub->bpe.whole_words == tokenizer->bpe.whole_words);
+    *fits = !exactly || stub->bpe.whole_words == tokenizer->bpe.whole_words;
     if (*fits) {
         fr_buffer_truncate(&t->found, 0);
         status =
@@ -143,7 +142,7 @@ static fr_status find_name(const fr_tokenizer *tokenizer, trial *t, const char *
 static fr_status check_byte_level(const fr_tokenizer *tokenizer, fr_error *error)
 {
     const fr_normalizer *normalizer = &tokenizer->normalizer;
-    if (normalizer->count > 0 && normalizer->edits[0].kind != FR_EDIT_NFC)
+    if (normalizer->count > 1 || (normalizer->count && normalizer->edits[0].kind != FR_EDIT_NFC))
         return refuse("normalizer", error);
     const fr_word_step *step = tokenizer->word_steps.steps;
     const fr_word_step *end = step + tokenizer->word_steps.count;
@@ -210,7 +209,27 @@ static fr_status write_byte_level(const fr_tokenizer *tokenizer, fr_gguf_writer 
     fr_gguf_set_string(writer, KEY("model"), "gpt2");
     fr_gguf_set_string(writer, KEY("pre"), name);
     fr_gguf_set_bool(writer, KEY("add_space_prefix"), false);
+    fr_gguf_set_bool(writer, KEY("normalizer.nfc"), tokenizer->normalizer.count > 0);
     return write_merges(&tokenizer->vocabulary, writer, error);
+}
+
+/* Gemma splits at spaces after it has replaced them all, which does nothing. */
+static fr_status splits_only_at_spaces(const fr_word_step *step, bool *only, fr_error *error)
+{
+    fr_buffer text = {0};
+    make_trial_text(&text);
+    fr_buffer_puts(&text, FR_SPACE_MARKER);
+    fr_scan scan = {.pattern = step->pattern,
+                    .scanner = fr_scanner_create(),
+                    .text = text.data,
+                    .size = text.size};
+    if (!scan.scanner || text.failed) scan.status = fr_fail_memory(error);
+    *only = !step->invert;
+    while (scan.status == FR_OK && *only && fr_scan_next(&scan, error))
+        *only = !scan.matched || text.data[scan.stretch.start] == ' ';
+    fr_scanner_free(scan.scanner);
+    fr_buffer_free(&text);
+    return scan.status;
 }
 
 /* SentencePiece marks spaces and may put one first, in the normalizer or in the pre-tokenizer. */
@@ -224,6 +243,10 @@ static fr_status check_sentencepiece(const fr_tokenizer *tokenizer, bool *prefix
     }
     for (size_t i = 0; i < tokenizer->word_steps.count; i++) {
         const fr_word_step *step = &tokenizer->word_steps.steps[i];
+        bool idle = false;
+        if (step->kind == FR_WORDS_SPLIT && marked)
+            FR_TRY(splits_only_at_spaces(step, &idle, error));
+        if (idle) continue;
         if (step->kind == FR_WORDS_SPLIT || strcmp(step->text, FR_SPACE_MARKER) != 0)
             return refuse("way of splitting text", error);
         *(step->kind == FR_WORDS_MARK_SPACES ? &marked : prefixed) = true;

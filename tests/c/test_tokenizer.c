@@ -58,6 +58,49 @@ static void nothing_gives_nothing(void **state)
     fr_text_free(&text);
 }
 
+static void facts_and_pieces(void **state)
+{
+    static const char pieces[] =
+        "{\"added_tokens\": [{\"id\": 2, \"content\": \"</s>\", \"special\": true}],"
+        " \"pre_tokenizer\": {\"type\": \"ByteLevel\"}, \"decoder\": {\"type\": \"ByteLevel\"},"
+        " \"model\": {\"vocab\": {\"Ġa\": 0, \"Ã\": 1}, \"merges\": []}}";
+    static const char config[] = "{\"eos_token\": \"</s>\", \"chat_template\": \"hi\"}";
+    (void)state;
+    scratch_file("tokenizer.json", pieces, strlen(pieces));
+    scratch_file("tokenizer_config.json", config, strlen(config));
+    fr_error error;
+    fr_tokenizer *tokenizer = NULL;
+    assert_ok(fr_tokenizer_open(scratch_path("."), &tokenizer, &error));
+
+    const fr_tokenizer_info *info = fr_tokenizer_get_info(tokenizer);
+    assert_int_equal(info->vocabulary, 3);
+    assert_null(info->bos_token);
+    assert_int_equal(info->bos_id, -1);
+    assert_string_equal(info->eos_token, "</s>");
+    assert_int_equal(info->eos_id, 2);
+    assert_int_equal(info->end_token_count, 1);
+    assert_int_equal(info->end_tokens[0], 2);
+    assert_string_equal(info->chat_template, "hi");
+    assert_null(info->tool_use_chat_template);
+
+    static const struct {
+        fr_token id;
+        unsigned flags;
+        const char *bytes;
+    } cases[] = {
+        {0, 0, " a"}, {1, 0, "\xC3"}, {2, 0, ""}, {2, FR_DETOKENIZE_SPECIAL, "</s>"},
+        {3, 0, ""},   {-1, 0, ""},
+    };
+    fr_text bytes;
+    for (size_t i = 0; i < FR_COUNT_OF(cases); i++) {
+        assert_ok(fr_token_piece(tokenizer, cases[i].id, cases[i].flags, &bytes, &error));
+        assert_string_equal(bytes.data, cases[i].bytes);
+        fr_text_free(&bytes);
+    }
+    assert_fails(fr_token_piece(tokenizer, 0, 2, &bytes, &error), FR_ERR_ARGUMENT, "flags 0x2");
+    fr_tokenizer_close(tokenizer);
+}
+
 /* Returns NULL after a wrong answer. */
 static void *tokenize_often(void *tokenizer)
 {
@@ -90,6 +133,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_arguments_leave_empty_results),
         cmocka_unit_test(nothing_gives_nothing),
+        cmocka_unit_test(facts_and_pieces),
         cmocka_unit_test(threads_share_a_tokenizer),
     };
     return cmocka_run_group_tests(tests, open_tiny, close_tiny);

@@ -141,6 +141,8 @@ PIPELINES = [
     ("deepseek-v3", lambda: split_by(*words.DEEPSEEK3)),
     ("default", words.llama2),
     ("default", lambda: words.sentencepiece_style(normalizers.Replace(" ", "▁"), strip=0)),
+    ("default", words.gemma),
+    ("qwen2", lambda: split_by(words.QWEN2)),
 ]
 
 
@@ -167,6 +169,7 @@ def test_the_file_tokenizes_as_the_folder_does(forerun, build, bare, tmp_path, n
         (lambda: words.byte_level(pre.ByteLevel(add_prefix_space=True)), "way of splitting text"),
         (lambda: words.byte_level(pre.ByteLevel(), normalizers.NFKC()), "normalizer"),
         (lambda: words.sentencepiece_style(None, pre.Metaspace()), "way of splitting text"),
+        (lambda: words.gemma(split_at="\n"), "way of splitting text"),
         (lambda: words.with_template(digits_apart(), "</s> <s> $A"), "post-processor"),
     ],
 )

@@ -67,6 +67,9 @@ def test_end_tokens_of_a_folder(build, tmp_path):
     [
         (["<|im_end|>", "<|im_start|>", "<|end|>"], [3, 4, 5, 7]),
         (["<|end|>", "<|return|>", "<|call|>"], [3, 4, 6, 7]),
+        (["<|user|>", "<|assistant|>", "<|observation|>"], [3, 4, 5, 7]),
+        (["<|user|>", "<|assistant|>", "<|system|>"], [3, 4]),
+        (["<turn|>", "<|turn>", "<|tool_response>"], [3, 4, 5, 7]),
     ],
 )
 def test_end_tokens_of_gguf(build, tmp_path, extra, expected):

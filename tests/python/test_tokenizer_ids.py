@@ -3,8 +3,10 @@
 import io
 import itertools
 import json
+import os
 import random
 import string
+from pathlib import Path
 
 import pytest
 import sentencepiece
@@ -15,6 +17,7 @@ from tokenizer_support import (
     Ours,
     byte_level,
     byte_level_splits,
+    gemma,
     gguf_fields,
     llama2,
     sentencepiece_style,
@@ -77,6 +80,13 @@ def test_long_runs_match(build, tmp_path):
         Ours(build, write_folder(tmp_path, tokenizer)).assert_matches(tokenizer, long_runs(20_000))
 
 
+def test_deepseek_llm_crosses_long_whitespace(build, tmp_path):
+    fields = gguf_fields(gpt2(), model="gpt2", pre="deepseek-llm")
+    ours = Ours(build, write_gguf(tmp_path, fields))
+    cases = [" " * 2**20 + "1"]
+    assert ours.decode(ours.encode(cases)) == cases
+
+
 def test_a_megabyte_stays_within_the_regex_limits(build, tmp_path):
     # The group takes stack for each repeat, and the rest backtrack through the whole run.
     tokenizer = byte_level(byte_level_splits("(?:x|yz)+|" + support.GPT4O))
@@ -92,11 +102,21 @@ BYTE_LEVEL = {
     ),
     "llama-bpe": lambda: byte_level(byte_level_splits(support.LLAMA3), ignore_merges=True),
     "dbrx": lambda: byte_level(byte_level_splits(support.LLAMA3)),
+    "glm4": lambda: byte_level(byte_level_splits(support.LLAMA3), ignore_merges=True),
     "qwen2": lambda: byte_level(byte_level_splits(support.QWEN2), normalizers.NFC()),
-    "qwen35": lambda: byte_level(byte_level_splits(support.QWEN35), normalizers.NFC()),
+    "qwen35": lambda: byte_level(byte_level_splits(support.QWEN35)),
     "gpt-4o": lambda: byte_level(byte_level_splits(support.GPT4O)),
     "tekken": lambda: byte_level(byte_level_splits(support.TEKKEN), ignore_merges=True),
     "deepseek-v3": lambda: byte_level(byte_level_splits(*support.DEEPSEEK3)),
+    "falcon": lambda: byte_level(
+        pre.Sequence(
+            [
+                pre.Punctuation("contiguous"),
+                pre.ByteLevel(add_prefix_space=False),
+                pre.Split(Regex("[0-9][0-9][0-9]"), "isolated"),
+            ]
+        )
+    ),
 }
 
 
@@ -109,14 +129,42 @@ def test_byte_level_families(build, tmp_path, name):
         Ours(build, path).assert_matches(tokenizer, texts(MARKERS))
 
 
+@pytest.mark.parametrize(("name", "nfc"), [("qwen35", True), ("qwen2", False)])
+def test_gguf_may_say_whether_to_normalise(build, tmp_path, name, nfc):
+    tokenizer = BYTE_LEVEL[name]()
+    tokenizer.normalizer = normalizers.NFC() if nfc else None
+    fields = gguf_fields(tokenizer, model="gpt2", pre=name) | {"tokenizer.ggml.normalizer.nfc": nfc}
+    Ours(build, write_gguf(tmp_path, fields)).assert_matches(tokenizer, texts())
+
+
+@pytest.mark.parametrize(("architecture", "like"), [("smollm3", "llama-bpe"), ("llama", "dbrx")])
+def test_smollm3_looks_words_up_whole(build, tmp_path, architecture, like):
+    tokenizer = BYTE_LEVEL[like]()
+    fields = gguf_fields(tokenizer, model="gpt2", pre="smaug-bpe")
+    Ours(build, write_gguf(tmp_path, fields, architecture)).assert_matches(tokenizer, texts())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("command-r", "deepseek-coder", "deepseek-llm", "falcon", "gemma-4", "gpt-2", "llama-bpe"),
+        *("llama-spm", "mpt", "phi-3", "qwen2", "qwen35", "refact", "starcoder"),
+    ],
+)
+def test_llama_cpp_vocabularies(build, name):
+    folder = os.environ.get("FORERUN_VOCABULARIES")
+    if not folder:
+        pytest.skip("needs FORERUN_VOCABULARIES, the models folder of llama.cpp's source")
+    path = Path(folder) / f"ggml-vocab-{name}.gguf"
+    cases = Path(f"{path}.inp").read_bytes().decode().removesuffix("\n__ggml_vocab_test__\n")
+    lines = Path(f"{path}.out").read_text().splitlines()
+    expected = [[int(word) for word in line.split()] for line in lines]
+    Ours(build, path).assert_ids(cases.split("\n__ggml_vocab_test__\n"), expected, flags=0)
+
+
 def metaspace(scheme, split):
     step = pre.Metaspace(prepend_scheme=scheme, split=split)
     return sentencepiece_style(pre_tokenizer=step, strip=int(scheme != "never"))
-
-
-def gemma():
-    split = pre.Split(" ", "merged_with_previous")
-    return sentencepiece_style(normalizers.Replace(" ", "▁"), split, strip=0)
 
 
 def normalized_by(normalizer):
@@ -294,6 +342,8 @@ def test_gemma4_gguf(build, tmp_path):
     ours = Ours(build, write_gguf(tmp_path, fields))
     ours.assert_matches(tokenizer, texts(MARKERS))
     assert ours.decode(ours.encode([" the \x01\n"])) == [" the \x01\n"]
+    # One line is one word here, which has overflowed other splitters' stacks.
+    ours.assert_matches(tokenizer, ["the and " * 2**16, "a" * 2**19, "\n" * 2**19])
 
 
 def test_phi3_gguf_drops_whitespace_after_roles(build, tmp_path):

@@ -162,6 +162,11 @@ def llama2():
     return sentencepiece_style(normalizers.Sequence(edits))
 
 
+def gemma(split_at=" "):
+    split = pre.Split(split_at, "merged_with_previous")
+    return sentencepiece_style(normalizers.Replace(" ", "▁"), split, strip=0)
+
+
 def with_template(tokenizer, single):
     ids = [(text, tokenizer.token_to_id(text)) for text in ("<s>", "</s>")]
     template = processors.TemplateProcessing(single=single, special_tokens=ids)
