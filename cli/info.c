@@ -6,7 +6,7 @@
 static void print_table(const fr_model_info *m, uint64_t context)
 {
     const double millions = (double)m->parameters / 1e6;
-    const uint64_t kv_bytes = context * m->kv_bytes_per_token;
+    const uint64_t kv_bytes = context * m->kv_bytes_per_token + m->state_bytes;
     printf("name          %s\n", m->name);
     printf("format        %s\n", m->format);
     printf("architecture  %s\n", m->architecture);
@@ -21,6 +21,9 @@ static void print_table(const fr_model_info *m, uint64_t context)
     if (m->mapped_bytes) printf(", of which %s stay mapped", format_bytes(m->mapped_bytes).text);
     printf("\nKV cache      %s a token (%s), %s when the context is full\n",
            format_bytes(m->kv_bytes_per_token).text, m->kv_type, format_bytes(kv_bytes).text);
+    if (m->state_bytes)
+        printf("fixed state   %s of that, and again for each further request\n",
+               format_bytes(m->state_bytes).text);
     printf("memory        %s for both, %s a budget of %s\n",
            format_bytes(m->weight_bytes + kv_bytes).text,
            m->weight_bytes + kv_bytes > m->memory_budget ? "more than" : "of",
@@ -51,6 +54,7 @@ static fr_status print_json(const fr_model_info *m, uint64_t context, fr_error *
     put_count(&json, "mapped_bytes", m->mapped_bytes);
     put_string(&json, "kv_type", m->kv_type);
     put_count(&json, "kv_bytes_per_token", m->kv_bytes_per_token);
+    put_count(&json, "state_bytes", m->state_bytes);
     put_count(&json, "memory_budget", m->memory_budget);
     put_close(&json, '}');
     return print_line(&json, error);

@@ -272,6 +272,8 @@ typedef struct fr_model_info {
     int32_t experts_chosen;      /* by each token */
     uint64_t expert_bytes;       /* their part of weight_bytes */
     uint64_t expert_cache_bytes; /* what each engine keeps of them if they stream; otherwise 0 */
+    uint64_t state_bytes;        /* for each running request: windowed and recurrent layers, which
+                                    kv_bytes_per_token leaves out */
 } fr_model_info;
 
 FR_API void fr_model_options_init(fr_model_options *options, size_t size);

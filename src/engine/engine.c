@@ -4,7 +4,14 @@
 #include "base/options.h"
 #include "model/budget.h"
 
-enum { MAX_SEQUENCES = 1024, MAX_CHUNK = 1 << 16 };
+enum {
+    MAX_SEQUENCES = 1024,
+    MAX_CHUNK = 1 << 16,
+    /* Arithmetic already bounds a pass of this many rows, so more would only stall the streams. */
+    STREAMING_CHUNK = 48,
+    DEFAULT_CHECKPOINT_MIB = 2048,
+    MOST_CHECKPOINTS = 256,
+};
 
 static const fr_engine_options DEFAULTS = {
     .size = sizeof DEFAULTS, .sequences = 1, .draft_max = -1, .checkpoint_mib = -1};
@@ -27,9 +34,50 @@ static fr_status check_options(const fr_engine_options *o, fr_error *error)
     FR_TRY(check_range("the number of sequences", o->sequences, 1, MAX_SEQUENCES, error));
     FR_TRY(check_range("the number of threads", o->threads, 0, FR_MAX_THREADS, error));
     FR_TRY(check_range("the prompt chunk", o->chunk, 0, MAX_CHUNK, error));
+    FR_TRY(check_range("the checkpoints' MiB", o->checkpoint_mib, -1, INT32_MAX, error));
     FR_TRY(check_range("the most drafted nodes", o->draft_max, -1, INT32_MAX, error));
     return check_range("the fewest drafted nodes", o->draft_min, 0,
                        o->draft_max < 0 ? INT32_MAX : o->draft_max, error);
+}
+
+/* Spends the checkpoints' bytes on more slots and window pages than running requests need. */
+static void add_checkpoints(const fr_model *model, const fr_engine_options *o, fr_runner_size *size)
+{
+    const bool chosen = o->checkpoint_mib >= 0;
+    const uint64_t wanted = (uint64_t)(chosen ? o->checkpoint_mib : DEFAULT_CHECKPOINT_MIB) << 20;
+    const uint64_t spare = fr_budget_spare(model, *size) / (chosen && o->context ? 1 : 4);
+    uint64_t bytes = FR_MIN(wanted, spare);
+    if (size->states) {
+        const uint64_t slot = fr_recurrent_slot_bytes(&model->shape.recurrent);
+        const size_t slots = FR_MIN(MOST_CHECKPOINTS, bytes / (size->window_pages ? 2 : 1) / slot);
+        size->states += slots;
+        bytes -= slots * slot;
+    }
+    if (size->window_pages) size->window_pages += bytes / fr_kv_page_bytes(&model->kv, true);
+}
+
+static fr_runner_size plan_memory(const fr_engine *engine, const fr_engine_options *o)
+{
+    const fr_model *model = engine->model;
+    fr_runner_size size = {
+        .threads = (size_t)(o->threads ? o->threads : model->info.threads),
+        .context = o->context ? engine->context : 0,
+        .max_rows = engine->chunk + engine->outputs - FR_SCORED_ROWS,
+        .max_outputs = engine->outputs,
+        .window_pages = fr_kv_window_pages(model->kv.window, engine->sequences, engine->chunk),
+        .states = model->shape.recurrent.layers ? engine->sequences : 0,
+    };
+    add_checkpoints(model, o, &size);
+    /* The model's default context left room for one request, without checkpoints. */
+    if (!o->context)
+        size.context = FR_MIN(engine->context, FR_MAX(fr_budget_fit(model, size), FR_PAGE));
+    size.window_pages = FR_MIN(size.window_pages, FR_DIV_UP(size.context, FR_PAGE));
+    return size;
+}
+
+static void copy_page(void *backend, bool windowed, uint32_t from, uint32_t to)
+{
+    fr_copy_page(backend, windowed, from, to);
 }
 
 static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error *error)
@@ -38,27 +86,22 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
     engine->context = (size_t)(o->context ? o->context : model->info.default_context);
     engine->sequences = (size_t)o->sequences;
     engine->chunk = FR_MIN(engine->context, o->chunk ? (size_t)o->chunk : FR_DEFAULT_CHUNK);
-
+    engine->streaming_chunk = o->chunk ? engine->chunk : FR_MIN(engine->chunk, STREAMING_CHUNK);
+    engine->isolate = o->isolate;
     FR_TRY(fr_speculation_start(engine, o, error));
+    engine->outputs = engine->sequences + engine->speculation.planner.budget + FR_SCORED_ROWS;
 
-    const size_t outputs = engine->sequences + engine->speculation.planner.budget;
-    if (!o->context) { /* the model's default left room for the usual passes, and these may be
-                          larger */
-        const size_t fits = fr_budget_context(model, engine->chunk + outputs, outputs);
-        engine->context = FR_MIN(engine->context, FR_MAX(fits, FR_PAGE));
-    }
-    const fr_runner_size size = {
-        .threads = (size_t)(o->threads ? o->threads : model->info.threads),
-        .context = engine->context,
-        .max_rows = engine->chunk + outputs,
-        .max_outputs = outputs,
-    };
+    const fr_runner_size size = plan_memory(engine, o);
+    engine->context = size.context;
     FR_TRY(fr_runner_create(model, size, &engine->runner, error));
-    FR_TRY(fr_candidates_init(&engine->candidates, engine->runner->pass.backend,
-                              model->shape.vocabulary, error));
-    engine->pages = fr_kv_pool_create(FR_DIV_UP(engine->context, FR_PAGE), engine->sequences);
+    fr_backend *backend = engine->runner->pass.backend;
+    FR_TRY(fr_candidates_init(&engine->candidates, backend, model->shape.vocabulary, error));
+    engine->pages = fr_kv_pool_create(&(fr_kv_pool_options){
+        FR_DIV_UP(size.context, FR_PAGE), model->kv.window, size.window_pages, copy_page, backend});
+    engine->states = size.states ? fr_state_pool_create(size.states) : NULL;
     engine->turns = fr_alloc(engine->sequences, sizeof *engine->turns);
-    return engine->pages && engine->turns ? FR_OK : fr_fail_memory(error);
+    const bool made = engine->pages && engine->turns && (engine->states || !size.states);
+    return made ? FR_OK : fr_fail_memory(error);
 }
 
 fr_status fr_engine_create(const fr_model *model, const fr_engine_options *options,
@@ -88,6 +131,7 @@ void fr_engine_free(fr_engine *engine)
     fr_speculation_free(&engine->speculation);
     fr_candidates_free(&engine->candidates);
     fr_kv_pool_free(engine->pages);
+    fr_state_pool_free(engine->states);
     fr_runner_free(engine->runner);
     fr_free(engine->turns);
     fr_free(engine);
@@ -107,6 +151,8 @@ const fr_engine_stats *fr_engine_get_stats(fr_engine *engine)
     stats->page_tokens = FR_PAGE;
     stats->pages = FR_DIV_UP(engine->context, FR_PAGE);
     stats->pages_in_use = stats->pages - fr_kv_available(engine->pages);
+    stats->pages_cached = fr_kv_cached(engine->pages);
+    stats->checkpoints = engine->states ? fr_state_checkpoints(engine->states) : 0;
     return stats;
 }
 

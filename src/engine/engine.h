@@ -1,8 +1,8 @@
 /* engine.h - the engine's and a request's state, shared by the files of this folder. */
 #pragma once
 
-#include "cache/kv_pool.h"
 #include "engine/answer.h"
+#include "engine/sequence.h"
 #include "engine/speculate.h"
 #include "model/runner.h"
 #include "sample/chain.h"
@@ -10,6 +10,7 @@
 struct fr_request {
     fr_engine *engine;
     fr_request *next; /* in the engine's queue, while unfinished */
+    uint64_t number;  /* counts the engine's requests */
     fr_chain chain;
     size_t max_tokens;
 
@@ -22,12 +23,14 @@ struct fr_request {
     size_t top_capacity;
     size_t *text_ends;
     size_t text_end_capacity;
+    float *prompt_logprobs;
+    fr_logprob *prompt_top_logprobs;
     fr_answer answer;
     fr_error failure;
     fr_result result;
 
-    bool started;
     fr_kv_sequence kv; /* covers all tokens but the last, once the prompt is read */
+    fr_checkpoints checkpoints;
     fr_guessing guessing;
 };
 
@@ -46,13 +49,18 @@ struct fr_engine {
     size_t context;
     size_t sequences;
     size_t chunk;
+    size_t streaming_chunk; /* takes its place while any request is decoding */
+    size_t outputs;         /* rows with logits in a pass */
+    bool isolate;
 
     fr_runner *runner;
     fr_kv_pool *pages;
+    fr_state_pool *states; /* NULL without recurrent layers */
     fr_candidates candidates;
     fr_speculation speculation;
 
-    fr_request *queue; /* oldest first, so the running ones lead */
+    fr_request *queue; /* oldest first */
+    uint64_t submitted;
     fr_turn *turns;
     size_t turn_count;
     fr_engine_stats stats;
@@ -66,11 +74,17 @@ fr_status fr_schedule(fr_engine *engine, fr_error *error);
  * a failure. */
 fr_status fr_request_emit(fr_request *request, const float *logits, fr_error *error);
 
+/* Whether it wants log-probabilities of its prompt that it lacks. */
+bool fr_request_is_scoring(const fr_request *request);
+
+/* Adds the next of those, from the logits of the token before. A failure finishes the request. */
+fr_status fr_request_score(fr_request *request, const float *logits, fr_error *error);
+
 /* Finishes it with the error in its `failure`, and passes that on. */
 fr_status fr_request_fail(fr_request *request, fr_error *error);
 
 /* How many more tokens it may be given. */
 size_t fr_request_room(const fr_request *request);
 
-/* Takes a finished request out of the queue, and parks its pages. */
+/* Takes a finished request out of the queue, and leaves its pages to the cache. */
 void fr_request_retire(fr_request *request);

@@ -65,7 +65,12 @@ static fr_status set_up(fr_request *request, const fr_token *prompt, size_t coun
     request->count = request->result.prompt_count = count;
     fr_guessing_start(request);
     publish(request);
-    return FR_OK;
+    if (!o->prompt_logprobs) return FR_OK;
+    fr_result *result = &request->result;
+    result->prompt_logprobs = request->prompt_logprobs = fr_alloc(count, sizeof(float));
+    result->prompt_top_logprobs = request->prompt_top_logprobs =
+        fr_alloc(count * result->top_count, sizeof(fr_logprob));
+    return result->prompt_logprobs && result->prompt_top_logprobs ? FR_OK : fr_fail_memory(error);
 }
 
 static void destroy(fr_request *request)
@@ -77,6 +82,8 @@ static void destroy(fr_request *request)
     fr_free(request->logprobs);
     fr_free(request->top_logprobs);
     fr_free(request->text_ends);
+    fr_free(request->prompt_logprobs);
+    fr_free(request->prompt_top_logprobs);
     fr_free(request);
 }
 
@@ -90,6 +97,8 @@ fr_status fr_engine_submit(fr_engine *engine, const fr_token *prompt, size_t cou
     fr_request *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->engine = engine;
+    made->number = ++engine->submitted;
+    made->kv.key = engine->isolate ? made->number : 0;
     const fr_status status = set_up(made, prompt, count, &own, error);
     if (status != FR_OK) {
         destroy(made);
@@ -191,9 +200,8 @@ void fr_request_retire(fr_request *request)
     fr_request **link = &engine->queue;
     while (*link != request) link = &(*link)->next;
     *link = request->next;
+    if (request->result.running) fr_sequence_release(request);
     request->result.running = false;
-    if (request->result.finish == FR_FINISH_ERROR) request->kv.length = 0;
-    fr_kv_park(engine->pages, &request->kv, request->tokens);
     fr_guessing_end(request);
 }
 

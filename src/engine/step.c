@@ -5,37 +5,68 @@
 #include "base/system.h"
 #include "engine/engine.h"
 
-/* Guesses never pause another request: those that get no page are dropped. */
-static void fit_in_pages(fr_engine *engine, fr_turn *turn)
+/* Guesses never pause another request: those that get no page are dropped. Returns the position
+ * past the deepest that is left. */
+static size_t fit_in_pages(fr_engine *engine, fr_turn *turn)
 {
     fr_kv_sequence *kv = &turn->request->kv;
+    size_t end = kv->length + 1;
     for (fr_node *node = turn->tree.nodes + 1; node < turn->tree.nodes + turn->tree.count; node++) {
-        if (!node->chosen) continue;
-        node->chosen = turn->tree.nodes[node->parent].chosen &&
-                       fr_kv_reserve(engine->pages, kv, kv->length + node->depth + 1) == FR_OK;
+        const size_t needed = kv->length + node->depth + 1;
+        node->chosen = node->chosen && turn->tree.nodes[node->parent].chosen &&
+                       fr_kv_reserve(engine->pages, kv, needed) == FR_OK;
+        if (node->chosen) end = FR_MAX(end, needed);
     }
+    return end;
 }
 
 static void add_tree(fr_engine *engine, fr_turn *turn)
 {
-    fr_batch *batch = &engine->runner->batch;
-    const fr_kv_sequence *kv = &turn->request->kv;
-    fit_in_pages(engine, turn);
-    turn->part = fr_batch_add_part(batch, kv->pages);
+    fr_part *part = fr_sequence_open(turn->request, fit_in_pages(engine, turn));
     const size_t rows = fr_tree_order(&turn->tree, turn->order);
     for (size_t row = 0; row < rows; row++) {
         const fr_node *node = &turn->tree.nodes[turn->order[row]];
-        fr_batch_add_row(batch, node->token, kv->length + node->depth, true);
+        fr_batch_add_row(&engine->runner->batch, node->token,
+                         turn->request->kv.length + node->depth, true);
+    }
+    part->tentative = rows > 1;
+    turn->part = part;
+}
+
+static bool needs_logits(const fr_request *request, size_t position)
+{
+    return position + 1 == request->count ||
+           (fr_request_is_scoring(request) && position >= request->result.prompt_logprob_count);
+}
+
+/* Drafters get the logits that they would like while `spare` outputs last. */
+static void add_chain(fr_engine *engine, fr_turn *turn, size_t *spare)
+{
+    fr_request *request = turn->request;
+    const size_t end = request->kv.length + turn->prompt_rows;
+    turn->part = fr_sequence_open(request, end);
+    for (size_t at = request->kv.length; at < end; at++) {
+        const bool needed = needs_logits(request, at);
+        const bool liked = !needed && *spare > 0 && fr_speculation_wants_row(request, at);
+        *spare -= liked;
+        fr_batch_add_row(&engine->runner->batch, request->tokens[at], at, needed || liked);
     }
 }
 
-static void add_chain(fr_engine *engine, fr_turn *turn)
+static void build_batch(fr_engine *engine)
 {
+    fr_turn *const end = engine->turns + engine->turn_count;
     fr_batch *batch = &engine->runner->batch;
-    const fr_request *request = turn->request;
-    turn->part = fr_batch_add_part(batch, request->kv.pages);
-    for (size_t at = request->kv.length; at < request->kv.length + turn->prompt_rows; at++) {
-        fr_batch_add_row(batch, request->tokens[at], at, at + 1 == request->count);
+    fr_batch_clear(batch);
+    size_t spare = engine->outputs;
+    for (fr_turn *turn = engine->turns; turn < end; turn++) {
+        if (turn->decoding) add_tree(engine, turn);
+        for (size_t i = 0; i < turn->prompt_rows; i++)
+            spare -= needs_logits(turn->request, turn->request->kv.length + i);
+    }
+    spare -= batch->output_count;
+    for (fr_turn *turn = engine->turns; turn < end; turn++) {
+        if (!turn->decoding) add_chain(engine, turn, &spare);
     }
 }
 
@@ -43,25 +74,66 @@ static fr_status accept_tree(fr_engine *engine, const fr_turn *turn, const float
                              fr_error *error)
 {
     fr_request *request = turn->request;
+    const size_t guesses = turn->part->rows - 1;
     uint32_t path[FR_MAX_TREE];
     size_t length = 0;
     FR_TRY(fr_verify(turn, logits, path, &length, error));
-    fr_keep_path(engine->runner->pass.backend, &engine->runner->batch, turn->part, path, length);
-    request->kv.length += length;
-    fr_kv_trim(engine->pages, &request->kv);
+    fr_sequence_advance(request, turn->part, path, length);
     request->result.passes++;
-    request->result.drafted += turn->part->rows - 1;
+    request->result.drafted += guesses;
     request->result.drafts_accepted += length - 1;
+    engine->stats.drafts += guesses > 0;
+    engine->stats.drafted_tokens += guesses;
+    engine->stats.accepted_tokens += length - 1;
     return FR_OK;
 }
 
-static fr_status accept_chain(const fr_turn *turn, const float *logits, fr_error *error)
+static fr_status accept_chain(fr_engine *engine, const fr_turn *turn, const float *logits,
+                              fr_error *error)
 {
     fr_request *request = turn->request;
-    request->kv.length += turn->prompt_rows;
-    if (request->kv.length < request->count) return FR_OK;
-    fr_speculation_read_row(request, request->count - 1, logits);
-    return fr_request_emit(request, logits, error);
+    fr_result *result = &request->result;
+    const fr_batch *batch = &engine->runner->batch;
+    const size_t end = turn->part->first_row + turn->part->rows;
+    fr_sequence_advance(request, turn->part, NULL, turn->prompt_rows);
+    result->prompt_read =
+        FR_MAX(result->prompt_read, FR_MIN(request->kv.length, result->prompt_count));
+    for (size_t i = turn->part->first_output; i < batch->output_count && batch->outputs[i] < end;
+         i++, logits += request->chain.vocabulary) {
+        const size_t position = batch->positions[batch->outputs[i]];
+        fr_speculation_read_row(request, position, logits);
+        if (position + 1 == request->count) return fr_request_emit(request, logits, error);
+        if (needs_logits(request, position)) FR_TRY(fr_request_score(request, logits, error));
+    }
+    return FR_OK;
+}
+
+static fr_status accept_turn(fr_engine *engine, const fr_turn *turn, const float *logits,
+                             fr_error *error)
+{
+    const fr_request *request = turn->request;
+    fr_engine_stats *stats = &engine->stats;
+    const size_t before = request->count;
+    const float *own = logits + turn->part->first_output * request->chain.vocabulary;
+    const fr_status status =
+        (turn->decoding ? accept_tree : accept_chain)(engine, turn, own, error);
+    stats->prompt_tokens += turn->prompt_rows;
+    stats->generated_tokens += request->count - before;
+    stats->longest_sequence = FR_MAX(stats->longest_sequence, request->count);
+    return status;
+}
+
+static void count_pass(fr_engine *engine, double ms)
+{
+    fr_engine_stats *stats = &engine->stats;
+    const size_t rows = engine->runner->batch.rows;
+    stats->passes++;
+    stats->rows += rows;
+    stats->turns += engine->turn_count;
+    for (const fr_turn *turn = engine->turns; turn < engine->turns + engine->turn_count; turn++) {
+        *(turn->decoding ? &stats->decode_ms : &stats->prompt_ms) +=
+            ms * (double)turn->part->rows / (double)rows;
+    }
 }
 
 static fr_status step(fr_engine *engine, fr_error *error)
@@ -69,14 +141,8 @@ static fr_status step(fr_engine *engine, fr_error *error)
     const double start = fr_now_ms();
     FR_TRY(fr_schedule(engine, error));
     if (engine->turn_count == 0) return FR_OK;
-    fr_turn *const end = engine->turns + engine->turn_count;
-
     fr_speculate(engine);
-    fr_batch *batch = &engine->runner->batch;
-    fr_batch_clear(batch);
-    for (fr_turn *turn = engine->turns; turn < end; turn++) {
-        (turn->decoding ? add_tree : add_chain)(engine, turn);
-    }
+    build_batch(engine);
 
     const double pass_start = fr_now_ms();
     const float *logits = fr_runner_pass(engine->runner);
@@ -84,17 +150,16 @@ static fr_status step(fr_engine *engine, fr_error *error)
     fr_speculation_time(engine, pass_ms);
 
     fr_status status = FR_OK;
-    for (const fr_turn *turn = engine->turns; turn < end; turn++) {
+    for (const fr_turn *turn = engine->turns; turn < engine->turns + engine->turn_count; turn++) {
         fr_result *result = &turn->request->result;
-        const float *own = logits + turn->part->first_output * engine->model->shape.vocabulary;
         double *clock = result->token_count == 0 ? &result->prompt_ms : &result->decode_ms;
-        const fr_status accepted =
-            turn->decoding ? accept_tree(engine, turn, own, error) : accept_chain(turn, own, error);
+        const fr_status accepted = accept_turn(engine, turn, logits, error);
         if (accepted != FR_OK) status = accepted;
         result->model_ms += pass_ms;
         *clock += fr_now_ms() - start;
         if (result->finish) fr_request_retire(turn->request);
     }
+    count_pass(engine, fr_now_ms() - start);
     return status;
 }
 

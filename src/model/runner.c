@@ -25,7 +25,7 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
         return fr_fail(error, FR_ERR_LIMIT, "a context of %zu tokens is past the limit of %d",
                        size.context, FR_MAX_CONTEXT);
     }
-    FR_TRY(fr_budget_check(model, size.context, size.max_rows, size.max_outputs, error));
+    FR_TRY(fr_budget_check(model, size, error));
 
     fr_runner *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
