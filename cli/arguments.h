@@ -24,6 +24,7 @@ enum {
     FLAGS_WARM = 1 << 28,
     FLAGS_DRAFT_DISPLAY = 1 << 29,
     FLAGS_REPLAY = 1 << 24,
+    FLAGS_TOOLS = 1 << 14,
     FLAGS_JSON = 1 << 9,
 };
 
@@ -80,6 +81,10 @@ typedef struct arguments {
 
     const char *template_file;
     fr_chat_options chat;
+    const char *reasoning;
+    const char *reasoning_format;
+    const char *tools_file;
+    const char *tool_choice;
 
     const char *output;
     const char *kl_base;

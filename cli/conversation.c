@@ -36,37 +36,43 @@ static void drop_oldest(transcript *t, size_t count)
 
 /* Dropping turns means reading the rest again, so when it must be done, half the context is freed.
  */
-static fr_status fit_prompt(const session *s, const transcript *t, fr_tokens *prompt,
+static fr_status fit_prompt(const session *s, const transcript *t, fr_chat_task **task,
                             size_t *skipped, fr_error *error)
 {
     const size_t context = (size_t)fr_engine_context(s->engine);
     for (*skipped = 0;; *skipped += 2) {
-        FR_TRY(tokenize_turns(s, t->turns + *skipped, t->count - *skipped, prompt, error));
+        FR_TRY(prepare_chat(s, t->turns + *skipped, t->count - *skipped, task, error));
         const size_t most = *skipped ? context / 2 : context - context / ANSWER_SHARE;
-        if (prompt->count < most || *skipped + 1 == t->count) return FR_OK;
-        fr_tokens_free(prompt);
+        if (fr_chat_task_get_info(*task)->token_count < most || *skipped + 1 == t->count)
+            return FR_OK;
+        fr_chat_task_free(*task);
     }
+}
+
+/* Reasoning is left out, as templates drop it from past turns. Calls stay as they were written. */
+static fr_status remember(transcript *t, const exchange *e, fr_error *error)
+{
+    const fr_message *message = fr_reply_message(e->reply);
+    const fr_result *r = fr_request_result(e->request);
+    return message->call_count ? add_turn(t, r->text, r->text_size, error)
+                               : add_turn(t, message->content, message->content_size, error);
 }
 
 static fr_status reply(session *s, transcript *t, fr_error *error)
 {
-    fr_tokens prompt = {0};
-    fr_request *request = NULL;
+    fr_chat_task *task = NULL;
+    exchange e = {0};
     size_t skipped = 0;
-    fr_status status = fit_prompt(s, t, &prompt, &skipped, error);
-    if (status == FR_OK)
-        status =
-            fr_engine_submit(s->engine, prompt.ids, prompt.count, &s->options, &request, error);
+    fr_status status = fit_prompt(s, t, &task, &skipped, error);
+    if (status == FR_OK) status = submit_chat(s, task, &e, error);
     if (status == FR_OK) {
         if (skipped) note("the context is full, so the oldest %zu messages are forgotten", skipped);
         drop_oldest(t, skipped);
-        status = answer(s, request, error);
+        status = answer(s, &e, error);
     }
-    if (status == FR_OK)
-        status = add_turn(t, fr_request_result(request)->text,
-                          fr_request_result(request)->text_size, error);
-    fr_request_free(request);
-    fr_tokens_free(&prompt);
+    if (status == FR_OK) status = remember(t, &e, error);
+    free_exchange(&e);
+    fr_chat_task_free(task);
     s->options.seed++; /* or every answer would draw the same noise */
     return status;
 }

@@ -69,13 +69,30 @@ fr_status open_tokenizer(const arguments *given, fr_tokenizer **tokenizer, fr_er
     return status;
 }
 
+static fr_status read_reasoning(const arguments *given, fr_chat_options *options, fr_error *error)
+{
+    const char *mode = given->reasoning ? given->reasoning : "auto";
+    const char *format = given->reasoning_format ? given->reasoning_format : "auto";
+    options->thinking = strcmp(mode, "on") == 0 ? 1 : strcmp(mode, "off") == 0 ? 0 : -1;
+    if (options->thinking < 0 && strcmp(mode, "auto") != 0)
+        return fr_fail(error, FR_ERR_ARGUMENT, "--reasoning expects on, off or auto, not '%s'",
+                       mode);
+    options->reasoning_in_content = strcmp(format, "none") == 0;
+    if (options->reasoning_in_content || strcmp(format, "auto") == 0 ||
+        strcmp(format, "deepseek") == 0 || strcmp(format, "deepseek-legacy") == 0)
+        return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT,
+                   "--reasoning-format expects auto, deepseek or none, not '%s'", format);
+}
+
 fr_status open_chat(const arguments *given, const fr_tokenizer *tokenizer, fr_chat **chat,
                     fr_error *error)
 {
+    fr_chat_options options = given->chat;
+    FR_TRY(read_reasoning(given, &options, error));
     fr_text source = {0};
     if (given->template_file)
         FR_TRY(fr_read_text(given->template_file, MAX_TEMPLATE_BYTES, &source, error));
-    fr_chat_options options = given->chat;
     options.source = source.data;
     options.source_name = given->template_file;
     const fr_status status =

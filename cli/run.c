@@ -17,26 +17,32 @@ static void tidy_line_ends(fr_text *text)
     text->size = size;
 }
 
+static fr_status submit_raw(session *s, const fr_text *text, exchange *e, fr_error *error)
+{
+    fr_tokens prompt;
+    FR_TRY(fr_tokenize(fr_model_tokenizer(s->model), text->data, text->size,
+                       FR_TOKENIZE_ADD_SPECIAL | FR_TOKENIZE_PARSE_SPECIAL, &prompt, error));
+    const fr_status status =
+        fr_engine_submit(s->engine, prompt.ids, prompt.count, &s->options, &e->request, error);
+    fr_tokens_free(&prompt);
+    return status;
+}
+
 static fr_status answer_once(session *s, const fr_text *text, int *exit_status, fr_error *error)
 {
-    const unsigned flags = FR_TOKENIZE_ADD_SPECIAL | FR_TOKENIZE_PARSE_SPECIAL;
-    fr_tokens prompt = {0};
-    fr_request *request = NULL;
-    fr_status status = s->chat ? tokenize_turns(s, text, 1, &prompt, error)
-                               : fr_tokenize(fr_model_tokenizer(s->model), text->data, text->size,
-                                             flags, &prompt, error);
-    if (status == FR_OK)
-        status =
-            fr_engine_submit(s->engine, prompt.ids, prompt.count, &s->options, &request, error);
+    fr_chat_task *task = NULL;
+    if (s->chat) FR_TRY(prepare_chat(s, text, 1, &task, error));
+    exchange e = {0};
+    fr_status status = task ? submit_chat(s, task, &e, error) : submit_raw(s, text, &e, error);
     if (status == FR_OK) {
         describe_session(s);
         catch_interrupts();
-        status = answer(s, request, error);
-        if (fr_request_result(request)->finish == FR_FINISH_CANCELLED)
+        status = answer(s, &e, error);
+        if (fr_request_result(e.request)->finish == FR_FINISH_CANCELLED)
             *exit_status = EXIT_INTERRUPTED;
     }
-    fr_request_free(request);
-    fr_tokens_free(&prompt);
+    free_exchange(&e);
+    fr_chat_task_free(task);
     return status;
 }
 
@@ -65,6 +71,6 @@ const command RUN_COMMAND = {
     .usage = "-m MODEL [-p TEXT | -f FILE] [FLAGS]",
     .summary = "Answer a prompt, or chat on a terminal",
     .flags = FLAGS_MODEL | FLAGS_PROMPT | FLAGS_FILE | FLAGS_ANSWER | FLAGS_GRAMMAR |
-             FLAGS_TEMPLATE | FLAGS_LOADING | FLAGS_ENGINE | FLAGS_JSON,
+             FLAGS_TEMPLATE | FLAGS_TOOLS | FLAGS_LOADING | FLAGS_ENGINE | FLAGS_JSON,
     .run = run,
 };

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "fields.h"
+#include "message.h"
 #include "open.h"
 #include "report.h"
+#include "turns.h"
 
 static volatile sig_atomic_t interrupted;
 
@@ -36,6 +38,7 @@ fr_status open_session(const arguments *given, session *s, fr_error *error)
             "--raw skips the chat template, so it takes no system prompt or template file");
     }
 
+    FR_TRY(read_tools(given, &s->tools, error));
     FR_TRY(open_model(given, false, &s->model, error));
     FR_TRY(apply_sampling(given, &s->sampling, s->model, &s->options, error));
     if (!given->raw) {
@@ -49,6 +52,7 @@ fr_status open_session(const arguments *given, session *s, fr_error *error)
 
 void close_session(session *s)
 {
+    fr_text_free(&s->tools);
     fr_chat_free(s->chat);
     fr_engine_free(s->engine);
     free_sampling(&s->sampling);
@@ -65,31 +69,27 @@ void describe_session(const session *s)
          m->threads, m->threads == 1 ? "" : "s");
 }
 
-static void put_message(fr_buffer *json, const char *role, const char *content, size_t size)
+fr_status prepare_chat(const session *s, const fr_text *turns, size_t count, fr_chat_task **task,
+                       fr_error *error)
 {
-    put_open(json, NULL, '{');
-    put_string(json, "role", role);
-    put_text(json, "content", content, size);
-    put_close(json, '}');
+    return prepare_turns(s->given, s->chat, &s->sampling.source, &s->tools, turns, count, task,
+                         error);
 }
 
-fr_status tokenize_turns(const session *s, const fr_text *turns, size_t count, fr_tokens *prompt,
-                         fr_error *error)
+fr_status submit_chat(session *s, const fr_chat_task *task, exchange *e, fr_error *error)
 {
-    const char *system = s->given->system_prompt;
-    fr_buffer json = {0};
-    put_open(&json, NULL, '{');
-    put_open(&json, "messages", '[');
-    if (system) put_message(&json, "system", system, strlen(system));
-    for (size_t i = 0; i < count; i++)
-        put_message(&json, i % 2 ? "assistant" : "user", turns[i].data, turns[i].size);
-    put_close(&json, ']');
-    put_close(&json, '}');
-    const fr_status status = json.failed
-                                 ? fr_fail_memory(error)
-                                 : fr_chat_tokenize(s->chat, json.data, json.size, prompt, error);
-    fr_buffer_free(&json);
-    return status;
+    const fr_chat_task_info *info = fr_chat_task_get_info(task);
+    fr_request_options options = s->options;
+    fr_chat_task_apply(task, &options);
+    FR_TRY(fr_reply_create(task, options.seed, &e->reply, error));
+    return fr_engine_submit(s->engine, info->tokens, info->token_count, &options, &e->request,
+                            error);
+}
+
+void free_exchange(exchange *e)
+{
+    fr_request_free(e->request);
+    fr_reply_free(e->reply);
 }
 
 static double ratio(double amount, double per)
@@ -125,13 +125,15 @@ static void put_top_logprobs(fr_buffer *json, const session *s, const fr_result 
     put_close(json, ']');
 }
 
-static fr_status print_json(const session *s, const fr_result *r, fr_error *error)
+static fr_status print_json(const session *s, const fr_result *r, const fr_message *message,
+                            fr_error *error)
 {
     const bool cut = r->finish == FR_FINISH_LENGTH || r->finish == FR_FINISH_CONTEXT;
     const size_t read = r->prompt_count - r->prompt_cached;
     fr_buffer json = {0};
     put_open(&json, NULL, '{');
     put_text(&json, "text", r->text, r->text_size);
+    if (message->content_size != r->text_size || s->tools.data) put_message(&json, message);
     put_open(&json, "tokens", '[');
     for (size_t i = 0; i < r->token_count; i++) put_count(&json, NULL, r->tokens[i]);
     put_close(&json, ']');
@@ -142,6 +144,7 @@ static fr_status print_json(const session *s, const fr_result *r, fr_error *erro
     put_string(&json, "finish_reason",
                r->finish == FR_FINISH_CANCELLED ? "cancelled"
                : cut                            ? "length"
+               : message->call_count            ? "tool_calls"
                                                 : "stop");
     put_count(&json, "seed", s->options.seed);
     put_open(&json, "timings", '{');
@@ -191,25 +194,38 @@ static void print_times(const session *s, const fr_result *r)
          s->options.seed);
 }
 
-fr_status answer(session *s, fr_request *request, fr_error *error)
+static fr_message message_of(const exchange *e)
 {
-    const fr_result *r = fr_request_result(request);
+    if (e->reply) return *fr_reply_message(e->reply);
+    const fr_result *r = fr_request_result(e->request);
+    return (fr_message){.content = r->text, .content_size = r->text_size, .reasoning = ""};
+}
+
+fr_status answer(session *s, const exchange *e, fr_error *error)
+{
+    const fr_result *r = fr_request_result(e->request);
+    fr_message message = message_of(e);
+    message_view view = {0};
     fr_status status = FR_OK;
     interrupted = 0;
-    for (size_t shown = 0; !r->finish && status == FR_OK; shown = r->text_size) {
+    for (size_t read = 0; !r->finish && status == FR_OK; read = r->text_size) {
         if (interrupted || ferror(stdout)) {
-            fr_request_cancel(request);
+            fr_request_cancel(e->request);
         } else {
             status = fr_engine_step(s->engine, error);
         }
-        if (s->given->json) continue;
-        fwrite(r->text + shown, 1, r->text_size - shown, stdout);
-        fflush(stdout);
+        if (status == FR_OK && e->reply)
+            status = fr_reply_push(e->reply, r->text + read, r->text_size - read, r->finish, error);
+        message = message_of(e);
+        if (!s->given->json) show_message(&view, &message);
     }
-    const bool mid_line =
-        r->text_size ? r->text[r->text_size - 1] != '\n' : r->finish == FR_FINISH_CANCELLED;
-    if (!s->given->json && mid_line) putchar('\n');
-    if (status == FR_OK && s->given->json) status = print_json(s, r, error);
+    if (s->given->json) {
+        if (status == FR_OK) status = print_json(s, r, &message, error);
+    } else {
+        if (r->finish == FR_FINISH_CANCELLED && r->text_size == 0) putchar('\n');
+        const fr_status shown = finish_message(&view, &message, status == FR_OK ? error : NULL);
+        if (status == FR_OK) status = shown;
+    }
     fflush(stdout);
     if (status == FR_OK && s->given->verbose) print_times(s, r);
     if (status == FR_OK) print_statistics(r);

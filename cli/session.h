@@ -10,6 +10,7 @@ typedef struct session {
     fr_model *model;
     fr_engine *engine;
     fr_chat *chat; /* NULL with --raw */
+    fr_text tools; /* a JSON array, or no data */
 } session;
 
 /* `s` must be closed even if this fails. */
@@ -19,13 +20,22 @@ void close_session(session *s);
 /* One line about the model and its context. */
 void describe_session(const session *s);
 
-/* The prompt for turns that alternate between the user and the assistant. */
-fr_status tokenize_turns(const session *s, const fr_text *turns, size_t count, fr_tokens *prompt,
-                         fr_error *error);
+/* One answer. Start from {0}, and free it even after a failure. */
+typedef struct exchange {
+    fr_request *request;
+    fr_reply *reply; /* NULL with --raw */
+} exchange;
 
-/* Streams the answer to standard output, or prints it as JSON, and then one line of statistics.
- * Ctrl-C cancels the request. The caller frees it, even after a failure. */
-fr_status answer(session *s, fr_request *request, fr_error *error);
+/* The task for turns that alternate between the user and the assistant. */
+fr_status prepare_chat(const session *s, const fr_text *turns, size_t count, fr_chat_task **task,
+                       fr_error *error);
+
+/* `task` must outlive the exchange. */
+fr_status submit_chat(session *s, const fr_chat_task *task, exchange *e, fr_error *error);
+void free_exchange(exchange *e);
+
+/* Streams the answer, or prints it as JSON, and then one line of statistics. Ctrl-C cancels it. */
+fr_status answer(session *s, const exchange *e, fr_error *error);
 
 /* From here on Ctrl-C no longer ends the program. */
 void catch_interrupts(void);
