@@ -65,16 +65,16 @@ def panel(title: str, curves: Curves, limits: Limits) -> Iterator[str]:
         yield text(LEFT + 34, y, name, "start", colour)
 
 
-def plot(panels: dict[str, tuple[Curves, Limits]]) -> str:
+def side_by_side(panels: list[Iterator[str]]) -> str:
     size = f'width="{WIDTH * len(panels)}" height="{HEIGHT}"'
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     ]
     parts.append(f'<rect {size} fill="white"/>')
-    for index, (title, (curves, limits)) in enumerate(panels.items()):
-        parts += [
-            f'<g transform="translate({WIDTH * index})">',
-            *panel(title, curves, limits),
-            "</g>",
-        ]
+    for index, shapes in enumerate(panels):
+        parts += [f'<g transform="translate({WIDTH * index})">', *shapes, "</g>"]
     return "\n".join([*parts, "</svg>", ""])
+
+
+def plot(panels: dict[str, tuple[Curves, Limits]]) -> str:
+    return side_by_side([panel(title, *content) for title, content in panels.items()])
