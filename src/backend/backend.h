@@ -14,6 +14,7 @@ typedef struct fr_rows fr_rows;
 
 typedef struct fr_backend_options {
     size_t threads;
+    fr_pool *pool; /* of that many, to borrow; NULL starts its own */
     size_t max_rows;
     size_t max_outputs;
     size_t query_heads;

@@ -12,7 +12,7 @@
 #define QWEN35 "{\"head_dim\": 256, \"partial_rotary_factor\": 0.25}"
 
 static const fr_family FAMILIES[] = {
-    {"llama", {"llama", "mistral", "ministral"}, fr_describe_llama, NULL, true},
+    {"llama", {"llama", "mistral", "ministral", "mixtral"}, fr_describe_llama, NULL, true},
     {"mistral3", {"ministral3"}, fr_describe_ministral3, NULL, true},
     {"smollm3",
      {"smollm3"},
@@ -21,9 +21,12 @@ static const fr_family FAMILIES[] = {
      true},
     {"phi3", {"phi3"}, fr_describe_phi3, "{\"rms_norm_eps\": 1e-5}", false},
     {"granite", {"granite"}, fr_describe_granite, NULL, true},
+    {"granitemoe", {"granitemoe"}, fr_describe_granite_moe, NULL, true},
     {"qwen2", {"qwen2"}, fr_describe_qwen2, "{" QWEN "}", false},
     {"qwen3", {"qwen3"}, fr_describe_qwen3, "{" QWEN ", \"head_dim\": 128}", false},
+    {"qwen3moe", {"qwen3_moe"}, fr_describe_qwen3_moe, "{" QWEN "}", false},
     {"qwen35", {"qwen3_5_text"}, fr_describe_qwen35, QWEN35, false},
+    {"qwen35moe", {"qwen3_5_moe_text"}, fr_describe_qwen35_moe, QWEN35, false},
     {"gemma2", {"gemma2"}, fr_describe_gemma2, "{" GEMMA "}", false},
     {"gemma3",
      {"gemma3_text"},
@@ -31,6 +34,17 @@ static const fr_family FAMILIES[] = {
      "{" GEMMA ", \"rope_theta\": 1e6, \"max_position_embeddings\": 131072}",
      false},
     {"gemma4", {"gemma4_text", "gemma4_unified_text"}, fr_describe_gemma4, "{" GEMMA "}", false},
+    {"glm4moe", {"glm4_moe"}, fr_describe_glm4_moe, "{\"partial_rotary_factor\": 0.5}", false},
+    {"deepseek2",
+     {"deepseek_v2", "deepseek_v3", "glm4_moe_lite"},
+     fr_describe_deepseek,
+     NULL,
+     false},
+    {"gpt-oss",
+     {"gpt_oss"},
+     fr_describe_gpt_oss,
+     "{\"rope_theta\": 1.5e5, \"head_dim\": 64}",
+     false},
 };
 
 /* The names that a family goes by in one format; NULL past the last. */

@@ -69,11 +69,34 @@ static void run_mixer(const fr_network *network, const fr_pass *pass, size_t ind
                   layer->mixer_post_norm);
 }
 
+/* The dense block and the experts each read the stream, and their normed results are summed. */
+static void run_side_by_side(const fr_pass *pass, const fr_layer *layer)
+{
+    fr_apply(pass, pass->hidden, &(fr_use){&layer->dense.down, pass->branch}, 1);
+    norm(pass, pass->branch, layer->dense_post_norm, pass->beside);
+    norm(pass, pass->residual, layer->mixture_norm, pass->normed);
+    fr_run_mixture(pass->mixtures, layer->mixture,
+                   &(fr_mixing){pass->normed, pass->residual, .out = pass->branch});
+    add_normed(pass, pass->branch, layer->mixture_post_norm, pass->beside);
+    add_normed(pass, pass->beside, layer->ffn_post_norm, pass->residual);
+}
+
 static void run_feed_forward(const fr_pass *pass, const fr_layer *layer)
 {
+    const fr_dense_block *dense = &layer->dense;
     norm(pass, pass->residual, layer->ffn_norm, pass->normed);
-    fr_apply_gated(pass, pass->normed, &layer->dense.gate, &layer->dense.up, pass->hidden);
-    add_to_stream(pass, pass->hidden, &layer->dense.down, layer->ffn_post_norm);
+    if (!dense->gate.matrix) {
+        const fr_mixing rows = {pass->normed, pass->residual, pass->residual, true,
+                                pass->shape->residual_scale};
+        fr_run_mixture(pass->mixtures, layer->mixture, &rows);
+        return;
+    }
+    fr_apply_gated(pass, pass->normed, &dense->gate, &dense->up, pass->hidden);
+    if (layer->mixture) {
+        run_side_by_side(pass, layer);
+    } else {
+        add_to_stream(pass, pass->hidden, &dense->down, layer->ffn_post_norm);
+    }
 }
 
 static void run_layer_input(const fr_pass *pass, const fr_layer_input_block *block, size_t index)

@@ -31,6 +31,32 @@ static void bind_layer_input(fr_binder *binder, size_t layer, fr_layer_input_blo
     block->post_norm = bind_norm(binder, FR_ROLE_LAYER_INPUT_NORM, layer);
 }
 
+static void bind_feed_forward(fr_binder *binder, size_t index, fr_layer *layer)
+{
+    const fr_layer_shape *shape = &binder->shape->layer[index];
+    layer->ffn_norm = bind_norm(binder, FR_ROLE_FFN_NORM, index);
+    if (shape->ffn_width) bind_dense(binder, index, &layer->dense);
+    if (shape->routed) layer->mixture = fr_bind_mixture(binder, index, &binder->shape->mixture);
+    if (shape->routed && shape->ffn_width) {
+        layer->dense_post_norm = bind_norm(binder, FR_ROLE_DENSE_POST_NORM, index);
+        layer->mixture_norm = bind_norm(binder, FR_ROLE_MIXTURE_NORM, index);
+        layer->mixture_post_norm = bind_norm(binder, FR_ROLE_MIXTURE_POST_NORM, index);
+    }
+}
+
+static void bind_post_norms(fr_binder *binder, size_t index, fr_layer *layer)
+{
+    fr_settings *s = binder->settings;
+    layer->mixer_post_norm = bind_norm(binder, FR_ROLE_ATTENTION_POST_NORM, index);
+    layer->ffn_post_norm = bind_norm(binder, FR_ROLE_FFN_POST_NORM, index);
+    /* The two roles have a spelling in common. */
+    if (fr_find(s, fr_at(FR_ROLE_FFN_NORM, index)) ==
+        fr_find(s, fr_at(FR_ROLE_ATTENTION_POST_NORM, index))) {
+        fr_settings_fail(s, FR_ERR_MALFORMED,
+                         "layer %zu lacks the norm before its feed-forward block", index);
+    }
+}
+
 static void bind_layer(fr_binder *binder, size_t index, size_t *recurrent, fr_layer *layer)
 {
     const fr_shape *s = binder->shape;
@@ -40,17 +66,8 @@ static void bind_layer(fr_binder *binder, size_t index, size_t *recurrent, fr_la
     case FR_LATENT_ATTENTION: layer->attention = fr_bind_latent_attention(binder, index); break;
     case FR_DELTA_NET: layer->delta_net = fr_bind_delta_net(binder, index, (*recurrent)++); break;
     }
-    layer->ffn_norm = bind_norm(binder, FR_ROLE_FFN_NORM, index);
-    if (s->layer[index].ffn_width) bind_dense(binder, index, &layer->dense);
-    if (s->post_norms) {
-        layer->mixer_post_norm = bind_norm(binder, FR_ROLE_ATTENTION_POST_NORM, index);
-        layer->ffn_post_norm = bind_norm(binder, FR_ROLE_FFN_POST_NORM, index);
-        if (fr_find(binder->settings, fr_at(FR_ROLE_FFN_NORM, index)) ==
-            fr_find(binder->settings, fr_at(FR_ROLE_ATTENTION_POST_NORM, index))) {
-            fr_settings_fail(binder->settings, FR_ERR_MALFORMED,
-                             "layer %zu lacks the norm before its feed-forward block", index);
-        }
-    }
+    bind_feed_forward(binder, index, layer);
+    if (s->post_norms) bind_post_norms(binder, index, layer);
     if (s->layer_input_width) bind_layer_input(binder, index, &layer->input);
     const fr_place scale = fr_at(FR_ROLE_LAYER_SCALE, index);
     layer->scale =

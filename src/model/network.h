@@ -28,6 +28,10 @@ typedef struct fr_layer {
 
     const fr_vector *ffn_norm;
     fr_dense_block dense;
+    const fr_mixture *mixture;
+    const fr_vector *dense_post_norm; /* these three, where a layer has both */
+    const fr_vector *mixture_norm;
+    const fr_vector *mixture_post_norm;
     const fr_vector *ffn_post_norm;
 
     fr_layer_input_block input;

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "backend/attention.h"
-#include "model/binder.h"
+#include "model/mixture.h"
 
 typedef struct fr_pass {
     fr_backend *backend;
     const fr_batch *batch;
     const fr_shape *shape;
-    fr_recurrent *recurrent; /* if the model has such layers */
+    fr_recurrent *recurrent; /* these two, if the model has such layers */
+    fr_mixtures *mixtures;
 
     fr_rows *residual; /* these four are as wide as the model */
     fr_rows *normed;

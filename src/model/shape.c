@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "model/mixture.h"
 
 enum { MAX_HEADS = 1024, MAX_VOCABULARY = 1 << 22 };
 
@@ -131,6 +132,16 @@ void fr_shape_read_partial_rope(fr_settings *s, fr_shape *shape)
 {
     const double share = fr_setting_number(s, (fr_key){NULL, "partial_rotary_factor"}, 1);
     shape->rope.turned = (size_t)((double)shape->layer[0].head_size * FR_MIN(share, 1));
+}
+
+void fr_shape_read_mixture(fr_settings *s, fr_shape *shape, fr_mixture_rules usual, bool some_dense)
+{
+    if (usual.activation != FR_CLAMPED) usual.activation = shape->activation;
+    shape->mixture = fr_mixture_rules_read(s, usual);
+    for (size_t i = 0; i < shape->layers; i++) {
+        shape->layer[i].routed = !some_dense || fr_find(s, fr_at(FR_ROLE_ROUTER, i));
+        if (shape->layer[i].routed) shape->layer[i].ffn_width = 0;
+    }
 }
 
 static void check_layer(fr_settings *s, const fr_shape *shape, const fr_layer_shape *layer)

@@ -1,7 +1,7 @@
 /* shape.h - the one description of a model, of which each family is a case. */
 #pragma once
 
-#include "backend/project.h"
+#include "backend/experts.h"
 #include "backend/recurrent.h"
 #include "model/settings.h"
 
@@ -73,6 +73,7 @@ typedef struct fr_shape {
     fr_rope_shape rope;
     fr_latent_shape latent;
     fr_recurrent_shape recurrent;
+    fr_mixture_rules mixture; /* of the routed layers */
 } fr_shape;
 
 /* Reads what all families share, and gives it Llama's layers. `embedded` is how many tokens the
@@ -89,6 +90,11 @@ void fr_shape_read_windows(fr_settings *settings, fr_shape *shape, size_t period
 
 /* For families that turn only the start of a head. */
 void fr_shape_read_partial_rope(fr_settings *settings, fr_shape *shape);
+
+/* Puts experts in place of the dense block: in every layer, or with `some_dense` in those that have
+ * a router. `usual` has the rules that the checkpoint need not state. */
+void fr_shape_read_mixture(fr_settings *settings, fr_shape *shape, fr_mixture_rules usual,
+                           bool some_dense);
 
 /* Fails if what the family made of the settings is inconsistent. */
 void fr_shape_check(fr_settings *settings, fr_shape *shape);

@@ -42,8 +42,9 @@ fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options 
     if (!made) return fr_fail_memory(error);
     made->kernels = weights->kernels;
     made->options = *options;
+    made->pool = options->pool;
 
-    fr_status status = fr_pool_create(options->threads, &made->pool, error);
+    fr_status status = made->pool ? FR_OK : fr_pool_create(options->threads, &made->pool, error);
     if (status == FR_OK && !(fr_plan_pages(made) && reserve_memory(made, weights->widest_input)))
         status = fr_fail_memory(error);
     if (status != FR_OK) {
@@ -57,7 +58,7 @@ fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options 
 void fr_backend_free(fr_backend *backend)
 {
     if (!backend) return;
-    fr_pool_free(backend->pool);
+    if (!backend->options.pool) fr_pool_free(backend->pool);
     while (backend->rows) {
         fr_rows *rows = backend->rows;
         backend->rows = rows->next;

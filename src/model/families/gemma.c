@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "model/family.h"
+#include "model/mixture.h"
 
 static void describe_gemma(fr_settings *s, fr_shape *shape, size_t window_period)
 {
@@ -81,6 +82,21 @@ static void share_kv(fr_settings *s, fr_shape *shape)
     }
 }
 
+/* Experts run beside the dense block, not in its place. */
+static void add_experts(fr_settings *s, fr_shape *shape)
+{
+    const bool routed = fr_setting_flag(s, (fr_key){NULL, "enable_moe_block"}, false) ||
+                        fr_setting_or_zero(s, (fr_key){"expert_count", NULL}, FR_MAX_EXPERTS);
+    if (!routed) return;
+    shape->mixture =
+        fr_mixture_rules_read(s, (fr_mixture_rules){.renormalise = true, .activation = FR_GELU});
+    for (size_t i = 0; i < shape->layers; i++) {
+        shape->layer[i].routed = true;
+        if (shape->layer[i].ffn_width) continue;
+        fr_settings_fail(s, FR_ERR_MALFORMED, "the width of its dense blocks is missing");
+    }
+}
+
 void fr_describe_gemma4(fr_settings *s, fr_shape *shape)
 {
     const fr_key layer_inputs = {"embedding_length_per_layer_input", "hidden_size_per_layer_input"};
@@ -91,4 +107,5 @@ void fr_describe_gemma4(fr_settings *s, fr_shape *shape)
     shape->layer_input_width = fr_setting_or_zero(s, layer_inputs, FR_MAX_WIDTH / shape->layers);
     for (size_t i = 0; i < shape->layers; i++) size_heads(s, shape, i);
     share_kv(s, shape);
+    add_experts(s, shape);
 }

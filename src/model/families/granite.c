@@ -16,3 +16,9 @@ void fr_describe_granite(fr_settings *s, fr_shape *shape)
     const bool turns = fr_setting_flag(s, (fr_key){"rope.scaling.finetuned", NULL}, true);
     for (size_t i = 0; i < shape->layers; i++) shape->layer[i].unturned = !turns;
 }
+
+void fr_describe_granite_moe(fr_settings *s, fr_shape *shape)
+{
+    fr_describe_granite(s, shape);
+    fr_shape_read_mixture(s, shape, (fr_mixture_rules){.renormalise = true}, false);
+}

@@ -4,6 +4,9 @@
 void fr_describe_llama(fr_settings *s, fr_shape *shape)
 {
     fr_shape_read_windows(s, shape, 0);
+    if (fr_setting_or_zero(s, (fr_key){"expert_count", "num_local_experts"}, FR_MAX_EXPERTS))
+        fr_shape_read_mixture(s, shape, (fr_mixture_rules){.renormalise = true},
+                              false); /* Mixtral */
 }
 
 /* Attention sharpens each time that the position passes the original context again. */

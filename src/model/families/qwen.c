@@ -23,6 +23,13 @@ void fr_describe_qwen3(fr_settings *s, fr_shape *shape)
     shape->qk_norms = true;
 }
 
+void fr_describe_qwen3_moe(fr_settings *s, fr_shape *shape)
+{
+    fr_shape_read_windows(s, shape, 0);
+    shape->qk_norms = true;
+    fr_shape_read_mixture(s, shape, (fr_mixture_rules){.renormalise = fr_is_gguf(s)}, true);
+}
+
 /* On text, its three axes of position are equal, which leaves plain RoPE. */
 void fr_describe_qwen35(fr_settings *s, fr_shape *shape)
 {
@@ -40,4 +47,10 @@ void fr_describe_qwen35(fr_settings *s, fr_shape *shape)
         }
     }
     if (recurrent) shape->recurrent = fr_delta_net_shape(s, recurrent);
+}
+
+void fr_describe_qwen35_moe(fr_settings *s, fr_shape *shape)
+{
+    fr_describe_qwen35(s, shape);
+    fr_shape_read_mixture(s, shape, (fr_mixture_rules){.renormalise = true}, false);
 }

@@ -32,7 +32,7 @@ static const tensor TENSORS[] = {
     {FR_ROLE_DOWN, {FR_TYPE_Q8_0, FR_TYPE_Q5_0}, {FFN_WIDTH, WIDTH}, 0.1F},
 };
 
-static void set_vocabulary(fr_gguf_writer *writer)
+void tiny_set_vocabulary(fr_gguf_writer *writer)
 {
     static const char *const SPECIAL[] = {"<unk>", "<s>", "</s>"};
     static const char *const WORDS[TINY_VOCABULARY - 256 - TINY_FIRST_BYTE] = {
@@ -102,7 +102,7 @@ const char *tiny_model_path(void)
     fr_gguf_writer *writer = NULL;
     assert_ok(fr_gguf_writer_create(path, &writer, &error));
     set_shape(writer);
-    set_vocabulary(writer);
+    tiny_set_vocabulary(writer);
 
     uint64_t seed = 1;
     for (int writing = 0; writing < 2; writing++) {
@@ -124,7 +124,7 @@ const char *tiny_model_path(void)
     return path;
 }
 
-fr_model *tiny_model_open(const char *tier, const char *kv_type)
+fr_model *tiny_model_open_family(const char *name, const char *tier, const char *kv_type)
 {
     fr_model_options options;
     fr_model_options_init(&options, sizeof options);
@@ -133,8 +133,13 @@ fr_model *tiny_model_open(const char *tier, const char *kv_type)
     options.threads = 1;
     fr_error error;
     fr_model *model = NULL;
-    assert_ok(fr_model_open(tiny_model_path(), &options, &model, &error));
+    assert_ok(fr_model_open(tiny_family_path(name), &options, &model, &error));
     return model;
+}
+
+fr_model *tiny_model_open(const char *tier, const char *kv_type)
+{
+    return tiny_model_open_family("llama", tier, kv_type);
 }
 
 void tiny_prompt(uint64_t seed, fr_token *tokens, size_t count)

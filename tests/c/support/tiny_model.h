@@ -1,4 +1,4 @@
-/* tiny_model.h - a Llama with random weights, small enough to run thousands of times. */
+/* tiny_model.h - models with random weights, small enough to run thousands of times. */
 #pragma once
 
 #include "forerun.h"
@@ -12,11 +12,23 @@ enum {
     TINY_CONTEXT = 1024,
 };
 
-/* The path of its GGUF file, which is written on the first call. Its matrices mix many types. */
+/* The path of the Llama's GGUF file, which is written on the first call. Its matrices mix many
+ * types. */
 const char *tiny_model_path(void);
 
 /* Fails the test if it does not open. `tier` and `kv_type` may be NULL. */
 fr_model *tiny_model_open(const char *tier, const char *kv_type);
+
+/* The names of the other families' models, then NULL. Each has four layers. Windows are 40 or 70
+ * long, and mixtures choose 3 of 8 experts. */
+const char *tiny_family(size_t index);
+
+/* Both also take "llama". */
+const char *tiny_family_path(const char *name);
+fr_model *tiny_model_open_family(const char *name, const char *tier, const char *kv_type);
+
+struct fr_gguf_writer;
+void tiny_set_vocabulary(struct fr_gguf_writer *writer);
 
 /* Random tokens with repeats, so that there is something to guess from. */
 void tiny_prompt(uint64_t seed, fr_token *tokens, size_t count);

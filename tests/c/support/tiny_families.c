@@ -1,0 +1,279 @@
+/* A tiny GGUF file of each family, with all of its features. They share the tiny Llama's tokens. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "format/gguf_writer.h"
+#include "model/roles.h"
+#include "support/testing.h"
+#include "support/tiny_model.h"
+
+enum {
+    LAYERS = 4,
+    WIDTH = 64,
+    HEADS = 8,
+    HEAD = 32,
+    Q = HEADS * HEAD,
+    KV = 2 * HEAD,
+    FFN = 96,
+    EXPERTS = 8,
+    RANK = 64,       /* of the latent */
+    VALUES = 4 * 40, /* DeltaNet's */
+    CHANNELS = 2 * 2 * 24 + VALUES,
+    ALL = 0xF,
+};
+
+/* A list ends with an empty entry. */
+typedef struct tensor {
+    fr_role role;
+    uint64_t shape[3];
+    bool bias;
+} tensor;
+
+#define R(name) FR_ROLE_##name
+#define LIST(name, ...) static const tensor name[] = {__VA_ARGS__, {0}}
+#define MATRIX(role, ...) \
+    { \
+        R(role), {__VA_ARGS__}, false \
+    }
+#define BIAS(role, ...) \
+    { \
+        R(role), {__VA_ARGS__}, true \
+    }
+#define VECTOR MATRIX
+
+LIST(ENDS, MATRIX(EMBEDDING, WIDTH, TINY_VOCABULARY), VECTOR(OUTPUT_NORM, WIDTH),
+     MATRIX(OUTPUT, WIDTH, TINY_VOCABULARY), VECTOR(ATTENTION_NORM, WIDTH),
+     VECTOR(FFN_NORM, WIDTH));
+LIST(QUERIES, MATRIX(QUERY, WIDTH, Q), MATRIX(ATTENTION_OUTPUT, Q, WIDTH));
+LIST(GATED_QUERIES, MATRIX(QUERY, WIDTH, 2 * Q), MATRIX(ATTENTION_OUTPUT, Q, WIDTH));
+LIST(KEYS_VALUES, MATRIX(KEY, WIDTH, KV), MATRIX(VALUE, WIDTH, KV));
+LIST(BIASES, BIAS(QUERY, Q), BIAS(KEY, KV), BIAS(VALUE, KV));
+LIST(QK_NORMS, VECTOR(QUERY_NORM, HEAD), VECTOR(KEY_NORM, HEAD));
+LIST(POST_NORMS, VECTOR(ATTENTION_POST_NORM, WIDTH), VECTOR(FFN_POST_NORM, WIDTH));
+LIST(DENSE, MATRIX(GATE, WIDTH, FFN), MATRIX(UP, WIDTH, FFN), MATRIX(DOWN, FFN, WIDTH));
+LIST(FUSED, MATRIX(QKV, WIDTH, Q + 2 * KV), MATRIX(ATTENTION_OUTPUT, Q, WIDTH),
+     MATRIX(GATE_UP, WIDTH, 2 * FFN), MATRIX(DOWN, FFN, WIDTH));
+LIST(ROUTED, MATRIX(ROUTER, WIDTH, EXPERTS), MATRIX(EXPERTS_GATE, WIDTH, FFN, EXPERTS),
+     MATRIX(EXPERTS_UP, WIDTH, FFN, EXPERTS), MATRIX(EXPERTS_DOWN, FFN, WIDTH, EXPERTS));
+LIST(SHARED, MATRIX(SHARED_GATE, WIDTH, FFN), MATRIX(SHARED_UP, WIDTH, FFN),
+     MATRIX(SHARED_DOWN, FFN, WIDTH));
+LIST(SHARED_WEIGHT, VECTOR(SHARED_WEIGHT, WIDTH));
+LIST(CHOICE_BIAS, VECTOR(ROUTER_BIAS, EXPERTS));
+LIST(OSS, VECTOR(SINKS, HEADS), BIAS(ATTENTION_OUTPUT, WIDTH), BIAS(ROUTER, EXPERTS),
+     BIAS(EXPERTS_GATE, FFN, EXPERTS), BIAS(EXPERTS_UP, FFN, EXPERTS),
+     BIAS(EXPERTS_DOWN, WIDTH, EXPERTS));
+LIST(LATENT, MATRIX(QUERY_DOWN, WIDTH, 32), VECTOR(QUERY_DOWN_NORM, 32),
+     MATRIX(QUERY_UP, 32, HEADS * 2 * HEAD), MATRIX(LATENT, WIDTH, RANK + HEAD),
+     VECTOR(LATENT_NORM, RANK), MATRIX(LATENT_KEYS, HEAD, RANK, HEADS),
+     MATRIX(LATENT_VALUES, RANK, 20, HEADS), MATRIX(ATTENTION_OUTPUT, HEADS * 20, WIDTH));
+LIST(DELTA_NET, MATRIX(DELTA_QKV, WIDTH, CHANNELS), MATRIX(DELTA_GATE, WIDTH, VALUES),
+     MATRIX(DELTA_ALPHA, WIDTH, 4), MATRIX(DELTA_BETA, WIDTH, 4), MATRIX(DELTA_CONV, 4, CHANNELS),
+     VECTOR(DELTA_DECAY, 4), VECTOR(DELTA_STEP, 4), VECTOR(DELTA_NORM, 40),
+     MATRIX(DELTA_OUTPUT, VALUES, WIDTH));
+LIST(WIDE_HEADS, MATRIX(QUERY, WIDTH, 2 * Q), MATRIX(KEY, WIDTH, 2 * HEAD),
+     VECTOR(QUERY_NORM, 2 * HEAD), VECTOR(KEY_NORM, 2 * HEAD),
+     MATRIX(ATTENTION_OUTPUT, 2 * Q, WIDTH));
+LIST(GEMMA4, MATRIX(LAYER_EMBEDDING, LAYERS * 32, TINY_VOCABULARY),
+     MATRIX(LAYER_PROJECTION, WIDTH, LAYERS * 32), VECTOR(LAYER_PROJECTION_NORM, 32),
+     MATRIX(LAYER_INPUT_GATE, WIDTH, 32), MATRIX(LAYER_INPUT_OUTPUT, 32, WIDTH),
+     VECTOR(LAYER_INPUT_NORM, WIDTH), VECTOR(LAYER_SCALE, 1), VECTOR(DENSE_POST_NORM, WIDTH),
+     VECTOR(MIXTURE_NORM, WIDTH), VECTOR(MIXTURE_POST_NORM, WIDTH), VECTOR(ROUTER_SCALE, WIDTH),
+     VECTOR(EXPERT_SCALE, EXPERTS));
+
+typedef struct family {
+    const char *name;
+    const char *architecture;
+    const char *keys; /* beyond COMMON's, as JSON with single quotes */
+    struct {
+        const tensor *tensors;
+        unsigned layers; /* a bit for each */
+    } parts[10];
+} family;
+
+#define ATTENTION \
+    {QUERIES, ALL}, \
+    { \
+        KEYS_VALUES, ALL \
+    }
+#define COMMON \
+    "'block_count': 4, 'embedding_length': 64, 'feed_forward_length': 96, 'context_length': 1024," \
+    "'attention.head_count': 8, 'attention.head_count_kv': 2, 'attention.key_length': 32," \
+    "'attention.layer_norm_rms_epsilon': 1e-6"
+#define WINDOW ",'attention.sliding_window': 40"
+#define MIXTURE ",'expert_count': 8, 'expert_used_count': 3"
+#define GROUPS ",'expert_group_count': 4, 'expert_group_used_count': 2, 'expert_weights_scale': 0.7"
+#define GRANITE ",'embedding_scale': 3.0, 'residual_scale': 0.6, 'logit_scale': 0.8"
+#define HYBRID \
+    ",'full_attention_interval': 3, 'rope.dimension_count': 8, 'ssm.group_count': 2," \
+    "'ssm.time_step_rank': 4, 'ssm.state_size': 24, 'ssm.inner_size': 160, 'ssm.conv_kernel': 4"
+#define HYBRID_PARTS \
+    {DELTA_NET, 0xB}, {GATED_QUERIES, 4}, {KEYS_VALUES, 4}, \
+    { \
+        QK_NORMS, 4 \
+    }
+
+static const family FAMILIES[] = {
+    {"mistral", "llama", WINDOW, {ATTENTION, {DENSE, ALL}}},
+    {"ministral3",
+     "mistral3",
+     ",'attention.temperature_scale': 0.4, 'rope.scaling.original_context_length': 48",
+     {ATTENTION, {DENSE, ALL}}},
+    {"smollm3", "smollm3", "", {ATTENTION, {DENSE, ALL}}},
+    {"phi3", "phi3", ",'rope.dimension_count': 24, 'attention.sliding_window': 70", {{FUSED, ALL}}},
+    {"granite", "granite", GRANITE, {ATTENTION, {DENSE, ALL}}},
+    {"qwen2", "qwen2", "", {ATTENTION, {BIASES, ALL}, {DENSE, ALL}}},
+    {"qwen3", "qwen3", "", {ATTENTION, {QK_NORMS, ALL}, {DENSE, ALL}}},
+    {"qwen35", "qwen35", HYBRID, {HYBRID_PARTS, {DENSE, ALL}}},
+    {"gemma2",
+     "gemma2",
+     WINDOW ",'attn_logit_softcapping': 1.5, 'final_logit_softcapping': 9.0",
+     {ATTENTION, {POST_NORMS, ALL}, {DENSE, ALL}}},
+    {"gemma3",
+     "gemma3",
+     WINDOW ",'attention.sliding_window_pattern': 3",
+     {ATTENTION, {QK_NORMS, ALL}, {POST_NORMS, ALL}, {DENSE, ALL}}},
+    {"gemma4",
+     "gemma4",
+     WINDOW MIXTURE
+     ",'attention.sliding_window_pattern': [1, 0, 1, 0], 'attention.shared_kv_layers': 2,"
+     "'attention.head_count_kv': [2, 1, 2, 1], 'attention.key_length': 64, "
+     "'attention.key_length_swa': 32,"
+     "'embedding_length_per_layer_input': 32",
+     {{QUERIES, 5},
+      {KEYS_VALUES, 1},
+      {QK_NORMS, 5},
+      {WIDE_HEADS, 0xA},
+      {POST_NORMS, ALL},
+      {DENSE, ALL},
+      {ROUTED, ALL},
+      {GEMMA4, ALL}}},
+    {"mixtral", "llama", MIXTURE, {ATTENTION, {ROUTED, ALL}}},
+    {"granitemoe", "granitemoe", MIXTURE GRANITE, {ATTENTION, {ROUTED, ALL}}},
+    {"qwen3moe", "qwen3moe", MIXTURE, {ATTENTION, {QK_NORMS, ALL}, {ROUTED, ALL}}},
+    {"qwen35moe",
+     "qwen35moe",
+     MIXTURE HYBRID,
+     {HYBRID_PARTS, {ROUTED, ALL}, {SHARED, ALL}, {SHARED_WEIGHT, ALL}}},
+    {"glm4moe",
+     "glm4moe",
+     MIXTURE GROUPS ",'rope.dimension_count': 16",
+     {ATTENTION, {BIASES, ALL}, {DENSE, 1}, {ROUTED, 0xE}, {SHARED, 0xE}, {CHOICE_BIAS, 0xE}}},
+    {"deepseek2",
+     "deepseek2",
+     MIXTURE GROUPS
+     ",'rope.dimension_count': 32, 'attention.q_lora_rank': 32, 'attention.kv_lora_rank': 64,"
+     "'attention.key_length_mla': 64, 'attention.value_length_mla': 20",
+     {{LATENT, ALL}, {DENSE, 1}, {ROUTED, 0xE}, {SHARED, 0xE}, {CHOICE_BIAS, 0xE}}},
+    {"gpt-oss", "gpt-oss", WINDOW MIXTURE, {ATTENTION, {BIASES, ALL}, {ROUTED, ALL}, {OSS, ALL}}},
+};
+
+const char *tiny_family(size_t index)
+{
+    return index < FR_COUNT_OF(FAMILIES) ? FAMILIES[index].name : NULL;
+}
+
+static void set_key(fr_gguf_writer *writer, const char *key, const fr_json *value)
+{
+    uint32_t list[LAYERS];
+    if (value->kind == FR_JSON_ARRAY) {
+        for (size_t i = 0; i < LAYERS; i++) list[i] = (uint32_t)value->items[i].number;
+        fr_gguf_set_array(writer, key, FR_GGUF_U32, list, LAYERS);
+    } else if (value->is_integer) {
+        fr_gguf_set_u32(writer, key, (uint32_t)value->number);
+    } else {
+        fr_gguf_set_f32(writer, key, (float)value->number);
+    }
+}
+
+static void set_keys(fr_gguf_writer *writer, const family *f)
+{
+    char text[1024];
+    snprintf(text, sizeof text, "{" COMMON "%s}", f->keys);
+    for (char *quote = text; (quote = strchr(quote, '\'')) != NULL;) *quote = '"';
+    fr_error error;
+    fr_arena arena = {0};
+    const fr_json *keys = NULL;
+    assert_ok(fr_json_parse(&arena, text, strlen(text), &keys, &error));
+    fr_gguf_set_string(writer, "general.architecture", f->architecture);
+    for (size_t i = 0; i < keys->count; i++) {
+        snprintf(text, sizeof text, "%s.%s", f->architecture, keys->members[i].key);
+        set_key(writer, text, &keys->members[i].value);
+    }
+    fr_arena_free(&arena);
+}
+
+static float random_weight(const tensor *t, uint64_t *seed)
+{
+    const float noise = random_signed(seed);
+    if (t->role == FR_ROLE_DELTA_DECAY) return -0.1F + 0.09F * noise;
+    if (t->bias || t->role == FR_ROLE_SHARED_WEIGHT) return 0.3F * noise;
+    if (!t->shape[1]) return 1 + 0.4F * noise;
+    return (t->role == FR_ROLE_OUTPUT ? 4 : 2) * noise / sqrtf((float)t->shape[0]);
+}
+
+/* Declares the tensor, or with a seed writes it. */
+static void put_tensor(fr_gguf_writer *writer, const tensor *t, size_t layer, uint64_t *seed)
+{
+    const bool floats =
+        t->bias || !t->shape[1] || t->role == FR_ROLE_ROUTER || t->shape[0] % FR_GROUP;
+    const fr_type_info *type = fr_type_by_number(floats ? FR_TYPE_F32 : FR_TYPE_Q8_0);
+    if (!seed) {
+        const fr_place place = {.role = t->role, .layer = layer, .bias = t->bias};
+        fr_gguf_declare(writer, fr_place_name(place, FR_FORMAT_GGUF).text, type,
+                        1 + (t->shape[1] > 0) + (t->shape[2] > 0), t->shape);
+        return;
+    }
+    fr_error error;
+    float row[2 * Q];
+    uint8_t encoded[sizeof row];
+    for (size_t r = 0; r < FR_MAX(1, t->shape[1]) * FR_MAX(1, t->shape[2]); r++) {
+        for (size_t i = 0; i < t->shape[0]; i++) row[i] = random_weight(t, seed);
+        type->encode(row, t->shape[0], encoded);
+        assert_ok(fr_gguf_write(writer, encoded, fr_type_bytes(type, t->shape[0]), &error));
+    }
+}
+
+static void put_tensors(fr_gguf_writer *writer, const tensor *t, unsigned layers, uint64_t *seed)
+{
+    for (; t && t->shape[0]; t++) {
+        for (size_t layer = 0; layer < (t->role < FR_ROLE_ATTENTION_NORM ? 1 : LAYERS); layer++) {
+            if (layers >> layer & 1) put_tensor(writer, t, layer, seed);
+        }
+    }
+}
+
+static void write_family(const family *f, const char *path)
+{
+    fr_error error;
+    fr_gguf_writer *writer = NULL;
+    assert_ok(fr_gguf_writer_create(path, &writer, &error));
+    set_keys(writer, f);
+    tiny_set_vocabulary(writer);
+    uint64_t seed = 1;
+    for (int writing = 0; writing < 2; writing++) {
+        put_tensors(writer, ENDS, ALL, writing ? &seed : NULL);
+        for (size_t i = 0; i < FR_COUNT_OF(f->parts); i++)
+            put_tensors(writer, f->parts[i].tensors, f->parts[i].layers, writing ? &seed : NULL);
+    }
+    assert_ok(fr_gguf_writer_commit(writer, &error));
+    fr_gguf_writer_close(writer);
+}
+
+const char *tiny_family_path(const char *name)
+{
+    static const char *paths[FR_COUNT_OF(FAMILIES)];
+    for (size_t i = 0; i < FR_COUNT_OF(FAMILIES); i++) {
+        if (strcmp(FAMILIES[i].name, name) != 0) continue;
+        if (!paths[i]) {
+            char file[64];
+            snprintf(file, sizeof file, "%s.gguf", name);
+            paths[i] = scratch_path(file);
+            write_family(&FAMILIES[i], paths[i]);
+        }
+        return paths[i];
+    }
+    assert_string_equal(name, "llama");
+    return tiny_model_path();
+}

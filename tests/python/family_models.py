@@ -1,0 +1,224 @@
+"""A small random model of each family, with all of the family's features switched on."""
+
+import json
+import math
+
+import model_support as support
+import torch
+import transformers
+
+VOCABULARY = support.tokenizer().get_vocab_size()
+TOKENS = support.TOKENS % VOCABULARY
+WINDOW = 37  # it starts inside one page, and sometimes ends in the next
+ORIGINAL = 48  # RoPE's length before scaling
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+
+
+def rope(kind="default", **parameters):
+    return {"rope_type": kind, "rope_theta": 500.0, **parameters}
+
+
+def yarn(**parameters):
+    return rope("yarn", factor=4.0, original_max_position_embeddings=ORIGINAL, **parameters)
+
+
+def longrope(pairs, **parameters):
+    short, long = ([1 + step * i for i in range(pairs)] for step in (0.2, 0.9))
+    return rope("longrope", short_factor=short, long_factor=long, **parameters)
+
+
+EXPERTS = {"num_experts_per_tok": 3, "moe_intermediate_size": 32}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "attention_multiplier": 0.12,
+    "logits_scaling": 2.5,
+    "tie_word_embeddings": True,
+}
+PHI3 = {"original_max_position_embeddings": ORIGINAL, "pad_token_id": None}
+QWEN_WINDOWS = {"use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1}
+QWEN35 = {
+    "num_hidden_layers": 4,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,  # pairing them wrongly shows only when the counts differ
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "rope_parameters": rope(partial_rotary_factor=0.25, mrope_section=[2, 1, 1]),
+}
+GEMMA = {"head_dim": 24, "sliding_window": WINDOW, "final_logit_softcapping": 2.0}
+GEMMA3 = GEMMA | {
+    "num_hidden_layers": 7,
+    "query_pre_attn_scalar": 24,
+    "rope_parameters": {FULL: rope("linear", factor=8.0), SLIDING: rope(rope_theta=90.0)},
+}
+GEMMA4 = GEMMA | {
+    "num_hidden_layers": 3,
+    "layer_types": [SLIDING, SLIDING, FULL],
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "rope_parameters": {
+        FULL: rope("proportional", partial_rotary_factor=0.25),
+        SLIDING: rope(rope_theta=90.0),
+    },
+}
+KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+NO_LAYER_INPUTS = {"hidden_size_per_layer_input": 0}
+SIGMOID = EXPERTS | {
+    "num_hidden_layers": 3,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 12,
+    "n_shared_experts": 2,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 1.7,
+    "num_nextn_predict_layers": 0,
+}
+LATENT = SIGMOID | {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 24,
+    "kv_lora_rank": 44,
+    "qk_nope_head_dim": 12,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 20,
+}
+
+# name: (transformers' prefix for its classes, settings)
+FAMILIES = {
+    "llama": ("Llama", support.SCALINGS["llama3"] | {"attention_bias": True}),
+    "ministral3": (
+        "Ministral3",
+        {"head_dim": 16}
+        | {"rope_parameters": yarn(mscale=1.0, mscale_all_dim=0.5, llama_4_scaling_beta=0.4)},
+    ),
+    "smollm3": ("SmolLM3", {"num_hidden_layers": 4, "pad_token_id": None}),
+    "phi3": ("Phi3", PHI3 | {"sliding_window": WINDOW}),
+    "phi4-mini": ("Phi3", PHI3 | {"rope_parameters": longrope(6, partial_rotary_factor=0.75)}),
+    "granite": ("Granite", GRANITE | {"attention_bias": True}),
+    "qwen2": ("Qwen2", {"rope_parameters": yarn()}),
+    "qwen3": ("Qwen3", {"head_dim": 24, "tie_word_embeddings": True}),
+    "gemma2": ("Gemma2", GEMMA | {"query_pre_attn_scalar": 24, "attn_logit_softcapping": 1.5}),
+    "gemma3": ("Gemma3", GEMMA3),
+    "qwen35": ("Qwen3_5", QWEN35),
+    "gemma4-e2b": (
+        "Gemma4",
+        GEMMA4
+        | {"num_hidden_layers": 6, "layer_types": [SLIDING, SLIDING, FULL] * 2}
+        | {"num_kv_shared_layers": 3, "use_double_wide_mlp": True}
+        | {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": VOCABULARY},
+    ),
+    "gemma4-31b": ("Gemma4", GEMMA4 | KEYS_AS_VALUES | NO_LAYER_INPUTS),
+    "gemma4-unified": ("Gemma4Unified", GEMMA4 | KEYS_AS_VALUES),
+    "gemma4-moe": (
+        "Gemma4",
+        GEMMA4
+        | KEYS_AS_VALUES
+        | NO_LAYER_INPUTS
+        | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2}
+        | {"moe_intermediate_size": 32},
+    ),
+    "mixtral": ("Mixtral", {"num_local_experts": 5}),
+    "granite-moe": ("GraniteMoe", GRANITE | {"num_local_experts": 6, "num_experts_per_tok": 3}),
+    "qwen3-moe": ("Qwen3Moe", EXPERTS | {"num_experts": 7, "norm_topk_prob": True, "head_dim": 24}),
+    "qwen35-moe": (
+        "Qwen3_5Moe",
+        QWEN35 | EXPERTS | {"num_experts": 7, "shared_expert_intermediate_size": 48},
+    ),
+    "glm4-moe": (
+        "Glm4Moe",
+        SIGMOID | {"head_dim": 24, "attention_bias": True, "use_qk_norm": True},
+    ),
+    "deepseek-v2-lite": (
+        "DeepseekV2",
+        LATENT
+        | {"q_lora_rank": None, "n_group": 1, "topk_group": 1}
+        | {"rope_parameters": yarn(mscale=0.707, mscale_all_dim=0.707)},
+    ),
+    "deepseek-v3": ("DeepseekV3", LATENT | {"rope_parameters": yarn(mscale=1.0, mscale_all_dim=1.0)}),
+    "glm-flash": ("Glm4MoeLite", LATENT | {"n_group": 1, "topk_group": 1}),
+    "gpt-oss": (
+        "GptOss",
+        {"head_dim": 24, "sliding_window": WINDOW, "num_local_experts": 6}
+        | {"num_experts_per_tok": 3, "rope_parameters": yarn(truncate=False)},
+    ),
+}
+
+# What llama.cpp's converter drops or cannot take.
+FOLDERS_ONLY = {
+    "mistral": ("Mistral", {"sliding_window": WINDOW}),
+    "mistral-window-of-1": ("Mistral", {"sliding_window": 1}),
+    "mistral-window-of-a-page": ("Mistral", {"sliding_window": 64}),
+    "mistral-long-window": ("Mistral", {"sliding_window": 70}),
+    "qwen2-windows": ("Qwen2", QWEN_WINDOWS),
+    "smollm3-windows": (
+        "SmolLM3",
+        {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": WINDOW}
+        | {"pad_token_id": None},
+    ),
+    "gemma3-scale": ("Gemma3", GEMMA3 | {"query_pre_attn_scalar": 10, "num_hidden_layers": 2}),
+    "qwen3-moe-raw-weights": (
+        "Qwen3Moe",
+        EXPERTS | {"num_experts": 7, "norm_topk_prob": False, "mlp_only_layers": [1]},
+    ),
+    "deepseek-halves": (
+        "DeepseekV3",
+        LATENT
+        | {"rope_interleave": False, "attention_bias": True}
+        | {"rope_parameters": yarn(mscale=2.0, mscale_all_dim=0.5)},
+    ),
+}
+
+
+def randomise(model, seed):
+    """Each block's output stays about as large as its input, so that every detail shows."""
+    generator = torch.Generator().manual_seed(seed)
+    tensors = dict(model.named_parameters()) | {
+        name: buffer
+        for name, buffer in model.named_buffers()
+        if name.endswith(("layer_scalar", "e_score_correction_bias"))
+    }
+    for name, weights in tensors.items():
+        noise = torch.randn(weights.shape, generator=generator)
+        if weights.ndim == 1:
+            is_gain = "norm" in name or name.endswith(("scale", "scalar"))
+            noise = noise * (1 if "sinks" in name else 0.3) + (weights.mean() if is_gain else 0)
+        elif name.endswith("_bias"):
+            noise *= 0.3
+        else:
+            clamped = "GptOss" in type(model).__name__ and "gate_up" in name
+            inputs = weights.shape[1 if clamped else -1]
+            noise *= (4 if clamped else 1.3) / math.sqrt(inputs)
+        if model.config.model_type.startswith("gemma4") and "q_norm" in name:
+            noise /= 4  # nothing else scales its scores
+        weights.copy_(noise)
+
+
+def make(name, seed=0, **changes):
+    prefix, own = (FAMILIES | FOLDERS_ONLY)[name]
+    words = support.tokenizer()
+    settings = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 4 * ORIGINAL,
+        "rms_norm_eps": 0.02,
+        "rope_parameters": rope(),
+        "bos_token_id": words.token_to_id("<s>"),
+        "eos_token_id": words.token_to_id("</s>"),
+    }
+    model_class = getattr(transformers, f"{prefix}ForCausalLM")
+    config = model_class.config_class(**json.loads(json.dumps(settings | own | changes)))
+    config._attn_implementation = "eager"  # the others skip soft caps
+    model = model_class(config).eval().requires_grad_(False)
+    randomise(model, seed)
+    return model
+
+
+def save(model, folder):
+    transformers.logging.disable_progress_bar()
+    model.save_pretrained(folder)
+    names = {"bos_token": "<s>", "eos_token": "</s>"}
+    return support.tokenizer_support.write_folder(folder, support.tokenizer(), tokenizer_config=names)
