@@ -79,6 +79,7 @@ static fr_status measure(const arguments *given, const fr_model *model, results 
     if (status == FR_OK && prefill)
         r->prefill_rate =
             (double)prefill / fr_probe_time_prompt(probe, prefill, depth, chunk) * 1e3;
+    if (status == FR_OK) status = fr_probe_status(probe, error);
     if (status == FR_OK) status = fr_probe_limits(probe, &r->read_rate, &r->integer_rate, error);
     fr_probe_free(probe);
     return status;

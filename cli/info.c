@@ -6,6 +6,8 @@
 static void print_table(const fr_model_info *m, uint64_t context)
 {
     const double millions = (double)m->parameters / 1e6;
+    const uint64_t streamed = m->expert_cache_bytes ? m->expert_bytes : 0;
+    const uint64_t held = m->weight_bytes - streamed + m->expert_cache_bytes;
     const uint64_t kv_bytes = context * m->kv_bytes_per_token + m->state_bytes;
     printf("name          %s\n", m->name);
     printf("format        %s\n", m->format);
@@ -19,14 +21,19 @@ static void print_table(const fr_model_info *m, uint64_t context)
     printf("kernels       %s, %d threads\n", m->cpu_tier, m->threads);
     printf("weights       %s (%s)", format_bytes(m->weight_bytes).text, m->weight_types);
     if (m->mapped_bytes) printf(", of which %s stay mapped", format_bytes(m->mapped_bytes).text);
+    if (m->experts) {
+        printf("\nexperts       %d of %d for each token, %s in all", m->experts_chosen, m->experts,
+               format_bytes(m->expert_bytes).text);
+    }
+    if (m->expert_cache_bytes)
+        printf(", streamed through a cache of %s", format_bytes(m->expert_cache_bytes).text);
     printf("\nKV cache      %s a token (%s), %s when the context is full\n",
            format_bytes(m->kv_bytes_per_token).text, m->kv_type, format_bytes(kv_bytes).text);
     if (m->state_bytes)
         printf("fixed state   %s of that, and again for each further request\n",
                format_bytes(m->state_bytes).text);
-    printf("memory        %s for both, %s a budget of %s\n",
-           format_bytes(m->weight_bytes + kv_bytes).text,
-           m->weight_bytes + kv_bytes > m->memory_budget ? "more than" : "of",
+    printf("memory        %s for both, %s a budget of %s\n", format_bytes(held + kv_bytes).text,
+           held + kv_bytes > m->memory_budget ? "more than" : "of",
            format_bytes(m->memory_budget).text);
 }
 
@@ -52,6 +59,10 @@ static fr_status print_json(const fr_model_info *m, uint64_t context, fr_error *
     put_string(&json, "weight_types", m->weight_types);
     put_count(&json, "weight_bytes", m->weight_bytes);
     put_count(&json, "mapped_bytes", m->mapped_bytes);
+    put_count(&json, "experts", m->experts);
+    put_count(&json, "experts_chosen", m->experts_chosen);
+    put_count(&json, "expert_bytes", m->expert_bytes);
+    put_count(&json, "expert_cache_bytes", m->expert_cache_bytes);
     put_string(&json, "kv_type", m->kv_type);
     put_count(&json, "kv_bytes_per_token", m->kv_bytes_per_token);
     put_count(&json, "state_bytes", m->state_bytes);

@@ -54,3 +54,6 @@ endif()
 
 # Counts the allocations in a pass.
 target_link_libraries(test_step PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap64)
+
+# Breaks the disk, too.
+target_link_libraries(test_experts PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=pread64)

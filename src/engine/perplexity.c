@@ -92,8 +92,10 @@ static fr_status score_chunk(scorer *s, fr_token *tokens, size_t size, fr_error 
     if (s->opening.count) tokens[0] = s->opening.ids[0];
     for (size_t start = 0; start < size - 1; start += PASS_ROWS) {
         const size_t rows = FR_MIN(PASS_ROWS, size - 1 - start);
-        for (side *d = s->sides; d < s->sides + s->side_count; d++)
+        for (side *d = s->sides; d < s->sides + s->side_count; d++) {
             d->logits = fr_probe_logits(d->probe, tokens + start, rows, start);
+            FR_TRY(fr_probe_status(d->probe, error));
+        }
         for (size_t at = start; at < start + rows; at++) {
             if (at >= first_scored(size)) FR_TRY(score_row(s, tokens[at + 1], error));
             for (size_t i = 0; i < s->side_count; i++) s->sides[i].logits += s->vocabulary;

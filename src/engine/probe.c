@@ -87,6 +87,13 @@ double fr_probe_time_tree(fr_probe *probe, size_t rows, size_t start)
     return fr_now_ms() - began;
 }
 
+fr_status fr_probe_status(const fr_probe *probe, fr_error *error)
+{
+    const fr_error *failure = &probe->runner->failure;
+    if (failure->status != FR_OK && error) *error = *failure;
+    return failure->status;
+}
+
 fr_status fr_probe_limits(fr_probe *probe, double *read_rate, double *integer_rate, fr_error *error)
 {
     *integer_rate = fr_backend_integer_rate(probe->runner->pass.backend);

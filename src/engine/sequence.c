@@ -114,6 +114,7 @@ void fr_sequence_advance(fr_request *request, const fr_part *part, const uint32_
     fr_engine *engine = request->engine;
     const fr_pass *pass = &engine->runner->pass;
     fr_checkpoints *c = &request->checkpoints;
+    fr_mixtures_keep(pass->mixtures, part, path, length);
     if (path) fr_keep_path(pass->backend, pass->batch, part, path, length);
     if (path && engine->states) fr_recurrent_keep_path(pass->recurrent, part, path, length);
     for (size_t i = 0; i < c->save_count; i++)

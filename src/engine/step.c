@@ -136,6 +136,17 @@ static void count_pass(fr_engine *engine, double ms)
     }
 }
 
+/* Nothing of the pass is kept, and requests that were not in it go on. */
+static fr_status fail_pass(fr_engine *engine, fr_error *error)
+{
+    for (const fr_turn *turn = engine->turns; turn < engine->turns + engine->turn_count; turn++) {
+        turn->request->failure = engine->runner->failure;
+        fr_request_fail(turn->request, error);
+        fr_request_retire(turn->request);
+    }
+    return engine->runner->failure.status;
+}
+
 static fr_status step(fr_engine *engine, fr_error *error)
 {
     const double start = fr_now_ms();
@@ -146,6 +157,7 @@ static fr_status step(fr_engine *engine, fr_error *error)
 
     const double pass_start = fr_now_ms();
     const float *logits = fr_runner_pass(engine->runner);
+    if (!logits) return fail_pass(engine, error);
     const double pass_ms = fr_now_ms() - pass_start;
     fr_speculation_time(engine, pass_ms);
 

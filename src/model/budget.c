@@ -4,10 +4,12 @@
 
 #include "base/alloc.h"
 #include "base/system.h"
+#include "cache/expert_plan.h"
 #include "cache/kv_pool.h"
 
 enum {
     USEFUL_CONTEXT = 512,   /* repacking may not squeeze the context below this */
+    ROOMY_CONTEXT = 16384,  /* nor may a cache of experts below this, or an eighth of the room */
     FIXED_BYTES = 32 << 20, /* the tokenizer, threads, and the unfilled ends of huge pages */
     TOKEN_BYTES = 64,       /* a token's text, log-probability and drafter index */
 };
@@ -37,6 +39,7 @@ static uint64_t working_bytes(const fr_model *model, fr_runner_size size)
             ? fr_recurrent_pass_bytes(&s->recurrent, size.max_rows, size.max_outputs)
             : 0;
     return FIXED_BYTES + fr_pass_bytes(s, size.max_rows, size.max_outputs) + recurrent +
+           size.max_rows * fr_mixer_row_bytes(model->weights) +
            size.max_outputs * fr_kv_draft_bytes(&model->kv) +
            FR_MAX(size.states, 1) * slot_bytes(model);
 }
@@ -61,8 +64,20 @@ static uint64_t context_in(const fr_model *model, uint64_t bytes, size_t window_
     return (bytes - window_pages * windowed) / page_bytes(model) * FR_PAGE;
 }
 
-fr_status fr_budget_plan(fr_model *model, uint64_t budget, size_t context, fr_error *error)
+static void describe_experts(fr_model *model, fr_weights_size size)
 {
+    const fr_mixture *mixture = fr_weights_mixtures(model->weights);
+    if (!mixture) return;
+    model->info.experts = (int32_t)mixture->rules.experts;
+    model->info.experts_chosen = (int32_t)mixture->rules.chosen;
+    model->info.expert_bytes = size.experts;
+    model->info.expert_cache_bytes = fr_weights_streaming(model->weights)->cache_bytes;
+}
+
+fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error)
+{
+    const size_t context = (size_t)FR_MAX(0, options->context);
+    uint64_t budget = options->memory_budget;
     const fr_status too_small = budget ? FR_ERR_LIMIT : FR_ERR_MEMORY;
     if (!budget) budget = fr_machine_read("").memory / 10 * 9;
     const size_t wanted = model->shape.trained_context;
@@ -74,7 +89,11 @@ fr_status fr_budget_plan(fr_model *model, uint64_t budget, size_t context, fr_er
                                               .max_outputs = outputs});
     const uint64_t room = less(budget, working);
     const uint64_t kept = context_bytes(model, context ? context : useful, windows);
-    const fr_weights_size size = fr_weights_plan(model->weights, less(room, kept));
+    const uint64_t roomy = context_bytes(model, FR_MIN(wanted, ROOMY_CONTEXT), windows);
+    const uint64_t spared = context ? 0 : less(FR_MIN(roomy, room / 8), kept);
+    fr_weights_size size;
+    FR_TRY(fr_plan_with_experts(model->weights, options, less(room, kept), spared, &size, error));
+    describe_experts(model, size);
 
     const uint64_t least = size.resident + working + context_bytes(model, 1, windows);
     if (least > budget) {
@@ -82,13 +101,14 @@ fr_status fr_budget_plan(fr_model *model, uint64_t budget, size_t context, fr_er
                        "%s needs at least %" PRIu64 " MiB of memory, but the budget is %" PRIu64
                        " MiB%s",
                        model->checkpoint->path, mib(least), budget >> 20,
-                       size.resident > size.mapped
+                       options->expert_cache_bytes ? ", which must hold the expert cache too"
+                       : options->quant && size.resident > size.mapped
                            ? "; weights that are quantised while loading cannot stay mapped"
                            : "");
     }
     /* Mapped weights are only fast while the system caches them, so KV leaves them their room
      * where it can. */
-    const uint64_t beside_all = context_in(model, less(room, size.bytes), windows);
+    const uint64_t beside_all = context_in(model, less(room, size.resident + size.mapped), windows);
     const uint64_t beside_resident = context_in(model, room - size.resident, windows);
     model->resident_bytes = size.resident;
     model->info.weight_bytes = size.bytes;

@@ -3,9 +3,8 @@
 
 #include "model/runner.h"
 
-/* Decides whether the weights are repacked, and the default context. A budget of 0 follows the
- * machine's free memory. `context` is what engines will ask for, or 0. */
-fr_status fr_budget_plan(fr_model *model, uint64_t budget, size_t context, fr_error *error);
+/* Decides whether the weights are repacked, whether experts stream, and the default context. */
+fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error);
 
 /* The longest context that fits beside the weights in memory and passes of this size. */
 size_t fr_budget_fit(const fr_model *model, fr_runner_size size);

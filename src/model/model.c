@@ -144,7 +144,7 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     const size_t context = (size_t)FR_MAX(0, options->context);
     FR_TRY(read_structure(model, recipe, context, error));
     FR_TRY(read_tokenizer(model, error));
-    FR_TRY(fr_budget_plan(model, options->memory_budget, context, error));
+    FR_TRY(fr_budget_plan(model, options, error));
     describe(model);
     return options->describe_only ? FR_OK : load_weights(model, options, error);
 }

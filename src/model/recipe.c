@@ -30,7 +30,10 @@ fr_status fr_recipe_find(const char *name, const fr_recipe **recipe, fr_error *e
 /* The first and last eighths, and every third layer between them. */
 static bool is_sensitive(fr_place place, size_t layers)
 {
-    if (place.role != FR_ROLE_VALUE && place.role != FR_ROLE_DOWN) return false;
+    if (place.role != FR_ROLE_VALUE && place.role != FR_ROLE_DOWN &&
+        place.role != FR_ROLE_EXPERTS_DOWN && place.role != FR_ROLE_EXPERT_DOWN &&
+        place.role != FR_ROLE_SHARED_DOWN)
+        return false;
     return place.layer < layers / 8 || place.layer >= 7 * layers / 8 ||
            (place.layer - layers / 8) % 3 == 2;
 }

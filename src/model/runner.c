@@ -46,6 +46,9 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
         status = fr_recurrent_create(made->pass.backend, &model->shape.recurrent,
                                      FR_MAX(size.states, 1), &made->pass.recurrent, error);
     }
+    if (status == FR_OK)
+        status =
+            fr_mixtures_create(model->weights, made->pass.backend, &made->pass.mixtures, error);
     if (status == FR_OK && !allocate(made, size)) status = fr_fail_memory(error);
     if (status != FR_OK) {
         fr_runner_free(made);
@@ -58,6 +61,7 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
 void fr_runner_free(fr_runner *runner)
 {
     if (!runner) return;
+    fr_mixtures_free(runner->pass.mixtures);
     fr_recurrent_free(runner->pass.recurrent);
     fr_backend_free(runner->pass.backend);
     fr_free(runner->batch.tokens);
@@ -94,6 +98,9 @@ void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool out
 
 const float *fr_runner_pass(fr_runner *runner)
 {
+    fr_mixtures_begin(runner->pass.mixtures, &runner->batch);
     fr_network_run(&runner->model->network, &runner->pass);
+    if (fr_mixtures_end(runner->pass.mixtures, &runner->expert_work, &runner->failure) != FR_OK)
+        return NULL;
     return fr_rows_read(runner->pass.backend, runner->pass.logits);
 }

@@ -17,6 +17,8 @@ typedef struct fr_runner {
     const fr_model *model;
     fr_batch batch;
     fr_pass pass;
+    fr_expert_work expert_work; /* of the last pass */
+    fr_error failure;           /* of the last pass that failed */
 } fr_runner;
 
 fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner **runner,
@@ -28,5 +30,7 @@ void fr_batch_clear(fr_batch *batch);
 fr_part *fr_batch_add_part(fr_batch *batch, const uint32_t *pages);
 void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool output);
 
-/* Runs the batch. The logits, [output][vocabulary], last until the next pass. */
+/* Runs the batch. The logits, [output][vocabulary], last until the next pass. NULL if an
+ * expert could not be read: what the pass left in the KV pages and the states then means nothing.
+ */
 const float *fr_runner_pass(fr_runner *runner);
