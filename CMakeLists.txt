@@ -59,9 +59,10 @@ foreach(library forerun_static forerun_shared)
 endforeach()
 set_target_properties(forerun_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
-pkg_check_modules(COMMAND_DEPS REQUIRED IMPORTED_TARGET libedit zlib)
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+pkg_check_modules(COMMAND_DEPS REQUIRED IMPORTED_TARGET libedit zlib libevent libevent_pthreads)
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c server/*.c)
 add_executable(forerun ${command_sources})
+target_include_directories(forerun PRIVATE .)
 target_link_libraries(forerun PRIVATE forerun_static PkgConfig::COMMAND_DEPS)
 
 add_executable(example_answer examples/answer.c)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "environment.h"
 #include "flags.h"
 #include "report.h"
 
@@ -35,13 +36,20 @@ size_t typing_distance(const char *typed, const char *meant, size_t meant_size)
     return row[meant_size] <= FR_MIN(2, (size + 1) / 2) ? row[meant_size] : SIZE_MAX;
 }
 
+static bool takes(const command *chosen, const flag *f)
+{
+    const bool withheld =
+        (chosen->flags & FLAGS_SERVE) && !(f->group & FLAGS_SERVE) && (f->group & FLAGS_NOT_SERVE);
+    return (f->group & chosen->flags) && !withheld;
+}
+
 static fr_status find_flag(const command *chosen, const char *name, const flag **found,
                            fr_error *error)
 {
     size_t least = SIZE_MAX;
     const char *nearest = NULL;
     for (*found = FLAGS; *found < FLAGS + FLAG_COUNT; ++*found) {
-        if (!((*found)->group & chosen->flags)) continue;
+        if (!takes(chosen, *found)) continue;
         const char *names = (*found)->names;
         for (size_t size; (size = next_name(&names)) > 0; names += size) {
             const size_t distance = typing_distance(name, names, size);
@@ -134,6 +142,20 @@ static fr_status read_flag(const command *chosen, char ***next, arguments *parse
     return store(f, name, equals ? equals + 1 : *(*next)++, parsed, error);
 }
 
+static fr_status read_variable(const command *chosen, const variable *v, arguments *parsed,
+                               fr_error *error)
+{
+    const char *value = getenv(v->name);
+    if (!value || !*value) return FR_OK;
+    const flag *f = NULL;
+    FR_TRY(find_flag(chosen, v->flag, &f, error));
+    mark_given(f, parsed);
+    if (f->kind != SWITCH) return store(f, v->name, value, parsed, error);
+    const bool on = strchr("1tTeE", value[0]) || strcmp(value, "on") == 0; /* true, enabled */
+    *(bool *)((char *)parsed + f->offset) = on != v->negated;
+    return FR_OK;
+}
+
 fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed, fr_error *error)
 {
     *parsed = (arguments){.rows = "1,2,4,8,16", .prefill = 512, .repeats = 15};
@@ -141,7 +163,15 @@ fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed,
     fr_engine_options_init(&parsed->engine, sizeof parsed->engine);
     fr_request_options_init(&parsed->answer, sizeof parsed->answer);
     fr_chat_options_init(&parsed->chat, sizeof parsed->chat);
+    parsed->serve = (server_arguments){.host = "127.0.0.1",
+                                       .port = 8080,
+                                       .max_queue = 256,
+                                       .max_body_mib = 16,
+                                       .timeout_s = 60,
+                                       .drain_s = 60};
 
+    for (const variable *v = LLAMA_VARIABLES; (chosen->flags & FLAGS_SERVE) && v->name; v++)
+        FR_TRY(read_variable(chosen, v, parsed, error));
     for (char **next = argv; *next;) {
         if ((*next)[0] == '-' && (*next)[1]) {
             FR_TRY(read_flag(chosen, &next, parsed, error));
@@ -170,7 +200,7 @@ void print_command_help(const command *chosen, FILE *out)
 {
     fprintf(out, "usage: forerun %s %s\n\n%s.\n\n", chosen->name, chosen->usage, chosen->summary);
     for (const flag *f = FLAGS; f < FLAGS + FLAG_COUNT; f++) {
-        if (!(f->group & chosen->flags) || !f->help) continue;
+        if (!takes(chosen, f) || !f->help) continue;
         const char *end = f->names + strcspn(f->names, "|");
         const char *names = f->names;
         int width = 0;

@@ -26,6 +26,8 @@ enum {
     FLAGS_REPLAY = 1 << 24,
     FLAGS_TOOLS = 1 << 14,
     FLAGS_JSON = 1 << 9,
+    FLAGS_SERVE = 1 << 22,
+    FLAGS_NOT_SERVE = 1 << 23, /* takes a flag of another group away from `serve` */
 };
 
 typedef struct text_list {
@@ -33,7 +35,28 @@ typedef struct text_list {
     size_t count;
 } text_list;
 
-/* Strings point into argv. */
+typedef struct server_arguments {
+    const char *host;
+    const char *alias;
+    const char *template_text;
+    text_list keys;
+    const char *key_file;
+    const char *tls_file;
+    text_list origins;
+    text_list hosts;
+    int32_t port;
+    int32_t slots;
+    int32_t max_queue;
+    int32_t max_body_mib;
+    int32_t timeout_s;
+    int32_t drain_s;
+    int32_t ping_s;
+    bool no_page;
+    bool no_slots;
+    bool always_on; /* for switches that ask for what is done anyway */
+} server_arguments;
+
+/* Strings point into argv or the environment. */
 typedef struct arguments {
     const char *operand; /* the one argument that is not a flag */
     text_list operands;  /* or all of them, for a command that takes several */
@@ -85,6 +108,8 @@ typedef struct arguments {
     const char *reasoning_format;
     const char *tools_file;
     const char *tool_choice;
+
+    server_arguments serve;
 
     const char *output;
     const char *kl_base;

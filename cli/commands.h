@@ -4,6 +4,7 @@
 #include "arguments.h"
 
 extern const command RUN_COMMAND;
+extern const command SERVE_COMMAND;
 extern const command PULL_COMMAND;
 extern const command INFO_COMMAND;
 extern const command QUANTIZE_COMMAND;

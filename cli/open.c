@@ -85,21 +85,26 @@ static fr_status read_reasoning(const arguments *given, fr_chat_options *options
                    "--reasoning-format expects auto, deepseek or none, not '%s'", format);
 }
 
+fr_status read_template_file(const char *path, fr_text *source, fr_error *error)
+{
+    FR_TRY(fr_read_text(path, MAX_TEMPLATE_BYTES, source, error));
+    if (strlen(source->data) == source->size) return FR_OK;
+    fr_text_free(source);
+    return fr_fail(error, FR_ERR_MALFORMED, "%s: a template cannot hold a zero byte", path);
+}
+
 fr_status open_chat(const arguments *given, const fr_tokenizer *tokenizer, fr_chat **chat,
                     fr_error *error)
 {
     fr_chat_options options = given->chat;
     FR_TRY(read_reasoning(given, &options, error));
     fr_text source = {0};
-    if (given->template_file)
-        FR_TRY(fr_read_text(given->template_file, MAX_TEMPLATE_BYTES, &source, error));
-    options.source = source.data;
-    options.source_name = given->template_file;
-    const fr_status status =
-        source.data && strlen(source.data) != source.size
-            ? fr_fail(error, FR_ERR_MALFORMED, "%s: a template cannot hold a zero byte",
-                      given->template_file)
-            : fr_chat_create(tokenizer, &options, chat, error);
+    if (given->template_file) {
+        FR_TRY(read_template_file(given->template_file, &source, error));
+        options.source = source.data;
+        options.source_name = given->template_file;
+    }
+    const fr_status status = fr_chat_create(tokenizer, &options, chat, error);
     fr_text_free(&source);
     return status;
 }

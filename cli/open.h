@@ -14,6 +14,7 @@ fr_status loading_options(const arguments *given, fr_model_options *options, fr_
 
 fr_status open_model(const arguments *given, bool describe_only, fr_model **model, fr_error *error);
 fr_status open_tokenizer(const arguments *given, fr_tokenizer **tokenizer, fr_error *error);
+fr_status read_template_file(const char *path, fr_text *source, fr_error *error);
 fr_status open_chat(const arguments *given, const fr_tokenizer *tokenizer, fr_chat **chat,
                     fr_error *error);
 

@@ -48,7 +48,7 @@ def complaint(source: Path, header: str) -> str | None:
 
 
 def complaints(root: Path) -> Iterator[str]:
-    for folder in ("cli", "examples", "include", "src"):
+    for folder in ("cli", "examples", "include", "server", "src"):
         for path in sorted((root / folder).rglob("*.[ch]")):
             source = path.relative_to(root)
             for header in INCLUDE.findall(path.read_text(encoding="utf-8")):

@@ -19,6 +19,7 @@ needs=(
     "libutf8proc-dev: pkg-config libutf8proc"
     "libxxhash-dev: pkg-config libxxhash"
     "libedit-dev: pkg-config libedit"
+    "libevent-dev: pkg-config libevent libevent_pthreads"
     "zlib1g-dev: pkg-config zlib"
 )
 if [ "$1" = test ]; then

@@ -41,3 +41,11 @@ def forerun(build):
 @pytest.fixture(scope="session")
 def smol135_q8_0(forerun, smol135, tmp_path_factory):
     return forerun.quantize(smol135, "q8_0", tmp_path_factory.mktemp("smol") / "smol.gguf")
+
+
+@pytest.fixture(scope="session")
+def scripted_model(tmp_path_factory):
+    """A tiny model for the server's tests: see server_support.py."""
+    from server_support import write_model
+
+    return write_model(tmp_path_factory.mktemp("scripted"))

@@ -1,0 +1,56 @@
+#include "environment.h"
+
+#define ARG(suffix, its_flag) .name = "LLAMA_ARG_" suffix, .flag = its_flag
+
+const variable LLAMA_VARIABLES[] = {
+    {ARG("MODEL", "--model")},
+    {ARG("HF_REPO", "--hf-repo")},
+    {ARG("OFFLINE", "--offline")},
+    {ARG("ALIAS", "--alias")},
+    {ARG("THREADS", "--threads")},
+    {ARG("CTX_SIZE", "--ctx-size")},
+    {ARG("UBATCH", "--ubatch-size")},
+    {ARG("CACHE_TYPE_K", "--cache-type-k")},
+    {ARG("CACHE_TYPE_V", "--cache-type-v")},
+    {ARG("CACHE_PROMPT", "--no-cache-prompt"), .negated = true},
+    {ARG("CACHE_RAM", "--cache-ram")},
+    {ARG("MOE_CACHE_MIB", "--moe-cache-mib")},
+    {ARG("N_PARALLEL", "--parallel")},
+
+    {ARG("HOST", "--host")},
+    {ARG("PORT", "--port")},
+    {.name = "LLAMA_API_KEY", .flag = "--api-key"},
+    {ARG("API_KEY_FILE", "--api-key-file")},
+    {ARG("SSL_KEY_FILE", "--ssl-key-file")},
+    {ARG("SSL_CERT_FILE", "--ssl-cert-file")},
+    {ARG("CORS_ORIGINS", "--cors-origins")},
+    {ARG("TIMEOUT", "--timeout")},
+    {ARG("SSE_PING_INTERVAL", "--sse-ping-interval")},
+    {ARG("UI", "--no-webui"), .negated = true},
+    {ARG("ENDPOINT_SLOTS", "--no-slots"), .negated = true},
+
+    {ARG("CHAT_TEMPLATE", "--chat-template")},
+    {ARG("CHAT_TEMPLATE_FILE", "--chat-template-file")},
+    {ARG("CHAT_TEMPLATE_KWARGS", "--chat-template-kwargs")},
+    {ARG("REASONING", "--reasoning")},
+    {ARG("THINK", "--reasoning-format")},
+    {ARG("THINK_BUDGET", "--reasoning-budget")},
+
+    {ARG("N_PREDICT", "--n-predict")},
+    {ARG("TEMPERATURE", "--temp")},
+    {ARG("TOP_K", "--top-k")},
+    {ARG("TOP_P", "--top-p")},
+    {ARG("MIN_P", "--min-p")},
+    {ARG("REPEAT_PENALTY", "--repeat-penalty")},
+    {ARG("PRESENCE_PENALTY", "--presence-penalty")},
+    {ARG("FREQUENCY_PENALTY", "--frequency-penalty")},
+
+    {ARG("SPEC_TYPE", "--spec")},
+    {ARG("SPEC_DRAFT_MODEL", "--model-draft")},
+    {ARG("SPEC_DRAFT_HF_REPO", "--model-draft")},
+    {ARG("DRAFT_MIN", "--draft-min")},
+    {ARG("DRAFT_MAX", "--draft-max")},
+    {ARG("SPEC_DRAFT_N_MIN", "--draft-min")},
+    {ARG("SPEC_DRAFT_N_MAX", "--draft-max")},
+    {0},
+};

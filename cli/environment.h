@@ -1,0 +1,14 @@
+/* environment.h - llama-server's variables, each of which stands for a flag. */
+#pragma once
+
+#include <stdbool.h>
+
+typedef struct variable {
+    const char *name;
+    const char *flag;
+    /* For a switch: whether it is given when the variable is false, rather than true. */
+    bool negated;
+} variable;
+
+/* Ends with a NULL name. */
+extern const variable LLAMA_VARIABLES[];

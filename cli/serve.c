@@ -1,0 +1,219 @@
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/arena.h"
+#include "base/file.h"
+#include "commands.h"
+#include "engine.h"
+#include "open.h"
+#include "report.h"
+#include "sampling.h"
+#include "server/server.h"
+
+enum { DEFAULT_SLOTS = 8, MAX_SLOTS = 1024, MAX_BODY_MIB = 1024, MAX_KEY_FILE_BYTES = 1 << 20 };
+
+static const char CHATML[] =
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}";
+
+/* All that lives as long as the server. Start from {0}. */
+typedef struct service {
+    fr_arena arena;
+    sampling sampling;
+    server *server;
+    fr_model *model;
+    fr_text template_text;
+    fr_chat *chat;
+    opened_engine engine;
+    served_model served;
+} service;
+
+/* Adds the words of `text` to the list, without those that start with '#'. */
+static fr_status add_names(service *s, const char *text, const char *separators, name_list *list,
+                           fr_error *error)
+{
+    const char **items = fr_arena_alloc(&s->arena, list->count + strlen(text), sizeof *items);
+    char *copy = fr_arena_text(&s->arena, text, strlen(text)), *rest = NULL;
+    if (!items || !copy) return fr_fail_memory(error);
+    for (size_t i = 0; i < list->count; i++) items[i] = list->items[i];
+    list->items = items;
+    for (char *name; (name = strtok_r(copy, separators, &rest)); copy = NULL) {
+        name += strspn(name, " \t");
+        for (size_t n = strlen(name); n > 0 && strchr(" \t", name[n - 1]); n--) name[n - 1] = '\0';
+        if (*name && (*name != '#' || *separators == ',')) items[list->count++] = name;
+    }
+    return FR_OK;
+}
+
+static fr_status add_lists(service *s, text_list texts, name_list *list, fr_error *error)
+{
+    for (size_t i = 0; i < texts.count; i++) FR_TRY(add_names(s, texts.items[i], ",", list, error));
+    return FR_OK;
+}
+
+static fr_status read_keys(service *s, const server_arguments *given, name_list *keys,
+                           fr_error *error)
+{
+    FR_TRY(add_lists(s, given->keys, keys, error));
+    if (given->key_file) {
+        fr_text text;
+        FR_TRY(fr_read_text(given->key_file, MAX_KEY_FILE_BYTES, &text, error));
+        const fr_status status = add_names(s, text.data, "\r\n", keys, error);
+        fr_text_free(&text);
+        FR_TRY(status);
+    }
+    if (keys->count > 0 || (!given->key_file && given->keys.count == 0)) return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT, "%s holds no key, which would let everybody in",
+                   given->key_file ? given->key_file : "--api-key");
+}
+
+static fr_status check_flags(const arguments *given, fr_error *error)
+{
+    const server_arguments *a = &given->serve;
+    if (a->port > UINT16_MAX) return fr_fail(error, FR_ERR_ARGUMENT, "--port is at most 65535");
+    if (a->slots > MAX_SLOTS)
+        return fr_fail(error, FR_ERR_ARGUMENT, "--parallel is at most %d", MAX_SLOTS);
+    if (a->max_body_mib > MAX_BODY_MIB)
+        return fr_fail(error, FR_ERR_ARGUMENT, "--max-body-mib is at most %d", MAX_BODY_MIB);
+    if (a->tls_file)
+        return fr_fail(error, FR_ERR_UNSUPPORTED, "there is no TLS; put a proxy in front for that");
+    if (a->template_text && strcmp(a->template_text, "chatml") != 0 &&
+        !strchr(a->template_text, '{'))
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "--chat-template takes Jinja or chatml, not '%.100s'; leave it out to use "
+                       "the model's own",
+                       a->template_text);
+    return FR_OK;
+}
+
+static void log_line(const char *line)
+{
+    note("%s", line);
+}
+
+static fr_status read_options(service *s, const arguments *given, server_options *options,
+                              fr_error *error)
+{
+    const server_arguments *a = &given->serve;
+    FR_TRY(check_flags(given, error));
+    *options = (server_options){
+        .host = a->host,
+        .port = a->port,
+        .slots = a->slots > 0 ? a->slots : DEFAULT_SLOTS,
+        .max_queue = a->max_queue,
+        .max_body_mib = a->max_body_mib,
+        .timeout_s = a->timeout_s,
+        .drain_s = a->drain_s,
+        .ping_s = a->ping_s,
+        .no_page = a->no_page,
+        .no_slots = a->no_slots || given->engine.isolate,
+        .log = given->verbose ? log_line : NULL,
+    };
+    FR_TRY(read_keys(s, a, &options->keys, error));
+    FR_TRY(add_lists(s, a->origins, &options->origins, error));
+    return add_lists(s, a->hosts, &options->hosts, error);
+}
+
+/* A model whose own template is broken can still complete text. */
+static fr_status load_chat(service *s, const arguments *given, fr_error *error)
+{
+    const fr_tokenizer *tokenizer = fr_model_tokenizer(s->model);
+    const char *own = fr_tokenizer_get_info(tokenizer)->chat_template;
+    const char *text = given->serve.template_text;
+    if (text && strcmp(text, "chatml") == 0) text = CHATML;
+    if (given->template_file) {
+        FR_TRY(read_template_file(given->template_file, &s->template_text, error));
+        text = s->template_text.data;
+    }
+    if (!text && !own) {
+        note("warning: the model has no chat template, so chats use ChatML");
+        text = CHATML;
+    }
+    arguments chosen = *given;
+    chosen.chat.source = text;
+    chosen.chat.source_name = given->template_file;
+    chosen.template_file = NULL;
+    const fr_status status = open_chat(&chosen, tokenizer, &s->chat, error);
+    s->served.chat = s->chat;
+    s->served.chat_template = text ? text : own;
+    if (status == FR_OK || status == FR_ERR_ARGUMENT || text) return status;
+    note("warning: chats will be refused: %s", error->message);
+    s->served.chat_error = *error;
+    return FR_OK;
+}
+
+/* A file goes by its name, and a repository by all of its own. */
+static const char *default_name(service *s, const char *model)
+{
+    if (!fr_path_exists(model)) return model;
+    size_t end = strlen(model);
+    while (end > 1 && model[end - 1] == '/') end--;
+    size_t start = end;
+    while (start > 0 && model[start - 1] != '/') start--;
+    return fr_arena_text(&s->arena, model + start, end - start);
+}
+
+static void between_steps(void *engine)
+{
+    save_now_and_then(engine);
+}
+
+static fr_status load(service *s, const arguments *given, int32_t slots, fr_error *error)
+{
+    served_model *served = &s->served;
+    FR_TRY(open_model(given, false, &s->model, error));
+    FR_TRY(apply_sampling(given, &s->sampling, s->model, &served->defaults, error));
+    FR_TRY(load_chat(s, given, error));
+    fr_engine_options options = given->engine;
+    options.sequences = slots;
+    FR_TRY(open_engine(given, s->model, options, &s->engine, error));
+
+    served->name = given->serve.alias ? given->serve.alias : default_name(s, given->model);
+    served->path = given->model;
+    served->model = s->model;
+    served->fixed_seed = given->seed && strcmp(given->seed, "-1") != 0;
+    served->speculates = !options.spec || strcmp(options.spec, "none") != 0;
+    served->context = fr_engine_context(s->engine.engine);
+    served->between_steps = between_steps;
+    served->user = &s->engine;
+    return served->name ? FR_OK : fr_fail_memory(error);
+}
+
+static fr_status run_service(service *s, const arguments *given, fr_error *error)
+{
+    server_options options;
+    FR_TRY(read_options(s, given, &options, error));
+    FR_TRY(read_sampling(given, &s->sampling, error));
+    FR_TRY(server_start(&options, &s->server, error));
+    if (!server_on_loopback(s->server) && options.keys.count == 0)
+        note("warning: anyone who can reach %s can use it; see --api-key", server_url(s->server));
+    FR_TRY(load(s, given, options.slots, error));
+    note("listening on %s with %s: %d requests at once share a context of %d",
+         server_url(s->server), s->served.name, options.slots, s->served.context);
+    return server_run(s->server, &s->served, s->engine.engine, error);
+}
+
+static fr_status serve(const arguments *given, int *exit_status, fr_error *error)
+{
+    service s = {0};
+    const fr_status status = run_service(&s, given, error);
+    server_free(s.server);
+    if (!close_engine(&s.engine)) *exit_status = EXIT_FAILED;
+    fr_chat_free(s.chat);
+    fr_text_free(&s.template_text);
+    free_sampling(&s.sampling);
+    fr_model_close(s.model);
+    fr_arena_free(&s.arena);
+    return status;
+}
+
+const command SERVE_COMMAND = {
+    .name = "serve",
+    .usage = "-m MODEL [--host H] [--port P] [-np N] [-c N] [FLAGS]",
+    .summary = "Serve OpenAI's, Anthropic's and llama-server's APIs over HTTP",
+    .flags = FLAGS_MODEL | FLAGS_SERVE | FLAGS_ANSWER | FLAGS_GRAMMAR | FLAGS_TEMPLATE |
+             FLAGS_LOADING | FLAGS_ENGINE,
+    .run = serve,
+};

@@ -1,0 +1,29 @@
+/* connection.h - what evhttp leaves to us: noticing that a client has left, and bounding what slow
+ * or greedy ones can hold. HTTP thread only. */
+#pragma once
+
+#include <event2/http.h>
+
+#include "exchange.h"
+#include "server.h"
+
+typedef struct connection connection;
+
+typedef struct connections {
+    const server_options *options;
+    connection *first;
+    size_t count;
+    size_t arriving; /* bytes of requests that are not yet whole */
+} connections;
+
+/* Follows every connection that `http` accepts. */
+void connections_watch(connections *all, struct evhttp *http);
+
+/* Whether any reply is still on its way out. */
+bool connections_sending(const connections *all);
+
+/* Ties the exchange to its client until the reply's last piece. False if that cannot be done. */
+bool connection_begin(connections *all, struct evhttp_request *request, exchange *e);
+
+/* The request's headers go out with the first piece. */
+void connection_send(connection *c, const reply_piece *piece, const char *content_type);

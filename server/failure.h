@@ -1,0 +1,18 @@
+/* failure.h - an error in the shape that each API's clients expect. */
+#pragma once
+
+#include "base/buffer.h"
+
+typedef enum dialect { OPENAI, ANTHROPIC, LLAMA } dialect;
+
+typedef struct failure {
+    int status;
+    const char *message;
+    size_t prompt_count; /* not 0 if the prompt overflows `context` */
+    int32_t context;
+} failure;
+
+/* Clients retry a 5xx, so whatever the request can cause is a 400. */
+int http_status(fr_status status);
+
+void put_failure(fr_buffer *out, dialect d, const failure *f);

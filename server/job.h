@@ -1,0 +1,134 @@
+/* job.h - a request in the one form that all the APIs share.
+ *
+ * A route's handler fills in prompts and settings. Each prompt has one or more choices, and a
+ * choice's answer is a list of parts: text, reasoning and tool calls. An `api` only spells these.
+ */
+#pragma once
+
+#include "exchange.h"
+#include "json.h"
+#include "routes.h"
+#include "server.h"
+
+enum { MAX_CHOICES = 256 };
+
+typedef enum part_kind { PART_TEXT, PART_REASONING, PART_CALL } part_kind;
+
+typedef struct part {
+    part_kind kind;
+    fr_buffer text; /* of a call, its arguments */
+    size_t call_index;
+    const char *call_id;
+    const char *name;
+    bool closed;
+    bool cut; /* by a limit on the answer's length */
+} part;
+
+typedef struct prompt {
+    const fr_token *ids;
+    size_t count;
+    const fr_json *text; /* NULL unless it was given as one string */
+} prompt;
+
+typedef struct choice {
+    size_t index;
+    const prompt *prompt;
+    uint64_t seed;
+    fr_request *request;
+    const fr_result *result;
+    fr_reply *reply; /* NULL without a chat template: all is text */
+
+    part *parts;
+    size_t part_count;
+    size_t part_capacity;
+
+    /* How much has become parts */
+    size_t text_read;
+    size_t tokens_read;
+    size_t content_read;
+    size_t reasoning_read;
+    size_t calls_read;
+    size_t reasoning_tokens;
+
+    size_t tokens_sent; /* an event speaks for the tokens from here to tokens_read */
+    size_t characters_sent;
+    size_t progress_sent;
+    bool begun;
+    bool ended;
+} choice;
+
+/* Each appends to the job's `out`. A stream gets these in order, and any but `whole` may be NULL.
+ */
+typedef struct api {
+    void (*progress)(job *j, const choice *c); /* while the prompt is read, if asked for */
+    void (*begin)(job *j, const choice *c);
+    void (*open)(job *j, const choice *c, const part *p);
+    void (*grow)(job *j, const choice *c, const part *p, const char *text, size_t size);
+    void (*close)(job *j, const choice *c, const part *p);
+    void (*finish)(job *j, const choice *c);
+    void (*end)(job *j);
+    void (*fail)(job *j, const failure *f); /* NULL sends the dialect's error as an event */
+    void (*whole)(job *j);                  /* all at once, instead of a stream */
+} api;
+
+struct job {
+    queue_link link;
+    server *server;
+    const served_model *served;
+    const fr_tokenizer *tokenizer;
+    exchange *exchange;
+    fr_arena arena;
+    const fr_json *body;
+    failure failure; /* a handler may set all but the message */
+    fr_buffer out;
+
+    /* What to generate */
+    const api *api;
+    prompt *prompts;
+    size_t prompt_count;
+    int32_t copies; /* choices for each prompt */
+    fr_request_options options;
+    fr_chat_task *task;
+    fr_grammar *grammar;
+
+    /* What to report */
+    bool stream;
+    bool include_usage;
+    bool logprobs;
+    bool echo;
+    bool return_tokens;
+    bool return_progress;
+    bool return_drafters;
+    bool timings_per_token;
+
+    char id[33];
+    size_t created; /* Unix time */
+    uint64_t random;
+    size_t events; /* sent so far */
+
+    /* The engine thread's own */
+    job *next;
+    size_t number;
+    choice *choices;
+    size_t choice_count;
+    bool streaming; /* the headers have gone, so a failure can only be an event */
+};
+
+/* Runs the exchange's handler. Then either the reply is posted or the job waits for the engine. */
+void take_exchange(server *s, exchange *e);
+
+/* Posts what a stream has written. */
+void job_post(job *j);
+
+/* Both post the rest of the reply and free the job. */
+void job_end(job *j);
+void job_fail(job *j, const fr_error *error);
+
+/* For a handler's failure that is not a 400. */
+fr_status fail_as(job *j, int status, fr_error *error, const char *message);
+
+/* FR_OK unless the client has left or the server is stopping. */
+fr_status check_wanted(job *j, fr_error *error);
+
+/* parts.c: turns the choice's new tokens into parts, and for a stream into events. */
+fr_status advance_choice(job *j, choice *c, fr_error *error);

@@ -1,0 +1,109 @@
+/* Prometheus text, under the names that llama-server's dashboards and vLLM's routers read. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "job.h"
+#include "state.h"
+
+typedef struct metric {
+    const char *name; /* a counter's ends in _total */
+    double value;
+    const char *help;
+} metric;
+
+static double ratio(double amount, double per)
+{
+    return per > 0 ? amount / per : 0;
+}
+
+static void describe(fr_buffer *out, const char *name, const char *help)
+{
+    fr_buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
+                     strstr(name, "_total") ? "counter" : "gauge");
+}
+
+static void put_metrics(job *j, const metric *metrics, size_t count)
+{
+    for (const metric *m = metrics; m < metrics + count; m++) {
+        describe(&j->out, m->name, m->help);
+        fr_buffer_printf(&j->out, "%s %.15g\n", m->name, m->value);
+    }
+}
+
+static void put_engine(job *j, const fr_engine_stats *s)
+{
+    const double read = (double)s->prompt_tokens, cached = (double)s->cached_tokens;
+    const double generated = (double)s->generated_tokens, passes = (double)s->passes;
+    const double usage = ratio((double)s->pages_in_use, (double)s->pages);
+    const metric metrics[] = {
+        {"llamacpp:prompt_tokens_total", read, "Prompt tokens computed."},
+        {"llamacpp:prompt_tokens_cached_total", cached, "Prompt tokens found in the cache."},
+        {"llamacpp:prompt_seconds_total", s->prompt_ms / 1e3, "Time spent on prompts."},
+        {"llamacpp:tokens_predicted_total", generated, "Tokens generated."},
+        {"llamacpp:tokens_predicted_seconds_total", s->decode_ms / 1e3, "Time spent generating."},
+        {"llamacpp:n_decode_total", passes, "Passes over the weights."},
+        {"llamacpp:n_tokens_max", (double)s->longest_sequence, "The longest sequence so far."},
+        {"llamacpp:spec_decode_num_drafts_total", (double)s->drafts, "Trees of guesses checked."},
+        {"llamacpp:spec_decode_num_draft_tokens_total", (double)s->drafted_tokens,
+         "Guesses checked."},
+        {"llamacpp:spec_decode_num_accepted_tokens_total", (double)s->accepted_tokens,
+         "Guesses that were right."},
+        {"llamacpp:requests_processing", (double)s->running, "Requests running."},
+        {"llamacpp:requests_deferred", (double)s->waiting, "Requests waiting."},
+        {"llamacpp:prompt_tokens_seconds", ratio(read * 1e3, s->prompt_ms),
+         "Mean prompt tokens per second."},
+        {"llamacpp:predicted_tokens_seconds", ratio(generated * 1e3, s->decode_ms),
+         "Mean generated tokens per second."},
+        {"llamacpp:n_busy_slots_per_decode", ratio((double)s->turns, passes),
+         "Mean requests in a pass."},
+
+        {"vllm:num_requests_running", (double)s->running, "Requests running."},
+        {"vllm:num_requests_waiting", (double)s->waiting, "Requests waiting."},
+        {"vllm:kv_cache_usage_perc", usage, "The share of KV pages in use, from 0 to 1."},
+        {"vllm:gpu_cache_usage_perc", usage, "The same, under its older name."},
+        {"vllm:gpu_prefix_cache_hits_total", cached, "Prompt tokens found in the cache."},
+        {"vllm:gpu_prefix_cache_queries_total", read + cached, "Prompt tokens looked up."},
+
+        {"forerun:kv_pages", (double)s->pages, "KV pages."},
+        {"forerun:kv_pages_in_use", (double)s->pages_in_use, "Pages that running requests hold."},
+        {"forerun:kv_pages_cached", (double)s->pages_cached, "Pages kept for later prompts."},
+        {"forerun:pauses_total", (double)s->pauses, "Requests paused for lack of pages."},
+        {"forerun:rows_total", (double)s->rows, "Rows in all passes."},
+        {"forerun:http_requests_in_flight", (double)j->server->in_flight,
+         "Requests taken and not yet answered."},
+        {"forerun:http_connections", (double)j->server->connections.count, "Open connections."},
+    };
+    put_metrics(j, metrics, FR_COUNT_OF(metrics));
+    describe(&j->out, "vllm:cache_config_info", "The size and number of KV pages.");
+    fr_buffer_printf(&j->out,
+                     "vllm:cache_config_info{block_size=\"%zu\",num_gpu_blocks=\"%zu\"} 1\n",
+                     s->page_tokens, s->pages);
+}
+
+static void put_experts(job *j, const fr_expert_stats *s)
+{
+    const metric metrics[] = {
+        {"forerun:expert_cache_slots", (double)s->slots, "Experts that the cache holds."},
+        {"forerun:expert_cache_uses_total", (double)s->uses, "Uses of an expert while decoding."},
+        {"forerun:expert_cache_hits_total", (double)s->hits, "Uses that found it in the cache."},
+        {"forerun:expert_cache_hit_rate", ratio((double)s->hits, (double)s->uses), "Hits per use."},
+        {"forerun:expert_cache_guesses_total", (double)s->guesses, "Experts read on a guess."},
+        {"forerun:expert_cache_guesses_used_total", (double)s->guesses_used,
+         "Hits that guesses made."},
+        {"forerun:expert_cache_read_bytes_total", (double)s->bytes_read, "Bytes of experts read."},
+        {"forerun:expert_cache_stalled_seconds_total", s->stalled_ms / 1e3,
+         "Time spent waiting for reads."},
+    };
+    put_metrics(j, metrics, FR_COUNT_OF(metrics));
+}
+
+fr_status serve_metrics(job *j, fr_error *error)
+{
+    (void)error;
+    board *b = &j->server->board;
+    pthread_mutex_lock(&b->lock);
+    put_engine(j, &b->stats);
+    if (b->experts.slots) put_experts(j, &b->experts);
+    pthread_mutex_unlock(&b->lock);
+    return FR_OK;
+}

@@ -1,0 +1,56 @@
+#include "routes.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "job.h"
+
+static fr_status refuse(job *j, fr_error *error)
+{
+    return fail_as(j, STATUS_NOT_SUPPORTED, error,
+                   "this server does not offer embeddings, reranking or infilling");
+}
+
+static const route ROUTES[] = {
+    {POST, "/v1/chat/completions /chat/completions", serve_chat, .dialect = OPENAI},
+    {POST, "/v1/completions", serve_completions, .dialect = OPENAI},
+    {POST, "/v1/responses /responses", serve_responses, .dialect = OPENAI},
+    {POST, "/v1/responses/input_tokens", serve_responses_count, .dialect = OPENAI},
+    {GET, "/v1/models /models", serve_models, .dialect = OPENAI},
+    {GET, "/v1/models/*", serve_model, .dialect = OPENAI},
+
+    {POST, "/v1/messages", serve_messages, .dialect = ANTHROPIC},
+    {POST, "/v1/messages/count_tokens", serve_messages_count, .dialect = ANTHROPIC},
+
+    {POST, "/completion /completions", serve_native, .dialect = LLAMA},
+    {POST, "/tokenize", serve_tokenize, .dialect = LLAMA},
+    {POST, "/detokenize", serve_detokenize, .dialect = LLAMA},
+    {POST, "/apply-template", serve_apply_template, .dialect = LLAMA},
+    {GET, "/health /v1/health", serve_health, LLAMA, .needs_no_key = true},
+    {GET, "/props", serve_props, .dialect = LLAMA},
+    {GET, "/slots", serve_slots, .dialect = LLAMA},
+    {GET, "/metrics", serve_metrics, LLAMA, .content_type = "text/plain; version=0.0.4"},
+    {POST, "/v1/embeddings /embeddings /embedding /v1/rerank /rerank /infill", refuse,
+     .dialect = LLAMA},
+
+    /* Routers ask these which replica is likely to hold a prompt. */
+    {POST, "/v1/chat/completions/render", serve_chat_render, .dialect = OPENAI},
+    {POST, "/v1/completions/render", serve_completions_render, .dialect = OPENAI},
+};
+
+static bool is_among(const char *path, const char *paths)
+{
+    for (size_t size; (size = strcspn(paths, " *")) > 0; paths += strspn(paths, " *")) {
+        if (strncmp(path, paths, size) == 0 && (!path[size] || paths[size] == '*')) return true;
+        paths += size;
+    }
+    return false;
+}
+
+const route *find_route(const char *path)
+{
+    for (const route *r = ROUTES; r < ROUTES + FR_COUNT_OF(ROUTES); r++) {
+        if (is_among(path, r->paths)) return r;
+    }
+    return NULL;
+}

@@ -1,0 +1,155 @@
+/* Starting, draining and stopping. */
+#include <event2/event.h>
+#include <event2/thread.h>
+#include <signal.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/alloc.h"
+#include "base/system.h"
+#include "state.h"
+
+enum {
+    MAX_HEADER_BYTES = 64 << 10,
+    STACK_BYTES =
+        8 << 20,          /* templates and grammars recurse, and some systems give threads little */
+    LAST_WORDS_MS = 1000, /* for clients to read why their requests ended */
+};
+
+static void on_drain_tick(evutil_socket_t unused, short what, void *user)
+{
+    (void)unused, (void)what;
+    server *s = user;
+    const double overdue_ms = fr_now_ms() - s->drain_end_ms;
+    if (overdue_ms >= 0) s->stopping = true;
+    if (s->in_flight == 0 && (overdue_ms > LAST_WORDS_MS || !connections_sending(&s->connections)))
+        event_base_loopbreak(s->events);
+}
+
+static void on_signal(evutil_socket_t number, short what, void *user)
+{
+    (void)what;
+    server *s = user;
+    const bool patient = number == SIGTERM && s->drain_end_ms == 0;
+    s->drain_end_ms = fr_now_ms() + (patient ? s->options.drain_s * 1e3 : 0);
+    event_add(s->drain_tick, &(struct timeval){.tv_usec = 10000});
+}
+
+static void *run_http(void *user)
+{
+    server *s = user;
+    event_base_loop(s->events, EVLOOP_NO_EXIT_ON_EMPTY);
+    queue_close(&s->to_prepare);
+    queue_close(&s->to_generate);
+    return NULL;
+}
+
+static fr_status start_thread(server *s, void *(*run)(void *), fr_error *error)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    const int failure = pthread_create(&s->threads[s->thread_count], &attributes, run, s);
+    pthread_attr_destroy(&attributes);
+    if (failure)
+        return fr_fail(error, FR_ERR_MEMORY, "cannot start a thread: %s", strerror(failure));
+    s->thread_count++;
+    return FR_OK;
+}
+
+static void join_threads(server *s)
+{
+    while (s->thread_count > 0) pthread_join(s->threads[--s->thread_count], NULL);
+}
+
+static void set_up_http(server *s)
+{
+    evhttp_set_gencb(s->http, on_request, s);
+    evhttp_set_allowed_methods(s->http, UINT16_MAX & ~EVHTTP_REQ_CONNECT);
+    evhttp_set_default_content_type(s->http, NULL);
+    evhttp_set_max_headers_size(s->http, MAX_HEADER_BYTES);
+    /* evhttp's own refusal is a web page, so it is left only the bodies far over the limit. */
+    evhttp_set_max_body_size(s->http, (ev_ssize_t)s->options.max_body_mib << 21);
+    evhttp_set_flags(s->http, EVHTTP_SERVER_LINGERING_CLOSE);
+    s->connections.options = &s->options;
+    connections_watch(&s->connections, s->http);
+}
+
+static fr_status set_up(server *s, fr_error *error)
+{
+    signal(SIGPIPE, SIG_IGN);
+    if (evthread_use_pthreads() != 0 || !(s->events = event_base_new()))
+        return fr_fail(error, FR_ERR_IO, "cannot start the event loop");
+    s->http = evhttp_new(s->events);
+    s->outbox.wake = event_new(s->events, -1, 0, on_outbox, s);
+    s->drain_tick = event_new(s->events, -1, EV_PERSIST, on_drain_tick, s);
+    s->signals[0] = evsignal_new(s->events, SIGTERM, on_signal, s);
+    s->signals[1] = evsignal_new(s->events, SIGINT, on_signal, s);
+    s->board.slots = fr_alloc_zeroed((size_t)s->options.slots, sizeof *s->board.slots);
+    if (!s->http || !s->outbox.wake || !s->drain_tick || !s->signals[0] || !s->signals[1] ||
+        !s->board.slots)
+        return fr_fail_memory(error);
+    set_up_http(s);
+    FR_TRY(listen_on_host(s, error));
+    FR_TRY(start_thread(s, run_http, error));
+    for (size_t i = 0; i < PREPARERS; i++) FR_TRY(start_thread(s, run_preparer, error));
+    return FR_OK;
+}
+
+fr_status server_start(const server_options *options, server **s, fr_error *error)
+{
+    *s = NULL;
+    server *made = fr_alloc(1, sizeof *made);
+    if (!made) return fr_fail_memory(error);
+    *made = (server){
+        .options = *options,
+        .started = time(NULL),
+        .to_prepare = EMPTY_QUEUE,
+        .to_generate = EMPTY_QUEUE,
+        .outbox.lock = PTHREAD_MUTEX_INITIALIZER,
+        .board.lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    const fr_status status = set_up(made, error);
+    if (status != FR_OK) {
+        server_free(made);
+        return status;
+    }
+    *s = made;
+    return FR_OK;
+}
+
+const char *server_url(const server *s)
+{
+    return s->url;
+}
+
+bool server_on_loopback(const server *s)
+{
+    return s->on_loopback;
+}
+
+fr_status server_run(server *s, const served_model *served, fr_engine *engine, fr_error *error)
+{
+    /* Until now there was nothing to finish or save, so a signal just ended the process. */
+    for (size_t i = 0; i < FR_COUNT_OF(s->signals); i++) {
+        if (event_add(s->signals[i], NULL) != 0) return fr_fail_memory(error);
+    }
+    run_engine(s, served, engine);
+    join_threads(s);
+    return FR_OK;
+}
+
+void server_free(server *s)
+{
+    if (!s) return;
+    if (s->thread_count > 0) event_base_loopexit(s->events, NULL);
+    join_threads(s);
+    if (s->http) evhttp_free(s->http);
+    struct event *const events[] = {s->outbox.wake, s->drain_tick, s->signals[0], s->signals[1]};
+    for (size_t i = 0; i < FR_COUNT_OF(events); i++) {
+        if (events[i]) event_free(events[i]);
+    }
+    if (s->events) event_base_free(s->events);
+    fr_free(s->board.slots);
+    fr_free(s);
+}

@@ -1,0 +1,284 @@
+"""Guards, limits, clients that leave or dawdle, and starting and stopping."""
+
+import contextlib
+import http.client
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+
+import pytest
+from server_support import (
+    HI,
+    TEMPLATE,
+    Server,
+    http_bytes,
+    read_events,
+    says,
+    serving,
+    wait_for,
+)
+
+CHAT = "/v1/chat/completions"
+CONTEXT = 250_000  # filling it would take hours, so these two last until they are cancelled
+ENDLESS = {"prompt": "a"}
+LONG_PROMPT = {"prompt": "ab " * 80_000}
+SHORT = {"prompt": "a", **says("greeting")}
+
+
+@pytest.fixture(scope="module")
+def running(build, scripted_model):
+    flags = ["-c", CONTEXT, "-np", 1, "--max-queue", 1, "--max-body-mib", 1]
+    flags += ["--cors-origins", "https://app.example", "--allowed-hosts", "proxy.example"]
+    with serving(build, scripted_model, *flags) as server:
+        yield server
+
+
+@pytest.fixture
+def server(running):
+    yield running
+    running.wait_until_idle()
+
+
+def read_reply(client):
+    response = http.client.HTTPResponse(client)
+    response.begin()
+    return response
+
+
+def read_to_end(client):
+    received = bytearray()
+    with contextlib.suppress(ConnectionResetError):
+        while data := client.recv(1 << 16):
+            received += data
+    return bytes(received)
+
+
+def occupy(server, body=ENDLESS):
+    client = server.connect(http_bytes("/completion", body))
+    wait_for(lambda: server.get("/slots")[0]["is_processing"])
+    return client
+
+
+def test_other_origins_are_refused_unless_allowed(server):
+    def ask(origin, method="POST", **headers):
+        return server.request(method, "/completion", SHORT, {"Origin": origin} | headers)
+
+    for origin in ("https://evil.example", "null", "http://127.0.0.1:1", "https://app.example.org"):
+        for method in ("POST", "OPTIONS"):
+            status, _, headers = ask(origin, method)
+            assert (status, headers["Access-Control-Allow-Origin"]) == (403, None)
+    assert ask(server.url)[0] == 200
+    status, _, headers = ask("https://app.example")
+    assert (status, headers["Access-Control-Allow-Origin"]) == (200, "https://app.example")
+    wanted = {"Access-Control-Request-Headers": "authorization"}
+    status, _, headers = ask("https://app.example", "OPTIONS", **wanted)
+    assert (status, headers["Access-Control-Allow-Headers"]) == (204, "authorization")
+
+
+def test_a_name_rebound_to_loopback_is_refused(server):
+    def status(host):
+        headers = {"Host": host, "Origin": f"http://{host}"}
+        return server.request("GET", "/props", headers=headers)[0]
+
+    for host in ("evil.example:80", "localhost.evil.example", "127.0.0.1.evil.example", "x" * 300):
+        assert status(host) == 403
+    for host in ("LOCALHOST:1", "[::1]:80", "127.0.0.1", "host.docker.internal", "proxy.example:1"):
+        assert status(host) == 200
+
+
+def test_keys(build, scripted_model, tmp_path):
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbffirst\r\n\r\n# a remark\r\n second \r\n")
+    flags = ["--api-key-file", tmp_path / "keys"]
+    with serving(build, scripted_model, *flags, env={"LLAMA_API_KEY": "third"}) as server:
+
+        def status(path, name="Authorization", value=None):
+            return server.request("GET", path, headers={name: value} if value else {})[0]
+
+        assert [status(p) for p in ("/props", "/slots", "/metrics", "/v1/models")] == [401] * 4
+        for key in ("first", "second", "third"):
+            assert status("/props", value=f"Bearer {key}") == 200
+            assert status("/props", "x-api-key", key) == 200
+        for key in ("", "firs", "firstfirst", "# a remark"):
+            assert status("/props", value=f"Bearer {key}") == 401
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--api-key", ""], "holds no key"),
+        (["--port", 65536], "--port"),
+        (["--ssl-key-file", "key.pem"], "TLS"),
+        (["--raw"], "unknown flag"),
+        (["--chat-template", "{% if %}"], "template"),
+    ],
+)
+def test_bad_flags(build, scripted_model, flags, cause):
+    command = [build / "forerun", "serve", "-m", scripted_model, "--port", 0, *flags]
+    done = subprocess.run(map(str, command), capture_output=True, text=True, timeout=120)
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+
+
+def test_a_port_in_use(server, build, scripted_model):
+    command = [build / "forerun", "serve", "-m", scripted_model]
+    env = os.environ | {"LLAMA_ARG_PORT": str(server.port), "LLAMA_ARG_HOST": "127.0.0.1"}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=env)
+    assert (done.returncode, f"port {server.port}" in done.stderr) == (1, True)
+
+
+def test_large_requests(server):
+    body = {"messages": [{"role": "user", "content": "x" * 2**20}]}
+    assert server.post("/v1/messages", body, status=413)["error"]["type"] == "request_too_large"
+    assert server.request("POST", CHAT, b" " * 2**22)[0] == 413
+    with server.connect() as client, contextlib.suppress(ConnectionError):
+        client.sendall(http_bytes("/completion", SHORT, headers=f"X: {'x' * 70_000}\r\n"))
+        assert b" 200 " not in read_to_end(client)
+
+
+def test_a_full_queue_answers_at_once_and_leavers_make_room(server):
+    with occupy(server):
+        with server.connect(http_bytes("/completion", ENDLESS)):
+            server.wait_for_metric("vllm:num_requests_waiting", 1)
+            status, reply, headers = server.request("POST", CHAT, {"messages": HI})
+            assert (status, reply["error"]["type"]) == (429, "rate_limit_error")
+            assert int(headers["Retry-After"]) > 0
+            assert server.request("GET", "/slots?fail_on_no_slot=1")[0] == 503
+        server.wait_for_metric("vllm:num_requests_waiting", 0)
+        assert server.metrics()["vllm:num_requests_running"] == 1
+    server.wait_until_idle()
+    assert server.post("/completion", SHORT)["content"] == "Hello there, friend"
+
+
+def test_status_answers_during_prefill_and_a_retry_resumes_it(server):
+    def progress():
+        assert server.get("/health") == {"status": "ok"}
+        (slot,) = server.get("/slots")
+        assert slot["next_token"][0]["n_decoded"] == 0
+        return slot["n_prompt_tokens_processed"]
+
+    with occupy(server, LONG_PROMPT):
+        wait_for(lambda: progress() >= 512)
+    server.wait_until_idle()
+    retry = LONG_PROMPT | {"stream": True, "return_progress": True}
+    with server.open("POST", "/completion", retry) as response:
+        assert next(read_events(response))["prompt_progress"]["cache"] >= 512
+
+
+def test_pipelined_requests_are_answered_in_turn_and_cancelled_together(server):
+    last = http_bytes("/completion", SHORT, headers="Connection: close\r\n")
+    first = http_bytes("/completion", {"prompt": "a", "n_predict": 300, "stream": True})
+    with server.connect(first) as client:
+        client.recv(1)
+        client.sendall(http_bytes("/tokenize", {"content": "a"}) + last)
+        received = read_to_end(client)
+    marks = [b'"stop_type":"limit"', b'{"tokens":[97]}', b"Hello there, friend"]
+    assert sorted(marks, key=received.index) == marks
+    with occupy(server) as client:
+        client.sendall(last)
+
+
+def test_a_stream_to_an_old_client_ends_by_closing(server):
+    request = http_bytes(
+        "/completion", SHORT | {"stream": True}, "1.0", "Connection: keep-alive\r\n"
+    )
+    with server.connect(request) as client:
+        assert list(read_events(read_reply(client)))[-1]["stop"]
+
+
+def test_a_client_that_reads_nothing_is_dropped(server):
+    with occupy(server, ENDLESS | {"stream": True, "n_probs": 250}):
+        server.wait_until_idle()
+
+
+def test_slow_senders_are_dropped_but_slow_answers_are_not(build, scripted_model):
+    flags = ["-c", CONTEXT, "-np", 1, "--timeout", 1, "--sse-ping-interval", 1]
+    with Server(build, scripted_model, *flags) as server:
+        # This test's own requests get the same second, which a busy machine may miss.
+        def retried(action):
+            def attempt():
+                with contextlib.suppress(ConnectionError, AssertionError):
+                    return action()
+
+            return wait_for(attempt)
+
+        def started(body):
+            response = read_reply(server.connect(http_bytes("/completion", body)))
+            assert response.status == 200
+            return response
+
+        blocker = retried(lambda: started(LONG_PROMPT | {"stream": True}))
+        waiter = retried(lambda: started(SHORT | {"stream": True}))
+        with server.connect() as idle, server.connect() as dripping:
+            with contextlib.suppress(ConnectionError):
+                dripping.sendall(b"GET /health HTTP/1.1\r\nX: ")
+                wait_for(lambda: dripping.send(b"x") and select.select([dripping], [], [], 0.1)[0])
+            assert read_to_end(dripping) == read_to_end(idle) == b""
+        assert waiter.readline() == b":\n"
+        blocker.close()
+        assert list(read_events(waiter))[-1]["stop_type"] == "eos"
+
+
+def test_slow_templates_stall_nobody_else(build, scripted_model):
+    slow = http_bytes(CHAT, {"messages": HI, "chat_template_kwargs": {"spin": 50_000}})
+    with serving(build, scripted_model, "-c", CONTEXT) as server, contextlib.ExitStack() as stack:
+        stack.enter_context(occupy(server))
+        for _ in range(200):
+            stack.enter_context(server.connect(slow))
+        wait_for(lambda: server.metrics()["forerun:http_requests_in_flight"] > 100)
+
+        def decoded():
+            assert server.get("/health") == {"status": "ok"}
+            return server.get("/slots")[0]["next_token"][0]["n_decoded"]
+
+        before = decoded()
+        wait_for(lambda: decoded() > before + 10)
+        assert server.metrics()["forerun:http_requests_in_flight"] > 1
+
+
+def test_health_is_503_while_loading(build, scripted_model, tmp_path):
+    os.mkfifo(tmp_path / "template")
+    with socket.socket() as reserved:  # holds the port, and shares it only with a listener
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        flags = ["--chat-template-file", tmp_path / "template"]
+        with Server(build, scripted_model, *flags, port=reserved.getsockname()[1]) as server:
+            with open(tmp_path / "template", "w") as template:  # waits for the server to open it
+                status, reply, _ = server.request("GET", "/health")
+                assert (status, reply["error"]["type"]) == (503, "unavailable_error")
+                assert server.request("POST", CHAT, {"messages": HI})[0] == 503
+                template.write(TEMPLATE + "!")
+            assert server.wait_until_ready().get("/props")["chat_template"] == TEMPLATE + "!"
+
+
+def test_sigterm_drains_and_saves(build, scripted_model, tmp_path):
+    flags = ["-c", CONTEXT, "-np", 1, "-lcd", tmp_path / "learned", "--drain-timeout", 600]
+    with serving(build, scripted_model, *flags) as server:
+        blocker = occupy(server)
+        with server.connect(http_bytes("/completion", {"prompt": "a", "n_predict": 50})) as client:
+            server.wait_for_metric("vllm:num_requests_waiting", 1)
+            server.process.terminate()
+            wait_for(lambda: server.request("GET", "/health")[0] == 503)
+            assert server.request("POST", "/completion", SHORT)[0] == 503
+            blocker.close()
+            assert json.load(read_reply(client))["tokens_predicted"] == 50
+        assert server.process.wait(120) == 0
+    assert (tmp_path / "learned").stat().st_size > 0
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_requests_that_a_stop_cuts_short_are_told(build, scripted_model, stop):
+    flags = ["-c", CONTEXT, "-np", 1, "--drain-timeout", 600 if stop == signal.SIGINT else 0]
+    body = {"messages": HI, "input": "Hi", "stream": True}
+    with serving(build, scripted_model, *flags) as server, contextlib.ExitStack() as stack:
+        whole = stack.enter_context(occupy(server))
+        paths = (CHAT, "/v1/messages", "/v1/responses")
+        streams = [stack.enter_context(server.open("POST", path, body)) for path in paths]
+        server.process.send_signal(stop)
+        assert read_reply(whole).status == 503
+        chat, messages, responses = (list(read_events(stream))[-1] for stream in streams)
+        assert server.process.wait(120) == 0
+    assert chat["error"]["type"] == "unavailable_error"
+    assert (messages["type"], messages["error"]["type"]) == ("error", "overloaded_error")
+    assert (responses["type"], responses["response"]["status"]) == ("response.failed", "failed")

@@ -1,0 +1,147 @@
+"""Many users at once: the same bits, shared prefixes, and a soak."""
+
+import json
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from server_support import HI, TOOLS, http_bytes, read_events, says, serving
+
+CHAT = "/v1/chat/completions"
+
+MIXED = [
+    {"temperature": 0},
+    {"temperature": 1.3, "top_k": 0},
+    {"grammar": "root ::= ([a-f]{1,5} [ ,.])+ [!]{999}"},
+    {"json_schema": {"type": "array", "items": {"type": "boolean"}, "minItems": 200}},
+    {"mirostat": 2},
+    {"dry_multiplier": 0.8, "repeat_penalty": 1.2, "temperature": 0.2},
+    {"xtc_probability": 0.5, "min_p": 0.01},
+    {"typical_p": 0.8, "logit_bias": {"e": 3}},
+]
+
+
+def test_each_of_eight_gets_the_bits_that_it_gets_alone(build, scripted_model):
+    bodies = [
+        {"prompt": f"{i} said so. " * (2 + i), "n_predict": 380 - 20 * i, "seed": i, "n_probs": 2}
+        | fields
+        for i, fields in enumerate(MIXED)
+    ]
+    with serving(build, scripted_model, "-np", 1, "--spec", "none", "--isolate") as server:
+        alone = [server.post("/completion", body)["completion_probabilities"] for body in bodies]
+
+    flags = ["-np", 8, "-c", 1024, "-ub", 16, "--draft-min", 2]
+    with serving(build, scripted_model, *flags) as server, ThreadPoolExecutor(8) as pool:
+        # This holds every slot until all eight wait, so that they do run together.
+        blocker = server.connect(http_bytes("/completion", {"prompt": "a", "n": 256}))
+        server.wait_for_metric("forerun:http_requests_in_flight", 1)
+        streams = [pool.submit(server.stream, "/completion", body) for body in bodies]
+        server.wait_for_metric("forerun:http_requests_in_flight", 9)
+        blocker.close()
+        together = [stream.result() for stream in streams]
+    for pieces, expected in zip(together, alone, strict=True):
+        assert [
+            t for piece in pieces for t in piece.get("completion_probabilities", [])
+        ] == expected
+    assert sum(pieces[-1]["timings"]["pauses"] for pieces in together) > 0
+    assert sum(pieces[-1]["timings"]["draft_n_accepted"] for pieces in together) > 0
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+def test_a_later_turn_reads_only_from_the_first_difference(build, scripted_model, isolated):
+    story = "".join(random.Random(1).choices("abcdefg ", k=2000))
+    first = [{"role": "user", "content": story}]
+    edited = [{"role": "assistant", "content": "Hi there"}, *HI]
+    with serving(build, scripted_model, *["--isolate"] * isolated) as server:
+
+        def read(messages):
+            reply = server.post(CHAT, {"messages": messages, **says("greeting")})
+            assert (
+                reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+                == (reply["timings"]["cache_n"])
+            )
+            return reply["timings"]["cache_n"], reply["timings"]["prompt_n"]
+
+        count = sum(read(first))
+        read([{"role": "system", "content": "Something else. " * 20}, *HI])
+        later = server.post(CHAT + "/render", {"messages": first + edited})["token_ids"]
+        shared = 0 if isolated else count
+        assert read(first + edited) == (shared, len(later) - shared)
+
+
+def random_request(rng):
+    text = "Shared start. " * rng.randrange(8) + str(rng.randrange(50))
+    messages = [{"role": "user", "content": text}]
+    path, body = rng.choice(
+        [
+            (CHAT, {"messages": messages, "n": rng.choice([1, 1, 2]), "top_logprobs": 2}),
+            (CHAT, {"messages": messages, "tools": TOOLS, **says("calls")}),
+            (CHAT, {"messages": messages, "response_format": {"type": "json_object"}}),
+            ("/v1/messages", {"messages": messages, "system": "Hm", **says("thought")}),
+            ("/v1/responses", {"input": messages, **says("thought")}),
+            ("/v1/completions", {"prompt": text, "echo": True, "logprobs": 1}),
+            ("/completion", {"prompt": [text, 7], "stop": ["a"], **rng.choice(MIXED)}),
+        ]
+    )
+    return path, body | {"max_tokens": rng.randrange(16), "stream": rng.random() < 0.5}
+
+
+def spoil(rng, value):
+    """Puts a value of another kind somewhere inside."""
+    if not value or not isinstance(value, dict | list) or rng.random() < 0.1:
+        return rng.choice([None, -1, 2.5, True, "", "\0", [], [[]], {}, {"type": 1}])
+    copy = value.copy()
+    key = rng.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+    copy[key] = spoil(rng, copy[key])
+    return copy
+
+
+def act(server, seed):
+    rng = random.Random(seed)
+    path, body = random_request(rng)
+    manner = rng.choice(["well"] * 5 + ["spoiled", "spoiled", "garbled", "leaves", "walks out"])
+    if manner == "leaves":
+        request = http_bytes(path, body | {"max_tokens": 300})
+        server.connect(request[: rng.choice([len(request), rng.randrange(len(request))])]).close()
+        return manner
+    if manner == "walks out":
+        with server.open("POST", path, body | {"max_tokens": 300, "stream": True}) as response:
+            assert response.status == 200
+        return manner
+    data = json.dumps(spoil(rng, body) if manner == "spoiled" else body).encode()
+    if manner == "garbled":
+        at = rng.randrange(len(data))
+        data = data[:at] + rng.randbytes(2) + data[at + 1 :]
+    with server.open("POST", path, data) as response:
+        if response.headers["Content-Type"] != "text/event-stream":
+            failed = json.loads(response.read().decode())
+            assert response.status == 200 or (manner != "well" and failed["error"]["message"])
+            return response.status
+        *_, last = read_events(response)
+    endings = ("message_stop", "response.completed", "response.incomplete")
+    assert last == "[DONE]" or last.get("stop") or last.get("type") in endings, last
+    return response.status
+
+
+def resident_mib(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
+
+
+def test_soak(build, scripted_model):
+    flags = ["-c", 2048, "-n", 16]
+    with serving(build, scripted_model, *flags) as server, ThreadPoolExecutor(64) as pool:
+        outcomes = set(pool.map(lambda seed: act(server, seed), range(1000)))
+        server.wait_until_idle()
+        warmed_up = resident_mib(server.process)
+        outcomes |= set(pool.map(lambda seed: act(server, seed), range(1000, 2000)))
+        server.wait_until_idle()
+        server.wait_for_metric("forerun:http_connections", 1)
+        grown = resident_mib(server.process) - warmed_up
+        assert outcomes == {200, 400, "leaves", "walks out"}
+        assert server.post("/completion", {"prompt": "x" * 2047})["tokens_predicted"] == 1
+    print(f"{warmed_up:.1f} MiB after 1,000 requests, and {grown:.1f} more after 2,000")
+    sanitized = "FORERUN_SANITIZE:STRING=\n" not in (build / "CMakeCache.txt").read_text()
+    assert grown < 4 or sanitized  # those keep freed memory, and find leaks themselves
