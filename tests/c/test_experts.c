@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "cache/expert_store.h"
 #include "engine/engine.h"
+#include "engine/probe.h"
 #include "support/oracle.h"
 #include "support/testing.h"
 #include "support/tiny_mixture.h"
@@ -311,13 +312,14 @@ static void a_pass_allocates_nothing(void **state)
 {
     (void)state;
     const rig r = start(cached(plain.least_cache));
-    fr_request *request = submit(r, 4, 1);
-    step(r);
+    fr_error error;
+    fr_probe *probe = NULL;
+    assert_ok(fr_probe_create(r.model, LONGEST, LONGEST, &probe, &error));
     const size_t before = allocations;
-    assert_non_null(fr_runner_pass(r.engine->runner));
-    assert_true(r.engine->runner->expert_work.loaded > 0);
+    assert_non_null(fr_probe_logits(probe, plain.tokens[4], PROMPTS[4], 0));
+    assert_non_null(fr_probe_logits(probe, plain.tokens[4], 1, PROMPTS[4]));
     assert_int_equal(allocations, before);
-    fr_request_free(request);
+    fr_probe_free(probe);
     stop(r);
 }
 
