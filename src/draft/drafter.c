@@ -6,17 +6,14 @@
 #include "base/system.h"
 #include "sample/noise.h"
 
-enum { GRAMMAR_ROUNDS = 3, FIRST_REST = 16, LONGEST_REST = 1024 };
-
-/* A drafter may run this many tokens' time into debt, so that a few misses do not stop it. */
-static const double CREDIT = 2;
-static const double BALANCE_KEPT = 0.97;
+enum { GRAMMAR_ROUNDS = 3 };
 
 const char *const FR_SOURCE_NAMES[FR_SOURCES] = {"grammar", "ngram", "recycle", "model"};
 
 static const fr_drafter *const REGISTRY[] = {
     &fr_drafter_grammar,
     &fr_drafter_ngram,
+    &fr_drafter_model,
 };
 
 fr_status fr_drafters_add(fr_drafters *drafters, const fr_drafter *table, fr_error *error)
@@ -72,6 +69,21 @@ static fr_status read_spec(const fr_engine_options *options, unsigned *sources, 
         *sources |= named;
         spec += size;
     } while (*spec++ == ',');
+    return FR_OK;
+}
+
+fr_status fr_drafters_memory(const fr_engine_options *options, fr_draft_memory *memory,
+                             fr_error *error)
+{
+    unsigned sources = 0;
+    *memory = (fr_draft_memory){0};
+    FR_TRY(read_spec(options, &sources, error));
+    for (size_t i = 0; i < FR_COUNT_OF(REGISTRY); i++) {
+        if (!(REGISTRY[i]->sources & sources) || !REGISTRY[i]->memory) continue;
+        const fr_draft_memory own = REGISTRY[i]->memory(options);
+        memory->fixed += own.fixed;
+        memory->page += own.page;
+    }
     return FR_OK;
 }
 
@@ -143,49 +155,54 @@ static void propose_quickly(const fr_drafters *drafters, fr_draft_job *job)
     }
 }
 
-/* A drafter in debt rests, twice as long each time in a row. */
-static bool may_work(fr_account *account, double token_ms)
+double fr_drafters_propose(fr_drafters *drafters, fr_draft_job *jobs, size_t count)
 {
-    if (account->balance_ms > CREDIT * token_ms) account->last_rest = 0;
-    if (token_ms > 0 && account->balance_ms < -CREDIT * token_ms) {
-        account->last_rest = FR_MIN(LONGEST_REST, FR_MAX(FIRST_REST, 2 * account->last_rest));
-        account->rest = account->last_rest;
-        account->balance_ms = -CREDIT * token_ms / 2;
-    }
-    if (account->rest == 0) return true;
-    account->rest--;
-    return false;
-}
-
-void fr_drafters_propose(fr_drafters *drafters, fr_draft_job *jobs, size_t count)
-{
+    double charged_ms = 0;
+    if (count > 0) drafters->row_ms = jobs->request.row_ms;
     for (size_t j = 0; j < count; j++) propose_quickly(drafters, &jobs[j]);
     for (size_t i = 0; i < drafters->count && count > 0; i++) {
+        const fr_drafter *table = drafters->tables[i];
         fr_account *account = &drafters->accounts[i];
-        if (!drafters->tables[i]->propose_all) continue;
-        if (!drafters->never_rest && !may_work(account, jobs->request.token_ms)) continue;
-        const double start = fr_now_ms();
+        if (!table->propose_all) continue;
+        if (!drafters->never_rest && !fr_account_may_work(account, jobs->request.token_ms))
+            continue;
         for (size_t j = 0; j < count; j++) give_turn(drafters, i, &jobs[j]);
-        drafters->tables[i]->propose_all(drafters->shared[i], jobs, count);
-        account->balance_ms = account->balance_ms * BALANCE_KEPT - (fr_now_ms() - start);
+        if (table->catch_up) table->catch_up(drafters->shared[i], jobs, count, account);
+        const double start = fr_now_ms();
+        table->propose_all(drafters->shared[i], jobs, count);
+        const double ms = fr_now_ms() - start;
+        fr_account_charge(account, ms);
+        charged_ms += ms;
     }
+    return charged_ms;
+}
+
+static void tell(const fr_drafters *drafters, size_t i, fr_node guess, uint32_t note, bool right)
+{
+    guess.note = note;
+    if (drafters->tables[i]->learn) drafters->tables[i]->learn(drafters->shared[i], &guess, right);
 }
 
 void fr_drafters_learn(fr_drafters *drafters, const fr_tree *tree, const fr_token *real,
                        size_t count, double token_ms)
 {
-    size_t reached = 0;
-    for (size_t depth = 0; depth < count; depth++) {
-        for (const fr_node *guess = tree->nodes + 1; guess < tree->nodes + tree->count; guess++) {
-            if (guess->parent != reached) continue;
-            const bool right = guess->token == real[depth];
-            const fr_drafter *table = drafters->tables[guess->drafter];
-            if (table->learn) table->learn(drafters->shared[guess->drafter], guess, right);
-            if (right && guess->chosen) drafters->accounts[guess->finder].balance_ms += token_ms;
+    double saved_ms[FR_MAX_DRAFTERS] = {0};
+    bool took_part[FR_MAX_DRAFTERS] = {false};
+    bool reached[FR_MAX_GUESSES] = {true};
+    for (size_t i = 1; i < tree->count; i++) {
+        const fr_node *guess = &tree->nodes[i];
+        if (reached[guess->parent] && guess->depth <= count) {
+            reached[i] = guess->token == real[guess->depth - 1];
+            tell(drafters, guess->drafter, *guess, guess->note, reached[i]);
+            if (guess->reviewed)
+                tell(drafters, guess->reviewer, *guess, guess->review_note, reached[i]);
         }
-        reached = fr_tree_child(tree, reached, real[depth]);
-        if (!reached) return;
+        took_part[guess->reviewed ? guess->reviewer : guess->finder] = true;
+        if (guess->chosen)
+            saved_ms[guess->finder] += (reached[i] ? token_ms : 0) - drafters->row_ms;
     }
+    for (size_t i = 0; i < drafters->count; i++)
+        fr_account_settle(&drafters->accounts[i], took_part[i] ? count : 0, saved_ms[i]);
 }
 
 void fr_drafters_observe(const fr_drafters *drafters, fr_draft_state *state,

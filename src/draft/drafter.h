@@ -4,7 +4,8 @@
  * errors: short of memory, it guesses less. */
 #pragma once
 
-#include "base/error.h"
+#include "base/pool.h"
+#include "draft/account.h"
 #include "draft/scored.h"
 #include "draft/tree.h"
 
@@ -16,6 +17,7 @@ typedef struct fr_draft_setup {
     const fr_model *model;
     const fr_engine_options *options;
     size_t context;
+    fr_pool *pool;    /* the engine's threads */
     unsigned sources; /* a bit for each that is wanted */
 } fr_draft_setup;
 
@@ -33,7 +35,22 @@ typedef struct fr_draft_request {
     float least_chance; /* below which a node is not worth adding */
     double token_ms;    /* what a token has lately taken, and so what a right guess is worth */
     size_t first_new;   /* the first node that this drafter has not seen */
+
+    size_t least;  /* nodes that will run however unlikely they are */
+    size_t room;   /* tokens that the request may still be given */
+    double row_ms; /* what one more node adds to the pass */
+    size_t top_k;  /* the sampler's filters; 0 if off */
+    float min_p;
+    /* If above 0, verification is residual, and children may be drawn at this temperature... */
+    float residual_temperature;
+    size_t most_pinned; /* ...below the root and this many guesses */
 } fr_draft_request;
+
+/* Bytes that drafters take from the model's budget. */
+typedef struct fr_draft_memory {
+    uint64_t fixed;
+    uint64_t page; /* for each page of the context */
+} fr_draft_memory;
 
 /* A request's state in each drafter. Start from {0}. */
 typedef struct fr_draft_state {
@@ -65,6 +82,7 @@ typedef struct fr_drafter {
     size_t sequence_size;  /* state for each request */
     bool continues_others; /* under a grammar it is asked again when others have added nodes */
 
+    fr_draft_memory (*memory)(const fr_engine_options *options);
     fr_status (*start)(void *shared, const fr_draft_setup *setup, fr_error *error);
     fr_status (*save)(void *shared, fr_error *error);
     void (*stop)(void *shared); /* also after a failed start */
@@ -73,6 +91,8 @@ typedef struct fr_drafter {
     /* For a drafter that takes real time. It comes after the others, once for all sequences, and
      * is rested whenever its guesses save less time than they take. */
     void (*propose_all)(void *shared, fr_draft_job *jobs, size_t count);
+    /* Comes just before that, for work that pays off only later: see fr_account_invest. */
+    void (*catch_up)(void *shared, fr_draft_job *jobs, size_t count, fr_account *account);
 
     /* Called for each of its guesses whose parent proved right, whether or not the guess ran. */
     void (*learn)(void *shared, const fr_node *guess, bool right);
@@ -83,13 +103,7 @@ typedef struct fr_drafter {
 
 extern const fr_drafter fr_drafter_grammar;
 extern const fr_drafter fr_drafter_ngram;
-
-/* Whether a drafter that takes real time is earning it. */
-typedef struct fr_account {
-    double balance_ms; /* time saved less time taken, lately */
-    size_t rest;       /* passes until it is tried again */
-    size_t last_rest;
-} fr_account;
+extern const fr_drafter fr_drafter_model;
 
 /* An engine's drafters. Start from {0}. */
 typedef struct fr_drafters {
@@ -97,9 +111,14 @@ typedef struct fr_drafters {
     const fr_drafter *tables[FR_MAX_DRAFTERS];
     void *shared[FR_MAX_DRAFTERS];
     fr_account accounts[FR_MAX_DRAFTERS];
+    double row_ms; /* as the last requests gave it */
     bool never_rest;
     bool observe_rows;
 } fr_drafters;
+
+/* What those that the options ask for will take. */
+fr_status fr_drafters_memory(const fr_engine_options *options, fr_draft_memory *memory,
+                             fr_error *error);
 
 /* Starts those that setup.options ask for. Free them even if this fails. */
 fr_status fr_drafters_start(fr_drafters *drafters, fr_draft_setup setup, fr_error *error);
@@ -107,7 +126,8 @@ fr_status fr_drafters_add(fr_drafters *drafters, const fr_drafter *table, fr_err
 fr_status fr_drafters_save(const fr_drafters *drafters, fr_error *error);
 void fr_drafters_free(fr_drafters *drafters);
 
-void fr_drafters_propose(fr_drafters *drafters, fr_draft_job *jobs, size_t count);
+/* Returns the time that it charged to accounts. */
+double fr_drafters_propose(fr_drafters *drafters, fr_draft_job *jobs, size_t count);
 
 /* `real` is what followed the tree's root, and a right guess saved `token_ms`. */
 void fr_drafters_learn(fr_drafters *drafters, const fr_tree *tree, const fr_token *real,

@@ -93,6 +93,8 @@ size_t fr_tree_add(fr_tree *tree, size_t parent, fr_token token, float probabili
     if (index && tree->nodes[index].chance >= node.chance) return index;
     if (index) {
         node.finder = tree->nodes[index].finder;
+        node.chosen = tree->nodes[index].chosen;
+        node.drawn = tree->nodes[index].drawn;
     } else {
         if (tree->count == FR_MAX_GUESSES || node.depth > tree->max_depth) return 0;
         if (is_end(tree, token) || !fr_tree_allows(tree, parent, token)) return 0;
@@ -100,6 +102,40 @@ size_t fr_tree_add(fr_tree *tree, size_t parent, fr_token token, float probabili
     }
     tree->nodes[index] = node;
     return index;
+}
+
+float fr_tree_probability(const fr_tree *tree, const fr_node *guess)
+{
+    const float above = tree->nodes[guess->parent].chance;
+    return above > 0 ? FR_MIN(1, guess->chance / above) : 0;
+}
+
+float fr_tree_uncovered(const fr_tree *tree, size_t node)
+{
+    float chance = tree->nodes[node].chance;
+    for (size_t i = node + 1; i < tree->count; i++)
+        chance -= tree->nodes[i].parent == node ? tree->nodes[i].chance : 0;
+    return FR_MAX(chance, 0);
+}
+
+static void set_probability(fr_tree *tree, size_t node, float probability)
+{
+    const float old = tree->nodes[node].chance;
+    tree->nodes[node].chance = tree->nodes[tree->nodes[node].parent].chance * probability;
+    for (size_t i = node + 1; i < tree->count && old > 0; i++) {
+        if (tree->nodes[i].parent == node)
+            set_probability(tree, i, FR_MIN(1, tree->nodes[i].chance / old));
+    }
+}
+
+void fr_tree_review(fr_tree *tree, size_t node, float probability, uint32_t note, bool credit)
+{
+    fr_node *guess = &tree->nodes[node];
+    guess->reviewed = true;
+    guess->reviewer = tree->drafter;
+    guess->review_note = note;
+    if (credit) guess->finder = tree->drafter;
+    set_probability(tree, node, probability);
 }
 
 static size_t visit(const fr_tree *tree, size_t node, bool *listed, uint8_t *order, size_t count)

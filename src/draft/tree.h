@@ -28,7 +28,12 @@ typedef struct fr_node {
     uint8_t source;
     uint8_t finder; /* the drafter that added it first */
     bool chosen;
-    uint32_t note; /* that drafter's own, for when it learns the outcome */
+    bool reviewed; /* a later drafter has revised `chance` */
+    uint8_t reviewer;
+    uint32_t note; /* each one's own, for when it learns the outcome */
+    uint32_t review_note;
+    /* If its children were drawn at random. It was chosen before that, and must stay so. */
+    const struct fr_proposal *drawn;
 } fr_node;
 
 typedef struct fr_tree {
@@ -67,6 +72,16 @@ size_t fr_tree_child(const fr_tree *tree, size_t parent, fr_token token);
 /* Adds a guess that follows its parent with this probability, or strengthens the same guess if it
  * is there. Returns the node, or 0 if the tree is full or deep enough, or refuses the token. */
 size_t fr_tree_add(fr_tree *tree, size_t parent, fr_token token, float probability, uint32_t note);
+
+/* Replaces a guess's probability, up or down, and scales the chances below it to match. With
+ * `credit`, the reviewer counts as its finder. */
+void fr_tree_review(fr_tree *tree, size_t node, float probability, uint32_t note, bool credit);
+
+/* That a guess is right if its parent is. */
+float fr_tree_probability(const fr_tree *tree, const fr_node *guess);
+
+/* The chance that the text reaches a node and then leaves the tree. */
+float fr_tree_uncovered(const fr_tree *tree, size_t node);
 
 /* Lists the chosen nodes depth first, likeliest branch first, and returns their count. */
 size_t fr_tree_order(const fr_tree *tree, uint8_t order[FR_MAX_TREE]);

@@ -91,8 +91,12 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
     FR_TRY(fr_speculation_start(engine, o, error));
     engine->outputs = engine->sequences + engine->speculation.planner.budget + FR_SCORED_ROWS;
 
-    const fr_runner_size size = plan_memory(engine, o);
+    fr_runner_size size = plan_memory(engine, o);
+    FR_TRY(fr_speculation_fit(engine, o, &size, error));
     engine->context = size.context;
+    FR_TRY(fr_pool_create(size.threads, &engine->pool, error));
+    size.pool = engine->pool;
+    FR_TRY(fr_speculation_start_drafters(engine, o, error));
     FR_TRY(fr_runner_create(model, size, &engine->runner, error));
     fr_backend *backend = engine->runner->pass.backend;
     FR_TRY(fr_candidates_init(&engine->candidates, backend, model->shape.vocabulary, error));
@@ -133,6 +137,7 @@ void fr_engine_free(fr_engine *engine)
     fr_kv_pool_free(engine->pages);
     fr_state_pool_free(engine->states);
     fr_runner_free(engine->runner);
+    fr_pool_free(engine->pool);
     fr_free(engine->turns);
     fr_free(engine);
 }

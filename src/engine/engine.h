@@ -53,6 +53,7 @@ struct fr_engine {
     size_t outputs;         /* rows with logits in a pass */
     bool isolate;
 
+    fr_pool *pool; /* a draft model shares these threads */
     fr_runner *runner;
     fr_kv_pool *pages;
     fr_state_pool *states; /* NULL without recurrent layers */

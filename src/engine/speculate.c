@@ -1,18 +1,24 @@
 /* Before a pass: the drafters grow trees, and the planner prunes them. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/system.h"
 #include "engine/engine.h"
+#include "model/budget.h"
 
 /* No row is cheap enough for a guess less likely than this. */
 static const float LEAST_CHANCE = 0.01F;
 
+static const double RECENT = 0.125; /* the last pass's weight in an average */
+
 fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *o, fr_error *error)
 {
     fr_speculation *s = &engine->speculation;
-    if (o->verify && strcmp(o->verify, "exact") != 0)
-        return fr_fail(error, FR_ERR_ARGUMENT, "unknown verifier '%s': expected exact", o->verify);
+    s->residual = o->verify && strcmp(o->verify, "residual") == 0;
+    if (o->verify && !s->residual && strcmp(o->verify, "exact") != 0)
+        return fr_fail(error, FR_ERR_ARGUMENT, "unknown verifier '%s': expected exact or residual",
+                       o->verify);
 
     fr_planner *planner = &s->planner;
     planner->most =
@@ -21,9 +27,36 @@ fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *o, fr
     planner->budget = FR_MAX(FR_MAX_TREE - 1, engine->sequences * planner->least);
     s->jobs = fr_alloc(engine->sequences, sizeof *s->jobs);
     s->trees = fr_alloc(engine->sequences, sizeof *s->trees);
-    if (!s->jobs || !s->trees) return fr_fail_memory(error);
-    const fr_draft_setup setup = {.model = engine->model, .options = o, .context = engine->context};
-    return fr_drafters_start(&s->drafters, setup, error);
+    return s->jobs && s->trees ? FR_OK : fr_fail_memory(error);
+}
+
+fr_status fr_speculation_fit(const fr_engine *engine, const fr_engine_options *o,
+                             fr_runner_size *size, fr_error *error)
+{
+    fr_draft_memory memory;
+    FR_TRY(fr_drafters_memory(o, &memory, error));
+    for (;;) {
+        const size_t pages = FR_DIV_UP(size->context, FR_PAGE);
+        const uint64_t needed = memory.fixed + pages * memory.page;
+        const uint64_t spare = fr_budget_spare(engine->model, *size);
+        if (needed <= spare) return FR_OK;
+        if (o->context || pages == 1) {
+            return fr_fail(error, FR_ERR_LIMIT,
+                           "the draft model needs %" PRIu64 " MiB at a context of %zu tokens, but "
+                           "only %" PRIu64 " MiB of the budget are left",
+                           FR_DIV_UP(needed, 1 << 20), size->context, spare >> 20);
+        }
+        size->context = (pages - 1) * FR_PAGE;
+        size->window_pages = FR_MIN(size->window_pages, pages - 1);
+    }
+}
+
+fr_status fr_speculation_start_drafters(fr_engine *engine, const fr_engine_options *o,
+                                        fr_error *error)
+{
+    const fr_draft_setup setup = {
+        .model = engine->model, .options = o, .context = engine->context, .pool = engine->pool};
+    return fr_drafters_start(&engine->speculation.drafters, setup, error);
 }
 
 void fr_speculation_free(fr_speculation *speculation)
@@ -38,22 +71,42 @@ fr_status fr_engine_save(fr_engine *engine, fr_error *error)
     return fr_drafters_save(&engine->speculation.drafters, error);
 }
 
-static fr_draft_job open_tree(const fr_speculation *s, fr_turn *turn)
+/* What a right guess is worth, and what a guess costs at about the size that passes have had. */
+static void set_prices(fr_speculation *s, size_t trees)
+{
+    enum { SPAN = 4 };
+    const fr_cost_model *cost = &s->planner.cost;
+    const size_t rows = FR_MAX(1, (size_t)((double)trees * (1 + s->planner.usual_guesses / 2)));
+    s->row_ms = s->unit_ms * (fr_cost_of(cost, rows + SPAN) - fr_cost_of(cost, rows)) / SPAN;
+    s->token_ms = s->planner.token_ms + s->overhead_ms;
+}
+
+static fr_draft_job open_tree(const fr_speculation *s, fr_turn *turn, size_t trees)
 {
     fr_request *request = turn->request;
+    const fr_request_options *o = &request->chain.options;
+    const float temperature = o->top_k == 1 ? 0 : FR_MAX(0, o->temperature);
     fr_guessing *guessing = &request->guessing;
     const fr_draft_request wanted = {
         .tokenizer = request->chain.tokenizer,
         .tokens = request->tokens,
         .count = request->count,
         .prompt_count = request->result.prompt_count,
-        .temperature = request->chain.options.top_k == 1 ? 0 : request->chain.options.temperature,
-        .seed = request->chain.options.seed,
+        /* A residual draw is fair only if no guess has seen its noise. */
+        .temperature = s->residual ? 0 : temperature,
+        .residual_temperature = s->residual ? temperature : 0,
+        .seed = o->seed,
+        .top_k = (size_t)FR_MAX(0, o->top_k),
+        .min_p = o->min_p,
         .hindsight = guessing->pass == s->passes ? &guessing->hindsight : NULL,
         .most = s->planner.most,
         .usual = fr_plan_usual(&s->planner),
         .least_chance = s->planner.least ? 0 : LEAST_CHANCE,
-        .token_ms = s->planner.token_ms,
+        .least = s->planner.least,
+        .most_pinned = FR_MIN(s->planner.most, s->planner.budget / trees),
+        .room = fr_request_room(request),
+        .token_ms = s->token_ms,
+        .row_ms = s->row_ms,
     };
     /* A node at depth d yields the (d + 1)th token of the step. */
     fr_tree_start(&turn->tree, request->tokens[request->count - 1],
@@ -71,21 +124,36 @@ static void close_tree(fr_turn *turn)
     request->guessing.off = true;
 }
 
+/* Guesses that a drafter has pinned run in any case, as a prompt's rows do. */
+static void plan(fr_speculation *s, size_t count, size_t prompt_rows)
+{
+    size_t pinned = 0;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t n = 1; n < s->trees[i]->count; n++) pinned += s->trees[i]->nodes[n].chosen;
+    }
+    s->planner.budget -= pinned;
+    fr_plan(&s->planner, s->trees, count, prompt_rows + pinned);
+    s->planner.budget += pinned;
+}
+
 void fr_speculate(fr_engine *engine)
 {
     const double start = fr_now_ms();
     fr_speculation *s = &engine->speculation;
     fr_turn *const end = engine->turns + engine->turn_count;
+    size_t trees = 0;
+    for (const fr_turn *turn = engine->turns; turn < end; turn++) trees += turn->decoding;
+    set_prices(s, trees);
     size_t count = 0;
     size_t prompt_rows = 0;
     for (fr_turn *turn = engine->turns; turn < end; turn++) {
         prompt_rows += turn->prompt_rows;
         if (!turn->decoding) continue;
         s->trees[count] = &turn->tree;
-        s->jobs[count++] = open_tree(s, turn);
+        s->jobs[count++] = open_tree(s, turn, trees);
     }
-    fr_drafters_propose(&s->drafters, s->jobs, count);
-    fr_plan(&s->planner, s->trees, count, prompt_rows);
+    s->drafting_ms = fr_drafters_propose(&s->drafters, s->jobs, count);
+    plan(s, count, prompt_rows);
 
     const double ms = fr_now_ms() - start;
     for (fr_turn *turn = engine->turns; turn < end; turn++) {
@@ -102,7 +170,11 @@ void fr_speculation_time(fr_engine *engine, double pass_ms)
     for (size_t i = 0; i < engine->turn_count; i++) {
         if (!engine->turns[i].decoding) return;
     }
-    fr_plan_observe(&s->planner, engine->runner->batch.rows, pass_ms);
+    const size_t rows = engine->runner->batch.rows;
+    const double unit_ms = pass_ms / fr_cost_of(&s->planner.cost, rows);
+    s->unit_ms += (unit_ms - s->unit_ms) * (s->unit_ms > 0 ? RECENT : 1);
+    s->overhead_ms += (s->drafting_ms / s->planner.planned_tokens - s->overhead_ms) * RECENT;
+    fr_plan_observe(&s->planner, rows, pass_ms);
 }
 
 bool fr_guessing_reserve(fr_request *request)

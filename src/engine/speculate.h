@@ -3,6 +3,7 @@
 
 #include "draft/drafter.h"
 #include "draft/planner.h"
+#include "model/runner.h"
 
 struct fr_turn;
 
@@ -14,6 +15,13 @@ typedef struct fr_speculation {
     fr_tree **trees;
     size_t prompt_rows; /* drafters learn from this many at the end of a prompt */
     uint64_t passes;    /* tells whether a request's last logits are still there */
+    bool residual;
+
+    double unit_ms;     /* a pass of one row, lately */
+    double drafting_ms; /* what drafters that take real time took, for this pass */
+    double overhead_ms; /* and lately, for each token */
+    double token_ms;    /* the terms on which this pass's guesses were made */
+    double row_ms;
 } fr_speculation;
 
 /* A request's. Start from {0}. */
@@ -30,6 +38,14 @@ typedef struct fr_guessing {
 /* Comes before the engine's runner is made, which needs planner.budget more outputs. */
 fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *options,
                                fr_error *error);
+
+/* Leaves drafters their share of the budget, by shortening a context that the user did not set. */
+fr_status fr_speculation_fit(const fr_engine *engine, const fr_engine_options *options,
+                             fr_runner_size *size, fr_error *error);
+
+/* Comes once the engine has its context and its threads. */
+fr_status fr_speculation_start_drafters(fr_engine *engine, const fr_engine_options *options,
+                                        fr_error *error);
 void fr_speculation_free(fr_speculation *speculation);
 
 /* Grows the tree of each decoding turn, and chooses the nodes that run. */

@@ -78,13 +78,14 @@ static void learn(const fr_turn *turn, const float *logits, const uint32_t *path
         count->accepted++;
     }
     fr_drafters_learn(&s->drafters, &turn->tree, request->tokens + request->count - length, length,
-                      s->planner.token_ms);
+                      s->token_ms);
     if (s->drafters.observe_rows) show_rows(turn, logits, path, length);
     request->result.draft_ms += fr_now_ms() - start;
 }
 
 /* Verifying is ordinary sampling: draw at the root, and go on while a child holds what was drawn.
- */
+ * Children that were drawn at random are all tried first, whether or not they ran. Any others are
+ * point masses, and trying those is the same as drawing and then looking. */
 fr_status fr_verify(const fr_turn *turn, const float *logits, uint32_t path[FR_MAX_TREE],
                     size_t *length, fr_error *error)
 {
@@ -93,7 +94,11 @@ fr_status fr_verify(const fr_turn *turn, const float *logits, uint32_t path[FR_M
     *length = 0;
     do {
         path[(*length)++] = row;
-        FR_TRY(fr_request_emit(request, logits + row * request->chain.vocabulary, error));
+        request->chain.proposal = node_in(turn, row)->drawn;
+        const fr_status status =
+            fr_request_emit(request, logits + row * request->chain.vocabulary, error);
+        request->chain.proposal = NULL;
+        FR_TRY(status);
         row = next_row(turn, row, request->tokens[request->count - 1]);
     } while (row && !request->result.finish);
     learn(turn, logits, path, *length);

@@ -30,10 +30,12 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
     fr_runner *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->model = model;
+    made->network = &model->network;
     made->pass = (fr_pass){.batch = &made->batch, .shape = &model->shape};
     const size_t pages = FR_DIV_UP(size.context, FR_PAGE);
     const fr_backend_options options = {
         .threads = size.threads,
+        .pool = size.pool,
         .max_rows = size.max_rows,
         .max_outputs = size.max_outputs,
         .query_heads = model->shape.heads,
@@ -99,7 +101,7 @@ void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool out
 const float *fr_runner_pass(fr_runner *runner)
 {
     fr_mixtures_begin(runner->pass.mixtures, &runner->batch);
-    fr_network_run(&runner->model->network, &runner->pass);
+    fr_network_run(runner->network, &runner->pass);
     if (fr_mixtures_end(runner->pass.mixtures, &runner->expert_work, &runner->failure) != FR_OK)
         return NULL;
     return fr_rows_read(runner->pass.backend, runner->pass.logits);

@@ -6,6 +6,7 @@
 
 typedef struct fr_runner_size {
     size_t threads;
+    fr_pool *pool; /* of that many, to borrow; NULL starts its own */
     size_t context;
     size_t max_rows;
     size_t max_outputs;
@@ -15,6 +16,7 @@ typedef struct fr_runner_size {
 
 typedef struct fr_runner {
     const fr_model *model;
+    const fr_network *network; /* the model's, unless the owner puts a variant here */
     fr_batch batch;
     fr_pass pass;
     fr_expert_work expert_work; /* of the last pass */

@@ -178,8 +178,10 @@ fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history hi
                                       : "the samplers ban",
                        chain->position);
 
-    const fr_token token =
-        fr_candidates_draw(scratch, fr_noise_stream(o->seed, chain->position, FR_PURPOSE_DRAW));
+    const uint64_t noise = fr_noise_stream(o->seed, chain->position, FR_PURPOSE_DRAW);
+    const fr_token token = chain->proposal ? fr_candidates_draw_residual(scratch, chain->proposal,
+                                                                         o->seed, chain->position)
+                                           : fr_candidates_draw(scratch, noise);
     chain->chosen = token;
     if (learner(chain)) chain->chosen_probability = scratch->weights[token] / scratch->total;
     *choice = (fr_logprob){token, (float)(logits[token] - log_total)};

@@ -6,7 +6,7 @@
 
 #include "base/arena.h"
 #include "grammar/matcher.h"
-#include "sample/candidates.h"
+#include "sample/residual.h"
 
 enum {
     FR_MAX_LISTED_SAMPLERS = 32,
@@ -42,7 +42,8 @@ typedef struct fr_chain {
     double adaptive_sum;   /* decaying sums of the chosen tokens' probabilities, and of ones */
     double adaptive_weight;
 
-    fr_token chosen; /* by the last draw, or -1 */
+    const fr_proposal *proposal; /* guesses for the next draw to try first, or NULL */
+    fr_token chosen;             /* by the last draw, or -1 */
     double chosen_probability;
     double grammar_ms;
 } fr_chain;

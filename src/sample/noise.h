@@ -7,7 +7,13 @@
 #include "base/fmath.h"
 #include "forerun.h"
 
-typedef enum fr_purpose { FR_PURPOSE_DRAW = 1, FR_PURPOSE_XTC, FR_PURPOSE_CUSTOM } fr_purpose;
+typedef enum fr_purpose {
+    FR_PURPOSE_DRAW = 1,
+    FR_PURPOSE_XTC,
+    FR_PURPOSE_CUSTOM,
+    FR_PURPOSE_PROPOSE, /* these two are for residual verification */
+    FR_PURPOSE_ACCEPT,
+} fr_purpose;
 
 /* SplitMix64's output function. */
 static inline uint64_t fr_noise_mix(uint64_t state, uint64_t counter)

@@ -1,0 +1,180 @@
+#include "draft/model_guess.h"
+
+#include <math.h>
+
+#include "base/alloc.h"
+#include "sample/noise.h"
+
+enum { GREEDY_CANDIDATES = 12, SAMPLED_CANDIDATES = 40, MOST_CHILDREN = 4 };
+_Static_assert((int)SAMPLED_CANDIDATES <= (int)FR_MAX_PROPOSED, "a proposal holds them all");
+
+typedef enum manner { GREEDY, SHARED_NOISE, DRAWN } manner;
+
+/* The target's filters cut at its own logits, not ours, so we cut this much lower. */
+static const float FILTER_MARGIN = 0.5F;
+/* A model agrees with a larger one more often than its own softmax says, but never always. */
+static const float SHARPNESS = 1.25F;
+static const float MOST_TRUST = 0.95F;
+static const float PRIOR_TRIALS = 8;
+
+static float logit_of(const fr_guesser *g, const float *logits, fr_token token)
+{
+    const int32_t column = fr_shortlist_column(g->shortlist, token);
+    return column < 0 ? NAN : logits[column];
+}
+
+/* The best tokens that the target could draw, best first, in the candidates' list. */
+static size_t find_candidates(fr_guesser *g, const fr_draft_job *job, size_t node,
+                              const float *logits, manner how)
+{
+    fr_candidates *c = &g->candidates;
+    fr_candidates_start(c, logits);
+    if (!isfinite(fr_candidates_max(c))) return 0;
+    const fr_draft_request *request = &job->request;
+    const size_t found =
+        fr_candidates_find_best(c, how == GREEDY ? GREEDY_CANDIDATES : SAMPLED_CANDIDATES);
+    const size_t most = how == GREEDY || !request->top_k ? found : request->top_k + 1;
+    const float reach = how == GREEDY ? -INFINITY : logf(request->min_p) - FILTER_MARGIN;
+    size_t kept = 0;
+    for (size_t i = 0; i < found && kept < most; i++) {
+        const fr_candidate item = {fr_shortlist_token(g->shortlist, (size_t)c->list[i].token),
+                                   c->list[i].logit};
+        if (kept > 0 && item.logit < c->list[0].logit + reach) break;
+        if ((size_t)item.token < g->vocabulary && fr_tree_allows(job->tree, node, item.token))
+            c->list[kept++] = item;
+    }
+    return kept;
+}
+
+/* The tokens to consider, and the draft model's belief that each comes next. The first `offered`
+ * are worth adding. */
+typedef struct beliefs {
+    size_t count;
+    size_t offered;
+    fr_token tokens[SAMPLED_CANDIDATES];
+    float shares[SAMPLED_CANDIDATES];
+} beliefs;
+
+/* The target will take the largest logit plus noise, and so do we. */
+static beliefs rank(const fr_draft_request *request, size_t depth, fr_candidate *list, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        list[i].logit += fr_draft_noise(request, depth, list[i].token);
+    fr_sort_best_first(list, count);
+    beliefs b = {.count = count, .offered = FR_MIN(count, MOST_CHILDREN)};
+    float total = 0;
+    for (size_t i = 0; i < count; i++) {
+        b.tokens[i] = list[i].token;
+        total += b.shares[i] = expf((list[i].logit - list[0].logit) * SHARPNESS);
+    }
+    for (size_t i = 0; i < count; i++) b.shares[i] /= total;
+    return b;
+}
+
+static beliefs draw(const fr_draft_request *request, size_t node, const fr_candidate *list,
+                    size_t count, fr_proposal *proposal)
+{
+    float total = 0;
+    for (proposal->count = 0; proposal->count < count; proposal->count++) {
+        const fr_candidate *item = &list[proposal->count];
+        const float weight = expf((item->logit - list->logit) / request->residual_temperature);
+        if (!(weight > 1e-9F)) break;
+        proposal->tokens[proposal->count] = item->token;
+        total += proposal->weights[proposal->count] = weight;
+    }
+    /* No other node, in this pass or another, has the same noise. */
+    const uint64_t pass =
+        fr_noise_stream(request->seed, request->count - request->prompt_count, FR_PURPOSE_PROPOSE);
+    fr_proposal_draw(proposal, MOST_CHILDREN, fr_noise_mix(pass, node));
+
+    beliefs b = {.count = proposal->count, .offered = proposal->drawn};
+    float left = 1;
+    for (size_t i = 0; i < b.count; i++) {
+        const float share = proposal->weights[i] / total;
+        b.tokens[i] = proposal->tokens[i];
+        /* An unlikely token is drawn rarely, but when it is, it is often accepted. */
+        b.shares[i] = left * (i < b.offered ? 0.45F + 0.5F * share : share);
+        left -= b.shares[i];
+    }
+    return b;
+}
+
+/* `support` is the probability that another drafter gave the same token, or 0. */
+static float calibrate(const fr_guesser *g, manner how, float share, float support, uint32_t *note)
+{
+    static const float GRADES[FR_GUESS_GRADES - 1] = {0.01F, 0.04F, 0.1F,  0.2F, 0.35F,
+                                                      0.5F,  0.7F,  0.85F, 0.96F};
+    uint32_t grade = 0;
+    while (grade < FR_COUNT_OF(GRADES) && share >= GRADES[grade]) grade++;
+    const uint32_t level = (support > 0.05F) + (support > 0.4F) + (support > 0.8F);
+    *note = (how * FR_GUESS_SUPPORTS + level) * FR_GUESS_GRADES + grade;
+    /* The surer the other is, the more it counts, and agreement counts for more than either. */
+    const float own = MOST_TRUST * share;
+    const float prior = own + (1 - own) * support * (0.5F * support + 0.5F * share);
+    return fr_record_estimate(g->records[*note], prior, PRIOR_TRIALS);
+}
+
+static float share_of(const beliefs *b, fr_token token)
+{
+    for (size_t i = 0; i < b->count; i++) {
+        if (b->tokens[i] == token) return b->shares[i];
+    }
+    return 0;
+}
+
+typedef struct verdict {
+    fr_token token;
+    float probability;
+    uint32_t note;
+} verdict;
+
+float fr_guess_children(fr_guesser *g, const fr_draft_job *job, size_t node, const float *logits,
+                        fr_proposal *proposal)
+{
+    const fr_draft_request *request = &job->request;
+    fr_tree *tree = job->tree;
+    const fr_node *parent = &tree->nodes[node];
+    const manner how = proposal ? DRAWN : request->temperature > 0 ? SHARED_NOISE : GREEDY;
+    const size_t found = find_candidates(g, job, node, logits, how);
+    const beliefs b = proposal ? draw(request, node, g->candidates.list, found, proposal)
+                               : rank(request, parent->depth, g->candidates.list, found);
+    if (b.count == 0) return 0;
+
+    verdict verdicts[FR_MAX_GUESSES + MOST_CHILDREN];
+    size_t count = 0;
+    for (const fr_node *child = parent + 1; child < tree->nodes + tree->count; child++) {
+        if (child->parent != node || isnan(logit_of(g, logits, child->token))) continue;
+        verdict *v = &verdicts[count++];
+        v->token = child->token;
+        v->probability =
+            calibrate(g, how, share_of(&b, v->token), fr_tree_probability(tree, child), &v->note);
+    }
+    for (size_t i = 0; i < b.offered; i++) {
+        if (fr_tree_child(tree, node, b.tokens[i])) continue;
+        verdict *v = &verdicts[count++];
+        v->token = b.tokens[i];
+        v->probability = calibrate(g, how, b.shares[i], 0, &v->note);
+    }
+
+    float total = 0;
+    for (size_t i = 0; i < count; i++) total += verdicts[i].probability;
+    float covered = 0;
+    for (const verdict *v = verdicts; v < verdicts + count; v++) {
+        const float probability = v->probability / FR_MAX(total, 1);
+        size_t child = fr_tree_child(tree, node, v->token);
+        if (child) {
+            /* A guess that would not have run without this model is to its credit. */
+            const bool rescued = tree->nodes[child].chance * request->token_ms < request->row_ms;
+            fr_tree_review(tree, child, probability, v->note, rescued);
+        } else if (parent->chance * probability >= request->least_chance) {
+            child = fr_tree_add(tree, node, v->token, probability, v->note);
+        }
+        covered += child ? probability : 0;
+    }
+    return covered;
+}
+
+void fr_guesser_learn(fr_guesser *guesser, uint32_t note, bool right)
+{
+    fr_record_learn(&guesser->records[note], right);
+}
