@@ -43,6 +43,7 @@ static fr_status open_draft_model(const arguments *given, const fr_model *target
     FR_TRY(find_model(given, given->draft_model, false, &path, error));
     /* Guesses need no precision, and a draft step's time is all reading. */
     options.quant = fr_path_is_folder(path.data) ? "q8_0" : NULL;
+    options.expert_cache_bytes = 0;
     options.threads = fr_model_get_info(target)->threads;
     const fr_status status = fr_model_open(path.data, &options, model, error);
     clear_progress();
@@ -61,7 +62,8 @@ fr_status open_engine(const arguments *given, const fr_model *model, fr_engine_o
     const fr_status status = fr_engine_create(model, &options, &opened->engine, error);
     fr_free(warm);
     opened->saved_at = fr_now_ms();
-    return status;
+    FR_TRY(status);
+    return fr_engine_record_routes(opened->engine, given->route_trace, error);
 }
 
 static bool save(opened_engine *opened)
@@ -78,11 +80,20 @@ void save_now_and_then(opened_engine *opened)
     if (fr_now_ms() - opened->saved_at > SAVE_EVERY_MS) save(opened);
 }
 
+static bool finish_trace(fr_engine *engine)
+{
+    fr_error error;
+    const bool written = fr_engine_record_routes(engine, NULL, &error) == FR_OK;
+    if (!written) note("the routing trace was not written: %s", error.message);
+    return written;
+}
+
 bool close_engine(opened_engine *opened)
 {
     const bool saved = !opened->engine || save(opened);
+    const bool traced = !opened->engine || finish_trace(opened->engine);
     fr_engine_free(opened->engine);
     fr_model_close(opened->draft_model);
     *opened = (opened_engine){0};
-    return saved;
+    return saved && traced;
 }

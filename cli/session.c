@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "expert_report.h"
 #include "fields.h"
 #include "message.h"
 #include "open.h"
@@ -63,8 +64,11 @@ void describe_session(const session *s)
 {
     const fr_model_info *m = fr_model_get_info(s->model);
     const int32_t context = fr_engine_context(s->engine);
+    const char *where = m->expert_cache_bytes                   ? " (experts streamed)"
+                        : m->mapped_bytes > m->weight_bytes / 2 ? " (mapped)"
+                                                                : "";
     note("%s of %s weights%s, context %d%s, %s on %d thread%s", format_bytes(m->weight_bytes).text,
-         m->weight_types, m->mapped_bytes > m->weight_bytes / 2 ? " (mapped)" : "", context,
+         m->weight_types, where, context,
          context > m->trained_context ? " (more than it was trained for)" : "", m->cpu_tier,
          m->threads, m->threads == 1 ? "" : "s");
 }
@@ -163,6 +167,7 @@ static fr_status print_json(const session *s, const fr_result *r, const fr_messa
     put_number(&json, "grammar_ms", r->grammar_ms, 7);
     put_number(&json, "sample_ms", r->sample_ms, 7);
     put_close(&json, '}');
+    put_expert_stats(&json, s->engine);
     put_close(&json, '}');
     return print_line(&json, error);
 }
@@ -229,5 +234,6 @@ fr_status answer(session *s, const exchange *e, fr_error *error)
     fflush(stdout);
     if (status == FR_OK && s->given->verbose) print_times(s, r);
     if (status == FR_OK) print_statistics(r);
+    if (status == FR_OK) note_expert_stats(s->engine);
     return status;
 }
