@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 # The count of warnings that it hid in system headers is only noise.
 exec 2> >(grep -v 'warnings\? generated' >&2)
 
-find cli examples src tests -name '*.c' | while read -r file; do
+find cli examples server src tests tools -name '*.c' | while read -r file; do
     if grep -qF "\"file\": \"$PWD/$file\"" build/compile_commands.json; then echo "$file"; fi
 done | xargs -P "$1" -n 4 clang-tidy --quiet -p build
 
