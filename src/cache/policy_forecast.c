@@ -212,7 +212,8 @@ static void recall(const fr_forecast *f, layer_record *r)
     for (int n = 0; n < NEIGHBOURS; n++) {
         int32_t pass = neighbours[n] % HISTORY;
         const float say = fr_expf(SHARPNESS * (f->likeness[pass] - best));
-        for (size_t i = 0; i < FR_COUNT_OF(FOLLOWING) && pass != f->now && say > LEAST_SAY; i++) {
+        if (say < LEAST_SAY || r->share[pass] == 0) continue;
+        for (size_t i = 0; i < FR_COUNT_OF(FOLLOWING) && pass != f->now; i++) {
             pass = (pass + 1) % HISTORY;
             vote(f, r, pass, say * FOLLOWING[i]);
         }
