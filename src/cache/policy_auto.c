@@ -6,6 +6,9 @@
 
 enum { FORECAST, LRU, RIVALS };
 
+/* The lead that the forecast needs to take over again. Each change of sides costs some hits. */
+enum { COMEBACK = 16 };
+
 typedef struct rival {
     fr_policy *paper;
     fr_rule *strays; /* a list of the real residents that `paper` does not hold */
@@ -16,6 +19,7 @@ typedef struct duel {
     rival rivals[RIVALS];
     fr_rule *recency; /* of all residents, for when every stray is pinned */
     fr_placement *placements;
+    int leader;
     int32_t lead; /* the forecast's hits less LRU's, kept within a cacheful so that it can turn */
 } duel;
 
@@ -36,8 +40,10 @@ static void begin(fr_rule *rule, const fr_policy_step *step)
         for (int32_t i = 0; i < step->count; i++) settle(d, &d->rivals[r], d->placements[i]);
     }
     if (step->scan) return;
-    const int32_t limit = rule->residents->shape.slots;
+    const int32_t limit = rule->residents->shape.slots + COMEBACK;
     d->lead = FR_MAX(-limit, FR_MIN(limit, d->lead + misses[LRU] - misses[FORECAST]));
+    if (d->lead < 0) d->leader = LRU;
+    if (d->lead >= COMEBACK) d->leader = FORECAST;
 }
 
 static void expect(fr_rule *rule, int32_t layer, int32_t expert)
@@ -73,7 +79,7 @@ static void drop(fr_rule *rule, int32_t slot)
 static int32_t victim(fr_rule *rule)
 {
     duel *d = (duel *)rule;
-    fr_rule *strays = d->rivals[d->lead >= 0 ? FORECAST : LRU].strays;
+    fr_rule *strays = d->rivals[d->leader].strays;
     const int32_t slot = strays->ops->victim(strays);
     return slot != FR_NO_SLOT ? slot : d->recency->ops->victim(d->recency);
 }

@@ -16,6 +16,11 @@ enum {
 
 enum { HISTORY = 256, NEIGHBOURS = 16 }; /* passes that recall keeps, and asks */
 
+/* A bit for each pass, at bit pass / LANES of lane pass % LANES, so that shifts unpack them in
+ * order. */
+enum { LANES = HISTORY / 16 };
+typedef uint16_t pass_set[LANES];
+
 static const float HALF_LIVES[SPANS] = {0.5F, 2.5F, 12, 60, 300};
 static const float FOLLOWING[] = {1, 0.7F, 0.4F}; /* the say of the passes after a neighbour */
 
@@ -34,7 +39,7 @@ typedef struct layer_record {
     float totals[PREDICTORS];  /* their sums; zero for a predictor that has nothing to say */
 
     /* The history is a ring of passes, kept both ways round. */
-    uint8_t *chosen;      /* [experts][HISTORY] */
+    pass_set *chosen;     /* by expert */
     uint64_t *sets;       /* [HISTORY][words], a bit for each expert */
     float share[HISTORY]; /* one over the size of the set */
 } layer_record;
@@ -64,7 +69,7 @@ static bool allocate_layer(const fr_forecast *f, layer_record *r, fr_arena *aren
     }
     for (int32_t e = 0; e < f->experts; e++) r->scores[EVEN][e] = 1;
     r->totals[EVEN] = (float)f->experts;
-    r->chosen = fr_arena_alloc(arena, (size_t)f->experts, HISTORY);
+    r->chosen = fr_arena_alloc(arena, (size_t)f->experts, sizeof *r->chosen);
     r->sets = fr_arena_alloc(arena, (size_t)f->words * HISTORY, sizeof *r->sets);
     return r->chosen && r->sets;
 }
@@ -153,8 +158,15 @@ static void compare_with_history(fr_forecast *f, const layer_record *r, const fr
 {
     uint16_t common[HISTORY] = {0};
     for (int32_t i = 0; i < step->count; i++) {
-        const uint8_t *chosen = r->chosen + (size_t)step->experts[i] * HISTORY;
-        for (int pass = 0; pass < HISTORY; pass++) common[pass] += chosen[pass];
+        pass_set bits;
+        memcpy(bits, r->chosen[step->experts[i]], sizeof bits);
+        for (int first = 0; first < HISTORY; first += LANES) {
+#pragma GCC unroll 1 /* or it is unrolled before it can be vectorised */
+            for (int lane = 0; lane < LANES; lane++) {
+                common[first + lane] += bits[lane] & 1;
+                bits[lane] >>= 1;
+            }
+        }
     }
     const float share = 1 / (float)step->count;
     const float decay = f->likeness_decay;
@@ -168,15 +180,16 @@ static void compare_with_history(fr_forecast *f, const layer_record *r, const fr
 static void add_to_history(const fr_forecast *f, layer_record *r, const fr_policy_step *step)
 {
     uint64_t *set = r->sets + (size_t)f->now * (size_t)f->words;
-    uint8_t *chosen = r->chosen + f->now;
+    const int32_t lane = f->now % LANES;
+    const uint16_t bit = (uint16_t)(1 << (f->now / LANES));
     for (size_t word = 0; word < (size_t)f->words; word++) {
         for (; set[word]; set[word] &= set[word] - 1)
-            chosen[(word * 64 + (size_t)__builtin_ctzll(set[word])) * HISTORY] = 0;
+            r->chosen[word * 64 + (size_t)__builtin_ctzll(set[word])][lane] &= (uint16_t)~bit;
     }
     for (int32_t i = 0; i < step->count; i++) {
         const size_t expert = (size_t)step->experts[i];
         set[expert / 64] |= 1ULL << (expert % 64);
-        chosen[expert * HISTORY] = 1;
+        r->chosen[expert][lane] |= bit;
     }
     r->share[f->now] = 1 / (float)step->count;
 }

@@ -48,7 +48,9 @@ def test_known_hit_rates(forerun, shared_data, name):
 def assert_the_default_is_better(forerun, path, batch=1):
     sizes = [*SIZES, 2, 75]
     ours = rates(forerun, path, "auto", sizes, batch)
-    for found, classlru in zip(ours, rates(forerun, path, "classlru", [5, 10], batch), strict=False):
+    for found, classlru in zip(
+        ours, rates(forerun, path, "classlru", [5, 10], batch), strict=False
+    ):
         assert found >= classlru + 1
     for found, lru in zip(ours, rates(forerun, path, "lru", sizes, batch), strict=True):
         assert found >= lru - 0.2
@@ -78,6 +80,12 @@ MADE_UP = {
 def test_the_default_on_other_routing(forerun, tmp_path, name):
     experts, batch, make = MADE_UP[name]
     assert_the_default_is_better(forerun, save(tmp_path, routing.as_text(make(), experts)), batch)
+
+
+def test_the_default_where_lru_holds_exactly_one_token(forerun, tmp_path):
+    trace = routing.routed(102, 64, (32, 8, 2), skew=0.2, topic=1.5, word=0, drift=0.9, span=20)
+    path = save(tmp_path, routing.as_text(trace, 8))
+    assert rates(forerun, path, "auto", [25])[0] >= rates(forerun, path, "lru", [25])[0] - 0.2
 
 
 def class_lru_hits(trace, slots, batch):
@@ -156,7 +164,9 @@ def test_defaults_and_standard_input(forerun):
     ],
 )
 def test_bad_traces(forerun, tmp_path, text, words):
-    assert words in forerun.refusal("experts", "replay", "-f", save(tmp_path, text), "--capacity", 1)
+    assert words in forerun.refusal(
+        "experts", "replay", "-f", save(tmp_path, text), "--capacity", 1
+    )
 
 
 @pytest.mark.parametrize(
