@@ -72,3 +72,9 @@ if(FORERUN_TESTS)
     enable_testing()
     add_subdirectory(tests)
 endif()
+
+# For work on the drafters: see docs/development.md.
+foreach(tool record_guesses replay_guesses)
+    add_executable(${tool} tools/${tool}.c)
+    target_link_libraries(${tool} PRIVATE forerun_static)
+endforeach()

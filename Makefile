@@ -2,7 +2,7 @@
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/venv
 CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON
-C_FILES = $(shell find cli examples include server src tests -name '*.[ch]')
+C_FILES = $(shell find cli examples include server src tests tools -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct

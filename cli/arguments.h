@@ -73,7 +73,6 @@ typedef struct arguments {
     const char *route_trace;
     const char *device;
     fr_engine_options engine;
-    const char *verifier;
     const char *draft_model;
     bool no_warm_cache;
     bool show_drafts;

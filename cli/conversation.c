@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "editor.h"
 #include "report.h"
+#include "signals.h"
 
 /* Old turns go once a prompt leaves less than this share of the context for the answer. */
 enum { ANSWER_SHARE = 8 };
@@ -39,7 +40,7 @@ static void drop_oldest(transcript *t, size_t count)
 static fr_status fit_prompt(const session *s, const transcript *t, fr_chat_task **task,
                             size_t *skipped, fr_error *error)
 {
-    const size_t context = (size_t)fr_engine_context(s->engine);
+    const size_t context = (size_t)fr_engine_context(s->opened.engine);
     for (*skipped = 0;; *skipped += 2) {
         FR_TRY(prepare_chat(s, t->turns + *skipped, t->count - *skipped, task, error));
         const size_t most = *skipped ? context / 2 : context - context / ANSWER_SHARE;
@@ -95,7 +96,7 @@ fr_status converse(session *s, fr_error *error)
     FR_TRY(open_editor(&input, error));
     describe_session(s);
     explain_keys();
-    catch_interrupts();
+    catch_stop_signals();
 
     transcript t = {0};
     fr_status status = FR_OK;

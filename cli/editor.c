@@ -10,6 +10,7 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "signals.h"
 
 enum { HISTORY_SIZE = 500 };
 
@@ -100,7 +101,7 @@ const char *read_message(editor *e)
 {
     fr_buffer *message = &e->message;
     fr_buffer_truncate(message, 0);
-    for (;;) {
+    while (!asked_to_leave()) {
         int count = 0;
         bracket_pastes(true);
         errno = 0;
@@ -128,4 +129,5 @@ const char *read_message(editor *e)
             fr_buffer_truncate(message, 0);
         }
     }
+    return NULL;
 }

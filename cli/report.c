@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -59,9 +60,8 @@ size_text format_bytes(uint64_t bytes)
     return size;
 }
 
-bool show_progress(void *user, const char *what, uint64_t done, uint64_t total)
+bool show_progress(void *unit, const char *what, uint64_t done, uint64_t total)
 {
-    (void)user;
     const bool terminal = isatty(STDERR_FILENO);
     if (total == 0) return true;
     const double now = fr_now_ms();
@@ -74,9 +74,10 @@ bool show_progress(void *user, const char *what, uint64_t done, uint64_t total)
     }
     progress.next_ms = now + (terminal ? REDRAW_MS : LOG_MS);
     progress.drawn = terminal;
+    size_text whole = format_bytes(total);
+    if (unit) snprintf(whole.text, sizeof whole.text, "%" PRIu64 " %s", total, (const char *)unit);
     fprintf(stderr, "%s%.48s: %.0f%% of %s%s", terminal ? "\r" : "", what,
-            100 * (double)done / (double)total, format_bytes(total).text,
-            terminal ? "\033[K" : "\n");
+            100 * (double)done / (double)total, whole.text, terminal ? "\033[K" : "\n");
     return true;
 }
 

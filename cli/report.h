@@ -12,8 +12,9 @@ void note(const char *format, ...) FR_PRINTF(1, 2);
 int report_error(const fr_error *error);
 
 /* An fr_progress_fn. On a terminal it redraws one line, once the work has taken a moment.
- * Elsewhere it prints a line now and then, and one at the end. */
-bool show_progress(void *user, const char *what, uint64_t done, uint64_t total);
+ * Elsewhere it prints a line now and then, and one at the end. `unit` names what is counted, or
+ * is NULL for bytes. */
+bool show_progress(void *unit, const char *what, uint64_t done, uint64_t total);
 void clear_progress(void);
 
 typedef struct size_text {

@@ -4,6 +4,7 @@
 #include "conversation.h"
 #include "open.h"
 #include "report.h"
+#include "signals.h"
 
 /* A message means the same however its file ends its lines. With --raw every byte counts. */
 static void tidy_line_ends(fr_text *text)
@@ -22,8 +23,8 @@ static fr_status submit_raw(session *s, const fr_text *text, exchange *e, fr_err
     fr_tokens prompt;
     FR_TRY(fr_tokenize(fr_model_tokenizer(s->model), text->data, text->size,
                        FR_TOKENIZE_ADD_SPECIAL | FR_TOKENIZE_PARSE_SPECIAL, &prompt, error));
-    const fr_status status =
-        fr_engine_submit(s->engine, prompt.ids, prompt.count, &s->options, &e->request, error);
+    const fr_status status = fr_engine_submit(s->opened.engine, prompt.ids, prompt.count,
+                                              &s->options, &e->request, error);
     fr_tokens_free(&prompt);
     return status;
 }
@@ -36,7 +37,7 @@ static fr_status answer_once(session *s, const fr_text *text, int *exit_status, 
     fr_status status = task ? submit_chat(s, task, &e, error) : submit_raw(s, text, &e, error);
     if (status == FR_OK) {
         describe_session(s);
-        catch_interrupts();
+        catch_stop_signals();
         status = answer(s, &e, error);
         if (fr_request_result(e.request)->finish == FR_FINISH_CANCELLED)
             *exit_status = EXIT_INTERRUPTED;
@@ -61,8 +62,12 @@ static fr_status run(const arguments *given, int *exit_status, fr_error *error)
     if (status == FR_OK) status = open_session(given, &s, error);
     if (status == FR_OK)
         status = interactive ? converse(&s, error) : answer_once(&s, &text, exit_status, error);
-    close_session(&s);
+    if (!close_session(&s) && *exit_status == 0) *exit_status = EXIT_FAILED;
     fr_text_free(&text);
+    if (asked_to_leave()) { /* all is saved, so the signal may now take its course */
+        signal(stop_signal, SIG_DFL);
+        raise(stop_signal);
+    }
     return status;
 }
 
@@ -71,6 +76,7 @@ const command RUN_COMMAND = {
     .usage = "-m MODEL [-p TEXT | -f FILE] [FLAGS]",
     .summary = "Answer a prompt, or chat on a terminal",
     .flags = FLAGS_MODEL | FLAGS_PROMPT | FLAGS_FILE | FLAGS_ANSWER | FLAGS_GRAMMAR |
-             FLAGS_TEMPLATE | FLAGS_TOOLS | FLAGS_LOADING | FLAGS_ENGINE | FLAGS_JSON,
+             FLAGS_TEMPLATE | FLAGS_TOOLS | FLAGS_LOADING | FLAGS_ENGINE | FLAGS_DRAFT_DISPLAY |
+             FLAGS_JSON,
     .run = run,
 };

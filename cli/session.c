@@ -1,38 +1,22 @@
 #include "session.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "drafts.h"
 #include "expert_report.h"
 #include "fields.h"
 #include "message.h"
 #include "open.h"
 #include "report.h"
+#include "signals.h"
 #include "turns.h"
-
-static volatile sig_atomic_t interrupted;
-
-static void on_interrupt(int signal)
-{
-    (void)signal;
-    interrupted = 1;
-}
-
-void catch_interrupts(void)
-{
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
-}
 
 fr_status open_session(const arguments *given, session *s, fr_error *error)
 {
     *s = (session){.given = given};
     FR_TRY(read_sampling(given, &s->sampling, error));
-    if (given->verifier && strcmp(given->verifier, "exact") != 0) {
-        return fr_fail(error, FR_ERR_UNSUPPORTED, "there is no verifier '%s', only exact",
-                       given->verifier);
-    }
     if (given->raw && (given->system_prompt || given->template_file)) {
         return fr_fail(
             error, FR_ERR_ARGUMENT,
@@ -48,22 +32,23 @@ fr_status open_session(const arguments *given, session *s, fr_error *error)
             fr_error_prefix(error, "use --raw or --chat-template-file");
         FR_TRY(status);
     }
-    return fr_engine_create(s->model, &given->engine, &s->engine, error);
+    return open_engine(given, s->model, given->engine, &s->opened, error);
 }
 
-void close_session(session *s)
+bool close_session(session *s)
 {
     fr_text_free(&s->tools);
     fr_chat_free(s->chat);
-    fr_engine_free(s->engine);
+    const bool saved = close_engine(&s->opened);
     free_sampling(&s->sampling);
     fr_model_close(s->model);
+    return saved;
 }
 
 void describe_session(const session *s)
 {
     const fr_model_info *m = fr_model_get_info(s->model);
-    const int32_t context = fr_engine_context(s->engine);
+    const int32_t context = fr_engine_context(s->opened.engine);
     const char *where = m->expert_cache_bytes                   ? " (experts streamed)"
                         : m->mapped_bytes > m->weight_bytes / 2 ? " (mapped)"
                                                                 : "";
@@ -86,8 +71,8 @@ fr_status submit_chat(session *s, const fr_chat_task *task, exchange *e, fr_erro
     fr_request_options options = s->options;
     fr_chat_task_apply(task, &options);
     FR_TRY(fr_reply_create(task, options.seed, &e->reply, error));
-    return fr_engine_submit(s->engine, info->tokens, info->token_count, &options, &e->request,
-                            error);
+    return fr_engine_submit(s->opened.engine, info->tokens, info->token_count, &options,
+                            &e->request, error);
 }
 
 void free_exchange(exchange *e)
@@ -151,6 +136,7 @@ static fr_status print_json(const session *s, const fr_result *r, const fr_messa
                : message->call_count            ? "tool_calls"
                                                 : "stop");
     put_count(&json, "seed", s->options.seed);
+    put_drafters(&json, r);
     put_open(&json, "timings", '{');
     put_count(&json, "cache_n", r->prompt_cached);
     put_count(&json, "prompt_n", read);
@@ -167,7 +153,7 @@ static fr_status print_json(const session *s, const fr_result *r, const fr_messa
     put_number(&json, "grammar_ms", r->grammar_ms, 7);
     put_number(&json, "sample_ms", r->sample_ms, 7);
     put_close(&json, '}');
-    put_expert_stats(&json, s->engine);
+    put_expert_stats(&json, s->opened.engine);
     put_close(&json, '}');
     return print_line(&json, error);
 }
@@ -212,17 +198,20 @@ fr_status answer(session *s, const exchange *e, fr_error *error)
     fr_message message = message_of(e);
     message_view view = {0};
     fr_status status = FR_OK;
-    interrupted = 0;
+    draft_view drafts = {0};
+    if (stop_signal == SIGINT) stop_signal = 0; /* it was meant for an earlier answer */
     for (size_t read = 0; !r->finish && status == FR_OK; read = r->text_size) {
-        if (interrupted || ferror(stdout)) {
+        if (stop_signal || ferror(stdout)) {
             fr_request_cancel(e->request);
         } else {
-            status = fr_engine_step(s->engine, error);
+            status = fr_engine_step(s->opened.engine, error);
         }
         if (status == FR_OK && e->reply)
             status = fr_reply_push(e->reply, r->text + read, r->text_size - read, r->finish, error);
         message = message_of(e);
-        if (!s->given->json) show_message(&view, &message);
+        if (!s->given->json && s->given->show_drafts) show_drafts(&drafts, r);
+        if (!s->given->json && !s->given->show_drafts) show_message(&view, &message);
+        save_now_and_then(&s->opened);
     }
     if (s->given->json) {
         if (status == FR_OK) status = print_json(s, r, &message, error);
@@ -233,7 +222,9 @@ fr_status answer(session *s, const exchange *e, fr_error *error)
     }
     fflush(stdout);
     if (status == FR_OK && s->given->verbose) print_times(s, r);
+    if (status == FR_OK && (s->given->verbose || s->given->show_drafts))
+        note_drafters(r, s->given->show_drafts);
     if (status == FR_OK) print_statistics(r);
-    if (status == FR_OK) note_expert_stats(s->engine);
+    if (status == FR_OK) note_expert_stats(s->opened.engine);
     return status;
 }

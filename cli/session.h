@@ -1,6 +1,7 @@
 /* session.h - a loaded model with its engine, answering one prompt after another. */
 #pragma once
 
+#include "engine.h"
 #include "sampling.h"
 
 typedef struct session {
@@ -8,14 +9,16 @@ typedef struct session {
     sampling sampling;
     fr_request_options options;
     fr_model *model;
-    fr_engine *engine;
+    opened_engine opened;
     fr_chat *chat; /* NULL with --raw */
     fr_text tools; /* a JSON array, or no data */
 } session;
 
 /* `s` must be closed even if this fails. */
 fr_status open_session(const arguments *given, session *s, fr_error *error);
-void close_session(session *s);
+
+/* False, after saying why, if something could not be saved. */
+bool close_session(session *s);
 
 /* One line about the model and its context. */
 void describe_session(const session *s);
@@ -34,8 +37,6 @@ fr_status prepare_chat(const session *s, const fr_text *turns, size_t count, fr_
 fr_status submit_chat(session *s, const fr_chat_task *task, exchange *e, fr_error *error);
 void free_exchange(exchange *e);
 
-/* Streams the answer, or prints it as JSON, and then one line of statistics. Ctrl-C cancels it. */
+/* Streams the answer, or prints it as JSON, and then one line of statistics. A signal cancels it.
+ */
 fr_status answer(session *s, const exchange *e, fr_error *error);
-
-/* From here on Ctrl-C no longer ends the program. */
-void catch_interrupts(void);

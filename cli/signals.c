@@ -7,19 +7,24 @@ volatile sig_atomic_t stop_signal;
 
 static void on_signal(int number)
 {
-    stop_signal = number;
+    if (number != SIGINT || !stop_signal) stop_signal = number;
 }
 
 void catch_stop_signals(void)
 {
     static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
-    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    const struct sigaction action = {.sa_handler = on_signal};
     for (size_t i = 0; i < FR_COUNT_OF(SIGNALS); i++) {
         struct sigaction old;
         sigaction(SIGNALS[i], &action, &old);
         if (SIGNALS[i] == SIGHUP && old.sa_handler == SIG_IGN) sigaction(SIGHUP, &old, NULL);
     }
     signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` then fails like any other */
+}
+
+bool asked_to_leave(void)
+{
+    return stop_signal && stop_signal != SIGINT;
 }
 
 bool progress_until_stopped(void *user, const char *what, uint64_t done, uint64_t total)

@@ -10,5 +10,8 @@ extern volatile sig_atomic_t stop_signal;
 
 void catch_stop_signals(void);
 
+/* Whether that signal was any but Ctrl-C, which in a chat stops only the answer. */
+bool asked_to_leave(void);
+
 /* An fr_progress_fn that shows progress, and cancels after such a signal. */
 bool progress_until_stopped(void *user, const char *what, uint64_t done, uint64_t total);

@@ -49,7 +49,8 @@ static fr_status warm_into(const arguments *given, const fr_model *model, const 
                            fr_error *error)
 {
     fr_warm_options options = {.rows = given->warm_rows ? (size_t)given->warm_rows : DEFAULT_ROWS,
-                               .progress = progress_until_stopped};
+                               .progress = progress_until_stopped,
+                               .progress_user = "tokens"};
     fr_ngram_cache cache = fr_ngram_cache_start(fr_model_tokenizer(model), FR_LARGEST_TABLE);
     fr_status status = read_template(given, fr_model_tokenizer(model), &options, error);
     if (status == FR_OK && !given->output) status = fr_make_folders_above(path, error);

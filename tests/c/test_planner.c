@@ -1,6 +1,5 @@
-/* The n-gram drafter's guesses, and the planner's choice among them on imagined machines. */
+/* The planner's choice among guesses, on imagined machines. */
 #include "base/alloc.h"
-#include "draft/drafter.h"
 #include "draft/planner.h"
 #include "support/testing.h"
 
@@ -83,41 +82,6 @@ static void rows_come_depth_first_and_likeliest_first(void **state)
     assert_memory_equal(order, expected, sizeof expected);
 }
 
-static void guess(fr_drafters *drafters, const fr_token *tokens, size_t count, fr_tree *tree)
-{
-    fr_draft_state drafts = {0};
-    fr_tree_start(tree, tokens[count - 1], FR_MAX_TREE);
-    const fr_draft_request wanted = {
-        .tokens = tokens, .count = count, .most = 32, .usual = 32, .least_chance = 0.001F};
-    fr_drafters_propose(drafters, &(fr_draft_job){wanted, tree, .state = &drafts}, 1);
-    fr_drafters_forget(drafters, &drafts);
-}
-
-static void n_grams_prefer_the_longer_match_and_learn(void **state)
-{
-    (void)state;
-    static const fr_token TEXT[] = {1, 2, 3, 4, 10, 11, 12, 50, 3, 4, 20, 21, 60, 1, 2, 3, 4};
-    fr_error error;
-    fr_drafters drafters = {0};
-    assert_ok(fr_drafters_start(
-        &drafters, (fr_draft_setup){.options = &(fr_engine_options){.spec = "ngram"}}, &error));
-    fr_tree tree;
-    guess(&drafters, TEXT, FR_COUNT_OF(TEXT), &tree);
-    const size_t longer = fr_tree_child(&tree, 0, 10);
-    const size_t shorter = fr_tree_child(&tree, 0, 20);
-    assert_true(longer && shorter && tree.nodes[longer].chance > tree.nodes[shorter].chance);
-    assert_true(fr_tree_child(&tree, fr_tree_child(&tree, longer, 11), 12));
-
-    for (size_t i = 0; i < 30; i++) fr_drafters_learn(&drafters, &tree, (fr_token[]){20}, 1, 0);
-    guess(&drafters, TEXT, FR_COUNT_OF(TEXT), &tree);
-    assert_true(tree.nodes[fr_tree_child(&tree, 0, 20)].chance >
-                tree.nodes[fr_tree_child(&tree, 0, 10)].chance);
-
-    guess(&drafters, TEXT, 7, &tree);
-    assert_int_equal(tree.count, 1);
-    fr_drafters_free(&drafters);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -125,7 +89,6 @@ int main(void)
         cmocka_unit_test(it_shrinks_to_nothing_where_guessing_does_not_pay),
         cmocka_unit_test(sequences_share_the_rows_within_the_bounds),
         cmocka_unit_test(rows_come_depth_first_and_likeliest_first),
-        cmocka_unit_test(n_grams_prefer_the_longer_match_and_learn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,22 @@
+#include "draft/lookup/ranker.h"
+#define S(t, w) [FR_CLUE_SHARE + t] = {w}
+const fr_ranker FR_RANKER = {.clues = {[FR_CLUE_MATCH_LENGTH] = {4},
+                                       [FR_CLUE_MATCH_SHARE] = {1},
+                                       [FR_CLUE_ROOT_LOGIT] = {2},
+                                       [FR_CLUE_MISS_LOGIT] = {1},
+                                       [FR_CLUE_MISS_ODDS] = {1},
+                                       [FR_CLUE_AFTER_REPLACING] = {1},
+                                       S(1, 1),
+                                       S(2, 1.5),
+                                       S(3, 1),
+                                       S(4, 1),
+                                       S(7, 1),
+                                       S(8, 1.5),
+                                       S(9, 1),
+                                       S(11, 2),
+                                       S(12, 2),
+                                       S(13, 1.5),
+                                       S(15, 1),
+                                       S(17, 1)},
+                             .output = {1},
+                             .offset = -5.5F};

@@ -1,0 +1,115 @@
+"""Fits the look-up drafter's ranker to examples from replay_guesses, and prints it as C."""
+
+import argparse
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Examples:
+    """Nodes of trees, each with the tokens that may follow it."""
+
+    width: int
+    scenes: Tensor  # [node, input]
+    clues: Tensor  # [token, input]
+    counts: Tensor  # [node]
+    firsts: Tensor  # [node], its first token
+    labels: Tensor  # [node], which of its tokens followed, or -1
+
+
+def read_examples(paths: list[Path]) -> Examples:
+    scenes, clues, counts, labels = [], [], [], []
+    width = 0
+    for path in paths:
+        words = np.fromfile(path, np.int32)
+        floats = words.view(np.float32)
+        scene_size, clue_size, width = words[:3].tolist()
+        at = 3
+        while at < len(words):
+            count, label = words[at : at + 2].tolist()
+            start = at + 2 + scene_size
+            at = start + count * clue_size
+            scenes.append(floats[start - scene_size : start])
+            clues.append(floats[start:at].reshape(count, clue_size).astype(np.float16))
+            counts.append(count)
+            labels.append(label)
+    sizes = torch.tensor(counts)
+    return Examples(
+        width,
+        torch.from_numpy(np.stack(scenes)),
+        torch.from_numpy(np.concatenate(clues)),
+        sizes,
+        sizes.cumsum(0) - sizes,
+        torch.tensor(labels),
+    )
+
+
+class Ranker(torch.nn.Module):
+    def __init__(self, examples: Examples) -> None:
+        super().__init__()
+        self.scene = torch.nn.Linear(examples.scenes.shape[1], examples.width)
+        self.clues = torch.nn.Linear(examples.clues.shape[1], examples.width, bias=False)
+        self.output = torch.nn.Linear(examples.width, 1)
+        torch.nn.init.constant_(self.output.bias, -4)
+
+    def loss(self, examples: Examples, nodes: Tensor) -> Tensor:
+        """Cross-entropy, where "none of them" has a score of 0."""
+        counts, labels = examples.counts[nodes], examples.labels[nodes]
+        owners = torch.repeat_interleave(counts)
+        firsts = counts.cumsum(0) - counts
+        tokens = (examples.firsts[nodes] - firsts)[owners] + torch.arange(len(owners))
+        hidden = self.scene(examples.scenes[nodes])[owners]
+        hidden = hidden + self.clues(examples.clues[tokens].float())
+        scores = self.output(hidden.relu())[:, 0].clamp(max=20)
+        totals = torch.ones(len(nodes)).index_add(0, owners, scores.exp())
+        loss: Tensor = totals.log().sum() - scores[(firsts + labels)[labels >= 0]].sum()
+        return loss / len(nodes)
+
+
+def fit(examples: Examples, steps: int) -> Ranker:
+    torch.manual_seed(0)
+    ranker = Ranker(examples)
+    optimizer = torch.optim.AdamW(ranker.parameters(), weight_decay=0.03)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, total_steps=steps)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        torch.autograd.backward(ranker.loss(examples, torch.randint(len(examples.counts), (256,))))
+        optimizer.step()
+        schedule.step()
+    return ranker
+
+
+def as_c(values: Tensor) -> str:
+    if values.dim() == 0:
+        return f"{values.item():.2f}F".replace("-0.00", "0.00")
+    return "{" + ", ".join(map(as_c, values)) + "}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("examples", nargs="+", type=Path)
+    parser.add_argument("--steps", type=int, default=4000)
+    arguments = parser.parse_args()
+    examples = read_examples(arguments.examples)
+    ranker = fit(examples, arguments.steps).requires_grad_(False)
+    sample = torch.randperm(len(examples.counts))[:20000]
+    print(f"{len(examples.counts)} nodes, loss {ranker.loss(examples, sample):.4f}", file=sys.stderr)
+
+    print("/* Written by tools/fit_ranker.sh. */")
+    print('#include "draft/lookup/ranker.h"\n')
+    print("const fr_ranker FR_RANKER = {")
+    print(f".scene = {as_c(ranker.scene.weight.T)},")
+    print(f".clues = {as_c(ranker.clues.weight.T)},")
+    print(f".bias = {as_c(ranker.scene.bias)},")
+    print(f".output = {as_c(ranker.output.weight[0])},")
+    print(f".offset = {as_c(ranker.output.bias[0])},")
+    print("};")
+
+
+if __name__ == "__main__":
+    main()
