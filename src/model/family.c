@@ -6,46 +6,38 @@
 #include "base/alloc.h"
 
 #define QWEN "\"use_sliding_window\": false, \"max_window_layers\": 28"
+#define QWEN35 "\"head_dim\": 256, \"partial_rotary_factor\": 0.25"
 #define GEMMA \
-    "\"hidden_activation\": \"gelu_pytorch_tanh\", \"num_attention_heads\": 8, " \
-    "\"num_key_value_heads\": 4, \"head_dim\": 256, \"query_pre_attn_scalar\": 256"
-#define QWEN35 "{\"head_dim\": 256, \"partial_rotary_factor\": 0.25}"
+    "\"num_attention_heads\": 8, \"num_key_value_heads\": 4, \"head_dim\": 256, " \
+    "\"query_pre_attn_scalar\": 256"
 
+/* clang-format off */
 static const fr_family FAMILIES[] = {
-    {"llama", {"llama", "mistral", "ministral", "mixtral"}, fr_describe_llama, NULL, true},
-    {"mistral3", {"ministral3"}, fr_describe_ministral3, NULL, true},
-    {"smollm3",
-     {"smollm3"},
-     fr_describe_smollm3,
-     "{\"rope_theta\": 2e6, \"use_sliding_window\": false}",
-     true},
-    {"phi3", {"phi3"}, fr_describe_phi3, "{\"rms_norm_eps\": 1e-5}", false},
-    {"granite", {"granite"}, fr_describe_granite, NULL, true},
-    {"granitemoe", {"granitemoe"}, fr_describe_granite_moe, NULL, true},
-    {"qwen2", {"qwen2"}, fr_describe_qwen2, "{" QWEN "}", false},
-    {"qwen3", {"qwen3"}, fr_describe_qwen3, "{" QWEN ", \"head_dim\": 128}", false},
-    {"qwen3moe", {"qwen3_moe"}, fr_describe_qwen3_moe, "{" QWEN "}", false},
-    {"qwen35", {"qwen3_5_text"}, fr_describe_qwen35, QWEN35, false},
-    {"qwen35moe", {"qwen3_5_moe_text"}, fr_describe_qwen35_moe, QWEN35, false},
-    {"gemma2", {"gemma2"}, fr_describe_gemma2, "{" GEMMA "}", false},
-    {"gemma3",
-     {"gemma3_text"},
-     fr_describe_gemma3,
-     "{" GEMMA ", \"rope_theta\": 1e6, \"max_position_embeddings\": 131072}",
-     false},
-    {"gemma4", {"gemma4_text", "gemma4_unified_text"}, fr_describe_gemma4, "{" GEMMA "}", false},
-    {"glm4moe", {"glm4_moe"}, fr_describe_glm4_moe, "{\"partial_rotary_factor\": 0.5}", false},
-    {"deepseek2",
-     {"deepseek_v2", "deepseek_v3", "glm4_moe_lite"},
-     fr_describe_deepseek,
-     NULL,
-     false},
-    {"gpt-oss",
-     {"gpt_oss"},
-     fr_describe_gpt_oss,
-     "{\"rope_theta\": 1.5e5, \"head_dim\": 64}",
-     false},
+    {"llama", {"llama", "mistral", "ministral", "mixtral"}, fr_describe_llama,
+     .gguf_pairs_adjacent = true, .writable = true},
+    {"mistral3", {"ministral3"}, fr_describe_ministral3, .gguf_pairs_adjacent = true},
+    {"smollm3", {"smollm3"}, fr_describe_smollm3, .gguf_pairs_adjacent = true, .writable = true,
+     .defaults = "{\"rope_theta\": 2e6, \"use_sliding_window\": false}"},
+    {"phi3", {"phi3"}, fr_describe_phi3, .writable = true, .defaults = "{\"rms_norm_eps\": 1e-5}"},
+    {"granite", {"granite"}, fr_describe_granite, .gguf_pairs_adjacent = true, .writable = true},
+    {"granitemoe", {"granitemoe"}, fr_describe_granite_moe, .gguf_pairs_adjacent = true},
+    {"qwen2", {"qwen2"}, fr_describe_qwen2, .writable = true, .defaults = "{" QWEN "}"},
+    {"qwen3", {"qwen3"}, fr_describe_qwen3, .writable = true,
+     .defaults = "{" QWEN ", \"head_dim\": 128}"},
+    {"qwen3moe", {"qwen3_moe"}, fr_describe_qwen3_moe, .writable = true, .defaults = "{" QWEN "}"},
+    {"qwen35", {"qwen3_5_text"}, fr_describe_qwen35, .defaults = "{" QWEN35 "}"},
+    {"qwen35moe", {"qwen3_5_moe_text"}, fr_describe_qwen35_moe, .defaults = "{" QWEN35 "}"},
+    {"gemma2", {"gemma2"}, fr_describe_gemma2, .defaults = "{" GEMMA "}"},
+    {"gemma3", {"gemma3_text"}, fr_describe_gemma3, .writable = true,
+     .defaults = "{" GEMMA ", \"rope_theta\": 1e6, \"max_position_embeddings\": 131072}"},
+    {"gemma4", {"gemma4_text", "gemma4_unified_text"}, fr_describe_gemma4,
+     .defaults = "{" GEMMA "}"},
+    {"glm4moe", {"glm4_moe"}, fr_describe_glm4_moe, .defaults = "{\"partial_rotary_factor\": 0.5}"},
+    {"deepseek2", {"deepseek_v2", "deepseek_v3", "glm4_moe_lite"}, .describe = fr_describe_deepseek},
+    {"gpt-oss", {"gpt_oss"}, fr_describe_gpt_oss,
+     .defaults = "{\"rope_theta\": 1.5e5, \"head_dim\": 64}"},
 };
+/* clang-format on */
 
 /* The names that a family goes by in one format; NULL past the last. */
 static const char *name_of(const fr_family *family, bool gguf, size_t index)

@@ -10,6 +10,7 @@ typedef struct fr_family {
     void (*describe)(fr_settings *settings, fr_shape *shape);
     const char *defaults;     /* JSON: what config.json may leave out, beyond Llama's; or NULL */
     bool gguf_pairs_adjacent; /* the converter reorders each head's query and key rows */
+    bool writable;            /* fr_quantize can make a GGUF file of its folder */
 } fr_family;
 
 /* Picks the family, and gives the settings its architecture and defaults, which go in `arena`.
@@ -33,3 +34,6 @@ void fr_describe_gemma4(fr_settings *settings, fr_shape *shape);
 void fr_describe_glm4_moe(fr_settings *settings, fr_shape *shape);
 void fr_describe_deepseek(fr_settings *settings, fr_shape *shape);
 void fr_describe_gpt_oss(fr_settings *settings, fr_shape *shape);
+
+/* The scale of scores that a GGUF file of this shape implies. */
+float fr_gemma3_usual_scale(const fr_shape *shape);

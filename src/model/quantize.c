@@ -21,6 +21,7 @@ void fr_quantize_options_init(fr_quantize_options *options, size_t size)
 /* One tensor to write. A vector counts as rows of one weight, so a bias moves with its rows. */
 typedef struct item {
     const fr_tensor *source;
+    size_t index; /* in the checkpoint */
     fr_binding binding;
     size_t rows;
     size_t width;
@@ -76,13 +77,15 @@ static fr_status protect_input(const fr_checkpoint *input, const char *output, f
                    output);
 }
 
+/* Spare tensors go last, in the order that they had. */
 static uint64_t order_of_use(const item *it)
 {
     const fr_place place = it->binding.place;
+    if (it->binding.spare) return (uint64_t)1 << 63 | it->index;
     const uint64_t stage = place.role == FR_ROLE_EMBEDDING        ? 0
                            : place.role >= FR_ROLE_ATTENTION_NORM ? place.layer + 1
-                                                                  : UINT32_MAX;
-    return stage << 16 | (uint64_t)place.role << 1 | place.bias;
+                                                                  : UINT16_MAX;
+    return stage << 32 | (uint64_t)place.role << 24 | place.expert << 1 | place.bias;
 }
 
 static int by_use(const void *a, const void *b)
@@ -100,12 +103,17 @@ static fr_status plan(job *j, fr_error *error)
     size_t widest = 0;
     for (size_t i = 0; i < input->tensor_count; i++) {
         const fr_tensor *source = &input->tensors[i];
-        const fr_binding binding = model->bindings[i];
-        if (!binding.type) continue;
-        item it = {source, binding, .rows = source->shape[1], .width = source->shape[0]};
+        fr_binding binding = model->bindings[i];
+        if (binding.spare) { /* a GGUF file's keys count on these */
+            if (input->format != FR_FORMAT_GGUF) continue;
+            binding.type = source->type;
+        }
+        item it = {source, i, binding, .rows = 1, .width = source->shape[0]};
+        for (size_t d = 1; d < source->dims; d++) it.rows *= source->shape[d];
+        if (it.width == 0) it = (item){source, i, binding, .width = 1};
         if (reorder && (binding.place.role == FR_ROLE_QUERY || binding.place.role == FR_ROLE_KEY)) {
             it.head_size = model->shape.layer[0].head_size;
-            if (binding.place.bias) it = (item){source, binding, it.width, 1, it.head_size};
+            if (binding.place.bias) it = (item){source, i, binding, it.width, 1, it.head_size};
         }
         widest = FR_MAX(widest, it.width);
         j->total_bytes += it.rows * fr_type_bytes(binding.type, it.width);
@@ -115,7 +123,7 @@ static fr_status plan(job *j, fr_error *error)
 
     j->scratch_row = 2 * widest; /* no type takes more than 8 bytes a weight */
     j->scratch = fr_alloc(2 * fr_pool_size(j->pool) * j->scratch_row, sizeof(float));
-    j->slab = fr_alloc(FR_MAX(SLAB_WEIGHTS, widest), sizeof(float));
+    j->slab = fr_alloc(FR_MAX(SLAB_WEIGHTS, widest), sizeof(double));
     return j->scratch && j->slab ? FR_OK : fr_fail_memory(error);
 }
 
@@ -137,9 +145,12 @@ static fr_status convert_row(const job *j, size_t row, size_t thread, fr_error *
     uint8_t *out = j->slab + (row - j->first_row) * fr_type_bytes(type, it->width);
 
     const size_t size = fr_type_bytes(source->type, it->width);
-    FR_TRY(
-        fr_file_read(source->file, source->offset + source_row(it, row) * size, raw, size, error));
-    return fr_tensor_convert_row(source, raw, type, weights, out, error);
+    const uint64_t offset = source->offset + source_row(it, row) * size;
+    if (it->binding.spare) return fr_file_read(source->file, offset, out, size, error);
+    FR_TRY(fr_file_read(source->file, offset, raw, size, error));
+    FR_TRY(fr_tensor_convert_row(source, raw, type, weights, out, error));
+    if (it->binding.adjust) it->binding.adjust((float *)out, it->width); /* vectors are F32 */
+    return FR_OK;
 }
 
 static size_t rows_per_task(const item *it)
@@ -183,19 +194,47 @@ static fr_status write_item(job *j, const item *it, fr_error *error)
     return FR_OK;
 }
 
+/* GGUF stacks the tensors that a folder has for each expert. They are written in that order. */
+static void declare_item(const job *j, const item *it)
+{
+    const fr_tensor *source = it->source;
+    fr_place place = it->binding.place;
+    if (j->model->checkpoint->format == FR_FORMAT_GGUF) {
+        fr_gguf_declare(j->writer, source->name, it->binding.type, source->dims, source->shape);
+        return;
+    }
+    if (place.expert > 0) return;
+    const bool stacked = place.role >= FR_ROLE_EXPERT_GATE && place.role <= FR_ROLE_EXPERT_DOWN;
+    if (stacked) {
+        static const fr_role STACKS[] = {FR_ROLE_EXPERTS_GATE, FR_ROLE_EXPERTS_UP,
+                                         FR_ROLE_EXPERTS_DOWN};
+        place.role = STACKS[place.role - FR_ROLE_EXPERT_GATE];
+    }
+    const uint64_t shape[] = {source->shape[0], source->shape[1], j->model->shape.mixture.experts};
+    fr_gguf_declare(j->writer, fr_place_name(place, FR_FORMAT_GGUF).text, it->binding.type,
+                    stacked ? 3 : FR_MIN(source->dims, 2), shape);
+}
+
 static fr_status write_tensors(job *j, fr_error *error)
 {
-    for (const item *it = j->items; it < j->items + j->item_count; it++) {
-        fr_gguf_declare(j->writer, fr_place_name(it->binding.place, FR_FORMAT_GGUF).text,
-                        it->binding.type, FR_MIN(it->source->dims, 2), it->source->shape);
-    }
     const fr_rope_table *rotary = j->model->network.rotary;
-    const uint64_t pairs = rotary->scaling.needs_divisors ? rotary->rope.pairs : 0;
-    if (pairs)
-        fr_gguf_declare(j->writer, FR_ROPE_DIVISORS, fr_type_by_number(FR_TYPE_F32), 1, &pairs);
+    const fr_rope_scaling *scaling = &rotary->scaling;
+    const uint64_t pairs = rotary->rope.pairs;
+    const bool from_folder = j->model->checkpoint->format != FR_FORMAT_GGUF;
+    const size_t sets = from_folder && scaling->needs_divisors ? 1 + scaling->has_two_sets : 0;
+    const char *names[] = {sets == 2 ? FR_ROPE_SHORT_DIVISORS : FR_ROPE_DIVISORS,
+                           FR_ROPE_LONG_DIVISORS};
+
+    for (size_t i = 0; i < j->item_count; i++) declare_item(j, &j->items[i]);
+    for (size_t i = 0; i < sets; i++)
+        fr_gguf_declare(j->writer, names[i], fr_type_by_number(FR_TYPE_F32), 1, &pairs);
 
     for (size_t i = 0; i < j->item_count; i++) FR_TRY(write_item(j, &j->items[i], error));
-    return fr_gguf_write(j->writer, rotary->scaling.divisors, pairs * sizeof(float), error);
+    for (size_t i = 0; i < sets; i++) {
+        FR_TRY(fr_gguf_write(j->writer, sets == 2 ? scaling->sets[i] : scaling->divisors,
+                             pairs * sizeof(float), error));
+    }
+    return FR_OK;
 }
 
 static fr_status write_file(job *j, const char *output, const fr_recipe *recipe, fr_error *error)

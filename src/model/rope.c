@@ -139,19 +139,25 @@ static bool needs_long_factors(fr_settings *s, const fr_shape *shape, size_t con
 static void scale_longrope(fr_settings *s, const fr_shape *shape, size_t context,
                            fr_rope_table *table)
 {
-    const char *name = needs_long_factors(s, shape, context) ? "long_factor" : "short_factor";
-    const fr_json *list = fr_setting(s, (fr_key){NULL, name});
-    if (!fr_json_is(list, FR_JSON_ARRAY) || list->count != table->rope.pairs) {
-        fr_settings_fail(s, FR_ERR_MALFORMED, "the setting %s should list %zu numbers", name,
-                         table->rope.pairs);
-        return;
+    static const char *const NAMES[] = {"short_factor", "long_factor"};
+    fr_rope_scaling *scaling = &table->scaling;
+    for (size_t set = 0; set < FR_COUNT_OF(NAMES); set++) {
+        const fr_json *list = fr_setting(s, (fr_key){NULL, NAMES[set]});
+        if (!fr_json_is(list, FR_JSON_ARRAY) || list->count != table->rope.pairs) {
+            fr_settings_fail(s, FR_ERR_MALFORMED, "the setting %s should list %zu numbers",
+                             NAMES[set], table->rope.pairs);
+            return;
+        }
+        for (size_t i = 0; i < list->count; i++)
+            scaling->sets[set][i] = (float)fr_json_number(&list->items[i], 0);
     }
-    for (size_t i = 0; i < list->count; i++)
-        table->scaling.divisors[i] = (float)fr_json_number(&list->items[i], 0);
+    memcpy(scaling->divisors, scaling->sets[needs_long_factors(s, shape, context)],
+           sizeof scaling->divisors);
     divide(table);
-    table->scaling.type = "longrope";
+    scaling->has_two_sets = true;
 
     const double original = FR_MAX(2, fr_setting_number(s, ORIGINAL_CONTEXT, 0));
+    scaling->original_context = (uint32_t)FR_MIN(original, UINT32_MAX);
     const double factor = fr_setting_number(s, FACTOR, (double)shape->trained_context / original);
     const double magnitude = factor > 1 ? sqrt(1 + fr_log(factor) / fr_log(original)) : 1;
     table->rope.magnitude =
@@ -160,12 +166,12 @@ static void scale_longrope(fr_settings *s, const fr_shape *shape, size_t context
 
 static const fr_tensor *find_divisors(fr_settings *s, const fr_shape *shape, size_t context)
 {
-    const fr_tensor *long_factors = fr_checkpoint_find(s->checkpoint, "rope_factors_long.weight");
+    const fr_tensor *long_factors = fr_checkpoint_find(s->checkpoint, FR_ROPE_LONG_DIVISORS);
     if (!long_factors) return fr_checkpoint_find(s->checkpoint, FR_ROPE_DIVISORS);
     if (needs_long_factors(s, shape, context)) return long_factors;
-    const fr_tensor *short_factors = fr_checkpoint_find(s->checkpoint, "rope_factors_short.weight");
+    const fr_tensor *short_factors = fr_checkpoint_find(s->checkpoint, FR_ROPE_SHORT_DIVISORS);
     if (!short_factors)
-        fr_settings_fail(s, FR_ERR_MALFORMED, "tensor rope_factors_short.weight is missing");
+        fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s is missing", FR_ROPE_SHORT_DIVISORS);
     return short_factors;
 }
 

@@ -7,6 +7,10 @@
 /* GGUF's only trace of Llama 3 scaling: a tensor that divides each frequency. */
 #define FR_ROPE_DIVISORS "rope_freqs.weight"
 
+/* LongRoPE has two such tensors, for contexts within the original one and past it. */
+#define FR_ROPE_SHORT_DIVISORS "rope_factors_short.weight"
+#define FR_ROPE_LONG_DIVISORS "rope_factors_long.weight"
+
 /* The scaling as GGUF puts it: in keys where they can say it, and otherwise pair by pair. */
 typedef struct fr_rope_scaling {
     const char *type; /* "linear", "yarn" or NULL */
@@ -14,6 +18,8 @@ typedef struct fr_rope_scaling {
     uint32_t original_context; /* or 0 */
     bool needs_divisors;
     float divisors[FR_MAX_HEAD_SIZE / 2];
+    bool has_two_sets;                   /* of which `divisors` is one */
+    float sets[2][FR_MAX_HEAD_SIZE / 2]; /* short, then long */
 } fr_rope_scaling;
 
 typedef struct fr_rope_table {

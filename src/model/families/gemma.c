@@ -15,19 +15,27 @@ static void describe_gemma(fr_settings *s, fr_shape *shape, size_t window_period
 }
 
 /* GGUF omits the scores' scale. It is the head size's in all but the 27B, known by its depth. */
-static void scale_scores(fr_settings *s, fr_shape *shape, size_t layers_of_27b)
+static float usual_scale(const fr_shape *shape, size_t layers_of_27b)
 {
     const size_t size =
         shape->layers == layers_of_27b ? shape->width / shape->heads : shape->layer[0].head_size;
-    const double squared =
-        fr_setting_number(s, (fr_key){NULL, "query_pre_attn_scalar"}, (double)size);
-    shape->score_scale = 1 / sqrtf((float)squared);
+    return 1 / sqrtf((float)size);
+}
+
+float fr_gemma3_usual_scale(const fr_shape *shape)
+{
+    return usual_scale(shape, 62);
+}
+
+static float stated_scale(fr_settings *s)
+{
+    return 1 / sqrtf((float)fr_setting_number(s, (fr_key){NULL, "query_pre_attn_scalar"}, 0));
 }
 
 void fr_describe_gemma2(fr_settings *s, fr_shape *shape)
 {
     describe_gemma(s, shape, 2);
-    scale_scores(s, shape, 46);
+    shape->score_scale = fr_is_gguf(s) ? usual_scale(shape, 46) : stated_scale(s);
     shape->norms_less_one = !fr_is_gguf(s);
     shape->score_cap =
         (float)fr_setting_amount(s, (fr_key){"attn_logit_softcapping", "attn_logit_softcapping"});
@@ -36,7 +44,7 @@ void fr_describe_gemma2(fr_settings *s, fr_shape *shape)
 void fr_describe_gemma3(fr_settings *s, fr_shape *shape)
 {
     describe_gemma(s, shape, 6);
-    scale_scores(s, shape, 62);
+    shape->score_scale = fr_is_gguf(s) ? fr_gemma3_usual_scale(shape) : stated_scale(s);
     shape->norms_less_one = !fr_is_gguf(s);
     shape->qk_norms = shape->rope.own_in_windows = true;
 }

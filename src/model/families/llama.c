@@ -30,7 +30,7 @@ void fr_describe_smollm3(fr_settings *s, fr_shape *shape)
     const fr_json *turns = fr_setting(s, (fr_key){"attention.rope_pattern", "no_rope_layers"});
     const size_t period =
         fr_setting_count(s, (fr_key){NULL, "no_rope_layer_interval"}, 4, FR_MAX_LAYERS);
-    const bool typed = fr_setting(s, (fr_key){NULL, "layer_types"});
+    const bool typed = fr_setting(s, (fr_key){"attention.sliding_window_pattern", "layer_types"});
     fr_shape_read_windows(s, shape, 0);
     for (size_t i = 0; i < shape->layers; i++) {
         fr_layer_shape *layer = &shape->layer[i];
