@@ -213,12 +213,12 @@ static oracle *add_oracle(fr_engine *engine, const answers *expected, oracle_mod
         (oracle){.mode = mode, .seed = seed, .texts = expected->texts, .text_count = JOB_COUNT});
 }
 
-static void decode_plainly(answers *made, const char *kv_type)
+static void decode_plainly(answers *made, const char *family, const char *kv_type, size_t jobs)
 {
-    made->model = tiny_model_open(NULL, kv_type);
+    made->model = tiny_model_open_family(family, NULL, kv_type);
     fr_engine_options options = plain_options();
     options.chunk = 1;
-    for (size_t i = 0; i < JOB_COUNT; i++) {
+    for (size_t i = 0; i < jobs; i++) {
         fr_engine *engine = start_engine(made->model, &options);
         tiny_prompt(i, made->tokens[i], JOBS[i].prompt_size);
         fr_request *request = submit(engine, made, i, JOBS[i].flavour);
@@ -238,8 +238,8 @@ static void decode_plainly(answers *made, const char *kv_type)
 static int set_up(void **state)
 {
     (void)state;
-    decode_plainly(&plain[FR_KV_F16], "f16");
-    decode_plainly(&plain[FR_KV_Q8_0], "q8_0");
+    decode_plainly(&plain[FR_KV_F16], "llama", "f16", JOB_COUNT);
+    decode_plainly(&plain[FR_KV_Q8_0], "llama", "q8_0", JOB_COUNT);
     return 0;
 }
 
@@ -436,10 +436,11 @@ static void run_trees_on(const fr_model *model, const answers *expected, size_t 
     fr_engine_free(engine);
 }
 
+static const char *const TIERS[] = {"portable", "avx2", "avx512", "neon", "emulated"};
+
 static void on_every_tier_and_kv_type(void **state)
 {
     (void)state;
-    static const char *const TIERS[] = {"portable", "avx2", "avx512", "neon", "emulated"};
     size_t ran = 0;
     for (size_t i = 0; i < FR_COUNT_OF(TIERS); i++) {
         const fr_kernels *kernels = NULL;
@@ -454,6 +455,48 @@ static void on_every_tier_and_kv_type(void **state)
         ran++;
     }
     assert_true(ran >= 2);
+}
+
+/* Three threads are more than the KV heads, so a lone request's queries are cut into slices. */
+static void run_family(const char *family, const char *kv_type, const char *tier)
+{
+    enum { FIRST = 1, COUNT = 4 };
+    static answers expected;
+    memset(&expected, 0, sizeof expected);
+    decode_plainly(&expected, family, kv_type, FIRST + COUNT);
+
+    fr_engine_options options = plain_options();
+    options.sequences = 3;
+    options.threads = 3;
+    options.chunk = 50;
+    options.draft_min = options.draft_max = 11;
+    fr_engine *engine = start_engine(expected.model, &options);
+    const oracle *o = add_oracle(engine, &expected, ORACLE_MIXED, 19);
+    assert_int_equal(run_jobs(engine, &expected, FIRST, COUNT, 1).most_at_once, 3);
+    assert_true(run_jobs(engine, &expected, FIRST + COUNT - 1, 1, 0).cached >= FR_PAGE);
+    assert_true(o->accepted_on_later_branch > 0 && o->accepted_across_pages > 0 && o->rejected > 0);
+    fr_engine_free(engine);
+
+    fr_model *model = tiny_model_open_family(family, tier, kv_type);
+    run_trees_on(model, &expected, FIRST, 1);
+    fr_model_close(model);
+    fr_model_close(expected.model);
+}
+
+/* The families take turns at the tiers. Those with most of their own also get a q8_0 cache. */
+static void in_every_family(void **state)
+{
+    (void)state;
+    const char *tiers[FR_COUNT_OF(TIERS)];
+    size_t count = 0;
+    for (size_t i = 0; i < FR_COUNT_OF(TIERS); i++) {
+        const fr_kernels *kernels = NULL;
+        if (fr_kernels_find(TIERS[i], &kernels, NULL) == FR_OK) tiers[count++] = TIERS[i];
+    }
+    for (size_t i = 0; count && tiny_family(i); i++)
+        run_family(tiny_family(i), "f16", tiers[i % count]);
+    static const char *const RICHEST[] = {"gemma2", "gemma4", "deepseek2", "qwen35moe", "gpt-oss"};
+    for (size_t i = 0; i < FR_COUNT_OF(RICHEST); i++) run_family(RICHEST[i], "q8_0", "portable");
 }
 
 static void with_weights_left_in_the_file(void **state)
@@ -500,6 +543,7 @@ int main(void)
         cmocka_unit_test(with_too_few_pages_for_all),
         cmocka_unit_test(with_a_reused_prefix),
         cmocka_unit_test(on_every_tier_and_kv_type),
+        cmocka_unit_test(in_every_family),
         cmocka_unit_test(with_weights_left_in_the_file),
         cmocka_unit_test(whatever_rounding_the_host_program_set),
     };
