@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "sample/noise.h"
+#include "tokenizer/tokenizer.h"
 
 enum { GREEDY_CANDIDATES = 12, SAMPLED_CANDIDATES = 40, MOST_CHILDREN = 4 };
 _Static_assert((int)SAMPLED_CANDIDATES <= (int)FR_MAX_PROPOSED, "a proposal holds them all");
@@ -23,27 +24,55 @@ static float logit_of(const fr_guesser *g, const float *logits, fr_token token)
     return column < 0 ? NAN : logits[column];
 }
 
+/* Turns the first `found` of the list from columns into tokens, and keeps those that may come. */
+static size_t keep_allowed(fr_guesser *g, fr_tree *tree, size_t node, size_t found)
+{
+    fr_candidate *list = g->candidates.list;
+    size_t kept = 0;
+    for (size_t i = 0; i < found; i++) {
+        const fr_token token = fr_shortlist_token(g->shortlist, (size_t)list[i].token);
+        if ((size_t)token < g->vocabulary && fr_tree_allows(tree, node, token))
+            list[kept++] = (fr_candidate){token, list[i].logit};
+    }
+    return kept;
+}
+
+/* Drops the columns that the grammar forbids. False if it has failed. */
+static bool mask_columns(fr_guesser *g, const fr_draft_job *job, size_t node)
+{
+    const uint64_t *mask = NULL;
+    fr_matcher *matcher = fr_tree_matcher_at(job->tree, node);
+    if (!matcher || !fr_tree_note(job->tree, fr_matcher_mask(matcher, &mask, NULL))) return false;
+    fr_candidates *c = &g->candidates;
+    const size_t known = fr_tokenizer_size(job->request.tokenizer);
+    fr_candidates_list(c);
+    size_t kept = 0;
+    for (size_t i = 0; i < c->count; i++) {
+        const fr_token token = fr_shortlist_token(g->shortlist, (size_t)c->list[i].token);
+        if ((size_t)token < known && fr_mask_has(mask, token)) c->list[kept++] = c->list[i];
+    }
+    fr_candidates_keep(c, kept);
+    return kept > 0;
+}
+
 /* The best tokens that the target could draw, best first, in the candidates' list. */
 static size_t find_candidates(fr_guesser *g, const fr_draft_job *job, size_t node,
                               const float *logits, manner how)
 {
     fr_candidates *c = &g->candidates;
+    const fr_draft_request *request = &job->request;
     fr_candidates_start(c, logits);
     if (!isfinite(fr_candidates_max(c))) return 0;
-    const fr_draft_request *request = &job->request;
-    const size_t found =
-        fr_candidates_find_best(c, how == GREEDY ? GREEDY_CANDIDATES : SAMPLED_CANDIDATES);
-    const size_t most = how == GREEDY || !request->top_k ? found : request->top_k + 1;
-    const float reach = how == GREEDY ? -INFINITY : logf(request->min_p) - FILTER_MARGIN;
-    size_t kept = 0;
-    for (size_t i = 0; i < found && kept < most; i++) {
-        const fr_candidate item = {fr_shortlist_token(g->shortlist, (size_t)c->list[i].token),
-                                   c->list[i].logit};
-        if (kept > 0 && item.logit < c->list[0].logit + reach) break;
-        if ((size_t)item.token < g->vocabulary && fr_tree_allows(job->tree, node, item.token))
-            c->list[kept++] = item;
+    size_t wanted = how == GREEDY ? GREEDY_CANDIDATES : SAMPLED_CANDIDATES;
+    if (how != GREEDY && request->top_k) wanted = FR_MIN(wanted, request->top_k + 1);
+    size_t count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
+    if (count < FR_MIN(wanted, MOST_CHILDREN) && job->tree->matcher) {
+        if (!mask_columns(g, job, node)) return 0;
+        count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
     }
-    return kept;
+    const float reach = how == GREEDY ? -INFINITY : logf(request->min_p) - FILTER_MARGIN;
+    while (count > 1 && c->list[count - 1].logit < c->list[0].logit + reach) count--;
+    return count;
 }
 
 /* The tokens to consider, and the draft model's belief that each comes next. The first `offered`

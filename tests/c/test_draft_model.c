@@ -1,0 +1,489 @@
+/* Draft models: their guesses, their pages, their vocabulary, and whether they earn their time.
+ * That they change no bit of the output is in test_same_answer.c. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "draft/model_reader.h"
+#include "engine/engine.h"
+#include "support/oracle.h"
+#include "support/testing.h"
+#include "support/tiny_model.h"
+#include "tokenizer/pipeline.h"
+
+enum { TEXTS = 6, LONGEST = 400, ANSWER = 60 };
+
+static fr_model *model;
+
+static int set_up(void **state)
+{
+    (void)state;
+    model = tiny_model_open(NULL, NULL);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    fr_model_close(model);
+    return 0;
+}
+
+/* Fixed bounds make the drafter ignore the clock. */
+static fr_engine_options drafting_with(const fr_model *draft)
+{
+    fr_engine_options options;
+    fr_engine_options_init(&options, sizeof options);
+    options.spec = draft ? "model" : "none";
+    options.draft_model = draft;
+    options.draft_min = options.draft_max = 7;
+    return options;
+}
+
+static fr_engine *start(const fr_model *target, fr_engine_options options)
+{
+    fr_error error;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(target, &options, &engine, &error));
+    return engine;
+}
+
+typedef struct text {
+    fr_token tokens[LONGEST];
+    size_t prompt;
+    float temperature;
+} text;
+
+static fr_request *submit(fr_engine *engine, const text *t)
+{
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    options.max_tokens = ANSWER;
+    options.temperature = t->temperature;
+    options.top_k = 20;
+    options.top_p = 1;
+    options.min_p = 0;
+    options.seed = t->prompt;
+    options.ignore_eos = true;
+    fr_error error;
+    fr_request *request = NULL;
+    assert_ok(fr_engine_submit(engine, t->tokens, t->prompt, &options, &request, &error));
+    return request;
+}
+
+static void step(fr_engine *engine)
+{
+    fr_error error;
+    assert_ok(fr_engine_step(engine, &error));
+}
+
+static void write_text(text *t, const fr_model *target, size_t prompt, float temperature)
+{
+    *t = (text){.prompt = prompt, .temperature = temperature};
+    tiny_prompt(prompt, t->tokens, prompt);
+    fr_engine *engine = start(target, drafting_with(NULL));
+    fr_request *request = submit(engine, t);
+    while (fr_engine_busy(engine)) step(engine);
+    memcpy(t->tokens + prompt, fr_request_result(request)->tokens, ANSWER * sizeof(fr_token));
+    fr_request_free(request);
+    fr_engine_free(engine);
+}
+
+/* Returns how many guesses were accepted. */
+static size_t finish(fr_engine *engine, fr_request *request, const text *t)
+{
+    const fr_result *result = fr_request_result(request);
+    while (!result->finish) step(engine);
+    assert_int_equal(result->token_count, ANSWER);
+    assert_memory_equal(result->tokens, t->tokens + t->prompt, ANSWER * sizeof(fr_token));
+    const size_t accepted = result->drafts_accepted;
+    fr_request_free(request);
+    return accepted;
+}
+
+/* Comes after the draft model, and follows the known text down each of its trees. */
+typedef struct spy {
+    const text *texts;
+    size_t right; /* nodes on the way whose first child was right */
+    size_t wrong;
+    size_t deepest;
+    size_t undrafted;
+    size_t wrong_at_root; /* another drafter's guesses, and their summed chances */
+    double wrong_chance;
+} spy;
+
+static void inspect_tree(spy *s, const fr_tree *tree, const fr_token *real)
+{
+    s->undrafted += tree->count == 1 && tree->max_depth > 0;
+    for (size_t node = 0, i = 1; i < tree->count; i++) {
+        const fr_node *guess = &tree->nodes[i];
+        if (guess->parent != node) continue;
+        if (guess->token != real[guess->depth - 1]) {
+            s->wrong++;
+            return;
+        }
+        s->right++;
+        s->deepest = FR_MAX(s->deepest, guess->depth);
+        node = i;
+    }
+}
+
+static void inspect(void *shared, fr_draft_job *jobs, size_t count)
+{
+    spy *s = shared;
+    for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
+        const text *t = s->texts;
+        while (t->prompt != job->request.prompt_count) t++;
+        inspect_tree(s, job->tree, t->tokens + job->request.count);
+        for (const fr_node *n = job->tree->nodes + 1; n < job->tree->nodes + job->tree->count;
+             n++) {
+            assert_true(n->chance <= job->tree->nodes[n->parent].chance);
+            if (n->parent || n->drafter == 0 || n->token == t->tokens[job->request.count]) continue;
+            s->wrong_at_root++;
+            s->wrong_chance += n->chance;
+        }
+    }
+}
+
+static spy *add_spy(fr_engine *engine, const text *texts)
+{
+    static const fr_drafter SPY = {.shared_size = sizeof(spy), .propose_all = inspect};
+    fr_drafters *drafters = &engine->speculation.drafters;
+    fr_error error;
+    assert_ok(fr_drafters_add(drafters, &SPY, &error));
+    spy *added = drafters->shared[drafters->count - 1];
+    added->texts = texts;
+    return added;
+}
+
+static const fr_reader *reader_of(const fr_engine *engine)
+{
+    return engine->speculation.drafters.shared[0];
+}
+
+/* A model that drafts for itself has the target's own logits, unless its pages go wrong. */
+static void a_self_draft_is_always_right(void **state)
+{
+    (void)state;
+    size_t windowed = 0;
+    for (size_t i = 0; i == 0 || tiny_family(i - 1); i++) {
+        fr_model *own = tiny_model_open_family(i ? tiny_family(i - 1) : "llama", NULL, NULL);
+        if (!own->shape.recurrent.layers) {
+            text t;
+            write_text(&t, own, 50, 0);
+            fr_engine *engine = start(own, drafting_with(own));
+            const spy *s = add_spy(engine, &t);
+            assert_true(finish(engine, submit(engine, &t), &t) >= ANSWER / 2 - 1);
+            assert_int_equal(s->wrong, 0);
+            assert_true(s->deepest >= (i ? 2 : 4));
+            windowed += own->kv.window > 0;
+            fr_engine_free(engine);
+        }
+        fr_model_close(own);
+    }
+    assert_true(windowed > 0);
+}
+
+static void it_shares_the_targets_noise(void **state)
+{
+    (void)state;
+    text greedy;
+    text sampled;
+    write_text(&greedy, model, 20, 0);
+    write_text(&sampled, model, 20, 4);
+    assert_memory_not_equal(greedy.tokens, sampled.tokens, 25 * sizeof(fr_token));
+    fr_engine *engine = start(model, drafting_with(model));
+    const spy *s = add_spy(engine, &sampled);
+    assert_true(finish(engine, submit(engine, &sampled), &sampled) > ANSWER / 2);
+    assert_true(s->right > 10 * s->wrong);
+    fr_engine_free(engine);
+}
+
+static void it_survives_pauses_and_cancellations(void **state)
+{
+    (void)state;
+    static text texts[TEXTS];
+    fr_engine_options options = drafting_with(model);
+    options.sequences = TEXTS;
+    options.context = 5 * FR_PAGE;
+    fr_engine *engine = start(model, options);
+    const spy *s = add_spy(engine, texts);
+    fr_request *requests[TEXTS];
+    for (size_t i = 0; i < TEXTS; i++) {
+        write_text(&texts[i], model, 30 + 7 * i, 0);
+        requests[i] = submit(engine, &texts[i]);
+    }
+    for (size_t i = 0; i < 6; i++) step(engine);
+    assert_true(fr_request_result(requests[1])->drafts_accepted > 0);
+    fr_request_free(requests[1]);
+    for (size_t i = 0; i < TEXTS; i++) {
+        if (i != 1) assert_true(finish(engine, requests[i], &texts[i]) > ANSWER / 3);
+    }
+    assert_true(engine->stats.pauses > 0);
+    assert_int_equal(s->wrong, 0);
+    assert_int_equal(fr_kv_available(reader_of(engine)->pages), 5);
+    assert_null(reader_of(engine)->readings);
+    fr_engine_free(engine);
+}
+
+static void it_reads_a_long_prompt_in_slices_and_only_once(void **state)
+{
+    (void)state;
+    static text t;
+    write_text(&t, model, 2 * FR_READER_ROWS + 50, 0);
+    for (int isolate = 0; isolate < 2; isolate++) {
+        fr_engine_options options = drafting_with(model);
+        options.isolate = isolate;
+        fr_engine *engine = start(model, options);
+        const spy *s = add_spy(engine, &t);
+        finish(engine, submit(engine, &t), &t);
+        assert_int_equal(s->undrafted, 2);
+        finish(engine, submit(engine, &t), &t);
+        assert_int_equal(s->undrafted, isolate ? 4 : 2);
+        assert_int_equal(s->wrong, 0);
+        fr_engine_free(engine);
+    }
+}
+
+static void it_lowers_the_chance_of_another_drafters_wrong_guess(void **state)
+{
+    (void)state;
+    text t;
+    write_text(&t, model, 20, 0);
+    fr_engine *engine = start(model, drafting_with(model));
+    const oracle_text known = {t.tokens, t.prompt + ANSWER};
+    oracle_install(engine, (oracle){.mode = ORACLE_WRONG, .texts = &known, .text_count = 1});
+    const spy *s = add_spy(engine, &t);
+    assert_true(finish(engine, submit(engine, &t), &t) > ANSWER / 2);
+    assert_true(s->wrong_at_root > 5); /* each was offered at 0.5 or more */
+    assert_true(s->wrong_chance < 0.2 * (double)s->wrong_at_root);
+    fr_engine_free(engine);
+}
+
+/* Under the sanitizers, an id past either table is a read past its end. */
+static void the_two_tables_may_differ_in_length(void **state)
+{
+    (void)state;
+    fr_model *shorter = tiny_model_open(NULL, NULL);
+    shorter->shape.vocabulary = 7 * FR_EXCERPT_BLOCK;
+    const fr_matrix *head = shorter->network.output.matrix;
+    fr_matrix *fewer_outputs = fr_excerpt_create(head, 7);
+    fr_matrix *fewer_inputs = fr_excerpt_create(shorter->network.embedding, 7);
+    shorter->network.output.matrix = fewer_outputs;
+    shorter->network.embedding = fewer_inputs;
+
+    text t;
+    write_text(&t, model, 10, 1);
+    fr_engine *engine = start(model, drafting_with(shorter));
+    assert_true(finish(engine, submit(engine, &t), &t) > 0);
+    fr_engine_free(engine);
+
+    engine = start(shorter, drafting_with(model));
+    t.prompt = 1;
+    t.tokens[0] = TINY_BOS;
+    fr_request *request = submit(engine, &t);
+    while (fr_engine_busy(engine)) {
+        step(engine);
+        for (size_t i = 0; i < engine->runner->batch.rows; i++)
+            assert_in_range(engine->runner->batch.tokens[i], 0, shorter->shape.vocabulary - 1);
+    }
+    assert_true(fr_request_result(request)->drafts_accepted > 0);
+    fr_request_free(request);
+    fr_engine_free(engine);
+    fr_excerpt_free(fewer_outputs);
+    fr_excerpt_free(fewer_inputs);
+    fr_model_close(shorter);
+}
+
+static const float *logits_after(fr_runner *runner, fr_token token)
+{
+    static const uint32_t PAGES[] = {0};
+    fr_batch_clear(&runner->batch);
+    fr_batch_add_part(&runner->batch, PAGES);
+    fr_batch_add_row(&runner->batch, token, 0, true);
+    return fr_runner_pass(runner);
+}
+
+static void a_shortlist_has_the_common_and_the_recent_tokens(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_runner *runner = NULL;
+    const fr_runner_size size = {.threads = 1, .context = 1, .max_rows = 1, .max_outputs = 1};
+    assert_ok(fr_runner_create(model, size, &runner, &error));
+    float whole[TINY_VOCABULARY];
+    memcpy(whole, logits_after(runner, 9), sizeof whole);
+
+    fr_shortlist list;
+    assert_ok(fr_shortlist_init(&list, model->network.output.matrix, TINY_VOCABULARY,
+                                (fr_shortlist_size){64, 64}, &error));
+    static const fr_token MENTIONED[] = {200, 140, 5, 201, 260, -1, TINY_VOCABULARY - 1, 1 << 20};
+    for (size_t i = 0; i < FR_COUNT_OF(MENTIONED); i++) fr_shortlist_mention(&list, MENTIONED[i]);
+    fr_network network = model->network;
+    network.output.matrix = list.excerpt;
+    runner->network = &network;
+    const float *cut = logits_after(runner, 9);
+    assert_int_equal(list.columns, 128);
+    for (fr_token token = -1; token <= TINY_VOCABULARY; token++) {
+        const int32_t column = fr_shortlist_column(&list, token);
+        const bool listed = (token >= 0 && token < 64) || token / 32 == 200 / 32 || token / 32 == 8;
+        assert_int_equal(column >= 0, listed);
+        if (!listed) continue;
+        assert_int_equal(fr_shortlist_token(&list, (size_t)column), token);
+        assert_memory_equal(&cut[column], &whole[token], sizeof(float));
+    }
+    fr_shortlist_free(&list);
+    fr_runner_free(runner);
+}
+
+static void unsuitable_models_are_refused(void **state)
+{
+    (void)state;
+    fr_model *other = tiny_model_open(NULL, NULL);
+    fr_engine_options options = drafting_with(other);
+    fr_error error;
+    fr_engine *engine = NULL;
+    fr_vocabulary *vocabulary = &other->tokenizer->vocabulary;
+    vocabulary->pieces[TINY_BOS].text = "<b>";
+    vocabulary->pieces[290].kind = FR_PIECE_CONTROL;
+    fr_engine_free(start(model, options));
+    vocabulary->piece_count = 100;
+    assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_ARGUMENT,
+                 "another vocabulary, of 100 tokens against 301");
+    vocabulary->piece_count = TINY_VOCABULARY;
+    vocabulary->pieces[280] = vocabulary->pieces[281];
+    assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_ARGUMENT,
+                 "different text, the first being 280");
+    fr_model_close(other);
+
+    size_t refused = 0;
+    for (size_t i = 0; tiny_family(i); i++) {
+        options.draft_model = other = tiny_model_open_family(tiny_family(i), NULL, NULL);
+        if (other->shape.recurrent.layers) {
+            assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_UNSUPPORTED,
+                         "recurrent layers");
+            refused++;
+        }
+        fr_model_close(other);
+    }
+    assert_true(refused > 0);
+    assert_null(engine);
+}
+
+static void its_memory_counts_against_the_budget(void **state)
+{
+    (void)state;
+    fr_model *target = tiny_model_open(NULL, NULL);
+    fr_engine_options options = drafting_with(model);
+    fr_error error;
+    fr_engine *engine = NULL;
+    target->info.memory_budget = 40 << 20;
+    for (int32_t context = TINY_CONTEXT; context == TINY_CONTEXT;) {
+        target->info.memory_budget -= 1 << 18;
+        engine = start(target, options);
+        context = fr_engine_context(engine);
+        fr_engine_free(engine);
+    }
+    options.context = TINY_CONTEXT;
+    assert_fails(fr_engine_create(target, &options, &engine, &error), FR_ERR_LIMIT,
+                 "the draft model needs");
+    options.spec = "ngram";
+    fr_engine_free(start(target, options));
+    fr_model_close(target);
+}
+
+enum { PASSES = 5000 };
+static const double TOKEN_MS = 30;
+
+/* Returns the passes that it worked in. Each costs a third of a token. */
+static size_t keep_account(fr_account *account, size_t passes, size_t right_in_ten)
+{
+    size_t worked = 0;
+    for (size_t i = 0; i < passes; i++) {
+        if (!fr_account_may_work(account, TOKEN_MS)) continue;
+        const bool right = worked++ % 10 < right_in_ten;
+        fr_account_charge(account, TOKEN_MS / 3);
+        fr_account_settle(account, 1 + right, right ? TOKEN_MS : 0);
+    }
+    return worked;
+}
+
+static void a_useless_drafter_rests_until_it_is_useful(void **state)
+{
+    (void)state;
+    assert_int_equal(keep_account(&(fr_account){0}, PASSES, 5), PASSES);
+    fr_account account = {0};
+    assert_in_range(keep_account(&account, PASSES, 0), 10, PASSES / 50);
+    assert_in_range(keep_account(&account, PASSES, 1), 10, PASSES / 50);
+    assert_true(keep_account(&account, PASSES, 7) >= PASSES - 1024);
+    assert_int_equal(account.last_rest, 0);
+}
+
+static void catching_up_is_paid_for_only_where_it_can_be_earned(void **state)
+{
+    (void)state;
+    fr_account account = {0};
+    assert_true(fr_account_invest(&account, TOKEN_MS, 10 * TOKEN_MS, 256, TOKEN_MS));
+    assert_false(fr_account_invest(&account, TOKEN_MS, 10 * TOKEN_MS, 20, TOKEN_MS));
+    assert_false(fr_account_invest(&account, TOKEN_MS, 60 * TOKEN_MS, 256, TOKEN_MS));
+    keep_account(&account, 200, 9);
+    assert_true(fr_account_invest(&account, TOKEN_MS, 60 * TOKEN_MS, 256, TOKEN_MS));
+
+    /* One that has proved useless gets a hundredth of the time to try again. */
+    account = (fr_account){0};
+    keep_account(&account, 200, 0);
+    size_t tries = 0;
+    for (size_t i = 0; i < PASSES; i++) {
+        keep_account(&account, 1, 0);
+        tries += fr_account_invest(&account, 10 * TOKEN_MS, 10 * TOKEN_MS, 256, TOKEN_MS);
+    }
+    assert_in_range(tries, 1, PASSES / 100 / 10);
+}
+
+/* Drafts once for a text, on made-up terms, and returns the tree's guesses. */
+static size_t guesses_when(double token_ms, double row_ms)
+{
+    fr_engine_options options = drafting_with(model);
+    options.draft_min = 0;
+    fr_engine *engine = start(model, options);
+    fr_token tokens[10];
+    tiny_prompt(1, tokens, FR_COUNT_OF(tokens));
+    fr_drafters *drafters = &engine->speculation.drafters;
+    fr_draft_state own = {0};
+    fr_tree tree;
+    for (size_t count = 1; count <= 2; count++) { /* the first time, a step has no price yet */
+        fr_tree_start(&tree, tokens[count - 1], 20);
+        const fr_draft_request request = {
+            .tokens = tokens, .count = count, .most = 7, .token_ms = token_ms, .row_ms = row_ms};
+        fr_drafters_propose(drafters, &(fr_draft_job){request, &tree, &own, NULL}, 1);
+    }
+    fr_drafters_forget(drafters, &own);
+    fr_engine_free(engine);
+    return tree.count - 1;
+}
+
+static void a_step_is_taken_only_if_it_can_pay(void **state)
+{
+    (void)state;
+    assert_true(guesses_when(1e12, 1e10) >= 7);
+    assert_int_equal(guesses_when(1e12, 1e12), 0);
+    assert_int_equal(guesses_when(1e-9, 0), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_self_draft_is_always_right),
+        cmocka_unit_test(it_shares_the_targets_noise),
+        cmocka_unit_test(it_survives_pauses_and_cancellations),
+        cmocka_unit_test(it_reads_a_long_prompt_in_slices_and_only_once),
+        cmocka_unit_test(it_lowers_the_chance_of_another_drafters_wrong_guess),
+        cmocka_unit_test(the_two_tables_may_differ_in_length),
+        cmocka_unit_test(a_shortlist_has_the_common_and_the_recent_tokens),
+        cmocka_unit_test(unsuitable_models_are_refused),
+        cmocka_unit_test(its_memory_counts_against_the_budget),
+        cmocka_unit_test(a_useless_drafter_rests_until_it_is_useful),
+        cmocka_unit_test(catching_up_is_paid_for_only_where_it_can_be_earned),
+        cmocka_unit_test(a_step_is_taken_only_if_it_can_pay),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
