@@ -54,6 +54,7 @@ static answers plain[2]; /* by KV type */
 typedef struct outcome {
     size_t drafted;
     size_t accepted;
+    size_t accepted_from_model;
     size_t cached;
     size_t most_at_once;
 } outcome;
@@ -190,6 +191,7 @@ static outcome run_jobs(fr_engine *engine, const answers *expected, size_t first
                             result->token_count * TOP * sizeof(fr_logprob));
         total.drafted += result->drafted;
         total.accepted += result->drafts_accepted;
+        total.accepted_from_model += result->drafters[FR_SOURCE_MODEL].accepted;
         total.cached += result->prompt_cached;
         finish(requests[i]);
     }
@@ -394,6 +396,39 @@ static void with_too_few_pages_for_all(void **state)
     fr_engine_free(engine);
 }
 
+/* One draft model is nearly the target, and the other has nothing in common with it. */
+static void with_a_draft_model(void **state)
+{
+    (void)state;
+    fr_engine_options options = plain_options();
+    options.spec = "auto";
+    options.draft_model = plain[FR_KV_Q8_0].model;
+    options.sequences = 8;
+    options.threads = 2;
+    options.context = 6 * FR_PAGE;
+    options.draft_min = options.draft_max = 4;
+    fr_engine *engine = start_engine(plain->model, &options);
+    const outcome total = run_jobs(engine, plain, 0, JOB_COUNT, 0);
+    assert_true(total.accepted_from_model > 150);
+    assert_true(total.most_at_once >= 4 && engine->stats.pauses > 0);
+    fr_engine_free(engine);
+
+    options.context = 0;
+    engine = start_engine(plain->model, &options);
+    assert_int_equal(run_jobs(engine, plain, JOB_COUNT - 8, 8, 0).most_at_once, 8);
+    fr_engine_free(engine);
+
+    fr_model *stranger = tiny_model_open_family("gemma2", NULL, NULL);
+    options.draft_model = stranger;
+    for (int32_t least = 0; least <= 3; least += 3) { /* with 0, the clock decides */
+        options.draft_min = least;
+        engine = start_engine(plain->model, &options);
+        assert_true(run_jobs(engine, plain, JOB_COUNT - 4, 2, 1).drafted >= (size_t)least * 30);
+        fr_engine_free(engine);
+    }
+    fr_model_close(stranger);
+}
+
 static void with_a_reused_prefix(void **state)
 {
     (void)state;
@@ -541,6 +576,7 @@ int main(void)
         cmocka_unit_test(with_any_threads_and_chunks),
         cmocka_unit_test(with_neighbours_in_the_batch),
         cmocka_unit_test(with_too_few_pages_for_all),
+        cmocka_unit_test(with_a_draft_model),
         cmocka_unit_test(with_a_reused_prefix),
         cmocka_unit_test(on_every_tier_and_kv_type),
         cmocka_unit_test(in_every_family),
