@@ -114,9 +114,10 @@ static fr_status calls(const composer *c, fr_symbol *symbol, fr_error *error)
         const fr_symbol call = FR_SEQUENCE(b, fr_symbol_choice(b, each, c->plan->tools.count),
                                            pattern(c, format->tail));
         const fr_symbol more = FR_SEQUENCE(b, pattern(c, format->separator), call);
+        /* Without the last gap, a newline after a call would commit the model to another. */
         *symbol = FR_SEQUENCE(b, pattern(c, format->open), call,
                               fr_symbol_repeat(b, more, 0, c->plan->parallel ? FR_UNBOUNDED : 0),
-                              pattern(c, format->close));
+                              pattern(c, format->close), pattern(c, GAP));
     }
     fr_free(each);
     return status;

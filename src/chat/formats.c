@@ -98,6 +98,7 @@ static const fr_call_format FORMATS[] = {
         .tail = GAP "<|tool_call_end|>",
         .separator = GAP,
         .close = GAP "<|tool_calls_section_end|>",
+        .named_ids = true,
     },
     {
         .name = "minimax-m2",

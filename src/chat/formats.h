@@ -41,6 +41,7 @@ typedef struct fr_call_format {
     fr_argument_syntax syntax;
     bool padded;      /* a tagged value has a newline of the format's own at each end */
     bool single_call; /* in one answer */
+    bool named_ids;   /* the id of a past call must read functions.NAME:NUMBER */
 } fr_call_format;
 
 /* The format for a model that has none of its own. */

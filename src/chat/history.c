@@ -20,6 +20,10 @@ static const char FIRST_SYSTEM[] = SAYS("system", "PROBE") ", " ASKS;
 static const char LATE_SYSTEM[] =
     SAYS("system", ".") ", " ASKS
                         ", " SAYS("assistant", ".") ", " SAYS("system", "PROBE") ", " ASKS;
+static const char OVERRULED_SYSTEM[] =
+    SAYS("system", "PROBE") ", " ASKS
+                            ", " SAYS("assistant", ".") ", " SAYS("system", ".") ", " ASKS;
+static const char SYSTEM_IN_TOOL_LOOP[] = SAYS("system", "PROBE") ", " CALLS(NO_TEXT, ".", ".");
 static const char CALL[] = CALLS(NO_TEXT, "PROBE", ".");
 static const char RESULT[] = CALLS(NO_TEXT, ".", "PROBE");
 static const char THINKING_FIELD[] = CALLS(NO_TEXT ", 'thinking': 'PROBE'", ".", ".");
@@ -202,6 +206,61 @@ static void results_into_text(jinja_vm *vm, fr_rendering *job)
     job->messages = messages;
 }
 
+/* The result of a call among those that follow message `index`, or NULL. */
+static const jinja_value *result_of(jinja_vm *vm, jinja_value messages, size_t index,
+                                    jinja_value call)
+{
+    const jinja_value *id = fr_chat_field(vm, call, "id");
+    for (size_t i = index + 1; id && i < messages.count && is_result(vm, messages.items[i]); i++) {
+        const jinja_value *its = fr_chat_field(vm, messages.items[i], "tool_call_id");
+        if (its && fr_jinja_equal(vm, *id, *its)) return &messages.items[i];
+    }
+    return NULL;
+}
+
+static void name_ids(jinja_vm *vm, jinja_value messages)
+{
+    size_t number = 0;
+    for (size_t i = 0; i < messages.count; i++) {
+        const jinja_value calls = fr_chat_calls_of(vm, messages.items[i]);
+        for (size_t k = 0; k < calls.count; k++) {
+            const jinja_value call = calls.items[k], *result = result_of(vm, messages, i, call);
+            const jinja_value *name = fr_chat_field(vm, fr_chat_function_of(vm, call), "name");
+            jinja_value id = fr_jinja_string("functions.");
+            if (name) fr_jinja_put(vm, &id, fr_jinja_str(vm, *name));
+            fr_jinja_printf(vm, &id, false, ":%zu", number++);
+            fr_chat_define(vm, call.dict, "id", id);
+            if (result) fr_chat_define(vm, result->dict, "tool_call_id", id);
+        }
+    }
+}
+
+/* For a format with one call in a turn: each call of several gets a turn, before its result. */
+static void separate_calls(jinja_vm *vm, fr_rendering *job)
+{
+    const jinja_value old = job->messages, placed = fr_jinja_dict(vm);
+    jinja_value messages = fr_jinja_list();
+    for (size_t i = 0; i < old.count; i++) {
+        const jinja_value calls = fr_chat_calls_of(vm, old.items[i]);
+        if (calls.count < 2 && !fr_jinja_dict_find(vm, placed.dict, fr_jinja_int((int64_t)i)))
+            fr_jinja_push(vm, &messages, old.items[i]);
+        for (size_t k = 0; calls.count > 1 && k < calls.count; k++) {
+            const jinja_value turn =
+                k ? new_message(vm, "assistant", fr_jinja_string("")) : old.items[i];
+            jinja_value one = fr_jinja_list();
+            fr_jinja_push(vm, &one, calls.items[k]);
+            fr_chat_define(vm, turn.dict, "tool_calls", one);
+            fr_jinja_push(vm, &messages, turn);
+            const jinja_value *result = result_of(vm, old, i, calls.items[k]);
+            if (!result) continue;
+            fr_jinja_push(vm, &messages, *result);
+            fr_jinja_dict_set(vm, placed.dict, fr_jinja_int(result - old.items),
+                              fr_jinja_bool(true));
+        }
+    }
+    job->messages = messages;
+}
+
 /* ---- Reasoning ---- */
 
 jinja_value fr_history_reasoning_of(jinja_vm *vm, jinja_value message)
@@ -246,9 +305,12 @@ static void place_reasoning(jinja_vm *vm, fr_rendering *job)
 void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, bool offer_tools)
 {
     /* A template may have a syntax that no format here knows, so generic takes over all three. */
-    const bool generic = job->chat->defaults.format == fr_call_format_generic();
+    const fr_call_format *format = job->chat->defaults.format;
+    const bool generic = format == fr_call_format_generic();
     fr_chat_adapt_nulls(vm, job->messages);
     keep_functions(vm, job, offer_tools);
+    if (format->single_call) separate_calls(vm, job);
+    if (format->named_ids) name_ids(vm, job->messages);
     if (fr_jinja_truth(job->tools) && (generic || !prints(vm, job, NULL))) tools_into_text(vm, job);
     if (any(vm, job->messages, 0, has_calls) && (generic || !prints(vm, job, CALL)))
         calls_into_text(vm, job);
@@ -257,9 +319,11 @@ void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, bool offer_tools)
     if (any(vm, job->messages, 0, has_reasoning)) place_reasoning(vm, job);
 
     if (!any(vm, job->messages, 0, is_system)) return;
-    if (!prints(vm, job, FIRST_SYSTEM))
+    const bool in_loop = is_result(vm, job->messages.items[job->messages.count - 1]);
+    if (!prints(vm, job, in_loop ? SYSTEM_IN_TOOL_LOOP : FIRST_SYSTEM))
         fold_system(vm, job, true);
-    else if (any(vm, job->messages, 1, is_system) && !prints(vm, job, LATE_SYSTEM))
+    else if (any(vm, job->messages, 1, is_system) &&
+             !(prints(vm, job, LATE_SYSTEM) && prints(vm, job, OVERRULED_SYSTEM)))
         fold_system(vm, job, false);
 }
 
@@ -348,6 +412,8 @@ bool fr_history_rescue(jinja_vm *vm, fr_rendering *job)
         results_into_text(vm, job);
     else if (fr_jinja_truth(job->tools))
         tools_into_text(vm, job);
+    else if (job->tools.kind == KIND_NONE) /* a template for tools alone loops over them unasked */
+        fr_chat_define(vm, &job->variables, "tools", job->tools = fr_jinja_list());
     else
         return false;
     return true;

@@ -1,0 +1,68 @@
+"""Prepares chat tasks and reads answers, through a driver that also cuts each at every byte."""
+
+import json
+import subprocess
+
+from chat_support import NOW, OK, TOKENS
+
+FORMATS = (
+    "gpt-oss gemma-4 command-r7b deepseek-v4 deepseek-r1 deepseek-v3.1 kimi-k2 minimax-m2 glm-4.5 "
+    "qwen3-coder ministral mistral-nemo granite-3 hermes llama-3 generic"
+).split()
+ASK = {"role": "user", "content": "Go."}
+PLAIN = "{% for m in messages %}[{{ m.role }}]{{ m.content }}[end]{% endfor %}[assistant]"
+THINKS = PLAIN + "{# <think> </think> #}"
+OPEN = PLAIN + "<think>\n"
+
+
+def function(name, properties=None, required=(), **more):
+    parameters = {"type": "object", "properties": properties or {}, "required": list(required)}
+    described = {"name": name, "description": f"Does {name}.", "parameters": parameters | more}
+    return {"type": "function", "function": described}
+
+
+def calling(*calls, content="", **fields):
+    listed = [
+        {"id": f"abcdefgh{i}", "type": "function", "function": {"name": name, "arguments": given}}
+        for i, (name, given) in enumerate(calls)
+    ]
+    return {"role": "assistant", "content": content, "tool_calls": listed, **fields}
+
+
+def result(text, number=0):
+    return {"role": "tool", "tool_call_id": f"abcdefgh{number}", "content": text}
+
+
+def job(template=PLAIN, answers=(), options=None, **request):
+    request = json.dumps({"messages": [ASK], **request})
+    case = {"template": template, "request": request, "answers": list(answers), "now": NOW}
+    return case | TOKENS | (options or {})
+
+
+def run_jobs(build, jobs):
+    done = subprocess.run(
+        [build / "tests" / "reply_driver"], input=json.dumps(jobs).encode(), capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def prepare(build, *arguments, **request):
+    [task] = run_jobs(build, [job(*arguments, **request)])
+    assert task["status"] == OK, task["text"]
+    return task
+
+
+def read(build, format, *answers, template=PLAIN, **request):
+    return prepare(build, template, answers, {"format": format}, **request)["answers"]
+
+
+def calls_of(message):
+    return [(call["name"], json.loads(call["arguments"])) for call in message["calls"]]
+
+
+def written(build, format, *calls):
+    """The calls as forerun writes them into a conversation."""
+    turns = [ASK, calling(*calls), ASK]
+    prompt = prepare(build, PLAIN, (), {"format": format}, messages=turns)["text"]
+    return prompt.split("[assistant]")[1].removesuffix("[end][user]Go.[end]")
