@@ -377,7 +377,9 @@ def babble(forerun, tmp_path_factory):
     words.add_special_tokens([*SPECIALS.split(), '<|"|>', *ENDINGS])
     words.add_tokens(["<think>", "</think>", "<tool_call>"])
     size = words.get_vocab_size()
-    model = model_support.random_model(vocab_size=size, num_hidden_layers=1, max_position_embeddings=8192)
+    model = model_support.random_model(
+        vocab_size=size, num_hidden_layers=1, max_position_embeddings=8192
+    )
     model_support.save(model, folder, words=words)
     (folder / "tools.json").write_text(json.dumps(BOUNDED))
 
