@@ -262,7 +262,7 @@ static void marked_windows_outlast_the_others(void **state)
     fr_kv_pool_free(w.pool);
 }
 
-static void checkpoints_are_found_by_text_and_dropped_by_age(void **state)
+static void checkpoints_are_found_by_text(void **state)
 {
     (void)state;
     static const fr_token A[] = {1, 2, 3, 4};
@@ -288,6 +288,37 @@ static void checkpoints_are_found_by_text_and_dropped_by_age(void **state)
     fr_state_pool_free(pool);
 }
 
+/* Each turn resumes, saves the end of its prompt, and leaves an answer that the next one drops. */
+static void converse(fr_state_pool *pool, fr_token *tokens, size_t head, size_t turn, size_t turns)
+{
+    for (size_t i = 0, end = head; i < turns; i++, end += turn) {
+        uint32_t slot = 0;
+        assert_int_equal(fr_state_find(pool, 0, tokens, end, &slot), i ? end - turn : 0);
+        slot = fr_state_take(pool);
+        fr_state_give(pool, fr_state_take(pool), 0, tokens, end);
+        tokens[end] = -1;
+        fr_state_give(pool, slot, 0, tokens, end + turn / 2);
+        tokens[end] = 0;
+    }
+}
+
+static void a_long_conversation_keeps_checkpoints_all_along_it(void **state)
+{
+    (void)state;
+    enum { HEAD = 2000, TURN = 100, TURNS = 60, END = HEAD + TURNS * TURN };
+    static fr_token tokens[END];
+    fr_state_pool *pool = fr_state_pool_create(12);
+    for (tokens[0] = 0; tokens[0] < 20; tokens[0]++) converse(pool, tokens, HEAD, TURN, 2);
+    converse(pool, tokens, HEAD, TURN, TURNS);
+    /* Going back costs no more than what must be read again anyway. */
+    for (size_t at = END - TURN; at >= HEAD; at -= TURN) {
+        uint32_t slot = 0;
+        const size_t kept = fr_state_find(pool, 0, tokens, at, &slot);
+        assert_true(at - kept <= END - at);
+    }
+    fr_state_pool_free(pool);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -296,7 +327,8 @@ int main(void)
         cmocka_unit_test(lost_windows_shorten_a_match),
         cmocka_unit_test(the_tail_of_the_longest_unused_goes_first),
         cmocka_unit_test(marked_windows_outlast_the_others),
-        cmocka_unit_test(checkpoints_are_found_by_text_and_dropped_by_age),
+        cmocka_unit_test(checkpoints_are_found_by_text),
+        cmocka_unit_test(a_long_conversation_keeps_checkpoints_all_along_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
