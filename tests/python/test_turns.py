@@ -14,10 +14,11 @@ SAMPLING = {"max_tokens": 12, "ignore_eos": True, "seed": 1, "logprobs": True}
 @pytest.fixture(scope="module")
 def server(build, shared_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("hybrid")
-    family_models.make("qwen35", max_position_embeddings=8192).save_pretrained(folder)
     words = Tokenizer.from_str(model_support.tokenizer().to_str())
     words.add_special_tokens(["<|im_start|>", "<|im_end|>"])
     words.add_tokens(["<think>", "</think>"])
+    sizes = {"vocab_size": words.get_vocab_size(), "max_position_embeddings": 8192}
+    family_models.make("qwen35", **sizes).save_pretrained(folder)
     template = (shared_data / "chat-templates" / "qwen3.5.jinja").read_text()
     settings = {"eos_token": "<|im_end|>", "chat_template": template}
     tokenizer_support.write_folder(folder, words, tokenizer_config=settings)
