@@ -46,7 +46,8 @@ static bool begins(const entry *e, uint64_t key, const fr_token *tokens, size_t 
            memcmp(e->tokens, tokens, e->count * sizeof *tokens) == 0;
 }
 
-static entry *longest_within(fr_state_pool *pool, uint64_t key, const fr_token *tokens, size_t count)
+static entry *longest_within(fr_state_pool *pool, uint64_t key, const fr_token *tokens,
+                             size_t count)
 {
     entry *best = NULL;
     for (entry *e = pool->slots; e < pool->slots + pool->count; e++) {

@@ -1,7 +1,8 @@
 /* state_pool.h - who has which slot of recurrent state. The slots' memory is the back end's.
  *
  * Such state cannot be cut back to an earlier position as KV can. So a slot that no sequence holds
- * is a checkpoint: the state after some tokens, kept until a slot is needed and it is worth the least. */
+ * is a checkpoint: the state after some tokens, kept until a slot is needed and it is worth the
+ * least. */
 #pragma once
 
 #include "forerun.h"

@@ -13,7 +13,7 @@
 #include "harness.h"
 #include "support/random.h"
 
-static const uint64_t PORTABLE_HASH = 0x854038E12E67B81F;
+static const uint64_t PORTABLE_HASH = 0xA6AA268D7427BF62;
 
 /* A case appends everything that it computed to `out`. */
 typedef void (*case_fn)(const fr_kernels *kernels, size_t variant, fr_buffer *out);
@@ -96,6 +96,28 @@ static void rows(const fr_kernels *kernels, size_t variant, fr_buffer *out)
         kernels->activate(FR_SILU, (fr_clamp){0}, a, b, count);
         append_floats(out, a, count);
         free(a), free(b), free(normed), free(halves);
+    }
+}
+
+static void recurrence(const fr_kernels *kernels, size_t variant, fr_buffer *out)
+{
+    uint64_t seed = variant;
+    for (size_t size = 1; size < 140; size += 1 + size / 2) {
+        float *state = random_floats(size * FR_STRIP, 3, &seed);
+        float *next = allocate(size * FR_STRIP * sizeof *next);
+        float *vectors = random_floats(4 * size + FR_STRIP, 2, &seed);
+        const float *inputs[] = {vectors, vectors + size, vectors + 2 * size, vectors + 3 * size};
+        const fr_delta_update update = {0.9F, inputs[0], vectors + 4 * size};
+        fr_delta_reading reading = {.key = inputs[1], .query = inputs[2]};
+        kernels->delta_step(state, next, size, &update, &reading);
+        append_floats(out, reading.by_key, FR_STRIP);
+        kernels->delta_step(next, next, size, &update, NULL);
+        kernels->delta_step(next, next, size, NULL, &reading);
+        append_floats(out, reading.by_query, FR_STRIP);
+        append_floats(out, next, size * FR_STRIP);
+        kernels->convolve(inputs, state, 1 + size % 4, size, next);
+        append_floats(out, next, size);
+        free(state), free(next), free(vectors);
     }
 }
 
@@ -200,6 +222,7 @@ int main(int argc, char **argv)
             check(&t, shared_inputs, i, "shared inputs", kernel_type(i)->name);
     }
     check(&t, rows, 0, "row kernels", "all");
+    check(&t, recurrence, 0, "recurrent kernels", "all");
     check(&t, attention, FR_KV_F16, "attention", "f16");
     check(&t, attention, FR_KV_Q8_0, "attention", "q8_0");
     if (t.hash != PORTABLE_HASH) printf("FAILED portable: the hash is 0x%016" PRIX64 "\n", t.hash);
