@@ -9,6 +9,7 @@
 typedef struct fr_streaming {
     bool map;             /* in place in their files, as far as their layout allows */
     uint64_t cache_bytes; /* or in a cache of this size, the readers' buffers included */
+    uint64_t least_bytes; /* to which an engine that needs the room may shrink it */
     char policy[16];
     bool look_ahead;
 } fr_streaming;

@@ -47,6 +47,8 @@ fr_status fr_plan_with_experts(fr_weights *weights, const fr_model_options *opti
                            "model: the minimum is %" PRIu64 " MiB",
                            streaming.cache_bytes >> 20, FR_DIV_UP(least, 1 << 20));
         }
+        streaming.least_bytes = options->expert_cache_bytes ? streaming.cache_bytes
+                                                            : FR_MIN(least, streaming.cache_bytes);
         const char *policy = options->expert_cache_policy;
         snprintf(streaming.policy, sizeof streaming.policy, "%s", policy ? policy : "auto");
         fr_weights_set_streaming(weights, &streaming);

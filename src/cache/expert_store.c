@@ -247,15 +247,16 @@ static void release(void *self, int32_t expert)
     fill_spares(s);
 }
 
-static fr_status set_up(fr_expert_store *s, const fr_weights *weights, fr_error *error)
+static fr_status set_up(fr_expert_store *s, const fr_weights *weights, uint64_t bytes,
+                        fr_error *error)
 {
     const fr_streaming *options = fr_weights_streaming(weights);
     const extremes most = measure(weights);
     const uint64_t lane_bytes = most.slot_bytes + fr_reader_bytes(weights);
-    const uint64_t extra = options->cache_bytes - fr_store_least_bytes(weights);
+    const uint64_t extra = bytes - fr_store_least_bytes(weights);
     const size_t lanes = FR_MIN(MOST_LANES, FEWEST_LANES + extra / (SLOTS_FOR_A_LANE * lane_bytes));
-    s->slots = (int32_t)FR_MIN((options->cache_bytes - lanes * lane_bytes) / most.slot_bytes,
-                               most.layers * most.experts);
+    s->slots =
+        (int32_t)FR_MIN((bytes - lanes * lane_bytes) / most.slot_bytes, most.layers * most.experts);
     const size_t all = (size_t)s->slots + lanes;
     s->memory_size = all * most.slot_bytes;
     s->memory = fr_pages_reserve(s->memory_size, true);
@@ -281,14 +282,15 @@ static fr_status set_up(fr_expert_store *s, const fr_weights *weights, fr_error 
     return FR_OK;
 }
 
-fr_status fr_store_create(const fr_weights *weights, fr_expert_store **store, fr_error *error)
+fr_status fr_store_create(const fr_weights *weights, uint64_t bytes, fr_expert_store **store,
+                          fr_error *error)
 {
     *store = NULL;
     fr_expert_store *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->supply =
         (fr_expert_supply){made, request, wants_guesses, take_guesses, find, wait_for, release};
-    const fr_status status = set_up(made, weights, error);
+    const fr_status status = set_up(made, weights, bytes, error);
     if (status != FR_OK) {
         fr_store_free(made);
         return status;

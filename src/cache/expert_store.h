@@ -12,8 +12,9 @@ typedef struct fr_expert_store fr_expert_store;
 /* The smallest cache for these weights: one row's experts in one layer, and the buffers. */
 uint64_t fr_store_least_bytes(const fr_weights *weights);
 
-/* As the weights' fr_streaming says, whose size is at least the smallest. */
-fr_status fr_store_create(const fr_weights *weights, fr_expert_store **store, fr_error *error);
+/* `bytes` is at least the smallest. The rest is as the weights' fr_streaming says. */
+fr_status fr_store_create(const fr_weights *weights, uint64_t bytes, fr_expert_store **store,
+                          fr_error *error);
 void fr_store_free(fr_expert_store *store);
 
 const fr_expert_supply *fr_store_supply(const fr_expert_store *store);

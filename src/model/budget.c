@@ -64,6 +64,13 @@ static uint64_t context_in(const fr_model *model, uint64_t bytes, size_t window_
     return (bytes - window_pages * windowed) / page_bytes(model) * FR_PAGE;
 }
 
+/* What a cache of experts that sizes itself can give up to an engine that needs more. */
+static uint64_t elastic_bytes(const fr_model *model)
+{
+    const fr_streaming *streaming = fr_weights_streaming(model->weights);
+    return streaming->cache_bytes - streaming->least_bytes;
+}
+
 static void describe_experts(fr_model *model, fr_weights_size size)
 {
     const fr_mixture *mixture = fr_weights_mixtures(model->weights);
@@ -110,7 +117,7 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
      * where it can. */
     const uint64_t beside_all = context_in(model, less(room, size.resident + size.mapped), windows);
     const uint64_t beside_resident = context_in(model, room - size.resident, windows);
-    model->resident_bytes = size.resident;
+    model->resident_bytes = size.resident - elastic_bytes(model);
     model->info.weight_bytes = size.bytes;
     model->info.mapped_bytes = size.mapped;
     model->info.memory_budget = budget;
@@ -132,6 +139,12 @@ static uint64_t all_bytes(const fr_model *model, fr_runner_size size)
 uint64_t fr_budget_spare(const fr_model *model, fr_runner_size size)
 {
     return less(model->info.memory_budget, all_bytes(model, size));
+}
+
+uint64_t fr_budget_expert_cache(const fr_model *model, fr_runner_size size)
+{
+    const uint64_t spare = less(fr_budget_spare(model, size), size.drafter_bytes);
+    return fr_weights_streaming(model->weights)->least_bytes + FR_MIN(elastic_bytes(model), spare);
 }
 
 size_t fr_budget_fit(const fr_model *model, fr_runner_size size)

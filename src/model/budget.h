@@ -18,6 +18,9 @@ fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *
 /* The bytes that are left beside a runner of this size. */
 uint64_t fr_budget_spare(const fr_model *model, fr_runner_size size);
 
+/* The cache of experts that such a runner gets; 0 unless they stream. */
+uint64_t fr_budget_expert_cache(const fr_model *model, fr_runner_size size);
+
 /* The passes that the default context leaves room for. */
 enum {
     FR_DEFAULT_CHUNK = 128,

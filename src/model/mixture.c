@@ -16,23 +16,22 @@ struct fr_mixtures {
 };
 
 static fr_status set_up(fr_mixtures *m, const fr_weights *weights, fr_backend *backend,
-                        fr_error *error)
+                        uint64_t cache_bytes, fr_error *error)
 {
     m->first = fr_weights_mixtures(weights);
-    if (fr_weights_streaming(weights)->cache_bytes)
-        FR_TRY(fr_store_create(weights, &m->store, error));
+    if (cache_bytes) FR_TRY(fr_store_create(weights, cache_bytes, &m->store, error));
     return fr_mixer_create(backend, weights, m->store ? fr_store_supply(m->store) : NULL, &m->mixer,
                            error);
 }
 
-fr_status fr_mixtures_create(const fr_weights *weights, fr_backend *backend, fr_mixtures **mixtures,
-                             fr_error *error)
+fr_status fr_mixtures_create(const fr_weights *weights, fr_backend *backend, uint64_t cache_bytes,
+                             fr_mixtures **mixtures, fr_error *error)
 {
     *mixtures = NULL;
     if (!fr_weights_mixtures(weights)) return FR_OK;
     fr_mixtures *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
-    const fr_status status = set_up(made, weights, backend, error);
+    const fr_status status = set_up(made, weights, backend, cache_bytes, error);
     if (status != FR_OK) {
         fr_mixtures_free(made);
         return status;

@@ -20,8 +20,8 @@ bool fr_layer_is_mixture(const fr_binder *binder, size_t layer);
  * For a model without any it is NULL, which every function here accepts. */
 typedef struct fr_mixtures fr_mixtures;
 
-fr_status fr_mixtures_create(const fr_weights *weights, fr_backend *backend, fr_mixtures **mixtures,
-                             fr_error *error);
+fr_status fr_mixtures_create(const fr_weights *weights, fr_backend *backend, uint64_t cache_bytes,
+                             fr_mixtures **mixtures, fr_error *error);
 void fr_mixtures_free(fr_mixtures *mixtures);
 
 /* Every pass lies between these two. If an expert could not be read, the pass's results mean

@@ -50,7 +50,8 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
     }
     if (status == FR_OK)
         status =
-            fr_mixtures_create(model->weights, made->pass.backend, &made->pass.mixtures, error);
+            fr_mixtures_create(model->weights, made->pass.backend,
+                               fr_budget_expert_cache(model, size), &made->pass.mixtures, error);
     if (status == FR_OK && !allocate(made, size)) status = fr_fail_memory(error);
     if (status != FR_OK) {
         fr_runner_free(made);

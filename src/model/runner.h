@@ -10,8 +10,9 @@ typedef struct fr_runner_size {
     size_t context;
     size_t max_rows;
     size_t max_outputs;
-    size_t window_pages; /* for windowed layers; 0 gives them the whole context */
-    size_t states;       /* slots of recurrent state; 0 counts as 1 */
+    size_t window_pages;    /* for windowed layers; 0 gives them the whole context */
+    size_t states;          /* slots of recurrent state; 0 counts as 1 */
+    uint64_t drafter_bytes; /* of the budget, which a cache of experts must leave */
 } fr_runner_size;
 
 typedef struct fr_runner {

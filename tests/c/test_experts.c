@@ -284,6 +284,33 @@ static void the_budget_decides_whether_experts_stream(void **state)
     assert_int_equal(last, plain.least_cache);
 }
 
+static void a_cache_that_sizes_itself_gives_way_to_a_larger_engine(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_model_options loading = cached(0);
+    loading.context = 1024;
+    fr_model *model = NULL;
+    for (loading.memory_budget = 48 << 20;; loading.memory_budget -= 256 << 10) {
+        assert_ok(fr_model_open(plain.path, &loading, &model, &error));
+        if (fr_model_get_info(model)->expert_cache_bytes) break;
+        fr_model_close(model);
+    }
+    uint64_t slots[2];
+    for (size_t i = 0; i < 2; i++) {
+        fr_engine_options options;
+        fr_engine_options_init(&options, sizeof options);
+        options.context = loading.context;
+        options.chunk = i ? 190 : 128;
+        fr_engine *engine = NULL;
+        assert_ok(fr_engine_create(model, &options, &engine, &error));
+        slots[i] = fr_engine_get_expert_stats(engine)->slots;
+        fr_engine_free(engine);
+    }
+    assert_true(slots[1] < slots[0]);
+    fr_model_close(model);
+}
+
 static void a_prompt_reads_each_expert_once_and_flushes_nothing(void **state)
 {
     (void)state;
@@ -420,6 +447,7 @@ int main(void)
         cmocka_unit_test(every_size_and_policy_gives_the_resident_bits),
         cmocka_unit_test(a_cache_too_small_for_a_pass_is_refused_with_the_minimum),
         cmocka_unit_test(the_budget_decides_whether_experts_stream),
+        cmocka_unit_test(a_cache_that_sizes_itself_gives_way_to_a_larger_engine),
         cmocka_unit_test(a_prompt_reads_each_expert_once_and_flushes_nothing),
         cmocka_unit_test(a_pass_allocates_nothing),
         cmocka_unit_test_teardown(refused_direct_reads_and_partial_reads_lose_nothing, mend_disk),

@@ -1,0 +1,119 @@
+"""Experts that stream, through the command and the server. test_experts.c has the engine's side."""
+
+import json
+import math
+import os
+import re
+import shutil
+from pathlib import Path
+
+import family_models as families
+import model_support as support
+import pytest
+import safetensors.torch
+import torch
+from server_support import serving
+
+PROMPT = support.TEXT[:200]
+ANSWER = ["--raw", "-p", PROMPT, "-n", 8, "--seed", 1, "--ignore-eos", "-t", 1]
+
+
+def mixture(name, folder, **changes):
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_local_experts": 32}
+    return families.save(families.make(name, **sizes | changes), folder)
+
+
+def pack_as_mxfp4(folder):
+    generator = torch.Generator().manual_seed(0)
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    for name in [name for name, weights in tensors.items() if weights.ndim == 3]:
+        experts, inputs, outputs = tensors.pop(name).shape
+        shape = (experts, outputs, inputs // 32)
+        for suffix, low, high, size in (("blocks", 0, 256, (16,)), ("scales", 121, 124, ())):
+            drawn = torch.randint(low, high, shape + size, generator=generator, dtype=torch.uint8)
+            tensors[f"{name}_{suffix}"] = drawn
+    safetensors.torch.save_file(tensors, folder / "packed")
+    os.replace(folder / "packed", folder / "model.safetensors")
+    support.edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+    return folder
+
+
+@pytest.fixture(scope="module")
+def layouts(tmp_path_factory):
+    root = tmp_path_factory.mktemp("layouts")
+    return {
+        "apart": mixture("mixtral", root / "apart"),
+        "stacked": mixture("granite-moe", root / "stacked"),
+        "transposed": mixture("gpt-oss", root / "transposed"),
+        "mxfp4": pack_as_mxfp4(shutil.copytree(root / "transposed", root / "mxfp4")),
+    }
+
+
+@pytest.mark.parametrize("quant", [[], ["--quant", "q8_0"]])
+@pytest.mark.parametrize("layout", ["apart", "stacked", "transposed", "mxfp4"])
+def test_every_layout_streams_to_the_same_bits(forerun, layouts, layout, quant):
+    flags = ["run", "-m", layouts[layout], *ANSWER, *quant]
+    resident = forerun.json(*flags)
+    streamed = forerun.json(*flags, "--moe-cache-mib", 1 if layout == "mxfp4" else 2)
+    assert "experts" not in resident
+    assert streamed["logprobs"] == resident["logprobs"]
+    assert forerun.json(*flags, "--moe-mmap")["logprobs"] == resident["logprobs"]
+    cache = streamed["experts"]
+    assert cache["slots"] < 64 and cache["bytes_read"] > cache["prompt_bytes_read"] > 0
+    assert math.isclose(cache["hit_rate"], cache["hits"] / cache["uses"], rel_tol=1e-5)
+
+
+def test_the_minimum_in_a_refusal_is_enough(forerun, layouts):
+    flags = ["run", "-m", layouts["transposed"], *ANSWER, "--moe-cache-mib"]
+    least = re.search(r"the minimum is (\d+) MiB", forerun.refusal(*flags, 1))[1]
+    assert re.search(
+        r"expert cache: [\d.]+% hits, .* read .* stalled", forerun(*flags, least).stderr
+    )
+
+
+def test_a_cache_that_would_hold_every_expert_is_left_out(forerun, layouts):
+    info = forerun.json("info", "-m", layouts["apart"], "--moe-cache-mib", 100)
+    assert (info["experts"], info["experts_chosen"], info["expert_cache_bytes"]) == (32, 2, 0)
+    assert info["expert_bytes"] == 2 * 32 * 3 * 128 * 128 * 4
+
+
+def test_a_replay_of_a_trace_finds_the_engines_hit_rate(forerun, layouts, tmp_path):
+    flags = ["--raw", "-p", "the", "-n", 60, "--seed", 1, "--ignore-eos", "--spec", "none", "-t", 1]
+    flags += ["--moe-cache-mib", 4, "--moe-cache-policy", "classlru", "--no-moe-look-ahead"]
+    trace = tmp_path / "routes.txt"
+    cache = forerun.json("run", "-m", layouts["apart"], *flags, "--moe-trace", trace)["experts"]
+    trace.write_text(trace.read_text().replace("\nP", "\nD"))  # so short a prompt counts as use
+    capacity = (cache["slots"] + 0.5) / 64
+    replay = ["experts", "replay", "-f", trace, "--policy", "classlru", "--capacity", capacity]
+    assert 0 < cache["hit_rate"] == pytest.approx(forerun.json(*replay)["hit_rate"], abs=1e-4)
+
+
+def test_a_dense_model_has_no_routes_to_record(forerun, scripted_model, tmp_path):
+    flags = ["run", "-m", scripted_model, *ANSWER, "--moe-trace", tmp_path / "routes.txt"]
+    assert "has no experts" in forerun.refusal(*flags)
+
+
+def test_the_server_outlives_a_file_that_shrinks(build, layouts, tmp_path):
+    weights = shutil.copytree(layouts["apart"], tmp_path / "model") / "model.safetensors"
+    whole = weights.read_bytes()
+    body = {"prompt": PROMPT, "n_predict": 8, "seed": 1, "ignore_eos": True, "cache_prompt": False}
+    with serving(build, weights.parent, "--moe-cache-mib", 2) as server:
+        before = server.post("/completion", body)["content"]
+        os.truncate(weights, len(whole) // 2)
+        failure = json.dumps(server.post("/completion", body, status=500))
+        assert "cannot read expert" in failure and "the file shrank" in failure
+        assert server.get("/health")["status"] == "ok"
+        weights.write_bytes(whole)
+        assert server.post("/completion", body)["content"] == before
+        assert server.metrics()["forerun:expert_cache_read_bytes_total"] > 0
+
+
+def test_peak_memory_stays_within_the_budget(build, tmp_path):
+    folder = mixture("mixtral", tmp_path, intermediate_size=1024, num_experts_per_tok=8)
+    budget = 64
+    assert (folder / "model.safetensors").stat().st_size > 1.5 * (budget << 20)
+    with serving(build, folder, "--memory-mib", budget, "-np", 2) as server:
+        server.post("/completion", {"prompt": PROMPT, "n_predict": 8, "ignore_eos": True})
+        assert server.metrics()["forerun:expert_cache_read_bytes_total"] > budget << 20
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) <= budget << 10
