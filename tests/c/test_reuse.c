@@ -296,6 +296,47 @@ static void a_scored_prompt_has_the_bits_of_generation(void **state)
     fr_engine_free(engine);
 }
 
+static void a_request_that_fails_spoils_nothing_for_others(void **state)
+{
+    const known *k = *state;
+    fr_logit_bias bans[TINY_VOCABULARY];
+    for (fr_token i = 0; i < TINY_VOCABULARY; i++) bans[i] = (fr_logit_bias){i, -INFINITY};
+    fr_request_options options = sampling(0);
+    options.logit_bias = bans;
+    options.logit_bias_count = TINY_VOCABULARY;
+    fr_engine *engine = start(k, settings(2));
+    fr_request *failing = submit_tokens(engine, k->tokens[3], PROMPTS[3], options);
+    fr_request *twin = submit(engine, k, 3);
+    fr_error error;
+    assert_fails(fr_engine_step(engine, &error), FR_ERR_ARGUMENT, "ban every token");
+    assert_string_equal(failing->result.error, error.message);
+    assert_int_equal(fr_engine_get_stats(engine)->waiting, 1);
+    drain(engine);
+    assert_null(twin->result.error);
+    assert_int_equal(check(twin, k, 3), PROMPTS[3] - 1);
+    fr_request_free(failing);
+    fr_engine_free(engine);
+}
+
+static void checkpoints_stay_within_their_bytes(void **state)
+{
+    (void)state;
+    fr_engine_options options = settings(1);
+    options.checkpoint_mib = 1;
+    const size_t fit = (1 << 20) / fr_recurrent_slot_bytes(&hybrid.model->shape.recurrent);
+    fr_engine *engine = start(&hybrid, options);
+    for (size_t i = 0; i < fit + 3; i++) {
+        const fr_token token = (fr_token)i;
+        fr_request_options one = sampling(0);
+        one.max_tokens = 1;
+        fr_request *request = submit_tokens(engine, &token, 1, one);
+        drain(engine);
+        fr_request_free(request);
+    }
+    assert_int_equal(fr_engine_get_stats(engine)->checkpoints, fit + 1); /* and the idle seat's */
+    fr_engine_free(engine);
+}
+
 static void a_huge_prompt_holds_up_neither_streams_nor_short_prompts(void **state)
 {
     (void)state;
@@ -349,6 +390,8 @@ int main(void)
         ON_ALL(without_checkpoints_only_full_attention_goes_back),
         ON_ALL(a_crowd_with_too_few_pages_gets_the_same_bits),
         ON_ALL(a_scored_prompt_has_the_bits_of_generation),
+        ON_ALL(a_request_that_fails_spoils_nothing_for_others),
+        cmocka_unit_test(checkpoints_stay_within_their_bytes),
         cmocka_unit_test(a_huge_prompt_holds_up_neither_streams_nor_short_prompts),
         cmocka_unit_test(windows_take_no_more_pages_for_a_longer_context),
     };

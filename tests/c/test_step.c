@@ -153,6 +153,8 @@ static void a_stop_string_cuts_an_accepted_run(void **state)
         const fr_result *result = fr_request_result(request);
         assert_int_equal(result->finish, FR_FINISH_STOP_STRING);
         assert_int_equal(result->text_size, strstr(known_text, stop) - known_text);
+        assert_string_equal(result->stop, stop);
+        assert_true(result->text_ends[result->token_count - 1] >= result->text_size + 6);
 
         /* No token follows the one that completed it, and that one wins over the limit. */
         options.max_tokens = (int32_t)result->token_count;
@@ -195,6 +197,28 @@ static void an_end_token_ends_the_answer(void **state)
         fr_request_free(request);
     }
     assert_int_equal(ended, 2);
+    fr_engine_free(engine);
+}
+
+static void special_tokens_are_spelled_on_request_but_never_the_end(void **state)
+{
+    (void)state;
+    fr_engine *engine = guessing_engine(0);
+    for (int i = 0; i < 4; i++) {
+        fr_request_options options = sampling();
+        options.max_tokens = 2;
+        options.ignore_eos = false;
+        options.special_text = i % 2;
+        options.logit_bias = &(fr_logit_bias){i < 2 ? TINY_BOS : TINY_EOS, 1000};
+        options.logit_bias_count = 1;
+        fr_request *request = finish(engine, &options);
+        const fr_result *result = fr_request_result(request);
+        assert_string_equal(result->text, i == 1 ? "<s><s>" : "");
+        assert_int_equal(result->text_ends[0], i == 1 ? 3 : 0);
+        assert_int_equal(result->text_ends[result->token_count - 1], result->text_size);
+        assert_null(result->stop);
+        fr_request_free(request);
+    }
     fr_engine_free(engine);
 }
 
@@ -339,6 +363,7 @@ int main(void)
         cmocka_unit_test(the_end_of_the_context_is_exact),
         cmocka_unit_test(a_stop_string_cuts_an_accepted_run),
         cmocka_unit_test(an_end_token_ends_the_answer),
+        cmocka_unit_test(special_tokens_are_spelled_on_request_but_never_the_end),
         cmocka_unit_test(text_that_may_be_a_stop_string_is_held_back),
         cmocka_unit_test(a_cancelled_request_keeps_its_text_and_its_pages_are_reused),
         cmocka_unit_test(users_who_take_turns_keep_their_histories),
