@@ -22,6 +22,7 @@ static const char CHATML[] =
 typedef struct service {
     fr_arena arena;
     sampling sampling;
+    server_options options;
     server *server;
     fr_model *model;
     fr_text template_text;
@@ -155,19 +156,26 @@ static const char *default_name(service *s, const char *model)
     return fr_arena_text(&s->arena, model + start, end - start);
 }
 
-static void between_steps(void *engine)
+static void announce(void *user)
 {
-    save_now_and_then(engine);
+    const service *s = user;
+    note("listening on %s with %s; up to %d requests at once share a context of %d",
+         server_url(s->server), s->served.name, s->options.slots, s->served.context);
 }
 
-static fr_status load(service *s, const arguments *given, int32_t slots, fr_error *error)
+static void between_steps(void *user)
+{
+    save_now_and_then(&((service *)user)->engine);
+}
+
+static fr_status load(service *s, const arguments *given, fr_error *error)
 {
     served_model *served = &s->served;
     FR_TRY(open_model(given, false, &s->model, error));
     FR_TRY(apply_sampling(given, &s->sampling, s->model, &served->defaults, error));
     FR_TRY(load_chat(s, given, error));
     fr_engine_options options = given->engine;
-    options.sequences = slots;
+    options.sequences = s->options.slots;
     FR_TRY(open_engine(given, s->model, options, &s->engine, error));
 
     served->name = given->serve.alias ? given->serve.alias : default_name(s, given->model);
@@ -177,21 +185,19 @@ static fr_status load(service *s, const arguments *given, int32_t slots, fr_erro
     served->speculates = !options.spec || strcmp(options.spec, "none") != 0;
     served->context = fr_engine_context(s->engine.engine);
     served->between_steps = between_steps;
-    served->user = &s->engine;
+    served->on_ready = announce;
+    served->user = s;
     return served->name ? FR_OK : fr_fail_memory(error);
 }
 
 static fr_status run_service(service *s, const arguments *given, fr_error *error)
 {
-    server_options options;
-    FR_TRY(read_options(s, given, &options, error));
+    FR_TRY(read_options(s, given, &s->options, error));
     FR_TRY(read_sampling(given, &s->sampling, error));
-    FR_TRY(server_start(&options, &s->server, error));
-    if (!server_on_loopback(s->server) && options.keys.count == 0)
+    FR_TRY(server_start(&s->options, &s->server, error));
+    if (!server_on_loopback(s->server) && s->options.keys.count == 0)
         note("warning: anyone who can reach %s can use it; see --api-key", server_url(s->server));
-    FR_TRY(load(s, given, options.slots, error));
-    note("listening on %s with %s: %d requests at once share a context of %d",
-         server_url(s->server), s->served.name, options.slots, s->served.context);
+    FR_TRY(load(s, given, error));
     return server_run(s->server, &s->served, s->engine.engine, error);
 }
 

@@ -1,4 +1,4 @@
-/* The grammar of a request that has no chat template to compile one for it. */
+/* A grammar that a request spells out, rather than one that its chat format implies. */
 #include "prompts.h"
 
 static fr_status read_trigger(const fr_json *item, fr_trigger *trigger, fr_error *error)

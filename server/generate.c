@@ -1,6 +1,7 @@
 /* The engine thread, and the preparers that feed it. */
 #include <stdio.h>
 
+#include "base/alloc.h"
 #include "job.h"
 #include "report.h"
 #include "state.h"
@@ -10,7 +11,7 @@ typedef struct generator {
     fr_engine *engine;
     job *jobs; /* oldest first */
     size_t admitted;
-    fr_status step_status;
+    fr_status cause; /* of the last step's failure */
 } generator;
 
 void *run_preparer(void *user)
@@ -80,16 +81,31 @@ static void log_job(const job *j)
     j->server->options.log(line);
 }
 
+static void count_guesses(board *b, const job *j)
+{
+    pthread_mutex_lock(&b->lock);
+    for (const choice *c = j->choices; c < j->choices + j->choice_count; c++) {
+        b->drafter_count = FR_MIN(c->result->drafter_count, FR_COUNT_OF(b->drafters));
+        for (size_t i = 0; i < b->drafter_count; i++) {
+            const fr_drafter_count *own = &c->result->drafters[i];
+            b->drafters[i].name = own->name;
+            b->drafters[i].drafted += own->drafted;
+            b->drafters[i].accepted += own->accepted;
+        }
+    }
+    pthread_mutex_unlock(&b->lock);
+}
+
 static fr_status advance_job(const generator *g, job *j, bool *done, fr_error *error)
 {
     *done = true;
     for (choice *c = j->choices; c < j->choices + j->choice_count; c++) {
         if (c->result->finish == FR_FINISH_ERROR)
-            return fr_fail(error, g->step_status == FR_ERR_LIMIT ? FR_ERR_LIMIT : FR_ERR_IO, "%s",
-                           c->result->error);
+            return fr_fail(error, g->cause, "%s", c->result->error);
         FR_TRY(advance_choice(j, c, error));
         *done &= c->ended;
     }
+    FR_TRY(check_logprob_count(j, error));
     if (!*done) return check_wanted(j, error);
     void (*write)(job *) = j->stream ? j->api->end : j->api->whole;
     if (write) write(j);
@@ -109,21 +125,25 @@ static void advance_jobs(generator *g)
             continue;
         }
         *link = j->next;
+        count_guesses(&g->server->board, j);
         status == FR_OK ? job_end(j) : job_fail(j, &error);
     }
 }
 
 void run_engine(server *s, const served_model *served, fr_engine *engine)
 {
-    generator g = {s, engine, .step_status = FR_OK};
+    generator g = {s, engine, .cause = FR_ERR_IO};
     publish(&g);
     s->served = served;
+    served->on_ready(served->user);
     for (;;) {
         for (job *j; (j = queue_pop(&s->to_generate, !g.jobs));) admit(&g, j);
         if (!g.jobs) return;
         publish(&g);
         outbox_flush(&s->outbox);
-        g.step_status = fr_engine_step(engine, NULL);
+        const fr_status status = fr_engine_step(engine, NULL);
+        /* What is malformed here is the model, which is no fault of a request's. */
+        if (status != FR_OK) g.cause = status == FR_ERR_MALFORMED ? FR_ERR_IO : status;
         publish(&g); /* before any reply, so that a client's next look at the figures counts it */
         advance_jobs(&g);
         publish(&g);

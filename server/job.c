@@ -75,6 +75,16 @@ fr_status check_wanted(job *j, fr_error *error)
     return fail_as(j, STATUS_UNAVAILABLE, error, "the server is shutting down");
 }
 
+fr_status check_logprob_count(const job *j, fr_error *error)
+{
+    uint64_t tokens = 0;
+    for (const choice *c = j->choices; c < j->choices + j->choice_count; c++)
+        tokens += c->tokens_read + (j->options.prompt_logprobs ? c->prompt->count : 0);
+    if (tokens * (uint64_t)FR_MAX(j->options.top_logprobs, 0) <= MAX_TOP_LOGPROBS) return FR_OK;
+    return fr_fail(error, FR_ERR_LIMIT, "the reply would list more than %d top log-probabilities",
+                   MAX_TOP_LOGPROBS);
+}
+
 static fr_status name_job(job *j, fr_error *error)
 {
     uint64_t bits[3];
@@ -141,7 +151,8 @@ static fr_status prepare(job *j, fr_error *error)
     FR_TRY(r->handle(j, error));
     if (!j->api) return FR_OK;
     FR_TRY(check_prompts(j, error));
-    return make_choices(j, error);
+    FR_TRY(make_choices(j, error));
+    return check_logprob_count(j, error);
 }
 
 void take_exchange(server *s, exchange *e)

@@ -10,7 +10,7 @@
 #include "routes.h"
 #include "server.h"
 
-enum { MAX_CHOICES = 256 };
+enum { MAX_CHOICES = 256, MAX_TOP_LOGPROBS = 4000000 };
 
 typedef enum part_kind { PART_TEXT, PART_REASONING, PART_CALL } part_kind;
 
@@ -129,6 +129,9 @@ fr_status fail_as(job *j, int status, fr_error *error, const char *message);
 
 /* FR_OK unless the client has left or the server is stopping. */
 fr_status check_wanted(job *j, fr_error *error);
+
+/* Refuses a job whose lists of likeliest tokens have outgrown what one reply may hold. */
+fr_status check_logprob_count(const job *j, fr_error *error);
 
 /* parts.c: turns the choice's new tokens into parts, and for a stream into events. */
 fr_status advance_choice(job *j, choice *c, fr_error *error);

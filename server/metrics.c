@@ -97,12 +97,25 @@ static void put_experts(job *j, const fr_expert_stats *s)
     put_metrics(j, metrics, FR_COUNT_OF(metrics));
 }
 
+static void put_drafters(job *j, const board *b)
+{
+    static const char *const NAMES[] = {"forerun:draft_tokens_total",
+                                        "forerun:draft_accepted_tokens_total"};
+    for (size_t accepted = 0; accepted < FR_COUNT_OF(NAMES); accepted++) {
+        describe(&j->out, NAMES[accepted], accepted ? "Right guesses, by drafter." : "Guesses checked, by drafter.");
+        for (const fr_drafter_count *d = b->drafters; d < b->drafters + b->drafter_count; d++)
+            fr_buffer_printf(&j->out, "%s{drafter=\"%s\"} %zu\n", NAMES[accepted], d->name,
+                             accepted ? d->accepted : d->drafted);
+    }
+}
+
 fr_status serve_metrics(job *j, fr_error *error)
 {
     (void)error;
     board *b = &j->server->board;
     pthread_mutex_lock(&b->lock);
     put_engine(j, &b->stats);
+    put_drafters(j, b);
     if (b->experts.slots) put_experts(j, &b->experts);
     pthread_mutex_unlock(&b->lock);
     return FR_OK;

@@ -15,7 +15,7 @@ fr_status read_prompts(job *j, fr_error *error);
 /* One text, or one array of ids and texts. `flags` are fr_tokenize's. */
 fr_status tokenize_value(job *j, const fr_json *value, unsigned flags, prompt *p, fr_error *error);
 
-/* `grammar`, `json_schema` or `response_format`, for a job without a chat template. */
+/* `grammar`, `json_schema` or `response_format`, with any triggers. */
 fr_status read_constraint(job *j, fr_error *error);
 
 void put_ids(fr_buffer *out, const char *name, const fr_token *ids, size_t count);

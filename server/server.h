@@ -45,6 +45,7 @@ typedef struct served_model {
     bool fixed_seed;             /* otherwise a request without a seed gets a random one */
     bool speculates;
     int32_t context;
+    void (*on_ready)(void *user); /* requests and signals are taken from now on */
     void (*between_steps)(void *user);
     void *user;
 } served_model;

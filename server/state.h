@@ -5,7 +5,7 @@
 #include "exchange.h"
 #include "server.h"
 
-enum { PREPARERS = 4 };
+enum { PREPARERS = 4, MAX_DRAFTERS = 16 };
 
 typedef struct slot {
     size_t task;
@@ -20,6 +20,8 @@ typedef struct board {
     pthread_mutex_t lock;
     fr_engine_stats stats;
     fr_expert_stats experts; /* no slots unless they stream */
+    fr_drafter_count drafters[MAX_DRAFTERS]; /* over the requests that have ended */
+    size_t drafter_count;
     slot *slots;
     size_t busy_slots;
 } board;

@@ -131,7 +131,7 @@ def test_choices_take_successive_seeds(gpt, streamed):
 
 
 def test_structured_output(gpt, claude):
-    fields = {"model": "tiny", "extra_body": {"seed": 1}}
+    fields = {"model": "tiny", "extra_body": {"seed": 1, "logit_bias": {"{": 60}}}
     reply = gpt.chat.completions.parse(messages=HI, response_format=Verdict, **fields)
     assert isinstance(reply.choices[0].message.parsed, Verdict)
     response = gpt.responses.parse(input="Hi", text_format=Verdict, **fields)
@@ -140,6 +140,7 @@ def test_structured_output(gpt, claude):
     assert isinstance(answer.parsed_output, Verdict)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_completions(gpt, server):
     fields = {"model": "tiny", "max_tokens": 9, "seed": 2}
     reply = gpt.completions.create(prompt=["one", "two"], n=2, **fields)

@@ -22,7 +22,7 @@ from server_support import (
 )
 
 CHAT = "/v1/chat/completions"
-CONTEXT = 250_000  # filling it would take hours, so these two last until they are cancelled
+CONTEXT = 250_000  # filling it takes many minutes, so these two last until they are cancelled
 ENDLESS = {"prompt": "a"}
 LONG_PROMPT = {"prompt": "ab " * 80_000}
 SHORT = {"prompt": "a", **says("greeting")}
@@ -188,8 +188,11 @@ def test_a_stream_to_an_old_client_ends_by_closing(server):
 
 
 def test_a_client_that_reads_nothing_is_dropped(server):
-    with occupy(server, ENDLESS | {"stream": True, "n_probs": 250}):
+    body = ENDLESS | {"stream": True, "n_probs": 250}
+    with server.connect(http_bytes("/completion", body)) as client:
+        client.recv(1)
         server.wait_until_idle()
+        assert b'"error"' not in read_to_end(client)
 
 
 def test_slow_senders_are_dropped_but_slow_answers_are_not(build, scripted_model):

@@ -95,7 +95,9 @@ def test_grammars(server):
     assert json.loads(text(json_schema={"enum": [1.5, "é"]}, grammar="")) in (1.5, "é")
     triggers = [{"type": 1, "value": " there,"}]
     lazy = {"grammar": 'root ::= " there, you"', "grammar_lazy": True, "grammar_triggers": triggers}
-    assert text(**lazy, logit_bias=says("greeting")["logit_bias"]) == "Hello there, you"
+    assert text(**lazy, **says("greeting")) == "Hello there, you"
+    reply = server.post(CHAT, {"messages": HI, **lazy, **says("greeting")})
+    assert reply["choices"][0]["message"]["content"] == "Hello there, you"
 
 
 def test_the_prompt_is_scored_as_an_answer_would_be(server):
@@ -161,6 +163,7 @@ def test_a_stream_can_name_each_tokens_drafter(server):
     assert len(names) == timings["predicted_n"] == 41
     assert sum(name is not None for name in names) >= timings["draft_n_accepted"] > 0
     assert set(names) <= {None, *timings["drafters"]}
+    assert re.search(r'draft_accepted_tokens_total\{drafter="\w+"\} [1-9]', server.get("/metrics"))
     assert all("predicted_per_second" in chunk["timings"] for chunk in chunks)
 
 
@@ -187,6 +190,8 @@ BAD_REQUESTS = [
     ("/completion", {"prompt": "a", "grammar": "root ::= ("}, "grammar"),
     ("/completion", {"prompt": "a", "grammar": "x", "json_schema": {}}, "not both"),
     ("/v1/completions", {"prompt": ["a"] * 200, "n": 2}, "limit of 256"),
+    ("/v1/completions", {"prompt": "a" * 99, "n": 99, "echo": True, "logprobs": 999}, "4000000"),
+    ("/completion", {"prompt": "a", "grammar": 'root ::= "z"', "logit_bias": {"z": False}}, ""),
     ("/v1/messages", {"messages": [{"role": "robot", "content": "a"}]}, "messages[0]: role"),
     ("/v1/messages", {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "image"),
     ("/v1/responses", {"input": [{"type": "item_reference"}]}, "input[0]"),
