@@ -102,7 +102,8 @@ static void put_drafters(job *j, const board *b)
     static const char *const NAMES[] = {"forerun:draft_tokens_total",
                                         "forerun:draft_accepted_tokens_total"};
     for (size_t accepted = 0; accepted < FR_COUNT_OF(NAMES); accepted++) {
-        describe(&j->out, NAMES[accepted], accepted ? "Right guesses, by drafter." : "Guesses checked, by drafter.");
+        describe(&j->out, NAMES[accepted],
+                 accepted ? "Right guesses, by drafter." : "Guesses checked, by drafter.");
         for (const fr_drafter_count *d = b->drafters; d < b->drafters + b->drafter_count; d++)
             fr_buffer_printf(&j->out, "%s{drafter=\"%s\"} %zu\n", NAMES[accepted], d->name,
                              accepted ? d->accepted : d->drafted);

@@ -19,7 +19,7 @@ typedef struct slot {
 typedef struct board {
     pthread_mutex_t lock;
     fr_engine_stats stats;
-    fr_expert_stats experts; /* no slots unless they stream */
+    fr_expert_stats experts;                 /* no slots unless they stream */
     fr_drafter_count drafters[MAX_DRAFTERS]; /* over the requests that have ended */
     size_t drafter_count;
     slot *slots;
