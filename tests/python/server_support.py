@@ -19,7 +19,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 DEADLINE = 120
 
 TEMPLATE = """\
-{%- for _ in range(spin | default(0)) %}{% for _ in range(spin) %}{% endfor %}{% endfor %}
+{%- for i in range(spin | default(0)) %}{% for j in range(i) if j < 0 %}{% endfor %}{% endfor %}
 {%- if tools %}<|im_start|>system
 Call these as <tool_call>{"name": ..., "arguments": ...}</tool_call>: {{ tools | tojson }}<|im_end|>
 {% endif %}

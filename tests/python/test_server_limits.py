@@ -224,7 +224,8 @@ def test_slow_senders_are_dropped_but_slow_answers_are_not(build, scripted_model
 
 
 def test_slow_templates_stall_nobody_else(build, scripted_model):
-    slow = http_bytes(CHAT, {"messages": HI, "chat_template_kwargs": {"spin": 50_000}})
+    body = {"messages": HI, "chat_template_kwargs": {"spin": 50_000}}
+    slow = http_bytes("/apply-template", body | {"padding earns the template steps": "x" * 10_000})
     with serving(build, scripted_model, "-c", CONTEXT) as server, contextlib.ExitStack() as stack:
         stack.enter_context(occupy(server))
         for _ in range(200):

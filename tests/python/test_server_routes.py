@@ -191,7 +191,7 @@ BAD_REQUESTS = [
     ("/completion", {"prompt": "a", "grammar": "x", "json_schema": {}}, "not both"),
     ("/v1/completions", {"prompt": ["a"] * 200, "n": 2}, "limit of 256"),
     ("/v1/completions", {"prompt": "a" * 99, "n": 99, "echo": True, "logprobs": 999}, "4000000"),
-    ("/completion", {"prompt": "a", "grammar": 'root ::= "z"', "logit_bias": {"z": False}}, ""),
+    ("/completion", {"prompt": "a", "grammar": 'root ::= "z"', "logit_bias": {"z": False}}, "rule"),
     ("/v1/messages", {"messages": [{"role": "robot", "content": "a"}]}, "messages[0]: role"),
     ("/v1/messages", {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "image"),
     ("/v1/responses", {"input": [{"type": "item_reference"}]}, "input[0]"),
