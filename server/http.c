@@ -98,6 +98,7 @@ void on_request(struct evhttp_request *request, void *user)
         return;
     }
     add_header(request, "X-Content-Type-Options", "nosniff");
+    add_header(request, "Content-Security-Policy", "frame-ancestors 'none'");
     e->route = find_route(path_of(request));
     fr_error why = {0};
     const int status = admit(s, request, e, &why);
