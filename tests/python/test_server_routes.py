@@ -154,7 +154,7 @@ def test_status(server):
 
 
 def test_a_stream_can_name_each_tokens_drafter(server):
-    body = {"messages": HI, "grammar": f'root ::= "{"ab" * 20}"'}
+    body = {"messages": HI, "grammar": f'root ::= "{"ab" * 20}"', "logit_bias": {"a": 60}}
     body |= {"return_drafters": True, "timings_per_token": True, "return_progress": True}
     progress, _, *chunks, _ = server.stream(CHAT, body)
     assert progress["prompt_progress"]["processed"] == progress["prompt_progress"]["total"]
