@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -49,3 +50,17 @@ def scripted_model(tmp_path_factory):
     from server_support import write_model
 
     return write_model(tmp_path_factory.mktemp("scripted"))
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    folder = os.environ.get("FORERUN_LLAMA_CPP")
+    if not folder:
+        pytest.skip("needs FORERUN_LLAMA_CPP, the bin folder of a llama.cpp build")
+
+    def run(program, *arguments):
+        command = [Path(folder) / program, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, errors="replace", timeout=600)
+        assert done.returncode == 0, done.stderr
+
+    return run

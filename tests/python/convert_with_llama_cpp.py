@@ -1,7 +1,8 @@
 """convert_with_llama_cpp.py SOURCE FOLDER...: runs the converter in llama.cpp's SOURCE folder, and
-leaves plain.gguf and fused.gguf in each FOLDER. It knows only published tokenizers, so it is told
-what the tests' one is."""
+leaves plain.gguf and fused.gguf in each FOLDER. It knows only published tokenizers, so the tests'
+one is written here."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -11,17 +12,30 @@ sys.path[:0] = [str(source), str(source / "gguf-py")]
 
 import conversion  # noqa: E402
 import gguf  # noqa: E402
-from conversion.base import TextModel  # noqa: E402
 
-TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+
+def set_vocab(self):
+    words = json.loads((self.dir_model / "tokenizer.json").read_text())
+    ids = words["model"]["vocab"] | {t["content"]: t["id"] for t in words["added_tokens"]}
+    self.gguf_writer.add_tokenizer_model("gpt2")
+    self.gguf_writer.add_tokenizer_pre("gpt-2")
+    self.gguf_writer.add_token_list(sorted(ids, key=ids.get))
+    gguf.SpecialVocab(self.dir_model, load_merges=True).add_to_gguf(self.gguf_writer)
+
 
 for folder in folders:
     settings = conversion.ModelBase.load_hparams(folder, False)
     kind = conversion.get_model_architecture(settings, conversion.ModelType.TEXT)
+    kind = kind.replace("UnifiedForCausalLM", "UnifiedForConditionalGeneration")
     converter = conversion.get_model_class(kind)
-    converter.set_vocab = TextModel._set_vocab_gpt2
+    converter.set_vocab = set_vocab
     converter.no_mtp = not settings.get("num_nextn_predict_layers")
+    known = gguf.MODEL_TENSORS[converter.model_arch]
     for name, fuse in (("plain", False), ("fused", True)):
         output = folder / f"{name}.gguf"
-        options = {"fuse_qkv": fuse, "fuse_gate_up_exps": fuse, "eager": True}
+        options = {
+            "fuse_qkv": fuse and gguf.MODEL_TENSOR.ATTN_QKV in known,
+            "fuse_gate_up_exps": fuse and gguf.MODEL_TENSOR.FFN_GATE_UP_EXP in known,
+            "eager": True,
+        }
         converter(folder, gguf.LlamaFileType.ALL_F32, output, **options).write()

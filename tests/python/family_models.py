@@ -134,7 +134,10 @@ FAMILIES = {
         | {"q_lora_rank": None, "n_group": 1, "topk_group": 1}
         | {"rope_parameters": yarn(mscale=0.707, mscale_all_dim=0.707)},
     ),
-    "deepseek-v3": ("DeepseekV3", LATENT | {"rope_parameters": yarn(mscale=1.0, mscale_all_dim=1.0)}),
+    "deepseek-v3": (
+        "DeepseekV3",
+        LATENT | {"rope_parameters": yarn(mscale=1.0, mscale_all_dim=1.0)},
+    ),
     "glm-flash": ("Glm4MoeLite", LATENT | {"n_group": 1, "topk_group": 1}),
     "gpt-oss": (
         "GptOss",
@@ -190,10 +193,17 @@ def randomise(model, seed):
             noise *= (4 if clamped else 1.3) / math.sqrt(inputs)
         if model.config.model_type.startswith("gemma4") and "q_norm" in name:
             noise /= 4  # nothing else scales its scores
+        if "A_log" in name:
+            noise -= 2.5  # so that the state remembers for dozens of tokens
         weights.copy_(noise)
 
 
-def make(name, seed=0, **changes):
+# Keys and values are stored as F16, which can tip a near tie between two experts. These seeds have
+# no such tie.
+SEEDS = {"deepseek-v2-lite": 4, "gemma4-moe": 1, "qwen3-moe": 1}
+
+
+def make(name, **changes):
     prefix, own = (FAMILIES | FOLDERS_ONLY)[name]
     words = support.tokenizer()
     settings = {
@@ -213,7 +223,7 @@ def make(name, seed=0, **changes):
     config = model_class.config_class(**json.loads(json.dumps(settings | own | changes)))
     config._attn_implementation = "eager"  # the others skip soft caps
     model = model_class(config).eval().requires_grad_(False)
-    randomise(model, seed)
+    randomise(model, SEEDS.get(name, 0))
     return model
 
 
@@ -221,4 +231,6 @@ def save(model, folder):
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)
     names = {"bos_token": "<s>", "eos_token": "</s>"}
-    return support.tokenizer_support.write_folder(folder, support.tokenizer(), tokenizer_config=names)
+    return support.tokenizer_support.write_folder(
+        folder, support.tokenizer(), tokenizer_config=names
+    )

@@ -180,3 +180,12 @@ SCALINGS = {
     "yarn-magnitude": scaled("yarn", attention_factor=0.8),
     "yarn-mscale": scaled("yarn", mscale=2.0, mscale_all_dim=0.5),
 }
+
+
+def read_saved_predictions(path):
+    """The tokens and scored log-probabilities that llama-perplexity saves, in 16 bits each."""
+    size, vocabulary, chunks = np.fromfile(path, np.int32, 3, offset=8)
+    tokens = np.fromfile(path, np.int32, size * chunks, offset=20).reshape(chunks, size)
+    row = np.dtype([("scale", "f4", (1,)), ("least", "f4", (1,)), ("steps", "u2", (vocabulary,))])
+    rows = np.fromfile(path, row, offset=20 + tokens.nbytes)
+    return tokens, rows["least"] + rows["scale"] * rows["steps"]

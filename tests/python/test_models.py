@@ -182,7 +182,8 @@ def refusal(forerun, model, *flags):
         ({"attention_bias": True}, "q_proj.bias is missing"),
         ({"mlp_bias": True}, "mlp_bias"),
         ({"quantization_config": {"bits": 4}}, "quantised safetensors are not supported"),
-        ({"rope_parameters": {"rope_type": "longrope"}}, "'longrope' is not supported"),
+        ({"rope_parameters": {"rope_type": "longrope"}}, "short_factor should list 8 numbers"),
+        ({"rope_parameters": {"rope_type": "dynamic"}}, "'dynamic' is not supported"),
         ({"rope_parameters": {"rope_type": "llama3"}}, "factor is missing"),
         ({"rope_parameters": {"rope_type": "linear"}}, "factor is missing"),
         ({"rope_parameters": {"rope_type": 3}}, "type of RoPE scaling is not a string"),
@@ -260,7 +261,7 @@ def q8_0_with_nan_scale(rows, width):
         ("llama.attention.layer_norm_rms_epsilon", None, "layer_norm_rms_epsilon is missing"),
         ("llama.attention.head_count", 0, "head_count is 0"),
         ("llama.rope.dimension_count", 18, "dimension_count is 18, expected 1 to 16"),
-        ("llama.expert_count", 8, "mixtures of experts are not supported"),
+        ("llama.expert_count", 8, "expert_used_count is missing"),
         ("blk.1.ffn_up.weight", None, "blk.1.ffn_up.weight is missing"),
         ("token_embd.weight", None, "token_embd.weight is missing"),
         ("blk.2.ffn_up.weight", ones(96, 64), "blk.2.ffn_up.weight has no place"),
@@ -296,13 +297,6 @@ def test_a_private_tensor_type_and_a_truncated_file(forerun, sound, tmp_path):
     assert "139" in message and name.decode() in message
     bad.write_bytes(data[:-100])
     assert "output.weight" in refusal(forerun, bad)
-
-
-def test_the_context_stays_within_a_sliding_window(forerun, tmp_path):
-    folder = support.save(support.random_model("Mistral", sliding_window=64), tmp_path)
-    for model in (folder, forerun.quantize(folder, "f16", tmp_path / "f16.gguf")):
-        assert forerun.json("info", "-m", model)["context"] == 64
-        assert "past this model's limit of 64" in refusal(forerun, model, "-c", 65)
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,9 @@
 """`forerun quantize`, read back by the gguf package and, if FORERUN_LLAMA_CPP names its bin folder,
 by llama.cpp. test_models.py checks the logits of what it writes."""
 
-import os
 import shutil
 import signal
-import subprocess
 import time
-from pathlib import Path
 
 import gguf
 import model_support as support
@@ -20,20 +17,6 @@ from tokenizers import AddedToken, Tokenizer, normalizers
 from tokenizers import pre_tokenizers as pre
 
 RECIPES = {"q8_0": 0.007, "q6_k": 0.02, "q5_k_m": 0.045, "q4_k_m": 0.08, "q4_0": 0.095}
-
-
-@pytest.fixture(scope="module")
-def llama_cpp():
-    folder = os.environ.get("FORERUN_LLAMA_CPP")
-    if not folder:
-        pytest.skip("needs FORERUN_LLAMA_CPP, the bin folder of a llama.cpp build")
-
-    def run(program, *arguments):
-        command = [Path(folder) / program, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, errors="replace", timeout=600)
-        assert done.returncode == 0, done.stderr
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -81,15 +64,6 @@ def plain_sentencepiece():
 PEER_MODELS = {"biases": {"attention_bias": True, "head_dim": 32}, "sentencepiece": {}, **SCALINGS}
 
 
-def read_saved_predictions(path):
-    """The tokens and scored log-probabilities that llama-perplexity saves, in 16 bits each."""
-    size, vocabulary, chunks = np.fromfile(path, np.int32, 3, offset=8)
-    tokens = np.fromfile(path, np.int32, size * chunks, offset=20).reshape(chunks, size)
-    row = np.dtype([("scale", "f4", (1,)), ("least", "f4", (1,)), ("steps", "u2", (vocabulary,))])
-    rows = np.fromfile(path, row, offset=20 + tokens.nbytes)
-    return tokens, rows["least"] + rows["scale"] * rows["steps"]
-
-
 @pytest.mark.parametrize("name", PEER_MODELS)
 def test_llama_cpp_predicts_what_transformers_does(forerun, llama_cpp, tmp_path, name):
     tokenizer = plain_sentencepiece() if name == "sentencepiece" else support.tokenizer()
@@ -99,7 +73,7 @@ def test_llama_cpp_predicts_what_transformers_does(forerun, llama_cpp, tmp_path,
     (tmp_path / "text").write_text(support.TEXT)
     flags = ["-m", path, "-f", tmp_path / "text", "-c", 128, "--chunks", 1, "-t", 1]
     llama_cpp("llama-perplexity", *flags, "--kl-divergence-base", tmp_path / "saved")
-    (tokens,), found = read_saved_predictions(tmp_path / "saved")
+    (tokens,), found = support.read_saved_predictions(tmp_path / "saved")
 
     assert list(tokens) == tokenizer.encode(support.TEXT).ids[:128]
     expected = support.log_softmax(support.reference_logits(model, tokens)[64:-1])

@@ -1,0 +1,376 @@
+"""Every family against transformers in float32: from a folder, from `forerun quantize`, and, if
+FORERUN_LLAMA_CPP_SOURCE names llama.cpp's source folder, from its converter."""
+
+import functools
+import inspect
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import family_models as families
+import gguf
+import model_support as support
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from family_models import FAMILIES, FOLDERS_ONLY, FULL, ORIGINAL, SLIDING, TOKENS
+from model_support import Gguf, edit_json, relative_error
+
+F16_ROUNDING = 0.005  # of the keys and values
+WRITABLE = [
+    *("llama", "mistral", "mixtral", "smollm3", "smollm3-windows", "phi3", "phi4-mini", "granite"),
+    *("qwen2", "qwen2-windows", "qwen3", "qwen3-moe", "gemma3"),
+]
+
+
+class Sample:
+    def __init__(self, model, folder):
+        self.model = model
+        self.folder = families.save(model, folder)
+        self.expected = support.reference_logits(model, TOKENS)
+
+    def copy(self, tmp_path):
+        return shutil.copytree(self.folder, tmp_path / "copy")
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    return functools.cache(lambda name: Sample(families.make(name), tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture
+def check(forerun):
+    def matches(path, expected):
+        assert relative_error(forerun.logits(path, TOKENS), expected) < F16_ROUNDING
+
+    return matches
+
+
+def refusal(forerun, model, *flags):
+    return forerun.refusal("run", "-m", model, "--raw", "-p", "the token", "-n", 2, *flags)
+
+
+def edit_tensors(folder, change):
+    path = folder / "model.safetensors"
+    tensors = change(safetensors.torch.load_file(path))
+    safetensors.torch.save_file({k: v.contiguous().clone() for k, v in tensors.items()}, path)
+
+
+@pytest.mark.parametrize("name", FAMILIES | FOLDERS_ONLY)
+def test_a_folder_matches(check, sample, name):
+    check(sample(name).folder, sample(name).expected)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_quantising_while_loading(forerun, sample, tmp_path, name):
+    (tmp_path / "text").write_text(support.TEXT)
+    folder = sample(name).folder
+    flags = ["-m", folder, "--kl-base", folder, "-f", tmp_path / "text", "-c", 64, "--chunks", 1]
+    most = 0.15 if "experts" in str(sample(name).model) else 0.02  # rounding changes some routes
+    assert 0 < forerun.json("perplexity", *flags, "--quant", "q8_0", "-t", 1)["kl_mean"] < most
+
+
+@pytest.mark.parametrize("name", FAMILIES | FOLDERS_ONLY)
+def test_quantize_writes_the_same_model_or_refuses(forerun, check, sample, tmp_path, name):
+    folder, output = sample(name).folder, tmp_path / "f32.gguf"
+    if name in WRITABLE or name.startswith("mistral"):
+        check(forerun.quantize(folder, "f32", output), sample(name).expected)
+        return
+    message = forerun.refusal("quantize", "-m", folder, "--quant", "f32", "-o", output)
+    assert "cannot write this" in message and "--quant" in message and not output.exists()
+
+
+def check_in_llama_cpp(run, path, model, tmp_path):
+    (tmp_path / "text").write_text(support.TEXT)
+    flags = ["-m", path, "-f", tmp_path / "text", "-c", 128, "--chunks", 1, "-t", 1]
+    run("llama-perplexity", *flags, "--kl-divergence-base", tmp_path / "saved")
+    (tokens,), found = support.read_saved_predictions(tmp_path / "saved")
+    expected = support.log_softmax(support.reference_logits(model, tokens)[64:-1])
+    assert np.median(np.abs(found - expected).max(axis=1)) < 0.05
+
+
+# llama.cpp ignores the windows of the other writable ones.
+@pytest.mark.parametrize(
+    "name", ["mixtral", "smollm3", "phi4-mini", "granite", "qwen2", "qwen3", "qwen3-moe", "gemma3"]
+)
+def test_llama_cpp_runs_what_quantize_writes(forerun, llama_cpp, sample, tmp_path, name):
+    path = forerun.quantize(sample(name).folder, "f32", tmp_path / "f32.gguf")
+    check_in_llama_cpp(llama_cpp, path, sample(name).model, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def converted(sample, tmp_path_factory):
+    """The folder that has a family's plain.gguf and fused.gguf."""
+    source = os.environ.get("FORERUN_LLAMA_CPP_SOURCE")
+    if not source:
+        pytest.skip("needs FORERUN_LLAMA_CPP_SOURCE, the source folder of llama.cpp")
+    root = tmp_path_factory.mktemp("converted")
+    folders = {name: shutil.copytree(sample(name).folder, root / name) for name in FAMILIES}
+    script = Path(__file__).with_name("convert_with_llama_cpp.py")
+    done = subprocess.run([sys.executable, script, source, *folders.values()], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()[-600:]
+    return folders
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_converters_files_match(forerun, check, sample, converted, tmp_path, name):
+    for file in ("plain.gguf", "fused.gguf"):
+        check(converted[name] / file, sample(name).expected)
+    again = forerun.quantize(converted[name] / "plain.gguf", "f32", tmp_path / "again.gguf")
+    check(again, sample(name).expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["qwen35-moe", "gemma4-e2b", "gemma4-moe", "glm4-moe", "deepseek-v3", "gpt-oss"]
+)
+def test_llama_cpp_loads_a_converted_file_after_quantize(
+    forerun, llama_cpp, converted, tmp_path, name
+):
+    path = forerun.quantize(converted[name] / "plain.gguf", "q4_k_m", tmp_path / "small.gguf")
+    llama_cpp("llama-bench", "-m", path, "-p", 4, "-n", 0, "-r", 1, "-t", 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("glm-flash", "deepseek2.expert_gating_func"),
+        ("gpt-oss", "gpt-oss.rope.scaling.yarn_truncate"),
+    ],
+)
+def test_a_file_from_before_a_key_existed(check, sample, converted, tmp_path, name, key):
+    file = Gguf(converted[name] / "plain.gguf")
+    file.keys.pop(key, None)
+    check(file.write(tmp_path / "old.gguf"), sample(name).expected)
+
+
+def test_a_latent_file_from_before_its_expansion_was_split(check, sample, converted, tmp_path):
+    file = Gguf(converted["deepseek-v3"] / "plain.gguf")
+    for size in ("key_length", "value_length"):
+        file.keys[f"deepseek2.attention.{size}"] = file.keys.pop(f"deepseek2.attention.{size}_mla")
+    for layer in range(3):
+        (keys, kind), (values, _) = (
+            file.tensors.pop(f"blk.{layer}.attn_{x}_b.weight") for x in "kv"
+        )
+        joined = np.concatenate([keys.swapaxes(1, 2), values], axis=1)
+        file.tensors[f"blk.{layer}.attn_kv_b.weight"] = (joined.reshape(-1, keys.shape[1]), kind)
+    check(file.write(tmp_path / "old.gguf"), sample("deepseek-v3").expected)
+
+
+def test_rounding_the_ends_of_yarns_ramp_would_show(sample):
+    rounded = families.make("gpt-oss", rope_parameters=families.yarn(truncate=True))
+    found = support.reference_logits(rounded, TOKENS)
+    assert relative_error(found, sample("gpt-oss").expected) > 10 * F16_ROUNDING
+
+
+def test_a_missing_window_would_show(sample):
+    found = support.reference_logits(families.make("mistral", sliding_window=None), TOKENS)
+    assert relative_error(found, sample("mistral").expected) > 10 * F16_ROUNDING
+
+
+def test_activations_whose_sums_pass_f16s_range(forerun, tmp_path):
+    """Powers of two change no rounding, so the bits must stay."""
+    model = families.make("qwen3", intermediate_size=256)
+    logits = []
+    for name, scale in (("small", 1), ("large", 2**20)):
+        for layer in model.model.layers:
+            layer.mlp.up_proj.weight *= scale
+        folder = families.save(model, tmp_path / name)
+        file = Gguf(forerun.quantize(folder, "f32", folder / "f32.gguf"))
+        for down in ("blk.0.ffn_down.weight", "blk.1.ffn_down.weight"):
+            kind = gguf.GGMLQuantizationType.Q4_1  # its minimum multiplies the sum of a block
+            file.tensors[down] = (gguf.quantize(file.tensors[down][0], kind), kind)
+        for tensor in ("token_embd", "blk.0.attn_output", "blk.1.attn_output"):
+            file.tensors[f"{tensor}.weight"][0][...] *= scale
+        file.tensors["output.weight"] = (
+            model.lm_head.weight.numpy(),
+            file.tensors["token_embd.weight"][1],
+        )
+        file.keys["qwen3.attention.layer_norm_rms_epsilon"] = 1e-30
+        logits.append(forerun.logits(file.write(folder / "mixed.gguf"), TOKENS))
+    assert np.isfinite(logits[1]).all() and np.array_equal(*logits)
+
+
+def test_gemma3_27b_is_known_by_its_depth(forerun, tmp_path):
+    model = families.make("gemma3", num_hidden_layers=62, query_pre_attn_scalar=64 // 4)
+    path = forerun.quantize(families.save(model, tmp_path), "f32", tmp_path / "f32.gguf")
+    expected = support.reference_logits(model, TOKENS[:20])
+    assert relative_error(forerun.logits(path, TOKENS[:20]), expected) < F16_ROUNDING
+
+
+def test_longrope_follows_the_context(forerun, sample, tmp_path):
+    """transformers takes the short factors for a text within the original length."""
+    own = sample("phi4-mini")
+    for path in (own.folder, forerun.quantize(own.folder, "f32", tmp_path / "f32.gguf")):
+        errors = []
+        for context in (ORIGINAL, ORIGINAL + 1):
+            flags = ["--raw", "-p", support.TEXT[:100], "-n", 8, "--temp", 0, "-c", context]
+            answer = forerun.json("run", "-m", path, *flags)
+            tokens = support.tokenizer().encode(support.TEXT[:100]).ids + answer["tokens"]
+            logprobs = support.log_softmax(support.reference_logits(own.model, tokens))
+            count = len(answer["tokens"])
+            expected = logprobs[np.arange(-count - 1, -1), answer["tokens"]]
+            errors.append(np.abs(expected - answer["logprobs"]).max())
+        assert errors[0] < 0.02 < 0.2 < errors[1]
+
+
+OLDER_SPELLINGS = {
+    "gemma3": {
+        "rope_parameters": None,
+        "layer_types": None,
+        "rope_theta": 500.0,
+        "rope_local_base_freq": 90.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+    "gemma4-31b": {
+        "per_layer_config": None,
+        "global_head_dim": 32,
+        "num_global_key_value_heads": 1,
+    },
+    "qwen2-windows": {"layer_types": None},
+    "qwen3": {"layer_types": None, "sliding_window": 8, "use_sliding_window": False},
+    "smollm3-windows": {"layer_types": None},
+    "qwen35": {"layer_types": None, "full_attention_interval": 4},
+    "gpt-oss": {"layer_types": None},
+    "phi4-mini": {
+        "rope_parameters": None,
+        "rope_theta": 500.0,
+        "partial_rotary_factor": 0.75,
+        "rope_scaling": {k: v for k, v in families.longrope(6).items() if "factor" in k}
+        | {"type": "su"},
+    },
+}
+
+
+@pytest.mark.parametrize("name", OLDER_SPELLINGS)
+def test_older_spellings_of_settings(check, sample, tmp_path, name):
+    folder = sample(name).copy(tmp_path)
+    edit_json(folder / "config.json", **OLDER_SPELLINGS[name])
+    check(folder, sample(name).expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "outer", "root", "head", "others"),
+    [
+        (
+            "gemma3",
+            "gemma3",
+            "language_model.model.",
+            "",
+            ["vision_tower.x", "multi_modal_projector.y"],
+        ),
+        ("ministral3", "mistral3", "language_model.model.", "language_model.", ["vision_tower.x"]),
+        ("qwen35", "qwen3_5", "model.language_model.", "", ["model.visual.x", "mtp.fc.weight"]),
+        (
+            "gemma4-e2b",
+            "gemma4",
+            "model.language_model.",
+            "",
+            ["model.audio_tower.x", "model.language_model.layers.5.self_attn.k_proj.weight"],
+        ),
+    ],
+)
+def test_towers_are_skipped(check, sample, tmp_path, name, outer, root, head, others):
+    folder = sample(name).copy(tmp_path)
+    inner = json.loads((folder / "config.json").read_text())
+    settings = {"model_type": outer, "text_config": inner, "vision_config": {"hidden_size": 7}}
+    (folder / "config.json").write_text(json.dumps(settings))
+
+    def rename(key):
+        return root + key.split(".", 1)[1] if key.startswith("model.") else head + key
+
+    extra = dict.fromkeys(others, torch.ones(3))
+    edit_tensors(
+        folder, lambda all: {rename(k.replace(root, "model.")): v for k, v in all.items()} | extra
+    )
+    check(folder, sample(name).expected)
+
+
+def test_layers_that_predict_further_tokens_are_skipped(forerun, check, sample, tmp_path):
+    folder = sample("glm4-moe").copy(tmp_path)
+    edit_tensors(folder, lambda all: all | {"model.layers.3.eh_proj.weight": torch.ones(3, 3)})
+    assert "eh_proj.weight has no place" in refusal(forerun, folder)
+    edit_json(folder / "config.json", num_nextn_predict_layers=1)
+    check(folder, sample("glm4-moe").expected)
+
+    file = Gguf(forerun.quantize(sample("qwen3").folder, "f32", tmp_path / "f32.gguf"))
+    file.keys |= {"qwen3.block_count": 3, "qwen3.nextn_predict_layers": 1}
+    spare = file.tensors["blk.2.nextn.eh_proj.weight"] = file.tensors["blk.0.ffn_up.weight"]
+    path = file.write(tmp_path / "spare.gguf")
+    check(path, sample("qwen3").expected)
+    kept = Gguf(forerun.quantize(path, "q8_0", tmp_path / "q8_0.gguf"))
+    assert np.array_equal(kept.tensors["blk.2.nextn.eh_proj.weight"][0], spare[0])
+
+
+def test_gpt_oss_as_published_in_mxfp4(forerun, tmp_path):
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    model, packed = families.make("gpt-oss"), {}
+    generator = torch.Generator().manual_seed(0)
+    for name, weights in model.named_parameters():
+        if weights.ndim == 3:
+            shape = (len(weights), weights.shape[2], weights.shape[1] // 32)
+            blocks = torch.randint(256, (*shape, 16), generator=generator, dtype=torch.uint8)
+            scales = torch.randint(121, 124, shape, generator=generator, dtype=torch.uint8)
+            weights.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+            packed |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+    folder = families.save(model, tmp_path)
+    edit_tensors(folder, lambda all: {k: v for k, v in all.items() if v.ndim < 3} | packed)
+    edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+    expected = support.reference_logits(model, TOKENS)
+    errors = np.linalg.norm(forerun.logits(folder, TOKENS) - expected, axis=1)
+    assert np.median(errors / np.linalg.norm(expected, axis=1)) < 0.02  # inputs round to 8 bits
+
+
+def test_a_latent_is_cached_once(forerun, sample):
+    info = forerun.json("info", "-m", sample("deepseek-v3").folder)
+    assert info["kv_bytes_per_token"] == 3 * (44 + 8) * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("gemma3", {"layer_types": [FULL]}, "layer_types is not a list of 7 layers"),
+        (
+            "gemma3",
+            {"layer_types": ["chunked"] * 7},
+            "layer 0 is of the unsupported type 'chunked'",
+        ),
+        ("gemma3", {"sliding_window": -1}, "sliding_window is -1"),
+        ("gemma3", {"final_logit_softcapping": "30"}, "final_logit_softcapping is not a number"),
+        ("gemma3", {"use_bidirectional_attention": True}, "cannot generate text"),
+        ("gemma4-e2b", {"num_kv_shared_layers": 4}, "no earlier layer to take keys and values"),
+        ("gemma4-e2b", {"num_kv_shared_layers": 7}, "num_kv_shared_layers is 7, expected 0 to 6"),
+        ("gemma4-31b", {"attention_k_eq_v": False}, "layers.2.self_attn.v_proj.weight is missing"),
+        ("gemma4-31b", {"layer_types": [SLIDING, FULL, FULL]}, "cannot share RoPE"),
+        ("qwen35", {"linear_num_value_heads": 3}, "not a multiple of its 2 key heads"),
+        ("qwen3", {"model_type": "qwen2"}, "q_proj.bias is missing"),
+        ("qwen3-moe", {"num_experts_per_tok": 8}, "num_experts_per_tok is 8, expected 1 to 7"),
+        ("deepseek-v3", {"kv_lora_rank": 2000}, "kv_lora_rank is 2000"),
+        ("deepseek-v3", {"qk_rope_head_dim": 7}, "cannot pair up 7 dimensions"),
+        ("phi4-mini", {"rope_parameters": families.longrope(5)}, "should list"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_settings(forerun, sample, tmp_path, name, changes, message):
+    folder = sample(name).copy(tmp_path)
+    edit_json(folder / "config.json", **changes)
+    assert message in refusal(forerun, folder)
+
+
+def test_granite_agrees_with_transformers(forerun):
+    folder = os.environ.get("FORERUN_GRANITE")
+    if not folder:
+        pytest.skip("needs FORERUN_GRANITE, a folder with granite-3.1-1b-a400m-instruct")
+    text = inspect.getdoc(json)[:600] + inspect.getsource(shutil.copyfile)  # prose and code
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(text).input_ids[:300]
+    assert len(tokens) == 300
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    expected = support.reference_logits(model, tokens)
+    mean = support.divergences(expected, forerun.logits(folder, tokens)).mean()
+    print(f"mean KL {mean:.3g}")
+    assert mean < 0.002
