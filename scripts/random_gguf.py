@@ -93,7 +93,7 @@ def tensors(s: Shape) -> Iterator[Tensor]:
 
 
 def random_blocks(tensor: Tensor, rng: np.random.Generator) -> NDArray[np.uint8]:
-    """Any bytes are a block. Its scales are set so that a product is about as large as its input."""
+    """Any bytes are a block. Its scales keep a product about as large as its input."""
     rows, inputs = tensor.shape
     size, block_bytes = gguf.GGML_QUANT_SIZES[tensor.kind]
     pool = rng.integers(0, 256, (POOL_BLOCKS, block_bytes), np.uint8)
