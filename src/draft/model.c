@@ -17,6 +17,7 @@ enum {
 
 static const double SLICE_TOKENS = 1.5; /* catching up delays a pass by this many tokens' time */
 static const float FIRST_COVERAGE = 0.75F;
+static const float UNLIKELY = 0.1F;
 
 typedef struct sequence {
     fr_reading reading;
@@ -87,7 +88,7 @@ static bool pays_to_read(const drafter *d, const fr_draft_job *job, size_t rows,
     const fr_draft_request *r = &job->request;
     if (r->least) return true;
     /* Not while cheaper drafters have the text in hand. */
-    if (fr_tree_uncovered(job->tree, 0) < 0.1F) return false;
+    if (fr_tree_uncovered(job->tree, 0) < UNLIKELY) return false;
     const size_t left = FR_MIN(r->room, FR_MAX(USUAL_ANSWER, r->count - r->prompt_count));
     return fr_account_invest(account, d->row_ms * (double)rows, d->row_ms * (double)backlog_of(job),
                              left, r->token_ms);
@@ -164,6 +165,17 @@ static bool plan(drafter *d, const fr_draft_job *jobs, size_t count)
     return required || gain * token_ms > (retry ? 0 : d->step_ms);
 }
 
+/* Drawing below a guess commits the target to running it, and this step may have just shown that
+ * it is not worth a row. */
+static bool worth_pinning(const fr_draft_job *job, size_t node)
+{
+    const fr_draft_request *r = &job->request;
+    const fr_node *guess = &job->tree->nodes[node];
+    if (node == 0) return true;
+    if (!job->tree->nodes[guess->parent].chosen) return false;
+    return r->least ? guess->chance > UNLIKELY : guess->chance * r->token_ms > r->row_ms;
+}
+
 /* The node is pinned before the draw, so that whether the draw counts cannot depend on it. */
 static fr_proposal *begin_draw(sequence *s, fr_node *node)
 {
@@ -176,14 +188,14 @@ static void grow_tree(drafter *d, const fr_draft_job *job, const float *logits)
 {
     sequence *s = job->sequence;
     const size_t columns = d->reader.shortlist.columns;
-    const bool draws = job->request.residual_temperature > 0;
+    const bool draws = job->request.residual_temperature > 0 && s->proposals;
     logits += fr_step_keep(&s->step, &d->reader, job) * columns;
     for (size_t i = 0; i < s->step.count; i++, logits += columns) {
         const size_t node = s->step.nodes[i];
         if (s->scored[node]) continue;
         s->scored[node] = true;
-        fr_proposal *proposal =
-            draws && s->proposals ? begin_draw(s, &job->tree->nodes[node]) : NULL;
+        if (draws && !worth_pinning(job, node)) continue;
+        fr_proposal *proposal = draws ? begin_draw(s, &job->tree->nodes[node]) : NULL;
         const float covered = fr_guess_children(&d->guesser, job, node, logits, proposal);
         d->coverage += (covered - d->coverage) / 32;
     }
@@ -223,7 +235,7 @@ static void begin_tree(drafter *d, const fr_draft_job *job)
         s->proposals = fr_alloc(MOST_DRAWS, sizeof *s->proposals);
     for (size_t i = 1; i < job->tree->count; i++) {
         const fr_node *node = &job->tree->nodes[i];
-        if (node->chance > 0.05F) fr_shortlist_mention(&d->reader.shortlist, node->token);
+        if (node->chance > UNLIKELY / 2) fr_shortlist_mention(&d->reader.shortlist, node->token);
     }
 }
 

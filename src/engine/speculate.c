@@ -81,6 +81,16 @@ static void set_prices(fr_speculation *s, size_t trees)
     s->token_ms = s->planner.token_ms + s->overhead_ms;
 }
 
+static size_t deepest(const fr_speculation *s, const fr_request *request, size_t trees)
+{
+    if (request->guessing.off || !s->planner.most) return 0;
+    /* A node at depth d yields the (d + 1)th token of the step. */
+    const size_t depth = fr_request_room(request) - 1;
+    /* A pinned guess must run, so it may not compete with other trees for the last pages. */
+    if (!s->residual || fr_kv_available(request->engine->pages) >= trees) return depth;
+    return FR_MIN(depth, request->kv.page_count * FR_PAGE - request->count);
+}
+
 static fr_draft_job open_tree(const fr_speculation *s, fr_turn *turn, size_t trees)
 {
     fr_request *request = turn->request;
@@ -108,9 +118,7 @@ static fr_draft_job open_tree(const fr_speculation *s, fr_turn *turn, size_t tre
         .token_ms = s->token_ms,
         .row_ms = s->row_ms,
     };
-    /* A node at depth d yields the (d + 1)th token of the step. */
-    fr_tree_start(&turn->tree, request->tokens[request->count - 1],
-                  guessing->off || !s->planner.most ? 0 : fr_request_room(request) - 1);
+    fr_tree_start(&turn->tree, request->tokens[request->count - 1], deepest(s, request, trees));
     fr_tree_constrain(&turn->tree, wanted.tokenizer, request->chain.matcher);
     return (fr_draft_job){.request = wanted, .tree = &turn->tree, .state = &guessing->state};
 }
