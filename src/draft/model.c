@@ -111,13 +111,14 @@ static void catch_up(void *shared, fr_draft_job *jobs, size_t count, fr_account 
     fr_batch_clear(batch);
     const size_t slice = slice_rows(d, &jobs->request);
     const fr_draft_job *readers[FR_READER_ROWS];
+    size_t reader_count = 0;
     for (const fr_draft_job *job = jobs; job < jobs + count && batch->rows < slice; job++) {
         if (!can_draft(d, job) || backlog_of(job) <= FR_MAX_BACKLOG) continue;
         fr_reading *reading = job->sequence;
         const size_t rows = FR_MIN(backlog_of(job), slice - batch->rows);
         const size_t end = reading->kv.length + rows;
         if (!pays_to_read(d, job, rows, account) || !fr_reader_open(reader, reading, end)) continue;
-        readers[batch->part_count - 1] = job;
+        readers[reader_count++] = job;
         for (size_t at = reading->kv.length; at < end; at++)
             fr_reader_add_row(reader, job->request.tokens[at], at, false);
     }
@@ -125,7 +126,7 @@ static void catch_up(void *shared, fr_draft_job *jobs, size_t count, fr_account 
     const double began = fr_now_ms();
     if (!fr_runner_pass(reader->runner)) return;
     measure(&d->row_ms, (fr_now_ms() - began) / (double)batch->rows);
-    for (size_t i = 0; i < batch->part_count; i++) {
+    for (size_t i = 0; i < reader_count; i++) {
         fr_kv_sequence *kv = &((fr_reading *)readers[i]->sequence)->kv;
         fr_kv_advance(reader->pages, kv, readers[i]->request.tokens,
                       kv->length + batch->parts[i].rows);

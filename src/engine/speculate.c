@@ -113,7 +113,7 @@ static fr_draft_job open_tree(const fr_speculation *s, fr_turn *turn, size_t tre
         .usual = fr_plan_usual(&s->planner),
         .least_chance = s->planner.least ? 0 : LEAST_CHANCE,
         .least = s->planner.least,
-        .most_pinned = FR_MIN(s->planner.most, s->planner.budget / trees),
+        .most_pinned = FR_MIN(s->planner.most, s->planner.budget / FR_MAX(trees, 1)),
         .room = fr_request_room(request),
         .token_ms = s->token_ms,
         .row_ms = s->row_ms,
