@@ -10,12 +10,13 @@
 enum {
     NODES_IN_STEP = 8,
     MOST_DRAWS = 24,    /* nodes of a tree whose children are drawn */
-    PATIENCE = 64,      /* idle passes, after which the estimates that keep it idle are retried */
+    PATIENCE = 64,      /* idle passes before a retry, at least */
     LEAST_SLICE = 24,   /* rows of catching up */
     USUAL_ANSWER = 256, /* tokens that we expect to come, or as many as have */
 };
 
-static const double SLICE_TOKENS = 1.5; /* catching up delays a pass by this many tokens' time */
+static const double SLICE_TOKENS = 1.5;  /* catching up delays a pass by this many tokens' time */
+static const double RETRY_SHARE = 0.005; /* of the time */
 static const float FIRST_COVERAGE = 0.75F;
 static const float UNLIKELY = 0.1F;
 
@@ -80,15 +81,22 @@ static bool can_draft(const drafter *d, const fr_draft_job *job)
     return job->sequence && job->tree->max_depth > 0 && job->request.count < d->reader.context;
 }
 
+/* Idleness teaches nothing, so now and then it takes a step whatever the estimates say. */
+static bool retry_is_due(const drafter *d, double token_ms)
+{
+    return d->idle >= PATIENCE && (double)d->idle * token_ms * RETRY_SHARE >= d->step_ms;
+}
+
 /* ---- Catching up ---- */
 
-static bool pays_to_read(const drafter *d, const fr_draft_job *job, size_t rows,
+static bool pays_to_read(const drafter *d, const fr_draft_job *job, size_t sharers, size_t rows,
                          fr_account *account)
 {
     const fr_draft_request *r = &job->request;
     if (r->least) return true;
-    /* Not while cheaper drafters have the text in hand. */
-    if (fr_tree_uncovered(job->tree, 0) < UNLIKELY) return false;
+    /* Only if a step would follow: not while cheaper drafters have the text in hand. */
+    const double gain_ms = fr_tree_uncovered(job->tree, 0) * d->coverage * r->token_ms - r->row_ms;
+    if (gain_ms * (double)sharers <= d->step_ms && !retry_is_due(d, r->token_ms)) return false;
     const size_t left = FR_MIN(r->room, FR_MAX(USUAL_ANSWER, r->count - r->prompt_count));
     return fr_account_invest(account, d->row_ms * (double)rows, d->row_ms * (double)backlog_of(job),
                              left, r->token_ms);
@@ -117,7 +125,8 @@ static void catch_up(void *shared, fr_draft_job *jobs, size_t count, fr_account 
         fr_reading *reading = job->sequence;
         const size_t rows = FR_MIN(backlog_of(job), slice - batch->rows);
         const size_t end = reading->kv.length + rows;
-        if (!pays_to_read(d, job, rows, account) || !fr_reader_open(reader, reading, end)) continue;
+        if (!pays_to_read(d, job, count, rows, account) || !fr_reader_open(reader, reading, end))
+            continue;
         readers[reader_count++] = job;
         for (size_t at = reading->kv.length; at < end; at++)
             fr_reader_add_row(reader, job->request.tokens[at], at, false);
@@ -139,7 +148,7 @@ static void catch_up(void *shared, fr_draft_job *jobs, size_t count, fr_account 
 static bool plan(drafter *d, const fr_draft_job *jobs, size_t count)
 {
     const double token_ms = jobs->request.token_ms;
-    const bool retry = d->idle >= PATIENCE;
+    const bool retry = retry_is_due(d, token_ms);
     const double row_ms = d->row_ms > 0 ? d->row_ms : d->step_ms / NODES_IN_STEP;
     fr_step_terms terms = {
         .coverage =

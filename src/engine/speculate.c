@@ -39,6 +39,7 @@ fr_status fr_speculation_fit(const fr_engine *engine, const fr_engine_options *o
         const size_t pages = FR_DIV_UP(size->context, FR_PAGE);
         const uint64_t needed = memory.fixed + pages * memory.page;
         const uint64_t spare = fr_budget_spare(engine->model, *size);
+        size->drafter_bytes = needed;
         if (needed <= spare) return FR_OK;
         if (o->context || pages == 1) {
             return fr_fail(error, FR_ERR_LIMIT,
