@@ -62,7 +62,9 @@ set_target_properties(forerun_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVER
 pkg_check_modules(COMMAND_DEPS REQUIRED IMPORTED_TARGET libedit zlib libevent libevent_pthreads)
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c server/*.c)
 add_executable(forerun ${command_sources})
-target_include_directories(forerun PRIVATE .)
+include(server/embed.cmake)
+embed_page(${PROJECT_BINARY_DIR}/generated/page_files.inc)
+target_include_directories(forerun PRIVATE . ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(forerun PRIVATE forerun_static PkgConfig::COMMAND_DEPS)
 
 add_executable(example_answer examples/answer.c)

@@ -11,6 +11,9 @@ static fr_status refuse(job *j, fr_error *error)
                    "this server does not offer embeddings, reranking or infilling");
 }
 
+#define PAGE_FILE(type) \
+    serve_page, LLAMA, .needs_no_key = true, .content_type = type "; charset=utf-8"
+
 static const route ROUTES[] = {
     {POST, "/v1/chat/completions /chat/completions", serve_chat, .dialect = OPENAI},
     {POST, "/v1/completions", serve_completions, .dialect = OPENAI},
@@ -36,6 +39,15 @@ static const route ROUTES[] = {
     /* Routers ask these which replica is likely to hold a prompt. */
     {POST, "/v1/chat/completions/render", serve_chat_render, .dialect = OPENAI},
     {POST, "/v1/completions/render", serve_completions_render, .dialect = OPENAI},
+
+    {GET, "/ /index.html", PAGE_FILE("text/html")},
+    {GET, "/icon.svg", PAGE_FILE("image/svg+xml")},
+    {GET, "/page.css", PAGE_FILE("text/css")},
+    {GET, "/page.js", PAGE_FILE("text/javascript")},
+    {GET, "/answer.js", PAGE_FILE("text/javascript")},
+    {GET, "/client.js", PAGE_FILE("text/javascript")},
+    {GET, "/saved.js", PAGE_FILE("text/javascript")},
+    {GET, "/settings.js", PAGE_FILE("text/javascript")},
 };
 
 static bool is_among(const char *path, const char *paths)

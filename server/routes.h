@@ -30,3 +30,4 @@ handler serve_native;                                                      /* na
 handler serve_tokenize, serve_detokenize;                                  /* tokens.c */
 handler serve_health, serve_models, serve_model, serve_props, serve_slots; /* status.c */
 handler serve_metrics;                                                     /* metrics.c */
+handler serve_page;                                                        /* page.c */

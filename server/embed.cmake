@@ -1,0 +1,12 @@
+# Spells each file of page/ as a row of the table in page.c.
+function(embed_page output)
+    file(GLOB paths CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/page/*.*)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${paths})
+    foreach(path ${paths})
+        cmake_path(GET path FILENAME name)
+        file(READ ${path} bytes HEX)
+        string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+        string(APPEND rows "{\"${name}\", \"${bytes}\"},\n")
+    endforeach()
+    file(CONFIGURE OUTPUT ${output} CONTENT "${rows}" @ONLY)
+endfunction()

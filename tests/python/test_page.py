@@ -1,0 +1,349 @@
+"""The web page, in headless Chromium."""
+
+import contextlib
+import http.server
+import json
+import re
+import threading
+from pathlib import Path
+
+import pytest
+from browser import SHIFT, Browser
+from server_support import DEADLINE, HI, read_events, says, serving, wait_for
+
+CHAT = "/v1/chat/completions"
+FILES = Path(__file__).resolve().parents[2] / "server" / "page"
+NO_THOUGHT = {"thinking_budget_tokens": 0}
+LAST = ".assistant:last-child"
+
+
+@pytest.fixture(scope="module")
+def server(build, scripted_model):
+    flags = ["-c", 1024, "--alias", "<b>tiny</b>", "--top-k", 33, "--draft-min", 4]
+    with serving(build, scripted_model, *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with contextlib.closing(Browser(tmp_path_factory.mktemp("profile"))) as running:
+        yield running
+
+
+@pytest.fixture
+def tab(browser):
+    """After each test: the page threw nothing, and asked only the server that it came from."""
+    with browser.tab() as opened:
+        yield opened
+        assert opened.events("Runtime.exceptionThrown") == []
+        page, *others = (request["url"] for request in requests(opened))
+        assert others and [url for url in others if not url.startswith(page)] == []
+
+
+@pytest.fixture
+def page(tab, server):
+    visit(tab, server.url)
+    return tab
+
+
+class Relay(http.server.BaseHTTPRequestHandler):
+    """Stands before the server and keeps its last stream. It ends a greeting after two tokens:
+    with `server.ending`, or if that is None, only when the browser hangs up."""
+
+    def pass_on(self):
+        self.server.paths.append(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        with self.server.behind.open(self.command, self.path, body) as response:
+            self.send_response(response.status)
+            self.send_header("Content-Type", response.headers["Content-Type"])
+            self.end_headers()
+            data = response.read()
+        if self.path == CHAT:
+            self.server.events = list(read_events(data.splitlines(keepends=True)))[:-1]
+        if self.path != CHAT or b" there," not in data:
+            self.wfile.write(data)
+            return
+        self.wfile.write(data[: data.index(b"\n\n", data.index(b" there,")) + 2])
+        if self.server.ending is None:
+            with contextlib.suppress(ConnectionError):
+                self.rfile.read(1)
+            self.server.hung_up.set()
+        else:
+            self.wfile.write(self.server.ending)
+
+    do_GET = do_POST = pass_on
+
+
+@pytest.fixture
+def relay(server):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Relay) as running:
+        running.behind, running.url = server, f"http://127.0.0.1:{running.server_port}"
+        running.paths, running.ending, running.hung_up = [], None, threading.Event()
+        threading.Thread(target=running.serve_forever, args=[0.01]).start()
+        yield running
+        running.shutdown()
+
+
+def requests(tab):
+    return [event["request"] for event in tab.events("Network.requestWillBeSent")]
+
+
+def sent(tab):
+    return [request["postData"] for request in requests(tab) if request["method"] == "POST"]
+
+
+def visit(tab, url=None):
+    tab.load(url)
+    wait_for(lambda: tab.one("#model") or tab.one("#error"))
+
+
+def configure(tab, **settings):
+    if not tab.shows("#settings"):
+        tab.click("#show-settings")
+    for name, value in settings.items():
+        tab.fill(f"[name={name}]", value if isinstance(value, str) else json.dumps(value))
+
+
+def send(tab, text="Hi"):
+    tab.fill("#prompt", text)
+    tab.press("Enter")
+
+
+def ask(tab, text="Hi"):
+    send(tab, text)
+    tab.wait_to_show("#send")
+
+
+def saying(text):
+    """The request fields that force an answer."""
+    return {"grammar": f"root ::= {json.dumps(text, ensure_ascii=False)}"} | NO_THOUGHT
+
+
+def transcript(tab):
+    return tab.each(".user, .content")
+
+
+def test_every_file_is_served_as_it_is_written(server):
+    for path in FILES.iterdir():
+        assert server.get(f"/{path.name}") == path.read_text("utf-8")
+    assert "frame-ancestors 'none'" in server.request("GET", "/")[2]["Content-Security-Policy"]
+
+
+def test_the_page_can_be_turned_off(build, scripted_model):
+    with serving(build, scripted_model, "--no-webui") as server:
+        assert [server.request("GET", path)[0] for path in ("/", "/page.js")] == [404, 404]
+
+
+def test_a_conversation_by_keyboard_with_reasoning_apart(page):
+    assert page.one("#model") == "<b>tiny</b>"
+    configure(page, system="Be brief.", other=says("thought"))
+    page.press("Escape")
+    assert not page.shows("#settings")
+    page.press("Enter")  # nothing to send
+    page.type("Two and")
+    page.press("Enter", SHIFT)
+    page.type("two?")
+    page.press("Enter")
+    page.wait_to_show("#send")
+    assert transcript(page) == ["Two and\ntwo?", "It is four."]
+    assert not page.shows(".reasoning p")
+    page.click(".reasoning summary")
+    assert page.one(".reasoning p", "e.innerText") == "Let me see."
+
+    configure(page, other=says("greeting"))
+    ask(page, "Thanks")
+    assert json.loads(sent(page)[1])["messages"] == [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Two and\ntwo?"},
+        {"role": "assistant", "content": "It is four.", "reasoning_content": "Let me see."},
+        {"role": "user", "content": "Thanks"},
+    ]
+    assert not page.shows(f"{LAST} .reasoning")
+
+    configure(page, other=saying("Again: 5 €"))
+    page.click(f"{LAST} .regenerate")
+    page.wait_to_show("#send")
+    assert transcript(page)[2:] == ["Thanks", "Again: 5 €"]
+    assert json.loads(sent(page)[2])["messages"] == json.loads(sent(page)[1])["messages"]
+
+
+def test_chats_and_settings_are_kept(page):
+    configure(page, temperature="0.25", other=says("greeting"))
+    ask(page, "First")
+    page.click("#new-chat")
+    page.wait_to_show("#welcome")
+    ask(page, "Second")
+    visit(page)
+    assert transcript(page) == ["Second", "Hello there, friend"]
+    assert page.one("[name=temperature]", "e.value") == "0.25"
+
+    page.click("#show-chats")
+    assert sorted(page.each("#chats .open")) == ["First", "Second"]
+    page.click("#chats .open[title=First]")
+    assert transcript(page) == ["First", "Hello there, friend"]
+    for agrees, left in ((False, ["First", "Second"]), (True, ["Second"])):
+        page.run(f"confirm = () => {json.dumps(agrees)}")
+        page.click("#chats [title=First] + .delete")
+        assert sorted(page.each("#chats .open")) == left
+    assert transcript(page) == []
+
+
+def test_a_chat_saved_in_format_1_opens(page, server):
+    answer = {"role": "assistant", "reasoning": [["Hm", None]], "finish": "stop", "isJson": False}
+    answer["content"] = [["Hello ", None], ["you", "ngram"]]
+    chat = {"id": "old", "changed": 1, "messages": [{"role": "user", "text": "Hi"}, answer]}
+    page.run(f"localStorage['forerun.1.chat.old'] = {json.dumps(json.dumps(chat))}")
+    page.run("localStorage['forerun.1.chat.damaged'] = '{'")
+    visit(page, f"{server.url}/index.html#old")
+    assert transcript(page) == ["Hi", "Hello you"]
+    assert page.each("[data-drafter=ngram]") == ["you"]
+
+
+def test_settings_give_the_answer_that_the_api_gives(page, server):
+    assert page.one("[name=top_k]", "e.placeholder") == "33"
+    settings = {"temperature": 1.5, "top_k": 0, "top_p": 0.9, "min_p": 0.01, "seed": 2**64 - 3}
+    settings |= {"repeat_penalty": 1.2, "presence_penalty": -0.5, "max_tokens": 24}
+    letters = {"grammar": "root ::= [a-z]{99}"} | NO_THOUGHT
+    configure(page, other=letters, **settings)
+    ask(page)
+    assert json.loads(sent(page)[0]).items() >= settings.items()
+    reply = server.post(CHAT, {"messages": HI} | settings | letters)
+    assert len(page.one(".content")) >= 24
+    assert page.one(".content") == reply["choices"][0]["message"]["content"]
+    assert "cut at the length limit" in page.one(".speed")
+
+
+def test_a_schema_shapes_the_answer_and_guesses_are_coloured(tab, relay):
+    visit(tab, relay.url)
+    # JavaScript's objects would put the key "1" first.
+    answer = {"name": "**a rather long constant**", "1": True}
+    properties = {key: {"const": value} for key, value in answer.items()}
+    schema = {"properties": properties, "required": [*answer], "additionalProperties": False}
+    configure(tab, schema={"type": "object"} | schema, seed="1", other=NO_THOUGHT)
+    ask(tab)
+    assert [*json.loads(tab.one(".content pre")).items()] == [*answer.items()]
+
+    runs = "[...e.childNodes].map(node => [node.textContent, node.dataset?.drafter ?? null])"
+    shown = [(c, drafter) for text, drafter in tab.one(".content pre", runs) for c in text]
+    assert shown == [
+        (c, event["drafters"][-1])
+        for event in relay.events
+        for c in event["choices"][0]["delta"].get("content") or ""
+    ]
+    (colour,) = set(tab.each("[data-drafter=grammar]", "getComputedStyle(e).backgroundColor"))
+    assert colour != "rgba(0, 0, 0, 0)"
+
+    timings = relay.events[-1]["timings"]
+    counts = {name: n["draft_n_accepted"] for name, n in timings["drafters"].items()}
+    assert tab.each(".legend span") == [f"{name} {n}" for name, n in counts.items() if n]
+    tokens, speed, per_pass = (float(fact.split()[0]) for fact in tab.one(".speed").split("·"))
+    assert tokens == timings["predicted_n"]
+    assert speed == pytest.approx(timings["predicted_per_second"], abs=0.051)
+    assert per_pass == pytest.approx((tokens - 1) / timings["passes"], abs=0.0051)
+
+
+def test_html_stays_text_and_nothing_reaches_another_origin(page, relay):
+    markup = (
+        f'<img src="{relay.url}/a" onerror="window.ran=1"><script>window.ran=1</script>'
+        f"![b]({relay.url}/b) [c](javascript:window.ran=1) &amp; </div>"
+    )
+    configure(page, other=saying(f"# {markup}\n**{markup}** `{markup}`\n\n```html\n{markup}\n```"))
+    ask(page, markup)
+    page.click("#show-chats")
+    for _ in ("streamed", "reloaded"):
+        places = ".user, .content h3, .content strong, .content code, .content pre"
+        assert page.each(places) == [markup] * 5
+        tags = page.each(".user *, .content *, #chats button *", "e.localName")
+        assert set(tags) - {"span"} == {"h3", "p", "strong", "code", "pre"}
+        assert page.run("window.ran") is None
+        visit(page)
+
+    # The policy holds even for a script in the page.
+    fails = "(async () => {{ await ({}) }})().then(() => false, () => true)".format
+    assert page.run(fails("document.body.innerHTML = '<b>x</b>'"))
+    assert page.run(fails(f"fetch('{relay.url}/health', {{mode: 'no-cors'}})"))
+    assert relay.paths == []
+
+
+def test_stop_hangs_up_and_keeps_what_came(tab, relay):
+    visit(tab, relay.url)
+    configure(tab, other=says("greeting"))
+    for stop in (lambda: tab.press("Escape"), lambda: tab.click("#stop")):
+        relay.hung_up.clear()
+        send(tab)
+        wait_for(lambda: tab.one(f"{LAST} .content") == "Hello there,")
+        assert re.match("[2-5] tokens · .* a second · .* a pass$", tab.one(f"{LAST} .speed"))
+        assert not tab.shows("#send") and not tab.shows(".regenerate")
+        stop()
+        assert relay.hung_up.wait(DEADLINE)
+        tab.wait_to_show("#send")
+        assert tab.one(f"{LAST} .speed").endswith("stopped") and not tab.shows("#error")
+    assert transcript(tab) == ["Hi", "Hello there,"] * 2
+
+
+def test_a_stream_that_breaks_says_so(tab, relay):
+    visit(tab, relay.url)
+    configure(tab, other=says("greeting"))
+    endings = {b"data: {": "connection was lost", b'data: {"error":{"message":"oh"}}\n\n': ": oh"}
+    for relay.ending, message in endings.items():
+        ask(tab)
+        assert message in tab.one("#error")
+        assert tab.one(f"{LAST} .content") == "Hello there,"
+
+
+def test_errors_name_their_cause_and_lose_nothing(page):
+    good = {"schema": " ", "seed": "1", "top_p": "1", "other": says("greeting")}
+    configure(page, **good)
+    ask(page)
+    for name, value, message in [
+        ("schema", "{", "JSON schema of the answer: "),
+        ("schema", '{"type": "nonsense"}', "at #/type"),
+        ("other", "[]", "Other request fields: this must be a JSON object"),
+        ("seed", "x", "Seed: "),
+        ("top_p", "2", "Top-p: "),
+    ]:
+        configure(page, **{name: value})
+        ask(page, "More")
+        assert message in page.one("#error") and page.one("#prompt", "e.value") == "More"
+        page.click(".regenerate")
+        page.wait_to_show("#send")
+        assert transcript(page) == ["Hi", "Hello there, friend"]
+        configure(page, **{name: good[name]})
+    ask(page, "long " * 300)
+    assert "prompt is too long" in page.one("#error")
+
+    page.run("Storage.prototype.setItem = () => { throw new Error('full') }")
+    ask(page)
+    assert "not saved" in page.one("#error") and len(transcript(page)) == 4
+
+
+def test_an_api_key_and_a_server_that_has_gone(tab, build, scripted_model):
+    with serving(build, scripted_model, "--api-key", "sesame") as server:
+        visit(tab, server.url)
+        assert "API key" in tab.one("#error")
+        tab.type("sesame")  # its field has the focus
+        configure(tab, other=says("greeting"))
+        ask(tab)
+        assert transcript(tab) == ["Hi", "Hello there, friend"] and not tab.shows("#error")
+        assert "sesame" not in tab.run("JSON.stringify(localStorage)")
+    ask(tab)
+    assert "cannot be reached" in tab.one("#error")
+
+
+def test_narrow_screens_and_themes(page):
+    page.resize(320, 600)
+    configure(page, other=saying(f"{'w' * 90}\n```\n{'w' * 90}\n```"))
+    assert not page.shows("#prompt")
+    page.click("#show-settings")
+    ask(page, "w" * 90)
+    assert page.each("html, header, #scroller, pre", "e.scrollWidth - e.clientWidth") == [0] * 4
+
+    def background():
+        return page.one("body", "getComputedStyle(e).backgroundColor")
+
+    page.prefer("light")
+    light = background()
+    page.prefer("dark")
+    assert background() != light
+    page.one("[name=theme]", "(e.value = 'light', e.form.dispatchEvent(new Event('input')))")
+    assert background() == light
