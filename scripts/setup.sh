@@ -28,6 +28,7 @@ if [ "$1" = test ]; then
         "libsimde-dev: test -d /usr/include/simde"
         "clang-format: command -v clang-format"
         "clang-tidy: command -v clang-tidy"
+        "chromium-headless-shell: command -v chromium-headless-shell"
         "openssl: command -v openssl"
         "time: test -x /usr/bin/time"
         "python3-venv: python3 -m ensurepip --version"
