@@ -36,6 +36,8 @@ typedef enum fr_role {
     FR_ROLE_DELTA_GATE,
     FR_ROLE_DELTA_ALPHA,
     FR_ROLE_DELTA_BETA,
+    FR_ROLE_DELTA_QKV_GATE, /* newer GGUF files join those four in pairs */
+    FR_ROLE_DELTA_BETA_ALPHA,
     FR_ROLE_DELTA_CONV,
     FR_ROLE_DELTA_DECAY,
     FR_ROLE_DELTA_STEP,

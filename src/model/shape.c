@@ -62,7 +62,8 @@ static fr_layer_shape read_layer(fr_settings *s, const fr_shape *shape, size_t i
                                           shape->width / shape->heads, FR_MAX_HEAD_SIZE);
     layer.value_size = fr_setting_count(s, (fr_key){"attention.value_length", NULL},
                                         layer.head_size, FR_MAX_HEAD_SIZE);
-    if (fr_setting(s, ffn_width))
+    const fr_json *stated = fr_setting(s, ffn_width); /* a mixture may leave it out, or say 0 */
+    if (stated && fr_json_number(stated, 1) != 0)
         layer.ffn_width = fr_setting_of_layer(s, ffn_width, index, 0, FR_MAX_WIDTH);
     return layer;
 }

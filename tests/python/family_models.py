@@ -97,7 +97,12 @@ FAMILIES = {
     "granite": ("Granite", GRANITE | {"attention_bias": True}),
     "qwen2": ("Qwen2", {"rope_parameters": yarn()}),
     "qwen3": ("Qwen3", {"head_dim": 24, "tie_word_embeddings": True}),
-    "gemma2": ("Gemma2", GEMMA | {"query_pre_attn_scalar": 24, "attn_logit_softcapping": 1.5}),
+    "gemma2": (
+        "Gemma2",
+        GEMMA
+        | {"query_pre_attn_scalar": 24, "attn_logit_softcapping": 1.5}
+        | {"rope_parameters": rope(rope_theta=1e4)},
+    ),
     "gemma3": ("Gemma3", GEMMA3),
     "qwen35": ("Qwen3_5", QWEN35),
     "gemma4-e2b": (
