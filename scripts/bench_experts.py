@@ -139,7 +139,8 @@ def against_mmap(command: Command, trace: Trace, leave: int) -> None:
         )
     ratio = runs["Short: default"].rate() / runs["Short: mmap"].rate()
     print(
-        f"\nShort of memory, the default decodes {ratio:.2f} times as fast as mmap.\n", flush=True
+        f"\nWith {free / size:.0%} of that free, the default is {ratio:.2f} times as fast.\n",
+        flush=True,
     )
 
 

@@ -13,7 +13,7 @@
 #include "harness.h"
 #include "support/random.h"
 
-static const uint64_t PORTABLE_HASH = 0xA6AA268D7427BF62;
+static const uint64_t PORTABLE_HASH = 0xE3F562C27E7DC1C5;
 
 /* A case appends everything that it computed to `out`. */
 typedef void (*case_fn)(const fr_kernels *kernels, size_t variant, fr_buffer *out);
@@ -96,6 +96,32 @@ static void rows(const fr_kernels *kernels, size_t variant, fr_buffer *out)
         kernels->activate(FR_SILU, (fr_clamp){0}, a, b, count);
         append_floats(out, a, count);
         free(a), free(b), free(normed), free(halves);
+    }
+}
+
+static void mixing(const fr_kernels *kernels, size_t variant, fr_buffer *out)
+{
+    enum { ROWS = 3, COUNT = ROWS * FR_MAX_PANEL };
+    static const uint32_t TO[ROWS] = {2, 0, 2};
+    uint64_t seed = variant;
+    for (fr_activation activation = FR_GELU; activation <= FR_CLAMPED; activation++) {
+        float *gate = random_floats(COUNT, 12, &seed);
+        float *up = random_floats(COUNT, 12, &seed);
+        kernels->activate(activation, (fr_clamp){1.702F, 7}, gate, up, COUNT - 1);
+        append_floats(out, gate, COUNT);
+
+        /* Each tier takes the same channels, in panels of its own width. */
+        const size_t panel = kernels->panel;
+        for (size_t first = 0; first < FR_MAX_PANEL; first += panel) {
+            _Alignas(FR_CACHE_LINE) float sums[COUNT];
+            _Alignas(FR_CACHE_LINE) float totals[COUNT] = {0};
+            for (size_t i = 0; i < ROWS * panel; i++)
+                sums[i] = gate[(first + i % panel) * ROWS + i / panel];
+            kernels->add_weighted(sums, ROWS, TO, up, totals);
+            for (size_t i = 0; i < ROWS * panel; i++)
+                append_floats(out, &totals[i % ROWS * panel + i / ROWS], 1);
+        }
+        free(gate), free(up);
     }
 }
 
@@ -222,6 +248,7 @@ int main(int argc, char **argv)
             check(&t, shared_inputs, i, "shared inputs", kernel_type(i)->name);
     }
     check(&t, rows, 0, "row kernels", "all");
+    check(&t, mixing, 0, "experts' kernels", "all");
     check(&t, recurrence, 0, "recurrent kernels", "all");
     check(&t, attention, FR_KV_F16, "attention", "f16");
     check(&t, attention, FR_KV_Q8_0, "attention", "q8_0");
