@@ -1,4 +1,4 @@
-"""Draws each expert-cache policy's hit rate against the cache's size as SVG, a panel for each trace.
+"""Draws each expert-cache policy's hit rate against the cache's size as SVG, a panel a trace.
 
 Also prints the rates at a few sizes as a Markdown table.
 """

@@ -16,8 +16,7 @@ enum {
 
 enum { HISTORY = 256, NEIGHBOURS = 16 }; /* passes that recall keeps, and asks */
 
-/* A bit for each pass, at bit pass / LANES of lane pass % LANES, so that shifts unpack them in
- * order. */
+/* A pass is bit pass / LANES of lane pass % LANES, so that shifts unpack passes in order. */
 enum { LANES = HISTORY / 16 };
 typedef uint16_t pass_set[LANES];
 
@@ -29,10 +28,8 @@ static const float FOLLOWING[] = {1, 0.7F, 0.4F}; /* the say of the passes after
 #define LIKENESS_SPAN 0.3F  /* a half-life, in passes */
 #define SHARPNESS 12        /* how fast a neighbour's say falls with its likeness */
 #define LEAST_SAY 0.02F
-#define RECALL_STRESS \
-    2               /* it also speaks of later passes, for which learning gives it no credit \
-                     */
-#define TINY 1e-20F /* keeps what decays from becoming subnormal, which is slow */
+#define RECALL_STRESS 2 /* it speaks of later passes too, which learning does not credit */
+#define TINY 1e-20F     /* keeps what decays from becoming subnormal, which is slow */
 
 typedef struct layer_record {
     float *scores[PREDICTORS]; /* by expert */

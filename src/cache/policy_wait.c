@@ -11,8 +11,7 @@
 enum { INDEX_BITS = FR_POLICY_MAX_EXPERTS - 1 };
 _Static_assert(FR_POLICY_MAX_LAYERS <= FR_POLICY_MAX_EXPERTS, "a layer is an index too");
 
-/* The distance to a layer's next step is certain and the rest of a wait is not, so it counts more.
- */
+/* The distance to a layer's next step counts more than the rest of a wait, which is a guess. */
 #define DISTANCE_WEIGHT 4
 
 typedef struct waits {

@@ -1,5 +1,4 @@
-/* read_gguf.c - a tokenizer from GGUF metadata, which names its pipeline instead of describing it.
- */
+/* read_gguf.c - a tokenizer from GGUF metadata, which only names its pipeline. */
 #include <string.h>
 
 #include "base/alloc.h"
