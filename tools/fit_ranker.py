@@ -98,7 +98,9 @@ def main() -> None:
     examples = read_examples(arguments.examples)
     ranker = fit(examples, arguments.steps).requires_grad_(False)
     sample = torch.randperm(len(examples.counts))[:20000]
-    print(f"{len(examples.counts)} nodes, loss {ranker.loss(examples, sample):.4f}", file=sys.stderr)
+    print(
+        f"{len(examples.counts)} nodes, loss {ranker.loss(examples, sample):.4f}", file=sys.stderr
+    )
 
     print("/* Written by tools/fit_ranker.sh. */")
     print('#include "draft/lookup/ranker.h"\n')

@@ -37,7 +37,7 @@ double fr_cost_of(const fr_cost_model *model, size_t rows)
     for (size_t i = 0; i < FR_COST_SLOPES; i++) {
         log_cost += FR_MAX(0.03, FIRST_SLOPES[i] + model->estimate[i] + tilt) * span(i, log_rows);
     }
-    return exp(log_cost);
+    return exp(log_cost) + fr_expert_cost_of(&model->experts, rows) / exp(model->estimate[LEVEL]);
 }
 
 /* What was learned fades into what we expected at first, and its uncertainty returns. */
@@ -58,8 +58,9 @@ static void let_time_pass(fr_cost_model *model)
     model->covariance[LEVEL][LEVEL] += model->passes < 2 ? 100 : LEVEL_DRIFT;
 }
 
-void fr_cost_observe(fr_cost_model *model, size_t rows, double ms)
+void fr_cost_observe(fr_cost_model *model, size_t rows, double ms, const fr_expert_work *work)
 {
+    if (work) ms -= fr_expert_cost_observe(&model->experts, rows, work);
     if (ms <= 0) return;
     let_time_pass(model);
     model->passes++;

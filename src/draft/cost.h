@@ -6,7 +6,7 @@
  * drifts slowly. A Kalman filter tells the two apart. */
 #pragma once
 
-#include <stddef.h>
+#include "draft/expert_cost.h"
 
 enum { FR_COST_SLOPES = 11, FR_COST_UNKNOWNS = FR_COST_SLOPES + 1 };
 
@@ -15,10 +15,12 @@ typedef struct fr_cost_model {
     double estimate[FR_COST_UNKNOWNS]; /* each slope, less the one expected at first; the level */
     double covariance[FR_COST_UNKNOWNS][FR_COST_UNKNOWNS];
     size_t passes;
+    fr_expert_cost experts; /* the rest is of the time that this leaves */
 } fr_cost_model;
 
-/* Against a pass of one row. The curve is tilted a little, differently for each pass, so that a
+/* Against a pass of one row, without its experts. The curve is tilted a little, differently for each pass, so that a
  * planner also tries the sizes next to its favourite. */
 double fr_cost_of(const fr_cost_model *model, size_t rows);
 
-void fr_cost_observe(fr_cost_model *model, size_t rows, double ms);
+/* `work` may be NULL. */
+void fr_cost_observe(fr_cost_model *model, size_t rows, double ms, const fr_expert_work *work);

@@ -21,8 +21,8 @@ static double distinct_in_a_layer(const fr_expert_cost *cost, size_t rows)
 /* An expert that misses the cache is one that recent rows did not share, so misses follow rows. */
 double fr_expert_cost_of(const fr_expert_cost *cost, size_t rows)
 {
-    if (cost->layers == 0) return 0;
-    return cost->layers * distinct_in_a_layer(cost, rows) * cost->expert_ms +
+    if (cost->experts == 0) return 0;
+    return (double)cost->layers * distinct_in_a_layer(cost, rows) * cost->expert_ms +
            (double)rows * cost->stall_ms;
 }
 
@@ -37,7 +37,7 @@ double fr_expert_cost_observe(fr_expert_cost *cost, size_t rows, const fr_expert
     const bool slower = weight < 1 && each_ms > cost->expert_ms;
     cost->expert_ms += (each_ms - cost->expert_ms) * (slower ? weight / (double)rows : weight);
 
-    const double unused = 1 - run / (cost->layers * (double)cost->experts);
+    const double unused = 1 - run / (double)(cost->layers * cost->experts);
     if (rows > 1 && unused > 0.02 && share_unused(cost) > 0) {
         const double strangers = FR_MAX(1, log(unused) / log(share_unused(cost)));
         const double overlap = FR_MAX(0, 1 - log(strangers) / log((double)rows));

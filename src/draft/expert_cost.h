@@ -3,11 +3,11 @@
 
 #include "backend/experts.h"
 
-/* Start from {.chosen = a token's experts in a layer, .experts = those that the layer has}. */
+/* The first three describe the model. The rest start from 0. */
 typedef struct fr_expert_cost {
-    size_t chosen;
-    size_t experts;
-    double layers;
+    size_t chosen;  /* by a row, in each layer */
+    size_t experts; /* that a layer has */
+    size_t layers;
     double overlap;   /* n rows choose as many experts as n^(1 - overlap) strangers would */
     double expert_ms; /* to read one from memory */
     double stall_ms;  /* a row's, for those that must come from disk */

@@ -64,11 +64,11 @@ void fr_plan(fr_planner *planner, fr_tree *const *trees, size_t count, size_t pr
             ((double)(guesses + kept) / (double)count - planner->usual_guesses) * RECENT;
 }
 
-void fr_plan_observe(fr_planner *planner, size_t rows, double ms)
+void fr_plan_observe(fr_planner *planner, size_t rows, double ms, const fr_expert_work *work)
 {
     const double token_ms = ms / planner->planned_tokens;
     planner->token_ms += (token_ms - planner->token_ms) * (planner->token_ms > 0 ? RECENT : 1);
-    fr_cost_observe(&planner->cost, rows, ms);
+    fr_cost_observe(&planner->cost, rows, ms, work);
 }
 
 size_t fr_plan_usual(const fr_planner *planner)

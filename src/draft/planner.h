@@ -20,7 +20,7 @@ typedef struct fr_planner {
 void fr_plan(fr_planner *planner, fr_tree *const *trees, size_t count, size_t prompt_rows);
 
 /* Tells how long the last plan took to run. */
-void fr_plan_observe(fr_planner *planner, size_t rows, double ms);
+void fr_plan_observe(fr_planner *planner, size_t rows, double ms, const fr_expert_work *work);
 
 /* A size that the next trees will rarely pass, unless their guesses are likely ones. */
 size_t fr_plan_usual(const fr_planner *planner);

@@ -1,4 +1,6 @@
 /* The planner's choice among guesses, on imagined machines. */
+#include <math.h>
+
 #include "base/alloc.h"
 #include "draft/planner.h"
 #include "support/testing.h"
@@ -28,7 +30,7 @@ static double settled_size(double free_rows, float probability)
         fr_plan(&planner, (fr_tree *[]){&tree}, 1, 0);
         const size_t rows = 1 + chosen_guesses(&tree);
         const double load = (pass / 50 % 2 ? 1.3 : 1) * (1 + 0.05 * random_signed(&seed));
-        fr_cost_observe(&planner.cost, rows, 40 * FR_MAX(1, (double)rows / free_rows) * load);
+        fr_cost_observe(&planner.cost, rows, 40 * FR_MAX(1, (double)rows / free_rows) * load, NULL);
         if (pass >= 100) total += (double)rows / 200;
     }
     return total;
@@ -48,6 +50,38 @@ static void it_shrinks_to_nothing_where_guessing_does_not_pay(void **state)
     (void)state;
     assert_true(settled_size(1, 0.4F) < 1.15);
     assert_true(settled_size(4, 0.005F) < 1.01);
+}
+
+/* The share of plain decoding's time that a mixture takes for each token. Its rows are otherwise
+ * free, and choose 8 of 128 experts independently. */
+static double time_on_a_mixture(double stall_ms, float probability)
+{
+    enum { LAYERS = 10 };
+    fr_planner planner = {.most = FR_MAX_TREE - 1, .budget = FR_MAX_TREE - 1};
+    planner.cost.experts = (fr_expert_cost){.chosen = 8, .experts = 128, .layers = LAYERS};
+    double ms = 0;
+    double tokens = 0;
+    for (size_t pass = 0; pass < 100; pass++) {
+        fr_tree tree;
+        make_chain(&tree, probability);
+        fr_plan(&planner, (fr_tree *[]){&tree}, 1, 0);
+        const size_t rows = 1 + chosen_guesses(&tree);
+        fr_expert_work work = {.stalled_ms = stall_ms * (double)rows};
+        work.run = (size_t)(LAYERS * 128 * (1 - pow(1 - 8.0 / 128, (double)rows)));
+        work.ms = work.stalled_ms + (double)work.run / 2;
+        fr_plan_observe(&planner, rows, 10 + work.ms, &work);
+        ms += 10 + work.ms;
+        tokens += planner.planned_tokens;
+    }
+    return ms / tokens / (10 + LAYERS * 8 / 2.0 + stall_ms);
+}
+
+static void a_mixtures_rows_cost_their_experts_and_their_misses(void **state)
+{
+    (void)state;
+    assert_true(time_on_a_mixture(0, 0.5F) < 1.02);
+    assert_true(time_on_a_mixture(0, 0.98F) < 0.75);
+    assert_true(time_on_a_mixture(500, 0.85F) < 1.02);
 }
 
 static void sequences_share_the_rows_within_the_bounds(void **state)
@@ -87,6 +121,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tree_grows_to_the_rows_that_are_free),
         cmocka_unit_test(it_shrinks_to_nothing_where_guessing_does_not_pay),
+        cmocka_unit_test(a_mixtures_rows_cost_their_experts_and_their_misses),
         cmocka_unit_test(sequences_share_the_rows_within_the_bounds),
         cmocka_unit_test(rows_come_depth_first_and_likeliest_first),
     };

@@ -1,0 +1,278 @@
+/* The look-up drafter: its tables, their files, and its guesses. */
+#include <math.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "draft/lookup/drafter.h"
+#include "draft/lookup/tally.h"
+#include "model/model.h"
+#include "support/testing.h"
+#include "support/tiny_model.h"
+
+static fr_model *model;
+
+static fr_gram pair_gram(fr_token a, fr_token b)
+{
+    return (fr_gram){{a, b, -1, -1}};
+}
+
+static void count(fr_table *table, fr_gram key, fr_token token, float weight)
+{
+    fr_entry *entry = fr_table_entry(table, &key);
+    assert_non_null(entry);
+    fr_entry_add(entry, &(fr_weighted){token, weight}, 1, weight);
+}
+
+static float weight_of(const fr_table *table, fr_gram key, fr_token token)
+{
+    const fr_entry *entry = fr_table_find(table, &key);
+    fr_weighted list[FR_FOLLOWERS];
+    for (size_t i = 0, size = entry ? fr_entry_list(entry, list) : 0; i < size; i++) {
+        if (list[i].token == token) return roundf(list[i].weight);
+    }
+    return 0;
+}
+
+static void a_full_table_keeps_the_heavy_and_the_new(void **state)
+{
+    (void)state;
+    fr_table table = {.limit = 1000};
+    count(&table, pair_gram(0, 0), 7, 1);
+    for (fr_token i = 1; i < 5000; i++) {
+        count(&table, pair_gram(i, 0), i, 1);
+        if (i % 500 == 0) count(&table, pair_gram(0, 1), 9, 100);
+        assert_in_range(table.count, 1, table.limit);
+        assert_true(weight_of(&table, pair_gram(i, 0), i) == 1);
+    }
+    assert_true(weight_of(&table, pair_gram(0, 1), 9) == 900);
+    assert_true(weight_of(&table, pair_gram(0, 0), 7) == 0);
+    for (size_t i = 0; i < table.count; i++)
+        assert_ptr_equal(fr_table_find(&table, &table.entries[i].key), &table.entries[i]);
+    fr_table_free(&table);
+}
+
+static void a_tally_finds_a_leader_that_comes_late_among_more_than_it_can_hold(void **state)
+{
+    (void)state;
+    fr_tally tally = {.limit = 4096};
+    const fr_gram key = pair_gram(1, 1);
+    for (fr_token i = 0; i < 400; i++)
+        assert_true(fr_tally_add(&tally, &key, &(fr_weighted){100 + i % 20, 1}, 1, 1));
+    for (fr_token i = 0; i < 20000; i++) {
+        const fr_gram rare = pair_gram(i, 2);
+        assert_true(fr_tally_add(&tally, &rare, &(fr_weighted){3, 1}, 1, 1));
+        if (i % 200 == 0) assert_true(fr_tally_add(&tally, &key, &(fr_weighted){5, 1}, 1, 1));
+        assert_in_range(tally.slot_count, 1, tally.limit);
+    }
+    fr_table table = {.limit = FR_LARGEST_TABLE};
+    assert_true(fr_tally_finish(&tally, &table));
+    assert_int_equal(fr_table_find(&table, &key)->followers[0], 5);
+    assert_true(weight_of(&table, key, 5) == 100 && fr_table_find(&table, &key)->total == 500);
+    fr_table_free(&table);
+}
+
+static fr_ngram_cache new_cache(void)
+{
+    return fr_ngram_cache_start(model->tokenizer, 1000);
+}
+
+static void every_change_to_a_file_is_noticed(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_text whole;
+    fr_ngram_cache cache = new_cache();
+    count(&cache.counts, pair_gram(4, 5), 6, 3);
+    count(&cache.opinions, pair_gram(7, 8), 9, 2);
+    const char *path = scratch_path("whole");
+    assert_ok(fr_ngram_cache_write(&cache, path, FR_LAYOUT_FORERUN, &error));
+    fr_ngram_cache_free(&cache);
+    assert_ok(fr_read_bytes(path, 1000, &whole, &error));
+
+    for (size_t at = 0; at < whole.size; at++) {
+        whole.data[at] ^= 0x10;
+        const char *flipped = scratch_file("flipped", whole.data, whole.size);
+        whole.data[at] ^= 0x10;
+        assert_int_not_equal(fr_ngram_cache_read(&cache, flipped, &error), FR_OK);
+        assert_non_null(strstr(error.message, flipped));
+        if (at == 0) continue; /* an empty file is an empty cache */
+        assert_fails(fr_ngram_cache_read(&cache, scratch_file("cut", whole.data, at), &error),
+                     FR_ERR_MALFORMED, "cut");
+    }
+    assert_int_equal(cache.counts.count + cache.opinions.count, 0);
+    assert_ok(fr_ngram_cache_read(&cache, path, &error));
+    assert_true(weight_of(&cache.counts, pair_gram(4, 5), 6) == 3);
+    assert_true(weight_of(&cache.opinions, pair_gram(7, 8), 9) == 2);
+    fr_ngram_cache_free(&cache);
+    fr_text_free(&whole);
+}
+
+static void two_users_of_a_file_keep_each_others_n_grams(void **state)
+{
+    (void)state;
+    fr_error error;
+    const char *path = scratch_path("shared");
+    fr_ngram_cache users[] = {new_cache(), new_cache(), new_cache()};
+    count(&users[0].counts, pair_gram(1, 2), 3, 5);
+    count(&users[1].counts, pair_gram(4, 5), 6, 7);
+    for (size_t round = 0; round < 6; round++)
+        assert_ok(fr_ngram_cache_update(&users[round % 2], path, &error));
+    assert_ok(fr_ngram_cache_read(&users[2], path, &error));
+    assert_true(weight_of(&users[2].counts, pair_gram(1, 2), 3) == 5);
+    assert_true(weight_of(&users[2].counts, pair_gram(4, 5), 6) == 7);
+    for (size_t i = 0; i < FR_COUNT_OF(users); i++) fr_ngram_cache_free(&users[i]);
+}
+
+typedef struct guesser {
+    fr_drafters drafters;
+    fr_draft_state state;
+    fr_tree tree;
+} guesser;
+
+static void start(guesser *g, fr_engine_options options)
+{
+    fr_error error;
+    memset(g, 0, sizeof *g);
+    assert_ok(fr_drafters_start(&g->drafters, (fr_draft_setup){model, &options, .context = 1024},
+                                &error));
+}
+
+static void stop(guesser *g)
+{
+    fr_drafters_forget(&g->drafters, &g->state);
+    fr_drafters_free(&g->drafters);
+}
+
+static void guess(guesser *g, const fr_token *tokens, size_t size, size_t prompt, size_t most)
+{
+    const fr_draft_request request = {model->tokenizer, tokens, size, prompt, .most = most,
+                                      .usual = most};
+    fr_tree_start(&g->tree, tokens[size - 1], FR_MAX_TREE);
+    fr_drafters_propose(&g->drafters, &(fr_draft_job){request, &g->tree, .state = &g->state}, 1);
+}
+
+static float chance_of(const guesser *g, fr_token token)
+{
+    const size_t node = fr_tree_child(&g->tree, 0, token);
+    return node ? g->tree.nodes[node].chance : 0;
+}
+
+static size_t right_guesses(const guesser *g, const fr_token *real, size_t most)
+{
+    size_t right = 0;
+    for (size_t node = 0; right < most && (node = fr_tree_child(&g->tree, node, real[right]));)
+        right++;
+    return right;
+}
+
+static void the_longer_match_leads_and_misses_lower_its_chance(void **state)
+{
+    (void)state;
+    static const fr_token TEXT[] = {99,  101, 102, 103, 104, 105, 110, 111, 150, 104,
+                                    105, 120, 121, 160, 101, 102, 103, 104, 105};
+    guesser g;
+    start(&g, (fr_engine_options){.spec = "ngram"});
+    guess(&g, TEXT, FR_COUNT_OF(TEXT), 14, 32);
+    const float first = chance_of(&g, 110);
+    assert_true(first > chance_of(&g, 120) && chance_of(&g, 120) > 0);
+    for (size_t i = 0; i < 100; i++) fr_drafters_learn(&g.drafters, &g.tree, (fr_token[]){5}, 1, 0);
+    guess(&g, TEXT, FR_COUNT_OF(TEXT), 14, 32);
+    assert_true(chance_of(&g, 110) < first / 2);
+    stop(&g);
+}
+
+static void a_copy_is_guessed_in_long_runs_and_resumes_after_a_change(void **state)
+{
+    (void)state;
+    enum { LENGTH = 400, CHANGE = 150 };
+    fr_token text[2 * LENGTH];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < LENGTH; i++)
+        text[i] = text[LENGTH + i] = TINY_FIRST_BYTE + 'a' + (fr_token)random_below(&seed, 26);
+    text[LENGTH + CHANGE] = TINY_FIRST_BYTE + 'Z';
+    guesser g;
+    start(&g, (fr_engine_options){.spec = "ngram"});
+    guess(&g, text, LENGTH + 60, LENGTH, 31);
+    assert_in_range(right_guesses(&g, text + LENGTH + 60, 31), 20, 31);
+    guess(&g, text, LENGTH + CHANGE + 1, LENGTH, 31);
+    assert_in_range(right_guesses(&g, text + LENGTH + CHANGE + 1, 31), 1, 31);
+    stop(&g);
+}
+
+/* The model, asked after a wrong guess of 50, would have gone on with 60. */
+static void show_wrong_row(guesser *g)
+{
+    const fr_scored said = {.count = 1, .tokens = {60}, .probabilities = {0.9F}};
+    fr_tree_start(&g->tree, 40, 2);
+    const fr_draft_row row = {(fr_token[]){40}, 1, &g->tree, fr_tree_add(&g->tree, 0, 50, 1, 0),
+                              .scored = &said};
+    fr_drafters_observe(&g->drafters, &g->state, &row);
+}
+
+static void wrong_rows_are_recycled_but_not_across_isolated_requests(void **state)
+{
+    (void)state;
+    static const fr_token TEXT[] = {40, 41, 50};
+    for (int isolate = 0; isolate < 2; isolate++) {
+        guesser g;
+        start(&g, (fr_engine_options){.isolate = isolate});
+        show_wrong_row(&g);
+        guess(&g, TEXT, 3, 1, 8);
+        assert_true(chance_of(&g, 60) > 0);
+        assert_int_equal(g.tree.nodes[fr_tree_child(&g.tree, 0, 60)].source, FR_SOURCE_RECYCLE);
+        fr_drafters_forget(&g.drafters, &g.state);
+        guess(&g, TEXT, 3, 1, 8);
+        assert_int_equal(chance_of(&g, 60) > 0, !isolate);
+        stop(&g);
+    }
+}
+
+static void a_new_request_finds_nothing_of_the_last_ones_prompt(void **state)
+{
+    (void)state;
+    guesser g;
+    start(&g, (fr_engine_options){0});
+    guess(&g, (fr_token[]){10, 11, 12, 13, 10, 11}, 6, 5, 8);
+    assert_true(chance_of(&g, 12) > 0);
+    fr_drafters_forget(&g.drafters, &g.state);
+    guess(&g, (fr_token[]){20, 21, 22, 23, 24, 25, 10, 11}, 8, 7, 8);
+    assert_int_equal(g.tree.count, 1);
+    stop(&g);
+}
+
+static void a_cache_never_yields_a_token_that_the_model_lacks(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_ngram_cache cache = new_cache();
+    count(&cache.counts, pair_gram(10, 11), TINY_VOCABULARY, 9);
+    count(&cache.counts, pair_gram(10, 11), 12, 5);
+    const char *path = scratch_path("wider");
+    assert_ok(fr_ngram_cache_write(&cache, path, FR_LAYOUT_FORERUN, &error));
+    fr_ngram_cache_free(&cache);
+    guesser g;
+    start(&g, (fr_engine_options){.ngram_static = path});
+    guess(&g, (fr_token[]){10, 11}, 2, 1, 8);
+    assert_true(chance_of(&g, 12) > 0 && chance_of(&g, TINY_VOCABULARY) == 0);
+    stop(&g);
+}
+
+int main(void)
+{
+    model = tiny_model_open(NULL, NULL);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_full_table_keeps_the_heavy_and_the_new),
+        cmocka_unit_test(a_tally_finds_a_leader_that_comes_late_among_more_than_it_can_hold),
+        cmocka_unit_test(every_change_to_a_file_is_noticed),
+        cmocka_unit_test(two_users_of_a_file_keep_each_others_n_grams),
+        cmocka_unit_test(the_longer_match_leads_and_misses_lower_its_chance),
+        cmocka_unit_test(a_copy_is_guessed_in_long_runs_and_resumes_after_a_change),
+        cmocka_unit_test(wrong_rows_are_recycled_but_not_across_isolated_requests),
+        cmocka_unit_test(a_new_request_finds_nothing_of_the_last_ones_prompt),
+        cmocka_unit_test(a_cache_never_yields_a_token_that_the_model_lacks),
+    };
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    fr_model_close(model);
+    return failures;
+}
