@@ -18,8 +18,8 @@ typedef struct fr_cost_model {
     fr_expert_cost experts; /* the rest is of the time that this leaves */
 } fr_cost_model;
 
-/* Against a pass of one row, without its experts. The curve is tilted a little, differently for each pass, so that a
- * planner also tries the sizes next to its favourite. */
+/* Against a pass of one row, without its experts. The curve is tilted a little, differently for
+ * each pass, so that a planner also tries the sizes next to its favourite. */
 double fr_cost_of(const fr_cost_model *model, size_t rows);
 
 /* `work` may be NULL. */

@@ -27,6 +27,11 @@ static fr_node *next_of_all(fr_tree *const *trees, size_t count, size_t most)
     return best;
 }
 
+static double step_cost(const fr_planner *planner, size_t rows)
+{
+    return planner->overhead + fr_cost_of(&planner->cost, rows);
+}
+
 void fr_plan(fr_planner *planner, fr_tree *const *trees, size_t count, size_t prompt_rows)
 {
     const size_t certain = count + prompt_rows;
@@ -44,14 +49,14 @@ void fr_plan(fr_planner *planner, fr_tree *const *trees, size_t count, size_t pr
     size_t tried = 0;
     size_t kept = 0;
     planner->planned_tokens = tokens;
-    double best_rate = tokens / fr_cost_of(&planner->cost, certain + guesses);
+    double best_rate = tokens / step_cost(planner, certain + guesses);
     while (tried < FR_MAX_TREE && guesses + tried < planner->budget) {
         fr_node *node = next_of_all(trees, count, planner->most);
         if (!node) break;
         node->chosen = true;
         optional[tried++] = node;
         tokens += node->chance;
-        const double rate = tokens / fr_cost_of(&planner->cost, certain + guesses + tried);
+        const double rate = tokens / step_cost(planner, certain + guesses + tried);
         if (rate > best_rate) {
             best_rate = rate;
             kept = tried;

@@ -9,7 +9,8 @@ typedef struct fr_planner {
     fr_cost_model cost;
     size_t least; /* guesses in each tree, as far as it has them */
     size_t most;
-    size_t budget; /* guesses in all trees together */
+    size_t budget;   /* guesses in all trees together */
+    double overhead; /* what a step costs beside its pass, in fr_cost_of's unit */
 
     double planned_tokens; /* what the last plan is expected to give */
     double token_ms;       /* lately; 0 until a pass has been timed */

@@ -25,6 +25,11 @@ fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *o, fr
         o->draft_max < 0 ? FR_MAX_TREE - 1 : FR_MIN((size_t)o->draft_max, FR_MAX_TREE - 1);
     planner->least = FR_MIN((size_t)o->draft_min, planner->most);
     planner->budget = FR_MAX(FR_MAX_TREE - 1, engine->sequences * planner->least);
+    fr_expert_cost *experts = &planner->cost.experts;
+    experts->chosen = (size_t)engine->model->info.experts_chosen;
+    experts->experts = (size_t)engine->model->info.experts;
+    for (const fr_mixture *m = fr_weights_mixtures(engine->model->weights); m; m = m->next)
+        experts->layers++;
     s->jobs = fr_alloc(engine->sequences, sizeof *s->jobs);
     s->trees = fr_alloc(engine->sequences, sizeof *s->trees);
     return s->jobs && s->trees ? FR_OK : fr_fail_memory(error);
@@ -140,6 +145,7 @@ static void plan(fr_speculation *s, size_t count, size_t prompt_rows)
     for (size_t i = 0; i < count; i++) {
         for (size_t n = 1; n < s->trees[i]->count; n++) pinned += s->trees[i]->nodes[n].chosen;
     }
+    s->planner.overhead = s->unit_ms > 0 ? s->drafting_ms / s->unit_ms : 0;
     s->planner.budget -= pinned;
     fr_plan(&s->planner, s->trees, count, prompt_rows + pinned);
     s->planner.budget += pinned;
@@ -183,7 +189,7 @@ void fr_speculation_time(fr_engine *engine, double pass_ms)
     const double unit_ms = pass_ms / fr_cost_of(&s->planner.cost, rows);
     s->unit_ms += (unit_ms - s->unit_ms) * (s->unit_ms > 0 ? RECENT : 1);
     s->overhead_ms += (s->drafting_ms / s->planner.planned_tokens - s->overhead_ms) * RECENT;
-    fr_plan_observe(&s->planner, rows, pass_ms);
+    fr_plan_observe(&s->planner, rows, pass_ms, &engine->runner->expert_work);
 }
 
 bool fr_guessing_reserve(fr_request *request)

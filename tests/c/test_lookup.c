@@ -146,8 +146,8 @@ static void stop(guesser *g)
 
 static void guess(guesser *g, const fr_token *tokens, size_t size, size_t prompt, size_t most)
 {
-    const fr_draft_request request = {model->tokenizer, tokens, size, prompt, .most = most,
-                                      .usual = most};
+    const fr_draft_request request = {model->tokenizer, tokens,       size,
+                                      prompt,           .most = most, .usual = most};
     fr_tree_start(&g->tree, tokens[size - 1], FR_MAX_TREE);
     fr_drafters_propose(&g->drafters, &(fr_draft_job){request, &g->tree, .state = &g->state}, 1);
 }
