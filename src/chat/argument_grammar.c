@@ -4,7 +4,7 @@
 #include "chat/pattern.h"
 #include "grammar/schema/schema.h"
 
-enum { MAX_DEPTH = 8, MAX_VISITS = 2000 };
+enum { MAX_DEPTH = 8, MAX_VISITS = 2000, MAX_KEYS = 1024 };
 
 #define TOOL_ID "urn:tool"
 
@@ -113,7 +113,8 @@ static fr_symbol json_of_types(compiler *c, unsigned types)
 
 static fr_symbol json_value(compiler *c, const fr_json *schema)
 {
-    const fr_symbol exact = c->loose ? FR_SYMBOL_NOTHING : compile_part(c, schema);
+    const fr_symbol exact =
+        c->loose || ++c->visits > MAX_VISITS ? FR_SYMBOL_NOTHING : compile_part(c, schema);
     return exact ? exact : json_of_types(c, fr_schema_types(c->root, schema));
 }
 
@@ -203,7 +204,7 @@ typedef fr_symbol (*entry_fn)(compiler *c, fr_expr key, const fr_json *schema);
 static bool is_required(const fr_json *object, const fr_json_member *property)
 {
     const fr_json *list = fr_json_get(object, "required");
-    for (size_t i = 0; fr_json_is(list, FR_JSON_ARRAY) && i < list->count; i++)
+    for (size_t i = 0; fr_json_is(list, FR_JSON_ARRAY) && i < FR_MIN(list->count, MAX_KEYS); i++)
         if (strcmp(fr_json_string(&list->items[i], ""), property->key) == 0) return true;
     return false;
 }
@@ -242,7 +243,11 @@ static fr_symbol entries(compiler *c, const fr_json *object, entry_fn entry, con
 {
     fr_builder *b = c->builder;
     const fr_json *properties = fr_json_get(object, "properties"), *extra = extra_schema(object);
-    const size_t count = fr_json_is(properties, FR_JSON_OBJECT) ? properties->count : 0;
+    size_t count = fr_json_is(properties, FR_JSON_OBJECT) ? properties->count : 0;
+    if (count > MAX_KEYS) {
+        count = MAX_KEYS;
+        extra = &ANY;
+    }
     fr_member *members = allocate(c, count, sizeof *members);
     if (!members) return FR_SYMBOL_NOTHING;
     fr_expr declared = FR_EXPR_NOTHING;

@@ -11,6 +11,9 @@ static const fr_reasoning_markers HARMONY_ANALYSIS = {"<|channel|>analysis<|mess
 
 #define JSON_HEAD(arguments) "\"name\": \"" NAME "\", \"" arguments "\": "
 #define DEEPSEEK(word) "<｜tool▁" word "｜>"
+#define COMMENTARY "<|channel|>commentary"
+#define HARMONY_CHANNEL USUALLY(COMMENTARY) RARELY("<|channel|>analysis")
+#define HARMONY_RECIPIENT HARMONY_CHANNEL " to=functions." NAME RARELY(COMMENTARY)
 #define DSML "｜DSML｜"
 
 /* Detection takes the first row that fits, so a format comes before any that it resembles. */
@@ -23,9 +26,7 @@ static const fr_call_format FORMATS[] = {
             "<|channel|>" EITHER("final", "commentary") RARELY(" <|constrain|>json") "<|message|>",
         .text_close = "<|end|>" USUALLY("<|start|>assistant"),
         .trigger = "to=functions.",
-        .head = USUALLY("<|channel|>commentary")
-            RARELY("<|channel|>analysis") " to=functions." NAME RARELY(
-                "<|channel|>commentary") " " USUALLY("<|constrain|>") USUALLY("json") "<|message|>",
+        .head = HARMONY_RECIPIENT " " USUALLY("<|constrain|>") USUALLY("json") "<|message|>",
         .single_call = true,
     },
     {

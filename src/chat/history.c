@@ -3,61 +3,9 @@
 #include <xxhash.h>
 
 #include "chat/jinja/text.h"
+#include "chat/probe.h"
 #include "chat/request.h"
 #include "chat/write_calls.h"
-
-/* ---- Probes ---- */
-
-#define SAYS(role, content) "{'role': '" role "', 'content': '" content "'}"
-#define ASKS SAYS("user", "?")
-#define CALLS(fields, argument, result) \
-    ASKS ", {'role': 'assistant', " fields ", 'tool_calls': [{'id': '123456789', 'type': " \
-         "'function', 'function': {'name': 'f', 'arguments': {'x': '" argument "'}}}]}, {'role': " \
-         "'tool', 'tool_call_id': '123456789', 'name': 'f', 'content': '" result "'}"
-#define NO_TEXT "'content': ''"
-
-static const char FIRST_SYSTEM[] = SAYS("system", "PROBE") ", " ASKS;
-static const char LATE_SYSTEM[] =
-    SAYS("system", ".") ", " ASKS
-                        ", " SAYS("assistant", ".") ", " SAYS("system", "PROBE") ", " ASKS;
-static const char OVERRULED_SYSTEM[] =
-    SAYS("system", "PROBE") ", " ASKS
-                            ", " SAYS("assistant", ".") ", " SAYS("system", ".") ", " ASKS;
-static const char SYSTEM_IN_TOOL_LOOP[] = SAYS("system", "PROBE") ", " CALLS(NO_TEXT, ".", ".");
-static const char CALL[] = CALLS(NO_TEXT, "PROBE", ".");
-static const char RESULT[] = CALLS(NO_TEXT, ".", "PROBE");
-static const char THINKING_FIELD[] = CALLS(NO_TEXT ", 'thinking': 'PROBE'", ".", ".");
-static const char THINKING_PART[] =
-    CALLS("'content': [{'type': 'thinking', 'thinking': 'PROBE'}]", ".", ".");
-
-/* Whether the template that the job will use prints the word PROBE, which is in the messages or
- * else describes a tool. A list that is printed whole does not count. */
-static bool prints(jinja_vm *vm, const fr_rendering *job, const char *messages)
-{
-    fr_buffer request = {0};
-    fr_buffer_printf(&request, "{'messages': [%s]", messages ? messages : ASKS);
-    if (fr_jinja_truth(job->tools))
-        fr_buffer_printf(&request,
-                         ", 'tools': [{'type': 'function', 'function': {'name': 'f', "
-                         "'description': '%s', 'parameters': {'type': 'object', 'properties': "
-                         "{'x': {'type': 'string', 'description': '.'}}, 'required': ['x']}}}]",
-                         messages ? "." : "PROBE");
-    fr_buffer_putc(&request, '}');
-    for (size_t i = 0; i < request.size; i++)
-        if (request.data[i] == '\'') request.data[i] = '"';
-
-    fr_rendering probe = {.chat = job->chat};
-    const fr_status status =
-        request.failed ? FR_ERR_MEMORY : fr_render_text(&probe, request.data, request.size, NULL);
-    const jinja_value text = status == FR_OK ? probe.prompt : fr_jinja_string("");
-    const bool whole = messages == THINKING_PART && (memmem(text.data, text.size, "PROBE'", 6) ||
-                                                     memmem(text.data, text.size, "PROBE\"", 6));
-    const bool found = !whole && memmem(text.data, text.size, "PROBE", 5);
-    fr_arena_free(&probe.vm.arena);
-    fr_buffer_free(&request);
-    if (status == FR_ERR_MEMORY) fr_jinja_stop(vm, status, "out of memory");
-    return found;
-}
 
 /* ---- Messages ---- */
 
@@ -283,8 +231,8 @@ static void add_part(jinja_vm *vm, jinja_value *parts, const char *type, jinja_v
 
 static void place_reasoning(jinja_vm *vm, fr_rendering *job)
 {
-    const bool as_field = prints(vm, job, THINKING_FIELD);
-    const bool as_part = !as_field && prints(vm, job, THINKING_PART);
+    const bool as_field = fr_template_prints(vm, job, FR_PROBE_THINKING_FIELD);
+    const bool as_part = !as_field && fr_template_prints(vm, job, FR_PROBE_THINKING_PART);
     for (size_t i = 0; i < job->messages.count; i++) {
         const jinja_value message = job->messages.items[i];
         const jinja_value reasoning = fr_history_reasoning_of(vm, message);
@@ -311,19 +259,24 @@ void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, bool offer_tools)
     keep_functions(vm, job, offer_tools);
     if (format->single_call) separate_calls(vm, job);
     if (format->named_ids) name_ids(vm, job->messages);
-    if (fr_jinja_truth(job->tools) && (generic || !prints(vm, job, NULL))) tools_into_text(vm, job);
-    if (any(vm, job->messages, 0, has_calls) && (generic || !prints(vm, job, CALL)))
+    if (fr_jinja_truth(job->tools) && (generic || !fr_template_prints(vm, job, FR_PROBE_TOOLS)))
+        tools_into_text(vm, job);
+    if (any(vm, job->messages, 0, has_calls) &&
+        (generic || !fr_template_prints(vm, job, FR_PROBE_CALL)))
         calls_into_text(vm, job);
-    if (any(vm, job->messages, 0, is_result) && (generic || !prints(vm, job, RESULT)))
+    if (any(vm, job->messages, 0, is_result) &&
+        (generic || !fr_template_prints(vm, job, FR_PROBE_RESULT)))
         results_into_text(vm, job);
     if (any(vm, job->messages, 0, has_reasoning)) place_reasoning(vm, job);
 
     if (!any(vm, job->messages, 0, is_system)) return;
     const bool in_loop = is_result(vm, job->messages.items[job->messages.count - 1]);
-    if (!prints(vm, job, in_loop ? SYSTEM_IN_TOOL_LOOP : FIRST_SYSTEM))
+    if (!fr_template_prints(vm, job,
+                            in_loop ? FR_PROBE_SYSTEM_IN_TOOL_LOOP : FR_PROBE_FIRST_SYSTEM))
         fold_system(vm, job, true);
     else if (any(vm, job->messages, 1, is_system) &&
-             !(prints(vm, job, LATE_SYSTEM) && prints(vm, job, OVERRULED_SYSTEM)))
+             !(fr_template_prints(vm, job, FR_PROBE_LATE_SYSTEM) &&
+               fr_template_prints(vm, job, FR_PROBE_OVERRULED_SYSTEM)))
         fold_system(vm, job, false);
 }
 

@@ -1,6 +1,4 @@
-/* history.h - a conversation, rewritten into what its template can print.
- *
- * What a template would silently drop is found by rendering a small invented conversation. */
+/* history.h - a conversation, rewritten into what its template can print. */
 #pragma once
 
 #include "chat/render.h"

@@ -86,7 +86,9 @@ void fr_write_tools(jinja_vm *vm, jinja_value *out, const fr_call_format *format
     fr_jinja_puts(vm, out,
                   "</tools>\n\nWhen a tool can help, call it by answering in exactly this form:\n");
     fr_write_calls(vm, out, format, calls);
-    fr_jinja_puts(vm, out,
-                  "\nIts result will come back between <tool_response> tags. Once you have what "
-                  "you need, or if no tool fits, answer in plain text.");
+    /* A tag named here, such as <tool_response>, is one that small models then write themselves. */
+    fr_jinja_puts(
+        vm, out,
+        "\nYou will then be given its result. Once you have what you need, or if no tool fits, "
+        "answer in plain text.");
 }

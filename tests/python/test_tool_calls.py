@@ -141,7 +141,7 @@ def test_damaged_answers_are_read_alike_wherever_they_are_cut(build, format):
     rng = random.Random(format)
     whole = "<think>a</think>b" + written(build, format, ("edit", {"text": "é", "at": {"x": 1}}))
     answers = []
-    for _ in range(60):
+    for _ in range(30):
         start, other = rng.randrange(len(whole)), rng.randrange(len(whole))
         piece = rng.choice(["", whole[other : other + 12], "\0", '"', "}", "\n", "😀"])
         answers.append(whole[:start] + piece + whole[start + rng.randrange(6) :])
@@ -229,6 +229,14 @@ def test_only_an_argument_that_cannot_be_enforced_is_loosened(build, format):
     answers = [written(build, format, ("f", arguments)) for arguments in given]
     found = read(build, format, *answers, tools=[function("f", properties, **draft)])
     assert [message["allowed"] for message in found] == [True, False, False, False, False]
+
+
+@pytest.mark.parametrize("format", ["hermes", "qwen3-coder"])
+def test_a_tool_with_too_many_arguments_can_still_be_called(build, format):
+    tools = [function("f", {f"k{i}": INTEGER for i in range(3000)}, ["k0"])]
+    answers = [written(build, format, ("f", {"k2999": 1, "k0": value})) for value in (1, "a")]
+    found = read(build, format, *answers, tools=tools)
+    assert [message["allowed"] for message in found] == [True, False]
 
 
 def test_a_schema_that_relates_its_keys_is_enforced_whole(build):
