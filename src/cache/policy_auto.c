@@ -7,7 +7,7 @@
 enum { FORECAST, LRU, RIVALS };
 
 /* The lead that the forecast needs to take over again. Each change of sides costs some hits. */
-enum { COMEBACK = 16 };
+enum { COMEBACK = 40 };
 
 typedef struct rival {
     fr_policy *paper;

@@ -83,7 +83,7 @@ def test_the_default_on_other_routing(forerun, tmp_path, name):
 
 
 def test_the_default_where_lru_holds_exactly_one_token(forerun, tmp_path):
-    trace = routing.routed(102, 64, (32, 8, 2), skew=0.2, topic=1.5, word=0, drift=0.9, span=20)
+    trace = routing.routed(102, 128, (32, 8, 2), skew=0.2, topic=1.5, word=0, drift=0.9, span=20)
     path = save(tmp_path, routing.as_text(trace, 8))
     assert rates(forerun, path, "auto", [25])[0] >= rates(forerun, path, "lru", [25])[0] - 0.2
 
