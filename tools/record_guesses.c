@@ -53,10 +53,8 @@ static fr_status answer(const fr_model *model, const fr_chat *chat, fr_text line
     fr_engine_options sizes;
     fr_engine_options_init(&sizes, sizeof sizes);
     sizes.draft_min = sizes.draft_max = GUESSES;
-    sizes.chunk = FR_MAX_TREE;
     fr_engine *engine = NULL;
     FR_TRY(fr_engine_create(model, &sizes, &engine, error));
-    engine->speculation.prompt_rows = (size_t)FR_MAX_CONTEXT;
     fr_drafters *drafters = &engine->speculation.drafters;
     FR_TRY(fr_drafters_add(drafters, &RECORDER, error));
     *(recorder *)drafters->shared[drafters->count - 1] = (recorder){out, model->shape.vocabulary};

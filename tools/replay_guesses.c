@@ -139,7 +139,7 @@ static void replay_answer(replay *r, const event *first, const event *end)
     static const fr_tree ROOT_ALONE;
     for (const event *e = first; e < end; e = next_event(e, r->vocabulary)) {
         if (e->kind == EVENT_PASS) replay_pass(r, e);
-        if (e->kind != EVENT_ROW) continue;
+        if (e->kind != EVENT_ROW || e->count < end->prompt_count) continue;
         const fr_draft_row row = {fr_ending_end(&e->ending) - e->ending.count, e->ending.count,
                                   e->in_prompt ? NULL : &ROOT_ALONE, .real = e->real,
                                   .scored = &e->scored};
