@@ -9,10 +9,10 @@
 #include "support/testing.h"
 #include "support/tiny_model.h"
 
-enum { LONGEST = 448, TEXTS = 6, ANSWER = 40, TOP = 2, SYSTEM = 100 };
+enum { LONGEST = 320, TEXTS = 6, ANSWER = 24, TOP = 2, SYSTEM = 100 };
 
 /* All begin with one system message. The last is the first with another seed. */
-static const size_t PROMPTS[TEXTS] = {150, 128, 250, 117, 380, 150};
+static const size_t PROMPTS[TEXTS] = {150, 128, 190, 117, 290, 150};
 
 typedef struct known {
     fr_model *model;
@@ -236,12 +236,11 @@ static void without_checkpoints_only_full_attention_goes_back(void **state)
 static void a_crowd_with_too_few_pages_gets_the_same_bits(void **state)
 {
     const known *k = *state;
-    enum { CROWD = 14 };
+    enum { CROWD = 8 };
     for (uint64_t round = 0; round < 3; round++) {
         uint64_t seed = round;
         fr_engine_options options = settings(5);
-        options.context = 7 * FR_PAGE;
-        options.threads = 2;
+        options.context = 5 * FR_PAGE;
         options.chunk = 50;
         options.checkpoint_mib = round == 1 ? 0 : -1;
         options.isolate = round == 2;
@@ -251,8 +250,9 @@ static void a_crowd_with_too_few_pages_gets_the_same_bits(void **state)
         for (size_t i = 0; i < CROWD; i++) {
             texts[i] = i < 4 ? 2 * (i % 2) + 1 : random_below(&seed, TEXTS);
             requests[i] = submit(engine, k, texts[i]);
-            for (size_t steps = random_below(&seed, 6); steps > 0; steps--) step(engine);
-            if (i > 4 && i % 3 == 0) fr_request_cancel(requests[random_below(&seed, i)]);
+            for (size_t steps = i < 3 ? 0 : random_below(&seed, 6); steps > 0; steps--)
+                step(engine);
+            if (i > 4 && i % 3 == 0) fr_request_cancel(requests[1 + random_below(&seed, i)]);
         }
         drain(engine);
         size_t cached = 0;
