@@ -50,10 +50,21 @@ fr_delta_net_block fr_bind_delta_net(fr_binder *binder, size_t layer, size_t ind
     const bool gguf = binder->settings->checkpoint->format == FR_FORMAT_GGUF;
 #define AT(name) ((fr_place){.role = FR_ROLE_DELTA_##name, .layer = layer})
     fr_delta_net_block block = {.rule = {.layer = index, .epsilon = binder->shape->norm_epsilon}};
-    block.inputs = fr_bind_linear(binder, AT(QKV), width, channels);
-    block.gate = fr_bind_linear(binder, AT(GATE), width, values);
-    block.alpha = fr_bind_linear(binder, AT(ALPHA), width, s->value_heads);
-    block.beta = fr_bind_linear(binder, AT(BETA), width, s->value_heads);
+    /* Some converters join the projections in pairs. */
+    if (fr_find(binder->settings, AT(QKV_GATE))) {
+        fr_bind_fused(binder, AT(QKV_GATE), width, (size_t[]){channels, values},
+                      (fr_linear *[]){&block.inputs, &block.gate}, 2);
+    } else {
+        block.inputs = fr_bind_linear(binder, AT(QKV), width, channels);
+        block.gate = fr_bind_linear(binder, AT(GATE), width, values);
+    }
+    if (fr_find(binder->settings, AT(BETA_ALPHA))) {
+        fr_bind_fused(binder, AT(BETA_ALPHA), width, (size_t[]){s->value_heads, s->value_heads},
+                      (fr_linear *[]){&block.beta, &block.alpha}, 2);
+    } else {
+        block.alpha = fr_bind_linear(binder, AT(ALPHA), width, s->value_heads);
+        block.beta = fr_bind_linear(binder, AT(BETA), width, s->value_heads);
+    }
     block.rule.convolution = fr_bind_adjusted(binder, AT(CONV), channels * s->taps, NULL);
     block.rule.rate =
         fr_bind_adjusted(binder, AT(DECAY), s->value_heads, gguf ? NULL : rates_from_logs);
