@@ -246,7 +246,7 @@ const flag FLAGS[] = {
     {FLAGS_CACHE_OUTPUT, "-o --output", TEXT, AT(output), "FILE", "the n-gram cache to write", 0},
     {FLAGS_CACHE_LAYOUT, "--to", TEXT, AT(layout), "LAYOUT", "its layout: forerun or llama.cpp", 0},
     {FLAGS_WARM, "-n --tokens", INTEGER, AT(warm_rows), "N",
-     "tokens to run through the model (default 100000)", 1},
+     "tokens to run through the model (default 60000)", 1},
 
     {FLAGS_REPLAY, "--policy", TEXT, AT(replay_policy), "NAME",
      "auto (default), lru, classlru, or belady for the optimum", 0},

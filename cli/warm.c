@@ -10,7 +10,7 @@
 #include "report.h"
 #include "signals.h"
 
-enum { DEFAULT_ROWS = 100000 };
+enum { DEFAULT_ROWS = 60000 };
 
 #define QUESTION "QuestionGoesHere"
 

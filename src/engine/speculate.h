@@ -13,7 +13,6 @@ typedef struct fr_speculation {
     fr_planner planner;
     fr_draft_job *jobs; /* one for each sequence */
     fr_tree **trees;
-    size_t prompt_rows; /* drafters learn from this many at the end of a prompt */
     uint64_t passes;    /* tells whether a request's last logits are still there */
     bool residual;
 
@@ -59,10 +58,7 @@ void fr_speculation_time(fr_engine *engine, double pass_ms);
 fr_status fr_verify(const struct fr_turn *turn, const float *logits, uint32_t path[FR_MAX_TREE],
                     size_t *length, fr_error *error);
 
-/* Whether drafters would learn enough from a prompt row's logits to pay for them. */
-bool fr_speculation_wants_row(const fr_request *request, size_t position);
-
-/* Shows them the logits of a prompt row, wanted or not, before any token is drawn from those. */
+/* Shows the drafters the logits of a prompt row, before any token is drawn from those. */
 void fr_speculation_read_row(fr_request *request, size_t position, const float *logits);
 
 /* Makes room to record one more token, as not guessed. False when out of memory. */

@@ -39,17 +39,14 @@ static bool needs_logits(const fr_request *request, size_t position)
            (fr_request_is_scoring(request) && position >= request->result.prompt_logprob_count);
 }
 
-/* Drafters get the logits that they would like while `spare` outputs last. */
-static void add_chain(fr_engine *engine, fr_turn *turn, size_t *spare)
+static void add_chain(fr_engine *engine, fr_turn *turn)
 {
     fr_request *request = turn->request;
     const size_t end = request->kv.length + turn->prompt_rows;
     turn->part = fr_sequence_open(request, end);
     for (size_t at = request->kv.length; at < end; at++) {
-        const bool needed = needs_logits(request, at);
-        const bool liked = !needed && *spare > 0 && fr_speculation_wants_row(request, at);
-        *spare -= liked;
-        fr_batch_add_row(&engine->runner->batch, request->tokens[at], at, needed || liked);
+        fr_batch_add_row(&engine->runner->batch, request->tokens[at], at,
+                         needs_logits(request, at));
     }
 }
 
@@ -58,15 +55,11 @@ static void build_batch(fr_engine *engine)
     fr_turn *const end = engine->turns + engine->turn_count;
     fr_batch *batch = &engine->runner->batch;
     fr_batch_clear(batch);
-    size_t spare = engine->outputs;
     for (fr_turn *turn = engine->turns; turn < end; turn++) {
         if (turn->decoding) add_tree(engine, turn);
-        for (size_t i = 0; i < turn->prompt_rows; i++)
-            spare -= needs_logits(turn->request, turn->request->kv.length + i);
     }
-    spare -= batch->output_count;
     for (fr_turn *turn = engine->turns; turn < end; turn++) {
-        if (!turn->decoding) add_chain(engine, turn, &spare);
+        if (!turn->decoding) add_chain(engine, turn);
     }
 }
 
@@ -103,7 +96,7 @@ static fr_status accept_chain(fr_engine *engine, const fr_turn *turn, const floa
         const size_t position = batch->positions[batch->outputs[i]];
         fr_speculation_read_row(request, position, logits);
         if (position + 1 == request->count) return fr_request_emit(request, logits, error);
-        if (needs_logits(request, position)) FR_TRY(fr_request_score(request, logits, error));
+        FR_TRY(fr_request_score(request, logits, error));
     }
     return FR_OK;
 }

@@ -105,12 +105,6 @@ fr_status fr_verify(const fr_turn *turn, const float *logits, uint32_t path[FR_M
     return FR_OK;
 }
 
-bool fr_speculation_wants_row(const fr_request *request, size_t position)
-{
-    const size_t end = request->result.prompt_count;
-    return position < end && position + request->engine->speculation.prompt_rows >= end;
-}
-
 void fr_speculation_read_row(fr_request *request, size_t position, const float *logits)
 {
     fr_engine *engine = request->engine;

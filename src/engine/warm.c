@@ -6,7 +6,6 @@
 #include "draft/lookup/opinion.h"
 #include "draft/lookup/tally.h"
 #include "engine/engine.h"
-#include "model/budget.h"
 #include "sample/noise.h"
 
 enum {
@@ -160,22 +159,30 @@ static fr_status warm(warming *all, fr_ngram_cache *cache, fr_error *error)
     return counted ? FR_OK : fr_fail_memory(error);
 }
 
-fr_status fr_warm(const fr_model *model, const fr_warm_options *options, fr_ngram_cache *cache,
-                  fr_error *error)
+/* With as many writers as fit in memory. */
+static fr_status create_engine(const fr_model *model, const fr_warm_options *options,
+                               fr_engine **engine, fr_error *error)
 {
     const size_t longest = options->before_question.count + options->after_question.count +
                            QUESTION_TOKENS + ANSWER_TOKENS + FR_PAGE;
-    const size_t fits =
-        fr_budget_context(model, FR_DEFAULT_CHUNK + 4 * WRITERS, (TRIALS_PER_PASS + 1) * WRITERS);
     fr_engine_options sizes;
     fr_engine_options_init(&sizes, sizeof sizes);
-    sizes.context = (int32_t)FR_MIN(WRITERS * longest, fits);
-    sizes.sequences = (int32_t)FR_MAX(1, (size_t)sizes.context / longest);
     sizes.spec = "none";
     sizes.draft_min = sizes.draft_max = TRIALS_PER_PASS;
+    fr_status status = FR_ERR_LIMIT;
+    for (sizes.sequences = WRITERS; sizes.sequences && status == FR_ERR_LIMIT;
+         sizes.sequences /= 2) {
+        sizes.context = sizes.sequences * (int32_t)FR_MIN(longest, FR_MAX_CONTEXT / WRITERS);
+        status = fr_engine_create(model, &sizes, engine, error);
+    }
+    return status;
+}
 
+fr_status fr_warm(const fr_model *model, const fr_warm_options *options, fr_ngram_cache *cache,
+                  fr_error *error)
+{
     warming all = {.options = options, .texts = (uint64_t)cache->opinions.count << 32};
-    FR_TRY(fr_engine_create(model, &sizes, &all.engine, error));
+    FR_TRY(create_engine(model, options, &all.engine, error));
     const fr_status status = warm(&all, cache, error);
     for (writer *w = all.writers; w < all.writers + WRITERS; w++) {
         fr_request_free(w->request);
