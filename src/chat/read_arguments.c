@@ -111,11 +111,10 @@ static bool read_bare(fr_argument_reader *reader, fr_cursor *cursor)
         const char c = *cursor->at;
         const fr_outcome quoted = reader->in_string ? read_raw(cursor, quote, &reader->json)
                                                     : fr_pattern_take(cursor, quote, NULL);
+        if (quoted == FR_WAIT || (quoted == FR_MISS && reader->in_string)) return false;
         if (quoted == FR_HIT) {
             fr_buffer_putc(&reader->json, '"');
             reader->in_string = !reader->in_string;
-        } else if (quoted == FR_WAIT || reader->in_string) {
-            return false;
         } else if (c && strchr("{}[],: \n\t\r", c)) {
             count_bracket(reader, c);
             fr_buffer_putc(&reader->json, *cursor->at++);
