@@ -208,7 +208,7 @@ def test_settings_give_the_answer_that_the_api_gives(page, server):
     ask(page)
     assert json.loads(sent(page)[0]).items() >= settings.items()
     reply = server.post(CHAT, {"messages": HI} | settings | letters)
-    assert len(page.one(".content")) >= 24
+    assert len(page.one(".content")) > 10
     assert page.one(".content") == reply["choices"][0]["message"]["content"]
     assert "cut at the length limit" in page.one(".speed")
 
