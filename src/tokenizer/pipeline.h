@@ -50,9 +50,10 @@ fr_status fr_tokenizer_read_gguf(fr_tokenizer *tokenizer, const fr_json *metadat
 fr_status fr_tokenizer_read_folder(fr_tokenizer *tokenizer, const fr_checkpoint *folder,
                                    fr_error *error);
 
-/* Reads tokenizer.json. `extra_tokens` is tokenizer_config.json's added_tokens_decoder, or NULL. */
+/* Reads tokenizer.json. `extra_tokens` is tokenizer_config.json's added_tokens_decoder, or NULL.
+ * `embedded` is config.json's vocab_size, or 0. */
 fr_status fr_tokenizer_read_pieces(fr_tokenizer *tokenizer, const fr_json *root,
-                                   const fr_json *extra_tokens, fr_error *error);
+                                   const fr_json *extra_tokens, double embedded, fr_error *error);
 
 /* Reads the rest of it. `templated` tells whether it says what goes around a text. */
 fr_status fr_tokenizer_read_stages(fr_tokenizer *tokenizer, const fr_json *root, bool *templated,

@@ -164,8 +164,10 @@ static fr_status read_files(folder_reader *r, const fr_json *model_config)
     FR_TRY(read_object(r, "special_tokens_map.json", &token_map));
 
     const fr_json *extra = fr_json_get(config, "added_tokens_decoder");
+    const double embedded = fr_json_number(fr_json_get(model_config, "vocab_size"), 0);
     bool templated = false;
-    FR_TRY(blame(r, "tokenizer.json", fr_tokenizer_read_pieces(tokenizer, root, extra, r->error)));
+    FR_TRY(blame(r, "tokenizer.json",
+                 fr_tokenizer_read_pieces(tokenizer, root, extra, embedded, r->error)));
     FR_TRY(blame(r, "tokenizer.json",
                  fr_tokenizer_read_stages(tokenizer, root, &templated, r->error)));
 

@@ -110,13 +110,25 @@ static fr_status add_extra_tokens(fr_vocabulary *vocabulary, const fr_json *extr
         const fr_token id = id_in_key(extra->members[i].key);
         const fr_json *token = &extra->members[i].value;
         const fr_json *content = fr_json_get(token, "content");
-        if (id != FR_NO_TOKEN && vocabulary->pieces[id].kind == FR_PIECE_MISSING &&
+        if (id != FR_NO_TOKEN && (size_t)id < vocabulary->piece_count &&
+            vocabulary->pieces[id].kind == FR_PIECE_MISSING &&
             fr_json_is(content, FR_JSON_STRING) &&
             fr_vocabulary_find(vocabulary, content->text, content->count) == FR_NO_TOKEN) {
             FR_TRY(add_token(vocabulary, id, token, error));
         }
     }
     return FR_OK;
+}
+
+/* Gemma 3's text-only models list the place-holder for images, one past their embedding. */
+static bool ends_in_placeholder(const fr_json *vocab, const fr_json *added, double embedded)
+{
+    for (size_t i = 0; i < vocab->count; i++) {
+        if (vocab->members[i].value.number >= embedded) return false;
+    }
+    const fr_json *last = added && added->count ? &added->items[added->count - 1] : NULL;
+    return fr_json_number(fr_json_get(last, "id"), -1) == embedded &&
+           strcmp(fr_json_string(fr_json_get(last, "content"), ""), "<image_soft_token>") == 0;
 }
 
 static fr_status read_options(fr_tokenizer *tokenizer, const fr_json *model, fr_error *error)
@@ -139,7 +151,7 @@ static fr_status read_options(fr_tokenizer *tokenizer, const fr_json *model, fr_
 }
 
 fr_status fr_tokenizer_read_pieces(fr_tokenizer *tokenizer, const fr_json *root,
-                                   const fr_json *extra_tokens, fr_error *error)
+                                   const fr_json *extra_tokens, double embedded, fr_error *error)
 {
     const fr_json *model = fr_json_get(root, "model");
     FR_TRY(check_model(model, error));
@@ -154,6 +166,7 @@ fr_status fr_tokenizer_read_pieces(fr_tokenizer *tokenizer, const fr_json *root,
     fr_vocabulary *vocabulary = &tokenizer->vocabulary;
     size_t count = 0;
     FR_TRY(count_pieces(vocab, added, extra_tokens, &count, error));
+    if ((double)count == embedded + 1 && ends_in_placeholder(vocab, added, embedded)) count--;
     FR_TRY(fr_vocabulary_init(vocabulary, count, merges->count, error));
     for (size_t i = 0; i < vocab->count; i++) {
         const fr_json_member *entry = &vocab->members[i];
@@ -162,8 +175,8 @@ fr_status fr_tokenizer_read_pieces(fr_tokenizer *tokenizer, const fr_json *root,
     }
     FR_TRY(fr_vocabulary_read_merges(vocabulary, merges, error));
     for (size_t i = 0; added && i < added->count; i++) {
-        const fr_json *token = &added->items[i];
-        FR_TRY(add_token(vocabulary, (fr_token)fr_json_get(token, "id")->number, token, error));
+        const fr_token id = (fr_token)fr_json_get(&added->items[i], "id")->number;
+        if ((size_t)id < count) FR_TRY(add_token(vocabulary, id, &added->items[i], error));
     }
     FR_TRY(add_extra_tokens(vocabulary, extra_tokens, error));
     return read_options(tokenizer, model, error);

@@ -290,6 +290,15 @@ def test_towers_are_skipped(check, sample, tmp_path, name, outer, root, head, ot
     check(folder, sample(name).expected)
 
 
+def test_gemma3s_image_token_past_the_embedding(check, sample, tmp_path):
+    folder = sample("gemma3").copy(tmp_path)
+    added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
+    image = added[-1] | {"id": families.VOCABULARY, "content": "<image_soft_token>"}
+    edit_json(folder / "tokenizer.json", added_tokens=[*added, image])
+    edit_json(folder / "tokenizer_config.json", added_tokens_decoder={image["id"]: image})
+    check(folder, sample("gemma3").expected)
+
+
 def test_layers_that_predict_further_tokens_are_skipped(forerun, check, sample, tmp_path):
     folder = sample("glm4-moe").copy(tmp_path)
     edit_tensors(folder, lambda all: all | {"model.layers.3.eh_proj.weight": torch.ones(3, 3)})

@@ -210,7 +210,7 @@ static float random_weight(const tensor *t, uint64_t *seed)
     if (t->role == FR_ROLE_DELTA_DECAY) return -0.1F + 0.09F * noise;
     if (t->bias || t->role == FR_ROLE_SHARED_WEIGHT) return 0.3F * noise;
     if (!t->shape[1]) return 1 + 0.4F * noise;
-    return (t->role == FR_ROLE_OUTPUT ? 4 : 2) * noise / sqrtf((float)t->shape[0]);
+    return (t->role == FR_ROLE_OUTPUT ? 4.0F : 2.0F) * noise / sqrtf((float)t->shape[0]);
 }
 
 /* Declares the tensor, or with a seed writes it. */
