@@ -50,13 +50,19 @@ static bool is_a(const fr_model *model, const char *architecture)
     return strcmp(model->family->architecture, architecture) == 0;
 }
 
-static size_t expert_width(const fr_model *model)
+/* The first tensor that has this role, or NULL. */
+static const fr_tensor *tensor_for(const fr_model *model, fr_role role)
 {
     for (size_t i = 0; i < model->checkpoint->tensor_count; i++) {
-        if (model->bindings[i].place.role == FR_ROLE_EXPERT_DOWN)
-            return model->checkpoint->tensors[i].shape[0];
+        if (model->bindings[i].place.role == role) return &model->checkpoint->tensors[i];
     }
-    return 0;
+    return NULL;
+}
+
+static size_t expert_width(const fr_model *model)
+{
+    const fr_tensor *down = tensor_for(model, FR_ROLE_EXPERT_DOWN);
+    return down ? down->shape[0] : 0;
 }
 
 static void write_shape(const fr_model *model, fr_gguf_writer *writer)
@@ -141,6 +147,8 @@ static const char *obstacle(const fr_model *model)
     const fr_rope_scaling *in_windows = &model->network.rotary[1].scaling;
     if (!model->family->writable) return "family";
     if (s->activation != (s->post_norms ? FR_GELU : FR_SILU)) return "activation";
+    const bool fused = tensor_for(model, FR_ROLE_QKV) || tensor_for(model, FR_ROLE_GATE_UP);
+    if (fused != is_a(model, "phi3")) return "way of joining tensors";
     if (s->mixture.experts && (!s->mixture.renormalise || !expert_width(model))) return "experts";
     for (const fr_layer_shape *layer = s->layer; layer < s->layer + s->layers; layer++) {
         if (layer->routed != s->layer->routed || layer->ffn_width != s->layer->ffn_width ||
