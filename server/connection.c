@@ -97,7 +97,7 @@ static void on_quiet(evutil_socket_t unused, short what, void *user)
 {
     (void)unused, (void)what;
     char comment[] = ":\n\n";
-    const reply_piece ping = {.streamed = true, .bytes = {comment, strlen(comment)}};
+    const reply_piece ping = {.streamed = true, .bytes = {comment, .size = strlen(comment)}};
     connection_send(user, &ping, NULL);
 }
 

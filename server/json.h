@@ -24,7 +24,7 @@ void append_and_free(fr_buffer *out, fr_buffer *piece);
 
 /* Visits the items of an array; anything else has none. */
 #define EACH_ITEM(item, array) \
-    for (const fr_json *item = items_begin(array); (item) != items_end(array); (item)++)
+    for (const fr_json *(item) = items_begin(array); (item) != items_end(array); (item)++)
 
 const fr_json *items_begin(const fr_json *array);
 const fr_json *items_end(const fr_json *array);

@@ -52,13 +52,13 @@ struct server {
     size_t in_flight; /* exchanges that other threads hold */
 };
 
-/* http.c */
-void on_request(struct evhttp_request *request, void *s);
-void on_outbox(evutil_socket_t unused, short what, void *s);
+/* http.c. Here and below, `user` is the server. */
+void on_request(struct evhttp_request *request, void *user);
+void on_outbox(evutil_socket_t unused, short what, void *user);
 
 /* listen.c */
 fr_status listen_on_host(server *s, fr_error *error);
 
 /* generate.c. Both return once their queue is closed. */
-void *run_preparer(void *s);
+void *run_preparer(void *user);
 void run_engine(server *s, const served_model *served, fr_engine *engine);

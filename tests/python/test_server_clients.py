@@ -7,6 +7,7 @@ import anthropic
 import openai
 import pydantic
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from server_support import CITIES, CITY, HI, TOOLS, WEATHER, says, serving
 
 KEY = "open sesame"
@@ -51,7 +52,7 @@ def chat(gpt, streamed, **fields):
     fields = {"model": "tiny", "messages": HI} | fields
     if not streamed:
         return gpt.chat.completions.create(**fields)
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     options = {"include_usage": True}
     for chunk in gpt.chat.completions.create(**fields, stream=True, stream_options=options):
         state.handle_chunk(chunk)
