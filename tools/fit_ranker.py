@@ -93,7 +93,7 @@ def as_c(values: Tensor) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("examples", nargs="+", type=Path)
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=8000)
     arguments = parser.parse_args()
     examples = read_examples(arguments.examples)
     ranker = fit(examples, arguments.steps).requires_grad_(False)

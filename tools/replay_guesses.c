@@ -193,7 +193,7 @@ static fr_status run(replay *r, const char *model_path, const char *trace_path, 
     const event *first = (const event *)trace->mapping;
     const event *const last = (const event *)(trace->mapping + trace->size) - 1;
     for (const event *e = first; e <= last; e = next_event(e, r->vocabulary)) {
-        if (e->kind != EVENT_END) continue;
+        if (e->kind != EVENT_END || next_event(e, r->vocabulary) > last + 1) continue;
         replay_answer(r, first, e);
         first = next_event(e, r->vocabulary);
     }
