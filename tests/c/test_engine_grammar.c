@@ -285,7 +285,7 @@ static void forced_and_repeated_text_alternate_in_one_tree(void **state)
     fr_grammar *grammar = compile(FR_GRAMMAR_REGEX, "ABC[^;]*;XYZ", NULL);
     fr_token text[16];
     size_t count = 0;
-    for (const char *c = "ABCPQR;A"; *c; c++) text[count++] = TINY_FIRST_BYTE + *c;
+    for (const char *c = "ABCPQR;ABCPQR;A"; *c; c++) text[count++] = TINY_FIRST_BYTE + *c;
     fr_matcher *matcher = NULL;
     bool allowed = false;
     assert_ok(fr_matcher_create(grammar, &matcher, &error));
