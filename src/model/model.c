@@ -110,7 +110,8 @@ static void describe(fr_model *model)
     info->heads = (int32_t)shape->heads;
     info->kv_heads = (int32_t)shape->layer[0].kv_heads;
     info->head_size = (int32_t)shape->layer[0].head_size;
-    info->ffn_width = (int32_t)shape->layer[0].ffn_width;
+    info->ffn_width = (int32_t)(shape->layer[0].ffn_width ? shape->layer[0].ffn_width
+                                                          : shape->stated_expert_width);
     info->vocabulary = (int32_t)shape->vocabulary;
     info->trained_context = (int32_t)shape->trained_context;
     describe_weights(model);

@@ -139,6 +139,9 @@ void fr_shape_read_mixture(fr_settings *s, fr_shape *shape, fr_mixture_rules usu
 {
     if (usual.activation != FR_CLAMPED) usual.activation = shape->activation;
     shape->mixture = fr_mixture_rules_read(s, usual);
+    const fr_key width = {"expert_feed_forward_length", "moe_intermediate_size"};
+    const size_t stated = fr_setting_or_zero(s, width, FR_MAX_WIDTH);
+    shape->stated_expert_width = stated ? stated : shape->layer[0].ffn_width;
     for (size_t i = 0; i < shape->layers; i++) {
         shape->layer[i].routed = !some_dense || fr_find(s, fr_at(FR_ROLE_ROUTER, i));
         if (shape->layer[i].routed) shape->layer[i].ffn_width = 0;

@@ -73,7 +73,8 @@ typedef struct fr_shape {
     fr_rope_shape rope;
     fr_latent_shape latent;
     fr_recurrent_shape recurrent;
-    fr_mixture_rules mixture; /* of the routed layers */
+    size_t stated_expert_width; /* only to describe the model: the tensors decide */
+    fr_mixture_rules mixture;   /* of the routed layers */
 } fr_shape;
 
 /* Reads what all families share, and gives it Llama's layers. `embedded` is how many tokens the
