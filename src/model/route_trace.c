@@ -19,8 +19,8 @@ struct fr_route_trace {
 static fr_status set_up(fr_route_trace *t, const char *path, const fr_mixture *first,
                         size_t max_rows, fr_error *error)
 {
-    for (const fr_mixture *m = first; m; m = m->next) t->layers++;
     t->chosen = first->rules.chosen;
+    for (const fr_mixture *m = first; m; m = m->next) t->layers++;
     t->experts = fr_alloc(max_rows * t->layers, t->chosen * sizeof *t->experts);
     t->line = fr_alloc(t->layers * t->chosen + 1, ID_TEXT);
     if (!t->experts || !t->line) return fr_fail_memory(error);

@@ -233,7 +233,7 @@ static void every_size_and_policy_gives_the_resident_bits(void **state)
         fr_model_options loading = cached(sizes[i % FR_COUNT_OF(sizes)]);
         loading.expert_cache_policy = POLICIES[i / FR_COUNT_OF(sizes)];
         loading.no_look_ahead = i % 2;
-        const rig r = start_on(plain.path, loading, 1 + i % 4 / 2, 32, true);
+        const rig r = start_on(plain.path, loading, i % 4 < 2 ? 1 : 2, 32, true);
         assert_true(serve(r, 0, USERS) > 0);
         assert_in_range(r.stats->slots, MIXTURE_CHOSEN, ALL_EXPERTS - 1);
         assert_true(r.stats->hits < r.stats->uses);

@@ -38,10 +38,10 @@ static void offer_group(ranking *r, const fr_mixture *m, const float *scores, si
 static uint64_t kept_groups(const fr_mixture *m, const float *scores)
 {
     if (m->rules.kept_groups == m->rules.groups) return UINT64_MAX;
-    int32_t groups[FR_MAX_EXPERT_GROUPS];
+    int32_t groups[FR_MAX_EXPERT_GROUPS] = {0};
     ranking kept = {.size = m->rules.kept_groups, .ids = groups};
     for (size_t g = 0; g < m->rules.groups; g++) {
-        int32_t ids[2];
+        int32_t ids[2] = {0};
         ranking best = {.size = m->rules.sigmoid ? 2 : 1, .ids = ids};
         offer_group(&best, m, scores, g);
         offer(&kept, g, best.scores[0] + best.scores[1]);
