@@ -8,25 +8,28 @@ MAKEFLAGS += --no-print-directory
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = Write a Python function that checks whether a number is prime, then explain it briefly.
 
-.PHONY: all demo test test-c test-sanitized test-python lint format bench test-build test-tools clean
-.NOTPARALLEL:
+.PHONY: all demo test test-c test-sanitized test-python lint format bench test-build test-tools configure clean
 
 all:
 	@scripts/setup.sh build
 	@cmake -B build --log-level=WARNING
-	@cmake --build build -j $(JOBS) --target forerun forerun_shared example_answer
+	@MAKEFLAGS=-s cmake --build build -j $(JOBS) --target forerun forerun_shared example_answer
 
 demo: all
 	build/forerun run -m $(DEMO_MODEL) --quant q8_0 --temp 0 -n 256 -p "$(DEMO_PROMPT)"
 
-test: lint test-c test-sanitized test-python
+# The Python tests mostly use one core, so the other checks run beside them.
+test:
+	@$(MAKE) -j 2 --output-sync=target test-python lint test-sanitized test-c
 
 test-tools:
 	@scripts/setup.sh test "$(VENV)"
 
-test-build: test-tools
+configure: test-tools
 	@cmake -B build --log-level=WARNING $(CHECKED)
-	@cmake --build build -j $(JOBS) --target all arm64
+
+test-build: configure
+	@MAKEFLAGS=-s cmake --build build -j $(JOBS) --target all arm64
 
 test-c: test-build
 	ctest --test-dir build -j $(JOBS) --output-on-failure
@@ -34,14 +37,13 @@ test-c: test-build
 test-sanitized: test-tools
 	@cmake -B build/sanitized --log-level=WARNING $(CHECKED) -DFORERUN_SANITIZE=address,undefined \
 		-DCMAKE_C_FLAGS_RELEASE=-O1
-	@cmake --build build/sanitized -j $(JOBS)
+	@MAKEFLAGS=-s cmake --build build/sanitized -j $(JOBS)
 	ctest --test-dir build/sanitized -j $(JOBS) --output-on-failure
 
 test-python: test-build
 	"$(VENV)/bin/python" -m pytest -q -rs
 
-lint: test-tools
-	@cmake -B build --log-level=WARNING $(CHECKED)
+lint: configure
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/ruff" format --check

@@ -49,13 +49,13 @@ def read_examples(paths: list[Path]) -> Examples:
     )
 
 
-class Ranker(torch.nn.Module):
+class Ranker:
     def __init__(self, examples: Examples) -> None:
-        super().__init__()
         self.scene = torch.nn.Linear(examples.scenes.shape[1], examples.width)
         self.clues = torch.nn.Linear(examples.clues.shape[1], examples.width, bias=False)
         self.output = torch.nn.Linear(examples.width, 1)
         torch.nn.init.constant_(self.output.bias, -4)
+        self.layers = torch.nn.ModuleList([self.scene, self.clues, self.output])
 
     def loss(self, examples: Examples, nodes: Tensor) -> Tensor:
         """Cross-entropy, where "none of them" has a score of 0."""
@@ -67,18 +67,18 @@ class Ranker(torch.nn.Module):
         hidden = hidden + self.clues(examples.clues[tokens].float())
         scores = self.output(hidden.relu())[:, 0].clamp(max=20)
         totals = torch.ones(len(nodes)).index_add(0, owners, scores.exp())
-        loss: Tensor = totals.log().sum() - scores[(firsts + labels)[labels >= 0]].sum()
+        loss = totals.log().sum() - scores[(firsts + labels)[labels >= 0]].sum()
         return loss / len(nodes)
 
 
 def fit(examples: Examples, steps: int) -> Ranker:
     torch.manual_seed(0)
     ranker = Ranker(examples)
-    optimizer = torch.optim.AdamW(ranker.parameters(), weight_decay=0.03)
+    optimizer = torch.optim.AdamW(ranker.layers.parameters(), weight_decay=0.03)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, total_steps=steps)
     for _ in range(steps):
         optimizer.zero_grad()
-        torch.autograd.backward(ranker.loss(examples, torch.randint(len(examples.counts), (256,))))
+        ranker.loss(examples, torch.randint(len(examples.counts), (256,))).backward()
         optimizer.step()
         schedule.step()
     return ranker
@@ -96,7 +96,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=8000)
     arguments = parser.parse_args()
     examples = read_examples(arguments.examples)
-    ranker = fit(examples, arguments.steps).requires_grad_(False)
+    ranker = fit(examples, arguments.steps)
+    ranker.layers.requires_grad_(False)
     sample = torch.randperm(len(examples.counts))[:20000]
     print(
         f"{len(examples.counts)} nodes, loss {ranker.loss(examples, sample):.4f}", file=sys.stderr
