@@ -296,7 +296,7 @@ static void with_stateful_samplers_and_grammars(void **state)
 {
     (void)state;
     fr_engine_options options = plain_options();
-    options.draft_min = 8;
+    options.draft_min = options.draft_max = 8;
     fr_engine *engine = start_engine(plain->model, &options);
     const oracle *o = add_oracle(engine, plain, ORACLE_MIXED, 17);
     for (size_t i = 0; i < JOB_COUNT; i++) {
@@ -372,7 +372,7 @@ static void with_neighbours_in_the_batch(void **state)
         options.sequences = JOB_COUNT;
         options.threads = 2;
         options.chunk = 100;
-        options.draft_min = (int32_t)gap * 3;
+        options.draft_min = options.draft_max = (int32_t)gap * 3;
         fr_engine *engine = start_engine(plain->model, &options);
         if (gap) add_oracle(engine, plain, ORACLE_MIXED, 3);
         const outcome total = run_jobs(engine, plain, 0, JOB_COUNT, gap);
@@ -388,7 +388,7 @@ static void with_too_few_pages_for_all(void **state)
     fr_engine_options options = plain_options();
     options.sequences = JOB_COUNT;
     options.context = 4 * FR_PAGE;
-    options.draft_min = 5;
+    options.draft_min = options.draft_max = 5;
     fr_engine *engine = start_engine(plain->model, &options);
     add_oracle(engine, plain, ORACLE_MIXED, 11);
     assert_true(run_jobs(engine, plain, 0, JOB_COUNT, 0).accepted > 0);
@@ -422,6 +422,7 @@ static void with_a_draft_model(void **state)
     options.draft_model = stranger;
     for (int32_t least = 0; least <= 3; least += 3) { /* with 0, the clock decides */
         options.draft_min = least;
+        options.draft_max = 3;
         engine = start_engine(plain->model, &options);
         assert_true(run_jobs(engine, plain, JOB_COUNT - 4, 2, 1).drafted >= (size_t)least * 30);
         fr_engine_free(engine);
@@ -433,7 +434,7 @@ static void with_a_reused_prefix(void **state)
 {
     (void)state;
     fr_engine_options options = plain_options();
-    options.draft_min = 12;
+    options.draft_min = options.draft_max = 12;
     fr_engine *engine = start_engine(plain->model, &options);
     add_oracle(engine, plain, ORACLE_MIXED, 5);
     assert_int_equal(run_jobs(engine, plain, 3, 1, 0).cached, 0);
