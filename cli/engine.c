@@ -51,18 +51,37 @@ static fr_status open_draft_model(const arguments *given, const fr_model *target
     return status;
 }
 
+/* The engine judges the list. This only tells whether it mentions a drafter. */
+static bool may_use(const char *spec, const char *name)
+{
+    return !spec || strcmp(spec, "auto") == 0 || strstr(spec, name);
+}
+
+static void note_unused(const char *spec, const char *path)
+{
+    if (path) note("%s is ignored, since no drafter of --spec %s uses it", path, spec);
+}
+
 fr_status open_engine(const arguments *given, const fr_model *model, fr_engine_options options,
                       opened_engine *opened, fr_error *error)
 {
-    if (given->draft_model && !(options.spec && strcmp(options.spec, "none") == 0))
+    const char *spec = options.spec;
+    const bool uses_model = may_use(spec, "model") || may_use(spec, "draft-simple");
+    const bool uses_ngrams = may_use(spec, "ngram");
+    if (given->draft_model && uses_model)
         FR_TRY(open_draft_model(given, model, &opened->draft_model, error));
     options.draft_model = opened->draft_model;
-    char *warm = given->no_warm_cache ? NULL : warm_cache_path(model);
+    char *warm = given->no_warm_cache || !uses_ngrams ? NULL : warm_cache_path(model);
     if (warm && fr_path_exists(warm)) options.ngram_warm = warm;
     const fr_status status = fr_engine_create(model, &options, &opened->engine, error);
+    if (status != FR_OK && options.ngram_warm && strstr(error->message, warm))
+        fr_error_prefix(error, "delete the warm cache, or give --no-warm-cache");
     fr_free(warm);
     opened->saved_at = fr_now_ms();
     FR_TRY(status);
+    if (!uses_model) note_unused(spec, given->draft_model);
+    if (!uses_ngrams) note_unused(spec, options.ngram_static);
+    if (!uses_ngrams && !may_use(spec, "recycle")) note_unused(spec, options.ngram_dynamic);
     return fr_engine_record_routes(opened->engine, given->route_trace, error);
 }
 

@@ -12,11 +12,20 @@ static const command *const COMMANDS[] = {
     &NGRAM_INFO_COMMAND,
 };
 
-static void print_overview(FILE *out)
+/* Whether `word` is the first of the command's two, as `ngram` is. */
+static bool is_in_group(const command *c, const char *word)
+{
+    return strncmp(c->name, word, strlen(word)) == 0 && c->name[strlen(word)] == ' ';
+}
+
+/* Of a group's commands, or with NULL of all. */
+static void print_overview(const char *group, FILE *out)
 {
     fputs("usage: forerun COMMAND [FLAGS]\n\nRuns open language models on this machine.\n\n", out);
-    for (size_t i = 0; i < FR_COUNT_OF(COMMANDS); i++)
-        fprintf(out, "  %-15s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+    for (size_t i = 0; i < FR_COUNT_OF(COMMANDS); i++) {
+        if (!group || is_in_group(COMMANDS[i], group))
+            fprintf(out, "  %-15s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+    }
     fputs("\n'forerun COMMAND --help' lists a command's flags.\n", out);
 }
 
@@ -33,11 +42,19 @@ static fr_status refuse_command(const char *word, fr_error *error)
 {
     for (size_t i = 0; i < FR_COUNT_OF(COMMANDS); i++) {
         const char *name = COMMANDS[i]->name;
+        if (is_in_group(COMMANDS[i], word))
+            return fr_fail(error, FR_ERR_ARGUMENT, "which '%s' command? See 'forerun %s --help'",
+                           word, word);
         if (typing_distance(word, name, strcspn(name, " ")) == SIZE_MAX) continue;
         return fr_fail(error, FR_ERR_ARGUMENT, "unknown command '%s'; did you mean '%s'?", word,
                        name);
     }
     return fr_fail(error, FR_ERR_ARGUMENT, "unknown command '%s'; see 'forerun --help'", word);
+}
+
+static bool asks_for_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
 }
 
 static fr_status dispatch(char **argv, int *exit_status, fr_error *error)
@@ -46,13 +63,16 @@ static fr_status dispatch(char **argv, int *exit_status, fr_error *error)
         printf("forerun %s\n", fr_version());
         return FR_OK;
     }
-    if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 ||
-        strcmp(argv[0], "help") == 0) {
-        print_overview(stdout);
+    if (asks_for_help(argv[0])) {
+        print_overview(NULL, stdout);
         return FR_OK;
     }
     for (size_t i = 0; i < FR_COUNT_OF(COMMANDS); i++) {
         const command *c = COMMANDS[i];
+        if (is_in_group(c, argv[0]) && argv[1] && asks_for_help(argv[1])) {
+            print_overview(argv[0], stdout);
+            return FR_OK;
+        }
         const int words = match_name(c, argv);
         if (!words) continue;
         arguments given;
@@ -68,7 +88,7 @@ static fr_status dispatch(char **argv, int *exit_status, fr_error *error)
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        print_overview(stderr);
+        print_overview(NULL, stderr);
         return EXIT_BAD_INPUT;
     }
     int exit_status = 0;

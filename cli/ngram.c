@@ -43,27 +43,45 @@ static fr_status choose_layout(const job *j, fr_layout usual, fr_layout *layout,
                    "which model? llama.cpp's caches do not name their tokenizer, so give -m");
 }
 
+static bool is_input(const arguments *given, const char *path)
+{
+    bool found = given->file && fr_paths_meet(given->file, path);
+    for (size_t i = 0; i < given->operands.count; i++)
+        found |= fr_paths_meet(given->operands.items[i], path);
+    return found;
+}
+
+static fr_status need_output(const job *j, fr_error *error)
+{
+    return j->given->output ? FR_OK
+                            : fr_fail(error, FR_ERR_ARGUMENT, "where to? Give -o a file to write");
+}
+
 /* Only a cache that this one could have read may be replaced: -o may be a slip of the fingers. */
-static fr_status check_output(const job *j, fr_error *error)
+static fr_status check_output(const job *j, fr_layout layout, fr_error *error)
 {
     const char *path = j->given->output;
-    if (!path) return fr_fail(error, FR_ERR_ARGUMENT, "where to? Give -o a file to write");
-    if (!fr_path_exists(path)) return FR_OK;
     fr_ngram_cache old = fr_ngram_cache_start(NULL, FR_LARGEST_TABLE);
     old.vocabulary = j->cache.vocabulary;
-    const fr_status status = fr_ngram_cache_read(&old, path, error);
+    fr_status status = fr_ngram_cache_read_old(&old, path, error);
+    const bool lossy = layout == FR_LAYOUT_LLAMA_CPP || old.layout == FR_LAYOUT_LLAMA_CPP;
+    if (status == FR_OK && lossy && is_input(j->given, path)) {
+        status = fr_fail(error, FR_ERR_ARGUMENT,
+                         "%s is an input, and neither layout holds all that the other does", path);
+    }
     if (status != FR_OK) fr_error_prefix(error, "will not overwrite the output");
     fr_ngram_cache_free(&old);
     return status;
 }
 
-static fr_status write_cache(const job *j, fr_layout usual, fr_error *error)
+static fr_status write_cache(const job *j, fr_layout layout, fr_error *error)
 {
-    fr_layout layout;
-    FR_TRY(choose_layout(j, usual, &layout, error));
-    FR_TRY(fr_ngram_cache_write(&j->cache, j->given->output, layout, error));
-    note("wrote %zu n-grams to %s", j->cache.counts.count + j->cache.opinions.count,
-         j->given->output);
+    const char *path = j->given->output;
+    FR_TRY(fr_ngram_cache_write(&j->cache, path, layout, error));
+    if (layout == FR_LAYOUT_LLAMA_CPP)
+        note("wrote %s in llama.cpp's layout", path);
+    else
+        note("wrote %zu n-grams to %s", j->cache.counts.count + j->cache.opinions.count, path);
     return FR_OK;
 }
 
@@ -94,7 +112,10 @@ static void drop_carriage_returns(fr_text *text)
 {
     size_t kept = 0;
     for (size_t i = 0; i < text->size; i++) {
-        if (text->data[i] != '\r' || text->data[i + 1] != '\n') text->data[kept++] = text->data[i];
+        if (text->data[i] != '\r')
+            text->data[kept++] = text->data[i];
+        else if (text->data[i + 1] != '\n')
+            text->data[kept++] = '\n';
     }
     text->size = kept;
 }
@@ -126,7 +147,8 @@ static fr_status build(job *j, fr_error *error)
     if (!j->tokenizer) return open_tokenizer(j->given, &j->tokenizer, error); /* which says why */
     fr_layout layout;
     FR_TRY(choose_layout(j, FR_LAYOUT_FORERUN, &layout, error));
-    FR_TRY(check_output(j, error));
+    FR_TRY(need_output(j, error));
+    FR_TRY(check_output(j, layout, error));
     const text_list *files = &j->given->operands;
     fr_tally tally = {.limit = FR_TALLY_LIMIT};
     fr_status status = FR_OK;
@@ -141,19 +163,25 @@ static fr_status build(job *j, fr_error *error)
     return status == FR_OK ? write_cache(j, layout, error) : status;
 }
 
+static fr_status rewrite(job *j, bool switches_layout, fr_error *error)
+{
+    FR_TRY(need_output(j, error));
+    FR_TRY(read_caches(j, error));
+    const bool theirs = switches_layout && j->cache.layout == FR_LAYOUT_FORERUN;
+    fr_layout layout;
+    FR_TRY(choose_layout(j, theirs ? FR_LAYOUT_LLAMA_CPP : FR_LAYOUT_FORERUN, &layout, error));
+    FR_TRY(check_output(j, layout, error));
+    return write_cache(j, layout, error);
+}
+
 static fr_status merge(job *j, fr_error *error)
 {
-    FR_TRY(read_caches(j, error));
-    FR_TRY(check_output(j, error));
-    return write_cache(j, FR_LAYOUT_FORERUN, error);
+    return rewrite(j, false, error);
 }
 
 static fr_status convert(job *j, fr_error *error)
 {
-    FR_TRY(read_caches(j, error));
-    FR_TRY(check_output(j, error));
-    const bool ours = j->cache.layout == FR_LAYOUT_FORERUN;
-    return write_cache(j, ours ? FR_LAYOUT_LLAMA_CPP : FR_LAYOUT_FORERUN, error);
+    return rewrite(j, true, error);
 }
 
 static fr_status describe(job *j, fr_error *error)

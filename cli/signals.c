@@ -13,8 +13,10 @@ static void on_signal(int number)
 void catch_stop_signals(void)
 {
     static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
-    const struct sigaction action = {.sa_handler = on_signal};
     for (size_t i = 0; i < FR_COUNT_OF(SIGNALS); i++) {
+        /* A chat outlives Ctrl-C, so that must not fail a write to the terminal. */
+        const struct sigaction action = {.sa_handler = on_signal,
+                                         .sa_flags = SIGNALS[i] == SIGINT ? SA_RESTART : 0};
         struct sigaction old;
         sigaction(SIGNALS[i], &action, &old);
         if (SIGNALS[i] == SIGHUP && old.sa_handler == SIG_IGN) sigaction(SIGHUP, &old, NULL);

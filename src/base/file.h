@@ -18,6 +18,10 @@ fr_status fr_fail_errno(fr_error *error, const char *path);
 
 bool fr_path_exists(const char *path);
 bool fr_path_is_folder(const char *path);
+bool fr_path_is_regular(const char *path);
+
+/* Whether both lead to one existing file. */
+bool fr_paths_meet(const char *a, const char *b);
 
 /* "folder/name", for the caller to fr_free. NULL when out of memory. */
 char *fr_path_join(const char *folder, const char *name);
@@ -48,7 +52,8 @@ fr_status fr_read_text(const char *path, size_t limit, fr_text *text, fr_error *
 typedef struct fr_new_file fr_new_file;
 
 fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *error);
-/* The same, for its owner's eyes only. */
+/* The same for a file that its owner keeps adding to, and that only they may read. A link to it
+ * stays a link, and a read-only one is refused. */
 fr_status fr_new_private_file_create(const char *path, fr_new_file **file, fr_error *error);
 fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error);
 

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,6 +23,27 @@ struct fr_new_file {
 static fr_status fail_write(const char *path, int cause, fr_error *error)
 {
     return fr_fail(error, FR_ERR_IO, "%s: cannot write: %s", path, strerror(cause));
+}
+
+/* Where `path` leads, whether or not a file is there yet. False leaves the cause in errno. */
+static bool follow_links(const char *path, char end[PATH_MAX])
+{
+    enum { MOST_LINKS = 40 };
+    char target[PATH_MAX];
+    size_t kept = 0;
+    for (int links = 0; links < MOST_LINKS; links++) {
+        errno = ENAMETOOLONG;
+        if (kept + strlen(path) >= PATH_MAX) return false;
+        memcpy(end + kept, path, strlen(path) + 1);
+        const ssize_t size = readlink(end, target, sizeof target - 1);
+        if (size < 0) return true;
+        target[size] = '\0';
+        const char *slash = strrchr(end, '/');
+        kept = slash && target[0] != '/' ? (size_t)(slash + 1 - end) : 0;
+        path = target;
+    }
+    errno = ELOOP;
+    return false;
 }
 
 /* Not mkstemp, whose files ignore the umask and are private. */
@@ -49,6 +71,7 @@ static fr_status open_temporary(fr_new_file *file, mode_t allowed, fr_error *err
 static fr_status create(const char *path, mode_t allowed, fr_new_file **file, fr_error *error)
 {
     *file = NULL;
+    if (!*path) return fr_fail(error, FR_ERR_ARGUMENT, "the name of the file to write is empty");
     fr_new_file *created = fr_alloc(1, sizeof *created);
     if (!created) return fr_fail_memory(error);
     *created = (fr_new_file){.path = fr_strdup(path), .descriptor = -1};
@@ -69,7 +92,13 @@ fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *err
 
 fr_status fr_new_private_file_create(const char *path, fr_new_file **file, fr_error *error)
 {
-    return create(path, 0600, file, error);
+    *file = NULL;
+    char end[PATH_MAX];
+    if (!follow_links(path, end)) return fail_write(path, errno, error);
+    struct stat old;
+    if (stat(end, &old) == 0 && !(old.st_mode & S_IWUSR))
+        return fr_fail(error, FR_ERR_IO, "%s: cannot write: it is read-only", path);
+    return create(end, 0600, file, error);
 }
 
 fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error)
@@ -118,9 +147,8 @@ fr_status fr_make_folders_above(const char *path, fr_error *error)
 int fr_lock_folder_of(const char *path)
 {
     char folder[PATH_MAX];
-    const char *slash = strrchr(path, '/');
-    snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
-    const int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (!follow_links(path, folder)) return -1;
+    const int lock = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     while (lock >= 0 && flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
     return lock;
 }

@@ -12,7 +12,7 @@ const char *const FR_SOURCE_NAMES[FR_SOURCES] = {"grammar", "ngram", "recycle", 
 
 static const fr_drafter *const REGISTRY[] = {
     &fr_drafter_grammar,
-    &fr_drafter_ngram,
+    &fr_drafter_lookup,
     &fr_drafter_model,
 };
 

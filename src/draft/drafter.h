@@ -102,7 +102,7 @@ typedef struct fr_drafter {
 } fr_drafter;
 
 extern const fr_drafter fr_drafter_grammar;
-extern const fr_drafter fr_drafter_ngram;
+extern const fr_drafter fr_drafter_lookup;
 extern const fr_drafter fr_drafter_model;
 
 /* An engine's drafters. Start from {0}. */

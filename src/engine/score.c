@@ -24,11 +24,6 @@ fr_status fr_request_score(fr_request *request, const float *logits, fr_error *e
     const size_t at = result->prompt_logprob_count++;
     request->prompt_logprobs[at] = (float)(logits[request->tokens[at + 1]] - log_total);
     fr_logprob *top = request->prompt_top_logprobs + at * result->top_count;
-    size_t found = result->top_count ? fr_candidates_find_best(c, result->top_count) : 0;
-    for (size_t i = 0; i < found; i++)
-        top[i] = (fr_logprob){c->list[i].token, (float)(c->list[i].logit - log_total)};
-    for (fr_token token = 0; found < result->top_count; token++) {
-        if (logits[token] == -INFINITY) top[found++] = (fr_logprob){token, -INFINITY};
-    }
+    if (result->top_count) fr_report_top(c, log_total, top, result->top_count);
     return FR_OK;
 }

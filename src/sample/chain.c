@@ -137,7 +137,7 @@ static fr_status run_links(fr_chain *chain, fr_candidates *c, fr_history history
     return FR_OK;
 }
 
-static void report_top(fr_candidates *c, double log_total, fr_logprob *top, size_t count)
+void fr_report_top(fr_candidates *c, double log_total, fr_logprob *top, size_t count)
 {
     const size_t found = fr_candidates_find_best(c, count);
     for (size_t i = 0; i < found; i++)
@@ -165,7 +165,7 @@ fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history hi
     if (isnan(log_total))
         return fr_fail(error, FR_ERR_MALFORMED,
                        "the logits are not finite, so the weights are probably damaged");
-    if (top && o->top_logprobs) report_top(scratch, log_total, top, fr_chain_top_count(chain));
+    if (top && o->top_logprobs) fr_report_top(scratch, log_total, top, fr_chain_top_count(chain));
 
     FR_TRY(run_links(chain, scratch, history, NULL, error));
     if (o->ignore_eos && chain->matcher && is_empty(scratch)) { /* the text can only end */

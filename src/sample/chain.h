@@ -72,3 +72,6 @@ fr_status fr_chain_accept(fr_chain *chain, fr_token token, fr_error *error);
 
 /* Replaces a matcher that has failed by one that has followed the answer in `history`. */
 fr_status fr_chain_renew_matcher(fr_chain *chain, fr_history history, fr_error *error);
+
+/* The `count` likeliest of a row that `c` has just started on, banned tokens last. */
+void fr_report_top(fr_candidates *c, double log_total, fr_logprob *top, size_t count);

@@ -34,20 +34,46 @@ void fr_ngram_cache_free(fr_ngram_cache *cache)
     fr_table_free(&cache->opinions);
 }
 
-fr_status fr_ngram_cache_read(fr_ngram_cache *cache, const char *path, fr_error *error)
+static fr_status parse(fr_ngram_cache *cache, const char *path, const uint8_t *bytes, size_t size,
+                       fr_error *error)
 {
-    fr_text file;
-    FR_TRY(fr_read_bytes(path, (size_t)2 << 30, &file, error));
-    const uint8_t *bytes = (const uint8_t *)file.data;
-    const bool ours = fr_layout_is_ours(bytes, file.size);
+    const bool ours = fr_layout_is_ours(bytes, size);
     const fr_status status =
-        (ours ? fr_layout_read_ours : fr_layout_read_llama_cpp)(cache, bytes, file.size, error);
+        (ours ? fr_layout_read_ours : fr_layout_read_llama_cpp)(cache, bytes, size, error);
     if (status != FR_OK) fr_error_prefix(error, "%s", path);
     /* An empty file is a cache of theirs, but more likely a placeholder for one of ours. */
-    if (status == FR_OK)
-        cache->layout = ours || !file.size ? FR_LAYOUT_FORERUN : FR_LAYOUT_LLAMA_CPP;
-    fr_text_free(&file);
+    if (status == FR_OK) cache->layout = ours || !size ? FR_LAYOUT_FORERUN : FR_LAYOUT_LLAMA_CPP;
     return status;
+}
+
+static fr_status read_stream(fr_ngram_cache *cache, const char *path, fr_error *error)
+{
+    fr_text bytes;
+    FR_TRY(fr_read_bytes(path, (size_t)2 << 30, &bytes, error));
+    const fr_status status = parse(cache, path, (const uint8_t *)bytes.data, bytes.size, error);
+    fr_text_free(&bytes);
+    return status;
+}
+
+/* Mapped, a large file that is no cache is refused by its first bytes. */
+static fr_status read_file(fr_ngram_cache *cache, const char *path, fr_error *error)
+{
+    fr_file *file = NULL;
+    FR_TRY(fr_file_open(path, &file, error));
+    fr_status status = file->size ? fr_file_map(file, error) : FR_OK;
+    if (status == FR_OK) status = parse(cache, path, file->mapping, file->size, error);
+    fr_file_close(file);
+    return status;
+}
+
+fr_status fr_ngram_cache_read(fr_ngram_cache *cache, const char *path, fr_error *error)
+{
+    return (fr_path_is_regular(path) ? read_file : read_stream)(cache, path, error);
+}
+
+fr_status fr_ngram_cache_read_old(fr_ngram_cache *cache, const char *path, fr_error *error)
+{
+    return fr_path_exists(path) ? read_file(cache, path, error) : FR_OK;
 }
 
 fr_status fr_ngram_cache_write(const fr_ngram_cache *cache, const char *path, fr_layout layout,
@@ -81,7 +107,9 @@ static bool take_in(fr_table *own, const fr_table *saved)
 static fr_status update(fr_ngram_cache *cache, fr_ngram_cache *saved, const char *path,
                         fr_error *error)
 {
-    if (fr_path_exists(path)) FR_TRY(fr_ngram_cache_read(saved, path, error));
+    FR_TRY(fr_ngram_cache_read_old(saved, path, error));
+    if (saved->layout == FR_LAYOUT_LLAMA_CPP)
+        return fr_fail(error, FR_ERR_ARGUMENT, "%s: will not overwrite llama.cpp's cache", path);
     if (!take_in(&cache->counts, &saved->counts) || !take_in(&cache->opinions, &saved->opinions))
         return fr_fail_memory(error);
     return fr_ngram_cache_write(cache, path, FR_LAYOUT_FORERUN, error);

@@ -30,10 +30,13 @@ void fr_ngram_cache_free(fr_ngram_cache *cache);
 /* Adds a file of either layout. Unless memory runs out, a failure leaves the cache as it was. */
 fr_status fr_ngram_cache_read(fr_ngram_cache *cache, const char *path, fr_error *error);
 
+/* The same for a file that is to be replaced: it may be missing, but not a pipe or a device. */
+fr_status fr_ngram_cache_read_old(fr_ngram_cache *cache, const char *path, fr_error *error);
+
 /* Replaces the file at once, with one that only its owner can read. */
 fr_status fr_ngram_cache_write(const fr_ngram_cache *cache, const char *path, fr_layout layout,
                                fr_error *error);
 
 /* The same for a file that other processes may be updating too: first takes in what they have
- * added. A file that cannot be read is left alone. */
+ * added. A file that cannot be read is left alone, and so is llama.cpp's. */
 fr_status fr_ngram_cache_update(fr_ngram_cache *cache, const char *path, fr_error *error);

@@ -133,7 +133,7 @@ static void forget(void *shared, void *sequence)
     fr_recall_finish(&((fr_lookup *)shared)->memory, sequence);
 }
 
-const fr_drafter fr_drafter_ngram = {
+const fr_drafter fr_drafter_lookup = {
     .sources = 1 << FR_SOURCE_NGRAM | 1 << FR_SOURCE_RECYCLE,
     .shared_size = sizeof(fr_lookup),
     .sequence_size = sizeof(fr_recall),

@@ -1,4 +1,4 @@
-/* drafter.h - the state behind fr_drafter_ngram. A request's is an fr_recall. */
+/* drafter.h - the state behind fr_drafter_lookup. A request's is an fr_recall. */
 #pragma once
 
 #include "draft/lookup/clues.h"

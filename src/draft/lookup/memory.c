@@ -63,17 +63,19 @@ static fr_status read_fixed(fr_memory *memory, const fr_engine_options *o, fr_er
 
 static fr_status read_past(fr_memory *memory, const char *path, fr_error *error)
 {
-    if (fr_path_exists(path)) FR_TRY(fr_ngram_cache_read(&memory->past, path, error));
-    /* llama.cpp's own file stays as it is: its layout cannot hold what we learn, nor ours all that
-     * it holds. We go on in a file beside it, which starts as a copy. */
-    const bool theirs = memory->past.layout == FR_LAYOUT_LLAMA_CPP;
+    fr_ngram_cache *past = &memory->past;
+    FR_TRY(fr_ngram_cache_read_old(past, path, error));
+    /* A file that we could not write back whole stays as it is: llama.cpp's, or one so large that
+     * reading it evicted entries. We go on in a file beside it, which starts as a copy. */
+    const bool beside =
+        past->layout == FR_LAYOUT_LLAMA_CPP || past->counts.epoch || past->opinions.epoch;
     fr_buffer own = {0};
-    fr_buffer_printf(&own, "%s%s", path, theirs ? ".forerun" : "");
+    fr_buffer_printf(&own, "%s%s", path, beside ? ".forerun" : "");
     memory->path = own.data;
     if (own.failed) return fr_fail_memory(error);
-    if (theirs && fr_path_exists(own.data)) {
-        fr_ngram_cache_free(&memory->past);
-        FR_TRY(fr_ngram_cache_read(&memory->past, own.data, error));
+    if (beside && fr_path_exists(own.data)) {
+        fr_ngram_cache_free(past);
+        FR_TRY(fr_ngram_cache_read_old(past, own.data, error));
     }
     if (memory->isolated) return FR_OK;
 
