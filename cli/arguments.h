@@ -73,6 +73,9 @@ typedef struct arguments {
     const char *route_trace;
     const char *device;
     fr_engine_options engine;
+    text_list loras;
+    text_list scaled_loras;
+    bool loras_unapplied;
     const char *draft_model;
     bool no_warm_cache;
     bool show_drafts;

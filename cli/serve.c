@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "commands.h"
 #include "engine.h"
+#include "loras.h"
 #include "open.h"
 #include "report.h"
 #include "sampling.h"
@@ -27,6 +28,7 @@ typedef struct service {
     fr_model *model;
     fr_text template_text;
     fr_chat *chat;
+    opened_loras loras;
     opened_engine engine;
     served_model served;
 } service;
@@ -173,6 +175,7 @@ static fr_status load(service *s, const arguments *given, fr_error *error)
     served_model *served = &s->served;
     FR_TRY(open_model(given, false, &s->model, error));
     FR_TRY(apply_sampling(given, &s->sampling, s->model, &served->defaults, error));
+    FR_TRY(open_loras(given, s->model, &s->loras, &served->defaults, error));
     FR_TRY(load_chat(s, given, error));
     fr_engine_options options = given->engine;
     options.sequences = s->options.slots;
@@ -181,6 +184,9 @@ static fr_status load(service *s, const arguments *given, fr_error *error)
     served->name = given->serve.alias ? given->serve.alias : default_name(s, given->model);
     served->path = given->model;
     served->model = s->model;
+    served->loras = s->loras.uses;
+    served->lora_paths = s->loras.paths;
+    served->lora_count = s->loras.count;
     served->fixed_seed = given->seed && strcmp(given->seed, "-1") != 0;
     served->speculates = !options.spec || strcmp(options.spec, "none") != 0;
     served->context = fr_engine_context(s->engine.engine);
@@ -210,6 +216,7 @@ static fr_status serve(const arguments *given, int *exit_status, fr_error *error
     fr_chat_free(s.chat);
     fr_text_free(&s.template_text);
     free_sampling(&s.sampling);
+    close_loras(&s.loras);
     fr_model_close(s.model);
     fr_arena_free(&s.arena);
     return status;

@@ -26,6 +26,7 @@ fr_status open_session(const arguments *given, session *s, fr_error *error)
     FR_TRY(read_tools(given, &s->tools, error));
     FR_TRY(open_model(given, false, &s->model, error));
     FR_TRY(apply_sampling(given, &s->sampling, s->model, &s->options, error));
+    FR_TRY(open_loras(given, s->model, &s->loras, &s->options, error));
     if (!given->raw) {
         const fr_status status = open_chat(given, fr_model_tokenizer(s->model), &s->chat, error);
         if (status == FR_ERR_UNSUPPORTED && !given->template_file)
@@ -41,6 +42,7 @@ bool close_session(session *s)
     fr_chat_free(s->chat);
     const bool saved = close_engine(&s->opened);
     free_sampling(&s->sampling);
+    close_loras(&s->loras);
     fr_model_close(s->model);
     return saved;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine.h"
+#include "loras.h"
 #include "sampling.h"
 
 typedef struct session {
@@ -9,6 +10,7 @@ typedef struct session {
     sampling sampling;
     fr_request_options options;
     fr_model *model;
+    opened_loras loras;
     opened_engine opened;
     fr_chat *chat; /* NULL with --raw */
     fr_text tools; /* a JSON array, or no data */

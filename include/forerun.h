@@ -287,6 +287,22 @@ FR_API void fr_model_close(fr_model *model);
 FR_API const fr_model_info *fr_model_get_info(const fr_model *model);
 FR_API const fr_tokenizer *fr_model_tokenizer(const fr_model *model);
 
+/* ---- LoRA adapters: see docs/lora.md ---- */
+
+/* An adapter never changes once opened, so threads, engines and requests may share it. */
+typedef struct fr_lora fr_lora;
+
+typedef struct fr_lora_use {
+    const fr_lora *lora;
+    float scale;      /* 1 is as trained, and 0 leaves it out */
+    int32_t reserved; /* leave 0 */
+} fr_lora_use;
+
+/* Reads a PEFT folder or a GGUF adapter. `model` must outlive it. */
+FR_API fr_status fr_lora_open(const fr_model *model, const char *path, fr_lora **lora,
+                              fr_error *error);
+FR_API void fr_lora_close(fr_lora *lora);
+
 /* ---- Quantising ---- */
 
 typedef struct fr_quantize_options {
@@ -407,6 +423,9 @@ typedef struct fr_request_options {
     bool prompt_logprobs;   /* score the prompt too, which reads all of it afresh */
     bool fresh;             /* read the whole prompt, whatever is cached */
     bool reserved_flags[5]; /* leave false */
+
+    const fr_lora_use *loras; /* added in this order; the adapters must outlive the request */
+    size_t lora_count;
 } fr_request_options;
 
 typedef struct fr_logprob {

@@ -99,7 +99,8 @@ void on_request(struct evhttp_request *request, void *user)
     }
     add_header(request, "X-Content-Type-Options", "nosniff");
     add_header(request, "Content-Security-Policy", "frame-ancestors 'none'");
-    e->route = find_route(path_of(request));
+    const bool posts = evhttp_request_get_command(request) == EVHTTP_REQ_POST;
+    e->route = find_route(path_of(request), posts ? POST : GET);
     fr_error why = {0};
     const int status = admit(s, request, e, &why);
     if (status != STATUS_OK) {

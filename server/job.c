@@ -104,8 +104,10 @@ static fr_status read_body(job *j, fr_error *error)
         fr_error_prefix(error, "the body");
         return status;
     }
-    if (j->body->kind == FR_JSON_OBJECT) return FR_OK;
-    return fr_fail(error, FR_ERR_MALFORMED, "the body must be a JSON object");
+    const bool array = j->exchange->route->takes_array;
+    if (j->body->kind == (array ? FR_JSON_ARRAY : FR_JSON_OBJECT)) return FR_OK;
+    return fr_fail(error, FR_ERR_MALFORMED, "the body must be a JSON %s",
+                   array ? "array" : "object");
 }
 
 static fr_status check_prompts(job *j, fr_error *error)

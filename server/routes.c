@@ -31,6 +31,8 @@ static const route ROUTES[] = {
     {POST, "/apply-template", serve_apply_template, .dialect = LLAMA},
     {GET, "/health /v1/health", serve_health, LLAMA, .needs_no_key = true},
     {GET, "/props", serve_props, .dialect = LLAMA},
+    {GET, "/lora-adapters", serve_loras, .dialect = LLAMA},
+    {POST, "/lora-adapters", serve_lora_scales, LLAMA, .takes_array = true},
     {GET, "/slots", serve_slots, .dialect = LLAMA},
     {GET, "/metrics", serve_metrics, LLAMA, .content_type = "text/plain; version=0.0.4"},
     {POST, "/v1/embeddings /embeddings /embedding /v1/rerank /rerank /infill", refuse,
@@ -59,10 +61,13 @@ static bool is_among(const char *path, const char *paths)
     return false;
 }
 
-const route *find_route(const char *path)
+const route *find_route(const char *path, method wanted)
 {
+    const route *found = NULL;
     for (const route *r = ROUTES; r < ROUTES + FR_COUNT_OF(ROUTES); r++) {
-        if (is_among(path, r->paths)) return r;
+        if (!is_among(path, r->paths)) continue;
+        if (r->method == wanted) return r;
+        if (!found) found = r;
     }
-    return NULL;
+    return found;
 }

@@ -16,11 +16,12 @@ typedef struct route {
     handler *handle;
     dialect dialect;
     bool needs_no_key;
+    bool takes_array;         /* as its body, instead of an object */
     const char *content_type; /* NULL is JSON */
 } route;
 
-/* NULL if there is none. */
-const route *find_route(const char *path);
+/* One of another method if the path has none of this one, or else NULL. */
+const route *find_route(const char *path, method wanted);
 
 handler serve_chat, serve_chat_render, serve_apply_template;               /* chat.c */
 handler serve_completions, serve_completions_render;                       /* completions.c */
@@ -29,5 +30,6 @@ handler serve_messages, serve_messages_count;                              /* me
 handler serve_native;                                                      /* native.c */
 handler serve_tokenize, serve_detokenize;                                  /* tokens.c */
 handler serve_health, serve_models, serve_model, serve_props, serve_slots; /* status.c */
+handler serve_loras, serve_lora_scales;                                    /* lora.c */
 handler serve_metrics;                                                     /* metrics.c */
 handler serve_page;                                                        /* page.c */

@@ -43,6 +43,9 @@ typedef struct served_model {
     const char *chat_template;   /* may be NULL */
     fr_request_options defaults; /* under each request's own fields */
     bool fixed_seed;             /* otherwise a request without a seed gets a random one */
+    fr_lora_use *loras;          /* the server changes their scales, under the board's lock */
+    const char *const *lora_paths;
+    size_t lora_count;
     bool speculates;
     int32_t context;
     void (*on_ready)(void *user); /* requests and signals are taken from now on */

@@ -232,6 +232,7 @@ fr_status read_settings(job *j, fr_error *error)
     FR_TRY(read_seed(j, error));
     FR_TRY(read_order(j, error));
     FR_TRY(read_biases(j, error));
+    FR_TRY(read_loras(j, error));
     FR_TRY(read_strings(j, "stop", &o->stop, &o->stop_count, error));
     FR_TRY(read_strings(j, "stop_sequences", &o->stop, &o->stop_count, error));
     FR_TRY(read_strings(j, "dry_sequence_breakers", &o->dry_sequence_breakers,

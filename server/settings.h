@@ -6,6 +6,9 @@
 /* Lays the body's fields over the job's options, and reads what it wants reported. */
 fr_status read_settings(job *j, fr_error *error);
 
+/* Its part for `lora`, in lora.c. */
+fr_status read_loras(job *j, fr_error *error);
+
 /* `n`, for the APIs that have choices. */
 fr_status read_copies(job *j, fr_error *error);
 

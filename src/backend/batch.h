@@ -28,6 +28,7 @@ typedef struct fr_part {
     uint32_t state; /* its slot of recurrent state */
     const fr_state_save *saves;
     size_t save_count;
+    const struct fr_adapter_set *adapters; /* or NULL */
 } fr_part;
 
 typedef struct fr_batch {

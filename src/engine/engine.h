@@ -4,6 +4,7 @@
 #include "engine/answer.h"
 #include "engine/sequence.h"
 #include "engine/speculate.h"
+#include "model/lora.h"
 #include "model/runner.h"
 #include "sample/chain.h"
 
@@ -13,6 +14,7 @@ struct fr_request {
     uint64_t number;  /* counts the engine's requests */
     fr_chain chain;
     size_t max_tokens;
+    fr_adapter_set adapters;
 
     fr_token *tokens; /* the prompt, then the answer */
     size_t count;

@@ -3,10 +3,12 @@
 #include "base/alloc.h"
 #include "base/system.h"
 #include "model/budget.h"
+#include "model/lora.h"
 #include "model/runner.h"
 
 struct fr_probe {
     fr_runner *runner;
+    fr_adapter_set adapters;
     uint32_t pages[];
 };
 
@@ -21,7 +23,7 @@ fr_status fr_probe_create(const fr_model *model, size_t context, size_t rows, fr
     fr_runner *runner = NULL;
     FR_TRY(fr_runner_create(model, size, &runner, error));
     const size_t pages = FR_DIV_UP(context, FR_PAGE);
-    *probe = fr_alloc(1, sizeof **probe + pages * sizeof(uint32_t));
+    *probe = fr_alloc_zeroed(1, sizeof **probe + pages * sizeof(uint32_t));
     if (!*probe) {
         fr_runner_free(runner);
         return fr_fail_memory(error);
@@ -38,11 +40,16 @@ void fr_probe_free(fr_probe *probe)
     fr_free(probe);
 }
 
+fr_status fr_probe_use(fr_probe *probe, const fr_lora_use *loras, size_t count, fr_error *error)
+{
+    return fr_lora_choose(probe->runner->model, loras, count, &probe->adapters, error);
+}
+
 static fr_batch *start_batch(fr_probe *probe)
 {
     fr_batch *batch = &probe->runner->batch;
     fr_batch_clear(batch);
-    fr_batch_add_part(batch, probe->pages);
+    fr_batch_add_part(batch, probe->pages)->adapters = &probe->adapters;
     return batch;
 }
 

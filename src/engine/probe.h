@@ -11,6 +11,9 @@ fr_status fr_probe_create(const fr_model *model, size_t context, size_t rows, fr
                           fr_error *error);
 void fr_probe_free(fr_probe *probe);
 
+/* Gives later passes these adapters. */
+fr_status fr_probe_use(fr_probe *probe, const fr_lora_use *loras, size_t count, fr_error *error);
+
 /* Runs tokens at the positions from `start` on, which must not pass the end of what was run
  * before; with recurrent layers it is that end, or 0. Returns logits for each, [count][vocabulary],
  * that last until the next call, or NULL if the pass failed. */

@@ -53,6 +53,9 @@ static fr_status set_up(fr_request *request, const fr_token *prompt, size_t coun
 {
     const fr_tokenizer *tokenizer = request->engine->model->tokenizer;
     request->max_tokens = o->max_tokens < 0 ? SIZE_MAX : (size_t)o->max_tokens;
+    FR_TRY(
+        fr_lora_choose(request->engine->model, o->loras, o->lora_count, &request->adapters, error));
+    request->kv.key = request->engine->isolate ? request->number : request->adapters.key;
     FR_TRY(fr_chain_init(&request->chain, o, tokenizer, request->engine->model->shape.vocabulary,
                          error));
     request->result.top_count = fr_chain_top_count(&request->chain);
@@ -98,7 +101,6 @@ fr_status fr_engine_submit(fr_engine *engine, const fr_token *prompt, size_t cou
     if (!made) return fr_fail_memory(error);
     made->engine = engine;
     made->number = ++engine->submitted;
-    made->kv.key = engine->isolate ? made->number : 0;
     const fr_status status = set_up(made, prompt, count, &own, error);
     if (status != FR_OK) {
         destroy(made);

@@ -97,6 +97,7 @@ fr_part *fr_sequence_open(fr_request *request, size_t end)
     }
     fr_part *part = fr_batch_add_part(&engine->runner->batch, request->kv.pages);
     part->window_pages = request->kv.window_pages;
+    part->adapters = &request->adapters;
     part->state = c->slot;
     part->saves = c->saves;
     part->save_count = c->save_count;

@@ -1,5 +1,6 @@
 #include "model/runner.h"
 
+#include "backend/adapter.h"
 #include "base/alloc.h"
 #include "model/budget.h"
 
@@ -101,6 +102,7 @@ void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool out
 
 const float *fr_runner_pass(fr_runner *runner)
 {
+    fr_adapt(runner->pass.backend, &runner->batch);
     fr_mixtures_begin(runner->pass.mixtures, &runner->batch);
     fr_network_run(runner->network, &runner->pass);
     if (fr_mixtures_end(runner->pass.mixtures, &runner->expert_work, &runner->failure) != FR_OK)

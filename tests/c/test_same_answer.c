@@ -11,6 +11,7 @@
 #include "engine/probe.h"
 #include "support/oracle.h"
 #include "support/testing.h"
+#include "support/tiny_lora.h"
 #include "support/tiny_model.h"
 
 enum { LONGEST = 256 };
@@ -35,6 +36,9 @@ static const job JOBS[] = {
 };
 enum { JOB_COUNT = FR_COUNT_OF(JOBS), FIRST_GRAMMAR_JOB = JOB_COUNT - 3, TOP = 3 };
 
+/* Where there are adapters, the jobs take these scales for them in turn. */
+static const float LORA_SCALES[][2] = {{0, 0}, {1, 0}, {1, 0}, {0.5F, -2}, {0, 1}};
+
 /* Neither has an end. The lazy one wakes at any capital letter. */
 static const char RECORDS[] =
     "root ::= (\"{\\\"RUN\\\":\" (\"true\" | [0-9]+) \",\\\"ID\\\":\\\"\" "
@@ -43,6 +47,8 @@ static const char SHOUTS[] = "root ::= [A-Z] (\"=[\" [a-z]{1,4} \"];\")+";
 
 typedef struct answers {
     fr_model *model;
+    bool adapted;
+    fr_lora *loras[2];                   /* if so; otherwise NULL */
     fr_token tokens[JOB_COUNT][LONGEST]; /* prompt, then answer */
     float logprobs[JOB_COUNT][LONGEST];
     fr_logprob tops[JOB_COUNT][LONGEST * TOP];
@@ -153,6 +159,11 @@ static fr_request *submit(fr_engine *engine, const answers *expected, size_t ind
     options.top_logprobs = TOP;
     options.grammar = grammar_for(engine->model, f);
     add_flavour(&options, f);
+    const float *scales = LORA_SCALES[index % FR_COUNT_OF(LORA_SCALES)];
+    const fr_lora_use loras[] = {{expected->loras[0], .scale = scales[0]},
+                                 {expected->loras[1], .scale = scales[1]}};
+    options.loras = loras;
+    options.lora_count = expected->adapted ? FR_COUNT_OF(loras) : 0;
     fr_error error;
     fr_request *request = NULL;
     assert_ok(fr_engine_submit(engine, expected->tokens[index], j->prompt_size, &options, &request,
@@ -215,9 +226,23 @@ static oracle *add_oracle(fr_engine *engine, const answers *expected, oracle_mod
         (oracle){.mode = mode, .seed = seed, .texts = expected->texts, .text_count = JOB_COUNT});
 }
 
+static void open_model(answers *made, const char *family, const char *tier, const char *kv_type)
+{
+    made->model = tiny_model_open_family(family, tier, kv_type);
+    if (!made->adapted) return;
+    made->loras[0] = tiny_lora_open(made->model, 5, FR_TYPE_F16);
+    made->loras[1] = tiny_lora_open(made->model, 40, FR_TYPE_F32);
+}
+
+static void close_model(const answers *made)
+{
+    for (size_t i = 0; i < FR_COUNT_OF(made->loras); i++) fr_lora_close(made->loras[i]);
+    fr_model_close(made->model);
+}
+
 static void decode_plainly(answers *made, const char *family, const char *kv_type, size_t jobs)
 {
-    made->model = tiny_model_open_family(family, NULL, kv_type);
+    open_model(made, family, NULL, kv_type);
     fr_engine_options options = plain_options();
     options.chunk = 1;
     for (size_t i = 0; i < jobs; i++) {
@@ -535,6 +560,71 @@ static void in_every_family(void **state)
     for (size_t i = 0; i < FR_COUNT_OF(RICHEST); i++) run_family(RICHEST[i], "q8_0", "portable");
 }
 
+/* The prompt's tokens that came from the cache, when job 3 runs with one adapter. */
+static size_t cached_with(fr_engine *engine, const fr_lora *lora, float scale)
+{
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    options.max_tokens = 1;
+    options.loras = &(fr_lora_use){lora, .scale = scale};
+    options.lora_count = 1;
+    fr_error error;
+    fr_request *request = NULL;
+    assert_ok(fr_engine_submit(engine, plain->tokens[3], JOBS[3].prompt_size, &options, &request,
+                               &error));
+    while (fr_engine_busy(engine)) step(engine);
+    const size_t cached = fr_request_result(request)->prompt_cached;
+    fr_request_free(request);
+    return cached;
+}
+
+static void run_adapted(answers *expected, const char *family)
+{
+    enum { COUNT = FR_COUNT_OF(LORA_SCALES) };
+    *expected = (answers){.adapted = true};
+    decode_plainly(expected, family, "f16", COUNT);
+    fr_engine_options options = plain_options();
+    options.sequences = COUNT;
+    options.threads = 2;
+    options.chunk = 150;
+    options.draft_min = options.draft_max = 7;
+    fr_engine *engine = start_engine(expected->model, &options);
+    const oracle *o = add_oracle(engine, expected, ORACLE_MIXED, 23);
+    /* The same prompt with other adapters, scales or none is no use to the cache. */
+    const size_t reusable = JOBS[3].prompt_size - 1;
+    assert_int_equal(cached_with(engine, expected->loras[0], 0), 0);
+    assert_int_equal(cached_with(engine, expected->loras[1], 0), reusable);
+    assert_int_equal(cached_with(engine, expected->loras[0], 0.5F), 0);
+    assert_int_equal(cached_with(engine, expected->loras[1], 0.5F), 0);
+    assert_int_equal(cached_with(engine, expected->loras[0], 1), 0);
+    assert_int_equal(cached_with(engine, expected->loras[0], 0.5F), reusable);
+
+    assert_true(run_jobs(engine, expected, 0, COUNT, 0).most_at_once >= 4);
+    assert_true(run_jobs(engine, expected, COUNT - 1, 1, 0).cached >= FR_PAGE);
+    assert_true(o->accepted_on_later_branch > 0);
+    fr_engine_free(engine);
+    close_model(expected);
+}
+
+static void with_adapters_mixed_in_the_batch(void **state)
+{
+    (void)state;
+    static answers expected;
+    run_adapted(&expected, "qwen35moe");
+    run_adapted(&expected, "llama");
+    assert_memory_equal(expected.logprobs[0], plain->logprobs[0], sizeof plain->logprobs[0]);
+    for (size_t i = 1; i < FR_COUNT_OF(LORA_SCALES); i++)
+        assert_memory_not_equal(expected.logprobs[i], plain->logprobs[i], 2 * sizeof(float));
+
+    for (size_t i = 0; i < FR_COUNT_OF(TIERS); i++) {
+        const fr_kernels *kernels = NULL;
+        if (fr_kernels_find(TIERS[i], &kernels, NULL) != FR_OK) continue;
+        open_model(&expected, "llama", TIERS[i], "f16");
+        run_trees_on(expected.model, &expected, 3, 1);
+        close_model(&expected);
+    }
+}
+
 static void with_weights_left_in_the_file(void **state)
 {
     (void)state;
@@ -581,6 +671,7 @@ int main(void)
         cmocka_unit_test(with_a_reused_prefix),
         cmocka_unit_test(on_every_tier_and_kv_type),
         cmocka_unit_test(in_every_family),
+        cmocka_unit_test(with_adapters_mixed_in_the_batch),
         cmocka_unit_test(with_weights_left_in_the_file),
         cmocka_unit_test(whatever_rounding_the_host_program_set),
     };

@@ -1,5 +1,5 @@
-/* logits MODEL [MEMORY_MIB]: reads token ids (int32) from standard input, and writes the logits of
- * every position (float32) to standard output. */
+/* logits MODEL [MEMORY_MIB [ADAPTER SCALE]...]: reads token ids (int32) from standard input, and
+ * writes the logits of every position (float32) to standard output. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,7 +7,10 @@
 #include "base/file.h"
 #include "engine/probe.h"
 
-enum { PASS_ROWS = 50, MOST_BYTES = 1 << 20 };
+enum { PASS_ROWS = 50, MOST_BYTES = 1 << 20, MOST_LORAS = 4 };
+
+static fr_lora_use loras[MOST_LORAS];
+static size_t lora_count;
 
 static fr_status write_logits(const fr_model *model, const fr_token *tokens, size_t count,
                               fr_error *error)
@@ -15,13 +18,14 @@ static fr_status write_logits(const fr_model *model, const fr_token *tokens, siz
     const size_t vocabulary = (size_t)fr_model_get_info(model)->vocabulary;
     fr_probe *probe = NULL;
     FR_TRY(fr_probe_create(model, count, PASS_ROWS, &probe, error));
-    for (size_t start = 0; start < count; start += PASS_ROWS) {
+    const fr_status status = fr_probe_use(probe, loras, lora_count, error);
+    for (size_t start = 0; status == FR_OK && start < count; start += PASS_ROWS) {
         const size_t rows = FR_MIN(PASS_ROWS, count - start);
         fwrite(fr_probe_logits(probe, tokens + start, rows, start), sizeof(float),
                rows * vocabulary, stdout);
     }
     fr_probe_free(probe);
-    return FR_OK;
+    return status;
 }
 
 int main(int argc, char **argv)
@@ -36,9 +40,15 @@ int main(int argc, char **argv)
     fr_model *model = NULL;
     fr_status status = fr_read_bytes(NULL, MOST_BYTES, &ids, &error);
     if (status == FR_OK) status = fr_model_open(argv[1], &options, &model, &error);
+    for (int i = 3; status == FR_OK && i + 1 < argc && lora_count < MOST_LORAS; i += 2) {
+        fr_lora *lora = NULL;
+        status = fr_lora_open(model, argv[i], &lora, &error);
+        loras[lora_count++] = (fr_lora_use){lora, .scale = strtof(argv[i + 1], NULL)};
+    }
     if (status == FR_OK)
         status = write_logits(model, (const void *)ids.data, ids.size / sizeof(fr_token), &error);
     if (status != FR_OK) fprintf(stderr, "%s\n", error.message);
+    while (lora_count) fr_lora_close((fr_lora *)loras[--lora_count].lora);
     fr_model_close(model);
     fr_text_free(&ids);
     return status == FR_OK ? 0 : 2;

@@ -1,6 +1,7 @@
 /* The back end's memory and threads, and the operations that work on one row at a time. */
 #include "backend/cpu/pages.h"
 
+#include "backend/cpu/adapter.h"
 #include "base/fmath.h"
 #include "base/system.h"
 
@@ -29,6 +30,8 @@ static bool reserve_memory(fr_backend *b, size_t widest_input)
     return b->blocks && reserve(&b->scratch, o->threads, b->scratch_per_thread, false) &&
            reserve(&b->quantized, FR_MAX_PROJECTIONS * b->groups_per_input, sizeof(fr_input_group),
                    true) &&
+           reserve(&b->terms, o->max_rows, FR_TERM_BYTES_PER_ROW, false) &&
+           reserve(&b->reduced, o->max_rows, FR_REDUCED_BYTES_PER_ROW, false) &&
            reserve(&b->pages[false], o->pages, b->page_bytes[false], true) &&
            reserve(&b->pages[true], o->window_pages, b->page_bytes[true], true) &&
            reserve(&b->drafts, o->max_outputs, b->draft_bytes, false);
@@ -67,6 +70,8 @@ void fr_backend_free(fr_backend *backend)
     }
     release(&backend->scratch);
     release(&backend->quantized);
+    release(&backend->terms);
+    release(&backend->reduced);
     release(&backend->pages[false]);
     release(&backend->pages[true]);
     release(&backend->drafts);

@@ -37,6 +37,10 @@ struct fr_backend {
     fr_region quantized; /* a slice for each projection's input */
     size_t groups_per_input;
 
+    const fr_batch *adapted; /* the pass's batch, if any of its rows has an adapter */
+    fr_region terms;         /* these two are for one product: see adapter.h */
+    fr_region reduced;
+
     struct fr_stored_layer *layers;
     fr_region pages[2]; /* of layers without a window, and with: [page][layer][head] */
     size_t page_bytes[2];

@@ -1,5 +1,5 @@
 /* Matrix products: rounds the input once, then shares out panels among the threads. */
-#include "backend/cpu/panel.h"
+#include "backend/cpu/adapter.h"
 
 enum { PREFETCHED_ROWS = 16 };
 
@@ -9,6 +9,7 @@ typedef struct operand {
     fr_input_group *groups; /* NULL for floats */
     bool shares_groups;     /* with an earlier operand */
     size_t panels;
+    fr_terms terms;
 } operand;
 
 typedef struct job {
@@ -40,6 +41,8 @@ static size_t add_operand(job *j, const fr_matrix *matrix)
     const size_t index = j->operand_count++;
     operand *added = &j->operands[index];
     *added = (operand){.matrix = matrix, .panels = fr_panel_count(backend->kernels, matrix)};
+    added->terms =
+        fr_list_terms(backend, matrix, j->in->count, index ? added[-1].terms : (fr_terms){0});
     if (matrix->type->unpack) {
         added->groups =
             (fr_input_group *)backend->quantized.bytes + index * backend->groups_per_input;
@@ -54,11 +57,13 @@ static size_t add_operand(job *j, const fr_matrix *matrix)
     return added->panels;
 }
 
-static void multiply_panel(const job *j, const operand *o, size_t index, uint8_t *packed,
+static void multiply_panel(const job *j, const operand *o, size_t index, const fr_workspace *space,
                            float *sums)
 {
     fr_multiply_panel(j->backend->kernels, &(fr_panel){o->matrix, o->matrix->data, index, NULL},
-                      &(fr_input){j->in->count, j->tiling, j->in->data, o->groups}, packed, sums);
+                      &(fr_input){j->in->count, j->tiling, j->in->data, o->groups}, space->packed,
+                      sums);
+    fr_add_terms(j->backend->kernels, o->terms, index, space, sums);
 }
 
 /* Another core may hold these lines, and fetching them takes about as long as a small product. */
@@ -91,7 +96,7 @@ static void run_plain_panel(const job *j, size_t index, const fr_workspace *spac
     size_t which = 0;
     while (index >= j->operands[which].panels) index -= j->operands[which++].panels;
     prefetch_results(j, &j->projections[which], index);
-    multiply_panel(j, &j->operands[which], index, space->packed, space->sums[0]);
+    multiply_panel(j, &j->operands[which], index, space, space->sums[0]);
     store_results(j, &j->projections[which], index, space->sums[0]);
 }
 
@@ -99,8 +104,8 @@ static void run_gated_panel(const job *j, size_t index, const fr_workspace *spac
 {
     const fr_kernels *kernels = j->backend->kernels;
     prefetch_results(j, j->projections, index);
-    multiply_panel(j, &j->operands[0], index, space->packed, space->sums[0]);
-    multiply_panel(j, &j->operands[1], index, space->packed, space->sums[1]);
+    multiply_panel(j, &j->operands[0], index, space, space->sums[0]);
+    multiply_panel(j, &j->operands[1], index, space, space->sums[1]);
     kernels->activate(j->activation, (fr_clamp){0}, space->sums[0], space->sums[1],
                       j->in->count * kernels->panel);
     store_results(j, j->projections, index, space->sums[0]);
@@ -121,6 +126,7 @@ static void run(fr_backend *backend, job *j, size_t panels)
     if (j->in->count == 0) return;
     j->tiling = fr_tile_rows(j->in->count, backend->kernels->tile_rows);
     fr_each_row(backend, quantize_row, j, j->in->count);
+    fr_reduce_terms(backend, j->in, j->operands[j->operand_count - 1].terms);
     fr_queue_run(backend, &j->panels, panels, run_panels, j);
 }
 

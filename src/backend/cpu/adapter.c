@@ -1,0 +1,214 @@
+/* Both factors are packed like any matrix and go through the same float kernels, so a row's bits do
+ * not depend on the tier or on its neighbours. The second factor is multiplied a panel at a time,
+ * while that panel's sums are still in the cache. */
+#include "backend/cpu/adapter.h"
+
+enum { TERM_ROWS = 48 }; /* longer runs are cut, to give the threads a prompt's first factors */
+
+typedef struct fr_packed_change {
+    const fr_matrix *matrix;
+    fr_matrix down;
+    fr_matrix up;
+    float scale;
+} packed_change;
+
+struct fr_adapter {
+    const fr_kernels *kernels;
+    packed_change *changes; /* sorted by the address of their matrix */
+    size_t count;
+    size_t capacity;
+    fr_arena arena;
+};
+
+size_t fr_matrix_inputs(const fr_matrix *matrix)
+{
+    return matrix->inputs;
+}
+
+size_t fr_matrix_outputs(const fr_matrix *matrix)
+{
+    return matrix->outputs;
+}
+
+fr_adapter *fr_adapter_create(const fr_weights *weights)
+{
+    fr_adapter *adapter = fr_alloc_zeroed(1, sizeof *adapter);
+    if (adapter) adapter->kernels = weights->kernels;
+    return adapter;
+}
+
+void fr_adapter_free(fr_adapter *adapter)
+{
+    if (!adapter) return;
+    fr_arena_free(&adapter->arena);
+    fr_free(adapter->changes);
+    fr_free(adapter);
+}
+
+static bool pack(fr_adapter *adapter, fr_factor factor, size_t inputs, size_t outputs,
+                 fr_matrix *matrix)
+{
+    const fr_kernels *kernels = adapter->kernels;
+    const bool kept = factor.type->block_size == 1 && fr_type_has_kernel(factor.type);
+    const fr_type_info *type = kept ? factor.type : fr_type_by_number(FR_TYPE_F32);
+    *matrix = (fr_matrix){.type = type, .inputs = inputs, .outputs = outputs};
+    const size_t panel_bytes = kernels->panel * fr_row_bytes(matrix);
+    uint8_t *data =
+        fr_arena_alloc(&adapter->arena, 1, fr_packed_size(kernels, matrix) + FR_CACHE_LINE);
+    uint8_t *rows = data ? fr_alloc(1, panel_bytes) : NULL;
+    if (!rows) return false;
+    matrix->data = data += -(uintptr_t)data % FR_CACHE_LINE;
+    for (size_t first = 0; first < outputs; first += kernels->panel, data += panel_bytes) {
+        memset(rows, 0, panel_bytes);
+        type->encode(factor.values + first * inputs,
+                     FR_MIN(kernels->panel, outputs - first) * inputs, rows);
+        kernels->pack(type, rows, inputs, data);
+    }
+    fr_free(rows);
+    return true;
+}
+
+/* Where the matrix's change is, or would go. */
+static size_t place_of(const fr_adapter *adapter, const fr_matrix *matrix)
+{
+    size_t low = 0;
+    for (size_t high = adapter->count; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if ((uintptr_t)adapter->changes[middle].matrix < (uintptr_t)matrix) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+bool fr_adapter_add(fr_adapter *adapter, const fr_matrix *matrix, const fr_low_rank *change)
+{
+    packed_change made = {matrix, .scale = change->scale};
+    if (!FR_RESERVE(adapter->changes, adapter->capacity, adapter->count + 1) ||
+        !pack(adapter, change->down, matrix->inputs, change->rank, &made.down) ||
+        !pack(adapter, change->up, change->rank, matrix->outputs, &made.up))
+        return false;
+    const size_t at = place_of(adapter, matrix);
+    memmove(adapter->changes + at + 1, adapter->changes + at,
+            (adapter->count++ - at) * sizeof made);
+    adapter->changes[at] = made;
+    return true;
+}
+
+static uint64_t key_of(const fr_part *part)
+{
+    return part->adapters ? part->adapters->key : 0;
+}
+
+void fr_adapt(fr_backend *backend, const fr_batch *batch)
+{
+    backend->adapted = NULL;
+    for (size_t i = 0; i < batch->part_count; i++) {
+        if (key_of(&batch->parts[i])) backend->adapted = batch;
+    }
+}
+
+/* Among `rows` rows that are the batch's own or only its outputs. */
+static size_t first_row_of(const fr_batch *batch, size_t part, size_t rows)
+{
+    if (part == batch->part_count) return rows;
+    return rows == batch->rows ? batch->parts[part].first_row : batch->parts[part].first_output;
+}
+
+static fr_term *add_term(const fr_backend *backend, fr_term *term, fr_term made)
+{
+    made.reduced = term == (fr_term *)backend->terms.bytes
+                       ? (float *)backend->reduced.bytes
+                       : term[-1].reduced + term[-1].rows * term[-1].change->down.outputs;
+    *term = made;
+    return term + 1;
+}
+
+static fr_term *list_run(const fr_backend *backend, const fr_adapter_set *set,
+                         const fr_matrix *matrix, size_t first, size_t end, fr_term *next)
+{
+    for (size_t i = 0; set && i < set->count; i++) {
+        const fr_adapter *adapter = set->adapters[i];
+        const size_t at = place_of(adapter, matrix);
+        if (at == adapter->count || adapter->changes[at].matrix != matrix) continue;
+        const packed_change *change = &adapter->changes[at];
+        for (size_t row = first; row < end; row += TERM_ROWS) {
+            next = add_term(backend, next,
+                            (fr_term){change, set->scales[i] * change->scale, row,
+                                      .rows = FR_MIN(TERM_ROWS, end - row)});
+        }
+    }
+    return next;
+}
+
+fr_terms fr_list_terms(const fr_backend *backend, const fr_matrix *matrix, size_t rows,
+                       fr_terms earlier)
+{
+    const fr_batch *batch = backend->adapted;
+    if (!batch) return (fr_terms){0};
+    fr_term *first = earlier.end ? earlier.end : (fr_term *)backend->terms.bytes;
+    fr_term *next = first;
+    /* Neighbours with the same adapters share one reading of them. */
+    for (size_t part = 0, end = 0; part < batch->part_count; part = end) {
+        while (end < batch->part_count && key_of(&batch->parts[end]) == key_of(&batch->parts[part]))
+            end++;
+        next = list_run(backend, batch->parts[part].adapters, matrix,
+                        first_row_of(batch, part, rows), first_row_of(batch, end, rows), next);
+    }
+    return (fr_terms){first, next};
+}
+
+static void multiply(const fr_kernels *kernels, const fr_matrix *factor, size_t panel,
+                     const float *in, size_t rows, float *sums)
+{
+    const fr_input input = {rows, fr_tile_rows(rows, kernels->tile_rows), in, NULL};
+    fr_multiply_panel(kernels, &(fr_panel){factor, factor->data, panel, NULL}, &input, NULL, sums);
+}
+
+typedef struct reduction {
+    const fr_backend *backend;
+    const fr_rows *in;
+    const fr_term *terms;
+    size_t most_panels;
+} reduction;
+
+static void reduce_panel(void *context, size_t task, size_t thread)
+{
+    const reduction *j = context;
+    const fr_kernels *kernels = j->backend->kernels;
+    const fr_term *term = &j->terms[task / j->most_panels];
+    const fr_matrix *down = &term->change->down;
+    const size_t panel = task % j->most_panels;
+    const size_t first = panel * kernels->panel;
+    if (first >= down->outputs) return;
+    float *sums = fr_workspace_of(j->backend, thread, term->rows).sums[0];
+    multiply(kernels, down, panel, fr_row(j->in, term->first_row), term->rows, sums);
+    kernels->add_and_scale(sums, NULL, term->scale, term->rows * kernels->panel);
+    for (size_t row = 0; row < term->rows; row++) {
+        memcpy(term->reduced + row * down->outputs + first, sums + row * kernels->panel,
+               FR_MIN(kernels->panel, down->outputs - first) * sizeof *sums);
+    }
+}
+
+void fr_reduce_terms(fr_backend *backend, const fr_rows *in, fr_terms last)
+{
+    reduction j = {backend, in, (const fr_term *)backend->terms.bytes, 0};
+    const size_t count = last.end ? (size_t)(last.end - j.terms) : 0;
+    for (size_t i = 0; i < count; i++) {
+        const size_t panels = fr_panel_count(backend->kernels, &j.terms[i].change->down);
+        j.most_panels = FR_MAX(j.most_panels, panels);
+    }
+    if (count) fr_pool_run(backend->pool, reduce_panel, &j, count * j.most_panels);
+}
+
+void fr_add_terms(const fr_kernels *kernels, fr_terms terms, size_t panel,
+                  const fr_workspace *space, float *sums)
+{
+    for (const fr_term *term = terms.first; term != terms.end; term++) {
+        multiply(kernels, &term->change->up, panel, term->reduced, term->rows, space->joined);
+        kernels->store_sums(space->joined, term->rows, sums + term->first_row * kernels->panel,
+                            kernels->panel, true);
+    }
+}

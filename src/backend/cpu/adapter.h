@@ -1,0 +1,36 @@
+/* adapter.h - the adapters' share of a product. */
+#pragma once
+
+#include "backend/adapter.h"
+#include "backend/cpu/panel.h"
+
+/* One adapter's change to one matrix, for a run of rows. */
+typedef struct fr_term {
+    const struct fr_packed_change *change;
+    float scale;
+    size_t first_row;
+    size_t rows;
+    float *reduced; /* [rows][rank] */
+} fr_term;
+
+/* What each row of a pass may need of the back end's `terms` and `reduced`. */
+enum {
+    FR_TERM_BYTES_PER_ROW = sizeof(fr_term) * FR_MAX_PROJECTIONS * FR_MAX_ADAPTERS,
+    FR_REDUCED_BYTES_PER_ROW = sizeof(float) * FR_MAX_PROJECTIONS * FR_MAX_RANK,
+};
+
+typedef struct fr_terms {
+    fr_term *first;
+    fr_term *end;
+} fr_terms;
+
+/* Lists a matrix's terms after `earlier`, those of the product's previous matrix or {0}. */
+fr_terms fr_list_terms(const fr_backend *backend, const fr_matrix *matrix, size_t rows,
+                       fr_terms earlier);
+
+/* Runs the input through the first factor of all the product's terms, up to the end of `last`. */
+void fr_reduce_terms(fr_backend *backend, const fr_rows *in, fr_terms last);
+
+/* Runs that through one panel of the second factor, and adds it to the panel's sums. */
+void fr_add_terms(const fr_kernels *kernels, fr_terms terms, size_t panel,
+                  const fr_workspace *space, float *sums);

@@ -1,0 +1,8 @@
+/* lora.h - LoRA adapters, matched to a model's matrices. */
+#pragma once
+
+#include "backend/adapter.h"
+
+/* Checks a request's list, and leaves out the adapters whose scale is 0. */
+fr_status fr_lora_choose(const fr_model *model, const fr_lora_use *uses, size_t count,
+                         fr_adapter_set *set, fr_error *error);
