@@ -246,6 +246,8 @@ def test_the_server_agrees_with_the_command(forerun, build, sample, tmp_path):
         assert server.post("/lora-adapters", [{"id": 1, "scale": 2}]) == {"success": True}
         for bad in ([{"id": 0, "scale": 1}, {"id": 2, "scale": 1}], [{"id": 0}], [3], {}):
             server.post("/lora-adapters", bad, 400)
-            assert "lora" in json.dumps(server.post("/completion", {"prompt": "a", "lora": bad}, 400))
+            assert "lora" in json.dumps(
+                server.post("/completion", {"prompt": "a", "lora": bad}, 400)
+            )
         assert [adapter["scale"] for adapter in server.get("/lora-adapters")] == [0, 2]
         assert gives(second)
