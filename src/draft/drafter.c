@@ -55,6 +55,7 @@ static fr_status read_spec(const fr_engine_options *options, unsigned *sources, 
     *sources = strcmp(spec, "auto") == 0 ? ((1 << FR_SOURCES) - 1) & ~missing : 0;
     if (*sources || strcmp(spec, "none") == 0) return FR_OK;
     do {
+        spec += strspn(spec, " ");
         const size_t size = strcspn(spec, ",");
         const unsigned named = sources_named(spec, size);
         if (!named) {

@@ -62,7 +62,6 @@ static size_t find_candidates(fr_guesser *g, const fr_draft_job *job, size_t nod
     fr_candidates *c = &g->candidates;
     const fr_draft_request *request = &job->request;
     fr_candidates_start(c, logits);
-    if (!isfinite(fr_candidates_max(c))) return 0;
     size_t wanted = how == GREEDY ? GREEDY_CANDIDATES : SAMPLED_CANDIDATES;
     if (how != GREEDY && request->top_k) wanted = FR_MIN(wanted, request->top_k + 1);
     size_t count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
@@ -70,6 +69,7 @@ static size_t find_candidates(fr_guesser *g, const fr_draft_job *job, size_t nod
         if (!mask_columns(g, job, node)) return 0;
         count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
     }
+    if (count == 0 || !isfinite(c->list->logit)) return 0;
     const float reach = how == GREEDY ? -INFINITY : logf(request->min_p) - FILTER_MARGIN;
     while (count > 1 && c->list[count - 1].logit < c->list[0].logit + reach) count--;
     return count;

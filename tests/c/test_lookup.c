@@ -258,6 +258,56 @@ static void a_cache_never_yields_a_token_that_the_model_lacks(void **state)
     stop(&g);
 }
 
+static void a_file_too_large_to_learn_in_is_left_whole(void **state)
+{
+    (void)state;
+    enum { MANY = (1 << 18) + 1 };
+    fr_error error;
+    fr_ngram_cache cache = fr_ngram_cache_start(model->tokenizer, FR_LARGEST_TABLE);
+    for (fr_token i = 0; i < MANY; i++) count(&cache.counts, pair_gram(i, 0), 1, 1);
+    const char *path = scratch_path("large");
+    const char *beside = scratch_path("large.forerun");
+    assert_ok(fr_ngram_cache_write(&cache, path, FR_LAYOUT_FORERUN, &error));
+    guesser g;
+    start(&g, (fr_engine_options){.ngram_dynamic = path});
+    show_wrong_row(&g);
+    fr_drafters_forget(&g.drafters, &g.state);
+    assert_ok(fr_drafters_save(&g.drafters, &error));
+    stop(&g);
+    for (int learned = 0; learned < 2; learned++) {
+        fr_ngram_cache_free(&cache);
+        assert_ok(fr_ngram_cache_read(&cache, learned ? beside : path, &error));
+        assert_int_equal(cache.counts.count == MANY, !learned);
+        assert_int_equal(cache.opinions.count > 0, learned);
+    }
+    fr_ngram_cache_free(&cache);
+}
+
+/* Nothing is drawn from a wrong guess's row, so only this stands between it and the drafters. */
+static void logits_that_are_not_finite_give_no_such_probability(void **state)
+{
+    (void)state;
+    static const float ODD[] = {NAN, INFINITY, -INFINITY, 3e38F, -3e38F};
+    fr_error error;
+    fr_candidates scratch;
+    assert_ok(fr_candidates_init(&scratch, NULL, TINY_VOCABULARY, &error));
+    uint64_t seed = 1;
+    size_t scored = 0;
+    for (size_t trial = 0; trial < 2000; trial++) {
+        float logits[TINY_VOCABULARY];
+        for (size_t i = 0; i < TINY_VOCABULARY; i++) logits[i] = random_signed(&seed);
+        for (size_t i = 0; i < trial % 400; i++)
+            logits[random_below(&seed, TINY_VOCABULARY)] = NAN;
+        logits[random_below(&seed, TINY_VOCABULARY)] = ODD[trial % FR_COUNT_OF(ODD)];
+        const fr_scored row = fr_score_row(&scratch, logits);
+        scored += row.count > 0;
+        for (size_t i = 0; i < row.count; i++)
+            assert_true(row.probabilities[i] >= 0 && row.probabilities[i] <= 1);
+    }
+    assert_in_range(scored, 1000, 1900);
+    fr_candidates_free(&scratch);
+}
+
 int main(void)
 {
     model = tiny_model_open(NULL, NULL);
@@ -271,6 +321,8 @@ int main(void)
         cmocka_unit_test(wrong_rows_are_recycled_but_not_across_isolated_requests),
         cmocka_unit_test(a_new_request_finds_nothing_of_the_last_ones_prompt),
         cmocka_unit_test(a_cache_never_yields_a_token_that_the_model_lacks),
+        cmocka_unit_test(a_file_too_large_to_learn_in_is_left_whole),
+        cmocka_unit_test(logits_that_are_not_finite_give_no_such_probability),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     fr_model_close(model);

@@ -50,7 +50,7 @@ static fr_engine *guessing_engine(int32_t context)
     fr_engine_options options;
     fr_engine_options_init(&options, sizeof options);
     options.spec = "none";
-    options.draft_min = 9;
+    options.draft_min = options.draft_max = 9;
     options.context = context;
     fr_error error;
     fr_engine *engine = NULL;

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import termios
 import time
 
 import pytest
@@ -299,7 +300,10 @@ class Terminal:
     def prompt(self):
         """Waits until the editor is reading keys."""
         seen = self.read_to(r"\?2004h[>.] ")
-        while "S" not in open(f"/proc/{self.pid}/stat").read().rsplit(")")[-1].split()[0]:  # noqa: SIM115
+        deadline = time.monotonic() + 120
+        # It shows the prompt before it takes the keys over from the terminal.
+        while termios.tcgetattr(self.fd)[3] & termios.ICANON:
+            assert time.monotonic() < deadline, seen
             time.sleep(0.01)
         return seen
 
@@ -351,7 +355,7 @@ def test_chat_edits_lines_and_reuses_earlier_turns(chat, answer):
 
 
 def test_ctrl_c_stops_the_answer_and_not_the_chat(chat):
-    terminal = chat("--ignore-eos")
+    terminal = chat("--ignore-eos", "--spec", "none")  # so that the story is far from its end
     terminal.type("Tell a long story.\r")
     terminal.read_to(r"\?2004l(?s:.){40}")
     terminal.type("\x03")

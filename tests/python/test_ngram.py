@@ -95,12 +95,13 @@ def test_colours_mark_exactly_the_right_guesses(forerun, model):
 
 def test_sigterm_saves(forerun, model, tmp_path):
     cache = tmp_path / "cache"
-    process = forerun.start(
-        "run", "-m", model, "-p", "Tell a story.", "--ignore-eos", "-lcd", cache
-    )
-    assert len(process.stdout.read(60)) == 60
+    # With one guess a pass, the end of the context is far off even once the story repeats itself.
+    flags = ("--ignore-eos", "--seed", 1, "--draft-max", 1, "-lcd", cache)
+    process = forerun.start("run", "-m", model, "-p", "Tell a story.", *flags)
+    assert len(process.stdout.buffer.read(60)) == 60
     process.terminate()
-    process.communicate(timeout=300)
+    process.stdout.buffer.read()
+    process.wait(timeout=300)
     assert process.returncode == -signal.SIGTERM
     assert n_grams(forerun, cache) > 0
 
@@ -169,8 +170,80 @@ def test_a_cache_that_cannot_be_saved_is_refused_at_the_start(forerun, scripted_
     assert str(path) in forerun.refusal(*learning(scripted_model, path), "-n", 2, status=1)
 
 
+def test_a_link_to_a_cache_stays_a_link(forerun, scripted_model, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    link, target = tmp_path / "link", tmp_path / "elsewhere" / "cache"
+    link.symlink_to("elsewhere/cache")
+    sizes = []
+    for seed in (1, 2):
+        forerun(*learning(scripted_model, link, seed), "-n", 20)
+        sizes.append(n_grams(forerun, target))
+    assert link.is_symlink() and 0 < sizes[0] < sizes[1]
+
+
+def test_what_cannot_be_a_dynamic_cache_is_refused_at_once(forerun, scripted_model, saved):
+    pipe, huge, loop = (saved.with_name(name) for name in ("pipe", "huge", "loop"))
+    os.mkfifo(pipe)
+    huge.touch()
+    os.truncate(huge, 3 << 30)
+    loop.symlink_to(loop)
+    saved.chmod(0o400)
+    for path, status, cause in [
+        (pipe, 2, "a pipe"),
+        (huge, 2, "not an n-gram cache"),
+        ("", 2, "is empty"),
+        (loop, 1, "symbolic link"),
+        (saved, 1, "read-only"),
+    ]:
+        line = forerun.refusal(*learning(scripted_model, path), "-n", 2, status=status)
+        assert str(path) in line and cause in line
+    huge.unlink()
+
+
+def test_a_file_that_no_drafter_uses_is_named(forerun, scripted_model, saved):
+    def ignored(spec):
+        flags = ("--spec", spec, "-lcs", saved, "-md", scripted_model, "-n", 2)
+        return forerun(*learning(scripted_model, saved), *flags).stderr.count("is ignored")
+
+    specs = ("auto", "ngram, model", "ngram-mod", "recycle", "grammar", "none")
+    assert [ignored(spec) for spec in specs] == [0, 0, 1, 2, 3, 3]
+
+
+def test_only_a_merge_in_our_layout_may_replace_its_input(forerun, scripted_model, saved):
+    theirs = saved.with_name("theirs")
+    forerun("ngram", "convert", "-o", theirs, saved)
+    for path in (saved, theirs):
+        before, alias = path.read_bytes(), f"{path.parent}/./{path.name}"
+        line = forerun.refusal("ngram", "convert", "-m", scripted_model, "-o", alias, path)
+        assert "is an input" in line and path.read_bytes() == before
+    warming = ("ngram", "warm", "-m", scripted_model, "-n", 1, "-o", theirs)
+    assert "llama.cpp's cache" in forerun.refusal(*warming)
+    assert theirs.read_bytes() == before
+    before = n_grams(forerun, saved)
+    forerun("ngram", "merge", "-o", saved, saved, theirs)
+    assert n_grams(forerun, saved) >= before
+
+
+def test_a_damaged_warm_cache_comes_with_the_remedy(forerun, scripted_model, tmp_path):
+    env = {"XDG_CACHE_HOME": str(tmp_path)}
+    forerun("ngram", "warm", "-m", scripted_model, "-n", 1, env=env)
+    (path,) = tmp_path.glob("forerun/ngram/*")
+    path.write_bytes(path.read_bytes()[:-1])
+    flags = ("run", "-m", scripted_model, "-p", "hi", "-n", 2)
+    refusal = forerun(*flags, env=env, status=2).stderr
+    assert str(path) in refusal and "--no-warm-cache" in refusal
+    forerun(*flags, "--no-warm-cache", env=env)
+
+
+def test_the_group_lists_its_commands(forerun):
+    assert "forerun ngram --help" in forerun.refusal("ngram")
+    listed = forerun("ngram", "--help").stdout
+    assert "ngram convert" in listed and "grammar" not in listed
+
+
 @pytest.mark.parametrize(
-    "encoding,line_end", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+    "encoding,line_end",
+    [("utf-8", "\n"), ("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")],
 )
 def test_build_counts_what_python_counts(forerun, smol135, tmp_path, encoding, line_end):
     (tmp_path / "text").write_bytes(TEXT.replace("\n", line_end).encode(encoding))
