@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -146,10 +147,14 @@ fr_status fr_make_folders_above(const char *path, fr_error *error)
 
 int fr_lock_folder_of(const char *path)
 {
+    enum { TRIES = 3000, PAUSE_NS = 10 * 1000 * 1000 };
     char folder[PATH_MAX];
     if (!follow_links(path, folder)) return -1;
     const int lock = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    while (lock >= 0 && flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
+    for (int tries = 0; lock >= 0 && tries < TRIES; tries++) {
+        if (flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) break;
+        nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+    }
     return lock;
 }
 

@@ -153,11 +153,6 @@ size_t fr_budget_fit(const fr_model *model, fr_runner_size size)
     return context_in(model, fr_budget_spare(model, size), size.window_pages);
 }
 
-size_t fr_budget_context(const fr_model *model, size_t max_rows, size_t max_outputs)
-{
-    return fr_budget_fit(model, (fr_runner_size){.max_rows = max_rows, .max_outputs = max_outputs});
-}
-
 fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *error)
 {
     const size_t fits = fr_budget_fit(model, size);

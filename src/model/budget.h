@@ -9,9 +9,6 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
 /* The longest context that fits beside the weights in memory and passes of this size. */
 size_t fr_budget_fit(const fr_model *model, fr_runner_size size);
 
-/* The same for one sequence, whose windowed layers keep the whole context. */
-size_t fr_budget_context(const fr_model *model, size_t max_rows, size_t max_outputs);
-
 /* Refuses a longer one. */
 fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *error);
 

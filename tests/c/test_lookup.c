@@ -296,8 +296,7 @@ static void logits_that_are_not_finite_give_no_such_probability(void **state)
     for (size_t trial = 0; trial < 2000; trial++) {
         float logits[TINY_VOCABULARY];
         for (size_t i = 0; i < TINY_VOCABULARY; i++) logits[i] = random_signed(&seed);
-        for (size_t i = 0; i < trial % 400; i++)
-            logits[random_below(&seed, TINY_VOCABULARY)] = NAN;
+        for (size_t i = 0; i < trial % 400; i++) logits[random_below(&seed, TINY_VOCABULARY)] = NAN;
         logits[random_below(&seed, TINY_VOCABULARY)] = ODD[trial % FR_COUNT_OF(ODD)];
         const fr_scored row = fr_score_row(&scratch, logits);
         scored += row.count > 0;
