@@ -74,7 +74,7 @@ fr_status open_engine(const arguments *given, const fr_model *model, fr_engine_o
     char *warm = given->no_warm_cache || !uses_ngrams ? NULL : warm_cache_path(model);
     if (warm && fr_path_exists(warm)) options.ngram_warm = warm;
     const fr_status status = fr_engine_create(model, &options, &opened->engine, error);
-    if (status != FR_OK && options.ngram_warm && strstr(error->message, warm))
+    if (status != FR_OK && warm && strstr(error->message, warm))
         fr_error_prefix(error, "delete the warm cache, or give --no-warm-cache");
     fr_free(warm);
     opened->saved_at = fr_now_ms();
