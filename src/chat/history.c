@@ -139,6 +139,10 @@ static void calls_into_text(jinja_vm *vm, fr_rendering *job)
 
 static void results_into_text(jinja_vm *vm, fr_rendering *job)
 {
+    /* A model that was never trained on results otherwise repeats its call for ever. */
+    static const char REMINDER[] =
+        "\nTell me what this result says, in a sentence, if it is enough to answer.";
+    const bool untrained = job->chat->defaults.format == fr_call_format_generic();
     jinja_value messages = fr_jinja_list();
     for (size_t i = 0; i < job->messages.count; i++) {
         const jinja_value message = job->messages.items[i];
@@ -149,6 +153,8 @@ static void results_into_text(jinja_vm *vm, fr_rendering *job)
         jinja_value text = fr_jinja_string("<tool_response>\n");
         fr_jinja_put(vm, &text, fr_chat_text_of(vm, message));
         fr_jinja_puts(vm, &text, "\n</tool_response>");
+        const bool more = i + 1 < job->messages.count && is_result(vm, job->messages.items[i + 1]);
+        if (untrained && !more) fr_jinja_puts(vm, &text, REMINDER);
         say(vm, &messages, "user", text);
     }
     job->messages = messages;

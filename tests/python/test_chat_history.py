@@ -87,6 +87,14 @@ def test_past_reasoning_goes_where_the_template_reads_it(build, templates, field
         assert text.count("Pondering") == 1, name
 
 
+def test_only_the_generic_format_asks_for_an_answer_after_results(build):
+    calls = calling(("look_up", {"word": "a"}), ("look_up", {"word": "b"}))
+    messages = [ASK, calls, result("W1"), result("W2", 1)]
+    for format, asked in ("generic", 1), ("hermes", 0):
+        text = prepare(build, PLAIN, (), {"format": format}, messages=messages, tools=TOOLS)["text"]
+        assert text.count("Tell me") == text.split("W2")[1].count("Tell me") == asked
+
+
 def test_ids_take_the_form_that_the_model_knows(build, templates):
     kimi = prepare(build, templates["kimi-k2"], messages=agent_turn(), tools=TOOLS)["text"]
     assert kimi.count("functions.look_up:0") == 2
