@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "environment.h"
 #include "flags.h"
 #include "report.h"
@@ -156,6 +157,18 @@ static fr_status read_variable(const command *chosen, const variable *v, argumen
     return FR_OK;
 }
 
+/* llama.cpp's `-hf owner/repo -hff FILE` is our owner/repo:FILE. */
+static fr_status join_hub_file(arguments *parsed, fr_error *error)
+{
+    if (!parsed->hub_file || parsed->help) return FR_OK;
+    if (!parsed->model || fr_path_exists(parsed->model))
+        return fr_fail(error, FR_ERR_ARGUMENT, "--hf-file needs a repository: give -hf owner/repo");
+    fr_buffer_printf(&parsed->model_in_hub, "%.*s:%s", (int)strcspn(parsed->model, ":"),
+                     parsed->model, parsed->hub_file);
+    parsed->model = fr_buffer_text(&parsed->model_in_hub);
+    return parsed->model_in_hub.failed ? fr_fail_memory(error) : FR_OK;
+}
+
 fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed, fr_error *error)
 {
     *parsed = (arguments){.rows = "1,2,4,8,16", .prefill = 512, .repeats = 15};
@@ -185,11 +198,12 @@ fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed,
                            *next, chosen->name, chosen->usage);
         }
     }
-    return FR_OK;
+    return join_hub_file(parsed, error);
 }
 
 void free_arguments(arguments *parsed)
 {
+    fr_buffer_free(&parsed->model_in_hub);
     fr_free(parsed->operands.items);
     for (const flag *f = FLAGS; f < FLAGS + FLAG_COUNT; f++) {
         if (f->kind == TEXTS) fr_free(((text_list *)((char *)parsed + f->offset))->items);

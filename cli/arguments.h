@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 /* Flags come in groups, and a command names the groups that it takes. */
@@ -64,6 +65,8 @@ typedef struct arguments {
     bool json;
 
     const char *model;
+    const char *hub_file;
+    fr_buffer model_in_hub; /* owns `model` once `hub_file` has joined it */
     bool offline;
     fr_model_options loading;
     const char *key_type;

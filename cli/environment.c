@@ -5,6 +5,7 @@
 const variable LLAMA_VARIABLES[] = {
     {ARG("MODEL", "--model")},
     {ARG("HF_REPO", "--hf-repo")},
+    {ARG("HF_FILE", "--hf-file")},
     {ARG("OFFLINE", "--offline")},
     {ARG("ALIAS", "--alias")},
     {ARG("THREADS", "--threads")},

@@ -8,6 +8,7 @@
 const flag FLAGS[] = {
     {FLAGS_MODEL, "-m --model | -hf -hfr --hf-repo", TEXT, AT(model), "MODEL",
      "a GGUF file, a Hugging Face folder, or owner/repo[:quant]", 0},
+    {.group = FLAGS_MODEL, .kind = TEXT, .offset = AT(hub_file), .names = "-hff --hf-file"},
     {FLAGS_MODEL, "--offline", SWITCH, AT(offline), NULL, "never use the network", 0},
 
     {FLAGS_SERVE, "--host", TEXT, AT(serve.host), "HOST",
@@ -52,17 +53,20 @@ const flag FLAGS[] = {
      .kind = SWITCH,
      .offset = AT(serve.always_on),
      .names = "--metrics --slots --webui --ui --cache-prompt -kvu --kv-unified --no-context-shift "
-              "--no-mmproj"},
+              "--no-mmproj --no-mmproj-auto --prefill-assistant --no-agent"},
     {.group = FLAGS_SERVE,
      .kind = IGNORED,
      .names = "--props --context-shift --swa-full --warmup -no-kvu --no-kv-unified -nocb "
-              "--no-cont-batching --log-disable --log-prefix --log-timestamps --no-perf --no-host"},
+              "--no-cont-batching --log-disable --log-prefix --log-timestamps --no-perf --no-host "
+              "--perf --no-log-prefix --no-log-timestamps --no-jinja --cache-idle-slots "
+              "--no-cache-idle-slots --mmproj-offload --no-mmproj-offload -bs --backend-sampling"},
     {.group = FLAGS_SERVE,
      .kind = IGNORED_WITH_VALUE,
      .names = "--threads-http --cache-reuse --slot-save-path -sps --slot-prompt-similarity --keep "
               "-dt --defrag-thold -ctxcp --ctx-checkpoints --swa-checkpoints --sleep-idle-seconds "
               "--log-file -lv --verbosity --log-verbosity --log-colors --cors-methods "
-              "--cors-headers --tags -fitt --fit-target -fitc --fit-ctx"},
+              "--cors-headers --tags -fitt --fit-target -fitc --fit-ctx -cms "
+              "--checkpoint-min-step --kv-unified-per-slot -mm --mmproj"},
 
     {FLAGS_PROMPT, "-p --prompt", TEXT, AT(prompt), "TEXT", "the prompt", 0},
     {FLAGS_FILE, "-f --file", TEXT, AT(file), "FILE", "read this instead of standard input", 0},
@@ -143,7 +147,8 @@ const flag FLAGS[] = {
      "its learning rate (default 0.1)", 0},
     {FLAGS_ANSWER, "--top-logprobs | --n-probs", INTEGER, AT(answer.top_logprobs), "N",
      "with --json, list the N likeliest tokens at each position", 0},
-    {FLAGS_ANSWER, "-v --verbose", SWITCH, AT(verbose), NULL, "say where the time went", 0},
+    {FLAGS_ANSWER, "-v --verbose | --log-verbose", SWITCH, AT(verbose), NULL,
+     "say where the time went", 0},
 
     {FLAGS_GRAMMAR, "--grammar", TEXT, AT(grammar), "TEXT",
      "a grammar in GBNF, or in Lark after %llguidance", 0},
@@ -238,7 +243,8 @@ const flag FLAGS[] = {
      INTEGER, AT(engine.draft_max), "N", "most guesses in a pass (default and limit 63)", 0},
     {FLAGS_ENGINE, "--spec-verify", TEXT, AT(engine.verify), "NAME",
      "exact (default), or residual, which changes a seed's text", 0},
-    {FLAGS_ENGINE, "-md --model-draft | --spec-draft-model -hfd -hfrd --hf-repo-draft", TEXT,
+    {FLAGS_ENGINE,
+     "-md --model-draft | --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf", TEXT,
      AT(draft_model), "MODEL", "a smaller model with the same tokens, to guess with", 0},
     {FLAGS_ENGINE, "-lcs --lookup-cache-static", TEXT, AT(engine.ngram_static), "FILE",
      "an n-gram cache to guess from", 0},
@@ -267,12 +273,15 @@ const flag FLAGS[] = {
      .kind = IGNORED,
      .names = "--mlock --mmap --no-mmap --jinja --no-warmup -cb --cont-batching -nkvo "
               "--no-kv-offload --no-display-prompt --simple-io -st --single-turn -cnv "
-              "--conversation --spec-default --no-repack -cmoe --cpu-moe"},
+              "--conversation --spec-default --no-repack -cmoe --cpu-moe -nr --repack -kvo "
+              "--kv-offload --op-offload --no-op-offload --check-tensors"},
     {.group = FLAGS_LOADING,
      .kind = IGNORED_WITH_VALUE,
      .names = "-ngl --gpu-layers --n-gpu-layers -b --batch-size -tb --threads-batch -sm "
               "--split-mode -mg --main-gpu -ts --tensor-split --numa --poll --prio --load-mode -ot "
-              "--override-tensor -ncmoe --n-cpu-moe --moe-cache-cpu-share"},
+              "--override-tensor -ncmoe --n-cpu-moe --moe-cache-cpu-share -lm -C --cpu-mask -Cr "
+              "--cpu-range --cpu-strict -Cb --cpu-mask-batch -Crb --cpu-range-batch "
+              "--cpu-strict-batch --prio-batch --poll-batch"},
     {.group = FLAGS_ENGINE,
      .kind = IGNORED_WITH_VALUE, /* the planner measures what these set by hand */
      .names = "--draft-p-min --draft-p-split --spec-draft-p-min --spec-draft-p-split "
@@ -281,7 +290,9 @@ const flag FLAGS[] = {
               "--spec-ngram-map-k-size-n --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
               "--spec-ngram-map-k4v-min-hits -ngld --gpu-layers-draft --spec-draft-ngl -td "
               "--threads-draft -cd --ctx-size-draft -devd --device-draft -ctkd "
-              "--cache-type-k-draft -ctvd --cache-type-v-draft"},
+              "--cache-type-k-draft -ctvd --cache-type-v-draft --spec-draft-type-k "
+              "--spec-draft-type-v --spec-draft-threads --spec-draft-device --n-gpu-layers-draft "
+              "-tbd --threads-batch-draft"},
     {.group = FLAGS_LOADING, .kind = IGNORED_WITH_ON_OFF, .names = "-fa --flash-attn -fit --fit"},
 };
 

@@ -174,6 +174,13 @@ def test_gguf_by_name_needs_no_listing(user, hub):
     assert contents(user.snapshot) == named(PARTS)
 
 
+def test_llama_cpps_flag_for_a_file(build, user, hub):
+    hub.files = named(GGUFS)
+    command = [build.resolve() / "forerun", "pull", "-hf", f"{REPO}:Q8_0", "-hff", "m-F16.gguf"]
+    path, errors = user.start(command, {}).communicate()
+    assert Path(path.strip()).name == "m-F16.gguf", errors
+
+
 def test_says_what_there_is_instead(user, hub):
     user.fails(NOT_FOUND, "use --quant", REPO + ":q4_0")
     user.fails(NOT_FOUND, "owner/modle: no such file, folder or repository", "owner/modle")
