@@ -422,7 +422,8 @@ typedef struct fr_request_options {
     bool special_text;      /* spell out special tokens in the text, except the end token */
     bool prompt_logprobs;   /* score the prompt too, which reads all of it afresh */
     bool fresh;             /* read the whole prompt, whatever is cached */
-    bool reserved_flags[5]; /* leave false */
+    bool sampled_logprobs;  /* report the answer's chances after the grammar and samplers */
+    bool reserved_flags[4]; /* leave false */
 
     const fr_lora_use *loras; /* added in this order; the adapters must outlive the request */
     size_t lora_count;

@@ -131,14 +131,30 @@ static void whole(job *j)
 static const api CHAT = {progress,         begin,      open_part,     grow,
                          .finish = finish, .end = end, .whole = whole};
 
-/* A template would drop these, or print them as text, and the model would answer without them. */
-static fr_status refuse_media(const job *j, fr_error *error)
+/* A template would drop any other part, or print it as Python, and the model would answer without
+ * it. A tool's result may be an array of anything but media. */
+static fr_status check_part(const fr_json *item, bool from_tool, fr_error *error)
 {
-    EACH_ITEM (message, fr_json_get(j->body, "messages")) {
+    const fr_json *field;
+    if (field_is(item, "type", "text"))
+        return require_field(item, "text", FR_JSON_STRING, &field, error);
+    const bool is_media = field_is(item, "type", "image_url") ||
+                          field_is(item, "type", "input_audio") || field_is(item, "type", "file");
+    if (field_is(item, "type", "thinking") || (from_tool && !is_media)) return FR_OK;
+    FR_TRY(require_field(item, "type", FR_JSON_STRING, &field, error));
+    return refuse_content(item, error);
+}
+
+static fr_status check_parts(const fr_json *messages, fr_error *error)
+{
+    EACH_ITEM (message, messages) {
+        const bool from_tool =
+            field_is(message, "role", "tool") || field_is(message, "role", "ipython");
         EACH_ITEM (item, fr_json_get(message, "content")) {
-            if (field_is(item, "type", "image_url") || field_is(item, "type", "input_audio") ||
-                field_is(item, "type", "file"))
-                return refuse_content(item, error);
+            const fr_status status = check_part(item, from_tool, error);
+            if (status == FR_OK) continue;
+            fr_error_prefix(error, "messages[%zu].content", (size_t)(message - messages->items));
+            return status;
         }
     }
     return FR_OK;
@@ -146,7 +162,7 @@ static fr_status refuse_media(const job *j, fr_error *error)
 
 static fr_status read_messages(job *j, fr_error *error)
 {
-    FR_TRY(refuse_media(j, error));
+    FR_TRY(check_parts(fr_json_get(j->body, "messages"), error));
     return read_chat(j, j->exchange->body.data, j->exchange->body.size, error);
 }
 
@@ -170,6 +186,13 @@ fr_status serve_chat_render(job *j, fr_error *error)
     put(&j->out, "{");
     put_ids(&j->out, "token_ids", j->prompts->ids, j->prompts->count);
     put(&j->out, "}");
+    return FR_OK;
+}
+
+fr_status serve_chat_count(job *j, fr_error *error)
+{
+    FR_TRY(read_messages(j, error));
+    put_input_tokens(j);
     return FR_OK;
 }
 

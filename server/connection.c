@@ -1,17 +1,23 @@
 #include "connection.h"
 
+#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http_struct.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 
 enum {
     MAX_CONNECTIONS = 1024,
+    MAX_LINGERING = 64,
+    WANTED_DESCRIPTORS = 4 * MAX_CONNECTIONS,
     MAX_ARRIVING_BODIES = 16, /* all connections together, in bodies of the largest size */
     MAX_BACKLOG = 4 << 20,    /* of a stream that its client is not reading */
     MAX_READ_AHEAD = 64 << 10,
@@ -68,6 +74,31 @@ static void destroy(connection *c)
     fr_free(c);
 }
 
+static void discard(evutil_socket_t socket, short what, void *user)
+{
+    connections *all = user;
+    const struct timeval timeout = seconds(all->options->timeout_s);
+    char unwanted[MAX_READ_AHEAD];
+    const ssize_t size = what & EV_READ ? recv(socket, unwanted, sizeof unwanted, 0) : 0;
+    if ((size > 0 || (size < 0 && errno == EAGAIN)) &&
+        event_base_once(all->events, socket, EV_READ, discard, all, &timeout) == 0)
+        return;
+    close(socket);
+    all->lingering--;
+}
+
+/* A request that is far too large is refused before it has arrived. Closing would then reset the
+ * connection, and a client that reads only after sending all would never see why. */
+static void linger(const connection *c)
+{
+    if (c->all->lingering == MAX_LINGERING) return;
+    const evutil_socket_t socket = fcntl(bufferevent_getfd(c->socket), F_DUPFD_CLOEXEC, 0);
+    if (socket < 0) return;
+    shutdown(socket, SHUT_WR);
+    c->all->lingering++;
+    discard(socket, EV_READ, c->all);
+}
+
 static void on_close(struct evhttp_connection *http, void *user)
 {
     (void)http;
@@ -79,6 +110,7 @@ static void on_close(struct evhttp_connection *http, void *user)
         if (!evhttp_request_get_connection(c->request)) evhttp_request_free(c->request);
     }
     evbuffer_remove_cb(bufferevent_get_input(c->socket), on_input, c);
+    if (c->arriving) linger(c);
     stop_arriving(c);
     connection **link = &c->all->first;
     while (*link != c) link = &(*link)->next;
@@ -90,7 +122,9 @@ static void on_close(struct evhttp_connection *http, void *user)
 static void on_deadline(evutil_socket_t unused, short what, void *user)
 {
     (void)unused, (void)what;
-    evhttp_connection_free(((connection *)user)->http);
+    connection *c = user;
+    stop_arriving(c);
+    evhttp_connection_free(c->http);
 }
 
 static void on_quiet(evutil_socket_t unused, short what, void *user)
@@ -145,8 +179,18 @@ static struct bufferevent *make_socket(struct event_base *base, void *all)
     return c->socket;
 }
 
+/* Under the usual limit of 1,024, clients could leave no descriptor for saving a cache. */
+static void allow_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= WANTED_DESCRIPTORS) return;
+    limit.rlim_cur = FR_MIN(limit.rlim_max, WANTED_DESCRIPTORS);
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 void connections_watch(connections *all, struct evhttp *http)
 {
+    allow_descriptors();
     evhttp_set_bevcb(http, make_socket, all);
     evhttp_set_timeout(http, all->options->timeout_s);
 }

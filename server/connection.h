@@ -11,9 +11,11 @@ typedef struct connection connection;
 
 typedef struct connections {
     const server_options *options;
+    struct event_base *events;
     connection *first;
     size_t count;
-    size_t arriving; /* bytes of requests that are not yet whole */
+    size_t lingering; /* closed sockets whose clients are still sending */
+    size_t arriving;  /* bytes of requests that are not yet whole */
 } connections;
 
 /* Follows every connection that `http` accepts. */

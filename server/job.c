@@ -131,6 +131,11 @@ static fr_status make_choices(job *j, fr_error *error)
     if (count > MAX_CHOICES)
         return fr_fail(error, FR_ERR_LIMIT, "%zu choices, more than the limit of %d", count,
                        MAX_CHOICES);
+    /* Every token of every choice pays for them all, and other requests wait meanwhile. */
+    if (count * j->options.logit_bias_count > MAX_BIASES)
+        return fr_fail(error, FR_ERR_LIMIT,
+                       "logit_bias names %zu tokens for %zu choices, more than %d in all",
+                       j->options.logit_bias_count, count, MAX_BIASES);
     j->choices = fr_arena_alloc(&j->arena, count, sizeof *j->choices);
     if (!j->choices) return fr_fail_memory(error);
     j->choice_count = count;

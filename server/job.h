@@ -10,7 +10,7 @@
 #include "routes.h"
 #include "server.h"
 
-enum { MAX_CHOICES = 256, MAX_TOP_LOGPROBS = 4000000 };
+enum { MAX_CHOICES = 256, MAX_TOP_LOGPROBS = 4000000, MAX_BIASES = 1 << 18 };
 
 typedef enum part_kind { PART_TEXT, PART_REASONING, PART_CALL } part_kind;
 

@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include <math.h>
 #include <stdio.h>
 
 void open_event(job *j, const char *name)
@@ -108,6 +109,11 @@ void put_totals(job *j)
     put_timings(j, j->choices);
 }
 
+void put_input_tokens(job *j)
+{
+    put(&j->out, "{'object':'response.input_tokens','input_tokens':%zu}", j->prompts->count);
+}
+
 void end_openai_stream(job *j, void (*open_object)(job *j))
 {
     if (j->include_usage) {
@@ -145,7 +151,20 @@ static void open_logprob(job *j, fr_logprob entry, fr_text bytes)
     put(&j->out, "{'id':%d,'token':%.*s,'bytes':", entry.token, (int)bytes.size, bytes.data);
     put_bytes(&j->out, bytes);
     put(&j->out, "'logprob':%g", entry.logprob);
+    if (j->options.sampled_logprobs) put(&j->out, "'prob':%g", exp((double)entry.logprob));
     fr_text_free(&bytes);
+}
+
+static void put_likeliest(job *j, const char *name, const fr_result *r, size_t position)
+{
+    put(&j->out, "%s:[", name);
+    for (size_t rank = 0; rank < r->top_count; rank++) {
+        const fr_logprob top = r->top_logprobs[position * r->top_count + rank];
+        if (j->options.sampled_logprobs && top.logprob == -INFINITY) break;
+        open_logprob(j, top, token_bytes(j, top.token));
+        put(&j->out, "}");
+    }
+    put(&j->out, "]");
 }
 
 void put_logprobs(job *j, const choice *c, size_t first)
@@ -154,13 +173,8 @@ void put_logprobs(job *j, const choice *c, size_t first)
     put(&j->out, "[");
     for (size_t i = first; i < c->tokens_read; i++) {
         open_logprob(j, (fr_logprob){r->tokens[i], r->logprobs[i]}, answer_token_bytes(j, c, i));
-        put(&j->out, "'top_logprobs':[");
-        for (size_t rank = 0; rank < r->top_count; rank++) {
-            const fr_logprob top = r->top_logprobs[i * r->top_count + rank];
-            open_logprob(j, top, token_bytes(j, top.token));
-            put(&j->out, "}");
-        }
-        put(&j->out, "]}");
+        put_likeliest(j, j->options.sampled_logprobs ? "top_probs" : "top_logprobs", r, i);
+        put(&j->out, "}");
     }
     put(&j->out, "]");
 }

@@ -40,6 +40,9 @@ void put_progress(job *j, const choice *c);
 /* `usage` and `timings`, as OpenAI's two kinds of completion have them. */
 void put_totals(job *j);
 
+/* The whole reply of OpenAI's routes that only count. */
+void put_input_tokens(job *j);
+
 /* Ends either kind's stream. `open_object` writes a chunk as far as the [ of its choices. */
 void end_openai_stream(job *j, void (*open_object)(job *j));
 

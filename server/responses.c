@@ -207,6 +207,6 @@ fr_status serve_responses(job *j, fr_error *error)
 fr_status serve_responses_count(job *j, fr_error *error)
 {
     FR_TRY(read_transcript(j, transcribe_responses, error));
-    put(&j->out, "{'object':'response.input_tokens','input_tokens':%zu}", j->prompts->count);
+    put_input_tokens(j);
     return FR_OK;
 }

@@ -16,6 +16,7 @@ static fr_status refuse(job *j, fr_error *error)
 
 static const route ROUTES[] = {
     {POST, "/v1/chat/completions /chat/completions", serve_chat, .dialect = OPENAI},
+    {POST, "/v1/chat/completions/input_tokens", serve_chat_count, .dialect = OPENAI},
     {POST, "/v1/completions", serve_completions, .dialect = OPENAI},
     {POST, "/v1/responses /responses", serve_responses, .dialect = OPENAI},
     {POST, "/v1/responses/input_tokens", serve_responses_count, .dialect = OPENAI},

@@ -23,13 +23,13 @@ typedef struct route {
 /* One of another method if the path has none of this one, or else NULL. */
 const route *find_route(const char *path, method wanted);
 
-handler serve_chat, serve_chat_render, serve_apply_template;               /* chat.c */
-handler serve_completions, serve_completions_render;                       /* completions.c */
-handler serve_responses, serve_responses_count;                            /* responses.c */
-handler serve_messages, serve_messages_count;                              /* messages.c */
-handler serve_native;                                                      /* native.c */
-handler serve_tokenize, serve_detokenize;                                  /* tokens.c */
-handler serve_health, serve_models, serve_model, serve_props, serve_slots; /* status.c */
-handler serve_loras, serve_lora_scales;                                    /* lora.c */
-handler serve_metrics;                                                     /* metrics.c */
-handler serve_page;                                                        /* page.c */
+handler serve_chat, serve_chat_count, serve_chat_render, serve_apply_template; /* chat.c */
+handler serve_completions, serve_completions_render;                           /* completions.c */
+handler serve_responses, serve_responses_count;                                /* responses.c */
+handler serve_messages, serve_messages_count;                                  /* messages.c */
+handler serve_native;                                                          /* native.c */
+handler serve_tokenize, serve_detokenize;                                      /* tokens.c */
+handler serve_health, serve_models, serve_model, serve_props, serve_slots;     /* status.c */
+handler serve_loras, serve_lora_scales;                                        /* lora.c */
+handler serve_metrics;                                                         /* metrics.c */
+handler serve_page;                                                            /* page.c */

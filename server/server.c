@@ -12,17 +12,20 @@
 enum {
     MAX_HEADER_BYTES = 64 << 10,
     STACK_BYTES =
-        8 << 20,          /* templates and grammars recurse, and some systems give threads little */
-    LAST_WORDS_MS = 1000, /* for clients to read why their requests ended */
+        8 << 20, /* templates and grammars recurse, and some systems give threads little */
+    DRAIN_TICK_US = 10000,
+    LAST_WORDS_TICKS = 100, /* for clients to read why their requests ended */
 };
 
 static void on_drain_tick(evutil_socket_t unused, short what, void *user)
 {
     (void)unused, (void)what;
     server *s = user;
-    const double overdue_ms = fr_now_ms() - s->drain_end_ms;
-    if (overdue_ms >= 0) s->stopping = true;
-    if (s->in_flight == 0 && (overdue_ms > LAST_WORDS_MS || !connections_sending(&s->connections)))
+    if (fr_now_ms() >= s->drain_end_ms) s->stopping = true;
+    if (s->in_flight > 0) return;
+    /* Counted from here and not by the clock, since the last step may have taken any time. */
+    s->last_words_ticks += s->stopping;
+    if (s->last_words_ticks > LAST_WORDS_TICKS || !connections_sending(&s->connections))
         event_base_loopbreak(s->events);
 }
 
@@ -32,7 +35,7 @@ static void on_signal(evutil_socket_t number, short what, void *user)
     server *s = user;
     const bool patient = number == SIGTERM && s->drain_end_ms == 0;
     s->drain_end_ms = fr_now_ms() + (patient ? s->options.drain_s * 1e3 : 0);
-    event_add(s->drain_tick, &(struct timeval){.tv_usec = 10000});
+    event_add(s->drain_tick, &(struct timeval){.tv_usec = DRAIN_TICK_US});
 }
 
 static void *run_http(void *user)
@@ -70,8 +73,7 @@ static void set_up_http(server *s)
     evhttp_set_max_headers_size(s->http, MAX_HEADER_BYTES);
     /* evhttp's own refusal is a web page, so it is left only the bodies far over the limit. */
     evhttp_set_max_body_size(s->http, (ev_ssize_t)s->options.max_body_mib << 21);
-    evhttp_set_flags(s->http, EVHTTP_SERVER_LINGERING_CLOSE);
-    s->connections.options = &s->options;
+    s->connections = (connections){.options = &s->options, .events = s->events};
     connections_watch(&s->connections, s->http);
 }
 

@@ -126,7 +126,11 @@ static fr_status read_order(job *j, fr_error *error)
     FR_TRY(read_strings(j, "samplers", &names, &count, error));
     if (!names) return FR_OK;
     fr_buffer order = {0};
-    for (size_t i = 0; i < count; i++) fr_buffer_printf(&order, "%s%s", i ? ";" : "", names[i]);
+    for (size_t i = 0; i < count; i++) {
+        /* llama.cpp has dropped this sampler, and its clients' presets still list it. */
+        if (strcmp(names[i], "tfs_z") != 0)
+            fr_buffer_printf(&order, "%s%s", order.size ? ";" : "", names[i]);
+    }
     j->options.samplers = fr_arena_text(&j->arena, fr_buffer_text(&order), order.size);
     const bool failed = order.failed || !j->options.samplers;
     fr_buffer_free(&order);
@@ -199,7 +203,7 @@ static fr_status read_biases(job *j, fr_error *error)
 
 static fr_status read_switches(job *j, fr_error *error)
 {
-    bool cache_prompt = !j->options.fresh, post_sampling_probs = false;
+    bool cache_prompt = !j->options.fresh;
     const struct {
         const char *name;
         bool *value;
@@ -210,15 +214,12 @@ static fr_status read_switches(job *j, fr_error *error)
         {"return_drafters", &j->return_drafters},
         {"timings_per_token", &j->timings_per_token},
         {"cache_prompt", &cache_prompt},
-        {"post_sampling_probs", &post_sampling_probs},
+        {"post_sampling_probs", &j->options.sampled_logprobs},
     };
     for (size_t i = 0; i < FR_COUNT_OF(switches); i++)
         FR_TRY(get_bool(j->body, switches[i].name, switches[i].value, error));
     j->options.fresh = !cache_prompt;
     j->logprobs = j->options.top_logprobs > 0;
-    if (post_sampling_probs && j->logprobs)
-        return fr_fail(error, FR_ERR_UNSUPPORTED,
-                       "post_sampling_probs is not supported: probabilities are the model's own");
     const fr_json *stream_options;
     FR_TRY(get_field(j->body, "stream_options", FR_JSON_OBJECT, &stream_options, error));
     return get_bool(stream_options, "include_usage", &j->include_usage, error);

@@ -48,6 +48,7 @@ struct server {
     struct event *signals[2];
     struct event *drain_tick;
     double drain_end_ms; /* 0 until a signal comes */
+    int last_words_ticks;
     connections connections;
     size_t in_flight; /* exchanges that other threads hold */
 };

@@ -31,7 +31,9 @@ fr_status serve_models(job *j, fr_error *error)
 {
     put(&j->out, "{'object':'list','data':[");
     FR_TRY(serve_model(j, error));
-    put(&j->out, "]}");
+    /* llama-server lists it a second time, for clients that were written for Ollama. */
+    put(&j->out, "],'models':[{'name':%s,'model':%s,'capabilities':['completion']}]}",
+        j->served->name, j->served->name);
     return FR_OK;
 }
 
@@ -82,7 +84,8 @@ fr_status serve_slots(job *j, fr_error *error)
 {
     const server_options *options = &j->server->options;
     if (options->no_slots)
-        return fail_as(j, STATUS_NOT_SUPPORTED, error, "the server was started with --no-slots");
+        return fail_as(j, STATUS_NOT_SUPPORTED, error,
+                       "/slots is off under --no-slots and --isolate");
     board *b = &j->server->board;
     put(&j->out, "[");
     pthread_mutex_lock(&b->lock);

@@ -153,6 +153,37 @@ static const fr_stage *learner(const fr_chain *chain)
     return last && last->learn ? last : NULL;
 }
 
+/* Leaves the tokens that the draw is among, if `c` has just started on `logits`. */
+static fr_status narrow(fr_chain *chain, fr_candidates *c, fr_history history, const float *logits,
+                        fr_error *error)
+{
+    FR_TRY(run_links(chain, c, history, NULL, error));
+    if (chain->options.ignore_eos && chain->matcher && is_empty(c)) { /* the text can only end */
+        fr_candidates_start(c, logits);
+        FR_TRY(run_links(chain, c, history, &fr_stage_ignore_eos, error));
+    }
+    if (!is_empty(c)) return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT, "%s every token that could come at position %zu",
+                   chain->matcher ? "the grammar and the samplers rule out" : "the samplers ban",
+                   chain->position);
+}
+
+static void report_sampled(fr_candidates *c, fr_logprob *choice, fr_logprob *top, size_t count)
+{
+    fr_candidates_list(c);
+    const double log_total = fr_candidates_log_total(c);
+    const size_t found = count ? fr_candidates_find_best(c, count) : 0;
+    fr_candidates_begin_edit(c);
+    choice->logprob = (float)(fr_candidates_get(c, choice->token) - log_total);
+    for (size_t i = 0; i < found; i++)
+        top[i] = (fr_logprob){c->list[i].token, (float)(c->list[i].logit - log_total)};
+    fr_token token = 0;
+    for (size_t i = found; i < count; token++) {
+        if (fr_candidates_get(c, token) == -INFINITY) top[i++] = (fr_logprob){token, -INFINITY};
+    }
+    fr_candidates_end_edit(c);
+}
+
 fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history history,
                           const float *logits, fr_logprob *choice, fr_logprob *top, fr_error *error)
 {
@@ -167,17 +198,7 @@ fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history hi
                        "the logits are not finite, so the weights are probably damaged");
     if (top && o->top_logprobs) fr_report_top(scratch, log_total, top, fr_chain_top_count(chain));
 
-    FR_TRY(run_links(chain, scratch, history, NULL, error));
-    if (o->ignore_eos && chain->matcher && is_empty(scratch)) { /* the text can only end */
-        fr_candidates_start(scratch, logits);
-        FR_TRY(run_links(chain, scratch, history, &fr_stage_ignore_eos, error));
-    }
-    if (is_empty(scratch))
-        return fr_fail(error, FR_ERR_ARGUMENT, "%s every token that could come at position %zu",
-                       chain->matcher ? "the grammar and the samplers rule out"
-                                      : "the samplers ban",
-                       chain->position);
-
+    FR_TRY(narrow(chain, scratch, history, logits, error));
     const uint64_t noise = fr_noise_stream(o->seed, chain->position, FR_PURPOSE_DRAW);
     const fr_token token = chain->proposal ? fr_candidates_draw_residual(scratch, chain->proposal,
                                                                          o->seed, chain->position)
@@ -185,6 +206,12 @@ fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history hi
     chain->chosen = token;
     if (learner(chain)) chain->chosen_probability = scratch->weights[token] / scratch->total;
     *choice = (fr_logprob){token, (float)(logits[token] - log_total)};
+    if (!o->sampled_logprobs) return FR_OK;
+    if (chain->proposal) { /* that draw has changed the candidates */
+        fr_candidates_start(scratch, logits);
+        FR_TRY(narrow(chain, scratch, history, logits, error));
+    }
+    report_sampled(scratch, choice, top, top ? fr_chain_top_count(chain) : 0);
     return FR_OK;
 }
 

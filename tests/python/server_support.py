@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from safetensors.numpy import save_file
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
-DEADLINE = 120
+DEADLINE = 300
 
 TEMPLATE = """\
 {%- for i in range(spin | default(0)) %}{% for j in range(i) if j < 0 %}{% endfor %}{% endfor %}
@@ -150,7 +150,8 @@ class Server:
     """`forerun serve` on a loopback port. Leaving it checks that it stops cleanly."""
 
     def __init__(self, build, model, *flags, env=None, port=0):
-        command = [build / "forerun", "serve", "-m", model, "-t", 1, "--port", port, *flags]
+        command = [build / "forerun", "serve", "-m", model, "-t", 1, "--port", port]
+        command += ["--timeout", 10 * DEADLINE, *flags]  # a busy machine makes any client slow
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("LLAMA_")}
         self.process = subprocess.Popen(
             [*map(str, command), "--no-warm-cache"],
@@ -239,6 +240,15 @@ class Server:
     def wait_until_idle(self):
         self.wait_for_metric("forerun:http_requests_in_flight", 0)
         self.wait_for_metric("forerun:kv_pages_in_use", 0)
+
+
+@contextlib.contextmanager
+def reserved_port():
+    """The system gives this port to nobody else, yet a server that names it can listen there."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 @contextlib.contextmanager

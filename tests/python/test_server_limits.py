@@ -4,18 +4,20 @@ import contextlib
 import http.client
 import json
 import os
+import resource
 import select
 import signal
-import socket
 import subprocess
 
 import pytest
 from server_support import (
+    DEADLINE,
     HI,
     TEMPLATE,
     Server,
     http_bytes,
     read_events,
+    reserved_port,
     says,
     serving,
     wait_for,
@@ -58,7 +60,8 @@ def read_to_end(client):
 
 def occupy(server, body=ENDLESS):
     client = server.connect(http_bytes("/completion", body))
-    wait_for(lambda: server.get("/slots")[0]["is_processing"])
+    server.wait_for_metric("vllm:num_requests_running", 1)
+    assert server.get("/slots")[0]["is_processing"]
     return client
 
 
@@ -113,18 +116,20 @@ def test_keys(build, scripted_model, tmp_path):
         (["--ssl-key-file", "key.pem"], "TLS"),
         (["--raw"], "unknown flag"),
         (["--chat-template", "{% if %}"], "template"),
+        (["--chat-template", "llama3"], "leave it out to use the model's own"),
+        (["-hff", "model.gguf"], "--hf-file needs a repository"),
     ],
 )
 def test_bad_flags(build, scripted_model, flags, cause):
     command = [build / "forerun", "serve", "-m", scripted_model, "--port", 0, *flags]
-    done = subprocess.run(map(str, command), capture_output=True, text=True, timeout=120)
+    done = subprocess.run(map(str, command), capture_output=True, text=True, timeout=DEADLINE)
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
 
 
 def test_a_port_in_use(server, build, scripted_model):
     command = [build / "forerun", "serve", "-m", scripted_model]
     env = os.environ | {"LLAMA_ARG_PORT": str(server.port), "LLAMA_ARG_HOST": "127.0.0.1"}
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=env)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, env=env)
     assert (done.returncode, f"port {server.port}" in done.stderr) == (1, True)
 
 
@@ -132,9 +137,44 @@ def test_large_requests(server):
     body = {"messages": [{"role": "user", "content": "x" * 2**20}]}
     assert server.post("/v1/messages", body, status=413)["error"]["type"] == "request_too_large"
     assert server.request("POST", CHAT, b" " * 2**22)[0] == 413
-    with server.connect() as client, contextlib.suppress(ConnectionError):
-        client.sendall(http_bytes("/completion", SHORT, headers=f"X: {'x' * 70_000}\r\n"))
-        assert b" 200 " not in read_to_end(client)
+    assert server.request("POST", CHAT, b" " * 2**25)[0] == 413  # more than sockets hold
+    unsent = b"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999999\r\n\r\n"
+    with server.connect(unsent) as client:
+        assert read_reply(client).status == 413
+    assert server.request("GET", "/health", headers={"X": "x" * 70_000})[0] in (400, 413)
+
+
+@contextlib.contextmanager
+def open_files(count):
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= before[1] < count:
+        pytest.skip(f"needs {count} open files")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+def test_a_connection_past_the_limit_is_closed(build, scripted_model):
+    def get(client, path="/health"):
+        client.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        return read_reply(client).read()
+
+    with contextlib.ExitStack() as stack:
+        with open_files(1024):  # the usual limit, which the server must raise
+            server = stack.enter_context(serving(build, scripted_model))
+        stack.enter_context(open_files(2048))
+        first = stack.enter_context(server.connect())
+        wait_for(lambda: b"\nforerun:http_connections 1\n" in get(first, "/metrics"))
+        for _ in range(1023):
+            last = stack.enter_context(server.connect())
+            assert b"ok" in get(last)
+        with server.connect() as extra:
+            assert read_to_end(extra) == b""
+        last.close()
+        wait_for(lambda: b"\nforerun:http_connections 1023\n" in get(first, "/metrics"))
+        assert server.get("/health") == {"status": "ok"}
 
 
 def test_a_full_queue_answers_at_once_and_leavers_make_room(server):
@@ -223,37 +263,39 @@ def test_slow_senders_are_dropped_but_slow_answers_are_not(build, scripted_model
         assert list(read_events(waiter))[-1]["stop_type"] == "eos"
 
 
-def test_slow_templates_stall_nobody_else(build, scripted_model):
+def test_a_slow_template_stalls_nobody_else(build, scripted_model):
     body = {"messages": HI, "chat_template_kwargs": {"spin": 50_000}}
-    slow = http_bytes("/apply-template", body | {"padding earns the template steps": "x" * 10_000})
-    with serving(build, scripted_model, "-c", CONTEXT) as server, contextlib.ExitStack() as stack:
-        stack.enter_context(occupy(server))
-        for _ in range(200):
-            stack.enter_context(server.connect(slow))
-        wait_for(lambda: server.metrics()["forerun:http_requests_in_flight"] > 100)
+    slow = http_bytes("/apply-template", body | {"padding earns the template steps": "x" * 30_000})
+    with serving(build, scripted_model, "-c", CONTEXT) as server:
 
         def decoded():
             assert server.get("/health") == {"status": "ok"}
             return server.get("/slots")[0]["next_token"][0]["n_decoded"]
 
-        before = decoded()
-        wait_for(lambda: decoded() > before + 10)
-        assert server.metrics()["forerun:http_requests_in_flight"] > 1
+        def overtakes_a_template():
+            """A busy machine may let the template win, and then there is another try."""
+            with occupy(server), server.connect(slow) as client:
+                counts = set()
+                while len(counts) < 4 and not select.select([client], [], [], 0)[0]:
+                    if server.metrics()["forerun:http_requests_in_flight"] == 2:
+                        counts.add(decoded())
+                unfinished = server.metrics()["forerun:http_requests_in_flight"] == 2
+            server.wait_until_idle()
+            return len(counts) == 4 and unfinished
+
+        wait_for(overtakes_a_template)
 
 
 def test_health_is_503_while_loading(build, scripted_model, tmp_path):
     os.mkfifo(tmp_path / "template")
-    with socket.socket() as reserved:  # holds the port, and shares it only with a listener
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        flags = ["--chat-template-file", tmp_path / "template"]
-        with Server(build, scripted_model, *flags, port=reserved.getsockname()[1]) as server:
-            with open(tmp_path / "template", "w") as template:  # waits for the server to open it
-                status, reply, _ = server.request("GET", "/health")
-                assert (status, reply["error"]["type"]) == (503, "unavailable_error")
-                assert server.request("POST", CHAT, {"messages": HI})[0] == 503
-                template.write(TEMPLATE + "!")
-            assert server.wait_until_ready().get("/props")["chat_template"] == TEMPLATE + "!"
+    flags = ["--chat-template-file", tmp_path / "template"]
+    with reserved_port() as port, Server(build, scripted_model, *flags, port=port) as server:
+        with open(tmp_path / "template", "w") as template:  # waits for the server to open it
+            status, reply, _ = server.request("GET", "/health")
+            assert (status, reply["error"]["type"]) == (503, "unavailable_error")
+            assert server.request("POST", CHAT, {"messages": HI})[0] == 503
+            template.write(TEMPLATE + "!")
+        assert server.wait_until_ready().get("/props")["chat_template"] == TEMPLATE + "!"
 
 
 def test_sigterm_drains_and_saves(build, scripted_model, tmp_path):
@@ -267,7 +309,7 @@ def test_sigterm_drains_and_saves(build, scripted_model, tmp_path):
             assert server.request("POST", "/completion", SHORT)[0] == 503
             blocker.close()
             assert json.load(read_reply(client))["tokens_predicted"] == 50
-        assert server.process.wait(120) == 0
+        assert server.process.wait(DEADLINE) == 0
     assert (tmp_path / "learned").stat().st_size > 0
 
 
@@ -282,7 +324,7 @@ def test_requests_that_a_stop_cuts_short_are_told(build, scripted_model, stop):
         server.process.send_signal(stop)
         assert read_reply(whole).status == 503
         chat, messages, responses = (list(read_events(stream))[-1] for stream in streams)
-        assert server.process.wait(120) == 0
+        assert server.process.wait(DEADLINE) == 0
     assert chat["error"]["type"] == "unavailable_error"
     assert (messages["type"], messages["error"]["type"]) == ("error", "overloaded_error")
     assert (responses["type"], responses["response"]["status"]) == ("response.failed", "failed")

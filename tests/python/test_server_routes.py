@@ -1,6 +1,7 @@
 """llama-server's routes and fields, bad requests, and the faults that other servers have had."""
 
 import json
+import math
 import re
 import subprocess
 
@@ -100,6 +101,29 @@ def test_grammars(server):
     assert reply["choices"][0]["message"]["content"] == "Hello there, you"
 
 
+@pytest.mark.parametrize("field", [{"regex": "x[yz]"}, {"lark": 'start: "x" ("y" | "z")'}])
+def test_every_api_takes_every_kind_of_grammar(server, field):
+    body = {"prompt": "a", "input": "a", "messages": HI, "logit_bias": {"x": 60, "y": 50}} | field
+    for path in ("/completion", "/v1/completions", CHAT, "/v1/messages", "/v1/responses"):
+        assert '"xy"' in json.dumps(server.post(path, body | {"max_tokens": 9, "temperature": 0}))
+
+
+def test_probabilities_after_sampling(server):
+    body = {"prompt": "Once", "n_predict": 30, "seed": 1, "n_probs": 5, "temperature": 2}
+    body |= {"top_k": 3, "top_p": 1, "min_p": 0, "samplers": ["top_k", "tfs_z", "temperature"]}
+    own = server.post("/completion", body)["completion_probabilities"]
+    body["post_sampling_probs"] = True
+    sampled = server.post("/completion", body)["completion_probabilities"]
+    for before, after in zip(own, sampled, strict=True):
+        weights = {t["id"]: math.exp(t["logprob"] / 2) for t in before["top_logprobs"][:3]}
+        expected = {token: weight / sum(weights.values()) for token, weight in weights.items()}
+        assert after["id"] == before["id"]
+        assert after["prob"] == pytest.approx(expected[after["id"]], rel=1e-4)
+        assert {t["id"]: t["prob"] for t in after["top_probs"]} == pytest.approx(expected, rel=1e-4)
+    greedy = server.post("/completion", body | {"temperature": 0})["completion_probabilities"]
+    assert {(token["prob"], len(token["top_probs"])) for token in greedy} == {(1, 1)}
+
+
 def test_the_prompt_is_scored_as_an_answer_would_be(server):
     body = {"prompt": "Once", "max_tokens": 20, "seed": 1, "logprobs": 2}
     tokens = server.post("/completion", body | {"return_tokens": True})["tokens"]
@@ -134,10 +158,15 @@ def test_tokens_and_templates(server):
     assert prompt == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
     rendered = {"token_ids": server.post("/tokenize", {"content": prompt})["tokens"]}
     assert server.post(CHAT + "/render", {"messages": HI}) == rendered
+    counted = server.post(CHAT + "/input_tokens", {"messages": HI})
+    assert counted["input_tokens"] == len(rendered["token_ids"])
     assert server.post("/v1/completions/render", {"prompt": prompt}) == [rendered]
 
 
 def test_status(server):
+    server.wait_until_idle()
+    models = server.get("/v1/models")
+    assert models["models"][0]["name"] == models["data"][0]["id"]
     assert server.get("/health") == server.get("/v1/health") == {"status": "ok"}
     props = server.get("/props")
     assert (props["total_slots"], props["chat_template"]) == (3, TEMPLATE)
@@ -176,6 +205,9 @@ BAD_REQUESTS = [
     (CHAT, [], "must be a JSON object"),
     (CHAT, {}, "messages is missing"),
     (CHAT, {"messages": IMAGE}, "image_url"),
+    (CHAT, {"messages": [{"role": "user", "content": [{"type": "video_url"}]}]}, "video_url"),
+    (CHAT, {"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "text is missing"),
+    (CHAT, {"messages": [{"role": "user", "content": ["Hi"]}]}, "type is missing"),
     (CHAT, {"messages": HI, "temperature": "hot"}, "temperature must be a number, not a string"),
     (CHAT, {"messages": HI, "temperature": 1e99}, "temperature"),
     (CHAT, {"messages": HI, "max_tokens": 1.5}, "max_tokens must be a whole number"),
@@ -185,6 +217,8 @@ BAD_REQUESTS = [
     (CHAT, {"messages": HI, "stream": True, "samplers": ["top_q"]}, "top_q"),
     (CHAT, {"messages": HI, "stream": True, "mirostat": 3}, "mirostat"),
     (CHAT, {"messages": HI, "logit_bias": [[1]]}, "logit_bias"),
+    (CHAT, {"messages": HI, "logit_bias": {"a" * 3000: 1}, "n": 100}, "262144 in all"),
+    ("/completion", {"prompt": "a", "response_format": {"type": "json_schema"}}, "missing"),
     ("/completion", {"prompt": ""}, "empty"),
     ("/completion", {"prompt": [END + 1]}, "token ids from 0 to"),
     ("/completion", {"prompt": "a", "grammar": "root ::= ("}, "grammar"),
@@ -260,6 +294,25 @@ def test_drafts_leave_logprobs_alone(server, build, scripted_model):
         plain = plain_server.post(CHAT, body)
     assert drafted["timings"]["draft_n_accepted"] > plain["timings"]["draft_n"] == 0
     assert drafted["choices"] == plain["choices"]
+
+
+@pytest.mark.parametrize(
+    ("script", "before", "after"), [("thought", " see.", "It is"), ("calls", " sea", "Li")]
+)
+def test_one_accepted_draft_spans_two_parts(build, scripted_model, script, before, after):
+    def answer(server):
+        """The deltas without their random ids, and how many passes lay between the two words."""
+        body = {"messages": HI, "tools": TOOLS, "timings_per_token": True, **says(script)}
+        chunks = server.stream(CHAT, body)
+        texts = [re.sub(r"call_\w+", "", json.dumps(delta)) for delta in deltas(chunks)]
+        first, last = (next(i for i, t in enumerate(texts) if w in t) for w in (before, after))
+        return texts, chunks[last]["timings"]["passes"] - chunks[first]["timings"]["passes"]
+
+    flags = ["--spec", "ngram", "--draft-min", 32, "--draft-max", 32]
+    with serving(build, scripted_model, *flags) as server:
+        texts, passes = answer(server)
+        assert passes > 0
+        assert answer(server) == (texts, 0)  # now the drafter knows the script
 
 
 def test_text_held_for_a_stop_string_is_sent_at_the_end(server):
