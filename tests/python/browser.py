@@ -19,10 +19,19 @@ FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--disable-gpu",
     "--disable-dev-shm-usage",
+    "--allow-pre-commit-input",  # or keys pressed before the first paint are dropped
+    "--disable-background-timer-throttling",
+    "--disable-renderer-backgrounding",
+    "--disable-hang-monitor",
+    "--disable-ipc-flooding-protection",
     "--no-sandbox",  # it does not start as root or in most containers
 ]
 KEY_CODES = {"Enter": 13, "Escape": 27, "Tab": 9}
 SHIFT = 8
+
+
+def metrics(width, height, scale=1):
+    return {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}
 
 
 class Browser:
@@ -79,31 +88,43 @@ class Tab:
         self.browser, self.session = browser, session
         for domain in ("Page", "Network", "Runtime"):
             self.call(f"{domain}.enable")
+        self.call("Page.setLifecycleEventsEnabled", enabled=True)
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)
-        self.resize(1280, 900)
+        self.call("Emulation.setDeviceMetricsOverride", **metrics(1280, 900))
 
     def call(self, method, **params):
         return self.browser.call(method, self.session, **params)
 
-    def events(self, method):
-        self.call("Page.enable")  # events are read on the way to a reply
+    def received(self, method):
         mine = (e for e in self.browser.events if e.get("sessionId") == self.session)
         return [event["params"] for event in mine if event["method"] == method]
 
+    def events(self, method):
+        self.run("0")  # events are read on the way to a reply
+        return self.received(method)
+
     def load(self, url=None):
-        """Without a URL, reloads."""
-        loads = len(self.events("Page.loadEventFired"))
+        """Without a URL, reloads. A new tab's blank page may report its own load at any time."""
+
+        def loads():
+            pages = (event["frame"] for event in self.received("Page.frameNavigated"))
+            ours = {page["loaderId"] for page in pages if page["url"] != "about:blank"}
+            steps = self.received("Page.lifecycleEvent")
+            return len(ours & {step["loaderId"] for step in steps if step["name"] == "load"})
+
+        before = loads()
         self.call("Page.navigate", url=url) if url else self.call("Page.reload")
-        while len(self.events("Page.loadEventFired")) == loads:
+        while loads() == before:
             self.browser.events.append(self.browser.receive())
 
     def resize(self, width, height, scale=1):
-        size = {"width": width, "height": height, "deviceScaleFactor": scale}
-        self.call("Emulation.setDeviceMetricsOverride", mobile=False, **size)
+        self.call("Emulation.setDeviceMetricsOverride", **metrics(width, height, scale))
+        wait_for(lambda: self.run("innerWidth") == width)
 
     def prefer(self, scheme):
         feature = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[feature])
+        wait_for(lambda: self.run(f"matchMedia('(prefers-color-scheme: {scheme})').matches"))
 
     def run(self, script):
         reply = self.call(

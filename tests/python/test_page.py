@@ -74,9 +74,13 @@ class Relay(http.server.BaseHTTPRequestHandler):
     do_GET = do_POST = pass_on
 
 
+class RelayServer(http.server.ThreadingHTTPServer):
+    request_queue_size = 64  # a browser opens more connections at once than the default of 5
+
+
 @pytest.fixture
 def relay(server):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Relay) as running:
+    with RelayServer(("127.0.0.1", 0), Relay) as running:
         running.behind, running.url = server, f"http://127.0.0.1:{running.server_port}"
         running.paths, running.ending, running.hung_up = [], None, threading.Event()
         threading.Thread(target=running.serve_forever, args=[0.01]).start()
@@ -323,6 +327,7 @@ def test_an_api_key_and_a_server_that_has_gone(tab, build, scripted_model):
         assert "API key" in tab.one("#error")
         tab.type("sesame")  # its field has the focus
         configure(tab, other=says("greeting"))
+        wait_for(lambda: tab.one("#model"))  # so that no request outlives the server
         ask(tab)
         assert transcript(tab) == ["Hi", "Hello there, friend"] and not tab.shows("#error")
         assert "sesame" not in tab.run("JSON.stringify(localStorage)")

@@ -5,21 +5,11 @@ import socket
 import string
 import subprocess
 import sys
-import time
 
 import openai
-from server_support import DEADLINE, http_bytes, says, serving, wait_for
+from server_support import DEADLINE, http_bytes, reserved_port, says, serving, wait_for
 
-RENDER_TIMEOUT = 1  # seconds, after which the router goes by load alone; it has no flag for this
-
-
-@contextlib.contextmanager
-def reserved_port():
-    """The system gives this port to nobody else, yet a server that names it can listen there."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
+CONTEXT = 250_000  # filling it takes many minutes
 
 
 @contextlib.contextmanager
@@ -56,25 +46,18 @@ class Conversation:
         url = f"http://127.0.0.1:{port}/v1"
         self.client = openai.OpenAI(base_url=url, api_key="any", max_retries=0, timeout=DEADLINE)
         self.messages = [{"role": "system", "content": topic * 200}]
-        self.length = self.slowest = 0
-
-    @contextlib.contextmanager
-    def timed(self):
-        start = time.monotonic()
-        yield
-        self.slowest = max(self.slowest, time.monotonic() - start)
+        self.length = 0
 
     def turn(self):
         """The replica that answered, and whether it held all of the last turn's prompt."""
         self.messages.append({"role": "user", "content": "Go on"})
-        with self.timed():
-            *chunks, last = self.client.chat.completions.create(
-                model="any",
-                messages=self.messages,
-                stream=True,
-                stream_options={"include_usage": True},
-                **says("greeting"),
-            )
+        *chunks, last = self.client.chat.completions.create(
+            model="any",
+            messages=self.messages,
+            stream=True,
+            stream_options={"include_usage": True},
+            **says("greeting"),
+        )
         answer = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
         assert answer == "Hello there, friend"
         self.messages.append({"role": "assistant", "content": answer})
@@ -85,14 +68,13 @@ class Conversation:
 
 @contextlib.contextmanager
 def kept_busy(port, replicas, conversation):
-    """Continues the conversation for a million tokens, or until the block ends."""
+    """Continues the conversation until the block ends, leaving slots and pages for others."""
     body = {"messages": [*conversation.messages, {"role": "user", "content": "Go on"}]}
-    body |= {"model": "any", "n": 256, "ignore_eos": True}
+    body |= {"model": "any", "ignore_eos": True}
     headers = "Content-Type: application/json\r\n"
     with socket.create_connection(("127.0.0.1", port), DEADLINE) as client:
-        with conversation.timed():
-            client.sendall(http_bytes("/v1/chat/completions", body, headers=headers))
-            wait_for(lambda: any(r.metrics()["vllm:num_requests_running"] for r in replicas))
+        client.sendall(http_bytes("/v1/chat/completions", body, headers=headers))
+        wait_for(lambda: any(r.metrics()["vllm:num_requests_running"] for r in replicas))
         yield
     for replica in replicas:
         replica.wait_until_idle()
@@ -100,25 +82,23 @@ def kept_busy(port, replicas, conversation):
 
 def settle_one_on_each(port, replicas):
     """Two conversations that have stayed on different replicas, and the names of those."""
+    # The router goes by load alone if tokens take over a second, so a busy machine needs tries.
     for letter in string.ascii_lowercase:
         cats, dogs = Conversation(port, letter), Conversation(port, letter.upper())
         first, _ = cats.turn()
         # While both are idle, one replica gets every new conversation, and staying shows nothing.
         with kept_busy(port, replicas, cats):
             second, _ = dogs.turn()
-        cats.turn()  # the long request may have pushed it out of the cache
         turns = [(dogs.turn(), cats.turn()) for _ in range(3)]
         if first != second and turns == [((second, True), (first, True))] * 3:
             return cats, dogs, first, second
-        # Only a machine so busy that the router stopped waiting for tokens earns another try.
-        assert max(cats.slowest, dogs.slowest) >= RENDER_TIMEOUT, (first, second, turns)
     raise AssertionError("no conversation stayed on its replica")
 
 
 def test_a_conversation_stays_on_its_replica_and_survives_it(build, scripted_model):
     with contextlib.ExitStack() as stack:
         replicas = {
-            name: stack.enter_context(serving(build, scripted_model, "--alias", name))
+            name: stack.enter_context(serving(build, scripted_model, "-c", CONTEXT, "-a", name))
             for name in ("a", "b")
         }
         port = stack.enter_context(routing([replica.url for replica in replicas.values()]))

@@ -134,17 +134,22 @@ def resident_mib(process):
 
 
 def test_soak(build, scripted_model):
-    flags = ["-c", 2048, "-n", 16]
-    with serving(build, scripted_model, *flags) as server, ThreadPoolExecutor(64) as pool:
-        outcomes = set(pool.map(lambda seed: act(server, seed), range(1000)))
-        server.wait_until_idle()
-        warmed_up = resident_mib(server.process)
-        outcomes |= set(pool.map(lambda seed: act(server, seed), range(1000, 2000)))
-        server.wait_until_idle()
-        server.wait_for_metric("forerun:http_connections", 1)
-        grown = resident_mib(server.process) - warmed_up
-        assert outcomes == {200, 400, "leaves", "walks out"}
-        assert server.post("/completion", {"prompt": "x" * 2047})["tokens_predicted"] == 1
-    print(f"{warmed_up:.1f} MiB after 1,000 requests, and {grown:.1f} more after 2,000")
+    flags = ["-c", 2048, "-n", 16, "--seed", 1]
+    # Sanitizers keep freed memory, and find leaks themselves.
     sanitized = "FORERUN_SANITIZE:STRING=\n" not in (build / "CMakeCache.txt").read_text()
-    assert grown < 4 or sanitized  # those keep freed memory, and find leaks themselves
+    with serving(build, scripted_model, *flags) as server, ThreadPoolExecutor(64) as pool:
+
+        def growth_in_mib(thousand):
+            before = resident_mib(server.process)
+            seeds = range(1000 * thousand, 1000 * (thousand + 1))
+            outcomes = set(pool.map(lambda seed: act(server, seed), seeds))
+            assert outcomes == {200, 400, "leaves", "walks out"}
+            server.wait_for_metric("forerun:http_connections", 1)
+            server.wait_until_idle()
+            return resident_mib(server.process) - before
+
+        growth_in_mib(0)
+        # How many requests coincide is chance, and a new peak grows the heap. Only a leak does so
+        # every time.
+        assert any(growth_in_mib(thousand) < 2 or sanitized for thousand in range(1, 11))
+        assert server.post("/completion", {"prompt": "x" * 2047})["tokens_predicted"] == 1
