@@ -13,7 +13,7 @@ typedef struct fr_speculation {
     fr_planner planner;
     fr_draft_job *jobs; /* one for each sequence */
     fr_tree **trees;
-    uint64_t passes;    /* tells whether a request's last logits are still there */
+    uint64_t passes; /* tells whether a request's last logits are still there */
     bool residual;
 
     double unit_ms;     /* a pass of one row, lately */

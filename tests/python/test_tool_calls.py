@@ -395,7 +395,7 @@ def babble(forerun, tmp_path_factory):
         (folder / "t.jinja").write_text(template)
         flags = [folder / flag if flag == "tools.json" else flag for flag in flags]
         flags += ["-m", folder, "--chat-template-file", folder / "t.jinja", "-p", "Go.", "-t", 1]
-        flags += ["--seed", seed, "--top-k", 0, "--min-p", 0, "--top-p", 1, "-n", 1500]
+        flags += ["--seed", seed, "--top-k", 0, "--min-p", 0, "--top-p", 1, "-n", 3000]
         for ending in ENDINGS:
             flags += ["-l", f"{words.token_to_id(ending)}+9"]
         return forerun("run", *flags) if raw else forerun.json("run", *flags)
@@ -411,8 +411,11 @@ def test_a_model_forced_through_the_grammar_makes_valid_calls(babble, format):
         flags = "--chat-format", format, "--tools", "tools.json", "--tool-choice", choice
         flags += "--spec", "none"
         answer = babble(PLAIN + "{{ tools[0].function.description if tools }}", *flags, seed=seed)
-        assert (answer["finish_reason"], answer["content"]) == ("tool_calls", ""), answer["text"]
-        for call in answer["tool_calls"]:
+        # It may go on calling until the limit, which then cuts its last call short.
+        whole = answer["tool_calls"][: -1 if answer["finish_reason"] == "length" else None]
+        assert whole and answer["finish_reason"] in ("tool_calls", "length"), answer["text"]
+        assert answer["content"] == "" or answer["finish_reason"] == "length", answer["text"]
+        for call in whole:
             given = json.loads(call["function"]["arguments"])
             jsonschema.validate(given, schemas[call["function"]["name"]])
 

@@ -1,5 +1,5 @@
-/* However many experts run, a layer has two barriers: one after gate and up, whose tasks round their
- * own results, and one after down, whose tasks take the same outputs through every expert. */
+/* However many experts run, a layer has two barriers: one after gate and up, whose tasks round
+ * their own results, and one after down, whose tasks take the same outputs through every expert. */
 #include "backend/cpu/grouped.h"
 
 enum {
@@ -17,7 +17,8 @@ static bool up_shares_input(const fr_kernels *kernels, const fr_experts *experts
 {
     const fr_type_info *gate = experts->parts[FR_GATE].type;
     const fr_type_info *up = experts->parts[FR_UP].type;
-    return gate->unpack && up->unpack ? kernels->same_input(gate, up) : !gate->unpack && !up->unpack;
+    return gate->unpack && up->unpack ? kernels->same_input(gate, up)
+                                      : !gate->unpack && !up->unpack;
 }
 
 size_t fr_group_row_bytes(const fr_kernels *kernels, const fr_experts *experts)
@@ -187,9 +188,8 @@ void fr_groups_raise(const fr_grouping *grouping, const uint32_t *listed, size_t
         units += units_of(&grouping->groups[listed[i]]);
         largest = FR_MAX(largest, grouping->groups[listed[i]].count);
     }
-    raising job = {.grouping = grouping,
-                   .listed = listed,
-                   .longest_run = FR_MAX(4, ROWS_IN_A_RUN / largest)};
+    raising job = {
+        .grouping = grouping, .listed = listed, .longest_run = FR_MAX(4, ROWS_IN_A_RUN / largest)};
     fr_queue_run(grouping->backend, &job.units, units, raise_units, &job);
 }
 
@@ -219,10 +219,10 @@ static void lower_run(const lowering *job, size_t first, size_t end, const fr_wo
     const fr_expert_group *last = g->groups + job->end_group - 1;
     for (const fr_expert_group *group = g->groups + job->first_group; group <= last; group++) {
         for (size_t index = first; index < end; index++) {
-            const uint8_t *upcoming =
-                index + 1 < end ? down_panel(kernels, group, index + 1)
-                : group < last  ? down_panel(kernels, group + 1, first)
-                                : down_panel(kernels, g->groups + job->first_group, end);
+            const uint8_t *upcoming = index + 1 < end ? down_panel(kernels, group, index + 1)
+                                      : group < last
+                                          ? down_panel(kernels, group + 1, first)
+                                          : down_panel(kernels, g->groups + job->first_group, end);
             multiply(kernels, group, FR_DOWN, index, upcoming, space, space->sums[0]);
             kernels->add_weighted(space->sums[0], group->count, group->rows, group->weights,
                                   g->totals + index * block);
