@@ -9,6 +9,10 @@ source, *folders = map(Path, sys.argv[1:])
 sys.dont_write_bytecode = True
 sys.path[:0] = [str(source), str(source / "gguf-py")]
 
+import conversion  # noqa: E402
+
+conversion.ModelBase.no_mtp = True  # the tests' models predict no further tokens
+
 for folder in folders:
     flags = ["--base", folder, "--outtype", "f32", "--outfile", folder / "lora.gguf"]
     sys.argv = ["convert", *map(str, flags), str(folder / "peft")]
