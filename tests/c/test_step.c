@@ -9,6 +9,7 @@
 #include "engine/probe.h"
 #include "support/oracle.h"
 #include "support/testing.h"
+#include "support/tiny_lora.h"
 #include "support/tiny_model.h"
 
 enum { PROMPT = 12, ANSWER = 200 };
@@ -346,14 +347,19 @@ static void a_pass_allocates_nothing(void **state)
     (void)state;
     fr_error error;
     fr_probe *probe = NULL;
+    fr_lora *lora = tiny_lora_open(model, 8, FR_TYPE_BF16);
     const size_t at_first = allocations;
     assert_ok(fr_probe_create(model, 256, 16, &probe, &error));
     const size_t before = allocations;
     assert_true(before > at_first);
     fr_probe_time_prompt(probe, 150, 0, 0);
     fr_probe_time_tree(probe, 16, 150);
+    assert_ok(fr_probe_use(probe, &(fr_lora_use){lora, .scale = 1}, 1, &error));
+    fr_probe_time_prompt(probe, 150, 0, 0);
+    fr_probe_time_tree(probe, 16, 150);
     assert_int_equal(allocations, before);
     fr_probe_free(probe);
+    fr_lora_close(lora);
 }
 
 int main(void)
