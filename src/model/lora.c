@@ -79,7 +79,7 @@ static fr_status check_shapes(const target *t, const fr_lora_pair *pair, fr_erro
 {
     const char *name = pair->module.text;
     const fr_tensor *down = pair->down, *up = pair->up;
-    if (!down || !up || down->dims > 2 || up->dims > 2 || down->shape[1] != up->shape[0])
+    if (down->dims > 2 || up->dims > 2 || down->shape[1] != up->shape[0])
         return fr_fail(error, FR_ERR_MALFORMED, "%s needs two matrices of the same rank", name);
     if (up->shape[0] == 0 || up->shape[0] > FR_MAX_RANK) {
         return fr_fail(error, FR_ERR_LIMIT, "%s has rank %" PRIu64 ", expected 1 to %d", name,
@@ -98,6 +98,8 @@ static fr_status check_shapes(const target *t, const fr_lora_pair *pair, fr_erro
 
 static fr_status add_pair(loader *l, const target *t, const fr_lora_pair *pair, fr_arena *scratch)
 {
+    if (!pair->down || !pair->up)
+        return fr_fail(l->error, FR_ERR_MALFORMED, "%s needs two matrices", pair->module.text);
     FR_TRY(check_shapes(t, pair, l->error));
     const size_t rank = pair->down->shape[1], inputs = pair->down->shape[0];
     const float *stored_down = NULL, *stored_up = NULL;

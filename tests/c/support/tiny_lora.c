@@ -40,9 +40,9 @@ fr_lora *tiny_lora_open(const fr_model *model, size_t rank, uint32_t type)
             weights += sides[factor] * sides[factor + 1];
         }
     }
+    uint64_t seed = rank;
     for (size_t i = 0; i < weights; i++) {
-        const uint64_t words[] = {rank, i};
-        const float weight = ((float)(hash_bytes(0, words, sizeof words) % 1001) - 500) / 8000;
+        const float weight = random_signed(&seed) / 16;
         uint8_t stored[sizeof weight];
         info->encode(&weight, 1, stored);
         assert_ok(fr_gguf_write(writer, stored, info->block_bytes, &error));
