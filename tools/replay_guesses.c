@@ -155,9 +155,10 @@ static bool read_flags(replay *r, char **words)
         const char *flag = *words;
         if (strcmp(flag, "--alone") == 0) {
             r->options.isolate = true;
-        } else if (!*++words) {
-            return false;
-        } else if (strcmp(flag, "--spec") == 0) {
+            continue;
+        }
+        if (!*++words) return false;
+        if (strcmp(flag, "--spec") == 0) {
             r->options.spec = *words;
         } else if (strcmp(flag, "--static") == 0) {
             r->options.ngram_static = *words;

@@ -46,7 +46,7 @@ static void show_rows(const fr_turn *turn, const float *logits, const uint32_t *
 {
     fr_request *request = turn->request;
     fr_engine *engine = request->engine;
-    fr_scored rows[FR_MAX_TREE];
+    fr_scored rows[FR_MAX_TREE] = {0};
     size_t passed = 0;
     for (size_t row = 0; row < turn->part->rows; row++) {
         rows[row] = fr_score_row(&engine->candidates, logits + row * engine->candidates.vocabulary);

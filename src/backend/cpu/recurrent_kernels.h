@@ -34,7 +34,9 @@ static inline __attribute__((always_inline)) void sweep_strip(const float *from,
         const float written = update ? u.key[d] : 0;
         const float key_part = reading ? key[d] : 0;
         const float query_part = reading ? query[d] : 0;
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
 #pragma GCC unroll 8
         for (size_t i = 0; i < FR_STRIP; i++) {
             float value = from[i];

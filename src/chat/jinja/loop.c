@@ -15,8 +15,9 @@ struct jinja_loop {
 
 static jinja_value source_item(const jinja_loop *loop, size_t index)
 {
-    return loop->source.kind == KIND_RANGE ? fr_jinja_range_item(loop->source, index)
-                                           : loop->source.items[index];
+    if (loop->source.kind == KIND_RANGE) return fr_jinja_range_item(loop->source, index);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only an empty source has no items */
+    return loop->source.items[index];
 }
 
 /* The condition may read what the body changes, so it is tested as late as jinja2 tests it. */

@@ -18,7 +18,7 @@ static inline fr_ending fr_ending_at(const fr_token *tokens, size_t count, const
                                      size_t node)
 {
     fr_ending e = {.count = 0};
-    for (; node && e.count < FR_ENDING_SIZE; node = tree->nodes[node].parent)
+    for (; tree && node && e.count < FR_ENDING_SIZE; node = tree->nodes[node].parent)
         e.tokens[FR_ENDING_SIZE - ++e.count] = tree->nodes[node].token;
     while (count > 0 && e.count < FR_ENDING_SIZE)
         e.tokens[FR_ENDING_SIZE - ++e.count] = tokens[--count];
