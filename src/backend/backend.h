@@ -45,6 +45,9 @@ void fr_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, fl
 /* x = cap * tanh(x / cap) */
 void fr_soft_cap(fr_backend *backend, fr_rows *rows, float cap);
 
+/* Copies each row into the same row of `out`, from a column on. `out` keeps its width. */
+void fr_place_rows(fr_backend *backend, const fr_rows *in, fr_rows *out, size_t column);
+
 /* Drops the rows that are not among the batch's outputs. */
 void fr_keep_outputs(fr_backend *backend, const fr_batch *batch, fr_rows *rows);
 

@@ -39,7 +39,7 @@ fr_draft_memory fr_reader_memory(const fr_engine_options *options)
         .fixed = model->resident_bytes + model->info.mapped_bytes +
                  fr_shortlist_bytes(model->network.output.matrix, model->shape.vocabulary,
                                     shortlist_size(options)) +
-                 fr_pass_bytes(&model->shape, FR_READER_ROWS, outputs) +
+                 fr_pass_bytes(&model->shape, 0, FR_READER_ROWS, outputs) +
                  outputs * fr_kv_draft_bytes(&model->kv),
         .page = fr_kv_page_bytes(&model->kv, false) + fr_kv_page_bytes(&model->kv, true),
     };

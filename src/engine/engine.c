@@ -66,6 +66,7 @@ static fr_runner_size plan_memory(const fr_engine *engine, const fr_engine_optio
         .max_outputs = engine->outputs,
         .window_pages = fr_kv_window_pages(model->kv.window, engine->sequences, engine->chunk),
         .states = model->shape.recurrent.layers ? engine->sequences : 0,
+        .taps = engine->taps,
     };
     add_checkpoints(model, o, &size);
     /* The model's default context left room for one request, without checkpoints. */
@@ -108,8 +109,8 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
     return made ? FR_OK : fr_fail_memory(error);
 }
 
-fr_status fr_engine_create(const fr_model *model, const fr_engine_options *options,
-                           fr_engine **engine, fr_error *error)
+fr_status fr_engine_create_tapped(const fr_model *model, const fr_engine_options *options,
+                                  fr_taps taps, fr_engine **engine, fr_error *error)
 {
     *engine = NULL;
     fr_engine_options own = DEFAULTS;
@@ -118,6 +119,7 @@ fr_status fr_engine_create(const fr_model *model, const fr_engine_options *optio
     fr_engine *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->model = model;
+    made->taps = taps;
     const fr_status status = set_up(made, &own, error);
     if (status != FR_OK) {
         fr_engine_free(made);
@@ -125,6 +127,12 @@ fr_status fr_engine_create(const fr_model *model, const fr_engine_options *optio
     }
     *engine = made;
     return FR_OK;
+}
+
+fr_status fr_engine_create(const fr_model *model, const fr_engine_options *options,
+                           fr_engine **engine, fr_error *error)
+{
+    return fr_engine_create_tapped(model, options, (fr_taps){0}, engine, error);
 }
 
 void fr_engine_free(fr_engine *engine)

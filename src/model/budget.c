@@ -38,8 +38,8 @@ static uint64_t working_bytes(const fr_model *model, fr_runner_size size)
         s->recurrent.layers
             ? fr_recurrent_pass_bytes(&s->recurrent, size.max_rows, size.max_outputs)
             : 0;
-    return FIXED_BYTES + fr_pass_bytes(s, size.max_rows, size.max_outputs) + recurrent +
-           size.max_rows * fr_mixer_row_bytes(model->weights) +
+    return FIXED_BYTES + fr_pass_bytes(s, size.taps.count, size.max_rows, size.max_outputs) +
+           recurrent + size.max_rows * fr_mixer_row_bytes(model->weights) +
            size.max_outputs * fr_kv_draft_bytes(&model->kv) +
            FR_MAX(size.states, 1) * slot_bytes(model);
 }

@@ -49,6 +49,22 @@ static fr_attention_site site_of(const fr_network *network, const fr_pass *pass,
                                pass->angles[table]};
 }
 
+static void tap(const fr_pass *pass, size_t layer, const fr_rows *rows)
+{
+    for (size_t i = 0; i < pass->taps.count; i++) {
+        if (pass->taps.layer[i] == layer)
+            fr_place_rows(pass->backend, rows, pass->tapped, i * pass->shape->width);
+    }
+}
+
+static bool taps_past_last_layer(const fr_pass *pass)
+{
+    for (size_t i = 0; i < pass->taps.count; i++) {
+        if (pass->taps.layer[i] >= pass->shape->layers) return true;
+    }
+    return false;
+}
+
 static void run_mixer(const fr_network *network, const fr_pass *pass, size_t index)
 {
     const fr_layer *layer = &network->layers[index];
@@ -59,7 +75,8 @@ static void run_mixer(const fr_network *network, const fr_pass *pass, size_t ind
                      : kind == FR_ATTENTION
                          ? fr_run_attention(pass, &layer->attention, &site)
                          : fr_run_latent_attention(pass, &layer->attention, &site);
-    if (index + 1 == pass->shape->layers) { /* nothing more is needed of rows without logits */
+    /* Unless they are tapped, nothing more is needed of rows without logits. */
+    if (index + 1 == pass->shape->layers && !taps_past_last_layer(pass)) {
         fr_keep_outputs(pass->backend, pass->batch, mixed);
         fr_keep_outputs(pass->backend, pass->batch, pass->residual);
         if (pass->layer_inputs) fr_keep_outputs(pass->backend, pass->batch, pass->layer_inputs);
@@ -118,13 +135,17 @@ void fr_network_run(const fr_network *network, const fr_pass *pass)
 
     for (size_t i = 0; i < s->layers; i++) {
         const fr_layer *layer = &network->layers[i];
+        tap(pass, i, pass->residual);
         run_mixer(network, pass, i);
         run_feed_forward(pass, layer);
         if (s->layer_input_width) run_layer_input(pass, &layer->input, i);
         fr_add_and_scale(pass->backend, pass->residual, NULL, layer->scale);
     }
 
+    tap(pass, s->layers, pass->residual);
     norm(pass, pass->residual, network->output_norm, pass->normed);
+    tap(pass, s->layers + 1, pass->normed);
+    if (taps_past_last_layer(pass)) fr_keep_outputs(pass->backend, pass->batch, pass->normed);
     fr_apply_scaled(pass, pass->normed, (fr_use){&network->output, pass->logits}, s->logit_scale,
                     false);
     if (s->logit_cap != 0) fr_soft_cap(pass->backend, pass->logits, s->logit_cap);

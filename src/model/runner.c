@@ -32,7 +32,7 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
     if (!made) return fr_fail_memory(error);
     made->model = model;
     made->network = &model->network;
-    made->pass = (fr_pass){.batch = &made->batch, .shape = &model->shape};
+    made->pass = (fr_pass){.batch = &made->batch, .shape = &model->shape, .taps = size.taps};
     const size_t pages = FR_DIV_UP(size.context, FR_PAGE);
     const fr_backend_options options = {
         .threads = size.threads,

@@ -211,6 +211,14 @@ void fr_soft_cap(fr_backend *backend, fr_rows *rows, float cap)
     fr_each_row(backend, cap_row, &(update_job){backend->kernels, rows, NULL, cap}, rows->count);
 }
 
+void fr_place_rows(fr_backend *backend, const fr_rows *in, fr_rows *out, size_t column)
+{
+    (void)backend;
+    out->count = in->count;
+    for (size_t i = 0; i < in->count; i++)
+        memcpy(fr_row(out, i) + column, fr_row(in, i), in->width * sizeof(float));
+}
+
 void fr_keep_outputs(fr_backend *backend, const fr_batch *batch, fr_rows *rows)
 {
     (void)backend;
