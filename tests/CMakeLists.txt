@@ -60,3 +60,5 @@ target_link_libraries(test_experts PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wra
 
 # Fails each allocation in turn.
 target_link_libraries(test_chat_task PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc)
+
+include(faults.cmake)
