@@ -44,7 +44,8 @@ typedef struct fr_attention {
 } fr_attention;
 
 /* Stores the rows' keys and values. Each row then attends to its sequence's earlier positions, its
- * ancestors and itself, as far back as the layer's window reaches. */
+ * ancestors and itself, as far back as the layer's window reaches. Without queries it only
+ * stores, and `out` is not used. */
 void fr_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *attention,
                fr_rows *out);
 

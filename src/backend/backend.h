@@ -33,6 +33,10 @@ fr_rows *fr_rows_create(fr_backend *backend, size_t capacity, size_t width);
 /* The rows, one after another, for the host to read until they are next written. */
 const float *fr_rows_read(fr_backend *backend, const fr_rows *rows);
 
+/* Row i becomes a copy of the host's `from[i]`. */
+void fr_rows_write(fr_backend *backend, fr_rows *rows, const float *const *from, size_t count,
+                   size_t width);
+
 void fr_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table, fr_rows *out);
 
 /* Each stretch of a row that is as long as the gain is normed by itself. */

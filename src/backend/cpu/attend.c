@@ -337,6 +337,10 @@ void fr_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *a
     job j = {backend, batch, attention, layer, query_heads / layer->shape.heads, .out = out};
     const size_t blocks = cut_blocks(batch, backend->blocks);
     const size_t tasks = blocks * layer->shape.heads;
+    if (!attention->queries.rows) {
+        fr_pool_run(backend->pool, store_task, &j, tasks);
+        return;
+    }
     cut_slices(&j, blocks);
     out->count = batch->rows;
     out->width = query_heads * layer->shape.value_size;

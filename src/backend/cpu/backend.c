@@ -98,6 +98,15 @@ const float *fr_rows_read(fr_backend *backend, const fr_rows *rows)
     return rows->data;
 }
 
+void fr_rows_write(fr_backend *backend, fr_rows *rows, const float *const *from, size_t count,
+                   size_t width)
+{
+    (void)backend;
+    rows->count = count;
+    rows->width = width;
+    for (size_t i = 0; i < count; i++) memcpy(fr_row(rows, i), from[i], width * sizeof(float));
+}
+
 typedef struct row_job {
     void (*run)(void *job, size_t row);
     void *job;
