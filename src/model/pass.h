@@ -4,14 +4,14 @@
 #include "backend/attention.h"
 #include "model/mixture.h"
 
-enum { FR_MAX_TAPS = 8 };
+enum { FR_MAX_TAPPED = 8 };
 
 /* Hidden states that a pass keeps for all of its rows. Each is the stream as it enters a layer.
  * The count of layers stands for what leaves the last, and one more for that after the final norm.
  */
 typedef struct fr_taps {
     size_t count;
-    size_t layer[FR_MAX_TAPS];
+    size_t layer[FR_MAX_TAPPED];
 } fr_taps;
 
 typedef struct fr_pass {
