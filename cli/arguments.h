@@ -26,6 +26,7 @@ enum {
     FLAGS_DRAFT_DISPLAY = 1 << 29,
     FLAGS_REPLAY = 1 << 24,
     FLAGS_TOOLS = 1 << 14,
+    FLAGS_RECORD = 1 << 10,
     FLAGS_JSON = 1 << 9,
     FLAGS_SERVE = 1 << 22,
     FLAGS_NOT_SERVE = 1 << 23, /* takes a flag of another group away from `serve` */
@@ -118,6 +119,8 @@ typedef struct arguments {
 
     const char *output;
     const char *kl_base;
+    const char *taps;
+    bool tables;
 
     const char *replay_policy;
     const char *replay_capacity;

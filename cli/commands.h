@@ -12,6 +12,7 @@ extern const command PERPLEXITY_COMMAND;
 extern const command TOKENIZE_COMMAND;
 extern const command TEMPLATE_COMMAND;
 extern const command BENCH_COMMAND;
+extern const command RECORD_COMMAND;
 extern const command GRAMMAR_CHECK_COMMAND;
 extern const command GRAMMAR_BENCH_COMMAND;
 extern const command EXPERTS_REPLAY_COMMAND;
