@@ -13,11 +13,17 @@
 
 enum { LONGEST_NAME = 64, HELP_COLUMN = 32 };
 
-/* Steps through the space-separated names. Returns the next one's size, or 0 after the last. */
-static size_t next_name(const char **names)
+bool is_in_group(const command *c, const char *word)
 {
-    *names += strspn(*names, " |");
-    return strcspn(*names, " ");
+    return strncmp(c->name, word, strlen(word)) == 0 && c->name[strlen(word)] == ' ';
+}
+
+int match_name(const command *c, char **words)
+{
+    const size_t first = strcspn(c->name, " ");
+    if (strlen(words[0]) != first || strncmp(words[0], c->name, first) != 0) return 0;
+    if (!c->name[first]) return 1;
+    return words[1] && strcmp(words[1], c->name + first + 1) == 0 ? 2 : 0;
 }
 
 size_t typing_distance(const char *typed, const char *meant, size_t meant_size)
@@ -37,20 +43,13 @@ size_t typing_distance(const char *typed, const char *meant, size_t meant_size)
     return row[meant_size] <= FR_MIN(2, (size + 1) / 2) ? row[meant_size] : SIZE_MAX;
 }
 
-static bool takes(const command *chosen, const flag *f)
-{
-    const bool withheld =
-        (chosen->flags & FLAGS_SERVE) && !(f->group & FLAGS_SERVE) && (f->group & FLAGS_NOT_SERVE);
-    return (f->group & chosen->flags) && !withheld;
-}
-
 static fr_status find_flag(const command *chosen, const char *name, const flag **found,
                            fr_error *error)
 {
     size_t least = SIZE_MAX;
     const char *nearest = NULL;
     for (*found = FLAGS; *found < FLAGS + FLAG_COUNT; ++*found) {
-        if (!takes(chosen, *found)) continue;
+        if (!takes_flag(chosen, *found)) continue;
         const char *names = (*found)->names;
         for (size_t size; (size = next_name(&names)) > 0; names += size) {
             const size_t distance = typing_distance(name, names, size);
@@ -214,11 +213,10 @@ void print_command_help(const command *chosen, FILE *out)
 {
     fprintf(out, "usage: forerun %s %s\n\n%s.\n\n", chosen->name, chosen->usage, chosen->summary);
     for (const flag *f = FLAGS; f < FLAGS + FLAG_COUNT; f++) {
-        if (!takes(chosen, f) || !f->help) continue;
-        const char *end = f->names + strcspn(f->names, "|");
+        if (!takes_flag(chosen, f) || !f->help) continue;
         const char *names = f->names;
         int width = 0;
-        for (size_t size; (size = next_name(&names)) > 0 && names < end; names += size) {
+        for (size_t size; (size = next_shown_name(f, &names)) > 0; names += size) {
             width += fprintf(out, "%s%.*s", width ? ", " : "  ", (int)size, names);
         }
         if (f->value_name) width += fprintf(out, " %s", f->value_name);

@@ -144,6 +144,12 @@ typedef struct command {
     fr_status (*run)(const arguments *given, int *exit_status, fr_error *error);
 } command;
 
+/* Whether `word` is the first of the command's two, as `ngram` is. */
+bool is_in_group(const command *c, const char *word);
+
+/* How many of `words` spell the command's name; 0 if they do not. */
+int match_name(const command *c, char **words);
+
 /* `argv` ends with NULL. `parsed` must be freed even if this fails. */
 fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed, fr_error *error);
 void free_arguments(arguments *parsed);

@@ -1,6 +1,7 @@
 #include "flags.h"
 
-#include "arguments.h"
+#include <string.h>
+
 #include "base/alloc.h"
 
 #define AT(field) offsetof(arguments, field)
@@ -303,3 +304,22 @@ const flag FLAGS[] = {
 };
 
 const size_t FLAG_COUNT = FR_COUNT_OF(FLAGS);
+
+bool takes_flag(const command *chosen, const flag *f)
+{
+    const bool withheld =
+        (chosen->flags & FLAGS_SERVE) && !(f->group & FLAGS_SERVE) && (f->group & FLAGS_NOT_SERVE);
+    return (f->group & chosen->flags) && !withheld;
+}
+
+size_t next_name(const char **names)
+{
+    *names += strspn(*names, " |");
+    return strcspn(*names, " ");
+}
+
+size_t next_shown_name(const flag *f, const char **names)
+{
+    const size_t size = next_name(names);
+    return f->help && *names < f->names + strcspn(f->names, "|") ? size : 0;
+}

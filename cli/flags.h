@@ -1,7 +1,7 @@
 /* flags.h - every flag of every command. */
 #pragma once
 
-#include <stddef.h>
+#include "arguments.h"
 
 typedef enum flag_kind {
     SWITCH,
@@ -27,3 +27,11 @@ typedef struct flag {
 
 extern const flag FLAGS[];
 extern const size_t FLAG_COUNT;
+
+bool takes_flag(const command *chosen, const flag *f);
+
+/* Steps through the space-separated names. Returns the next one's size, or 0 after the last. */
+size_t next_name(const char **names);
+
+/* The same, through those that the help shows. */
+size_t next_shown_name(const flag *f, const char **names);

@@ -2,6 +2,8 @@
 
 #include "base/alloc.h"
 #include "commands.h"
+#include "complete.h"
+#include "manual.h"
 #include "report.h"
 
 static const command *const COMMANDS[] = {
@@ -12,12 +14,6 @@ static const command *const COMMANDS[] = {
     &NGRAM_INFO_COMMAND,  &RECORD_COMMAND,
 };
 
-/* Whether `word` is the first of the command's two, as `ngram` is. */
-static bool is_in_group(const command *c, const char *word)
-{
-    return strncmp(c->name, word, strlen(word)) == 0 && c->name[strlen(word)] == ' ';
-}
-
 /* Of a group's commands, or with NULL of all. */
 static void print_overview(const char *group, FILE *out)
 {
@@ -27,15 +23,6 @@ static void print_overview(const char *group, FILE *out)
             fprintf(out, "  %-15s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
     }
     fputs("\n'forerun COMMAND --help' lists a command's flags.\n", out);
-}
-
-/* How many of `words` spell the command's name; 0 if they do not. */
-static int match_name(const command *c, char **words)
-{
-    const size_t first = strcspn(c->name, " ");
-    if (strlen(words[0]) != first || strncmp(words[0], c->name, first) != 0) return 0;
-    if (!c->name[first]) return 1;
-    return words[1] && strcmp(words[1], c->name + first + 1) == 0 ? 2 : 0;
 }
 
 static fr_status refuse_command(const char *word, fr_error *error)
@@ -61,6 +48,14 @@ static fr_status dispatch(char **argv, int *exit_status, fr_error *error)
 {
     if (strcmp(argv[0], "--version") == 0) {
         printf("forerun %s\n", fr_version());
+        return FR_OK;
+    }
+    if (strcmp(argv[0], "--manual") == 0) {
+        print_manual(COMMANDS, FR_COUNT_OF(COMMANDS));
+        return FR_OK;
+    }
+    if (strcmp(argv[0], "--complete") == 0) {
+        *exit_status = !print_completions(COMMANDS, FR_COUNT_OF(COMMANDS), argv + 1);
         return FR_OK;
     }
     if (asks_for_help(argv[0])) {
