@@ -28,6 +28,7 @@ if(FORERUN_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
+include(cmake/dependencies.cmake)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libpcre2-8 libutf8proc libxxhash)
 
@@ -73,6 +74,8 @@ target_link_libraries(forerun PRIVATE forerun_server)
 
 add_executable(example_answer examples/answer.c)
 target_link_libraries(example_answer PRIVATE forerun_shared)
+
+include(cmake/install.cmake)
 
 if(FORERUN_TESTS)
     enable_testing()

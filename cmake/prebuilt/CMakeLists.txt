@@ -1,0 +1,5 @@
+# Lets `make wheel` pack a finished build, where pip alone would compile everything again.
+cmake_minimum_required(VERSION 3.20)
+project(forerun_prebuilt LANGUAGES NONE)
+
+install(SCRIPT "${FORERUN_BUILD}/cmake_install.cmake" COMPONENT wheel)
