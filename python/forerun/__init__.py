@@ -1,5 +1,55 @@
-"""Run open language models on this machine."""
+"""Run open language models on this machine.
 
+    model = forerun.Model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    print(model.generate("Why is the sky blue?"))
+
+The compiled library is loaded with the first model.
+"""
+
+from ._answer import Answer, Delta, Guesses, Stats, ToolCall
+from ._chat import Chat
+from ._engine import ModelInfo
+from ._errors import (
+    ArgumentError,
+    Error,
+    FileError,
+    LimitError,
+    MalformedError,
+    NetworkError,
+    NotFoundError,
+    OutOfMemoryError,
+    OutputError,
+    UnsupportedError,
+)
 from ._locate import find_executable
+from ._model import Model
+from ._options import Lora, ModelOptions, Options
+from ._stream import Stream
 
-__all__ = ["find_executable"]
+__version__ = "0.1.0"
+
+__all__ = [
+    "Answer",
+    "ArgumentError",
+    "Chat",
+    "Delta",
+    "Error",
+    "FileError",
+    "Guesses",
+    "LimitError",
+    "Lora",
+    "MalformedError",
+    "Model",
+    "ModelInfo",
+    "ModelOptions",
+    "NetworkError",
+    "NotFoundError",
+    "Options",
+    "OutOfMemoryError",
+    "OutputError",
+    "Stats",
+    "Stream",
+    "ToolCall",
+    "UnsupportedError",
+    "find_executable",
+]

@@ -1,0 +1,165 @@
+"""The front door."""
+
+import ctypes as c
+import os
+import sys
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from typing_extensions import Self, Unpack
+
+from . import _abi
+from ._answer import Answer, T
+from ._chat import Chat
+from ._job import Job
+from ._library import array, to_c
+from ._options import Lora, Message, ModelOptions, Options, Path, Progress, Prompt, chosen
+from ._request import Settings
+from ._stream import Stream
+from ._worker import Worker
+
+
+def _show_progress(what: str, done: int, total: int) -> None:
+    if sys.stderr and sys.stderr.isatty():
+        line = f"{what}: {100 * done // total}%" if done < total else ""
+        print(f"\r{line}\033[K", end="", file=sys.stderr, flush=True)
+
+
+class Model:
+    """A loaded model. Threads and tasks may share it, and their requests then run together.
+
+    `name` is a GGUF file, a Hugging Face folder, or "owner/repo[:quant]", which is downloaded
+    unless it is in the cache. `progress(what, done, total)` follows downloading and loading; by
+    default a terminal shows them. The model closes when its `with` block ends, or once nothing
+    refers to it.
+    """
+
+    def __init__(
+        self,
+        name: Path,
+        *,
+        progress: Progress | None = _show_progress,
+        **options: Unpack[ModelOptions],
+    ) -> None:
+        path, given = to_c("a model's name", name, c.c_char_p), chosen(options, ModelOptions)
+        self._worker = worker = Worker()
+        self._engine = engine = worker.engine
+        weakref.finalize(self, worker.close)
+        failures: list[BaseException] = []
+
+        def report(what: str, done: int, total: int) -> bool:
+            try:
+                if progress:
+                    progress(what, done, total)
+            except BaseException as error:  # it cannot pass through C
+                failures.append(error)
+            return not (failures or worker.closing)
+
+        try:
+            worker.call(lambda: engine.open(path, given, report))
+        except BaseException:
+            worker.close()
+            if failures:
+                raise failures[0] from None
+            raise
+        self.path = os.fsdecode(engine.path)
+        self.info = worker.call(engine.info)
+        self.context = worker.call(engine.context)
+        """In tokens. A prompt and its answer together never exceed it."""
+
+    def generate(
+        self,
+        prompt: Prompt,
+        *,
+        output: type[T] | Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Answer[T]:
+        """Answers a user's text or a list of OpenAI-style messages, or continues token ids.
+
+        `output` is a Pydantic model, another type that Pydantic knows, or a JSON Schema. The text
+        is then JSON of that shape, and the answer's `value` is the object.
+        """
+        return self.batch([prompt], output=output, **options)[0]
+
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        output: type[T] | Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Stream[T]:
+        """Starts what `generate` does, and returns at once."""
+        return self._start([prompt], output, options, streamed=True)[0]
+
+    def batch(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        output: type[T] | Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> list[Answer[T]]:
+        """Answers several prompts in shared passes. Each gets the bits that it would get alone."""
+        if isinstance(prompts, str):
+            raise TypeError("batch takes a list of prompts; generate takes one")
+        with ExitStack() as running:
+            streams = self._start(prompts, output, options, streamed=False)
+            for stream in streams:
+                running.enter_context(stream)
+            return [stream.answer() for stream in streams]
+
+    def chat(
+        self, messages: Iterable[Message] = (), *, max_rounds: int = 8, **options: Unpack[Options]
+    ) -> Chat:
+        """Starts a conversation that keeps its history, and runs the tools that the model calls.
+
+        After `max_rounds` of calls in a row, the model has to answer without tools.
+        """
+        chosen(options, Options)
+        return Chat(self, messages, max_rounds, options)
+
+    def load_lora(self, path: Path) -> Lora:
+        """Reads a PEFT folder or a GGUF adapter, for the `lora` option of any request."""
+        name = to_c("an adapter's path", path, c.c_char_p)
+        address = self._worker.call(lambda: self._engine.open_lora(name))
+        return Lora(os.fsdecode(name), self._engine, address)
+
+    def tokenize(
+        self, text: str, *, add_special: bool = False, parse_special: bool = True
+    ) -> list[int]:
+        """`add_special` adds what the model expects around a text, such as BOS."""
+        flags = _abi.FR_TOKENIZE_ADD_SPECIAL if add_special else 0
+        flags |= _abi.FR_TOKENIZE_PARSE_SPECIAL if parse_special else 0
+        return self._worker.call(lambda: self._engine.tokenize(text, flags))
+
+    def detokenize(self, tokens: Iterable[int], *, special: bool = True) -> str:
+        ids = array("a token", tokens, c.c_int32)
+        flags = _abi.FR_DETOKENIZE_SPECIAL if special else 0
+        return self._worker.call(lambda: self._engine.detokenize(ids, flags))
+
+    def save(self) -> None:
+        """Writes the `ngram_dynamic` cache now. Closing does so too."""
+        self._worker.call(self._engine.save)
+
+    def close(self) -> None:
+        """Cancels what is running, and frees the weights."""
+        self._worker.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<forerun.Model {self.path!r}, {self.info.weight_types}, context {self.context}>"
+
+    def _start(
+        self, prompts: Iterable[Prompt], output: object, options: Options, streamed: bool
+    ) -> list[Stream[Any]]:
+        settings = Settings(options, output, self._engine)
+        jobs = [Job(prompt, settings, streamed) for prompt in prompts]
+        streams: list[Stream[Any]] = [Stream(job, self._worker, self) for job in jobs]
+        self._worker.submit(jobs)
+        return streams
