@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "commands.h"
 #include "fields.h"
 #include "grammar/bench.h"
@@ -199,10 +200,19 @@ static fr_status print_report(const arguments *given, const fr_grammar_report *r
     return print_line(&out, error);
 }
 
+static fr_status run_cases(const fr_tokenizer *tokenizer, fr_text *cases, fr_grammar_report *report,
+                           fr_error *error)
+{
+    FR_TRY(fr_text_decode(cases, error));
+    fr_text_unify_line_ends(cases);
+    FR_TRY(fr_grammar_bench(tokenizer, cases->data, cases->size, report, error));
+    return report->cases ? FR_OK : fr_fail(error, FR_ERR_MALFORMED, "there is no case in it");
+}
+
 static fr_status bench(const arguments *given, int *exit_status, fr_error *error)
 {
     (void)exit_status;
-    const char *path = given->file && strcmp(given->file, "-") != 0 ? given->file : NULL;
+    const char *path = input_path(given->file);
     const char *name = path ? path : FR_STANDARD_INPUT;
     fr_tokenizer *tokenizer = NULL;
     fr_text cases = {0};
@@ -210,7 +220,7 @@ static fr_status bench(const arguments *given, int *exit_status, fr_error *error
     fr_status status = open_tokenizer(given, &tokenizer, error);
     if (status == FR_OK) status = read_unzipped(path, name, &cases, error);
     if (status == FR_OK) {
-        status = fr_grammar_bench(tokenizer, cases.data, cases.size, &report, error);
+        status = run_cases(tokenizer, &cases, &report, error);
         if (status != FR_OK) fr_error_prefix(error, "%s", name);
     }
     if (status == FR_OK) status = print_report(given, &report, error);

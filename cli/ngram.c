@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "commands.h"
 #include "draft/lookup/cache.h"
 #include "draft/lookup/tally.h"
@@ -107,25 +108,12 @@ static bool count_tokens(fr_tally *tally, const fr_tokens *tokens)
     return true;
 }
 
-/* Models write bare line feeds, so that is what their guesses should hold. */
-static void drop_carriage_returns(fr_text *text)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < text->size; i++) {
-        if (text->data[i] != '\r')
-            text->data[kept++] = text->data[i];
-        else if (text->data[i + 1] != '\n')
-            text->data[kept++] = '\n';
-    }
-    text->size = kept;
-}
-
 static fr_status count_file(const job *j, const char *path, fr_tally *tally, fr_error *error)
 {
     fr_text text;
-    if (path && strcmp(path, "-") == 0) path = NULL;
+    path = input_path(path);
     FR_TRY(fr_read_text(path, MAX_INPUT_BYTES, &text, error));
-    drop_carriage_returns(&text);
+    fr_text_unify_line_ends(&text); /* models write bare line feeds, so guesses should too */
     fr_status status = FR_OK;
     for (size_t at = 0, end = 0; at < text.size && status == FR_OK; at = end) {
         show_progress(NULL, path ? path : FR_STANDARD_INPUT, at, text.size);

@@ -87,26 +87,37 @@ static fr_status read_reasoning(const arguments *given, fr_chat_options *options
 
 fr_status read_template_file(const char *path, fr_text *source, fr_error *error)
 {
-    FR_TRY(fr_read_text(path, MAX_TEMPLATE_BYTES, source, error));
-    if (strlen(source->data) == source->size) return FR_OK;
+    *source = (fr_text){0};
+    if (!path) return FR_OK;
+    FR_TRY(fr_read_lines(path, MAX_TEMPLATE_BYTES, source, error));
+    if (source->size > 0) return FR_OK;
     fr_text_free(source);
-    return fr_fail(error, FR_ERR_MALFORMED, "%s: a template cannot hold a zero byte", path);
+    return fr_fail(error, FR_ERR_MALFORMED, "%s: the template is empty", path);
+}
+
+fr_status create_chat(const arguments *given, const fr_tokenizer *tokenizer, const char *source,
+                      fr_chat **chat, fr_error *error)
+{
+    fr_chat_options options = given->chat;
+    FR_TRY(read_reasoning(given, &options, error));
+    options.source = source;
+    options.source_name = given->template_file;
+    return fr_chat_create(tokenizer, &options, chat, error);
 }
 
 fr_status open_chat(const arguments *given, const fr_tokenizer *tokenizer, fr_chat **chat,
                     fr_error *error)
 {
-    fr_chat_options options = given->chat;
-    FR_TRY(read_reasoning(given, &options, error));
-    fr_text source = {0};
-    if (given->template_file) {
-        FR_TRY(read_template_file(given->template_file, &source, error));
-        options.source = source.data;
-        options.source_name = given->template_file;
-    }
-    const fr_status status = fr_chat_create(tokenizer, &options, chat, error);
+    fr_text source;
+    FR_TRY(read_template_file(given->template_file, &source, error));
+    const fr_status status = create_chat(given, tokenizer, source.data, chat, error);
     fr_text_free(&source);
     return status;
+}
+
+const char *input_path(const char *name)
+{
+    return name && strcmp(name, "-") != 0 ? name : NULL;
 }
 
 fr_status read_input(const arguments *given, fr_text *text, fr_error *error)
@@ -121,6 +132,5 @@ fr_status read_input(const arguments *given, fr_text *text, fr_error *error)
         *text = (fr_text){fr_strdup(given->prompt), size};
         return text->data ? FR_OK : fr_fail_memory(error);
     }
-    const bool standard_input = !given->file || strcmp(given->file, "-") == 0;
-    return fr_read_text(standard_input ? NULL : given->file, MAX_INPUT_BYTES, text, error);
+    return fr_read_text(input_path(given->file), MAX_INPUT_BYTES, text, error);
 }

@@ -1,5 +1,7 @@
 #include "engine/perplexity.h"
 
+#include <string.h>
+
 #include "base/alloc.h"
 #include "base/system.h"
 #include "commands.h"
@@ -78,6 +80,8 @@ static fr_status perplexity(const arguments *given, int *exit_status, fr_error *
     fr_model *base = NULL;
     fr_perplexity result;
     fr_status status = given->model ? read_input(given, &text, error) : FR_OK;
+    if (text.data && strstr(text.data, "\r\n"))
+        note("warning: the text has Windows line ends (CRLF), and their tokens are scored too");
     if (status == FR_OK) status = open_model(given, false, &model, error);
     if (status == FR_OK && given->kl_base)
         status = open_base(given, model, options.chunk_size, &base, error);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/random.h>
 
 #include "base/alloc.h"
@@ -81,7 +82,7 @@ fr_status read_grammar(const arguments *given, grammar_source *source, fr_error 
         return source->text.data ? FR_OK : fr_fail_memory(error);
     }
     const char *suffix = strrchr(value, '.');
-    if (source->kind == FR_GRAMMAR_GBNF && suffix && strcmp(suffix, ".lark") == 0)
+    if (source->kind == FR_GRAMMAR_GBNF && suffix && strcasecmp(suffix, ".lark") == 0)
         source->kind = FR_GRAMMAR_LARK;
     return fr_read_text(value, MAX_GRAMMAR_BYTES, &source->text, error);
 }

@@ -37,14 +37,15 @@ typedef struct service {
 static fr_status add_names(service *s, const char *text, const char *separators, name_list *list,
                            fr_error *error)
 {
+    static const char BLANKS[] = " \t\r"; /* a variable keeps the CR of the file that set it */
     const char **items = fr_arena_alloc(&s->arena, list->count + strlen(text), sizeof *items);
     char *copy = fr_arena_text(&s->arena, text, strlen(text)), *rest = NULL;
     if (!items || !copy) return fr_fail_memory(error);
     for (size_t i = 0; i < list->count; i++) items[i] = list->items[i];
     list->items = items;
     for (char *name; (name = strtok_r(copy, separators, &rest)); copy = NULL) {
-        name += strspn(name, " \t");
-        for (size_t n = strlen(name); n > 0 && strchr(" \t", name[n - 1]); n--) name[n - 1] = '\0';
+        name += strspn(name, BLANKS);
+        for (size_t n = strlen(name); n > 0 && strchr(BLANKS, name[n - 1]); n--) name[n - 1] = '\0';
         if (*name && (*name != '#' || *separators == ',')) items[list->count++] = name;
     }
     return FR_OK;
@@ -62,8 +63,8 @@ static fr_status read_keys(service *s, const server_arguments *given, name_list 
     FR_TRY(add_lists(s, given->keys, keys, error));
     if (given->key_file) {
         fr_text text;
-        FR_TRY(fr_read_text(given->key_file, MAX_KEY_FILE_BYTES, &text, error));
-        const fr_status status = add_names(s, text.data, "\r\n", keys, error);
+        FR_TRY(fr_read_lines(given->key_file, MAX_KEY_FILE_BYTES, &text, error));
+        const fr_status status = add_names(s, text.data, "\n", keys, error);
         fr_text_free(&text);
         FR_TRY(status);
     }
@@ -126,19 +127,13 @@ static fr_status load_chat(service *s, const arguments *given, fr_error *error)
     const char *own = fr_tokenizer_get_info(tokenizer)->chat_template;
     const char *text = given->serve.template_text;
     if (text && strcmp(text, "chatml") == 0) text = CHATML;
-    if (given->template_file) {
-        FR_TRY(read_template_file(given->template_file, &s->template_text, error));
-        text = s->template_text.data;
-    }
+    FR_TRY(read_template_file(given->template_file, &s->template_text, error));
+    if (s->template_text.data) text = s->template_text.data;
     if (!text && !own) {
         note("warning: the model has no chat template, so chats use ChatML");
         text = CHATML;
     }
-    arguments chosen = *given;
-    chosen.chat.source = text;
-    chosen.chat.source_name = given->template_file;
-    chosen.template_file = NULL;
-    const fr_status status = open_chat(&chosen, tokenizer, &s->chat, error);
+    const fr_status status = create_chat(given, tokenizer, text, &s->chat, error);
     s->served.chat = s->chat;
     s->served.chat_template = text ? text : own;
     if (status == FR_OK || status == FR_ERR_ARGUMENT || text) return status;

@@ -1,4 +1,4 @@
-/* The engine thread, and the preparers that feed it. */
+/* The engine thread: submits jobs, steps, and passes on what they have gained. */
 #include <stdio.h>
 
 #include "base/alloc.h"
@@ -13,13 +13,6 @@ typedef struct generator {
     size_t admitted;
     fr_status cause; /* of the last step's failure */
 } generator;
-
-void *run_preparer(void *user)
-{
-    server *s = user;
-    for (exchange *e; (e = queue_pop(&s->to_prepare, true));) take_exchange(s, e);
-    return NULL;
-}
 
 static fr_status submit(generator *g, job *j, fr_error *error)
 {

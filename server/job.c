@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "report.h"
 #include "state.h"
 
@@ -98,8 +99,9 @@ static fr_status name_job(job *j, fr_error *error)
 
 static fr_status read_body(job *j, fr_error *error)
 {
-    const fr_text *body = &j->exchange->body;
-    const fr_status status = fr_json_parse(&j->arena, body->data, body->size, &j->body, error);
+    fr_text *body = &j->exchange->body;
+    fr_status status = fr_text_decode(body, error); /* it may be a file that curl has sent */
+    if (status == FR_OK) status = fr_json_parse(&j->arena, body->data, body->size, &j->body, error);
     if (status != FR_OK) {
         fr_error_prefix(error, "the body");
         return status;
@@ -187,4 +189,11 @@ void take_exchange(server *s, exchange *e)
     } else {
         job_end(j);
     }
+}
+
+void *run_preparer(void *user)
+{
+    server *s = user;
+    for (exchange *e; (e = queue_pop(&s->to_prepare, true));) take_exchange(s, e);
+    return NULL;
 }

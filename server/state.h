@@ -60,6 +60,6 @@ void on_outbox(evutil_socket_t unused, short what, void *user);
 /* listen.c */
 fr_status listen_on_host(server *s, fr_error *error);
 
-/* generate.c. Both return once their queue is closed. */
+/* job.c and generate.c. Both return once their queue is closed. */
 void *run_preparer(void *user);
 void run_engine(server *s, const served_model *served, fr_engine *engine);

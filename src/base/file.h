@@ -44,9 +44,11 @@ fr_status fr_file_map(fr_file *file, fr_error *error);
  * FR_ERR_LIMIT. */
 fr_status fr_read_bytes(const char *path, size_t limit, fr_text *bytes, fr_error *error);
 
-/* The same for text as editors save it. The result is UTF-8 without a byte-order mark: UTF-16 with
- * a mark is converted, and anything else invalid is refused with its line. Line ends are kept. */
+/* The same for text as editors save it: see fr_text_decode. */
 fr_status fr_read_text(const char *path, size_t limit, fr_text *text, fr_error *error);
+
+/* The same for text that is used as a C string: its lines end in LF, and a zero byte is refused. */
+fr_status fr_read_lines(const char *path, size_t limit, fr_text *text, fr_error *error);
 
 /* A file that appears under its name whole, or not at all. */
 typedef struct fr_new_file fr_new_file;

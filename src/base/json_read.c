@@ -42,6 +42,27 @@ static void describe_place(const json_reader *reader)
     fr_error_prefix(reader->error, "invalid JSON at line %zu, column %zu", line, column);
 }
 
+/* What editors, word processors and chats put into JSON that was meant to be plain. */
+static const char *likely_slip(const json_reader *reader, uint32_t found)
+{
+    const char *before = reader->at;
+    while (before > reader->start && strchr(" \t\r\n", before[-1])) before--;
+    const bool after_comma = before > reader->start && before[-1] == ',';
+    switch (found) {
+    case '}':
+    case ']': return after_comma ? " (JSON allows no comma after the last item)" : "";
+    case '/':
+    case '#': return " (JSON has no comments)";
+    case '`': return " (remove the Markdown fence)";
+    case '\'':
+    case 0x201C:
+    case 0x201D: return " (JSON takes straight double quotes)";
+    case 0xA0: return " (a no-break space)";
+    case 0xFEFF: return " (a byte-order mark)";
+    default: return "";
+    }
+}
+
 static fr_status fail_expected(const json_reader *reader, const char *expected)
 {
     fr_error *error = reader->error;
@@ -54,8 +75,8 @@ static fr_status fail_expected(const json_reader *reader, const char *expected)
         return fr_fail(error, FR_ERR_MALFORMED, "expected %s, found byte 0x%02x", expected,
                        (uint8_t)*reader->at);
     }
-    return fr_fail(error, FR_ERR_MALFORMED, "expected %s, found '%.*s'", expected, (int)length,
-                   reader->at);
+    return fr_fail(error, FR_ERR_MALFORMED, "expected %s, found '%.*s'%s", expected, (int)length,
+                   reader->at, likely_slip(reader, c));
 }
 
 /* The next byte, or 0 at the end. */

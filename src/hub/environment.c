@@ -96,7 +96,7 @@ static fr_status read_token(fr_arena *arena, const char **token, fr_error *error
     FR_TRY(locate(path, variable("HF_TOKEN_PATH"), "token", error));
     if (access(path, R_OK) != 0) return FR_OK; /* in a shared home, it may be someone else's */
     fr_text text;
-    FR_TRY(fr_read_text(path, LARGEST_TOKEN, &text, error));
+    FR_TRY(fr_read_lines(path, LARGEST_TOKEN, &text, error));
     const fr_status status = clean_token(arena, text.data, path, token, error);
     fr_text_free(&text);
     return status;

@@ -129,7 +129,7 @@ static fr_status read_template_file(folder_reader *r, const char *name, const ch
     fr_status status = FR_OK;
     if (fr_path_exists(path)) {
         fr_text source = {0};
-        status = fr_read_text(path, MAX_TEMPLATE_BYTES, &source, r->error);
+        status = fr_read_lines(path, MAX_TEMPLATE_BYTES, &source, r->error);
         if (status == FR_OK) status = add_template(r, name, source.data);
         fr_text_free(&source);
     }

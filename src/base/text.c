@@ -1,0 +1,110 @@
+#include "base/text.h"
+
+#include <iconv.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/utf8.h"
+
+size_t fr_text_line_at(const fr_text *text, size_t offset)
+{
+    size_t line = 1;
+    for (const char *c = text->data; c < text->data + offset; c++)
+        line += *c == '\n' || (*c == '\r' && c[1] != '\n');
+    return line;
+}
+
+void fr_text_unify_line_ends(fr_text *text)
+{
+    size_t kept = 0;
+    for (const char *c = text->data; c < text->data + text->size; c++) {
+        if (c[0] != '\r' || c[1] != '\n') text->data[kept++] = (char)(*c == '\r' ? '\n' : *c);
+    }
+    text->data[kept] = '\0';
+    text->size = kept;
+}
+
+/* The encoding that a byte-order mark announces, or NULL for UTF-8. */
+static const char *wide_encoding(const fr_text *text)
+{
+    if (text->size >= 4 && memcmp(text->data, "\xFF\xFE\0\0", 4) == 0) return "UTF-32LE";
+    if (text->size >= 4 && memcmp(text->data, "\0\0\xFE\xFF", 4) == 0) return "UTF-32BE";
+    if (text->size >= 2 && memcmp(text->data, "\xFF\xFE", 2) == 0) return "UTF-16LE";
+    if (text->size >= 2 && memcmp(text->data, "\xFE\xFF", 2) == 0) return "UTF-16BE";
+    return NULL;
+}
+
+static fr_status convert_to_utf8(const char *encoding, fr_text *text, fr_error *error)
+{
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED, "this system cannot read %s", encoding);
+    }
+    const size_t capacity = text->size / 2 * 3; /* two bytes become three at most */
+    char *converted = fr_alloc(capacity + 1, 1);
+    fr_status status = converted ? FR_OK : fr_fail_memory(error);
+    if (converted) {
+        char *in = text->data;
+        char *out = converted;
+        size_t in_left = text->size;
+        size_t out_left = capacity;
+        iconv(converter, &in, &in_left, &out, &out_left);
+        *out = '\0';
+        fr_text_free(text);
+        *text = (fr_text){converted, capacity - out_left};
+        if (in_left) {
+            status = fr_fail(error, FR_ERR_MALFORMED,
+                             "line %zu is not valid %s: the text is damaged or cut short",
+                             fr_text_line_at(text, text->size), encoding);
+        }
+    }
+    iconv_close(converter);
+    return status;
+}
+
+/* Without its mark, UTF-16 often passes for UTF-8, in which every other byte is a control code
+ * below the tab. Windows also appends it to files that began as UTF-8. Returns where it starts, or
+ * the text's size. */
+static size_t find_unmarked_utf16(const fr_text *text)
+{
+    enum { SHORTEST = 4, TELLING = 8 }; /* bytes */
+    if (text->size < SHORTEST || !memchr(text->data, '\0', text->size)) return text->size;
+    const uint8_t *bytes = (const uint8_t *)text->data;
+    const size_t enough = text->size % 2 ? TELLING : FR_MIN(text->size, TELLING);
+    for (size_t start = 0, at = 1; at < text->size; at++) {
+        if ((bytes[at] < '\t') == (bytes[at - 1] < '\t')) start = at;
+        if (at + 1 - start >= enough) return start;
+    }
+    return text->size;
+}
+
+static fr_status check_utf8(const fr_text *text, fr_error *error)
+{
+    const size_t wide = find_unmarked_utf16(text);
+    if (wide < text->size) {
+        return fr_fail(error, FR_ERR_MALFORMED,
+                       "line %zu looks like UTF-16 without a byte-order mark, or binary data; save "
+                       "the text as UTF-8",
+                       fr_text_line_at(text, wide));
+    }
+    const size_t valid = fr_utf8_valid_prefix(text->data, text->size);
+    if (valid == text->size) return FR_OK;
+    return fr_fail(error, FR_ERR_MALFORMED,
+                   "line %zu is not valid UTF-8 (byte 0x%02X), so it may be %s; save the text as "
+                   "UTF-8",
+                   fr_text_line_at(text, valid), (uint8_t)text->data[valid],
+                   memchr(text->data, '\0', text->size)
+                       ? "UTF-16 without a byte-order mark, or binary data"
+                       : "Windows-1252 or another code page");
+}
+
+fr_status fr_text_decode(fr_text *text, fr_error *error)
+{
+    const char *encoding = wide_encoding(text);
+    if (encoding) FR_TRY(convert_to_utf8(encoding, text, error));
+    if (text->size >= 3 && memcmp(text->data, "\xEF\xBB\xBF", 3) == 0) {
+        text->size -= 3;
+        memmove(text->data, text->data + 3, text->size + 1);
+    }
+    return check_utf8(text, error);
+}

@@ -1,0 +1,15 @@
+/* text.h - from the bytes that editors save to the text that they mean. */
+#pragma once
+
+#include "base/error.h"
+
+/* Makes `text` UTF-8 without a byte-order mark. UTF-16 and UTF-32 with a mark are converted. No
+ * other encoding is guessed at: the error names the line and the likely cause, and `text` is then
+ * fit only to be freed. Line ends are kept. */
+fr_status fr_text_decode(fr_text *text, fr_error *error);
+
+/* Turns CRLF and a lone CR into LF. */
+void fr_text_unify_line_ends(fr_text *text);
+
+/* The number of the line that holds this offset, from 1. */
+size_t fr_text_line_at(const fr_text *text, size_t offset);
