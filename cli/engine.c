@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/system.h"
 #include "draft/lookup/cache.h"
+#include "hub/environment.h"
 #include "open.h"
 #include "report.h"
 
@@ -15,19 +16,12 @@ enum { SAVE_EVERY_MS = 3 * 60 * 1000 };
 
 char *warm_cache_path(const fr_model *model)
 {
-    const char *caches = getenv("XDG_CACHE_HOME");
-    const char *home = getenv("HOME");
-    fr_buffer path = {0};
-    if (caches && *caches) {
-        fr_buffer_puts(&path, caches);
-    } else if (home && *home) {
-        fr_buffer_printf(&path, "%s/.cache", home);
-    } else {
-        return NULL;
-    }
     /* Every quantisation and format of a model gets the same name. */
     const fr_model_info *info = fr_model_get_info(model);
-    fr_buffer_printf(&path, "/forerun/ngram/%s-%dx%d-%016" PRIx64 ".ngram", info->architecture,
+    char folder[PATH_MAX];
+    if (fr_hub_env_user_cache(folder, "/forerun/ngram", NULL) != FR_OK) return NULL;
+    fr_buffer path = {0};
+    fr_buffer_printf(&path, "%s/%s-%dx%d-%016" PRIx64 ".ngram", folder, info->architecture,
                      info->layers, info->width,
                      fr_vocabulary_id_of(fr_model_tokenizer(model)).hash);
     if (path.failed) fr_buffer_free(&path);

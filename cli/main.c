@@ -1,3 +1,4 @@
+#include <signal.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -86,6 +87,7 @@ int main(int argc, char **argv)
         print_overview(NULL, stderr);
         return EXIT_BAD_INPUT;
     }
+    signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` then fails like any other */
     int exit_status = 0;
     fr_error error;
     if (dispatch(argv + 1, &exit_status, &error) != FR_OK) return report_error(&error);

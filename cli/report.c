@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "hub/environment.h"
 
 static const double QUIET_MS = 500;
 static const double REDRAW_MS = 100;
@@ -15,7 +16,7 @@ static const double LOG_MS = 5000;
 static struct {
     double next_ms; /* 0 while nothing is under way */
     bool drawn;
-    char finished[256]; /* the job whose end was logged last */
+    char logged[256]; /* the last job to end, or wait to begin */
 } progress;
 
 void clear_progress(void)
@@ -60,15 +61,25 @@ size_text format_bytes(uint64_t bytes)
     return size;
 }
 
+/* Ends and waits are reported again and again, and logged once. */
+static bool is_news(const char *what)
+{
+    if (strncmp(progress.logged, what, sizeof progress.logged - 1) == 0) return false;
+    snprintf(progress.logged, sizeof progress.logged, "%s", what);
+    return true;
+}
+
 bool show_progress(void *unit, const char *what, uint64_t done, uint64_t total)
 {
     const bool terminal = isatty(STDERR_FILENO);
-    if (total == 0) return true;
+    if (total == 0) {
+        if (strstr(what, FR_HUB_WAITING) == what && is_news(what)) note("%s", what);
+        return true;
+    }
     const double now = fr_now_ms();
     if (progress.next_ms == 0) progress.next_ms = now + QUIET_MS;
-    if (!terminal && done >= total) { /* a log gets each end once, however often it is reported */
-        if (strncmp(progress.finished, what, sizeof progress.finished - 1) == 0) return true;
-        snprintf(progress.finished, sizeof progress.finished, "%s", what);
+    if (!terminal && done >= total) {
+        if (!is_news(what)) return true;
     } else if (now < progress.next_ms) {
         return true;
     }

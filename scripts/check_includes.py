@@ -13,6 +13,7 @@ LAYERS = [
 
 # Front ends generate through the public header alone. These are for the other commands.
 FOR_FRONT_ENDS = {
+    "hub/environment.h",
     "engine/probe.h",
     "engine/perplexity.h",
     "grammar/bench.h",

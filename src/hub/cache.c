@@ -210,19 +210,9 @@ fr_status fr_hub_cache_find(fr_hub_job *job, char model[PATH_MAX], fr_error *err
 
 fr_status fr_hub_fail_write(const char *path, fr_error *error)
 {
-    return fr_fail(error, FR_ERR_IO, "cannot write to the cache: %s: %s", path, strerror(errno));
-}
-
-fr_status fr_hub_make_parents(const char *path, fr_error *error)
-{
-    char parent[PATH_MAX];
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        FR_TRY(fr_hub_format(parent, error, "%.*s", (int)(slash - path), path));
-        if (!fr_path_is_folder(parent) && mkdir(parent, 0777) != 0 && errno != EEXIST) {
-            return fr_hub_fail_write(parent, error);
-        }
-    }
-    return FR_OK;
+    const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+    return fr_fail(error, FR_ERR_IO, "cannot write to the cache: %s: %s%s", path, strerror(errno),
+                   full ? "; what has arrived is kept, so make room and try again" : "");
 }
 
 fr_status fr_hub_cache_link(const fr_hub_job *job, const char *commit, const fr_hub_file *file,
@@ -230,7 +220,7 @@ fr_status fr_hub_cache_link(const fr_hub_job *job, const char *commit, const fr_
 {
     char link[PATH_MAX];
     FR_TRY(fr_hub_format(link, error, "%s/snapshots/%s/%s", job->folder, commit, file->path));
-    FR_TRY(fr_hub_make_parents(link, error));
+    FR_TRY(fr_make_folders_above(link, error));
     if (fr_hub_cache_has(job, commit, file)) return FR_OK;
 
     fr_buffer target = {0};
@@ -256,7 +246,7 @@ fr_status fr_hub_cache_link(const fr_hub_job *job, const char *commit, const fr_
 static fr_status write_file(const char *path, const char *bytes, size_t size, fr_error *error)
 {
     fr_new_file *file;
-    FR_TRY(fr_hub_make_parents(path, error));
+    FR_TRY(fr_make_folders_above(path, error));
     FR_TRY(fr_new_file_create(path, &file, error));
     fr_status status = fr_new_file_write(file, bytes, size, error);
     if (status == FR_OK) status = fr_new_file_commit(file, error);

@@ -26,8 +26,5 @@ fr_status fr_hub_cache_save_listing(const fr_hub_job *job, const fr_hub_listing 
                                     fr_error *error);
 fr_status fr_hub_cache_set_main(const fr_hub_job *job, const char *commit, fr_error *error);
 
-/* Creates the folders above `path`. */
-fr_status fr_hub_make_parents(const char *path, fr_error *error);
-
 /* Reports errno as a failure to write to the cache. */
 fr_status fr_hub_fail_write(const char *path, fr_error *error);

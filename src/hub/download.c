@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -103,11 +104,27 @@ static fr_status adopt_partial(blob_sink *self, fr_error *error)
     return FR_OK;
 }
 
+/* Better now than after an hour, with the disk full. Some file systems give no size at all. */
+static fr_status check_room(const blob_sink *self, fr_error *error)
+{
+    struct statvfs disk;
+    if (fstatvfs(self->descriptor, &disk) != 0 || disk.f_blocks == 0) return FR_OK;
+    const uint64_t room = (uint64_t)disk.f_bfree * disk.f_frsize;
+    const uint64_t needed = self->sink.total - self->sink.size;
+    if (needed <= room) return FR_OK;
+    return fr_fail(error, FR_ERR_IO,
+                   "no space for %s: it needs %" PRIu64 " MiB, and the disk of %s has %" PRIu64
+                   "; make room, or set HF_HUB_CACHE",
+                   self->file->path, ((needed - 1) >> 20) + 1, self->remote->job->folder,
+                   room >> 20);
+}
+
 static fr_status fill_partial(blob_sink *self, fr_error *error)
 {
     fr_http_sink *sink = &self->sink;
     const char *path = self->file->path;
     FR_TRY(adopt_partial(self, error));
+    FR_TRY(check_room(self, error));
     for (bool resumed = sink->size > 0;; resumed = false) {
         if (sink->size < sink->total) FR_TRY(fr_hub_remote_get(self->remote, path, sink, error));
         if (sink->size < sink->total) {
@@ -138,7 +155,7 @@ static fr_status fetch_blob(fr_hub_remote *remote, const fr_hub_file *file, fr_e
         .file = file,
     };
     FR_TRY(fr_hub_format(self.partial_path, error, "%s.incomplete", path));
-    FR_TRY(fr_hub_make_parents(path, error));
+    FR_TRY(fr_make_folders_above(path, error));
     self.descriptor = open(self.partial_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (self.descriptor < 0) return fr_hub_fail_write(self.partial_path, error);
     self.digest = EVP_MD_CTX_new();
@@ -157,7 +174,7 @@ static fr_status fetch_blob(fr_hub_remote *remote, const fr_hub_file *file, fr_e
 static fr_status wait_for_lock(const fr_hub_job *job, int lock, fr_error *error)
 {
     while (flock(lock, LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || errno == EINTR)) {
-        FR_TRY(fr_hub_report(job, "waiting for another download", 0, 0, error));
+        FR_TRY(fr_hub_report(job, FR_HUB_WAITING "another download", 0, 0, error));
         poll(NULL, 0, LOCK_POLL_MS);
     }
     return FR_OK;
@@ -174,7 +191,7 @@ fr_status fr_hub_download(fr_hub_remote *remote, const char *path, fr_error *err
 
     char lock_path[PATH_MAX];
     FR_TRY(fr_hub_format(lock_path, error, "%s/%s.lock", job->locks, file.blob));
-    FR_TRY(fr_hub_make_parents(lock_path, error));
+    FR_TRY(fr_make_folders_above(lock_path, error));
     const int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (lock < 0) return fr_hub_fail_write(lock_path, error);
 

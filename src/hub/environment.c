@@ -54,15 +54,20 @@ static fr_status expand(char out[PATH_MAX], const char *path, const char *rest, 
     return fr_hub_format(out, error, "%s%s%s", home, path + 1, rest);
 }
 
+fr_status fr_hub_env_user_cache(char out[PATH_MAX], const char *name, fr_error *error)
+{
+    const char *caches = variable("XDG_CACHE_HOME");
+    return expand(out, caches ? caches : "~/.cache", name, error);
+}
+
 /* The path that a variable gave, or else `name` in the Hugging Face home. */
 static fr_status locate(char out[PATH_MAX], const char *given, const char *name, fr_error *error)
 {
     if (given) return expand(out, given, "", error);
     const char *home = variable("HF_HOME");
-    const char *caches = variable("XDG_CACHE_HOME");
     char rest[PATH_MAX];
     FR_TRY(fr_hub_format(rest, error, "%s/%s", home ? "" : "/huggingface", name));
-    return expand(out, home ? home : caches ? caches : "~/.cache", rest, error);
+    return home ? expand(out, home, rest, error) : fr_hub_env_user_cache(out, rest, error);
 }
 
 fr_status fr_hub_env_cache(char folder[PATH_MAX], fr_error *error)

@@ -13,5 +13,9 @@ typedef struct fr_hub_network {
 } fr_hub_network;
 
 bool fr_hub_env_offline(void);
+
+/* `name`, which starts with a slash, under XDG_CACHE_HOME or else ~/.cache. */
+fr_status fr_hub_env_user_cache(char out[PATH_MAX], const char *name, fr_error *error);
+
 fr_status fr_hub_env_cache(char folder[PATH_MAX], fr_error *error);
 fr_status fr_hub_env_network(fr_arena *arena, fr_hub_network *network, fr_error *error);

@@ -46,6 +46,7 @@ typedef struct attempt {
     int64_t range_start; /* of a 206 response */
     bool may_retry;
     curl_off_t retry_after; /* seconds that the server asked us to wait */
+    curl_off_t limit_ends_in;
 } attempt;
 
 static bool parse_origin(const char *url, url_origin *origin)
@@ -132,6 +133,9 @@ static size_t on_header(char *bytes, size_t one, size_t size, void *user)
     if ((value = header_value(line, "Content-Range")) != NULL) {
         self->range_start = strtoll(value + strcspn(value, "0123456789"), NULL, 10);
     }
+    /* The hub says when its limit ends as in: RateLimit: "api";r=0;t=55 */
+    if ((value = header_value(line, "RateLimit")) != NULL && (value = strstr(value, ";t=")) != NULL)
+        self->limit_ends_in = strtoll(value + strlen(";t="), NULL, 10);
     if ((value = header_value(line, "Link")) != NULL) copy_next_page(response, value);
     return size;
 }
@@ -244,6 +248,21 @@ static fr_status fail_transfer(attempt *self, CURLcode code, const url_origin *o
                    code == CURLE_OPERATION_TIMEDOUT ? "timed out" : curl_easy_strerror(code));
 }
 
+static fr_status fail_for_now(attempt *self, long answer, const url_origin *origin)
+{
+    const bool limited = answer == 429;
+    curl_easy_getinfo(self->http->curl, CURLINFO_RETRY_AFTER, &self->retry_after);
+    if (limited && self->retry_after <= 0) self->retry_after = self->limit_ends_in;
+    self->retry_after = FR_MAX(0, self->retry_after);
+    self->may_retry = self->retry_after <= LONGEST_PAUSE_SECONDS;
+    char when[48] = "later";
+    if (!self->may_retry)
+        snprintf(when, sizeof when, "in %" PRId64 " s", (int64_t)self->retry_after);
+    return fr_fail(self->error, FR_ERR_NETWORK, "%s %s (HTTP %ld); try again %s%s", origin->text,
+                   limited ? "had too many requests" : "failed", answer, when,
+                   limited && !self->http->network.token ? ", or set HF_TOKEN" : "");
+}
+
 /* One request and its response, following no redirect. */
 static fr_status exchange(attempt *self, const char *url)
 {
@@ -264,13 +283,8 @@ static fr_status exchange(attempt *self, const char *url)
 
     const bool bad_range = answer == 416 && self->sink;
     if (bad_range) FR_TRY(restart_sink(self->sink, self->error));
-    if (bad_range || answer == 408 || answer == 429 || (answer >= 500 && answer != 501)) {
-        curl_easy_getinfo(http->curl, CURLINFO_RETRY_AFTER, &self->retry_after);
-        self->may_retry = self->retry_after <= LONGEST_PAUSE_SECONDS;
-        return fr_fail(self->error, FR_ERR_NETWORK, "%s %s (HTTP %ld); try again later",
-                       origin.text, answer == 429 ? "had too many requests" : "failed", answer);
-    }
-    return FR_OK;
+    const bool passing = answer == 408 || answer == 429 || (answer >= 500 && answer != 501);
+    return bad_range || passing ? fail_for_now(self, answer, &origin) : FR_OK;
 }
 
 static fr_status follow_redirects(attempt *self, const char *first_url)
@@ -300,8 +314,11 @@ static fr_status follow_redirects(attempt *self, const char *first_url)
 static fr_status pause_before_retry(const attempt *self, int fruitless)
 {
     const int64_t pause_ms = FR_MAX(self->retry_after * 1000, (FIRST_PAUSE_MS << fruitless) / 2);
+    char asked[64];
+    snprintf(asked, sizeof asked, FR_HUB_WAITING "%d s, as the hub asks", (int)self->retry_after);
     for (int64_t waited = 0; waited < pause_ms; waited += PAUSE_STEP_MS) {
-        FR_TRY(report(self));
+        FR_TRY(self->retry_after ? fr_hub_report(self->http->job, asked, 0, 0, self->error)
+                                 : report(self));
         poll(NULL, 0, PAUSE_STEP_MS);
     }
     return FR_OK;

@@ -44,6 +44,9 @@ bool fr_hub_has_suffix(const char *text, const char *suffix);
 fr_status fr_hub_format(char out[PATH_MAX], fr_error *error, const char *format, ...)
     FR_PRINTF(3, 4);
 
+/* How a report starts when nothing will move for a while. */
+#define FR_HUB_WAITING "waiting for "
+
 /* Calls the progress function, which may cancel the job. */
 fr_status fr_hub_report(const fr_hub_job *job, const char *what, uint64_t done, uint64_t total,
                         fr_error *error);

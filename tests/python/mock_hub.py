@@ -46,7 +46,10 @@ class Handler(BaseHTTPRequestHandler):
         path = unquote(url.path)
         hub.requests.append(Request(self.server.role, self.command, path, self.headers))
         try:
-            if self.server.role == "storage":
+            if hub.drops:
+                hub.drops -= 1
+                self.close_connection = True
+            elif self.server.role == "storage":
                 self.send_file(path[1:])
             elif hub.refusal:
                 self.reply(hub.refusal[0], b"refused", hub.refusal[1])
@@ -74,6 +77,7 @@ class Handler(BaseHTTPRequestHandler):
             entries.append({"type": "file", "path": path, "size": len(data), "oid": git_id(data)})
             if is_large(path):
                 lfs = {"oid": blob_name(path, data), "size": len(data), "pointerSize": 130}
+                lfs |= hub.listed
                 entries[-1] |= {"oid": git_id(path.encode()), "lfs": lfs}
         end = start + PAGE_SIZE
         link = f"<{hub.url}/api/models/{REPO}/tree/{hub.commit}?recursive=true&cursor={end}>"
@@ -84,7 +88,8 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server.hub
         headers = {"X-Repo-Commit": hub.commit}
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
-            return self.reply(401, headers={"X-Error-Code": "GatedRepo"})
+            code = 403 if self.headers["Authorization"] else 401
+            return self.reply(code, headers={"X-Error-Code": "GatedRepo"})
         if path not in hub.files:
             return self.reply(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
         data = hub.files[path]
@@ -118,20 +123,22 @@ class MockHub:
         self.routes = {"model", "tree"}
         self.commit = "a" * 40
         self.token = self.refusal = self.etag = None
+        self.drops = 0  # requests to hang up on
+        self.listed = {}  # what the tree says of each large file, in place of the truth
         self.requests = []
         self.closing = threading.Event()
         self.servers = []
         self.url = self.serve("hub", tls)
         self.storage_url = self.serve("storage", None)
 
-    def serve(self, role, tls):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    def serve(self, role, tls, host="127.0.0.1", port=0):
+        server = ThreadingHTTPServer((host, port), Handler)
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.hub, server.role = self, role
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         self.servers.append(server)
-        return f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        return f"{'https' if tls else 'http'}://{host}:{server.server_port}"
 
     def ranges(self, path):
         """The Range header of each download of a large file."""

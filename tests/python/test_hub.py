@@ -3,6 +3,7 @@
 import fcntl
 import json
 import random
+import re
 import socket
 import ssl
 import subprocess
@@ -79,6 +80,10 @@ class User:
     def fails(self, status, words, name=REPO, *flags, **env):
         result = self.resolve(name, *flags, **env)
         assert result.status == status and words in result.text, result
+
+    def pull(self, *before):
+        """The command, as a process that is still running."""
+        return self.start([*before, self.driver.parents[1] / "forerun", "pull", REPO], {})
 
     def python(self, code, **env):
         process = self.start([sys.executable, "-c", f"import huggingface_hub as hf\n{code}"], env)
@@ -363,10 +368,43 @@ def test_retries_are_bounded(user, hub):
     user.fails(NETWORK, "too many requests")
     assert len(hub.requests) == 4
     hub.refusal = (429, {"Retry-After": 3600})
-    user.fails(NETWORK, "too many requests")
-    assert len(hub.requests) == 5
+    user.fails(NETWORK, "try again in 3600 s, or set HF_TOKEN")
+    hub.refusal = (429, {"RateLimit": '"api";r=0;t=290'})
+    user.fails(NETWORK, "too many requests (HTTP 429); try again in 290 s")
+    assert len(hub.requests) == 6
     hub.refusal = (302, {"Location": "/again"})
     user.fails(NETWORK, "redirects without end")
+
+
+def test_a_connection_that_drops_before_any_answer_is_tried_again(user, hub):
+    hub.drops, hub.faults["config.json"] = 2, [{"cut": 5}]
+    assert contents(user.gets()) == SMALL | {WEIGHTS: DATA}
+    assert hub.drops == 0 and not hub.faults["config.json"]
+
+
+def test_the_user_hears_of_a_wait_for_the_rate_limit(user, hub):
+    hub.faults[WEIGHTS] = [{"code": 429, "headers": {"RateLimit": '"resolvers";r=0;t=1'}}]
+    path, errors = user.pull().communicate(timeout=60)
+    assert errors.count("waiting for 1 s") == 1 and contents(Path(path.strip()))[WEIGHTS] == DATA
+
+
+def test_a_disk_that_fills_loses_nothing(user, hub):
+    """A limit on the size of files fails a write part of the way, as a full disk does."""
+    for room in (0, 400_000):
+        process = user.pull("prlimit", f"--fsize={room}")
+        path, errors = process.communicate(timeout=60)
+        assert (process.returncode, path) == (1, "") and "cannot write" in errors
+        assert not user.blob.exists() and not list(user.folder.rglob("*.tmp"))
+        user.fails(NETWORK, "forbids downloads", REPO, "offline")
+    assert "make room and try again" in errors
+    assert contents(user.gets()) == SMALL | {WEIGHTS: DATA}
+    assert hub.ranges(WEIGHTS) == [None, "bytes=400000-"]
+
+
+def test_a_file_that_cannot_fit_is_not_begun(user, hub):
+    hub.listed = {"size": 1 << 60}
+    user.fails(IO, f"no space for {WEIGHTS}: it needs {1 << 40} MiB")
+    assert hub.ranges(WEIGHTS) == [] and not user.partial.exists()
 
 
 def test_no_network(user, dead_endpoint):
@@ -389,6 +427,22 @@ def test_waits_for_the_lock_and_uses_the_holders_file(user, hub):
     assert hub.ranges(WEIGHTS) == []
 
 
+def test_a_second_run_waits_and_takes_over_from_one_that_dies(user, hub):
+    hub.faults[WEIGHTS] = [{"cut": 300_000, "stall": True}]
+    user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = "3600"
+    first = user.start([user.driver, REPO, "progress"], {})
+    try:
+        assert any(line.startswith(f"{WEIGHTS}\t300000") for line in first.stderr)
+        second = user.pull()
+        assert any("waiting for another download" in line for line in second.stderr)
+        assert hub.ranges(WEIGHTS) == [None]
+    finally:
+        first.kill()
+        first.communicate()
+    assert second.communicate(timeout=60)[0].strip() == str(user.snapshot)
+    assert hub.ranges(WEIGHTS) == [None, "bytes=300000-"] and user.blob.read_bytes() == DATA
+
+
 def test_simultaneous_runs_download_once(user, hub):
     with ThreadPoolExecutor() as pool:
         assert set(pool.map(user.gets, [REPO] * 4)) == {user.snapshot}
@@ -401,12 +455,39 @@ def test_simultaneous_runs_download_once(user, hub):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", None])
 def test_the_token_goes_to_the_hub_alone(user, hub, encoding):
     hub.token = "hf_right"
-    user.fails(NOT_FOUND, "gated")
     user.fails(ARGUMENT, "one access token", HF_TOKEN="hf_right\nX-Other: 1")
+    user.cache.parent.mkdir(parents=True)
     text = "hf_right\r\n" if encoding else "hf_wrong"
     (user.cache.parent / "token").write_text(text, encoding or "ascii")
     user.gets(HF_TOKEN="" if encoding else "hf_right")
     assert {r.headers["Authorization"] for r in hub.requests if r.server == "storage"} == {None}
+
+
+def test_the_token_does_not_follow_a_redirect_to_another_host(user, hub):
+    hub.token, hub.faults[WEIGHTS] = "hf_right", [{"cut": 10}]
+    hub.storage_url = hub.serve("storage", None, "127.0.0.2", hub.servers[0].server_port)
+    assert contents(user.gets(HF_TOKEN="hf_right"))[WEIGHTS] == DATA
+    seen = {(r.headers["Host"].split(":")[0], r.headers["Authorization"]) for r in hub.requests}
+    assert seen == {("127.0.0.1", "Bearer hf_right"), ("127.0.0.2", None)}
+
+
+def test_a_gated_repository(user, hub):
+    hub.token, hub.listed = "hf_right", {"oid": "*" * 64}
+    for token, advice in [("", "set HF_TOKEN"), ("hf_other", "check that your token")]:
+        user.env["HF_TOKEN"] = token
+        process = user.pull()
+        errors = process.communicate(timeout=60)[1]
+        assert process.returncode == 2 and "hf_other" not in errors
+        assert re.fullmatch(f"forerun: {REPO}: .*gated: accept its terms.*{advice}.*\n", errors)
+    user.gets(HF_TOKEN="hf_right")
+    assert user.blob.read_bytes() == DATA
+
+
+def test_a_token_file_is_never_cut_short(user, hub):
+    user.cache.parent.mkdir(parents=True)
+    (user.cache.parent / "token").write_text("hf_right", "utf-16-le")
+    user.fails(MALFORMED, "token: line 1 looks like UTF-16")
+    assert not hub.requests
 
 
 def test_certificates_are_verified(user, hub):
