@@ -97,7 +97,7 @@ void close_editor(editor *e)
     fr_free(e);
 }
 
-const char *read_message(editor *e)
+static const char *read_lines(editor *e)
 {
     fr_buffer *message = &e->message;
     fr_buffer_truncate(message, 0);
@@ -130,4 +130,12 @@ const char *read_message(editor *e)
         }
     }
     return NULL;
+}
+
+const char *read_message(editor *e)
+{
+    set_waiting_for_keys(true);
+    const char *message = read_lines(e);
+    set_waiting_for_keys(false);
+    return asked_to_leave() ? NULL : message;
 }

@@ -1,13 +1,23 @@
 #include "signals.h"
 
+#include <unistd.h>
+
 #include "base/alloc.h"
 #include "report.h"
 
 volatile sig_atomic_t stop_signal;
+static volatile sig_atomic_t waiting;
+
+static void on_alarm(int number)
+{
+    (void)number;
+    if (waiting) alarm(1);
+}
 
 static void on_signal(int number)
 {
     if (number != SIGINT || !stop_signal) stop_signal = number;
+    if (number != SIGINT && waiting) alarm(1);
 }
 
 void catch_stop_signals(void)
@@ -21,7 +31,13 @@ void catch_stop_signals(void)
         sigaction(SIGNALS[i], &action, &old);
         if (SIGNALS[i] == SIGHUP && old.sa_handler == SIG_IGN) sigaction(SIGHUP, &old, NULL);
     }
-    signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` then fails like any other */
+}
+
+void set_waiting_for_keys(bool now)
+{
+    if (now) sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+    waiting = now;
+    if (!now) alarm(0);
 }
 
 bool asked_to_leave(void)

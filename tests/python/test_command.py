@@ -16,6 +16,7 @@ import time
 
 import pytest
 from conftest import ROOT
+from server_support import wait_for
 from transformers import AutoTokenizer
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -377,3 +378,16 @@ def test_chat_outlives_a_full_context(chat):
         terminal.type("Go on.\r")
         screen += terminal.prompt()
     assert "forgotten" in screen and screen.count("tokens/pass") == 5
+
+
+def test_a_signal_between_two_keys_ends_the_chat(chat):
+    terminal = chat()
+    side = os.open(os.readlink(f"/proc/{terminal.pid}/fd/0"), os.O_RDWR | os.O_NOCTTY)
+    termios.tcflow(side, termios.TCOOFF)  # the editor then sticks in showing the next key
+    terminal.type("a")
+    wait_for(lambda: not select.select([side], [], [], 0)[0])
+    os.kill(terminal.pid, signal.SIGTERM)
+    termios.tcflow(side, termios.TCOON)
+    terminal.read_to(r"\?2004l")
+    assert terminal.exit_status() == -signal.SIGTERM
+    os.close(side)
