@@ -41,6 +41,7 @@ struct fr_tokenizer {
     const fr_named_text *named_tokens;
     const fr_named_text *chat_templates;
     fr_tokenizer_info info;
+    uint64_t hash;
     fr_arena arena;
     fr_tokenizer_index *_Atomic index;
 };

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
 #include "tokenizer/pipeline.h"
@@ -54,6 +55,17 @@ static fr_tokenizer_info describe(const fr_tokenizer *tokenizer)
     };
 }
 
+static uint64_t hash_ordinary_tokens(const fr_tokenizer *tokenizer)
+{
+    uint64_t hash = 0;
+    for (size_t id = 0; id < fr_tokenizer_size(tokenizer); id++) {
+        const fr_piece *piece = &tokenizer->vocabulary.pieces[id];
+        if (piece->kind == FR_PIECE_NORMAL)
+            hash = XXH3_64bits_withSeed(piece->text, piece->size, hash + id);
+    }
+    return hash;
+}
+
 static fr_status load(fr_tokenizer *tokenizer, const fr_checkpoint *checkpoint, fr_error *error)
 {
     fr_vocabulary *vocabulary = &tokenizer->vocabulary;
@@ -76,6 +88,7 @@ static fr_status load(fr_tokenizer *tokenizer, const fr_checkpoint *checkpoint, 
                               &tokenizer->arena, error));
     FR_TRY(add_known_end_tokens(tokenizer, error));
     tokenizer->info = describe(tokenizer);
+    tokenizer->hash = hash_ordinary_tokens(tokenizer);
     return FR_OK;
 }
 
@@ -138,6 +151,11 @@ const fr_tokenizer_index *fr_tokenizer_share_index(const fr_tokenizer *tokenizer
 const fr_tokenizer_info *fr_tokenizer_get_info(const fr_tokenizer *tokenizer)
 {
     return tokenizer ? &tokenizer->info : NULL;
+}
+
+uint64_t fr_tokenizer_hash(const fr_tokenizer *tokenizer)
+{
+    return tokenizer->hash;
 }
 
 size_t fr_tokenizer_size(const fr_tokenizer *tokenizer)

@@ -10,6 +10,10 @@ fr_status fr_tokenizer_load(const fr_checkpoint *checkpoint, fr_tokenizer **toke
 /* One more than the highest id. A model's own vocabulary may be padded past it. */
 size_t fr_tokenizer_size(const fr_tokenizer *tokenizer);
 
+/* Of the ordinary tokens alone, since formats and fine-tunes differ in their padding and special
+ * ones. Saved n-gram caches hold it, so it may never change. */
+uint64_t fr_tokenizer_hash(const fr_tokenizer *tokenizer);
+
 /* The tokens that end an answer. */
 const fr_token *fr_tokenizer_end_tokens(const fr_tokenizer *tokenizer, size_t *count);
 
