@@ -109,6 +109,7 @@ typedef struct arguments {
     text_list trigger_patterns;
 
     const char *template_file;
+    bool as_served;
     fr_chat_options chat;
     const char *reasoning;
     const char *reasoning_format;

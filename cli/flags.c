@@ -53,14 +53,17 @@ const flag FLAGS[] = {
     {.group = FLAGS_SERVE,
      .kind = SWITCH,
      .offset = AT(serve.always_on),
-     .names = "--metrics --slots --webui --ui --cache-prompt -kvu --kv-unified --no-context-shift "
-              "--no-mmproj --no-mmproj-auto --prefill-assistant --no-agent"},
+     .names =
+         "--metrics --slots --webui --ui --cache-prompt -kvu --kv-unified --no-context-shift "
+         "--no-mmproj --no-mmproj-auto --prefill-assistant --no-agent -no-ag --no-escape "
+         "--no-skip-chat-parsing --no-cors-credentials --no-ui-mcp-proxy --no-webui-mcp-proxy"},
     {.group = FLAGS_SERVE,
      .kind = IGNORED,
      .names = "--props --context-shift --swa-full --warmup -no-kvu --no-kv-unified -nocb "
               "--no-cont-batching --log-disable --log-prefix --log-timestamps --no-perf --no-host "
               "--perf --no-log-prefix --no-log-timestamps --no-jinja --cache-idle-slots "
-              "--no-cache-idle-slots --mmproj-offload --no-mmproj-offload -bs --backend-sampling"},
+              "--no-cache-idle-slots --mmproj-offload --no-mmproj-offload -bs --backend-sampling "
+              "--mmproj-auto --log-jsonl --no-log-jsonl"},
     {.group = FLAGS_SERVE,
      .kind = IGNORED_WITH_VALUE,
      .names = "--threads-http --cache-reuse --slot-save-path -sps --slot-prompt-similarity --keep "
@@ -88,6 +91,8 @@ const flag FLAGS[] = {
      "end the answer before this text; may be repeated", 0},
     {FLAGS_ANSWER, "--ignore-eos", SWITCH, AT(answer.ignore_eos), NULL, "never choose an end token",
      0},
+    {FLAGS_ANSWER, "-sp --special", SWITCH, AT(answer.special_text), NULL,
+     "spell out special tokens in the answer", 0},
     {FLAGS_ANSWER, "-s --seed", TEXT, AT(seed), "S",
      "the same seed gives the same answer (default -1: random)", 0},
     {FLAGS_ANSWER, "--temp | --temperature", REAL, AT(answer.temperature), "T",
@@ -184,6 +189,8 @@ const flag FLAGS[] = {
      "a JSON array of OpenAI-style tools that the model may call", 0},
     {FLAGS_TOOLS, "--tool-choice", TEXT, AT(tool_choice), "NAME",
      "auto (the default), none, required, or the one tool to call", 0},
+    {FLAGS_TOKEN_NAMES, "--as-served", SWITCH, AT(as_served), NULL,
+     "first rewrite what the template would drop or refuse, as 'serve' does", 0},
     {FLAGS_TOKEN_NAMES, "--bos-token", TEXT, AT(chat.bos_token), "TEXT", "the template's bos_token",
      0},
     {FLAGS_TOKEN_NAMES, "--eos-token", TEXT, AT(chat.eos_token), "TEXT", "the template's eos_token",
@@ -274,7 +281,7 @@ const flag FLAGS[] = {
     {FLAGS_REPLAY, "--batch", INTEGER, AT(replay_batch), "N", "tokens in a pass (default 1)", 1},
 
     {FLAGS_JSON, "--json", SWITCH, AT(json), NULL, "print one JSON object", 0},
-    {~0U, "-h --help", SWITCH, AT(help), NULL, "show this help", 0},
+    {~0U, "-h --help | --usage", SWITCH, AT(help), NULL, "show this help", 0},
 
     {.group = FLAGS_LOADING,
      .kind = IGNORED,
@@ -288,7 +295,7 @@ const flag FLAGS[] = {
               "--split-mode -mg --main-gpu -ts --tensor-split --numa --poll --prio --load-mode -ot "
               "--override-tensor -ncmoe --n-cpu-moe --moe-cache-cpu-share -lm -C --cpu-mask -Cr "
               "--cpu-range --cpu-strict -Cb --cpu-mask-batch -Crb --cpu-range-batch "
-              "--cpu-strict-batch --prio-batch --poll-batch"},
+              "--cpu-strict-batch --prio-batch --poll-batch -lzm --lazy-mode -ncffn --n-cpu-ffn"},
     {.group = FLAGS_ENGINE,
      .kind = IGNORED_WITH_VALUE, /* the planner measures what these set by hand */
      .names = "--draft-p-min --draft-p-split --spec-draft-p-min --spec-draft-p-split "
@@ -299,7 +306,19 @@ const flag FLAGS[] = {
               "--threads-draft -cd --ctx-size-draft -devd --device-draft -ctkd "
               "--cache-type-k-draft -ctvd --cache-type-v-draft --spec-draft-type-k "
               "--spec-draft-type-v --spec-draft-threads --spec-draft-device --n-gpu-layers-draft "
-              "-tbd --threads-batch-draft"},
+              "-tbd --threads-batch-draft --spec-draft-threads-batch --spec-draft-cpu-mask -Cd "
+              "--cpu-mask-draft --spec-draft-cpu-range -Crd --cpu-range-draft "
+              "--spec-draft-cpu-strict --cpu-strict-draft --spec-draft-prio --prio-draft "
+              "--spec-draft-poll --poll-draft --spec-draft-cpu-mask-batch -Cbd "
+              "--cpu-mask-batch-draft --spec-draft-cpu-strict-batch --cpu-strict-batch-draft "
+              "--spec-draft-prio-batch --prio-batch-draft --spec-draft-poll-batch "
+              "--poll-batch-draft --spec-draft-override-tensor -otd --override-tensor-draft "
+              "--spec-draft-n-cpu-moe --spec-draft-ncmoe -ncmoed --n-cpu-moe-draft "
+              "--spec-draft-n-ubatch --spec-draft-sampling"},
+    {.group = FLAGS_ENGINE,
+     .kind = IGNORED,
+     .names = "--spec-draft-cpu-moe -cmoed --cpu-moe-draft --spec-draft-backend-sampling "
+              "--no-spec-draft-backend-sampling"},
     {.group = FLAGS_LOADING, .kind = IGNORED_WITH_ON_OFF, .names = "-fa --flash-attn -fit --fit"},
 };
 

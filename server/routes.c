@@ -16,10 +16,12 @@ static fr_status refuse(job *j, fr_error *error)
 
 static const route ROUTES[] = {
     {POST, "/v1/chat/completions /chat/completions", serve_chat, .dialect = OPENAI},
-    {POST, "/v1/chat/completions/input_tokens", serve_chat_count, .dialect = OPENAI},
+    {POST, "/v1/chat/completions/input_tokens /chat/completions/input_tokens", serve_chat_count,
+     .dialect = OPENAI},
     {POST, "/v1/completions", serve_completions, .dialect = OPENAI},
     {POST, "/v1/responses /responses", serve_responses, .dialect = OPENAI},
-    {POST, "/v1/responses/input_tokens", serve_responses_count, .dialect = OPENAI},
+    {POST, "/v1/responses/input_tokens /responses/input_tokens", serve_responses_count,
+     .dialect = OPENAI},
     {GET, "/v1/models /models", serve_models, .dialect = OPENAI},
     {GET, "/v1/models/*", serve_model, .dialect = OPENAI},
 
@@ -36,8 +38,9 @@ static const route ROUTES[] = {
     {POST, "/lora-adapters", serve_lora_scales, LLAMA, .takes_array = true},
     {GET, "/slots", serve_slots, .dialect = LLAMA},
     {GET, "/metrics", serve_metrics, LLAMA, .content_type = "text/plain; version=0.0.4"},
-    {POST, "/v1/embeddings /embeddings /embedding /v1/rerank /rerank /infill", refuse,
-     .dialect = LLAMA},
+    {POST,
+     "/v1/embeddings /embeddings /embedding /v1/rerank /rerank /v1/reranking /reranking /infill",
+     refuse, .dialect = LLAMA},
 
     /* Routers ask these which replica is likely to hold a prompt. */
     {POST, "/v1/chat/completions/render", serve_chat_render, .dialect = OPENAI},

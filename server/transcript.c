@@ -70,9 +70,14 @@ fr_status read_transcript(job *j, fr_status (*write)(const fr_json *, transcript
                           fr_error *error)
 {
     /* llama-server's own fields. They come last, so they win over what `write` has made. */
-    static const char *const PASSED_ON[] = {
-        "chat_template_kwargs",  "grammar", "lark", "regex", "json_schema", "reasoning_format",
-        "thinking_budget_tokens"};
+    static const char *const PASSED_ON[] = {"chat_template_kwargs",
+                                            "grammar",
+                                            "lark",
+                                            "regex",
+                                            "json_schema",
+                                            "reasoning_format",
+                                            "thinking_budget_tokens",
+                                            "reasoning_budget_tokens"};
     transcript t = {0};
     put(&t.request, "{'messages':[");
     fr_status status = write(j->body, &t, error);

@@ -100,10 +100,12 @@ static fr_status read_reasoning(const fr_json *request, fr_plan *plan, fr_error 
         !says(format, "deepseek-legacy"))
         return refuse(error, "reasoning_format must be auto, deepseek or none");
 
-    const fr_json *budget = fr_json_get(request, "thinking_budget_tokens");
+    const char *name = "reasoning_budget_tokens"; /* llama-server takes both, and this one first */
+    if (!fr_json_get(request, name)) name = "thinking_budget_tokens";
+    const fr_json *budget = fr_json_get(request, name);
     int64_t tokens = plan->reasoning_budget;
     if (budget && (!fr_json_integer(budget, &tokens) || tokens < -1 || tokens > INT32_MAX))
-        return refuse(error, "thinking_budget_tokens must be a count, or -1 for no limit");
+        return refuse(error, "%s must be a count, or -1 for no limit", name);
     plan->reasoning_budget = (int32_t)tokens;
     return FR_OK;
 }

@@ -348,3 +348,35 @@ def test_a_late_system_message_keeps_its_place(server):
     total = sum(uncached(server, system="First", messages=history))
     history += [{"role": "assistant", "content": "No"}, {"role": "system", "content": "Late"}, *HI]
     assert uncached(server, system="First", messages=history)[1] >= total
+
+
+@pytest.mark.parametrize("begun", [[], [{"role": "assistant", "content": "Well,"}]])
+def test_the_template_command_shows_the_servers_prompt(build, scripted_model, server, begun):
+    def template(*flags):
+        command = [build / "forerun", "template", "-m", scripted_model, *flags]
+        return subprocess.run(command, input=json.dumps(body), capture_output=True, text=True)
+
+    body = {"messages": HI + begun}
+    served, plain = server.post("/apply-template", body)["prompt"], template()
+    assert template("--as-served").stdout == served
+    assert (plain.stdout != served) == ("--as-served" in plain.stderr) == bool(begun)
+
+
+def test_llama_servers_other_spellings(server):
+    for path, body in [("/chat/completions", {"messages": HI}), ("/responses", {"input": "Hi"})]:
+        counts = [server.post(f"{start}{path}/input_tokens", body) for start in ("", "/v1")]
+        assert counts[0] == counts[1]
+
+    def thought(**budget):
+        body = {"messages": HI, "max_tokens": 8, "seed": 1} | says("thought") | budget
+        return server.post(CHAT, body)["choices"][0]["message"]
+
+    cut = thought(reasoning_budget_tokens=0, thinking_budget_tokens=99)
+    assert cut == thought(thinking_budget_tokens=0) != thought()
+
+
+def test_special_tokens_are_spelled_out_on_request(build, scripted_model, server):
+    body = {"prompt": "a", "n_predict": 1, "logit_bias": {str(END - 1): 100}}
+    assert server.post("/completion", body)["content"] == ""
+    with serving(build, scripted_model, "--special") as spelling:
+        assert spelling.post("/completion", body)["content"] == "<|im_start|>"
