@@ -62,3 +62,5 @@ target_link_libraries(test_experts PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wra
 target_link_libraries(test_chat_task PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc)
 
 include(faults.cmake)
+
+add_subdirectory(cuda)
