@@ -27,30 +27,58 @@ fr_status fr_fail_errno(fr_error *error, const char *path)
     }
 }
 
+fr_status fr_path_look(const char *path, fr_path_info *info, fr_error *error)
+{
+    *info = (fr_path_info){0};
+    struct stat found;
+    if (stat(path, &found) != 0) {
+        const int cause = errno;
+        if (fr_fail_errno(NULL, path) == FR_ERR_NOT_FOUND) return FR_OK;
+        errno = cause;
+        return fr_fail_errno(error, path);
+    }
+    *info = (fr_path_info){
+        .exists = true,
+        .is_folder = S_ISDIR(found.st_mode),
+        .is_regular = S_ISREG(found.st_mode),
+        .permissions = found.st_mode & 0777,
+        .device = found.st_dev,
+        .inode = found.st_ino,
+    };
+    return FR_OK;
+}
+
+bool fr_path_infos_meet(const fr_path_info *a, const fr_path_info *b)
+{
+    return a->exists && b->exists && a->device == b->device && a->inode == b->inode;
+}
+
+static fr_path_info glance(const char *path)
+{
+    fr_path_info info;
+    fr_path_look(path, &info, NULL);
+    return info;
+}
+
 bool fr_path_exists(const char *path)
 {
-    struct stat info;
-    return stat(path, &info) == 0;
+    return glance(path).exists;
 }
 
 bool fr_path_is_folder(const char *path)
 {
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+    return glance(path).is_folder;
 }
 
 bool fr_path_is_regular(const char *path)
 {
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+    return glance(path).is_regular;
 }
 
 bool fr_paths_meet(const char *a, const char *b)
 {
-    struct stat first;
-    struct stat second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+    const fr_path_info first = glance(a), second = glance(b);
+    return fr_path_infos_meet(&first, &second);
 }
 
 char *fr_path_join(const char *folder, const char *name)

@@ -16,6 +16,21 @@ typedef struct fr_file {
 /* Reports errno as "<path>: <cause>", with the status that fits the cause. Never FR_OK. */
 fr_status fr_fail_errno(fr_error *error, const char *path);
 
+/* What a path leads to. All is zero if that is nothing, or nothing that we may see. */
+typedef struct fr_path_info {
+    bool exists;
+    bool is_folder;
+    bool is_regular;
+    unsigned permissions;
+    uint64_t device;
+    uint64_t inode;
+} fr_path_info;
+
+/* Fails if the system cannot tell, so that a failing disk never passes for a missing file. */
+fr_status fr_path_look(const char *path, fr_path_info *info, fr_error *error);
+bool fr_path_infos_meet(const fr_path_info *a, const fr_path_info *b);
+
+/* These three are false if it cannot tell: they suit choices where a wrong one loses nothing. */
 bool fr_path_exists(const char *path);
 bool fr_path_is_folder(const char *path);
 bool fr_path_is_regular(const char *path);

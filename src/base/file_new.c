@@ -50,9 +50,9 @@ static bool follow_links(const char *path, char end[PATH_MAX])
 /* Not mkstemp, whose files ignore the umask and are private. */
 static fr_status open_temporary(fr_new_file *file, mode_t allowed, fr_error *error)
 {
-    struct stat old;
-    const bool replaces = stat(file->path, &old) == 0;
-    if (replaces && !S_ISREG(old.st_mode)) {
+    fr_path_info old;
+    FR_TRY(fr_path_look(file->path, &old, error));
+    if (old.exists && !old.is_regular) {
         return fr_fail(error, FR_ERR_IO, "%s: cannot write: it is not a regular file", file->path);
     }
     const char *slash = strrchr(file->path, '/');
@@ -63,7 +63,7 @@ static fr_status open_temporary(fr_new_file *file, mode_t allowed, fr_error *err
                          (long)getpid(), attempt);
         if (file->temporary.failed) return fr_fail_memory(error);
         file->descriptor = open(file->temporary.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                                (replaces ? old.st_mode : 0666) & allowed);
+                                (old.exists ? old.permissions : 0666) & allowed);
         if (file->descriptor < 0 && errno != EEXIST) return fail_write(file->path, errno, error);
     }
     return FR_OK;
@@ -96,8 +96,9 @@ fr_status fr_new_private_file_create(const char *path, fr_new_file **file, fr_er
     *file = NULL;
     char end[PATH_MAX];
     if (!follow_links(path, end)) return fail_write(path, errno, error);
-    struct stat old;
-    if (stat(end, &old) == 0 && !(old.st_mode & S_IWUSR))
+    fr_path_info old;
+    FR_TRY(fr_path_look(end, &old, error));
+    if (old.exists && !(old.permissions & S_IWUSR))
         return fr_fail(error, FR_ERR_IO, "%s: cannot write: it is read-only", path);
     return create(end, 0600, file, error);
 }

@@ -11,6 +11,8 @@ static fr_status open_checkpoint(const char *path, bool with_tensors, fr_checkpo
                                  fr_error *error)
 {
     *out = NULL;
+    fr_path_info found;
+    FR_TRY(fr_path_look(path, &found, error));
     fr_checkpoint *checkpoint = fr_alloc_zeroed(1, sizeof *checkpoint);
     if (!checkpoint) return fr_fail_memory(error);
 
@@ -18,7 +20,7 @@ static fr_status open_checkpoint(const char *path, bool with_tensors, fr_checkpo
     checkpoint->path = fr_arena_text(&checkpoint->arena, path, strlen(path));
     if (!checkpoint->path) {
         status = fr_fail_memory(error);
-    } else if (fr_path_is_folder(path)) {
+    } else if (found.is_folder) {
         checkpoint->format = FR_FORMAT_SAFETENSORS;
         status = fr_folder_read(checkpoint, with_tensors, error);
     } else {

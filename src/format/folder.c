@@ -5,21 +5,27 @@
 #include "format/readers.h"
 #include "format/safetensors.h"
 
-static fr_status path_of(fr_checkpoint *checkpoint, const char *name, const char **path,
-                         fr_error *error)
+/* The path of a file in the folder, and whether it is there. */
+static fr_status find(fr_checkpoint *checkpoint, const char *name, const char **path, bool *exists,
+                      fr_error *error)
 {
     char *joined = fr_path_join(checkpoint->path, name);
     *path = joined ? fr_arena_text(&checkpoint->arena, joined, strlen(joined)) : NULL;
     fr_free(joined);
-    return *path ? FR_OK : fr_fail_memory(error);
+    if (!*path) return fr_fail_memory(error);
+    fr_path_info found;
+    const fr_status status = fr_path_look(*path, &found, error);
+    *exists = found.exists;
+    return status;
 }
 
 static fr_status read_config(fr_checkpoint *checkpoint, bool required, fr_error *error)
 {
     static const fr_json no_settings = {.kind = FR_JSON_OBJECT};
     const char *path;
-    FR_TRY(path_of(checkpoint, "config.json", &path, error));
-    if (!fr_path_exists(path)) {
+    bool exists;
+    FR_TRY(find(checkpoint, "config.json", &path, &exists, error));
+    if (!exists) {
         checkpoint->settings = &no_settings;
         if (!required) return FR_OK;
         return fr_fail(error, FR_ERR_NOT_FOUND,
@@ -44,8 +50,9 @@ static fr_status open_shard(fr_checkpoint *checkpoint, const char *name, const c
         if (strcmp(names[*shard], name) == 0) return FR_OK;
     }
     const char *path;
-    FR_TRY(path_of(checkpoint, name, &path, error));
-    if (!fr_path_exists(path)) {
+    bool exists;
+    FR_TRY(find(checkpoint, name, &path, &exists, error));
+    if (!exists) {
         return fr_fail(error, FR_ERR_NOT_FOUND, "%s: this shard of the model is missing", path);
     }
     names[*shard] = name;
@@ -88,8 +95,9 @@ static fr_status explain_missing_weights(fr_checkpoint *checkpoint, fr_error *er
     static const char *const pickles[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
     for (size_t i = 0; i < FR_COUNT_OF(pickles); i++) {
         const char *path;
-        FR_TRY(path_of(checkpoint, pickles[i], &path, error));
-        if (!fr_path_exists(path)) continue;
+        bool exists;
+        FR_TRY(find(checkpoint, pickles[i], &path, &exists, error));
+        if (!exists) continue;
         return fr_fail(error, FR_ERR_UNSUPPORTED,
                        "%s: these weights are a PyTorch pickle; save them as safetensors", path);
     }
@@ -103,13 +111,14 @@ fr_status fr_folder_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error 
     FR_TRY(read_config(checkpoint, with_tensors, error));
     if (!with_tensors) return FR_OK;
 
-    const char *single, *index;
-    FR_TRY(path_of(checkpoint, "model.safetensors", &single, error));
-    FR_TRY(path_of(checkpoint, "model.safetensors.index.json", &index, error));
-    if (fr_path_exists(single)) {
-        FR_TRY(fr_safetensors_read(checkpoint, single, error));
+    const char *path;
+    bool exists;
+    FR_TRY(find(checkpoint, "model.safetensors", &path, &exists, error));
+    if (exists) {
+        FR_TRY(fr_safetensors_read(checkpoint, path, error));
         return fr_checkpoint_sort(checkpoint, error);
     }
-    if (fr_path_exists(index)) return read_shards(checkpoint, index, error);
-    return explain_missing_weights(checkpoint, error);
+    FR_TRY(find(checkpoint, "model.safetensors.index.json", &path, &exists, error));
+    return exists ? read_shards(checkpoint, path, error)
+                  : explain_missing_weights(checkpoint, error);
 }

@@ -66,7 +66,9 @@ static fr_status open_sibling(fr_checkpoint *checkpoint, const part *given, int6
     char *path = fr_arena_text(&checkpoint->arena, given_path, size);
     if (!path) return fr_fail_memory(error);
     write_suffix(path + size - SUFFIX_SIZE, number, given->count);
-    if (!fr_path_exists(path)) {
+    fr_path_info found;
+    FR_TRY(fr_path_look(path, &found, error));
+    if (!found.exists) {
         return fr_fail(error, FR_ERR_NOT_FOUND,
                        "%s: part %" PRId64 " of %" PRId64 " of the model is missing", path,
                        number + 1, given->count);

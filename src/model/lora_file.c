@@ -86,7 +86,10 @@ static fr_status check_peft_config(const fr_json *config, fr_error *error)
 static fr_status read_peft_files(fr_checkpoint *checkpoint, const char *config, const char *weights,
                                  fr_error *error)
 {
-    if (!fr_path_exists(config) || !fr_path_exists(weights)) {
+    fr_path_info found;
+    FR_TRY(fr_path_look(config, &found, error));
+    if (found.exists) FR_TRY(fr_path_look(weights, &found, error));
+    if (!found.exists) {
         return fr_fail(error, FR_ERR_NOT_FOUND,
                        "%s: an adapter's folder needs adapter_config.json and "
                        "adapter_model.safetensors; a pickled adapter_model.bin is not read",
@@ -129,7 +132,9 @@ static fr_status open_gguf(const char *path, fr_checkpoint **checkpoint, fr_erro
 fr_status fr_lora_file_open(const char *path, fr_lora_file *file, fr_error *error)
 {
     *file = (fr_lora_file){0};
-    FR_TRY((fr_path_is_folder(path) ? open_peft : open_gguf)(path, &file->checkpoint, error));
+    fr_path_info found;
+    FR_TRY(fr_path_look(path, &found, error));
+    FR_TRY((found.is_folder ? open_peft : open_gguf)(path, &file->checkpoint, error));
     file->claimed = fr_alloc_zeroed(file->checkpoint->tensor_count, sizeof *file->claimed);
     return file->claimed ? FR_OK : fr_fail_memory(error);
 }

@@ -2,7 +2,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/float_modes.h"
@@ -48,33 +47,34 @@ typedef struct job {
     fr_error failure; /* the first */
 } job;
 
-static bool same_file(const char *path, const struct stat *other)
+static fr_status keep_apart(const char *input, const char *output, const fr_path_info *old,
+                            fr_error *error)
 {
-    struct stat own;
-    return stat(path, &own) == 0 && own.st_dev == other->st_dev && own.st_ino == other->st_ino;
+    fr_path_info found;
+    FR_TRY(fr_path_look(input, &found, error));
+    if (!fr_path_infos_meet(&found, old)) return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT, "%s is part of the input; choose another output",
+                   output);
 }
 
 /* All of a folder's files count as input, but for GGUF files. */
 static fr_status protect_input(const fr_checkpoint *input, const char *output, fr_error *error)
 {
-    struct stat old;
-    if (stat(output, &old) != 0) return FR_OK;
-    if (!S_ISREG(old.st_mode))
+    fr_path_info old;
+    FR_TRY(fr_path_look(output, &old, error));
+    if (!old.exists) return FR_OK;
+    if (!old.is_regular)
         return fr_fail(error, FR_ERR_ARGUMENT, "%s: the output must be a regular file", output);
-    bool is_input = false;
     for (size_t i = 0; i < input->file_count; i++)
-        is_input |= same_file(input->files[i]->path, &old);
+        FR_TRY(keep_apart(input->files[i]->path, output, &old, error));
     const char *suffix = strrchr(output, '.');
-    if (input->format != FR_FORMAT_GGUF && !(suffix && strcmp(suffix, ".gguf") == 0)) {
-        const char *slash = strrchr(output, '/');
-        char *inside = fr_path_join(input->path, slash ? slash + 1 : output);
-        if (!inside) return fr_fail_memory(error);
-        is_input |= same_file(inside, &old);
-        fr_free(inside);
-    }
-    if (!is_input) return FR_OK;
-    return fr_fail(error, FR_ERR_ARGUMENT, "%s is part of the input; choose another output",
-                   output);
+    if (input->format == FR_FORMAT_GGUF || (suffix && strcmp(suffix, ".gguf") == 0)) return FR_OK;
+    const char *slash = strrchr(output, '/');
+    char *inside = fr_path_join(input->path, slash ? slash + 1 : output);
+    const fr_status status =
+        inside ? keep_apart(inside, output, &old, error) : fr_fail_memory(error);
+    fr_free(inside);
+    return status;
 }
 
 /* Spare tensors go last, in the order that they had. */

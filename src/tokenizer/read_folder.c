@@ -25,8 +25,9 @@ static fr_status read_object(folder_reader *r, const char *file, const fr_json *
     *root = NULL;
     char *path = fr_path_join(r->path, file);
     if (!path) return fr_fail_memory(r->error);
-    const fr_status status =
-        fr_path_exists(path) ? fr_json_parse_file(&r->arena, path, root, r->error) : FR_OK;
+    fr_path_info found;
+    fr_status status = fr_path_look(path, &found, r->error);
+    if (found.exists) status = fr_json_parse_file(&r->arena, path, root, r->error);
     fr_free(path);
     if (status != FR_OK || !*root || (*root)->kind == FR_JSON_OBJECT) return status;
     return blame(r, file, fr_fail(r->error, FR_ERR_MALFORMED, "expected a JSON object"));
@@ -126,8 +127,9 @@ static fr_status read_template_file(folder_reader *r, const char *name, const ch
 {
     char *path = fr_path_join(r->path, file);
     if (!path) return fr_fail_memory(r->error);
-    fr_status status = FR_OK;
-    if (fr_path_exists(path)) {
+    fr_path_info found;
+    fr_status status = fr_path_look(path, &found, r->error);
+    if (found.exists) {
         fr_text source = {0};
         status = fr_read_lines(path, MAX_TEMPLATE_BYTES, &source, r->error);
         if (status == FR_OK) status = add_template(r, name, source.data);

@@ -73,7 +73,9 @@ fr_status fr_ngram_cache_read(fr_ngram_cache *cache, const char *path, fr_error 
 
 fr_status fr_ngram_cache_read_old(fr_ngram_cache *cache, const char *path, fr_error *error)
 {
-    return fr_path_exists(path) ? read_file(cache, path, error) : FR_OK;
+    fr_path_info found;
+    FR_TRY(fr_path_look(path, &found, error));
+    return found.exists ? read_file(cache, path, error) : FR_OK;
 }
 
 fr_status fr_ngram_cache_write(const fr_ngram_cache *cache, const char *path, fr_layout layout,

@@ -73,7 +73,9 @@ static fr_status read_past(fr_memory *memory, const char *path, fr_error *error)
     fr_buffer_printf(&own, "%s%s", path, beside ? ".forerun" : "");
     memory->path = own.data;
     if (own.failed) return fr_fail_memory(error);
-    if (beside && fr_path_exists(own.data)) {
+    fr_path_info copy;
+    FR_TRY(fr_path_look(own.data, &copy, error));
+    if (beside && copy.exists) {
         fr_ngram_cache_free(past);
         FR_TRY(fr_ngram_cache_read_old(past, own.data, error));
     }
