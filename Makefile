@@ -1,6 +1,7 @@
 # The front door. CMake does the building; see docs/development.md.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/venv
+PREFIX ?= /usr/local
 CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON
 C_FILES = $(shell find cli examples include server src tests tools -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
@@ -8,15 +9,31 @@ MAKEFLAGS += --no-print-directory
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = Write a Python function that checks whether a number is prime, then explain it briefly.
 
+.PHONY: install package wheel test-install
 .PHONY: all demo test test-c test-sanitized test-python lint format bench test-build test-tools configure clean
 
 all:
 	@scripts/setup.sh build
 	@cmake -B build --log-level=WARNING
-	@MAKEFLAGS=-s cmake --build build -j $(JOBS) --target forerun forerun_shared example_answer
+	@MAKEFLAGS=-s cmake --build build -j $(JOBS) --target installable example_answer
 
 demo: all
 	build/forerun run -m $(DEMO_MODEL) --quant q8_0 --temp 0 -n 256 -p "$(DEMO_PROMPT)"
+
+install: all
+	cmake --install build --prefix "$(PREFIX)"
+	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || ldconfig || true
+
+package: all
+	@scripts/setup.sh package
+	cpack --config build/CPackConfig.cmake -B build/dist
+	@rm -r build/dist/_CPack_Packages
+
+wheel: all
+	@scripts/setup.sh wheel
+	@[ -x build/pip/bin/pip ] || python3 -m venv build/pip
+	FORERUN_PREBUILT="$(CURDIR)/build" build/pip/bin/pip wheel -q --no-deps -w build/dist .
+	@ls build/dist/*.whl
 
 # The Python tests mostly use one core, so the other checks run beside them.
 test:
@@ -42,6 +59,9 @@ test-sanitized: test-tools
 
 test-python: test-build
 	"$(VENV)/bin/python" -m pytest -q -rs
+
+test-install: all test-tools
+	FORERUN_TEST_GIT=1 "$(VENV)/bin/python" -m pytest -q tests/python/test_install.py
 
 lint: configure
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)

@@ -2,7 +2,9 @@
 # Installs what is missing, and nothing else.
 #
 #   setup.sh build        what the binary needs
-#   setup.sh test VENV    that, the linters, the emulators, and the Python packages in VENV
+#   setup.sh package      that, and Debian's packaging tools
+#   setup.sh wheel        that, and Python
+#   setup.sh test VENV    all those, linters, emulators, shells, and the Python packages in VENV
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,7 +14,7 @@ needs=(
     "libc6-dev: test -e /usr/include/stdio.h"
     "cmake: command -v cmake"
     "pkg-config: command -v pkg-config"
-    "ca-certificates: test -d /etc/ssl/certs"
+    "ca-certificates: test -e /etc/ssl/certs/ca-certificates.crt"
     "libcurl4-openssl-dev: pkg-config libcurl"
     "libssl-dev: pkg-config libcrypto"
     "libpcre2-dev: pkg-config libpcre2-8"
@@ -22,6 +24,8 @@ needs=(
     "libevent-dev: pkg-config libevent libevent_pthreads"
     "zlib1g-dev: pkg-config zlib"
 )
+[[ $1 != @(package|test) ]] || needs+=("dpkg-dev: command -v dpkg-shlibdeps" "file: command -v file")
+[[ $1 != @(wheel|test) ]] || needs+=("python3-venv: python3 -m ensurepip --version")
 if [ "$1" = test ]; then
     needs+=(
         "libcmocka-dev: pkg-config cmocka"
@@ -31,7 +35,9 @@ if [ "$1" = test ]; then
         "chromium-headless-shell: command -v chromium-headless-shell"
         "openssl: command -v openssl"
         "time: test -x /usr/bin/time"
-        "python3-venv: python3 -m ensurepip --version"
+        "groff-base: command -v groff"
+        "zsh: command -v zsh"
+        "fish: command -v fish"
     )
     [ "$(uname -m)" != x86_64 ] || needs+=(
         "gcc-aarch64-linux-gnu: command -v aarch64-linux-gnu-gcc"

@@ -2,4 +2,4 @@
 cmake_minimum_required(VERSION 3.20)
 project(forerun_prebuilt LANGUAGES NONE)
 
-install(SCRIPT "${FORERUN_BUILD}/cmake_install.cmake" COMPONENT wheel)
+install(SCRIPT "$ENV{FORERUN_PREBUILT}/cmake_install.cmake" COMPONENT wheel)
