@@ -50,7 +50,8 @@ endif()
 
 add_library(forerun_objects OBJECT ${library_sources})
 target_include_directories(forerun_objects PUBLIC include src)
-target_link_libraries(forerun_objects PUBLIC PkgConfig::DEPS Threads::Threads m)
+target_link_libraries(forerun_objects PUBLIC PkgConfig::DEPS Threads::Threads m ${CMAKE_DL_LIBS})
+include(cmake/cuda.cmake)
 
 add_library(forerun_static STATIC)
 add_library(forerun_shared SHARED)

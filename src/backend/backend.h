@@ -1,7 +1,7 @@
 /* backend.h - the operations that a model is written in.
  *
  * Every value that an operation writes depends on its own row and that row's history alone, never
- * on the other rows, the threads or the tier. None allocates. One thread at a time. */
+ * on the other rows, the threads, the tier or the device. None allocates. One thread at a time. */
 #pragma once
 
 #include "backend/batch.h"
@@ -26,6 +26,9 @@ typedef struct fr_backend_options {
 fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options *options,
                             fr_backend **backend, fr_error *error);
 void fr_backend_free(fr_backend *backend);
+
+/* A device's first failure, after which the results of all operations mean nothing. */
+fr_status fr_backend_status(const fr_backend *backend, fr_error *error);
 
 /* NULL when out of memory. Whatever writes the rows sets their width, up to this one. */
 fr_rows *fr_rows_create(fr_backend *backend, size_t capacity, size_t width);
@@ -68,9 +71,9 @@ typedef struct fr_logit_kernels {
 /* Those of the back end's tier, or with NULL the fastest that this processor runs. */
 const fr_logit_kernels *fr_backend_logit_kernels(const fr_backend *backend);
 
-/* Bytes per second that the back end's threads read from memory, measured now. */
+/* Bytes per second that the back end's threads, or its device, read from memory, measured now. */
 fr_status fr_backend_read_rate(fr_backend *backend, double *rate, fr_error *error);
 
 /* The multiply-adds per second that they could reach on 8-bit integers with nothing else to do;
- * 0 for a tier without such an instruction. */
+ * 0 for a tier without such an instruction, and for a device. */
 double fr_backend_integer_rate(fr_backend *backend);

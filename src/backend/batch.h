@@ -56,4 +56,13 @@ typedef struct fr_kv_shape {
     size_t layers; /* those with keys and values of their own */
     const fr_kv_layer *layer;
     size_t window; /* the positions that a windowed layer sees, its own included; 0 if none is */
+    size_t host_layers; /* the first, which stay with the CPU when there is a device */
 } fr_kv_shape;
+
+/* The layers on one side. */
+static inline fr_kv_shape fr_kv_side(const fr_kv_shape *shape, bool on_device)
+{
+    const size_t first = on_device ? shape->host_layers : 0;
+    const size_t end = on_device ? shape->layers : shape->host_layers;
+    return (fr_kv_shape){shape->type, end - first, shape->layer + first, shape->window, 0};
+}

@@ -15,6 +15,7 @@ typedef struct fr_weights_size {
     uint64_t experts;  /* the part that routers choose from */
     uint64_t mapped;   /* the part that is read in place from the file */
     uint64_t resident; /* the rest, with a cache in the place of experts that stream */
+    uint64_t device;   /* what they take on a device, which `resident` leaves out */
 } fr_weights_size;
 
 /* A NULL tier is the fastest that this processor runs. */
@@ -22,6 +23,19 @@ fr_status fr_weights_create(const char *tier, fr_weights **weights, fr_error *er
 void fr_weights_free(fr_weights *weights);
 
 const char *fr_weights_tier(const fr_weights *weights);
+
+/* Opens a GPU, where the weights that are declared from now on will lie. */
+fr_status fr_weights_use_cuda(fr_weights *weights, fr_error *error);
+
+/* Its name, or NULL without one. */
+const char *fr_weights_device(const fr_weights *weights);
+
+/* Its memory that is free now. */
+uint64_t fr_weights_device_room(const fr_weights *weights);
+
+/* Chooses the side for the weights that are declared next. An operation runs where its weights
+ * are. Without a device this does nothing. */
+void fr_weights_place(fr_weights *weights, bool on_device);
 
 /* All give NULL when out of memory. The tensor's checkpoint must outlive the weights. A matrix is
  * held as `type`: the tensor's own, or one to quantise it to. */

@@ -4,28 +4,35 @@
 #include <stdint.h>
 #include <string.h>
 
+/* For what a GPU's kernels share with the host. */
+#ifdef __CUDACC__
+#define FR_INLINE static __host__ __device__ inline
+#else
+#define FR_INLINE static inline
+#endif
+
 typedef uint16_t fr_half;
 
-static inline float fr_float_from_bits(uint32_t bits)
+FR_INLINE float fr_float_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline uint32_t fr_float_bits(float value)
+FR_INLINE uint32_t fr_float_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float fr_bf16_to_float(uint16_t bits)
+FR_INLINE float fr_bf16_to_float(uint16_t bits)
 {
     return fr_float_from_bits((uint32_t)bits << 16);
 }
 
-static inline float fr_half_to_float(fr_half half)
+FR_INLINE float fr_half_to_float(fr_half half)
 {
     const uint32_t sign = (uint32_t)(half & 0x8000) << 16;
     const uint32_t magnitude = half & 0x7FFF;
@@ -35,7 +42,7 @@ static inline float fr_half_to_float(fr_half half)
 }
 
 /* Rounds to nearest, ties to even. */
-static inline fr_half fr_half_from_float(float value)
+FR_INLINE fr_half fr_half_from_float(float value)
 {
     const uint32_t sign = fr_float_bits(value) >> 16 & 0x8000;
     const uint32_t magnitude = fr_float_bits(value) & 0x7FFFFFFF;

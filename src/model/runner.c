@@ -53,7 +53,10 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
         status =
             fr_mixtures_create(model->weights, made->pass.backend,
                                fr_budget_expert_cache(model, size), &made->pass.mixtures, error);
-    if (status == FR_OK && !allocate(made, size)) status = fr_fail_memory(error);
+    if (status == FR_OK && !allocate(made, size)) {
+        status = fr_backend_status(made->pass.backend, error);
+        if (status == FR_OK) status = fr_fail_memory(error);
+    }
     if (status != FR_OK) {
         fr_runner_free(made);
         return status;
@@ -107,5 +110,6 @@ const float *fr_runner_pass(fr_runner *runner)
     fr_network_run(runner->network, &runner->pass);
     if (fr_mixtures_end(runner->pass.mixtures, &runner->expert_work, &runner->failure) != FR_OK)
         return NULL;
-    return fr_rows_read(runner->pass.backend, runner->pass.logits);
+    const float *logits = fr_rows_read(runner->pass.backend, runner->pass.logits);
+    return fr_backend_status(runner->pass.backend, &runner->failure) == FR_OK ? logits : NULL;
 }

@@ -5,71 +5,7 @@
 
 enum { TERM_ROWS = 48 }; /* longer runs are cut, to give the threads a prompt's first factors */
 
-typedef struct fr_packed_change {
-    const fr_matrix *matrix;
-    fr_matrix down;
-    fr_matrix up;
-    float scale;
-} packed_change;
-
-struct fr_adapter {
-    const fr_kernels *kernels;
-    packed_change *changes; /* sorted by the address of their matrix */
-    size_t count;
-    size_t capacity;
-    fr_arena arena;
-};
-
-size_t fr_matrix_inputs(const fr_matrix *matrix)
-{
-    return matrix->inputs;
-}
-
-size_t fr_matrix_outputs(const fr_matrix *matrix)
-{
-    return matrix->outputs;
-}
-
-fr_adapter *fr_adapter_create(const fr_weights *weights)
-{
-    fr_adapter *adapter = fr_alloc_zeroed(1, sizeof *adapter);
-    if (adapter) adapter->kernels = weights->kernels;
-    return adapter;
-}
-
-void fr_adapter_free(fr_adapter *adapter)
-{
-    if (!adapter) return;
-    fr_arena_free(&adapter->arena);
-    fr_free(adapter->changes);
-    fr_free(adapter);
-}
-
-static bool pack(fr_adapter *adapter, fr_factor factor, size_t inputs, size_t outputs,
-                 fr_matrix *matrix)
-{
-    const fr_kernels *kernels = adapter->kernels;
-    const bool kept = factor.type->block_size == 1 && fr_type_has_kernel(factor.type);
-    const fr_type_info *type = kept ? factor.type : fr_type_by_number(FR_TYPE_F32);
-    *matrix = (fr_matrix){.type = type, .inputs = inputs, .outputs = outputs};
-    const size_t panel_bytes = kernels->panel * fr_row_bytes(matrix);
-    uint8_t *data =
-        fr_arena_alloc(&adapter->arena, 1, fr_packed_size(kernels, matrix) + FR_CACHE_LINE);
-    uint8_t *rows = data ? fr_alloc(1, panel_bytes) : NULL;
-    if (!rows) return false;
-    matrix->data = data += -(uintptr_t)data % FR_CACHE_LINE;
-    for (size_t first = 0; first < outputs; first += kernels->panel, data += panel_bytes) {
-        memset(rows, 0, panel_bytes);
-        type->encode(factor.values + first * inputs,
-                     FR_MIN(kernels->panel, outputs - first) * inputs, rows);
-        kernels->pack(type, rows, inputs, data);
-    }
-    fr_free(rows);
-    return true;
-}
-
-/* Where the matrix's change is, or would go. */
-static size_t place_of(const fr_adapter *adapter, const fr_matrix *matrix)
+size_t fr_place_of_change(const fr_adapter *adapter, const fr_matrix *matrix)
 {
     size_t low = 0;
     for (size_t high = adapter->count; low < high;) {
@@ -83,26 +19,12 @@ static size_t place_of(const fr_adapter *adapter, const fr_matrix *matrix)
     return low;
 }
 
-bool fr_adapter_add(fr_adapter *adapter, const fr_matrix *matrix, const fr_low_rank *change)
-{
-    packed_change made = {matrix, .scale = change->scale};
-    if (!FR_RESERVE(adapter->changes, adapter->capacity, adapter->count + 1) ||
-        !pack(adapter, change->down, matrix->inputs, change->rank, &made.down) ||
-        !pack(adapter, change->up, change->rank, matrix->outputs, &made.up))
-        return false;
-    const size_t at = place_of(adapter, matrix);
-    memmove(adapter->changes + at + 1, adapter->changes + at,
-            (adapter->count++ - at) * sizeof made);
-    adapter->changes[at] = made;
-    return true;
-}
-
 static uint64_t key_of(const fr_part *part)
 {
     return part->adapters ? part->adapters->key : 0;
 }
 
-void fr_adapt(fr_backend *backend, const fr_batch *batch)
+void fr_cpu_adapt(fr_backend *backend, const fr_batch *batch)
 {
     backend->adapted = NULL;
     for (size_t i = 0; i < batch->part_count; i++) {
@@ -131,9 +53,9 @@ static fr_term *list_run(const fr_backend *backend, const fr_adapter_set *set,
 {
     for (size_t i = 0; set && i < set->count; i++) {
         const fr_adapter *adapter = set->adapters[i];
-        const size_t at = place_of(adapter, matrix);
+        const size_t at = fr_place_of_change(adapter, matrix);
         if (at == adapter->count || adapter->changes[at].matrix != matrix) continue;
-        const packed_change *change = &adapter->changes[at];
+        const fr_packed_change *change = &adapter->changes[at];
         for (size_t row = first; row < end; row += TERM_ROWS) {
             next = add_term(backend, next,
                             (fr_term){change, set->scales[i] * change->scale, row,

@@ -4,9 +4,27 @@
 #include "backend/adapter.h"
 #include "backend/cpu/panel.h"
 
+typedef struct fr_packed_change {
+    const fr_matrix *matrix;
+    fr_matrix down; /* on the same side as it */
+    fr_matrix up;
+    float scale;
+} fr_packed_change;
+
+struct fr_adapter {
+    const fr_kernels *kernels;
+    fr_packed_change *changes; /* sorted by the address of their matrix */
+    size_t count;
+    size_t capacity;
+    fr_arena arena;
+};
+
+/* Where the matrix's change is, or would go. */
+size_t fr_place_of_change(const fr_adapter *adapter, const fr_matrix *matrix);
+
 /* One adapter's change to one matrix, for a run of rows. */
 typedef struct fr_term {
-    const struct fr_packed_change *change;
+    const fr_packed_change *change;
     float scale;
     size_t first_row;
     size_t rows;

@@ -329,8 +329,8 @@ static void cut_slices(job *j, size_t blocks)
     }
 }
 
-void fr_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *attention,
-               fr_rows *out)
+void fr_cpu_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *attention,
+                   fr_rows *out)
 {
     const fr_stored_layer *layer = &backend->layers[attention->layer];
     const size_t query_heads = backend->options.query_heads;

@@ -37,8 +37,8 @@ static bool reserve_memory(fr_backend *b, size_t widest_input)
            reserve(&b->drafts, o->max_outputs, b->draft_bytes, false);
 }
 
-fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options *options,
-                            fr_backend **backend, fr_error *error)
+fr_status fr_cpu_create(const fr_weights *weights, const fr_backend_options *options,
+                        fr_backend **backend, fr_error *error)
 {
     *backend = NULL;
     fr_backend *made = fr_alloc_zeroed(1, sizeof *made);
@@ -51,14 +51,14 @@ fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options 
     if (status == FR_OK && !(fr_plan_pages(made) && reserve_memory(made, weights->widest_input)))
         status = fr_fail_memory(error);
     if (status != FR_OK) {
-        fr_backend_free(made);
+        fr_cpu_free(made);
         return status;
     }
     *backend = made;
     return FR_OK;
 }
 
-void fr_backend_free(fr_backend *backend)
+void fr_cpu_free(fr_backend *backend)
 {
     if (!backend) return;
     if (!backend->options.pool) fr_pool_free(backend->pool);
@@ -66,6 +66,7 @@ void fr_backend_free(fr_backend *backend)
         fr_rows *rows = backend->rows;
         backend->rows = rows->next;
         release(&rows->region);
+        fr_free(rows->mirror);
         fr_free(rows);
     }
     release(&backend->scratch);
@@ -80,7 +81,7 @@ void fr_backend_free(fr_backend *backend)
     fr_free(backend);
 }
 
-fr_rows *fr_rows_create(fr_backend *backend, size_t capacity, size_t width)
+fr_rows *fr_cpu_rows_create(fr_backend *backend, size_t capacity, size_t width)
 {
     fr_rows *rows = fr_alloc_zeroed(1, sizeof *rows);
     if (!rows) return NULL;
@@ -90,21 +91,6 @@ fr_rows *fr_rows_create(fr_backend *backend, size_t capacity, size_t width)
     rows->data = (float *)rows->region.bytes;
     rows->width = width;
     return rows;
-}
-
-const float *fr_rows_read(fr_backend *backend, const fr_rows *rows)
-{
-    (void)backend;
-    return rows->data;
-}
-
-void fr_rows_write(fr_backend *backend, fr_rows *rows, const float *const *from, size_t count,
-                   size_t width)
-{
-    (void)backend;
-    rows->count = count;
-    rows->width = width;
-    for (size_t i = 0; i < count; i++) memcpy(fr_row(rows, i), from[i], width * sizeof(float));
 }
 
 typedef struct row_job {
@@ -153,7 +139,7 @@ static void embed_row(void *context, size_t row)
     }
 }
 
-void fr_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table, fr_rows *out)
+void fr_cpu_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table, fr_rows *out)
 {
     out->count = batch->rows;
     out->width = table->inputs;
@@ -179,8 +165,8 @@ static void norm_row(void *context, size_t row)
     }
 }
 
-void fr_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *gain, float epsilon,
-                 fr_rows *out)
+void fr_cpu_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *gain, float epsilon,
+                     fr_rows *out)
 {
     out->count = in->count;
     out->width = in->width;
@@ -202,9 +188,8 @@ static void add_and_scale_row(void *context, size_t row)
                               j->rows->width);
 }
 
-void fr_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, float scale)
+void fr_cpu_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, float scale)
 {
-    if (!in && scale == 1) return;
     fr_each_row(backend, add_and_scale_row, &(update_job){backend->kernels, total, in, scale},
                 total->count);
 }
@@ -215,12 +200,12 @@ static void cap_row(void *context, size_t row)
     j->kernels->soft_cap(fr_row(j->rows, row), j->rows->width, j->number);
 }
 
-void fr_soft_cap(fr_backend *backend, fr_rows *rows, float cap)
+void fr_cpu_soft_cap(fr_backend *backend, fr_rows *rows, float cap)
 {
     fr_each_row(backend, cap_row, &(update_job){backend->kernels, rows, NULL, cap}, rows->count);
 }
 
-void fr_place_rows(fr_backend *backend, const fr_rows *in, fr_rows *out, size_t column)
+void fr_cpu_place_rows(fr_backend *backend, const fr_rows *in, fr_rows *out, size_t column)
 {
     (void)backend;
     out->count = in->count;
@@ -228,7 +213,7 @@ void fr_place_rows(fr_backend *backend, const fr_rows *in, fr_rows *out, size_t 
         memcpy(fr_row(out, i) + column, fr_row(in, i), in->width * sizeof(float));
 }
 
-void fr_keep_outputs(fr_backend *backend, const fr_batch *batch, fr_rows *rows)
+void fr_cpu_keep_outputs(fr_backend *backend, const fr_batch *batch, fr_rows *rows)
 {
     (void)backend;
     for (size_t i = 0; i < batch->output_count; i++) {
@@ -257,8 +242,8 @@ static void angle_row(void *context, size_t row)
     }
 }
 
-void fr_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_rope *rope,
-                    fr_rows *angles)
+void fr_cpu_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_rope *rope,
+                        fr_rows *angles)
 {
     angles->count = batch->rows;
     angles->width = 2 * rope->pairs;

@@ -16,6 +16,7 @@ struct fr_rows {
     size_t count;
     size_t width;
     fr_region region;
+    struct fr_mirror *mirror; /* their place on the back end's device, if it has one */
     struct fr_rows *next;
 };
 
@@ -31,6 +32,7 @@ struct fr_backend {
     fr_backend_options options;
     fr_pool *pool;
     fr_rows *rows;
+    struct fr_cuda *cuda; /* or NULL */
 
     fr_region scratch; /* a slice for each thread */
     size_t scratch_per_thread;
@@ -65,3 +67,34 @@ size_t fr_attend_scratch_size(const fr_backend *backend);
 
 /* Calls `run` for each row, on all threads if there are enough rows to pay for that. */
 void fr_each_row(fr_backend *backend, void (*run)(void *job, size_t row), void *job, size_t rows);
+
+/* The operations, which dispatch.c calls once their rows are on the host. */
+fr_status fr_cpu_create(const fr_weights *weights, const fr_backend_options *options,
+                        fr_backend **backend, fr_error *error);
+void fr_cpu_free(fr_backend *backend);
+fr_rows *fr_cpu_rows_create(fr_backend *backend, size_t capacity, size_t width);
+void fr_cpu_adapt(fr_backend *backend, const fr_batch *batch);
+void fr_cpu_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table, fr_rows *out);
+void fr_cpu_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *gain, float epsilon,
+                     fr_rows *out);
+void fr_cpu_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, float scale);
+void fr_cpu_soft_cap(fr_backend *backend, fr_rows *rows, float cap);
+void fr_cpu_place_rows(fr_backend *backend, const fr_rows *in, fr_rows *out, size_t column);
+void fr_cpu_keep_outputs(fr_backend *backend, const fr_batch *batch, fr_rows *rows);
+void fr_cpu_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_rope *rope,
+                        fr_rows *angles);
+void fr_cpu_activate(fr_backend *backend, fr_activation activation, fr_rows *gate,
+                     const fr_rows *up, size_t first);
+void fr_cpu_project(fr_backend *backend, const fr_rows *in, const fr_projection *projections,
+                    size_t count);
+void fr_cpu_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *gate,
+                          const fr_matrix *up, fr_activation activation, fr_rows *out);
+void fr_cpu_project_heads(fr_backend *backend, const fr_rows *in, const fr_matrix *const *matrices,
+                          size_t heads, fr_rows *out, size_t out_stride);
+void fr_cpu_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *attention,
+                   fr_rows *out);
+void fr_cpu_keep_path(fr_backend *backend, const fr_batch *batch, const fr_part *part,
+                      const uint32_t *path, size_t length);
+void fr_cpu_copy_page(fr_backend *backend, bool windowed, uint32_t from, uint32_t to);
+fr_status fr_cpu_read_rate(fr_backend *backend, double *rate, fr_error *error);
+double fr_cpu_integer_rate(fr_backend *backend);

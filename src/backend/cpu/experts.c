@@ -69,9 +69,9 @@ static bool allocate(fr_mixer *m, fr_backend *backend, extremes most)
 {
     const size_t rows = backend->options.max_rows;
     const size_t pairs = rows * (most.chosen + 1);
-    m->normed = fr_rows_create(backend, rows, most.width);
-    m->logits = fr_rows_create(backend, rows, most.experts);
-    m->shared_logit = fr_rows_create(backend, rows, 1);
+    m->normed = fr_cpu_rows_create(backend, rows, most.width);
+    m->logits = fr_cpu_rows_create(backend, rows, most.experts);
+    m->shared_logit = fr_cpu_rows_create(backend, rows, 1);
     return m->normed && m->logits && m->shared_logit && TAKE(m, chosen.experts, pairs) &&
            TAKE(m, chosen.weights, pairs) && TAKE(m, guessed.experts, pairs) &&
            TAKE(m, guessed.weights, pairs) && TAKE(m, group_rows, pairs) &&
@@ -86,6 +86,8 @@ fr_status fr_mixer_create(fr_backend *backend, const fr_weights *weights,
                           const fr_expert_supply *supply, fr_mixer **mixer, fr_error *error)
 {
     *mixer = NULL;
+    if (backend->cuda)
+        return fr_fail(error, FR_ERR_UNSUPPORTED, "experts do not run on the GPU yet");
     fr_mixer *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made || !allocate(made, backend, measure(weights))) {
         fr_mixer_free(made);
@@ -136,12 +138,13 @@ static void route(fr_mixer *m, const fr_mixture *mixture, const fr_mixing *rows,
     const bool weighs = mixture->shared_weight != NULL;
     if (mixture->router_norm) {
         m->normed->width = rows->stream->width;
-        fr_rms_norm(backend, rows->stream, mixture->router_norm, mixture->norm_epsilon, m->normed);
+        fr_cpu_rms_norm(backend, rows->stream, mixture->router_norm, mixture->norm_epsilon,
+                        m->normed);
         products[0].scale = 1 / sqrtf((float)m->normed->width);
-        fr_project(backend, m->normed, products, 1);
-        if (weighs) fr_project(backend, rows->in, products + 1, 1);
+        fr_cpu_project(backend, m->normed, products, 1);
+        if (weighs) fr_cpu_project(backend, rows->in, products + 1, 1);
     } else {
-        fr_project(backend, rows->in, products, 1 + weighs);
+        fr_cpu_project(backend, rows->in, products, 1 + weighs);
     }
     fr_each_row(backend, route_row, &(routing){mixture, m->logits, out}, rows->in->count);
 }

@@ -1,16 +1,25 @@
-/* matrix.h - weights as the CPU back end holds them. */
+/* matrix.h - weights as the back end holds them. */
 #pragma once
 
 #include "backend/cpu/kernels.h"
 #include "backend/streaming.h"
+
+/* A way to pack a few channels at a time, other than the CPU tier's own. */
+typedef struct fr_layout {
+    size_t panel;
+    size_t (*panel_bytes)(const fr_type_info *type, size_t inputs);
+    void (*pack)(const fr_type_info *type, const uint8_t *rows, size_t inputs, uint8_t *panel);
+} fr_layout;
 
 struct fr_matrix {
     fr_view source;
     const fr_type_info *type;
     size_t inputs;
     size_t outputs;
-    bool table;  /* only looked up, so packing it would gain nothing */
-    bool mapped; /* in the file's layout, and packed a panel at a time when used */
+    bool table;              /* only looked up, so packing it would gain nothing */
+    bool mapped;             /* in the file's layout, and packed a panel at a time when used */
+    const fr_layout *layout; /* a device's, where `data` then lies; or NULL */
+    const struct fr_device *device;
     const uint8_t *data;
     struct fr_matrix *next;
 };
@@ -20,6 +29,8 @@ struct fr_vector {
     fr_adjust_fn adjust;
     size_t count;
     float *data;
+    bool for_device;
+    const float *on_device; /* its copy there, which every vector has if there is a device */
     struct fr_vector *next;
 };
 
@@ -52,6 +63,11 @@ struct fr_weights {
     uint8_t *memory;      /* every packed matrix, in the order of use, and then the experts */
     size_t memory_size;
     fr_arena arena;
+
+    struct fr_device *device; /* or NULL */
+    bool for_device;          /* are the weights that are declared next */
+    uint8_t *device_memory;   /* the vectors, and then its matrices */
+    size_t device_size;
 };
 
 static inline size_t fr_row_bytes(const fr_matrix *matrix)
@@ -59,10 +75,28 @@ static inline size_t fr_row_bytes(const fr_matrix *matrix)
     return fr_type_bytes(matrix->type, matrix->inputs);
 }
 
+static inline size_t fr_panel_of(const fr_kernels *kernels, const fr_matrix *matrix)
+{
+    return matrix->layout ? matrix->layout->panel : kernels->panel;
+}
+
+static inline size_t fr_panel_bytes(const fr_kernels *kernels, const fr_matrix *matrix)
+{
+    return matrix->layout ? matrix->layout->panel_bytes(matrix->type, matrix->inputs)
+                          : kernels->panel * fr_row_bytes(matrix);
+}
+
 static inline size_t fr_packed_size(const fr_kernels *kernels, const fr_matrix *matrix)
 {
-    const size_t channels = FR_ROUND_UP(matrix->outputs, kernels->panel);
-    return FR_ROUND_UP(channels * fr_row_bytes(matrix), FR_CACHE_LINE);
+    const size_t panels = FR_DIV_UP(matrix->outputs, fr_panel_of(kernels, matrix));
+    return FR_ROUND_UP(panels * fr_panel_bytes(kernels, matrix), FR_CACHE_LINE);
+}
+
+static inline void fr_pack_panel(const fr_kernels *kernels, const fr_matrix *matrix,
+                                 const uint8_t *rows, uint8_t *panel)
+{
+    (matrix->layout ? matrix->layout->pack : kernels->pack)(matrix->type, rows, matrix->inputs,
+                                                            panel);
 }
 
 static inline bool fr_can_map(const fr_matrix *matrix)

@@ -51,7 +51,7 @@ static double best_rate(fr_backend *backend, fr_task_fn run, job *j, size_t task
     return best;
 }
 
-fr_status fr_backend_read_rate(fr_backend *backend, double *rate, fr_error *error)
+fr_status fr_cpu_read_rate(fr_backend *backend, double *rate, fr_error *error)
 {
     const size_t slices = FR_MAX(1, FR_MIN(SLICES, fr_machine_read("").memory / 2 / SLICE));
     job j = {backend->kernels, fr_pages_reserve(slices * SLICE, true), 0};
@@ -62,7 +62,7 @@ fr_status fr_backend_read_rate(fr_backend *backend, double *rate, fr_error *erro
     return FR_OK;
 }
 
-double fr_backend_integer_rate(fr_backend *backend)
+double fr_cpu_integer_rate(fr_backend *backend)
 {
     job j = {.kernels = backend->kernels};
     return j.kernels->spin_dots ? best_rate(backend, spin, &j, 4 * backend->options.threads) : 0;

@@ -42,7 +42,7 @@ bool fr_plan_pages(fr_backend *b)
     return b->layers != NULL;
 }
 
-void fr_copy_page(fr_backend *backend, bool windowed, uint32_t from, uint32_t to)
+void fr_cpu_copy_page(fr_backend *backend, bool windowed, uint32_t from, uint32_t to)
 {
     uint8_t *pages = backend->pages[windowed].bytes;
     const size_t bytes = backend->page_bytes[windowed];
@@ -165,8 +165,8 @@ static void keep_layer(void *context, size_t index, size_t thread)
     }
 }
 
-void fr_keep_path(fr_backend *backend, const fr_batch *batch, const fr_part *part,
-                  const uint32_t *path, size_t length)
+void fr_cpu_keep_path(fr_backend *backend, const fr_batch *batch, const fr_part *part,
+                      const uint32_t *path, size_t length)
 {
     if (!part->branches || length < 2) return;
     fr_pool_run(backend->pool, keep_layer, &(path_job){backend, batch, part, path, length},

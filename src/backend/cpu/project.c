@@ -130,8 +130,8 @@ static void run(fr_backend *backend, job *j, size_t panels)
     fr_queue_run(backend, &j->panels, panels, run_panels, j);
 }
 
-void fr_project(fr_backend *backend, const fr_rows *in, const fr_projection *projections,
-                size_t count)
+void fr_cpu_project(fr_backend *backend, const fr_rows *in, const fr_projection *projections,
+                    size_t count)
 {
     job j = {
         .backend = backend, .in = in, .projections = projections, .run_panel = run_plain_panel};
@@ -144,8 +144,8 @@ void fr_project(fr_backend *backend, const fr_rows *in, const fr_projection *pro
     run(backend, &j, panels);
 }
 
-void fr_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *gate,
-                      const fr_matrix *up, fr_activation activation, fr_rows *out)
+void fr_cpu_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *gate,
+                          const fr_matrix *up, fr_activation activation, fr_rows *out)
 {
     const fr_projection result = {.out = out};
     job j = {.backend = backend,
@@ -175,8 +175,8 @@ static void activate_row(void *context, size_t row)
                          fr_row(j->up, row) + j->first, j->gate->width);
 }
 
-void fr_activate(fr_backend *backend, fr_activation activation, fr_rows *gate, const fr_rows *up,
-                 size_t first)
+void fr_cpu_activate(fr_backend *backend, fr_activation activation, fr_rows *gate,
+                     const fr_rows *up, size_t first)
 {
     fr_each_row(backend, activate_row,
                 &(activation_job){backend->kernels, activation, gate, up, first}, gate->count);

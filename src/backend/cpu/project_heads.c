@@ -51,8 +51,8 @@ static void run_block(void *context, size_t task, size_t thread)
     }
 }
 
-void fr_project_heads(fr_backend *backend, const fr_rows *in, const fr_matrix *const *matrices,
-                      size_t heads, fr_rows *out, size_t out_stride)
+void fr_cpu_project_heads(fr_backend *backend, const fr_rows *in, const fr_matrix *const *matrices,
+                          size_t heads, fr_rows *out, size_t out_stride)
 {
     out->count = in->count;
     out->width = heads * out_stride;

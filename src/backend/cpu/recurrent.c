@@ -85,6 +85,8 @@ fr_status fr_recurrent_create(fr_backend *backend, const fr_recurrent_shape *sha
                               fr_recurrent **recurrent, fr_error *error)
 {
     *recurrent = NULL;
+    if (backend->cuda)
+        return fr_fail(error, FR_ERR_UNSUPPORTED, "recurrent layers do not run on the GPU yet");
     fr_recurrent *r = fr_alloc(1, sizeof *r);
     if (!r) return fr_fail_memory(error);
     const layout at = layout_for(shape);
@@ -93,16 +95,17 @@ fr_status fr_recurrent_create(fr_backend *backend, const fr_recurrent_shape *sha
         .backend = backend,
         .shape = *shape,
         .at = at,
-        .rows.inputs = fr_rows_create(backend, o->max_rows, at.channels),
-        .rows.gates = fr_rows_create(backend, o->max_rows, shape->value_heads * shape->value_size),
-        .rows.alphas = fr_rows_create(backend, o->max_rows, shape->value_heads),
-        .rows.betas = fr_rows_create(backend, o->max_rows, shape->value_heads),
-        .convolved = fr_rows_create(backend, o->max_rows, at.channels),
-        .overlaps = fr_rows_create(backend, o->max_rows, shape->key_heads),
-        .slots = fr_rows_create(backend, slots, shape->layers * at.slot),
-        .records = fr_rows_create(backend, o->max_outputs, shape->layers * at.record),
-        .scratch = fr_rows_create(backend, o->threads,
-                                  scratch_for_strips(&at) + FR_ROUND_UP(2 * o->max_rows, FR_STRIP)),
+        .rows.inputs = fr_cpu_rows_create(backend, o->max_rows, at.channels),
+        .rows.gates =
+            fr_cpu_rows_create(backend, o->max_rows, shape->value_heads * shape->value_size),
+        .rows.alphas = fr_cpu_rows_create(backend, o->max_rows, shape->value_heads),
+        .rows.betas = fr_cpu_rows_create(backend, o->max_rows, shape->value_heads),
+        .convolved = fr_cpu_rows_create(backend, o->max_rows, at.channels),
+        .overlaps = fr_cpu_rows_create(backend, o->max_rows, shape->key_heads),
+        .slots = fr_cpu_rows_create(backend, slots, shape->layers * at.slot),
+        .records = fr_cpu_rows_create(backend, o->max_outputs, shape->layers * at.record),
+        .scratch = fr_cpu_rows_create(
+            backend, o->threads, scratch_for_strips(&at) + FR_ROUND_UP(2 * o->max_rows, FR_STRIP)),
     };
     if (!r->rows.inputs || !r->rows.gates || !r->rows.alphas || !r->rows.betas || !r->convolved ||
         !r->overlaps || !r->slots || !r->records || !r->scratch) {

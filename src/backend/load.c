@@ -2,7 +2,7 @@
  * pages never count against the process and no matrix exists twice. */
 #include <stdatomic.h>
 
-#include "backend/cpu/matrix.h"
+#include "backend/cuda/cuda.h"
 #include "backend/streaming.h"
 #include "base/system.h"
 
@@ -10,8 +10,8 @@ enum { BYTES_PER_TASK = 2 << 20 }; /* a huge page, so that threads seldom fault 
 
 static size_t buffer_size(const fr_weights *weights)
 {
-    return FR_ROUND_UP(weights->kernels->panel * weights->widest_loaded * sizeof(float),
-                       FR_CACHE_LINE);
+    const size_t panel = FR_MAX(weights->kernels->panel, weights->device ? FR_TILE : 0);
+    return FR_ROUND_UP(panel * weights->widest_loaded * sizeof(float), FR_CACHE_LINE);
 }
 
 /* Rows as read, which may be doubles; one of them as floats; and the rows as converted. */
@@ -37,10 +37,11 @@ static fr_status convert_rows(const fr_packing *p, const fr_matrix *m, size_t co
 static fr_status load_panel(const fr_packing *p, const fr_matrix *m, size_t first, uint8_t *packed)
 {
     const fr_kernels *kernels = p->weights->kernels;
-    const size_t channels = FR_MIN(kernels->panel, m->outputs - first);
+    const size_t panel = fr_panel_of(kernels, m);
+    const size_t channels = FR_MIN(panel, m->outputs - first);
     const size_t bytes = fr_row_bytes(m);
     const uint8_t *rows;
-    if (p->held && fr_can_map(m) && channels == kernels->panel) {
+    if (p->held && fr_can_map(m) && channels == panel) {
         rows = p->held->items[0].bytes + first * bytes;
     } else {
         uint8_t *read = p->scratch;
@@ -49,13 +50,13 @@ static fr_status load_panel(const fr_packing *p, const fr_matrix *m, size_t firs
             read = p->scratch + 3 * buffer_size(p->weights);
             FR_TRY(convert_rows(p, m, channels, read));
         }
-        memset(read + channels * bytes, 0, (kernels->panel - channels) * bytes);
+        memset(read + channels * bytes, 0, (panel - channels) * bytes);
         rows = read;
     }
     if (m->mapped) {
         memcpy(packed + first * bytes, rows, channels * bytes);
     } else {
-        kernels->pack(m->type, rows, m->inputs, packed + first * bytes);
+        fr_pack_panel(kernels, m, rows, packed + first / panel * fr_panel_bytes(kernels, m));
     }
     return FR_OK;
 }
@@ -63,7 +64,7 @@ static fr_status load_panel(const fr_packing *p, const fr_matrix *m, size_t firs
 static fr_status load_panels(const fr_packing *p, const fr_matrix *m, size_t first, size_t end,
                              uint8_t *packed)
 {
-    for (; first < end; first += p->weights->kernels->panel)
+    for (; first < end; first += fr_panel_of(p->weights->kernels, m))
         FR_TRY(load_panel(p, m, first, packed));
     return FR_OK;
 }
@@ -117,7 +118,9 @@ typedef struct loader {
     const fr_matrix *matrix;
     size_t channels_per_task;
     const fr_experts *experts;
-    uint8_t *packed;
+    uint8_t *packed;   /* where the tasks write */
+    uint8_t *outbound; /* room for a matrix on its way to the device */
+    size_t filled[2];  /* of the weights' memory on the host, and on the device */
     atomic_int status;
     fr_error error; /* the first */
 } loader;
@@ -170,18 +173,25 @@ static void run_task(void *context, size_t task, size_t thread)
         job->error = error;
 }
 
-/* The tasks fill the next `size` bytes of the weights' memory. */
-static fr_status run_tasks(loader *job, size_t tasks, size_t size, fr_error *error)
+/* The tasks fill the next `size` bytes of the weights' memory on one side, which become `data`. */
+static fr_status run_tasks(loader *job, size_t tasks, size_t size, bool on_device,
+                           const uint8_t **data, fr_error *error)
 {
+    const fr_weights *weights = job->weights;
+    uint8_t *place =
+        (on_device ? weights->device_memory : weights->memory) + job->filled[on_device];
+    job->packed = on_device ? job->outbound : place;
     fr_pool_run(job->pool, run_task, job, tasks);
     if (job->status != FR_OK) {
         if (error) *error = job->error;
         return job->status;
     }
-    job->packed += size;
-    const uint64_t done = (uint64_t)(job->packed - job->weights->memory);
+    if (on_device) FR_TRY(fr_device_upload(weights->device, place, job->packed, size, error));
+    *data = place;
+    job->filled[on_device] += size;
     if (job->progress &&
-        !job->progress(job->user, "loading weights", done, job->weights->memory_size)) {
+        !job->progress(job->user, "loading weights", job->filled[false] + job->filled[true],
+                       weights->memory_size + weights->device_size)) {
         return fr_fail(error, FR_ERR_CANCELLED, "loading was cancelled");
     }
     return FR_OK;
@@ -200,10 +210,10 @@ static fr_status load_matrix(loader *job, fr_matrix *matrix, fr_error *error)
                                 matrix->outputs / (2 * fr_pool_size(job->pool)));
     job->load = load_channels;
     job->matrix = matrix;
-    job->channels_per_task = FR_MAX(kernels->panel, share / kernels->panel * kernels->panel);
-    matrix->data = job->packed;
+    const size_t panel = fr_panel_of(kernels, matrix);
+    job->channels_per_task = FR_MAX(panel, share / panel * panel);
     return run_tasks(job, FR_DIV_UP(matrix->outputs, job->channels_per_task),
-                     fr_packed_size(kernels, matrix), error);
+                     fr_packed_size(kernels, matrix), matrix->layout != NULL, &matrix->data, error);
 }
 
 static fr_status load_experts(loader *job, fr_experts *experts, fr_error *error)
@@ -215,13 +225,26 @@ static fr_status load_experts(loader *job, fr_experts *experts, fr_error *error)
     if (experts->residence != FR_RESIDENT) return FR_OK;
     job->load = load_piece;
     job->experts = experts;
-    experts->data = job->packed;
     return run_tasks(job, experts->count * fr_experts_pieces(experts),
-                     experts->count * experts->packed_size, error);
+                     experts->count * experts->packed_size, false, &experts->data, error);
+}
+
+static fr_status upload_vectors(loader *job, fr_error *error)
+{
+    const fr_weights *weights = job->weights;
+    for (fr_vector *v = weights->vectors; v; v = v->next) {
+        uint8_t *place = weights->device_memory + job->filled[true];
+        const size_t size = v->count * sizeof(float);
+        FR_TRY(fr_device_upload(weights->device, place, v->data, size, error));
+        v->on_device = (const float *)place;
+        job->filled[true] += FR_ROUND_UP(size, FR_CACHE_LINE);
+    }
+    return FR_OK;
 }
 
 static fr_status load_all(loader *job, fr_error *error)
 {
+    if (job->weights->device) FR_TRY(upload_vectors(job, error));
     for (fr_matrix *m = job->weights->matrices; m; m = m->next) FR_TRY(load_matrix(job, m, error));
     for (fr_experts *e = job->weights->experts; e; e = e->next) FR_TRY(load_experts(job, e, error));
     return FR_OK;
@@ -240,9 +263,25 @@ static fr_status load_vector(const fr_vector *vector, fr_error *error)
     return status;
 }
 
+/* Gives the size of its largest matrix. */
+static fr_status prepare_device(fr_weights *weights, size_t *largest, fr_error *error)
+{
+    for (const fr_matrix *m = weights->matrices; m; m = m->next) {
+        if (!m->layout) continue;
+        FR_TRY(fr_cuda_check_type(m, error));
+        *largest = FR_MAX(*largest, fr_packed_size(NULL, m));
+    }
+    void *memory = NULL;
+    FR_TRY(fr_device_alloc(weights->device, weights->device_size, &memory, error));
+    weights->device_memory = memory;
+    return FR_OK;
+}
+
 fr_status fr_weights_load(fr_weights *weights, fr_pool *pool, fr_progress_fn progress, void *user,
                           fr_error *error)
 {
+    size_t outbound = 0;
+    if (weights->device) FR_TRY(prepare_device(weights, &outbound, error));
     for (const fr_vector *v = weights->vectors; v; v = v->next) FR_TRY(load_vector(v, error));
 
     weights->memory = fr_pages_reserve(weights->memory_size, true);
@@ -258,11 +297,11 @@ fr_status fr_weights_load(fr_weights *weights, fr_pool *pool, fr_progress_fn pro
         .progress = progress,
         .user = user,
         .scratch_per_thread = fr_pack_scratch_size(weights) + FR_ROUND_UP(staging, FR_CACHE_LINE),
-        .packed = weights->memory,
     };
-    const size_t scratch_size = fr_pool_size(pool) * job.scratch_per_thread;
+    const size_t scratch_size = fr_pool_size(pool) * job.scratch_per_thread + outbound;
     job.scratch = fr_pages_reserve(scratch_size, false);
     if (!job.scratch) return fr_fail_memory(error);
+    job.outbound = job.scratch + scratch_size - outbound;
     const fr_status status = load_all(&job, error);
     fr_pages_release(job.scratch, scratch_size);
     return status;

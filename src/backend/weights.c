@@ -1,5 +1,5 @@
 /* Declares weights, and plans where they will lie. */
-#include "backend/cpu/matrix.h"
+#include "backend/cuda/cuda.h"
 #include "base/system.h"
 
 fr_status fr_weights_create(const char *tier, fr_weights **weights, fr_error *error)
@@ -18,6 +18,8 @@ void fr_weights_free(fr_weights *weights)
 {
     if (!weights) return;
     fr_pages_release(weights->memory, weights->memory_size);
+    fr_device_free(weights->device, weights->device_memory);
+    fr_device_close(weights->device);
     fr_arena_free(&weights->arena);
     fr_free(weights);
 }
@@ -25,6 +27,28 @@ void fr_weights_free(fr_weights *weights)
 const char *fr_weights_tier(const fr_weights *weights)
 {
     return weights->kernels->name;
+}
+
+fr_status fr_weights_use_cuda(fr_weights *weights, fr_error *error)
+{
+    FR_TRY(fr_device_open(&weights->device, error));
+    weights->for_device = true;
+    return FR_OK;
+}
+
+const char *fr_weights_device(const fr_weights *weights)
+{
+    return weights->device ? weights->device->name : NULL;
+}
+
+uint64_t fr_weights_device_room(const fr_weights *weights)
+{
+    return weights->device ? fr_device_free_bytes(weights->device) : 0;
+}
+
+void fr_weights_place(fr_weights *weights, bool on_device)
+{
+    weights->for_device = on_device && weights->device;
 }
 
 static fr_matrix declare(fr_weights *weights, fr_view view, const fr_type_info *type, bool table)
@@ -39,6 +63,10 @@ static const fr_matrix *append(fr_weights *weights, fr_matrix matrix)
     fr_matrix *added = fr_arena_alloc(&weights->arena, 1, sizeof *added);
     if (!added) return NULL;
     *added = matrix;
+    if (weights->for_device && !matrix.table) {
+        added->layout = &fr_cuda_layout;
+        added->device = weights->device;
+    }
     *weights->matrices_end = added;
     weights->matrices_end = &added->next;
     return added;
@@ -76,7 +104,8 @@ const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *ten
     fr_vector *vector = fr_arena_alloc(&weights->arena, 1, sizeof *vector);
     float *data = fr_arena_alloc(&weights->arena, count, sizeof *data);
     if (!vector || !data) return NULL;
-    *vector = (fr_vector){tensor, adjust, count, data, weights->vectors};
+    *vector =
+        (fr_vector){tensor, adjust, count, data, weights->for_device, .next = weights->vectors};
     weights->vectors = vector;
     return vector;
 }
@@ -158,6 +187,7 @@ static fr_residence residence_of(const fr_weights *weights, const fr_experts *ex
 
 static void place_matrix(fr_weights *weights, fr_matrix *m, bool fits, fr_weights_size *size)
 {
+    if (m->layout) return;
     const bool repack =
         fits && weights->kernels->panel > 1 && !m->table && fr_type_has_kernel(m->type);
     m->mapped = fr_can_map(m) && !repack;
@@ -176,6 +206,21 @@ static void place_experts(fr_weights *weights, fr_experts *e, bool fits, fr_weig
     weights->memory_size += e->count * e->packed_size;
 }
 
+/* Returns the bytes, as the file counts them, that the host is spared. */
+static uint64_t plan_device(fr_weights *weights)
+{
+    uint64_t moved = 0;
+    weights->device_size = 0;
+    for (const fr_vector *v = weights->vectors; v && weights->device; v = v->next)
+        weights->device_size += FR_ROUND_UP(v->count * sizeof(float), FR_CACHE_LINE);
+    for (const fr_matrix *m = weights->matrices; m; m = m->next) {
+        if (!m->layout) continue;
+        weights->device_size += fr_packed_size(NULL, m);
+        moved += bytes_of(m);
+    }
+    return moved;
+}
+
 fr_weights_size fr_weights_plan(fr_weights *weights, uint64_t room)
 {
     const fr_streaming *streaming = &weights->streaming;
@@ -189,7 +234,9 @@ fr_weights_size fr_weights_plan(fr_weights *weights, uint64_t room)
         if (e->routed) size.experts += bytes_of_experts(e);
     }
 
-    const uint64_t elsewhere = streaming->map || streaming->cache_bytes ? size.experts : 0;
+    const uint64_t elsewhere =
+        plan_device(weights) + (streaming->map || streaming->cache_bytes ? size.experts : 0);
+    size.device = weights->device_size;
     const bool fits = size.bytes - elsewhere + streaming->cache_bytes <= room;
     weights->memory_size = 0;
     for (fr_matrix *m = weights->matrices; m; m = m->next) place_matrix(weights, m, fits, &size);

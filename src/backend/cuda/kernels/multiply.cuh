@@ -1,0 +1,246 @@
+/* multiply.cuh - the product of a tile of 16 channels and up to 32 rows, as cpu/portable.c defines
+ * it. An integer mma spans exactly one group and is exact, so the tensor cores change no bit.
+ *
+ * A lane's sums[t][i] is for channel lane / 4 + 8 * (i / 2) and the row in place
+ * 8 * t + 2 * (lane % 4) + i % 2. */
+#pragma once
+
+#include "backend/cuda/kernels/unpack.cuh"
+
+enum { FR_SEGMENT_INPUTS = 512, FR_SEGMENT_SLABS = FR_SEGMENT_INPUTS / FR_SLAB };
+
+/* The rows of the input that a lane reads. */
+template <int TILES> struct fr_lane_rows {
+    uint32_t multiplied[TILES]; /* it gives this row's quants to the mma */
+    uint32_t summed[TILES][2];
+};
+
+/* `row_of` gives the row in each of the 8 * TILES places. Spare places repeat a real row. */
+template <int TILES, class RowOf> FR_DEVICE fr_lane_rows<TILES> fr_pick_rows(RowOf row_of)
+{
+    fr_lane_rows<TILES> rows;
+#pragma unroll
+    for (int t = 0; t < TILES; t++) {
+        rows.multiplied[t] = row_of(FR_TILE_ROWS * t + fr_lane() / 4);
+        rows.summed[t][0] = row_of(FR_TILE_ROWS * t + fr_lane() % 4 * 2);
+        rows.summed[t][1] = row_of(FR_TILE_ROWS * t + fr_lane() % 4 * 2 + 1);
+    }
+    return rows;
+}
+
+FR_DEVICE void fr_load_four(const float *from, float (&to)[4])
+{
+    const float4 four = *reinterpret_cast<const float4 *>(from);
+    to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
+}
+
+template <fr_form FORM>
+FR_DEVICE void fr_group_dots(const fr_slab &w, int group, uint32_t x0, uint32_t x1,
+                             float (&dots)[4])
+{
+    const uint32_t(&quants)[4] = w.quants[group];
+    if constexpr (FORM == FR_MULTIPLIED) {
+        int first[4] = {}, second[4] = {};
+        fr_mma_k16(first, quants[0], quants[1], x0);
+        fr_mma_k16(second, quants[2], quants[3], x1);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            dots[i] = float((first[i] * fr_multiplier(w, i / 2, group, 0) +
+                             second[i] * fr_multiplier(w, i / 2, group, 1)) >>
+                            w.shift);
+        }
+    } else {
+        /* The sum is below 2^22, so it can count in the low bits of a float whose last place is
+         * 2^-shift. A subtraction then converts it, which is faster than the instruction that does.
+         */
+        const int start = int(fr_float_bits(FR_ROUNDER) - (w.shift << 23));
+        int sums[4] = {start, start, start, start};
+        fr_mma_k32(sums, quants, x0, x1);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            dots[i] = fr_float_from_bits(sums[i]) - fr_float_from_bits(start);
+    }
+}
+
+/* `x` is the first 8 rows' slab, and those of the next 8 are `slabs` further on. */
+template <fr_form FORM>
+FR_DEVICE void fr_add_slab(const fr_slab &w, const fr_input_slab *x, uint32_t slabs,
+                           uint32_t multiplied, const uint32_t (&summed)[2], float (&sums)[4])
+{
+    float scales[2][FR_SLAB_GROUPS], totals[2][FR_SLAB_GROUPS];
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+        const fr_input_slab &slab = x[summed[r] / FR_TILE_ROWS * slabs];
+        fr_load_four(slab.scales[summed[r] % FR_TILE_ROWS], scales[r]);
+        if constexpr (FORM == FR_WITH_MINIMUM)
+            fr_load_four(slab.sums[summed[r] % FR_TILE_ROWS], totals[r]);
+    }
+    const fr_input_slab &slab = x[multiplied / FR_TILE_ROWS * slabs];
+#pragma unroll
+    for (int pair = 0; pair < 2; pair++) {
+        const uint4 quants = *reinterpret_cast<const uint4 *>(
+            slab.quants[pair][multiplied % FR_TILE_ROWS][fr_lane() % 4]);
+#pragma unroll
+        for (int g = 2 * pair; g < 2 * pair + 2; g++) {
+            float dots[4];
+            fr_group_dots<FORM>(w, g, g % 2 ? quants.z : quants.x, g % 2 ? quants.w : quants.y,
+                                dots);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                sums[i] = fmaf(dots[i], w.scale[i / 2][g] * scales[i % 2][g], sums[i]);
+                if constexpr (FORM == FR_WITH_MINIMUM)
+                    sums[i] = fmaf(w.minimum[i / 2][g], totals[i % 2][g], sums[i]);
+            }
+        }
+    }
+}
+
+/* One segment of one tile. */
+template <int TILES> struct fr_segment {
+    const fr_device_matrix &matrix;
+    const uint8_t *tile;
+    uint32_t index;
+    const fr_device_input &input;
+    const fr_lane_rows<TILES> &rows;
+};
+
+template <fr_form FORM, int TILES>
+FR_DEVICE void fr_sum_integers(const fr_segment<TILES> &s, float (&sums)[TILES][4])
+{
+    const uint32_t slabs = fr_div_up(s.matrix.inputs, FR_SLAB);
+    const uint32_t end = fr_least((s.index + 1) * FR_SEGMENT_SLABS, slabs);
+#pragma unroll 1
+    for (uint32_t index = s.index * FR_SEGMENT_SLABS; index < end; index++) {
+        fr_slab weights;
+        fr_unpack<FORM>(s.matrix.type, s.tile, index, weights);
+#pragma unroll
+        for (int t = 0; t < TILES; t++) {
+            fr_add_slab<FORM>(weights, s.input.rounded + index, slabs, s.rows.multiplied[t],
+                              s.rows.summed[t], sums[t]);
+        }
+    }
+}
+
+template <uint32_t TYPE> FR_DEVICE float fr_weight_among(uint4 bytes, int index)
+{
+    const uint32_t words[] = {bytes.x, bytes.y, bytes.z, bytes.w};
+    if constexpr (TYPE == FR_TYPE_F32) return fr_float_from_bits(words[index]);
+    const auto bits = uint16_t(words[index / 2] >> index % 2 * 16);
+    return TYPE == FR_TYPE_F16 ? fr_widen(bits) : fr_bf16_to_float(bits);
+}
+
+/* Sums as many of the segment's first inputs as make whole loads, and moves `at` past them. */
+template <uint32_t TYPE, int TILES>
+FR_DEVICE void fr_sum_wide(const fr_segment<TILES> &s, uint32_t &at, uint32_t end,
+                           float (&sums)[TILES][4])
+{
+    constexpr int WIDTH = TYPE == FR_TYPE_F32 ? 4 : 8;
+    constexpr int LOADS = 4 / TILES; /* in flight for each channel */
+    for (; at + LOADS * WIDTH <= end; at += LOADS * WIDTH) {
+        const uint4 *from =
+            reinterpret_cast<const uint4 *>(s.tile) + at / WIDTH * FR_TILE + fr_lane() / 4;
+        uint4 weights[LOADS][2];
+#pragma unroll
+        for (int i = 0; i < 2 * LOADS; i++) weights[i / 2][i % 2] = fr_load_once(from + 8 * i);
+#pragma unroll
+        for (int k = 0; k < LOADS * WIDTH; k += 4) {
+#pragma unroll
+            for (int r = 0; r < 2 * TILES; r++) {
+                float x[4];
+                fr_load_four(s.input.floats + s.rows.summed[r / 2][r % 2] * s.input.stride + at + k,
+                             x);
+#pragma unroll
+                for (int i = 0; i < 8; i++) {
+                    float &sum = sums[r / 2][i % 2 * 2 + r % 2];
+                    sum = fmaf(fr_weight_among<TYPE>(weights[k / WIDTH][i % 2], k % WIDTH + i / 2),
+                               x[i / 2], sum);
+                }
+            }
+        }
+    }
+}
+
+/* Tensor cores do not round floats as the CPU does, so these are ordinary fused operations. */
+template <int TILES>
+FR_DEVICE void fr_sum_floats(const fr_segment<TILES> &s, float (&sums)[TILES][4])
+{
+    const uint32_t type = s.matrix.type;
+    uint32_t at = s.index * FR_SEGMENT_INPUTS;
+    const uint32_t end = fr_least(at + FR_SEGMENT_INPUTS, s.matrix.inputs);
+    if ((uintptr_t(s.input.floats) | s.input.stride * sizeof(float)) % FR_LANE_BYTES == 0) {
+        if (type == FR_TYPE_F32) fr_sum_wide<FR_TYPE_F32>(s, at, end, sums);
+        if (type == FR_TYPE_F16) fr_sum_wide<FR_TYPE_F16>(s, at, end, sums);
+        if (type == FR_TYPE_BF16) fr_sum_wide<FR_TYPE_BF16>(s, at, end, sums);
+    }
+#pragma unroll 1
+    for (; at < end; at++) {
+        const float weights[] = {fr_float_weight(type, s.tile, fr_lane() / 4, at),
+                                 fr_float_weight(type, s.tile, fr_lane() / 4 + 8, at)};
+#pragma unroll
+        for (int r = 0; r < 2 * TILES; r++) {
+            const float x = s.input.floats[s.rows.summed[r / 2][r % 2] * s.input.stride + at];
+            sums[r / 2][r % 2] = fmaf(weights[0], x, sums[r / 2][r % 2]);
+            sums[r / 2][2 + r % 2] = fmaf(weights[1], x, sums[r / 2][2 + r % 2]);
+        }
+    }
+}
+
+template <int TILES>
+FR_DEVICE void fr_sum_segment(const fr_segment<TILES> &s, float (&sums)[TILES][4])
+{
+    switch (fr_coding_of(s.matrix.type).form) {
+    case FR_SCALED: return fr_sum_integers<FR_SCALED>(s, sums);
+    case FR_WITH_MINIMUM: return fr_sum_integers<FR_WITH_MINIMUM>(s, sums);
+    case FR_MULTIPLIED: return fr_sum_integers<FR_MULTIPLIED>(s, sums);
+    case FR_FLOATS: return fr_sum_floats(s, sums);
+    }
+}
+
+/* Asks for a segment of a tile, if there is such a one. */
+FR_DEVICE void fr_prefetch_segment(const fr_device_matrix &m, uint32_t tile, uint32_t segment)
+{
+    const uint64_t bytes = FR_SEGMENT_SLABS * m.slab_bytes;
+    const uint64_t at = segment * bytes;
+    if (tile * FR_TILE < m.outputs && at < m.tile_bytes)
+        fr_prefetch(m.data + tile * m.tile_bytes + at, fr_least(bytes, m.tile_bytes - at));
+}
+
+/* A whole block calls this. Each run of `split` warps (1, 2, 4 or 8) shares the segments of a tile,
+ * which may lie past the matrix, and its first warp adds them up in order. Callers do well to
+ * prefetch segment warp % split. */
+template <int TILES>
+FR_DEVICE void fr_multiply(const fr_device_matrix &m, uint32_t tile, uint32_t split,
+                           const fr_device_input &input, const fr_lane_rows<TILES> &rows,
+                           float (&totals)[TILES][4])
+{
+    __shared__ float4 shared_sums[FR_PRODUCT_THREADS / FR_WARP][TILES][FR_WARP];
+    const uint32_t segments = fr_div_up(m.inputs, FR_SEGMENT_INPUTS);
+    const uint32_t turn = fr_warp() & (split - 1);
+#pragma unroll
+    for (int i = 0; i < 4 * TILES; i++) totals[i / 4][i % 4] = 0;
+
+    for (uint32_t first = 0; first < segments; first += split) {
+        const uint32_t own = first + turn;
+        float sums[TILES][4] = {};
+        fr_prefetch_segment(m, tile, own + split);
+        if (own < segments && tile * FR_TILE < m.outputs)
+            fr_sum_segment<TILES>({m, m.data + tile * m.tile_bytes, own, input, rows}, sums);
+#pragma unroll
+        for (int i = 0; i < 4 * TILES; i++) totals[i / 4][i % 4] += sums[i / 4][i % 4];
+        if (split == 1) continue;
+
+        __syncthreads(); /* the last round's sums have been read */
+#pragma unroll
+        for (int t = 0; t < TILES; t++)
+            shared_sums[fr_warp()][t][fr_lane()] = {sums[t][0], sums[t][1], sums[t][2], sums[t][3]};
+        __syncthreads();
+        for (uint32_t other = 1; turn == 0 && other < split; other++) {
+#pragma unroll
+            for (int t = 0; t < TILES; t++) {
+                const float4 more = shared_sums[fr_warp() + other][t][fr_lane()];
+                totals[t][0] += more.x, totals[t][1] += more.y;
+                totals[t][2] += more.z, totals[t][3] += more.w;
+            }
+        }
+    }
+}

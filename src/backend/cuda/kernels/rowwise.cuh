@@ -1,0 +1,86 @@
+/* rowwise.cuh - steps along a row that several kernels share, in the CPU's order. */
+#pragma once
+
+#include "backend/cuda/kernels/intrinsics.cuh"
+#include "base/fmath.h"
+
+enum { FR_SUM_LANES = 16 };
+
+FR_DEVICE uint32_t fr_lane()
+{
+    return threadIdx.x % FR_WARP;
+}
+
+FR_DEVICE uint32_t fr_warp()
+{
+    return threadIdx.x / FR_WARP;
+}
+
+template <class T> FR_DEVICE T fr_least(T a, T b)
+{
+    return a < b ? a : b;
+}
+
+template <class T> FR_DEVICE T fr_most(T a, T b)
+{
+    return a > b ? a : b;
+}
+
+FR_DEVICE uint32_t fr_div_up(uint32_t n, uint32_t unit)
+{
+    return (n + unit - 1) / unit;
+}
+
+/* Each half of a warp gets the sum of its 16 lanes. */
+FR_DEVICE float fr_sum_lanes(float value)
+{
+#pragma unroll
+    for (int mask = FR_SUM_LANES / 2; mask > 0; mask /= 2) value += fr_shuffle_xor(value, mask);
+    return value;
+}
+
+FR_DEVICE float fr_join(uint32_t activation, fr_clamp clamp, float gate, float up)
+{
+    float exponent = -gate;
+    if (activation == FR_GELU) exponent = -gate * (1.59576912F + 0.0713548163F * (gate * gate));
+    if (activation == FR_CLAMPED) {
+        gate = gate > clamp.limit ? clamp.limit : gate;
+        up = up > clamp.limit ? clamp.limit : up;
+        up = (up < -clamp.limit ? -clamp.limit : up) + 1;
+        exponent = -clamp.slope * gate;
+    }
+    return gate / (1 + fr_expf(exponent)) * up;
+}
+
+/* A warp rounds one row's share of a slab. Each lane has the four inputs from 4 * lane on. */
+FR_DEVICE void fr_round_slab(const float (&in)[4], uint32_t row, fr_input_slab &slab)
+{
+    const uint32_t lane = fr_lane();
+    uint32_t largest_bits = 0;
+#pragma unroll
+    for (const float value : in)
+        largest_bits = fr_most(largest_bits, fr_float_bits(value) & 0x7FFFFFFF);
+#pragma unroll
+    for (int mask = 4; mask > 0; mask /= 2)
+        largest_bits = fr_most(largest_bits, fr_shuffle_xor(largest_bits, mask));
+    const float largest = fr_float_from_bits(largest_bits);
+    const float inverse = largest > 1e-30F ? 127 / largest : 0;
+
+    uint32_t quants = 0;
+    int sum = 0;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        /* Infinity times zero is a NaN, whose low bits are clear on a CPU and set here. */
+        const auto quant = inverse != 0 ? uint8_t(fr_float_bits(in[i] * inverse + FR_ROUNDER)) : 0;
+        quants |= uint32_t(quant) << 8 * i;
+        sum += int8_t(quant);
+    }
+#pragma unroll
+    for (int mask = 4; mask > 0; mask /= 2) sum += fr_shuffle_xor(sum, mask);
+
+    slab.quants[lane / 16][row % FR_TILE_ROWS][lane % 4][lane / 4 % 4] = quants;
+    if (lane % 8 != 0) return;
+    const float scale = largest / 127;
+    slab.scales[row % FR_TILE_ROWS][lane / 8] = scale;
+    slab.sums[row % FR_TILE_ROWS][lane / 8] = scale * float(sum);
+}
