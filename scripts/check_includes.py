@@ -11,9 +11,10 @@ LAYERS = [
     *("backend", "cache", "model", "grammar", "sample", "draft", "engine", "chat"),
 ]
 
-# Front ends generate through the public header alone. These are for the other commands.
+# Front ends generate through the public header alone. These serve their other work.
 FOR_FRONT_ENDS = {
     "hub/environment.h",
+    "chat/constraint.h",
     "engine/probe.h",
     "engine/perplexity.h",
     "grammar/bench.h",

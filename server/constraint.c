@@ -1,5 +1,6 @@
 /* A grammar that a request spells out, rather than one that its chat format implies. */
-#include "base/alloc.h"
+#include "chat/constraint.h"
+
 #include "prompts.h"
 
 static fr_status read_trigger(const fr_json *item, fr_trigger *trigger, fr_error *error)
@@ -31,64 +32,20 @@ static fr_status read_triggers(job *j, fr_grammar_options *options, fr_error *er
     return FR_OK;
 }
 
-/* Leaves `*schema` as it is if the format is plain text. */
-static fr_status read_format(const job *j, const fr_json **schema, fr_error *error)
-{
-    static const fr_json_member TYPE = {"type", 4, {FR_JSON_STRING, .count = 6, .text = "object"}};
-    static const fr_json ANY_OBJECT = {FR_JSON_OBJECT, .count = 1, .members = &TYPE};
-    const fr_json *format;
-    FR_TRY(get_field(j->body, "response_format", FR_JSON_OBJECT, &format, error));
-    if (!format || format->count == 0 || field_is(format, "type", "text")) return FR_OK;
-    if (!field_is(format, "type", "json_object") && !field_is(format, "type", "json_schema"))
-        return fr_fail(error, FR_ERR_MALFORMED,
-                       "response_format.type must be text, json_object or json_schema");
-    const fr_json *wrapper = fr_json_get(format, "json_schema");
-    *schema = fr_json_get(wrapper ? wrapper : format, "schema");
-    if (!*schema && field_is(format, "type", "json_schema"))
-        return fr_fail(error, FR_ERR_MALFORMED, "response_format.json_schema.schema is missing");
-    if (!*schema) *schema = &ANY_OBJECT;
-    return FR_OK;
-}
-
-typedef struct constraint {
-    const char *field;
-    fr_grammar_kind kind;
-    const fr_json *source; /* NULL if there is none */
-} constraint;
-
-static fr_status find_constraint(const job *j, constraint *found, fr_error *error)
-{
-    static const constraint TEXTS[] = {{"grammar", FR_GRAMMAR_GBNF, NULL},
-                                       {"lark", FR_GRAMMAR_LARK, NULL},
-                                       {"regex", FR_GRAMMAR_REGEX, NULL}};
-    *found =
-        (constraint){"json_schema", FR_GRAMMAR_JSON_SCHEMA, fr_json_get(j->body, "json_schema")};
-    FR_TRY(read_format(j, &found->source, error));
-    for (size_t i = 0; i < FR_COUNT_OF(TEXTS); i++) {
-        constraint given = TEXTS[i];
-        FR_TRY(get_field(j->body, given.field, FR_JSON_STRING, &given.source, error));
-        if (!given.source || given.source->count == 0) continue;
-        if (found->source)
-            return fr_fail(error, FR_ERR_MALFORMED, "give either %s or %s, not both", found->field,
-                           given.field);
-        *found = given;
-    }
-    return FR_OK;
-}
-
 fr_status read_constraint(job *j, fr_error *error)
 {
-    constraint c;
-    FR_TRY(find_constraint(j, &c, error));
-    if (!c.source) return FR_OK;
+    fr_constraint c;
+    FR_TRY(fr_constraint_read(j->body, &c, error));
+    if (!c.field) return FR_OK;
 
     fr_grammar_options options;
     fr_grammar_options_init(&options, sizeof options);
     options.source_name = c.field;
     FR_TRY(read_triggers(j, &options, error));
     fr_buffer source = {0};
-    if (c.kind == FR_GRAMMAR_JSON_SCHEMA) {
-        put(&source, "%p", c.source);
+    if (c.schema) {
+        c.kind = FR_GRAMMAR_JSON_SCHEMA;
+        put(&source, "%p", c.schema);
     } else {
         fr_buffer_append(&source, c.source->text, c.source->count);
     }

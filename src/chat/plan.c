@@ -43,55 +43,6 @@ static fr_status read_tools(fr_arena *arena, const fr_json *request, fr_plan *pl
     return choose_tool(choice, &plan->tools, error);
 }
 
-static fr_status constrain(fr_plan *plan, fr_constraint constraint, fr_error *error)
-{
-    if (fr_plan_constrains_text(plan))
-        return refuse(error, "give either %s or %s, not both", plan->constraint.field,
-                      constraint.field);
-    plan->constraint = constraint;
-    return FR_OK;
-}
-
-static fr_status read_response_format(const fr_json *format, fr_plan *plan, fr_error *error)
-{
-    static const fr_json_member type = {
-        "type", 4, {.kind = FR_JSON_STRING, .count = 6, .text = "object"}};
-    static const fr_json any_object = {.kind = FR_JSON_OBJECT, .count = 1, .members = &type};
-
-    const fr_json *kind = fr_json_get(format, "type");
-    if (!format || says(kind, "text") || (format->kind == FR_JSON_OBJECT && !format->count))
-        return FR_OK;
-    if (!says(kind, "json_object") && !says(kind, "json_schema"))
-        return refuse(error, "response_format.type must be text, json_object or json_schema");
-    const fr_json *schema = fr_json_get(fr_json_get(format, "json_schema"), "schema");
-    if (!schema) schema = fr_json_get(format, "schema");
-    if (!schema && says(kind, "json_schema"))
-        return refuse(error, "response_format.json_schema.schema is missing");
-    return constrain(
-        plan, (fr_constraint){.field = "response_format", .schema = schema ? schema : &any_object},
-        error);
-}
-
-static fr_status read_constraint(const fr_json *request, fr_plan *plan, fr_error *error)
-{
-    static const fr_constraint sources[] = {
-        {.field = "grammar", .kind = FR_GRAMMAR_GBNF},
-        {.field = "lark", .kind = FR_GRAMMAR_LARK},
-        {.field = "regex", .kind = FR_GRAMMAR_REGEX},
-    };
-    const fr_json *schema = fr_json_get(request, "json_schema");
-    if (schema) plan->constraint = (fr_constraint){.field = "json_schema", .schema = schema};
-    FR_TRY(read_response_format(fr_json_get(request, "response_format"), plan, error));
-    for (size_t i = 0; i < FR_COUNT_OF(sources); i++) {
-        fr_constraint given = sources[i];
-        given.source = fr_json_get(request, given.field);
-        if (given.source && given.source->kind != FR_JSON_STRING)
-            return refuse(error, "%s must be a string", given.field);
-        if (given.source && given.source->count) FR_TRY(constrain(plan, given, error));
-    }
-    return FR_OK;
-}
-
 static fr_status read_reasoning(const fr_json *request, fr_plan *plan, fr_error *error)
 {
     const fr_json *format = fr_json_get(request, "reasoning_format");
@@ -113,6 +64,6 @@ static fr_status read_reasoning(const fr_json *request, fr_plan *plan, fr_error 
 fr_status fr_plan_read(fr_arena *arena, const fr_json *request, fr_plan *plan, fr_error *error)
 {
     FR_TRY(read_tools(arena, request, plan, error));
-    FR_TRY(read_constraint(request, plan, error));
+    FR_TRY(fr_constraint_read(request, &plan->constraint, error));
     return read_reasoning(request, plan, error);
 }

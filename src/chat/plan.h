@@ -1,6 +1,7 @@
 /* plan.h - what one answer may hold. The grammar enforces it and the reply's reader expects it. */
 #pragma once
 
+#include "chat/constraint.h"
 #include "chat/formats.h"
 #include "chat/tools.h"
 
@@ -11,14 +12,6 @@ typedef enum fr_start {
     FR_START_ANSWER,    /* after one */
     FR_START_TEXT,      /* in the middle of the answer's text */
 } fr_start;
-
-/* What the text must match: a schema, a grammar's source, or with neither, anything. */
-typedef struct fr_constraint {
-    const char *field; /* of the request, for messages */
-    const fr_json *schema;
-    const fr_json *source; /* a string */
-    fr_grammar_kind kind;
-} fr_constraint;
 
 typedef struct fr_plan {
     const fr_call_format *format;

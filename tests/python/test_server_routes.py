@@ -380,3 +380,14 @@ def test_special_tokens_are_spelled_out_on_request(build, scripted_model, server
     assert server.post("/completion", body)["content"] == ""
     with serving(build, scripted_model, "--special") as spelling:
         assert spelling.post("/completion", body)["content"] == "<|im_start|>"
+
+
+@pytest.mark.parametrize(
+    ("form", "answer"), [({"schema": {"const": "format"}}, '"format"'), ({}, '"field"')]
+)
+def test_every_route_reads_two_schemas_alike(server, form, answer):
+    body = {"json_schema": {"const": "field"}, "response_format": {"type": "json_object"} | form}
+    body |= {"prompt": "a", "messages": HI, "seed": 1, "reasoning_budget_tokens": 0}
+    chat = server.post(CHAT, body)["choices"][0]["message"]
+    assert json.loads(server.post("/completion", body)["content"]) == json.loads(answer)
+    assert json.loads(chat["content"]) == json.loads(answer)

@@ -1,0 +1,16 @@
+/* constraint.h - the fields in which a request, with or without messages, asks for a grammar. */
+#pragma once
+
+#include "base/json.h"
+
+/* What the text must match: a schema, a grammar's source, or with neither, anything. */
+typedef struct fr_constraint {
+    const char *field; /* of the request, for messages */
+    const fr_json *schema;
+    const fr_json *source; /* a string */
+    fr_grammar_kind kind;
+} fr_constraint;
+
+/* Reads `json_schema`, `response_format`, `grammar`, `lark` and `regex`. The result points into the
+ * request. */
+fr_status fr_constraint_read(const fr_json *request, fr_constraint *found, fr_error *error);
