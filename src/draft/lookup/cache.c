@@ -1,22 +1,12 @@
 #include "draft/lookup/cache.h"
 
-#include <xxhash.h>
-
 #include "base/alloc.h"
 #include "draft/lookup/layouts.h"
-#include "tokenizer/pipeline.h"
 #include "tokenizer/tokenizer.h"
 
 fr_vocabulary_id fr_vocabulary_id_of(const fr_tokenizer *tokenizer)
 {
-    /* Formats and fine-tunes differ in their padding and special tokens, so those do not count. */
-    fr_vocabulary_id id = {.size = (uint32_t)fr_tokenizer_size(tokenizer)};
-    for (fr_token token = 0; (uint32_t)token < id.size; token++) {
-        const fr_piece *piece = &tokenizer->vocabulary.pieces[token];
-        if (piece->kind == FR_PIECE_NORMAL)
-            id.hash = XXH3_64bits_withSeed(piece->text, piece->size, id.hash + (uint64_t)token);
-    }
-    return id;
+    return (fr_vocabulary_id){(uint32_t)fr_tokenizer_size(tokenizer), fr_tokenizer_hash(tokenizer)};
 }
 
 fr_ngram_cache fr_ngram_cache_start(const fr_tokenizer *tokenizer, size_t limit)
