@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,14 +54,33 @@ def scripted_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def llama_cpp():
+def llama_cpp_bin():
     folder = os.environ.get("FORERUN_LLAMA_CPP")
     if not folder:
         pytest.skip("needs FORERUN_LLAMA_CPP, the bin folder of a llama.cpp build")
+    return Path(folder)
 
+
+@pytest.fixture(scope="session")
+def llama_cpp(llama_cpp_bin):
     def run(program, *arguments):
-        command = [Path(folder) / program, *map(str, arguments)]
+        command = [llama_cpp_bin / program, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, errors="replace", timeout=600)
         assert done.returncode == 0, done.stderr
 
     return run
+
+
+@pytest.fixture(scope="session")
+def llama_cpp_convert():
+    """Takes folders: see convert_with_llama_cpp.py."""
+    source = os.environ.get("FORERUN_LLAMA_CPP_SOURCE")
+    if not source:
+        pytest.skip("needs FORERUN_LLAMA_CPP_SOURCE, the source folder of llama.cpp")
+
+    def convert(*folders):
+        script = Path(__file__).with_name("convert_with_llama_cpp.py")
+        done = subprocess.run([sys.executable, script, source, *folders], capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()[-600:]
+
+    return convert

@@ -1,6 +1,5 @@
 """A small random model of each family, with all of the family's features switched on."""
 
-import json
 import math
 
 import model_support as support
@@ -210,32 +209,17 @@ SEEDS = {"deepseek-v2-lite": 4, "gemma4-moe": 1, "qwen3-moe": 1}
 
 def make(name, **changes):
     prefix, own = (FAMILIES | FOLDERS_ONLY)[name]
-    words = support.tokenizer()
     settings = {
         "vocab_size": VOCABULARY,
-        "hidden_size": 64,
-        "intermediate_size": 96,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
         "max_position_embeddings": 4 * ORIGINAL,
-        "rms_norm_eps": 0.02,
         "rope_parameters": rope(),
-        "bos_token_id": words.token_to_id("<s>"),
-        "eos_token_id": words.token_to_id("</s>"),
     }
     model_class = getattr(transformers, f"{prefix}ForCausalLM")
-    config = model_class.config_class(**json.loads(json.dumps(settings | own | changes)))
+    config = support.small_config(model_class.config_class, **settings | own | changes)
     config._attn_implementation = "eager"  # the others skip soft caps
     model = model_class(config).eval().requires_grad_(False)
     randomise(model, SEEDS.get(name, 0))
     return model
 
 
-def save(model, folder):
-    transformers.logging.disable_progress_bar()
-    model.save_pretrained(folder)
-    names = {"bos_token": "<s>", "eos_token": "</s>"}
-    return support.tokenizer_support.write_folder(
-        folder, support.tokenizer(), tokenizer_config=names
-    )
+save = support.save_pretrained

@@ -1,5 +1,6 @@
 """What the model tests share: the command, small models made by transformers, and GGUF editing."""
 
+import copy
 import functools
 import json
 import os
@@ -7,6 +8,7 @@ import subprocess
 
 import gguf
 import numpy as np
+import safetensors.torch
 import tokenizer_support
 import torch
 import transformers
@@ -78,8 +80,7 @@ def tokenizer():
     return tokenizer_support.byte_level(pre_tokenizers.ByteLevel(add_prefix_space=False))
 
 
-def random_model(family="Llama", dtype=torch.float32, seed=0, **settings):
-    """Weights keep each layer's output as large as its input, so that every detail shows."""
+def small_config(config_class, **changes):
     settings = {
         "vocab_size": VOCABULARY,
         "hidden_size": 64,
@@ -91,8 +92,13 @@ def random_model(family="Llama", dtype=torch.float32, seed=0, **settings):
         "rms_norm_eps": 0.02,
         "bos_token_id": tokenizer().token_to_id("<s>"),
         "eos_token_id": tokenizer().token_to_id("</s>"),
-    } | settings
-    config = getattr(transformers, f"{family}Config")(**json.loads(json.dumps(settings)))
+    }
+    return config_class(**copy.deepcopy(settings | changes))  # it edits nested settings in place
+
+
+def random_model(family="Llama", dtype=torch.float32, seed=0, **settings):
+    """Weights keep each layer's output as large as its input, so that every detail shows."""
+    config = small_config(getattr(transformers, f"{family}Config"), **settings)
     model = getattr(transformers, f"{family}ForCausalLM")(config).eval().requires_grad_(False)
     generator = torch.Generator().manual_seed(seed)
     for name, weights in model.named_parameters():
@@ -108,10 +114,23 @@ def random_model(family="Llama", dtype=torch.float32, seed=0, **settings):
 def save(model, folder, dtype=torch.float32, words=None, **options):
     """The model itself stays in float32, with its rotary table unrounded."""
     state = {name: weights.to(dtype) for name, weights in model.named_parameters()}
+    return save_pretrained(model, folder, words, state_dict=state, **options)
+
+
+def save_pretrained(model, folder, words=None, **options):
     transformers.logging.disable_progress_bar()
-    model.save_pretrained(folder, state_dict=state, **options)
+    model.save_pretrained(folder, **options)
     names = {"bos_token": "<s>", "eos_token": "</s>"}
     return tokenizer_support.write_folder(folder, words or tokenizer(), tokenizer_config=names)
+
+
+def write_tensors(folder, tensors):
+    own = {name: tensor.detach().contiguous().clone() for name, tensor in tensors.items()}
+    safetensors.torch.save_file(own, folder / "model.safetensors")
+
+
+def edit_tensors(folder, change):
+    write_tensors(folder, change(safetensors.torch.load_file(folder / "model.safetensors")))
 
 
 def edit_json(path, **changes):

@@ -224,6 +224,15 @@ class Server:
             assert response.headers["Content-Type"] == "text/event-stream"
             return list(read_events(response))
 
+    def stream_together(self, bodies):
+        """The events of each completion. A request holds every slot until all of them wait."""
+        with contextlib.ExitStack() as stack:
+            with self.connect(http_bytes("/completion", {"prompt": "a", "n": 256})):
+                wait_for(lambda: self.metrics()["vllm:num_requests_running"])
+                requests = (self.open("POST", "/completion", b | {"stream": True}) for b in bodies)
+                streams = [stack.enter_context(request) for request in requests]
+            return [list(read_events(stream)) for stream in streams]
+
     def connect(self, data=b""):
         """A socket that has sent `data`."""
         client = socket.create_connection(("127.0.0.1", self.port), DEADLINE)

@@ -6,20 +6,16 @@ import inspect
 import json
 import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import family_models as families
 import gguf
 import model_support as support
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 import transformers
 from family_models import FAMILIES, FOLDERS_ONLY, FULL, ORIGINAL, SLIDING, TOKENS
-from model_support import Gguf, edit_json, relative_error
+from model_support import Gguf, edit_json, edit_tensors, relative_error
 
 F16_ROUNDING = 0.005  # of the keys and values
 WRITABLE = [
@@ -53,12 +49,6 @@ def check(forerun):
 
 def refusal(forerun, model, *flags):
     return forerun.refusal("run", "-m", model, "--raw", "-p", "the token", "-n", 2, *flags)
-
-
-def edit_tensors(folder, change):
-    path = folder / "model.safetensors"
-    tensors = change(safetensors.torch.load_file(path))
-    safetensors.torch.save_file({k: v.contiguous().clone() for k, v in tensors.items()}, path)
 
 
 @pytest.mark.parametrize("name", FAMILIES | FOLDERS_ONLY)
@@ -104,16 +94,11 @@ def test_llama_cpp_runs_what_quantize_writes(forerun, llama_cpp, sample, tmp_pat
 
 
 @pytest.fixture(scope="module")
-def converted(sample, tmp_path_factory):
+def converted(sample, llama_cpp_convert, tmp_path_factory):
     """The folder that has a family's plain.gguf and fused.gguf."""
-    source = os.environ.get("FORERUN_LLAMA_CPP_SOURCE")
-    if not source:
-        pytest.skip("needs FORERUN_LLAMA_CPP_SOURCE, the source folder of llama.cpp")
     root = tmp_path_factory.mktemp("converted")
     folders = {name: shutil.copytree(sample(name).folder, root / name) for name in FAMILIES}
-    script = Path(__file__).with_name("convert_with_llama_cpp.py")
-    done = subprocess.run([sys.executable, script, source, *folders.values()], capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()[-600:]
+    llama_cpp_convert(*folders.values())
     return folders
 
 

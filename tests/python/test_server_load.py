@@ -1,6 +1,5 @@
 """Many users at once: the same bits, shared prefixes, and a soak."""
 
-import contextlib
 import json
 import random
 import re
@@ -8,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from server_support import HI, TOOLS, http_bytes, read_events, says, serving, wait_for
+from server_support import HI, TOOLS, http_bytes, read_events, says, serving
 
 CHAT = "/v1/chat/completions"
 
@@ -34,16 +33,8 @@ def test_each_of_eight_gets_the_bits_that_it_gets_alone(build, scripted_model):
         alone = [server.post("/completion", body)["completion_probabilities"] for body in bodies]
 
     flags = ["-np", 8, "-c", 1024, "-ub", 16, "--draft-min", 2]
-    with serving(build, scripted_model, *flags) as server, contextlib.ExitStack() as stack:
-
-        def submit(body):
-            return stack.enter_context(server.open("POST", "/completion", body | {"stream": True}))
-
-        # This holds every slot until all eight wait, so that they do run together.
-        with server.connect(http_bytes("/completion", {"prompt": "a", "n": 256})):
-            wait_for(lambda: server.metrics()["vllm:num_requests_running"])
-            streams = [submit(body) for body in bodies]
-        together = [list(read_events(stream)) for stream in streams]
+    with serving(build, scripted_model, *flags) as server:
+        together = server.stream_together(bodies)
     for pieces, expected in zip(together, alone, strict=True):
         assert [
             t for piece in pieces for t in piece.get("completion_probabilities", [])
