@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "fields.h"
+#include "report.h"
 
 enum { MAX_TOOLS_BYTES = 16 << 20 };
 
@@ -12,6 +13,17 @@ static bool has_triggers(const arguments *given)
 {
     return given->trigger_tokens.count || given->trigger_words.count ||
            given->trigger_patterns.count;
+}
+
+/* A request may hold tools that others run, but in a file such a type is more likely a slip. */
+static void note_left_out(const char *path, const fr_json *tools)
+{
+    for (size_t i = 0; i < tools->count; i++) {
+        const char *type = fr_json_string(fr_json_get(&tools->items[i], "type"), "function");
+        if (strcmp(type, "function") != 0)
+            note("warning: %s: tool %zu is left out, since its type is not \"function\"", path,
+                 i + 1);
+    }
 }
 
 fr_status read_tools(const arguments *given, fr_text *tools, fr_error *error)
@@ -28,6 +40,7 @@ fr_status read_tools(const arguments *given, fr_text *tools, fr_error *error)
     fr_status status = fr_json_parse(&arena, tools->data, tools->size, &list, error);
     if (status == FR_OK && list->kind != FR_JSON_ARRAY)
         status = fr_fail(error, FR_ERR_MALFORMED, "expected a JSON array of tools");
+    if (status == FR_OK) note_left_out(given->tools_file, list);
     if (status != FR_OK) fr_error_prefix(error, "%s", given->tools_file);
     fr_arena_free(&arena);
     return status;

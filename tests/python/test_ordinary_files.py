@@ -154,6 +154,14 @@ def test_a_slip_is_named(read, kind, data, words):
     assert status == 2 and words in message, message
 
 
+def test_a_tool_is_not_left_out_in_silence(build, scripted_model):
+    command = [build / "forerun", "run", "-m", scripted_model, "-t", "1", "-p", "Hi", "-n", "0"]
+    for kind in ("function", "Function"):
+        tools = TOOLS.replace('"function",', f'"{kind}",').encode()
+        done = subprocess.run([*command, "--tools", "/dev/stdin"], input=tools, capture_output=True)
+        assert (done.returncode, b"tool 1 is left out" in done.stderr) == (0, kind != "function")
+
+
 def test_where_every_byte_counts(read, build, scripted_model):
     tokenize = Reader("t", "a\0b\n", "tokenize -m MODEL", None)
     assert read(tokenize, SAME["UTF-16LE"]) == (0, "[97, 0, 98, 13, 10]\n")
