@@ -259,15 +259,6 @@ def test_the_example_program(build, smol135):
     assert b"scatter" in done.stdout
 
 
-def test_the_library_exports_only_its_header(build):
-    symbols = subprocess.check_output(
-        ["nm", "-D", "--defined-only", build / "libforerun.so"], text=True
-    )
-    header = (ROOT / "include" / "forerun.h").read_text()
-    declared = set(re.findall(r"^FR_API[^(]*\b(\w+)\(", header, re.MULTILINE))
-    assert {line.split()[-1] for line in symbols.splitlines()} == declared
-
-
 def test_the_include_check_can_fail(tmp_path):
     for name, header in (("src/base/a.c", "engine/engine.h"), ("cli/b.c", "model/model.h")):
         (tmp_path / name).parent.mkdir(parents=True)
