@@ -1,5 +1,6 @@
 """The caller's side of a request."""
 
+import copy
 import weakref
 from collections.abc import AsyncIterator, Generator, Iterator
 from typing import Any, Generic
@@ -76,7 +77,8 @@ class Stream(Generic[T]):
     def _outcome(self) -> Answer[T]:
         outcome = self._job.outcome
         if isinstance(outcome, BaseException):
-            raise outcome
+            # A copy, or its traceback would let the worker keep the stream and the model alive.
+            raise copy.copy(outcome).with_traceback(outcome.__traceback__)
         assert outcome is not None
         return outcome
 
