@@ -81,6 +81,7 @@ typedef struct arguments {
     text_list scaled_loras;
     bool loras_unapplied;
     const char *draft_model;
+    const char *eagle_layers;
     bool no_warm_cache;
     bool show_drafts;
     const char *layout;

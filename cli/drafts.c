@@ -7,7 +7,8 @@
 #include "report.h"
 
 /* In the order of a result's drafters. */
-static const char *const COLOURS[] = {"\033[35m", "\033[32m", "\033[36m", "\033[33m", "\033[34m"};
+static const char *const COLOURS[] = {"\033[35m", "\033[32m", "\033[36m",
+                                      "\033[33m", "\033[34m", "\033[94m"};
 static const char PLAIN[] = "\033[39m";
 
 static const char *colour_of(const fr_result *result, const char *drafter)

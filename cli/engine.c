@@ -35,20 +35,14 @@ static fr_status open_draft_model(const arguments *given, const fr_model *target
     FR_TRY(loading_options(given, &options, error));
     fr_text path;
     FR_TRY(find_model(given, given->draft_model, false, &path, error));
-    /* Guesses need no precision, and a draft step's time is all reading. */
-    options.quant = fr_path_is_folder(path.data) ? "q8_0" : NULL;
+    options.quant = NULL;
+    options.eagle_layers = given->eagle_layers;
     options.expert_cache_bytes = 0;
     options.threads = fr_model_get_info(target)->threads;
-    const fr_status status = fr_model_open(path.data, &options, model, error);
+    const fr_status status = fr_model_open_draft(target, path.data, &options, model, error);
     clear_progress();
     fr_text_free(&path);
     return status;
-}
-
-/* The engine judges the list. This only tells whether it mentions a drafter. */
-static bool may_use(const char *spec, const char *name)
-{
-    return !spec || strcmp(spec, "auto") == 0 || strstr(spec, name);
 }
 
 static void note_unused(const char *spec, const char *path)
@@ -60,22 +54,28 @@ fr_status open_engine(const arguments *given, const fr_model *model, fr_engine_o
                       opened_engine *opened, fr_error *error)
 {
     const char *spec = options.spec;
-    const bool uses_model = may_use(spec, "model") || may_use(spec, "draft-simple");
-    const bool uses_ngrams = may_use(spec, "ngram");
+    unsigned uses = 0;
+    FR_TRY(fr_spec_uses(spec, &uses, error));
+    const bool uses_model = uses & FR_USES_DRAFT_MODEL;
+    const bool uses_ngrams = uses & FR_USES_NGRAM_STATIC;
+    if (given->eagle_layers && !given->draft_model)
+        return fr_fail(error, FR_ERR_ARGUMENT, "--eagle-layers needs a head: give one with -md");
     if (given->draft_model && uses_model)
         FR_TRY(open_draft_model(given, model, &opened->draft_model, error));
     options.draft_model = opened->draft_model;
     char *warm = given->no_warm_cache || !uses_ngrams ? NULL : warm_cache_path(model);
     if (warm && fr_path_exists(warm)) options.ngram_warm = warm;
+    const char *unreadable = NULL;
+    options.unreadable_cache = &unreadable;
     const fr_status status = fr_engine_create(model, &options, &opened->engine, error);
-    if (status != FR_OK && warm && strstr(error->message, warm))
+    if (warm && unreadable == warm)
         fr_error_prefix(error, "delete the warm cache, or give --no-warm-cache");
     fr_free(warm);
     opened->saved_at = fr_now_ms();
     FR_TRY(status);
     if (!uses_model) note_unused(spec, given->draft_model);
     if (!uses_ngrams) note_unused(spec, options.ngram_static);
-    if (!uses_ngrams && !may_use(spec, "recycle")) note_unused(spec, options.ngram_dynamic);
+    if (!(uses & FR_USES_NGRAM_DYNAMIC)) note_unused(spec, options.ngram_dynamic);
     return fr_engine_record_routes(opened->engine, given->route_trace, error);
 }
 

@@ -244,6 +244,8 @@ typedef struct fr_model_options {
     bool no_look_ahead;              /* read no expert on a guess */
     bool map_experts;                /* use no cache, and leave them to the system's paging */
     bool reserved[6];                /* leave false */
+
+    const char *eagle_layers; /* that an EAGLE-3 head reads, such as "2,16,29"; NULL for its own */
 } fr_model_options;
 
 typedef struct fr_model_info {
@@ -274,6 +276,7 @@ typedef struct fr_model_info {
     uint64_t expert_cache_bytes; /* what each engine keeps of them if they stream; otherwise 0 */
     uint64_t state_bytes;        /* for each running request: windowed and recurrent layers, which
                                     kv_bytes_per_token leaves out */
+    bool has_mtp;                /* its files have a layer for multi-token prediction */
 } fr_model_info;
 
 FR_API void fr_model_options_init(fr_model_options *options, size_t size);
@@ -282,6 +285,13 @@ FR_API void fr_model_options_init(fr_model_options *options, size_t size);
 FR_API fr_status fr_model_open(const char *path, const fr_model_options *options, fr_model **model,
                                fr_error *error);
 FR_API void fr_model_close(fr_model *model);
+
+/* Opens something to guess for `target`, as an engine's draft_model. The files tell whether it is a
+ * smaller model or a head (docs/heads.md). Unless `quant` is given, a folder's weights and a head's
+ * floats become q8_0. A head needs its target until it is closed, and has no tokenizer. */
+FR_API fr_status fr_model_open_draft(const fr_model *target, const char *path,
+                                     const fr_model_options *options, fr_model **draft,
+                                     fr_error *error);
 
 /* Both results live as long as the model. */
 FR_API const fr_model_info *fr_model_get_info(const fr_model *model);
@@ -337,7 +347,7 @@ typedef struct fr_engine_options {
     int32_t draft_max; /* -1, the default, leaves it to the planner */
     const char *spec;  /* "auto" (also NULL), "none", or a list, such as "grammar,ngram" */
 
-    const fr_model *draft_model; /* a smaller model with the same tokens; must outlive the engine */
+    const fr_model *draft_model; /* see fr_model_open_draft; must outlive the engine */
     const char *ngram_static;    /* paths of n-gram caches, or NULL: one made from a corpus, */
     const char *ngram_warm;      /* one made from the model, */
     const char *ngram_dynamic;   /* and one that learns, which need not exist yet */
@@ -346,7 +356,20 @@ typedef struct fr_engine_options {
     int32_t checkpoint_mib; /* for resuming recurrent and windowed layers; -1, the default, picks */
     bool isolate;           /* no request reuses another's prompt, or drafts from its text */
     bool reserved[3];       /* leave false */
+
+    /* If not NULL, a failure to read ngram_static or ngram_warm stores that pointer here. */
+    const char **unreadable_cache;
 } fr_engine_options;
+
+/* The options that only some drafters use. */
+enum {
+    FR_USES_DRAFT_MODEL = 1,
+    FR_USES_NGRAM_STATIC = 2, /* and ngram_warm */
+    FR_USES_NGRAM_DYNAMIC = 4,
+};
+
+/* Checks a value of `spec`, and tells which of those it would use, so that no other is loaded. */
+FR_API fr_status fr_spec_uses(const char *spec, unsigned *uses, fr_error *error);
 
 typedef struct fr_logit_bias {
     fr_token token;

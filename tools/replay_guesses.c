@@ -183,7 +183,10 @@ static fr_status run(replay *r, const char *model_path, const char *trace_path, 
     FR_TRY(fr_model_open(model_path, &options, &model, error));
     FR_TRY(fr_file_open(trace_path, &trace, error));
     FR_TRY(fr_file_map(trace, error));
-    const fr_draft_setup setup = {.model = model, .options = &r->options};
+    fr_sources sources;
+    FR_TRY(fr_sources_choose(model, &r->options, &sources, error));
+    const fr_draft_setup setup = {
+        .model = model, .options = &r->options, .sources = sources.bits & ~fr_drafter_head.sources};
     FR_TRY(fr_drafters_start(&r->drafters, setup, error));
     r->vocabulary = model->shape.vocabulary;
     r->logits = fr_alloc(r->vocabulary * (1 + FR_NEAR_MISSES), sizeof *r->logits);

@@ -8,11 +8,10 @@
 
 enum { GRAMMAR_ROUNDS = 3 };
 
-const char *const FR_SOURCE_NAMES[FR_SOURCES] = {"grammar", "ngram", "recycle", "model"};
-
 static const fr_drafter *const REGISTRY[] = {
     &fr_drafter_grammar,
     &fr_drafter_lookup,
+    &fr_drafter_head,
     &fr_drafter_model,
 };
 
@@ -22,75 +21,27 @@ fr_status fr_drafters_add(fr_drafters *drafters, const fr_drafter *table, fr_err
         return fr_fail(error, FR_ERR_LIMIT, "more than %d drafters", FR_MAX_DRAFTERS);
     void *shared = fr_alloc_zeroed(1, table->shared_size);
     if (!shared) return fr_fail_memory(error);
+    if (table->follower) drafters->follower = drafters->count + 1;
     drafters->tables[drafters->count] = table;
     drafters->shared[drafters->count++] = shared;
     drafters->observe_rows |= table->observe != NULL;
     return FR_OK;
 }
 
-static bool is(const char *name, size_t size, const char *known)
+fr_draft_memory fr_drafters_memory(const fr_draft_setup *setup)
 {
-    return strlen(known) == size && memcmp(known, name, size) == 0;
-}
-
-/* Our own names, and llama.cpp's for the drafters that ours replace. */
-static unsigned sources_named(const char *name, size_t size)
-{
-    static const char *const LOOKUPS[] = {"ngram-cache", "ngram-simple", "ngram-map-k",
-                                          "ngram-map-k4v", "ngram-mod"};
-    for (size_t i = 0; i < FR_SOURCES; i++) {
-        if (is(name, size, FR_SOURCE_NAMES[i])) return 1U << i;
-    }
-    for (size_t i = 0; i < FR_COUNT_OF(LOOKUPS); i++) {
-        if (is(name, size, LOOKUPS[i]))
-            return 1 << FR_SOURCE_GRAMMAR | 1 << FR_SOURCE_NGRAM | 1 << FR_SOURCE_RECYCLE;
-    }
-    return is(name, size, "draft-simple") ? 1 << FR_SOURCE_MODEL : 0;
-}
-
-static fr_status read_spec(const fr_engine_options *options, unsigned *sources, fr_error *error)
-{
-    const unsigned missing = options->draft_model ? 0 : 1 << FR_SOURCE_MODEL;
-    const char *spec = options->spec ? options->spec : "auto";
-    *sources = strcmp(spec, "auto") == 0 ? ((1 << FR_SOURCES) - 1) & ~missing : 0;
-    if (*sources || strcmp(spec, "none") == 0) return FR_OK;
-    do {
-        spec += strspn(spec, " ");
-        const size_t size = strcspn(spec, ",");
-        const unsigned named = sources_named(spec, size);
-        if (!named) {
-            return fr_fail(error, FR_ERR_ARGUMENT,
-                           "unknown drafter '%.*s': expected auto, none, or some of grammar, "
-                           "ngram, recycle and model",
-                           (int)size, spec);
-        }
-        if (named & missing)
-            return fr_fail(error, FR_ERR_ARGUMENT, "the drafter '%.*s' needs a draft model",
-                           (int)size, spec);
-        *sources |= named;
-        spec += size;
-    } while (*spec++ == ',');
-    return FR_OK;
-}
-
-fr_status fr_drafters_memory(const fr_engine_options *options, fr_draft_memory *memory,
-                             fr_error *error)
-{
-    unsigned sources = 0;
-    *memory = (fr_draft_memory){0};
-    FR_TRY(read_spec(options, &sources, error));
+    fr_draft_memory memory = {0};
     for (size_t i = 0; i < FR_COUNT_OF(REGISTRY); i++) {
-        if (!(REGISTRY[i]->sources & sources) || !REGISTRY[i]->memory) continue;
-        const fr_draft_memory own = REGISTRY[i]->memory(options);
-        memory->fixed += own.fixed;
-        memory->page += own.page;
+        if (!(REGISTRY[i]->sources & setup->sources) || !REGISTRY[i]->memory) continue;
+        const fr_draft_memory own = REGISTRY[i]->memory(setup);
+        memory.fixed += own.fixed;
+        memory.page += own.page;
     }
-    return FR_OK;
+    return memory;
 }
 
 fr_status fr_drafters_start(fr_drafters *drafters, fr_draft_setup setup, fr_error *error)
 {
-    FR_TRY(read_spec(setup.options, &setup.sources, error));
     drafters->never_rest = setup.options->draft_min > 0;
     for (size_t i = 0; i < FR_COUNT_OF(REGISTRY); i++) {
         const fr_drafter *table = REGISTRY[i];
@@ -214,6 +165,14 @@ void fr_drafters_observe(const fr_drafters *drafters, fr_draft_state *state,
         if (table->observe && state_of(drafters, i, state))
             table->observe(drafters->shared[i], state->of[i], row);
     }
+}
+
+fr_following fr_drafters_follower(const fr_drafters *drafters, fr_draft_state *state)
+{
+    if (!drafters->follower) return (fr_following){0};
+    const size_t i = drafters->follower - 1;
+    return (fr_following){drafters->tables[i]->follower, drafters->shared[i],
+                          state ? state_of(drafters, i, state) : NULL};
 }
 
 void fr_drafters_forget(const fr_drafters *drafters, fr_draft_state *state)

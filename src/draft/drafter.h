@@ -6,19 +6,19 @@
 
 #include "base/pool.h"
 #include "draft/account.h"
+#include "draft/follower.h"
 #include "draft/scored.h"
-#include "draft/tree.h"
+#include "draft/sources.h"
 
 enum { FR_MAX_DRAFTERS = 8 };
-
-extern const char *const FR_SOURCE_NAMES[FR_SOURCES];
 
 typedef struct fr_draft_setup {
     const fr_model *model;
     const fr_engine_options *options;
     size_t context;
-    fr_pool *pool;    /* the engine's threads */
-    unsigned sources; /* a bit for each that is wanted */
+    fr_pool *pool;        /* the engine's threads */
+    unsigned sources;     /* a bit for each that is wanted */
+    const fr_model *head; /* if one of them is a head */
 } fr_draft_setup;
 
 typedef struct fr_draft_request {
@@ -81,8 +81,9 @@ typedef struct fr_drafter {
     size_t shared_size;    /* state for the engine's lifetime */
     size_t sequence_size;  /* state for each request */
     bool continues_others; /* under a grammar it is asked again when others have added nodes */
+    const fr_follower *follower; /* if it reads the model's hidden states */
 
-    fr_draft_memory (*memory)(const fr_engine_options *options);
+    fr_draft_memory (*memory)(const fr_draft_setup *setup);
     fr_status (*start)(void *shared, const fr_draft_setup *setup, fr_error *error);
     fr_status (*save)(void *shared, fr_error *error);
     void (*stop)(void *shared); /* also after a failed start */
@@ -103,6 +104,7 @@ typedef struct fr_drafter {
 
 extern const fr_drafter fr_drafter_grammar;
 extern const fr_drafter fr_drafter_lookup;
+extern const fr_drafter fr_drafter_head;
 extern const fr_drafter fr_drafter_model;
 
 /* An engine's drafters. Start from {0}. */
@@ -111,16 +113,16 @@ typedef struct fr_drafters {
     const fr_drafter *tables[FR_MAX_DRAFTERS];
     void *shared[FR_MAX_DRAFTERS];
     fr_account accounts[FR_MAX_DRAFTERS];
-    double row_ms; /* as the last requests gave it */
+    double row_ms;   /* as the last requests gave it */
+    size_t follower; /* one more than its index, or 0 if there is none */
     bool never_rest;
     bool observe_rows;
 } fr_drafters;
 
-/* What those that the options ask for will take. */
-fr_status fr_drafters_memory(const fr_engine_options *options, fr_draft_memory *memory,
-                             fr_error *error);
+/* What those in setup.sources will take. */
+fr_draft_memory fr_drafters_memory(const fr_draft_setup *setup);
 
-/* Starts those that setup.options ask for. Free them even if this fails. */
+/* Starts them. Free them even if this fails. */
 fr_status fr_drafters_start(fr_drafters *drafters, fr_draft_setup setup, fr_error *error);
 fr_status fr_drafters_add(fr_drafters *drafters, const fr_drafter *table, fr_error *error);
 fr_status fr_drafters_save(const fr_drafters *drafters, fr_error *error);
@@ -135,6 +137,9 @@ void fr_drafters_learn(fr_drafters *drafters, const fr_tree *tree, const fr_toke
 
 void fr_drafters_observe(const fr_drafters *drafters, fr_draft_state *state,
                          const fr_draft_row *row);
+
+/* `state` may be NULL, and the result's `sequence` then is. */
+fr_following fr_drafters_follower(const fr_drafters *drafters, fr_draft_state *state);
 
 void fr_drafters_forget(const fr_drafters *drafters, fr_draft_state *state);
 

@@ -6,7 +6,7 @@
 #include "sample/noise.h"
 #include "tokenizer/tokenizer.h"
 
-enum { GREEDY_CANDIDATES = 12, SAMPLED_CANDIDATES = 40, MOST_CHILDREN = 4 };
+enum { GREEDY_CANDIDATES = 12, SAMPLED_CANDIDATES = 40, MOST_DRAWN = 4 };
 _Static_assert((int)SAMPLED_CANDIDATES <= (int)FR_MAX_PROPOSED, "a proposal holds them all");
 
 typedef enum manner { GREEDY, SHARED_NOISE, DRAWN } manner;
@@ -65,7 +65,7 @@ static size_t find_candidates(fr_guesser *g, const fr_draft_job *job, size_t nod
     size_t wanted = how == GREEDY ? GREEDY_CANDIDATES : SAMPLED_CANDIDATES;
     if (how != GREEDY && request->top_k) wanted = FR_MIN(wanted, request->top_k + 1);
     size_t count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
-    if (count < FR_MIN(wanted, MOST_CHILDREN) && job->tree->matcher) {
+    if (count < FR_MIN(wanted, g->children) && job->tree->matcher) {
         if (!mask_columns(g, job, node)) return 0;
         count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
     }
@@ -85,12 +85,14 @@ typedef struct beliefs {
 } beliefs;
 
 /* The target will take the largest logit plus noise, and so do we. */
-static beliefs rank(const fr_draft_request *request, size_t depth, fr_candidate *list, size_t count)
+static beliefs rank(const fr_guesser *g, const fr_draft_request *request, size_t depth,
+                    size_t count)
 {
+    fr_candidate *list = g->candidates.list;
     for (size_t i = 0; i < count; i++)
         list[i].logit += fr_draft_noise(request, depth, list[i].token);
     fr_sort_best_first(list, count);
-    beliefs b = {.count = count, .offered = FR_MIN(count, MOST_CHILDREN)};
+    beliefs b = {.count = count, .offered = FR_MIN(count, g->children)};
     float total = 0;
     for (size_t i = 0; i < count; i++) {
         b.tokens[i] = list[i].token;
@@ -114,7 +116,7 @@ static beliefs draw(const fr_draft_request *request, size_t node, const fr_candi
     /* No other node, in this pass or another, has the same noise. */
     const uint64_t pass =
         fr_noise_stream(request->seed, request->count - request->prompt_count, FR_PURPOSE_PROPOSE);
-    fr_proposal_draw(proposal, MOST_CHILDREN, fr_noise_mix(pass, node));
+    fr_proposal_draw(proposal, MOST_DRAWN, fr_noise_mix(pass, node));
 
     beliefs b = {.count = proposal->count, .offered = proposal->drawn};
     float left = 1;
@@ -166,10 +168,10 @@ float fr_guess_children(fr_guesser *g, const fr_draft_job *job, size_t node, con
     const manner how = proposal ? DRAWN : request->temperature > 0 ? SHARED_NOISE : GREEDY;
     const size_t found = find_candidates(g, job, node, logits, how);
     const beliefs b = proposal ? draw(request, node, g->candidates.list, found, proposal)
-                               : rank(request, parent->depth, g->candidates.list, found);
+                               : rank(g, request, parent->depth, found);
     if (b.count == 0) return 0;
 
-    verdict verdicts[FR_MAX_GUESSES + MOST_CHILDREN];
+    verdict verdicts[FR_MAX_GUESSES + FR_MOST_CHILDREN];
     size_t count = 0;
     for (const fr_node *child = parent + 1; child < tree->nodes + tree->count; child++) {
         if (child->parent != node || isnan(logit_of(g, logits, child->token))) continue;
@@ -187,6 +189,8 @@ float fr_guess_children(fr_guesser *g, const fr_draft_job *job, size_t node, con
 
     float total = 0;
     for (size_t i = 0; i < count; i++) total += verdicts[i].probability;
+    /* A guess far behind those that could run would only take up the tree's room. */
+    const float floor = FR_MAX(request->least_chance, fr_tree_nth_chance(tree, request->most) / 2);
     float covered = 0;
     for (const verdict *v = verdicts; v < verdicts + count; v++) {
         const float probability = v->probability / FR_MAX(total, 1);
@@ -195,7 +199,7 @@ float fr_guess_children(fr_guesser *g, const fr_draft_job *job, size_t node, con
             /* A guess that would not have run without this model is to its credit. */
             const bool rescued = tree->nodes[child].chance * request->token_ms < request->row_ms;
             fr_tree_review(tree, child, probability, v->note, rescued);
-        } else if (parent->chance * probability >= request->least_chance) {
+        } else if (parent->chance * probability >= floor) {
             child = fr_tree_add(tree, node, v->token, probability, v->note);
         }
         covered += child ? probability : 0;

@@ -10,11 +10,14 @@
  * token, and by how sure the draft model is. */
 enum { FR_GUESS_MANNERS = 3, FR_GUESS_SUPPORTS = 4, FR_GUESS_GRADES = 10 };
 
+enum { FR_MOST_CHILDREN = 10 };
+
 /* Start from {0}. */
 typedef struct fr_guesser {
     fr_candidates candidates;
     const fr_shortlist *shortlist;
     size_t vocabulary; /* the target's */
+    size_t children;   /* the most that it gives a node, up to FR_MOST_CHILDREN */
     fr_record records[FR_GUESS_MANNERS * FR_GUESS_SUPPORTS * FR_GUESS_GRADES];
 } fr_guesser;
 

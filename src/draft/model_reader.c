@@ -21,51 +21,65 @@ static size_t outputs_for(const fr_engine_options *options)
     return FR_MIN(FR_READER_ROWS, 32 * (size_t)options->sequences);
 }
 
-static fr_shortlist_size shortlist_size(const fr_engine_options *options)
+static fr_shortlist_size shortlist_size(const fr_model *model, const fr_engine_options *options)
 {
     /* Isolated requests must not learn even this much of each other's text. */
-    const fr_model *model = options->draft_model;
-    const bool whole = options->isolate || model->network.output.bias;
+    const bool whole = options->isolate || model->network.output.bias || model->head.tokens;
     const size_t vocabulary = model->shape.vocabulary;
     return (fr_shortlist_size){whole ? vocabulary : FR_MAX(COMMON_TOKENS, vocabulary / 8),
                                RECENT_TOKENS};
 }
 
-fr_draft_memory fr_reader_memory(const fr_engine_options *options)
+/* A head's text may part from others one page sooner than in its target, and guess into one more.
+ */
+static size_t extra_pages(const fr_model *model, const fr_engine_options *options)
 {
-    const fr_model *model = options->draft_model;
+    return model->head.kind ? 2 * (size_t)options->sequences : 0;
+}
+
+fr_draft_memory fr_reader_memory(const fr_model *model, const fr_engine_options *options)
+{
+    const uint64_t page = fr_kv_page_bytes(&model->kv, false) + fr_kv_page_bytes(&model->kv, true);
     const size_t outputs = outputs_for(options);
     return (fr_draft_memory){
-        .fixed = model->resident_bytes + model->info.mapped_bytes +
+        .fixed = model->resident_bytes + extra_pages(model, options) * page +
+                 FR_READER_ROWS * fr_mixer_row_bytes(model->weights) +
                  fr_shortlist_bytes(model->network.output.matrix, model->shape.vocabulary,
-                                    shortlist_size(options)) +
+                                    shortlist_size(model, options)) +
                  fr_pass_bytes(&model->shape, 0, FR_READER_ROWS, outputs) +
                  outputs * fr_kv_draft_bytes(&model->kv),
-        .page = fr_kv_page_bytes(&model->kv, false) + fr_kv_page_bytes(&model->kv, true),
+        .page = page,
     };
 }
 
-fr_status fr_reader_init(fr_reader *reader, const fr_draft_setup *setup, fr_error *error)
+fr_status fr_reader_init(fr_reader *reader, const fr_model *model, const fr_draft_setup *setup,
+                         fr_error *error)
 {
-    const fr_model *model = setup->options->draft_model;
-    reader->context = FR_MIN(setup->context, model->shape.trained_context);
+    const size_t context =
+        FR_MIN(FR_MAX_CONTEXT, setup->context + extra_pages(model, setup->options) * FR_PAGE);
+    /* A head's settings often state only the length of its training texts. */
+    reader->context = model->head.kind ? context : FR_MIN(context, model->shape.trained_context);
     reader->outputs = outputs_for(setup->options);
     reader->isolate = setup->options->isolate;
     const fr_runner_size size = {
         .pool = setup->pool,
         .threads = fr_pool_size(setup->pool),
-        .context = setup->context,
+        .context = context,
         .max_rows = FR_READER_ROWS,
         .max_outputs = reader->outputs,
     };
     FR_TRY(fr_runner_create(model, size, &reader->runner, error));
     FR_TRY(fr_shortlist_init(&reader->shortlist, model->network.output.matrix,
-                             model->shape.vocabulary, shortlist_size(setup->options), error));
+                             model->shape.vocabulary, shortlist_size(model, setup->options),
+                             error));
+    if (model->head.tokens)
+        FR_TRY(fr_shortlist_rename(&reader->shortlist, model->head.tokens, model->head.embedded,
+                                   error));
     reader->network = model->network;
     if (reader->shortlist.excerpt) reader->network.output.matrix = reader->shortlist.excerpt;
     reader->runner->network = &reader->network;
     reader->pages = fr_kv_pool_create(&(fr_kv_pool_options){
-        .pages = FR_DIV_UP(setup->context, FR_PAGE), .copy = copy_page, .user = reader->runner});
+        .pages = FR_DIV_UP(context, FR_PAGE), .copy = copy_page, .user = reader->runner});
     return reader->pages ? FR_OK : fr_fail_memory(error);
 }
 
@@ -120,15 +134,20 @@ static void skip_what_is_known(fr_reader *reader, fr_reading *reading, const fr_
     fr_kv_start(reader->pages, kv, match, match.length); /* or else it starts from nothing */
 }
 
+void fr_reader_mention(fr_reader *reader, fr_reading *reading, const fr_draft_request *text)
+{
+    if (text->count > reading->mentioned + MOST_MENTIONED)
+        reading->mentioned = text->count - MOST_MENTIONED;
+    while (reading->mentioned < text->count)
+        fr_shortlist_mention(&reader->shortlist, text->tokens[reading->mentioned++]);
+}
+
 static void follow(fr_reader *reader, fr_reading *reading, const fr_draft_request *text)
 {
     keep_right_guesses(reader, reading, text);
     if (reading->kv.length == 0 || text->count - reading->kv.length > FR_MAX_BACKLOG)
         skip_what_is_known(reader, reading, text);
-    if (text->count > reading->mentioned + MOST_MENTIONED)
-        reading->mentioned = text->count - MOST_MENTIONED;
-    while (reading->mentioned < text->count)
-        fr_shortlist_mention(&reader->shortlist, text->tokens[reading->mentioned++]);
+    fr_reader_mention(reader, reading, text);
 }
 
 void fr_reader_follow(fr_reader *reader, const fr_draft_job *jobs, size_t count)
@@ -156,6 +175,8 @@ fr_part *fr_reader_open(fr_reader *reader, fr_reading *reading, size_t positions
 
 void fr_reader_add_row(fr_reader *reader, fr_token token, size_t position, bool output)
 {
-    const bool known = (size_t)token < reader->runner->model->shape.vocabulary;
+    const fr_model *model = reader->runner->model;
+    const bool known =
+        (size_t)token < (model->head.kind ? model->head.embedded : model->shape.vocabulary);
     fr_batch_add_row(&reader->runner->batch, known ? token : 0, position, output);
 }

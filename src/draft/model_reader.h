@@ -1,4 +1,4 @@
-/* model_reader.h - a draft model's runner, and its KV pages for each text that it follows.
+/* model_reader.h - the runner of a draft model or a head, and its KV pages for each text.
  *
  * It holds nothing that cannot be computed again, so a text that is not running leaves its
  * pages to the cache, and one that finds no page goes without guesses. */
@@ -19,6 +19,8 @@ typedef struct fr_reading {
     fr_kv_sequence kv;           /* never covers the tree's root */
     fr_token ahead[FR_MAX_TREE]; /* the guessed path whose keys and values follow those */
     size_t ahead_count;
+    size_t skipped;   /* tokens at the text's start that have no position here */
+    bool blind;       /* it lacks what it needs to guess now */
     size_t mentioned; /* tokens that the shortlist has been shown */
     uint64_t round;   /* the last that it ran in; 0 until it is among the reader's */
     struct fr_reading *next;
@@ -38,15 +40,30 @@ typedef struct fr_reader {
     uint64_t keys; /* given to isolated texts */
 } fr_reader;
 
-fr_draft_memory fr_reader_memory(const fr_engine_options *options);
+/* The position of a job's root, and the tokens before it that have not been read. */
+static inline size_t fr_root_position(const fr_draft_job *job)
+{
+    return job->request.count - 1 - ((const fr_reading *)job->sequence)->skipped;
+}
+
+static inline size_t fr_backlog(const fr_draft_job *job)
+{
+    return fr_root_position(job) - ((const fr_reading *)job->sequence)->kv.length;
+}
+
+fr_draft_memory fr_reader_memory(const fr_model *model, const fr_engine_options *options);
 
 /* Free it even if this fails. It must not move afterwards. */
-fr_status fr_reader_init(fr_reader *reader, const fr_draft_setup *setup, fr_error *error);
+fr_status fr_reader_init(fr_reader *reader, const fr_model *model, const fr_draft_setup *setup,
+                         fr_error *error);
 void fr_reader_free(fr_reader *reader);
 
 /* Starts a round with the texts that are running. Each keeps what was computed for guesses that
  * came true, and gains what other texts have computed. */
 void fr_reader_follow(fr_reader *reader, const fr_draft_job *jobs, size_t count);
+
+/* Brings a text's new tokens into the shortlist. */
+void fr_reader_mention(fr_reader *reader, fr_reading *reading, const fr_draft_request *text);
 
 /* Makes room for `positions` in all, and starts its part of the batch. NULL if there is none. */
 fr_part *fr_reader_open(fr_reader *reader, fr_reading *reading, size_t positions);

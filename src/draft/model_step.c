@@ -7,22 +7,12 @@ enum { BACKLOG_BEFORE_TREE = 3 };
 
 typedef struct choice {
     const fr_tree *tree;
+    bool by_levels;
     bool wanted[FR_MAX_GUESSES]; /* to be scored */
     bool needed[FR_MAX_GUESSES]; /* those, and their ancestors */
     size_t needed_count;
     size_t last;
 } choice;
-
-/* The chance of the nth likeliest guess, or 0 if there are fewer. */
-static float nth_chance(const fr_tree *tree, size_t n)
-{
-    fr_candidate list[FR_MAX_GUESSES];
-    if (n == 0 || tree->count <= n) return 0;
-    for (size_t i = 1; i < tree->count; i++)
-        list[i - 1] = (fr_candidate){(fr_token)i, tree->nodes[i].chance};
-    fr_select_best(list, tree->count - 1, n);
-    return list[n - 1].logit;
-}
 
 /* The likeliest node that is next to those already taken, or FR_MAX_GUESSES. */
 static size_t next_node(const choice *c, const bool *scored, size_t max_depth, bool chain)
@@ -32,7 +22,8 @@ static size_t next_node(const choice *c, const bool *scored, size_t max_depth, b
     size_t best = FR_MAX_GUESSES;
     for (size_t i = 1; i < c->tree->count; i++) {
         const size_t parent = nodes[i].parent;
-        const bool next = chain ? parent == c->last : scored[parent] || c->wanted[parent];
+        const bool next =
+            chain ? parent == c->last : scored[parent] || (c->wanted[parent] && !c->by_levels);
         if (scored[i] || c->wanted[i] || !next || nodes[i].depth >= max_depth) continue;
         if (best == FR_MAX_GUESSES || nodes[i].chance > nodes[best].chance) best = i;
     }
@@ -99,7 +90,7 @@ fr_step fr_step_plan(const fr_draft_job *job, const bool *scored, fr_step_terms 
     const fr_draft_request *request = &job->request;
     const fr_tree *tree = job->tree;
     const fr_reading *reading = job->sequence;
-    fr_step step = {.backlog = request->count - 1 - reading->kv.length};
+    fr_step step = {.backlog = fr_backlog(job)};
     const bool chain = step.backlog > BACKLOG_BEFORE_TREE;
     const size_t outputs_before = chain ? 0 : step.backlog;
     if (step.backlog >= terms.rows || outputs_before >= terms.outputs) return step;
@@ -110,9 +101,9 @@ fr_step fr_step_plan(const fr_draft_job *job, const bool *scored, fr_step_terms 
 
     /* A new guess has to pay for the target's row, or to push another out of a full tree. */
     const float row_cost = request->token_ms > 0 ? (float)(request->row_ms / request->token_ms) : 1;
-    const float bar = FR_MAX(row_cost, nth_chance(tree, request->most));
-    const float required_bar = request->least ? nth_chance(tree, request->least) : 1;
-    choice c = {.tree = tree, .needed = {true}, .needed_count = 1};
+    const float bar = FR_MAX(row_cost, fr_tree_nth_chance(tree, request->most));
+    const float required_bar = request->least ? fr_tree_nth_chance(tree, request->least) : 1;
+    choice c = {tree, terms.by_levels, .needed = {true}, .needed_count = 1};
     for (size_t taken = 0; taken < terms.nodes; taken++) {
         const size_t node = next_node(&c, scored, tree->max_depth, chain);
         if (node == FR_MAX_GUESSES) break;
@@ -132,11 +123,12 @@ void fr_step_add(fr_step *step, fr_reader *reader, const fr_draft_job *job)
 {
     const fr_draft_request *request = &job->request;
     const fr_node *nodes = job->tree->nodes;
-    const size_t root = request->count - 1;
+    const size_t root = fr_root_position(job);
     size_t depth = 0;
     for (size_t i = 0; i < step->count; i++) depth = FR_MAX(depth, nodes[step->nodes[i]].depth);
     step->part = fr_reader_open(reader, job->sequence, root + depth + 1);
     if (!step->part) return;
+    step->output = step->part->first_output + (step->branches ? step->backlog : 0);
     for (size_t at = root - step->backlog; at < root; at++)
         fr_reader_add_row(reader, request->tokens[at], at, step->branches);
     for (size_t i = 0; i < step->count; i++) {
@@ -145,7 +137,7 @@ void fr_step_add(fr_step *step, fr_reader *reader, const fr_draft_job *job)
     }
 }
 
-size_t fr_step_keep(const fr_step *step, fr_reader *reader, const fr_draft_job *job)
+void fr_step_keep(const fr_step *step, fr_reader *reader, const fr_draft_job *job)
 {
     fr_reading *reading = job->sequence;
     const fr_node *nodes = job->tree->nodes;
@@ -161,5 +153,4 @@ size_t fr_step_keep(const fr_step *step, fr_reader *reader, const fr_draft_job *
     }
     if (step->backlog)
         fr_kv_advance(reader->pages, &reading->kv, job->request.tokens, job->request.count - 1);
-    return step->part->first_output + (step->branches ? step->backlog : 0);
 }

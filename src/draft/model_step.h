@@ -1,4 +1,4 @@
-/* model_step.h - one sequence's rows in one pass of the draft model.
+/* model_step.h - one sequence's rows in one pass of a draft model or a head.
  *
  * A page holds one path, so a step runs the nodes that it wants scored along with their ancestors,
  * back to where they part or to where the path that is in the page leaves them. */
@@ -13,7 +13,8 @@ typedef struct fr_step_terms {
     size_t nodes;   /* the most that it may score */
     size_t rows;
     size_t outputs;
-    size_t pins; /* the most guesses that it may force the planner to run */
+    size_t pins;    /* the most guesses that it may force the planner to run */
+    bool by_levels; /* a node can be scored only in a later step than its parent */
 } fr_step_terms;
 
 typedef struct fr_step {
@@ -24,6 +25,7 @@ typedef struct fr_step {
     uint8_t nodes[FR_MAX_TREE]; /* depth first, likeliest branch first */
     bool branches;
     fr_part *part;
+    size_t output; /* the first of its nodes' rows of logits */
 } fr_step;
 
 /* Picks the nodes whose children promise the most. `scored` marks those of earlier steps. */
@@ -32,5 +34,5 @@ fr_step fr_step_plan(const fr_draft_job *job, const bool *scored, fr_step_terms 
 /* Adds it to the batch, unless pages are short: then its part stays NULL. */
 void fr_step_add(fr_step *step, fr_reader *reader, const fr_draft_job *job);
 
-/* After the pass: keeps the backlog and the likeliest path. Returns the first node's output. */
-size_t fr_step_keep(const fr_step *step, fr_reader *reader, const fr_draft_job *job);
+/* After the pass: keeps the backlog and the likeliest path. */
+void fr_step_keep(const fr_step *step, fr_reader *reader, const fr_draft_job *job);

@@ -2,8 +2,6 @@
 
 #include "base/alloc.h"
 
-static const double RECENT = 0.125; /* the last pass's weight in an average */
-
 /* The likeliest node that could be chosen next, or NULL. */
 static fr_node *next_in(fr_tree *tree, size_t most)
 {
@@ -64,15 +62,13 @@ void fr_plan(fr_planner *planner, fr_tree *const *trees, size_t count, size_t pr
         }
     }
     while (tried > kept) optional[--tried]->chosen = false;
-    if (count > 0)
-        planner->usual_guesses +=
-            ((double)(guesses + kept) / (double)count - planner->usual_guesses) * RECENT;
+    if (count > 0) fr_average(&planner->usual_guesses, (double)(guesses + kept) / (double)count);
 }
 
 void fr_plan_observe(fr_planner *planner, size_t rows, double ms, const fr_expert_work *work)
 {
     const double token_ms = ms / planner->planned_tokens;
-    planner->token_ms += (token_ms - planner->token_ms) * (planner->token_ms > 0 ? RECENT : 1);
+    fr_average_time(&planner->token_ms, token_ms);
     fr_cost_observe(&planner->cost, rows, ms, work);
 }
 

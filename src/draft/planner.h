@@ -5,6 +5,19 @@
 #include "draft/cost.h"
 #include "draft/tree.h"
 
+/* Moves an average over recent passes towards the last one's value. */
+static inline void fr_average(double *average, double last)
+{
+    *average += (last - *average) / 8;
+}
+
+/* The same for a time that is 0 until it has been measured. */
+static inline void fr_average_time(double *average, double last)
+{
+    if (*average == 0) *average = last;
+    fr_average(average, last);
+}
+
 typedef struct fr_planner {
     fr_cost_model cost;
     size_t least; /* guesses in each tree, as far as it has them */

@@ -1,6 +1,7 @@
 #include "draft/tree.h"
 
 #include "base/alloc.h"
+#include "sample/select.h"
 #include "tokenizer/tokenizer.h"
 
 void fr_tree_start(fr_tree *tree, fr_token root, size_t max_depth)
@@ -116,6 +117,16 @@ float fr_tree_uncovered(const fr_tree *tree, size_t node)
     for (size_t i = node + 1; i < tree->count; i++)
         chance -= tree->nodes[i].parent == node ? tree->nodes[i].chance : 0;
     return FR_MAX(chance, 0);
+}
+
+float fr_tree_nth_chance(const fr_tree *tree, size_t n)
+{
+    fr_candidate list[FR_MAX_GUESSES];
+    if (n == 0 || tree->count <= n) return 0;
+    for (size_t i = 1; i < tree->count; i++)
+        list[i - 1] = (fr_candidate){(fr_token)i, tree->nodes[i].chance};
+    fr_select_best(list, tree->count - 1, n);
+    return list[n - 1].logit;
 }
 
 static void set_probability(fr_tree *tree, size_t node, float probability)

@@ -16,6 +16,8 @@ typedef enum fr_source {
     FR_SOURCE_NGRAM,
     FR_SOURCE_RECYCLE,
     FR_SOURCE_MODEL,
+    FR_SOURCE_MTP,
+    FR_SOURCE_EAGLE,
     FR_SOURCES
 } fr_source;
 
@@ -82,6 +84,9 @@ float fr_tree_probability(const fr_tree *tree, const fr_node *guess);
 
 /* The chance that the text reaches a node and then leaves the tree. */
 float fr_tree_uncovered(const fr_tree *tree, size_t node);
+
+/* The chance of the nth likeliest guess, or 0 if there are fewer. */
+float fr_tree_nth_chance(const fr_tree *tree, size_t n);
 
 /* Lists the chosen nodes depth first, likeliest branch first, and returns their count. */
 size_t fr_tree_order(const fr_tree *tree, uint8_t order[FR_MAX_TREE]);

@@ -86,8 +86,21 @@ fr_status fr_shortlist_init(fr_shortlist *list, const fr_matrix *head, size_t vo
     return FR_OK;
 }
 
+fr_status fr_shortlist_rename(fr_shortlist *list, const fr_token *tokens, size_t vocabulary,
+                              fr_error *error)
+{
+    list->column_of = fr_alloc(vocabulary, sizeof *list->column_of);
+    if (!list->column_of) return fr_fail_memory(error);
+    list->tokens = tokens;
+    list->vocabulary = vocabulary;
+    for (size_t i = 0; i < vocabulary; i++) list->column_of[i] = -1;
+    for (size_t i = 0; i < list->columns; i++) list->column_of[tokens[i]] = (int32_t)i;
+    return FR_OK;
+}
+
 void fr_shortlist_free(fr_shortlist *list)
 {
+    fr_free(list->column_of);
     fr_excerpt_free(list->excerpt);
     fr_free(list->places);
     fr_free(list->place_of);
@@ -120,13 +133,13 @@ void fr_shortlist_mention(fr_shortlist *list, fr_token token)
 int32_t fr_shortlist_column(const fr_shortlist *list, fr_token token)
 {
     if ((size_t)token >= list->vocabulary) return -1;
-    if (!list->excerpt) return token;
+    if (!list->excerpt) return list->tokens ? list->column_of[token] : token;
     const int32_t place = list->place_of[token / BLOCK];
     return place < 0 ? -1 : place * BLOCK + token % BLOCK;
 }
 
 fr_token fr_shortlist_token(const fr_shortlist *list, size_t column)
 {
-    if (!list->excerpt) return (fr_token)column;
+    if (!list->excerpt) return list->tokens ? list->tokens[column] : (fr_token)column;
     return (fr_token)(list->places[column / BLOCK].block * BLOCK + column % BLOCK);
 }

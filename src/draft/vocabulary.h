@@ -19,6 +19,8 @@ typedef struct fr_shortlist {
     struct fr_shortlist_place *places;
     int32_t *place_of; /* by block of the whole head, or -1 */
     uint64_t clock;
+    const fr_token *tokens; /* by column, for a head whose rows are some of the tokens */
+    int32_t *column_of;
 } fr_shortlist;
 
 /* In tokens. */
@@ -31,6 +33,11 @@ typedef struct fr_shortlist_size {
 fr_status fr_shortlist_init(fr_shortlist *list, const fr_matrix *head, size_t vocabulary,
                             fr_shortlist_size size, fr_error *error);
 void fr_shortlist_free(fr_shortlist *list);
+
+/* For a head that is used whole: its columns stand for these `tokens`, out of `vocabulary`. The
+ * array is borrowed. */
+fr_status fr_shortlist_rename(fr_shortlist *list, const fr_token *tokens, size_t vocabulary,
+                              fr_error *error);
 
 uint64_t fr_shortlist_bytes(const fr_matrix *head, size_t vocabulary, fr_shortlist_size size);
 

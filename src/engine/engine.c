@@ -116,6 +116,8 @@ fr_status fr_engine_create_tapped(const fr_model *model, const fr_engine_options
     fr_engine_options own = DEFAULTS;
     FR_TRY(fr_options_read(&own, sizeof own, options, error));
     FR_TRY(check_options(&own, error));
+    if (model->head.kind)
+        return fr_fail(error, FR_ERR_ARGUMENT, "a head can only be an engine's draft model");
     fr_engine *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->model = model;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/answer.h"
+#include "engine/follow.h"
 #include "engine/sequence.h"
 #include "engine/speculate.h"
 #include "model/lora.h"
@@ -41,8 +42,10 @@ typedef struct fr_turn {
     fr_request *request;
     bool decoding;      /* it runs a tree, rather than tokens that it already has */
     size_t prompt_rows; /* otherwise, this many of those */
+    bool answering;     /* it had a token of its answer before this pass */
     fr_tree tree;
     uint8_t order[FR_MAX_TREE]; /* the tree's node in each row */
+    uint32_t path[FR_MAX_TREE]; /* the rows that proved real */
     const fr_part *part;
 } fr_turn;
 

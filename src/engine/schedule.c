@@ -55,8 +55,10 @@ static bool follows_a_twin(const fr_request *request, fr_start start)
     for (size_t i = 0; i < engine->turn_count; i++) {
         fr_request *twin = engine->turns[i].request;
         if (engine->turns[i].decoding || twin->kv.key != request->kv.key) continue;
-        const size_t common =
-            fr_common_prefix(request->tokens, twin->tokens, FR_MIN(start.most, twin->count));
+        const size_t ahead = fr_follow_lookahead(engine);
+        const size_t same = fr_common_prefix(request->tokens, twin->tokens,
+                                             FR_MIN(start.most + ahead, twin->count));
+        const size_t common = same > ahead ? same - ahead : 0;
         if (common < WORTH_WAITING || common <= FR_MAX(twin->kv.length, start.match.length))
             continue;
         fr_sequence_mark(twin, common);

@@ -1,81 +1,10 @@
 /* Before a pass: the drafters grow trees, and the planner prunes them. */
-#include <inttypes.h>
-#include <string.h>
-
 #include "base/alloc.h"
 #include "base/system.h"
 #include "engine/engine.h"
-#include "model/budget.h"
 
 /* No row is cheap enough for a guess less likely than this. */
 static const float LEAST_CHANCE = 0.01F;
-
-static const double RECENT = 0.125; /* the last pass's weight in an average */
-
-fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *o, fr_error *error)
-{
-    fr_speculation *s = &engine->speculation;
-    s->residual = o->verify && strcmp(o->verify, "residual") == 0;
-    if (o->verify && !s->residual && strcmp(o->verify, "exact") != 0)
-        return fr_fail(error, FR_ERR_ARGUMENT, "unknown verifier '%s': expected exact or residual",
-                       o->verify);
-
-    fr_planner *planner = &s->planner;
-    planner->most =
-        o->draft_max < 0 ? FR_MAX_TREE - 1 : FR_MIN((size_t)o->draft_max, FR_MAX_TREE - 1);
-    planner->least = FR_MIN((size_t)o->draft_min, planner->most);
-    planner->budget = FR_MAX(FR_MAX_TREE - 1, engine->sequences * planner->least);
-    fr_expert_cost *experts = &planner->cost.experts;
-    experts->chosen = (size_t)engine->model->info.experts_chosen;
-    experts->experts = (size_t)engine->model->info.experts;
-    for (const fr_mixture *m = fr_weights_mixtures(engine->model->weights); m; m = m->next)
-        experts->layers++;
-    s->jobs = fr_alloc(engine->sequences, sizeof *s->jobs);
-    s->trees = fr_alloc(engine->sequences, sizeof *s->trees);
-    return s->jobs && s->trees ? FR_OK : fr_fail_memory(error);
-}
-
-fr_status fr_speculation_fit(const fr_engine *engine, const fr_engine_options *o,
-                             fr_runner_size *size, fr_error *error)
-{
-    fr_draft_memory memory;
-    FR_TRY(fr_drafters_memory(o, &memory, error));
-    for (;;) {
-        const size_t pages = FR_DIV_UP(size->context, FR_PAGE);
-        const uint64_t needed = memory.fixed + pages * memory.page;
-        const uint64_t spare = fr_budget_spare(engine->model, *size);
-        size->drafter_bytes = needed;
-        if (needed <= spare) return FR_OK;
-        if (o->context || pages == 1) {
-            return fr_fail(error, FR_ERR_LIMIT,
-                           "the draft model needs %" PRIu64 " MiB at a context of %zu tokens, but "
-                           "only %" PRIu64 " MiB of the budget are left",
-                           FR_DIV_UP(needed, 1 << 20), size->context, spare >> 20);
-        }
-        size->context = (pages - 1) * FR_PAGE;
-        size->window_pages = FR_MIN(size->window_pages, pages - 1);
-    }
-}
-
-fr_status fr_speculation_start_drafters(fr_engine *engine, const fr_engine_options *o,
-                                        fr_error *error)
-{
-    const fr_draft_setup setup = {
-        .model = engine->model, .options = o, .context = engine->context, .pool = engine->pool};
-    return fr_drafters_start(&engine->speculation.drafters, setup, error);
-}
-
-void fr_speculation_free(fr_speculation *speculation)
-{
-    fr_drafters_free(&speculation->drafters);
-    fr_free(speculation->jobs);
-    fr_free(speculation->trees);
-}
-
-fr_status fr_engine_save(fr_engine *engine, fr_error *error)
-{
-    return fr_drafters_save(&engine->speculation.drafters, error);
-}
 
 /* What a right guess is worth, and what a guess costs at about the size that passes have had. */
 static void set_prices(fr_speculation *s, size_t trees)
@@ -187,8 +116,8 @@ void fr_speculation_time(fr_engine *engine, double pass_ms)
     }
     const size_t rows = engine->runner->batch.rows;
     const double unit_ms = pass_ms / fr_cost_of(&s->planner.cost, rows);
-    s->unit_ms += (unit_ms - s->unit_ms) * (s->unit_ms > 0 ? RECENT : 1);
-    s->overhead_ms += (s->drafting_ms / s->planner.planned_tokens - s->overhead_ms) * RECENT;
+    fr_average_time(&s->unit_ms, unit_ms);
+    fr_average(&s->overhead_ms, s->drafting_ms / s->planner.planned_tokens);
     fr_plan_observe(&s->planner, rows, pass_ms, &engine->runner->expert_work);
 }
 

@@ -9,10 +9,13 @@ struct fr_turn;
 
 /* An engine's. Start from {0}. */
 typedef struct fr_speculation {
+    fr_sources sources;
+    fr_model *own_head; /* the model's MTP layer, if that is in use */
     fr_drafters drafters;
     fr_planner planner;
     fr_draft_job *jobs; /* one for each sequence */
     fr_tree **trees;
+    fr_real_rows *real_rows;
     uint64_t passes; /* tells whether a request's last logits are still there */
     bool residual;
 
@@ -38,8 +41,9 @@ typedef struct fr_guessing {
 fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *options,
                                fr_error *error);
 
-/* Leaves drafters their share of the budget, by shortening a context that the user did not set. */
-fr_status fr_speculation_fit(const fr_engine *engine, const fr_engine_options *options,
+/* Leaves drafters their share of the budget, by shortening a context that the user did not set,
+ * and adds the taps that they read. */
+fr_status fr_speculation_fit(fr_engine *engine, const fr_engine_options *options,
                              fr_runner_size *size, fr_error *error);
 
 /* Comes once the engine has its context and its threads. */

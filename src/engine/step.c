@@ -63,15 +63,13 @@ static void build_batch(fr_engine *engine)
     }
 }
 
-static fr_status accept_tree(fr_engine *engine, const fr_turn *turn, const float *logits,
-                             fr_error *error)
+static fr_status accept_tree(fr_engine *engine, fr_turn *turn, const float *logits, fr_error *error)
 {
     fr_request *request = turn->request;
     const size_t guesses = turn->part->rows - 1;
-    uint32_t path[FR_MAX_TREE];
     size_t length = 0;
-    FR_TRY(fr_verify(turn, logits, path, &length, error));
-    fr_sequence_advance(request, turn->part, path, length);
+    FR_TRY(fr_verify(turn, logits, turn->path, &length, error));
+    fr_sequence_advance(request, turn->part, turn->path, length);
     request->result.passes++;
     request->result.drafted += guesses;
     request->result.drafts_accepted += length - 1;
@@ -101,15 +99,14 @@ static fr_status accept_chain(fr_engine *engine, const fr_turn *turn, const floa
     return FR_OK;
 }
 
-static fr_status accept_turn(fr_engine *engine, const fr_turn *turn, const float *logits,
-                             fr_error *error)
+static fr_status accept_turn(fr_engine *engine, fr_turn *turn, const float *logits, fr_error *error)
 {
     const fr_request *request = turn->request;
     fr_engine_stats *stats = &engine->stats;
     const size_t before = request->count;
     const float *own = logits + turn->part->first_output * request->chain.vocabulary;
-    const fr_status status =
-        (turn->decoding ? accept_tree : accept_chain)(engine, turn, own, error);
+    const fr_status status = turn->decoding ? accept_tree(engine, turn, own, error)
+                                            : accept_chain(engine, turn, own, error);
     stats->prompt_tokens += turn->prompt_rows;
     stats->generated_tokens += request->count - before;
     stats->longest_sequence = FR_MAX(stats->longest_sequence, request->count);
@@ -154,14 +151,18 @@ static fr_status step(fr_engine *engine, fr_error *error)
     const double pass_ms = fr_now_ms() - pass_start;
     fr_speculation_time(engine, pass_ms);
 
+    fr_turn *const end = engine->turns + engine->turn_count;
     fr_status status = FR_OK;
-    for (const fr_turn *turn = engine->turns; turn < engine->turns + engine->turn_count; turn++) {
-        fr_result *result = &turn->request->result;
-        double *clock = result->token_count == 0 ? &result->prompt_ms : &result->decode_ms;
+    for (fr_turn *turn = engine->turns; turn < end; turn++) {
+        turn->answering = turn->request->result.token_count > 0;
         const fr_status accepted = accept_turn(engine, turn, logits, error);
         if (accepted != FR_OK) status = accepted;
+    }
+    fr_follow_pass(engine);
+    for (const fr_turn *turn = engine->turns; turn < end; turn++) {
+        fr_result *result = &turn->request->result;
         result->model_ms += pass_ms;
-        *clock += fr_now_ms() - start;
+        *(turn->answering ? &result->decode_ms : &result->prompt_ms) += fr_now_ms() - start;
         if (result->finish) fr_request_retire(turn->request);
     }
     count_pass(engine, fr_now_ms() - start);

@@ -13,15 +13,16 @@ static void bind_projections(fr_binder *binder, size_t index, fr_attention_block
     const fr_layer_shape *layer = &s->layer[index];
     const size_t outputs[] = {s->heads * query_stride(s, layer), layer->kv_heads * layer->head_size,
                               layer->kv_heads * layer->value_size};
+    const size_t inputs = s->width * (s->doubled_input ? 2 : 1);
     fr_linear *const linears[] = {&block->query, &block->key, &block->value};
     const size_t count = layer->kv_source != index ? 1 : layer->keys_as_values ? 2 : 3;
     if (count == 3 && fr_find(binder->settings, fr_at(FR_ROLE_QKV, index))) {
-        fr_bind_fused(binder, fr_at(FR_ROLE_QKV, index), s->width, outputs, linears, count);
+        fr_bind_fused(binder, fr_at(FR_ROLE_QKV, index), inputs, outputs, linears, count);
         return;
     }
     for (size_t i = 0; i < count; i++) {
-        *linears[i] = fr_bind_linear(binder, fr_at((fr_role)(FR_ROLE_QUERY + i), index), s->width,
-                                     outputs[i]);
+        *linears[i] =
+            fr_bind_linear(binder, fr_at((fr_role)(FR_ROLE_QUERY + i), index), inputs, outputs[i]);
     }
 }
 
@@ -60,6 +61,28 @@ fr_attention fr_attention_at(const fr_shape *s, const fr_attention_site *site)
     };
 }
 
+static fr_attention with_entries(const fr_pass *pass, const fr_attention_block *block,
+                                 const fr_attention_site *site)
+{
+    const fr_shape *s = pass->shape;
+    const fr_layer_shape *layer = site->shape;
+    fr_attention a = fr_attention_at(s, site);
+    if (!block->key.matrix) return a;
+    a.keys = (fr_heads){pass->keys, 0, layer->head_size, s->qk_norms, block->key_norm};
+    a.values = (fr_heads){layer->keys_as_values ? pass->keys : pass->values,
+                          .stride = layer->value_size, .normed = s->value_norm};
+    return a;
+}
+
+void fr_store_attention(const fr_pass *pass, const fr_attention_block *block,
+                        const fr_attention_site *site)
+{
+    const fr_use uses[] = {{&block->key, pass->keys}, {&block->value, pass->values}};
+    fr_apply(pass, pass->normed, uses, block->value.matrix ? 2 : 1);
+    const fr_attention a = with_entries(pass, block, site);
+    fr_attend(pass->backend, pass->batch, &a, NULL);
+}
+
 fr_rows *fr_run_attention(const fr_pass *pass, const fr_attention_block *block,
                           const fr_attention_site *site)
 {
@@ -70,13 +93,8 @@ fr_rows *fr_run_attention(const fr_pass *pass, const fr_attention_block *block,
     fr_apply(pass, pass->normed, uses, block->value.matrix ? 3 : block->key.matrix ? 2 : 1);
 
     const size_t stride = query_stride(s, layer);
-    fr_attention a = fr_attention_at(s, site);
+    fr_attention a = with_entries(pass, block, site);
     a.queries = (fr_heads){pass->queries, 0, stride, s->qk_norms, block->query_norm};
-    if (block->key.matrix) {
-        a.keys = (fr_heads){pass->keys, 0, layer->head_size, s->qk_norms, block->key_norm};
-        a.values = (fr_heads){layer->keys_as_values ? pass->keys : pass->values,
-                              .stride = layer->value_size, .normed = s->value_norm};
-    }
     if (s->gated_attention) a.gates = (fr_heads){pass->queries, layer->head_size, .stride = stride};
     a.sinks = block->sinks;
     fr_attend(pass->backend, pass->batch, &a, pass->attended);

@@ -37,5 +37,11 @@ fr_rows *fr_run_attention(const fr_pass *pass, const fr_attention_block *block,
 fr_rows *fr_run_latent_attention(const fr_pass *pass, const fr_attention_block *block,
                                  const fr_attention_site *site);
 
+/* These only store the rows' keys and values. */
+void fr_store_attention(const fr_pass *pass, const fr_attention_block *block,
+                        const fr_attention_site *site);
+void fr_store_latent_attention(const fr_pass *pass, const fr_attention_block *block,
+                               const fr_attention_site *site);
+
 /* The operation with all that the two have in common. */
 fr_attention fr_attention_at(const fr_shape *shape, const fr_attention_site *site);

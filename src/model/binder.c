@@ -49,8 +49,7 @@ static const fr_tensor *find_shaped(fr_settings *s, fr_place place, size_t input
 {
     const fr_tensor *tensor = s->status == FR_OK ? fr_find(s, place) : NULL;
     if (!tensor) {
-        fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s is missing",
-                         fr_place_spelling(place, s->checkpoint->format, s->root, 0).text);
+        fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s is missing", fr_spell(s, place, 0).text);
         return NULL;
     }
     const bool fits = flat ? tensor->shape[0] * rows_of(tensor) == inputs

@@ -65,25 +65,21 @@ static bool taps_past_last_layer(const fr_pass *pass)
     return false;
 }
 
-static void run_mixer(const fr_network *network, const fr_pass *pass, size_t index)
+fr_rows *fr_layer_mix(const fr_network *network, const fr_pass *pass, size_t index)
 {
     const fr_layer *layer = &network->layers[index];
     const fr_attention_site site = site_of(network, pass, index);
     const fr_layer_kind kind = site.shape->kind;
-    norm(pass, pass->residual, layer->mixer_norm, pass->normed);
-    fr_rows *mixed = kind == FR_DELTA_NET ? fr_run_delta_net(pass, &layer->delta_net)
-                     : kind == FR_ATTENTION
-                         ? fr_run_attention(pass, &layer->attention, &site)
-                         : fr_run_latent_attention(pass, &layer->attention, &site);
-    /* Unless they are tapped, nothing more is needed of rows without logits. */
-    if (index + 1 == pass->shape->layers && !taps_past_last_layer(pass)) {
-        fr_keep_outputs(pass->backend, pass->batch, mixed);
-        fr_keep_outputs(pass->backend, pass->batch, pass->residual);
-        if (pass->layer_inputs) fr_keep_outputs(pass->backend, pass->batch, pass->layer_inputs);
-    }
-    add_to_stream(pass, mixed,
-                  kind == FR_DELTA_NET ? &layer->delta_net.output : &layer->attention.output,
-                  layer->mixer_post_norm);
+    return kind == FR_DELTA_NET   ? fr_run_delta_net(pass, &layer->delta_net)
+           : kind == FR_ATTENTION ? fr_run_attention(pass, &layer->attention, &site)
+                                  : fr_run_latent_attention(pass, &layer->attention, &site);
+}
+
+void fr_layer_store(const fr_network *network, const fr_pass *pass, size_t index)
+{
+    const fr_attention_site site = site_of(network, pass, index);
+    (site.shape->kind == FR_ATTENTION ? fr_store_attention : fr_store_latent_attention)(
+        pass, &network->layers[index].attention, &site);
 }
 
 /* The dense block and the experts each read the stream, and their normed results are summed. */
@@ -124,6 +120,31 @@ static void run_layer_input(const fr_pass *pass, const fr_layer_input_block *blo
     add_to_stream(pass, pass->hidden, &block->output, block->post_norm);
 }
 
+void fr_layer_finish(const fr_network *network, const fr_pass *pass, size_t index,
+                     const fr_rows *mixed)
+{
+    const fr_layer *layer = &network->layers[index];
+    const bool recurrent = pass->shape->layer[index].kind == FR_DELTA_NET;
+    add_to_stream(pass, mixed, recurrent ? &layer->delta_net.output : &layer->attention.output,
+                  layer->mixer_post_norm);
+    run_feed_forward(pass, layer);
+    if (pass->shape->layer_input_width) run_layer_input(pass, &layer->input, index);
+    fr_add_and_scale(pass->backend, pass->residual, NULL, layer->scale);
+}
+
+static void run_layer(const fr_network *network, const fr_pass *pass, size_t index)
+{
+    norm(pass, pass->residual, network->layers[index].mixer_norm, pass->normed);
+    fr_rows *mixed = fr_layer_mix(network, pass, index);
+    /* Unless they are tapped, nothing more is needed of rows without logits. */
+    if (index + 1 == pass->shape->layers && !taps_past_last_layer(pass)) {
+        fr_keep_outputs(pass->backend, pass->batch, mixed);
+        fr_keep_outputs(pass->backend, pass->batch, pass->residual);
+        if (pass->layer_inputs) fr_keep_outputs(pass->backend, pass->batch, pass->layer_inputs);
+    }
+    fr_layer_finish(network, pass, index, mixed);
+}
+
 void fr_network_run(const fr_network *network, const fr_pass *pass)
 {
     const fr_shape *s = pass->shape;
@@ -134,12 +155,8 @@ void fr_network_run(const fr_network *network, const fr_pass *pass)
         fr_rope_angles(pass->backend, pass->batch, &network->rotary[i].rope, pass->angles[i]);
 
     for (size_t i = 0; i < s->layers; i++) {
-        const fr_layer *layer = &network->layers[i];
         tap(pass, i, pass->residual);
-        run_mixer(network, pass, i);
-        run_feed_forward(pass, layer);
-        if (s->layer_input_width) run_layer_input(pass, &layer->input, i);
-        fr_add_and_scale(pass->backend, pass->residual, NULL, layer->scale);
+        run_layer(network, pass, i);
     }
 
     tap(pass, s->layers, pass->residual);

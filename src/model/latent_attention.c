@@ -95,6 +95,23 @@ fr_attention_block fr_bind_latent_attention(fr_binder *binder, size_t layer)
     return block;
 }
 
+static fr_attention with_entries(const fr_pass *pass, const fr_attention_block *block,
+                                 const fr_attention_site *site)
+{
+    fr_attention a = fr_attention_at(pass->shape, site);
+    a.epsilon = LATENT_EPSILON;
+    a.keys = (fr_heads){pass->keys, .normed = true, .gain = block->key_norm};
+    return a;
+}
+
+void fr_store_latent_attention(const fr_pass *pass, const fr_attention_block *block,
+                               const fr_attention_site *site)
+{
+    fr_apply(pass, pass->normed, &(fr_use){&block->key, pass->keys}, 1);
+    const fr_attention a = with_entries(pass, block, site);
+    fr_attend(pass->backend, pass->batch, &a, NULL);
+}
+
 fr_rows *fr_run_latent_attention(const fr_pass *pass, const fr_attention_block *block,
                                  const fr_attention_site *site)
 {
@@ -112,11 +129,9 @@ fr_rows *fr_run_latent_attention(const fr_pass *pass, const fr_attention_block *
                      s->latent.rank);
 
     const size_t size = site->shape->head_size;
-    fr_attention a = fr_attention_at(s, site);
-    a.epsilon = LATENT_EPSILON;
+    fr_attention a = with_entries(pass, block, site);
     a.queries = (fr_heads){pass->absorbed, .stride = s->latent.rank};
     a.query_tails = (fr_heads){pass->queries, size - s->rope.turned, .stride = size};
-    a.keys = (fr_heads){pass->keys, .normed = true, .gain = block->key_norm};
     fr_attend(pass->backend, pass->batch, &a, pass->attended);
 
     fr_project_heads(pass->backend, pass->attended, block->from_latent, s->heads, pass->queries,

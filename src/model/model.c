@@ -26,8 +26,23 @@ static fr_status read_kv_type(const char *name, fr_kv_type *type, fr_error *erro
     return fr_fail(error, FR_ERR_ARGUMENT, "unknown KV type '%s': expected f16 or q8_0", name);
 }
 
-static fr_status read_structure(fr_model *model, const fr_recipe *recipe, size_t context,
-                                fr_error *error)
+fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t embedded,
+                              size_t context)
+{
+    model->family = fr_family_find(settings, &model->arena);
+    if (!model->family) return settings->status;
+    fr_shape *shape = &model->shape;
+    *shape = fr_shape_read(settings, embedded, &model->arena);
+    FR_TRY(settings->status);
+    shape->rope.adjacent = fr_is_gguf(settings) && model->family->gguf_pairs_adjacent;
+    model->family->describe(settings, shape);
+    FR_TRY(settings->status);
+    fr_shape_check(settings, shape);
+    fr_rope_read(settings, shape, context, model->network.rotary);
+    return settings->status;
+}
+
+static fr_status read_structure(fr_model *model, size_t context, fr_error *error)
 {
     const fr_checkpoint *checkpoint = model->checkpoint;
     fr_settings settings = fr_settings_of(checkpoint, error);
@@ -38,23 +53,18 @@ static fr_status read_structure(fr_model *model, const fr_recipe *recipe, size_t
                          "its format version is %g, but this release reads up to %d", version,
                          FR_FORMAT_VERSION);
     }
-    model->family = fr_family_find(&settings, &model->arena);
-    if (!model->family) return settings.status;
-
+    if (fr_head_kind_of(checkpoint)) {
+        fr_settings_fail(&settings, FR_ERR_ARGUMENT,
+                         "this is a head, which only guesses for a model: give it as the draft "
+                         "model (-md)");
+    }
     const fr_tensor *embedding = fr_find(&settings, fr_at(FR_ROLE_EMBEDDING, 0));
-    fr_shape *shape = &model->shape;
-    *shape = fr_shape_read(&settings, embedding ? embedding->shape[1] : 1, &model->arena);
-    FR_TRY(settings.status);
-    shape->rope.adjacent = fr_is_gguf(&settings) && model->family->gguf_pairs_adjacent;
-    model->family->describe(&settings, shape);
-    FR_TRY(settings.status);
-    fr_shape_check(&settings, shape);
-    fr_rope_read(&settings, shape, context, model->network.rotary);
-    FR_TRY(settings.status);
+    FR_TRY(fr_model_read_shape(model, &settings, embedding ? embedding->shape[1] : 1, context));
 
     model->bindings = fr_arena_alloc(&model->arena, checkpoint->tensor_count, sizeof(fr_binding));
     if (!model->bindings) return fr_fail_memory(error);
-    fr_binder binder = {&settings, shape, recipe, model->weights, model->bindings, &model->arena};
+    fr_binder binder = {&settings,      &model->shape,   model->recipe,
+                        model->weights, model->bindings, &model->arena};
     fr_network_bind(&model->network, &binder, &model->kv);
     return settings.status;
 }
@@ -93,7 +103,7 @@ static void describe_weights(fr_model *model)
     }
 }
 
-static void describe(fr_model *model)
+void fr_model_describe(fr_model *model)
 {
     const fr_checkpoint *checkpoint = model->checkpoint;
     const fr_shape *shape = &model->shape;
@@ -114,10 +124,11 @@ static void describe(fr_model *model)
                                                           : shape->stated_expert_width);
     info->vocabulary = (int32_t)shape->vocabulary;
     info->trained_context = (int32_t)shape->trained_context;
+    info->has_mtp = !model->head.kind && fr_has_mtp(checkpoint);
     describe_weights(model);
 }
 
-static fr_status load_weights(fr_model *model, const fr_model_options *options, fr_error *error)
+fr_status fr_model_load(fr_model *model, const fr_model_options *options, fr_error *error)
 {
     fr_pool *pool = NULL;
     FR_TRY(fr_pool_create((size_t)model->info.threads, &pool, error));
@@ -136,18 +147,17 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
                        FR_MAX_THREADS);
     }
     model->info.threads = options->threads ? options->threads : (int32_t)fr_machine_read("").cores;
-    const fr_recipe *recipe = NULL;
-    if (options->quant) FR_TRY(fr_recipe_find(options->quant, &recipe, error));
+    if (options->quant) FR_TRY(fr_recipe_find(options->quant, &model->recipe, error));
     FR_TRY(read_kv_type(options->kv_type, &model->kv.type, error));
     FR_TRY(fr_weights_create(options->cpu_tier, &model->weights, error));
 
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
     const size_t context = (size_t)FR_MAX(0, options->context);
-    FR_TRY(read_structure(model, recipe, context, error));
+    FR_TRY(read_structure(model, context, error));
     FR_TRY(read_tokenizer(model, error));
     FR_TRY(fr_budget_plan(model, options, error));
-    describe(model);
-    return options->describe_only ? FR_OK : load_weights(model, options, error);
+    fr_model_describe(model);
+    return options->describe_only ? FR_OK : fr_model_load(model, options, error);
 }
 
 fr_status fr_model_open(const char *path, const fr_model_options *options, fr_model **model,
@@ -175,7 +185,7 @@ void fr_model_close(fr_model *model)
     if (!model) return;
     fr_weights_free(model->weights);
     fr_tokenizer_close(model->tokenizer);
-    fr_checkpoint_close(model->checkpoint);
+    if (!model->borrows_checkpoint) fr_checkpoint_close(model->checkpoint);
     fr_arena_free(&model->arena);
     fr_free(model);
 }

@@ -2,22 +2,32 @@
 #pragma once
 
 #include "model/family.h"
-#include "model/network.h"
+#include "model/head.h"
 
 struct fr_model {
     const fr_family *family;
     fr_checkpoint *checkpoint;
-    fr_binding *bindings; /* one for each of the checkpoint's tensors */
+    bool borrows_checkpoint; /* as the head that lies in its target's files */
+    fr_binding *bindings;    /* one for each of the checkpoint's tensors */
     fr_tokenizer *tokenizer;
     fr_weights *weights;
-    bool loaded; /* false if it was only described */
+    const fr_recipe *recipe; /* that they are quantised by, or NULL */
+    bool loaded;             /* false if it was only described */
 
     fr_arena arena;
     fr_shape shape;
     fr_kv_shape kv;
     fr_network network;
+    fr_head head; /* if that is what it is */
 
     uint64_t resident_bytes;
     fr_model_info info;
     char weight_types[256];
 };
+
+/* The steps of opening that heads share. The first finds the family, its shape and its rotary
+ * tables; `embedded` is as for fr_shape_read, and `context` as for fr_rope_read. */
+fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t embedded,
+                              size_t context);
+void fr_model_describe(fr_model *model);
+fr_status fr_model_load(fr_model *model, const fr_model_options *options, fr_error *error);

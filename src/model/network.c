@@ -60,7 +60,7 @@ static void bind_post_norms(fr_binder *binder, size_t index, fr_layer *layer)
 static void bind_layer(fr_binder *binder, size_t index, size_t *recurrent, fr_layer *layer)
 {
     const fr_shape *s = binder->shape;
-    layer->mixer_norm = bind_norm(binder, FR_ROLE_ATTENTION_NORM, index);
+    if (!s->unnormed_input) layer->mixer_norm = bind_norm(binder, FR_ROLE_ATTENTION_NORM, index);
     switch (s->layer[index].kind) {
     case FR_ATTENTION: layer->attention = fr_bind_attention(binder, index); break;
     case FR_LATENT_ATTENTION: layer->attention = fr_bind_latent_attention(binder, index); break;
@@ -124,18 +124,23 @@ static void list_kv_layers(fr_network *network, fr_binder *binder, fr_kv_shape *
     }
 }
 
-void fr_network_bind(fr_network *network, fr_binder *binder, fr_kv_shape *kv)
+void fr_network_bind_layers(fr_network *network, fr_binder *binder, fr_kv_shape *kv)
 {
     const fr_shape *s = binder->shape;
     network->layers = fr_arena_alloc(binder->arena, s->layers, sizeof *network->layers);
     if (!fr_bind_made(binder, network->layers)) return;
     list_kv_layers(network, binder, kv);
+    size_t recurrent = 0;
+    for (size_t i = 0; i < s->layers; i++) bind_layer(binder, i, &recurrent, &network->layers[i]);
+}
 
+void fr_network_bind(fr_network *network, fr_binder *binder, fr_kv_shape *kv)
+{
+    const fr_shape *s = binder->shape;
     network->embedding =
         fr_bind_matrix(binder, fr_at(FR_ROLE_EMBEDDING, 0), s->width, s->vocabulary);
     if (s->layer_input_width) bind_layer_embedding(network, binder);
-    size_t recurrent = 0;
-    for (size_t i = 0; i < s->layers; i++) bind_layer(binder, i, &recurrent, &network->layers[i]);
+    fr_network_bind_layers(network, binder, kv);
     network->output_norm = bind_norm(binder, FR_ROLE_OUTPUT_NORM, 0);
     network->output.matrix =
         fr_output_is_tied(binder->settings)

@@ -52,5 +52,17 @@ typedef struct fr_network {
 /* Also lists the layers' keys and values in `kv`, whose type is already set. */
 void fr_network_bind(fr_network *network, fr_binder *binder, fr_kv_shape *kv);
 
+/* The same without what comes before and after the layers. */
+void fr_network_bind_layers(fr_network *network, fr_binder *binder, fr_kv_shape *kv);
+
 /* Leaves a row of logits for each of the batch's outputs. */
 void fr_network_run(const fr_network *network, const fr_pass *pass);
+
+/* A layer in two halves. The first reads the pass's normed rows. The second adds what the first
+ * returned to the residual rows, and runs the rest; between them, rows may be dropped. */
+fr_rows *fr_layer_mix(const fr_network *network, const fr_pass *pass, size_t index);
+void fr_layer_finish(const fr_network *network, const fr_pass *pass, size_t index,
+                     const fr_rows *mixed);
+
+/* In place of both, for an attention layer: only stores the keys and values. */
+void fr_layer_store(const fr_network *network, const fr_pass *pass, size_t index);

@@ -102,6 +102,24 @@ static const char *const NAMES[][2][SPELLINGS] = {
     [FR_ROLE_LAYER_INPUT_OUTPUT] = {{"proj.weight"}, {"per_layer_projection.weight"}},
     [FR_ROLE_LAYER_INPUT_NORM] = {{"post_norm.weight"}, {"post_per_layer_input_norm.weight"}},
     [FR_ROLE_LAYER_SCALE] = {{"layer_output_scale.weight"}, {"layer_scalar"}},
+
+    [FR_ROLE_HEAD_FUSION] = {{"nextn.eh_proj.weight", "fc.weight"},
+                             {"fc.weight", "eh_proj.weight", "fusion_fc.weight"}},
+    [FR_ROLE_HEAD_TOKEN_NORM] = {{"nextn.enorm.weight"},
+                                 {"enorm.weight", "pre_fc_norm_embedding.weight",
+                                  "embedding_layernorm.weight"}},
+    [FR_ROLE_HEAD_STATE_NORM] = {{"nextn.hnorm.weight", "attn_norm_2.weight"},
+                                 {"hnorm.weight", "hidden_norm.weight",
+                                  "pre_fc_norm_hidden.weight"}},
+    [FR_ROLE_HEAD_TAPS_NORM] = {{"enc.output_norm.weight"}, {"input_norm.weight"}},
+    [FR_ROLE_HEAD_TAP_NORM] = {{"fc_norm.#.weight"}, {"fc_norm.#.weight"}},
+    [FR_ROLE_HEAD_OUTPUT_NORM] = {{"nextn.shared_head_norm.weight", "output_norm.weight"},
+                                  {"norm.weight", "shared_head.norm.weight",
+                                   "pre_lm_head_layernorm.weight"}},
+    [FR_ROLE_HEAD_EMBEDDING] = {{"nextn.embed_tokens.weight", "token_embd.weight"},
+                                {"embed_tokens.weight"}},
+    [FR_ROLE_HEAD_OUTPUT] = {{"nextn.shared_head_head.weight", "output.weight"},
+                             {"shared_head.head.weight", "lm_head.weight"}},
 };
 
 static void append(fr_tensor_name *name, const char *text)
@@ -116,9 +134,13 @@ fr_tensor_name fr_place_spelling(fr_place place, fr_format format, const char *r
     const char *stem = index < SPELLINGS ? NAMES[place.role][gguf ? 0 : 1][index] : NULL;
     fr_tensor_name name = {""};
     if (!stem) return name;
-    if (!gguf && place.role != FR_ROLE_OUTPUT) append(&name, root);
+    const bool in_layer = place.role >= FR_ROLE_ATTENTION_NORM;
+    const bool in_block = in_layer && place.block;
+    if (!gguf && place.role != FR_ROLE_OUTPUT && !in_block) append(&name, root);
     char part[64];
-    if (place.role >= FR_ROLE_ATTENTION_NORM) {
+    if (in_block) {
+        append(&name, place.block);
+    } else if (in_layer) {
         snprintf(part, sizeof part, "%s.%zu.", gguf ? "blk" : "layers", place.layer);
         append(&name, part);
     }

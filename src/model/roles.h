@@ -74,6 +74,15 @@ typedef enum fr_role {
     FR_ROLE_LAYER_INPUT_OUTPUT,
     FR_ROLE_LAYER_INPUT_NORM,
     FR_ROLE_LAYER_SCALE,
+
+    FR_ROLE_HEAD_FUSION, /* the rest are a head's: see head.h */
+    FR_ROLE_HEAD_TOKEN_NORM,
+    FR_ROLE_HEAD_STATE_NORM,
+    FR_ROLE_HEAD_TAPS_NORM,
+    FR_ROLE_HEAD_TAP_NORM, /* numbered like experts */
+    FR_ROLE_HEAD_OUTPUT_NORM,
+    FR_ROLE_HEAD_EMBEDDING,
+    FR_ROLE_HEAD_OUTPUT,
 } fr_role;
 
 typedef struct fr_place {
@@ -82,6 +91,7 @@ typedef struct fr_place {
     bool bias;
     size_t expert;
     const char *suffix; /* or NULL; a quantised checkpoint keeps a tensor's parts under these */
+    const char *block;  /* or NULL; all that comes before the name, in place of a layer's number */
 } fr_place;
 
 static inline fr_place fr_at(fr_role role, size_t layer)

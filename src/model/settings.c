@@ -13,6 +13,8 @@ fr_settings fr_settings_of(const fr_checkpoint *checkpoint, fr_error *error)
     fr_settings s = {checkpoint, .scopes[FR_SCOPE_OUTER] = checkpoint->settings, .error = error};
     if (fr_is_gguf(&s)) return s;
     s.scopes[FR_SCOPE_TEXT] = fr_json_get(checkpoint->settings, "text_config");
+    if (!s.scopes[FR_SCOPE_TEXT]) /* a head's, in the speculators layout */
+        s.scopes[FR_SCOPE_TEXT] = fr_json_get(checkpoint->settings, "transformer_layer_config");
     s.scopes[FR_SCOPE_ROPE_SCALING] = fr_setting(&s, (fr_key){NULL, "rope_scaling"});
     const fr_json *rope = fr_setting(&s, (fr_key){NULL, "rope_parameters"});
     const fr_json *without_window = fr_json_get(rope, "full_attention");
@@ -45,11 +47,17 @@ const fr_json *fr_setting(const fr_settings *settings, fr_key key)
     return value;
 }
 
+fr_tensor_name fr_spell(const fr_settings *settings, fr_place place, size_t index)
+{
+    place.block = settings->block;
+    return fr_place_spelling(place, settings->checkpoint->format, settings->root, index);
+}
+
 const fr_tensor *fr_find(const fr_settings *settings, fr_place place)
 {
     const fr_checkpoint *checkpoint = settings->checkpoint;
     for (size_t i = 0;; i++) {
-        const fr_tensor_name name = fr_place_spelling(place, checkpoint->format, settings->root, i);
+        const fr_tensor_name name = fr_spell(settings, place, i);
         if (!name.text[0]) return NULL;
         const fr_tensor *tensor = fr_checkpoint_find(checkpoint, name.text);
         if (tensor) return tensor;

@@ -19,7 +19,8 @@ typedef enum fr_scope {
 typedef struct fr_settings {
     const fr_checkpoint *checkpoint;
     const char *architecture;
-    const char *root; /* of the language model's tensor names, in a folder */
+    const char *root;  /* of the language model's tensor names, in a folder */
+    const char *block; /* or NULL; where a head's tensors are, which then stands for every layer */
     const fr_json *scopes[FR_SCOPES];
     fr_status status;
     fr_error *error;
@@ -64,6 +65,9 @@ double fr_setting_number(fr_settings *settings, fr_key key, double fallback);
 double fr_setting_amount(fr_settings *settings, fr_key key);
 
 bool fr_setting_flag(fr_settings *settings, fr_key key, bool fallback);
+
+/* As fr_place_spelling, for this checkpoint. */
+fr_tensor_name fr_spell(const fr_settings *settings, fr_place place, size_t index);
 
 /* The tensor in a place, or NULL. */
 const fr_tensor *fr_find(const fr_settings *settings, fr_place place);

@@ -42,7 +42,7 @@ static fr_activation read_activation(fr_settings *s)
 }
 
 /* GGUF counts the spare layers among its blocks. */
-static void count_layers(fr_settings *s, fr_shape *shape)
+void fr_shape_count_layers(fr_settings *s, fr_shape *shape)
 {
     const fr_key spare = {"nextn_predict_layers", "num_nextn_predict_layers"};
     shape->layers =
@@ -75,7 +75,7 @@ fr_shape fr_shape_read(fr_settings *s, size_t embedded, fr_arena *arena)
                       .embedding_scale = 1,
                       .residual_scale = 1,
                       .logit_scale = 1};
-    count_layers(s, &shape);
+    fr_shape_count_layers(s, &shape);
     shape.width = fr_setting_count(s, (fr_key){"embedding_length", "hidden_size"}, 0, FR_MAX_WIDTH);
     shape.heads =
         fr_setting_count(s, (fr_key){"attention.head_count", "num_attention_heads"}, 0, MAX_HEADS);

@@ -41,7 +41,7 @@ typedef struct fr_rope_shape {
 
 typedef struct fr_shape {
     size_t layers;
-    size_t spare_layers; /* after those: they predict further tokens, and are not run */
+    size_t spare_layers; /* after those: they predict further tokens, and only a head runs one */
     size_t width;
     size_t heads;
     size_t vocabulary;
@@ -59,6 +59,8 @@ typedef struct fr_shape {
     bool gated_attention; /* each head's query is followed by a gate for its result */
     bool sinks;
     bool layer_scales;        /* the stream is scaled after each layer */
+    bool unnormed_input;      /* a head's layer may have no norm before its attention */
+    bool doubled_input;       /* or its attention may read two rows side by side */
     size_t layer_input_width; /* of the embedding that each layer has, if any */
 
     float embedding_scale;
@@ -80,6 +82,9 @@ typedef struct fr_shape {
 /* Reads what all families share, and gives it Llama's layers. `embedded` is how many tokens the
  * embedding has, for files that do not say. After a failure there may be no layers. */
 fr_shape fr_shape_read(fr_settings *settings, size_t embedded, fr_arena *arena);
+
+/* Reads only `layers` and `spare_layers`. */
+void fr_shape_count_layers(fr_settings *settings, fr_shape *shape);
 
 /* Whether the checkpoint's list, or else the rule "all but every `period`th", puts a layer in the
  * kind that config.json calls `type` and GGUF marks under `gguf_key`. A period of 0 takes all. */

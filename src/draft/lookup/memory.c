@@ -48,9 +48,12 @@ static fr_status read_fixed(fr_memory *memory, const fr_engine_options *o, fr_er
 {
     fr_ngram_cache all = fr_ngram_cache_start(NULL, FR_LARGEST_TABLE);
     all.vocabulary = memory->past.vocabulary;
-    fr_status status = o->ngram_warm ? fr_ngram_cache_read(&all, o->ngram_warm, error) : FR_OK;
-    if (status == FR_OK && o->ngram_static)
-        status = fr_ngram_cache_read(&all, o->ngram_static, error);
+    const char *const paths[] = {o->ngram_warm, o->ngram_static};
+    fr_status status = FR_OK;
+    for (size_t i = 0; status == FR_OK && i < FR_COUNT_OF(paths); i++) {
+        if (paths[i]) status = fr_ngram_cache_read(&all, paths[i], error);
+        if (status != FR_OK && o->unreadable_cache) *o->unreadable_cache = paths[i];
+    }
     for (size_t i = 0; status == FR_OK && i < all.counts.count; i++) {
         fr_entry *entry = &all.counts.entries[i];
         entry->total = FR_MIN(entry->total, MOST_FROM_CORPUS);

@@ -1,0 +1,258 @@
+/* EAGLE heads (arXiv:2401.15077, 2503.01840): the original layout, which SpecForge shares, that of
+ * the speculators library, and llama.cpp's GGUF. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "model/model.h"
+
+enum { USUAL_TAPS = 3 };
+
+static const char ARCHITECTURE[] = "eagle3";
+
+/* Leaves the settings at the tensors around the layer. */
+static bool find_root(fr_settings *s)
+{
+    static const char *const ROOTS[] = {"", "model."};
+    for (size_t i = 0; i < FR_COUNT_OF(ROOTS); i++) {
+        s->block = s->root = ROOTS[i];
+        if (fr_find(s, fr_at(FR_ROLE_HEAD_FUSION, 0))) return true;
+    }
+    return false;
+}
+
+bool fr_has_eagle(const fr_checkpoint *checkpoint)
+{
+    fr_settings s = fr_settings_of(checkpoint, NULL);
+    if (!fr_is_gguf(&s)) return find_root(&s);
+    const fr_json *name = fr_json_get(checkpoint->settings, "general.architecture");
+    return strcmp(fr_json_string(name, ""), ARCHITECTURE) == 0;
+}
+
+static const char *find_layer(fr_settings s)
+{
+    static const char *const LAYERS[] = {"blk.0.",       "layers.0.",       "model.layers.0.",
+                                         "transformer.", "model.midlayer.", "midlayer."};
+    for (size_t i = 0; i < FR_COUNT_OF(LAYERS); i++) {
+        s.block = LAYERS[i];
+        if (fr_find(&s, fr_at(FR_ROLE_ATTENTION_OUTPUT, 0))) return s.block;
+    }
+    return fr_is_gguf(&s) ? LAYERS[0] : LAYERS[1];
+}
+
+static void read_shape(fr_model *model, fr_settings *s)
+{
+    fr_shape *shape = &model->shape;
+    *shape = fr_shape_read(s, model->head.target->shape.vocabulary, &model->arena);
+    if (shape->layers != 1) {
+        fr_settings_fail(
+            s, FR_ERR_UNSUPPORTED,
+            "this head has %zu layers, but only EAGLE heads of one layer are supported",
+            shape->layers);
+    }
+    if (s->status != FR_OK) return;
+    shape->rope.adjacent = fr_is_gguf(s);
+    shape->qk_norms = fr_find(s, fr_at(FR_ROLE_QUERY_NORM, 0));
+    shape->doubled_input = fr_find(s, fr_at(FR_ROLE_HEAD_STATE_NORM, 0));
+    shape->unnormed_input = shape->doubled_input || !fr_find(s, fr_at(FR_ROLE_ATTENTION_NORM, 0));
+    fr_shape_read_windows(s, shape, 0);
+    fr_shape_read_partial_rope(s, shape);
+    fr_shape_check(s, shape);
+    fr_rope_read(s, shape, 0, model->network.rotary);
+    model->head.embedded = shape->vocabulary;
+}
+
+/* ---- Which of the target's states it reads ---- */
+
+static void add_tap(fr_head *head, fr_settings *s, int64_t layer)
+{
+    const size_t layers = head->target->shape.layers;
+    if (layer < 0 || (uint64_t)layer > layers) {
+        fr_settings_fail(s, FR_ERR_ARGUMENT,
+                         "this head reads layer %" PRId64 " of its model, but the model has %zu "
+                         "layers",
+                         layer, layers);
+    } else if (head->taps.count == FR_MAX_TAPPED) {
+        fr_settings_fail(s, FR_ERR_LIMIT, "a head may read at most %d layers", FR_MAX_TAPPED);
+    } else {
+        head->taps.layer[head->taps.count++] = (size_t)layer;
+    }
+}
+
+static void read_given_taps(fr_head *head, fr_settings *s, const char *list)
+{
+    for (const char *at = list;; at++) {
+        char *end = NULL;
+        const long long layer = strtoll(at, &end, 10);
+        if (end == at || (*end && *end != ',')) {
+            fr_settings_fail(s, FR_ERR_ARGUMENT,
+                             "expected layers to read such as 2,16,29, but got '%s'", list);
+            return;
+        }
+        add_tap(head, s, layer);
+        if (!*(at = end)) return;
+    }
+}
+
+static void read_stated_taps(fr_head *head, fr_settings *s)
+{
+    const fr_key key = {"target_layers", "eagle_aux_hidden_state_layer_ids"};
+    const fr_json *list = fr_setting(s, key);
+    const bool nested = !list;
+    if (nested) list = fr_json_get(fr_setting(s, (fr_key){NULL, "eagle_config"}), key.config);
+    bool numbers = !list || list->kind == FR_JSON_ARRAY;
+    int64_t shift = 0;
+    for (size_t i = 0; list && numbers && i < list->count; i++) {
+        int64_t layer = 0;
+        numbers = fr_json_integer(&list->items[i], &layer);
+        /* SpecForge numbers the layers' outputs, and its lists start at 1. */
+        if (i == 0 && nested && layer == 1) shift = 1;
+        if (numbers) add_tap(head, s, FR_MIN(layer, INT32_MAX) + shift);
+    }
+    if (!numbers) {
+        fr_settings_fail(s, FR_ERR_MALFORMED, "the setting %s is not a list of layers",
+                         fr_key_name(s, key).text);
+    }
+    if (head->taps.count > 0) return;
+    const int64_t layers = (int64_t)head->target->shape.layers;
+    const int64_t usual[USUAL_TAPS] = {2, layers / 2, layers - 3};
+    for (size_t i = 0; i < USUAL_TAPS; i++) add_tap(head, s, usual[i]);
+}
+
+/* ---- Its vocabulary ---- */
+
+static const fr_tensor *claim(fr_binder *binder, const char *name)
+{
+    const fr_checkpoint *checkpoint = binder->settings->checkpoint;
+    char rooted[32];
+    snprintf(rooted, sizeof rooted, "%s%s", binder->settings->root, name);
+    const fr_tensor *tensor = fr_checkpoint_find(checkpoint, rooted);
+    if (!tensor) tensor = fr_checkpoint_find(checkpoint, name);
+    if (tensor) binder->bindings[tensor - checkpoint->tensors].spare = true;
+    return tensor;
+}
+
+/* A folder holds each token's distance from its logit's index, and GGUF the token itself. */
+static void read_tokens(fr_model *model, fr_binder *binder, const fr_tensor *map)
+{
+    fr_settings *s = binder->settings;
+    const size_t count = map->shape[0];
+    const bool wide = map->type->type == FR_TYPE_I64;
+    if ((!wide && map->type->type != FR_TYPE_I32) ||
+        map->bytes != fr_type_bytes(map->type, count) || count == 0 ||
+        count > model->head.embedded) {
+        fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s is not a list of 1 to %zu integers",
+                         map->name, model->head.embedded);
+    }
+    if (s->status != FR_OK) return;
+    void *stored = fr_arena_alloc(binder->arena, count, sizeof(int64_t));
+    fr_token *tokens = fr_arena_alloc(binder->arena, count, sizeof *tokens);
+    if (!fr_bind_made(binder, stored) || !fr_bind_made(binder, tokens)) return;
+    s->status = fr_file_read(map->file, map->offset, stored, map->bytes, s->error);
+    for (size_t i = 0; s->status == FR_OK && i < count; i++) {
+        const int64_t value = wide ? ((const int64_t *)stored)[i] : ((const int32_t *)stored)[i];
+        const uint64_t token = (uint64_t)value + (fr_is_gguf(s) ? 0 : i);
+        tokens[i] = (fr_token)token;
+        if (token < model->head.embedded) continue;
+        fr_settings_fail(s, FR_ERR_MALFORMED,
+                         "entry %zu of tensor %s lies outside the vocabulary of %zu", i, map->name,
+                         model->head.embedded);
+    }
+    model->head.tokens = tokens;
+    model->shape.vocabulary = count;
+}
+
+/* ---- Its tensors ---- */
+
+static bool is_on(fr_settings *s, const char *name)
+{
+    return fr_setting_flag(s, (fr_key){name, name}, false);
+}
+
+/* Files need not state the target's width, but the fusion's inputs show it. */
+static size_t target_width(fr_settings *s, const fr_shape *shape)
+{
+    const fr_tensor *fusion = fr_find(s, fr_at(FR_ROLE_HEAD_FUSION, 0));
+    const bool shows =
+        fusion && fusion->shape[0] % USUAL_TAPS == 0 && fusion->shape[0] % shape->width != 0;
+    const size_t usual = shows ? FR_MAX(1, fusion->shape[0] / USUAL_TAPS) : shape->width;
+    return fr_setting_count(s, (fr_key){"target_hidden_size", "target_hidden_size"}, usual,
+                            FR_MAX_WIDTH);
+}
+
+static void bind_third_version(fr_model *model, fr_binder *binder, const char *layers)
+{
+    fr_settings *s = binder->settings;
+    fr_head *head = &model->head;
+    const size_t width = head->target->shape.width;
+    fr_head_check_target(model, s, 0, target_width(s, &model->shape), head->embedded);
+    if (layers) {
+        read_given_taps(head, s, layers);
+    } else {
+        read_stated_taps(head, s);
+    }
+    const size_t all = head->taps.count * width;
+    const bool apart = is_on(s, "fc_norm");
+    for (size_t i = 0; apart && i < head->taps.count; i++) {
+        head->tap_norms[i] =
+            fr_bind_norm(binder, (fr_place){FR_ROLE_HEAD_TAP_NORM, .expert = i}, width);
+    }
+    if (is_on(s, "norm_before_fc"))
+        head->taps_norm = fr_bind_norm(binder, fr_at(FR_ROLE_HEAD_TAPS_NORM, 0), all);
+    head->tap_fusion =
+        fr_bind_linear(binder, fr_at(FR_ROLE_HEAD_FUSION, 0), all, model->shape.width);
+    head->normed_residual = is_on(s, "norm_before_residual");
+    head->normed_result = is_on(s, "norm_output");
+    model->network.output_norm =
+        fr_bind_norm(binder, fr_at(FR_ROLE_HEAD_OUTPUT_NORM, 0), model->shape.width);
+}
+
+static void bind_first_version(fr_model *model, fr_binder *binder, const char *layers)
+{
+    fr_settings *s = binder->settings;
+    fr_head *head = &model->head;
+    const size_t width = model->shape.width;
+    fr_head_check_target(model, s, 0, width, head->embedded);
+    if (layers) fr_settings_fail(s, FR_ERR_ARGUMENT, "only an EAGLE-3 head has layers to read");
+    head->taps = (fr_taps){1, {head->target->shape.layers + 1}};
+    head->token_norm = fr_bind_optional_norm(binder, FR_ROLE_HEAD_TOKEN_NORM);
+    head->fusion = fr_bind_linear(binder, fr_at(FR_ROLE_HEAD_FUSION, 0), 2 * width, width);
+    head->normed_result = true;
+    model->network.output_norm = fr_bind_optional_norm(binder, FR_ROLE_HEAD_OUTPUT_NORM);
+}
+
+void fr_read_eagle(fr_model *head, fr_binder *binder, const char *layers)
+{
+    static const fr_family FAMILY = {.architecture = ARCHITECTURE};
+    static const fr_family FIRST_FAMILY = {.architecture = "eagle"};
+    fr_settings *s = binder->settings;
+    s->architecture = ARCHITECTURE;
+    if (!find_root(s)) s->root = "";
+    const char *layer = s->block = find_layer(*s);
+    read_shape(head, s);
+    if (s->status != FR_OK) return;
+    const bool third = head->shape.doubled_input;
+    head->family = third ? &FAMILY : &FIRST_FAMILY;
+
+    s->block = s->root;
+    (third ? bind_third_version : bind_first_version)(head, binder, layers);
+    fr_head_bind_embedding(head, binder);
+    s->block = layer;
+    if (third) {
+        const size_t width = head->shape.width;
+        head->head.token_norm = fr_bind_norm(binder, fr_at(FR_ROLE_ATTENTION_NORM, 0), width);
+        head->head.state_norm = fr_bind_norm(binder, fr_at(FR_ROLE_HEAD_STATE_NORM, 0), width);
+    }
+    fr_network_bind_layers(&head->network, binder, &head->kv);
+
+    s->block = "";
+    static const char *const FOR_TRAINING[] = {"t2d", "verifier_norm.weight",
+                                               "verifier_lm_head.weight"};
+    for (size_t i = 0; i < FR_COUNT_OF(FOR_TRAINING); i++) claim(binder, FOR_TRAINING[i]);
+    const fr_tensor *map = claim(binder, "d2t");
+    if (map) read_tokens(head, binder, map);
+    fr_head_bind_output(head, binder);
+    fr_bind_finish(binder);
+}

@@ -1,0 +1,103 @@
+/* The layer for multi-token prediction that GLM-4.5, DeepSeek-V3 and Qwen3.5 ship. It is one of the
+ * family's own layers. Of several, the first serves for every depth. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "model/model.h"
+
+/* What comes before the names of the layer's tensors, and of those around it. */
+typedef struct prefixes {
+    char layer[64];
+    char outer[64];
+} prefixes;
+
+static bool has_fusion(fr_settings s, const char *prefix)
+{
+    s.block = prefix;
+    return fr_find(&s, fr_at(FR_ROLE_HEAD_FUSION, 0)) != NULL;
+}
+
+/* The number after the model's own last layer. */
+static size_t layer_number(const fr_checkpoint *checkpoint)
+{
+    fr_settings s = fr_settings_of(checkpoint, NULL);
+    s.architecture = fr_json_string(fr_json_get(checkpoint->settings, "general.architecture"), "");
+    fr_shape shape = {0};
+    fr_shape_count_layers(&s, &shape);
+    return shape.layers;
+}
+
+static bool find_layer(const fr_checkpoint *checkpoint, prefixes *found)
+{
+    static const char *const APART[] = {"mtp.", "model.mtp."};
+    const fr_settings s = fr_settings_of(checkpoint, NULL);
+    for (size_t i = 0; i < FR_COUNT_OF(APART); i++) {
+        snprintf(found->outer, sizeof found->outer, "%s", APART[i]);
+        snprintf(found->layer, sizeof found->layer, "%slayers.0.", APART[i]);
+        if (has_fusion(s, found->outer)) return true;
+    }
+    snprintf(found->layer, sizeof found->layer, "%s%s.%zu.", fr_is_gguf(&s) ? "" : s.root,
+             fr_is_gguf(&s) ? "blk" : "layers", layer_number(checkpoint));
+    memcpy(found->outer, found->layer, sizeof found->outer);
+    return has_fusion(s, found->outer);
+}
+
+bool fr_has_mtp(const fr_checkpoint *checkpoint)
+{
+    prefixes found;
+    return find_layer(checkpoint, &found);
+}
+
+/* Keeps the last layer's sizes. Even in a hybrid, this one attends to the whole text. */
+static void keep_one_layer(fr_shape *shape)
+{
+    fr_layer_shape *layer = shape->layer += shape->layers - 1;
+    if (layer->kind == FR_DELTA_NET) layer->kind = FR_ATTENTION;
+    layer->kv_source = 0;
+    layer->windowed = shape->rope.own_in_windows = false;
+    shape->layers = 1;
+    shape->window = shape->layer_input_width = 0;
+    shape->recurrent = (fr_recurrent_shape){0};
+}
+
+static void read_layer(fr_model *model, fr_binder *binder)
+{
+    fr_settings *s = binder->settings;
+    fr_shape *shape = &model->shape;
+    const fr_model *target = model->head.target;
+    if (fr_model_read_shape(model, s, target->shape.vocabulary, 0) != FR_OK) return;
+    fr_head_check_target(model, s, shape->layers, shape->width, shape->vocabulary);
+    keep_one_layer(shape);
+    fr_shape_check(s, shape);
+    if (s->status == FR_OK) fr_network_bind_layers(&model->network, binder, &model->kv);
+}
+
+static void read_rest(fr_model *model, fr_binder *binder)
+{
+    fr_head *head = &model->head;
+    const size_t width = model->shape.width;
+    head->taps = (fr_taps){1, {head->target->shape.layers + 1}};
+    head->embedded = model->shape.vocabulary;
+    head->normed_result = true;
+    head->token_norm = fr_bind_norm(binder, fr_at(FR_ROLE_HEAD_TOKEN_NORM, 0), width);
+    head->state_norm = fr_bind_norm(binder, fr_at(FR_ROLE_HEAD_STATE_NORM, 0), width);
+    head->fusion = fr_bind_linear(binder, fr_at(FR_ROLE_HEAD_FUSION, 0), 2 * width, width);
+    model->network.output_norm = fr_bind_optional_norm(binder, FR_ROLE_HEAD_OUTPUT_NORM);
+    if (!model->network.output_norm) model->network.output_norm = head->target->network.output_norm;
+    fr_head_bind_embedding(model, binder);
+    fr_head_bind_output(model, binder);
+}
+
+void fr_read_mtp(fr_model *head, fr_binder *binder)
+{
+    fr_settings *s = binder->settings;
+    prefixes found;
+    if (!find_layer(head->checkpoint, &found))
+        fr_settings_fail(s, FR_ERR_ARGUMENT, "this model has no MTP layer");
+    s->block = found.layer;
+    if (s->status == FR_OK) read_layer(head, binder);
+    s->block = found.outer;
+    if (s->status == FR_OK) read_rest(head, binder);
+    s->block = NULL;
+}

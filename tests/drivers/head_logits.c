@@ -1,0 +1,171 @@
+/* head_logits MODEL HEAD [EAGLE_LAYERS]: shows what a head computes inside an engine. HEAD is "-"
+ * for the model's own MTP layer.
+ *
+ * Each line of input is a request: the length of its prompt, and then the prompt and the answer
+ * that is forced, as token ids. Each line of output is JSON for one node that the head scored:
+ * after the first `length` tokens and the guesses in `path`. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "draft/grower.h"
+#include "engine/engine.h"
+
+enum { MOST_TOKENS = 4096, MOST_BYTES = 1 << 20, DEPTH = 3, GUESSES = 2 * DEPTH };
+
+static struct {
+    size_t number;
+    fr_token tokens[MOST_TOKENS];
+    size_t count;
+    fr_request *request;
+} text;
+
+static const float *(*run_head)(fr_grower *grower, const fr_draft_job *jobs, size_t count);
+
+static void force(void *user, const fr_sampler_view *view)
+{
+    (void)user;
+    for (size_t i = 0; i < view->count; i++)
+        view->logits[i] = view->ids[i] == text.tokens[view->history_count] ? 0 : -INFINITY;
+}
+
+static void print_path(const fr_tree *tree, size_t node)
+{
+    if (node == 0) return;
+    print_path(tree, tree->nodes[node].parent);
+    printf("%s%d", tree->nodes[node].depth > 1 ? "," : "", tree->nodes[node].token);
+}
+
+static void print_node(const fr_grower *grower, const fr_draft_job *job, size_t node,
+                       const float *logits)
+{
+    const fr_result *result = &text.request->result;
+    printf("{\"request\":%zu,\"cached\":%zu,\"accepted\":%zu,\"length\":%zu,\"path\":[",
+           text.number, result->prompt_cached, result->drafts_accepted, job->request.count);
+    print_path(job->tree, node);
+    printf("],\"logits\":[");
+    for (size_t token = 0; token < grower->guesser.vocabulary; token++) {
+        const int32_t column = fr_shortlist_column(&grower->reader.shortlist, (fr_token)token);
+        if (token) putchar(',');
+        if (column < 0) printf("null");
+        if (column >= 0) printf("%.9g", logits[column]);
+    }
+    printf("]}\n");
+}
+
+static const float *run_and_print(fr_grower *grower, const fr_draft_job *job, size_t count)
+{
+    const float *logits = run_head(grower, job, count);
+    const fr_growth *growth = job->sequence;
+    for (size_t i = 0, output = growth->step.output; i < growth->step.count; i++) {
+        const size_t node = growth->step.nodes[i];
+        if (!growth->scored[node])
+            print_node(grower, job, node, logits + output++ * grower->reader.shortlist.columns);
+    }
+    return logits;
+}
+
+/* Two children at each level. The second leads on, and is right for 0 to DEPTH levels in turn. */
+static void plant(const fr_draft_job *job, size_t vocabulary)
+{
+    const size_t right = text.request->result.passes % (DEPTH + 1);
+    size_t node = 0;
+    for (size_t depth = 0; depth < DEPTH && job->request.count + depth < text.count; depth++) {
+        const size_t real = (size_t)text.tokens[job->request.count + depth];
+        const size_t leading = depth < right ? real : (real + 1) % vocabulary;
+        fr_tree_add(job->tree, node, (fr_token)((real + 2) % vocabulary), 1, 0);
+        node = fr_tree_add(job->tree, node, (fr_token)leading, 1, 0);
+        if (!node) return;
+    }
+}
+
+/* The head scores the planted nodes, and what it makes of them is undone after each step. */
+static void propose_all(void *shared, fr_draft_job *job, size_t count)
+{
+    fr_grower *grower = shared;
+    plant(job, grower->guesser.vocabulary);
+    const fr_tree planted = *job->tree;
+    job->request.least = job->request.most = FR_MAX_TREE;
+    fr_grow_begin(grower, job, count);
+    while (fr_grow_step(grower, job, count)) *job->tree = planted;
+}
+
+static fr_status run_request(fr_engine *engine, size_t prompt, fr_error *error)
+{
+    const fr_custom_sampler sampler = {sizeof sampler, .apply = force};
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    options.max_tokens = (int32_t)(text.count - prompt);
+    options.temperature = 0;
+    options.custom_samplers = (const fr_custom_sampler *[]){&sampler};
+    options.custom_sampler_count = 1;
+    fr_status status =
+        fr_engine_submit(engine, text.tokens, prompt, &options, &text.request, error);
+    while (status == FR_OK && fr_engine_busy(engine)) status = fr_engine_step(engine, error);
+    fr_request_free(text.request);
+    return status;
+}
+
+static fr_status run_requests(fr_engine *engine, char *input, fr_error *error)
+{
+    static fr_drafter watched;
+    fr_drafters *drafters = &engine->speculation.drafters;
+    fr_grower *grower = drafters->shared[0];
+    watched = *drafters->tables[0];
+    watched.propose_all = propose_all;
+    watched.learn = NULL;
+    drafters->tables[0] = &watched;
+    run_head = grower->run;
+    grower->run = run_and_print;
+
+    for (char *rest = NULL, *line = strtok_r(input, "\n", &rest); line;
+         line = strtok_r(NULL, "\n", &rest), text.number++) {
+        const size_t prompt = strtoull(line, &line, 10);
+        text.count = 0;
+        for (char *end = NULL; text.count < MOST_TOKENS; line = end) {
+            text.tokens[text.count] = (fr_token)strtol(line, &end, 10);
+            if (end == line) break;
+            text.count++;
+        }
+        if (prompt > text.count) return fr_fail(error, FR_ERR_ARGUMENT, "too few tokens");
+        FR_TRY(run_request(engine, prompt, error));
+    }
+    return FR_OK;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 3) return 2;
+    fr_model_options loading;
+    fr_model_options_init(&loading, sizeof loading);
+    loading.threads = 1;
+    fr_error error;
+    fr_text input = {0};
+    fr_model *model = NULL;
+    fr_model *head = NULL;
+    fr_status status = fr_read_text(NULL, MOST_BYTES, &input, &error);
+    if (status == FR_OK) status = fr_model_open(argv[1], &loading, &model, &error);
+    loading.quant = "f32";
+    loading.eagle_layers = argc > 3 ? argv[3] : NULL;
+    if (status == FR_OK && strcmp(argv[2], "-") != 0)
+        status = fr_model_open_draft(model, argv[2], &loading, &head, &error);
+
+    fr_engine_options options;
+    fr_engine_options_init(&options, sizeof options);
+    options.draft_model = head;
+    options.spec = head && head->head.kind == FR_HEAD_EAGLE ? "eagle" : "mtp";
+    options.draft_min = options.draft_max = GUESSES;
+    options.context = MOST_TOKENS;
+    fr_engine *engine = NULL;
+    if (status == FR_OK) status = fr_engine_create(model, &options, &engine, &error);
+    if (status == FR_OK) status = run_requests(engine, input.data, &error);
+    if (status != FR_OK) fprintf(stderr, "%s\n", error.message);
+    fr_engine_free(engine);
+    fr_model_close(head);
+    fr_model_close(model);
+    fr_text_free(&input);
+    return status == FR_OK ? 0 : 2;
+}
