@@ -246,6 +246,11 @@ typedef struct fr_model_options {
     bool reserved[6];                /* leave false */
 
     const char *eagle_layers; /* that an EAGLE-3 head reads, such as "2,16,29"; NULL for its own */
+
+    /* For a GPU: see docs/cuda.md. None of these changes the output. */
+    const char *device;     /* "cpu" (also NULL) or "cuda" */
+    int32_t gpu_layers;     /* the last layers, which run there; negative, the default, for all */
+    float expert_cpu_share; /* of the experts that its cache misses, which the CPU then computes */
 } fr_model_options;
 
 typedef struct fr_model_info {
@@ -277,6 +282,10 @@ typedef struct fr_model_info {
     uint64_t state_bytes;        /* for each running request: windowed and recurrent layers, which
                                     kv_bytes_per_token leaves out */
     bool has_mtp;                /* its files have a layer for multi-token prediction */
+    int32_t gpu_layers;
+    const char *device;     /* the GPU's name, or NULL */
+    uint64_t device_bytes;  /* what the weights take there, a cache of experts included */
+    uint64_t device_budget; /* for those, KV and drafters */
 } fr_model_info;
 
 FR_API void fr_model_options_init(fr_model_options *options, size_t size);

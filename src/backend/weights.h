@@ -24,6 +24,9 @@ void fr_weights_free(fr_weights *weights);
 
 const char *fr_weights_tier(const fr_weights *weights);
 
+/* For weights that run together with `other`'s, which must outlive them: same tier, same device. */
+fr_status fr_weights_create_beside(const fr_weights *other, fr_weights **weights, fr_error *error);
+
 /* Opens a GPU, where the weights that are declared from now on will lie. */
 fr_status fr_weights_use_cuda(fr_weights *weights, fr_error *error);
 
@@ -32,6 +35,9 @@ const char *fr_weights_device(const fr_weights *weights);
 
 /* Its memory that is free now. */
 uint64_t fr_weights_device_room(const fr_weights *weights);
+
+/* What the matrices that were declared so far take there. */
+uint64_t fr_weights_device_bytes(const fr_weights *weights);
 
 /* Chooses the side for the weights that are declared next. An operation runs where its weights
  * are. Without a device this does nothing. */

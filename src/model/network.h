@@ -36,6 +36,7 @@ typedef struct fr_layer {
 
     fr_layer_input_block input;
     float scale;
+    uint64_t device_bytes; /* of its weights */
 } fr_layer;
 
 typedef struct fr_network {

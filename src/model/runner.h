@@ -19,6 +19,7 @@ typedef struct fr_runner_size {
 typedef struct fr_runner {
     const fr_model *model;
     const fr_network *network; /* the model's, unless the owner puts a variant here */
+    bool best_logits;          /* suffice for its owner: see backend/best_logits.h */
     fr_batch batch;
     fr_pass pass;
     fr_expert_work expert_work; /* of the last pass */

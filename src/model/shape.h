@@ -59,6 +59,7 @@ typedef struct fr_shape {
     bool gated_attention; /* each head's query is followed by a gate for its result */
     bool sinks;
     bool layer_scales;        /* the stream is scaled after each layer */
+    size_t host_layers;       /* the first, which stay with the CPU when there is a device */
     bool unnormed_input;      /* a head's layer may have no norm before its attention */
     bool doubled_input;       /* or its attention may read two rows side by side */
     size_t layer_input_width; /* of the embedding that each layer has, if any */

@@ -65,8 +65,10 @@ struct fr_weights {
     fr_arena arena;
 
     struct fr_device *device; /* or NULL */
-    bool for_device;          /* are the weights that are declared next */
-    uint8_t *device_memory;   /* the vectors, and then its matrices */
+    bool borrows_device;
+    uint64_t declared_for_device; /* bytes of matrices */
+    bool for_device;              /* are the weights that are declared next */
+    uint8_t *device_memory;       /* the vectors, and then its matrices */
     size_t device_size;
 };
 
