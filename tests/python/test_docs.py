@@ -95,7 +95,7 @@ def test_flags_that_stand_alone_exist():
     known = FOREIGN.union(*(re.findall(r"--?[\w-]+", path.read_text("utf-8")) for path in sources))
     for page in PAGES:
         for span in spans(prose(page).replace(missing_flags(), "")):
-            if re.match(r"-(?!D[A-Z])", span):  # -D is CMake's
+            if re.match(r"-(?![DIL]\w\w)", span):  # those are CMake's and the compiler's
                 assert set(re.findall(FLAG, span)) <= known, (page.name, span)
 
 
