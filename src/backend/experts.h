@@ -93,6 +93,8 @@ typedef struct fr_expert_supply {
     bool (*wait)(void *self, int32_t expert);
     /* Experts are released in ascending order. */
     void (*release)(void *self, int32_t expert);
+    /* Whether a requested expert is left to the CPU. It is then neither found nor released. */
+    bool (*is_declined)(void *self, int32_t expert);
 } fr_expert_supply;
 
 /* The room in which a back end runs mixtures. */
@@ -123,5 +125,7 @@ typedef struct fr_routes {
     size_t distinct;
 } fr_routes;
 
-/* Reads each chosen expert once, however many rows chose it. */
-fr_routes fr_mix(fr_mixer *mixer, const fr_mixture *mixture, const fr_mixing *rows);
+/* Reads each chosen expert once, however many rows chose it. A device that holds every expert would
+ * have to stop to report its routes, so unless they are wanted it leaves `distinct` at 0. */
+fr_routes fr_mix(fr_mixer *mixer, const fr_mixture *mixture, const fr_mixing *rows,
+                 bool wants_routes);

@@ -121,6 +121,7 @@ typedef struct loader {
     uint8_t *packed;   /* where the tasks write */
     uint8_t *outbound; /* room for a matrix on its way to the device */
     size_t filled[2];  /* of the weights' memory on the host, and on the device */
+    size_t pinned;
     atomic_int status;
     fr_error error; /* the first */
 } loader;
@@ -173,6 +174,26 @@ static void run_task(void *context, size_t task, size_t thread)
         job->error = error;
 }
 
+static fr_status pack_into(loader *job, size_t tasks, uint8_t *packed, fr_error *error)
+{
+    job->packed = packed;
+    fr_pool_run(job->pool, run_task, job, tasks);
+    if (job->status != FR_OK && error) *error = job->error;
+    return job->status;
+}
+
+static fr_status report_progress(const loader *job, fr_error *error)
+{
+    const fr_weights *weights = job->weights;
+    const uint64_t done = job->filled[false] + job->filled[true] + job->pinned;
+    uint64_t all = weights->memory_size + weights->device_size;
+    for (const fr_experts *e = weights->experts; e && weights->device; e = e->next) {
+        if (e->residence == FR_STREAMED) all += e->count * e->packed_size;
+    }
+    if (!job->progress || job->progress(job->user, "loading weights", done, all)) return FR_OK;
+    return fr_fail(error, FR_ERR_CANCELLED, "loading was cancelled");
+}
+
 /* The tasks fill the next `size` bytes of the weights' memory on one side, which become `data`. */
 static fr_status run_tasks(loader *job, size_t tasks, size_t size, bool on_device,
                            const uint8_t **data, fr_error *error)
@@ -180,21 +201,11 @@ static fr_status run_tasks(loader *job, size_t tasks, size_t size, bool on_devic
     const fr_weights *weights = job->weights;
     uint8_t *place =
         (on_device ? weights->device_memory : weights->memory) + job->filled[on_device];
-    job->packed = on_device ? job->outbound : place;
-    fr_pool_run(job->pool, run_task, job, tasks);
-    if (job->status != FR_OK) {
-        if (error) *error = job->error;
-        return job->status;
-    }
+    FR_TRY(pack_into(job, tasks, on_device ? job->outbound : place, error));
     if (on_device) FR_TRY(fr_device_upload(weights->device, place, job->packed, size, error));
     *data = place;
     job->filled[on_device] += size;
-    if (job->progress &&
-        !job->progress(job->user, "loading weights", job->filled[false] + job->filled[true],
-                       weights->memory_size + weights->device_size)) {
-        return fr_fail(error, FR_ERR_CANCELLED, "loading was cancelled");
-    }
-    return FR_OK;
+    return report_progress(job, error);
 }
 
 static fr_status load_matrix(loader *job, fr_matrix *matrix, fr_error *error)
@@ -216,17 +227,43 @@ static fr_status load_matrix(loader *job, fr_matrix *matrix, fr_error *error)
                      fr_packed_size(kernels, matrix), matrix->layout != NULL, &matrix->data, error);
 }
 
+/* A device's cache fills itself from these. */
+static fr_status pin_experts(loader *job, fr_experts *experts, size_t tasks, fr_error *error)
+{
+    const fr_device *device = job->weights->device;
+    const size_t size = experts->count * experts->packed_size;
+    void *memory = NULL;
+    FR_TRY(fr_device_status(device, fr_device_enter(device)->MemHostAlloc(&memory, size, 0),
+                            "pinning the host's memory for experts", error));
+    experts->data = memory;
+    job->pinned += size;
+    FR_TRY(pack_into(job, tasks, memory, error));
+    return report_progress(job, error);
+}
+
 static fr_status load_experts(loader *job, fr_experts *experts, fr_error *error)
 {
-    for (size_t p = 0; experts->residence == FR_MAPPED && p < FR_EXPERT_PARTS; p++) {
+    const bool for_device = experts->parts->layout != NULL;
+    const bool pinned = for_device && experts->residence == FR_STREAMED;
+    const bool maps =
+        experts->residence == FR_MAPPED || (pinned && job->weights->streaming.cpu_share > 0);
+    for (size_t p = 0; maps && p < FR_EXPERT_PARTS; p++) {
+        if (!fr_can_map(&experts->parts[p])) {
+            return fr_fail(error, FR_ERR_UNSUPPORTED,
+                           "the CPU reads its share of experts from the file, but %s is converted "
+                           "on loading: quantize the model to a file first",
+                           experts->views[p]->tensor->name);
+        }
         for (size_t e = 0; e < experts->count; e++)
             FR_TRY(fr_file_map(experts->views[p][e].tensor->file, error));
     }
-    if (experts->residence != FR_RESIDENT) return FR_OK;
     job->load = load_piece;
     job->experts = experts;
-    return run_tasks(job, experts->count * fr_experts_pieces(experts),
-                     experts->count * experts->packed_size, false, &experts->data, error);
+    const size_t tasks = experts->count * fr_experts_pieces(experts);
+    if (pinned) return pin_experts(job, experts, tasks, error);
+    if (experts->residence != FR_RESIDENT) return FR_OK;
+    return run_tasks(job, tasks, experts->count * experts->packed_size, for_device, &experts->data,
+                     error);
 }
 
 static fr_status upload_vectors(loader *job, fr_error *error)
@@ -263,13 +300,19 @@ static fr_status load_vector(const fr_vector *vector, fr_error *error)
     return status;
 }
 
-/* Gives the size of its largest matrix. */
+/* Gives the size of its largest matrix, or layer of experts. */
 static fr_status prepare_device(fr_weights *weights, size_t *largest, fr_error *error)
 {
     for (const fr_matrix *m = weights->matrices; m; m = m->next) {
         if (!m->layout) continue;
         FR_TRY(fr_cuda_check_type(m, error));
         *largest = FR_MAX(*largest, fr_packed_size(NULL, m));
+    }
+    for (const fr_experts *e = weights->experts; e; e = e->next) {
+        if (!e->parts->layout) continue;
+        for (size_t p = 0; p < FR_EXPERT_PARTS; p++)
+            FR_TRY(fr_cuda_check_type(&e->parts[p], error));
+        if (e->residence == FR_RESIDENT) *largest = FR_MAX(*largest, e->count * e->packed_size);
     }
     void *memory = NULL;
     FR_TRY(fr_device_alloc(weights->device, weights->device_size, &memory, error));

@@ -12,6 +12,7 @@ typedef struct fr_streaming {
     uint64_t least_bytes; /* to which an engine that needs the room may shrink it */
     char policy[16];
     bool look_ahead;
+    float cpu_share; /* of a full cache's misses, which a device leaves to the CPU */
 } fr_streaming;
 
 /* Before planning. */

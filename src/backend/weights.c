@@ -18,6 +18,10 @@ void fr_weights_free(fr_weights *weights)
 {
     if (!weights) return;
     fr_pages_release(weights->memory, weights->memory_size);
+    for (const fr_experts *e = weights->experts; e && weights->device; e = e->next) {
+        if (e->residence == FR_STREAMED && e->data)
+            fr_device_enter(weights->device)->MemFreeHost((void *)e->data);
+    }
     fr_device_free(weights->device, weights->device_memory);
     fr_device_close(weights->device);
     fr_arena_free(&weights->arena);
@@ -58,15 +62,19 @@ static fr_matrix declare(fr_weights *weights, fr_view view, const fr_type_info *
     return (fr_matrix){view, type, view.inputs, view.outputs, .table = table};
 }
 
+static void assign_side(const fr_weights *weights, fr_matrix *matrix)
+{
+    if (!weights->for_device || matrix->table) return;
+    matrix->layout = &fr_cuda_layout;
+    matrix->device = weights->device;
+}
+
 static const fr_matrix *append(fr_weights *weights, fr_matrix matrix)
 {
     fr_matrix *added = fr_arena_alloc(&weights->arena, 1, sizeof *added);
     if (!added) return NULL;
     *added = matrix;
-    if (weights->for_device && !matrix.table) {
-        added->layout = &fr_cuda_layout;
-        added->device = weights->device;
-    }
+    assign_side(weights, added);
     *weights->matrices_end = added;
     weights->matrices_end = &added->next;
     return added;
@@ -121,6 +129,7 @@ fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
         if (!added->views[p]) return NULL;
         memcpy(added->views[p], sources[p].views, count * sizeof(fr_view));
         added->parts[p] = declare(weights, sources[p].views[0], sources[p].type, false);
+        assign_side(weights, &added->parts[p]);
         added->biases[p] = sources[p].bias;
         added->offsets[p] = added->packed_size;
         added->packed_size += fr_packed_size(weights->kernels, &added->parts[p]);
@@ -197,6 +206,10 @@ static void place_matrix(fr_weights *weights, fr_matrix *m, bool fits, fr_weight
 
 static void place_experts(fr_weights *weights, fr_experts *e, bool fits, fr_weights_size *size)
 {
+    if (e->parts->layout) {
+        if (e->residence == FR_STREAMED) size->resident += e->count * e->packed_size;
+        return;
+    }
     e->residence = residence_of(weights, e, fits);
     for (fr_matrix *m = e->parts; m < e->parts + FR_EXPERT_PARTS; m++)
         m->mapped = e->residence == FR_MAPPED || !fr_type_has_kernel(m->type);
@@ -218,6 +231,14 @@ static uint64_t plan_device(fr_weights *weights)
         weights->device_size += fr_packed_size(NULL, m);
         moved += bytes_of(m);
     }
+    const uint64_t cache_bytes = weights->streaming.cache_bytes;
+    for (fr_experts *e = weights->experts; e; e = e->next) {
+        if (!e->parts->layout) continue;
+        e->residence = e->routed && cache_bytes ? FR_STREAMED : FR_RESIDENT;
+        if (e->residence == FR_STREAMED) continue;
+        weights->device_size += e->count * e->packed_size;
+        moved += bytes_of_experts(e);
+    }
     return moved;
 }
 
@@ -227,7 +248,8 @@ fr_weights_size fr_weights_plan(fr_weights *weights, uint64_t room)
     fr_weights_size size = {0};
     for (const fr_vector *v = weights->vectors; v; v = v->next)
         size.bytes += v->count * sizeof(float);
-    size.resident = size.bytes + streaming->cache_bytes;
+    const uint64_t host_cache = weights->device ? 0 : streaming->cache_bytes;
+    size.resident = size.bytes + host_cache;
     for (const fr_matrix *m = weights->matrices; m; m = m->next) size.bytes += bytes_of(m);
     for (const fr_experts *e = weights->experts; e; e = e->next) {
         size.bytes += bytes_of_experts(e);
@@ -235,9 +257,9 @@ fr_weights_size fr_weights_plan(fr_weights *weights, uint64_t room)
     }
 
     const uint64_t elsewhere =
-        plan_device(weights) + (streaming->map || streaming->cache_bytes ? size.experts : 0);
-    size.device = weights->device_size;
-    const bool fits = size.bytes - elsewhere + streaming->cache_bytes <= room;
+        plan_device(weights) + (streaming->map || host_cache ? size.experts : 0);
+    size.device = weights->device_size + streaming->cache_bytes - host_cache;
+    const bool fits = size.bytes - elsewhere + host_cache <= room;
     weights->memory_size = 0;
     for (fr_matrix *m = weights->matrices; m; m = m->next) place_matrix(weights, m, fits, &size);
     for (fr_experts *e = weights->experts; e; e = e->next) place_experts(weights, e, fits, &size);

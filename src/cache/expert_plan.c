@@ -39,8 +39,11 @@ fr_status fr_plan_with_experts(fr_weights *weights, const fr_model_options *opti
     fr_weights_set_streaming(weights, &streaming);
     if (fr_weights_mixtures(weights)) {
         const uint64_t least = fr_store_least_bytes(weights);
-        streaming.cache_bytes =
-            cache_size(options, fr_weights_plan(weights, UINT64_MAX), room, spared, least);
+        if (options->map_experts && fr_weights_device(weights))
+            return fr_fail(error, FR_ERR_ARGUMENT, "a GPU cannot use mapped experts");
+        fr_weights_size whole = fr_weights_plan(weights, UINT64_MAX);
+        if (fr_weights_device(weights)) whole.bytes = whole.device;
+        streaming.cache_bytes = cache_size(options, whole, room, spared, least);
         if (streaming.cache_bytes && streaming.cache_bytes < least) {
             return fr_fail(error, FR_ERR_LIMIT,
                            "an expert cache of %" PRIu64 " MiB is too small for one pass of this "

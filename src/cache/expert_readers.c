@@ -8,6 +8,8 @@
 #include "base/file_direct.h"
 #include "base/system.h"
 
+typedef struct fr_readers fr_readers;
+
 typedef struct reader {
     fr_readers *all;
     pthread_t thread;
@@ -20,6 +22,8 @@ typedef struct queue {
 } queue;
 
 struct fr_readers {
+    fr_loader loader;
+    size_t slots_size;
     const fr_weights *weights;
     fr_direct_file *files;
     size_t file_count;
@@ -170,30 +174,9 @@ static fr_status set_up(fr_readers *readers, size_t threads, fr_error *error)
     return fr_fail(error, FR_ERR_MEMORY, "cannot start %zu threads to read experts", threads);
 }
 
-fr_status fr_readers_create(const fr_weights *weights, size_t threads, fr_readers **readers,
-                            fr_error *error)
+static void destroy(fr_loader *loader)
 {
-    *readers = NULL;
-    fr_readers *made = fr_alloc_zeroed(1, sizeof *made + threads * sizeof(reader));
-    if (!made) return fr_fail_memory(error);
-    made->weights = weights;
-    made->urgent.end = &made->urgent.first;
-    made->later.end = &made->later.first;
-    pthread_mutex_init(&made->lock, NULL);
-    pthread_cond_init(&made->work, NULL);
-    pthread_cond_init(&made->finished, NULL);
-    const fr_status status = set_up(made, threads, error);
-    if (status != FR_OK) {
-        fr_readers_free(made);
-        return status;
-    }
-    *readers = made;
-    return FR_OK;
-}
-
-void fr_readers_free(fr_readers *readers)
-{
-    if (!readers) return;
+    fr_readers *readers = (fr_readers *)loader;
     pthread_mutex_lock(&readers->lock);
     readers->closing = true;
     pthread_cond_broadcast(&readers->work);
@@ -204,12 +187,14 @@ void fr_readers_free(fr_readers *readers)
     pthread_cond_destroy(&readers->work);
     pthread_mutex_destroy(&readers->lock);
     fr_pages_release(readers->memory, readers->memory_size);
+    fr_pages_release(loader->memory, readers->slots_size);
     fr_free(readers->files);
     fr_free(readers);
 }
 
-void fr_readers_start(fr_readers *readers, fr_load *load, bool urgent)
+static void start(fr_loader *loader, fr_load *load, bool urgent)
 {
+    fr_readers *readers = (fr_readers *)loader;
     const size_t pieces = fr_experts_pieces(load->experts);
     pthread_mutex_lock(&readers->lock);
     load->unstarted = load->unfinished = pieces;
@@ -219,15 +204,17 @@ void fr_readers_start(fr_readers *readers, fr_load *load, bool urgent)
     for (size_t i = 0; i < pieces; i++) pthread_cond_signal(&readers->work);
 }
 
-void fr_readers_hurry(fr_readers *readers, fr_load *load)
+static void hurry(fr_loader *loader, fr_load *load)
 {
+    fr_readers *readers = (fr_readers *)loader;
     pthread_mutex_lock(&readers->lock);
     if (load->unstarted > 0 && take_out(&readers->later, load)) append(&readers->urgent, load);
     pthread_mutex_unlock(&readers->lock);
 }
 
-bool fr_readers_cancel(fr_readers *readers, fr_load *load)
+static bool cancel(fr_loader *loader, fr_load *load)
 {
+    fr_readers *readers = (fr_readers *)loader;
     pthread_mutex_lock(&readers->lock);
     const bool queued = take_out(&readers->later, load) || take_out(&readers->urgent, load);
     load->spoiled |= queued;
@@ -237,8 +224,9 @@ bool fr_readers_cancel(fr_readers *readers, fr_load *load)
     return queued;
 }
 
-static fr_load_state await(fr_readers *readers, const fr_load *load, bool patient)
+static fr_load_state await(fr_loader *loader, fr_load *load, bool patient)
 {
+    fr_readers *readers = (fr_readers *)loader;
     pthread_mutex_lock(&readers->lock);
     while (patient && load->unfinished > 0) pthread_cond_wait(&readers->finished, &readers->lock);
     const fr_load_state state = load->unfinished > 0 ? FR_LOAD_BUSY
@@ -248,33 +236,30 @@ static fr_load_state await(fr_readers *readers, const fr_load *load, bool patien
     return state;
 }
 
-fr_load_state fr_readers_poll(fr_readers *readers, const fr_load *load)
+static fr_loader_report report(fr_loader *loader)
 {
-    return await(readers, load, false);
-}
-
-fr_load_state fr_readers_wait(fr_readers *readers, const fr_load *load)
-{
-    return await(readers, load, true);
-}
-
-fr_error fr_readers_error(fr_readers *readers)
-{
+    fr_readers *readers = (fr_readers *)loader;
     pthread_mutex_lock(&readers->lock);
-    const fr_error error = readers->error;
+    fr_loader_report made = {readers->bytes_read, true, readers->error};
     pthread_mutex_unlock(&readers->lock);
-    return error;
+    for (size_t i = 0; i < readers->file_count; i++) made.direct &= !readers->files[i].refused;
+    return made;
 }
 
-uint64_t fr_readers_bytes_read(const fr_readers *readers)
+fr_status fr_readers_create(const fr_weights *weights, size_t threads, size_t slots,
+                            size_t slot_bytes, fr_loader **loader, fr_error *error)
 {
-    return readers->bytes_read;
-}
-
-bool fr_readers_are_direct(const fr_readers *readers)
-{
-    for (size_t i = 0; i < readers->file_count; i++) {
-        if (readers->files[i].refused) return false;
-    }
-    return true;
+    fr_readers *made = fr_alloc_zeroed(1, sizeof *made + threads * sizeof(reader));
+    if (!made) return fr_fail_memory(error);
+    made->slots_size = slots * slot_bytes;
+    made->loader = (fr_loader){
+        fr_pages_reserve(made->slots_size, true), start, hurry, cancel, await, report, destroy};
+    made->weights = weights;
+    made->urgent.end = &made->urgent.first;
+    made->later.end = &made->later.first;
+    pthread_mutex_init(&made->lock, NULL);
+    pthread_cond_init(&made->work, NULL);
+    pthread_cond_init(&made->finished, NULL);
+    *loader = &made->loader;
+    return made->loader.memory ? set_up(made, threads, error) : fr_fail_memory(error);
 }

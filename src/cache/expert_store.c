@@ -4,9 +4,9 @@
 #include "base/file_direct.h"
 #include "base/system.h"
 #include "cache/expert_readers.h"
-#include "cache/policy.h"
+#include "cache/expert_share.h"
 
-/* A lane is a reader and a spare slot. */
+/* A lane is a spare slot, and a reader unless the cache is on a device. */
 enum { FEWEST_LANES = 2, MOST_LANES = 8, SLOTS_FOR_A_LANE = 16, MOST_GUESSES = 32 };
 
 /* A wrong guess costs a read and a slot, and a right one saves only part of a stall. */
@@ -17,6 +17,7 @@ static const float LEARNING_RATE = 1.0F / 64;
 typedef struct need {
     bool open; /* requested, and not yet released */
     bool miss;
+    bool declined;
     int32_t slot; /* FR_NO_SLOT while it waits for a spare one */
 } need;
 
@@ -32,12 +33,10 @@ typedef struct guess {
 struct fr_expert_store {
     fr_expert_supply supply;
     fr_policy *policy;
-    fr_readers *readers;
+    fr_loader *loader;
     const fr_mixture **layers;
     bool look_ahead;
 
-    uint8_t *memory;
-    size_t memory_size;
     fr_load *loads; /* one for each slot: the policy's, then the spare ones */
     int32_t slots;
     int32_t spares[MOST_LANES]; /* the free ones */
@@ -46,6 +45,8 @@ struct fr_expert_store {
     size_t layer;
     need *needs; /* by expert */
     fr_placement *placements;
+    bool *passing;
+    fr_miss_share *share; /* or NULL */
     size_t first_waiting; /* no lower expert waits for a spare slot */
 
     guess guesses[MOST_GUESSES];
@@ -78,11 +79,15 @@ static extremes measure(const fr_weights *weights)
     return most;
 }
 
+static uint64_t bytes_of_lane(const fr_weights *weights, extremes most)
+{
+    return most.slot_bytes + (fr_weights_device(weights) ? 0 : fr_reader_bytes(weights));
+}
+
 uint64_t fr_store_least_bytes(const fr_weights *weights)
 {
     const extremes most = measure(weights);
-    return most.chosen * most.slot_bytes +
-           FEWEST_LANES * (most.slot_bytes + fr_reader_bytes(weights));
+    return most.chosen * most.slot_bytes + FEWEST_LANES * bytes_of_lane(weights, most);
 }
 
 static size_t experts_in_layer(const fr_expert_store *s)
@@ -95,7 +100,7 @@ static void start_load(fr_expert_store *s, int32_t slot, size_t layer, size_t ex
     fr_load *load = &s->loads[slot];
     load->experts = s->layers[layer]->experts;
     load->expert = expert;
-    fr_readers_start(s->readers, load, urgent);
+    s->loader->start(s->loader, load, urgent);
     s->work.loaded++;
 }
 
@@ -123,8 +128,8 @@ static void let_go(fr_expert_store *s, int32_t slot)
 static void abandon(fr_expert_store *s, int32_t slot)
 {
     if (slot == FR_NO_SLOT) return;
-    fr_readers_cancel(s->readers, &s->loads[slot]);
-    if (fr_readers_wait(s->readers, &s->loads[slot]) == FR_LOAD_SPOILED && slot < s->slots)
+    s->loader->cancel(s->loader, &s->loads[slot]);
+    if (s->loader->await(s->loader, &s->loads[slot], true) == FR_LOAD_SPOILED && slot < s->slots)
         fr_policy_discard(s->policy, slot);
     let_go(s, slot);
 }
@@ -132,7 +137,7 @@ static void abandon(fr_expert_store *s, int32_t slot)
 static void fail_pass(fr_expert_store *s, int32_t expert)
 {
     s->failed = true;
-    s->error = fr_readers_error(s->readers);
+    s->error = s->loader->report(s->loader).error;
     fr_error_prefix(&s->error, "cannot read expert %d of mixture layer %zu", expert, s->layer);
     for (need *n = s->needs; n < s->needs + experts_in_layer(s); n++) {
         if (n->open) abandon(s, n->slot);
@@ -148,24 +153,30 @@ static void judge(fr_expert_store *s, guess *g)
     g->judged = true;
     if (g->slot == FR_NO_SLOT) return;
     s->stats.guesses_used += right;
-    if (!right && fr_readers_cancel(s->readers, &s->loads[g->slot]))
+    if (!right && s->loader->cancel(s->loader, &s->loads[g->slot]))
         fr_policy_discard(s->policy, g->slot);
 }
 
-/* A guess keeps its slot pinned for as long as readers may write there. */
+/* A guess keeps its slot pinned for as long as the loader may write there. */
 static void settle_guesses(fr_expert_store *s)
 {
     size_t kept = 0;
     for (guess *g = s->guesses; g < s->guesses + s->guess_count; g++) {
         if (!g->judged) judge(s, g);
         if (g->slot != FR_NO_SLOT &&
-            fr_readers_poll(s->readers, &s->loads[g->slot]) == FR_LOAD_BUSY) {
+            s->loader->await(s->loader, &s->loads[g->slot], false) == FR_LOAD_BUSY) {
             s->guesses[kept++] = *g;
         } else {
             abandon(s, g->slot);
         }
     }
     s->guess_count = kept;
+}
+
+static need need_for(fr_placement placed, bool passing)
+{
+    const bool declined = passing && placed.slot == FR_NO_SLOT;
+    return (need){!declined, placed.miss, declined, placed.slot};
 }
 
 static bool request(void *self, size_t layer, size_t rows, const int32_t *experts, size_t count)
@@ -176,21 +187,23 @@ static bool request(void *self, size_t layer, size_t rows, const int32_t *expert
     for (size_t i = 0; i < count; i++) s->needs[experts[i]].open = true;
     settle_guesses(s);
 
-    const fr_policy_step step = {(int32_t)layer, (int32_t)rows, experts, (int32_t)count, s->scan};
+    const fr_policy_step step = {(int32_t)layer, (int32_t)rows, experts,
+                                 (int32_t)count, s->scan,       s->passing};
+    if (s->share) fr_miss_share_pick(s->share, s->policy, &step, s->passing);
     const int32_t misses = fr_policy_place(s->policy, &step, s->placements);
     if (!s->scan) {
         s->stats.uses += count;
         s->stats.hits += count - (size_t)misses;
     }
     for (size_t i = 0; i < count; i++)
-        s->needs[experts[i]] = (need){true, s->placements[i].miss, s->placements[i].slot};
+        s->needs[experts[i]] = need_for(s->placements[i], s->passing[i]);
     for (size_t e = 0; e < experts_in_layer(s); e++) {
         const need *n = &s->needs[e];
         if (!n->open || n->slot == FR_NO_SLOT) continue;
         if (n->miss) {
             start_load(s, n->slot, layer, e, true);
         } else if (s->guess_count > 0) {
-            fr_readers_hurry(s->readers, &s->loads[n->slot]);
+            s->loader->hurry(s->loader, &s->loads[n->slot]);
         }
     }
     s->first_waiting = 0;
@@ -225,15 +238,15 @@ static const uint8_t *find(void *self, int32_t expert)
     const fr_expert_store *s = self;
     const int32_t slot = s->needs[expert].slot;
     if (slot == FR_NO_SLOT) return NULL;
-    const fr_load *load = &s->loads[slot];
-    return fr_readers_poll(s->readers, load) == FR_LOAD_DONE ? load->packed : NULL;
+    fr_load *load = &s->loads[slot];
+    return s->loader->await(s->loader, load, false) == FR_LOAD_DONE ? load->packed : NULL;
 }
 
 static bool wait_for(void *self, int32_t expert)
 {
     fr_expert_store *s = self;
     const double start = fr_now_ms();
-    const fr_load_state state = fr_readers_wait(s->readers, &s->loads[s->needs[expert].slot]);
+    const fr_load_state state = s->loader->await(s->loader, &s->loads[s->needs[expert].slot], true);
     s->work.stalled_ms += fr_now_ms() - start;
     if (state != FR_LOAD_DONE) fail_pass(s, expert);
     return !s->failed;
@@ -247,39 +260,49 @@ static void release(void *self, int32_t expert)
     fill_spares(s);
 }
 
+static bool is_declined(void *self, int32_t expert)
+{
+    const fr_expert_store *s = self;
+    return s->needs[expert].declined;
+}
+
 static fr_status set_up(fr_expert_store *s, const fr_weights *weights, uint64_t bytes,
                         fr_error *error)
 {
     const fr_streaming *options = fr_weights_streaming(weights);
     const extremes most = measure(weights);
-    const uint64_t lane_bytes = most.slot_bytes + fr_reader_bytes(weights);
+    const uint64_t lane_bytes = bytes_of_lane(weights, most);
     const uint64_t extra = bytes - fr_store_least_bytes(weights);
     const size_t lanes = FR_MIN(MOST_LANES, FEWEST_LANES + extra / (SLOTS_FOR_A_LANE * lane_bytes));
     s->slots =
         (int32_t)FR_MIN((bytes - lanes * lane_bytes) / most.slot_bytes, most.layers * most.experts);
     const size_t all = (size_t)s->slots + lanes;
-    s->memory_size = all * most.slot_bytes;
-    s->memory = fr_pages_reserve(s->memory_size, true);
+    FR_TRY(fr_weights_device(weights)
+               ? fr_uploader_create(weights, all, most.slot_bytes, &s->loader, error)
+               : fr_readers_create(weights, lanes, all, most.slot_bytes, &s->loader, error));
     s->loads = fr_alloc_zeroed(all, sizeof *s->loads);
     s->layers = (const fr_mixture **)fr_alloc(most.layers, sizeof(const fr_mixture *));
     s->needs = fr_alloc_zeroed(most.experts, sizeof *s->needs);
     s->placements = fr_alloc(most.experts, sizeof *s->placements);
-    if (!s->memory || !s->loads || !s->layers || !s->needs || !s->placements)
+    s->passing = fr_alloc_zeroed(most.experts, sizeof *s->passing);
+    if (!s->loads || !s->layers || !s->needs || !s->placements || !s->passing)
         return fr_fail_memory(error);
 
-    for (size_t i = 0; i < all; i++) s->loads[i].packed = s->memory + i * most.slot_bytes;
+    for (size_t i = 0; i < all; i++) s->loads[i].packed = s->loader->memory + i * most.slot_bytes;
     for (size_t i = 0; i < lanes; i++) s->spares[s->spare_count++] = s->slots + (int32_t)i;
     for (const fr_mixture *m = fr_weights_mixtures(weights); m; m = m->next)
         s->layers[m->index] = m;
     for (size_t rank = 0; rank < FR_MAX_CHOSEN; rank++) s->precision[rank] = WORTHWHILE;
     s->look_ahead = options->look_ahead;
+    s->stats.direct_reads = s->loader->report(s->loader).direct;
     s->stats.slots = (uint64_t)s->slots;
 
     const fr_policy_shape shape = {(int32_t)most.layers, (int32_t)most.experts, s->slots};
-    FR_TRY(fr_policy_create(options->policy, shape, &s->policy, error));
-    FR_TRY(fr_readers_create(weights, lanes, &s->readers, error));
-    s->stats.direct_reads = fr_readers_are_direct(s->readers);
-    return FR_OK;
+    if (options->cpu_share > 0) {
+        s->share = fr_miss_share_create(shape, options->cpu_share);
+        if (!s->share) return fr_fail_memory(error);
+    }
+    return fr_policy_create(options->policy, shape, &s->policy, error);
 }
 
 fr_status fr_store_create(const fr_weights *weights, uint64_t bytes, fr_expert_store **store,
@@ -288,8 +311,8 @@ fr_status fr_store_create(const fr_weights *weights, uint64_t bytes, fr_expert_s
     *store = NULL;
     fr_expert_store *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
-    made->supply =
-        (fr_expert_supply){made, request, wants_guesses, take_guesses, find, wait_for, release};
+    made->supply = (fr_expert_supply){made, request,  wants_guesses, take_guesses,
+                                      find, wait_for, release,       is_declined};
     const fr_status status = set_up(made, weights, bytes, error);
     if (status != FR_OK) {
         fr_store_free(made);
@@ -302,13 +325,14 @@ fr_status fr_store_create(const fr_weights *weights, uint64_t bytes, fr_expert_s
 void fr_store_free(fr_expert_store *store)
 {
     if (!store) return;
-    fr_readers_free(store->readers);
+    if (store->loader) store->loader->destroy(store->loader);
     fr_policy_free(store->policy);
-    fr_pages_release(store->memory, store->memory_size);
     fr_free(store->loads);
     fr_free((void *)store->layers);
     fr_free(store->needs);
     fr_free(store->placements);
+    fr_free(store->passing);
+    fr_free(store->share);
     fr_free(store);
 }
 
@@ -327,11 +351,11 @@ void fr_store_begin(fr_expert_store *store, bool scan)
 fr_status fr_store_end(fr_expert_store *store, fr_expert_work *work, fr_error *error)
 {
     fr_expert_stats *stats = &store->stats;
-    const uint64_t bytes = fr_readers_bytes_read(store->readers);
-    if (store->scan) stats->prompt_bytes_read += bytes - stats->bytes_read;
-    stats->bytes_read = bytes;
+    const fr_loader_report report = store->loader->report(store->loader);
+    if (store->scan) stats->prompt_bytes_read += report.bytes - stats->bytes_read;
+    stats->bytes_read = report.bytes;
     stats->stalled_ms += store->work.stalled_ms;
-    stats->direct_reads = fr_readers_are_direct(store->readers);
+    stats->direct_reads = report.direct;
     work->loaded += store->work.loaded;
     work->stalled_ms += store->work.stalled_ms;
     if (!store->failed) return FR_OK;

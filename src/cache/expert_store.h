@@ -1,4 +1,5 @@
-/* expert_store.h - a cache of fixed size for experts that stream from the model's files.
+/* expert_store.h - a cache of fixed size for experts that stream: from the model's files to
+ * memory, or from there to a device.
  *
  * A policy says which expert keeps a slot. One that gets none, as in a prompt's chunk, passes
  * through a spare slot, so a step may need any number of experts. Only creation allocates. One

@@ -145,8 +145,10 @@ int32_t fr_policy_place(fr_policy *policy, const fr_policy_step *step, fr_placem
         for (; at > 0 && experts[misses[at - 1]] > experts[i]; at--) misses[at] = misses[at - 1];
         misses[at] = i;
     }
-    for (int32_t i = 0; i < miss_count; i++)
-        placements[misses[i]] = load(policy, first_key + experts[misses[i]], true, !step->scan);
+    for (const int32_t *miss = misses; miss < misses + miss_count; miss++) {
+        const bool passes = step->scan || (step->passing && step->passing[*miss]);
+        placements[*miss] = load(policy, first_key + experts[*miss], true, !passes);
+    }
     if (ops->end) ops->end(policy->rule, step);
     return miss_count;
 }

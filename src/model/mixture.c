@@ -69,7 +69,7 @@ fr_status fr_mixtures_end(fr_mixtures *mixtures, fr_expert_work *work, fr_error 
 void fr_run_mixture(fr_mixtures *mixtures, const fr_mixture *mixture, const fr_mixing *rows)
 {
     const double start = fr_now_ms();
-    const fr_routes routes = fr_mix(mixtures->mixer, mixture, rows);
+    const fr_routes routes = fr_mix(mixtures->mixer, mixture, rows, mixtures->trace != NULL);
     mixtures->work.run += routes.distinct;
     mixtures->work.ms += fr_now_ms() - start;
     if (mixtures->trace)

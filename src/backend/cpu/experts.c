@@ -1,4 +1,6 @@
 /* One mixture layer: route the rows, group them by expert, and run the groups as they arrive. */
+#include "backend/cpu/experts.h"
+
 #include <math.h>
 
 #include "backend/cpu/grouped.h"
@@ -11,7 +13,7 @@ typedef struct choices {
     float *weights;
 } choices;
 
-struct fr_mixer {
+struct fr_cpu_mixer {
     fr_grouping grouping;
     const fr_expert_supply *supply;
     fr_rows *normed; /* for routers with a norm of their own */
@@ -29,31 +31,21 @@ struct fr_mixer {
     fr_arena arena;
 };
 
-typedef struct extremes {
-    size_t experts;
-    size_t chosen;
-    size_t width;
-    size_t input_bytes; /* of one row, in all its groups */
-} extremes;
-
-static extremes measure(const fr_weights *weights)
+fr_mixture_extremes fr_measure_mixtures(const fr_weights *weights)
 {
-    extremes most = {0};
+    fr_mixture_extremes most = {0};
     for (const fr_mixture *m = weights->mixtures; m; m = m->next) {
         const size_t bytes = m->rules.chosen * fr_group_row_bytes(weights->kernels, m->experts) +
                              (m->shared ? fr_group_row_bytes(weights->kernels, m->shared) : 0);
         most.experts = FR_MAX(most.experts, m->rules.experts);
         most.chosen = FR_MAX(most.chosen, m->rules.chosen);
         most.width = FR_MAX(most.width, FR_ROUND_UP(m->router->inputs, FR_MAX_PANEL));
+        most.hidden = FR_MAX(most.hidden, m->experts->parts[FR_DOWN].inputs);
+        if (m->shared)
+            most.shared_hidden = FR_MAX(most.shared_hidden, m->shared->parts[FR_DOWN].inputs);
         most.input_bytes = FR_MAX(most.input_bytes, bytes);
     }
     return most;
-}
-
-size_t fr_mixer_row_bytes(const fr_weights *weights)
-{
-    const extremes most = measure(weights);
-    return most.input_bytes + (2 * most.width + most.experts + 8 * most.chosen) * sizeof(float);
 }
 
 static bool reserve(fr_region *region, size_t size)
@@ -65,7 +57,7 @@ static bool reserve(fr_region *region, size_t size)
 #define TAKE(mixer, field, count) \
     ((mixer)->field = fr_arena_alloc(&(mixer)->arena, count, sizeof *(mixer)->field))
 
-static bool allocate(fr_mixer *m, fr_backend *backend, extremes most)
+static bool allocate(fr_cpu_mixer *m, fr_backend *backend, fr_mixture_extremes most)
 {
     const size_t rows = backend->options.max_rows;
     const size_t pairs = rows * (most.chosen + 1);
@@ -82,15 +74,13 @@ static bool allocate(fr_mixer *m, fr_backend *backend, extremes most)
            reserve(&m->totals, rows * most.width * sizeof(float));
 }
 
-fr_status fr_mixer_create(fr_backend *backend, const fr_weights *weights,
-                          const fr_expert_supply *supply, fr_mixer **mixer, fr_error *error)
+fr_status fr_cpu_mixer_create(fr_backend *backend, const fr_weights *weights,
+                              const fr_expert_supply *supply, fr_cpu_mixer **mixer, fr_error *error)
 {
     *mixer = NULL;
-    if (backend->cuda)
-        return fr_fail(error, FR_ERR_UNSUPPORTED, "experts do not run on the GPU yet");
-    fr_mixer *made = fr_alloc_zeroed(1, sizeof *made);
-    if (!made || !allocate(made, backend, measure(weights))) {
-        fr_mixer_free(made);
+    fr_cpu_mixer *made = fr_alloc_zeroed(1, sizeof *made);
+    if (!made || !allocate(made, backend, fr_measure_mixtures(weights))) {
+        fr_cpu_mixer_free(made);
         return fr_fail_memory(error);
     }
     made->supply = supply;
@@ -100,18 +90,13 @@ fr_status fr_mixer_create(fr_backend *backend, const fr_weights *weights,
     return FR_OK;
 }
 
-void fr_mixer_free(fr_mixer *mixer)
+void fr_cpu_mixer_free(fr_cpu_mixer *mixer)
 {
     if (!mixer) return;
     fr_pages_release(mixer->inputs.bytes, mixer->inputs.size);
     fr_pages_release(mixer->totals.bytes, mixer->totals.size);
     fr_arena_free(&mixer->arena);
     fr_free(mixer);
-}
-
-size_t fr_mixer_max_rows(const fr_mixer *mixer)
-{
-    return mixer->grouping.backend->options.max_rows;
 }
 
 typedef struct routing {
@@ -128,7 +113,7 @@ static void route_row(void *context, size_t row)
                       r->out.weights + first);
 }
 
-static void route(fr_mixer *m, const fr_mixture *mixture, const fr_mixing *rows, choices out)
+static void route(fr_cpu_mixer *m, const fr_mixture *mixture, const fr_mixing *rows, choices out)
 {
     fr_backend *backend = m->grouping.backend;
     fr_projection products[] = {
@@ -156,7 +141,7 @@ static void point_at(fr_expert_group *group, const uint8_t *packed)
 }
 
 /* The lists of the groups so far end at `*listed`, and this one's takes `rows` more. */
-static fr_expert_group *add_group(fr_mixer *m, const fr_experts *experts, size_t expert,
+static fr_expert_group *add_group(fr_cpu_mixer *m, const fr_experts *experts, size_t expert,
                                   size_t rows, size_t *listed)
 {
     fr_expert_group *group = &m->grouping.groups[m->grouping.count++];
@@ -175,7 +160,7 @@ static void join(fr_expert_group *group, size_t row, float weight)
 }
 
 /* A counting sort. Returns the number of distinct routed experts. */
-static size_t form_groups(fr_mixer *m)
+static size_t form_groups(fr_cpu_mixer *m)
 {
     fr_grouping *g = &m->grouping;
     const fr_mixture *mixture = g->mixture;
@@ -214,7 +199,7 @@ static size_t form_groups(fr_mixer *m)
 }
 
 /* The next layer's router, given this layer's input, finds most of its experts. */
-static void guess_ahead(fr_mixer *m)
+static void guess_ahead(fr_cpu_mixer *m)
 {
     const fr_mixture *next = m->grouping.mixture->next;
     const size_t rows = m->grouping.rows->in->count;
@@ -231,7 +216,7 @@ static void guess_ahead(fr_mixer *m)
     m->supply->guess(m->supply->self, guesses, count);
 }
 
-static bool locate(const fr_mixer *m, fr_expert_group *group)
+static bool locate(const fr_cpu_mixer *m, fr_expert_group *group)
 {
     const fr_experts *experts = group->experts;
     if (experts->residence == FR_RESIDENT) {
@@ -249,7 +234,7 @@ static bool locate(const fr_mixer *m, fr_expert_group *group)
 }
 
 /* Gate and up run for whichever experts are here, and down for those whose turn has come. */
-static bool run_groups(fr_mixer *m)
+static bool run_groups(fr_cpu_mixer *m)
 {
     fr_grouping *g = &m->grouping;
     for (size_t summed = 0; summed < g->count;) {
@@ -274,7 +259,7 @@ static bool run_groups(fr_mixer *m)
     return true;
 }
 
-static bool request(fr_mixer *m, size_t distinct)
+static bool request(fr_cpu_mixer *m, size_t distinct)
 {
     const fr_mixture *mixture = m->grouping.mixture;
     const fr_expert_supply *supply = m->supply;
@@ -286,7 +271,7 @@ static bool request(fr_mixer *m, size_t distinct)
     return true;
 }
 
-fr_routes fr_mix(fr_mixer *mixer, const fr_mixture *mixture, const fr_mixing *rows)
+fr_routes fr_cpu_mix(fr_cpu_mixer *mixer, const fr_mixture *mixture, const fr_mixing *rows)
 {
     fr_routes routes = {.rows = rows->in->count, .experts = mixer->chosen.experts};
     fr_rows *out = rows->out;
@@ -305,4 +290,31 @@ fr_routes fr_mix(fr_mixer *mixer, const fr_mixture *mixture, const fr_mixing *ro
     }
     if (!done && !rows->add) memset(out->data, 0, out->count * out->width * sizeof(float));
     return routes;
+}
+
+void fr_cpu_run_expert(fr_cpu_mixer *mixer, const fr_mixture *mixture, int32_t expert,
+                       const fr_rows *in, fr_rows *out)
+{
+    fr_experts mapped = *mixture->experts;
+    mapped.residence = FR_MAPPED;
+    for (fr_matrix *part = mapped.parts; part < mapped.parts + FR_EXPERT_PARTS; part++) {
+        part->mapped = true;
+        part->layout = NULL;
+    }
+    fr_mixture alone = {.rules = mixture->rules, .experts = &mapped};
+    alone.rules.chosen = 1;
+    for (size_t row = 0; row < in->count; row++) {
+        mixer->chosen.experts[row] = expert;
+        mixer->chosen.weights[row] = 1;
+    }
+    out->count = in->count;
+    out->width = in->width;
+    const fr_mixing rows = {in, .out = out};
+    mixer->grouping.mixture = &alone;
+    mixer->grouping.rows = &rows;
+    form_groups(mixer);
+    fr_groups_gather(&mixer->grouping, mixer->inputs.bytes);
+    run_groups(mixer);
+    mixer->grouping.mixture = NULL;
+    mixer->grouping.rows = NULL;
 }

@@ -46,7 +46,7 @@ struct fr_experts {
     size_t offsets[FR_EXPERT_PARTS]; /* in a packed expert */
     size_t packed_size;
     bool interleaved;    /* gate and up share their stretch of the file */
-    const uint8_t *data; /* resident experts, one after another */
+    const uint8_t *data; /* one after another: resident, or pinned for a device's cache */
     struct fr_experts *next;
 };
 

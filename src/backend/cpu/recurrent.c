@@ -6,7 +6,7 @@
  * while all rows pass. The output needs only the state before the token, so each update waits for
  * the next token's sweep, and a tree's leaves are never applied at all. Every row steps from its
  * parent with these same operations, so neither chunks nor trees show in a result. */
-#include "backend/recurrent.h"
+#include "backend/cpu/recurrent.h"
 
 #include <math.h>
 #include <string.h>
@@ -19,25 +19,10 @@ static const float L2_EPSILON = 1e-6F;
 /* A faster decay counts as forgetting everything, which keeps slow denormals out of the state. */
 static const float LEAST_LOG_DECAY = -40;
 
-/* Offsets and sizes in floats, for one layer. */
-typedef struct layout {
-    size_t channels;
-    size_t strips; /* in a head */
-    size_t strip;  /* [key_size][FR_STRIP] */
-    /* A slot has the strips of each head, then the convolution's last inputs, oldest first. */
-    size_t history;
-    size_t slot;
-    /* A guess's record has its inputs, then what an update needs. */
-    size_t keys;
-    size_t changes;
-    size_t decays;
-    size_t record;
-} layout;
-
-struct fr_recurrent {
+struct fr_cpu_recurrent {
     fr_backend *backend;
     fr_recurrent_shape shape;
-    layout at;
+    fr_state_layout at;
     fr_delta_rows rows;
     fr_rows *convolved; /* channels; a head's outputs replace its values */
     fr_rows *overlaps;  /* k.q for each key head */
@@ -48,11 +33,12 @@ struct fr_recurrent {
     float key_gain[FR_MAX_HEAD_SIZE];
 };
 
-static layout layout_for(const fr_recurrent_shape *s)
+fr_state_layout fr_state_layout_for(const fr_recurrent_shape *shape)
 {
-    layout at = {.channels = fr_recurrent_channels(s),
-                 .strips = FR_DIV_UP(s->value_size, FR_STRIP),
-                 .strip = s->key_size * FR_STRIP};
+    const fr_recurrent_shape *s = shape;
+    fr_state_layout at = {.channels = fr_recurrent_channels(s),
+                          .strips = FR_DIV_UP(s->value_size, FR_STRIP),
+                          .strip = s->key_size * FR_STRIP};
     at.history = s->value_heads * at.strips * at.strip;
     at.slot = at.history + FR_ROUND_UP((s->taps - 1) * at.channels, FR_STRIP);
     at.keys = at.channels;
@@ -64,42 +50,37 @@ static layout layout_for(const fr_recurrent_shape *s)
 
 uint64_t fr_recurrent_slot_bytes(const fr_recurrent_shape *shape)
 {
-    return shape->layers * layout_for(shape).slot * sizeof(float);
+    return shape->layers * fr_state_layout_for(shape).slot * sizeof(float);
 }
 
 uint64_t fr_recurrent_pass_bytes(const fr_recurrent_shape *s, size_t rows, size_t outputs)
 {
-    const layout at = layout_for(s);
+    const fr_state_layout at = fr_state_layout_for(s);
     const uint64_t row = 2 * at.channels + s->value_heads * (s->value_size + 2) + s->key_heads;
     return (rows * row + outputs * s->layers * at.record) * sizeof(float);
 }
 
 /* A strip for each depth of a tree, or a head's convolution weights; then two floats for each row.
  */
-static size_t scratch_for_strips(const layout *at)
+static size_t scratch_for_strips(const fr_state_layout *at)
 {
     return FR_MAX(FR_MAX_TREE * at->strip, FR_MAX_TAPS * FR_MAX_HEAD_SIZE);
 }
 
-fr_status fr_recurrent_create(fr_backend *backend, const fr_recurrent_shape *shape, size_t slots,
-                              fr_recurrent **recurrent, fr_error *error)
+fr_status fr_cpu_recurrent_create(fr_backend *backend, const fr_recurrent_shape *shape,
+                                  size_t slots, const fr_delta_rows *rows,
+                                  fr_cpu_recurrent **recurrent, fr_error *error)
 {
     *recurrent = NULL;
-    if (backend->cuda)
-        return fr_fail(error, FR_ERR_UNSUPPORTED, "recurrent layers do not run on the GPU yet");
-    fr_recurrent *r = fr_alloc(1, sizeof *r);
+    fr_cpu_recurrent *r = fr_alloc(1, sizeof *r);
     if (!r) return fr_fail_memory(error);
-    const layout at = layout_for(shape);
+    const fr_state_layout at = fr_state_layout_for(shape);
     const fr_backend_options *o = &backend->options;
-    *r = (fr_recurrent){
+    *r = (fr_cpu_recurrent){
         .backend = backend,
         .shape = *shape,
         .at = at,
-        .rows.inputs = fr_cpu_rows_create(backend, o->max_rows, at.channels),
-        .rows.gates =
-            fr_cpu_rows_create(backend, o->max_rows, shape->value_heads * shape->value_size),
-        .rows.alphas = fr_cpu_rows_create(backend, o->max_rows, shape->value_heads),
-        .rows.betas = fr_cpu_rows_create(backend, o->max_rows, shape->value_heads),
+        .rows = *rows,
         .convolved = fr_cpu_rows_create(backend, o->max_rows, at.channels),
         .overlaps = fr_cpu_rows_create(backend, o->max_rows, shape->key_heads),
         .slots = fr_cpu_rows_create(backend, slots, shape->layers * at.slot),
@@ -107,8 +88,7 @@ fr_status fr_recurrent_create(fr_backend *backend, const fr_recurrent_shape *sha
         .scratch = fr_cpu_rows_create(
             backend, o->threads, scratch_for_strips(&at) + FR_ROUND_UP(2 * o->max_rows, FR_STRIP)),
     };
-    if (!r->rows.inputs || !r->rows.gates || !r->rows.alphas || !r->rows.betas || !r->convolved ||
-        !r->overlaps || !r->slots || !r->records || !r->scratch) {
+    if (!r->convolved || !r->overlaps || !r->slots || !r->records || !r->scratch) {
         fr_free(r);
         return fr_fail_memory(error);
     }
@@ -122,22 +102,12 @@ fr_status fr_recurrent_create(fr_backend *backend, const fr_recurrent_shape *sha
     return FR_OK;
 }
 
-void fr_recurrent_free(fr_recurrent *recurrent)
-{
-    fr_free(recurrent);
-}
-
-const fr_delta_rows *fr_recurrent_rows(const fr_recurrent *recurrent)
-{
-    return &recurrent->rows;
-}
-
-static float *state_of(const fr_recurrent *r, uint32_t slot, size_t layer)
+static float *state_of(const fr_cpu_recurrent *r, uint32_t slot, size_t layer)
 {
     return fr_row(r->slots, slot) + layer * r->at.slot;
 }
 
-static float *record_of(const fr_recurrent *r, const fr_part *part, size_t node, size_t layer)
+static float *record_of(const fr_cpu_recurrent *r, const fr_part *part, size_t node, size_t layer)
 {
     return fr_row(r->records, part->first_output + node) + layer * r->at.record;
 }
@@ -149,7 +119,7 @@ static size_t key_head_of(const fr_recurrent_shape *s, size_t head)
 
 /* One part in one layer. */
 typedef struct walk {
-    const fr_recurrent *r;
+    const fr_cpu_recurrent *r;
     const fr_kernels *kernels;
     const fr_delta_rule *rule;
     const fr_part *part;
@@ -159,7 +129,7 @@ typedef struct walk {
 } walk;
 
 typedef struct job {
-    const fr_recurrent *r;
+    const fr_cpu_recurrent *r;
     const fr_batch *batch;
     const fr_delta_rule *rule;
 } job;
@@ -250,7 +220,7 @@ static float dot(const float *a, const float *b, size_t count)
 static void key_task(void *context, size_t task, size_t thread)
 {
     const job *j = context;
-    const fr_recurrent *r = j->r;
+    const fr_cpu_recurrent *r = j->r;
     const fr_recurrent_shape *s = &r->shape;
     const walk w = start_walk(j, task / s->key_heads, thread);
     const size_t head = task % s->key_heads;
@@ -297,7 +267,7 @@ typedef struct strip {
 static fr_delta_update run_row(const strip *t, size_t node, const float *from, float *to,
                                const fr_delta_update *pending, float *change)
 {
-    const fr_recurrent *r = t->w->r;
+    const fr_cpu_recurrent *r = t->w->r;
     const fr_recurrent_shape *s = &r->shape;
     float *row = row_of(t->w, r->convolved, node);
     fr_delta_reading reading;
@@ -341,7 +311,7 @@ static void run_chain(const strip *t, float *state)
 static void run_tree(const strip *t, float *state)
 {
     const walk *w = t->w;
-    const layout *at = &w->r->at;
+    const fr_state_layout *at = &w->r->at;
     fr_delta_update updates[FR_MAX_TREE]; /* of the row's ancestor at each depth */
     for (size_t node = 0; node < w->part->rows; node++) {
         const size_t depth = w->positions[node] - w->positions[0];
@@ -360,7 +330,7 @@ static void run_tree(const strip *t, float *state)
 static void value_task(void *context, size_t task, size_t thread)
 {
     const job *j = context;
-    const fr_recurrent *r = j->r;
+    const fr_cpu_recurrent *r = j->r;
     const fr_recurrent_shape *s = &r->shape;
     const walk w = start_walk(j, task / s->value_heads, thread);
     const fr_part *part = w.part;
@@ -395,7 +365,7 @@ static void value_task(void *context, size_t task, size_t thread)
     }
 }
 
-void fr_recur(fr_recurrent *recurrent, const fr_batch *batch, const fr_delta_rule *rule)
+void fr_cpu_recur(fr_cpu_recurrent *recurrent, const fr_batch *batch, const fr_delta_rule *rule)
 {
     job j = {recurrent, batch, rule};
     fr_pool *pool = recurrent->backend->pool;
@@ -406,7 +376,7 @@ void fr_recur(fr_recurrent *recurrent, const fr_batch *batch, const fr_delta_rul
 /* ---- After the pass ---- */
 
 typedef struct path_job {
-    const fr_recurrent *r;
+    const fr_cpu_recurrent *r;
     const fr_part *part;
     const uint32_t *path;
     size_t length;
@@ -414,7 +384,7 @@ typedef struct path_job {
 
 static void keep_history(const path_job *j, size_t layer)
 {
-    const layout *at = &j->r->at;
+    const fr_state_layout *at = &j->r->at;
     const size_t kept = j->r->shape.taps - 1;
     float *history = state_of(j->r, j->part->state, layer) + at->history;
     for (size_t i = 0; i < kept; i++) {
@@ -431,7 +401,7 @@ static void keep_task(void *context, size_t task, size_t thread)
     (void)thread;
     const path_job *j = context;
     const fr_recurrent_shape *s = &j->r->shape;
-    const layout *at = &j->r->at;
+    const fr_state_layout *at = &j->r->at;
     const size_t layer = task / s->value_heads;
     const size_t head = task % s->value_heads;
     if (head == 0) keep_history(j, layer);
@@ -447,15 +417,15 @@ static void keep_task(void *context, size_t task, size_t thread)
     }
 }
 
-void fr_recurrent_keep_path(fr_recurrent *recurrent, const fr_part *part, const uint32_t *path,
-                            size_t length)
+void fr_cpu_keep_state(fr_cpu_recurrent *recurrent, const fr_part *part, const uint32_t *path,
+                       size_t length)
 {
     if (length < 2) return;
     fr_pool_run(recurrent->backend->pool, keep_task, &(path_job){recurrent, part, path, length},
                 recurrent->shape.layers * recurrent->shape.value_heads);
 }
 
-void fr_recurrent_copy(fr_recurrent *recurrent, uint32_t from, uint32_t to)
+void fr_cpu_copy_state(fr_cpu_recurrent *recurrent, uint32_t from, uint32_t to)
 {
     const fr_rows *slots = recurrent->slots;
     memcpy(fr_row(slots, to), fr_row(slots, from), slots->width * sizeof(float));

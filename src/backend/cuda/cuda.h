@@ -38,6 +38,7 @@ typedef struct fr_cuda {
     size_t widest_input;
 
     struct fr_cuda_attention *attention;
+    struct fr_cuda_description *description; /* of the latest batch */
 } fr_cuda;
 
 /* Notes a failure unless `result` is 0. True while nothing has failed. */

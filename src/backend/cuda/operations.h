@@ -40,4 +40,23 @@ void fr_cuda_keep_path(fr_cuda *cuda, const fr_batch *batch, const fr_part *part
                        const uint32_t *path, size_t length);
 void fr_cuda_copy_page(fr_cuda *cuda, bool windowed, uint32_t from, uint32_t to);
 
+/* fr_free frees it. */
+typedef struct fr_cuda_recurrent fr_cuda_recurrent;
+fr_status fr_cuda_recurrent_create(fr_cuda *cuda, const fr_recurrent_shape *shape, size_t slots,
+                                   const fr_delta_rows *rows, fr_cuda_recurrent **recurrent,
+                                   fr_error *error);
+void fr_cuda_recur(fr_cuda_recurrent *recurrent, const fr_batch *batch, const fr_delta_rule *rule);
+void fr_cuda_keep_state(fr_cuda_recurrent *recurrent, const fr_part *part, const uint32_t *path,
+                        size_t length);
+void fr_cuda_copy_state(fr_cuda_recurrent *recurrent, uint32_t from, uint32_t to);
+
+/* A mixer must be freed even if making it fails. */
+typedef struct fr_cuda_mixer fr_cuda_mixer;
+fr_status fr_cuda_mixer_create(fr_cuda *cuda, const fr_weights *weights,
+                               const fr_expert_supply *supply, fr_cuda_mixer **mixer,
+                               fr_error *error);
+void fr_cuda_mixer_free(fr_cuda_mixer *mixer);
+fr_routes fr_cuda_mix(fr_cuda_mixer *mixer, const fr_mixture *mixture, const fr_mixing *rows,
+                      bool wants_routes);
+
 fr_status fr_cuda_read_rate(fr_cuda *cuda, double *rate, fr_error *error);

@@ -1,0 +1,133 @@
+#include "backend/cuda/batch.h"
+
+enum { SAVES_FOR_A_ROW = 4 };
+
+typedef struct fr_cuda_description {
+    size_t capacity;
+    size_t size; /* of the one that is on the device */
+    uint8_t *on_device;
+    uint8_t *uploaded;
+    uint8_t *next;
+    uint8_t *memory; /* which holds those two */
+} description;
+
+typedef struct offsets {
+    size_t parts;
+    size_t saves;
+    size_t pages;
+    size_t end;
+} offsets;
+
+static offsets offsets_for(size_t rows, size_t parts, size_t saves, size_t pages)
+{
+    offsets at = {.parts = rows * sizeof(fr_device_row)};
+    at.saves = at.parts + parts * sizeof(fr_device_part);
+    at.pages = at.saves + saves * sizeof(fr_device_save);
+    at.end = at.pages + fr_power_of_two(pages) * sizeof(fr_page_numbers);
+    return at;
+}
+
+bool fr_cuda_batch_create(fr_cuda *cuda)
+{
+    const size_t rows = cuda->options.max_rows;
+    description *d = cuda->description = fr_alloc_zeroed(1, sizeof *d);
+    if (!d) return fr_fail_memory(&cuda->failure) == FR_OK;
+    /* Sequences can share pages, so each part might list them all. */
+    d->capacity = offsets_for(rows, rows, SAVES_FOR_A_ROW * rows, rows * cuda->options.pages).end;
+    d->memory = fr_alloc(2, d->capacity);
+    if (!d->memory) return fr_fail_memory(&cuda->failure) == FR_OK;
+    d->uploaded = d->memory;
+    d->next = d->memory + d->capacity;
+    d->on_device = fr_cuda_alloc(cuda, d->capacity);
+    return d->on_device != NULL;
+}
+
+void fr_cuda_batch_free(fr_cuda *cuda)
+{
+    if (cuda->description) fr_free(cuda->description->memory);
+    fr_free(cuda->description);
+}
+
+fr_page_numbers fr_page_numbers_of(const fr_cuda *cuda, const fr_part *part, size_t index)
+{
+    return (fr_page_numbers){
+        {part->pages[index], cuda->options.kv.window ? part->window_pages[index] : 0}};
+}
+
+static size_t pages_of(const fr_cuda *cuda, const fr_batch *batch, const fr_part *part)
+{
+    uint32_t deepest = 0;
+    for (size_t i = 0; i < part->rows; i++)
+        deepest = FR_MAX(deepest, batch->positions[part->first_row + i]);
+    return cuda->options.kv.layers ? deepest / FR_PAGE + 1 : 0;
+}
+
+static void describe_rows(const fr_batch *batch, size_t index, size_t first_page,
+                          fr_device_row *rows)
+{
+    const fr_part *part = &batch->parts[index];
+    const uint32_t *positions = batch->positions + part->first_row;
+    uint64_t lines[FR_MAX_TREE + 1] = {0}; /* of the latest row at each depth, from 1 */
+    for (size_t i = 0; i < part->rows; i++) {
+        const size_t depth = positions[i] - positions[0];
+        uint64_t line = 0;
+        if (part->tentative || part->branches)
+            line = lines[depth + 1] = lines[depth] | (uint64_t)1 << i;
+        rows[part->first_row + i] = (fr_device_row){
+            line,       positions[i], positions[part->branches ? 0 : i], part->first_output,
+            first_page, index};
+    }
+}
+
+static void describe(const fr_cuda *cuda, const fr_batch *batch, offsets at, uint8_t *bytes)
+{
+    fr_device_part *parts = (fr_device_part *)(bytes + at.parts);
+    fr_device_save *saves = (fr_device_save *)(bytes + at.saves);
+    fr_page_numbers *pages = memset(bytes + at.pages, 0, at.end - at.pages);
+    for (size_t i = 0, saved = 0, paged = 0; i < batch->part_count; i++) {
+        const fr_part *part = &batch->parts[i];
+        describe_rows(batch, i, paged, (fr_device_row *)bytes);
+        parts[i] = (fr_device_part){part->first_row, part->rows, part->state,
+                                    part->tentative, saved,      part->save_count};
+        for (size_t s = 0; s < part->save_count; s++)
+            saves[saved++] = (fr_device_save){part->saves[s].rows, part->saves[s].slot};
+        for (size_t p = 0, count = pages_of(cuda, batch, part); p < count; p++)
+            pages[paged++] = fr_page_numbers_of(cuda, part, p);
+    }
+}
+
+fr_device_batch fr_cuda_batch(fr_cuda *cuda, const fr_batch *batch)
+{
+    description *d = cuda->description;
+    size_t saves = 0;
+    size_t pages = 0;
+    for (const fr_part *part = batch->parts; part < batch->parts + batch->part_count; part++) {
+        saves += part->save_count;
+        pages += pages_of(cuda, batch, part);
+    }
+    const offsets at = offsets_for(batch->rows, batch->part_count, saves, pages);
+    if (at.end > d->capacity) {
+        fr_error_set(&cuda->failure, FR_ERR_LIMIT, "a pass has more pages than its back end");
+        return (fr_device_batch){0};
+    }
+    describe(cuda, batch, at, d->next);
+    if (at.end != d->size || memcmp(d->next, d->uploaded, at.end) != 0) {
+        uint8_t *spare = d->uploaded;
+        d->uploaded = d->next;
+        d->next = spare;
+        d->size = at.end;
+        fr_cuda_upload(cuda, d->on_device, d->uploaded, at.end);
+    }
+    return (fr_device_batch){(const fr_device_row *)d->on_device,
+                             (const fr_device_part *)(d->on_device + at.parts),
+                             (const fr_device_save *)(d->on_device + at.saves),
+                             (const fr_page_numbers *)(d->on_device + at.pages)};
+}
+
+fr_device_path *fr_cuda_stage_path(fr_cuda *cuda, const fr_part *part, const uint32_t *path,
+                                   size_t length)
+{
+    fr_device_path made = {length, .first_output = part->first_output, .state = part->state};
+    for (size_t i = 0; i < length; i++) made.rows[i] = (uint8_t)path[i];
+    return fr_cuda_stage(cuda, &made, sizeof made);
+}

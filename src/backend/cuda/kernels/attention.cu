@@ -1,0 +1,332 @@
+/* Attention, in the CPU's order: a softmax for each page, and the pages folded one by one.
+ *
+ * A warp takes a few queries of one row through a page. For the scores each lane has two positions,
+ * and for the values four dimensions, so no sum crosses lanes. A lane finds its positions wherever
+ * they lie, which is all that a tree needs. A block's warps have the same KV head and neighbouring
+ * rows, so they share their reading through the first cache.
+ *
+ * With many rows a warp folds all of its pages itself. With few, every page gets a warp, and
+ * fold_pages joins their results with the same steps. */
+#include "backend/cuda/kernels/pages.cuh"
+
+/* A number for each of a warp's queries, which one load fetches. */
+template <int N> struct alignas(N * sizeof(float)) for_queries {
+    float of[N];
+};
+
+struct softmax {
+    float max;
+    float sum;
+};
+
+/* Whichever side has the smaller maximum shrinks to the other's. */
+FR_DEVICE void fold(softmax &total, float4 &total_mixed, softmax page, float4 mixed)
+{
+    const bool rises = page.max > total.max;
+    const float shrink = fr_expf(-fabsf(page.max - total.max));
+    const float old_share = rises ? shrink : 1;
+    const float new_share = rises ? 1 : shrink;
+    total = {rises ? page.max : total.max, total.sum * old_share + page.sum * new_share};
+    total_mixed = {total_mixed.x * old_share + mixed.x * new_share,
+                   total_mixed.y * old_share + mixed.y * new_share,
+                   total_mixed.z * old_share + mixed.z * new_share,
+                   total_mixed.w * old_share + mixed.w * new_share};
+}
+
+FR_DEVICE softmax empty_softmax(const fr_attend_args &a, uint32_t head)
+{
+    return a.sinks ? softmax{a.sinks[head], 1} : softmax{-INFINITY, 0};
+}
+
+FR_DEVICE uint32_t oldest_visible(const fr_paged_layer &layer, uint32_t position)
+{
+    return layer.window && position >= layer.window ? position + 1 - layer.window : 0;
+}
+
+FR_DEVICE uint32_t quads_of(const fr_attend_args &a)
+{
+    return fr_div_up(a.layer.values.size, FR_QUAD);
+}
+
+FR_DEVICE size_t query_of(const fr_attend_args &a, uint32_t row, uint32_t head)
+{
+    return size_t(row) * a.layer.heads * a.group + head;
+}
+
+FR_DEVICE float4 *partial_of(const fr_attend_args &a, size_t query, uint32_t page)
+{
+    return reinterpret_cast<float4 *>(a.partials) + (query * a.span + page) * (quads_of(a) + 1);
+}
+
+FR_DEVICE void write_quad(const fr_attend_args &a, uint32_t row, uint32_t head, uint32_t quad,
+                          float4 mixed, float sum)
+{
+    const uint32_t size = a.layer.values.size;
+    const float values[] = {mixed.x, mixed.y, mixed.z, mixed.w};
+    const float share = 1 / sum;
+#pragma unroll
+    for (uint32_t i = 0; i < FR_QUAD; i++) {
+        const uint32_t d = FR_QUAD * quad + i;
+        if (d >= size) break;
+        float value = values[i] * share;
+        if (a.gates.first) value /= 1 + fr_expf(-fr_head_of(a.gates, row, head)[d]);
+        a.out[query_of(a, row, head) * size + d] = value;
+    }
+}
+
+/* Element `index` of some words of a stored vector. A byte is converted by a subtraction, which is
+ * faster than the instruction that does it. */
+template <bool ROUNDED> FR_DEVICE float element(const uint32_t *words, int index, float scale)
+{
+    if constexpr (!ROUNDED) return fr_widen(uint16_t(words[index / 2] >> index % 2 * 16));
+    const uint32_t bits =
+        __byte_perm(words[index / 4] ^ 0x80808080, 0x4B000000, 0x7440 + index % 4);
+    return (fr_float_from_bits(bits) - (0x1p23F + 128)) * scale;
+}
+
+template <bool ROUNDED, int N>
+FR_DEVICE void score(const fr_paged_vectors &keys, const fr_entry (&entries)[2],
+                     const for_queries<N> *queries, float (&scores)[2][N])
+{
+    constexpr int WIDTH = ROUNDED ? FR_LANE_BYTES : FR_LANE_BYTES / 2;
+    const uint32_t pieces = fr_div_up(keys.size, WIDTH);
+#pragma unroll(ROUNDED ? 2 : 4)
+    for (uint32_t piece = 0; piece < pieces; piece++) {
+        uint32_t words[2][4];
+        float scales[2] = {};
+#pragma unroll
+        for (int p = 0; p < 2; p++) {
+            const uint4 four = *reinterpret_cast<const uint4 *>(entries[p].piece(keys, piece));
+            words[p][0] = four.x, words[p][1] = four.y, words[p][2] = four.z, words[p][3] = four.w;
+            if (ROUNDED) scales[p] = fr_widen(*entries[p].scale(keys, piece * WIDTH / FR_GROUP));
+        }
+#pragma unroll
+        for (int d = 0; d < WIDTH; d++) {
+            const for_queries<N> query = queries[piece * WIDTH + d];
+#pragma unroll
+            for (int p = 0; p < 2; p++) {
+                const float key = element<ROUNDED>(words[p], d, scales[p]);
+#pragma unroll
+                for (int q = 0; q < N; q++) scores[p][q] = fmaf(query.of[q], key, scores[p][q]);
+            }
+        }
+    }
+}
+
+/* Integers that sort as their floats do. */
+FR_DEVICE int float_order(int bits)
+{
+    return bits ^ (bits < 0 ? INT32_MAX : 0);
+}
+
+/* Turns one query's scores, at the lane's two positions, into weights. */
+FR_DEVICE softmax weigh(float &low, float &high)
+{
+    int largest = fr_most(float_order(fr_float_bits(low)), float_order(fr_float_bits(high)));
+#pragma unroll
+    for (int mask = FR_WARP / 2; mask > 0; mask /= 2)
+        largest = fr_most(largest, fr_shuffle_xor(largest, mask));
+    const float max = fr_float_from_bits(float_order(largest));
+    low = fr_expf(low - max);
+    high = fr_expf(high - max);
+    const float lows = low + fr_shuffle_xor(low, FR_SUM_LANES);
+    return {max, fr_sum_lanes(lows + (high + fr_shuffle_xor(high, FR_SUM_LANES)))};
+}
+
+struct alignas(16) stored_value {
+    const uint8_t *pieces;
+    const uint16_t *scales;
+};
+
+/* A warp's shared memory. */
+template <int N> struct page_room {
+    stored_value values[FR_PAGE];
+    for_queries<N> weights[FR_PAGE];
+    /* Then the queries by dimension, in whole pieces, and each query's running quads. */
+};
+
+template <bool ROUNDED, int N>
+FR_DEVICE void mix(const fr_paged_vectors &values, const page_room<N> &room, uint32_t first,
+                   uint32_t end, uint32_t quad, float4 (&mixed)[N])
+{
+    const uint32_t byte = quad * (ROUNDED ? FR_QUAD : 2 * FR_QUAD);
+    const uint32_t offset = byte / FR_LANE_BYTES * values.piece_stride + byte % FR_LANE_BYTES;
+#pragma unroll(ROUNDED ? 8 : 16)
+    for (uint32_t p = first; p < end; p++) {
+        const uint8_t *from = room.values[p].pieces + offset;
+        uint32_t words[2] = {};
+        float scale = 0;
+        if constexpr (ROUNDED) {
+            words[0] = *reinterpret_cast<const uint32_t *>(from);
+            scale = fr_widen(room.values[p].scales[quad * FR_QUAD / FR_GROUP * FR_PAGE]);
+        } else {
+            const uint2 two = *reinterpret_cast<const uint2 *>(from);
+            words[0] = two.x, words[1] = two.y;
+        }
+        const float4 value = {element<ROUNDED>(words, 0, scale), element<ROUNDED>(words, 1, scale),
+                              element<ROUNDED>(words, 2, scale), element<ROUNDED>(words, 3, scale)};
+        const for_queries<N> weight = room.weights[p];
+#pragma unroll
+        for (int q = 0; q < N; q++) {
+            mixed[q] = {
+                fmaf(weight.of[q], value.x, mixed[q].x), fmaf(weight.of[q], value.y, mixed[q].y),
+                fmaf(weight.of[q], value.z, mixed[q].z), fmaf(weight.of[q], value.w, mixed[q].w)};
+        }
+    }
+}
+
+/* Leaves the weights of a page's slots from `first` up to `end` in the room, with their values. */
+template <int N>
+FR_DEVICE void weigh_page(const fr_attend_args &a, const fr_device_row &row, uint32_t page,
+                          uint32_t first, uint32_t end, const for_queries<N> *queries,
+                          page_room<N> &room, softmax (&found)[N])
+{
+    const fr_paged_layer &layer = a.layer;
+    fr_entry entries[2];
+    bool visible[2];
+#pragma unroll
+    for (int p = 0; p < 2; p++) {
+        const uint32_t slot = p * FR_WARP + fr_lane();
+        visible[p] = slot >= first && slot < end;
+        entries[p] = fr_seen_entry(a.batch, layer, row,
+                                   page * FR_PAGE + (visible[p] ? slot : first), blockIdx.y);
+    }
+    if (fr_warp() == 0 && (page + 1) * FR_PAGE <= row.last_paged)
+        fr_prefetch(entries[0].head, layer.head_bytes);
+
+    float scores[2][N] = {};
+    if (layer.rounded) {
+        score<true>(layer.keys, entries, queries, scores);
+    } else {
+        score<false>(layer.keys, entries, queries, scores);
+    }
+#pragma unroll
+    for (int q = 0; q < N; q++) {
+#pragma unroll
+        for (int p = 0; p < 2; p++) {
+            float &s = scores[p][q];
+            if (a.cap != 0) s = a.cap * (1 - 2 / (1 + fr_expf(s * (2 / a.cap))));
+            if (!visible[p]) s = -INFINITY;
+        }
+        found[q] = weigh(scores[0][q], scores[1][q]);
+    }
+    __syncwarp(); /* the last page has been mixed */
+#pragma unroll
+    for (int p = 0; p < 2; p++) {
+        const uint32_t slot = p * FR_WARP + fr_lane();
+        room.values[slot] = {entries[p].piece(layer.values, 0), entries[p].scale(layer.values, 0)};
+#pragma unroll
+        for (int q = 0; q < N; q++) room.weights[slot].of[q] = scores[p][q];
+    }
+    __syncwarp();
+}
+
+template <int N> FR_DEVICE void attend(const fr_attend_args &a)
+{
+    const fr_paged_layer &layer = a.layer;
+    const uint32_t tiles = fr_div_up(a.group, N);
+    const uint32_t task = blockIdx.x * (blockDim.x / FR_WARP) + fr_warp();
+    const uint32_t index = task / tiles;
+    if (index >= a.rows) return;
+    const uint32_t head = blockIdx.y * a.group + task % tiles * N;
+    const int count = fr_least<uint32_t>(N, a.group - task % tiles * N);
+    const size_t query = query_of(a, index, head);
+    const fr_device_row row = a.batch.rows[index];
+    const uint32_t oldest = oldest_visible(layer, row.position);
+    const uint32_t first_page = oldest / FR_PAGE + a.skipped + blockIdx.z;
+    if (first_page > row.position / FR_PAGE) return;
+    const uint32_t last_page = a.partials ? first_page : row.position / FR_PAGE;
+
+    const uint32_t size = layer.keys.size, padded = fr_div_up(size, 8) * 8, quads = quads_of(a);
+    auto &room = *reinterpret_cast<page_room<N> *>(static_cast<uint8_t *>(fr_dynamic_shared()) +
+                                                   fr_warp() * a.warp_bytes);
+    auto *queries = reinterpret_cast<for_queries<N> *>(&room + 1);
+    auto *running = reinterpret_cast<float4 *>(queries + padded);
+    softmax totals[N];
+#pragma unroll
+    for (int q = 0; q < N; q++) {
+        totals[q] = empty_softmax(a, head + fr_least(q, count - 1));
+#pragma unroll 4
+        for (uint32_t d = fr_lane(); d < padded; d += FR_WARP)
+            queries[d].of[q] = q < count && d < size ? a.queries[(query + q) * size + d] : 0;
+        for (uint32_t quad = fr_lane(); !a.partials && quad < quads; quad += FR_WARP)
+            running[q * quads + quad] = {};
+    }
+    __syncwarp();
+
+    for (uint32_t page = first_page; page <= last_page; page++) {
+        const uint32_t first = fr_most(oldest, page * FR_PAGE) % FR_PAGE;
+        const uint32_t end = fr_least<uint32_t>(FR_PAGE, row.position + 1 - page * FR_PAGE);
+        softmax found[N], before[N];
+        weigh_page(a, row, page, first, end, queries, room, found);
+#pragma unroll
+        for (int q = 0; q < N; q++) before[q] = totals[q];
+        for (uint32_t quad = fr_lane(); quad < quads; quad += FR_WARP) {
+            float4 mixed[N] = {};
+            if (layer.rounded) {
+                mix<true>(layer.values, room, first, end, quad, mixed);
+            } else {
+                mix<false>(layer.values, room, first, end, quad, mixed);
+            }
+#pragma unroll
+            for (int q = 0; q < N; q++) {
+                if (!a.partials) {
+                    totals[q] = before[q];
+                    fold(totals[q], running[q * quads + quad], found[q], mixed[q]);
+                } else if (q < count) {
+                    float4 *partial = partial_of(a, query + q, blockIdx.z);
+                    partial[quad] = mixed[q];
+                    if (quad == 0) partial[quads] = {found[q].max, found[q].sum, 0, 0};
+                }
+            }
+        }
+    }
+    for (uint32_t quad = fr_lane(); !a.partials && quad < quads; quad += FR_WARP) {
+#pragma unroll
+        for (int q = 0; q < N; q++) {
+            if (q < count)
+                write_quad(a, index, head + q, quad, running[q * quads + quad], totals[q].sum);
+        }
+    }
+}
+
+FR_KERNEL(attend_2, FR_ATTEND_THREADS, 2)
+{
+    attend<2>(a);
+}
+
+FR_KERNEL(attend_4, FR_ATTEND_THREADS, 2)
+{
+    attend<4>(a);
+}
+
+/* The grid is rows, then a thread for each quad of each query. */
+FR_KERNEL(fold_pages, FR_STORE_THREADS)
+{
+    const uint32_t quads = quads_of(a);
+    const uint32_t task = blockIdx.y * FR_STORE_THREADS + threadIdx.x;
+    const uint32_t head = task / quads, quad = task % quads;
+    const uint32_t position = a.batch.rows[blockIdx.x].position;
+    const uint32_t pages = position / FR_PAGE + 1 - oldest_visible(a.layer, position) / FR_PAGE;
+    if (head >= a.layer.heads * a.group || pages <= a.skipped) return;
+
+    const size_t query = query_of(a, blockIdx.x, head);
+    fr_running_quad &carried = a.carried[query * quads + quad];
+    softmax total = empty_softmax(a, head);
+    float4 mixed = {};
+    if (a.skipped) {
+        total = {carried.max, carried.sum};
+        mixed = {carried.mixed[0], carried.mixed[1], carried.mixed[2], carried.mixed[3]};
+    }
+    const uint32_t count = fr_least(a.span, pages - a.skipped);
+#pragma unroll 8
+    for (uint32_t page = 0; page < count; page++) {
+        const float4 *partial = partial_of(a, query, page);
+        fold(total, mixed, {partial[quads].x, partial[quads].y}, partial[quad]);
+    }
+    if (a.skipped + count < pages) {
+        carried = {{mixed.x, mixed.y, mixed.z, mixed.w}, total.max, total.sum};
+    } else {
+        write_quad(a, blockIdx.x, head, quad, mixed, total.sum);
+    }
+}

@@ -1,0 +1,49 @@
+/* batch.h - a pass's rows and parts, as kernels find them in device memory. Both sides read this.
+ */
+#pragma once
+
+#include "backend/batch.h"
+
+typedef struct fr_device_row {
+    uint64_t line; /* a bit for it and each ancestor among a tentative part's rows */
+    uint32_t position;
+    uint32_t last_paged; /* later positions are drafts: this is a tree's root, or the row itself */
+    uint32_t first_output; /* these three are its part's */
+    uint32_t first_page;
+    uint64_t part;
+} fr_device_row;
+
+typedef struct fr_device_part {
+    uint32_t first_row;
+    uint32_t rows;
+    uint32_t state;
+    uint32_t tentative;
+    uint32_t first_save;
+    uint32_t save_count;
+} fr_device_part;
+
+typedef struct fr_device_save {
+    uint32_t rows;
+    uint32_t slot;
+} fr_device_save;
+
+typedef struct fr_page_numbers {
+    uint32_t of[2]; /* layers without a window, and with */
+} fr_page_numbers;
+
+typedef struct fr_device_batch {
+    const fr_device_row *rows;
+    const fr_device_part *parts;
+    const fr_device_save *saves;
+    const fr_page_numbers *pages; /* each part's in turn */
+} fr_device_batch;
+
+/* An accepted path through a tree. A kernel reads it from pinned memory. */
+typedef struct fr_device_path {
+    uint32_t length;
+    uint32_t root; /* its position */
+    uint32_t first_output;
+    uint32_t state;
+    fr_page_numbers pages[2]; /* the root's, and the next if the path reaches it */
+    uint8_t rows[FR_MAX_TREE];
+} fr_device_path;

@@ -1,0 +1,113 @@
+/* Norms and turns queries, keys and values, and writes the last two to their pages. */
+#include "backend/cuda/kernels/pages.cuh"
+
+FR_DEVICE void read_head(const fr_device_heads &heads, uint32_t head, uint32_t size,
+                         uint32_t normed_size, float epsilon, float *out)
+{
+    const float *in = fr_head_of(heads, blockIdx.x, head);
+    for (uint32_t d = fr_lane(); d < size; d += FR_WARP) out[d] = in[d];
+    if (heads.normed) {
+        const float factor = fr_norm_factor(out, normed_size, epsilon);
+        for (uint32_t d = fr_lane(); d < normed_size; d += FR_WARP)
+            out[d] = heads.gain ? out[d] * factor * heads.gain[d] : out[d] * factor;
+    }
+    __syncwarp();
+}
+
+/* Dimension d of a head after it has turned. As on the CPU, adjacent pairs come out as halves. */
+FR_DEVICE float turned(const fr_prepare_args &a, const float *head, uint32_t d)
+{
+    const uint32_t still = a.layer.latent ? a.layer.values.size : 0;
+    if (!a.angles || d < still || d >= still + 2 * a.pairs) return head[d];
+    const bool second = d >= still + a.pairs;
+    const uint32_t pair = d - still - (second ? a.pairs : 0);
+    const float x = head[still + (a.adjacent ? 2 * pair : pair)];
+    const float y = head[still + (a.adjacent ? 2 * pair + 1 : a.pairs + pair)];
+    const float *angles = a.angles + size_t(blockIdx.x) * 2 * a.pairs;
+    const float cosine = angles[pair], sine = angles[a.pairs + pair];
+    return second ? fmaf(x, sine, y * cosine) : fmaf(x, cosine, -(y * sine));
+}
+
+FR_DEVICE void prepare_query(const fr_prepare_args &a, uint32_t position, uint32_t index,
+                             float *head)
+{
+    const uint32_t size = a.layer.keys.size;
+    const uint32_t own = a.layer.latent ? a.layer.values.size : size;
+    read_head(a.queries, index, own, own, a.epsilon, head);
+    if (own < size) read_head(a.query_tails, index, size - own, size - own, a.epsilon, head + own);
+    float scale = a.scale;
+    if (a.growth != 0)
+        scale *= 1 + a.growth * float(fr_log(1 + double(position / a.growth_period)));
+    float *out = a.prepared + (size_t(blockIdx.x) * a.query_heads + index) * size;
+    for (uint32_t d = fr_lane(); d < size; d += FR_WARP) out[d] = turned(a, head, d) * scale;
+}
+
+/* A warp has the 32 dimensions of a group. */
+FR_DEVICE void store_rounded(const fr_entry &entry, const fr_paged_vectors &v, uint32_t d,
+                             float value)
+{
+    uint32_t largest_bits = fr_float_bits(value) & 0x7FFFFFFF;
+#pragma unroll
+    for (int mask = FR_WARP / 2; mask > 0; mask /= 2)
+        largest_bits = fr_most(largest_bits, fr_shuffle_xor(largest_bits, mask));
+    const float largest = fr_float_from_bits(largest_bits);
+    const float inverse = largest > 1e-30F ? 127 / largest : 0;
+    entry.piece(v, d / FR_LANE_BYTES)[d % FR_LANE_BYTES] =
+        inverse != 0 ? uint8_t(fr_float_bits(value * inverse + FR_ROUNDER)) : 0;
+    if (fr_lane() == 0) *entry.scale(v, d / FR_GROUP) = fr_narrow(largest / 127);
+}
+
+FR_KERNEL(prepare_heads, FR_STORE_THREADS)
+{
+    __shared__ float heads[FR_STORE_THREADS / FR_WARP][FR_MAX_HEAD_SIZE];
+    float *head = heads[fr_warp()];
+    const fr_paged_layer &layer = a.layer;
+    const fr_device_row row = a.batch.rows[blockIdx.x];
+    uint32_t index = blockIdx.y * (FR_STORE_THREADS / FR_WARP) + fr_warp();
+    if (index < a.query_heads) return prepare_query(a, row.position, index, head);
+
+    index -= a.query_heads;
+    const bool is_key = index < layer.heads;
+    if (!a.keys.first || index >= (layer.latent ? 1 : 2) * layer.heads) return;
+    const fr_paged_vectors &v = is_key ? layer.keys : layer.values;
+    index %= layer.heads;
+    read_head(is_key ? a.keys : a.values, index, v.size, layer.latent ? layer.values.size : v.size,
+              a.epsilon, head);
+    const fr_entry entry = fr_seen_entry(a.batch, layer, row, row.position, index);
+    for (uint32_t d = fr_lane(); d < v.size; d += FR_WARP) {
+        const float value = is_key ? turned(a, head, d) : head[d];
+        if (layer.rounded) {
+            store_rounded(entry, v, d, value);
+        } else {
+            reinterpret_cast<uint16_t *>(entry.piece(v, d / 8))[d % 8] = fr_narrow(value);
+        }
+    }
+}
+
+FR_DEVICE void copy_vector(const fr_entry &from, const fr_entry &to, const fr_paged_vectors &v,
+                           bool rounded)
+{
+    const uint32_t pieces = fr_div_up(rounded ? v.size : 2 * v.size, FR_LANE_BYTES);
+    for (uint32_t i = fr_lane(); i < pieces; i += FR_WARP)
+        *reinterpret_cast<uint4 *>(to.piece(v, i)) = *reinterpret_cast<uint4 *>(from.piece(v, i));
+    if (rounded && fr_lane() < v.size / FR_GROUP)
+        *to.scale(v, fr_lane()) = *from.scale(v, fr_lane());
+}
+static_assert(FR_MAX_HEAD_SIZE / FR_GROUP <= FR_WARP, "a lane copies one scale");
+
+FR_KERNEL(keep_entries, FR_ATTEND_THREADS)
+{
+    __shared__ fr_device_path path;
+    fr_fetch_path(a.path, path);
+    const fr_paged_layer layer = a.layers[blockIdx.x];
+    for (uint32_t task = layer.heads + fr_warp(); task < path.length * layer.heads;
+         task += FR_ATTEND_THREADS / FR_WARP) {
+        const uint32_t depth = task / layer.heads, head = task % layer.heads;
+        const uint32_t position = path.root + depth;
+        const fr_entry from = fr_draft_entry(layer, path.first_output + path.rows[depth], head);
+        const fr_entry to = fr_paged_entry(
+            layer, path.pages[position / FR_PAGE - path.root / FR_PAGE], position, head);
+        copy_vector(from, to, layer.keys, layer.rounded);
+        if (!layer.latent) copy_vector(from, to, layer.values, layer.rounded);
+    }
+}

@@ -1,0 +1,351 @@
+/* Gated DeltaNet, as cpu/recurrent.c defines it.
+ *
+ * The convolution and the gates run for all rows at once. The rule itself goes row by row: a warp
+ * keeps a strip of a head's state in shared memory, with a column for each lane. */
+#include "backend/cuda/kernels/heads.cuh"
+
+enum { WARPS = FR_DELTA_THREADS / FR_WARP };
+
+FR_DEVICE float *state_of(const fr_delta_layout &at, uint32_t slot, uint32_t layer)
+{
+    return at.slots + (size_t(slot) * at.layers + layer) * at.slot;
+}
+
+FR_DEVICE float *record_of(const fr_delta_layout &at, uint32_t output, uint32_t layer)
+{
+    return at.records + (size_t(output) * at.layers + layer) * at.record;
+}
+
+FR_DEVICE uint32_t key_head_of(const fr_delta_layout &at, uint32_t head)
+{
+    return at.heads_cycle ? head % at.key_heads : head / (at.value_heads / at.key_heads);
+}
+
+FR_DEVICE uint32_t values_of(const fr_delta_layout &at, uint32_t head)
+{
+    return 2 * at.key_heads * at.key_size + head * at.value_size;
+}
+
+/* The input at `index` of a row's sequence: the slot's history, and then the row's ancestors. */
+FR_DEVICE float input_at(const fr_delta_args &a, const fr_device_part &part, uint64_t line,
+                         bool fresh, uint32_t index, uint32_t channel)
+{
+    const uint32_t kept = a.at.taps - 1;
+    if (index < kept) {
+        const float *history = state_of(a.at, part.state, a.layer) + a.at.history;
+        return fresh ? 0 : history[index * a.at.channels + channel];
+    }
+    const uint32_t node = line ? fr_ancestor(line, index - kept) : index - kept;
+    return a.inputs[size_t(part.first_row + node) * a.at.channels + channel];
+}
+
+/* One row, in a warp of the convolution. */
+struct convolving {
+    const fr_delta_args &a;
+    fr_device_part part;
+    uint64_t line;
+    uint32_t depth;
+    bool fresh;
+    float *record; /* or NULL */
+    float *out;
+};
+
+FR_DEVICE void convolve_head(const convolving &c, uint32_t first, uint32_t size, float *out)
+{
+    const uint32_t taps = c.a.at.taps;
+    for (uint32_t d = fr_lane(); d < size; d += FR_WARP) {
+        const float *weights = c.a.convolution + (first + d) * taps;
+        float sum = 0, input = 0;
+        for (uint32_t tap = 0; tap < taps; tap++) {
+            input = input_at(c.a, c.part, c.line, c.fresh, c.depth + tap, first + d);
+            sum = tap ? fmaf(input, weights[tap], sum) : input * weights[0];
+        }
+        if (c.record) c.record[first + d] = input;
+        out[d] = sum / (1 + fr_expf(-sum));
+    }
+}
+
+/* An L2 norm is an RMS norm over the root of the size, and queries are divided by that again. */
+FR_DEVICE void convolve_key_head(const convolving &c, uint32_t head)
+{
+    __shared__ float heads[WARPS][2][FR_MAX_HEAD_SIZE];
+    const fr_delta_layout &at = c.a.at;
+    const uint32_t size = at.key_size;
+    for (uint32_t is_key = 0; is_key < 2; is_key++) {
+        const uint32_t first = (is_key * at.key_heads + head) * size;
+        float *own = heads[fr_warp()][is_key];
+        convolve_head(c, first, size, own);
+        const float factor = fr_norm_factor(own, size, 1e-6F / float(size));
+        const float gain = 1 / (is_key ? sqrtf(float(size)) : float(size));
+        for (uint32_t d = fr_lane(); d < size; d += FR_WARP) {
+            c.out[first + d] = own[d] = own[d] * factor * gain;
+            if (is_key && c.record) c.record[at.channels + head * size + d] = own[d];
+        }
+    }
+    __syncwarp();
+    float overlap = 0;
+    for (uint32_t d = fr_lane() % 8; d < size; d += 8)
+        overlap += heads[fr_warp()][0][d] * heads[fr_warp()][1][d];
+#pragma unroll
+    for (int mask = 4; mask > 0; mask /= 2) overlap += fr_shuffle_xor(overlap, mask);
+    if (fr_lane() == 0) c.a.overlaps[blockIdx.x * at.key_heads + head] = overlap;
+}
+
+FR_DEVICE void find_gating(const convolving &c, uint32_t head)
+{
+    const fr_delta_args &a = c.a;
+    const uint32_t index = blockIdx.x * a.at.value_heads + head;
+    const float x = a.alphas[index] + a.step_bias[head];
+    const float log_decay = a.rate[head] * (x < 20 ? float(fr_log(1 + double(fr_expf(x)))) : x);
+    const float decay = log_decay < -40 ? 0 : fr_expf(log_decay);
+    a.gatings[2 * index] = decay;
+    a.gatings[2 * index + 1] = 1 / (1 + fr_expf(-a.betas[index]));
+    if (c.record) c.record[a.at.decays + head] = decay;
+}
+
+/* The grid is rows, then a warp for each key head and each value head. */
+FR_KERNEL(convolve, FR_DELTA_THREADS)
+{
+    const fr_device_row row = a.batch.rows[blockIdx.x];
+    const fr_device_part part = a.batch.parts[row.part];
+    const uint32_t root = a.batch.rows[part.first_row].position;
+    const uint32_t output = row.first_output + blockIdx.x - part.first_row;
+    const convolving c = {a,
+                          part,
+                          row.line,
+                          row.position - root,
+                          root == 0,
+                          part.tentative ? record_of(a.at, output, a.layer) : nullptr,
+                          a.convolved + size_t(blockIdx.x) * a.at.channels};
+    const uint32_t task = blockIdx.y * WARPS + fr_warp();
+    if (task < a.at.key_heads) return convolve_key_head(c, task);
+    const uint32_t head = task - a.at.key_heads;
+    if (head >= a.at.value_heads) return;
+    convolve_head(c, values_of(a.at, head), a.at.value_size, c.out + values_of(a.at, head));
+    if (fr_lane() == 0) find_gating(c, head);
+}
+
+/* state = decay * state + key * change', in a lane's column. */
+struct update {
+    const float *key; /* NULL for none */
+    float decay;
+    float change;
+};
+
+struct reading {
+    float by_key;
+    float by_query;
+};
+
+/* A block of one warp, with 32 columns of a head's state. Its shared memory has, for each key
+ * dimension, the update's key, the row's key and the row's query; and then the state. */
+struct strip {
+    const fr_delta_layout &at;
+    uint32_t layer;
+
+    __device__ uint32_t head() const
+    {
+        return blockIdx.x / at.strips;
+    }
+
+    __device__ uint32_t padded() const
+    {
+        return fr_div_up(at.key_size, FR_DELTA_STEP) * FR_DELTA_STEP;
+    }
+
+    __device__ float *column() const
+    {
+        return static_cast<float *>(fr_dynamic_shared()) + 4 * padded() + fr_lane();
+    }
+
+    __device__ float *column_in(uint32_t slot) const
+    {
+        return state_of(at, slot, layer) + blockIdx.x * at.key_size * FR_WARP + fr_lane();
+    }
+
+    __device__ void load(uint32_t slot, bool fresh) const
+    {
+        const float *__restrict__ from = column_in(slot);
+        float *__restrict__ to = column();
+#pragma unroll 16
+        for (uint32_t d = 0; d < padded(); d++)
+            to[d * FR_WARP] = d < at.key_size && !fresh ? from[d * FR_WARP] : 0;
+    }
+
+    __device__ void store(uint32_t slot) const
+    {
+        const float *__restrict__ from = column();
+        float *__restrict__ to = column_in(slot);
+#pragma unroll 8
+        for (uint32_t d = 0; d < at.key_size; d++) to[d * FR_WARP] = from[d * FR_WARP];
+    }
+
+    __device__ update recorded(uint32_t output) const
+    {
+        const float *record = record_of(at, output, layer);
+        return {record + at.channels + key_head_of(at, head()) * at.key_size,
+                record[at.decays + head()], record[at.changes + blockIdx.x * FR_WARP + fr_lane()]};
+    }
+
+    /* Applies an update, and multiplies the result by a row's key and query, if there is a row. */
+    __device__ reading sweep(const update &u, const float *query) const
+    {
+        auto *vectors = static_cast<float4 *>(fr_dynamic_shared());
+        __syncwarp();
+#pragma unroll 4
+        for (uint32_t d = fr_lane(); d < padded(); d += FR_WARP) {
+            const bool real = d < at.key_size;
+            vectors[d] = {real && u.key ? u.key[d] : 0,
+                          real && query ? query[at.key_heads * at.key_size + d] : 0,
+                          real && query ? query[d] : 0, 0};
+        }
+        __syncwarp();
+        reading sums = {};
+        float *state = column();
+        for (uint32_t first = 0; first < padded(); first += FR_DELTA_STEP) {
+            float4 v[FR_DELTA_STEP];
+            float values[FR_DELTA_STEP];
+#pragma unroll
+            for (uint32_t i = 0; i < FR_DELTA_STEP; i++)
+                v[i] = vectors[first + i], values[i] = state[(first + i) * FR_WARP];
+#pragma unroll
+            for (uint32_t i = 0; i < FR_DELTA_STEP; i++) {
+                if (u.key) {
+                    values[i] = fmaf(v[i].x, u.change, u.decay * values[i]);
+                    state[(first + i) * FR_WARP] = values[i];
+                }
+                sums = {fmaf(v[i].y, values[i], sums.by_key),
+                        fmaf(v[i].z, values[i], sums.by_query)};
+            }
+        }
+        return sums;
+    }
+};
+
+/* Applies `pending`, and runs a row on the result. Returns the row's own update. */
+FR_DEVICE update run_row(const fr_delta_args &a, const strip &s, uint32_t row,
+                         const update &pending)
+{
+    const fr_delta_layout &at = a.at;
+    const uint32_t key_head = key_head_of(at, s.head());
+    const uint32_t column = blockIdx.x % at.strips * FR_WARP + fr_lane();
+    float *own = a.convolved + size_t(row) * at.channels;
+    const float *query = own + key_head * at.key_size;
+    const float *gating = a.gatings + 2 * (row * at.value_heads + s.head());
+    const float decay = gating[0], beta = gating[1];
+    const float overlap = a.overlaps[row * at.key_heads + key_head];
+    const bool real = column < at.value_size;
+    const float value = real ? own[values_of(at, s.head()) + column] : 0;
+
+    const reading sums = s.sweep(pending, query);
+    const float change = real ? beta * (value - decay * sums.by_key) : 0;
+    if (real) own[values_of(at, s.head()) + column] = decay * sums.by_query + overlap * change;
+    return {query + at.key_heads * at.key_size, decay, change};
+}
+
+FR_DEVICE void run_chain(const fr_delta_args &a, const strip &s, const fr_device_part &part)
+{
+    update pending = {};
+    for (uint32_t done = 0; done <= part.rows; done++) {
+        if (done < part.rows) {
+            pending = run_row(a, s, part.first_row + done, pending);
+        } else {
+            s.sweep(pending, nullptr);
+        }
+        for (uint32_t i = 0; i < part.save_count; i++) {
+            const fr_device_save save = a.batch.saves[part.first_save + i];
+            if (save.rows == done) s.store(save.slot);
+        }
+    }
+    s.store(part.state);
+}
+
+/* The slot takes the state after the root, which is certain. On turning to another branch, the
+ * strip starts from there again and applies that branch's records. */
+FR_DEVICE void run_tree(const fr_delta_args &a, const strip &s, const fr_device_part &part)
+{
+    uint64_t applied = 0;
+    for (uint32_t node = 0; node < part.rows; node++) {
+        const fr_device_row row = a.batch.rows[part.first_row + node];
+        const uint64_t ancestors = row.line & ~(uint64_t(1) << node);
+        if (applied & ~ancestors) {
+            s.load(part.state, false);
+            applied = 1;
+        }
+        update pending = {};
+        for (uint64_t missing = ancestors & ~applied; missing; missing &= missing - 1) {
+            if (pending.key) s.sweep(pending, nullptr);
+            pending = s.recorded(row.first_output + __ffsll(missing) - 1);
+        }
+        applied = ancestors;
+        const float change = run_row(a, s, part.first_row + node, pending).change;
+        record_of(a.at, row.first_output + node,
+                  a.layer)[a.at.changes + blockIdx.x * FR_WARP + fr_lane()] = change;
+        if (node == 1) s.store(part.state);
+    }
+}
+
+/* The history that follows a chain's first `rows` rows. It may replace the one before them. */
+FR_DEVICE void store_history(const fr_delta_args &a, const fr_device_part &part, bool fresh,
+                             fr_device_save save, uint32_t channel)
+{
+    float *history = state_of(a.at, save.slot, a.layer) + a.at.history + channel;
+    for (uint32_t i = 0; i + 1 < a.at.taps; i++)
+        history[i * a.at.channels] = input_at(a, part, 0, fresh, save.rows + i, channel);
+}
+
+/* The grid is a warp for each strip and then for each 32 channels of history, then parts. */
+FR_KERNEL(delta_rule, FR_WARP)
+{
+    const fr_device_part part = a.batch.parts[blockIdx.y];
+    const bool fresh = a.batch.rows[part.first_row].position == 0;
+    const uint32_t strips = a.at.value_heads * a.at.strips;
+    if (blockIdx.x < strips) {
+        const strip s = {a.at, a.layer};
+        s.load(part.state, fresh);
+        return part.tentative && part.rows > 1 ? run_tree(a, s, part) : run_chain(a, s, part);
+    }
+    const uint32_t channel = (blockIdx.x - strips) * FR_WARP + fr_lane();
+    if (channel >= a.at.channels) return;
+    for (uint32_t i = 0; i < part.save_count; i++)
+        store_history(a, part, fresh, a.batch.saves[part.first_save + i], channel);
+    store_history(a, part, fresh, {part.tentative ? 1 : part.rows, part.state}, channel);
+}
+
+/* The grid is rows, then a warp for each value head. */
+FR_KERNEL(gate_heads, FR_DELTA_THREADS)
+{
+    const fr_delta_layout &at = a.at;
+    const uint32_t head = blockIdx.y * WARPS + fr_warp();
+    if (head >= at.value_heads) return;
+    const float *outputs = a.convolved + size_t(blockIdx.x) * at.channels + values_of(at, head);
+    float *gates = a.gates + (size_t(blockIdx.x) * at.value_heads + head) * at.value_size;
+    const float factor = fr_norm_factor(outputs, at.value_size, a.epsilon);
+    for (uint32_t d = fr_lane(); d < at.value_size; d += FR_WARP)
+        gates[d] = fr_join(FR_SILU, {}, gates[d], outputs[d] * factor * a.gain[d]);
+}
+
+/* The grid is as delta_rule's, with layers in the place of parts. */
+FR_KERNEL(keep_state, FR_WARP)
+{
+    __shared__ fr_device_path path;
+    fr_fetch_path(a.path, path);
+    const fr_delta_layout &at = a.at;
+    const uint32_t strips = at.value_heads * at.strips;
+    if (blockIdx.x < strips) {
+        const strip s = {at, blockIdx.y};
+        s.load(path.state, false);
+        for (uint32_t i = 1; i < path.length; i++)
+            s.sweep(s.recorded(path.first_output + path.rows[i]), nullptr);
+        return s.store(path.state);
+    }
+    const uint32_t channel = (blockIdx.x - strips) * FR_WARP + fr_lane();
+    float *history = state_of(at, path.state, blockIdx.y) + at.history + channel;
+    for (uint32_t i = 0, kept = at.taps - 1; channel < at.channels && i < kept; i++) {
+        const uint32_t index = i + path.length - 1;
+        history[i * at.channels] =
+            index < kept ? history[index * at.channels]
+                         : record_of(at, path.first_output + path.rows[index - kept + 1],
+                                     blockIdx.y)[channel];
+    }
+}

@@ -1,0 +1,56 @@
+/* recurrent.h - the arguments of recurrent.cu. States and records are laid out as on the CPU. */
+#pragma once
+
+#include "backend/cuda/kernels/batch.h"
+#include "backend/cuda/kernels/matrix.h"
+
+enum { FR_DELTA_THREADS = 128, FR_DELTA_STEP = 8 /* key dimensions that a lane takes at once */ };
+
+/* Sizes and offsets are in floats, within one layer. */
+typedef struct fr_delta_layout {
+    float *slots;   /* [slot][layer] */
+    float *records; /* [output][layer] */
+    uint64_t slot;
+    uint64_t record;
+    uint32_t layers;
+    uint32_t key_heads;
+    uint32_t value_heads;
+    uint32_t key_size;
+    uint32_t value_size;
+    uint32_t taps;
+    uint32_t heads_cycle;
+    uint32_t channels;
+    uint32_t strips; /* in a head */
+    uint32_t history;
+    uint32_t changes;
+    uint32_t decays;
+} fr_delta_layout;
+
+typedef struct fr_delta_args {
+    fr_device_batch batch;
+    fr_delta_layout at;
+    const float *inputs;
+    const float *convolution;
+    const float *rate;
+    const float *step_bias;
+    const float *gain;
+    const float *alphas;
+    const float *betas;
+    float *gates;
+    float *convolved; /* a head's outputs replace its values */
+    float *overlaps;  /* k.q: [row][key head] */
+    float *gatings;   /* decay and beta: [row][value head] */
+    uint32_t layer;
+    float epsilon;
+} fr_delta_args;
+
+typedef struct fr_keep_state_args {
+    fr_delta_layout at;
+    const fr_device_path *path;
+} fr_keep_state_args;
+
+#define FR_RECURRENT_KERNELS(X) \
+    X(convolve, fr_delta_args) \
+    X(delta_rule, fr_delta_args) \
+    X(gate_heads, fr_delta_args) \
+    X(keep_state, fr_keep_state_args)
