@@ -76,6 +76,7 @@ typedef struct arguments {
     int32_t expert_cache_mib;
     const char *route_trace;
     const char *device;
+    const char *gpu_layers;
     fr_engine_options engine;
     text_list loras;
     text_list scaled_loras;

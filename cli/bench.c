@@ -87,8 +87,9 @@ static fr_status measure(const arguments *given, const fr_model *model, results 
 
 static void print_table(const fr_model_info *m, const results *r)
 {
-    printf("%s, %s, %d threads\n\n rows   ms a pass   ms a row\n", m->weight_types, m->cpu_tier,
-           m->threads);
+    printf("%s, %s, %d threads", m->weight_types, m->cpu_tier, m->threads);
+    if (m->device) printf(", %d of %d layers on %s", m->gpu_layers, m->layers, m->device);
+    printf("\n\n rows   ms a pass   ms a row\n");
     for (size_t i = 0; i < r->count; i++)
         printf("%5zu %11.2f %10.2f\n", r->rows[i], r->pass_ms[i],
                r->pass_ms[i] / (double)r->rows[i]);
@@ -120,6 +121,8 @@ static fr_status print_json(const fr_model_info *m, const results *r, int32_t de
     put_count(&json, "depth", depth);
     put_count(&json, "threads", m->threads);
     put_string(&json, "cpu_tier", m->cpu_tier);
+    put_string(&json, "device", m->device ? m->device : "cpu");
+    put_count(&json, "gpu_layers", m->gpu_layers);
     put_count(&json, "parameters", m->parameters);
     put_count(&json, "weight_bytes", m->weight_bytes);
     put_count(&json, "kv_bytes_per_token", m->kv_bytes_per_token);

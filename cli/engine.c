@@ -38,6 +38,7 @@ static fr_status open_draft_model(const arguments *given, const fr_model *target
     options.quant = NULL;
     options.eagle_layers = given->eagle_layers;
     options.expert_cache_bytes = 0;
+    options.gpu_layers = fr_model_get_info(target)->device ? -1 : 0;
     options.threads = fr_model_get_info(target)->threads;
     const fr_status status = fr_model_open_draft(target, path.data, &options, model, error);
     clear_progress();

@@ -217,7 +217,10 @@ const flag FLAGS[] = {
      "threads (default: the usable physical cores)", -1},
     {FLAGS_LOADING, "--cpu-tier", TEXT, AT(loading.cpu_tier), "TIER",
      "portable, avx2, avx512 or neon (default: the fastest)", 0},
-    {FLAGS_LOADING, "--device | -dev", TEXT, AT(device), "NAME", "the back end: cpu", 0},
+    {FLAGS_LOADING, "--device | -dev", TEXT, AT(device), "NAME",
+     "the back end: cpu (default) or cuda", 0},
+    {FLAGS_LOADING, "-ngl --gpu-layers | --n-gpu-layers", TEXT, AT(gpu_layers), "N",
+     "with --device cuda, run only the last N layers there (default: all)", 0},
     {FLAGS_LOADING, "--memory-mib", INTEGER, AT(memory_mib), "N",
      "the budget for weights, KV and drafters (default: 90% of what is free)", 1},
     {FLAGS_LOADING, "--moe-cache-mib", INTEGER, AT(expert_cache_mib), "N",
@@ -293,7 +296,7 @@ const flag FLAGS[] = {
               "--kv-offload --op-offload --no-op-offload --check-tensors"},
     {.group = FLAGS_LOADING,
      .kind = IGNORED_WITH_VALUE,
-     .names = "-ngl --gpu-layers --n-gpu-layers -b --batch-size -tb --threads-batch -sm "
+     .names = "-b --batch-size -tb --threads-batch -sm "
               "--split-mode -mg --main-gpu -ts --tensor-split --numa --poll --prio --load-mode -ot "
               "--override-tensor -ncmoe --n-cpu-moe --moe-cache-cpu-share -lm -C --cpu-mask -Cr "
               "--cpu-range --cpu-strict -Cb --cpu-mask-batch -Crb --cpu-range-batch "

@@ -19,6 +19,10 @@ static void print_table(const fr_model_info *m, uint64_t context)
     printf("vocabulary    %d\n", m->vocabulary);
     printf("context       %d tokens (trained for %d)\n", (int)context, m->trained_context);
     printf("kernels       %s, %d threads\n", m->cpu_tier, m->threads);
+    if (m->device) {
+        printf("device        %s, %d layers in %s of a budget of %s\n", m->device, m->gpu_layers,
+               format_bytes(m->device_bytes).text, format_bytes(m->device_budget).text);
+    }
     printf("weights       %s (%s)", format_bytes(m->weight_bytes).text, m->weight_types);
     if (m->mapped_bytes) printf(", of which %s stay mapped", format_bytes(m->mapped_bytes).text);
     if (m->experts) {
@@ -32,6 +36,7 @@ static void print_table(const fr_model_info *m, uint64_t context)
     if (m->state_bytes)
         printf("fixed state   %s of that, and again for each further request\n",
                format_bytes(m->state_bytes).text);
+    if (m->device) return; /* which holds some or all of both */
     printf("memory        %s for both, %s a budget of %s\n", format_bytes(held + kv_bytes).text,
            held + kv_bytes > m->memory_budget ? "more than" : "of",
            format_bytes(m->memory_budget).text);
@@ -67,6 +72,10 @@ static fr_status print_json(const fr_model_info *m, uint64_t context, fr_error *
     put_count(&json, "kv_bytes_per_token", m->kv_bytes_per_token);
     put_count(&json, "state_bytes", m->state_bytes);
     put_count(&json, "memory_budget", m->memory_budget);
+    put_string(&json, "device", m->device ? m->device : "cpu");
+    put_count(&json, "gpu_layers", m->gpu_layers);
+    put_count(&json, "device_bytes", m->device_bytes);
+    put_count(&json, "device_budget", m->device_budget);
     put_close(&json, '}');
     return print_line(&json, error);
 }

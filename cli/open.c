@@ -1,6 +1,8 @@
 #include "open.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -26,12 +28,28 @@ fr_status find_model(const arguments *given, const char *name, bool tokenizer_on
     return status;
 }
 
+/* llama.cpp calls the devices none and CUDA0. */
+static const char *device_of(const arguments *given)
+{
+    const char *name = given->device;
+    if (!name || strcmp(name, "cpu") == 0 || strcmp(name, "none") == 0) return NULL;
+    return strcasecmp(name, "cuda") == 0 || strcasecmp(name, "cuda0") == 0 ? "cuda" : name;
+}
+
+static fr_status read_gpu_layers(const char *text, int32_t *layers, fr_error *error)
+{
+    if (!text || strcmp(text, "all") == 0 || strcmp(text, "auto") == 0) return FR_OK;
+    char *end = NULL;
+    const long number = strtol(text, &end, 10);
+    if (end == text || *end)
+        return fr_fail(error, FR_ERR_ARGUMENT, "-ngl expects a whole number or all, not '%s'",
+                       text);
+    *layers = (int32_t)FR_MAX(-1, FR_MIN(number, INT32_MAX));
+    return FR_OK;
+}
+
 fr_status loading_options(const arguments *given, fr_model_options *options, fr_error *error)
 {
-    if (given->device && strcmp(given->device, "cpu") != 0 && strcmp(given->device, "none") != 0) {
-        return fr_fail(error, FR_ERR_UNSUPPORTED,
-                       "there is no back end for the device '%s', only for cpu", given->device);
-    }
     if (given->key_type && given->value_type && strcmp(given->key_type, given->value_type) != 0) {
         return fr_fail(error, FR_ERR_UNSUPPORTED,
                        "keys and values share one cache type, but -ctk is %s and -ctv is %s",
@@ -44,7 +62,9 @@ fr_status loading_options(const arguments *given, fr_model_options *options, fr_
     options->memory_budget = (uint64_t)given->memory_mib << 20;
     options->expert_cache_bytes = (uint64_t)given->expert_cache_mib << 20;
     options->progress = isatty(STDERR_FILENO) ? show_progress : NULL;
-    return FR_OK;
+    options->device = device_of(given);
+    return options->device ? read_gpu_layers(given->gpu_layers, &options->gpu_layers, error)
+                           : FR_OK;
 }
 
 fr_status open_model(const arguments *given, bool describe_only, fr_model **model, fr_error *error)
@@ -52,6 +72,8 @@ fr_status open_model(const arguments *given, bool describe_only, fr_model **mode
     fr_model_options options;
     FR_TRY(loading_options(given, &options, error));
     options.describe_only = describe_only;
+    if (given->gpu_layers && !options.device)
+        note("warning: -ngl is ignored without --device cuda");
     fr_text path;
     FR_TRY(find_model(given, given->model, false, &path, error));
     const fr_status status = fr_model_open(path.data, &options, model, error);

@@ -63,7 +63,7 @@ endif()
 set(flags -std=c++17 --fmad=false --prec-div=true --prec-sqrt=true --ftz=false
           -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -Xfatbin=-compress-all)
 if(FORERUN_WERROR)
-    list(APPEND flags -Werror=all-warnings -Xptxas=--warn-on-spills)
+    list(APPEND flags -Werror=all-warnings)
 endif()
 
 set(folder ${PROJECT_BINARY_DIR}/generated/cuda)

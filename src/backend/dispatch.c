@@ -47,6 +47,23 @@ const float *fr_rows_read(fr_backend *backend, const fr_rows *rows)
     return rows->data;
 }
 
+const float *fr_rows_read_best(fr_backend *backend, const fr_rows *logits)
+{
+    if (backend->cuda && !logits->mirror->on_host && fr_cuda_read_best(backend->cuda, logits))
+        return logits->data;
+    return fr_rows_read(backend, logits);
+}
+
+const fr_best_logits *fr_best_logits_of(const fr_backend *backend, const float *row)
+{
+    return backend && backend->cuda ? fr_cuda_best_logits(backend->cuda, row) : NULL;
+}
+
+void fr_complete_row(fr_backend *backend, const float *row)
+{
+    if (fr_best_logits_of(backend, row)) fr_cuda_complete(backend->cuda, row);
+}
+
 void fr_rows_write(fr_backend *backend, fr_rows *rows, const float *const *from, size_t count,
                    size_t width)
 {

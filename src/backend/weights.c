@@ -23,7 +23,7 @@ void fr_weights_free(fr_weights *weights)
             fr_device_enter(weights->device)->MemFreeHost((void *)e->data);
     }
     fr_device_free(weights->device, weights->device_memory);
-    fr_device_close(weights->device);
+    if (!weights->borrows_device) fr_device_close(weights->device);
     fr_arena_free(&weights->arena);
     fr_free(weights);
 }
@@ -31,6 +31,15 @@ void fr_weights_free(fr_weights *weights)
 const char *fr_weights_tier(const fr_weights *weights)
 {
     return weights->kernels->name;
+}
+
+fr_status fr_weights_create_beside(const fr_weights *other, fr_weights **weights, fr_error *error)
+{
+    FR_TRY(fr_weights_create(fr_weights_tier(other), weights, error));
+    (*weights)->device = other->device;
+    (*weights)->borrows_device = true;
+    fr_weights_place(*weights, true);
+    return FR_OK;
 }
 
 fr_status fr_weights_use_cuda(fr_weights *weights, fr_error *error)
@@ -48,6 +57,11 @@ const char *fr_weights_device(const fr_weights *weights)
 uint64_t fr_weights_device_room(const fr_weights *weights)
 {
     return weights->device ? fr_device_free_bytes(weights->device) : 0;
+}
+
+uint64_t fr_weights_device_bytes(const fr_weights *weights)
+{
+    return weights->declared_for_device;
 }
 
 void fr_weights_place(fr_weights *weights, bool on_device)
@@ -77,6 +91,7 @@ static const fr_matrix *append(fr_weights *weights, fr_matrix matrix)
     assign_side(weights, added);
     *weights->matrices_end = added;
     weights->matrices_end = &added->next;
+    if (added->layout) weights->declared_for_device += fr_packed_size(NULL, added);
     return added;
 }
 

@@ -99,6 +99,7 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
     size.pool = engine->pool;
     FR_TRY(fr_speculation_start_drafters(engine, o, error));
     FR_TRY(fr_runner_create(model, size, &engine->runner, error));
+    engine->runner->best_logits = true; /* the candidates fetch any more that they need */
     fr_backend *backend = engine->runner->pass.backend;
     FR_TRY(fr_candidates_init(&engine->candidates, backend, model->shape.vocabulary, error));
     engine->pages = fr_kv_pool_create(&(fr_kv_pool_options){

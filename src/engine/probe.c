@@ -45,8 +45,10 @@ fr_status fr_probe_use(fr_probe *probe, const fr_lora_use *loras, size_t count, 
     return fr_lora_choose(probe->runner->model, loras, count, &probe->adapters, error);
 }
 
-static fr_batch *start_batch(fr_probe *probe)
+/* Timed passes bring back from a device what an engine's would. */
+static fr_batch *start_batch(fr_probe *probe, bool timed)
 {
+    probe->runner->best_logits = timed;
     fr_batch *batch = &probe->runner->batch;
     fr_batch_clear(batch);
     fr_batch_add_part(batch, probe->pages)->adapters = &probe->adapters;
@@ -55,7 +57,7 @@ static fr_batch *start_batch(fr_probe *probe)
 
 const float *fr_probe_logits(fr_probe *probe, const fr_token *tokens, size_t count, size_t start)
 {
-    fr_batch *batch = start_batch(probe);
+    fr_batch *batch = start_batch(probe, false);
     for (size_t i = 0; i < count; i++) fr_batch_add_row(batch, tokens[i], start + i, true);
     return fr_runner_pass(probe->runner);
 }
@@ -71,7 +73,7 @@ double fr_probe_time_prompt(fr_probe *probe, size_t count, size_t start, size_t 
     const size_t end = start + count;
     if (chunk == 0) chunk = FR_DEFAULT_CHUNK;
     for (size_t at = start; at < end;) {
-        fr_batch *batch = start_batch(probe);
+        fr_batch *batch = start_batch(probe, true);
         for (; at < end && batch->rows < chunk; at++)
             fr_batch_add_row(batch, arbitrary_token(probe, at), at, at + 1 == end);
         fr_runner_pass(probe->runner);
@@ -82,7 +84,7 @@ double fr_probe_time_prompt(fr_probe *probe, size_t count, size_t start, size_t 
 double fr_probe_time_tree(fr_probe *probe, size_t rows, size_t start)
 {
     const double began = fr_now_ms();
-    fr_batch *batch = start_batch(probe);
+    fr_batch *batch = start_batch(probe, true);
     batch->parts[0].tentative = rows <= FR_MAX_TREE;
     /* Like a drafter's tree: a trunk, and a third of the rows as other choices along it. */
     const size_t trunk = rows > FR_MAX_TREE ? rows : rows - rows / 3;

@@ -14,6 +14,8 @@ fr_status fr_request_score(fr_request *request, const float *logits, fr_error *e
     fr_result *result = &request->result;
     fr_candidates *c = &request->engine->candidates;
     fr_candidates_start(c, logits);
+    fr_candidates_complete(c);
+    if (fr_candidates_status(c, &request->failure) != FR_OK) return fr_request_fail(request, error);
     const double log_total = fr_candidates_log_total(c);
     if (isnan(log_total)) {
         fr_error_set(&request->failure, FR_ERR_MALFORMED,

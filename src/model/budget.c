@@ -1,6 +1,7 @@
 #include "model/budget.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/system.h"
@@ -11,7 +12,8 @@ enum {
     USEFUL_CONTEXT = 512,   /* repacking may not squeeze the context below this */
     ROOMY_CONTEXT = 16384,  /* nor may a cache of experts below this, or an eighth of the room */
     FIXED_BYTES = 32 << 20, /* the tokenizer, threads, and the unfilled ends of huge pages */
-    TOKEN_BYTES = 64,       /* a token's text, log-probability and drafter index */
+    DEVICE_FIXED_BYTES = 128 << 20, /* attention's scratch, graphs, and the ends of allocations */
+    TOKEN_BYTES = 64,               /* a token's text, log-probability and drafter index */
 };
 
 static uint64_t mib(uint64_t bytes)
@@ -30,45 +32,66 @@ static uint64_t slot_bytes(const fr_model *model)
     return recurrent->layers ? fr_recurrent_slot_bytes(recurrent) : 0;
 }
 
+/* The host's memory, or the device's. */
+typedef struct side {
+    const fr_model *model;
+    bool is_device;
+    bool is_chief; /* it holds any experts' cache and recurrent state */
+    fr_kv_shape kv;
+    uint64_t budget;
+} side;
+
+/* Without a device, both sides are the host. */
+static side side_of(const fr_model *model, bool device)
+{
+    const fr_model_info *info = &model->info;
+    if (!fr_weights_device(model->weights))
+        return (side){model, false, true, model->kv, info->memory_budget};
+    return (side){model, device, device, fr_kv_side(&model->kv, device),
+                  device ? info->device_budget : info->memory_budget};
+}
+
 /* All but the weights and the pages. */
-static uint64_t working_bytes(const fr_model *model, fr_runner_size size)
+static uint64_t working_bytes(const side *on, fr_runner_size size)
 {
-    const fr_shape *s = &model->shape;
-    const uint64_t recurrent =
-        s->recurrent.layers
-            ? fr_recurrent_pass_bytes(&s->recurrent, size.max_rows, size.max_outputs)
-            : 0;
-    return FIXED_BYTES + fr_pass_bytes(s, size.taps.count, size.max_rows, size.max_outputs) +
-           recurrent + size.max_rows * fr_mixer_row_bytes(model->weights) +
-           size.max_outputs * fr_kv_draft_bytes(&model->kv) +
-           FR_MAX(size.states, 1) * slot_bytes(model);
+    const fr_shape *s = &on->model->shape;
+    uint64_t bytes = fr_pass_bytes(s, size.taps.count, size.max_rows, size.max_outputs) +
+                     size.max_outputs * fr_kv_draft_bytes(&on->kv);
+    /* A device's spare and rounded rows take less than a pass without logits. */
+    bytes +=
+        on->is_device ? DEVICE_FIXED_BYTES + fr_pass_bytes(s, 0, size.max_rows, 0) : FIXED_BYTES;
+    if (!on->is_chief) return bytes;
+    if (s->recurrent.layers)
+        bytes += fr_recurrent_pass_bytes(&s->recurrent, size.max_rows, size.max_outputs);
+    return bytes + size.max_rows * fr_mixer_row_bytes(on->model->weights) +
+           FR_MAX(size.states, 1) * slot_bytes(on->model);
 }
 
-static uint64_t page_bytes(const fr_model *model)
+static uint64_t page_bytes(const side *on)
 {
-    return fr_kv_page_bytes(&model->kv, false) + FR_PAGE * TOKEN_BYTES;
+    return fr_kv_page_bytes(&on->kv, false) + FR_PAGE * TOKEN_BYTES;
 }
 
-static uint64_t context_bytes(const fr_model *model, size_t context, size_t window_pages)
+static uint64_t context_bytes(const side *on, size_t context, size_t window_pages)
 {
     const size_t pages = FR_DIV_UP(context, FR_PAGE);
-    return pages * page_bytes(model) + (window_pages ? FR_MIN(pages, window_pages) : pages) *
-                                           fr_kv_page_bytes(&model->kv, true);
+    return pages * page_bytes(on) +
+           (window_pages ? FR_MIN(pages, window_pages) : pages) * fr_kv_page_bytes(&on->kv, true);
 }
 
-static uint64_t context_in(const fr_model *model, uint64_t bytes, size_t window_pages)
+static uint64_t context_in(const side *on, uint64_t bytes, size_t window_pages)
 {
-    const uint64_t windowed = fr_kv_page_bytes(&model->kv, true);
-    const uint64_t of_both = bytes / (page_bytes(model) + windowed);
+    const uint64_t windowed = fr_kv_page_bytes(&on->kv, true);
+    const uint64_t of_both = bytes / (page_bytes(on) + windowed);
     if (window_pages == 0 || of_both <= window_pages) return of_both * FR_PAGE;
-    return (bytes - window_pages * windowed) / page_bytes(model) * FR_PAGE;
+    return (bytes - window_pages * windowed) / page_bytes(on) * FR_PAGE;
 }
 
 /* What a cache of experts that sizes itself can give up to an engine that needs more. */
-static uint64_t elastic_bytes(const fr_model *model)
+static uint64_t elastic_bytes(const side *on)
 {
-    const fr_streaming *streaming = fr_weights_streaming(model->weights);
-    return streaming->cache_bytes - streaming->least_bytes;
+    const fr_streaming *streaming = fr_weights_streaming(on->model->weights);
+    return on->is_chief ? streaming->cache_bytes - streaming->least_bytes : 0;
 }
 
 static void describe_experts(fr_model *model, fr_weights_size size)
@@ -81,33 +104,107 @@ static void describe_experts(fr_model *model, fr_weights_size size)
     model->info.expert_cache_bytes = fr_weights_streaming(model->weights)->cache_bytes;
 }
 
-fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error)
+bool fr_budget_can_split(const fr_shape *shape)
 {
-    const size_t context = (size_t)FR_MAX(0, options->context);
-    uint64_t budget = options->memory_budget;
-    const fr_status too_small = budget ? FR_ERR_LIMIT : FR_ERR_MEMORY;
-    if (!budget) budget = fr_machine_read("").memory / 10 * 9;
-    const size_t wanted = model->shape.trained_context;
-    const size_t useful = FR_MIN(wanted, USEFUL_CONTEXT);
-    const size_t outputs = FR_MAX_TREE + FR_SCORED_ROWS;
-    const size_t windows = fr_kv_window_pages(model->kv.window, 1, FR_DEFAULT_CHUNK);
-    const uint64_t working =
-        working_bytes(model, (fr_runner_size){.max_rows = FR_DEFAULT_CHUNK + FR_MAX_TREE,
-                                              .max_outputs = outputs});
-    const uint64_t room = less(budget, working);
-    const uint64_t kept = context_bytes(model, context ? context : useful, windows);
-    const uint64_t roomy = context_bytes(model, FR_MIN(wanted, ROOMY_CONTEXT), windows);
-    const uint64_t spared = context ? 0 : less(FR_MIN(roomy, room / 8), kept);
-    fr_weights_size size;
-    FR_TRY(fr_plan_with_experts(model->weights, options, less(room, kept), spared, &size, error));
-    describe_experts(model, size);
+    for (size_t i = 0; i < shape->layers; i++) {
+        if (shape->layer[i].routed) return false;
+    }
+    return shape->recurrent.layers == 0;
+}
 
-    const uint64_t least = size.resident + working + context_bytes(model, 1, windows);
-    if (least > budget) {
+/* The runner that a plan leaves room for. */
+static fr_runner_size usual_size(const fr_model *model, const fr_model_options *options)
+{
+    const size_t useful = FR_MIN(model->shape.trained_context, USEFUL_CONTEXT);
+    return (fr_runner_size){.context = options->context > 0 ? (size_t)options->context : useful,
+                            .max_rows = FR_DEFAULT_CHUNK + FR_MAX_TREE,
+                            .max_outputs = FR_MAX_TREE + FR_SCORED_ROWS,
+                            .window_pages =
+                                fr_kv_window_pages(model->kv.window, 1, FR_DEFAULT_CHUNK)};
+}
+
+static uint64_t runner_bytes(const side *on, fr_runner_size size)
+{
+    return working_bytes(on, size) + context_bytes(on, size.context, size.window_pages);
+}
+
+static uint64_t weight_bytes(const side *on)
+{
+    return on->is_device ? on->model->info.device_bytes - elastic_bytes(on)
+                         : on->model->resident_bytes;
+}
+
+/* The most of the last layers that would fit the device beside such a runner. */
+static size_t layers_that_fit(side on, fr_runner_size size)
+{
+    const fr_model *model = on.model;
+    const fr_shape *shape = &model->shape;
+    uint64_t weights = weight_bytes(&on);
+    for (size_t i = shape->host_layers; fr_budget_can_split(shape) && i < shape->layers; i++) {
+        if (weights + runner_bytes(&on, size) <= on.budget) return shape->layers - i;
+        weights -= model->network.layers[i].device_bytes;
+        if (shape->layer[i].kv_source == i) on.kv.layer++, on.kv.layers--;
+    }
+    return 0;
+}
+
+static fr_status refuse_device(const side *on, fr_runner_size size, fr_error *error)
+{
+    const fr_model *model = on->model;
+    const uint64_t left = less(on->budget, weight_bytes(on) + working_bytes(on, size));
+    const uint64_t context = context_in(on, left, size.window_pages);
+    const size_t layers = layers_that_fit(*on, size);
+    char by_layers[64] = "", by_context[64] = "";
+    if (layers) snprintf(by_layers, sizeof by_layers, "; %zu layers would fit (-ngl)", layers);
+    if (context) {
+        snprintf(by_context, sizeof by_context, "; a context of %" PRIu64 " would fit (-c)",
+                 context);
+    }
+    return fr_fail(error, FR_ERR_MEMORY,
+                   "%s needs %" PRIu64 " MiB on %s at a context of %zu tokens, but only %" PRIu64
+                   " MiB are available%s%s",
+                   model->checkpoint->path, mib(weight_bytes(on) + runner_bytes(on, size)),
+                   fr_weights_device(model->weights), size.context, on->budget >> 20, by_layers,
+                   by_context);
+}
+
+static fr_status plan_weights(fr_model *model, const fr_model_options *options,
+                              fr_weights_size *size, fr_error *error)
+{
+    const fr_runner_size usual = usual_size(model, options);
+    const side chief = side_of(model, true);
+    const side host = side_of(model, false);
+    const uint64_t room = less(chief.budget, working_bytes(&chief, usual));
+    const uint64_t kept = context_bytes(&chief, usual.context, usual.window_pages);
+    const uint64_t roomy = context_bytes(
+        &chief, FR_MIN(model->shape.trained_context, ROOMY_CONTEXT), usual.window_pages);
+    const uint64_t spared = options->context > 0 ? 0 : less(FR_MIN(roomy, room / 8), kept);
+    FR_TRY(fr_plan_with_experts(model->weights, options, less(room, kept), spared, size, error));
+    if (chief.is_device)
+        *size = fr_weights_plan(model->weights, less(host.budget, runner_bytes(&host, usual)));
+    describe_experts(model, *size);
+    model->resident_bytes = size->resident - elastic_bytes(&host);
+    model->info.weight_bytes = size->bytes;
+    model->info.mapped_bytes = size->mapped;
+    model->info.device_bytes = size->device;
+    return FR_OK;
+}
+
+/* Gives the default context, as far as the host decides it. */
+static fr_status fit_host(const fr_model *model, const fr_model_options *options,
+                          fr_weights_size size, uint64_t *context, fr_error *error)
+{
+    const side host = side_of(model, false);
+    const fr_runner_size usual = usual_size(model, options);
+    const size_t windows = usual.window_pages;
+    const uint64_t working = working_bytes(&host, usual);
+    const uint64_t least = size.resident + working + context_bytes(&host, 1, windows);
+    if (least > host.budget) {
+        const fr_status too_small = options->memory_budget ? FR_ERR_LIMIT : FR_ERR_MEMORY;
         return fr_fail(error, too_small,
                        "%s needs at least %" PRIu64 " MiB of memory, but the budget is %" PRIu64
                        " MiB%s",
-                       model->checkpoint->path, mib(least), budget >> 20,
+                       model->checkpoint->path, mib(least), host.budget >> 20,
                        options->expert_cache_bytes ? ", which must hold the expert cache too"
                        : options->quant && size.resident > size.mapped
                            ? "; weights that are quantised while loading cannot stay mapped"
@@ -115,51 +212,85 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
     }
     /* Mapped weights are only fast while the system caches them, so KV leaves them their room
      * where it can. */
-    const uint64_t beside_all = context_in(model, less(room, size.resident + size.mapped), windows);
-    const uint64_t beside_resident = context_in(model, room - size.resident, windows);
-    model->resident_bytes = size.resident - elastic_bytes(model);
-    model->info.weight_bytes = size.bytes;
-    model->info.mapped_bytes = size.mapped;
-    model->info.memory_budget = budget;
-    model->info.kv_bytes_per_token = fr_kv_page_bytes(&model->kv, false) / FR_PAGE;
-    model->info.state_bytes = slot_bytes(model) + windows * fr_kv_page_bytes(&model->kv, true);
+    const uint64_t room = host.budget - working;
+    const size_t useful = FR_MIN(model->shape.trained_context, USEFUL_CONTEXT);
+    const uint64_t beside_all = context_in(&host, less(room, size.resident + size.mapped), windows);
+    const uint64_t beside_resident = context_in(&host, room - size.resident, windows);
     const uint64_t modest = FR_MIN(
         beside_resident, FR_MAX(useful, FR_MIN(4096, beside_resident / 4 / FR_PAGE * FR_PAGE)));
-    model->info.default_context =
-        (int32_t)FR_MIN(wanted, beside_all >= useful ? beside_all : modest);
+    *context = beside_all >= useful ? beside_all : modest;
     return FR_OK;
 }
 
-static uint64_t all_bytes(const fr_model *model, fr_runner_size size)
+fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error)
 {
-    return model->resident_bytes + working_bytes(model, size) +
-           context_bytes(model, size.context, size.window_pages);
+    fr_model_info *info = &model->info;
+    info->memory_budget = options->memory_budget;
+    if (!info->memory_budget) info->memory_budget = fr_machine_read("").memory / 10 * 9;
+    info->device_budget = fr_weights_device_room(model->weights) / 16 * 15;
+    fr_weights_size size;
+    FR_TRY(plan_weights(model, options, &size, error));
+    uint64_t context = 0;
+    FR_TRY(fit_host(model, options, size, &context, error));
+
+    const fr_runner_size usual = usual_size(model, options);
+    const side device = side_of(model, true);
+    if (device.is_device) {
+        if (weight_bytes(&device) + runner_bytes(&device, usual) > device.budget)
+            return refuse_device(&device, usual, error);
+        const uint64_t left = less(device.budget, size.device + working_bytes(&device, usual));
+        const uint64_t fits = FR_MAX(usual.context, context_in(&device, left, usual.window_pages));
+        context = FR_MIN(context, fits);
+    }
+    info->default_context = (int32_t)FR_MIN(model->shape.trained_context, context);
+    info->kv_bytes_per_token = fr_kv_page_bytes(&model->kv, false) / FR_PAGE;
+    info->state_bytes = slot_bytes(model) + usual.window_pages * fr_kv_page_bytes(&model->kv, true);
+    return FR_OK;
+}
+
+static uint64_t spare_on(const side *on, fr_runner_size size)
+{
+    return less(on->budget, weight_bytes(on) + runner_bytes(on, size));
 }
 
 uint64_t fr_budget_spare(const fr_model *model, fr_runner_size size)
 {
-    return less(model->info.memory_budget, all_bytes(model, size));
+    const side host = side_of(model, false);
+    const side device = side_of(model, true);
+    return FR_MIN(spare_on(&host, size), spare_on(&device, size));
 }
 
 uint64_t fr_budget_expert_cache(const fr_model *model, fr_runner_size size)
 {
-    const uint64_t spare = less(fr_budget_spare(model, size), size.drafter_bytes);
-    return fr_weights_streaming(model->weights)->least_bytes + FR_MIN(elastic_bytes(model), spare);
+    const side chief = side_of(model, true);
+    const uint64_t spare = less(spare_on(&chief, size), size.drafter_bytes);
+    return fr_weights_streaming(model->weights)->least_bytes + FR_MIN(elastic_bytes(&chief), spare);
+}
+
+static size_t fit_on(const side *on, fr_runner_size size)
+{
+    size.context = 0;
+    return context_in(on, spare_on(on, size), size.window_pages);
 }
 
 size_t fr_budget_fit(const fr_model *model, fr_runner_size size)
 {
-    size.context = 0;
-    return context_in(model, fr_budget_spare(model, size), size.window_pages);
+    const side host = side_of(model, false);
+    const side device = side_of(model, true);
+    return FR_MIN(fit_on(&host, size), fit_on(&device, size));
 }
 
 fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *error)
 {
-    const size_t fits = fr_budget_fit(model, size);
+    const side host = side_of(model, false);
+    const side device = side_of(model, true);
+    if (device.is_device && size.context > fit_on(&device, size))
+        return refuse_device(&device, size, error);
+    const size_t fits = fit_on(&host, size);
     if (size.context <= fits) return FR_OK;
     return fr_fail(error, FR_ERR_LIMIT,
                    "a context of %zu tokens needs %" PRIu64
                    " MiB in all, but the budget of %" PRIu64 " MiB has room for %zu tokens",
-                   size.context, mib(all_bytes(model, size)), model->info.memory_budget >> 20,
-                   fits);
+                   size.context, mib(weight_bytes(&host) + runner_bytes(&host, size)),
+                   host.budget >> 20, fits);
 }

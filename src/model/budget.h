@@ -1,7 +1,11 @@
-/* budget.h - one allowance of memory for weights, KV, activations and drafters. */
+/* budget.h - one allowance of memory for weights, KV, activations and drafters, and a second
+ * one if there is a device. */
 #pragma once
 
 #include "model/runner.h"
+
+/* Whether some of the layers may run on a device and the rest on the CPU. */
+bool fr_budget_can_split(const fr_shape *shape);
 
 /* Decides whether the weights are repacked, whether experts stream, and the default context. */
 fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error);
@@ -12,7 +16,7 @@ size_t fr_budget_fit(const fr_model *model, fr_runner_size size);
 /* Refuses a longer one. */
 fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *error);
 
-/* The bytes that are left beside a runner of this size. */
+/* The bytes that are left beside a runner of this size, on the side with fewer. */
 uint64_t fr_budget_spare(const fr_model *model, fr_runner_size size);
 
 /* The cache of experts that such a runner gets; 0 unless they stream. */

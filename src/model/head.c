@@ -88,13 +88,14 @@ void fr_head_bind_output(fr_model *head, fr_binder *binder)
     shape->logit_cap = target->shape.logit_cap;
 }
 
-/* A head takes its target's tier and KV type, since it runs on some of the target's matrices. */
+/* A head takes its target's tier, device and KV type, since it runs on some of the target's
+ * matrices. */
 static fr_status read_head(fr_model *head, const char *layers, fr_error *error)
 {
     const fr_model *target = head->head.target;
     head->kv.type = target->kv.type;
     head->info.threads = target->info.threads;
-    FR_TRY(fr_weights_create(fr_weights_tier(target->weights), &head->weights, error));
+    FR_TRY(fr_weights_create_beside(target->weights, &head->weights, error));
     head->bindings =
         fr_arena_alloc(&head->arena, head->checkpoint->tensor_count, sizeof(fr_binding));
     if (!head->bindings) return fr_fail_memory(error);
@@ -120,7 +121,8 @@ static void plan_head(fr_model *head, uint64_t room)
     head->resident_bytes = size.resident;
     head->info.weight_bytes = size.bytes;
     head->info.mapped_bytes = size.mapped;
-    head->info.memory_budget = INT64_MAX;
+    head->info.device_bytes = size.device;
+    head->info.memory_budget = head->info.device_budget = INT64_MAX;
 }
 
 /* Closes the head if it fails. */

@@ -12,7 +12,7 @@
 #include "model/metadata.h"
 #include "tokenizer/tokenizer.h"
 
-static const fr_model_options DEFAULTS = {.size = sizeof DEFAULTS};
+static const fr_model_options DEFAULTS = {.size = sizeof DEFAULTS, .gpu_layers = -1};
 
 void fr_model_options_init(fr_model_options *options, size_t size)
 {
@@ -42,8 +42,35 @@ fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t emb
     return settings->status;
 }
 
-static fr_status read_structure(fr_model *model, size_t context, fr_error *error)
+static fr_status open_device(fr_model *model, const fr_model_options *options, fr_error *error)
 {
+    const char *name = options->device;
+    if (!name || strcmp(name, "cpu") == 0) return FR_OK;
+    if (strcmp(name, "cuda") != 0) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "there is no back end for the device '%s', only for cpu and cuda", name);
+    }
+    return options->gpu_layers == 0 ? FR_OK : fr_weights_use_cuda(model->weights, error);
+}
+
+static void split_layers(fr_model *model, int32_t gpu_layers, fr_settings *settings)
+{
+    fr_shape *shape = &model->shape;
+    if (!fr_weights_device(model->weights)) return;
+    if (gpu_layers > 0 && (size_t)gpu_layers < shape->layers)
+        shape->host_layers = shape->layers - (size_t)gpu_layers;
+    model->info.gpu_layers = (int32_t)(shape->layers - shape->host_layers);
+    if (shape->host_layers && !fr_budget_can_split(shape)) {
+        fr_settings_fail(settings, FR_ERR_UNSUPPORTED,
+                         "a model with experts or recurrent layers cannot be split: all %zu of its "
+                         "layers must be on the GPU, not %d",
+                         shape->layers, gpu_layers);
+    }
+}
+
+static fr_status read_structure(fr_model *model, const fr_model_options *options, fr_error *error)
+{
+    const size_t context = (size_t)FR_MAX(0, options->context);
     const fr_checkpoint *checkpoint = model->checkpoint;
     fr_settings settings = fr_settings_of(checkpoint, error);
     const double version =
@@ -60,6 +87,8 @@ static fr_status read_structure(fr_model *model, size_t context, fr_error *error
     }
     const fr_tensor *embedding = fr_find(&settings, fr_at(FR_ROLE_EMBEDDING, 0));
     FR_TRY(fr_model_read_shape(model, &settings, embedding ? embedding->shape[1] : 1, context));
+    split_layers(model, options->gpu_layers, &settings);
+    FR_TRY(settings.status);
 
     model->bindings = fr_arena_alloc(&model->arena, checkpoint->tensor_count, sizeof(fr_binding));
     if (!model->bindings) return fr_fail_memory(error);
@@ -115,6 +144,7 @@ void fr_model_describe(fr_model *model)
     info->weight_types = model->weight_types;
     info->kv_type = model->kv.type == FR_KV_F16 ? "f16" : "q8_0";
     info->cpu_tier = fr_weights_tier(model->weights);
+    info->device = fr_weights_device(model->weights);
     info->layers = (int32_t)shape->layers;
     info->width = (int32_t)shape->width;
     info->heads = (int32_t)shape->heads;
@@ -152,8 +182,8 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     FR_TRY(fr_weights_create(options->cpu_tier, &model->weights, error));
 
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
-    const size_t context = (size_t)FR_MAX(0, options->context);
-    FR_TRY(read_structure(model, context, error));
+    FR_TRY(open_device(model, options, error));
+    FR_TRY(read_structure(model, options, error));
     FR_TRY(read_tokenizer(model, error));
     FR_TRY(fr_budget_plan(model, options, error));
     fr_model_describe(model);

@@ -121,6 +121,7 @@ static void list_kv_layers(fr_network *network, fr_binder *binder, fr_kv_shape *
         }
         network->layers[i].kv_layer = kv->layers;
         list[kv->layers++] = own;
+        kv->host_layers += i < s->host_layers;
     }
 }
 
@@ -131,12 +132,19 @@ void fr_network_bind_layers(fr_network *network, fr_binder *binder, fr_kv_shape 
     if (!fr_bind_made(binder, network->layers)) return;
     list_kv_layers(network, binder, kv);
     size_t recurrent = 0;
-    for (size_t i = 0; i < s->layers; i++) bind_layer(binder, i, &recurrent, &network->layers[i]);
+    for (size_t i = 0; i < s->layers; i++) {
+        const uint64_t before = fr_weights_device_bytes(binder->weights);
+        fr_weights_place(binder->weights, i >= s->host_layers);
+        bind_layer(binder, i, &recurrent, &network->layers[i]);
+        network->layers[i].device_bytes = fr_weights_device_bytes(binder->weights) - before;
+    }
 }
 
 void fr_network_bind(fr_network *network, fr_binder *binder, fr_kv_shape *kv)
 {
     const fr_shape *s = binder->shape;
+    /* An embedding is only worth a scarce device's memory if it is the output layer too. */
+    fr_weights_place(binder->weights, s->host_layers == 0 || fr_output_is_tied(binder->settings));
     network->embedding =
         fr_bind_matrix(binder, fr_at(FR_ROLE_EMBEDDING, 0), s->width, s->vocabulary);
     if (s->layer_input_width) bind_layer_embedding(network, binder);

@@ -1,6 +1,7 @@
 #include "model/runner.h"
 
 #include "backend/adapter.h"
+#include "backend/best_logits.h"
 #include "base/alloc.h"
 #include "model/budget.h"
 
@@ -110,6 +111,7 @@ const float *fr_runner_pass(fr_runner *runner)
     fr_network_run(runner->network, &runner->pass);
     if (fr_mixtures_end(runner->pass.mixtures, &runner->expert_work, &runner->failure) != FR_OK)
         return NULL;
-    const float *logits = fr_rows_read(runner->pass.backend, runner->pass.logits);
+    const float *logits = (runner->best_logits ? fr_rows_read_best : fr_rows_read)(
+        runner->pass.backend, runner->pass.logits);
     return fr_backend_status(runner->pass.backend, &runner->failure) == FR_OK ? logits : NULL;
 }

@@ -7,15 +7,16 @@
 #include "sample/noise.h"
 
 enum { BLOCK = FR_LOGIT_BLOCK, MOST_SORTED = 1024 };
+_Static_assert((int)FR_BEST_LOGITS <= MOST_SORTED, "a device's list comes in no fixed order");
 _Static_assert(BLOCK == 64, "a block is one word of a mask");
 
 /* Far enough from overflow that sums and differences of logits stay finite. */
 static const float LARGEST_LOGIT = 1e30F;
 
-fr_status fr_candidates_init(fr_candidates *c, const fr_backend *backend, size_t vocabulary,
+fr_status fr_candidates_init(fr_candidates *c, fr_backend *backend, size_t vocabulary,
                              fr_error *error)
 {
-    *c = (fr_candidates){.vocabulary = vocabulary, .blocks = FR_DIV_UP(vocabulary, BLOCK)};
+    *c = (fr_candidates){backend, .vocabulary = vocabulary, .blocks = FR_DIV_UP(vocabulary, BLOCK)};
     c->kernels = fr_backend_logit_kernels(backend);
     c->peaks = fr_alloc(c->blocks, sizeof *c->peaks);
     c->list = fr_alloc(vocabulary, sizeof *c->list);
@@ -41,7 +42,28 @@ void fr_candidates_free(fr_candidates *c)
 void fr_candidates_start(fr_candidates *c, const float *logits)
 {
     c->row = logits;
-    c->kernels->peaks(logits, c->vocabulary, c->peaks);
+    c->best = fr_best_logits_of(c->backend, logits);
+    if (!c->best) {
+        c->kernels->peaks(logits, c->vocabulary, c->peaks);
+        return;
+    }
+    for (size_t block = 0; block < c->blocks; block++) c->peaks[block] = -INFINITY;
+    for (size_t i = 0; i < c->best->count; i++) {
+        const fr_listed item = c->best->items[i];
+        c->peaks[item.token / BLOCK] = FR_MAX(item.logit, c->peaks[item.token / BLOCK]);
+    }
+}
+
+void fr_candidates_complete(fr_candidates *c)
+{
+    if (!c->best) return;
+    fr_complete_row(c->backend, c->row);
+    fr_candidates_start(c, c->row);
+}
+
+fr_status fr_candidates_status(const fr_candidates *c, fr_error *error)
+{
+    return c->backend ? fr_backend_status(c->backend, error) : FR_OK;
 }
 
 static size_t block_size(const fr_candidates *c, size_t block)
@@ -66,18 +88,25 @@ float fr_candidates_max(const fr_candidates *c)
 
 const float *fr_candidates_logits(fr_candidates *c, size_t *count)
 {
+    fr_candidates_complete(c);
     *count = c->row ? c->vocabulary : c->count;
     if (c->row) return c->row;
     for (size_t i = 0; i < c->count; i++) c->weights[i] = c->list[i].logit;
     return c->weights;
 }
 
+double fr_candidates_sum_exp(fr_candidates *c, float max)
+{
+    if (c->best) return c->best->sum_exp;
+    size_t count = 0;
+    const float *logits = fr_candidates_logits(c, &count);
+    return c->kernels->sum_exp(logits, count, max);
+}
+
 double fr_candidates_log_total(fr_candidates *c)
 {
     const float max = fr_candidates_max(c);
-    size_t count = 0;
-    const float *logits = fr_candidates_logits(c, &count);
-    const double total = isfinite(max) ? c->kernels->sum_exp(logits, count, max) : NAN;
+    const double total = isfinite(max) ? fr_candidates_sum_exp(c, max) : NAN;
     return isfinite(total) ? max + fr_log(total) : NAN;
 }
 
@@ -98,6 +127,7 @@ static float capped(float logit)
 
 void fr_candidates_begin_edit(fr_candidates *c)
 {
+    fr_candidates_complete(c);
     if (!c->row) {
         for (size_t i = 0; i < c->count; i++) c->place[c->list[i].token] = (fr_token)i;
     } else if (c->row != c->edited) {
@@ -142,6 +172,7 @@ void fr_candidates_divide(fr_candidates *c, float divisor)
     if (!(fabsf(fr_candidates_max(c) / divisor) < LARGEST_LOGIT)) {
         fr_candidates_keep_best(c, 1); /* the limit of ever smaller divisors */
     } else if (c->row) {
+        fr_candidates_complete(c);
         const float *row = c->row;
         for (size_t i = 0; i < c->vocabulary; i++) c->edited[i] = row[i] / divisor;
         for (size_t i = 0; i < c->blocks; i++) c->peaks[i] /= divisor;
@@ -173,6 +204,7 @@ void fr_candidates_mask(fr_candidates *c, const uint64_t *mask, size_t words)
 size_t fr_candidates_find_above(fr_candidates *c, float floor)
 {
     floor = FR_MAX(floor, -FLT_MAX);
+    if (c->best && floor < c->best->least) fr_candidates_complete(c);
     fr_candidate *list = c->list;
     size_t found = 0;
     if (!c->row) {
@@ -213,9 +245,20 @@ static float floor_for(fr_candidates *c, size_t most)
     return c->list[most - 1].logit;
 }
 
+static size_t list_best(fr_candidates *c)
+{
+    const fr_listed *items = c->best->items;
+    for (size_t i = 0; i < c->best->count; i++)
+        c->list[i] = (fr_candidate){items[i].token, items[i].logit};
+    return c->best->count;
+}
+
 static size_t select_best(fr_candidates *c, size_t most)
 {
-    const size_t count = c->row ? fr_candidates_find_above(c, floor_for(c, most)) : c->count;
+    if (c->best && most > c->best->count) fr_candidates_complete(c);
+    const size_t count = c->best  ? list_best(c)
+                         : c->row ? fr_candidates_find_above(c, floor_for(c, most))
+                                  : c->count;
     if (count > most) fr_select_best(c->list, count, most);
     return FR_MIN(count, most);
 }
@@ -230,6 +273,7 @@ size_t fr_candidates_find_best(fr_candidates *c, size_t most)
 void fr_candidates_keep(fr_candidates *c, size_t count)
 {
     c->row = NULL;
+    c->best = NULL;
     c->count = count;
 }
 
@@ -257,6 +301,7 @@ void fr_candidates_list(fr_candidates *c)
 
 fr_token fr_candidates_draw(fr_candidates *c, uint64_t stream)
 {
+    fr_candidates_complete(c);
     const double max = fr_candidates_max(c);
     const size_t count = c->row ? c->vocabulary : c->count;
     fr_token best = 0;

@@ -203,6 +203,7 @@ fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history hi
     const fr_token token = chain->proposal ? fr_candidates_draw_residual(scratch, chain->proposal,
                                                                          o->seed, chain->position)
                                            : fr_candidates_draw(scratch, noise);
+    FR_TRY(fr_candidates_status(scratch, error));
     chain->chosen = token;
     if (learner(chain)) chain->chosen_probability = scratch->weights[token] / scratch->total;
     *choice = (fr_logprob){token, (float)(logits[token] - log_total)};

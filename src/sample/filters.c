@@ -38,7 +38,7 @@ static bool top_p_is_on(const fr_request_options *o)
 static double list_nucleus(fr_candidates *c, double share, size_t least)
 {
     const float max = fr_candidates_max(c);
-    const double mass = share * c->kernels->sum_exp(c->row, c->vocabulary, max);
+    const double mass = share * fr_candidates_sum_exp(c, max);
     for (int depth = 4;; depth += depth / 2) {
         const bool all = depth > 32;
         const size_t count = fr_candidates_find_above(c, all ? -INFINITY : max - (float)depth);

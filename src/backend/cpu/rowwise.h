@@ -7,7 +7,7 @@
 #include <math.h>
 
 #include "backend/cpu/gates.h"
-#include "base/fmath.h"
+#include "backend/exp_sum.h"
 
 enum { SUM_LANES = 16 };
 
@@ -165,30 +165,18 @@ static void logit_peaks(const float *restrict logits, size_t count, float *restr
     for (size_t i = 0; i < count; i++) *peaks = i ? larger(logits[i], *peaks) : logits[0];
 }
 
-/* sum + exp(x) for x <= 0, as 2^n * 2^f. Fused steps make it half the work of fr_expf. */
-static inline float add_exp(float sum, float x)
-{
-    const float bounded = larger(-87, x); /* NaN stays NaN */
-    const float rounded = fmaf(bounded, 1.44269504F, FR_ROUNDER + 127);
-    const float f = fmaf(bounded, 1.44269504F, (FR_ROUNDER + 127) - rounded);
-    float power = fmaf(f, 0.00132647238F, 0.00967151858F);
-    power = fmaf(f, fmaf(f, fmaf(f, fmaf(f, power, 0.0555073395F), 0.240222424F), 0.693147004F), 1);
-    return fmaf(power, fr_float_from_bits(fr_float_bits(rounded) << 23), sum);
-}
-
-/* Short runs are summed in float lanes, and the runs in a double, which stays accurate. */
 static double sum_exp(const float *logits, size_t count, float max)
 {
-    enum { WIDTH = 4 * SUM_LANES, RUN = 32 * WIDTH };
+    enum { WIDTH = FR_EXP_LANES, RUN = FR_EXP_RUN };
     double total = 0;
     for (size_t at = 0; at < count;) {
         const size_t end = FR_MIN(at + RUN, count);
         float sums[WIDTH] = {0};
         for (; at + WIDTH <= end; at += WIDTH) {
 #pragma GCC unroll 8
-            for (size_t i = 0; i < WIDTH; i++) sums[i] = add_exp(sums[i], logits[at + i] - max);
+            for (size_t i = 0; i < WIDTH; i++) sums[i] = fr_add_exp(sums[i], logits[at + i] - max);
         }
-        for (size_t i = 0; at < end; i++) sums[i] = add_exp(sums[i], logits[at++] - max);
+        for (size_t i = 0; at < end; i++) sums[i] = fr_add_exp(sums[i], logits[at++] - max);
         for (size_t i = 0; i < WIDTH; i += SUM_LANES) total += sum_lanes(sums + i);
     }
     return total;

@@ -3,15 +3,17 @@
 #include "backend/cuda/operations.h"
 #include "base/system.h"
 
-static bool set_up(fr_cuda *cuda)
+static bool set_up(fr_cuda *cuda, size_t widest_input)
 {
     const size_t rows = cuda->options.max_rows;
     if (!fr_cuda_queue_create(cuda)) return false;
     cuda->staging = fr_cuda_alloc_pinned(cuda, FR_STAGING);
-    cuda->rounded_slabs = fr_slabs_for(rows, cuda->widest_input);
+    cuda->rounded_slabs = fr_slabs_for(rows, widest_input);
     cuda->rounded = fr_cuda_alloc(cuda, cuda->rounded_slabs * sizeof *cuda->rounded);
-    cuda->unadapted = fr_cuda_alloc(cuda, rows * cuda->widest_input * sizeof(float));
+    cuda->spare_floats = rows * widest_input;
+    cuda->spare = fr_cuda_alloc(cuda, cuda->spare_floats * sizeof(float));
     cuda->reduced = fr_cuda_alloc(cuda, rows * FR_MAX_RANK * sizeof(float));
+    cuda->lists = fr_cuda_alloc_pinned(cuda, cuda->options.max_outputs * sizeof(fr_best_logits));
     return cuda->failure.status == FR_OK && fr_cuda_attention_create(cuda);
 }
 
@@ -24,9 +26,8 @@ fr_status fr_cuda_create(fr_backend *backend, const fr_weights *weights,
     *made = (fr_cuda){.device = weights->device,
                       .backend = backend,
                       .options = *options,
-                      .whole = backend->options.kv.layers == 0,
-                      .widest_input = weights->widest_input};
-    if (set_up(made)) {
+                      .whole = backend->options.kv.layers == 0};
+    if (set_up(made, weights->widest_input)) {
         *cuda = made;
         return FR_OK;
     }

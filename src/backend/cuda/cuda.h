@@ -33,9 +33,13 @@ typedef struct fr_cuda {
     fr_input_slab *rounded; /* the latest input of an integer product */
     size_t rounded_slabs;
     const fr_rows *rounded_from; /* or NULL if those have changed since */
-    float *unadapted;            /* a product, while adapters add to it */
-    float *reduced;              /* [rows][rank] */
-    size_t widest_input;
+    float *spare; /* for one operation: as many rows as a pass, and as wide as any input */
+    size_t spare_floats;
+    float *reduced; /* [rows][rank], for adapters */
+
+    fr_best_logits *lists; /* pinned; one for each output, with no tokens if its row is whole */
+    const fr_rows *listed; /* the rows whose copy on the host those describe, or NULL */
+    size_t listed_width;
 
     struct fr_cuda_attention *attention;
     struct fr_cuda_description *description; /* of the latest batch */
@@ -43,6 +47,9 @@ typedef struct fr_cuda {
 
 /* Notes a failure unless `result` is 0. True while nothing has failed. */
 bool fr_cuda_ok(fr_cuda *cuda, int result, const char *doing);
+
+/* Runs a small case on the weights' device and on the CPU, and fails unless every bit agrees. */
+fr_status fr_cuda_check(const fr_weights *weights, fr_error *error);
 
 /* ---- Launches ---- */
 

@@ -137,9 +137,12 @@ void fr_host_reads(fr_cuda *cuda, const fr_rows *rows)
     if (!cuda || !rows || rows->mirror->on_host) return;
     fr_cuda_download(cuda, rows->data, rows->mirror->data, bytes_of(rows));
     rows->mirror->on_host = true;
+    if (cuda->listed == rows) cuda->listed = NULL;
 }
 
 void fr_host_writes(fr_cuda *cuda, fr_rows *rows)
 {
-    if (cuda && rows) change(cuda, rows, false);
+    if (!cuda || !rows) return;
+    change(cuda, rows, false);
+    if (cuda->listed == rows) cuda->listed = NULL;
 }

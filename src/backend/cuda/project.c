@@ -112,7 +112,7 @@ void fr_cuda_project(fr_cuda *cuda, const fr_rows *in, const fr_projection *proj
             continue;
         }
         /* What is added to is the stream, and so no wider than an input. */
-        float *sums = p->add ? cuda->unadapted : product.out;
+        float *sums = p->add ? cuda->spare : product.out;
         multiply_adapted(cuda, p->matrix, args.input, args.rows, sums);
         FR_LAUNCH(cuda, store_sums, grid_over_outputs(args.rows, p->matrix),
                   (&(fr_store_args){product, sums}));
@@ -138,9 +138,9 @@ void fr_cuda_project_gated(fr_cuda *cuda, const fr_rows *in, const fr_matrix *ga
         return;
     }
     multiply_adapted(cuda, gate, input, rows, joined);
-    multiply_adapted(cuda, up, input, rows, cuda->unadapted);
-    const fr_update_args args = {joined, cuda->unadapted, width,
-                                 width,  width,           .activation = activation};
+    multiply_adapted(cuda, up, input, rows, cuda->spare);
+    const fr_update_args args = {joined, cuda->spare, width,
+                                 width,  width,       .activation = activation};
     FR_LAUNCH(cuda, activate, grid_over_outputs(rows, gate), &args);
 }
 

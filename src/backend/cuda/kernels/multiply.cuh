@@ -34,31 +34,36 @@ FR_DEVICE void fr_load_four(const float *from, float (&to)[4])
     to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
 }
 
+FR_DEVICE float4 fr_add_four(float4 a, float4 b)
+{
+    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
 template <fr_form FORM>
 FR_DEVICE void fr_group_dots(const fr_slab &w, int group, uint32_t x0, uint32_t x1,
                              float (&dots)[4])
 {
+    /* A dot product is below 2^22, so it can count in the low bits of a float whose last place is
+     * 2^-shift. A subtraction then converts it, which is faster than the instruction that does. */
+    const int start = int(fr_float_bits(FR_ROUNDER) - (w.shift << 23));
+    const float zero = fr_float_from_bits(start);
     const uint32_t(&quants)[4] = w.quants[group];
+    int first[4] = {start, start, start, start};
     if constexpr (FORM == FR_MULTIPLIED) {
-        int first[4] = {}, second[4] = {};
+        int second[4] = {start, start, start, start};
         fr_mma_k16(first, quants[0], quants[1], x0);
         fr_mma_k16(second, quants[2], quants[3], x1);
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            dots[i] = float((first[i] * fr_multiplier(w, i / 2, group, 0) +
-                             second[i] * fr_multiplier(w, i / 2, group, 1)) >>
-                            w.shift);
+        for (int i = 0; i < 4;
+             i++) { /* every result is a whole number below 2^24, so none rounds */
+            const float times = fr_multiplier(w, i / 2, group, 0);
+            dots[i] = fmaf(fr_float_from_bits(second[i]) - zero, fr_multiplier(w, i / 2, group, 1),
+                           fmaf(fr_float_from_bits(first[i]), times, -zero * times));
         }
     } else {
-        /* The sum is below 2^22, so it can count in the low bits of a float whose last place is
-         * 2^-shift. A subtraction then converts it, which is faster than the instruction that does.
-         */
-        const int start = int(fr_float_bits(FR_ROUNDER) - (w.shift << 23));
-        int sums[4] = {start, start, start, start};
-        fr_mma_k32(sums, quants, x0, x1);
+        fr_mma_k32(first, quants, x0, x1);
 #pragma unroll
-        for (int i = 0; i < 4; i++)
-            dots[i] = fr_float_from_bits(sums[i]) - fr_float_from_bits(start);
+        for (int i = 0; i < 4; i++) dots[i] = fr_float_from_bits(first[i]) - zero;
     }
 }
 
@@ -213,34 +218,34 @@ FR_DEVICE void fr_multiply(const fr_device_matrix &m, uint32_t tile, uint32_t sp
                            const fr_device_input &input, const fr_lane_rows<TILES> &rows,
                            float (&totals)[TILES][4])
 {
-    __shared__ float4 shared_sums[FR_PRODUCT_THREADS / FR_WARP][TILES][FR_WARP];
+    /* A first warp keeps its running totals here, which spares registers. The others leave their
+     * segment's sums. */
+    __shared__ float4 shared[FR_PRODUCT_THREADS / FR_WARP][TILES][FR_WARP];
     const uint32_t segments = fr_div_up(m.inputs, FR_SEGMENT_INPUTS);
     const uint32_t turn = fr_warp() & (split - 1);
-#pragma unroll
-    for (int i = 0; i < 4 * TILES; i++) totals[i / 4][i % 4] = 0;
-
     for (uint32_t first = 0; first < segments; first += split) {
         const uint32_t own = first + turn;
         float sums[TILES][4] = {};
         fr_prefetch_segment(m, tile, own + split);
         if (own < segments && tile * FR_TILE < m.outputs)
             fr_sum_segment<TILES>({m, m.data + tile * m.tile_bytes, own, input, rows}, sums);
-#pragma unroll
-        for (int i = 0; i < 4 * TILES; i++) totals[i / 4][i % 4] += sums[i / 4][i % 4];
-        if (split == 1) continue;
 
-        __syncthreads(); /* the last round's sums have been read */
+        if (split > 1) __syncthreads(); /* the last round's sums have been read */
 #pragma unroll
-        for (int t = 0; t < TILES; t++)
-            shared_sums[fr_warp()][t][fr_lane()] = {sums[t][0], sums[t][1], sums[t][2], sums[t][3]};
-        __syncthreads();
-        for (uint32_t other = 1; turn == 0 && other < split; other++) {
+        for (int t = 0; t < TILES; t++) {
+            float4 &kept = shared[fr_warp()][t][fr_lane()];
+            kept = fr_add_four(turn == 0 && first > 0 ? kept : float4{},
+                               {sums[t][0], sums[t][1], sums[t][2], sums[t][3]});
+        }
+        if (split > 1) __syncthreads();
 #pragma unroll
-            for (int t = 0; t < TILES; t++) {
-                const float4 more = shared_sums[fr_warp() + other][t][fr_lane()];
-                totals[t][0] += more.x, totals[t][1] += more.y;
-                totals[t][2] += more.z, totals[t][3] += more.w;
-            }
+        for (int t = 0; t < TILES && turn == 0; t++) {
+            float4 total = shared[fr_warp()][t][fr_lane()];
+            for (uint32_t other = 1; other < split; other++)
+                total = fr_add_four(total, shared[fr_warp() + other][t][fr_lane()]);
+            shared[fr_warp()][t][fr_lane()] = total;
         }
     }
+#pragma unroll
+    for (int t = 0; t < TILES; t++) fr_load_four(&shared[fr_warp()][t][fr_lane()].x, totals[t]);
 }

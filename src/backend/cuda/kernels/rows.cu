@@ -48,7 +48,7 @@ FR_DEVICE void embed_slab(const fr_device_matrix &table, const uint8_t *tile, ui
         const uint32_t first = index * FR_SLAB + group * FR_GROUP + half * 16 + fr_lane() % 4 * 4;
         if (channel != fr_lane() / 4 + 8 * side || first >= table.inputs) continue;
         float scale = slab.scale[side][group];
-        if constexpr (FORM == FR_MULTIPLIED) scale *= float(fr_multiplier(slab, side, group, half));
+        if constexpr (FORM == FR_MULTIPLIED) scale *= fr_multiplier(slab, side, group, half);
 #pragma unroll 1
         for (int k = 0; k < 4; k++) {
             float weight = scale * float(int8_t(slab.quants[group][i % 4] >> 8 * k) >> slab.shift);

@@ -12,10 +12,13 @@ struct fr_slab {
     uint32_t shift;       /* signed codes lie at the top of their bytes, which extends their sign */
 };
 
-FR_DEVICE int fr_multiplier(const fr_slab &slab, int channel, int group, int half)
+/* The byte, made unsigned, becomes the low bits of a float. */
+FR_DEVICE float fr_multiplier(const fr_slab &slab, int channel, int group, int half)
 {
     const uint2 bytes = slab.multipliers[channel];
-    return int8_t((group < 2 ? bytes.x : bytes.y) >> 8 * (group % 2 * 2 + half));
+    const uint32_t bits = __byte_perm((group < 2 ? bytes.x : bytes.y) ^ 0x80808080,
+                                      fr_float_bits(FR_ROUNDER), 0x7650 + group % 2 * 2 + half);
+    return fr_float_from_bits(bits) - (FR_ROUNDER + 128);
 }
 
 /* Adds a plane's bits to the fragments, from bit PLACE of each byte on. */

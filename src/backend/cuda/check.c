@@ -1,0 +1,156 @@
+/* Before a device's first use, runs one small layer on it and on the CPU, and compares the bits.
+ *
+ * One back end holds each weight twice, once on either side, and has a layer of pages on each. */
+#include "backend/adapter.h"
+#include "backend/cuda/cuda.h"
+
+enum { WIDTH = 768, HEAD = 32, ROWS = 17, PAIRS = HEAD / 2 };
+
+/* The gate's matrix is also the embedding. */
+enum { QUERY, KEY, VALUE, GATE, UP, MATRICES };
+static const fr_type TYPES[MATRICES] = {FR_TYPE_Q4_K, FR_TYPE_Q6_K, FR_TYPE_F16, FR_TYPE_Q8_0,
+                                        FR_TYPE_Q4_0};
+
+enum { ANGLES = MATRICES, STREAM, NORMED, ALL_ROWS };
+
+/* Each product kernel in turn, and the first again, when it runs as a graph. */
+static const size_t PASSES[] = {1, 9, ROWS, 1};
+
+typedef struct trial {
+    fr_weights weights;
+    fr_backend *backend;
+    fr_tensor gain_shape;
+    fr_vector gains[2]; /* these two are by side */
+    fr_matrix matrices[2][MATRICES];
+    fr_rows *rows[ALL_ROWS];
+    float values[HEAD * WIDTH];
+    float frequencies[PAIRS];
+    float expected[ROWS * HEAD];
+    fr_token tokens[ROWS];
+    uint32_t positions[ROWS];
+    uint8_t stored[MATRICES][HEAD * WIDTH * sizeof(fr_half)];
+    _Alignas(FR_LANE_BYTES) uint8_t packed[HEAD * WIDTH * sizeof(fr_half)];
+} trial;
+
+static void fill(trial *t, uint32_t seed)
+{
+    for (size_t i = 0; i < FR_COUNT_OF(t->values); i++) {
+        seed = seed * 1664525 + 1013904223;
+        t->values[i] = (float)(seed >> 8) * 0x1p-26F - 0.125F;
+    }
+}
+
+/* The back end owns the copy. */
+static const void *upload(trial *t, const void *bytes, size_t size)
+{
+    void *copy = fr_cuda_alloc(t->backend->cuda, size);
+    if (copy) fr_device_upload(t->weights.device, copy, bytes, size, &t->backend->cuda->failure);
+    return copy;
+}
+
+static void make_matrix(trial *t, size_t index)
+{
+    const fr_type_info *type = fr_type_by_number(TYPES[index]);
+    fill(t, index);
+    type->encode(t->values, FR_COUNT_OF(t->values), t->stored[index]);
+    fr_matrix *host = &t->matrices[false][index];
+    fr_matrix *twin = &t->matrices[true][index];
+    *host = *twin = (fr_matrix){.type = type, .inputs = WIDTH, .outputs = HEAD};
+    host->mapped = true;
+    host->data = t->stored[index];
+    twin->layout = &fr_cuda_layout;
+    twin->device = t->weights.device;
+    for (size_t tile = 0; tile < HEAD / FR_TILE; tile++) {
+        fr_pack_panel(NULL, twin, host->data + tile * FR_TILE * fr_row_bytes(host),
+                      t->packed + tile * fr_panel_bytes(NULL, twin));
+    }
+    twin->data = upload(t, t->packed, fr_packed_size(NULL, twin));
+}
+
+static fr_status set_up(trial *t, fr_error *error)
+{
+    static const fr_kv_layer LAYERS[] = {{1, HEAD, HEAD, false, false},
+                                         {1, HEAD, HEAD, false, false}};
+    const fr_backend_options options = {.threads = 1,
+                                        .max_rows = ROWS,
+                                        .max_outputs = ROWS,
+                                        .query_heads = 1,
+                                        .pages = 1,
+                                        .kv = {FR_KV_F16, 2, LAYERS, .host_layers = 1}};
+    FR_TRY(fr_backend_create(&t->weights, &options, &t->backend, error));
+    for (size_t i = 0; i < ALL_ROWS; i++) {
+        t->rows[i] = fr_rows_create(t->backend, ROWS, WIDTH);
+        FR_TRY(fr_backend_status(t->backend, error));
+        if (!t->rows[i]) return fr_fail_memory(error);
+    }
+    for (size_t i = 0; i < MATRICES; i++) make_matrix(t, i);
+    for (size_t i = 0; i < WIDTH; i++) t->values[i] += 1;
+    t->gain_shape.shape[0] = WIDTH;
+    t->gains[false] = t->gains[true] = (fr_vector){&t->gain_shape, .data = t->values};
+    t->gains[true].for_device = true;
+    t->gains[true].on_device = upload(t, t->values, WIDTH * sizeof(float));
+    for (size_t i = 0; i < PAIRS; i++) t->frequencies[i] = 1 / (float)(1 + i * i);
+    for (uint32_t i = 0; i < ROWS; i++) {
+        t->tokens[i] = (fr_token)((7 * i + 3) % HEAD);
+        t->positions[i] = i;
+    }
+    return fr_backend_status(t->backend, error);
+}
+
+static const float *run(trial *t, size_t count, bool side)
+{
+    fr_backend *b = t->backend;
+    fr_rows *const *rows = t->rows;
+    const fr_matrix *m = t->matrices[side];
+    fr_part part = {.rows = count, .pages = (const uint32_t[]){0}};
+    const fr_batch batch = {count, t->tokens, t->positions, 1, &part, count, t->positions};
+    const fr_rope rope = {PAIRS, t->frequencies, 1, false};
+    b->cuda->whole = side; /* which decides where operations without weights run */
+    fr_adapt(b, &batch);
+    fr_embed(b, &batch, &m[GATE], rows[STREAM]);
+    fr_rope_angles(b, &batch, &rope, rows[ANGLES]);
+    fr_rms_norm(b, rows[STREAM], &t->gains[side], 1e-5F, rows[NORMED]);
+    const fr_projection projections[] = {{&m[QUERY], .out = rows[QUERY]},
+                                         {&m[KEY], .out = rows[KEY]},
+                                         {&m[VALUE], .out = rows[VALUE]}};
+    fr_project(b, rows[NORMED], projections, FR_COUNT_OF(projections));
+    const fr_attention attention = {.layer = side,
+                                    .queries = {rows[QUERY], .stride = HEAD},
+                                    .keys = {rows[KEY], .stride = HEAD},
+                                    .values = {rows[VALUE], .stride = HEAD},
+                                    .rope = &rope,
+                                    .angles = rows[ANGLES],
+                                    .scale = 0.05F};
+    fr_attend(b, &batch, &attention, rows[UP]);
+    fr_project_gated(b, rows[STREAM], &m[GATE], &m[UP], FR_SILU, rows[GATE]);
+    fr_add_and_scale(b, rows[GATE], rows[UP], 0.5F);
+    return fr_rows_read(b, rows[GATE]);
+}
+
+static fr_status compare(trial *t, size_t count, fr_error *error)
+{
+    memcpy(t->expected, run(t, count, false), count * HEAD * sizeof(float));
+    const float *found = run(t, count, true);
+    FR_TRY(fr_backend_status(t->backend, error));
+    for (size_t i = 0; i < count * HEAD; i++) {
+        if (fr_float_bits(found[i]) == fr_float_bits(t->expected[i])) continue;
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "it gave %.9g where the CPU gives %.9g, in a pass of %zu rows", found[i],
+                       t->expected[i], count);
+    }
+    return FR_OK;
+}
+
+fr_status fr_cuda_check(const fr_weights *weights, fr_error *error)
+{
+    trial *t = fr_alloc_zeroed(1, sizeof *t);
+    if (!t) return fr_fail_memory(error);
+    t->weights = (fr_weights){weights->kernels, .widest_input = WIDTH, .device = weights->device};
+    fr_status status = set_up(t, error);
+    for (size_t i = 0; status == FR_OK && i < FR_COUNT_OF(PASSES); i++)
+        status = compare(t, PASSES[i], error);
+    if (status != FR_OK) fr_error_prefix(error, "%s failed its check", weights->device->name);
+    fr_backend_free(t->backend);
+    fr_free(t);
+    return status;
+}

@@ -1,0 +1,90 @@
+/* Brings back each row's best logits, and a whole row only when it is asked for. */
+#include <math.h>
+
+#include "backend/cuda/operations.h"
+
+/* Leaves the host's row all -INFINITY, which is little work if it has only held a list. */
+static void erase(const fr_best_logits *held, float *row, size_t vocabulary)
+{
+    for (size_t i = 0; i < held->count; i++) row[held->items[i].token] = -INFINITY;
+    for (size_t token = 0; held->count == 0 && token < vocabulary; token++) row[token] = -INFINITY;
+}
+
+static void spread(fr_cuda *cuda, fr_best_logits *list, float *row)
+{
+    /* A row that is not finite, or that is too flat to cut, is judged whole. */
+    if (list->count == 0 || !isfinite(list->sum_exp)) {
+        fr_cuda_complete(cuda, row);
+        return;
+    }
+    list->least = INFINITY;
+    for (const fr_listed *item = list->items; item < list->items + list->count; item++) {
+        row[item->token] = item->logit;
+        list->least = FR_MIN(list->least, item->logit);
+    }
+}
+
+static void launch(fr_cuda *cuda, const fr_logit_args *args, size_t rows)
+{
+    fr_grid grid = {rows, FR_DIV_UP(args->blocks, FR_LOGIT_THREADS / FR_WARP),
+                    .threads = FR_LOGIT_THREADS};
+    FR_LAUNCH(cuda, logit_peaks, grid, args);
+    grid.y = FR_DIV_UP(args->runs, FR_RUNS_TOGETHER);
+    FR_LAUNCH(cuda, logit_sums, grid, args);
+    grid.y = 1;
+    FR_LAUNCH(cuda, best_logits, grid, args);
+}
+
+bool fr_cuda_read_best(fr_cuda *cuda, const fr_rows *logits)
+{
+    const size_t rows = logits->count;
+    const size_t vocabulary = logits->width;
+    fr_logit_args args = {.logits = fr_cuda_read(cuda, logits),
+                          .peaks = cuda->spare,
+                          .lists = cuda->lists,
+                          .vocabulary = vocabulary,
+                          .blocks = FR_DIV_UP(vocabulary, FR_LOGIT_BLOCK),
+                          .runs = FR_DIV_UP(vocabulary, FR_EXP_RUN)};
+    if (rows > cuda->options.max_outputs ||
+        rows * (args.blocks + args.runs * FR_SUMS_PER_RUN) > cuda->spare_floats)
+        return false;
+    args.sums = args.peaks + rows * args.blocks;
+
+    const bool known = cuda->listed == logits && cuda->listed_width == vocabulary;
+    for (size_t i = 0; !known && i < cuda->options.max_outputs; i++) cuda->lists[i].count = 0;
+    cuda->listed = logits;
+    cuda->listed_width = vocabulary;
+    fr_cuda_flush(cuda); /* the pass runs while the host erases */
+    for (size_t i = 0; i < rows; i++) erase(&cuda->lists[i], fr_row(logits, i), vocabulary);
+    launch(cuda, &args, rows);
+    if (!fr_cuda_finish(cuda)) {
+        cuda->listed = NULL;
+        return true;
+    }
+    cuda->counts.bytes_read += rows * sizeof(fr_best_logits);
+    for (size_t i = 0; i < rows; i++) spread(cuda, &cuda->lists[i], fr_row(logits, i));
+    return true;
+}
+
+/* Its index among the listed rows, or a number past them. */
+static size_t index_of(const fr_rows *logits, const float *row)
+{
+    return ((uintptr_t)row - (uintptr_t)logits->data) / (logits->width * sizeof *row);
+}
+
+fr_best_logits *fr_cuda_best_logits(const fr_cuda *cuda, const float *row)
+{
+    const fr_rows *logits = cuda->listed;
+    if (!logits || index_of(logits, row) >= logits->count) return NULL;
+    fr_best_logits *list = &cuda->lists[index_of(logits, row)];
+    return list->count ? list : NULL;
+}
+
+void fr_cuda_complete(fr_cuda *cuda, const float *row)
+{
+    const fr_rows *logits = cuda->listed;
+    const size_t index = index_of(logits, row);
+    cuda->lists[index].count = 0;
+    fr_cuda_download(cuda, fr_row(logits, index), logits->mirror->data + index * logits->width,
+                     logits->width * sizeof *row);
+}
