@@ -1,0 +1,93 @@
+"""--device cuda through the command, on the host's stand-in for the driver."""
+
+import json
+import re
+
+import model_support as support
+import pytest
+
+ANSWER = ("--raw", "-p", "the token the token the", "-n", 5, "--seed", 1, "--ignore-eos")
+GUESSES = ("--spec", "ngram", "--draft-min", 2, "--draft-max", 2)
+
+
+@pytest.fixture(scope="module")
+def on_gpu(build, forerun):
+    folder = build / "tests" / "cuda" / "standin"
+    if not (folder / "libcuda.so.1").exists():
+        pytest.skip("needs the CUDA stand-in, which is built where cuda.h is found")
+
+    def run(*arguments, status=0, **settings):
+        env = {f"CUDA_STANDIN_{name.upper()}": str(value) for name, value in settings.items()}
+        env["LD_LIBRARY_PATH"] = str(folder)
+        return forerun(*arguments, "--device", "cuda", "-t", 1, status=status, env=env)
+
+    return run
+
+
+def saved(folder, **settings):
+    return support.save(support.random_model(num_hidden_layers=3, **settings), folder)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return saved(tmp_path_factory.mktemp("small"))
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """Each layer takes 3 MiB, and so do 1,536 tokens of its KV."""
+    sizes = {"num_key_value_heads": 4, "head_dim": 128, "intermediate_size": 3400}
+    return saved(tmp_path_factory.mktemp("wide"), max_position_embeddings=8192, **sizes)
+
+
+def bits(done):
+    answer = json.loads(done.stdout)
+    return answer["tokens"], answer["logprobs"]
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_every_split_gives_the_bits_of_the_cpu(forerun, on_gpu, tmp_path, tied):
+    folder = saved(tmp_path, tie_word_embeddings=tied)
+    command = ("run", "-m", folder, "--quant", "q8_0", "--json", *ANSWER, *GUESSES)
+    expected = bits(forerun(*command))
+    for layers in (2, "all") if tied else (1, 99):
+        assert bits(on_gpu(*command, "-ngl", layers)) == expected
+
+
+def test_info_and_bench_name_the_device(forerun, on_gpu, model):
+    def info(*flags):
+        return json.loads(on_gpu("info", "-m", model, "--json", *flags).stdout)
+
+    whole, split, none = info(), info("-ngl", 1), info("-ngl", 0)
+    assert [found["gpu_layers"] for found in (whole, split, none)] == [3, 1, 0]
+    assert whole["weight_bytes"] <= whole["device_bytes"] < 1.01 * whole["weight_bytes"]
+    assert none["device_bytes"] == 0 < split["device_bytes"] < whole["device_bytes"] / 2
+    assert (whole["device"], none["device"]) == ("host stand-in", "cpu")
+    assert "host stand-in, 3 layers" in on_gpu("info", "-m", model).stdout
+    assert forerun.json("info", "-m", model, "-ngl", 2)["device"] == "cpu"
+
+
+def needed_mib(on_gpu, model, context):
+    """The least memory that the stand-in must have, from what it says when it has too little."""
+    message = on_gpu("info", "-m", model, "-c", context, status=1, mib=64).stderr
+    return int(re.search(r"needs (\d+) MiB on host stand-in", message)[1]) * 16 / 15
+
+
+def test_a_model_that_does_not_fit_is_told_what_would(on_gpu, wide):
+    mib = int(needed_mib(on_gpu, wide, 3072)) - 4
+    message = on_gpu("info", "-m", wide, "-c", 3072, status=1, mib=mib).stderr
+    assert "2 layers would fit (-ngl)" in message
+    context = int(re.search(r"a context of (\d+) would fit", message)[1])
+    on_gpu("info", "-m", wide, "-c", 3072, "-ngl", 2, mib=mib)
+    on_gpu("info", "-m", wide, "-c", context + 64, status=1, mib=mib)
+    assert json.loads(on_gpu("info", "-m", wide, "--json", mib=mib).stdout)["context"] == context
+    on_gpu("run", "-m", wide, "-c", context, "--raw", "-p", "the", "-n", 1, mib=mib)
+
+
+def test_refusals_name_their_cause(forerun, on_gpu, model, tmp_path):
+    assert "CUDA error 100" in on_gpu("info", "-m", model, status=1, devices=0).stderr
+    assert "not 'half'" in on_gpu("info", "-m", model, "-ngl", "half", status=2).stderr
+    assert "only for cpu and cuda" in forerun.refusal("info", "-m", model, "--device", "metal")
+    mixture = support.random_model("Mixtral", num_local_experts=4)
+    message = on_gpu("info", "-m", support.save(mixture, tmp_path), "-ngl", 1, status=2).stderr
+    assert "all 2 of its layers must be on the GPU" in message
