@@ -99,6 +99,10 @@ class fr_model_options(c.Structure):
     no_look_ahead: Bool
     map_experts: Bool
     reserved: Annotated[Any, c.c_bool * 6]
+    eagle_layers: String
+    device: String
+    gpu_layers: Int
+    expert_cpu_share: Float
 
 
 @struct
@@ -121,6 +125,17 @@ class fr_model_info(c.Structure):
     default_context: Int
     threads: Int
     weight_bytes: Wide
+    mapped_bytes: Wide
+    kv_bytes_per_token: Wide
+    memory_budget: Wide
+    experts: Int
+    experts_chosen: Int
+    expert_bytes: Wide
+    expert_cache_bytes: Wide
+    state_bytes: Wide
+    has_mtp: Bool
+    gpu_layers: Int
+    device: String
 
 
 @struct
@@ -296,6 +311,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "fr_chat_free": (None, _P),
     "fr_model_options_init": (None, _P, _SIZE),
     "fr_model_open": (_STATUS, _P, _P, _P, _P),
+    "fr_model_open_draft": (_STATUS, _P, _P, _P, _P, _P),
     "fr_model_close": (None, _P),
     "fr_model_get_info": (c.POINTER(fr_model_info), _P),
     "fr_model_tokenizer": (_P, _P),

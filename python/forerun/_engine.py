@@ -1,10 +1,10 @@
 """A model's objects in the library. Only its worker's thread touches them."""
 
 import ctypes as c
-import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 from . import _abi
@@ -22,8 +22,14 @@ class ModelInfo:
     width: int
     vocabulary: int
     trained_context: int
+    kv_bytes_per_token: int
+    experts: int
+    has_mtp: bool
     cpu_tier: str
     threads: int
+    device: str
+    """The GPU's name, or empty."""
+    gpu_layers: int
 
 
 class Engine:
@@ -50,17 +56,18 @@ class Engine:
         progress = _abi.ProgressFunction(
             lambda _, what, done, total: report(what.decode(errors="replace"), done, total)
         )
+        loading["progress"] = progress
         finding = options(
             _abi.fr_resolve_options, offline=bool(given.get("offline")), progress=progress
         )
         self.path = self._resolve(name, finding)
-        self.model = self._open_model(self.path, **loading, progress=progress)
+        self.model = self._open_model(lib.fr_model_open, self.path, **loading)
         self.tokenizer = lib.fr_model_tokenizer(self.model)
         if draft_name is not None:
             path = self._resolve(to_c("draft_model", draft_name, c.c_char_p), finding)
-            # Guesses need no precision, and a draft step's time is all reading.
-            loading.update(quant=b"q8_0" if os.path.isdir(path) else None, expert_cache_bytes=0)
-            running["draft_model"] = self._open_model(path, **loading, progress=progress)
+            loading.update(quant=None, expert_cache_bytes=0)
+            opening = partial(lib.fr_model_open_draft, self.model)
+            running["draft_model"] = self._open_model(opening, path, **loading)
 
         settings = options(_abi.fr_engine_options, **running)
         self.handle = create(
@@ -75,9 +82,9 @@ class Engine:
         self._owned.callback(self._lib.fr_text_free, c.byref(path))
         return c.string_at(path.data, path.size)
 
-    def _open_model(self, path: bytes, **settings: Any) -> int:
+    def _open_model(self, opening: Any, path: bytes, **settings: Any) -> int:
         loading = c.byref(options(_abi.fr_model_options, **settings))
-        return create(self._owned, self._lib.fr_model_open, self._lib.fr_model_close, path, loading)
+        return create(self._owned, opening, self._lib.fr_model_close, path, loading)
 
     def close(self) -> None:
         self._owned.close()

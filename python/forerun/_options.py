@@ -42,10 +42,16 @@ class ModelOptions(TypedDict, total=False):
     """No request reuses another's prompt, or drafts from its text."""
     offline: bool | None
 
+    device: Literal["cpu", "cuda"] | None
+    gpu_layers: int | None
+    """How many of the last layers run on the GPU; default all."""
+
     spec: str | None
     """The drafters: auto, none, or a list with commas."""
     draft_model: Path | None
     """A smaller model with the same tokens, or an EAGLE head."""
+    eagle_layers: str | None
+    """Those that an EAGLE-3 head reads, such as "2,16,29", if its files do not say."""
     draft_min: int | None
     draft_max: int | None
     verify: Literal["exact", "residual"] | None
@@ -56,6 +62,7 @@ class ModelOptions(TypedDict, total=False):
 
     expert_cache_bytes: int | None
     expert_cache_policy: str | None
+    expert_cpu_share: float | None
     no_look_ahead: bool | None
     map_experts: bool | None
 

@@ -21,7 +21,7 @@ import jsonschema
 import numpy as np
 import pydantic
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from server_support import CITIES, DEADLINE, TOOLS, WEATHER, says
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -248,6 +248,22 @@ def test_drafters_change_nothing_and_a_cache_is_saved(scripted_model, build, tmp
     subprocess.run([build / "forerun", "ngram", "info", cache], check=True)
     second = answer(spec="ngram", ngram_static=cache)
     assert first == second == plain and second.stats.passes < first.stats.passes
+
+
+def test_an_eagle_head(scripted_model, tmp_path):
+    """The model's own first layer serves as the head's."""
+    tensors = load_file(scripted_model / "model.safetensors")
+    head = {name[6:]: t for name, t in tensors.items() if re.search(r"\.0\.(?!input)", name)}
+    head["fc.weight"] = np.eye(64, 128, dtype=np.float32)
+    save_file(head, tmp_path / "model.safetensors")
+    config = json.loads((scripted_model / "config.json").read_text())
+    changes = {"num_hidden_layers": 1, "bias": False}
+    (tmp_path / "config.json").write_text(json.dumps(config | changes))
+
+    options = {"draft_model": tmp_path, "spec": "eagle", "draft_min": 2, "draft_max": 2}
+    with fr.Model(scripted_model, **SMALL, **options) as model:
+        answer = model.generate("Hi", **script("greeting"))
+    assert answer.text == "Hello there, friend" and answer.stats.drafters["eagle"].accepted > 0
 
 
 def test_adapters(model, command, scripted_model, tmp_path):
