@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 from . import _abi
-from ._library import call, create, fields_of, library, options, read, to_c
+from ._library import call, create, fields_of, library, options, path_to_c, read, to_c
+
+_PATHS = ("draft_model", "ngram_static", "ngram_warm", "ngram_dynamic")
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Engine:
         """`report` returns False to give up. What was made before a failure waits for `close`."""
         lib = self._lib
         loading = fields_of(_abi.fr_model_options, given)
-        running = {"sequences": 8, **given}
+        paths = {option: path_to_c(option, given[option]) for option in _PATHS if option in given}
+        running = {"sequences": 8, **given, **paths}
         draft_name = running.pop("draft_model", None)
         running = fields_of(_abi.fr_engine_options, running)
         self._chat_options = options(_abi.fr_chat_options)
@@ -63,8 +66,10 @@ class Engine:
         self.path = self._resolve(name, finding)
         self.model = self._open_model(lib.fr_model_open, self.path, **loading)
         self.tokenizer = lib.fr_model_tokenizer(self.model)
+        if self._chat_options.source or self._chat_options.format:
+            self.chat()  # so that a mistake in them shows now
         if draft_name is not None:
-            path = self._resolve(to_c("draft_model", draft_name, c.c_char_p), finding)
+            path = self._resolve(draft_name, finding)
             loading.update(quant=None, expert_cache_bytes=0)
             opening = partial(lib.fr_model_open_draft, self.model)
             running["draft_model"] = self._open_model(opening, path, **loading)

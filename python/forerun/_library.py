@@ -58,7 +58,8 @@ def to_c(name: str, value: Any, kind: Any) -> Any:
     """Refuses what ctypes would silently wrap around, cut short, or take for an address."""
     try:
         if kind is c.c_char_p:
-            if b"\0" in (data := os.fsencode(value)):
+            data = value.encode() if isinstance(value, str) else memoryview(value).tobytes()
+            if b"\0" in data:
                 raise ArgumentError(f"{name} cannot hold a zero byte")
             return data
         if kind in (c.c_float, c.c_bool):
@@ -69,6 +70,11 @@ def to_c(name: str, value: Any, kind: Any) -> Any:
     if kind(number).value != number:
         raise ArgumentError(f"{name} is out of range: {number}")
     return number
+
+
+def path_to_c(name: str, path: Any) -> bytes:
+    known = isinstance(path, str | os.PathLike)
+    return bytes(to_c(name, os.fsencode(path) if known else path, c.c_char_p))
 
 
 def array(name: str, values: Iterable[Any], kind: Any) -> Any:

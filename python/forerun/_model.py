@@ -14,7 +14,7 @@ from . import _abi
 from ._answer import Answer, T
 from ._chat import Chat
 from ._job import Job
-from ._library import array, to_c
+from ._library import array, path_to_c
 from ._options import Lora, Message, ModelOptions, Options, Path, Progress, Prompt, chosen
 from ._request import Settings
 from ._stream import Stream
@@ -43,7 +43,7 @@ class Model:
         progress: Progress | None = _show_progress,
         **options: Unpack[ModelOptions],
     ) -> None:
-        path, given = to_c("a model's name", name, c.c_char_p), chosen(options, ModelOptions)
+        path, given = path_to_c("a model's name", name), chosen(options, ModelOptions)
         self._worker = worker = Worker()
         self._engine = engine = worker.engine
         weakref.finalize(self, worker.close)
@@ -121,7 +121,7 @@ class Model:
 
     def load_lora(self, path: Path) -> Lora:
         """Reads a PEFT folder or a GGUF adapter, for the `lora` option of any request."""
-        name = to_c("an adapter's path", path, c.c_char_p)
+        name = path_to_c("an adapter's path", path)
         address = self._worker.call(lambda: self._engine.open_lora(name))
         return Lora(os.fsdecode(name), self._engine, address)
 
