@@ -3,7 +3,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/venv
 PREFIX ?= /usr/local
 CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON
-C_FILES = $(shell find cli examples include server src tests tools -name '*.[ch]')
+C_FILES = $(shell find cli examples include server src tests tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 MAKEFLAGS += --no-print-directory
 
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
@@ -43,7 +43,7 @@ test-tools:
 	@scripts/setup.sh test "$(VENV)"
 
 configure: test-tools
-	@cmake -B build --log-level=WARNING $(CHECKED)
+	@cmake -B build --log-level=WARNING $(CHECKED) -DFORERUN_CUDA=AUTO -DFORERUN_CUDA_ARCHITECTURES=all
 
 test-build: configure
 	@MAKEFLAGS=-s cmake --build build -j $(JOBS) --target all arm64

@@ -44,14 +44,16 @@ def complaint(source: Path, header: str) -> str | None:
         return f"src/{own} is not a known layer"
     if LAYERS.index(layer) > LAYERS.index(own):
         return f"{own} lies below {layer}"
-    if header.startswith("backend/cpu/") and own != "backend":
+    if header.startswith(("backend/cpu/", "backend/cuda/")) and own != "backend":
         return "a back end's insides are its own"
     return None
 
 
 def complaints(root: Path) -> Iterator[str]:
     for folder in ("cli", "examples", "include", "server", "src"):
-        for path in sorted((root / folder).rglob("*.[ch]")):
+        for path in sorted((root / folder).rglob("*")):
+            if path.suffix not in (".c", ".h", ".cu", ".cuh"):
+                continue
             source = path.relative_to(root)
             for header in INCLUDE.findall(path.read_text(encoding="utf-8")):
                 if reason := complaint(source, header):

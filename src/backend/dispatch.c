@@ -93,7 +93,10 @@ static void update_on_host(fr_backend *backend, const fr_rows *in, fr_rows *out)
 
 void fr_adapt(fr_backend *backend, const fr_batch *batch)
 {
-    if (backend->cuda) backend->cuda->passes++;
+    if (backend->cuda) {
+        fr_cuda_finish(backend->cuda); /* so that a pass's list is the same whatever came before */
+        backend->cuda->passes++;
+    }
     fr_cpu_adapt(backend, batch);
 }
 
@@ -241,7 +244,10 @@ static bool has_device_pages(const fr_backend *backend)
 void fr_keep_path(fr_backend *backend, const fr_batch *batch, const fr_part *part,
                   const uint32_t *path, size_t length)
 {
-    if (has_device_pages(backend)) fr_cuda_keep_path(backend->cuda, batch, part, path, length);
+    if (has_device_pages(backend)) {
+        fr_cuda_keep_path(backend->cuda, batch, part, path, length);
+        fr_cuda_flush(backend->cuda); /* it runs while the host drafts */
+    }
     if (backend->options.kv.layers) fr_cpu_keep_path(backend, batch, part, path, length);
 }
 

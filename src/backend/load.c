@@ -314,6 +314,7 @@ static fr_status prepare_device(fr_weights *weights, size_t *largest, fr_error *
             FR_TRY(fr_cuda_check_type(&e->parts[p], error));
         if (e->residence == FR_RESIDENT) *largest = FR_MAX(*largest, e->count * e->packed_size);
     }
+    if (!weights->borrows_device) FR_TRY(fr_cuda_check(weights, error));
     void *memory = NULL;
     FR_TRY(fr_device_alloc(weights->device, weights->device_size, &memory, error));
     weights->device_memory = memory;

@@ -155,9 +155,9 @@ static fr_status refuse_device(const side *on, fr_runner_size size, fr_error *er
     const uint64_t context = context_in(on, left, size.window_pages);
     const size_t layers = layers_that_fit(*on, size);
     char by_layers[64] = "", by_context[64] = "";
-    if (layers) snprintf(by_layers, sizeof by_layers, "; %zu layers would fit (-ngl)", layers);
+    if (layers) snprintf(by_layers, sizeof by_layers, "; -ngl %zu would fit", layers);
     if (context) {
-        snprintf(by_context, sizeof by_context, "; a context of %" PRIu64 " would fit (-c)",
+        snprintf(by_context, sizeof by_context, "; -c %" PRIu64 " would fit",
                  context);
     }
     return fr_fail(error, FR_ERR_MEMORY,

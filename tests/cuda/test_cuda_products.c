@@ -368,6 +368,15 @@ static void a_type_without_a_kernel_is_refused(void **state)
     assert_fails(load_side(&sides[1], &error), FR_ERR_UNSUPPORTED, "tensor is of type q2_k");
 }
 
+static void a_device_that_errs_is_refused(void **state)
+{
+    (void)state;
+    fr_error error;
+    void **kernels = sides[1].weights->device->kernels;
+    kernels[FR_KERNEL_multiply_32] = kernels[FR_KERNEL_multiply_16]; /* which leaves a row out */
+    assert_fails(load_side(&sides[1], &error), FR_ERR_UNSUPPORTED, "failed its check: it gave");
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_sides, close_sides)
@@ -381,6 +390,7 @@ int main(void)
         TEST(row_wise_operations),
         TEST(a_list_that_returns_runs_as_a_graph),
         TEST(a_type_without_a_kernel_is_refused),
+        TEST(a_device_that_errs_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
 /* head_logits MODEL HEAD [EAGLE_LAYERS]: shows what a head computes inside an engine. HEAD is "-"
- * for the model's own MTP layer.
+ * for the model's own MTP layer. TEST_DEVICE and TEST_GPU_LAYERS in the environment choose a GPU.
  *
  * Each line of input is a request: the length of its prompt, and then the prompt and the answer
  * that is forced, as token ids. Each line of output is JSON for one node that the head scored:
@@ -142,6 +142,9 @@ int main(int argc, char **argv)
     fr_model_options loading;
     fr_model_options_init(&loading, sizeof loading);
     loading.threads = 1;
+    loading.device = getenv("TEST_DEVICE");
+    const char *layers = getenv("TEST_GPU_LAYERS");
+    if (layers) loading.gpu_layers = (int32_t)strtol(layers, NULL, 10);
     fr_error error;
     fr_text input = {0};
     fr_model *model = NULL;

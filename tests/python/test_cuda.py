@@ -11,14 +11,18 @@ GUESSES = ("--spec", "ngram", "--draft-min", 2, "--draft-max", 2)
 
 
 @pytest.fixture(scope="module")
-def on_gpu(build, forerun):
+def stand_in(build):
     folder = build / "tests" / "cuda" / "standin"
     if not (folder / "libcuda.so.1").exists():
         pytest.skip("needs the CUDA stand-in, which is built where cuda.h is found")
+    return str(folder)
 
+
+@pytest.fixture(scope="module")
+def on_gpu(forerun, stand_in):
     def run(*arguments, status=0, **settings):
         env = {f"CUDA_STANDIN_{name.upper()}": str(value) for name, value in settings.items()}
-        env["LD_LIBRARY_PATH"] = str(folder)
+        env["LD_LIBRARY_PATH"] = stand_in
         return forerun(*arguments, "--device", "cuda", "-t", 1, status=status, env=env)
 
     return run
@@ -65,6 +69,9 @@ def test_info_and_bench_name_the_device(forerun, on_gpu, model):
     assert (whole["device"], none["device"]) == ("host stand-in", "cpu")
     assert "host stand-in, 3 layers" in on_gpu("info", "-m", model).stdout
     assert forerun.json("info", "-m", model, "-ngl", 2)["device"] == "cpu"
+    sizes = ("--rows", "1,3", "--prefill", 4, "--repeats", 1)
+    timed = json.loads(on_gpu("bench", "-m", model, "--json", *sizes, mib=160).stdout)
+    assert timed["device"] == "host stand-in" and list(timed["pass_ms"]) == ["1", "3"]
 
 
 def needed_mib(on_gpu, model, context):
@@ -76,8 +83,8 @@ def needed_mib(on_gpu, model, context):
 def test_a_model_that_does_not_fit_is_told_what_would(on_gpu, wide):
     mib = int(needed_mib(on_gpu, wide, 3072)) - 4
     message = on_gpu("info", "-m", wide, "-c", 3072, status=1, mib=mib).stderr
-    assert "2 layers would fit (-ngl)" in message
-    context = int(re.search(r"a context of (\d+) would fit", message)[1])
+    assert "-ngl 2 would fit" in message
+    context = int(re.search(r"-c (\d+) would fit", message)[1])
     on_gpu("info", "-m", wide, "-c", 3072, "-ngl", 2, mib=mib)
     on_gpu("info", "-m", wide, "-c", context + 64, status=1, mib=mib)
     assert json.loads(on_gpu("info", "-m", wide, "--json", mib=mib).stdout)["context"] == context

@@ -67,24 +67,41 @@ FR_DEVICE void fr_group_dots(const fr_slab &w, int group, uint32_t x0, uint32_t 
     }
 }
 
-/* `x` is the first 8 rows' slab, and those of the next 8 are `slabs` further on. */
+/* One slab of the input. Offsets stay within 32 bits, since whole addresses for every row would not
+ * fit in the registers. */
+struct fr_slab_reader {
+    const fr_input_slab *rounded;
+    uint32_t index;
+    uint32_t slabs;
+
+    /* `field` is an array in which each row has `row_bytes`. */
+    template <class T>
+    __device__ const T *at(uint32_t field, uint32_t row, uint32_t row_bytes) const
+    {
+        constexpr uint32_t size = sizeof(fr_input_slab);
+        const uint32_t own = row / FR_TILE_ROWS * slabs * size + row % FR_TILE_ROWS * row_bytes;
+        return reinterpret_cast<const T *>(reinterpret_cast<const uint8_t *>(rounded) +
+                                           (own + field + index * size));
+    }
+};
+
 template <fr_form FORM>
-FR_DEVICE void fr_add_slab(const fr_slab &w, const fr_input_slab *x, uint32_t slabs,
-                           uint32_t multiplied, const uint32_t (&summed)[2], float (&sums)[4])
+FR_DEVICE void fr_add_slab(const fr_slab &w, const fr_slab_reader &x, uint32_t multiplied,
+                           const uint32_t (&summed)[2], float (&sums)[4])
 {
     float scales[2][FR_SLAB_GROUPS], totals[2][FR_SLAB_GROUPS];
 #pragma unroll
     for (int r = 0; r < 2; r++) {
-        const fr_input_slab &slab = x[summed[r] / FR_TILE_ROWS * slabs];
-        fr_load_four(slab.scales[summed[r] % FR_TILE_ROWS], scales[r]);
+        const float *own =
+            x.at<float>(offsetof(fr_input_slab, scales), summed[r], sizeof scales[r]);
+        fr_load_four(own, scales[r]);
         if constexpr (FORM == FR_WITH_MINIMUM)
-            fr_load_four(slab.sums[summed[r] % FR_TILE_ROWS], totals[r]);
+            fr_load_four(own + FR_TILE_ROWS * FR_SLAB_GROUPS, totals[r]);
     }
-    const fr_input_slab &slab = x[multiplied / FR_TILE_ROWS * slabs];
+    const uint4 *own = x.at<uint4>(fr_lane() % 4 * sizeof(uint4), multiplied, 4 * sizeof(uint4));
 #pragma unroll
     for (int pair = 0; pair < 2; pair++) {
-        const uint4 quants = *reinterpret_cast<const uint4 *>(
-            slab.quants[pair][multiplied % FR_TILE_ROWS][fr_lane() % 4]);
+        const uint4 quants = own[pair * FR_WARP];
 #pragma unroll
         for (int g = 2 * pair; g < 2 * pair + 2; g++) {
             float dots[4];
@@ -120,7 +137,7 @@ FR_DEVICE void fr_sum_integers(const fr_segment<TILES> &s, float (&sums)[TILES][
         fr_unpack<FORM>(s.matrix.type, s.tile, index, weights);
 #pragma unroll
         for (int t = 0; t < TILES; t++) {
-            fr_add_slab<FORM>(weights, s.input.rounded + index, slabs, s.rows.multiplied[t],
+            fr_add_slab<FORM>(weights, {s.input.rounded, index, slabs}, s.rows.multiplied[t],
                               s.rows.summed[t], sums[t]);
         }
     }
@@ -238,11 +255,14 @@ FR_DEVICE void fr_multiply(const fr_device_matrix &m, uint32_t tile, uint32_t sp
                                {sums[t][0], sums[t][1], sums[t][2], sums[t][3]});
         }
         if (split > 1) __syncthreads();
-#pragma unroll
-        for (int t = 0; t < TILES && turn == 0; t++) {
+#pragma unroll 1
+        for (int t = 0; t < TILES && turn == 0 && split > 1; t++) {
             float4 total = shared[fr_warp()][t][fr_lane()];
-            for (uint32_t other = 1; other < split; other++)
-                total = fr_add_four(total, shared[fr_warp() + other][t][fr_lane()]);
+#pragma unroll
+            for (uint32_t other = 1; other < FR_PRODUCT_THREADS / FR_WARP; other++) {
+                if (other < split)
+                    total = fr_add_four(total, shared[fr_warp() + other][t][fr_lane()]);
+            }
             shared[fr_warp()][t][fr_lane()] = total;
         }
     }
