@@ -330,6 +330,7 @@ def test_bad_models_raise_and_leave_no_thread(scripted_model, tmp_path):
         (scripted_model, {"chat_template": "{% if %}"}, fr.MalformedError, "line 1|:1:"),
         (scripted_model, {"chat_template": tmp_path}, TypeError, "chat_template cannot be"),
         (None, {}, TypeError, "name cannot be of type NoneType"),
+        (scripted_model, {"device": "abacus"}, fr.Error, "abacus"),
         (scripted_model, {"n_ctx": 5}, TypeError, "n_ctx"),
     ]:
         with pytest.raises(kind, match=words):
