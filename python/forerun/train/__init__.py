@@ -1,0 +1,1 @@
+"""Trains draft heads: see docs/training.md."""

@@ -1,0 +1,175 @@
+"""`forerun record` against transformers, and the trainer from its prompts to a head that drafts."""
+
+import json
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from model_support import edit_json, random_model, relative_error, save
+from safetensors.torch import load_file
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
+from forerun.train import command, optimizer, store
+from forerun.train.batches import floats
+from forerun.train.engine import Engine
+from forerun.train.prompts import read_prompts
+
+TEMPLATE = "<s>{{ messages[0].content }}\nAnswer:"
+BF16_ERROR = 0.01
+
+
+@pytest.fixture(scope="module")
+def model():
+    return random_model(num_hidden_layers=3, max_position_embeddings=1024)
+
+
+@pytest.fixture(scope="module")
+def folder(model, tmp_path_factory):
+    path = save(model, tmp_path_factory.mktemp("target"))
+    edit_json(path / "tokenizer_config.json", chat_template=TEMPLATE)
+    return path
+
+
+@pytest.fixture(scope="module")
+def train(folder):
+    def run(output, *flags):
+        handler, threads = signal.getsignal(signal.SIGTERM), torch.get_num_threads()
+        try:
+            words = ["-m", folder, "-o", output, "-t", 1, "--device", "cpu", "--tokens", 12000]
+            return command.main([*map(str, words), *map(str, flags)])
+        finally:
+            signal.signal(signal.SIGTERM, handler)
+            torch.set_num_threads(threads)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def head(train, tmp_path_factory):
+    output = tmp_path_factory.mktemp("head")
+    assert train(output, "--epochs", 5) == 0
+    return output
+
+
+def test_recorded_states_are_those_of_transformers(model, folder):
+    # Twins find each other's rows in the prefix cache, and must still record all of their own.
+    steps = ["the token " * 40, {"tokens": 9, "temperature": 1, "seed": 3}, " and " * 70]
+    scripts = [[*steps, {"tokens": 5 + i % 7}, "123", {"tokens": 2}] for i in range(40)]
+    records = list(Engine(str(folder), ("-t", "1")).record(scripts, [0, 2, 4]))
+    assert sorted(header["script"] for header, _ in records) == list(range(40))
+    for header, states in records[::6]:
+        assert header["ends"][-1] == len(header["tokens"]) == len(states) + 1
+        layers = model(torch.tensor([header["tokens"][:-1]]), output_hidden_states=True)
+        expected = torch.cat([layers.hidden_states[i][0] for i in (0, 2, 3)], -1)
+        assert relative_error(floats(states).float().numpy(), expected.numpy()) < BF16_ERROR
+
+
+def test_tables_are_the_models_own(model, folder):
+    tables = Engine(str(folder), ()).tables()
+    assert torch.equal(floats(tables["embedding"]), model.model.embed_tokens.weight.bfloat16())
+    assert torch.equal(floats(tables["output"]), model.lm_head.weight.bfloat16())
+
+
+@pytest.mark.parametrize(
+    ("taps", "scripts", "cause"),
+    [
+        ("5", "[]", "3 layers has no tap 5"),
+        ("1;2", "[]", "--taps expects"),
+        ("1", "{}", "an array of scripts"),
+        ("1", '["a"]', "script 0: a script is an array"),
+        ("1", '[["a", {"seed": 1}]]', 'script 0: a step is a text, or has a count of "tokens"'),
+    ],
+)
+def test_bad_recordings_are_refused(forerun, folder, taps, scripts, cause):
+    done = forerun("record", "-m", folder, "--taps", taps, stdin=scripts.encode(), status=2)
+    assert cause in done.stderr
+
+
+def test_the_trained_head_drafts_and_changes_nothing(forerun, folder, head, train, tmp_path):
+    def answers(*flags):
+        common = ["run", "-m", folder, "--temp", 0, "-n", 60, "--ignore-eos", "-t", 1, *flags]
+        return [forerun.json(*common, "-p", p) for p in ("Why 123", "HTTP token", "it's the")]
+
+    def accepted(results):
+        return sum(result["timings"]["draft_n_accepted"] for result in results)
+
+    guessing = ["--spec", "eagle", "--draft-min", 4, "--draft-max", 4, "-md"]
+    drafted = answers(*guessing, head)
+    for plain, found in zip(answers("--spec", "none"), drafted, strict=True):
+        assert (found["tokens"], found["logprobs"]) == (plain["tokens"], plain["logprobs"])
+    assert train(tmp_path, "--tokens", 600, "--epochs", 1) == 0
+    assert accepted(drafted) > 20 + 2 * accepted(answers(*guessing, tmp_path))
+
+
+def test_interrupted_training_ends_with_the_same_head(train, head, tmp_path, monkeypatch, capsys):
+    shutil.copytree(head / "work", tmp_path / "work", ignore=shutil.ignore_patterns("progress.pt"))
+    steps, step = [], optimizer.Optimizer.step
+
+    def interrupt_once(self, number, count):
+        steps.append(number)
+        if len(steps) == 12:
+            raise KeyboardInterrupt
+        step(self, number, count)
+
+    monkeypatch.setattr(optimizer.Optimizer, "step", interrupt_once)
+    assert train(tmp_path, "--epochs", 5) == 130
+    assert not (tmp_path / "model.safetensors").exists()
+    assert train(tmp_path, "--epochs", 5) == 0
+    assert 0 < steps[12] <= 11
+    assert "held out, after" in capsys.readouterr().err
+    found, expected = (load_file(path / "model.safetensors") for path in (tmp_path, head))
+    assert all(torch.allclose(found[k].float(), v.float(), 0.02, 2e-3) for k, v in expected.items())
+
+
+def test_recording_carries_on_and_answers_given_prompts(folder, tmp_path):
+    engine = Engine(str(folder), ("-t", "1"))
+    first = store.record_texts(engine, tmp_path, [1], ["HTTP", "123"], 500, lambda _: None)
+    written = {text.path: text.path.stat().st_ino for text in first}
+    more = store.record_texts(engine, tmp_path, [1], ["HTTP", "123"], 2000, lambda _: None)
+    assert len({text.number for text in more}) == len(more) > len(first)
+    assert written == {path: path.stat().st_ino for path in written}
+    assert len({text.tokens[: text.answer_start].tobytes() for text in more}) == 2
+
+
+def test_other_work_is_never_overwritten(train, head, folder, capsys):
+    assert train(head, "--taps", "0,1,2") == 2
+    assert "made with other taps" in capsys.readouterr().err
+    assert train(folder) == 2
+    assert "is not empty" in capsys.readouterr().err
+    assert json.loads((folder / "config.json").read_text())["num_hidden_layers"] == 3
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("p.txt", "Hé\r\n\r\nWhy?"), ("p.jsonl", '"Hé"\r\n\r\n{"prompt": "Why?"}\n')],
+)
+def test_prompts_are_read_as_editors_save_them(tmp_path, encoding, name, text):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    assert read_prompts(tmp_path / name) == ["Hé", "Why?"]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b'"H\xe9"', "not UTF-8"),
+        ('"Hi"'.encode("utf-16-le"), "UTF-16 without"),
+        (b'"a"\n{"text": 1}', "line 2"),
+        (b"\n", "no prompts"),
+    ],
+)
+def test_unreadable_prompts_name_the_cause(tmp_path, data, cause):
+    (tmp_path / "p.jsonl").write_bytes(data)
+    with pytest.raises(ValueError, match=cause):
+        read_prompts(tmp_path / "p.jsonl")
+
+
+def test_both_ways_to_flatten_an_update_agree():
+    update = torch.randn(24, 40, generator=torch.Generator().manual_seed(0))
+    flat = optimizer.flatten_by_eigenvalues(update)
+    assert torch.allclose(flat, optimizer.flatten_by_iteration(update), atol=1e-3)
+    assert np.allclose(torch.linalg.svdvals(flat), 1, atol=0.35)
