@@ -3,20 +3,17 @@
 import json
 import shutil
 import signal
-import sys
-from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from model_support import edit_json, random_model, relative_error, save
-from safetensors.torch import load_file
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
-from forerun.train import command, optimizer, store
+from forerun.train import command, optimizer, store, training
 from forerun.train.batches import floats
 from forerun.train.engine import Engine
 from forerun.train.prompts import read_prompts
+from model_support import edit_json, random_model, relative_error, save
+from safetensors.torch import load_file
 
 TEMPLATE = "<s>{{ messages[0].content }}\nAnswer:"
 BF16_ERROR = 0.01
@@ -40,7 +37,8 @@ def train(folder):
         handler, threads = signal.getsignal(signal.SIGTERM), torch.get_num_threads()
         try:
             words = ["-m", folder, "-o", output, "-t", 1, "--device", "cpu", "--tokens", 12000]
-            return command.main([*map(str, words), *map(str, flags)])
+            with mock.patch.object(training, "STEP_ROWS", 256):
+                return command.main([*map(str, words), *map(str, flags)])
         finally:
             signal.signal(signal.SIGTERM, handler)
             torch.set_num_threads(threads)
@@ -51,7 +49,7 @@ def train(folder):
 @pytest.fixture(scope="module")
 def head(train, tmp_path_factory):
     output = tmp_path_factory.mktemp("head")
-    assert train(output, "--epochs", 5) == 0
+    assert train(output, "--epochs", 1) == 0
     return output
 
 
@@ -105,24 +103,26 @@ def test_the_trained_head_drafts_and_changes_nothing(forerun, folder, head, trai
     assert accepted(drafted) > 20 + 2 * accepted(answers(*guessing, tmp_path))
 
 
-def test_interrupted_training_ends_with_the_same_head(train, head, tmp_path, monkeypatch, capsys):
-    shutil.copytree(head / "work", tmp_path / "work", ignore=shutil.ignore_patterns("progress.pt"))
+def test_interrupted_training_ends_with_the_same_head(train, tmp_path, monkeypatch, capsys):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    assert train(whole, "--tokens", 900) == 0
+    shutil.copytree(whole / "work", broken / "work", ignore=shutil.ignore_patterns("progress.pt"))
     steps, step = [], optimizer.Optimizer.step
 
     def interrupt_once(self, number, count):
         steps.append(number)
-        if len(steps) == 12:
+        if len(steps) == 4:
             raise KeyboardInterrupt
         step(self, number, count)
 
     monkeypatch.setattr(optimizer.Optimizer, "step", interrupt_once)
-    assert train(tmp_path, "--epochs", 5) == 130
-    assert not (tmp_path / "model.safetensors").exists()
-    assert train(tmp_path, "--epochs", 5) == 0
-    assert 0 < steps[12] <= 11
+    assert train(broken, "--tokens", 900) == 130
+    assert not (broken / "model.safetensors").exists()
+    assert train(broken, "--tokens", 900) == 0
+    assert steps[:5] == [0, 1, 2, 3, 3]
     assert "held out, after" in capsys.readouterr().err
-    found, expected = (load_file(path / "model.safetensors") for path in (tmp_path, head))
-    assert all(torch.allclose(found[k].float(), v.float(), 0.02, 2e-3) for k, v in expected.items())
+    found, expected = (load_file(path / "model.safetensors") for path in (broken, whole))
+    assert all(torch.allclose(found[k].float(), v.float(), 0.02, 1e-3) for k, v in expected.items())
 
 
 def test_recording_carries_on_and_answers_given_prompts(folder, tmp_path):
