@@ -13,6 +13,8 @@ import subprocess
 import sys
 import time
 import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,33 @@ def run_json(*command: object) -> Any:
     if done.returncode:
         sys.exit(f"{command[0]} failed: {done.stderr.strip()[-500:]}")
     return json.loads(done.stdout)
+
+
+@contextmanager
+def serving(*command: object) -> Iterator[Callable[[str, object], Any]]:
+    """Starts a server on loopback. Gives a function that posts to it, once it is up."""
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        port = spare.getsockname()[1]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    words = [str(word) for word in (*command, "--host", "127.0.0.1", "--port", port)]
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def post(route: str, body: object) -> Any:
+        deadline = time.monotonic() + 300
+        while process.poll() is None and time.monotonic() < deadline:
+            try:
+                url = f"http://127.0.0.1:{port}{route}"
+                return json.load(direct.open(url, json.dumps(body).encode(), timeout=300))
+            except OSError:
+                time.sleep(0.02)
+        sys.exit(f"{command[0]} did not answer")
+
+    try:
+        yield post
+    finally:
+        process.kill()
+        process.wait()
 
 
 @dataclass
@@ -98,26 +127,10 @@ class Peer:
         return times
 
     def first_token(self, server: Path, model: Path) -> float:
-        with socket.socket() as spare:
-            spare.bind(("127.0.0.1", 0))
-            port = spare.getsockname()[1]
-        body = json.dumps({"prompt": FIRST_PROMPT, "n_predict": 1}).encode()
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        flags = ["-t", self.threads, "--host", "127.0.0.1", "--port", port, "--no-warmup"]
         start = time.perf_counter()
-        command = [str(word) for word in (server, "-m", model, *flags)]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        try:
-            while process.poll() is None and time.perf_counter() < start + 300:
-                try:
-                    direct.open(f"http://127.0.0.1:{port}/completion", body, timeout=300).read()
-                    return (time.perf_counter() - start) * 1e3
-                except OSError:
-                    time.sleep(0.02)
-            sys.exit(f"{server} did not answer")
-        finally:
-            process.kill()
-            process.wait()
+        with serving(server, "-m", model, "-t", self.threads, "--no-warmup") as post:
+            post("/completion", {"prompt": FIRST_PROMPT, "n_predict": 1})
+            return (time.perf_counter() - start) * 1e3
 
     def short(self, model: Path) -> Times:
         times = self.bench(model, "-p", ",".join(map(str, ROWS[1:])), "-n", 8, "-r", 3)

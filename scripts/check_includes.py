@@ -16,6 +16,7 @@ FOR_FRONT_ENDS = {
     "hub/environment.h",
     "chat/constraint.h",
     "engine/probe.h",
+    "engine/record.h",
     "engine/perplexity.h",
     "grammar/bench.h",
     "cache/policy_replay.h",
