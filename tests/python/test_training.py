@@ -3,20 +3,23 @@
 import json
 import shutil
 import signal
+import subprocess
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from forerun.train import command, optimizer, store, training
-from forerun.train.batches import floats
+from forerun.train.batches import Batch, floats
 from forerun.train.engine import Engine
 from forerun.train.prompts import read_prompts
+from forerun.train.unroll import Draft
 from model_support import edit_json, random_model, relative_error, save
 from safetensors.torch import load_file
 
 TEMPLATE = "<s>{{ messages[0].content }}\nAnswer:"
 BF16_ERROR = 0.01
+DRAFT_VOCABULARY = 200
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +39,8 @@ def train(folder):
     def run(output, *flags):
         handler, threads = signal.getsignal(signal.SIGTERM), torch.get_num_threads()
         try:
-            words = ["-m", folder, "-o", output, "-t", 1, "--device", "cpu", "--tokens", 12000]
+            words = ["-m", folder, "-o", output, "-t", 1, "--device", "cpu", "--tokens", 1200]
+            words += ["--draft-vocabulary", DRAFT_VOCABULARY]
             with mock.patch.object(training, "STEP_ROWS", 256):
                 return command.main([*map(str, words), *map(str, flags)])
         finally:
@@ -49,7 +53,7 @@ def train(folder):
 @pytest.fixture(scope="module")
 def head(train, tmp_path_factory):
     output = tmp_path_factory.mktemp("head")
-    assert train(output, "--epochs", 1) == 0
+    assert train(output) == 0
     return output
 
 
@@ -87,41 +91,55 @@ def test_bad_recordings_are_refused(forerun, folder, taps, scripts, cause):
     assert cause in done.stderr
 
 
-def test_the_trained_head_drafts_and_changes_nothing(forerun, folder, head, train, tmp_path):
-    def answers(*flags):
-        common = ["run", "-m", folder, "--temp", 0, "-n", 60, "--ignore-eos", "-t", 1, *flags]
-        return [forerun.json(*common, "-p", p) for p in ("Why 123", "HTTP token", "it's the")]
+def test_the_engine_drafts_what_the_trainer_drafted(build, folder, head):
+    texts = store.list_texts(head / "work" / "texts")
+    trained = training.Training(texts, Engine(str(folder), ()).tables(), DRAFT_VOCABULARY, "cpu")
+    trained.head.load_state_dict(torch.load(head / "work" / "progress.pt")["head"])
+    text = max(texts, key=lambda text: text.rows - text.answer_start)
+    tokens = text.tokens.tolist()[: text.answer_start + 16]
+    request = " ".join(map(str, [text.answer_start, *tokens]))
+    lines = subprocess.check_output(
+        [build / "tests/head_logits", folder, head], input=request.encode()
+    )
+    nodes = {(n["length"], *n["path"]): n["logits"] for n in map(json.loads, lines.splitlines())}
 
-    def accepted(results):
-        return sum(result["timings"]["draft_n_accepted"] for result in results)
+    draft = Draft(trained.head, trained.embedding, Batch.of([text], "cpu"))
+    output = trained.output[trained.vocabulary].float() * trained.head.state_scale
+    for depth in range(4):
+        logits = (trained.head.state(draft.stream) @ output.T).detach().numpy()
+        keys = [(row + 2, *tokens[row + 2 : row + 2 + depth]) for row in draft.rows.tolist()]
+        rows = [i for i, key in enumerate(keys) if key in nodes and len(key) == depth + 1]
+        found = np.array([nodes[keys[i]] for i in rows], float)[:, trained.vocabulary]
+        assert rows and relative_error(found, logits[rows]) < 5 * BF16_ERROR
+        draft.go_deeper(torch.ones(len(logits), dtype=torch.bool))
 
-    guessing = ["--spec", "eagle", "--draft-min", 4, "--draft-max", 4, "-md"]
-    drafted = answers(*guessing, head)
-    for plain, found in zip(answers("--spec", "none"), drafted, strict=True):
-        assert (found["tokens"], found["logprobs"]) == (plain["tokens"], plain["logprobs"])
-    assert train(tmp_path, "--tokens", 600, "--epochs", 1) == 0
-    assert accepted(drafted) > 20 + 2 * accepted(answers(*guessing, tmp_path))
+
+def test_training_lowers_the_loss(folder, head, tmp_path):
+    texts = sorted(store.list_texts(head / "work" / "texts"), key=lambda text: text.rows)[:2]
+    lesson = training.Training(texts, Engine(str(folder), ()).tables(), DRAFT_VOCABULARY, "cpu")
+    reports = []
+    lesson.run(24, tmp_path / "progress.pt", reports.append)
+    assert reports[-1].loss < 0.9 * reports[0].loss
+    assert reports[-1].acceptance.drafts > 0
 
 
-def test_interrupted_training_ends_with_the_same_head(train, tmp_path, monkeypatch, capsys):
-    whole, broken = tmp_path / "whole", tmp_path / "broken"
-    assert train(whole, "--tokens", 900) == 0
-    shutil.copytree(whole / "work", broken / "work", ignore=shutil.ignore_patterns("progress.pt"))
+def test_interrupted_training_ends_with_the_same_head(train, head, tmp_path, monkeypatch, capsys):
+    shutil.copytree(head / "work", tmp_path / "work", ignore=shutil.ignore_patterns("progress.pt"))
     steps, step = [], optimizer.Optimizer.step
 
     def interrupt_once(self, number, count):
         steps.append(number)
-        if len(steps) == 4:
+        if len(steps) == 3:
             raise KeyboardInterrupt
         step(self, number, count)
 
     monkeypatch.setattr(optimizer.Optimizer, "step", interrupt_once)
-    assert train(broken, "--tokens", 900) == 130
-    assert not (broken / "model.safetensors").exists()
-    assert train(broken, "--tokens", 900) == 0
-    assert steps[:5] == [0, 1, 2, 3, 3]
+    assert train(tmp_path) == 130
+    assert not (tmp_path / "model.safetensors").exists()
+    assert train(tmp_path) == 0
+    assert steps[:4] == [0, 1, 2, 2]
     assert "held out, after" in capsys.readouterr().err
-    found, expected = (load_file(path / "model.safetensors") for path in (broken, whole))
+    found, expected = (load_file(path / "model.safetensors") for path in (tmp_path, head))
     assert all(torch.allclose(found[k].float(), v.float(), 0.02, 1e-3) for k, v in expected.items())
 
 
