@@ -16,6 +16,8 @@ static void print_table(const fr_model_info *m, uint64_t context)
            millions < 1000 ? "M" : "B");
     printf("shape         %d layers, width %d, feed-forward %d, %d heads of %d (%d for KV)\n",
            m->layers, m->width, m->ffn_width, m->heads, m->head_size, m->kv_heads);
+    if (m->has_mtp)
+        printf("head          an MTP layer, which guesses unless --spec leaves it out\n");
     printf("vocabulary    %d\n", m->vocabulary);
     printf("context       %d tokens (trained for %d)\n", (int)context, m->trained_context);
     printf("kernels       %s, %d threads\n", m->cpu_tier, m->threads);
@@ -57,6 +59,7 @@ static fr_status print_json(const fr_model_info *m, uint64_t context, fr_error *
     put_count(&json, "kv_heads", m->kv_heads);
     put_count(&json, "head_size", m->head_size);
     put_count(&json, "vocabulary", m->vocabulary);
+    put_count(&json, "mtp_layers", m->has_mtp);
     put_count(&json, "context", context);
     put_count(&json, "trained_context", m->trained_context);
     put_string(&json, "cpu_tier", m->cpu_tier);

@@ -187,7 +187,8 @@ const char *fr_guess_file_kind(const fr_file *file)
         return "in the GGML format that GGUF replaced";
     }
     if (starts_with(head, "PK\3\4") || (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)) {
-        return "a PyTorch pickle or a zip archive; use the model's safetensors or GGUF files";
+        return "a PyTorch pickle or a zip archive; use the model's safetensors or GGUF files, "
+               "or " FR_PICKLE_COMMAND;
     }
     const char *text = head + (starts_with(head, "\xEF\xBB\xBF") ? 3 : 0);
     text += strspn(text, " \t\r\n");

@@ -99,7 +99,9 @@ static fr_status explain_missing_weights(fr_checkpoint *checkpoint, fr_error *er
         FR_TRY(find(checkpoint, pickles[i], &path, &exists, error));
         if (!exists) continue;
         return fr_fail(error, FR_ERR_UNSUPPORTED,
-                       "%s: these weights are a PyTorch pickle; save them as safetensors", path);
+                       "%s: these weights are a PyTorch pickle; make safetensors of them "
+                       "with " FR_PICKLE_COMMAND,
+                       path);
     }
     return fr_fail(error, FR_ERR_NOT_FOUND,
                    "%s: this folder has no model.safetensors or model.safetensors.index.json",

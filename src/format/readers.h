@@ -3,6 +3,8 @@
 
 #include "format/checkpoint.h"
 
+#define FR_PICKLE_COMMAND "`python -m forerun.train.convert SOURCE OUTPUT`"
+
 fr_status fr_gguf_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *error);
 fr_status fr_folder_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *error);
 

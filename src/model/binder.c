@@ -43,11 +43,23 @@ static uint64_t rows_of(const fr_tensor *tensor)
     return rows;
 }
 
+/* No spelling is the usual one for a head's tensors. */
+static const fr_tensor *miss_in_head(fr_settings *s, fr_place place)
+{
+    fr_buffer names = {0};
+    for (size_t i = 0; fr_spell(s, place, i).text[0]; i++)
+        fr_buffer_printf(&names, "%s%s", i ? " or " : "", fr_spell(s, place, i).text);
+    fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s is missing", fr_buffer_text(&names));
+    fr_buffer_free(&names);
+    return NULL;
+}
+
 /* With `flat`, only the count of elements matters. */
 static const fr_tensor *find_shaped(fr_settings *s, fr_place place, size_t inputs, size_t rows,
                                     bool flat)
 {
     const fr_tensor *tensor = s->status == FR_OK ? fr_find(s, place) : NULL;
+    if (!tensor && place.role >= FR_ROLE_HEAD_FUSION) return miss_in_head(s, place);
     if (!tensor) {
         fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s is missing", fr_spell(s, place, 0).text);
         return NULL;

@@ -154,7 +154,8 @@ fr_status fr_mtp_open(const fr_model *target, uint64_t room, fr_model **head, fr
     made->checkpoint = target->checkpoint;
     made->borrows_checkpoint = true;
     made->recipe = target->recipe;
-    return open_head(made, &(fr_model_options){0}, room, head, error);
+    return open_head(made, &(fr_model_options){.describe_only = !target->loaded}, room, head,
+                     error);
 }
 
 static bool holds_floats(const fr_checkpoint *checkpoint)

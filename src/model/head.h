@@ -39,7 +39,8 @@ fr_head_kind fr_head_kind_of(const fr_checkpoint *checkpoint);
 /* Whether a checkpoint has a layer for multi-token prediction. */
 bool fr_has_mtp(const fr_checkpoint *checkpoint);
 
-/* Opens the one in the model's own files, repacked if it fits in `room` bytes. */
+/* Opens the one in the model's own files, repacked if it fits in `room` bytes. It is only
+ * described if the model is. */
 fr_status fr_mtp_open(const fr_model *target, uint64_t room, fr_model **head, fr_error *error);
 
 /* ---- For the files that read a layout ---- */

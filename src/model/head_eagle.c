@@ -11,6 +11,7 @@
 enum { USUAL_TAPS = 3 };
 
 static const char ARCHITECTURE[] = "eagle3";
+static const fr_key DRAFT_VOCABULARY = {NULL, "draft_vocab_size"};
 
 /* Leaves the settings at the tensors around the layer. */
 static bool find_root(fr_settings *s)
@@ -23,10 +24,18 @@ static bool find_root(fr_settings *s)
     return false;
 }
 
+/* As the speculators library names it, or "" if the settings do not tell. */
+static const char *stated_kind(const fr_settings *s)
+{
+    const bool third = fr_is_gguf(s) || fr_setting(s, DRAFT_VOCABULARY);
+    return fr_json_string(fr_setting(s, (fr_key){NULL, "speculators_model_type"}),
+                          third ? ARCHITECTURE : "");
+}
+
 bool fr_has_eagle(const fr_checkpoint *checkpoint)
 {
     fr_settings s = fr_settings_of(checkpoint, NULL);
-    if (!fr_is_gguf(&s)) return find_root(&s);
+    if (!fr_is_gguf(&s)) return *stated_kind(&s) || find_root(&s);
     const fr_json *name = fr_json_get(checkpoint->settings, "general.architecture");
     return strcmp(fr_json_string(name, ""), ARCHITECTURE) == 0;
 }
@@ -45,6 +54,12 @@ static const char *find_layer(fr_settings s)
 static void read_shape(fr_model *model, fr_settings *s)
 {
     fr_shape *shape = &model->shape;
+    const char *kind = stated_kind(s);
+    const bool third = strcmp(kind, ARCHITECTURE) == 0;
+    if (*kind && !third && strcmp(kind, "eagle") != 0) {
+        fr_settings_fail(s, FR_ERR_UNSUPPORTED,
+                         "heads of the type '%s' are not supported, only eagle and eagle3", kind);
+    }
     *shape = fr_shape_read(s, model->head.target->shape.vocabulary, &model->arena);
     if (shape->layers != 1) {
         fr_settings_fail(
@@ -55,7 +70,7 @@ static void read_shape(fr_model *model, fr_settings *s)
     if (s->status != FR_OK) return;
     shape->rope.adjacent = fr_is_gguf(s);
     shape->qk_norms = fr_find(s, fr_at(FR_ROLE_QUERY_NORM, 0));
-    shape->doubled_input = fr_find(s, fr_at(FR_ROLE_HEAD_STATE_NORM, 0));
+    shape->doubled_input = third || fr_find(s, fr_at(FR_ROLE_HEAD_STATE_NORM, 0));
     shape->unnormed_input = shape->doubled_input || !fr_find(s, fr_at(FR_ROLE_ATTENTION_NORM, 0));
     fr_shape_read_windows(s, shape, 0);
     fr_shape_read_partial_rope(s, shape);
@@ -253,6 +268,11 @@ void fr_read_eagle(fr_model *head, fr_binder *binder, const char *layers)
     for (size_t i = 0; i < FR_COUNT_OF(FOR_TRAINING); i++) claim(binder, FOR_TRAINING[i]);
     const fr_tensor *map = claim(binder, "d2t");
     if (map) read_tokens(head, binder, map);
+    const size_t stated = fr_setting_or_zero(s, DRAFT_VOCABULARY, INT32_MAX);
+    if (!map && stated && stated != head->shape.vocabulary) {
+        fr_settings_fail(s, FR_ERR_MALFORMED,
+                         "tensor d2t is missing, which says what its %zu tokens are", stated);
+    }
     fr_head_bind_output(head, binder);
     fr_bind_finish(binder);
 }

@@ -119,7 +119,7 @@ static const char *const NAMES[][2][SPELLINGS] = {
     [FR_ROLE_HEAD_EMBEDDING] = {{"nextn.embed_tokens.weight", "token_embd.weight"},
                                 {"embed_tokens.weight"}},
     [FR_ROLE_HEAD_OUTPUT] = {{"nextn.shared_head_head.weight", "output.weight"},
-                             {"shared_head.head.weight", "lm_head.weight"}},
+                             {"lm_head.weight", "shared_head.head.weight"}},
 };
 
 static void append(fr_tensor_name *name, const char *text)

@@ -61,6 +61,7 @@ typedef struct outcome {
     size_t drafted;
     size_t accepted;
     size_t accepted_from_model;
+    size_t accepted_from_head;
     size_t cached;
     size_t most_at_once;
 } outcome;
@@ -203,6 +204,8 @@ static outcome run_jobs(fr_engine *engine, const answers *expected, size_t first
         total.drafted += result->drafted;
         total.accepted += result->drafts_accepted;
         total.accepted_from_model += result->drafters[FR_SOURCE_MODEL].accepted;
+        total.accepted_from_head +=
+            result->drafters[FR_SOURCE_MTP].accepted + result->drafters[FR_SOURCE_EAGLE].accepted;
         total.cached += result->prompt_cached;
         finish(requests[i]);
     }
@@ -625,6 +628,45 @@ static void with_adapters_mixed_in_the_batch(void **state)
     }
 }
 
+/* Alone, and then for eight users who pause, with n-grams, grammars and adapters. */
+static void run_head(const char *family, const char *head_name)
+{
+    static answers expected;
+    expected = (answers){.adapted = true};
+    decode_plainly(&expected, family, "f16", JOB_COUNT);
+    fr_model *head = head_name ? tiny_head_open(expected.model, head_name) : NULL;
+    fr_engine_options options = plain_options();
+    options.spec = head ? "eagle" : "mtp";
+    options.draft_model = head;
+    options.draft_min = options.draft_max = 15;
+    fr_engine *engine = start_engine(expected.model, &options);
+    assert_true(run_jobs(engine, &expected, FIRST_GRAMMAR_JOB, 3, 0).accepted_from_head > 10);
+    assert_true(run_jobs(engine, &expected, FIRST_GRAMMAR_JOB, 1, 0).cached > 0);
+    fr_engine_free(engine);
+
+    options.spec = "auto";
+    options.sequences = 8;
+    options.threads = 2;
+    options.context = 10 * FR_PAGE; /* just what the first eight prompts need */
+    options.chunk = 400;
+    options.draft_min = options.draft_max = 5;
+    engine = start_engine(expected.model, &options);
+    const outcome total = run_jobs(engine, &expected, 0, JOB_COUNT, 0);
+    assert_true(total.accepted_from_head > 0 && total.accepted > total.accepted_from_head);
+    assert_int_equal(total.most_at_once, 8);
+    assert_true(engine->stats.pauses > 0);
+    fr_engine_free(engine);
+    fr_model_close(head);
+    close_model(&expected);
+}
+
+static void with_a_head(void **state)
+{
+    (void)state;
+    run_head("gemma3", "+eagle");
+    run_head("qwen35+mtp", NULL);
+}
+
 static void with_weights_left_in_the_file(void **state)
 {
     (void)state;
@@ -672,6 +714,7 @@ int main(void)
         cmocka_unit_test(on_every_tier_and_kv_type),
         cmocka_unit_test(in_every_family),
         cmocka_unit_test(with_adapters_mixed_in_the_batch),
+        cmocka_unit_test(with_a_head),
         cmocka_unit_test(with_weights_left_in_the_file),
         cmocka_unit_test(whatever_rounding_the_host_program_set),
     };

@@ -18,10 +18,12 @@ enum {
     KV = 2 * HEAD,
     FFN = 96,
     EXPERTS = 8,
-    RANK = 64,       /* of the latent */
-    VALUES = 4 * 40, /* DeltaNet's */
+    DRAFTED = TINY_VOCABULARY / 2, /* the EAGLE head's tokens: the odd ones */
+    RANK = 64,                     /* of the latent */
+    VALUES = 4 * 40,               /* DeltaNet's */
     CHANNELS = 2 * 2 * 24 + VALUES,
     ALL = 0xF,
+    MTP = 1 << LAYERS,
 };
 
 /* A list ends with an empty entry. */
@@ -29,19 +31,24 @@ typedef struct tensor {
     fr_role role;
     uint64_t shape[3];
     bool bias;
+    const char *name; /* or NULL for the usual one */
 } tensor;
 
 #define R(name) FR_ROLE_##name
 #define LIST(name, ...) static const tensor name[] = {__VA_ARGS__, {0}}
 #define MATRIX(role, ...) \
     { \
-        R(role), {__VA_ARGS__}, false \
+        R(role), {__VA_ARGS__}, false, NULL \
     }
 #define BIAS(role, ...) \
     { \
-        R(role), {__VA_ARGS__}, true \
+        R(role), {__VA_ARGS__}, true, NULL \
     }
 #define VECTOR MATRIX
+#define NAMED(name, ...) \
+    { \
+        R(EMBEDDING), {__VA_ARGS__}, false, name \
+    }
 
 LIST(ENDS, MATRIX(EMBEDDING, WIDTH, TINY_VOCABULARY), VECTOR(OUTPUT_NORM, WIDTH),
      MATRIX(OUTPUT, WIDTH, TINY_VOCABULARY), VECTOR(ATTENTION_NORM, WIDTH),
@@ -82,6 +89,15 @@ LIST(GEMMA4, MATRIX(LAYER_EMBEDDING, LAYERS * 32, TINY_VOCABULARY),
      VECTOR(MIXTURE_NORM, WIDTH), VECTOR(MIXTURE_POST_NORM, WIDTH), VECTOR(ROUTER_SCALE, WIDTH),
      VECTOR(EXPERT_SCALE, EXPERTS));
 
+LIST(NEXT_TOKEN, VECTOR(ATTENTION_NORM, WIDTH), VECTOR(FFN_NORM, WIDTH),
+     MATRIX(HEAD_FUSION, 2 * WIDTH, WIDTH), VECTOR(HEAD_TOKEN_NORM, WIDTH),
+     VECTOR(HEAD_STATE_NORM, WIDTH), VECTOR(HEAD_OUTPUT_NORM, WIDTH));
+LIST(EAGLE, NAMED("fc.weight", 3 * WIDTH, WIDTH), NAMED("blk.0.attn_norm_2.weight", WIDTH),
+     NAMED("d2t", DRAFTED), VECTOR(ATTENTION_NORM, WIDTH), VECTOR(FFN_NORM, WIDTH),
+     MATRIX(QUERY, 2 * WIDTH, Q), MATRIX(KEY, 2 * WIDTH, KV), MATRIX(VALUE, 2 * WIDTH, KV),
+     MATRIX(ATTENTION_OUTPUT, Q, WIDTH), VECTOR(OUTPUT_NORM, WIDTH),
+     MATRIX(OUTPUT, WIDTH, DRAFTED));
+
 typedef struct family {
     const char *name;
     const char *architecture;
@@ -89,7 +105,7 @@ typedef struct family {
     struct {
         const tensor *tensors;
         unsigned layers; /* a bit for each */
-    } parts[10];
+    } parts[12];
 } family;
 
 #define ATTENTION \
@@ -113,6 +129,17 @@ typedef struct family {
     { \
         QK_NORMS, 4 \
     }
+#define GLM MIXTURE GROUPS ",'rope.dimension_count': 16"
+#define DEEPSEEK \
+    MIXTURE GROUPS \
+        ",'rope.dimension_count': 32, 'attention.q_lora_rank': 32, 'attention.kv_lora_rank': 64," \
+        "'attention.key_length_mla': 64, 'attention.value_length_mla': 20"
+#define MOSTLY_ROUTED(layers) \
+    {DENSE, 1}, {ROUTED, layers}, {SHARED, layers}, \
+    { \
+        CHOICE_BIAS, layers \
+    }
+#define ONE_MORE ",'block_count': 5, 'nextn_predict_layers': 1"
 
 static const family FAMILIES[] = {
     {"mistral", "llama", WINDOW, {ATTENTION, {DENSE, ALL}}},
@@ -156,30 +183,55 @@ static const family FAMILIES[] = {
      "qwen35moe",
      MIXTURE HYBRID,
      {HYBRID_PARTS, {ROUTED, ALL}, {SHARED, ALL}, {SHARED_WEIGHT, ALL}}},
-    {"glm4moe",
-     "glm4moe",
-     MIXTURE GROUPS ",'rope.dimension_count': 16",
-     {ATTENTION, {BIASES, ALL}, {DENSE, 1}, {ROUTED, 0xE}, {SHARED, 0xE}, {CHOICE_BIAS, 0xE}}},
-    {"deepseek2",
-     "deepseek2",
-     MIXTURE GROUPS
-     ",'rope.dimension_count': 32, 'attention.q_lora_rank': 32, 'attention.kv_lora_rank': 64,"
-     "'attention.key_length_mla': 64, 'attention.value_length_mla': 20",
-     {{LATENT, ALL}, {DENSE, 1}, {ROUTED, 0xE}, {SHARED, 0xE}, {CHOICE_BIAS, 0xE}}},
+    {"glm4moe", "glm4moe", GLM, {ATTENTION, {BIASES, ALL}, MOSTLY_ROUTED(0xE)}},
+    {"deepseek2", "deepseek2", DEEPSEEK, {{LATENT, ALL}, MOSTLY_ROUTED(0xE)}},
     {"gpt-oss", "gpt-oss", WINDOW MIXTURE, {ATTENTION, {BIASES, ALL}, {ROUTED, ALL}, {OSS, ALL}}},
+
+    /* From here on, they are only opened by name. */
+    {"glm4moe+mtp",
+     "glm4moe",
+     GLM ONE_MORE,
+     {{QUERIES, ALL | MTP},
+      {KEYS_VALUES, ALL | MTP},
+      {BIASES, ALL | MTP},
+      MOSTLY_ROUTED(0xE | MTP),
+      {NEXT_TOKEN, MTP}}},
+    {"deepseek2+mtp",
+     "deepseek2",
+     DEEPSEEK ONE_MORE,
+     {{LATENT, ALL | MTP}, MOSTLY_ROUTED(0xE | MTP), {NEXT_TOKEN, MTP}}},
+    {"qwen35+mtp",
+     "qwen35",
+     HYBRID ONE_MORE,
+     {HYBRID_PARTS,
+      {GATED_QUERIES, MTP},
+      {KEYS_VALUES, MTP},
+      {QK_NORMS, MTP},
+      {DENSE, ALL | MTP},
+      {NEXT_TOKEN, MTP}}},
+    {"qwen35+half", "qwen35", HYBRID ONE_MORE, {HYBRID_PARTS, {DENSE, ALL}, {NEXT_TOKEN, MTP}}},
+    {"+mtp",
+     "glm4moe",
+     GLM ONE_MORE,
+     {{QUERIES, MTP}, {KEYS_VALUES, MTP}, {ROUTED, MTP}, {CHOICE_BIAS, MTP}, {NEXT_TOKEN, MTP}}},
+    {"+eagle",
+     "eagle3",
+     ",'block_count': 1, 'target_layers': [1, 2, 4], 'vocab_size': 301",
+     {{EAGLE, 1}, {DENSE, 1}}},
 };
 
 const char *tiny_family(size_t index)
 {
-    return index < FR_COUNT_OF(FAMILIES) ? FAMILIES[index].name : NULL;
+    const bool plain = index < FR_COUNT_OF(FAMILIES) && !strchr(FAMILIES[index].name, '+');
+    return plain ? FAMILIES[index].name : NULL;
 }
 
 static void set_key(fr_gguf_writer *writer, const char *key, const fr_json *value)
 {
     uint32_t list[LAYERS];
     if (value->kind == FR_JSON_ARRAY) {
-        for (size_t i = 0; i < LAYERS; i++) list[i] = (uint32_t)value->items[i].number;
-        fr_gguf_set_array(writer, key, FR_GGUF_U32, list, LAYERS);
+        for (size_t i = 0; i < value->count; i++) list[i] = (uint32_t)value->items[i].number;
+        fr_gguf_set_array(writer, key, FR_GGUF_U32, list, value->count);
     } else if (value->is_integer) {
         fr_gguf_set_u32(writer, key, (uint32_t)value->number);
     } else {
@@ -218,14 +270,22 @@ static void put_tensor(fr_gguf_writer *writer, const tensor *t, size_t layer, ui
 {
     const bool floats =
         t->bias || !t->shape[1] || t->role == FR_ROLE_ROUTER || t->shape[0] % FR_GROUP;
-    const fr_type_info *type = fr_type_by_number(floats ? FR_TYPE_F32 : FR_TYPE_Q8_0);
+    const bool tokens = t->name && strcmp(t->name, "d2t") == 0;
+    const fr_type_info *type = fr_type_by_number(tokens   ? FR_TYPE_I64
+                                                 : floats ? FR_TYPE_F32
+                                                          : FR_TYPE_Q8_0);
     if (!seed) {
         const fr_place place = {.role = t->role, .layer = layer, .bias = t->bias};
-        fr_gguf_declare(writer, fr_place_name(place, FR_FORMAT_GGUF).text, type,
+        fr_gguf_declare(writer, t->name ? t->name : fr_place_name(place, FR_FORMAT_GGUF).text, type,
                         1 + (t->shape[1] > 0) + (t->shape[2] > 0), t->shape);
         return;
     }
     fr_error error;
+    if (tokens) {
+        for (int64_t token = 1; token < 2 * DRAFTED; token += 2)
+            assert_ok(fr_gguf_write(writer, &token, sizeof token, &error));
+        return;
+    }
     float row[2 * Q];
     uint8_t encoded[sizeof row];
     for (size_t r = 0; r < FR_MAX(1, t->shape[1]) * FR_MAX(1, t->shape[2]); r++) {
@@ -238,7 +298,8 @@ static void put_tensor(fr_gguf_writer *writer, const tensor *t, size_t layer, ui
 static void put_tensors(fr_gguf_writer *writer, const tensor *t, unsigned layers, uint64_t *seed)
 {
     for (; t && t->shape[0]; t++) {
-        for (size_t layer = 0; layer < (t->role < FR_ROLE_ATTENTION_NORM ? 1 : LAYERS); layer++) {
+        for (size_t layer = 0; layer < (t->role < FR_ROLE_ATTENTION_NORM ? 1 : LAYERS + 1);
+             layer++) {
             if (layers >> layer & 1) put_tensor(writer, t, layer, seed);
         }
     }
@@ -253,7 +314,7 @@ static void write_family(const family *f, const char *path)
     tiny_set_vocabulary(writer);
     uint64_t seed = 1;
     for (int writing = 0; writing < 2; writing++) {
-        put_tensors(writer, ENDS, ALL, writing ? &seed : NULL);
+        if (f->name[0] != '+') put_tensors(writer, ENDS, ALL, writing ? &seed : NULL);
         for (size_t i = 0; i < FR_COUNT_OF(f->parts); i++)
             put_tensors(writer, f->parts[i].tensors, f->parts[i].layers, writing ? &seed : NULL);
     }

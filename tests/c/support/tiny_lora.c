@@ -8,8 +8,10 @@
 #include "model/model.h"
 #include "support/testing.h"
 
-static bool is_changed(const fr_tensor *tensor)
+static bool is_changed(const fr_model *model, size_t index)
 {
+    const fr_tensor *tensor = &model->checkpoint->tensors[index];
+    if (model->bindings[index].spare) return false;
     static const char *const ENDS[] = {"attn_q.weight",   "attn_v.weight",   "attn_qkv.weight",
                                        "output.weight",   "ssm_beta.weight", "ssm_out.weight",
                                        "ffn_gate.weight", "ffn_up.weight",   "ffn_down.weight"};
@@ -31,7 +33,7 @@ fr_lora *tiny_lora_open(const fr_model *model, size_t rank, uint32_t type)
     size_t weights = 0;
     for (size_t i = 0; i < model->checkpoint->tensor_count; i++) {
         const fr_tensor *tensor = &model->checkpoint->tensors[i];
-        if (!is_changed(tensor)) continue;
+        if (!is_changed(model, i)) continue;
         const uint64_t sides[] = {tensor->shape[0], rank, tensor->shape[1]};
         for (size_t factor = 0; factor < 2; factor++) {
             char name[128];

@@ -142,6 +142,14 @@ fr_model *tiny_model_open(const char *tier, const char *kv_type)
     return tiny_model_open_family("llama", tier, kv_type);
 }
 
+fr_model *tiny_head_open(const fr_model *target, const char *name)
+{
+    fr_error error;
+    fr_model *head = NULL;
+    assert_ok(fr_model_open_draft(target, tiny_family_path(name), NULL, &head, &error));
+    return head;
+}
+
 void tiny_prompt(uint64_t seed, fr_token *tokens, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

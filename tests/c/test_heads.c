@@ -1,0 +1,356 @@
+/* Heads inside an engine. tests/python compares their logits with PyTorch's. These tests show that
+ * nothing but the text decides those logits, and check how a head is chosen and refused. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "draft/grower.h"
+#include "engine/engine.h"
+#include "model/budget.h"
+#include "support/oracle.h"
+#include "support/testing.h"
+#include "support/tiny_lora.h"
+#include "support/tiny_model.h"
+
+enum { TEXTS = 8, ANSWER = 30, LONGEST = 220, SIGHTINGS = 1 << 15 };
+
+/* The texts share their start, and part just before, on and just after the edge of a page. */
+static const size_t PROMPTS[TEXTS] = {190, 66, 66, 126, 120, 64, 1, 66};
+static const size_t SHARED[TEXTS] = {190, 63, 64, 65, 40, 64, 0, 66};
+enum { ADAPTED_TEXT = TEXTS - 1 };
+
+static struct {
+    fr_model *model;
+    fr_model *head;
+    fr_lora *lora;
+    fr_token tokens[TEXTS][LONGEST];
+    oracle_text texts[TEXTS];
+    fr_request *requests[TEXTS];
+} given;
+
+/* The head's logits, by the text and the guesses before them. */
+static struct {
+    uint64_t inputs[SIGHTINGS];
+    uint64_t logits[SIGHTINGS];
+    size_t roots;
+    size_t compared[3]; /* at the root, below it, and deeper */
+    const float *(*run)(fr_grower *grower, const fr_draft_job *jobs, size_t count);
+} seen;
+
+static void note(const fr_draft_job *job, size_t node, uint64_t logits)
+{
+    const fr_request *adapted = given.requests[ADAPTED_TEXT];
+    const fr_node *nodes = job->tree->nodes;
+    const size_t start[] = {adapted && adapted->tokens == job->request.tokens, job->request.count};
+    uint64_t input = hash_bytes(0, start, sizeof start);
+    input = hash_bytes(input, job->request.tokens, job->request.count * sizeof(fr_token));
+    for (size_t i = node; i; i = nodes[i].parent)
+        input = hash_bytes(input, &nodes[i].token, sizeof(fr_token));
+    size_t at = input % SIGHTINGS;
+    while (seen.inputs[at] && seen.inputs[at] != input) at = (at + 1) % SIGHTINGS;
+    if (seen.inputs[at]) {
+        assert_int_equal(logits, seen.logits[at]);
+        seen.compared[FR_MIN(nodes[node].depth, 2)]++;
+    }
+    seen.inputs[at] = input;
+    seen.logits[at] = logits;
+    seen.roots += node == 0;
+}
+
+static const float *run_and_note(fr_grower *grower, const fr_draft_job *jobs, size_t count)
+{
+    const float *logits = seen.run(grower, jobs, count);
+    const size_t columns = grower->reader.shortlist.columns;
+    for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
+        const fr_growth *growth = job->sequence;
+        for (size_t i = 0, output = growth->step.output; i < growth->step.count; i++) {
+            const size_t node = growth->step.nodes[i];
+            if (growth->scored[node]) continue;
+            note(job, node, hash_bytes(0, logits + output++ * columns, columns * sizeof *logits));
+        }
+    }
+    return logits;
+}
+
+static fr_engine_options fixed_options(const char *spec)
+{
+    fr_engine_options options;
+    fr_engine_options_init(&options, sizeof options);
+    options.spec = spec;
+    options.draft_model = given.head;
+    options.draft_min = options.draft_max = 12;
+    return options;
+}
+
+static fr_grower *grower_of(const fr_engine *engine)
+{
+    return fr_drafters_follower(&engine->speculation.drafters, NULL).shared;
+}
+
+static fr_engine *start_watched(const fr_engine_options *options)
+{
+    fr_error error;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(given.model, options, &engine, &error));
+    seen.run = grower_of(engine)->run;
+    grower_of(engine)->run = run_and_note;
+    return engine;
+}
+
+static void submit(fr_engine *engine, size_t text, size_t prompt)
+{
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    options.max_tokens = (int32_t)(PROMPTS[text] + ANSWER - prompt);
+    options.temperature = 0;
+    options.ignore_eos = true;
+    options.loras = &(fr_lora_use){given.lora, .scale = 1};
+    options.lora_count = text == ADAPTED_TEXT;
+    fr_error error;
+    assert_ok(fr_engine_submit(engine, given.tokens[text], prompt, &options, &given.requests[text],
+                               &error));
+}
+
+/* Returns the tokens that came from the cache. */
+static size_t finish(fr_engine *engine, size_t text)
+{
+    fr_error error;
+    while (fr_engine_busy(engine)) assert_ok(fr_engine_step(engine, &error));
+    fr_request *request = given.requests[text];
+    const size_t size = request->count * sizeof(fr_token);
+    if (!given.texts[text].count) memcpy(given.tokens[text], request->tokens, size);
+    given.texts[text] = (oracle_text){given.tokens[text], request->count};
+    assert_memory_equal(request->tokens, given.tokens[text], size);
+    const size_t cached = request->result.prompt_cached;
+    fr_request_free(request);
+    given.requests[text] = NULL;
+    return cached;
+}
+
+static void run_alone(fr_engine_options options)
+{
+    options.isolate = true;
+    options.chunk = 256; /* more than the head reads at once */
+    fr_engine *engine = start_watched(&options);
+    for (size_t i = 0; i < TEXTS; i++) {
+        tiny_prompt(1 + i, given.tokens[i], PROMPTS[i]);
+        tiny_prompt(0, given.tokens[i], SHARED[i]);
+        submit(engine, i, PROMPTS[i]);
+        assert_int_equal(finish(engine, i), 0);
+    }
+    fr_engine_free(engine);
+}
+
+/* Another drafter has long runs accepted, which the head must read from the true states. */
+static void run_together(fr_engine_options options, bool cramped)
+{
+    options.sequences = TEXTS;
+    options.chunk = cramped ? 23 : 200;
+    options.context = cramped ? 6 * FR_PAGE : 0;
+    options.threads = cramped ? 1 : 2;
+    fr_engine *engine = start_watched(&options);
+    oracle_install(engine,
+                   (oracle){.mode = ORACLE_MIXED, .texts = given.texts, .text_count = TEXTS});
+    const fr_kv_pool *pages = grower_of(engine)->reader.pages;
+    const size_t free_pages = fr_kv_available(pages);
+    seen.roots = 0;
+    for (size_t i = 0; i < TEXTS; i++) submit(engine, i, PROMPTS[i]);
+    size_t cached = 0;
+    for (size_t i = 0; i < TEXTS; i++) cached += finish(engine, i);
+    assert_true(cached >= FR_PAGE);
+    assert_int_equal(engine->stats.pauses > 0, cramped);
+    assert_true(engine->stats.accepted_tokens > TEXTS);
+    assert_true(seen.roots + engine->stats.pauses >= engine->stats.drafts);
+    assert_int_equal(fr_kv_available(pages), free_pages);
+
+    if (!cramped) { /* a prompt that ends inside an earlier answer */
+        submit(engine, 0, PROMPTS[0] + 10);
+        assert_true(finish(engine, 0) >= PROMPTS[0] - 1);
+    }
+    fr_engine_free(engine);
+}
+
+static void check_head(const char *family, const char *head, const char *spec)
+{
+    memset(&given, 0, sizeof given);
+    memset(&seen, 0, sizeof seen);
+    given.model = tiny_model_open_family(family, NULL, NULL);
+    given.head = head ? tiny_head_open(given.model, head) : NULL;
+    given.lora = tiny_lora_open(given.model, 4, FR_TYPE_F32);
+    run_alone(fixed_options(spec));
+    memset(seen.compared, 0, sizeof seen.compared);
+    run_together(fixed_options(spec), false);
+    run_together(fixed_options(spec), true);
+    for (size_t i = 0; i < FR_COUNT_OF(seen.compared); i++) assert_true(seen.compared[i] > 20);
+    fr_lora_close(given.lora);
+    fr_model_close(given.head);
+    fr_model_close(given.model);
+    given.head = NULL;
+}
+
+static void only_the_text_decides_an_eagle_heads_logits(void **state)
+{
+    (void)state;
+    check_head("qwen3", "+eagle", "eagle");
+    check_head("mistral", "+eagle", "draft-eagle3");
+}
+
+static void only_the_text_decides_an_mtp_layers_logits(void **state)
+{
+    (void)state;
+    check_head("deepseek2+mtp", NULL, "mtp");
+    check_head("qwen35+mtp", NULL, "draft-mtp");
+    check_head("glm4moe", "+mtp", "mtp");
+}
+
+/* The guesses that a source makes in a short answer. */
+static size_t guesses_of(const fr_model *model, const fr_engine_options *options, fr_source source)
+{
+    fr_error error;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(model, options, &engine, &error));
+    fr_request_options sampling;
+    fr_request_options_init(&sampling, sizeof sampling);
+    sampling.max_tokens = 6;
+    sampling.seed = 1;
+    sampling.ignore_eos = true;
+    fr_request *request = NULL;
+    assert_ok(fr_engine_submit(engine, &(fr_token){TINY_BOS}, 1, &sampling, &request, &error));
+    while (fr_engine_busy(engine)) assert_ok(fr_engine_step(engine, &error));
+    const size_t guesses = request->result.drafters[source].drafted;
+    fr_request_free(request);
+    fr_engine_free(engine);
+    return guesses;
+}
+
+static void a_models_own_layer_is_on_unless_another_head_is(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_engine *engine = NULL;
+    fr_model *model = tiny_model_open_family("glm4moe+mtp", NULL, NULL);
+    fr_model *head = tiny_head_open(model, "+eagle");
+    assert_true(model->info.has_mtp);
+    fr_engine_options options = fixed_options(NULL);
+    assert_true(guesses_of(model, &options, FR_SOURCE_MTP) > 0);
+    options.verify = "residual";
+    assert_true(guesses_of(model, &options, FR_SOURCE_MTP) > 0);
+    options = fixed_options("ngram");
+    assert_int_equal(guesses_of(model, &options, FR_SOURCE_MTP), 0);
+    options.spec = "auto";
+    options.draft_model = head;
+    assert_int_equal(guesses_of(model, &options, FR_SOURCE_MTP), 0);
+    assert_true(guesses_of(model, &options, FR_SOURCE_EAGLE) > 0);
+    options.spec = "mtp,eagle";
+    assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_ARGUMENT, "one head");
+    fr_model_close(head);
+    fr_model_close(model);
+}
+
+static void an_unusable_layer_stops_only_those_who_ask_for_it(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_engine *engine = NULL;
+    fr_engine_options any = fixed_options("auto");
+    fr_engine_options named = fixed_options("mtp");
+    fr_model *model = tiny_model_open_family("qwen35+half", NULL, NULL);
+    assert_int_equal(guesses_of(model, &any, FR_SOURCE_MTP), 0);
+    assert_fails(fr_engine_create(model, &named, &engine, &error), FR_ERR_MALFORMED,
+                 "blk.4.attn_q.weight is missing");
+    fr_model_close(model);
+
+    /* The smallest budget in which the model runs by itself. */
+    model = tiny_model_open_family("glm4moe+mtp", NULL, NULL);
+    fr_engine_options none = fixed_options("none");
+    none.context = any.context = named.context = FR_PAGE;
+    assert_ok(fr_engine_create(model, &none, &engine, &error));
+    const fr_runner_size size = {.context = FR_PAGE,
+                                 .max_rows = engine->chunk + engine->outputs - FR_SCORED_ROWS,
+                                 .max_outputs = engine->outputs};
+    fr_engine_free(engine);
+    model->info.memory_budget -= fr_budget_spare(model, size);
+    assert_int_equal(guesses_of(model, &any, FR_SOURCE_MTP), 0);
+    assert_fails(fr_engine_create(model, &named, &engine, &error), FR_ERR_LIMIT, "budget");
+    fr_model_close(model);
+}
+
+static void a_head_fits_only_its_own_model(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_model *wide = tiny_model_open(NULL, NULL);
+    fr_model *model = tiny_model_open_family("qwen3", NULL, NULL);
+    const char *path = tiny_family_path("+eagle");
+    fr_model *head = NULL;
+    assert_fails(fr_model_open(path, NULL, &head, &error), FR_ERR_ARGUMENT, "this is a head");
+    assert_fails(fr_model_open_draft(wide, path, NULL, &head, &error), FR_ERR_ARGUMENT,
+                 "width 64 with 301 tokens, but the model has width 256 and 301 tokens");
+    assert_fails(fr_model_open_draft(wide, tiny_family_path("+mtp"), NULL, &head, &error),
+                 FR_ERR_ARGUMENT, "width 64");
+
+    fr_model_options loading;
+    fr_model_options_init(&loading, sizeof loading);
+    static const char *const BAD_LAYERS[][2] = {{"0,1,5", "reads layer 5"},
+                                                {"0,-1,2", "reads layer -1"},
+                                                {"0,1,", "such as"},
+                                                {"", "such as"}};
+    for (size_t i = 0; i < FR_COUNT_OF(BAD_LAYERS); i++) {
+        loading.eagle_layers = BAD_LAYERS[i][0];
+        assert_fails(fr_model_open_draft(model, path, &loading, &head, &error), FR_ERR_ARGUMENT,
+                     BAD_LAYERS[i][1]);
+    }
+    loading.eagle_layers = "3,0,1";
+    assert_ok(fr_model_open_draft(model, path, &loading, &head, &error));
+    assert_memory_equal(head->head.taps.layer, ((size_t[]){3, 0, 1}), 3 * sizeof(size_t));
+
+    fr_engine *engine = NULL;
+    fr_engine_options options = fixed_options("mtp");
+    assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_ARGUMENT, "files lack");
+    assert_fails(fr_engine_create(head, NULL, &engine, &error), FR_ERR_ARGUMENT, "draft model");
+    options.draft_model = head;
+    options.spec = "model";
+    assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_ARGUMENT,
+                 "suits 'eagle'");
+    options.spec = "auto";
+    assert_fails(fr_engine_create(wide, &options, &engine, &error), FR_ERR_ARGUMENT,
+                 "another model");
+    fr_model_close(head);
+    fr_model_close(model);
+    fr_model_close(wide);
+}
+
+static void the_library_tells_what_a_list_uses_and_which_cache_failed(void **state)
+{
+    (void)state;
+    fr_error error;
+    unsigned uses = 0;
+    assert_ok(fr_spec_uses("recycle, draft-eagle3", &uses, &error));
+    assert_int_equal(uses, FR_USES_NGRAM_DYNAMIC | FR_USES_DRAFT_MODEL);
+    assert_ok(fr_spec_uses("ngram-mod", &uses, &error));
+    assert_int_equal(uses, FR_USES_NGRAM_DYNAMIC | FR_USES_NGRAM_STATIC);
+    assert_fails(fr_spec_uses("models", &uses, &error), FR_ERR_ARGUMENT, "unknown drafter");
+
+    fr_model *model = tiny_model_open_family("qwen3", NULL, NULL);
+    const char *unreadable = NULL;
+    fr_engine_options options = fixed_options("auto");
+    options.unreadable_cache = &unreadable;
+    options.ngram_warm = scratch_file("empty.ngram", "", 0);
+    options.ngram_static = scratch_file("damaged.ngram", "abc", 3);
+    fr_engine *engine = NULL;
+    assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_MALFORMED, "damaged");
+    assert_ptr_equal(unreadable, options.ngram_static);
+    fr_model_close(model);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_the_text_decides_an_eagle_heads_logits),
+        cmocka_unit_test(only_the_text_decides_an_mtp_layers_logits),
+        cmocka_unit_test(a_models_own_layer_is_on_unless_another_head_is),
+        cmocka_unit_test(an_unusable_layer_stops_only_those_who_ask_for_it),
+        cmocka_unit_test(a_head_fits_only_its_own_model),
+        cmocka_unit_test(the_library_tells_what_a_list_uses_and_which_cache_failed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
