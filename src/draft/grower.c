@@ -20,6 +20,7 @@ fr_status fr_grower_init(fr_grower *d, const fr_model *model, const fr_draft_set
 {
     FR_TRY(fr_reader_init(&d->reader, model, setup, error));
     d->coverage = FIRST_COVERAGE;
+    fr_calibration_start(&d->guesser.calibration, model->head.kind != FR_NO_HEAD);
     d->guesser.shortlist = &d->reader.shortlist;
     d->guesser.vocabulary = setup->model->shape.vocabulary;
     return fr_candidates_init(&d->guesser.candidates, d->reader.runner->pass.backend,
@@ -186,5 +187,5 @@ void fr_grow_trees(void *shared, fr_draft_job *jobs, size_t count)
 
 void fr_grower_learn(void *shared, const fr_node *guess, bool right)
 {
-    fr_guesser_learn(&((fr_grower *)shared)->guesser, guess->note, right);
+    fr_calibration_learn(&((fr_grower *)shared)->guesser.calibration, guess->note, right);
 }

@@ -9,14 +9,10 @@
 enum { GREEDY_CANDIDATES = 12, SAMPLED_CANDIDATES = 40, MOST_DRAWN = 4 };
 _Static_assert((int)SAMPLED_CANDIDATES <= (int)FR_MAX_PROPOSED, "a proposal holds them all");
 
-typedef enum manner { GREEDY, SHARED_NOISE, DRAWN } manner;
-
 /* The target's filters cut at its own logits, not ours, so we cut this much lower. */
 static const float FILTER_MARGIN = 0.5F;
-/* A model agrees with a larger one more often than its own softmax says, but never always. */
+/* A model agrees with a larger one more often than its own softmax says. */
 static const float SHARPNESS = 1.25F;
-static const float MOST_TRUST = 0.95F;
-static const float PRIOR_TRIALS = 8;
 
 static float logit_of(const fr_guesser *g, const float *logits, fr_token token)
 {
@@ -57,20 +53,20 @@ static bool mask_columns(fr_guesser *g, const fr_draft_job *job, size_t node)
 
 /* The best tokens that the target could draw, best first, in the candidates' list. */
 static size_t find_candidates(fr_guesser *g, const fr_draft_job *job, size_t node,
-                              const float *logits, manner how)
+                              const float *logits, fr_manner how)
 {
     fr_candidates *c = &g->candidates;
     const fr_draft_request *request = &job->request;
     fr_candidates_start(c, logits);
-    size_t wanted = how == GREEDY ? GREEDY_CANDIDATES : SAMPLED_CANDIDATES;
-    if (how != GREEDY && request->top_k) wanted = FR_MIN(wanted, request->top_k + 1);
+    size_t wanted = how == FR_GREEDY ? GREEDY_CANDIDATES : SAMPLED_CANDIDATES;
+    if (how != FR_GREEDY && request->top_k) wanted = FR_MIN(wanted, request->top_k + 1);
     size_t count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
     if (count < FR_MIN(wanted, g->children) && job->tree->matcher) {
         if (!mask_columns(g, job, node)) return 0;
         count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
     }
     if (count == 0 || !isfinite(c->list->logit)) return 0;
-    const float reach = how == GREEDY ? -INFINITY : logf(request->min_p) - FILTER_MARGIN;
+    const float reach = how == FR_GREEDY ? -INFINITY : logf(request->min_p) - FILTER_MARGIN;
     while (count > 1 && c->list[count - 1].logit < c->list[0].logit + reach) count--;
     return count;
 }
@@ -130,21 +126,6 @@ static beliefs draw(const fr_draft_request *request, size_t node, const fr_candi
     return b;
 }
 
-/* `support` is the probability that another drafter gave the same token, or 0. */
-static float calibrate(const fr_guesser *g, manner how, float share, float support, uint32_t *note)
-{
-    static const float GRADES[FR_GUESS_GRADES - 1] = {0.01F, 0.04F, 0.1F,  0.2F, 0.35F,
-                                                      0.5F,  0.7F,  0.85F, 0.96F};
-    uint32_t grade = 0;
-    while (grade < FR_COUNT_OF(GRADES) && share >= GRADES[grade]) grade++;
-    const uint32_t level = (support > 0.05F) + (support > 0.4F) + (support > 0.8F);
-    *note = (how * FR_GUESS_SUPPORTS + level) * FR_GUESS_GRADES + grade;
-    /* The surer the other is, the more it counts, and agreement counts for more than either. */
-    const float own = MOST_TRUST * share;
-    const float prior = own + (1 - own) * support * (0.5F * support + 0.5F * share);
-    return fr_record_estimate(g->records[*note], prior, PRIOR_TRIALS);
-}
-
 static float share_of(const beliefs *b, fr_token token)
 {
     for (size_t i = 0; i < b->count; i++) {
@@ -159,34 +140,48 @@ typedef struct verdict {
     uint32_t note;
 } verdict;
 
+/* On the node's children that it has logits for, and on the tokens that it offers. */
+static size_t judge(const fr_guesser *g, const fr_tree *tree, size_t node, const float *logits,
+                    const beliefs *b, fr_manner how, verdict *verdicts)
+{
+    size_t count = 0;
+    float supported = 0;
+    for (const fr_node *child = tree->nodes + node + 1; child < tree->nodes + tree->count;
+         child++) {
+        if (child->parent != node) continue;
+        const float support = fr_tree_probability(tree, child);
+        supported += support;
+        if (!isnan(logit_of(g, logits, child->token)))
+            verdicts[count++] = (verdict){child->token, .probability = support};
+    }
+    for (size_t i = 0; i < b->offered; i++) {
+        if (!fr_tree_child(tree, node, b->tokens[i]))
+            verdicts[count++] = (verdict){.token = b->tokens[i]};
+    }
+    for (verdict *v = verdicts; v < verdicts + count; v++) {
+        const fr_evidence evidence = {how, share_of(b, v->token), v->probability,
+                                      supported - v->probability, node > 0};
+        v->probability = fr_calibrate(&g->calibration, evidence, &v->note);
+    }
+    return count;
+}
+
 float fr_guess_children(fr_guesser *g, const fr_draft_job *job, size_t node, const float *logits,
                         fr_proposal *proposal)
 {
     const fr_draft_request *request = &job->request;
     fr_tree *tree = job->tree;
     const fr_node *parent = &tree->nodes[node];
-    const manner how = proposal ? DRAWN : request->temperature > 0 ? SHARED_NOISE : GREEDY;
+    const fr_manner how = proposal                   ? FR_DRAWN
+                          : request->temperature > 0 ? FR_SHARED_NOISE
+                                                     : FR_GREEDY;
     const size_t found = find_candidates(g, job, node, logits, how);
     const beliefs b = proposal ? draw(request, node, g->candidates.list, found, proposal)
                                : rank(g, request, parent->depth, found);
     if (b.count == 0) return 0;
 
     verdict verdicts[FR_MAX_GUESSES + FR_MOST_CHILDREN];
-    size_t count = 0;
-    for (const fr_node *child = parent + 1; child < tree->nodes + tree->count; child++) {
-        if (child->parent != node || isnan(logit_of(g, logits, child->token))) continue;
-        verdict *v = &verdicts[count++];
-        v->token = child->token;
-        v->probability =
-            calibrate(g, how, share_of(&b, v->token), fr_tree_probability(tree, child), &v->note);
-    }
-    for (size_t i = 0; i < b.offered; i++) {
-        if (fr_tree_child(tree, node, b.tokens[i])) continue;
-        verdict *v = &verdicts[count++];
-        v->token = b.tokens[i];
-        v->probability = calibrate(g, how, b.shares[i], 0, &v->note);
-    }
-
+    const size_t count = judge(g, tree, node, logits, &b, how, verdicts);
     float total = 0;
     for (size_t i = 0; i < count; i++) total += verdicts[i].probability;
     /* A guess far behind those that could run would only take up the tree's room. */
@@ -205,9 +200,4 @@ float fr_guess_children(fr_guesser *g, const fr_draft_job *job, size_t node, con
         covered += child ? probability : 0;
     }
     return covered;
-}
-
-void fr_guesser_learn(fr_guesser *guesser, uint32_t note, bool right)
-{
-    fr_record_learn(&guesser->records[note], right);
 }
