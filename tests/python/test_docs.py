@@ -13,9 +13,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MOVING = ROOT / "docs" / "llama-cpp.md"
 FLAG = r"(?<![^\s\[(|])--?[A-Za-z*][\w*.-]*"
 
-# vllm-router's and ik_llama.cpp's
+# vllm-router's, ik_llama.cpp's and llama.cpp's converter's
 FOREIGN = {"--cache-threshold", "--balance-abs-threshold", "--cb-failure-threshold"}
-FOREIGN |= {"--retry-max-retries", "-rtr"}
+FOREIGN |= {"--retry-max-retries", "-rtr", "--target-model-dir"}
 
 
 def prose(page):
