@@ -234,7 +234,11 @@ fr_status fr_hub_choose(fr_hub_job *job, const fr_hub_listing *listing, fr_hub_o
                        "\":%s\" and use --quant to quantise them while loading",
                        job->tag);
     }
-    return fr_fail(error, FR_ERR_UNSUPPORTED, "found neither a GGUF file nor %s",
+    const bool pickled = !job->options.tokenizer_only && has(&self, "pytorch_model.bin");
+    return fr_fail(error, FR_ERR_UNSUPPORTED, "found neither a GGUF file nor %s%s",
                    job->options.tokenizer_only ? "tokenizer.json or tokenizer.model"
-                                               : "config.json with " WEIGHTS);
+                                               : "config.json with " WEIGHTS,
+                   pickled ? "; pytorch_model.bin is a pickle, so download it and convert it (for "
+                             "a head, with python -m forerun.train.convert)"
+                           : "");
 }

@@ -194,7 +194,7 @@ def test_says_what_there_is_instead(user, hub):
         tags = "BF16, F16, IQ4_XS, q4_0, Q4_K_M, Q8_0, Q2_K, Q6_K"
         user.fails(NOT_FOUND, f"the tags are {tags}", REPO + tag)
     hub.files = SMALL | named(["pytorch_model.bin"])
-    user.fails(UNSUPPORTED, "neither a GGUF file nor")
+    user.fails(UNSUPPORTED, f"nor config.json with {WEIGHTS}; pytorch_model.bin is a pickle")
     assert not user.cache.exists()
 
 
