@@ -4,7 +4,7 @@
 #include "chat/pattern.h"
 #include "grammar/schema/schema.h"
 
-enum { MAX_DEPTH = 8, MAX_VISITS = 2000, MAX_KEYS = 1024 };
+enum { MAX_DEPTH = 8, MAX_VISITS = 2000, MAX_KEYS = 1024, VALUES_PER_STEP = 8 };
 
 #define TOOL_ID "urn:tool"
 
@@ -12,6 +12,9 @@ typedef struct compiler {
     fr_builder *builder;
     const fr_call_format *format;
     const fr_json *root;
+    size_t root_size;     /* in values */
+    fr_json_member *copy; /* of the root's members, with room for two more; NULL until needed */
+    size_t copied;
     fr_arena arena;
     fr_symbol any_bare; /* 0 until it is needed */
     int depth;
@@ -27,6 +30,21 @@ static void *allocate(compiler *c, size_t count, size_t size)
     void *memory = fr_arena_alloc(&c->arena, count, size);
     c->out_of_memory |= !memory;
     return memory;
+}
+
+static size_t count_values(const fr_json *value)
+{
+    size_t count = 1;
+    for (size_t i = 0; value && value->kind >= FR_JSON_ARRAY && i < value->count; i++)
+        count += count_values(value->kind == FR_JSON_ARRAY ? &value->items[i]
+                                                           : &value->members[i].value);
+    return count;
+}
+
+/* Through its references, a look at any part may go over the whole schema. */
+static bool pay_for_visit(compiler *c)
+{
+    return fr_builder_spend(c->builder, 1 + c->root_size / VALUES_PER_STEP);
 }
 
 static fr_symbol pattern(const compiler *c, const char *text)
@@ -86,12 +104,11 @@ static bool has_reference(const fr_json *value)
 static fr_symbol compile_part(compiler *c, const fr_json *part)
 {
     if (!has_reference(part)) return compile(c, part);
-    size_t count;
-    fr_json_member *root = copy_without(c, c->root, "$id", 2, &count);
-    if (!root) return FR_SYMBOL_NOTHING;
-    root[count++] = member_of("$id", string_of(TOOL_ID));
-    root[count++] = member_of("x-part", *part);
-    const fr_json_member definition = member_of("tool", object_of(root, count));
+    if (!c->copy) c->copy = copy_without(c, c->root, "$id", 2, &c->copied);
+    if (!c->copy) return FR_SYMBOL_NOTHING;
+    c->copy[c->copied] = member_of("$id", string_of(TOOL_ID));
+    c->copy[c->copied + 1] = member_of("x-part", *part);
+    const fr_json_member definition = member_of("tool", object_of(c->copy, c->copied + 2));
     const fr_json_member outer[] = {member_of("$ref", string_of(TOOL_ID "#/x-part")),
                                     member_of("$defs", object_of(&definition, 1))};
     const fr_json whole = object_of(outer, FR_COUNT_OF(outer));
@@ -113,6 +130,7 @@ static fr_symbol json_of_types(compiler *c, unsigned types)
 
 static fr_symbol json_value(compiler *c, const fr_json *schema)
 {
+    if (!pay_for_visit(c)) return FR_SYMBOL_NOTHING;
     const fr_symbol exact =
         c->loose || ++c->visits > MAX_VISITS ? FR_SYMBOL_NOTHING : compile_part(c, schema);
     return exact ? exact : json_of_types(c, fr_schema_types(c->root, schema));
@@ -132,19 +150,23 @@ static uint32_t count_of(const fr_json *schema, const char *key, uint32_t fallba
     return count >= 0 && count < INT32_MAX ? (uint32_t)count : fallback;
 }
 
+/* Halves keep the work near linear, where adding them one by one would square it. */
+static fr_expr any_string_of(fr_builder *b, const fr_json *values, size_t count)
+{
+    if (count == 1 && values->kind == FR_JSON_STRING)
+        return fr_expr_literal(b, values->text, values->count);
+    if (count <= 1 || !fr_builder_spend(b, 1)) return FR_EXPR_NOTHING;
+    const fr_expr first = any_string_of(b, values, count / 2);
+    return fr_expr_or(b, first, any_string_of(b, values + count / 2, count - count / 2));
+}
+
 /* The strings of a schema that has no branches, which cannot hold the `marker` that ends them. */
 static fr_expr raw_string(compiler *c, const fr_json *schema, const char *marker)
 {
     fr_builder *b = c->builder;
     const fr_json *list = fr_json_get(schema, "enum"), *constant = fr_json_get(schema, "const");
-    if (constant || fr_json_is(list, FR_JSON_ARRAY)) {
-        const fr_json *values = constant ? constant : list->items;
-        fr_expr listed = FR_EXPR_NOTHING;
-        for (size_t i = 0; i < (constant ? 1 : list->count); i++)
-            if (values[i].kind == FR_JSON_STRING)
-                listed = fr_expr_or(b, listed, fr_expr_literal(b, values[i].text, values[i].count));
-        return listed;
-    }
+    if (constant) return any_string_of(b, constant, 1);
+    if (fr_json_is(list, FR_JSON_ARRAY)) return any_string_of(b, list->items, list->count);
     fr_expr text = any_characters(b, count_of(schema, "minLength", 0),
                                   count_of(schema, "maxLength", FR_UNBOUNDED));
     const fr_json *regex = fr_json_get(schema, "pattern");
@@ -162,6 +184,7 @@ typedef fr_symbol (*leaf_fn)(compiler *c, const fr_json *schema, unsigned types)
 /* Splits a schema at its references and unions, as strings cannot go to the schema compiler. */
 static fr_symbol each_branch(compiler *c, const fr_json *schema, unsigned types, leaf_fn leaf)
 {
+    if (!pay_for_visit(c)) return FR_SYMBOL_NOTHING;
     types &= fr_schema_types(c->root, schema);
     schema = fr_schema_follow(c->root, schema);
     if (c->loose || c->depth >= MAX_DEPTH || ++c->visits > MAX_VISITS) schema = &ANY;
@@ -393,6 +416,7 @@ fr_status fr_argument_grammar(fr_builder *builder, const fr_call_format *format,
                               const fr_tool *tool, bool loose, fr_symbol *symbol, fr_error *error)
 {
     compiler c = {.builder = builder, .format = format, .root = tool->parameters, .loose = loose};
+    c.root_size = count_values(c.root);
     const fr_json *object = fr_schema_follow(c.root, c.root);
     if (object && object->count == 0) object = NULL; /* clients send {} for no parameters */
     switch (format->syntax) {

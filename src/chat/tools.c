@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 
-enum { MAX_VISITS = 256, MAX_HOPS = 16 };
+enum { MAX_VISITS = 256, MAX_HOPS = 16, MAX_TYPES = 16, ENTRIES_PER_VISIT = 1024 };
 
 /* A name stands as it is in every format, in a JSON string or between tags. */
 static bool is_name(const fr_json *name)
@@ -59,12 +59,13 @@ static const fr_json *member(const fr_json *object, const char *key, size_t size
 }
 
 /* NULL unless the schema has a plain pointer, such as #/$defs/Point, that leads somewhere. */
-static const fr_json *target_of(const fr_json *root, const fr_json *schema)
+static const fr_json *target_of(const fr_json *root, const fr_json *schema, size_t *visits)
 {
     const char *path = fr_json_string(fr_json_get(schema, "$ref"), "");
     if (*path++ != '#') return NULL;
     while (root && *path == '/') {
         const size_t size = strcspn(++path, "/");
+        *visits += root->count / ENTRIES_PER_VISIT;
         root = member(root, path, size);
         path += size;
     }
@@ -73,11 +74,13 @@ static const fr_json *target_of(const fr_json *root, const fr_json *schema)
 
 const fr_json *fr_schema_follow(const fr_json *root, const fr_json *schema)
 {
-    for (int hop = 0; hop < MAX_HOPS && !fr_json_get(schema, "properties"); hop++) {
+    size_t visits = 0;
+    for (int hop = 0; hop < MAX_HOPS && visits < MAX_VISITS && !fr_json_get(schema, "properties");
+         hop++) {
         const fr_json *all = fr_json_get(schema, "allOf");
         const fr_json *next = fr_json_is(all, FR_JSON_ARRAY) && all->count == 1
                                   ? all->items
-                                  : target_of(root, schema);
+                                  : target_of(root, schema, &visits);
         if (!next) break;
         schema = next;
     }
@@ -87,9 +90,10 @@ const fr_json *fr_schema_follow(const fr_json *root, const fr_json *schema)
 static unsigned named_types(const fr_json *type)
 {
     static const char *const names[] = {"null", "boolean", "number", "string", "array", "object"};
+    const bool is_list = fr_json_is(type, FR_JSON_ARRAY) && type->count <= MAX_TYPES;
     unsigned types = 0;
-    for (size_t i = 0; fr_json_is(type, FR_JSON_ARRAY) && i < type->count; i++)
-        types |= named_types(&type->items[i]);
+    for (size_t i = 0; is_list && i < type->count; i++)
+        types |= type->items[i].kind == FR_JSON_STRING ? named_types(&type->items[i]) : FR_TYPE_ANY;
     const char *name = fr_json_string(type, "");
     for (size_t i = 0; i < FR_COUNT_OF(names); i++)
         if (strcmp(name, names[i]) == 0) types |= 1U << i;
@@ -97,11 +101,12 @@ static unsigned named_types(const fr_json *type)
     return types ? types : FR_TYPE_ANY;
 }
 
-static unsigned types_of(const fr_json *root, const fr_json *schema, int *visits)
+/* References can lead to one long list again and again, so that counts as several visits. */
+static unsigned types_of(const fr_json *root, const fr_json *schema, size_t *visits)
 {
     if (!fr_json_is(schema, FR_JSON_OBJECT) || ++*visits > MAX_VISITS) return FR_TYPE_ANY;
+    *visits += schema->count / ENTRIES_PER_VISIT;
     unsigned types = named_types(fr_json_get(schema, "type"));
-    types &= types_of(root, target_of(root, schema), visits);
     const fr_json *constant = member(schema, "const", strlen("const"));
     if (constant) types &= 1U << constant->kind;
 
@@ -110,6 +115,7 @@ static unsigned types_of(const fr_json *root, const fr_json *schema, int *visits
         const fr_json *list = fr_json_get(schema, lists[k]);
         unsigned some = 0, every = FR_TYPE_ANY;
         if (!fr_json_is(list, FR_JSON_ARRAY)) continue;
+        *visits += list->count / ENTRIES_PER_VISIT;
         for (size_t i = 0; i < list->count; i++) {
             const fr_json *item = &list->items[i];
             const unsigned its = k == 0 ? 1U << item->kind : types_of(root, item, visits);
@@ -118,12 +124,12 @@ static unsigned types_of(const fr_json *root, const fr_json *schema, int *visits
         }
         types &= strcmp(lists[k], "allOf") == 0 ? every : some;
     }
-    return types;
+    return types & types_of(root, target_of(root, schema, visits), visits);
 }
 
 unsigned fr_schema_types(const fr_json *root, const fr_json *schema)
 {
-    int visits = 0;
+    size_t visits = 0;
     const unsigned types = types_of(root, schema, &visits);
     return types ? types : FR_TYPE_ANY;
 }

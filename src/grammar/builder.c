@@ -32,12 +32,19 @@ void fr_builder_free(fr_builder *builder)
     fr_exprs_free(&builder->exprs);
     fr_interner_free(&builder->symbols);
     fr_ids_free(&builder->bodies);
+    fr_interner_free(&builder->class_names);
+    fr_interner_free(&builder->classes);
     fr_free(builder);
 }
 
 fr_status fr_builder_status(const fr_builder *builder, fr_error *error)
 {
     return fr_meter_status(&builder->exprs.meter, error);
+}
+
+bool fr_builder_spend(fr_builder *builder, size_t work)
+{
+    return fr_meter_spend(fr_builder_meter(builder), work);
 }
 
 /* ---- Regular expressions ---- */

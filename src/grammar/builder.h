@@ -31,6 +31,9 @@ void fr_builder_free(fr_builder *builder);
 /* FR_OK, or the first failure of any constructor. */
 fr_status fr_builder_status(const fr_builder *builder, fr_error *error);
 
+/* Counts a front end's own work against the limit, and tells whether to go on. */
+bool fr_builder_spend(fr_builder *builder, size_t work);
+
 /* ---- Regular expressions ---- */
 
 enum {

@@ -340,9 +340,6 @@ fr_status fr_regex_parse(fr_builder *builder, const char *pattern, size_t size,
     *expr = FR_EXPR_NOTHING;
     const fr_status status = read_pattern(&regex, expr);
     if (where) *where = regex.source.fault;
-    for (size_t i = 0; i < FR_COUNT_OF(regex.unicode_classes); i++) {
-        fr_charset_free(&regex.unicode_classes[i]);
-    }
     fr_ids_free(&regex.parts);
     return status;
 }

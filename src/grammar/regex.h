@@ -13,9 +13,8 @@ typedef struct fr_regex {
     fr_source source;
     const fr_regex_syntax *syntax;
     unsigned flags;
-    bool excluding;                /* inside a negative lookahead */
-    fr_charset unicode_classes[3]; /* \d, \s and \w, once they have been worked out */
-    fr_ids parts;                  /* of the lists that are open */
+    bool excluding; /* inside a negative lookahead */
+    fr_ids parts;   /* of the lists that are open */
 } fr_regex;
 
 /* Reads a literal, an escape, a dot or a class, and adds what it matches to the empty `set`. */

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "grammar/regex.h"
+#include "grammar/symbols.h"
 
 static bool is_rust(const fr_regex *regex)
 {
@@ -33,6 +34,35 @@ static void add_ascii(fr_builder *builder, fr_charset *set, const char *bounds)
     } while (*bounds);
 }
 
+/* Lists each class once for a whole grammar. False if there is no such class. */
+static bool add_unicode(fr_source *source, fr_charset *set, const char *class_text)
+{
+    fr_builder *builder = source->builder;
+    fr_meter *meter = fr_builder_meter(builder);
+    uint32_t number;
+    if (fr_number_name(source, &builder->class_names, class_text, strlen(class_text), &number) !=
+        FR_OK)
+        return true; /* the builder keeps the failure */
+    if (number == fr_interner_count(&builder->classes)) {
+        fr_charset members = {0};
+        fr_ids words = {0};
+        fr_ids_push(meter, &words, number);
+        fr_ids_push(meter, &words, fr_charset_add_unicode(builder, &members, class_text));
+        for (size_t i = 0; i < members.count; i++) {
+            fr_ids_push(meter, &words, members.ranges[i].first);
+            fr_ids_push(meter, &words, members.ranges[i].last);
+        }
+        if (meter->status == FR_OK) fr_intern(meter, &builder->classes, words.at, words.count);
+        fr_charset_free(&members);
+        fr_ids_free(&words);
+    }
+    if (meter->status != FR_OK) return true;
+    const uint32_t *words = fr_interned(&builder->classes, number);
+    for (size_t i = 2; i < fr_interned_size(&builder->classes, number); i += 2)
+        fr_charset_add(builder, set, words[i], words[i + 1]);
+    return words[1];
+}
+
 static void add_shorthand(fr_regex *regex, fr_charset *set, char letter)
 {
     static const char *const ascii[] = {"09", "\t\r  ", "09AZ__az"};
@@ -46,9 +76,7 @@ static void add_shorthand(fr_regex *regex, fr_charset *set, char letter)
     const size_t which = letter == 'd' ? 0 : letter == 's' ? 1 : 2;
     add_ascii(builder, set, ascii[which]);
     if (is_rust(regex) && regex->flags & FR_UNICODE) {
-        fr_charset *known = &regex->unicode_classes[which];
-        if (known->count == 0) fr_charset_add_unicode(builder, known, unicode[which]);
-        fr_charset_add_all(builder, set, known->ranges, known->count);
+        add_unicode(&regex->source, set, unicode[which]);
     } else if (!is_rust(regex) && letter == 's') {
         fr_charset_add_all(builder, set, ecma_spaces, FR_COUNT_OF(ecma_spaces));
     }
@@ -107,7 +135,7 @@ static fr_status read_property(fr_source *source, size_t start, fr_charset *set)
         char class_text[sizeof name + 16];
         snprintf(class_text, sizeof class_text, forms[i], short_name(name));
         if (i == 0 && strlen(short_name(name)) <= 2) continue;
-        if (fr_charset_add_unicode(source->builder, set, class_text)) return FR_OK;
+        if (add_unicode(source, set, class_text)) return FR_OK;
     }
     return fr_source_fail(source, start, FR_ERR_UNSUPPORTED, "unknown Unicode property '%s'", name);
 }

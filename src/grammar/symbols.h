@@ -18,6 +18,11 @@ struct fr_builder {
     fr_interner symbols; /* the kind, then the operands */
     fr_ids bodies;
     fr_expr single_bytes[256]; /* 0 until needed */
+    size_t schema_steps;       /* over all the schemas that were compiled with it */
+
+    /* The Unicode classes that have been listed, each of which takes milliseconds. */
+    fr_interner class_names;
+    fr_interner classes; /* for each name: its number, whether it is a class, and the bounds */
 };
 
 static inline fr_meter *fr_builder_meter(fr_builder *builder)

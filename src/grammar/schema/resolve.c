@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Identifiers may be of any length, and each reference reads some again. */
+enum { BYTES_PER_STEP = 16 };
+
 typedef struct fr_named_place {
     struct fr_named_place *next;
     fr_place place;
@@ -59,7 +62,8 @@ static void remove_dot_segments(char *path)
 static const char *join(fr_terms *terms, const char *base, const char *reference)
 {
     const size_t size = strcspn(reference, "#");
-    if (size == 0) return base;
+    if (size == 0 || !fr_terms_ok(terms)) return base;
+    fr_terms_spend(terms, strlen(base) / BYTES_PER_STEP);
     size_t kept = strcspn(base, "?");
     bool slash = false;
     if (scheme_size(reference)) {
@@ -109,7 +113,8 @@ fr_place fr_place_enter(fr_terms *terms, fr_place outer, const fr_json *schema)
     fr_place place = outer;
     place.schema = schema;
     const fr_json *dialect = fr_schema_member(schema, "$schema");
-    if (fr_json_is(dialect, FR_JSON_STRING)) {
+    if (fr_json_is(dialect, FR_JSON_STRING) &&
+        fr_terms_spend(terms, dialect->count / BYTES_PER_STEP)) {
         place.draft = draft_named(dialect->text, outer.draft);
         if (strstr(dialect->text, "json-schema.org/draft-03/"))
             fr_terms_fail(terms, FR_ERR_UNSUPPORTED, dialect, "draft 4 is the oldest supported");
@@ -176,7 +181,8 @@ static void add_name(fr_resolver *resolver, fr_place place, const char *anchor)
 static void list_names(fr_resolver *resolver, fr_place place)
 {
     const fr_json *schema = place.schema;
-    if (schema->kind != FR_JSON_OBJECT) return;
+    if (schema->kind != FR_JSON_OBJECT || !fr_terms_spend(resolver->terms, 10 * schema->count))
+        return;
     if (place.resource == schema) add_name(resolver, place, "");
     const char *fragment = strchr(identifier(place), '#');
     if (fragment && fragment[1]) add_name(resolver, place, fragment + 1);
@@ -201,8 +207,9 @@ static bool find_name(fr_resolver *resolver, const char *uri, const char *anchor
 {
     if (!resolver->names) list_names(resolver, fr_place_of_document(resolver->terms));
     bool found = false;
+    const size_t steps = 1 + (strlen(uri) + strlen(anchor)) / BYTES_PER_STEP;
     for (const named_place *name = resolver->names; name; name = name->next) {
-        if (!fr_terms_spend(resolver->terms, 1)) return false;
+        if (!fr_terms_spend(resolver->terms, steps)) return false;
         if (strcmp(name->anchor, anchor) != 0 || strcmp(name->place.base, uri) != 0) continue;
         *place = name->place;
         found = true;

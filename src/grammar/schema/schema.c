@@ -3,8 +3,12 @@
 #include "grammar/schema/clauses.h"
 #include "grammar/schema/numbers.h"
 #include "grammar/schema/read.h"
+#include "grammar/symbols.h"
 
 enum { MAX_BLANKS = 8, MAX_LINE_BREAKS = 2, MAX_INDENT = 80, MAX_TABS = 16 };
+
+/* A grammar may hold thousands of schemas: one for each parameter of each tool. */
+enum { MAX_STEPS_IN_ALL = 4 * FR_SCHEMA_MAX_STEPS };
 
 /* ---- Punctuation ---- */
 
@@ -141,10 +145,14 @@ static fr_symbol compile(fr_builder *b, fr_terms *terms, bool compact)
 fr_status fr_schema_compile(fr_builder *builder, const fr_json *schema,
                             const fr_schema_options *options, fr_symbol *symbol, fr_error *error)
 {
+    *symbol = FR_SYMBOL_NOTHING;
+    FR_TRY(fr_builder_status(builder, error));
     fr_terms terms;
     fr_terms_init(&terms, schema);
-    *symbol = fr_terms_ok(&terms) ? compile(builder, &terms, options && options->compact)
-                                  : FR_SYMBOL_NOTHING;
+    if (fr_terms_ok(&terms)) *symbol = compile(builder, &terms, options && options->compact);
+    builder->schema_steps += FR_MIN(terms.steps, FR_SCHEMA_MAX_STEPS);
+    if (builder->schema_steps > MAX_STEPS_IN_ALL)
+        fr_meter_limit(fr_builder_meter(builder), "its schemas take too much work together");
     fr_status status = fr_builder_status(builder, error);
     if (status == FR_OK && !fr_terms_ok(&terms))
         status = fr_fail(error, terms.error.status, "%s", terms.error.message);
