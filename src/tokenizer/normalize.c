@@ -6,7 +6,7 @@
 
 #include "base/alloc.h"
 
-enum { LONGEST_DECOMPOSITION = 18, MAX_TEXT_BYTES = 1 << 30 };
+enum { LONGEST_DECOMPOSITION = 18 };
 
 static void keep(fr_edited_text *out, fr_passage part)
 {
@@ -23,7 +23,7 @@ static void substitute(fr_edited_text *out, fr_passage old, const char *text, si
 }
 
 static fr_status replace(const fr_edit *edit, fr_scanner *scanner, fr_passage in,
-                         fr_edited_text *out, fr_error *error)
+                         size_t original_size, fr_edited_text *out, fr_error *error)
 {
     fr_scan scan = {.pattern = edit->pattern, .scanner = scanner, .text = in.text, .size = in.size};
     while (fr_scan_next(&scan, error)) {
@@ -33,9 +33,7 @@ static fr_status replace(const fr_edit *edit, fr_scanner *scanner, fr_passage in
         } else {
             keep(out, part);
         }
-        if (out->text.size > MAX_TEXT_BYTES) {
-            return fr_fail(error, FR_ERR_LIMIT, "the normalised text is longer than 1 GiB");
-        }
+        FR_TRY(fr_check_growth("normalizer", original_size, out->text.size, error));
     }
     return scan.status;
 }
@@ -124,7 +122,7 @@ static fr_status normalize_unicode(fr_edit_kind form, fr_normalize_scratch *scra
 }
 
 static fr_status apply(const fr_edit *edit, fr_scanner *scanner, fr_normalize_scratch *scratch,
-                       fr_passage in, fr_edited_text *out, fr_error *error)
+                       fr_passage in, size_t original_size, fr_edited_text *out, fr_error *error)
 {
     if (edit->kind == FR_EDIT_PREPEND) {
         substitute(out, fr_passage_slice(in, 0, 0), edit->text, strlen(edit->text));
@@ -136,7 +134,7 @@ static fr_status apply(const fr_edit *edit, fr_scanner *scanner, fr_normalize_sc
         fr_passage invalid;
         fr_passage_take_runs(&in, &valid, &invalid);
         FR_TRY(edit->kind == FR_EDIT_REPLACE
-                   ? replace(edit, scanner, valid, out, error)
+                   ? replace(edit, scanner, valid, original_size, out, error)
                    : normalize_unicode(edit->kind, scratch, valid, out, error));
         keep(out, invalid);
     }
@@ -146,11 +144,13 @@ static fr_status apply(const fr_edit *edit, fr_scanner *scanner, fr_normalize_sc
 fr_status fr_normalize(const fr_normalizer *normalizer, fr_scanner *scanner,
                        fr_normalize_scratch *scratch, fr_passage *passage, fr_error *error)
 {
+    const size_t original_size = passage->size;
     for (size_t i = 0; i < normalizer->count && passage->size > 0; i++) {
         fr_edited_text *out = &scratch->versions[i % 2];
         fr_buffer_truncate(&out->text, 0);
         fr_buffer_truncate(&out->plain, 0);
-        FR_TRY(apply(&normalizer->edits[i], scanner, scratch, *passage, out, error));
+        FR_TRY(apply(&normalizer->edits[i], scanner, scratch, *passage, original_size, out, error));
+        FR_TRY(fr_check_growth("normalizer", original_size, out->text.size, error));
         if (out->text.failed || out->plain.failed) return fr_fail_memory(error);
         passage->text = fr_buffer_text(&out->text);
         passage->size = out->text.size;

@@ -1,6 +1,7 @@
 /* passage.h - text on its way to being tokens. It may hold any bytes. */
 #pragma once
 
+#include "base/error.h"
 #include "base/utf8.h"
 
 typedef struct fr_passage {
@@ -9,6 +10,17 @@ typedef struct fr_passage {
     const char *plain; /* 1 for each byte that no special token may cover; or NULL for none */
     bool opens_input;  /* nothing comes before it in the caller's text */
 } fr_passage;
+
+/* Steps can feed each other, so a small file could otherwise make gigabytes of one letter. Real
+ * ones grow a text 11 times at most, as NFKC does with U+FDFA. */
+static inline fr_status fr_check_growth(const char *stage, size_t before, size_t after,
+                                        fr_error *error)
+{
+    enum { MOST_GROWTH = 32, SLACK = 256 };
+    if (after <= SLACK + MOST_GROWTH * (uint64_t)before) return FR_OK;
+    return fr_fail(error, FR_ERR_LIMIT, "the tokenizer's %s makes a text over %d times longer",
+                   stage, MOST_GROWTH);
+}
 
 static inline fr_passage fr_passage_slice(fr_passage whole, size_t start, size_t end)
 {

@@ -71,6 +71,8 @@ fr_status fr_pipeline_add_end_token(fr_tokenizer *tokenizer, fr_token id, fr_err
     for (size_t i = 0; i < tokenizer->end_tokens.count; i++) {
         if (tokenizer->end_tokens.ids[i] == id) return FR_OK;
     }
+    if (tokenizer->end_tokens.count == FR_MAX_LISTED_TOKENS)
+        return fr_fail(error, FR_ERR_LIMIT, "more than %d end tokens", FR_MAX_LISTED_TOKENS);
     return fr_token_list_push(&tokenizer->end_tokens, id, error);
 }
 

@@ -13,6 +13,8 @@
 #define FR_GPT2_PATTERN \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+enum { FR_MAX_LISTED_TOKENS = 1024 }; /* that end an answer, or that open or close a text */
+
 typedef struct fr_named_text {
     const char *name;
     const char *text;

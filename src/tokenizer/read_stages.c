@@ -177,10 +177,18 @@ static fr_status read_pre_tokenizer(reader *r, const char *type, const fr_json *
     return refuse(r, "pre-tokenizer", type);
 }
 
+static fr_status check_template_size(reader *r, size_t count)
+{
+    if (count <= FR_MAX_LISTED_TOKENS) return FR_OK;
+    return fr_fail(r->error, FR_ERR_LIMIT, "TemplateProcessing adds more than %d tokens",
+                   FR_MAX_LISTED_TOKENS);
+}
+
 static fr_status read_template(reader *r, const fr_json *step)
 {
     const fr_json *single = NULL;
     FR_TRY(require(r, step, "single", FR_JSON_ARRAY, &single));
+    FR_TRY(check_template_size(r, single->count));
     size_t texts = 0;
     for (size_t i = 0; i < single->count; i++) {
         if (fr_json_get(&single->items[i], "Sequence")) {
@@ -195,6 +203,7 @@ static fr_status read_template(reader *r, const fr_json *step)
                            "TemplateProcessing has no ids for \"%.80s\"", name);
         }
         fr_token_list *side = texts == 0 ? &r->tokenizer->opening : &r->tokenizer->closing;
+        FR_TRY(check_template_size(r, side->count + ids->count));
         for (size_t n = 0; n < ids->count; n++) {
             fr_token id = 0;
             FR_TRY(fr_pipeline_read_id(r->tokenizer, &ids->items[n], "an id in TemplateProcessing",

@@ -110,6 +110,9 @@ static fr_status run_from(fr_word_encoder *encoder, size_t index, fr_passage wor
         case FR_WORDS_SPELL_BYTES: spell_bytes(encoder->bpe, word, out); break;
         }
         if (out->failed) return fr_fail_memory(encoder->error);
+        encoder->written[index] += out->size;
+        FR_TRY(fr_check_growth("pre-tokenizer", encoder->passage_size, encoder->written[index],
+                               encoder->error));
         word.text = out->data;
         word.size = out->size;
     }
@@ -120,6 +123,8 @@ static fr_status run_from(fr_word_encoder *encoder, size_t index, fr_passage wor
 fr_status fr_encode_words(fr_word_encoder *encoder, fr_passage passage)
 {
     passage.plain = NULL; /* added tokens are cut out by now */
+    encoder->passage_size = passage.size;
+    memset(encoder->written, 0, encoder->steps->count * sizeof *encoder->written);
     return run_from(encoder, 0, passage);
 }
 

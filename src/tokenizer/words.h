@@ -43,6 +43,8 @@ typedef struct fr_word_encoder {
     fr_error *error;
     fr_token_list tokens;
     fr_buffer rewritten[FR_MAX_STEPS];
+    size_t passage_size;
+    size_t written[FR_MAX_STEPS]; /* by each step, for this passage */
     fr_bpe_scratch scratch;
 } fr_word_encoder;
 
