@@ -16,6 +16,11 @@ typedef struct follower {
     int32_t count;
 } follower;
 
+static int64_t id_limit(const fr_ngram_cache *cache)
+{
+    return cache->vocabulary.size ? cache->vocabulary.size : INT32_MAX;
+}
+
 static const char *flaw_in_key(const fr_gram *key, int64_t vocabulary)
 {
     for (size_t i = 0; i < FR_KEY_SIZE; i++) {
@@ -68,7 +73,7 @@ static const char *read_record(const uint8_t *bytes, size_t size, size_t *at, in
 fr_status fr_layout_read_llama_cpp(fr_ngram_cache *cache, const uint8_t *bytes, size_t size,
                                    fr_error *error)
 {
-    const int64_t vocabulary = cache->vocabulary.size ? cache->vocabulary.size : INT32_MAX;
+    const int64_t vocabulary = id_limit(cache);
     fr_entry entry;
     for (size_t at = 0; at < size;) {
         const char *flaw = read_record(bytes, size, &at, vocabulary, &entry);
@@ -84,15 +89,17 @@ fr_status fr_layout_read_llama_cpp(fr_ngram_cache *cache, const uint8_t *bytes, 
     return FR_OK;
 }
 
-static void put_record(fr_buffer *out, const fr_entry *entry)
+/* It has no keys of no tokens, nor long ones, nor the ids with which a model pads its own. */
+static void put_record(fr_buffer *out, const fr_entry *entry, int64_t vocabulary)
 {
-    if (entry->key.tokens[0] < 0) return; /* it has no keys of no tokens, nor long ones */
+    if (flaw_in_key(&entry->key, vocabulary)) return;
     fr_weighted list[FR_FOLLOWERS];
     follower followers[FR_FOLLOWERS];
     record r = {.key = entry->key};
     for (size_t i = 0, count = fr_entry_list(entry, list); i < count; i++) {
         const int32_t rounded = (int32_t)lroundf(FR_MIN(list[i].weight, 1e9F));
-        if (rounded > 0) followers[r.followers++] = (follower){list[i].token, rounded};
+        if (rounded > 0 && list[i].token < vocabulary)
+            followers[r.followers++] = (follower){list[i].token, rounded};
     }
     if (r.followers == 0) return;
     fr_buffer_append(out, &r, sizeof r);
@@ -108,11 +115,12 @@ fr_status fr_layout_write_llama_cpp(const fr_ngram_cache *cache, fr_new_file *fi
         const fr_entry *opinion = fr_table_find(&cache->opinions, &entry.key);
         fr_weighted list[FR_FOLLOWERS];
         if (opinion) fr_entry_add(&entry, list, fr_entry_list(opinion, list), opinion->total);
-        put_record(&out, &entry);
+        put_record(&out, &entry, id_limit(cache));
     }
     for (size_t i = 0; i < cache->opinions.count; i++) {
         const fr_entry *opinion = &cache->opinions.entries[i];
-        if (!fr_table_find(&cache->counts, &opinion->key)) put_record(&out, opinion);
+        if (!fr_table_find(&cache->counts, &opinion->key))
+            put_record(&out, opinion, id_limit(cache));
     }
     const fr_status status =
         out.failed ? fr_fail_memory(error) : fr_new_file_write(file, out.data, out.size, error);

@@ -3,6 +3,7 @@
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
+#include "base/alloc.h"
 #include "draft/lookup/layouts.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are little-endian");
@@ -114,7 +115,8 @@ static fr_status put_entries(writer *w, const fr_table *table, fr_error *error)
         size_t count = 0;
         for (; count < BATCH && at < table->count; count++) {
             batch[count] = table->entries[at++];
-            batch[count].epoch = table->epoch - batch[count].epoch; /* files hold the age */
+            batch[count].epoch = table->epoch - batch[count].epoch;         /* files hold the age */
+            batch[count].total = FR_MIN(batch[count].total, LARGEST_TOTAL); /* merging adds up */
         }
         FR_TRY(put(w, batch, count * sizeof *batch, error));
     }
