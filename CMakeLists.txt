@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(forerun VERSION 0.1.0 LANGUAGES C)
 
 option(FORERUN_TESTS "Build the C tests" OFF)
+option(FORERUN_FUZZ "Link the fuzz targets with libFuzzer, which needs clang" OFF)
 option(FORERUN_WERROR "Treat warnings as errors" OFF)
 set(FORERUN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
@@ -25,6 +26,10 @@ if(FORERUN_SANITIZE)
     add_compile_options(-fsanitize=${FORERUN_SANITIZE} -fno-sanitize-recover=all -g1)
     add_compile_definitions(FR_UNTUNED)
     add_link_options(-fsanitize=${FORERUN_SANITIZE})
+endif()
+if(FORERUN_FUZZ)
+    # clang also reports NULL + 0, which every compiler defines, and so does the next C standard.
+    add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow)
 endif()
 
 find_package(Threads REQUIRED)

@@ -2,6 +2,7 @@
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/venv
 PREFIX ?= /usr/local
+FUZZ_SECONDS ?= 600
 CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON
 C_FILES = $(shell find cli examples include server src tests tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 MAKEFLAGS += --no-print-directory
@@ -9,7 +10,7 @@ MAKEFLAGS += --no-print-directory
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = Write a Python function that checks whether a number is prime, then explain it briefly.
 
-.PHONY: install package wheel test-install
+.PHONY: install package wheel test-install fuzz
 .PHONY: all demo test test-c test-sanitized test-python lint format bench test-build test-tools configure clean
 
 all:
@@ -74,6 +75,14 @@ lint: configure
 format: test-tools
 	@clang-format -i $(C_FILES)
 	"$(VENV)/bin/ruff" format
+
+# make fuzz [FUZZ="jinja lark"] [FUZZ_SECONDS=60]
+fuzz:
+	@scripts/setup.sh fuzz
+	@cmake -B build/fuzz --log-level=WARNING -DCMAKE_C_COMPILER=clang -DFORERUN_TESTS=ON -DFORERUN_FUZZ=ON \
+		-DFORERUN_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE=-O1
+	@MAKEFLAGS=-s cmake --build build/fuzz -j $(JOBS) --target fuzz_long fuzz_short
+	scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZ)
 
 # make bench PEER=llama.cpp/build [IK=ik_llama.cpp/build] [MODELS="a.gguf b.gguf"]
 bench: all

@@ -4,9 +4,12 @@
 #   setup.sh build        what the binary needs
 #   setup.sh package      that, and Debian's packaging tools
 #   setup.sh wheel        that, and Python
-#   setup.sh test VENV    all those, linters, emulators, shells, and the Python packages in VENV
+#   setup.sh fuzz         that, and clang with libFuzzer
+#   setup.sh test VENV    all those but clang, linters, emulators, shells, and the Python packages in VENV
 set -euo pipefail
 cd "$(dirname "$0")/.."
+
+has_libfuzzer() { compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*"; }
 
 # Each is a Debian package, then a command that succeeds if its contents are here by any means.
 needs=(
@@ -26,9 +29,10 @@ needs=(
 )
 [[ $1 != @(package|test) ]] || needs+=("dpkg-dev: command -v dpkg-shlibdeps" "file: command -v file")
 [[ $1 != @(wheel|test) ]] || needs+=("python3-venv: python3 -m ensurepip --version")
+[[ $1 != @(fuzz|test) ]] || needs+=("libcmocka-dev: pkg-config cmocka")
+[ "$1" != fuzz ] || needs+=("clang: command -v clang" "libclang-rt-dev: has_libfuzzer")
 if [ "$1" = test ]; then
     needs+=(
-        "libcmocka-dev: pkg-config cmocka"
         "libsimde-dev: test -d /usr/include/simde"
         "clang-format: command -v clang-format"
         "clang-tidy: command -v clang-tidy"

@@ -64,3 +64,4 @@ target_link_libraries(test_chat_task PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--w
 include(faults.cmake)
 
 add_subdirectory(cuda)
+add_subdirectory(fuzz)

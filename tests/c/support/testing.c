@@ -1,6 +1,7 @@
 #include "support/testing.h"
 
 #include <ftw.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +23,7 @@ void check_fails(fr_status found, const fr_error *error, fr_status status, const
     }
 }
 
-static char folder[] = "/tmp/forerun-test-XXXXXX";
+static char folder[PATH_MAX];
 static fr_arena paths;
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
@@ -40,10 +41,12 @@ static void remove_folder(void)
 const char *scratch_path(const char *name)
 {
     if (!paths.total) {
+        const char *parent = getenv("TMPDIR");
+        snprintf(folder, sizeof folder, "%s/forerun-test-XXXXXX", parent ? parent : "/tmp");
         assert_non_null(mkdtemp(folder));
         atexit(remove_folder);
     }
-    const size_t size = sizeof folder + 1 + strlen(name);
+    const size_t size = strlen(folder) + 1 + strlen(name) + 1;
     char *path = fr_arena_alloc(&paths, size, 1);
     assert_non_null(path);
     snprintf(path, size, "%s/%s", folder, name);
