@@ -11,6 +11,7 @@ DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = Write a Python function that checks whether a number is prime, then explain it briefly.
 
 .PHONY: install package wheel test-install fuzz
+.PHONY: gpu-check gpu-kit gpu-build
 .PHONY: all demo test test-c test-sanitized test-python lint format bench test-build test-tools configure clean
 
 all:
@@ -87,6 +88,24 @@ fuzz:
 # make bench PEER=llama.cpp/build [IK=ik_llama.cpp/build] [MODELS="a.gguf b.gguf"]
 bench: all
 	python3 scripts/bench.py $(if $(PEER),--llama "$(PEER)") $(if $(IK),--ik "$(IK)") $(BENCH_FLAGS) $(MODELS)
+
+# For a machine with a GPU, and for one that prepares it: see docs/cuda.md. Neither installs anything.
+PYTHON ?= $(or $(wildcard $(VENV)/bin/python),python3)
+
+gpu-build:
+	@cmake -B build/gpu --log-level=WARNING -DFORERUN_TESTS=ON -DFORERUN_CUDA=ON \
+		"-DFORERUN_CUDA_ARCHITECTURES=$(ARCHITECTURES)"
+	@MAKEFLAGS=-s cmake --build build/gpu -j $(JOBS) --target gpu_check_programs
+
+gpu-check:
+	@python3 scripts/gpu_device.py
+	@$(MAKE) gpu-build
+	"$(PYTHON)" scripts/gpu_check.py $(CHECK_FLAGS)
+
+gpu-kit:
+	@$(MAKE) gpu-build ARCHITECTURES="$(or $(ARCHITECTURES),all)"
+	@rm -rf build/gpu-kit
+	@scripts/gpu_kit.sh "$(PYTHON)" build/gpu-kit
 
 clean:
 	rm -rf build

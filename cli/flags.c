@@ -227,6 +227,8 @@ const flag FLAGS[] = {
      "stream experts through a cache this large (default: only if they do not fit)", 0},
     {FLAGS_LOADING, "--moe-cache-policy", TEXT, AT(loading.expert_cache_policy), "NAME",
      "what that cache keeps: auto (default), lru or classlru", 0},
+    {FLAGS_LOADING, "--moe-cache-cpu-share", REAL, AT(loading.expert_cpu_share), "F",
+     "with a GPU, compute this share of that cache's misses on the CPU (default: 0)", 0},
     {FLAGS_LOADING, "--no-moe-look-ahead", SWITCH, AT(loading.no_look_ahead), NULL,
      "read no expert on a guess", 0},
     {FLAGS_LOADING, "--moe-mmap", SWITCH, AT(loading.map_experts), NULL,
@@ -298,7 +300,7 @@ const flag FLAGS[] = {
      .kind = IGNORED_WITH_VALUE,
      .names = "-b --batch-size -tb --threads-batch -sm "
               "--split-mode -mg --main-gpu -ts --tensor-split --numa --poll --prio --load-mode -ot "
-              "--override-tensor -ncmoe --n-cpu-moe --moe-cache-cpu-share -lm -C --cpu-mask -Cr "
+              "--override-tensor -ncmoe --n-cpu-moe -lm -C --cpu-mask -Cr "
               "--cpu-range --cpu-strict -Cb --cpu-mask-batch -Crb --cpu-range-batch "
               "--cpu-strict-batch --prio-batch --poll-batch -lzm --lazy-mode -ncffn --n-cpu-ffn"},
     {.group = FLAGS_ENGINE,

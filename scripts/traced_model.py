@@ -13,11 +13,21 @@ from typing import Any
 import gguf
 import numpy as np
 
-WIDTH, EXPERT_WIDTH = 2048, 768
-HEADS, KV_HEADS, HEAD_SIZE = 32, 4, 128
 SPECIAL = ["<unk>", "<s>", "</s>"]
 BLOCK, BLOCK_BYTES = 256, 144  # of Q4_K
 LOUD, QUIET = 1e-4, 2e-7  # block scales: QUIET is for what is added to the residual stream
+
+
+@dataclass(frozen=True)
+class Sizes:
+    width: int = 2048  # which is also the most tokens that a trace can have
+    expert_width: int = 768
+    heads: int = 32
+    kv_heads: int = 4
+    head_size: int = 128
+
+
+REAL = Sizes()
 
 
 @dataclass
@@ -30,7 +40,7 @@ class Trace:
 def read_trace(path: Path) -> Trace:
     lines = [line.split() for line in path.read_text().splitlines() if not line.startswith("#")]
     layers, experts, chosen = map(int, lines[0][:3])
-    tokens = [line for line in lines[1:] if line][:WIDTH]
+    tokens = [line for line in lines[1:] if line][: REAL.width]
     routes = [
         [[int(word) for word in line[1 + i * chosen :][:chosen]] for i in range(layers)]
         for line in tokens
@@ -48,17 +58,17 @@ def spell(count: int) -> str:
     return "".join(chr(0x4E00 + token) for token in range(count))
 
 
-def set_settings(writer: Any, trace: Trace) -> None:
+def set_settings(writer: Any, trace: Trace, s: Sizes) -> None:
     writer.add_block_count(len(trace.routes[0]))
     writer.add_context_length(4096)
-    writer.add_embedding_length(WIDTH)
-    writer.add_head_count(HEADS)
-    writer.add_head_count_kv(KV_HEADS)
-    writer.add_key_length(HEAD_SIZE)
+    writer.add_embedding_length(s.width)
+    writer.add_head_count(s.heads)
+    writer.add_head_count_kv(s.kv_heads)
+    writer.add_key_length(s.head_size)
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_expert_count(trace.experts)
     writer.add_expert_used_count(len(trace.routes[0][0]))
-    writer.add_expert_feed_forward_length(EXPERT_WIDTH)
+    writer.add_expert_feed_forward_length(s.expert_width)
     pieces = [*spell(len(trace.routes)), *SPECIAL]
     writer.add_tokenizer_model("llama")
     writer.add_token_list(pieces)
@@ -71,10 +81,10 @@ def set_settings(writer: Any, trace: Trace) -> None:
     writer.add_add_space_prefix(False)
 
 
-def write_model(trace: Trace, path: Path) -> None:
+def write_model(trace: Trace, path: Path, s: Sizes = REAL) -> None:
     random = np.random.default_rng(1)
     writer = gguf.GGUFWriter(path, "qwen3moe")
-    set_settings(writer, trace)
+    set_settings(writer, trace, s)
 
     def blocks(scale: float, *shape: int) -> Any:
         made = random.integers(0, 256, (np.prod(shape) // BLOCK, BLOCK_BYTES), dtype=np.uint8)
@@ -83,21 +93,21 @@ def write_model(trace: Trace, path: Path) -> None:
 
     # Every layer gets the same bytes, each at its own place in the file.
     quantised = {
-        "attn_q": blocks(LOUD, HEADS * HEAD_SIZE, WIDTH),
-        "attn_k": blocks(LOUD, KV_HEADS * HEAD_SIZE, WIDTH),
-        "attn_v": blocks(LOUD, KV_HEADS * HEAD_SIZE, WIDTH),
-        "attn_output": blocks(QUIET, WIDTH, HEADS * HEAD_SIZE),
-        "ffn_gate_exps": blocks(LOUD, trace.experts, EXPERT_WIDTH, WIDTH),
-        "ffn_up_exps": blocks(LOUD, trace.experts, EXPERT_WIDTH, WIDTH),
-        "ffn_down_exps": blocks(QUIET, trace.experts, WIDTH, EXPERT_WIDTH),
+        "attn_q": blocks(LOUD, s.heads * s.head_size, s.width),
+        "attn_k": blocks(LOUD, s.kv_heads * s.head_size, s.width),
+        "attn_v": blocks(LOUD, s.kv_heads * s.head_size, s.width),
+        "attn_output": blocks(QUIET, s.width, s.heads * s.head_size),
+        "ffn_gate_exps": blocks(LOUD, trace.experts, s.expert_width, s.width),
+        "ffn_up_exps": blocks(LOUD, trace.experts, s.expert_width, s.width),
+        "ffn_down_exps": blocks(QUIET, trace.experts, s.width, s.expert_width),
     }
-    norms = {"attn": WIDTH, "attn_q": HEAD_SIZE, "attn_k": HEAD_SIZE, "ffn": WIDTH}
+    norms = {"attn": s.width, "attn_q": s.head_size, "attn_k": s.head_size, "ffn": s.width}
     vocabulary = len(trace.routes) + len(SPECIAL)
-    writer.add_tensor("token_embd.weight", 45 * np.eye(vocabulary, WIDTH, dtype=np.float32))
-    writer.add_tensor("output_norm.weight", np.ones(WIDTH, np.float32))
-    writer.add_tensor("output.weight", np.eye(vocabulary, WIDTH, -1, dtype=np.float32))
+    writer.add_tensor("token_embd.weight", 45 * np.eye(vocabulary, s.width, dtype=np.float32))
+    writer.add_tensor("output_norm.weight", np.ones(s.width, np.float32))
+    writer.add_tensor("output.weight", np.eye(vocabulary, s.width, -1, dtype=np.float32))
     for layer in range(len(trace.routes[0])):
-        router = np.zeros((trace.experts, WIDTH), np.float32)
+        router = np.zeros((trace.experts, s.width), np.float32)
         for token, routes in enumerate(trace.routes):
             router[[e for e in routes[layer] if e >= 0], token] = 0.1
         writer.add_tensor(f"blk.{layer}.ffn_gate_inp.weight", router)

@@ -7,10 +7,15 @@
 #include "cache/expert_store.h"
 #include "cache/policy.h"
 
-static fr_status check_options(const fr_model_options *options, fr_error *error)
+static fr_status check_options(const fr_model_options *options, bool on_device, fr_error *error)
 {
     if (options->map_experts && options->expert_cache_bytes)
         return fr_fail(error, FR_ERR_ARGUMENT, "experts are either mapped or cached, not both");
+    const float share = options->expert_cpu_share;
+    if (on_device && !(share >= 0 && share <= 1)) {
+        return fr_fail(error, FR_ERR_ARGUMENT, "the CPU's share of experts is from 0 to 1, not %g",
+                       (double)share);
+    }
     fr_policy *policy = NULL;
     FR_TRY(
         fr_policy_create(options->expert_cache_policy, (fr_policy_shape){1, 1, 1}, &policy, error));
@@ -34,15 +39,18 @@ static uint64_t cache_size(const fr_model_options *options, fr_weights_size whol
 fr_status fr_plan_with_experts(fr_weights *weights, const fr_model_options *options, uint64_t room,
                                uint64_t spared, fr_weights_size *size, fr_error *error)
 {
-    FR_TRY(check_options(options, error));
-    fr_streaming streaming = {.look_ahead = !options->no_look_ahead, .map = options->map_experts};
+    const bool on_device = fr_weights_device(weights) != NULL;
+    FR_TRY(check_options(options, on_device, error));
+    fr_streaming streaming = {.look_ahead = !options->no_look_ahead,
+                              .map = options->map_experts,
+                              .cpu_share = on_device ? options->expert_cpu_share : 0};
     fr_weights_set_streaming(weights, &streaming);
     if (fr_weights_mixtures(weights)) {
         const uint64_t least = fr_store_least_bytes(weights);
-        if (options->map_experts && fr_weights_device(weights))
+        if (options->map_experts && on_device)
             return fr_fail(error, FR_ERR_ARGUMENT, "a GPU cannot use mapped experts");
         fr_weights_size whole = fr_weights_plan(weights, UINT64_MAX);
-        if (fr_weights_device(weights)) whole.bytes = whole.device;
+        if (on_device) whole.bytes = whole.device;
         streaming.cache_bytes = cache_size(options, whole, room, spared, least);
         if (streaming.cache_bytes && streaming.cache_bytes < least) {
             return fr_fail(error, FR_ERR_LIMIT,

@@ -1,12 +1,13 @@
 # The tests of the CUDA back end. They load whichever libcuda.so.1 they find: ctest gives them the
 # stand-in, and `make gpu-check` the real one.
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
-add_custom_target(cuda_tests)
+add_custom_target(gpu_check_programs)
+add_dependencies(gpu_check_programs forerun)
 foreach(source ${programs})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE test_support)
-    add_dependencies(cuda_tests ${name})
+    add_dependencies(gpu_check_programs ${name})
     list(APPEND names ${name})
 endforeach()
 

@@ -51,8 +51,9 @@ void fr_cuda_free(fr_cuda *cuda)
 
 fr_status fr_cuda_read_rate(fr_cuda *cuda, double *rate, fr_error *error)
 {
-    enum { MOST_BYTES = 1 << 30, READINGS = 8, ATTEMPTS = 5 };
-    const size_t bytes = FR_MIN(MOST_BYTES, fr_device_free_bytes(cuda->device) / 8);
+    enum { CACHEFULS = 20, READINGS = 8, ATTEMPTS = 5 };
+    const size_t bytes =
+        FR_MIN(CACHEFULS * cuda->device->cache_bytes, fr_device_free_bytes(cuda->device) / 8);
     void *memory = NULL;
     FR_TRY(fr_device_alloc(cuda->device, bytes, &memory, error));
     const fr_grid grid = {8 * cuda->device->processors, .threads = FR_ROW_THREADS};

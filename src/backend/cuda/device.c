@@ -62,13 +62,15 @@ fr_status fr_device_status(const fr_device *device, int result, const char *doin
 
 static fr_status describe(fr_device *device, fr_error *error)
 {
-    const int wanted[] = {FR_CU_MAJOR, FR_CU_MINOR, FR_CU_PROCESSORS, FR_CU_MOST_SHARED};
+    const int wanted[] = {FR_CU_MAJOR, FR_CU_MINOR, FR_CU_PROCESSORS, FR_CU_MOST_SHARED,
+                          FR_CU_CACHE_BYTES};
     int found[FR_COUNT_OF(wanted)] = {0};
     TRY_DRIVER(DeviceGetName(device->name, sizeof device->name - 1, device->handle), "starting");
     for (size_t i = 0; i < FR_COUNT_OF(wanted); i++)
         TRY_DRIVER(DeviceGetAttribute(&found[i], wanted[i], device->handle), "starting");
     device->processors = (size_t)found[2];
     device->most_shared = (size_t)found[3];
+    device->cache_bytes = (size_t)found[4];
     if (found[0] >= LEAST_MAJOR) return FR_OK;
     return fr_fail(error, FR_ERR_UNSUPPORTED, "%s has compute capability %d.%d, but %d.0 is needed",
                    device->name, found[0], found[1], LEAST_MAJOR);

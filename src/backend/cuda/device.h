@@ -19,6 +19,7 @@ typedef struct fr_device {
     bool launches_early; /* a kernel may start before the one before it ends */
     size_t processors;
     size_t most_shared; /* bytes for one block */
+    size_t cache_bytes; /* of its L2 */
     char name[128];
 } fr_device;
 

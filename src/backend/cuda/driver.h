@@ -10,6 +10,7 @@ enum {
     FR_CU_OUT_OF_MEMORY = 2,
     FR_CU_NOT_READY = 600,
     FR_CU_PROCESSORS = 16, /* attributes of a device */
+    FR_CU_CACHE_BYTES = 38,
     FR_CU_MAJOR = 75,
     FR_CU_MINOR = 76,
     FR_CU_MOST_SHARED = 97,

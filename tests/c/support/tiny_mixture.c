@@ -27,6 +27,7 @@ typedef struct author {
     bool declaring;
     int layer; /* or -1 */
     uint64_t seed;
+    fr_type rare; /* in the place of Q2_K */
 } author;
 
 /* Q2_K has no encoder, so its blocks are random but for their two scales. */
@@ -46,7 +47,7 @@ static void fill_row(author *a, const fr_type_info *type, size_t count, float si
 static void add(author *a, const char *stem, fr_type number, size_t inputs, size_t outputs,
                 size_t count, float size)
 {
-    const fr_type_info *type = fr_type_by_number(number);
+    const fr_type_info *type = fr_type_by_number(number == FR_TYPE_Q2_K ? a->rare : number);
     char name[64];
     snprintf(name, sizeof name, "blk.%d.%s", a->layer, stem);
     if (a->declaring) {
@@ -103,7 +104,7 @@ static void add_routed(author *a)
     add(a, "ffn_down_exps.weight", LAYERS[a->layer].down, hidden, WIDTH, MIXTURE_EXPERTS, 0.05F);
 }
 
-const char *tiny_mixture_write(const char *name)
+static const char *write_model(const char *name, fr_type rare)
 {
     const char *path = scratch_path(name);
     fr_error error;
@@ -116,7 +117,7 @@ const char *tiny_mixture_write(const char *name)
     fr_gguf_set_u32(a.writer, "llama.expert_count", MIXTURE_EXPERTS);
     fr_gguf_set_u32(a.writer, "llama.expert_used_count", MIXTURE_CHOSEN);
     for (int pass = 0; pass < 2; pass++) {
-        a = (author){a.writer, .declaring = pass == 0, .layer = -1, .seed = 1};
+        a = (author){a.writer, .declaring = pass == 0, .layer = -1, .seed = 1, .rare = rare};
         add(&a, "token_embd.weight", FR_TYPE_Q4_K, WIDTH, TINY_VOCABULARY, 1, 2);
         add(&a, "output_norm.weight", FR_TYPE_F32, WIDTH, 1, 1, 2);
         add(&a, "output.weight", FR_TYPE_Q6_K, WIDTH, TINY_VOCABULARY, 1, 0.2F);
@@ -127,4 +128,14 @@ const char *tiny_mixture_write(const char *name)
     fr_gguf_writer_close(a.writer);
     fr_checkpoint_close(dense);
     return path;
+}
+
+const char *tiny_mixture_write(const char *name)
+{
+    return write_model(name, FR_TYPE_Q2_K);
+}
+
+const char *tiny_mixture_write_for_gpu(const char *name)
+{
+    return write_model(name, FR_TYPE_Q5_K);
 }

@@ -34,10 +34,7 @@ function(add_standin name folder)
 endfunction()
 
 file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/kernels/*.cu)
-if(kernels)
-    add_standin(cuda_standin . ${kernels})
-    add_dependencies(cuda_tests cuda_standin)
-endif()
+add_standin(cuda_standin . ${kernels})
 
 if(NOT FORERUN_SANITIZE)
     add_standin(faulty_standin faulty faulty.cu)
