@@ -7,7 +7,7 @@
  * one of SmolLM2-135M on tools/requests.jsonl. */
 static const float FIRST_WEIGHTS[2][2][FR_FEATURES] = {
     {{-0.2F, 0.9F, 0, 0.2F, 0}, {0.9F, 0.8F, 0.3F, 0.2F, 0}},
-    {{-0.7F, 0.9F, 0, 0.5F, -0.2F}, {1.1F, 0.4F, 0.7F, 0.5F, -0.1F}},
+    {{0, 1, 0, 0.5F, -0.1F}, {1.5F, 0.45F, 0.7F, 0.5F, 0}},
 };
 static const float FIRST_VARIANCES[FR_FEATURES] = {0.25F, 0.02F, 0.02F, 0.04F, 0.1F};
 static const float DRIFT = 1.0F / 2048; /* of those, for each outcome */

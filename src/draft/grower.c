@@ -15,23 +15,24 @@ static const double RETRY_SHARE = 0.005; /* of the time */
 static const float FIRST_COVERAGE = 0.75F;
 static const float UNLIKELY = 0.1F;
 
-fr_status fr_grower_init(fr_grower *d, const fr_model *model, const fr_draft_setup *setup,
+fr_status fr_grower_init(fr_grower *grower, const fr_model *model, const fr_draft_setup *setup,
                          fr_error *error)
 {
-    FR_TRY(fr_reader_init(&d->reader, model, setup, error));
-    d->coverage = FIRST_COVERAGE;
-    fr_calibration_start(&d->guesser.calibration, model->head.kind != FR_NO_HEAD);
-    d->guesser.shortlist = &d->reader.shortlist;
-    d->guesser.vocabulary = setup->model->shape.vocabulary;
-    return fr_candidates_init(&d->guesser.candidates, d->reader.runner->pass.backend,
-                              d->reader.shortlist.columns, error);
+    FR_TRY(fr_reader_init(&grower->reader, model, setup, error));
+    grower->coverage = FIRST_COVERAGE;
+    grower->by_levels = grower->guesser.head = model->head.kind != FR_NO_HEAD;
+    fr_calibration_start(&grower->guesser.calibration, grower->guesser.head);
+    grower->guesser.shortlist = &grower->reader.shortlist;
+    grower->guesser.vocabulary = setup->model->shape.vocabulary;
+    return fr_candidates_init(&grower->guesser.candidates, grower->reader.runner->pass.backend,
+                              grower->reader.shortlist.columns, error);
 }
 
 void fr_grower_stop(void *shared)
 {
-    fr_grower *d = shared;
-    fr_candidates_free(&d->guesser.candidates);
-    fr_reader_free(&d->reader);
+    fr_grower *grower = shared;
+    fr_candidates_free(&grower->guesser.candidates);
+    fr_reader_free(&grower->reader);
 }
 
 void fr_growth_free(fr_growth *growth)
@@ -46,39 +47,40 @@ void fr_measure(double *estimate, double ms)
     *estimate = restart ? ms : *estimate + (FR_MIN(ms, 2 * *estimate) - *estimate) / 8;
 }
 
-bool fr_can_grow(const fr_grower *d, const fr_draft_job *job)
+bool fr_can_grow(const fr_grower *grower, const fr_draft_job *job)
 {
     const fr_reading *reading = job->sequence;
     return reading && !reading->blind && job->tree->max_depth > 0 &&
-           job->request.count < d->reader.context;
+           job->request.count < grower->reader.context;
 }
 
-bool fr_retry_is_due(const fr_grower *d, double token_ms)
+bool fr_retry_is_due(const fr_grower *grower, double token_ms)
 {
-    return d->idle >= PATIENCE && (double)d->idle * token_ms * RETRY_SHARE >= d->step_ms;
+    return grower->idle >= PATIENCE &&
+           (double)grower->idle * token_ms * RETRY_SHARE >= grower->step_ms;
 }
 
 /* Plans each sequence's rows, and tells whether they are worth a pass. */
-static bool plan(fr_grower *d, const fr_draft_job *jobs, size_t count)
+static bool plan(fr_grower *grower, const fr_draft_job *jobs, size_t count)
 {
     const double token_ms = jobs->request.token_ms;
-    const bool retry = fr_retry_is_due(d, token_ms);
-    const double row_ms = d->row_ms > 0 ? d->row_ms : d->step_ms / NODES_IN_STEP;
+    const bool retry = fr_retry_is_due(grower, token_ms);
+    const double row_ms = grower->row_ms > 0 ? grower->row_ms : grower->step_ms / NODES_IN_STEP;
     fr_step_terms terms = {
-        .coverage =
-            retry || jobs->request.least ? FR_MAX(d->coverage, FIRST_COVERAGE) : d->coverage,
+        .coverage = retry || jobs->request.least ? FR_MAX(grower->coverage, FIRST_COVERAGE)
+                                                 : grower->coverage,
         .row_cost = token_ms > 0 ? (float)(row_ms / token_ms) : 1,
-        .nodes = FR_MAX(1, FR_MIN(NODES_IN_STEP, d->reader.outputs / count / 2)),
+        .nodes = FR_MAX(1, FR_MIN(NODES_IN_STEP, grower->reader.outputs / count / 2)),
         .rows = FR_READER_ROWS,
-        .outputs = d->reader.outputs,
-        .by_levels = d->by_levels,
+        .outputs = grower->reader.outputs,
+        .by_levels = grower->by_levels,
     };
     double gain = 0;
     bool required = false;
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         fr_growth *s = job->sequence;
         if (s) s->step = (fr_step){0};
-        if (!fr_can_grow(d, job) || fr_backlog(job) > FR_MAX_BACKLOG) continue;
+        if (!fr_can_grow(grower, job) || fr_backlog(job) > FR_MAX_BACKLOG) continue;
         terms.pins = FR_MIN(job->request.most_pinned, MOST_DRAWS - 1);
         s->step = fr_step_plan(job, s->scored, terms);
         if (s->step.count == 0) continue;
@@ -87,7 +89,7 @@ static bool plan(fr_grower *d, const fr_draft_job *jobs, size_t count)
         gain += s->step.gain;
         required |= s->step.required;
     }
-    return required || gain * token_ms > (retry ? 0 : d->step_ms);
+    return required || gain * token_ms > (retry ? 0 : grower->step_ms);
 }
 
 /* Drawing below a guess commits the target to running it, and this step may have just shown that
@@ -109,51 +111,51 @@ static fr_proposal *begin_draw(fr_growth *s, fr_node *node)
     return &s->proposals[s->proposal_count++];
 }
 
-static void grow_tree(fr_grower *d, const fr_draft_job *job, const float *logits)
+static void grow_tree(fr_grower *grower, const fr_draft_job *job, const float *logits)
 {
     fr_growth *s = job->sequence;
-    const size_t columns = d->reader.shortlist.columns;
+    const size_t columns = grower->reader.shortlist.columns;
     const bool draws = job->request.residual_temperature > 0 && s->proposals;
-    fr_step_keep(&s->step, &d->reader, job);
+    fr_step_keep(&s->step, &grower->reader, job);
     for (size_t i = 0, output = s->step.output; i < s->step.count; i++) {
         const size_t node = s->step.nodes[i];
         const float *own = logits + output * columns;
-        output += !(s->scored[node] && d->by_levels);
+        output += !(s->scored[node] && grower->by_levels);
         if (s->scored[node]) continue;
         s->scored[node] = true;
         if (draws && !worth_pinning(job, node)) continue;
         fr_proposal *proposal = draws ? begin_draw(s, &job->tree->nodes[node]) : NULL;
-        const float covered = fr_guess_children(&d->guesser, job, node, own, proposal);
-        d->coverage += (covered - d->coverage) / 32;
+        const float covered = fr_guess_children(&grower->guesser, job, node, own, proposal);
+        grower->coverage += (covered - grower->coverage) / 32;
     }
 }
 
-static bool take_step(fr_grower *d, const fr_draft_job *jobs, size_t count)
+static bool take_step(fr_grower *grower, const fr_draft_job *jobs, size_t count)
 {
     const double began = fr_now_ms();
-    fr_batch *batch = &d->reader.runner->batch;
+    fr_batch *batch = &grower->reader.runner->batch;
     fr_batch_clear(batch);
     size_t backlog = 0;
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         fr_growth *s = job->sequence;
         if (!s || s->step.count == 0) continue;
-        fr_step_add(&s->step, &d->reader, job);
+        fr_step_add(&s->step, &grower->reader, job);
         backlog = FR_MAX(backlog, s->step.backlog);
     }
     if (batch->rows == 0) return false;
-    const float *logits = d->run(d, jobs, count);
+    const float *logits = grower->run(grower, jobs, count);
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         fr_growth *s = job->sequence;
         if (s && !logits) s->reading.ahead_count = 0;
-        if (s && logits && s->step.part) grow_tree(d, job, logits);
+        if (s && logits && s->step.part) grow_tree(grower, job, logits);
     }
     /* A backlog has to be read some time, so it is no part of a step's price. */
-    if (backlog < NODES_IN_STEP / 2) fr_measure(&d->step_ms, fr_now_ms() - began);
-    d->idle = 0;
+    if (backlog < NODES_IN_STEP / 2) fr_measure(&grower->step_ms, fr_now_ms() - began);
+    grower->idle = 0;
     return logits != NULL;
 }
 
-static void begin_tree(fr_grower *d, const fr_draft_job *job)
+static void begin_tree(fr_grower *grower, const fr_draft_job *job)
 {
     fr_growth *s = job->sequence;
     memset(s->scored, 0, sizeof s->scored);
@@ -162,21 +164,22 @@ static void begin_tree(fr_grower *d, const fr_draft_job *job)
         s->proposals = fr_alloc(MOST_DRAWS, sizeof *s->proposals);
     for (size_t i = 1; i < job->tree->count; i++) {
         const fr_node *node = &job->tree->nodes[i];
-        if (node->chance > UNLIKELY / 2) fr_shortlist_mention(&d->reader.shortlist, node->token);
+        if (node->chance > UNLIKELY / 2)
+            fr_shortlist_mention(&grower->reader.shortlist, node->token);
     }
 }
 
-void fr_grow_begin(fr_grower *d, const fr_draft_job *jobs, size_t count)
+void fr_grow_begin(fr_grower *grower, const fr_draft_job *jobs, size_t count)
 {
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
-        if (fr_can_grow(d, job)) begin_tree(d, job);
+        if (fr_can_grow(grower, job)) begin_tree(grower, job);
     }
-    d->idle++;
+    grower->idle++;
 }
 
-bool fr_grow_step(fr_grower *d, const fr_draft_job *jobs, size_t count)
+bool fr_grow_step(fr_grower *grower, const fr_draft_job *jobs, size_t count)
 {
-    return plan(d, jobs, count) && take_step(d, jobs, count);
+    return plan(grower, jobs, count) && take_step(grower, jobs, count);
 }
 
 void fr_grow_trees(void *shared, fr_draft_job *jobs, size_t count)

@@ -16,7 +16,7 @@ typedef struct fr_growth {
     size_t proposal_count;
 } fr_growth;
 
-/* A drafter's `shared` starts with one. Start from {0}, with `run` and guesser.children. */
+/* A drafter's `shared` starts with one. Start from {0}, with `run`. */
 typedef struct fr_grower {
     fr_reader reader;
     fr_guesser guesser;

@@ -70,8 +70,6 @@ static fr_status start(void *shared, const fr_draft_setup *setup, fr_error *erro
     d->width = setup->head->shape.width;
     d->source = setup->head->head.kind == FR_HEAD_MTP ? FR_SOURCE_MTP : FR_SOURCE_EAGLE;
     d->grower.run = run;
-    d->grower.by_levels = true;
-    d->grower.guesser.children = FR_MOST_CHILDREN;
     FR_TRY(fr_grower_init(&d->grower, setup->head, setup, error));
     const bool made = fr_head_pass_init(&d->pass, d->grower.reader.runner, FR_READER_ROWS);
     return made ? FR_OK : fr_fail_memory(error);

@@ -6,13 +6,18 @@
 #include "sample/noise.h"
 #include "tokenizer/tokenizer.h"
 
-enum { GREEDY_CANDIDATES = 12, SAMPLED_CANDIDATES = 40, MOST_DRAWN = 4 };
+enum { GREEDY_CANDIDATES = 12, SAMPLED_CANDIDATES = 40, CHILDREN = 4, HEAD_CHILDREN = 10 };
 _Static_assert((int)SAMPLED_CANDIDATES <= (int)FR_MAX_PROPOSED, "a proposal holds them all");
 
 /* The target's filters cut at its own logits, not ours, so we cut this much lower. */
 static const float FILTER_MARGIN = 0.5F;
 /* A model agrees with a larger one more often than its own softmax says. */
 static const float SHARPNESS = 1.25F;
+
+static size_t most_children(const fr_guesser *g)
+{
+    return g->head ? HEAD_CHILDREN : CHILDREN;
+}
 
 static float logit_of(const fr_guesser *g, const float *logits, fr_token token)
 {
@@ -61,7 +66,7 @@ static size_t find_candidates(fr_guesser *g, const fr_draft_job *job, size_t nod
     size_t wanted = how == FR_GREEDY ? GREEDY_CANDIDATES : SAMPLED_CANDIDATES;
     if (how != FR_GREEDY && request->top_k) wanted = FR_MIN(wanted, request->top_k + 1);
     size_t count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
-    if (count < FR_MIN(wanted, g->children) && job->tree->matcher) {
+    if (count < FR_MIN(wanted, most_children(g)) && job->tree->matcher) {
         if (!mask_columns(g, job, node)) return 0;
         count = keep_allowed(g, job->tree, node, fr_candidates_find_best(c, wanted));
     }
@@ -80,21 +85,35 @@ typedef struct beliefs {
     float shares[SAMPLED_CANDIDATES];
 } beliefs;
 
+/* A head's softmax is a fair estimate as it is, and much of it may lie outside the list. */
+static float listed_share(const fr_guesser *g, const float *logits, size_t count)
+{
+    const fr_candidates *c = &g->candidates;
+    float listed = 0;
+    for (size_t i = 0; i < count; i++) listed += expf(c->list[i].logit - c->list->logit);
+    const float share = listed / (float)c->kernels->sum_exp(logits, c->vocabulary, c->list->logit);
+    return fminf(share, 1);
+}
+
 /* The target will take the largest logit plus noise, and so do we. */
-static beliefs rank(const fr_guesser *g, const fr_draft_request *request, size_t depth,
+static beliefs rank(const fr_guesser *g, const fr_draft_job *job, size_t depth, const float *logits,
                     size_t count)
 {
+    const fr_draft_request *request = &job->request;
+    const bool whole = g->head && count > 0 && !job->tree->matcher;
+    const float listed = whole ? listed_share(g, logits, count) : 1;
+    const float sharpness = g->head ? 1 : SHARPNESS;
     fr_candidate *list = g->candidates.list;
     for (size_t i = 0; i < count; i++)
         list[i].logit += fr_draft_noise(request, depth, list[i].token);
     fr_sort_best_first(list, count);
-    beliefs b = {.count = count, .offered = FR_MIN(count, g->children)};
+    beliefs b = {.count = count, .offered = FR_MIN(count, most_children(g))};
     float total = 0;
     for (size_t i = 0; i < count; i++) {
         b.tokens[i] = list[i].token;
-        total += b.shares[i] = expf((list[i].logit - list[0].logit) * SHARPNESS);
+        total += b.shares[i] = expf((list[i].logit - list[0].logit) * sharpness);
     }
-    for (size_t i = 0; i < count; i++) b.shares[i] /= total;
+    for (size_t i = 0; i < count; i++) b.shares[i] *= listed / total;
     return b;
 }
 
@@ -112,7 +131,7 @@ static beliefs draw(const fr_draft_request *request, size_t node, const fr_candi
     /* No other node, in this pass or another, has the same noise. */
     const uint64_t pass =
         fr_noise_stream(request->seed, request->count - request->prompt_count, FR_PURPOSE_PROPOSE);
-    fr_proposal_draw(proposal, MOST_DRAWN, fr_noise_mix(pass, node));
+    fr_proposal_draw(proposal, CHILDREN, fr_noise_mix(pass, node));
 
     beliefs b = {.count = proposal->count, .offered = proposal->drawn};
     float left = 1;
@@ -177,10 +196,10 @@ float fr_guess_children(fr_guesser *g, const fr_draft_job *job, size_t node, con
                                                      : FR_GREEDY;
     const size_t found = find_candidates(g, job, node, logits, how);
     const beliefs b = proposal ? draw(request, node, g->candidates.list, found, proposal)
-                               : rank(g, request, parent->depth, found);
+                               : rank(g, job, parent->depth, logits, found);
     if (b.count == 0) return 0;
 
-    verdict verdicts[FR_MAX_GUESSES + FR_MOST_CHILDREN];
+    verdict verdicts[FR_MAX_GUESSES + HEAD_CHILDREN];
     const size_t count = judge(g, tree, node, logits, &b, how, verdicts);
     float total = 0;
     for (size_t i = 0; i < count; i++) total += verdicts[i].probability;

@@ -7,14 +7,12 @@
 #include "draft/vocabulary.h"
 #include "sample/residual.h"
 
-enum { FR_MOST_CHILDREN = 10 };
-
 /* Start from {0}. */
 typedef struct fr_guesser {
     fr_candidates candidates;
     const fr_shortlist *shortlist;
     size_t vocabulary; /* the target's */
-    size_t children;   /* the most that it gives a node, up to FR_MOST_CHILDREN */
+    bool head;         /* is less sure than a draft model, so it names more children */
     fr_calibration calibration;
 } fr_guesser;
 

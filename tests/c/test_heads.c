@@ -6,6 +6,7 @@
 #include "draft/grower.h"
 #include "engine/engine.h"
 #include "model/budget.h"
+#include "sample/noise.h"
 #include "support/oracle.h"
 #include "support/testing.h"
 #include "support/tiny_lora.h"
@@ -40,8 +41,8 @@ static void note(const fr_draft_job *job, size_t node, uint64_t logits)
 {
     const fr_request *adapted = given.requests[ADAPTED_TEXT];
     const fr_node *nodes = job->tree->nodes;
-    const size_t start[] = {adapted && adapted->tokens == job->request.tokens, job->request.count};
-    uint64_t input = hash_bytes(0, start, sizeof start);
+    uint64_t input =
+        fr_noise_mix(job->request.count, adapted && adapted->tokens == job->request.tokens);
     input = hash_bytes(input, job->request.tokens, job->request.count * sizeof(fr_token));
     for (size_t i = node; i; i = nodes[i].parent)
         input = hash_bytes(input, &nodes[i].token, sizeof(fr_token));
@@ -58,6 +59,8 @@ static void note(const fr_draft_job *job, size_t node, uint64_t logits)
 
 static const float *run_and_note(fr_grower *grower, const fr_draft_job *jobs, size_t count)
 {
+    /* If it learned how poor a random head is, it would never guess deep. */
+    fr_calibration_start(&grower->guesser.calibration, false);
     const float *logits = seen.run(grower, jobs, count);
     const size_t columns = grower->reader.shortlist.columns;
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
@@ -76,7 +79,6 @@ static fr_engine_options fixed_options(const char *spec)
     fr_engine_options options;
     fr_engine_options_init(&options, sizeof options);
     options.spec = spec;
-    options.draft_model = given.head;
     options.draft_min = options.draft_max = 12;
     return options;
 }
@@ -145,7 +147,7 @@ static void run_together(fr_engine_options options, bool cramped)
 {
     options.sequences = TEXTS;
     options.chunk = cramped ? 23 : 200;
-    options.context = cramped ? 6 * FR_PAGE : 0;
+    options.context = cramped ? 4 * FR_PAGE : 0;
     options.threads = cramped ? 1 : 2;
     fr_engine *engine = start_watched(&options);
     oracle_install(engine,
@@ -153,7 +155,8 @@ static void run_together(fr_engine_options options, bool cramped)
     const fr_kv_pool *pages = grower_of(engine)->reader.pages;
     const size_t free_pages = fr_kv_available(pages);
     seen.roots = 0;
-    for (size_t i = 0; i < TEXTS; i++) submit(engine, i, PROMPTS[i]);
+    /* The first two fill four pages, and both soon need another. */
+    for (size_t i = 3; i < 3 + TEXTS; i++) submit(engine, i % TEXTS, PROMPTS[i % TEXTS]);
     size_t cached = 0;
     for (size_t i = 0; i < TEXTS; i++) cached += finish(engine, i);
     assert_true(cached >= FR_PAGE);
@@ -176,15 +179,16 @@ static void check_head(const char *family, const char *head, const char *spec)
     given.model = tiny_model_open_family(family, NULL, NULL);
     given.head = head ? tiny_head_open(given.model, head) : NULL;
     given.lora = tiny_lora_open(given.model, 4, FR_TYPE_F32);
-    run_alone(fixed_options(spec));
+    fr_engine_options options = fixed_options(spec);
+    options.draft_model = given.head;
+    run_alone(options);
     memset(seen.compared, 0, sizeof seen.compared);
-    run_together(fixed_options(spec), false);
-    run_together(fixed_options(spec), true);
+    run_together(options, false);
+    run_together(options, true);
     for (size_t i = 0; i < FR_COUNT_OF(seen.compared); i++) assert_true(seen.compared[i] > 20);
     fr_lora_close(given.lora);
     fr_model_close(given.head);
     fr_model_close(given.model);
-    given.head = NULL;
 }
 
 static void only_the_text_decides_an_eagle_heads_logits(void **state)
