@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
-# Runs clang-tidy on every C file, JOBS at a time:  tidy.sh JOBS
+# Runs clang-tidy on every C file and CUDA kernel, JOBS at a time:  tidy.sh JOBS
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # The count of warnings that it hid in system headers is only noise.
 exec 2> >(grep -v 'warnings\? generated' >&2)
 
-find cli examples server src tests tools -name '*.c' | while read -r file; do
+find cli examples server src tests tools -name '*.c' -o -name '*.cu' | while read -r file; do
     if grep -qF "\"file\": \"$PWD/$file\"" build/compile_commands.json; then echo "$file"; fi
-done | xargs -P "$1" -n 4 clang-tidy --quiet -p build
+done | xargs -P "$1" -n 4 clang-tidy --quiet -p build --extra-arg=-Wno-unused-command-line-argument
 
 # The one file that this machine's build leaves out.
 if [ "$(uname -m)" = x86_64 ]; then

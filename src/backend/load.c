@@ -10,7 +10,7 @@ enum { BYTES_PER_TASK = 2 << 20 }; /* a huge page, so that threads seldom fault 
 
 static size_t buffer_size(const fr_weights *weights)
 {
-    const size_t panel = FR_MAX(weights->kernels->panel, weights->device ? FR_TILE : 0);
+    const size_t panel = weights->device ? FR_MAX_PANEL : weights->kernels->panel;
     return FR_ROUND_UP(panel * weights->widest_loaded * sizeof(float), FR_CACHE_LINE);
 }
 

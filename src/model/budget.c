@@ -157,8 +157,7 @@ static fr_status refuse_device(const side *on, fr_runner_size size, fr_error *er
     char by_layers[64] = "", by_context[64] = "";
     if (layers) snprintf(by_layers, sizeof by_layers, "; -ngl %zu would fit", layers);
     if (context) {
-        snprintf(by_context, sizeof by_context, "; -c %" PRIu64 " would fit",
-                 context);
+        snprintf(by_context, sizeof by_context, "; -c %" PRIu64 " would fit", context);
     }
     return fr_fail(error, FR_ERR_MEMORY,
                    "%s needs %" PRIu64 " MiB on %s at a context of %zu tokens, but only %" PRIu64

@@ -28,7 +28,7 @@ static fr_tensor tensors[MOST_WEIGHTS];
 static size_t tensor_count;
 static uint64_t seed = 1;
 
-#define EACH(s) for (side *s = sides; s < sides + 2; s++)
+#define EACH(s) for (side * (s) = sides; (s) < sides + 2; (s)++)
 
 static int open_sides(void **state)
 {

@@ -37,7 +37,7 @@ static void pack_floats(const uint8_t *rows, size_t row_bytes, uint8_t *tile)
 static void add_to_plane(uint32_t *plane, size_t bits, size_t lane, size_t index, uint32_t codes)
 {
     const size_t word = index * bits / 8;
-    const size_t together = FR_MIN(2 * bits, FR_LANE_BYTES / sizeof *plane);
+    const size_t together = bits == 1 ? 2 : 4; /* the words of one load */
     const uint32_t mask = ((1U << bits) - 1) * 0x01010101U;
     plane[(word / together * FR_WARP + lane) * together + word % together] |= (codes & mask)
                                                                               << index * bits % 8;

@@ -160,7 +160,7 @@ void fr_cuda_project_heads(fr_cuda *cuda, const fr_rows *in, const fr_matrix *co
     const size_t rows = in->count;
     const size_t inputs = matrices[0]->inputs;
     const size_t slice = in->width / heads;
-    const size_t spacing = fr_packed_size(NULL, matrices[0]);
+    const size_t spacing = fr_packed_size(cuda->backend->kernels, matrices[0]);
     const bool at_once = evenly_spaced(matrices, heads, spacing) &&
                          fr_slabs_for(rows * heads, inputs) <= cuda->rounded_slabs;
     const size_t together = at_once ? heads : 1;

@@ -36,8 +36,10 @@ FR_DEVICE void prepare_query(const fr_prepare_args &a, uint32_t position, uint32
     read_head(a.queries, index, own, own, a.epsilon, head);
     if (own < size) read_head(a.query_tails, index, size - own, size - own, a.epsilon, head + own);
     float scale = a.scale;
-    if (a.growth != 0)
-        scale *= 1 + a.growth * float(fr_log(1 + double(position / a.growth_period)));
+    if (a.growth != 0) {
+        const uint32_t periods = position / a.growth_period;
+        scale *= 1 + a.growth * float(fr_log(1 + double(periods)));
+    }
     float *out = a.prepared + (size_t(blockIdx.x) * a.query_heads + index) * size;
     for (uint32_t d = fr_lane(); d < size; d += FR_WARP) out[d] = turned(a, head, d) * scale;
 }
