@@ -199,7 +199,7 @@ REFUSALS = [
     ({"anyOf": [INTEGER, {"$ref": "#"}]}, MALFORMED, "references loop"),
     ([], MALFORMED, "expected a schema"),
     (b'{"maximum": 1e500}', LIMIT, "more than 400 digits"),
-    (record([str(i) for i in range(50000)]), LIMIT, "too complex"),
+    ({"prefixItems": [INTEGER] * 20000}, LIMIT, "too complex"),
     (reference_chain(2000), LIMIT, "nest more than 512"),
     ({"contains": INTEGER, "minContains": 10**6}, LIMIT, "#/contains"),
     (

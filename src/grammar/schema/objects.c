@@ -8,7 +8,7 @@
  * A demand is a negated MEMBERS fact: some member has to break that rule. */
 #include <stdlib.h>
 
-#include "grammar/schema/clauses.h"
+#include "grammar/schema/key_index.h"
 
 enum {
     LOOSE_STATES = 256,  /* the budget for letting optional keys go anywhere */
@@ -61,10 +61,23 @@ typedef struct object {
 
 static void add_key(object *o, fr_term name, size_t group)
 {
-    if (!fr_terms_spend(o->terms, o->key_count / 8)) return;
-    for (size_t i = 0; i < o->key_count; i++)
-        if (o->keys[i].name == name) return;
     o->keys[o->key_count++] = (named_key){.name = name, .group = group};
+}
+
+/* Keeps the first mention of each. */
+static void drop_repeated_keys(object *o)
+{
+    uint64_t *sorted = fr_terms_alloc(o->terms, o->key_count, sizeof *sorted);
+    if (!sorted) return;
+    for (size_t i = 0; i < o->key_count; i++) sorted[i] = (uint64_t)o->keys[i].name << 32 | i;
+    qsort(sorted, o->key_count, sizeof *sorted, fr_by_word);
+    for (size_t i = 1; i < o->key_count; i++)
+        if (sorted[i] >> 32 == sorted[i - 1] >> 32)
+            o->keys[(uint32_t)sorted[i]].name = FR_TERM_NONE;
+    size_t kept = 0;
+    for (size_t i = 0; i < o->key_count; i++)
+        if (o->keys[i].name != FR_TERM_NONE) o->keys[kept++] = o->keys[i];
+    o->key_count = kept;
 }
 
 static void list_keys(object *o)
@@ -88,16 +101,18 @@ static void list_keys(object *o)
             add_key(o, fact->key, 0);
         if (fact->kind == FR_FACT_SIZE) o->sized_by = fact->source;
     }
+    drop_repeated_keys(o);
 }
 
 /* Drops the keys that can have no value. False if one of those is required. */
 static bool settle_keys(object *o)
 {
+    fr_key_index index = fr_key_index_of(o->terms, o->facts);
     size_t kept = 0;
     for (size_t i = 0; i < o->key_count; i++) {
         named_key key = o->keys[i];
-        key.value = fr_clause_member(o->compiler, o->facts, key.name, FR_OUTER);
-        key.required = fr_clause_requires(o->compiler, o->facts, key.name);
+        const fr_term_list *facts = fr_key_facts(o->compiler, &index, key.name, &key.required);
+        key.value = fr_clause_member(o->compiler, facts, key.name, FR_OUTER);
         if (fr_term_types(o->terms, key.value) == 0) {
             if (key.required) return false;
             continue;

@@ -233,8 +233,40 @@ static void decode_percents(char *text)
     *out = '\0';
 }
 
-/* Unescapes the token in place. */
-static const fr_json *step(const fr_json *at, char *token, size_t size)
+/* Thousands of references may lead through one $defs, so a large object is read only once. */
+typedef struct fr_large_object {
+    struct fr_large_object *next;
+    fr_place place;
+    const fr_json_member **sorted;
+} large_object;
+
+static int by_key(const void *one, const void *other)
+{
+    const fr_json_member *a = *(const fr_json_member *const *)one;
+    const fr_json_member *b = *(const fr_json_member *const *)other;
+    if (a->key_size != b->key_size) return a->key_size < b->key_size ? -1 : 1;
+    return memcmp(a->key, b->key, a->key_size);
+}
+
+/* NULL for a small one, and after a failure. */
+static const large_object *enter_large(fr_resolver *resolver, fr_place outer, const fr_json *object)
+{
+    enum { LARGE = 64, STEPS_TO_SORT = 16 };
+    fr_terms *terms = resolver->terms;
+    if (object->kind != FR_JSON_OBJECT || object->count < LARGE) return NULL;
+    for (const large_object *l = resolver->large; l && fr_terms_spend(terms, 1); l = l->next)
+        if (l->place.schema == object) return l;
+    large_object *made = fr_terms_alloc(terms, 1, sizeof *made);
+    const fr_json_member **sorted = fr_terms_alloc(terms, object->count, sizeof *sorted);
+    if (!made || !sorted || !fr_terms_spend(terms, STEPS_TO_SORT * object->count)) return NULL;
+    for (size_t i = 0; i < object->count; i++) sorted[i] = &object->members[i];
+    qsort(sorted, object->count, sizeof *sorted, by_key);
+    *made = (large_object){resolver->large, fr_place_enter(terms, outer, object), sorted};
+    return resolver->large = made;
+}
+
+/* Unescapes the token in place. `large` is `at`, or NULL. */
+static const fr_json *step(const fr_json *at, const large_object *large, char *token, size_t size)
 {
     if (at->kind == FR_JSON_ARRAY) {
         if (size == 0 || strspn(token, "0123456789") < size) return NULL;
@@ -248,16 +280,23 @@ static const fr_json *step(const fr_json *at, char *token, size_t size)
             c = token[++i] == '0' ? '~' : '/';
         token[kept++] = c;
     }
-    return member_named(at, token, kept);
+    if (!large) return member_named(at, token, kept);
+    const fr_json_member *wanted = &(fr_json_member){.key = token, .key_size = kept};
+    const fr_json_member **found =
+        bsearch(&wanted, large->sorted, at->count, sizeof *large->sorted, by_key);
+    return found ? &(*found)->value : NULL;
 }
 
-static bool follow_pointer(fr_terms *terms, char *pointer, fr_place *place)
+static bool follow_pointer(fr_resolver *resolver, char *pointer, fr_place *place)
 {
+    fr_terms *terms = resolver->terms;
+    const large_object *large = NULL;
     while (*pointer == '/') {
         const size_t size = strcspn(++pointer, "/");
-        const fr_json *next = step(place->schema, pointer, size);
-        if (!next || !fr_terms_spend(terms, place->schema->count)) return false;
-        *place = fr_place_enter(terms, *place, next);
+        const fr_json *next = step(place->schema, large, pointer, size);
+        if (!next || !fr_terms_spend(terms, large ? 1 : place->schema->count)) return false;
+        large = enter_large(resolver, *place, next);
+        *place = large ? large->place : fr_place_enter(terms, *place, next);
         pointer += size;
     }
     return true;
@@ -284,7 +323,7 @@ bool fr_resolve_reference(fr_resolver *resolver, fr_place from, const fr_json *r
     }
     const bool anchor = fragment[0] && fragment[0] != '/';
     if (anchor ? find_name(resolver, uri, fragment, target)
-               : follow_pointer(terms, fragment, target))
+               : follow_pointer(resolver, fragment, target))
         return true;
     fr_terms_fail(terms, FR_ERR_MALFORMED, reference, "nothing is at \"%s\"", reference->text);
     return false;

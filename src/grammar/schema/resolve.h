@@ -21,7 +21,8 @@ typedef struct fr_place {
 
 typedef struct fr_resolver {
     fr_terms *terms;
-    struct fr_named_place *names; /* listed when first needed; most schemas only use pointers */
+    struct fr_named_place *names;  /* listed when first needed; most schemas only use pointers */
+    struct fr_large_object *large; /* those that pointers have entered */
 } fr_resolver;
 
 fr_place fr_place_of_document(fr_terms *terms);
