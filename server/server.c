@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/system.h"
+#include "event_memory.h"
 #include "state.h"
 
 enum {
@@ -80,6 +81,7 @@ static void set_up_http(server *s)
 static fr_status set_up(server *s, fr_error *error)
 {
     signal(SIGPIPE, SIG_IGN);
+    back_event_memory();
     if (evthread_use_pthreads() != 0 || !(s->events = event_base_new()))
         return fr_fail(error, FR_ERR_IO, "cannot start the event loop");
     s->http = evhttp_new(s->events);
