@@ -35,8 +35,8 @@ void fr_pairs_enter(fr_reader *reader, fr_pairs *pairs, const fr_followed_text *
 
 void fr_pairs_leave(fr_reader *reader, fr_pairs *pairs, const fr_followed_text *text)
 {
-    fr_kv_sequence *kv = &pairs->reading->kv;
     if (!pairs->followed) return;
+    fr_kv_sequence *kv = &pairs->reading->kv;
     if (pairs->count > kv->length) fr_kv_advance(reader->pages, kv, text->tokens + 1, pairs->count);
     fr_kv_release(reader->pages, kv);
     pairs->followed = false;
