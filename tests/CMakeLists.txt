@@ -58,9 +58,6 @@ target_link_libraries(test_step PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=r
 # Breaks the disk, too.
 target_link_libraries(test_experts PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=pread64)
 
-# Fails each allocation in turn.
-target_link_libraries(test_chat_task PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc)
-
 include(faults.cmake)
 
 add_subdirectory(cuda)

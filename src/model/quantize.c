@@ -100,7 +100,7 @@ static fr_status plan(job *j, fr_error *error)
     const bool reorder = input->format != FR_FORMAT_GGUF && model->family->gguf_pairs_adjacent;
     j->items = fr_alloc(input->tensor_count, sizeof *j->items);
     if (!j->items) return fr_fail_memory(error);
-    size_t widest = 0;
+    size_t widest = 0, largest = 0;
     for (size_t i = 0; i < input->tensor_count; i++) {
         const fr_tensor *source = &input->tensors[i];
         fr_binding binding = model->bindings[i];
@@ -116,6 +116,7 @@ static fr_status plan(job *j, fr_error *error)
             if (binding.place.bias) it = (item){source, i, binding, it.width, 1, it.head_size};
         }
         widest = FR_MAX(widest, it.width);
+        largest = FR_MAX(largest, it.rows * it.width);
         j->total_bytes += it.rows * fr_type_bytes(binding.type, it.width);
         j->items[j->item_count++] = it;
     }
@@ -123,7 +124,7 @@ static fr_status plan(job *j, fr_error *error)
 
     j->scratch_row = 2 * widest; /* no type takes more than 8 bytes a weight */
     j->scratch = fr_alloc(2 * fr_pool_size(j->pool) * j->scratch_row, sizeof(float));
-    j->slab = fr_alloc(FR_MAX(SLAB_WEIGHTS, widest), sizeof(double));
+    j->slab = fr_alloc(FR_MAX(FR_MIN(SLAB_WEIGHTS, largest), widest), sizeof(double));
     return j->scratch && j->slab ? FR_OK : fr_fail_memory(error);
 }
 

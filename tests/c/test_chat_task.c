@@ -1,25 +1,10 @@
-/* Chat tasks: the cache of grammars, threads, and running out of memory. */
+/* Chat tasks: the cache of grammars, threads, and options. */
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "support/testing.h"
-
-static _Thread_local long healthy = -1; /* allocations before the one that fails */
-
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
-#define WRAP(name, parameters, arguments) \
-    void *__real_##name parameters; \
-    void *__wrap_##name parameters; \
-    void *__wrap_##name parameters \
-    { \
-        return healthy >= 0 && healthy-- == 0 ? NULL : __real_##name arguments; \
-    }
-WRAP(malloc, (size_t size), (size))
-WRAP(calloc, (size_t count, size_t size), (count, size))
-WRAP(realloc, (void *old, size_t size), (old, size))
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 static fr_status open_chat(const char *format, fr_chat **chat, fr_error *error)
 {
@@ -107,49 +92,6 @@ static void threads_share_a_chat(void **state)
     fr_chat_free(chat);
 }
 
-static fr_status read_one_call(const char *format, const char *answer, fr_error *error)
-{
-    fr_chat *chat = NULL;
-    fr_chat_task *task = NULL;
-    fr_reply *reply = NULL;
-    fr_status status = open_chat(format, &chat, error);
-    if (status == FR_OK) status = prepare(chat, 7, &task, error);
-    if (status == FR_OK) status = fr_reply_create(task, 0, &reply, error);
-    if (status == FR_OK) status = fr_reply_push(reply, answer, strlen(answer), true, error);
-    if (status == FR_OK) {
-        const fr_message *message = fr_reply_message(reply);
-        assert_string_equal(message->reasoning, "a b");
-        assert_string_equal(message->content, "c d");
-        assert_int_equal(message->call_count, 1);
-        assert_non_null(strstr(message->calls[0]->arguments, "7}"));
-    }
-    fr_reply_free(reply);
-    fr_chat_task_free(task);
-    fr_chat_free(chat);
-    return status;
-}
-
-static void any_allocation_may_fail(void **state)
-{
-    (void)state;
-    static const char *const cases[][2] = {
-        {"generic", "a b</think>c d[{\"name\": \"f\", \"arguments\": {\"n\": 7}}]"},
-        {"qwen3-coder", "a b</think>c d<function=f><parameter=n>7</parameter></function>"},
-        {"gemma-4", "<|channel>thought a b<channel|>c d<|tool_call>call:f{n:7}<tool_call|>"},
-    };
-    for (size_t i = 0; i < FR_COUNT_OF(cases); i++) {
-        fr_error error;
-        bool failed = true;
-        for (long count = 0; failed; count++) {
-            healthy = count;
-            const fr_status status = read_one_call(cases[i][0], cases[i][1], &error);
-            failed = healthy < 0;
-            healthy = -1;
-            if (status != FR_ERR_MEMORY || !failed) assert_ok(status);
-        }
-    }
-}
-
 static void bad_options_are_named(void **state)
 {
     (void)state;
@@ -168,7 +110,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_grammar_is_reused_and_outlives_its_place_in_the_cache),
         cmocka_unit_test(threads_share_a_chat),
-        cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(bad_options_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,249 @@
+#include "support/micro_model.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/buffer.h"
+#include "base/utf8.h"
+#include "support/quoted.h"
+#include "support/testing.h"
+#include "tokenizer/alphabet.h"
+
+enum { WIDTH = 32, KEYS = 16, HIDDEN = 64, EXPERTS = 8, RANK = 2, EXPERT_CACHE_BYTES = 160 << 10 };
+
+static const char *const NAMES[] = {"dense", "mixture", "mtp"};
+
+static const char *path_in(const char *folder, const char *name)
+{
+    char path[96];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return scratch_path(path);
+}
+
+/* Frees the buffer. */
+static void save(const char *folder, const char *name, fr_buffer *bytes)
+{
+    char path[96];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    mkdir(scratch_path(folder), 0700);
+    assert_false(bytes->failed);
+    scratch_file(path, bytes->data, bytes->size);
+    fr_buffer_free(bytes);
+}
+
+static void save_json(const char *folder, const char *name, const char *text)
+{
+    fr_buffer json = {0};
+    put_json(&json, text);
+    save(folder, name, &json);
+}
+
+typedef struct tensors {
+    fr_buffer header;
+    fr_buffer index;
+    fr_buffer data;
+    uint64_t seed;
+} tensors;
+
+/* With no inputs it is a norm. */
+static void add(tensors *t, const char *stem, const char *name, int outputs, int inputs)
+{
+    const size_t start = t->data.size;
+    for (int i = 0; i < outputs * (inputs ? inputs : 1); i++) {
+        const float weight = inputs ? random_signed(&t->seed) / 2 : 1;
+        fr_buffer_append(&t->data, &weight, sizeof weight);
+    }
+    const char *gap = start ? "," : "";
+    fr_buffer_printf(&t->header, "%s\"%s%s.weight\":{\"dtype\":\"F32\",\"shape\":[%d", gap, stem,
+                     name, outputs);
+    if (inputs) fr_buffer_printf(&t->header, ",%d", inputs);
+    fr_buffer_printf(&t->header, "],\"data_offsets\":[%zu,%zu]}", start, t->data.size);
+    fr_buffer_printf(&t->index, "%s\"%s%s.weight\":\"shard.safetensors\"", gap, stem, name);
+}
+
+static void save_tensors(const char *folder, const char *name, tensors *t)
+{
+    fr_buffer file = {0};
+    const uint64_t header_size = (t->header.size + 2 + 7) / 8 * 8;
+    fr_buffer_append(&file, &header_size, sizeof header_size);
+    fr_buffer_printf(&file, "{%-*s}", (int)header_size - 2, t->header.data);
+    fr_buffer_append(&file, t->data.data, t->data.size);
+    save(folder, name, &file);
+    fr_buffer_free(&t->header);
+    fr_buffer_free(&t->index);
+    fr_buffer_free(&t->data);
+}
+
+static void add_experts(tensors *t, const char *layer)
+{
+    add(t, layer, "block_sparse_moe.gate", EXPERTS, WIDTH);
+    for (int i = 0; i < EXPERTS; i++) {
+        char expert[64];
+        snprintf(expert, sizeof expert, "%sblock_sparse_moe.experts.%d.", layer, i);
+        add(t, expert, "w1", HIDDEN, WIDTH);
+        add(t, expert, "w3", HIDDEN, WIDTH);
+        add(t, expert, "w2", WIDTH, HIDDEN);
+    }
+}
+
+static void add_attention(tensors *t, const char *layer, int inputs)
+{
+    add(t, layer, "input_layernorm", WIDTH, 0);
+    add(t, layer, "self_attn.q_proj", WIDTH, inputs);
+    add(t, layer, "self_attn.k_proj", KEYS, inputs);
+    add(t, layer, "self_attn.v_proj", KEYS, inputs);
+    add(t, layer, "self_attn.o_proj", WIDTH, WIDTH);
+    add(t, layer, "post_attention_layernorm", WIDTH, 0);
+}
+
+static void add_dense_layer(tensors *t, const char *layer, int inputs)
+{
+    add_attention(t, layer, inputs);
+    add(t, layer, "mlp.gate_proj", HIDDEN, WIDTH);
+    add(t, layer, "mlp.up_proj", HIDDEN, WIDTH);
+    add(t, layer, "mlp.down_proj", WIDTH, HIDDEN);
+}
+
+static void add_mtp(tensors *t)
+{
+    add_dense_layer(t, "mtp.layers.0.", WIDTH);
+    add(t, "mtp.", "fc", WIDTH, 2 * WIDTH);
+    add(t, "mtp.", "pre_fc_norm_embedding", WIDTH, 0);
+    add(t, "mtp.", "pre_fc_norm_hidden", WIDTH, 0);
+}
+
+static void write_weights(micro_kind kind)
+{
+    static const char LAYER[] = "model.layers.0.";
+    tensors t = {.seed = kind};
+    add(&t, "model.", "embed_tokens", MICRO_VOCABULARY, WIDTH);
+    add(&t, "model.", "norm", WIDTH, 0);
+    add(&t, "", "lm_head", MICRO_VOCABULARY, WIDTH);
+    if (kind == MICRO_WITH_MTP) add_mtp(&t);
+    if (kind != MICRO_MIXTURE) {
+        add_dense_layer(&t, LAYER, WIDTH);
+        save_tensors(NAMES[kind], "model.safetensors", &t);
+        return;
+    }
+    add_attention(&t, LAYER, WIDTH);
+    add_experts(&t, LAYER);
+    fr_buffer index = {0};
+    fr_buffer_printf(&index, "{\"weight_map\":{%s}}", t.index.data);
+    save(NAMES[kind], "model.safetensors.index.json", &index);
+    save_tensors(NAMES[kind], "shard.safetensors", &t);
+}
+
+static void write_tokenizer(const char *folder)
+{
+    fr_buffer json = {0};
+    put_json(&json,
+             "{'normalizer':{'type':'NFC'},'decoder':{'type':'ByteLevel'},"
+             "'pre_tokenizer':{'type':'ByteLevel','add_prefix_space':false,'use_regex':true},"
+             "'added_tokens':[{'id':261,'content':'<think>','special':false,'normalized':true},"
+             "{'id':262,'content':'<|user|>','special':true,'normalized':false},"
+             "{'id':263,'content':'<|end|>','special':true,'normalized':false}],"
+             "'model':{'type':'BPE','merges':['t h','th e','Ġ the','a b','o k'],"
+             "'vocab':{'th':256,'the':257,'Ġthe':258,'ab':259,'ok':260");
+    for (int byte = 0; byte < 256; byte++) {
+        fr_buffer_puts(&json, byte == '"' || byte == '\\' ? ",\"\\" : ",\"");
+        fr_utf8_append(&json, fr_alphabet_character((uint8_t)byte));
+        fr_buffer_printf(&json, "\":%d", byte);
+    }
+    fr_buffer_puts(&json, "}}}");
+    save(folder, "tokenizer.json", &json);
+    save_json(folder, "tokenizer_config.json", "{'eos_token':'<|end|>'}");
+    save_json(folder, "chat_template.jinja",
+              "{% for m in messages %}<|user|>{{ m.content }}<|end|>{% endfor %}");
+}
+
+static void write_config(const char *folder, const char *own)
+{
+    char config[512];
+    snprintf(config, sizeof config,
+             "{%s,'num_hidden_layers':1,'hidden_size':%d,'intermediate_size':%d,"
+             "'num_attention_heads':2,'num_key_value_heads':1,'vocab_size':%d,'rope_theta':1e4,"
+             "'max_position_embeddings':256,'rms_norm_eps':1e-6,'tie_word_embeddings':false}",
+             own, WIDTH, HIDDEN, MICRO_VOCABULARY);
+    save_json(folder, "config.json", config);
+}
+
+const char *micro_folder(micro_kind kind)
+{
+    static const char *paths[MICRO_KINDS];
+    if (paths[kind]) return paths[kind];
+    write_config(NAMES[kind],
+                 kind == MICRO_MIXTURE
+                     ? "'model_type':'mixtral','num_local_experts':8,'num_experts_per_tok':2"
+                     : "'model_type':'llama'");
+    write_tokenizer(NAMES[kind]);
+    write_weights(kind);
+    return paths[kind] = scratch_path(NAMES[kind]);
+}
+
+const char *micro_eagle(void)
+{
+    enum { DRAFTED = 128 };
+    static const char *path;
+    if (path) return path;
+    tensors t = {.seed = 9};
+    add_dense_layer(&t, "midlayer.", 2 * WIDTH);
+    add(&t, "midlayer.", "hidden_norm", WIDTH, 0);
+    add(&t, "", "fc", WIDTH, 3 * WIDTH);
+    add(&t, "", "norm", WIDTH, 0);
+    add(&t, "", "lm_head", DRAFTED, WIDTH);
+    const int32_t distances[DRAFTED] = {0};
+    fr_buffer_printf(&t.header,
+                     ",\"d2t\":{\"dtype\":\"I32\",\"shape\":[%d],\"data_offsets\":[%zu,%zu]}",
+                     DRAFTED, t.data.size, t.data.size + sizeof distances);
+    fr_buffer_append(&t.data, distances, sizeof distances);
+    save_tensors("eagle", "model.safetensors", &t);
+    write_config("eagle", "'model_type':'llama','eagle_aux_hidden_state_layer_ids':[0,0,1]");
+    return path = scratch_path("eagle");
+}
+
+const char *micro_gguf(micro_kind kind)
+{
+    static const char *paths[MICRO_KINDS];
+    if (paths[kind]) return paths[kind];
+    fr_error error;
+    paths[kind] = path_in(NAMES[kind], "model.gguf");
+    assert_ok(fr_quantize(micro_folder(kind), "f32", paths[kind], NULL, &error));
+    return paths[kind];
+}
+
+const char *micro_adapter(void)
+{
+    static const char ATTENTION[] = "base_model.model.model.layers.0.self_attn.";
+    static const char *path;
+    if (path) return path;
+    tensors t = {.seed = 7};
+    add(&t, ATTENTION, "q_proj.lora_A", RANK, WIDTH);
+    add(&t, ATTENTION, "q_proj.lora_B", WIDTH, RANK);
+    add(&t, ATTENTION, "v_proj.lora_A", RANK, WIDTH);
+    add(&t, ATTENTION, "v_proj.lora_B", KEYS, RANK);
+    save_tensors("adapter", "adapter_model.safetensors", &t);
+    save_json("adapter", "adapter_config.json", "{'lora_alpha':2,'alpha_pattern':{'v_.*':3}}");
+    return path = scratch_path("adapter");
+}
+
+fr_model_options micro_options(micro_kind kind)
+{
+    fr_model_options options;
+    fr_model_options_init(&options, sizeof options);
+    options.threads = 1;
+    options.memory_budget = 256 << 20;
+    options.expert_cache_bytes = kind == MICRO_MIXTURE ? EXPERT_CACHE_BYTES : 0;
+    return options;
+}
+
+fr_model *micro_open(micro_kind kind)
+{
+    const fr_model_options options = micro_options(kind);
+    fr_error error;
+    fr_model *model = NULL;
+    const char *path = kind == MICRO_WITH_MTP ? micro_folder(kind) : micro_gguf(kind);
+    assert_ok(fr_model_open(path, &options, &model, &error));
+    assert_int_equal(fr_model_get_info(model)->expert_cache_bytes, options.expert_cache_bytes);
+    return model;
+}

@@ -1,0 +1,242 @@
+/* The fault sweep over generation. A fault may end requests, but the others keep their bits, and so
+ * do the next ones on the same engine. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "support/faults.h"
+#include "support/micro_model.h"
+#include "support/testing.h"
+#include "support/tiny_model.h"
+
+enum { USERS = 3, PROMPT = 5 };
+
+typedef struct rig {
+    fr_model *model;
+    fr_lora *lora; /* may be NULL */
+    fr_engine_options options;
+    const char *drafter; /* one that must make guesses */
+
+    fr_engine *engine;
+    fr_grammar *grammar;
+    uint64_t answers[USERS]; /* as they came the first time */
+} rig;
+
+static rig rig_for(fr_model *model, const char *drafter)
+{
+    rig r = {.model = model, .drafter = drafter};
+    fr_engine_options_init(&r.options, sizeof r.options);
+    r.options.context = 256;
+    r.options.sequences = 2;
+    r.options.draft_min = r.options.draft_max = 2;
+    r.options.checkpoint_mib = 1;
+    return r;
+}
+
+static fr_status start(rig *r, fr_error *error)
+{
+    static const char SOURCE[] = "root ::= [^\\x00] \"=the\" [a-c]+ | <[5]>";
+    const fr_trigger triggers[] = {{FR_TRIGGER_PATTERN, .text = "[^\\x00]"},
+                                   {FR_TRIGGER_WORD, .text = "never"},
+                                   {FR_TRIGGER_TOKEN, .token = 5}};
+    fr_grammar_options options;
+    fr_grammar_options_init(&options, sizeof options);
+    options.triggers = triggers;
+    options.trigger_count = FR_COUNT_OF(triggers);
+    r->engine = NULL;
+    FR_TRY(fr_grammar_compile(fr_model_tokenizer(r->model), FR_GRAMMAR_GBNF, SOURCE, strlen(SOURCE),
+                              &options, &r->grammar, error));
+    return fr_engine_create(r->model, &r->options, &r->engine, error);
+}
+
+static void stop(void *user)
+{
+    const rig *r = user;
+    fr_engine_free(r->engine);
+    fr_grammar_free(r->grammar);
+}
+
+static fr_status submit(const rig *r, size_t user, fr_request **request, fr_error *error)
+{
+    static const fr_token prompt[PROMPT] = {97, 98, 99, 97, 98};
+    const fr_logit_bias bias = {100, 12};
+    const fr_lora_use use = {r->lora, .scale = 1};
+    const char *const stops[] = {"dx", "never"};
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    options.max_tokens = 3;
+    options.seed = user;
+    options.ignore_eos = true;
+    if (user == 0) {
+        options.stop = stops;
+        options.stop_count = FR_COUNT_OF(stops);
+        options.top_logprobs = 2;
+        options.prompt_logprobs = true;
+        options.loras = &use;
+        options.lora_count = r->lora != NULL;
+    } else if (user == 1) {
+        options.max_tokens = 7;
+        options.grammar = r->grammar;
+        options.logit_bias = &bias;
+        options.logit_bias_count = 1;
+    } else {
+        options.repeat_penalty = 1.3F;
+        options.dry_multiplier = 1;
+        options.typical_p = 0.9F;
+        options.sampled_logprobs = true;
+    }
+    return fr_engine_submit(r->engine, prompt, PROMPT, &options, request, error);
+}
+
+static uint64_t hash_result(const fr_result *r)
+{
+    uint64_t hash = hash_bytes(r->finish, r->tokens, r->token_count * sizeof(fr_token));
+    hash = hash_bytes(hash, r->text, r->text_size);
+    hash = hash_bytes(hash, r->logprobs, r->token_count * sizeof(float));
+    hash = hash_bytes(hash, r->top_logprobs, r->token_count * r->top_count * sizeof(fr_logprob));
+    return hash_bytes(hash, r->prompt_logprobs, r->prompt_logprob_count * sizeof(float));
+}
+
+static size_t drafted_by(const fr_result *result, const char *drafter)
+{
+    size_t i = 0;
+    while (strcmp(result->drafters[i].name, drafter) != 0) i++;
+    return result->drafters[i].drafted;
+}
+
+static void keep_failure(fr_status *kept, fr_status status)
+{
+    if (status != FR_OK) *kept = status;
+}
+
+static fr_status generate(void *user, uint64_t *digest, fr_error *error)
+{
+    rig *r = user;
+    const bool first = !r->answers[0];
+    fr_request *requests[USERS];
+    fr_status status = FR_OK;
+    for (size_t i = 0; i < USERS; i++) keep_failure(&status, submit(r, i, &requests[i], error));
+    while (fr_engine_busy(r->engine)) keep_failure(&status, fr_engine_step(r->engine, error));
+    size_t drafted = 0;
+    for (size_t i = 0; i < USERS; i++) {
+        const fr_result *result = requests[i] ? fr_request_result(requests[i]) : NULL;
+        if (result && result->finish != FR_FINISH_ERROR) {
+            if (first) r->answers[i] = hash_result(result);
+            assert_int_equal(hash_result(result), r->answers[i]);
+            *digest = hash_bytes(*digest, &r->answers[i], sizeof r->answers[i]);
+            drafted += drafted_by(result, r->drafter);
+            if (i == 1) assert_non_null(strstr(result->text, "=the"));
+        }
+        fr_request_free(requests[i]);
+    }
+    assert_true(!first || drafted > 0);
+    assert_int_equal(fr_engine_get_stats(r->engine)->pages_in_use, 0);
+    return status;
+}
+
+static void start_healthy(void *user)
+{
+    fr_error error;
+    assert_ok(start(user, &error));
+}
+
+static fr_status start_and_generate(void *user, uint64_t *digest, fr_error *error)
+{
+    fr_status status = start(user, error);
+    pause_faults();
+    if (status == FR_OK) status = generate(user, digest, error);
+    stop(user);
+    return status;
+}
+
+static void sweep_start(const char *name, rig *r)
+{
+    sweep(&(scenario){name, r, .run = start_and_generate});
+}
+
+static void sweep_requests(rig *r, bool only_files)
+{
+    sweep(&(scenario){"its requests", r, generate, start_healthy, .after = stop,
+                      .only_files = only_files});
+}
+
+static void with_an_adapter_and_a_draft_model(void **state)
+{
+    (void)state;
+    fr_error error;
+    rig r = rig_for(micro_open(MICRO_DENSE), "model");
+    r.options.draft_model = r.model;
+    assert_ok(fr_lora_open(r.model, micro_adapter(), &r.lora, &error));
+    sweep_start("an engine", &r);
+    sweep_requests(&r, false);
+    fr_lora_close(r.lora);
+    fr_model_close(r.model);
+}
+
+static void with_an_mtp_layer(void **state)
+{
+    (void)state;
+    rig r = rig_for(micro_open(MICRO_WITH_MTP), "mtp");
+    r.options.spec = "mtp";
+    sweep(&(scenario){"an engine with MTP", &r, start_and_generate, .uses_files = true});
+    sweep_requests(&r, false);
+    fr_model_close(r.model);
+}
+
+static fr_status open_head_and_generate(void *user, uint64_t *digest, fr_error *error)
+{
+    rig *r = user;
+    const fr_model_options options = micro_options(MICRO_DENSE);
+    fr_model *head = NULL;
+    FR_TRY(fr_model_open_draft(r->model, micro_eagle(), &options, &head, error));
+    r->options.draft_model = head;
+    const fr_status status = start_and_generate(r, digest, error);
+    fr_model_close(head);
+    return status;
+}
+
+static void with_an_eagle_head(void **state)
+{
+    (void)state;
+    fr_error error;
+    rig r = rig_for(micro_open(MICRO_DENSE), "eagle");
+    r.options.spec = "eagle";
+    sweep(&(scenario){"an EAGLE head", &r, open_head_and_generate, .uses_files = true});
+    fr_model *head = NULL;
+    assert_ok(fr_model_open_draft(r.model, micro_eagle(), NULL, &head, &error));
+    r.options.draft_model = head;
+    sweep_requests(&r, false);
+    fr_model_close(head);
+    fr_model_close(r.model);
+}
+
+/* test_experts.c shows that their passes allocate nothing. */
+static void with_streamed_experts(void **state)
+{
+    (void)state;
+    rig r = rig_for(micro_open(MICRO_MIXTURE), "grammar");
+    sweep_start("an engine with streamed experts", &r);
+    sweep_requests(&r, true);
+    fr_model_close(r.model);
+}
+
+static void with_recurrent_layers_and_threads(void **state)
+{
+    (void)state;
+    rig r = rig_for(tiny_model_open_family("qwen35", NULL, NULL), "grammar");
+    r.options.threads = 2;
+    sweep_start("an engine with recurrent layers", &r);
+    fr_model_close(r.model);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(with_an_adapter_and_a_draft_model),
+        cmocka_unit_test(with_an_mtp_layer),
+        cmocka_unit_test(with_an_eagle_head),
+        cmocka_unit_test(with_streamed_experts),
+        cmocka_unit_test(with_recurrent_layers_and_threads),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
