@@ -70,6 +70,9 @@ static fr_request *submit(const rig *r, size_t user, size_t prompt_size, bool fr
     options.lora_count = user & 1;
     options.grammar = user & 2 ? r->grammar : NULL;
     options.temperature = user & 4 ? 0 : 0.9F;
+    /* The last two wake their grammar at once, before anybody can have finished. */
+    options.logit_bias = &(fr_logit_bias){TINY_FIRST_BYTE + 'A', 100};
+    options.logit_bias_count = user >= USERS - 2;
     fr_error error;
     fr_request *request = NULL;
     assert_ok(fr_engine_submit(r->engine, prompt, prompt_size, &options, &request, &error));
