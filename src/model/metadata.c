@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "model/mixture.h"
 #include "tokenizer/write_gguf.h"
 
 enum { GGML_QUANTIZATION_VERSION = 2 };
@@ -50,6 +51,18 @@ static bool is_a(const fr_model *model, const char *architecture)
     return strcmp(model->family->architecture, architecture) == 0;
 }
 
+bool fr_metadata_takes_mtp(const fr_model *model)
+{
+    return is_a(model, "glm4moe");
+}
+
+fr_tensor_name fr_metadata_tensor_name(const fr_model *model, fr_place place)
+{
+    const bool renamed = place.role == FR_ROLE_FFN_NORM && is_a(model, "glm4moe");
+    if (renamed) place.role = FR_ROLE_ATTENTION_POST_NORM;
+    return fr_place_name(place, FR_FORMAT_GGUF);
+}
+
 /* The first tensor that has this role, or NULL. */
 static const fr_tensor *tensor_for(const fr_model *model, fr_role role)
 {
@@ -59,13 +72,40 @@ static const fr_tensor *tensor_for(const fr_model *model, fr_role role)
     return NULL;
 }
 
-static size_t expert_width(const fr_model *model)
+static size_t inputs_of(const fr_model *model, fr_role role)
 {
-    const fr_tensor *down = tensor_for(model, FR_ROLE_EXPERT_DOWN);
-    return down ? down->shape[0] : 0;
+    const fr_tensor *matrix = tensor_for(model, role);
+    return matrix ? matrix->shape[0] : 0;
 }
 
-static void write_shape(const fr_model *model, fr_gguf_writer *writer)
+static size_t expert_width(const fr_model *model)
+{
+    return inputs_of(model, FR_ROLE_EXPERT_DOWN);
+}
+
+static size_t leading_dense_layers(const fr_shape *shape)
+{
+    size_t count = 0;
+    while (count < shape->layers && !shape->layer[count].routed) count++;
+    return count;
+}
+
+static void write_routing(const fr_model *model, fr_gguf_writer *writer)
+{
+    const fr_mixture_rules *rules = &model->shape.mixture;
+    const size_t width = expert_width(model);
+    const size_t shared = width ? inputs_of(model, FR_ROLE_SHARED_DOWN) / width : 0;
+    set_count(model, writer, "leading_dense_block_count", leading_dense_layers(&model->shape));
+    set_count(model, writer, "expert_shared_count", shared);
+    set_count(model, writer, "expert_group_count", rules->groups);
+    set_count(model, writer, "expert_group_used_count", rules->kept_groups);
+    set_count(model, writer, "expert_gating_func",
+              rules->sigmoid ? FR_GGUF_SIGMOID : FR_GGUF_SOFTMAX);
+    set_number(model, writer, "expert_weights_scale", rules->scale);
+    fr_gguf_set_bool(writer, key(model, "expert_weights_norm").text, rules->renormalise);
+}
+
+static void write_shape(const fr_model *model, size_t mtp_layers, fr_gguf_writer *writer)
 {
     const fr_shape *s = &model->shape;
     const fr_layer_shape *layer = s->layer;
@@ -73,7 +113,8 @@ static void write_shape(const fr_model *model, fr_gguf_writer *writer)
         const char *name;
         size_t value;
     } counts[] = {
-        {"block_count", s->layers},
+        {"block_count", s->layers + mtp_layers},
+        {"nextn_predict_layers", mtp_layers},
         {"context_length", s->trained_context},
         {"embedding_length", s->width},
         {"feed_forward_length", layer->routed ? expert_width(model) : layer->ffn_width},
@@ -93,6 +134,7 @@ static void write_shape(const fr_model *model, fr_gguf_writer *writer)
     }
     set_number(model, writer, "attention.layer_norm_rms_epsilon", s->norm_epsilon);
     if (s->logit_cap != 0) set_number(model, writer, "final_logit_softcapping", s->logit_cap);
+    if (is_a(model, "glm4moe")) write_routing(model, writer);
     if (!is_a(model, "granite")) return;
     set_number(model, writer, "attention.scale", s->score_scale);
     set_number(model, writer, "embedding_scale", s->embedding_scale);
@@ -139,8 +181,27 @@ static void write_rope(const fr_model *model, fr_gguf_writer *writer)
         fr_gguf_set_f32(writer, key(model, "rope.scaling.attn_factor").text, table->rope.magnitude);
 }
 
+/* Only GLM's files have keys for the scaling of weights, and for dense layers before the rest. */
+static const char *obstacle_in_layers(const fr_model *model, const fr_model *mtp)
+{
+    const fr_shape *s = &model->shape;
+    const bool is_glm = is_a(model, "glm4moe");
+    if (s->mixture.experts && (!(s->mixture.renormalise || is_glm) || !expert_width(model)))
+        return "experts";
+    if (mtp && expert_width(mtp) != expert_width(model)) return "MTP layer's experts";
+    const size_t leading = is_glm ? leading_dense_layers(s) : 0;
+    for (size_t i = 0; i < s->layers; i++) {
+        const fr_layer_shape *layer = &s->layer[i];
+        const fr_layer_shape *first = &s->layer[i < leading ? 0 : leading];
+        if (layer->routed != first->routed || layer->ffn_width != first->ffn_width ||
+            layer->kv_heads != s->layer->kv_heads)
+            return "mix of layers";
+    }
+    return NULL;
+}
+
 /* What keeps a folder from becoming a file that llama.cpp and forerun read alike, or NULL. */
-static const char *obstacle(const fr_model *model)
+static const char *obstacle(const fr_model *model, const fr_model *mtp)
 {
     const fr_shape *s = &model->shape;
     const fr_rope_scaling *scaling = &model->network.rotary[0].scaling;
@@ -149,12 +210,8 @@ static const char *obstacle(const fr_model *model)
     if (s->activation != (s->post_norms ? FR_GELU : FR_SILU)) return "activation";
     const bool fused = tensor_for(model, FR_ROLE_QKV) || tensor_for(model, FR_ROLE_GATE_UP);
     if (fused != is_a(model, "phi3")) return "way of joining tensors";
-    if (s->mixture.experts && (!s->mixture.renormalise || !expert_width(model))) return "experts";
-    for (const fr_layer_shape *layer = s->layer; layer < s->layer + s->layers; layer++) {
-        if (layer->routed != s->layer->routed || layer->ffn_width != s->layer->ffn_width ||
-            layer->kv_heads != s->layer->kv_heads)
-            return "mix of layers";
-    }
+    const char *in_layers = obstacle_in_layers(model, mtp);
+    if (in_layers) return in_layers;
     const bool takes_divisors = is_a(model, "llama") || is_a(model, "granite");
     if (scaling->has_two_sets ? !is_a(model, "phi3") : scaling->needs_divisors && !takes_divisors)
         return "RoPE scaling";
@@ -163,9 +220,10 @@ static const char *obstacle(const fr_model *model)
     return NULL;
 }
 
-static fr_status convert(const fr_model *model, fr_gguf_writer *writer, fr_error *error)
+static fr_status convert(const fr_model *model, const fr_model *mtp, fr_gguf_writer *writer,
+                         fr_error *error)
 {
-    const char *what = obstacle(model);
+    const char *what = obstacle(model, mtp);
     if (what) {
         return fr_fail(error, FR_ERR_UNSUPPORTED,
                        "%s: cannot write this %s folder as GGUF, because of its %s; run it with "
@@ -175,7 +233,7 @@ static fr_status convert(const fr_model *model, fr_gguf_writer *writer, fr_error
     fr_gguf_set_string(writer, "general.architecture", model->family->architecture);
     fr_gguf_set_string(writer, "general.type", "model");
     write_name(model->checkpoint->path, writer);
-    write_shape(model, writer);
+    write_shape(model, mtp ? 1 : 0, writer);
     write_patterns(model, writer);
     write_rope(model, writer);
     const fr_status status =
@@ -184,13 +242,13 @@ static fr_status convert(const fr_model *model, fr_gguf_writer *writer, fr_error
     return status;
 }
 
-fr_status fr_metadata_write(const fr_model *model, const fr_recipe *recipe, fr_gguf_writer *writer,
-                            fr_error *error)
+fr_status fr_metadata_write(const fr_model *model, const fr_model *mtp, const fr_recipe *recipe,
+                            fr_gguf_writer *writer, fr_error *error)
 {
     if (model->checkpoint->format == FR_FORMAT_GGUF) {
         fr_gguf_copy_settings(writer, model->checkpoint);
     } else {
-        FR_TRY(convert(model, writer, error));
+        FR_TRY(convert(model, mtp, writer, error));
     }
     fr_gguf_set_u32(writer, "general.quantization_version", GGML_QUANTIZATION_VERSION);
     fr_gguf_set_u32(writer, "general.file_type", recipe->file_type);

@@ -4,6 +4,9 @@
 #include "cache/expert_store.h"
 #include "model/binder.h"
 
+/* The values of GGUF's expert_gating_func. */
+enum { FR_GGUF_SOFTMAX = 1, FR_GGUF_SIGMOID = 2, FR_GGUF_SOFTMAX_OF_CHOSEN = 3 };
+
 /* Reads the counts of experts and groups, and whichever of the other rules the checkpoint states.
  * `usual` has the family's rules for the rest: sigmoid, renormalise and activation. */
 fr_mixture_rules fr_mixture_rules_read(fr_settings *settings, fr_mixture_rules usual);

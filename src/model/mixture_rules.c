@@ -4,8 +4,6 @@
 #include "base/alloc.h"
 #include "model/mixture.h"
 
-enum { GGUF_SOFTMAX = 1, GGUF_SIGMOID = 2, GGUF_SOFTMAX_OF_CHOSEN = 3 };
-
 /* The first of config.json's names that is present. */
 static fr_key pick(const fr_settings *s, const char *gguf, const char *const names[3])
 {
@@ -27,15 +25,15 @@ static void read_scoring(fr_settings *s, fr_mixture_rules *rules)
         fr_setting_flag(s, (fr_key){"expert_weights_norm", "norm_topk_prob"}, rules->renormalise);
     if (!fr_setting(s, key)) return;
     const size_t number = fr_is_gguf(s)                          ? fr_setting_or_zero(s, key, 255)
-                          : setting_is(s, key.config, "softmax") ? GGUF_SOFTMAX
-                          : setting_is(s, key.config, "sigmoid") ? GGUF_SIGMOID
+                          : setting_is(s, key.config, "softmax") ? FR_GGUF_SOFTMAX
+                          : setting_is(s, key.config, "sigmoid") ? FR_GGUF_SIGMOID
                                                                  : SIZE_MAX;
-    if (number > GGUF_SOFTMAX_OF_CHOSEN) {
+    if (number > FR_GGUF_SOFTMAX_OF_CHOSEN) {
         fr_settings_fail(s, FR_ERR_UNSUPPORTED, "the setting %s is neither softmax nor sigmoid",
                          fr_key_name(s, key).text);
     }
-    if (number) rules->sigmoid = number == GGUF_SIGMOID;
-    rules->renormalise |= number == GGUF_SOFTMAX_OF_CHOSEN;
+    if (number) rules->sigmoid = number == FR_GGUF_SIGMOID;
+    rules->renormalise |= number == FR_GGUF_SOFTMAX_OF_CHOSEN;
 }
 
 static void read_groups(fr_settings *s, fr_mixture_rules *rules)

@@ -29,6 +29,7 @@ typedef struct item {
 
 typedef struct job {
     const fr_model *model;
+    fr_model *mtp; /* or NULL */
     const fr_quantize_options *options;
     fr_gguf_writer *writer;
     fr_pool *pool;
@@ -93,6 +94,29 @@ static int by_use(const void *a, const void *b)
     return (order_of_use(a) > order_of_use(b)) - (order_of_use(a) < order_of_use(b));
 }
 
+/* A GGUF file's layer that cannot be used is copied as it is. */
+static fr_status open_mtp(job *j, fr_error *error)
+{
+    const fr_model *model = j->model;
+    const bool from_gguf = model->checkpoint->format == FR_FORMAT_GGUF;
+    if (!model->info.has_mtp || !(from_gguf || fr_metadata_takes_mtp(model))) return FR_OK;
+    const fr_status status = fr_mtp_open(model, UINT64_MAX, &j->mtp, error);
+    return from_gguf && status != FR_ERR_MEMORY && status != FR_ERR_IO ? FR_OK : status;
+}
+
+/* The MTP layer follows the model's last. */
+static fr_binding binding_of(const job *j, size_t index)
+{
+    const fr_model *model = j->model;
+    if (!j->mtp || !model->bindings[index].spare || !j->mtp->bindings[index].type)
+        return model->bindings[index];
+    fr_binding binding = j->mtp->bindings[index];
+    const size_t layers = binding.place.layer = model->shape.layers;
+    if (binding.place.role == FR_ROLE_HEAD_EMBEDDING) /* which loading leaves as it is stored */
+        binding.type = fr_recipe_type(model->recipe, binding.place, layers, model->shape.width);
+    return binding;
+}
+
 static fr_status plan(job *j, fr_error *error)
 {
     const fr_model *model = j->model;
@@ -103,7 +127,7 @@ static fr_status plan(job *j, fr_error *error)
     size_t widest = 0, largest = 0;
     for (size_t i = 0; i < input->tensor_count; i++) {
         const fr_tensor *source = &input->tensors[i];
-        fr_binding binding = model->bindings[i];
+        fr_binding binding = binding_of(j, i);
         if (binding.spare) { /* a GGUF file's keys count on these */
             if (input->format != FR_FORMAT_GGUF) continue;
             binding.type = source->type;
@@ -212,7 +236,7 @@ static void declare_item(const job *j, const item *it)
         place.role = STACKS[place.role - FR_ROLE_EXPERT_GATE];
     }
     const uint64_t shape[] = {source->shape[0], source->shape[1], j->model->shape.mixture.experts};
-    fr_gguf_declare(j->writer, fr_place_name(place, FR_FORMAT_GGUF).text, it->binding.type,
+    fr_gguf_declare(j->writer, fr_metadata_tensor_name(j->model, place).text, it->binding.type,
                     stacked ? 3 : FR_MIN(source->dims, 2), shape);
 }
 
@@ -242,9 +266,10 @@ static fr_status write_file(job *j, const char *output, const fr_recipe *recipe,
 {
     FR_TRY(protect_input(j->model->checkpoint, output, error));
     FR_TRY(fr_pool_create((size_t)j->model->info.threads, &j->pool, error));
+    FR_TRY(open_mtp(j, error));
     FR_TRY(plan(j, error));
     FR_TRY(fr_gguf_writer_create(output, &j->writer, error));
-    FR_TRY(fr_metadata_write(j->model, recipe, j->writer, error));
+    FR_TRY(fr_metadata_write(j->model, j->mtp, recipe, j->writer, error));
     FR_TRY(write_tensors(j, error));
     return fr_gguf_writer_commit(j->writer, error);
 }
@@ -279,6 +304,7 @@ fr_status fr_quantize(const char *input, const char *quant, const char *output,
     fr_free(j.items);
     fr_free(j.scratch);
     fr_free(j.slab);
+    fr_model_close(j.mtp);
     fr_model_close(model);
     return status;
 }

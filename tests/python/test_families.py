@@ -20,7 +20,7 @@ from model_support import Gguf, edit_json, edit_tensors, relative_error
 F16_ROUNDING = 0.005  # of the keys and values
 WRITABLE = [
     *("llama", "mistral", "mixtral", "smollm3", "smollm3-windows", "phi3", "phi4-mini", "granite"),
-    *("qwen2", "qwen2-windows", "qwen3", "qwen3-moe", "gemma3"),
+    *("qwen2", "qwen2-windows", "qwen3", "qwen3-moe", "gemma3", "glm4-moe"),
 ]
 
 
@@ -86,7 +86,11 @@ def check_in_llama_cpp(run, path, model, tmp_path):
 
 # llama.cpp ignores the windows of the other writable ones.
 @pytest.mark.parametrize(
-    "name", ["mixtral", "smollm3", "phi4-mini", "granite", "qwen2", "qwen3", "qwen3-moe", "gemma3"]
+    "name",
+    [
+        *("mixtral", "smollm3", "phi4-mini", "granite", "qwen2", "qwen3", "qwen3-moe", "gemma3"),
+        "glm4-moe",
+    ],
 )
 def test_llama_cpp_runs_what_quantize_writes(forerun, llama_cpp, sample, tmp_path, name):
     path = forerun.quantize(sample(name).folder, "f32", tmp_path / "f32.gguf")
