@@ -54,6 +54,14 @@ def scripted_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def saved_head(tmp_path_factory):
+    """Gives a small random EAGLE head or MTP layer by name: see head_support.py."""
+    from head_support import library
+
+    return library(tmp_path_factory.mktemp("heads"))
+
+
+@pytest.fixture(scope="session")
 def llama_cpp_bin():
     folder = os.environ.get("FORERUN_LLAMA_CPP")
     if not folder:
