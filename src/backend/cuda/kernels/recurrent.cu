@@ -165,8 +165,8 @@ struct strip {
 
     __device__ void load(uint32_t slot, bool fresh) const
     {
-        const float *__restrict__ from = column_in(slot);
-        float *__restrict__ to = column();
+        const float *from = column_in(slot);
+        float *to = column();
 #pragma unroll 16
         for (uint32_t d = 0; d < padded(); d++)
             to[d * FR_WARP] = d < at.key_size && !fresh ? from[d * FR_WARP] : 0;
@@ -174,8 +174,8 @@ struct strip {
 
     __device__ void store(uint32_t slot) const
     {
-        const float *__restrict__ from = column();
-        float *__restrict__ to = column_in(slot);
+        const float *from = column();
+        float *to = column_in(slot);
 #pragma unroll 8
         for (uint32_t d = 0; d < at.key_size; d++) to[d * FR_WARP] = from[d * FR_WARP];
     }
