@@ -218,10 +218,10 @@ static void start_attention(attender *a, const attention_case *c)
     a->attention = (fr_attention){
         .layer = 1,
         .queries = {NULL, 3, stride, c->extras && !layer->latent, gain},
-        .query_tails = {NULL, 4 + layer->value_size, stride},
-        .gates = {NULL, 3 + layer->key_size, stride},
+        .query_tails = {NULL, 4 + layer->value_size, .stride = stride},
+        .gates = {NULL, 3 + layer->key_size, .stride = stride},
         .keys = {NULL, 3 + heads * stride, stride, c->extras, gain},
-        .values = {NULL, 3 + heads * stride + layer->key_size, stride, c->extras},
+        .values = {NULL, 3 + heads * stride + layer->key_size, stride, c->extras, NULL},
         .epsilon = 1e-5F,
         .rope = c->pairs ? &a->rope : NULL,
         .scale = 2 / sqrtf((float)layer->key_size),
