@@ -38,7 +38,7 @@ static void spread(uint32_t word, int16_t *four)
     for (unsigned i = 0; i < 4; i++) four[i] = (int8_t)(word >> 8 * i);
 }
 
-/* The fragments of mma.m16n8k16 and m16n8k32, as CUTLASS's MMA_Traits have them.
+/* The fragments of mma.m16n8k16 and m16n8k32, as the PTX manual and CUTLASS have them.
  * Lane 4g + t holds inputs 4t to 4t + 3 of each 16: for rows g and g + 8 of A, and column g of B.
  * Its sums are columns 2t and 2t + 1 of row g, and then of row g + 8. */
 static void multiply(void *const operands[STANDIN_WARP])
