@@ -3,7 +3,9 @@
 import json
 import re
 
+import head_support
 import model_support as support
+import numpy as np
 import pytest
 
 ANSWER = ("--raw", "-p", "the token the token the", "-n", 5, "--seed", 1, "--ignore-eos")
@@ -56,6 +58,20 @@ def test_every_split_gives_the_bits_of_the_cpu(forerun, on_gpu, tmp_path, tied):
     expected = bits(forerun(*command))
     for layers in (2, "all") if tied else (1, 99):
         assert bits(on_gpu(*command, "-ngl", layers)) == expected
+
+
+@pytest.mark.parametrize(("name", "layers"), [("eagle3", 2), ("eagle2", 1), ("glm4-moe", -1)])
+def test_a_head_guesses_as_on_the_cpu(build, stand_in, tmp_path, monkeypatch, name, layers):
+    head = head_support.library(tmp_path)(name)
+    texts = [(3, head_support.TEXTS[0][1][:7])]
+    expected = head_support.drafted(build, head.model, head.draft, texts=texts)
+    monkeypatch.setenv("LD_LIBRARY_PATH", stand_in)
+    monkeypatch.setenv("TEST_DEVICE", "cuda")
+    monkeypatch.setenv("TEST_GPU_LAYERS", str(layers))
+    found = head_support.drafted(build, head.model, head.draft, texts=texts)
+    assert len(found) == len(expected) > 3
+    for ours, theirs in zip(found, expected, strict=True):
+        assert np.array_equal(ours["logits"], theirs["logits"], equal_nan=True)
 
 
 def test_info_and_bench_name_the_device(forerun, on_gpu, model):
