@@ -9,6 +9,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+has_nvcc() { PATH=$PATH:${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/bin command -v nvcc >/dev/null; }
 has_libfuzzer() { compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*"; }
 
 # Each is a Debian package, then a command that succeeds if its contents are here by any means.
@@ -27,6 +28,8 @@ needs=(
     "libevent-dev: pkg-config libevent libevent_pthreads"
     "zlib1g-dev: pkg-config zlib"
 )
+# nvcc calls a C++ compiler, and the tests run the GPU's kernels through one.
+if [ "$1" = test ] || has_nvcc; then needs+=("g++: command -v c++"); fi
 [[ $1 != @(package|test) ]] || needs+=("dpkg-dev: command -v dpkg-shlibdeps" "file: command -v file")
 [[ $1 != @(wheel|test) ]] || needs+=("python3-venv: python3 -m ensurepip --version")
 [[ $1 != @(fuzz|test) ]] || needs+=("libcmocka-dev: pkg-config cmocka")
