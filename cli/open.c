@@ -112,9 +112,8 @@ fr_status read_template_file(const char *path, fr_text *source, fr_error *error)
     *source = (fr_text){0};
     if (!path) return FR_OK;
     FR_TRY(fr_read_lines(path, MAX_TEMPLATE_BYTES, source, error));
-    if (source->size > 0) return FR_OK;
-    fr_text_free(source);
-    return fr_fail(error, FR_ERR_MALFORMED, "%s: the template is empty", path);
+    if (source->size == 0) note("warning: %s: the template is empty", path);
+    return FR_OK;
 }
 
 fr_status create_chat(const arguments *given, const fr_tokenizer *tokenizer, const char *source,

@@ -1,22 +1,21 @@
-#include <string.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "commands.h"
 #include "conversation.h"
 #include "open.h"
 #include "report.h"
 #include "signals.h"
 
-/* A message means the same however its file ends its lines, and whatever blank ones close it. With
- * --raw every byte counts. */
+/* A message means the same however its file ends its lines. With --raw every byte counts. */
 static void tidy_line_ends(fr_text *text)
 {
-    fr_text_unify_line_ends(text);
-    for (size_t at = text->size; at-- > 0 && text->data[at] && strchr(" \t\n", text->data[at]);) {
-        if (text->data[at] == '\n') text->size = at;
+    size_t size = 0;
+    for (size_t i = 0; i < text->size; i++) {
+        if (text->data[i] != '\r' || text->data[i + 1] != '\n') text->data[size++] = text->data[i];
     }
-    text->data[text->size] = '\0';
+    if (size > 0 && text->data[size - 1] == '\n') size--;
+    text->data[size] = '\0';
+    text->size = size;
 }
 
 static fr_status submit_raw(session *s, const fr_text *text, exchange *e, fr_error *error)

@@ -63,15 +63,16 @@ static fr_status convert_to_utf8(const char *encoding, fr_text *text, fr_error *
 }
 
 /* Without its mark, UTF-16 often passes for UTF-8, in which every other byte is a control code
- * below the tab. Windows also appends it to files that began as UTF-8. Returns where it starts, or
- * the text's size. */
+ * below the tab. Windows also appends it to files that began as UTF-8. A stretch in the middle, as
+ * a log may hold, says nothing about the file. Returns where it starts, or the text's size. */
 static size_t find_unmarked_utf16(const fr_text *text)
 {
     enum { SHORTEST = 4, TELLING = 8 }; /* bytes */
     if (text->size < SHORTEST || !memchr(text->data, '\0', text->size)) return text->size;
     const uint8_t *bytes = (const uint8_t *)text->data;
     const size_t enough = text->size % 2 ? TELLING : FR_MIN(text->size, TELLING);
-    for (size_t start = 0, at = 1; at < text->size; at++) {
+    const bool ends_wide = (bytes[text->size - 1] < '\t') != (bytes[text->size - 2] < '\t');
+    for (size_t start = 0, at = 1; at < text->size && (start == 0 || ends_wide); at++) {
         if ((bytes[at] < '\t') == (bytes[at - 1] < '\t')) start = at;
         if (at + 1 - start >= enough) return start;
     }

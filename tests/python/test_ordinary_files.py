@@ -66,6 +66,7 @@ SAME = {
 
 # A corpus is counted to its last byte, and the JSON that a model may write has no lone CR.
 DIFFERENT = {("corpus", "no final newline"), ("corpus", "blank lines"), ("instance", "CR")}
+DIFFERENT |= {(kind, form) for kind in ("prompt", "piped prompt") for form in ("CR", "blank lines")}
 
 UNMARKED = "UTF-16 without a byte-order mark"
 AMBIGUOUS = [
@@ -138,12 +139,11 @@ def test_an_ambiguous_text_is_refused_with_its_place_and_the_cause(read, kind):
         ("request", b"```json\n{}\n```", "Markdown fence"),
         ("config", "{“model_type”: 1}".encode(), "straight double quotes"),
         ("schema", "{\u00a0}".encode(), "no-break space"),
-        ("prompt", b"\r\n\r\n", "the prompt is empty"),
+        ("prompt", b"\r\n", "the prompt is empty"),
         ("prompt", b"one\r\ntwo\rthr\xe9e", "line 3 is not valid UTF-8 (byte 0xE9)"),
         ("prompt", "Привет, мир".encode("utf-16-le"), UNMARKED),
         ("prompt", "你好，世界\n".encode("utf-16-le"), UNMARKED),
         ("prompt", "Hi".encode("utf-16-le"), UNMARKED),
-        ("template", b"\xef\xbb\xbf", "the template is empty"),
         ("template", b"a\nb\0c", "line 2 holds a zero byte"),
         ("model's template", b"a\nb\0c", "line 2 holds a zero byte"),
         ("cases", b"\r\n", "no case"),
@@ -152,6 +152,19 @@ def test_an_ambiguous_text_is_refused_with_its_place_and_the_cause(read, kind):
 def test_a_slip_is_named(read, kind, data, words):
     status, message = read(READERS[kind], lambda _: data)
     assert status == 2 and words in message, message
+
+
+def test_a_prompt_loses_only_its_last_line_end(read):
+    status, found = read(READERS["prompt"], lambda _: b"1%\r2%\0\r\n\r\n \r\n")
+    framed = b"<|im_start|>user\n1%\r2%\0\n\n <|im_end|>\n<|im_start|>assistant\n"
+    same = read(READERS["prompt"]._replace(command=RUN + " --raw"), lambda _: framed)
+    assert status == 0 and json.loads(found)["logprobs"] == json.loads(same[1])["logprobs"]
+
+
+def test_an_empty_template_only_warns(build):
+    command = [build / "forerun", "template", "--chat-template-file", os.devnull]
+    done = subprocess.run(command, input=CHAT.encode(), capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b"") and b"the template is empty" in done.stderr
 
 
 def test_a_tool_is_not_left_out_in_silence(build, scripted_model):
@@ -165,6 +178,8 @@ def test_a_tool_is_not_left_out_in_silence(build, scripted_model):
 def test_where_every_byte_counts(read, build, scripted_model):
     tokenize = Reader("t", "a\0b\n", "tokenize -m MODEL", None)
     assert read(tokenize, SAME["UTF-16LE"]) == (0, "[97, 0, 98, 13, 10]\n")
+    log = b"got " + "name".encode("utf-16-le") + b" back\n"
+    assert read(tokenize, lambda _: log) == (0, f"{list(log)}\n")
     command = [build / "forerun", "perplexity", "-t", "1", "-m", scripted_model]
     for text, warns in [(b"one\r\ntwo\r\n", True), (b"one\ntwo\n", False)]:
         done = subprocess.run(command, input=text, capture_output=True, check=True)
