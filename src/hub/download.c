@@ -104,11 +104,12 @@ static fr_status adopt_partial(blob_sink *self, fr_error *error)
     return FR_OK;
 }
 
-/* Better now than after an hour, with the disk full. Some file systems give no size at all. */
+/* Better now than after an hour, with the disk full. Some file systems always report no room,
+ * and where that is true the first write says so. */
 static fr_status check_room(const blob_sink *self, fr_error *error)
 {
     struct statvfs disk;
-    if (fstatvfs(self->descriptor, &disk) != 0 || disk.f_blocks == 0) return FR_OK;
+    if (fstatvfs(self->descriptor, &disk) != 0 || disk.f_bfree == 0) return FR_OK;
     const uint64_t room = (uint64_t)disk.f_bfree * disk.f_frsize;
     const uint64_t needed = self->sink.total - self->sink.size;
     if (needed <= room) return FR_OK;

@@ -4,6 +4,7 @@ import fcntl
 import json
 import random
 import re
+import shutil
 import socket
 import ssl
 import subprocess
@@ -402,6 +403,8 @@ def test_a_disk_that_fills_loses_nothing(user, hub):
 
 
 def test_a_file_that_cannot_fit_is_not_begun(user, hub):
+    if not 0 < shutil.disk_usage(user.home).free < 1 << 59:
+        pytest.skip("needs a file system that knows its free space")
     hub.listed = {"size": 1 << 60}
     user.fails(IO, f"no space for {WEIGHTS}: it needs {1 << 40} MiB")
     assert hub.ranges(WEIGHTS) == [] and not user.partial.exists()
