@@ -145,7 +145,7 @@ def test_calls_come_back_parsed(model, tools):
 
 
 def test_a_chat_runs_its_tools(model):
-    chat = model.chat(tools=[weather], max_rounds=2, system="Be brief", max_tokens=30)
+    chat = model.chat(tools=[weather], max_rounds=2, system="Be brief", max_tokens=30, seed=1)
     answer = chat.send("Weather?", **script("calls"))
     roles = [message["role"] for message in chat.messages]
     assert roles == ["user", *["assistant", "tool", "tool"] * 2, "assistant"]
@@ -443,10 +443,24 @@ def test_importing_needs_no_library(tmp_path):
     assert re.match("cannot load forerun's library: .*run `make`", line)
 
 
+def test_the_command_is_found_past_pips_script(build, tmp_path):
+    script = tmp_path / "bin" / "forerun"
+    script.parent.mkdir()
+    script.write_text("#!/bin/sh\necho the script\n")
+    script.chmod(0o755)
+
+    def run(*folders):
+        env = ENV | {"FORERUN_BUILD": str(tmp_path), "PATH": ":".join(map(str, folders))}
+        line = [sys.executable, "-m", "forerun", "--version"]
+        return subprocess.run(line, env=env, capture_output=True, text=True)
+
+    assert run(script.parent, build.absolute()).stdout == f"forerun {fr.__version__}\n"
+    assert run(script.parent).stderr.startswith("forerun: cannot find the forerun command")
+
+
 def test_the_example(smol135):
-    core = str(
-        max(os.sched_getaffinity(0))
-    )  # threads that wait for each other are slow when crowded
+    # Threads that wait for each other are slow on a crowded machine.
+    core = str(max(os.sched_getaffinity(0)))
     line = [sys.executable, ROOT / "examples" / "answer.py", smol135]
     shown = subprocess.check_output(["taskset", "-c", core, *line], env=ENV, text=True)
     assert "scatter" in shown and "Person(name='Ada', age=36)" in shown and "3 degrees" in shown
