@@ -12,7 +12,7 @@ import torch
 from forerun.train import command, optimizer, store, training
 from forerun.train.batches import Batch, floats
 from forerun.train.engine import Engine
-from forerun.train.prompts import read_prompts
+from forerun.train.prompts import Frame, read_prompts
 from forerun.train.unroll import Draft
 from model_support import edit_json, random_model, relative_error, save
 from safetensors.torch import load_file
@@ -151,6 +151,15 @@ def test_recording_carries_on_and_answers_given_prompts(folder, tmp_path):
     assert len({text.number for text in more}) == len(more) > len(first)
     assert written == {path: path.stat().st_ino for path in written}
     assert len({text.tokens[: text.answer_start].tobytes() for text in more}) == 2
+
+
+def test_long_prompts_are_sent_a_few_at_a_time():
+    scripts = store.next_scripts({0, 2}, Frame("", ""), ["语" * 5000])
+    assert list(scripts)[:3] == [1, 3, 4] and len(json.dumps(scripts)) < 16 << 20
+
+
+def test_the_weights_are_as_readable_as_any_file(head):
+    assert (head / "model.safetensors").stat().st_mode == (head / "config.json").stat().st_mode
 
 
 def test_other_work_is_never_overwritten(train, head, folder, capsys):

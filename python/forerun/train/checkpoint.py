@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from .head import HEAD_SIZE, NORM_EPSILON, ROPE_THETA, Head
@@ -57,6 +57,7 @@ def write_checkpoint(
         "eagle_config": {"eagle_aux_hidden_state_layer_ids": taps},  # where SGLang looks
     }
     with replacing(folder / "model.safetensors") as partial:
-        save_file(tensors_of(head, output, vocabulary), partial, {"format": "pt"})
+        # save_file would make it for its owner alone, and raise no OSError on a full disk.
+        partial.write_bytes(save(tensors_of(head, output, vocabulary), {"format": "pt"}))
     with replacing(folder / "config.json") as partial:
         partial.write_text(json.dumps(config, indent=2) + "\n")

@@ -1,5 +1,7 @@
 """The recorded texts on disk: a file for each, so that an interruption loses only running ones."""
 
+import itertools
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -9,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from .engine import Engine
-from .prompts import script_for
+from .prompts import Frame, Script, script_for
 
-SCRIPTS_PER_RUN = 20_000
+SCRIPT_BYTES_PER_RUN = 8 << 20
 
 
 @contextmanager
@@ -54,6 +56,17 @@ def list_texts(folder: Path) -> list[Text]:
     return sorted(map(Text.open, folder.glob("[0-9]*.npz")), key=lambda text: text.number)
 
 
+def next_scripts(done: set[int], frame: Frame, prompts: list[str]) -> dict[int, Script]:
+    """By number. They are counted in bytes, since the engine limits the size of its input."""
+    numbers = (number for number in itertools.count() if number not in done)
+    scripts, size = {}, 0
+    while size < SCRIPT_BYTES_PER_RUN:
+        number = next(numbers)
+        scripts[number] = script_for(number, frame, prompts)
+        size += len(json.dumps(scripts[number]))
+    return scripts
+
+
 def record_texts(
     engine: Engine,
     folder: Path,
@@ -67,11 +80,9 @@ def record_texts(
     texts = list_texts(folder)
     total = sum(text.rows for text in texts)
     while total < wanted:
-        frame = engine.chat_frame()
-        done = {text.number for text in texts}
-        numbers = [n for n in range(len(done) + SCRIPTS_PER_RUN) if n not in done]
-        scripts = [script_for(number, frame, prompts) for number in numbers]
-        with closing(engine.record(scripts, taps)) as records:
+        scripts = next_scripts({text.number for text in texts}, engine.chat_frame(), prompts)
+        numbers = list(scripts)
+        with closing(engine.record(list(scripts.values()), taps)) as records:
             for header, states in records:
                 path = folder / f"{numbers[header['script']]}.npz"
                 with replacing(path) as partial:
