@@ -1,11 +1,12 @@
 file(GLOB target_sources CONFIGURE_DEPENDS targets/*.c)
-add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz.c corpus.c models.c wrapped.c ${target_sources})
+add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz.c corpus.c models.c mutate.c wrapped.c
+            ${target_sources})
 target_include_directories(fuzz_targets PUBLIC .)
 target_compile_definitions(fuzz_targets PRIVATE FUZZ_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(fuzz_targets PUBLIC test_support forerun_server
                       -Wl,--wrap=fr_charset_add_unicode,--wrap=getentropy)
 
-add_executable(fuzz_short EXCLUDE_FROM_ALL short.c mutate.c)
+add_executable(fuzz_short EXCLUDE_FROM_ALL short.c)
 target_link_libraries(fuzz_short PRIVATE fuzz_targets)
 if(FORERUN_SANITIZE MATCHES address)
     set_target_properties(fuzz_short PROPERTIES EXCLUDE_FROM_ALL OFF)

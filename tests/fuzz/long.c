@@ -6,9 +6,13 @@
 #include <string.h>
 
 #include "fuzz.h"
+#include "mutate.h"
+#include "support/random.h"
 
 int LLVMFuzzerInitialize(const int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
 
 static const fuzz_target *target;
 
@@ -41,6 +45,27 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
     if (!seeds) return 0;
     write_seeds(seeds);
     exit(0);
+}
+
+/* libFuzzer looks for this one by name. Half of the changes to JSON are ours. */
+__attribute__((visibility("default"))) size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size,
+                                                                      size_t room, unsigned seed)
+{
+    static fr_buffer earlier; /* lends its members */
+    uint64_t random = seed;
+    if (random_below(&random, 16) == 0) {
+        fr_buffer_truncate(&earlier, 0);
+        fr_buffer_append(&earlier, data, size);
+    }
+    fr_buffer text = {0};
+    fr_buffer_append(&text, data, size);
+    const bool ours =
+        random_below(&random, 2) &&
+        fuzz_mutate_member(&text, (fuzz_input){earlier.data, earlier.size}, &random) &&
+        text.size <= room;
+    if (ours) memcpy(data, text.data, size = text.size);
+    fr_buffer_free(&text);
+    return ours ? size : LLVMFuzzerMutate(data, size, room);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -2,6 +2,7 @@
  * check against it, and a pattern that triggers it. */
 #include <string.h>
 
+#include "base/json.h"
 #include "fuzz.h"
 #include "grammar/grammar.h"
 #include "models.h"
@@ -109,7 +110,7 @@ static void go_back(walk *w)
         REQUIRE(memcmp(mask, w->masks[kept], sizeof w->masks[kept]) == 0);
 }
 
-static void use(const fr_grammar *grammar, fuzz_input text, uint64_t seed)
+static void use(const fr_grammar *grammar, fr_grammar_kind kind, fuzz_input text, uint64_t seed)
 {
     fr_error error;
     fr_match match;
@@ -117,6 +118,9 @@ static void use(const fr_grammar *grammar, fuzz_input text, uint64_t seed)
     char *copy = fuzz_exact_copy(text);
     if (SUCCEEDS(fr_grammar_check(grammar, copy, text.size, &match, &offset, &error)))
         REQUIRE(match == FR_MATCH_FAILED ? offset <= text.size : offset == text.size);
+    if (kind == FR_GRAMMAR_JSON_SCHEMA && match == FR_MATCH_COMPLETE &&
+        text.size <= FR_JSON_MAX_DEPTH)
+        REQUIRE(fuzz_is_json(copy, text.size));
     fr_free(copy);
 
     walk w = {grammar, .random = seed, .plain = true};
@@ -144,7 +148,7 @@ static bool run(fr_grammar_kind kind, fuzz_input input)
         fr_grammar_compile(fuzz_tokenizer(), kind, copy, source.size, &options, &grammar, &error));
     fr_free(copy);
     fr_free(pattern);
-    if (compiled) use(grammar, text, fuzz_hash(source));
+    if (compiled) use(grammar, kind, text, fuzz_hash(source));
     fr_grammar_free(grammar);
     return compiled;
 }

@@ -52,4 +52,4 @@ static bool run(fuzz_input input)
     return rendered;
 }
 
-const fuzz_target FUZZ_JINJA = {"jinja", run, NULL, 3000};
+const fuzz_target FUZZ_JINJA = {"jinja", run, NULL, 2000};
