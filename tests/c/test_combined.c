@@ -20,12 +20,15 @@ typedef struct answer {
 
 typedef struct rig {
     fr_model *model;
+    fr_model *draft;
     fr_lora *lora;
     fr_grammar *grammar;
     fr_engine *engine;
 } rig;
 
-static rig start(const char *family, uint64_t expert_cache_bytes, const fr_engine_options *options)
+/* `guesser` is the drafter that has weights: a model, a head, or with FR_SOURCES neither. */
+static rig start(const char *family, uint64_t expert_cache_bytes, size_t guesser,
+                 fr_engine_options options)
 {
     fr_error error;
     rig r = {0};
@@ -41,7 +44,10 @@ static rig start(const char *family, uint64_t expert_cache_bytes, const fr_engin
     lazy.trigger_count = 1;
     assert_ok(fr_grammar_compile(fr_model_tokenizer(r.model), FR_GRAMMAR_GBNF, SHOUTS,
                                  strlen(SHOUTS), &lazy, &r.grammar, &error));
-    assert_ok(fr_engine_create(r.model, options, &r.engine, &error));
+    if (guesser == FR_SOURCE_MODEL) r.draft = tiny_model_open_family("mixtral", NULL, NULL);
+    if (guesser == FR_SOURCE_EAGLE) r.draft = tiny_head_open(r.model, "+eagle");
+    options.draft_model = r.draft;
+    assert_ok(fr_engine_create(r.model, &options, &r.engine, &error));
     return r;
 }
 
@@ -50,6 +56,7 @@ static void stop(const rig *r)
     fr_engine_free(r->engine);
     fr_grammar_free(r->grammar);
     fr_lora_close(r->lora);
+    fr_model_close(r->draft);
     fr_model_close(r->model);
 }
 
@@ -92,7 +99,7 @@ static uint64_t answer_plainly(const char *family, answer answers[USERS])
     fr_engine_options options;
     fr_engine_options_init(&options, sizeof options);
     options.spec = "none";
-    const rig r = start(family, 0, &options);
+    const rig r = start(family, 0, FR_SOURCES, options);
     assert_null(fr_engine_get_expert_stats(r.engine));
     for (size_t user = 0; user < USERS; user++) {
         fr_request *request = submit(&r, user, PROMPT, true);
@@ -122,7 +129,7 @@ static bool had_everything(const fr_engine *engine)
     return found && engine->turn_count == USERS;
 }
 
-static void run_together(const rig *r, const answer plain[USERS])
+static void run_together(const rig *r, size_t guesser, const answer plain[USERS])
 {
     fr_request *requests[USERS];
     for (size_t user = 0; user < 2; user++) { /* these leave the shared prefix behind */
@@ -160,7 +167,7 @@ static void run_together(const rig *r, const answer plain[USERS])
         fr_request_free(requests[user]);
     }
     assert_true(slept > 0 && rejected > 0);
-    assert_true(accepted[FR_SOURCE_GRAMMAR] > 0 && drafted[FR_SOURCE_MODEL] > 0);
+    assert_true(accepted[FR_SOURCE_GRAMMAR] > 0 && drafted[guesser] > 0);
     assert_true(drafted[FR_SOURCE_NGRAM] + drafted[FR_SOURCE_RECYCLE] > 0);
 }
 
@@ -171,18 +178,18 @@ static void combine(const char *family)
     for (size_t user = 0; user < USERS; user += 2) /* the adapter decides something */
         assert_memory_not_equal(plain[user].logprobs, plain[user + 1].logprobs, sizeof(float));
 
-    fr_model *draft = tiny_model_open_family("mixtral", NULL, NULL);
     fr_engine_options options;
     fr_engine_options_init(&options, sizeof options);
     options.context = 24 * FR_PAGE;
     options.sequences = USERS;
     options.threads = 2;
-    options.draft_model = draft;
     options.draft_min = options.draft_max = 4;
-    const rig r = start(family, expert_bytes / 2, &options);
-    run_together(&r, plain);
-    stop(&r);
-    fr_model_close(draft);
+    static const size_t GUESSERS[] = {FR_SOURCE_MODEL, FR_SOURCE_EAGLE};
+    for (size_t i = 0; i < FR_COUNT_OF(GUESSERS); i++) {
+        const rig r = start(family, expert_bytes / 2, GUESSERS[i], options);
+        run_together(&r, GUESSERS[i], plain);
+        stop(&r);
+    }
 }
 
 static void with_attention_alone(void **state)
