@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/system.h"
 #include "draft/lookup/cache.h"
+#include "engine/warning.h"
 #include "hub/environment.h"
 #include "open.h"
 #include "report.h"
@@ -74,6 +75,8 @@ fr_status open_engine(const arguments *given, const fr_model *model, fr_engine_o
     fr_free(warm);
     opened->saved_at = fr_now_ms();
     FR_TRY(status);
+    const char *warning = fr_engine_warning(opened->engine);
+    if (warning) note("warning: %s", warning);
     if (!uses_model) note_unused(spec, given->draft_model);
     if (!uses_ngrams) note_unused(spec, options.ngram_static);
     if (!(uses & FR_USES_NGRAM_DYNAMIC)) note_unused(spec, options.ngram_dynamic);

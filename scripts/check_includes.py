@@ -21,6 +21,7 @@ FOR_FRONT_ENDS = {
     "grammar/bench.h",
     "cache/policy_replay.h",
     "engine/warm.h",
+    "engine/warning.h",
     "draft/lookup/cache.h",
     "draft/lookup/tally.h",
 }

@@ -11,6 +11,7 @@ struct fr_turn;
 typedef struct fr_speculation {
     fr_sources sources;
     fr_model *own_head; /* the model's MTP layer, if that is in use */
+    fr_error warning;   /* or else why not */
     fr_drafters drafters;
     fr_planner planner;
     fr_draft_job *jobs; /* one for each sequence */

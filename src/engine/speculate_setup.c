@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "engine/engine.h"
+#include "engine/warning.h"
 #include "model/budget.h"
 
 fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *o, fr_error *error)
@@ -62,8 +63,7 @@ static fr_status fit(const fr_draft_setup *setup, fr_runner_size *size, fr_error
     }
 }
 
-/* Opens the MTP layer of the model's own files. Unasked, it may take at most half of the context.
- */
+/* Opens the model's own MTP layer. Unasked, it may take at most half of the context. */
 static fr_status fit_with_mtp(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size,
                               fr_error *error)
 {
@@ -75,9 +75,23 @@ static fr_status fit_with_mtp(fr_engine *engine, const fr_engine_options *o, fr_
     fr_runner_size fitted = *size;
     FR_TRY(fit(&setup, &fitted, error));
     if (fitted.context < least.context && !s->sources.named)
-        return fr_fail(error, FR_ERR_LIMIT, "the MTP layer would take too much of the context");
+        return fr_fail(error, FR_ERR_LIMIT, "it would take more than half of the context");
     *size = fitted;
     return FR_OK;
+}
+
+/* A layer that nobody asked for must not keep the model from running. */
+static bool try_mtp(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size)
+{
+    fr_speculation *s = &engine->speculation;
+    if (s->planner.most == 0) return false;
+    fr_error reason;
+    if (fit_with_mtp(engine, o, size, &reason) == FR_OK) return true;
+    s->warning = reason;
+    fr_error_prefix(&s->warning, "running without the model's MTP layer");
+    fr_model_close(s->own_head);
+    s->own_head = NULL;
+    return false;
 }
 
 fr_status fr_speculation_fit(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size,
@@ -86,15 +100,18 @@ fr_status fr_speculation_fit(fr_engine *engine, const fr_engine_options *o, fr_r
     fr_speculation *s = &engine->speculation;
     const bool given = o->draft_model && o->draft_model->head.kind == FR_HEAD_MTP;
     if (s->sources.bits & 1 << FR_SOURCE_MTP && !given) {
-        /* A layer that nobody asked for must not keep the model from running. */
-        const fr_status status = fit_with_mtp(engine, o, size, error);
-        if (status == FR_OK || s->sources.named) return status;
+        if (s->sources.named) return fit_with_mtp(engine, o, size, error);
+        if (try_mtp(engine, o, size)) return FR_OK;
         s->sources.bits &= ~(1U << FR_SOURCE_MTP);
-        fr_model_close(s->own_head);
-        s->own_head = NULL;
     }
     const fr_draft_setup setup = setup_of(engine, o);
     return fit(&setup, size, error);
+}
+
+const char *fr_engine_warning(const fr_engine *engine)
+{
+    const fr_error *warning = &engine->speculation.warning;
+    return warning->status == FR_OK ? NULL : warning->message;
 }
 
 fr_status fr_speculation_start_drafters(fr_engine *engine, const fr_engine_options *o,

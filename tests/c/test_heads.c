@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "draft/grower.h"
 #include "engine/engine.h"
+#include "engine/warning.h"
 #include "model/budget.h"
 #include "sample/noise.h"
 #include "support/oracle.h"
@@ -226,6 +227,19 @@ static size_t guesses_of(const fr_model *model, const fr_engine_options *options
     return guesses;
 }
 
+/* The engine has no head, and says these words about it, or nothing if they are NULL. */
+static void assert_left_out(const fr_model *model, const fr_engine_options *options,
+                            const char *words)
+{
+    fr_error error;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(model, options, &engine, &error));
+    assert_null(grower_of(engine));
+    const char *warning = fr_engine_warning(engine);
+    assert_true(words ? warning && strstr(warning, words) : !warning);
+    fr_engine_free(engine);
+}
+
 static void a_models_own_layer_is_on_unless_another_head_is(void **state)
 {
     (void)state;
@@ -238,8 +252,10 @@ static void a_models_own_layer_is_on_unless_another_head_is(void **state)
     assert_true(guesses_of(model, &options, FR_SOURCE_MTP) > 0);
     options.verify = "residual";
     assert_true(guesses_of(model, &options, FR_SOURCE_MTP) > 0);
+    options.draft_min = options.draft_max = 0;
+    assert_left_out(model, &options, NULL);
     options = fixed_options("ngram");
-    assert_int_equal(guesses_of(model, &options, FR_SOURCE_MTP), 0);
+    assert_left_out(model, &options, NULL);
     options.spec = "auto";
     options.draft_model = head;
     assert_int_equal(guesses_of(model, &options, FR_SOURCE_MTP), 0);
@@ -259,6 +275,7 @@ static void an_unusable_layer_stops_only_those_who_ask_for_it(void **state)
     fr_engine_options named = fixed_options("mtp");
     fr_model *model = tiny_model_open_family("qwen35+half", NULL, NULL);
     assert_int_equal(guesses_of(model, &any, FR_SOURCE_MTP), 0);
+    assert_left_out(model, &any, "blk.4.attn_q.weight is missing");
     assert_fails(fr_engine_create(model, &named, &engine, &error), FR_ERR_MALFORMED,
                  "blk.4.attn_q.weight is missing");
     fr_model_close(model);
@@ -274,6 +291,7 @@ static void an_unusable_layer_stops_only_those_who_ask_for_it(void **state)
     fr_engine_free(engine);
     model->info.memory_budget -= fr_budget_spare(model, size);
     assert_int_equal(guesses_of(model, &any, FR_SOURCE_MTP), 0);
+    assert_left_out(model, &any, "budget");
     assert_fails(fr_engine_create(model, &named, &engine, &error), FR_ERR_LIMIT, "budget");
     fr_model_close(model);
 }
