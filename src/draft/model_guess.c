@@ -25,13 +25,15 @@ static float logit_of(const fr_guesser *g, const float *logits, fr_token token)
     return column < 0 ? NAN : logits[column];
 }
 
-/* Turns the first `found` of the list from columns into tokens, and keeps those that may come. */
+/* Turns the first `found` of the list from columns into tokens, and keeps those that may come.
+ * A damaged head may give a token several columns, and a fair draw needs it to have one. */
 static size_t keep_allowed(fr_guesser *g, fr_tree *tree, size_t node, size_t found)
 {
     fr_candidate *list = g->candidates.list;
     size_t kept = 0;
     for (size_t i = 0; i < found; i++) {
         const fr_token token = fr_shortlist_token(g->shortlist, (size_t)list[i].token);
+        if (fr_shortlist_column(g->shortlist, token) != list[i].token) continue;
         if ((size_t)token < g->vocabulary && fr_tree_allows(tree, node, token))
             list[kept++] = (fr_candidate){token, list[i].logit};
     }

@@ -30,8 +30,7 @@ static fr_shortlist_size shortlist_size(const fr_model *model, const fr_engine_o
                                RECENT_TOKENS};
 }
 
-/* A head's text may part from others one page sooner than in its target, and guess into one more.
- */
+/* A head's text may part from others a page sooner than in its target, and guess into one more. */
 static size_t extra_pages(const fr_model *model, const fr_engine_options *options)
 {
     return model->head.kind ? 2 * (size_t)options->sequences : 0;
