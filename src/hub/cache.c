@@ -123,6 +123,18 @@ static fr_status require_tokenizer(snapshot *self, fr_error *error)
     return require_file(self, config.path, error);
 }
 
+/* A head has no tokenizer. It is a single layer, whose settings the speculators library nests. */
+static bool is_head(fr_hub_job *job, const char *folder)
+{
+    char path[PATH_MAX];
+    const fr_json *config;
+    if (fr_hub_format(path, NULL, "%s/config.json", folder) != FR_OK ||
+        fr_json_parse_file(&job->arena, path, &config, NULL) != FR_OK)
+        return false;
+    return fr_json_get(config, "speculators_model_type") ||
+           fr_json_number(fr_json_get(config, "num_hidden_layers"), 0) == 1;
+}
+
 static fr_status check_snapshot(snapshot *self, char model[PATH_MAX], fr_error *error)
 {
     fr_hub_job *job = self->job;
@@ -135,7 +147,9 @@ static fr_status check_snapshot(snapshot *self, char model[PATH_MAX], fr_error *
     FR_TRY(fr_hub_format(path, error, "%s/snapshots/%s", job->folder, listing->commit));
     FR_TRY(list_files(&job->arena, path, strlen(path), listing, error));
     FR_TRY(fr_hub_choose(job, listing, require_file, self, model, error));
-    return fr_path_is_folder(model) ? require_tokenizer(self, error) : FR_OK;
+    if (!fr_path_is_folder(model)) return FR_OK;
+    return !job->options.tokenizer_only && is_head(job, model) ? FR_OK
+                                                               : require_tokenizer(self, error);
 }
 
 /* Lists the refs, each with its commit in place of a blob. */

@@ -244,6 +244,16 @@ def test_we_use_what_python_fetched_if_it_is_whole(user, hub, code):
     assert not hub.requests
 
 
+@pytest.mark.parametrize("config", [{"num_hidden_layers": 1}, {"speculators_model_type": "eagle3"}])
+def test_a_head_without_a_listing_needs_no_tokenizer(user, hub, config):
+    hub.files = {"config.json": json.dumps(config).encode(), WEIGHTS: DATA}
+    user.gets()
+    shutil.rmtree(user.folder / ".forerun")
+    assert user.gets(REPO, "offline") == user.snapshot
+    (user.snapshot / "config.json").write_text('{"num_hidden_layers": 2}')
+    user.fails(NETWORK, "the cache lacks tokenizer.json", REPO, "offline")
+
+
 def test_missing_or_cut_files_are_fetched_again(user):
     wanted = contents(user.gets())
     for name in wanted:
