@@ -115,6 +115,25 @@ static bool is_gguf_model(const char *path)
     return fr_hub_has_suffix(name, ".gguf") && !strstr(name, "mmproj") && !strstr(name, "imatrix");
 }
 
+static bool is_named_as_head(const char *path)
+{
+    const char *name = base_name(path);
+    return curl_strnequal(name, "mtp-", strlen("mtp-")) ||
+           curl_strnequal(name, "eagle3-", strlen("eagle3-"));
+}
+
+/* A head that lies beside its model is only fetched by name. */
+static bool is_candidate(const fr_hub_listing *listing, const char *path)
+{
+    if (!is_gguf_model(path)) return false;
+    if (!is_named_as_head(path)) return true;
+    for (size_t i = 0; i < listing->count; i++) {
+        const char *other = listing->files[i].path;
+        if (is_gguf_model(other) && !is_named_as_head(other)) return false;
+    }
+    return true;
+}
+
 /* Where the name of a split file says which part it is; NULL if it is not split. */
 static const char *part_suffix(const char *path)
 {
@@ -146,7 +165,7 @@ static const char *find_by_tag(const fr_hub_listing *listing, const char *tag)
     for (size_t i = 0; i < listing->count; i++) {
         const char *path = listing->files[i].path;
         if (fr_hub_has_suffix(path, ".gguf") && strcmp(path, tag) == 0) return path;
-        if (!is_gguf_model(path) || !carries_tag(path, tag)) continue;
+        if (!is_candidate(listing, path) || !carries_tag(path, tag)) continue;
         if (!best || strlen(path) < strlen(best) ||
             (strlen(path) == strlen(best) && strcmp(path, best) < 0)) {
             best = path;
@@ -162,7 +181,7 @@ static const char *find_default(const fr_hub_listing *listing)
     if (best) return best;
     for (size_t i = 0; i < listing->count; i++) {
         const char *path = listing->files[i].path;
-        if (is_gguf_model(path) && (!best || strcmp(path, best) < 0)) best = path;
+        if (is_candidate(listing, path) && (!best || strcmp(path, best) < 0)) best = path;
     }
     return best;
 }
@@ -185,7 +204,7 @@ static fr_status fail_unknown_tag(const chooser *self)
     fr_buffer tags = {0};
     for (size_t i = 0; i < self->listing->count && tags.size < sizeof(fr_error); i++) {
         const char *path = self->listing->files[i].path;
-        if (is_gguf_model(path)) list_tag(&tags, path);
+        if (is_candidate(self->listing, path)) list_tag(&tags, path);
     }
     fr_buffer_truncate(&tags, tags.size - 1);
     fr_error_set(self->error, FR_ERR_NOT_FOUND, "no GGUF file has the tag %s; the tags are%s",

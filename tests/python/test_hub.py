@@ -173,6 +173,15 @@ def test_default_gguf_does_not_depend_on_what_is_cached(user, hub):
     assert user.gets().name == "m-Q8_0.gguf"
 
 
+@pytest.mark.parametrize("head", ["mtp-m-Q6_K.gguf", "eagle3-m-Q8_0.gguf"])
+def test_a_head_is_not_taken_for_the_model_beside_it(user, hub, head):
+    hub.files = named([head, *PARTS])
+    assert user.gets(f"{REPO}:{head}").name == head
+    assert user.gets() == user.gets(REPO + ":Q6_K") == user.snapshot / PARTS[0]
+    hub.commit, hub.files = "b" * 40, named([head])
+    assert user.gets(REPO, "refresh").name == head
+
+
 def test_gguf_by_name_needs_no_listing(user, hub):
     hub.routes, hub.files = set(), named(GGUFS)
     name = f"{REPO}:{PARTS[0]}"
