@@ -46,7 +46,11 @@ static void start(twins *t, fr_kv_shape kv, size_t query_heads, uint64_t seed)
     for (size_t side = 0; side < SIDES; side++) {
         fr_error error;
         assert_ok(fr_weights_create(NULL, &t->weights[side], &error));
-        if (side == GPU) assert_ok(fr_weights_use_cuda(t->weights[side], &error));
+        if (side == GPU) {
+            assert_ok(fr_weights_use_cuda(t->weights[side], &error));
+            /* Passes this small would not fill a real GPU, so every page would get a warp. */
+            t->weights[side]->device->processors = 4;
+        }
         assert_ok(fr_backend_create(t->weights[side], &options, &t->backends[side], &error));
     }
 }
@@ -297,7 +301,7 @@ static void attention_with_the_largest_heads_and_trees(void **state)
     stop(&a.t);
 }
 
-/* On the stand-in, there is room for the results of only some of the pages at a time. */
+/* There is room for the results of only some of the pages at a time. */
 static void attention_over_a_long_history_with_a_copied_page(void **state)
 {
     (void)state;
@@ -373,9 +377,18 @@ static void recurrent_layers(void **state)
 
 /* ---- Routers ---- */
 
-enum { ROUTED_ROWS = 5 };
+enum { ROUTED_ROWS = 6 };
 
-/* Row 0 has only a few distinct scores, and in row 1 all are the same. */
+static void assert_distinct(const int32_t *experts, const fr_mixture_rules *rules)
+{
+    for (size_t i = 0; i < rules->chosen; i++) {
+        assert_in_range(experts[i], 0, rules->experts - 1);
+        for (size_t other = 0; other < i; other++) assert_int_not_equal(experts[i], experts[other]);
+    }
+}
+
+/* Row 0 has only a few distinct scores, and in row 1 all are the same. The last has the NaN that a
+ * GPU's arithmetic makes, whose bits no CPU's does. */
 static void check_router(fr_mixture_rules rules, bool extras)
 {
     static twins t;
@@ -388,6 +401,7 @@ static void check_router(fr_mixture_rules rules, bool extras)
     for (size_t e = 0; e < rules.experts; e++) {
         logits[e] = truncf(logits[e] / 3);
         logits[rules.experts + e] = e % 2 ? 0.0F : -0.0F;
+        logits[(ROUTED_ROWS - 1) * rules.experts + e] = fr_float_from_bits(0x7FFFFFFF);
     }
     const size_t bytes = ROUTED_ROWS * rules.chosen * sizeof(float);
     const fr_choose_args args = {upload(&t, logits, ROUTED_ROWS * rules.experts * sizeof(float)),
@@ -406,7 +420,8 @@ static void check_router(fr_mixture_rules rules, bool extras)
                                  rules.scale};
     FR_LAUNCH(cuda, choose_experts, ((fr_grid){ROUTED_ROWS, .threads = FR_WARP}), &args);
     assert_true(fr_cuda_finish(cuda));
-    for (size_t row = 0; row < ROUTED_ROWS; row++) {
+    assert_distinct(args.reported + (ROUTED_ROWS - 1) * rules.chosen, &rules);
+    for (size_t row = 0; row < ROUTED_ROWS - 1; row++) {
         int32_t experts[FR_MAX_CHOSEN];
         float weights[FR_MAX_CHOSEN];
         fr_choose_experts(&mixture, logits + row * rules.experts, experts, weights);
@@ -420,8 +435,11 @@ static void check_router(fr_mixture_rules rules, bool extras)
 static void routers_of_every_kind(void **state)
 {
     (void)state;
-    static const size_t SIZES[][4] = {
-        {128, 8, 1, 1}, {12, 3, 4, 2}, {256, 8, 8, 4}, {FR_MAX_EXPERTS, FR_MAX_CHOSEN, 64, 3}};
+    static const size_t SIZES[][4] = {{128, 8, 1, 1},
+                                      {12, 3, 4, 2},
+                                      {2, 2, 1, 1},
+                                      {256, 8, 8, 4},
+                                      {FR_MAX_EXPERTS, FR_MAX_CHOSEN, 64, 3}};
     for (size_t i = 0; i < FR_COUNT_OF(SIZES); i++) {
         const size_t *s = SIZES[i];
         for (size_t kind = 0; kind < 8; kind += s[0] < FR_MAX_EXPERTS ? 1 : 7) {

@@ -29,17 +29,17 @@ FR_DEVICE void softmax(float *scores, uint32_t count)
     for (uint32_t i = fr_lane(); i < count; i += FR_WARP) scores[i] /= sum;
 }
 
-/* Ranks are distinct and above 0. The greater has the greater score, or else the lower index. Even
- * NaNs get ranks, so a row always has its full count of distinct experts. */
+/* Ranks are distinct, above 0 and below UINT64_MAX. The greater has the greater score, or else the
+ * lower index. Even NaNs get ranks, so a row always has its full count of distinct experts. */
 FR_DEVICE uint64_t rank_of(float score, uint32_t index)
 {
     const uint32_t bits = fr_float_bits(score + 0.0F); /* the zeros are equal */
-    return uint64_t(bits >> 31 ? ~bits : bits | 1U << 31) << 32 | ~index;
+    return uint64_t(bits >> 31 ? ~bits : bits | 1U << 31) << 32 | (INT32_MAX - index);
 }
 
 FR_DEVICE uint32_t index_of(uint64_t rank)
 {
-    return ~uint32_t(rank);
+    return INT32_MAX - uint32_t(rank);
 }
 
 /* The greatest rank below `limit`, of those from `first` up to `end`. */
