@@ -68,6 +68,20 @@ endif()
 
 set(folder ${PROJECT_BINARY_DIR}/generated/cuda)
 file(MAKE_DIRECTORY ${folder})
+
+# nvcc refuses compilers, C libraries and GPUs that are newer than itself. That must not stop a build
+# that did not ask for it.
+set(trial ${NVCC} -fatbin ${flags} ${targets} -o ${folder}/trial.fatbin ${folder}/trial.cu)
+if(FORERUN_CUDA STREQUAL AUTO AND NOT "${toolkit};${trial}" STREQUAL "${FORERUN_CUDA_PROVEN}")
+    file(WRITE ${folder}/trial.cu "#include <math.h>\n__global__ void trial() {}\n")
+    execute_process(COMMAND ${trial} RESULT_VARIABLE failed OUTPUT_VARIABLE why ERROR_VARIABLE why)
+    if(failed)
+        message(WARNING "Building without CUDA: ${NVCC} cannot compile an empty kernel:\n${why}")
+        return()
+    endif()
+    set(FORERUN_CUDA_PROVEN "${toolkit};${trial}" CACHE INTERNAL "")
+endif()
+
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/backend/cuda/kernels/*.cu)
 set(fatbins "")
 set(embedded "")
@@ -86,8 +100,13 @@ foreach(source ${kernel_sources})
     list(APPEND images fr_image_${name})
 endforeach()
 list(JOIN images ", " images)
+string(REGEX MATCHALL "(sm|compute)_[0-9a-z]+" built_for "${targets}")
+list(REMOVE_DUPLICATES built_for)
+list(JOIN built_for " " built_for)
 file(CONFIGURE OUTPUT ${folder}/images.inc
-     CONTENT "${embedded}static const void *const IMAGES[] = {${images}};\n")
+     CONTENT "${embedded}static const void *const IMAGES[] = {${images}};
+#define ORIGIN \"this build's kernels are for ${built_for}, and need a driver for CUDA ${toolkit}\"
+")
 
 add_custom_target(cuda_kernels DEPENDS ${fatbins})
 add_dependencies(forerun_objects cuda_kernels)

@@ -17,6 +17,7 @@ enum { HAS_KERNELS = true };
 /* No real driver accepts this. The tests' stand-in does, since it brings the kernels itself. */
 static const char NO_IMAGE[64];
 static const void *const IMAGES[] = {NO_IMAGE};
+#define ORIGIN "this build was made without nvcc"
 enum { HAS_KERNELS = false };
 #endif
 _Static_assert(FR_COUNT_OF(IMAGES) <= FR_MAX_MODULES, "each image is a module");
@@ -78,8 +79,8 @@ static fr_status describe(fr_device *device, fr_error *error)
 
 static fr_status find_kernel(fr_device *device, const char *name, void **kernel, fr_error *error)
 {
-    int result = -1;
-    for (size_t i = 0; result != 0 && i < FR_COUNT_OF(IMAGES); i++)
+    int result = FR_CU_NOT_FOUND;
+    for (size_t i = 0; result == FR_CU_NOT_FOUND && i < FR_COUNT_OF(IMAGES); i++)
         result = device->driver.ModuleGetFunction(kernel, device->modules[i], name);
     FR_TRY(fr_device_status(device, result, "finding a kernel", error));
 
@@ -117,7 +118,9 @@ static fr_status start(fr_device *device, fr_error *error)
     TRY_DRIVER(DevicePrimaryCtxRetain(&device->context, device->handle), "starting");
     TRY_DRIVER(CtxSetCurrent(device->context), "starting");
     TRY_DRIVER(StreamCreate(&device->stream, FR_CU_STREAM_NON_BLOCKING), "starting");
-    return load_kernels(device, error);
+    const fr_status status = load_kernels(device, error);
+    if (status != FR_OK && HAS_KERNELS) fr_error_prefix(error, ORIGIN);
+    return status;
 }
 
 fr_status fr_device_open(fr_device **device, fr_error *error)
@@ -128,7 +131,7 @@ fr_status fr_device_open(fr_device **device, fr_error *error)
     if (status == FR_OK) return FR_OK;
     fr_device_close(*device);
     *device = NULL;
-    if (!HAS_KERNELS) fr_error_prefix(error, "this build was made without nvcc");
+    if (!HAS_KERNELS) fr_error_prefix(error, ORIGIN);
     return status;
 }
 

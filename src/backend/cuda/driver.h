@@ -8,6 +8,7 @@
 
 enum {
     FR_CU_OUT_OF_MEMORY = 2,
+    FR_CU_NOT_FOUND = 500,
     FR_CU_NOT_READY = 600,
     FR_CU_PROCESSORS = 16, /* attributes of a device */
     FR_CU_CACHE_BYTES = 38,
@@ -67,7 +68,6 @@ typedef struct fr_launch_config {
     X(StreamCreate, , void **stream, unsigned flags) \
     X(StreamDestroy, _v2, void *stream) \
     X(StreamSynchronize, , void *stream) \
-    X(StreamWaitEvent, , void *stream, void *event, unsigned flags) \
     X(EventCreate, , void **event, unsigned flags) \
     X(EventDestroy, _v2, void *event) \
     X(EventRecord, , void *event, void *stream) \
