@@ -294,7 +294,10 @@ static void forced_and_repeated_text_alternate_in_one_tree(void **state)
     fr_drafters drafters = {0};
     fr_draft_state drafts = {0};
     fr_tree tree;
-    const fr_draft_setup setup = {.model = model, .options = &(fr_engine_options){0}};
+    const fr_draft_setup setup = {.model = model,
+                                  .options = &(fr_engine_options){0},
+                                  .sources =
+                                      fr_drafter_grammar.sources | fr_drafter_lookup.sources};
     assert_ok(fr_drafters_start(&drafters, setup, &error));
     fr_tree_start(&tree, word("A"), 30);
     fr_tree_constrain(&tree, model->tokenizer, matcher);

@@ -134,8 +134,10 @@ static void start(guesser *g, fr_engine_options options)
 {
     fr_error error;
     memset(g, 0, sizeof *g);
-    assert_ok(fr_drafters_start(&g->drafters, (fr_draft_setup){model, &options, .context = 1024},
-                                &error));
+    fr_sources sources;
+    assert_ok(fr_sources_choose(model, &options, &sources, &error));
+    const fr_draft_setup setup = {model, &options, .context = 1024, .sources = sources.bits};
+    assert_ok(fr_drafters_start(&g->drafters, setup, &error));
 }
 
 static void stop(guesser *g)
