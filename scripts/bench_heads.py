@@ -6,6 +6,7 @@ The servers take turns, prompt by prompt, and each sees a prompt once. See docs/
 """
 
 import argparse
+import random
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -57,14 +58,15 @@ def tokens_per_pass(timings: list[Any]) -> float:
 
 def compare(servers: dict[str, list[object]], questions: dict[str, list[list[str]]]) -> None:
     timings: dict[str, dict[str, list[Any]]] = {name: {g: [] for g in GROUPS} for name in servers}
+    order = random.Random(0)  # so that none always runs in the wake of the same other
     with ExitStack() as stack:
         posts = {name: stack.enter_context(serving(*words)) for name, words in servers.items()}
         for group, prompt in ((g, turns[0]) for g in GROUPS for turns in questions[g]):
             messages = [{"role": "user", "content": prompt}]
             request = {"messages": messages, "temperature": 0, "max_tokens": 128}
             answers = set()
-            for name, post in posts.items():
-                reply = post("/v1/chat/completions", request)
+            for name in order.sample(list(posts), len(posts)):
+                reply = posts[name]("/v1/chat/completions", request)
                 timings[name][group].append(reply["timings"])
                 if servers[name][0] == FORERUN:
                     answers.add(reply["choices"][0]["message"]["content"])
@@ -84,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("model", "head", "questions", "--llama", "--llama-head"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--per-group", type=int, default=4)
+    parser.add_argument("--per-group", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--part", choices=PARTS, help="default: both")
     given = parser.parse_args()

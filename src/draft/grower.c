@@ -9,6 +9,7 @@ enum {
     NODES_IN_STEP = 8,
     MOST_DRAWS = 24, /* nodes of a tree whose children are drawn */
     PATIENCE = 64,   /* idle passes before a retry, at least */
+    TRIAL_STEPS = 4, /* the first touch fresh memory, so their time must not rule out more */
 };
 
 static const double RETRY_SHARE = 0.005; /* of the time */
@@ -64,7 +65,7 @@ bool fr_retry_is_due(const fr_grower *grower, double token_ms)
 static bool plan(fr_grower *grower, const fr_draft_job *jobs, size_t count)
 {
     const double token_ms = jobs->request.token_ms;
-    const bool retry = fr_retry_is_due(grower, token_ms);
+    const bool retry = grower->timed_steps < TRIAL_STEPS || fr_retry_is_due(grower, token_ms);
     const double row_ms = grower->row_ms > 0 ? grower->row_ms : grower->step_ms / NODES_IN_STEP;
     fr_step_terms terms = {
         .coverage = retry || jobs->request.least ? FR_MAX(grower->coverage, FIRST_COVERAGE)
@@ -150,7 +151,10 @@ static bool take_step(fr_grower *grower, const fr_draft_job *jobs, size_t count)
         if (s && logits && s->step.part) grow_tree(grower, job, logits);
     }
     /* A backlog has to be read some time, so it is no part of a step's price. */
-    if (backlog < NODES_IN_STEP / 2) fr_measure(&grower->step_ms, fr_now_ms() - began);
+    if (backlog < NODES_IN_STEP / 2) {
+        fr_measure(&grower->step_ms, fr_now_ms() - began);
+        grower->timed_steps++;
+    }
     grower->idle = 0;
     return logits != NULL;
 }

@@ -27,6 +27,7 @@ typedef struct fr_grower {
     double row_ms;  /* of catching up */
     float coverage;
     size_t idle;
+    size_t timed_steps;
 } fr_grower;
 
 fr_status fr_grower_init(fr_grower *grower, const fr_model *model, const fr_draft_setup *setup,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "draft/grower.h"
 #include "draft/model_reader.h"
 #include "engine/engine.h"
 #include "support/oracle.h"
@@ -439,8 +440,9 @@ static void catching_up_is_paid_for_only_where_it_can_be_earned(void **state)
     assert_in_range(tries, 1, PASSES / 100 / 10);
 }
 
-/* Drafts once for a text, on made-up terms, and returns the tree's guesses. */
-static size_t guesses_when(double token_ms, double row_ms)
+/* Drafts once for a text, on made-up terms, and returns the tree's guesses. Before that,
+ * `slow_steps` have each taken far longer than a token. */
+static size_t guesses_when(double token_ms, double row_ms, size_t slow_steps)
 {
     fr_engine_options options = drafting_with(model);
     options.draft_min = 0;
@@ -448,6 +450,9 @@ static size_t guesses_when(double token_ms, double row_ms)
     fr_token tokens[10];
     tiny_prompt(1, tokens, FR_COUNT_OF(tokens));
     fr_drafters *drafters = &engine->speculation.drafters;
+    fr_grower *grower = drafters->shared[drafters->count - 1];
+    grower->timed_steps = slow_steps;
+    grower->step_ms = slow_steps ? 1000 * token_ms : 0;
     fr_draft_state own = {0};
     fr_tree tree;
     for (size_t count = 1; count <= 2; count++) { /* the first time, a step has no price yet */
@@ -464,9 +469,11 @@ static size_t guesses_when(double token_ms, double row_ms)
 static void a_step_is_taken_only_if_it_can_pay(void **state)
 {
     (void)state;
-    assert_true(guesses_when(1e12, 1e10) >= 7);
-    assert_int_equal(guesses_when(1e12, 1e12), 0);
-    assert_int_equal(guesses_when(1e-9, 0), 0);
+    assert_true(guesses_when(1e12, 1e10, 0) >= 7);
+    assert_int_equal(guesses_when(1e12, 1e12, 0), 0);
+    assert_int_equal(guesses_when(1e-9, 0, 0), 0);
+    assert_true(guesses_when(1e12, 1e10, 1) >= 7);
+    assert_int_equal(guesses_when(1e12, 1e10, 100), 0);
 }
 
 int main(void)
