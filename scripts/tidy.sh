@@ -6,12 +6,10 @@ cd "$(dirname "$0")/.."
 # The count of warnings that it hid in system headers is only noise.
 exec 2> >(grep -v 'warnings\? generated' >&2)
 
-# Kernels go by themselves: they have their own checks, and a run of several files mixes those up.
-for suffix in c cu; do
-    find cli examples server src tests tools -name "*.$suffix" | while read -r file; do
-        if grep -qF "\"file\": \"$PWD/$file\"" build/compile_commands.json; then echo "$file"; fi
-    done | xargs -r -P "$1" -n 4 clang-tidy --quiet -p build --extra-arg=-Wno-unused-command-line-argument
-done
+# One file to a run: folders have their own checks, and a run of several files mixes those up.
+find cli examples server src tests tools -name '*.c' -o -name '*.cu' | while read -r file; do
+    if grep -qF "\"file\": \"$PWD/$file\"" build/compile_commands.json; then echo "$file"; fi
+done | xargs -P "$1" -n 1 clang-tidy --quiet -p build --extra-arg=-Wno-unused-command-line-argument
 
 # The one file that this machine's build leaves out.
 if [ "$(uname -m)" = x86_64 ]; then

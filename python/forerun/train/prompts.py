@@ -16,12 +16,12 @@ def _choices(text: str) -> list[str]:
 # Left to itself, a model asks much the same thing every time, so each request gets a start.
 TOPICS = _choices(
     "travel|cooking|football|music|films|history|ancient Rome|the Second World War|elections"
-    "|the law|a court case|the police|schools|health|medicine|the brain|animals|plants"
-    "|the weather|energy"
-    "|space|physics|chemistry|biology|geography|rivers|cities|money|banks|trade|jobs|a company"
-    "|marketing|computers|the internet|video games|television|books|poetry|painting|religion"
-    "|philosophy|psychology|family|friendship|children|languages|cars|aircraft|buildings|farming"
-    "|India|China|Germany|Britain|the United States|Africa|Australia|a singer|an actor|a scientist"
+    "|the law|a court case|the police|schools|health|medicine|the brain|animals|plants|the weather"
+    "|energy|space|physics|chemistry|biology|geography|rivers|cities|money|banks|trade|jobs"
+    "|a company|marketing|computers|the internet|video games|television|books|poetry|painting"
+    "|religion|philosophy|psychology|family|friendship|children|languages|cars|aircraft|buildings"
+    "|farming|India|China|Germany|Britain|the United States|Africa|Australia|a singer|an actor"
+    "|a scientist"
 )
 QUESTIONS = _choices(
     "What|What is|What was|Who|Who was|Who won|Where|When did|Why|Which|How|How many|How do I|Is"
