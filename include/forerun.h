@@ -641,6 +641,9 @@ typedef struct fr_chat_task_info {
     size_t token_count;
     const char *format;        /* such as "hermes" or "generic" */
     const fr_grammar *grammar; /* NULL if the answer is free */
+    /* Sentences that name what the tools' schemas ask for and the grammar does not enforce. */
+    const char *const *warnings;
+    size_t warning_count;
 } fr_chat_task_info;
 
 typedef struct fr_tool_call {

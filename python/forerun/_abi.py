@@ -274,6 +274,10 @@ class fr_chat_task_info(c.Structure):
     prompt_size: Size
     tokens: Ints
     token_count: Size
+    format: String
+    grammar: Address
+    warnings: Strings
+    warning_count: Size
 
 
 @struct
