@@ -49,6 +49,9 @@ fr_status fr_mtp_open(const fr_model *target, uint64_t room, fr_model **head, fr
 void fr_read_eagle(fr_model *head, fr_binder *binder, const char *layers);
 void fr_read_mtp(fr_model *head, fr_binder *binder);
 
+/* The part of fr_read_eagle that needs no target. `embedded` is as for fr_shape_read. */
+void fr_read_eagle_shape(fr_model *model, fr_settings *settings, size_t embedded);
+
 bool fr_has_eagle(const fr_checkpoint *checkpoint);
 
 /* Fails, naming both shapes, unless the target has this width and vocabulary, and this many layers

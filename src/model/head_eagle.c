@@ -51,7 +51,7 @@ static const char *find_layer(fr_settings s)
     return fr_is_gguf(&s) ? LAYERS[0] : LAYERS[1];
 }
 
-static void read_shape(fr_model *model, fr_settings *s)
+void fr_read_eagle_shape(fr_model *model, fr_settings *s, size_t embedded)
 {
     fr_shape *shape = &model->shape;
     const char *kind = stated_kind(s);
@@ -60,7 +60,7 @@ static void read_shape(fr_model *model, fr_settings *s)
         fr_settings_fail(s, FR_ERR_UNSUPPORTED,
                          "heads of the type '%s' are not supported, only eagle and eagle3", kind);
     }
-    *shape = fr_shape_read(s, model->head.target->shape.vocabulary, &model->arena);
+    *shape = fr_shape_read(s, embedded, &model->arena);
     if (shape->layers != 1) {
         fr_settings_fail(
             s, FR_ERR_UNSUPPORTED,
@@ -246,7 +246,7 @@ void fr_read_eagle(fr_model *head, fr_binder *binder, const char *layers)
     s->architecture = ARCHITECTURE;
     if (!find_root(s)) s->root = "";
     const char *layer = s->block = find_layer(*s);
-    read_shape(head, s);
+    fr_read_eagle_shape(head, s, head->head.target->shape.vocabulary);
     if (s->status != FR_OK) return;
     const bool third = head->shape.doubled_input;
     head->family = third ? &FAMILY : &FIRST_FAMILY;

@@ -210,6 +210,35 @@ fr_status fr_model_open(const char *path, const fr_model_options *options, fr_mo
     return FR_OK;
 }
 
+static fr_status check_folder(fr_model *model, const char *path, fr_error *error)
+{
+    FR_TRY(fr_checkpoint_open_settings(path, &model->checkpoint, error));
+    fr_settings settings = fr_settings_of(model->checkpoint, error);
+    /* Only its tensors tell a first-version EAGLE head, but no model has just one layer. */
+    const fr_json *layers = fr_setting(&settings, (fr_key){NULL, "num_hidden_layers"});
+    if (fr_has_eagle(model->checkpoint) || fr_json_number(layers, 0) == 1) {
+        fr_read_eagle_shape(model, &settings, 1);
+        return settings.status;
+    }
+    FR_TRY(fr_model_read_shape(model, &settings, FR_MAX_VOCABULARY, 0));
+
+    char *tokenizer = fr_path_join(path, "tokenizer.json");
+    if (!tokenizer) return fr_fail_memory(error);
+    fr_path_info found;
+    const fr_status status = fr_path_look(tokenizer, &found, error);
+    fr_free(tokenizer);
+    return status == FR_OK && found.exists ? read_tokenizer(model, error) : status;
+}
+
+fr_status fr_model_check_folder(const char *path, fr_error *error)
+{
+    fr_model *model = fr_alloc_zeroed(1, sizeof *model);
+    if (!model) return fr_fail_memory(error);
+    const fr_status status = check_folder(model, path, error);
+    fr_model_close(model);
+    return status;
+}
+
 void fr_model_close(fr_model *model)
 {
     if (!model) return;

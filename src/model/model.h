@@ -25,6 +25,10 @@ struct fr_model {
     char weight_types[256];
 };
 
+/* Says from a folder's config.json, and its tokenizer if it has one, whether the model or head can
+ * run, so that its weights need not be there yet. It fails as opening the folder would. */
+fr_status fr_model_check_folder(const char *path, fr_error *error);
+
 /* The steps of opening that heads share. The first finds the family, its shape and its rotary
  * tables; `embedded` is as for fr_shape_read, and `context` as for fr_rope_read. */
 fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t embedded,

@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "model/mixture.h"
 
-enum { MAX_HEADS = 1024, MAX_VOCABULARY = 1 << 22 };
+enum { MAX_HEADS = 1024 };
 
 static void refuse_what_we_lack(fr_settings *s)
 {
@@ -15,9 +15,10 @@ static void refuse_what_we_lack(fr_settings *s)
     const fr_json *quantised = fr_setting(s, (fr_key){NULL, "quantization_config"});
     const char *method = fr_json_string(fr_json_get(quantised, "quant_method"), "");
     if (quantised && strcmp(method, "mxfp4") != 0) {
-        fr_settings_fail(
-            s, FR_ERR_UNSUPPORTED,
-            "quantised safetensors are not supported: use the original weights or a GGUF file");
+        fr_settings_fail(s, FR_ERR_UNSUPPORTED,
+                         "quantised safetensors are not supported (quantization_config says %s): "
+                         "use the original weights or a GGUF file",
+                         *method ? method : "so");
     }
     const fr_json *both_ways = fr_setting(s, (fr_key){NULL, "use_bidirectional_attention"});
     if (!fr_setting_flag(s, (fr_key){"attention.causal", "is_causal"}, true) ||
@@ -80,7 +81,7 @@ fr_shape fr_shape_read(fr_settings *s, size_t embedded, fr_arena *arena)
     shape.heads =
         fr_setting_count(s, (fr_key){"attention.head_count", "num_attention_heads"}, 0, MAX_HEADS);
     shape.vocabulary = fr_setting_count(s, (fr_key){"vocab_size", "vocab_size"},
-                                        FR_MIN(embedded, MAX_VOCABULARY), MAX_VOCABULARY);
+                                        FR_MIN(embedded, FR_MAX_VOCABULARY), FR_MAX_VOCABULARY);
     shape.trained_context = fr_setting_count(
         s, (fr_key){"context_length", "max_position_embeddings"}, 2048, FR_MAX_CONTEXT);
     /* config.json may leave out a default, but GGUF has none. */
@@ -135,6 +136,12 @@ void fr_shape_read_partial_rope(fr_settings *s, fr_shape *shape)
     shape->rope.turned = (size_t)((double)shape->layer[0].head_size * FR_MIN(share, 1));
 }
 
+bool fr_layer_has_router(const fr_settings *s, size_t layer)
+{
+    if (s->checkpoint->tensor_count) return fr_find(s, fr_at(FR_ROLE_ROUTER, layer));
+    return fr_setting(s, (fr_key){NULL, "num_experts_per_tok"});
+}
+
 void fr_shape_read_mixture(fr_settings *s, fr_shape *shape, fr_mixture_rules usual, bool some_dense)
 {
     if (usual.activation != FR_CLAMPED) usual.activation = shape->activation;
@@ -143,7 +150,7 @@ void fr_shape_read_mixture(fr_settings *s, fr_shape *shape, fr_mixture_rules usu
     const size_t stated = fr_setting_or_zero(s, width, FR_MAX_WIDTH);
     shape->stated_expert_width = stated ? stated : shape->layer[0].ffn_width;
     for (size_t i = 0; i < shape->layers; i++) {
-        shape->layer[i].routed = !some_dense || fr_find(s, fr_at(FR_ROLE_ROUTER, i));
+        shape->layer[i].routed = !some_dense || fr_layer_has_router(s, i);
         if (shape->layer[i].routed) shape->layer[i].ffn_width = 0;
     }
 }

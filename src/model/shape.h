@@ -6,7 +6,7 @@
 #include "model/settings.h"
 
 enum { FR_MAX_CONTEXT = 1 << 24 }; /* positions must be exact as floats */
-enum { FR_MAX_LAYERS = 1024, FR_MAX_WIDTH = 1 << 20 };
+enum { FR_MAX_LAYERS = 1024, FR_MAX_WIDTH = 1 << 20, FR_MAX_VOCABULARY = 1 << 22 };
 
 /* What lets a layer see earlier tokens. */
 typedef enum fr_layer_kind { FR_ATTENTION, FR_LATENT_ATTENTION, FR_DELTA_NET } fr_layer_kind;
@@ -97,6 +97,10 @@ void fr_shape_read_windows(fr_settings *settings, fr_shape *shape, size_t period
 
 /* For families that turn only the start of a head. */
 void fr_shape_read_partial_rope(fr_settings *settings, fr_shape *shape);
+
+/* The tensors tell. A folder whose weights are yet to come has one if its settings choose experts.
+ */
+bool fr_layer_has_router(const fr_settings *settings, size_t layer);
 
 /* Puts experts in place of the dense block: in every layer, or with `some_dense` in those that have
  * a router. `usual` has the rules that the checkpoint need not state. */

@@ -59,7 +59,7 @@ void fr_describe_deepseek(fr_settings *s, fr_shape *shape)
     bool routed = false;
     bool sigmoid = false;
     for (size_t i = 0; i < shape->layers; i++) {
-        routed = routed || fr_find(s, fr_at(FR_ROLE_ROUTER, i));
+        routed = routed || fr_layer_has_router(s, i);
         sigmoid = sigmoid || fr_find(s, fr_at(FR_ROLE_ROUTER_BIAS, i));
     }
     const fr_mixture_rules usual = {.sigmoid = sigmoid, .renormalise = sigmoid && !fr_is_gguf(s)};
