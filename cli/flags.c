@@ -30,7 +30,7 @@ const flag FLAGS[] = {
     {FLAGS_SERVE, "--isolate", SWITCH, AT(engine.isolate), NULL,
      "share no prompts or learned drafts between requests", 0},
     {FLAGS_SERVE, "--no-cache-prompt", SWITCH, AT(answer.fresh), NULL,
-     "reuse a prompt only for requests that set cache_prompt", 0},
+     "read every prompt afresh, whatever a request asks", 0},
     {FLAGS_SERVE, "--max-queue", INTEGER, AT(serve.max_queue), "N",
      "requests that may wait (default 256)", 0},
     {FLAGS_SERVE, "--max-body-mib", INTEGER, AT(serve.max_body_mib), "N",

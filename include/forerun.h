@@ -459,6 +459,10 @@ typedef struct fr_request_options {
 
     const fr_lora_use *loras; /* added in this order; the adapters must outlive the request */
     size_t lora_count;
+
+    /* Whose request it is; default 0. Only requests with the same owner reuse each other's prompts
+     * or draft from each other's text. */
+    uint64_t owner;
 } fr_request_options;
 
 typedef struct fr_logprob {
@@ -672,6 +676,10 @@ typedef struct fr_reply fr_reply;
  * assistant is continued. `chat` must outlive the task, and the task its requests and replies. */
 FR_API fr_status fr_chat_prepare(const fr_chat *chat, const char *request, size_t size,
                                  fr_chat_task **task, fr_error *error);
+
+/* The same for a request's `owner`, who then shares no compiled grammar with another. */
+FR_API fr_status fr_chat_prepare_for(const fr_chat *chat, uint64_t owner, const char *request,
+                                     size_t size, fr_chat_task **task, fr_error *error);
 FR_API void fr_chat_task_free(fr_chat_task *task);
 FR_API const fr_chat_task_info *fr_chat_task_get_info(const fr_chat_task *task);
 

@@ -34,6 +34,7 @@ typedef struct reply_piece {
 typedef struct exchange {
     queue_link link;
     const struct route *route;
+    size_t key; /* the index of its API key; 0 if none is needed */
     fr_text body;
     const char *query; /* for routes on the HTTP thread; may be NULL */
     atomic_bool abandoned;

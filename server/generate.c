@@ -57,8 +57,8 @@ static void publish(const generator *g)
         for (size_t i = 0; i < j->choice_count && b->busy_slots < slots; i++) {
             const fr_result *r = j->choices[i].result;
             if (r->finish) continue;
-            b->slots[b->busy_slots++] =
-                (slot){j->number, j->options, r->prompt_count, r->prompt_read, r->token_count};
+            b->slots[b->busy_slots++] = (slot){j->number,       j->exchange->key, j->options,
+                                               r->prompt_count, r->prompt_read,   r->token_count};
         }
     }
     pthread_mutex_unlock(&b->lock);

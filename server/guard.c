@@ -1,8 +1,11 @@
 #include "guard.h"
 
 #include <arpa/inet.h>
+#include <openssl/hmac.h>
 #include <string.h>
 #include <strings.h>
+
+#include "base/alloc.h"
 
 enum { MAX_HOST = 256 };
 
@@ -53,15 +56,35 @@ static bool is_same_secret(const char *guess, const char *key)
     return difference == 0;
 }
 
-bool key_is_allowed(const server_options *options, const char *authorization, const char *api_key)
+bool find_key(const server_options *options, const char *authorization, const char *api_key,
+              size_t *index)
 {
     static const char SCHEME[] = "Bearer ";
     if (authorization && strncasecmp(authorization, SCHEME, strlen(SCHEME)) == 0)
         authorization += strlen(SCHEME);
-    bool allowed = options->keys.count == 0;
-    for (size_t i = 0; i < options->keys.count; i++) {
-        allowed |= authorization && is_same_secret(authorization, options->keys.items[i]);
-        allowed |= api_key && is_same_secret(api_key, options->keys.items[i]);
+    const char *const guesses[] = {api_key, authorization}; /* the later wins */
+    bool found = options->keys.count == 0;
+    *index = 0;
+    for (size_t g = 0; g < FR_COUNT_OF(guesses); g++) {
+        for (size_t i = 0; guesses[g] && i < options->keys.count; i++) {
+            if (!is_same_secret(guesses[g], options->keys.items[i])) continue;
+            found = true;
+            *index = i;
+        }
     }
-    return allowed;
+    return found;
+}
+
+fr_status find_owner(const server_options *options, size_t key, const char *salt, size_t salt_size,
+                     uint64_t *owner, fr_error *error)
+{
+    *owner = 0;
+    if (!keys_are_apart(options) && salt_size == 0) return FR_OK;
+    const char *secret = keys_are_apart(options) ? options->keys.items[key] : "";
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    if (!HMAC(EVP_sha256(), secret, (int)strlen(secret), (const uint8_t *)salt, salt_size, digest,
+              NULL))
+        return fr_fail_memory(error);
+    memcpy(owner, digest, sizeof *owner);
+    return FR_OK;
 }

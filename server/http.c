@@ -45,12 +45,12 @@ static int check_browser(const server *s, struct evhttp_request *request, fr_err
     return STATUS_NO_CONTENT;
 }
 
-static int check_route(const server *s, struct evhttp_request *request, const route *r,
-                       fr_error *why)
+static int check_route(const server *s, struct evhttp_request *request, exchange *e, fr_error *why)
 {
+    const route *r = e->route;
     if (!r) return REFUSE(STATUS_NOT_FOUND, "there is no route %.200s", path_of(request));
-    if (!r->needs_no_key && !key_is_allowed(&s->options, header(request, "Authorization"),
-                                            header(request, "X-Api-Key"))) {
+    if (!r->needs_no_key && !find_key(&s->options, header(request, "Authorization"),
+                                      header(request, "X-Api-Key"), &e->key)) {
         add_header(request, "WWW-Authenticate", "Bearer");
         return REFUSE(STATUS_UNAUTHORIZED, "the API key is missing or wrong");
     }
@@ -79,7 +79,7 @@ static int admit(const server *s, struct evhttp_request *request, exchange *e, f
     struct evbuffer *body = evhttp_request_get_input_buffer(request);
     const size_t size = evbuffer_get_length(body);
     int status = check_browser(s, request, why);
-    if (status == STATUS_OK) status = check_route(s, request, e->route, why);
+    if (status == STATUS_OK) status = check_route(s, request, e, why);
     if (status == STATUS_OK) status = check_room(s, e->route, size, why);
     if (status != STATUS_OK) return status;
     e->body = (fr_text){fr_alloc_zeroed(size + 1, 1), size};

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "guard.h"
 #include "report.h"
 #include "state.h"
 
@@ -112,6 +113,15 @@ static fr_status read_body(job *j, fr_error *error)
                    array ? "array" : "object");
 }
 
+/* vLLM's cache_salt keeps one key's users apart. */
+static fr_status read_owner(job *j, fr_error *error)
+{
+    const fr_json *salt;
+    FR_TRY(get_field(j->body, "cache_salt", FR_JSON_STRING, &salt, error));
+    return find_owner(&j->server->options, j->exchange->key, salt ? salt->text : "",
+                      salt ? salt->count : 0, &j->options.owner, error);
+}
+
 static fr_status check_prompts(job *j, fr_error *error)
 {
     const int32_t context = j->served->context;
@@ -156,6 +166,7 @@ static fr_status prepare(job *j, fr_error *error)
         FR_TRY(check_wanted(j, error));
         FR_TRY(name_job(j, error));
         FR_TRY(read_body(j, error));
+        FR_TRY(read_owner(j, error));
     }
     FR_TRY(r->handle(j, error));
     if (!j->api) return FR_OK;

@@ -7,7 +7,7 @@ fr_status read_chat(job *j, const char *request, size_t size, fr_error *error)
     if (!j->served->chat)
         return fr_fail(error, FR_ERR_UNSUPPORTED, "%s; start the server with --chat-template-file",
                        j->served->chat_error.message);
-    FR_TRY(fr_chat_prepare(j->served->chat, request, size, &j->task, error));
+    FR_TRY(fr_chat_prepare_for(j->served->chat, j->options.owner, request, size, &j->task, error));
     fr_chat_task_apply(j->task, &j->options);
     const fr_chat_task_info *info = fr_chat_task_get_info(j->task);
     j->prompts = fr_arena_alloc(&j->arena, 1, sizeof *j->prompts);

@@ -18,8 +18,9 @@ typedef struct name_list {
 /* What it points to must outlive the server. */
 typedef struct server_options {
     const char *host;
-    int32_t port; /* 0 takes any free one */
-    name_list keys;
+    int32_t port;      /* 0 takes any free one */
+    name_list keys;    /* no two are the same */
+    bool keys_share;   /* they then count as one owner */
     name_list origins; /* web origins that may call, besides the server's own; or "*" */
     name_list hosts;   /* names that a server on loopback answers to, besides local ones */
     int32_t slots;     /* the engine's `sequences` */

@@ -203,7 +203,7 @@ static fr_status read_biases(job *j, fr_error *error)
 
 static fr_status read_switches(job *j, fr_error *error)
 {
-    bool cache_prompt = !j->options.fresh;
+    bool cache_prompt = true;
     const struct {
         const char *name;
         bool *value;
@@ -218,7 +218,7 @@ static fr_status read_switches(job *j, fr_error *error)
     };
     for (size_t i = 0; i < FR_COUNT_OF(switches); i++)
         FR_TRY(get_bool(j->body, switches[i].name, switches[i].value, error));
-    j->options.fresh = !cache_prompt;
+    j->options.fresh |= !cache_prompt;
     j->logprobs = j->options.top_logprobs > 0;
     const fr_json *stream_options;
     FR_TRY(get_field(j->body, "stream_options", FR_JSON_OBJECT, &stream_options, error));

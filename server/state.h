@@ -9,6 +9,7 @@ enum { PREPARERS = 4, MAX_DRAFTERS = 16 };
 
 typedef struct slot {
     size_t task;
+    size_t key;
     fr_request_options options; /* only the numbers may be read */
     size_t prompt_count;
     size_t prompt_read;

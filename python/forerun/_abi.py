@@ -220,6 +220,7 @@ class fr_request_options(c.Structure):
     reserved_flags: Annotated[Any, c.c_bool * 4]
     loras: Annotated[Any, c.POINTER(fr_lora_use)]
     lora_count: Size
+    owner: Wide
 
 
 @struct
@@ -332,7 +333,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "fr_request_result": (c.POINTER(fr_result), _P),
     "fr_request_cancel": (None, _P),
     "fr_request_free": (None, _P),
-    "fr_chat_prepare": (_STATUS, _P, _P, _SIZE, _P, _P),
+    "fr_chat_prepare_for": (_STATUS, _P, c.c_uint64, _P, _SIZE, _P, _P),
     "fr_chat_task_free": (None, _P),
     "fr_chat_task_get_info": (c.POINTER(fr_chat_task_info), _P),
     "fr_chat_task_apply": (None, _P, _P),

@@ -80,8 +80,8 @@ class Job:
     def _prepare_chat(
         self, engine: Engine, request: bytes, options: _abi.fr_request_options
     ) -> tuple[Any, int]:
-        lib, arguments = library(), (engine.chat(), request, len(request))
-        task = create(self._owned, lib.fr_chat_prepare, lib.fr_chat_task_free, *arguments)
+        lib, arguments = library(), (engine.chat(), options.owner, request, len(request))
+        task = create(self._owned, lib.fr_chat_prepare_for, lib.fr_chat_task_free, *arguments)
         lib.fr_chat_task_apply(task, c.byref(options))
         call_ids = secrets.randbits(64)
         self._reply = create(self._owned, lib.fr_reply_create, lib.fr_reply_free, task, call_ids)

@@ -103,6 +103,8 @@ class Options(TypedDict, total=False):
     sampled_logprobs: bool | None
     fresh: bool | None
     """Read the whole prompt, whatever is cached."""
+    owner: int | None
+    """Only requests with the same one reuse each other's prompts, or draft from their text."""
 
     temperature: float | None
     top_k: int | None

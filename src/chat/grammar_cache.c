@@ -71,13 +71,14 @@ static void keep(fr_grammar_cache *cache, fr_cached_grammar *entry)
 }
 
 /* Compiling holds no lock. Two threads may then compile the same plan, which costs only time. */
-fr_status fr_grammar_cache_get(fr_grammar_cache *cache, const fr_plan *plan,
+fr_status fr_grammar_cache_get(fr_grammar_cache *cache, uint64_t owner, const fr_plan *plan,
                                fr_cached_grammar **cached, fr_error *error)
 {
     *cached = NULL;
     fr_cached_grammar *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->holders = 1;
+    fr_buffer_append(&made->key, &owner, sizeof owner);
     fr_plan_write_key(plan, &made->key);
     fr_status status = made->key.failed ? fr_fail_memory(error) : FR_OK;
     if (status == FR_OK) *cached = find(cache, &made->key);

@@ -16,7 +16,8 @@ typedef struct fr_cached_grammar {
 fr_grammar_cache *fr_grammar_cache_create(const fr_tokenizer *tokenizer);
 void fr_grammar_cache_free(fr_grammar_cache *cache);
 
-/* The result stays valid until it is released, even if the cache forgets it. */
-fr_status fr_grammar_cache_get(fr_grammar_cache *cache, const fr_plan *plan,
+/* The result stays valid until it is released, even if the cache forgets it. Owners share none,
+ * since the time that a grammar takes tells who has used it, and for what text. */
+fr_status fr_grammar_cache_get(fr_grammar_cache *cache, uint64_t owner, const fr_plan *plan,
                                fr_cached_grammar **cached, fr_error *error);
 void fr_cached_grammar_release(fr_cached_grammar *cached);

@@ -9,6 +9,7 @@
 
 typedef struct preparation {
     fr_chat_task *task;
+    uint64_t owner;
     fr_rendering job;
     jinja_value begun; /* the assistant's message that is to be continued, if any */
 } preparation;
@@ -116,7 +117,7 @@ static fr_status fill(preparation *work, const char *request, size_t size, fr_er
     FR_TRY(fr_rendered_text(&work->job, &task->prompt, error));
     if (chat->tokenizer) FR_TRY(fr_rendered_tokens(&work->job, &task->tokens, error));
     if (fr_plan_needs_grammar(plan))
-        FR_TRY(fr_grammar_cache_get(chat->grammars, plan, &task->grammar, error));
+        FR_TRY(fr_grammar_cache_get(chat->grammars, work->owner, plan, &task->grammar, error));
     task->info = (fr_chat_task_info){
         .prompt = task->prompt.data,
         .prompt_size = task->prompt.size,
@@ -131,9 +132,16 @@ static fr_status fill(preparation *work, const char *request, size_t size, fr_er
 fr_status fr_chat_prepare(const fr_chat *chat, const char *request, size_t size,
                           fr_chat_task **task, fr_error *error)
 {
+    return fr_chat_prepare_for(chat, 0, request, size, task, error);
+}
+
+fr_status fr_chat_prepare_for(const fr_chat *chat, uint64_t owner, const char *request, size_t size,
+                              fr_chat_task **task, fr_error *error)
+{
     *task = NULL;
     preparation work = {
         .task = fr_alloc_zeroed(1, sizeof *work.task),
+        .owner = owner,
         .job = {.chat = chat, .rewrite = rewrite, .rescue = fr_history_rescue, .user = &work},
     };
     if (!work.task) return fr_fail_memory(error);

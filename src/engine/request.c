@@ -1,5 +1,6 @@
 /* A request from its submission to its last token. */
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
 #include "base/options.h"
@@ -55,7 +56,9 @@ static fr_status set_up(fr_request *request, const fr_token *prompt, size_t coun
     request->max_tokens = o->max_tokens < 0 ? SIZE_MAX : (size_t)o->max_tokens;
     FR_TRY(
         fr_lora_choose(request->engine->model, o->loras, o->lora_count, &request->adapters, error));
-    request->kv.key = request->engine->isolate ? request->number : request->adapters.key;
+    const uint64_t sharers[] = {o->owner, request->adapters.key};
+    request->kv.key =
+        request->engine->isolate ? request->number : XXH3_64bits(sharers, sizeof sharers);
     FR_TRY(fr_chain_init(&request->chain, o, tokenizer, request->engine->model->shape.vocabulary,
                          error));
     request->result.top_count = fr_chain_top_count(&request->chain);
