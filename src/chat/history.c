@@ -98,16 +98,43 @@ static void set_tools(jinja_vm *vm, fr_rendering *job, jinja_value tools)
     fr_chat_define(vm, &job->variables, "tools", job->tools);
 }
 
-static void keep_functions(jinja_vm *vm, fr_rendering *job, bool offer_tools)
+/* A deferred tool is described later in the conversation, so that the prompt's start stays put. */
+static void show_functions(jinja_vm *vm, fr_rendering *job, const fr_json *tools)
 {
-    if (job->tools.kind != KIND_LIST) return;
+    if (!tools && job->tools.kind != KIND_LIST) return;
     jinja_value functions = fr_jinja_list();
-    for (size_t i = 0; offer_tools && i < job->tools.count; i++) {
-        const jinja_value *type = fr_chat_field(vm, job->tools.items[i], "type");
-        if (!type || fr_jinja_is(*type, "function"))
-            fr_jinja_push(vm, &functions, job->tools.items[i]);
+    for (size_t i = 0; tools && i < tools->count; i++) {
+        const fr_json *tool = &tools->items[i];
+        if (strcmp(fr_json_string(fr_json_get(tool, "type"), "function"), "function") == 0 &&
+            !fr_json_bool(fr_json_get(tool, "defer_loading"), false))
+            fr_jinja_push(vm, &functions, fr_jinja_from_json(vm, tool));
     }
     set_tools(vm, job, functions);
+}
+
+/* The older `function_call` becomes a tool call, and the `function` message after it its result. */
+static void update_function_calls(jinja_vm *vm, jinja_value messages)
+{
+    jinja_value id = {0};
+    for (size_t i = 0; i < messages.count; i++) {
+        const jinja_value message = messages.items[i];
+        const jinja_value *function = fr_chat_field(vm, message, "function_call");
+        if (fr_chat_has_role(vm, message, "function")) {
+            fr_chat_define(vm, message.dict, "role", fr_jinja_string("tool"));
+            if (id.size && !fr_chat_field(vm, message, "tool_call_id"))
+                fr_chat_define(vm, message.dict, "tool_call_id", id);
+        }
+        if (!function || has_calls(vm, message)) continue;
+        id = fr_jinja_string("");
+        fr_jinja_printf(vm, &id, false, "call%05zu", i);
+        jinja_value call = fr_jinja_dict(vm), calls = fr_jinja_list();
+        fr_chat_define(vm, call.dict, "id", id);
+        fr_chat_define(vm, call.dict, "type", fr_jinja_string("function"));
+        fr_chat_define(vm, call.dict, "function", *function);
+        fr_jinja_push(vm, &calls, call);
+        fr_chat_define(vm, message.dict, "function_call", fr_jinja_none());
+        fr_chat_define(vm, message.dict, "tool_calls", calls);
+    }
 }
 
 static void tools_into_text(jinja_vm *vm, fr_rendering *job)
@@ -256,13 +283,14 @@ static void place_reasoning(jinja_vm *vm, fr_rendering *job)
     }
 }
 
-void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, bool offer_tools)
+void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, const fr_json *tools)
 {
     /* A template may have a syntax that no format here knows, so generic takes over all three. */
     const fr_call_format *format = job->chat->defaults.format;
     const bool generic = format == fr_call_format_generic();
+    update_function_calls(vm, job->messages);
     fr_chat_adapt_nulls(vm, job->messages);
-    keep_functions(vm, job, offer_tools);
+    show_functions(vm, job, tools);
     if (format->single_call) separate_calls(vm, job);
     if (format->named_ids) name_ids(vm, job->messages);
     if (fr_jinja_truth(job->tools) && (generic || !fr_template_prints(vm, job, FR_PROBE_TOOLS)))

@@ -3,8 +3,8 @@
 
 #include "chat/render.h"
 
-/* Before the first attempt. Without `offer_tools`, the model is not told of any. */
-void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, bool offer_tools);
+/* Before the first attempt. `tools`, which may be NULL, takes the place of the request's. */
+void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, const fr_json *tools);
 
 /* After a refusal: makes the mildest change that is left, and returns whether there was one. */
 bool fr_history_rescue(jinja_vm *vm, fr_rendering *job);

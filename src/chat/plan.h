@@ -15,7 +15,8 @@ typedef enum fr_start {
 
 typedef struct fr_plan {
     const fr_call_format *format;
-    fr_tools tools; /* those that may be called */
+    const fr_json *listed; /* an array of the tools to tell the model of, or NULL */
+    fr_tools tools;        /* those that may be called */
     fr_constraint constraint;
     fr_start start;
     int32_t reasoning_budget; /* or -1 */

@@ -107,6 +107,8 @@ static void read_message(jinja_vm *vm, jinja_value message, size_t index)
         fr_jinja_fail(vm, "request: %s.content must be a string or an array of parts, not %s", path,
                       json_type(content->kind));
 
+    const jinja_value *older = optional_field(vm, message, path, "function_call", KIND_DICT);
+    if (older) parse_arguments(vm, *older);
     const jinja_value calls = object_array(vm, message, path, "tool_calls");
     for (size_t i = 0; calls.kind == KIND_LIST && i < calls.count; i++) {
         snprintf(path, sizeof path, "messages[%zu].tool_calls[%zu]", index, i);

@@ -20,14 +20,15 @@ static void rewrite(jinja_vm *vm, fr_rendering *job)
     const fr_plan *plan = &work->task->plan;
     const jinja_value last = job->messages.items[job->messages.count - 1];
     if (job->messages.count > 1 && fr_chat_has_role(vm, last, "assistant") &&
-        fr_chat_calls_of(vm, last).count == 0 && !fr_json_get(job->json, "add_generation_prompt")) {
+        fr_chat_calls_of(vm, last).count == 0 && !fr_chat_field(vm, last, "function_call") &&
+        !fr_json_get(job->json, "add_generation_prompt")) {
         work->begun = last;
         job->messages.count--;
     }
     const char *effort = fr_json_string(fr_json_get(job->json, "reasoning_effort"), "");
     if (plan->reasoning_budget == 0 || strcmp(effort, "none") == 0)
         fr_chat_define(vm, &job->variables, "enable_thinking", fr_jinja_bool(false));
-    fr_history_rewrite(vm, job, plan->tools.count > 0);
+    fr_history_rewrite(vm, job, plan->listed);
 }
 
 static jinja_value stripped(jinja_vm *vm, jinja_value text, jinja_side side)
