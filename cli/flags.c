@@ -40,7 +40,7 @@ const flag FLAGS[] = {
     {FLAGS_SERVE, "--drain-timeout", INTEGER, AT(serve.drain_s), "S",
      "seconds that requests get after SIGTERM (default 60)", 0},
     {FLAGS_SERVE, "--sse-ping-interval", INTEGER, AT(serve.ping_s), "S",
-     "send a comment on a stream this quiet (default 0: never)", -1},
+     "keep alive any stream this quiet (default 0: only Messages and Responses)", -1},
     {FLAGS_SERVE, "--no-webui | --no-ui", SWITCH, AT(serve.no_page), NULL,
      "do not serve the web page", 0},
     {FLAGS_SERVE, "--no-slots", SWITCH, AT(serve.no_slots), NULL, "do not serve /slots", 0},

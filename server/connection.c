@@ -21,6 +21,7 @@ enum {
     MAX_ARRIVING_BODIES = 16, /* all connections together, in bodies of the largest size */
     MAX_BACKLOG = 4 << 20,    /* of a stream that its client is not reading */
     MAX_READ_AHEAD = 64 << 10,
+    KEEP_ALIVE_S = 5,
 };
 
 struct connection {
@@ -37,6 +38,8 @@ struct connection {
     struct evhttp_request *request;
     exchange *exchange;
     bool streaming;
+    size_t sequence_number;
+    fr_buffer keep_alive;
 };
 
 static struct timeval seconds(int32_t count)
@@ -71,6 +74,7 @@ static void destroy(connection *c)
     if (c->adopt) event_free(c->adopt);
     if (c->deadline) event_free(c->deadline);
     if (c->ping) event_free(c->ping);
+    fr_buffer_free(&c->keep_alive);
     fr_free(c);
 }
 
@@ -130,9 +134,11 @@ static void on_deadline(evutil_socket_t unused, short what, void *user)
 static void on_quiet(evutil_socket_t unused, short what, void *user)
 {
     (void)unused, (void)what;
+    connection *c = user;
     char comment[] = ":\n\n";
-    const reply_piece ping = {.streamed = true, .bytes = {comment, .size = strlen(comment)}};
-    connection_send(user, &ping, NULL);
+    reply_piece ping = {.streamed = true, .bytes = {comment, .size = strlen(comment)}};
+    if (c->keep_alive.size) ping.bytes = c->keep_alive;
+    connection_send(c, &ping, NULL);
 }
 
 /* evhttp 2.1 does not announce a connection, but it becomes the argument of its socket's
@@ -248,6 +254,8 @@ static void end_exchange(connection *c)
     c->exchange = NULL;
     c->request = NULL;
     c->streaming = false;
+    c->sequence_number = 0;
+    fr_buffer_free(&c->keep_alive);
 }
 
 static void start_stream(connection *c)
@@ -275,14 +283,37 @@ static void send_whole(connection *c, int status, const char *content_type)
                       NULL);
 }
 
-void connection_send(connection *c, const reply_piece *piece, const char *content_type)
+static bool add_bytes(connection *c, struct evbuffer *body, const reply_piece *piece)
+{
+    const char *at = fr_buffer_text(&piece->bytes), *end = at + piece->bytes.size;
+    for (const char *mark; piece->streamed && (mark = memchr(at, SEQUENCE_NUMBER, (size_t)(end - at)));
+         at = mark + 1) {
+        if (evbuffer_add_printf(body, "%.*s%zu", (int)(mark - at), at, c->sequence_number++) < 0)
+            return false;
+    }
+    return evbuffer_add(body, at, (size_t)(end - at)) == 0;
+}
+
+static void wait_for_quiet(connection *c, reply_piece *piece)
+{
+    if (piece->keep_alive.size) {
+        fr_buffer_free(&c->keep_alive);
+        c->keep_alive = piece->keep_alive;
+        piece->keep_alive = (fr_buffer){0};
+    }
+    const int32_t asked = c->all->options->ping_s;
+    const struct timeval interval = seconds(asked > 0 ? asked : KEEP_ALIVE_S);
+    if (asked > 0 || c->keep_alive.size) event_add(c->ping, &interval);
+}
+
+void connection_send(connection *c, reply_piece *piece, const char *content_type)
 {
     struct evhttp_request *request = c->request;
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
     if (piece->streamed && !c->streaming) start_stream(c);
     const bool has_body = evhttp_request_get_command(request) != EVHTTP_REQ_HEAD;
     if (piece->bytes.failed || backlog(c) > MAX_BACKLOG ||
-        (has_body && evbuffer_add(body, fr_buffer_text(&piece->bytes), piece->bytes.size) != 0)) {
+        (has_body && !add_bytes(c, body, piece))) {
         evhttp_connection_free(c->http);
         return;
     }
@@ -294,8 +325,7 @@ void connection_send(connection *c, const reply_piece *piece, const char *conten
     if (piece->last) {
         end_exchange(c);
         evhttp_send_reply_end(request);
-    } else if (c->all->options->ping_s > 0) {
-        const struct timeval interval = seconds(c->all->options->ping_s);
-        event_add(c->ping, &interval);
+    } else {
+        wait_for_quiet(c, piece);
     }
 }

@@ -27,5 +27,5 @@ bool connections_sending(const connections *all);
 /* Ties the exchange to its client until the reply's last piece. False if that cannot be done. */
 bool connection_begin(connections *all, struct evhttp_request *request, exchange *e);
 
-/* The request's headers go out with the first piece. */
-void connection_send(connection *c, const reply_piece *piece, const char *content_type);
+/* The request's headers go out with the first piece. It may take the keep-alive event. */
+void connection_send(connection *c, reply_piece *piece, const char *content_type);

@@ -8,6 +8,11 @@ void outbox_post(outbox *box, exchange *e, reply_piece *piece)
 {
     pthread_mutex_lock(&box->lock);
     fr_buffer earlier = e->unsent.bytes;
+    if (piece->keep_alive.size) {
+        fr_buffer_free(&e->unsent.keep_alive);
+    } else {
+        piece->keep_alive = e->unsent.keep_alive;
+    }
     e->unsent = *piece;
     if (earlier.size || earlier.failed) {
         append_and_free(&earlier, &piece->bytes);
@@ -15,7 +20,7 @@ void outbox_post(outbox *box, exchange *e, reply_piece *piece)
     } else {
         fr_buffer_free(&earlier);
     }
-    piece->bytes = (fr_buffer){0};
+    piece->bytes = piece->keep_alive = (fr_buffer){0};
     if (!e->posted) {
         e->posted = true;
         e->next_posted = NULL;
@@ -41,7 +46,7 @@ exchange *outbox_take(outbox *box, reply_piece *piece)
         box->first = e->next_posted;
         e->posted = false;
         *piece = e->unsent;
-        e->unsent.bytes = (fr_buffer){0};
+        e->unsent.bytes = e->unsent.keep_alive = (fr_buffer){0};
     }
     pthread_mutex_unlock(&box->lock);
     return e;

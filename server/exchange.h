@@ -24,11 +24,16 @@ enum {
     STATUS_UNAVAILABLE = 503,
 };
 
+/* In a stream, this byte stands for how many of its kind came before. JSON never holds one. The
+ * HTTP thread does the counting, since it adds events of its own. */
+#define SEQUENCE_NUMBER '\1'
+
 typedef struct reply_piece {
     int status;
     bool streamed;   /* as server-sent events */
     bool last;       /* the sender no longer touches the exchange */
     fr_buffer bytes; /* if it has failed, the connection is dropped */
+    fr_buffer keep_alive; /* if any, the event to repeat from here on whenever the stream is quiet */
 } reply_piece;
 
 typedef struct exchange {

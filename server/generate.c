@@ -40,7 +40,9 @@ static void admit(generator *g, job *j)
     while (*last) last = &(*last)->next;
     *last = j;
     j->streaming = j->stream;
-    if (j->streaming) job_post(j);
+    if (!j->streaming) return;
+    begin_stream(j);
+    job_post(j);
 }
 
 static void publish(const generator *g)

@@ -129,6 +129,7 @@ void on_outbox(evutil_socket_t unused, short what, void *user)
         const char *type = piece.status == STATUS_OK ? e->route->content_type : NULL;
         if (e->connection) connection_send(e->connection, &piece, type ? type : JSON);
         fr_buffer_free(&piece.bytes);
+        fr_buffer_free(&piece.keep_alive);
         if (!piece.last) continue;
         s->in_flight -= e->counted;
         fr_text_free(&e->body);

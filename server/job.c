@@ -28,8 +28,8 @@ static void destroy(job *j)
 
 static void post(job *j, int status, bool last)
 {
-    reply_piece piece = {status, j->streaming, last, j->out};
-    j->out = (fr_buffer){0};
+    reply_piece piece = {status, j->streaming, last, j->out, j->keep_alive};
+    j->out = j->keep_alive = (fr_buffer){0};
     outbox_post(&j->server->outbox, j->exchange, &piece);
     if (!last) return;
     outbox_flush(&j->server->outbox);

@@ -69,6 +69,10 @@ typedef struct api {
     void (*end)(job *j);
     void (*fail)(job *j, const failure *f); /* NULL sends the dialect's error as an event */
     void (*whole)(job *j);                  /* all at once, instead of a stream */
+
+    /* An event that says nothing new, for clients that leave a quiet stream. A stream that has one
+     * begins before its prompt is read. `p` is the open part, or NULL before the first. */
+    void (*keep_alive)(job *j, const choice *c, const part *p);
 } api;
 
 struct job {
@@ -81,6 +85,7 @@ struct job {
     const fr_json *body;
     failure failure; /* a handler may set all but the message */
     fr_buffer out;
+    fr_buffer keep_alive; /* a new one, to be posted with `out` */
 
     /* What to generate */
     const api *api;
@@ -104,7 +109,6 @@ struct job {
     char id[33];
     size_t created; /* Unix time */
     uint64_t random;
-    size_t events; /* sent so far */
 
     /* The engine thread's own */
     job *next;
@@ -133,5 +137,8 @@ fr_status check_wanted(job *j, fr_error *error);
 /* Refuses a job whose lists of likeliest tokens have outgrown what one reply may hold. */
 fr_status check_logprob_count(const job *j, fr_error *error);
 
-/* parts.c: turns the choice's new tokens into parts, and for a stream into events. */
+/* parts.c: writes what a stream can say as soon as its request is accepted. */
+void begin_stream(job *j);
+
+/* Turns the choice's new tokens into parts, and for a stream into events. */
 fr_status advance_choice(job *j, choice *c, fr_error *error);

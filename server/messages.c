@@ -10,13 +10,12 @@ static void open_typed(job *j, const char *type)
     put(&j->out, "{'type':%s", type);
 }
 
-static void put_usage(job *j, size_t generated)
+static void put_usage(job *j, usage u)
 {
-    const usage u = add_up_usage(j);
     put(&j->out,
         "'usage':{'input_tokens':%zu,'cache_read_input_tokens':%zu,"
         "'cache_creation_input_tokens':0,'output_tokens':%zu}",
-        u.prompt - u.cached, u.cached, generated);
+        u.prompt - u.cached, u.cached, u.generated);
 }
 
 static void put_stop(job *j, const choice *c)
@@ -51,14 +50,14 @@ static void put_block(job *j, const part *p)
     }
 }
 
+/* Nothing is known of the cache yet. The last event has the figures that count. */
 static void begin(job *j, const choice *c)
 {
-    (void)c;
     open_typed(j, "message_start");
     put(&j->out, "'message':");
     open_message(j);
     put(&j->out, "],'stop_reason':null,'stop_sequence':null");
-    put_usage(j, 0);
+    put_usage(j, (usage){.prompt = c->prompt->count});
     put(&j->out, "}");
     close_event(j);
 }
@@ -108,7 +107,7 @@ static void finish(job *j, const choice *c)
     put(&j->out, "'delta':{");
     put_stop(j, c);
     put(&j->out, "}");
-    put_usage(j, c->result->token_count);
+    put_usage(j, add_up_usage(j));
     close_event(j);
     open_typed(j, "message_stop");
     close_event(j);
@@ -121,11 +120,18 @@ static void whole(job *j)
     for (size_t i = 0; i < c->part_count; i++) put_block(j, &c->parts[i]);
     put(&j->out, "]");
     put_stop(j, c);
-    put_usage(j, c->result->token_count);
+    put_usage(j, add_up_usage(j));
     put(&j->out, "}");
 }
 
-static const api MESSAGES = {.begin = begin, open_part, grow, close_part, finish, .whole = whole};
+static void keep_alive(job *j, const choice *c, const part *p)
+{
+    (void)c, (void)p;
+    open_typed(j, "ping");
+    close_event(j);
+}
+
+static const api MESSAGES = {.begin = begin, open_part, grow, close_part, finish, .whole = whole, .keep_alive = keep_alive};
 
 fr_status serve_messages(job *j, fr_error *error)
 {

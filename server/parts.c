@@ -16,6 +16,26 @@ static part *last_part(const choice *c)
     return c->part_count ? &c->parts[c->part_count - 1] : NULL;
 }
 
+static void renew_keep_alive(job *j, const choice *c)
+{
+    if (!j->stream || !j->api->keep_alive) return;
+    const fr_buffer events = j->out;
+    j->out = (fr_buffer){0};
+    j->api->keep_alive(j, c, last_part(c));
+    fr_buffer_free(&j->keep_alive);
+    j->keep_alive = j->out;
+    j->out = events;
+    j->out.failed |= j->keep_alive.failed;
+}
+
+void begin_stream(job *j)
+{
+    if (!j->api->keep_alive) return;
+    j->api->begin(j, j->choices);
+    j->choices->begun = true;
+    renew_keep_alive(j, j->choices);
+}
+
 static void close_part(job *j, const choice *c, bool cut)
 {
     part *p = last_part(c);
@@ -31,6 +51,7 @@ static fr_status open_part(job *j, choice *c, part opened, fr_error *error)
     close_part(j, c, false);
     c->parts[c->part_count++] = opened;
     TELL(j, open, c, last_part(c));
+    renew_keep_alive(j, c);
     return FR_OK;
 }
 

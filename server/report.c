@@ -12,7 +12,6 @@ void open_event(job *j, const char *name)
 void close_event(job *j)
 {
     fr_buffer_puts(&j->out, "}\n\n");
-    j->events++;
 }
 
 id_text reply_id(const job *j, const char *prefix)

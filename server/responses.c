@@ -107,20 +107,24 @@ static void whole(job *j)
 static void open_typed(job *j, const char *type)
 {
     open_event(j, type);
-    put(&j->out, "{'type':%s,'sequence_number':%zu", type, j->events);
+    put(&j->out, "{'type':%s,'sequence_number':", type);
+    fr_buffer_putc(&j->out, SEQUENCE_NUMBER);
+}
+
+static void send_empty_response(job *j, const char *type)
+{
+    open_typed(j, type);
+    put(&j->out, "'response':");
+    open_response(j, "in_progress");
+    put(&j->out, "'error':null,'incomplete_details':null,'usage':null}");
+    close_event(j);
 }
 
 static void begin(job *j, const choice *c)
 {
     (void)c;
-    static const char *const EVENTS[] = {"response.created", "response.in_progress"};
-    for (size_t i = 0; i < FR_COUNT_OF(EVENTS); i++) {
-        open_typed(j, EVENTS[i]);
-        put(&j->out, "'response':");
-        open_response(j, "in_progress");
-        put(&j->out, "'error':null,'incomplete_details':null,'usage':null}");
-        close_event(j);
-    }
+    send_empty_response(j, "response.created");
+    send_empty_response(j, "response.in_progress");
 }
 
 static void send_item(job *j, const char *type, const part *p)
@@ -186,7 +190,6 @@ static void finish(job *j, const choice *c)
 
 static void fail(job *j, const failure *f)
 {
-    if (j->events == 0) begin(j, j->choices);
     open_typed(j, "response.failed");
     put(&j->out, "'response':");
     open_response(j, "failed");
@@ -194,8 +197,14 @@ static void fail(job *j, const failure *f)
     close_event(j);
 }
 
+/* Clients may take an event's response for all that there is, so an item gets an empty delta. */
+static void keep_alive(job *j, const choice *c, const part *p)
+{
+    p ? grow(j, c, p, "", 0) : send_empty_response(j, "response.in_progress");
+}
+
 static const api RESPONSES = {
-    .begin = begin, open_part, grow, close_part, finish, .fail = fail, .whole = whole};
+    .begin = begin, open_part, grow, close_part, finish, .fail = fail, .whole = whole, .keep_alive = keep_alive};
 
 fr_status serve_responses(job *j, fr_error *error)
 {

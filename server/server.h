@@ -28,7 +28,7 @@ typedef struct server_options {
     int32_t max_body_mib;
     int32_t timeout_s; /* for a request to arrive whole, and for a client to read anything */
     int32_t drain_s;
-    int32_t ping_s; /* 0 leaves quiet streams quiet */
+    int32_t ping_s; /* 0 sends no comments, and an API's own keep-alive at the usual pace */
     bool no_page;
     bool no_slots;
     void (*log)(const char *line); /* may be NULL; the engine thread calls it */
