@@ -80,15 +80,17 @@ def llama_cpp(llama_cpp_bin):
 
 
 @pytest.fixture(scope="session")
-def llama_cpp_convert():
-    """Takes folders: see convert_with_llama_cpp.py."""
-    source = os.environ.get("FORERUN_LLAMA_CPP_SOURCE")
-    if not source:
-        pytest.skip("needs FORERUN_LLAMA_CPP_SOURCE, the source folder of llama.cpp")
+def llama_cpp_source():
+    """The converters and vocabularies that scripts/setup.sh unpacks, or those of another tree."""
+    folder = Path(os.environ.get("FORERUN_LLAMA_CPP_SOURCE", Path(sys.prefix) / "llama.cpp"))
+    assert (folder / "conversion").is_dir(), f"{folder} lacks the converter: run `make test-tools`"
+    return folder
 
-    def convert(*folders):
-        script = Path(__file__).with_name("convert_with_llama_cpp.py")
-        done = subprocess.run([sys.executable, script, source, *folders], capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()[-600:]
 
-    return convert
+@pytest.fixture(scope="session")
+def llama_cpp_convert(llama_cpp_source, tmp_path_factory):
+    from converter_support import Converter
+
+    converter = Converter(llama_cpp_source, tmp_path_factory.mktemp("converter") / "log")
+    yield converter
+    converter.close()

@@ -1,22 +1,35 @@
-"""convert_with_llama_cpp.py SOURCE FOLDER...: runs the converter in llama.cpp's SOURCE folder, and
-leaves plain.gguf and fused.gguf in each FOLDER. It knows only published tokenizers, so the tests'
-one is written here. An EAGLE-3 head's folder has its model's as `target` inside it."""
+"""convert_with_llama_cpp.py SOURCE: runs the converters in llama.cpp's SOURCE folder.
 
+Each line of input is a job: a function below and its arguments, as a JSON list. Each gets a line
+of output: null, or a traceback. One process does them all, since importing PyTorch takes longer
+than most jobs, and it is not pytest's, since the converter needs its own gguf package."""
+
+import contextlib
+import functools
 import json
+import runpy
 import sys
+import traceback
 from pathlib import Path
+from unittest import mock
 
-source, *folders = map(Path, sys.argv[1:])
-sys.dont_write_bytecode = True
-sys.path[:0] = [str(source), str(source / "gguf-py")]
+SOURCE = Path(sys.argv[1])
+sys.path[:0] = [str(SOURCE), str(SOURCE / "gguf-py")]
 
 import conversion  # noqa: E402
 import gguf  # noqa: E402
+import torch  # noqa: E402
 
 MTP_COUNTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
 
 
+def script(name, *arguments):
+    with mock.patch.object(sys, "argv", [name, *map(str, arguments)]):
+        runpy.run_path(str(SOURCE / name), run_name="__main__")
+
+
 def set_vocab(self):
+    """The converter knows only published tokenizers."""
     folder = self.target_model_dir or self.dir_model
     words = json.loads((folder / "tokenizer.json").read_text())
     ids = words["model"]["vocab"] | {t["content"]: t["id"] for t in words["added_tokens"]}
@@ -26,20 +39,41 @@ def set_vocab(self):
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(self.gguf_writer)
 
 
-for folder in folders:
+def random_model(path):
+    folder = Path(path)
     settings = conversion.ModelBase.load_hparams(folder, False)
     kind = conversion.get_model_architecture(settings, conversion.ModelType.TEXT)
     kind = kind.replace("UnifiedForCausalLM", "UnifiedForConditionalGeneration")
     converter = conversion.get_model_class(kind)
-    converter.set_vocab = set_vocab
-    converter.no_mtp = not any(map(settings.get, MTP_COUNTS))
     known = gguf.MODEL_TENSORS[converter.model_arch]
-    for name, fuse in (("plain", False), ("fused", True)):
-        output = folder / f"{name}.gguf"
-        options = {
-            "fuse_qkv": fuse and gguf.MODEL_TENSOR.ATTN_QKV in known,
-            "fuse_gate_up_exps": fuse and gguf.MODEL_TENSOR.FFN_GATE_UP_EXP in known,
-            "eager": True,
-            "target_model_dir": folder / "target" if (folder / "target").exists() else None,
-        }
-        converter(folder, gguf.LlamaFileType.ALL_F32, output, **options).write()
+    no_mtp = not any(map(settings.get, MTP_COUNTS))
+    with mock.patch.object(converter, "no_mtp", no_mtp):
+        for name, fuse in (("plain", False), ("fused", True)):
+            output = folder / f"{name}.gguf"
+            options = {
+                "fuse_qkv": fuse and gguf.MODEL_TENSOR.ATTN_QKV in known,
+                "fuse_gate_up_exps": fuse and gguf.MODEL_TENSOR.FFN_GATE_UP_EXP in known,
+                "eager": True,
+                "target_model_dir": folder / "target" if (folder / "target").exists() else None,
+            }
+            model = converter(folder, gguf.LlamaFileType.ALL_F32, output, **options)
+            writer = getattr(model, "impl", model)  # Mistral 3's passes the work on
+            writer.set_vocab = functools.partial(set_vocab, writer)
+            model.write()
+        if (folder / "peft").exists():
+            flags = ["--base", folder, "--outtype", "f32", "--outfile", folder / "lora.gguf"]
+            script("convert_lora_to_gguf.py", *flags, folder / "peft")
+
+
+JOBS = {"random_model": random_model, "script": script}
+
+torch.set_num_threads(1)
+for line in sys.stdin:
+    job, *arguments = json.loads(line)
+    failure = None
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            JOBS[job](*arguments)
+    except (Exception, SystemExit):
+        failure = traceback.format_exc()
+    print(json.dumps(failure), flush=True)

@@ -1,10 +1,8 @@
 """The manual's links lead somewhere, and its commands and flags exist."""
 
 import fnmatch
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from conftest import ROOT
@@ -99,11 +97,8 @@ def test_flags_that_stand_alone_exist():
                 assert set(re.findall(FLAG, span)) <= known, (page.name, span)
 
 
-def test_the_flags_of_llama_server_are_taken_or_listed_as_missing(takes):
-    folder = os.environ.get("FORERUN_LLAMA_CPP")
-    if not folder:
-        pytest.skip("needs FORERUN_LLAMA_CPP, the bin folder of a llama.cpp build")
-    usage = subprocess.check_output([Path(folder) / "llama-server", "--help"], text=True)
+def test_the_flags_of_llama_server_are_taken_or_listed_as_missing(takes, llama_cpp_bin):
+    usage = subprocess.check_output([llama_cpp_bin / "llama-server", "--help"], text=True)
     rows = [re.findall(FLAG, row) for row in re.findall(r"(?m)^(?:--?\w[\w.-]*,? *)+", usage)]
     listed = [span for span in spans(missing_flags()) if span.startswith("-")]
     assert len(rows) > 200

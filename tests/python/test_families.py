@@ -1,5 +1,5 @@
-"""Every family against transformers in float32: from a folder, from `forerun quantize`, and, if
-FORERUN_LLAMA_CPP_SOURCE names llama.cpp's source folder, from its converter."""
+"""Every family against transformers in float32: from a folder, from `forerun quantize`, and from
+llama.cpp's converter."""
 
 import functools
 import inspect
@@ -99,18 +99,22 @@ def test_llama_cpp_runs_what_quantize_writes(forerun, llama_cpp, sample, tmp_pat
 
 @pytest.fixture(scope="module")
 def converted(sample, llama_cpp_convert, tmp_path_factory):
-    """The folder that has a family's plain.gguf and fused.gguf."""
-    root = tmp_path_factory.mktemp("converted")
-    folders = {name: shutil.copytree(sample(name).folder, root / name) for name in FAMILIES}
-    llama_cpp_convert(*folders.values())
-    return folders
+    """Gives the folder that has a family's plain.gguf and fused.gguf."""
+
+    @functools.cache
+    def convert(name):
+        folder = sample(name).copy(tmp_path_factory.mktemp(name))
+        llama_cpp_convert(folder)
+        return folder
+
+    return convert
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_converters_files_match(forerun, check, sample, converted, tmp_path, name):
     for file in ("plain.gguf", "fused.gguf"):
-        check(converted[name] / file, sample(name).expected)
-    again = forerun.quantize(converted[name] / "plain.gguf", "f32", tmp_path / "again.gguf")
+        check(converted(name) / file, sample(name).expected)
+    again = forerun.quantize(converted(name) / "plain.gguf", "f32", tmp_path / "again.gguf")
     check(again, sample(name).expected)
 
 
@@ -120,7 +124,7 @@ def test_the_converters_files_match(forerun, check, sample, converted, tmp_path,
 def test_llama_cpp_loads_a_converted_file_after_quantize(
     forerun, llama_cpp, converted, tmp_path, name
 ):
-    path = forerun.quantize(converted[name] / "plain.gguf", "q4_k_m", tmp_path / "small.gguf")
+    path = forerun.quantize(converted(name) / "plain.gguf", "q4_k_m", tmp_path / "small.gguf")
     llama_cpp("llama-bench", "-m", path, "-p", 4, "-n", 0, "-r", 1, "-t", 1)
 
 
@@ -132,13 +136,13 @@ def test_llama_cpp_loads_a_converted_file_after_quantize(
     ],
 )
 def test_a_file_from_before_a_key_existed(check, sample, converted, tmp_path, name, key):
-    file = Gguf(converted[name] / "plain.gguf")
+    file = Gguf(converted(name) / "plain.gguf")
     file.keys.pop(key, None)
     check(file.write(tmp_path / "old.gguf"), sample(name).expected)
 
 
 def test_a_latent_file_from_before_its_expansion_was_split(check, sample, converted, tmp_path):
-    file = Gguf(converted["deepseek-v3"] / "plain.gguf")
+    file = Gguf(converted("deepseek-v3") / "plain.gguf")
     for size in ("key_length", "value_length"):
         file.keys[f"deepseek2.attention.{size}"] = file.keys.pop(f"deepseek2.attention.{size}_mla")
     for layer in range(3):

@@ -10,7 +10,6 @@ import model_support as support
 import numpy as np
 import pytest
 import torch
-from head_models import write_eagle3_gguf
 from head_support import EAGLES, F16_ROUNDING, MTPS, altered, assert_same_drafts, drafted
 
 
@@ -24,14 +23,6 @@ def nodes(build, saved_head):
 @pytest.mark.parametrize("name", EAGLES | MTPS)
 def test_a_folder_matches(saved_head, nodes, name):
     assert_same_drafts(saved_head(name).head, nodes(name))
-
-
-@pytest.mark.parametrize("name", ["eagle3-narrow", "norm_before_residual", "norm_before_fc"])
-def test_an_eagle3_gguf_file_matches(build, forerun, saved_head, tmp_path, name):
-    own = saved_head(name)
-    model = forerun.quantize(own.model, "f32", tmp_path / "model.gguf")
-    draft = write_eagle3_gguf(own.head, model, tmp_path / "head.gguf")
-    assert_same_drafts(own.head, drafted(build, model, draft))
 
 
 def test_an_mtp_gguf_file_matches(build, forerun, saved_head, tmp_path):

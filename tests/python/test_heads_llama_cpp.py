@@ -1,5 +1,5 @@
 """Heads as llama.cpp's converter writes them. The engine and llama-server draft from the same
-files, and each is held to the same PyTorch computation. Both FORERUN_LLAMA_CPP variables apply."""
+files, and each is held to the same PyTorch computation."""
 
 import contextlib
 import functools
@@ -31,14 +31,20 @@ PROBABILITY_ERROR = 0.005  # it prints three decimals
 @pytest.fixture(scope="module")
 def converted(llama_cpp_convert, tmp_path_factory):
     saved = heads.library(tmp_path_factory.mktemp("converted"))
-    own = {name: saved(name) for name in EAGLES + MTPS}
-    for name in EAGLES:
-        shutil.copytree(own[name].model, own[name].draft / "target")
-    llama_cpp_convert(*{folder for s in own.values() for folder in (s.model, s.draft) if folder})
+    convert = functools.cache(llama_cpp_convert)
+
+    @functools.cache
+    def folders(name):
+        own = saved(name)
+        convert(own.model)
+        if own.draft:
+            shutil.copytree(own.model, own.draft / "target")
+            convert(own.draft)
+        return own
 
     def files(name, file="plain.gguf"):
-        head, model, draft = own[name].head, own[name].model, own[name].draft
-        return Saved(head, model / file, draft and draft / file)
+        own = folders(name)
+        return Saved(own.head, own.model / file, own.draft and own.draft / file)
 
     return files
 
@@ -126,13 +132,18 @@ def test_llama_cpp_drafts_from_a_folder_that_quantize_wrote(
 
 
 @pytest.mark.parametrize("name", MTPS)
-def test_both_draft_after_quantize(build, forerun, converted, llama_cpp_drafts, tmp_path, name):
+def test_the_engine_drafts_after_quantize(build, forerun, converted, tmp_path, name):
     own = converted(name)
     path = forerun.quantize(own.model, "q8_0", tmp_path / "q8_0.gguf")
     (fusion,) = [kind for key, (_, kind) in Gguf(path).tensors.items() if "eh_proj" in key]
     assert fusion.name == "Q8_0"
     # Rounding changes some tokens' experts. Unrelated logits are off by more than 1.
     assert np.median(heads.errors(own.head, heads.drafted(build, path, None))) < 0.2
+
+
+@pytest.mark.parametrize("name", MTPS)
+def test_llama_cpp_drafts_after_quantize(forerun, converted, llama_cpp_drafts, tmp_path, name):
+    path = forerun.quantize(converted(name).model, "q8_0", tmp_path / "q8_0.gguf")
     _, passes = llama_cpp_drafts(path, None)
     assert len(passes[0]) == DEPTH
 

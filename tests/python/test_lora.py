@@ -1,14 +1,10 @@
-"""LoRA against peft: adapters and models in both formats, the flags, and the server. Files from
-llama.cpp's converters are tried if FORERUN_LLAMA_CPP_SOURCE names its source folder."""
+"""LoRA against peft: adapters and models in both formats, the files of llama.cpp's converters, the
+flags, and the server."""
 
 import copy
 import functools
 import json
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import family_models as families
 import gguf
@@ -112,29 +108,14 @@ def test_either_format_on_the_other(forerun, check, sample, tmp_path, name):
         check(pair[0], own.expected, pair[1], 1)
 
 
-@pytest.fixture(scope="module")
-def converted(sample, tmp_path_factory):
-    """For each family, a folder with the converters' files, and the logits with its own adapter."""
-    source = os.environ.get("FORERUN_LLAMA_CPP_SOURCE")
-    if not source:
-        pytest.skip("needs FORERUN_LLAMA_CPP_SOURCE, the source folder of llama.cpp")
-    root = tmp_path_factory.mktemp("converted")
-    folders = {name: shutil.copytree(sample(name).folder, root / name) for name in CONVERTED}
-    expected = {name: sample(name).expected for name in CONVERTED}
-    # The converter cannot reorder the columns of an adapter for DeltaNet's out_proj.
-    targets = ATTENTION + DENSE + DELTA_NET
-    hybrid = adapt(sample("qwen35").model, folders["qwen35"] / "peft", target_modules=targets)
-    expected["qwen35"] = support.reference_logits(hybrid, TOKENS)
-    for script in ("convert_with_llama_cpp.py", "convert_loras_with_llama_cpp.py"):
-        command = [sys.executable, Path(__file__).with_name(script), source, *folders.values()]
-        done = subprocess.run(command, capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()[-1500:]
-    return {name: (folders[name], expected[name]) for name in CONVERTED}
-
-
 @pytest.mark.parametrize("name", CONVERTED)
-def test_the_converters_files_match(check, sample, converted, name):
-    folder, expected = converted[name]
+def test_the_converters_files_match(check, sample, llama_cpp_convert, tmp_path, name):
+    folder, expected = shutil.copytree(sample(name).folder, tmp_path / name), sample(name).expected
+    if name == "qwen35":  # the converter cannot reorder an adapter for DeltaNet's out_proj
+        targets = ATTENTION + DENSE + DELTA_NET
+        hybrid = adapt(sample(name).model, folder / "peft", target_modules=targets)
+        expected = support.reference_logits(hybrid, TOKENS)
+    llama_cpp_convert(folder)
     check(folder, expected, folder / "lora.gguf", 1)
     for model in (folder / "plain.gguf", folder / "fused.gguf"):
         check(model, expected, folder / "lora.gguf", 1)

@@ -31,6 +31,16 @@ def test_smollm2_agrees_with_transformers(forerun, smol135):
     assert mean < 0.001
 
 
+def test_smollm2_as_llama_cpps_converter_writes_it(forerun, smol135, llama_cpp_convert, tmp_path):
+    """Its tokenizer, template and weights give the folder's answer."""
+    converted = llama_cpp_convert.published(smol135, "bf16", tmp_path / "smol.gguf")
+    flags = ["-p", "Translate 'thé 123' into English.", "-n", 8, "--temp", 0, "-t", 1]
+    found, expected = (forerun.json("run", "-m", path, *flags) for path in (converted, smol135))
+    assert found["timings"]["prompt_n"] == expected["timings"]["prompt_n"]
+    assert found["tokens"] == expected["tokens"]
+    assert found["logprobs"] == pytest.approx(expected["logprobs"], abs=0.05)
+
+
 MODELS = {
     "grouped": {},
     "ungrouped": {"num_key_value_heads": 4},

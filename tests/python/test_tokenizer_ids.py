@@ -3,7 +3,6 @@
 import io
 import itertools
 import json
-import os
 import random
 import string
 from pathlib import Path
@@ -151,11 +150,8 @@ def test_smollm3_looks_words_up_whole(build, tmp_path, architecture, like):
         *("llama-spm", "mpt", "phi-3", "qwen2", "qwen35", "refact", "starcoder"),
     ],
 )
-def test_llama_cpp_vocabularies(build, name):
-    folder = os.environ.get("FORERUN_VOCABULARIES")
-    if not folder:
-        pytest.skip("needs FORERUN_VOCABULARIES, the models folder of llama.cpp's source")
-    path = Path(folder) / f"ggml-vocab-{name}.gguf"
+def test_llama_cpp_vocabularies(build, llama_cpp_source, name):
+    path = llama_cpp_source / "models" / f"ggml-vocab-{name}.gguf"
     cases = Path(f"{path}.inp").read_bytes().decode().removesuffix("\n__ggml_vocab_test__\n")
     lines = Path(f"{path}.out").read_text().splitlines()
     expected = [[int(word) for word in line.split()] for line in lines]
