@@ -53,7 +53,14 @@ static void limit_cpus(fr_machine *machine, uint64_t quota, uint64_t period)
     machine->cores = FR_MIN(machine->cores, machine->cpus);
 }
 
-/* Cached files count as used, but the kernel gives them up on demand. */
+/* Cached files count as used, but the kernel gives them up on demand. It lists shared memory and
+ * tmpfs among them, which have no disk to go back to. */
+static uint64_t read_reclaimable(const char *group, const char *files_key, const char *shared_key)
+{
+    const uint64_t files = read_number(group, "memory.stat", files_key);
+    return files - FR_MIN(files, read_number(group, "memory.stat", shared_key));
+}
+
 static void limit_memory(fr_machine *machine, uint64_t limit, uint64_t used, uint64_t cached)
 {
     if (!limit) return;
@@ -68,12 +75,12 @@ static void apply_group(fr_machine *machine, const char *group)
     limit_cpus(machine, read_number(group, "cpu.cfs_quota_us", ""),
                read_number(group, "cpu.cfs_period_us", ""));
     const uint64_t used = read_number(group, "memory.current", "");
-    const uint64_t cached = read_number(group, "memory.stat", "file ");
+    const uint64_t cached = read_reclaimable(group, "file ", "shmem ");
     limit_memory(machine, read_number(group, "memory.max", ""), used, cached);
     limit_memory(machine, read_number(group, "memory.high", ""), used, cached);
     limit_memory(machine, read_number(group, "memory.limit_in_bytes", ""),
                  read_number(group, "memory.usage_in_bytes", ""),
-                 read_number(group, "memory.stat", "total_cache "));
+                 read_reclaimable(group, "total_cache ", "total_shmem "));
 }
 
 /* Every ancestor's limits hold too. */
@@ -92,27 +99,56 @@ static void apply_hierarchy(fr_machine *machine, const char *root, const char *k
     }
 }
 
+#ifdef __linux__
+/* Whether a list such as "0-3,8" holds `cpu`. */
+static bool lists_cpu(char *list, size_t cpu)
+{
+    for (char *c = list; *c; c++) {
+        const size_t first = strtoul(c, &c, 10);
+        const size_t last = *c == '-' ? strtoul(c + 1, &c, 10) : first;
+        if (first <= cpu && cpu <= last) return true;
+        if (*c != ',') break;
+    }
+    return false;
+}
+
+/* Intel lists its efficiency cores. ARM gives each core a capacity, which is 1024 at best. */
+static bool is_efficiency_core(const char *root, const char *folder, size_t cpu)
+{
+    char list[256];
+    if (read_field(root, "sys/devices/cpu_atom/cpus", "", list, sizeof list))
+        return lists_cpu(list, cpu);
+    const uint64_t capacity = read_number(folder, "cpu_capacity", "");
+    return capacity > 0 && capacity < 512;
+}
+#endif
+
 static void count_cpus(fr_machine *machine, const char *root)
 {
     machine->cpus = machine->cores = (size_t)FR_MAX(1, sysconf(_SC_NPROCESSORS_ONLN));
 #ifdef __linux__
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-    cpu_set_t cores; /* each named by its first hardware thread */
+    cpu_set_t cores, fast; /* each named by its first hardware thread */
     CPU_ZERO(&cores);
+    CPU_ZERO(&fast);
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
         if (!CPU_ISSET(cpu, &allowed)) continue;
-        char name[96];
+        char folder[PATH_MAX];
         char siblings[64];
-        snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list",
-                 cpu);
-        const size_t core = read_field(root, name, "", siblings, sizeof siblings)
-                                ? strtoul(siblings, NULL, 10)
-                                : cpu;
+        snprintf(folder, sizeof folder, "%s/sys/devices/system/cpu/cpu%zu", root, cpu);
+        const size_t core =
+            read_field(folder, "topology/thread_siblings_list", "", siblings, sizeof siblings)
+                ? strtoul(siblings, NULL, 10)
+                : cpu;
         CPU_SET(core, &cores);
+        if (!is_efficiency_core(root, folder, cpu)) CPU_SET(core, &fast);
     }
     machine->cpus = (size_t)CPU_COUNT(&allowed);
-    machine->cores = (size_t)FR_MAX(1, CPU_COUNT(&cores));
+    /* An operation ends with its slowest task, so efficiency cores are left out, unless they are
+     * most of the processor. */
+    const bool needs_all = 3 * CPU_COUNT(&fast) < CPU_COUNT(&cores);
+    machine->cores = (size_t)FR_MAX(1, CPU_COUNT(needs_all ? &cores : &fast));
 #else
     (void)root;
 #endif

@@ -6,8 +6,8 @@
 #include <stdint.h>
 
 typedef struct fr_machine {
-    size_t cores;    /* physical cores that affinity and the CPU quota allow */
-    size_t cpus;     /* the same, counting hardware threads */
+    size_t cores;    /* physical cores worth computing on, that affinity and the quota allow */
+    size_t cpus;     /* all the hardware threads that those allow */
     uint64_t memory; /* bytes that can be taken without swapping or passing a container's limit */
 } fr_machine;
 

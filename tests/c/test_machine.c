@@ -1,6 +1,7 @@
 /* Threads, the machine's limits, and the elementary functions. */
 #include <math.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -44,6 +45,30 @@ static void hardware_threads_of_one_core_count_once(void **state)
     assert_int_equal(shared.cpus, plain.cpus);
 }
 
+static void efficiency_cores_count_only_where_they_are_most_of_the_processor(void **state)
+{
+    (void)state;
+    cpu_set_t allowed;
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    const size_t all = (size_t)CPU_COUNT(&allowed);
+    int last = CPU_SETSIZE - 1;
+    while (!CPU_ISSET(last, &allowed)) last--;
+    char text[128];
+
+    snprintf(text, sizeof text, "%d,%d-%d\n", CPU_SETSIZE + 9, last, CPU_SETSIZE);
+    put("intel", "sys/devices/cpu_atom/cpus", text);
+    assert_int_equal(fr_machine_read(scratch_path("intel")).cores, FR_MAX(1, all - 1));
+    assert_int_equal(fr_machine_read(scratch_path("intel")).cpus, all);
+    put("intel", "sys/devices/cpu_atom/cpus", "0-1023\n");
+    assert_int_equal(fr_machine_read(scratch_path("intel")).cores, all);
+
+    snprintf(text, sizeof text, "sys/devices/system/cpu/cpu%d/cpu_capacity", last);
+    put("arm", text, "414\n");
+    assert_int_equal(fr_machine_read(scratch_path("arm")).cores, FR_MAX(1, all - 1));
+    put("arm", text, "870\n");
+    assert_int_equal(fr_machine_read(scratch_path("arm")).cores, all);
+}
+
 static void a_version_2_container_limits_its_children(void **state)
 {
     (void)state;
@@ -64,6 +89,9 @@ static void a_version_2_container_limits_its_children(void **state)
 
     put("v2", "sys/fs/cgroup/outer/memory.high", "900000\n");
     assert_int_equal(fr_machine_read(scratch_path("v2")).memory, 700000);
+
+    put("v2", "sys/fs/cgroup/outer/memory.stat", "file 500000\nshmem 400000\nshmem_thp 1\n");
+    assert_int_equal(fr_machine_read(scratch_path("v2")).memory, 300000);
 }
 
 static void a_version_1_container_is_read_too(void **state)
@@ -78,6 +106,10 @@ static void a_version_1_container_is_read_too(void **state)
     const fr_machine machine = fr_machine_read(scratch_path("v1"));
     assert_int_equal(machine.cpus, 1);
     assert_int_equal(machine.memory, 3000000);
+
+    put("v1", "sys/fs/cgroup/memory/memory.stat",
+        "cache 1\nshmem 1\ntotal_cache 900000\ntotal_shmem 600000\n");
+    assert_int_equal(fr_machine_read(scratch_path("v1")).memory, 3300000);
 }
 
 typedef struct counts {
@@ -181,6 +213,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hardware_threads_of_one_core_count_once),
+        cmocka_unit_test(efficiency_cores_count_only_where_they_are_most_of_the_processor),
         cmocka_unit_test(a_version_2_container_limits_its_children),
         cmocka_unit_test(a_version_1_container_is_read_too),
         cmocka_unit_test(every_task_runs_once),
