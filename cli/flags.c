@@ -229,6 +229,8 @@ const flag FLAGS[] = {
      "what that cache keeps: auto (default), lru or classlru", 0},
     {FLAGS_LOADING, "--moe-cache-cpu-share", REAL, AT(loading.expert_cpu_share), "F",
      "with a GPU, compute this share of that cache's misses on the CPU (default: 0)", 0},
+    {FLAGS_LOADING, "--moe-look-ahead", SWITCH, AT(loading.look_ahead), NULL,
+     "always read experts on a guess (default: only while that measures faster)", 0},
     {FLAGS_LOADING, "--no-moe-look-ahead", SWITCH, AT(loading.no_look_ahead), NULL,
      "read no expert on a guess", 0},
     {FLAGS_LOADING, "--moe-mmap", SWITCH, AT(loading.map_experts), NULL,

@@ -243,7 +243,8 @@ typedef struct fr_model_options {
     const char *expert_cache_policy; /* "auto" (also NULL), "lru" or "classlru" */
     bool no_look_ahead;              /* read no expert on a guess */
     bool map_experts;                /* use no cache, and leave them to the system's paging */
-    bool reserved[6];                /* leave false */
+    bool look_ahead;                 /* always guess; by default, only while it measures faster */
+    bool reserved[5];                /* leave false */
 
     const char *eagle_layers; /* that an EAGLE-3 head reads, such as "2,16,29"; NULL for its own */
 

@@ -148,7 +148,8 @@ def by_cache_size(command: Command, tokens: int, rounds: int) -> None:
     settings: dict[str, list[object]] = {"Resident | ": [], "mmap, warm | ": ["--moe-mmap"]}
     for share in SHARES:
         size = ["--moe-cache-mib", round(command.info()["expert_bytes"] * share / MIB)]
-        settings[f"{share:.0%} | on"] = [*size]
+        settings[f"{share:.0%} | default"] = size
+        settings[f"{share:.0%} | on"] = [*size, "--moe-look-ahead"]
         settings[f"{share:.0%} | off"] = [*size, "--no-moe-look-ahead"]
     runs: dict[str, list[Run]] = {name: [] for name in settings}
     for _ in range(rounds):

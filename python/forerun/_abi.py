@@ -98,7 +98,8 @@ class fr_model_options(c.Structure):
     expert_cache_policy: String
     no_look_ahead: Bool
     map_experts: Bool
-    reserved: Annotated[Any, c.c_bool * 6]
+    look_ahead: Bool
+    reserved: Annotated[Any, c.c_bool * 5]
     eagle_layers: String
     device: String
     gpu_layers: Int

@@ -63,6 +63,7 @@ class ModelOptions(TypedDict, total=False):
     expert_cache_bytes: int | None
     expert_cache_policy: str | None
     expert_cpu_share: float | None
+    look_ahead: bool | None
     no_look_ahead: bool | None
     map_experts: bool | None
 

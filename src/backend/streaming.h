@@ -5,13 +5,19 @@
 
 #include "backend/experts.h"
 
+typedef enum fr_look_ahead_mode {
+    FR_LOOK_AHEAD_MEASURED,
+    FR_LOOK_AHEAD_ALWAYS,
+    FR_LOOK_AHEAD_NEVER,
+} fr_look_ahead_mode;
+
 /* Where routed experts are kept, if they are not to be resident. */
 typedef struct fr_streaming {
     bool map;             /* in place in their files, as far as their layout allows */
     uint64_t cache_bytes; /* or in a cache of this size, the readers' buffers included */
     uint64_t least_bytes; /* to which an engine that needs the room may shrink it */
     char policy[16];
-    bool look_ahead;
+    fr_look_ahead_mode look_ahead;
     float cpu_share; /* of a full cache's misses, which a device leaves to the CPU */
 } fr_streaming;
 

@@ -11,6 +11,8 @@ static fr_status check_options(const fr_model_options *options, bool on_device, 
 {
     if (options->map_experts && options->expert_cache_bytes)
         return fr_fail(error, FR_ERR_ARGUMENT, "experts are either mapped or cached, not both");
+    if (options->look_ahead && options->no_look_ahead)
+        return fr_fail(error, FR_ERR_ARGUMENT, "look-ahead is either on or off, not both");
     const float share = options->expert_cpu_share;
     if (on_device && !(share >= 0 && share <= 1)) {
         return fr_fail(error, FR_ERR_ARGUMENT, "the CPU's share of experts is from 0 to 1, not %g",
@@ -41,7 +43,9 @@ fr_status fr_plan_with_experts(fr_weights *weights, const fr_model_options *opti
 {
     const bool on_device = fr_weights_device(weights) != NULL;
     FR_TRY(check_options(options, on_device, error));
-    fr_streaming streaming = {.look_ahead = !options->no_look_ahead,
+    fr_streaming streaming = {.look_ahead = options->no_look_ahead ? FR_LOOK_AHEAD_NEVER
+                                            : options->look_ahead  ? FR_LOOK_AHEAD_ALWAYS
+                                                                   : FR_LOOK_AHEAD_MEASURED,
                               .map = options->map_experts,
                               .cpu_share = on_device ? options->expert_cpu_share : 0};
     fr_weights_set_streaming(weights, &streaming);

@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "cache/expert_readers.h"
 #include "cache/expert_share.h"
+#include "cache/look_ahead.h"
 
 /* A lane is a spare slot, and a reader unless the cache is on a device. */
 enum { FEWEST_LANES = 2, MOST_LANES = 8, SLOTS_FOR_A_LANE = 16, MOST_GUESSES = 32 };
@@ -35,7 +36,8 @@ struct fr_expert_store {
     fr_policy *policy;
     fr_loader *loader;
     const fr_mixture **layers;
-    bool look_ahead;
+    bool measures; /* whether look-ahead pays; otherwise it stays as it was set */
+    fr_look_ahead look_ahead;
 
     fr_load *loads; /* one for each slot: the policy's, then the spare ones */
     int32_t slots;
@@ -53,6 +55,8 @@ struct fr_expert_store {
     size_t guess_count;
     float precision[FR_MAX_CHOSEN]; /* by rank */
 
+    double began_ms;
+    uint64_t uses_before;
     bool scan;
     bool failed;
     fr_error error;
@@ -214,7 +218,7 @@ static bool request(void *self, size_t layer, size_t rows, const int32_t *expert
 static bool wants_guesses(void *self)
 {
     const fr_expert_store *s = self;
-    return s->look_ahead && !s->scan;
+    return s->look_ahead.on && !s->scan;
 }
 
 static void take_guesses(void *self, const int32_t *experts, size_t count)
@@ -293,7 +297,8 @@ static fr_status set_up(fr_expert_store *s, const fr_weights *weights, uint64_t 
     for (const fr_mixture *m = fr_weights_mixtures(weights); m; m = m->next)
         s->layers[m->index] = m;
     for (size_t rank = 0; rank < FR_MAX_CHOSEN; rank++) s->precision[rank] = WORTHWHILE;
-    s->look_ahead = options->look_ahead;
+    s->measures = options->look_ahead == FR_LOOK_AHEAD_MEASURED;
+    s->look_ahead.on = options->look_ahead == FR_LOOK_AHEAD_ALWAYS;
     s->stats.direct_reads = s->loader->report(s->loader).direct;
     s->stats.slots = (uint64_t)s->slots;
 
@@ -343,6 +348,8 @@ const fr_expert_supply *fr_store_supply(const fr_expert_store *store)
 
 void fr_store_begin(fr_expert_store *store, bool scan)
 {
+    store->began_ms = fr_now_ms();
+    store->uses_before = store->stats.uses;
     store->scan = scan;
     store->failed = false;
     store->work = (fr_expert_work){0};
@@ -358,8 +365,12 @@ fr_status fr_store_end(fr_expert_store *store, fr_expert_work *work, fr_error *e
     stats->direct_reads = report.direct;
     work->loaded += store->work.loaded;
     work->stalled_ms += store->work.stalled_ms;
-    if (!store->failed) return FR_OK;
-    return fr_fail(error, FR_ERR_IO, "%s", store->error.message);
+    if (store->failed) return fr_fail(error, FR_ERR_IO, "%s", store->error.message);
+    if (store->measures) {
+        fr_look_ahead_observe(&store->look_ahead, stats->uses - store->uses_before,
+                              fr_now_ms() - store->began_ms, store->work.stalled_ms);
+    }
+    return FR_OK;
 }
 
 const fr_expert_stats *fr_store_stats(const fr_expert_store *store)

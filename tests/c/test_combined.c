@@ -36,6 +36,7 @@ static rig start(const char *family, uint64_t expert_cache_bytes, size_t guesser
     fr_model_options_init(&loading, sizeof loading);
     loading.threads = 1;
     loading.expert_cache_bytes = expert_cache_bytes;
+    loading.look_ahead = true;
     assert_ok(fr_model_open(tiny_family_path(family), &loading, &r.model, &error));
     r.lora = tiny_lora_open(r.model, 4, FR_TYPE_F16);
     fr_grammar_options lazy;

@@ -232,16 +232,32 @@ static void every_size_and_policy_gives_the_resident_bits(void **state)
     for (size_t i = 0; i < FR_COUNT_OF(sizes) * FR_COUNT_OF(POLICIES); i++) {
         fr_model_options loading = cached(sizes[i % FR_COUNT_OF(sizes)]);
         loading.expert_cache_policy = POLICIES[i / FR_COUNT_OF(sizes)];
-        loading.no_look_ahead = i % 2;
+        loading.look_ahead = i % 4 == 0 || i % 4 == 3;
+        loading.no_look_ahead = i % 4 == 1;
         const rig r = start_on(plain.path, loading, i % 4 < 2 ? 1 : 2, 32, true);
         assert_true(serve(r, 0, USERS) > 0);
         assert_in_range(r.stats->slots, MIXTURE_CHOSEN, ALL_EXPERTS - 1);
         assert_true(r.stats->hits < r.stats->uses);
         assert_true(r.stats->guesses == 0 || !loading.no_look_ahead);
-        guesses_used += r.stats->guesses_used;
+        if (loading.look_ahead) guesses_used += r.stats->guesses_used;
         stop(r);
     }
     assert_true(guesses_used > 0);
+}
+
+static void look_ahead_is_off_until_it_has_been_measured(void **state)
+{
+    (void)state;
+    for (int always = 0; always < 2; always++) {
+        fr_model_options loading = cached(2 * plain.least_cache);
+        loading.look_ahead = always;
+        const rig r = start(loading);
+        fr_request *request = submit(r, 0, 6);
+        while (fr_engine_busy(r.engine)) step(r);
+        assert_true((r.stats->guesses > 0) == always);
+        fr_request_free(request);
+        stop(r);
+    }
 }
 
 static void a_cache_too_small_for_a_pass_is_refused_with_the_minimum(void **state)
@@ -377,7 +393,9 @@ static void step_until_it_fails(rig r, fr_request *request, const char *words)
 static void a_failed_read_fails_its_pass_and_nothing_else(void **state)
 {
     (void)state;
-    const rig r = start_on(plain.path, cached(2 * plain.least_cache), 2, 16, true);
+    fr_model_options loading = cached(2 * plain.least_cache);
+    loading.look_ahead = true;
+    const rig r = start_on(plain.path, loading, 2, 16, true);
     for (long reads = 0; reads < 200; reads += 13) {
         const size_t user = (size_t)reads % USERS;
         break_disk(reads % 2 ? IO_ERROR : END_OF_FILE, reads);
@@ -445,6 +463,7 @@ int main(void)
         cmocka_unit_test(threads_chunks_trees_and_mapping_change_nothing),
         cmocka_unit_test(the_portable_tier_agrees),
         cmocka_unit_test(every_size_and_policy_gives_the_resident_bits),
+        cmocka_unit_test(look_ahead_is_off_until_it_has_been_measured),
         cmocka_unit_test(a_cache_too_small_for_a_pass_is_refused_with_the_minimum),
         cmocka_unit_test(the_budget_decides_whether_experts_stream),
         cmocka_unit_test(a_cache_that_sizes_itself_gives_way_to_a_larger_engine),

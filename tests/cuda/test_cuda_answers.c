@@ -223,6 +223,7 @@ static void with_a_cache_of_experts(void **state)
     const char *path = *state;
     decode_plainly(&plain, path, "f16", BRIEF);
     fr_model_options options = options_for("cuda");
+    options.look_ahead = true;
     options.expert_cache_bytes = smallest_cache(path);
     const fr_expert_stats least = compare_with(&plain, path, &options, 64, 5).experts;
     assert_int_equal(least.slots, MIXTURE_CHOSEN);
