@@ -464,6 +464,10 @@ typedef struct fr_request_options {
     /* Whose request it is; default 0. Only requests with the same owner reuse each other's prompts
      * or draft from each other's text. */
     uint64_t owner;
+
+    /* Requests with the same group, such as the choices for one prompt, count as one when seats are
+     * shared out. With 0, the default, a request stands alone. */
+    uint64_t group;
 } fr_request_options;
 
 typedef struct fr_logprob {
@@ -524,8 +528,9 @@ typedef struct fr_result {
     const float *prompt_logprobs;
     const fr_logprob *prompt_top_logprobs; /* top_count for each entry */
     size_t prompt_logprob_count;
-    size_t pauses; /* how often it gave up its pages to older requests */
-    bool running;  /* false while it waits, and once it has finished */
+    size_t pauses;    /* how often it gave up its seat and pages to others */
+    bool running;     /* false while it waits, and once it has finished */
+    fr_status status; /* the cause that goes with FR_FINISH_ERROR */
 } fr_result;
 
 typedef struct fr_engine_stats {
@@ -592,7 +597,8 @@ FR_API fr_status fr_engine_submit(fr_engine *engine, const fr_token *prompt, siz
                                   fr_error *error);
 
 /* Runs one pass over the weights for all running requests. After a failure, the requests that it
- * touched have finished with FR_FINISH_ERROR and the engine can go on. */
+ * touched have finished with FR_FINISH_ERROR and the engine can go on. A request whose grammar is
+ * still at work on another thread gains nothing from the step. */
 FR_API fr_status fr_engine_step(fr_engine *engine, fr_error *error);
 
 /* Whether any request is unfinished. */
@@ -611,6 +617,10 @@ FR_API fr_status fr_engine_record_routes(fr_engine *engine, const char *path, fr
 
 /* The struct lives as long as the request; the arrays in it may move at each step. */
 FR_API const fr_result *fr_request_result(const fr_request *request);
+
+/* A request that is held sits out the steps, so the arrays of its result stay as they are, and any
+ * thread may read them. It keeps its seat as a running one would. */
+FR_API void fr_request_hold(fr_request *request, bool held);
 
 /* Finishes the request now. What it has produced stays readable. */
 FR_API void fr_request_cancel(fr_request *request);

@@ -222,6 +222,7 @@ class fr_request_options(c.Structure):
     loras: Annotated[Any, c.POINTER(fr_lora_use)]
     lora_count: Size
     owner: Wide
+    group: Wide
 
 
 @struct

@@ -4,6 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/quota.h"
+
+#ifdef __APPLE__
+#include <malloc/malloc.h>
+#define malloc_usable_size malloc_size
+#else
+#include <malloc.h>
+#endif
+
 /* The bytes to ask for: at least one, or zero if no object can be that large. */
 static size_t request_size(size_t count, size_t size)
 {
@@ -17,16 +26,30 @@ void *fr_alloc(size_t count, size_t size)
     return fr_realloc(NULL, count, size);
 }
 
+static void *allocate(void *old, size_t bytes, bool zeroed)
+{
+    if (!bytes) return NULL;
+    fr_quota *quota = fr_quota_current();
+    if (!quota) return zeroed ? calloc(1, bytes) : realloc(old, bytes);
+
+    const size_t before = malloc_usable_size(old);
+    const size_t counted = FR_MAX(before, bytes);
+    if (counted > before && !fr_quota_take(quota, counted - before)) return NULL;
+    void *memory = zeroed ? calloc(1, bytes) : realloc(old, bytes);
+    const size_t after = memory ? malloc_usable_size(memory) : before;
+    after > counted ? fr_quota_force(quota, after - counted)
+                    : fr_quota_give(quota, counted - after);
+    return memory;
+}
+
 void *fr_alloc_zeroed(size_t count, size_t size)
 {
-    const size_t bytes = request_size(count, size);
-    return bytes ? calloc(1, bytes) : NULL;
+    return allocate(NULL, request_size(count, size), true);
 }
 
 void *fr_realloc(void *old, size_t count, size_t size)
 {
-    const size_t bytes = request_size(count, size);
-    return bytes ? realloc(old, bytes) : NULL;
+    return allocate(old, request_size(count, size), false);
 }
 
 char *fr_strdup(const char *text)
@@ -38,6 +61,8 @@ char *fr_strdup(const char *text)
 
 void fr_free(void *memory)
 {
+    fr_quota *quota = fr_quota_current();
+    if (quota && memory) fr_quota_give(quota, malloc_usable_size(memory));
     free(memory);
 }
 

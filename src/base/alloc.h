@@ -1,4 +1,5 @@
-/* alloc.h - the one seam through which the library takes heap memory. NULL means out of memory. */
+/* alloc.h - the one seam through which the library takes heap memory. NULL means out of memory,
+ * or past the thread's quota (quota.h). */
 #pragma once
 
 #include <stdbool.h>

@@ -11,7 +11,7 @@ void fr_tree_start(fr_tree *tree, fr_token root, size_t max_depth)
     tree->nodes[0] = (fr_node){.token = root, .chance = 1, .chosen = true};
     tree->end_count = 0;
     tree->matcher = NULL;
-    tree->matcher_failed = false;
+    tree->matcher_status = FR_OK;
 }
 
 void fr_tree_constrain(fr_tree *tree, const fr_tokenizer *tokenizer, fr_matcher *matcher)
@@ -23,20 +23,20 @@ void fr_tree_constrain(fr_tree *tree, const fr_tokenizer *tokenizer, fr_matcher 
 
 bool fr_tree_release(fr_tree *tree)
 {
-    fr_tree_matcher_at(tree, 0);
+    if (tree->matcher) fr_matcher_rollback(tree->matcher, tree->root_count);
     tree->matcher = NULL;
-    return !tree->matcher_failed;
+    return tree->matcher_status == FR_OK || tree->matcher_status == FR_ERR_CANCELLED;
 }
 
 bool fr_tree_note(fr_tree *tree, fr_status status)
 {
-    tree->matcher_failed |= status != FR_OK;
+    if (tree->matcher_status == FR_OK) tree->matcher_status = status;
     return status == FR_OK;
 }
 
 fr_matcher *fr_tree_matcher_at(fr_tree *tree, size_t node)
 {
-    if (!tree->matcher || tree->matcher_failed) return NULL;
+    if (!tree->matcher || tree->matcher_status != FR_OK) return NULL;
     const fr_node *target = &tree->nodes[node];
     const size_t consumed = fr_matcher_count(tree->matcher) - tree->root_count;
     if (node == 0 || (target->depth <= consumed && tree->path[target->depth] == node)) {

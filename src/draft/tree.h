@@ -47,8 +47,8 @@ typedef struct fr_tree {
 
     const fr_token *ends;
     size_t end_count;
-    fr_matcher *matcher; /* the request's own, on loan, or NULL */
-    bool matcher_failed;
+    fr_matcher *matcher;       /* the request's own, on loan, or NULL */
+    fr_status matcher_status;  /* of its first call that was not FR_OK, after which it rests */
     size_t root_count;         /* the matcher's, at the root */
     uint8_t path[FR_MAX_TREE]; /* the nodes that it has consumed since */
 } fr_tree;
@@ -60,7 +60,7 @@ void fr_tree_start(fr_tree *tree, fr_token root, size_t max_depth);
 void fr_tree_constrain(fr_tree *tree, const fr_tokenizer *tokenizer, fr_matcher *matcher);
 bool fr_tree_release(fr_tree *tree);
 
-/* The matcher, moved to just after `node`; NULL if there is none or it has failed. Pass the status
+/* The matcher, moved to just after `node`; NULL if there is none or it rests. Pass the status
  * of each call on it to fr_tree_note, which returns whether it was FR_OK. */
 fr_matcher *fr_tree_matcher_at(fr_tree *tree, size_t node);
 bool fr_tree_note(fr_tree *tree, fr_status status);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/answer.h"
+#include "engine/aside.h"
 #include "engine/follow.h"
 #include "engine/sequence.h"
 #include "engine/speculate.h"
@@ -9,10 +10,22 @@
 #include "model/runner.h"
 #include "sample/chain.h"
 
+/* Requests that count as one when seats and pages are shared out. */
+typedef struct fr_group {
+    uint64_t id;
+    size_t members; /* unfinished */
+    size_t seats;   /* while a step is being scheduled */
+    bool drawing;   /* a thread is at work for one of them: see aside.h */
+} fr_group;
+
 struct fr_request {
     fr_engine *engine;
     fr_request *next; /* in the engine's queue, while unfinished */
     uint64_t number;  /* counts the engine's requests */
+    fr_group *group;  /* while unfinished */
+    bool held;        /* by the caller */
+    bool seated;      /* while a step is being scheduled */
+    fr_aside *aside;  /* a draw that it waits for, or NULL */
     fr_chain chain;
     size_t max_tokens;
     fr_adapter_set adapters;
@@ -66,7 +79,7 @@ struct fr_engine {
     fr_candidates candidates;
     fr_speculation speculation;
 
-    fr_request *queue; /* oldest first */
+    fr_request *queue; /* in the order of their claims */
     uint64_t submitted;
     fr_turn *turns;
     size_t turn_count;
@@ -77,13 +90,18 @@ struct fr_engine {
 fr_status fr_engine_create_tapped(const fr_model *model, const fr_engine_options *options,
                                   fr_taps taps, fr_engine **engine, fr_error *error);
 
-/* Fills the engine's turns: admits waiting requests, pauses the youngest when pages run out, and
+/* Fills the engine's turns: admits waiting requests, pauses others when seats or pages run out, and
  * shares the chunk among prompts. A request that it fails is finished. */
 fr_status fr_schedule(fr_engine *engine, fr_error *error);
 
 /* Draws the request's next token from `logits` and adds it, which may finish the request. So does
- * a failure. */
+ * a failure. A draw that would take long is set aside, and adds nothing yet. */
 fr_status fr_request_emit(fr_request *request, const float *logits, fr_error *error);
+
+/* Its two halves. The first leaves any error in `failure`, and the second takes its outcome. */
+fr_status fr_request_draw(fr_request *request, fr_candidates *scratch, const float *logits,
+                          fr_logprob *choice);
+fr_status fr_request_add(fr_request *request, fr_status drawn, fr_logprob choice, fr_error *error);
 
 /* Whether it wants log-probabilities of its prompt that it lacks. */
 bool fr_request_is_scoring(const fr_request *request);
@@ -96,6 +114,10 @@ fr_status fr_request_fail(fr_request *request, fr_error *error);
 
 /* How many more tokens it may be given. */
 size_t fr_request_room(const fr_request *request);
+
+/* Puts a new request at the end of the queue, and into its group. */
+fr_status fr_queue_join(fr_request *request, fr_error *error);
+void fr_queue_leave(fr_request *request);
 
 /* Takes a finished request out of the queue, and leaves its pages to the cache. */
 void fr_request_retire(fr_request *request);

@@ -47,6 +47,7 @@ void fr_follow_pass(fr_engine *engine)
     const double start = fr_now_ms();
     const fr_pass *pass = &engine->runner->pass;
     const float *taps = fr_rows_read(pass->backend, pass->tapped);
+    const size_t width = pass->taps.count * pass->shape->width;
     const fr_turn *const end = engine->turns + engine->turn_count;
     fr_real_rows *texts = engine->speculation.real_rows;
     size_t count = 0;
@@ -58,13 +59,26 @@ void fr_follow_pass(fr_engine *engine)
             .text = text_of(request),
             .position = position,
             .count = FR_MIN(request->kv.length, request->count - 1) - position,
-            .taps = taps + turn->part->first_row * pass->taps.count * pass->shape->width,
+            .taps = taps + turn->part->first_row * width,
             .path = turn->decoding ? turn->path : NULL,
         };
-        count += texts[count].sequence != NULL;
+        const fr_real_rows *rows = &texts[count];
+        if (request->aside) {
+            const size_t row = rows->path ? rows->path[rows->count] : rows->count;
+            fr_aside_keep_taps(request->aside, rows->taps + row * width, width);
+        }
+        count += rows->sequence != NULL;
     }
     f.table->read(f.shared, texts, count);
     const double ms = fr_now_ms() - start;
     for (const fr_turn *turn = engine->turns; turn < end; turn++)
         turn->request->result.draft_ms += ms;
+}
+
+void fr_follow_last_row(fr_request *request, const float *taps)
+{
+    const fr_following f = follower_of(request);
+    if (!f.sequence || !request->result.running) return;
+    const fr_real_rows row = {f.sequence, text_of(request), request->count - 2, 1, taps, NULL};
+    f.table->read(f.shared, &row, 1);
 }

@@ -14,3 +14,6 @@ void fr_follow_leave(fr_request *request);
 
 /* Shows it the real rows of the pass that the turns have just accepted. */
 void fr_follow_pass(fr_engine *engine);
+
+/* For a row whose token was drawn after its pass. */
+void fr_follow_last_row(fr_request *request, const float *taps);

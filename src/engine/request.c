@@ -104,14 +104,13 @@ fr_status fr_engine_submit(fr_engine *engine, const fr_token *prompt, size_t cou
     if (!made) return fr_fail_memory(error);
     made->engine = engine;
     made->number = ++engine->submitted;
-    const fr_status status = set_up(made, prompt, count, &own, error);
+    fr_status status = set_up(made, prompt, count, &own, error);
+    if (status == FR_OK) status = fr_queue_join(made, error);
     if (status != FR_OK) {
         destroy(made);
         return status;
     }
-    fr_request **last = &engine->queue;
-    while (*last) last = &(*last)->next;
-    *request = *last = made;
+    *request = made;
     return FR_OK;
 }
 
@@ -147,67 +146,84 @@ static fr_finish add_token(fr_request *request, fr_logprob choice)
     return request->count == request->engine->context ? FR_FINISH_CONTEXT : FR_FINISH_NONE;
 }
 
-static fr_status draw(fr_request *request, const float *logits, fr_logprob *choice, fr_error *error)
+static bool make_room(fr_request *request)
 {
-    fr_result *result = &request->result;
-    const size_t tops = result->token_count * result->top_count;
-    if (!FR_RESERVE(request->tokens, request->token_capacity, request->count + 1) ||
-        !FR_RESERVE(request->logprobs, request->logprob_capacity, result->token_count + 1) ||
-        !FR_RESERVE(request->text_ends, request->text_end_capacity, result->token_count + 1) ||
-        !FR_RESERVE(request->top_logprobs, request->top_capacity, tops + result->top_count) ||
-        !fr_guessing_reserve(request))
-        return fr_fail_memory(error);
+    const size_t count = request->result.token_count + 1;
+    return FR_RESERVE(request->tokens, request->token_capacity, request->count + 1) &&
+           FR_RESERVE(request->logprobs, request->logprob_capacity, count) &&
+           FR_RESERVE(request->text_ends, request->text_end_capacity, count) &&
+           FR_RESERVE(request->top_logprobs, request->top_capacity,
+                      count * request->result.top_count) &&
+           fr_guessing_reserve(request);
+}
 
+fr_status fr_request_draw(fr_request *request, fr_candidates *scratch, const float *logits,
+                          fr_logprob *choice)
+{
+    const fr_result *result = &request->result;
     fr_chain *chain = &request->chain;
-    const double start = fr_now_ms() - chain->grammar_ms;
+    fr_error *error = &request->failure;
     const fr_history history = {request->tokens, request->count};
-    fr_logprob *top = result->top_count ? request->top_logprobs + tops : NULL;
-    fr_status status =
-        fr_chain_choose(chain, &request->engine->candidates, history, logits, choice, top, error);
+    fr_logprob *top =
+        result->top_count ? request->top_logprobs + result->token_count * result->top_count : NULL;
+    const fr_status status = fr_chain_choose(chain, scratch, history, logits, choice, top, error);
     if (status == FR_ERR_MALFORMED)
         fr_error_prefix(error, "%s", request->engine->model->checkpoint->path);
-    if (status == FR_OK) status = fr_chain_accept(chain, choice->token, error);
-    result->sample_ms += fr_now_ms() - chain->grammar_ms - start;
-    return status;
+    return status == FR_OK ? fr_chain_accept(chain, choice->token, error) : status;
+}
+
+fr_status fr_request_add(fr_request *request, fr_status drawn, fr_logprob choice, fr_error *error)
+{
+    fr_result *result = &request->result;
+    fr_quota *outer = fr_quota_enter(request->chain.pace.quota);
+    if (drawn == FR_OK)
+        result->finish = request->max_tokens ? add_token(request, choice) : FR_FINISH_LENGTH;
+    if (result->finish && result->finish != FR_FINISH_STOP_STRING)
+        fr_answer_finish(&request->answer);
+    fr_quota_enter(outer);
+    if (request->count > result->prompt_count + result->token_count)
+        request->text_ends[result->token_count] = request->answer.decoded;
+    if (fr_answer_failed(&request->answer)) drawn = fr_fail_memory(&request->failure);
+    publish(request);
+    return drawn == FR_OK ? FR_OK : fr_request_fail(request, error);
 }
 
 fr_status fr_request_emit(fr_request *request, const float *logits, fr_error *error)
 {
-    fr_result *result = &request->result;
-    fr_status status = FR_OK;
-    if (request->max_tokens == 0) {
-        result->finish = FR_FINISH_LENGTH;
-    } else {
-        fr_logprob choice;
-        status = draw(request, logits, &choice, &request->failure);
-        if (status == FR_OK) result->finish = add_token(request, choice);
-    }
-    if (result->finish && result->finish != FR_FINISH_STOP_STRING)
-        fr_answer_finish(&request->answer);
-    if (request->count > result->prompt_count + result->token_count)
-        request->text_ends[result->token_count] = request->answer.decoded;
-    if (fr_answer_failed(&request->answer)) status = fr_fail_memory(&request->failure);
+    fr_logprob choice = {0};
+    if (request->max_tokens == 0) return fr_request_add(request, FR_OK, choice, error);
+    const double start = fr_now_ms() - request->chain.grammar_ms;
+    fr_quota *outer = fr_quota_enter(request->chain.pace.quota);
+    fr_status status = make_room(request)
+                           ? fr_request_draw(request, &request->engine->candidates, logits, &choice)
+                           : fr_fail_memory(&request->failure);
+    if (status == FR_ERR_CANCELLED) status = fr_aside_create(request, logits, &request->failure);
+    fr_quota_enter(outer);
+    request->result.sample_ms += fr_now_ms() - request->chain.grammar_ms - start;
+    if (!request->aside) return fr_request_add(request, status, choice, error);
     publish(request);
-    return status == FR_OK ? FR_OK : fr_request_fail(request, error);
+    return FR_OK;
 }
 
 fr_status fr_request_fail(fr_request *request, fr_error *error)
 {
     request->result.finish = FR_FINISH_ERROR;
     request->result.error = request->failure.message;
+    request->result.status = request->failure.status;
     if (error) *error = request->failure;
     return request->failure.status;
 }
 
 void fr_request_retire(fr_request *request)
 {
-    fr_engine *engine = request->engine;
-    fr_request **link = &engine->queue;
-    while (*link != request) link = &(*link)->next;
-    *link = request->next;
+    fr_aside_cancel(request);
+    fr_queue_leave(request);
     if (request->result.running) fr_sequence_release(request);
     request->result.running = false;
     fr_guessing_end(request);
+    fr_quota *outer = fr_quota_enter(request->chain.pace.quota);
+    fr_chain_free(&request->chain);
+    fr_quota_enter(outer);
 }
 
 const fr_result *fr_request_result(const fr_request *request)
@@ -215,9 +231,15 @@ const fr_result *fr_request_result(const fr_request *request)
     return &request->result;
 }
 
+void fr_request_hold(fr_request *request, bool held)
+{
+    request->held = held;
+}
+
 void fr_request_cancel(fr_request *request)
 {
     if (!request || request->result.finish) return;
+    fr_aside_cancel(request);
     request->result.finish = FR_FINISH_CANCELLED;
     fr_answer_finish(&request->answer);
     publish(request);

@@ -1,5 +1,9 @@
-/* Who runs in a step, and with how many rows. Requests start in order, and none is ever paused for
- * a younger one, so each finishes in the end. */
+/* Who runs in a step, and with how many rows.
+ *
+ * The next seat goes to the group with the fewest, and within that in order. A request is paused
+ * for a younger one only while another of its group goes on, so each finishes in the end. */
+#include <string.h>
+
 #include "base/alloc.h"
 #include "engine/engine.h"
 #include "model/budget.h"
@@ -22,17 +26,77 @@ static fr_status run_out_of_memory(fr_request *request, fr_error *error)
     return status;
 }
 
-/* It resumes later from whatever is left in the caches, and computes the same bits again. */
-static void pause_youngest(fr_request *from)
+fr_status fr_queue_join(fr_request *request, fr_error *error)
 {
-    fr_request *youngest = from;
-    for (fr_request *request = from; request; request = request->next) {
-        if (request->result.running) youngest = request;
+    const uint64_t id = request->chain.options.group;
+    fr_request **last = &request->engine->queue;
+    for (; *last; last = &(*last)->next) {
+        if (id && (*last)->group->id == id) request->group = (*last)->group;
     }
-    fr_sequence_release(youngest);
-    youngest->result.running = false;
-    youngest->result.pauses++;
-    youngest->engine->stats.pauses++;
+    if (!request->group) request->group = fr_alloc_zeroed(1, sizeof *request->group);
+    if (!request->group) return fr_fail_memory(error);
+    request->group->id = id;
+    request->group->members++;
+    *last = request;
+    return FR_OK;
+}
+
+/* Those of its group that wait go to the back, so that groups take turns at a single seat. */
+void fr_queue_leave(fr_request *request)
+{
+    fr_request *moved = NULL, **moved_end = &moved, **link = &request->engine->queue;
+    for (fr_request *other; (other = *link);) {
+        if (other != request && (other->group != request->group || other->result.running)) {
+            link = &other->next;
+            continue;
+        }
+        *link = other->next;
+        if (other == request) continue;
+        *moved_end = other;
+        moved_end = &other->next;
+    }
+    *moved_end = NULL;
+    *link = moved;
+    if (--request->group->members == 0) fr_free(request->group);
+    request->group = NULL;
+}
+
+static bool sits_out(const fr_request *request)
+{
+    return request->held || request->aside;
+}
+
+static void take_seat(fr_request *request)
+{
+    request->seated = true;
+    request->group->seats++;
+}
+
+/* The youngest running request of the group with the most seats, or NULL. */
+static fr_request *first_to_yield(const fr_engine *engine)
+{
+    fr_request *found = NULL;
+    for (fr_request *request = engine->queue; request; request = request->next) {
+        if (request->result.running && (!found || request->group->seats >= found->group->seats))
+            found = request;
+    }
+    return found;
+}
+
+/* It resumes later from whatever is left in the caches, and computes the same bits again. */
+static void pause_request(fr_request *request)
+{
+    fr_engine *engine = request->engine;
+    fr_sequence_release(request);
+    request->result.running = request->seated = false;
+    request->group->seats--;
+    request->result.pauses++;
+    engine->stats.pauses++;
+    for (size_t i = 0; i < engine->turn_count; i++) {
+        if (engine->turns[i].request != request) continue;
+        memmove(engine->turns + i, engine->turns + i + 1,
+                (--engine->turn_count - i) * sizeof *engine->turns);
+    }
 }
 
 /* Makes room for all of the request's tokens. It may be the one that gets paused. */
@@ -42,7 +106,7 @@ static fr_status find_pages(fr_request *request)
         const fr_status status =
             fr_kv_reserve(request->engine->pages, &request->kv, request->count);
         if (status != FR_ERR_LIMIT) return status;
-        pause_youngest(request);
+        pause_request(first_to_yield(request->engine));
     }
     return FR_OK;
 }
@@ -75,18 +139,44 @@ static void add_turn(fr_engine *engine, fr_request *request)
     turn->prompt_rows = 0;
 }
 
-static fr_status admit(fr_engine *engine, fr_error *error)
+/* The oldest waiting request of the group with the fewest seats, or NULL. */
+static fr_request *next_in_line(const fr_engine *engine)
 {
-    size_t seats = engine->sequences - engine->turn_count;
-    for (fr_request *request = engine->queue; request && seats > 0; request = request->next) {
-        fr_result *result = &request->result;
-        if (result->running) continue;
-        seats--; /* one that waits for a twin keeps its seat */
+    fr_request *found = NULL;
+    for (fr_request *request = engine->queue; request; request = request->next) {
+        if (request->seated || sits_out(request)) continue;
+        if (!found || request->group->seats < found->group->seats) found = request;
+    }
+    return found;
+}
+
+/* Pauses a request whose group would still have as many seats as this one's. */
+static bool make_way_for(const fr_request *request)
+{
+    fr_request *other = first_to_yield(request->engine);
+    if (!other || other->group->seats < request->group->seats + 2) return false;
+    pause_request(other);
+    return true;
+}
+
+static fr_status admit(fr_engine *engine, size_t seats, fr_error *error)
+{
+    for (fr_request *request; (request = next_in_line(engine));) {
+        if (seats == 0 && !make_way_for(request)) break;
+        seats += seats == 0;
         const fr_start start = fr_sequence_find(request);
-        if (follows_a_twin(request, start)) continue;
-        const fr_status status = fr_sequence_start(request, start);
-        if (status == FR_ERR_LIMIT) break;
+        const bool waits = follows_a_twin(request, start); /* and keeps its seat meanwhile */
+        const fr_status status = waits ? FR_OK : fr_sequence_start(request, start);
+        if (status == FR_ERR_LIMIT) {
+            if (!make_way_for(request)) break;
+            seats++;
+            continue;
+        }
         if (status != FR_OK) return run_out_of_memory(request, error);
+        take_seat(request);
+        seats--;
+        if (waits) continue;
+        fr_result *result = &request->result;
         if (result->pauses == 0) {
             result->prompt_cached = result->prompt_read = request->kv.length;
             engine->stats.cached_tokens += request->kv.length;
@@ -163,11 +253,21 @@ fr_status fr_schedule(fr_engine *engine, fr_error *error)
 {
     const uint64_t pauses = engine->stats.pauses;
     engine->turn_count = 0;
+    size_t seats = engine->sequences;
     for (fr_request *request = engine->queue; request; request = request->next) {
+        request->seated = false;
+        request->group->seats = 0;
+    }
+    for (fr_request *request = engine->queue; request; request = request->next) {
+        if (request->result.running) take_seat(request);
+        seats -= request->result.running;
+    }
+    for (fr_request *request = engine->queue; request; request = request->next) {
+        if (sits_out(request)) continue;
         if (find_pages(request) != FR_OK) return run_out_of_memory(request, error);
         if (request->result.running) add_turn(engine, request);
     }
-    if (engine->stats.pauses == pauses) FR_TRY(admit(engine, error));
+    if (engine->stats.pauses == pauses) FR_TRY(admit(engine, seats, error));
     share_chunk(engine);
     drop_idle_turns(engine);
     return FR_OK;

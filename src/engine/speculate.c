@@ -62,8 +62,7 @@ static void close_tree(fr_turn *turn)
 {
     fr_request *request = turn->request;
     if (fr_tree_release(&turn->tree)) return;
-    /* A guess must not fail the request. If this fails too, so does the next draw. */
-    fr_chain_renew_matcher(&request->chain, (fr_history){request->tokens, request->count}, NULL);
+    fr_chain_drop_matcher(&request->chain); /* a guess must not fail the request */
     request->guessing.off = true;
 }
 

@@ -140,8 +140,14 @@ static fr_status fail_pass(fr_engine *engine, fr_error *error)
 static fr_status step(fr_engine *engine, fr_error *error)
 {
     const double start = fr_now_ms();
+    engine->turn_count = 0;
+    FR_TRY(fr_aside_collect(engine, error));
     FR_TRY(fr_schedule(engine, error));
-    if (engine->turn_count == 0) return FR_OK;
+    if (engine->turn_count == 0) {
+        fr_aside_wait(engine);
+        return FR_OK;
+    }
+    fr_aside_pace(engine);
     fr_speculate(engine);
     build_batch(engine);
 
@@ -153,6 +159,7 @@ static fr_status step(fr_engine *engine, fr_error *error)
 
     fr_turn *const end = engine->turns + engine->turn_count;
     fr_status status = FR_OK;
+    fr_aside_pace(engine);
     for (fr_turn *turn = engine->turns; turn < end; turn++) {
         turn->answering = turn->request->result.token_count > 0;
         const fr_status accepted = accept_turn(engine, turn, logits, error);

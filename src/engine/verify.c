@@ -64,19 +64,24 @@ static void show_rows(const fr_turn *turn, const float *logits, const uint32_t *
     look_back(turn, rows, path[length - 1]);
 }
 
+/* `first` is the place in the answer of the token that was drawn at the root. */
+static void count_guesses(const fr_turn *turn, const uint32_t *path, size_t length, size_t first)
+{
+    fr_guessing *guessing = &turn->request->guessing;
+    for (size_t row = 1; row < turn->part->rows; row++)
+        guessing->counts[node_in(turn, row)->source].drafted++;
+    for (size_t i = 1; i < length; i++) {
+        fr_drafter_count *count = &guessing->counts[node_in(turn, path[i])->source];
+        guessing->guessed_by[first + i - 1] = count->name;
+        count->accepted++;
+    }
+}
+
 static void learn(const fr_turn *turn, const float *logits, const uint32_t *path, size_t length)
 {
     const double start = fr_now_ms();
     fr_request *request = turn->request;
     fr_speculation *s = &request->engine->speculation;
-    fr_guessing *guessing = &request->guessing;
-    for (size_t row = 1; row < turn->part->rows; row++)
-        guessing->counts[node_in(turn, row)->source].drafted++;
-    for (size_t i = 1; i < length; i++) {
-        fr_drafter_count *count = &guessing->counts[node_in(turn, path[i])->source];
-        guessing->guessed_by[request->result.token_count - length + i - 1] = count->name;
-        count->accepted++;
-    }
     fr_drafters_learn(&s->drafters, &turn->tree, request->tokens + request->count - length, length,
                       s->token_ms);
     if (s->drafters.observe_rows) show_rows(turn, logits, path, length);
@@ -90,6 +95,7 @@ fr_status fr_verify(const fr_turn *turn, const float *logits, uint32_t path[FR_M
                     size_t *length, fr_error *error)
 {
     fr_request *request = turn->request;
+    const size_t first = request->result.token_count;
     uint32_t row = 0;
     *length = 0;
     do {
@@ -99,9 +105,10 @@ fr_status fr_verify(const fr_turn *turn, const float *logits, uint32_t path[FR_M
             fr_request_emit(request, logits + row * request->chain.vocabulary, error);
         request->chain.proposal = NULL;
         FR_TRY(status);
-        row = next_row(turn, row, request->tokens[request->count - 1]);
+        row = request->aside ? 0 : next_row(turn, row, request->tokens[request->count - 1]);
     } while (row && !request->result.finish);
-    learn(turn, logits, path, *length);
+    count_guesses(turn, path, *length, first);
+    if (!request->aside) learn(turn, logits, path, *length);
     return FR_OK;
 }
 

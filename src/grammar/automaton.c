@@ -56,7 +56,10 @@ static fr_state end_state(fr_automaton *a)
     if (!FR_METER_RESERVE(meter, a->info, a->info_capacity, count + 1)) return FR_DEAD;
     fr_ids_sort_unique(&a->threads, 1, 2);
     const fr_state state = fr_intern(meter, &a->states, a->threads.at, a->threads.count);
+    fr_pace *pace = meter->pace;
+    meter->pace = NULL; /* a state is never left half made */
     if (state == count) add_moves(a, state);
+    meter->pace = pace;
     return meter->status == FR_OK ? state : FR_DEAD;
 }
 
@@ -87,9 +90,11 @@ static fr_state resume_and_end(fr_automaton *a)
     if (a->ended.count == 0) return end_state(a);
     fr_ids_sort_unique(&a->ended, 0, 1);
     const uint32_t ending = fr_intern(meter, &a->endings, a->ended.at, a->ended.count);
-    if (ending == a->resumed.count) {
+    if (ending == a->resumed.count) fr_ids_push(meter, &a->resumed, FR_NONE);
+    if (meter->status == FR_OK && a->resumed.at[ending] == FR_NONE) {
         fr_parser_resume(&a->parser, a->ended.at, a->ended.count);
-        fr_ids_push(meter, &a->resumed, parsed_state(a));
+        const fr_state resumed = parsed_state(a);
+        if (meter->status == FR_OK) a->resumed.at[ending] = resumed;
     }
     if (meter->status != FR_OK) return FR_DEAD;
     if (a->threads.count == 1 && !a->threads.at[0]) return a->resumed.at[ending];
@@ -113,6 +118,7 @@ fr_state fr_step_first_time(fr_automaton *a, fr_state state, uint8_t byte)
         }
     }
     const fr_state next = resume_and_end(a);
+    if (exprs->meter.status != FR_OK) return FR_DEAD;
     a->moves.at[a->info[state].moves + a->run_of_byte[a->info[state].runs + byte]] = next;
     return next;
 }
@@ -216,6 +222,7 @@ void fr_automaton_prune(fr_automaton *a, fr_state *states, size_t count)
     fr_automaton fresh = {0};
     fr_meter *meter = &fresh.exprs.meter;
     fr_automaton_init(&fresh, a->parser.rules);
+    meter->pace = a->exprs.meter.pace;
     fr_ids moved = {0};
     fr_ids_append(meter, &moved, states, count);
     fr_expr *exprs = fr_alloc_zeroed(fr_interner_count(&a->exprs.keys), sizeof *exprs);
@@ -239,6 +246,13 @@ void fr_automaton_prune(fr_automaton *a, fr_state *states, size_t count)
         fr_automaton_free(&fresh);
     }
     fr_ids_free(&moved);
+}
+
+void fr_automaton_go_on(fr_automaton *a)
+{
+    a->exprs.meter.status = FR_OK;
+    a->exprs.stack.count = 0;
+    fr_interner_clear(&a->parser.places);
 }
 
 void fr_automaton_free(fr_automaton *a)

@@ -37,7 +37,7 @@ typedef struct fr_automaton {
     size_t run_capacity;
 
     fr_interner endings; /* sets of contexts that have been returned to together */
-    fr_ids resumed;      /* by ending: the state that starts there */
+    fr_ids resumed;      /* by ending: the state that starts there, or FR_NONE */
     fr_ids threads;
     fr_ids ended;
     size_t kept_bytes; /* what it held after it was last made or pruned */
@@ -56,6 +56,9 @@ bool fr_automaton_is_overgrown(const fr_automaton *automaton);
 
 /* Forgets all but `states`, which get new numbers. After a failure they have their old ones. */
 void fr_automaton_prune(fr_automaton *automaton, fr_state *states, size_t count);
+
+/* Drops what was under way when the meter outran its pace, and keeps all that was finished. */
+void fr_automaton_go_on(fr_automaton *automaton);
 
 /* A start state for one expression, apart from the grammar. */
 fr_state fr_automaton_start_of(fr_automaton *automaton, fr_expr expr);

@@ -151,6 +151,7 @@ void fr_survey_state(fr_surveyor *surveyor, fr_state state)
         int visits = MAX_VISITS;
         if (!(wanted & FR_THREAD_TOKENS)) search(surveyor, wanted, &best, &visits);
     }
+    if (a->exprs.meter.status != FR_OK) return;
     a->info[state].free_kinds = best.kinds;
     a->info[state].free_length = (uint8_t)best.length;
     a->info[state].surveyed = true;

@@ -154,7 +154,7 @@ const uint64_t *fr_masker_mask(fr_masker *masker, fr_state state)
         return NULL;
     }
     fill(masker, state, *mask);
-    masker->slots[slot].state = state;
+    masker->slots[slot].state = automaton->exprs.meter.status == FR_OK ? state : FR_DEAD;
     automaton->info[state].mask_slot = (uint16_t)slot;
     return *mask;
 }

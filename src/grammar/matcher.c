@@ -6,7 +6,13 @@
 #include "grammar/grammar.h"
 #include "grammar/mask.h"
 
-#define MAX_IDLE_BYTES ((size_t)16 << 20)
+enum {
+    MAX_IDLE_BYTES = 16 << 20,
+    MAX_ALL_IDLE_BYTES = 32 << 20, /* over every grammar, since no request's quota counts them */
+    BYTES_PER_STEP = 16,           /* what copying or pruning an automaton counts as */
+};
+
+static atomic_size_t all_idle_bytes;
 
 /* Where things stand after a token. */
 typedef struct moment {
@@ -23,6 +29,8 @@ struct fr_matcher {
     moment *history; /* the start, then one for each token */
     size_t history_capacity;
     size_t count;
+    size_t idle_bytes;
+    fr_quota *outer; /* the caller's, during a call */
 
     /* For a lazy grammar. */
     fr_buffer text;
@@ -50,13 +58,32 @@ static void prune(fr_matcher *matcher)
     matcher->waking.count = 0;
 }
 
+static fr_status end_call(fr_matcher *matcher, fr_error *error)
+{
+    fr_meter *meter = meter_of(matcher);
+    const fr_status status = fr_meter_status(meter, error);
+    if (meter->pace) meter->pace->spent += meter->work;
+    if (status == FR_ERR_CANCELLED) fr_automaton_go_on(&matcher->automaton);
+    fr_quota_enter(matcher->outer);
+    return status;
+}
+
 /* Each call has the whole allowance of work, and room for states whatever earlier masks, guesses
  * and requests have left behind. */
 static fr_status begin_call(fr_matcher *matcher, fr_error *error)
 {
-    if (fr_automaton_is_overgrown(&matcher->automaton)) prune(matcher);
-    meter_of(matcher)->work = 0;
-    return fr_meter_status(meter_of(matcher), error);
+    fr_meter *meter = meter_of(matcher);
+    matcher->outer = fr_quota_enter(meter->pace ? meter->pace->quota : fr_quota_current());
+    if (meter->status == FR_OK && fr_automaton_is_overgrown(&matcher->automaton)) {
+        const size_t steps = fr_automaton_bytes(&matcher->automaton) / BYTES_PER_STEP;
+        if (fr_pace_allows(meter->pace, steps)) {
+            prune(matcher);
+        } else {
+            meter->status = FR_ERR_CANCELLED;
+        }
+    }
+    meter->work = 0;
+    return meter->status == FR_OK ? FR_OK : end_call(matcher, error);
 }
 
 const fr_tokenizer *fr_grammar_tokenizer(const fr_grammar *grammar)
@@ -79,7 +106,19 @@ static void initialise(fr_matcher *matcher, const fr_grammar *grammar)
     if (!matcher->sleeping_mask) fr_meter_no_memory(meter_of(matcher));
 }
 
+static void leave_idle(fr_matcher *matcher)
+{
+    all_idle_bytes -= matcher->idle_bytes;
+    matcher->idle_bytes = 0;
+}
+
 fr_status fr_matcher_create(const fr_grammar *grammar, fr_matcher **matcher, fr_error *error)
+{
+    return fr_matcher_create_paced(grammar, NULL, matcher, error);
+}
+
+fr_status fr_matcher_create_paced(const fr_grammar *grammar, fr_pace *pace, fr_matcher **matcher,
+                                  fr_error *error)
 {
     *matcher = NULL;
     if (!grammar->index) {
@@ -88,11 +127,21 @@ fr_status fr_matcher_create(const fr_grammar *grammar, fr_matcher **matcher, fr_
     for (size_t i = 0; i < FR_IDLE_MATCHERS && !*matcher; i++) {
         *matcher = atomic_exchange(&((fr_grammar *)grammar)->idle[i], NULL);
     }
-    if (*matcher) return FR_OK;
+    if (*matcher) {
+        if (pace && pace->quota) fr_quota_force(pace->quota, (*matcher)->idle_bytes);
+        leave_idle(*matcher);
+        meter_of(*matcher)->pace = pace;
+        return FR_OK;
+    }
 
+    const size_t steps = grammar->rules.exprs.keys.words.count + grammar->rules.node_count;
+    if (!fr_pace_allows(pace, steps))
+        return fr_meter_status(&(fr_meter){.status = FR_ERR_CANCELLED}, error);
+    if (pace) pace->spent += steps;
     fr_matcher *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     initialise(made, grammar);
+    meter_of(made)->pace = pace;
     const fr_status status = fr_meter_status(meter_of(made), error);
     if (status == FR_OK) *matcher = made;
     if (status != FR_OK) fr_matcher_destroy(made);
@@ -102,6 +151,7 @@ fr_status fr_matcher_create(const fr_grammar *grammar, fr_matcher **matcher, fr_
 void fr_matcher_destroy(fr_matcher *matcher)
 {
     if (!matcher) return;
+    leave_idle(matcher);
     fr_masker_free(&matcher->masker);
     fr_automaton_free(&matcher->automaton);
     fr_free(matcher->history);
@@ -116,8 +166,12 @@ void fr_matcher_free(fr_matcher *matcher)
 {
     if (!matcher) return;
     matcher->count = 0;
-    const bool reusable = meter_of(matcher)->status == FR_OK &&
-                          fr_automaton_bytes(&matcher->automaton) <= MAX_IDLE_BYTES;
+    meter_of(matcher)->pace = NULL;
+    matcher->idle_bytes = fr_automaton_bytes(&matcher->automaton);
+    all_idle_bytes += matcher->idle_bytes;
+    const bool reusable = all_idle_bytes <= MAX_ALL_IDLE_BYTES &&
+                          matcher->idle_bytes <= MAX_IDLE_BYTES &&
+                          meter_of(matcher)->status == FR_OK;
     fr_grammar *grammar = (fr_grammar *)matcher->grammar;
     for (size_t i = 0; reusable && i < FR_IDLE_MATCHERS; i++) {
         fr_matcher *none = NULL;
@@ -190,7 +244,7 @@ fr_status fr_matcher_allows(fr_matcher *matcher, fr_token token, bool *allowed, 
     FR_TRY(begin_call(matcher, error));
     moment next;
     *allowed = step(matcher, token, &next);
-    return fr_meter_status(meter_of(matcher), error);
+    return end_call(matcher, error);
 }
 
 fr_status fr_matcher_consume(fr_matcher *matcher, fr_token token, bool *allowed, fr_error *error)
@@ -202,7 +256,7 @@ fr_status fr_matcher_consume(fr_matcher *matcher, fr_token token, bool *allowed,
                FR_METER_RESERVE(meter_of(matcher), matcher->history, matcher->history_capacity,
                                 matcher->count + 2);
     if (*allowed) matcher->history[++matcher->count] = next;
-    return fr_meter_status(meter_of(matcher), error);
+    return end_call(matcher, error);
 }
 
 size_t fr_matcher_count(const fr_matcher *matcher)
@@ -267,7 +321,7 @@ fr_status fr_matcher_mask(fr_matcher *matcher, const uint64_t **mask, fr_error *
     const moment *now = &matcher->history[matcher->count];
     const uint64_t *made = now->awake ? fr_masker_mask(&matcher->masker, now->state)
                                       : mask_asleep(matcher, now->state);
-    FR_TRY(fr_meter_status(meter_of(matcher), error));
+    FR_TRY(end_call(matcher, error));
     *mask = made;
     return FR_OK;
 }
@@ -277,7 +331,7 @@ fr_status fr_matcher_forced(fr_matcher *matcher, char *bytes, size_t limit, size
 {
     *size = 0;
     FR_TRY(begin_call(matcher, error));
-    if (!fr_matcher_is_awake(matcher)) return FR_OK;
+    if (!fr_matcher_is_awake(matcher)) return end_call(matcher, error);
     fr_automaton *automaton = &matcher->automaton;
     fr_state state = matcher->history[matcher->count].state;
     size_t count = 0;
@@ -288,7 +342,7 @@ fr_status fr_matcher_forced(fr_matcher *matcher, char *bytes, size_t limit, size
         bytes[count++] = (char)byte;
         state = fr_step(automaton, state, (uint8_t)byte);
     }
-    FR_TRY(fr_meter_status(meter_of(matcher), error));
+    FR_TRY(end_call(matcher, error));
     *size = count;
     return FR_OK;
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "grammar/pace.h"
 
 typedef struct fr_matcher fr_matcher;
 
@@ -15,6 +16,12 @@ const fr_tokenizer *fr_grammar_tokenizer(const fr_grammar *grammar);
 
 /* The grammar must have a tokenizer, and must outlive the matcher. */
 fr_status fr_matcher_create(const fr_grammar *grammar, fr_matcher **matcher, fr_error *error);
+
+/* The same, under a pace, which must outlive the matcher too. This and any later call that outruns
+ * it gives up with FR_ERR_CANCELLED. That is no failure: it changes no answer, and may be repeated.
+ */
+fr_status fr_matcher_create_paced(const fr_grammar *grammar, fr_pace *pace, fr_matcher **matcher,
+                                  fr_error *error);
 void fr_matcher_free(fr_matcher *matcher);
 
 /* The tokens that may come next, as a bit for each of fr_tokenizer_size ids, rounded up to whole

@@ -14,7 +14,7 @@ enum {
 
 bool fr_meter_limit(fr_meter *meter, const char *reason)
 {
-    if (meter->status == FR_OK) *meter = (fr_meter){FR_ERR_LIMIT, reason, meter->work};
+    if (meter->status == FR_OK) *meter = (fr_meter){FR_ERR_LIMIT, reason, meter->work, meter->pace};
     return false;
 }
 
@@ -28,6 +28,8 @@ fr_status fr_meter_status(const fr_meter *meter, fr_error *error)
 {
     if (meter->status == FR_OK) return FR_OK;
     if (meter->status == FR_ERR_MEMORY) return fr_fail_memory(error);
+    if (meter->status == FR_ERR_CANCELLED)
+        return fr_fail(error, FR_ERR_CANCELLED, "the grammar needs more time");
     return fr_fail(error, FR_ERR_LIMIT, "the grammar is too complex: %s", meter->reason);
 }
 
@@ -210,6 +212,7 @@ uint32_t fr_memo_get(const fr_memo *memo, uint32_t subject, uint32_t question)
 void fr_memo_put(fr_meter *meter, fr_memo *memo, uint32_t subject, uint32_t question,
                  uint32_t answer)
 {
+    if (meter->status != FR_OK) return;
     if (memo->count * 3 >= memo->slot_count * 2) {
         if (memo->slot_count >= MAX_MEMO_SLOTS) fr_memo_free(memo); /* forgetting is harmless */
         fr_memo grown = {.slot_count = FR_MAX(memo->slot_count * 2, 256), .count = memo->count};

@@ -1,11 +1,13 @@
 /* tables.h - the containers of the grammar engine. All start from {0}.
  *
  * They report to a meter instead of returning errors. Once it has failed, results are harmless but
- * meaningless, so a computation checks the meter in its loops and once at its end. */
+ * meaningless, so a computation checks the meter in its loops and once at its end. A meter that has
+ * only outrun its pace is set right again afterwards, so no such result may be remembered. */
 #pragma once
 
 #include "base/alloc.h"
 #include "base/error.h"
+#include "grammar/pace.h"
 
 #define FR_NONE UINT32_MAX
 
@@ -16,6 +18,7 @@ typedef struct fr_meter {
     fr_status status;
     const char *reason;
     size_t work;
+    fr_pace *pace; /* or NULL */
 } fr_meter;
 
 /* Keeps only the first failure. Both return false. */
@@ -29,6 +32,8 @@ static inline bool fr_meter_spend(fr_meter *meter, size_t work)
 {
     meter->work += work;
     if (meter->work > FR_WORK_LIMIT) fr_meter_limit(meter, "it takes too much work");
+    if (meter->status == FR_OK && !fr_pace_allows(meter->pace, meter->work))
+        meter->status = FR_ERR_CANCELLED;
     return meter->status == FR_OK;
 }
 

@@ -259,11 +259,9 @@ static void destroy(fr_tokenizer_index *shared)
     fr_free(index);
 }
 
-fr_status fr_token_index_of(const fr_tokenizer *tokenizer, const fr_token_index **index,
+static fr_status make_index(const fr_tokenizer *tokenizer, const fr_token_index **index,
                             fr_error *error)
 {
-    *index = (const fr_token_index *)fr_tokenizer_share_index(tokenizer, NULL);
-    if (*index) return FR_OK;
     fr_token_index *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->shared.destroy = destroy;
@@ -277,4 +275,15 @@ fr_status fr_token_index_of(const fr_tokenizer *tokenizer, const fr_token_index 
     }
     *index = (const fr_token_index *)fr_tokenizer_share_index(tokenizer, &made->shared);
     return FR_OK;
+}
+
+fr_status fr_token_index_of(const fr_tokenizer *tokenizer, const fr_token_index **index,
+                            fr_error *error)
+{
+    *index = (const fr_token_index *)fr_tokenizer_share_index(tokenizer, NULL);
+    if (*index) return FR_OK;
+    fr_quota *outer = fr_quota_enter(NULL); /* it is the tokenizer's, whoever needs it first */
+    const fr_status status = make_index(tokenizer, index, error);
+    fr_quota_enter(outer);
+    return status;
 }

@@ -13,6 +13,9 @@
 /* Past this top-k, asking the grammar about single tokens costs more than its whole mask. */
 enum { MOST_ASKED = 128 };
 
+/* A matcher that takes more steps to make waits for the first draw. */
+enum { SET_UP_WORK = 1 << 12 };
+
 static fr_status copy_biases(fr_chain *chain, const fr_request_options *o, fr_error *error)
 {
     const size_t count = o->logit_bias ? o->logit_bias_count : 0;
@@ -44,6 +47,12 @@ static fr_status copy_customs(fr_chain *chain, const fr_request_options *o, fr_e
     return FR_OK;
 }
 
+static fr_status need_matcher(fr_chain *chain, fr_error *error)
+{
+    if (chain->matcher) return FR_OK;
+    return fr_matcher_create_paced(chain->options.grammar, &chain->pace, &chain->matcher, error);
+}
+
 fr_status fr_chain_init(fr_chain *chain, const fr_request_options *options,
                         const fr_tokenizer *tokenizer, size_t vocabulary, fr_error *error)
 {
@@ -55,6 +64,7 @@ fr_status fr_chain_init(fr_chain *chain, const fr_request_options *options,
         .adaptive_sum = options->adaptive_target / (1.0 - options->adaptive_decay),
         .adaptive_weight = 1 / (1.0 - options->adaptive_decay),
         .chosen = -1,
+        .pace = {SET_UP_WORK, .quota = fr_quota_current()},
     };
     if (options->ignore_eos && !tokenizer)
         return fr_fail(error, FR_ERR_ARGUMENT, "ignore_eos needs a tokenizer");
@@ -65,7 +75,9 @@ fr_status fr_chain_init(fr_chain *chain, const fr_request_options *options,
     FR_TRY(fr_chain_link(chain, options->samplers, error));
     if (fr_stage_dry.is_on(options))
         FR_TRY(fr_dry_create(options, tokenizer, vocabulary, &chain->dry, error));
-    return options->grammar ? fr_matcher_create(options->grammar, &chain->matcher, error) : FR_OK;
+    const fr_status status = options->grammar ? need_matcher(chain, error) : FR_OK;
+    fr_pace_allow(&chain->pace, SIZE_MAX);
+    return status == FR_ERR_CANCELLED ? FR_OK : status;
 }
 
 void fr_chain_free(fr_chain *chain)
@@ -73,6 +85,8 @@ void fr_chain_free(fr_chain *chain)
     fr_matcher_free(chain->matcher);
     fr_dry_free(chain->dry);
     fr_arena_free(&chain->arena);
+    chain->matcher = NULL;
+    chain->dry = NULL;
 }
 
 size_t fr_chain_top_count(const fr_chain *chain)
@@ -184,10 +198,31 @@ static void report_sampled(fr_candidates *c, fr_logprob *choice, fr_logprob *top
     fr_candidates_end_edit(c);
 }
 
+static fr_status follow(fr_chain *chain, fr_token token, fr_error *error)
+{
+    const double start = fr_now_ms();
+    bool allowed = false;
+    FR_TRY(need_matcher(chain, error));
+    FR_TRY(fr_matcher_consume(chain->matcher, token, &allowed, error));
+    chain->grammar_ms += fr_now_ms() - start;
+    return allowed ? FR_OK
+                   : fr_fail(error, FR_ERR_ARGUMENT, "the grammar does not allow token %d", token);
+}
+
+static fr_status catch_up(fr_chain *chain, fr_history history, fr_error *error)
+{
+    FR_TRY(need_matcher(chain, error));
+    const size_t answer = history.count - chain->position;
+    for (size_t i = fr_matcher_count(chain->matcher); i < chain->position; i++)
+        FR_TRY(follow(chain, history.tokens[answer + i], error));
+    return FR_OK;
+}
+
 fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history history,
                           const float *logits, fr_logprob *choice, fr_logprob *top, fr_error *error)
 {
     const fr_request_options *o = &chain->options;
+    if (o->grammar) FR_TRY(catch_up(chain, history, error));
     if (chain->dry)
         FR_TRY(
             fr_dry_prepare(chain->dry, fr_history_window(history, o->dry_penalty_last_n), error));
@@ -216,19 +251,9 @@ fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history hi
     return FR_OK;
 }
 
-static fr_status follow(fr_chain *chain, fr_token token, fr_error *error)
-{
-    const double start = fr_now_ms();
-    bool allowed = false;
-    FR_TRY(fr_matcher_consume(chain->matcher, token, &allowed, error));
-    chain->grammar_ms += fr_now_ms() - start;
-    return allowed ? FR_OK
-                   : fr_fail(error, FR_ERR_ARGUMENT, "the grammar does not allow token %d", token);
-}
-
 fr_status fr_chain_accept(fr_chain *chain, fr_token token, fr_error *error)
 {
-    if (chain->matcher) FR_TRY(follow(chain, token, error));
+    if (chain->options.grammar) FR_TRY(follow(chain, token, error));
     const fr_stage *last = learner(chain);
     if (last && token == chain->chosen) last->learn(chain, chain->chosen_probability);
     for (size_t i = 0; i < chain->options.custom_sampler_count; i++) {
@@ -239,13 +264,10 @@ fr_status fr_chain_accept(fr_chain *chain, fr_token token, fr_error *error)
     return FR_OK;
 }
 
-fr_status fr_chain_renew_matcher(fr_chain *chain, fr_history history, fr_error *error)
+void fr_chain_drop_matcher(fr_chain *chain)
 {
-    fr_matcher *fresh = NULL;
-    FR_TRY(fr_matcher_create(chain->options.grammar, &fresh, error));
+    fr_quota *outer = fr_quota_enter(chain->pace.quota);
     fr_matcher_free(chain->matcher);
-    chain->matcher = fresh;
-    for (size_t i = history.count - chain->position; i < history.count; i++)
-        FR_TRY(follow(chain, history.tokens[i], error));
-    return FR_OK;
+    fr_quota_enter(outer);
+    chain->matcher = NULL;
 }

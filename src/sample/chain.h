@@ -36,8 +36,9 @@ typedef struct fr_chain {
     struct fr_dry *dry;
     fr_arena arena;
 
-    size_t position; /* tokens accepted */
-    fr_matcher *matcher;
+    size_t position;       /* tokens accepted */
+    fr_matcher *matcher;   /* NULL until a draw needs it, if its grammar is large */
+    fr_pace pace;          /* the matcher's; at first it allows anything */
     double mirostat_limit; /* mu: the largest surprise allowed, in bits */
     double adaptive_sum;   /* decaying sums of the chosen tokens' probabilities, and of ones */
     double adaptive_weight;
@@ -63,15 +64,16 @@ void fr_chain_free(fr_chain *chain);
 /* How many of the likeliest tokens a choice reports. */
 size_t fr_chain_top_count(const fr_chain *chain);
 
-/* `top` may be NULL. Logits that are not numbers are FR_ERR_MALFORMED. */
+/* `top` may be NULL. Logits that are not numbers are FR_ERR_MALFORMED. Either of these two may
+ * give up with FR_ERR_CANCELLED, as the pace says, and has then changed nothing. */
 fr_status fr_chain_choose(fr_chain *chain, fr_candidates *scratch, fr_history history,
                           const float *logits, fr_logprob *choice, fr_logprob *top,
                           fr_error *error);
 
 fr_status fr_chain_accept(fr_chain *chain, fr_token token, fr_error *error);
 
-/* Replaces a matcher that has failed by one that has followed the answer in `history`. */
-fr_status fr_chain_renew_matcher(fr_chain *chain, fr_history history, fr_error *error);
+/* For a matcher that has failed. The next choice makes another, which follows the answer again. */
+void fr_chain_drop_matcher(fr_chain *chain);
 
 /* The `count` likeliest of a row that `c` has just started on, banned tokens last. */
 void fr_report_top(fr_candidates *c, double log_total, fr_logprob *top, size_t count);

@@ -1,8 +1,8 @@
 /* DRY, "don't repeat yourself": a token that would lengthen a repeat of earlier text loses logit,
  * exponentially in the repeat's length. A repeat never reaches back across a breaker.
  *
- * Only tokens that turn up in the text are compared with the breakers, so a request never pays for
- * a search of the vocabulary. */
+ * Only tokens that turn up in the text are compared with the breakers, and only the tails that they
+ * call for are tokenized. So setting up costs next to nothing, and no vocabulary is searched. */
 #include <string.h>
 
 #include "base/alloc.h"
@@ -16,20 +16,24 @@ static const double LOG_LARGEST_FLOAT = 88.7228391;
 
 typedef enum role { UNKNOWN, PLAIN, WHOLE, HEAD } role;
 
-/* A breaker cut in two. A token that ends in the head starts it, if the tail's tokens follow. */
-typedef struct split {
-    const char *head;
-    size_t head_size;
-    fr_token tail[TAIL_TOKENS];
-    size_t tail_count;
-    bool whole; /* the head is all of it, and may lie anywhere in a token */
-} split;
+/* A token that ends in a breaker's head starts it, if the tokens of the rest follow. */
+typedef struct tail {
+    size_t count;
+    fr_token ids[TAIL_TOKENS];
+} tail;
+
+typedef struct breaker {
+    const char *text;
+    size_t size;
+    const tail **tails;   /* by the head's size; NULL until needed */
+    struct breaker *next; /* with the same first byte */
+} breaker;
 
 struct fr_dry {
     const fr_tokenizer *tokenizer;
-    split *splits;
-    size_t split_count;
-    size_t split_capacity;
+    size_t vocabulary;
+    breaker *by_first_byte[256];
+    size_t breaker_count;
     uint8_t *roles; /* by token */
     uint32_t *matches;
     size_t match_capacity;
@@ -44,17 +48,12 @@ static fr_status add_breaker(fr_dry *dry, const char *text, fr_error *error)
         return fr_fail(error, FR_ERR_ARGUMENT, "a DRY sequence breaker is not UTF-8");
     const size_t size = fr_utf8_valid_prefix(text, strnlen(text, BREAKER_BYTES));
     const char *copy = fr_arena_text(&dry->arena, text, size);
-    if (!copy || !FR_RESERVE(dry->splits, dry->split_capacity, dry->split_count + size))
-        return fr_fail_memory(error);
-    for (size_t cut = 1; cut <= size; cut++) {
-        if ((copy[cut] & 0xC0) == 0x80) continue;
-        fr_tokens tail;
-        FR_TRY(fr_tokenize(dry->tokenizer, copy + cut, size - cut, 0, &tail, error));
-        split *s = &dry->splits[dry->split_count++];
-        *s = (split){copy, cut, .tail_count = FR_MIN(tail.count, TAIL_TOKENS), cut == size};
-        for (size_t i = 0; i < s->tail_count; i++) s->tail[i] = tail.ids[i];
-        fr_tokens_free(&tail);
-    }
+    breaker *b = fr_arena_alloc(&dry->arena, 1, sizeof *b);
+    if (!copy || !b) return fr_fail_memory(error);
+    breaker **first = &dry->by_first_byte[(uint8_t)*text];
+    *b = (breaker){copy, size, .next = *first};
+    *first = b;
+    dry->breaker_count++;
     return FR_OK;
 }
 
@@ -70,8 +69,7 @@ fr_status fr_dry_create(const fr_request_options *options, const fr_tokenizer *t
     *dry = fr_alloc_zeroed(1, sizeof **dry);
     if (!*dry) return fr_fail_memory(error);
     (*dry)->tokenizer = tokenizer;
-    (*dry)->roles = fr_alloc_zeroed(vocabulary, 1);
-    if (!(*dry)->roles) return fr_fail_memory(error);
+    (*dry)->vocabulary = vocabulary;
     for (size_t i = 0; i < count; i++)
         FR_TRY(add_breaker(*dry, options->dry_sequence_breakers[i], error));
     return FR_OK;
@@ -80,7 +78,6 @@ fr_status fr_dry_create(const fr_request_options *options, const fr_tokenizer *t
 void fr_dry_free(fr_dry *dry)
 {
     if (!dry) return;
-    fr_free(dry->splits);
     fr_free(dry->roles);
     fr_free(dry->matches);
     fr_buffer_free(&dry->text);
@@ -88,34 +85,69 @@ void fr_dry_free(fr_dry *dry)
     fr_free(dry);
 }
 
-static void spell(fr_dry *dry, fr_token token)
+/* Walks over the breakers that start in one token. */
+typedef struct overlap {
+    size_t next_byte;
+    breaker *breaker;
+    size_t size; /* of the part in the token: all of the breaker, or a head that ends the token */
+} overlap;
+
+static overlap spell(fr_dry *dry, fr_token token)
 {
     fr_buffer_truncate(&dry->text, 0);
     fr_token_bytes(dry->tokenizer, token, &dry->text);
+    return (overlap){0};
 }
 
-static bool fits(const split *s, const fr_buffer *text)
+static bool next_overlap(const fr_dry *dry, overlap *o)
 {
-    if (text->size < s->head_size) return false;
-    const size_t from = s->whole ? 0 : text->size - s->head_size;
-    return memmem(text->data + from, text->size - from, s->head, s->head_size) != NULL;
+    const fr_buffer *text = &dry->text;
+    for (;;) {
+        if (o->breaker) o->breaker = o->breaker->next;
+        while (!o->breaker && o->next_byte < text->size)
+            o->breaker = dry->by_first_byte[(uint8_t)text->data[o->next_byte++]];
+        if (!o->breaker) return false;
+        const size_t start = o->next_byte - 1;
+        o->size = FR_MIN(o->breaker->size, text->size - start);
+        if ((o->breaker->text[o->size] & 0xC0) != 0x80 &&
+            memcmp(text->data + start, o->breaker->text, o->size) == 0)
+            return true;
+    }
 }
 
-static role find_role(fr_dry *dry, fr_token token)
+static fr_status add_tail(fr_dry *dry, breaker *b, size_t cut, fr_error *error)
+{
+    if (!b->tails) b->tails = fr_arena_alloc(&dry->arena, b->size + 1, sizeof *b->tails);
+    if (b->tails && b->tails[cut]) return FR_OK;
+    tail *made = fr_arena_alloc(&dry->arena, 1, sizeof *made);
+    if (!b->tails || !made) return fr_fail_memory(error);
+    fr_tokens tokens;
+    FR_TRY(fr_tokenize(dry->tokenizer, b->text + cut, b->size - cut, 0, &tokens, error));
+    made->count = FR_MIN(tokens.count, TAIL_TOKENS);
+    for (size_t i = 0; i < made->count; i++) made->ids[i] = tokens.ids[i];
+    fr_tokens_free(&tokens);
+    b->tails[cut] = made;
+    return FR_OK;
+}
+
+static fr_status find_role(fr_dry *dry, fr_token token, fr_error *error)
 {
     role found = PLAIN;
-    spell(dry, token);
-    for (const split *s = dry->splits; s < dry->splits + dry->split_count; s++) {
-        if (found != WHOLE && fits(s, &dry->text)) found = s->whole ? WHOLE : HEAD;
+    for (overlap o = spell(dry, token); next_overlap(dry, &o);) {
+        FR_TRY(add_tail(dry, o.breaker, o.size, error));
+        if (found != WHOLE) found = o.size == o.breaker->size ? WHOLE : HEAD;
     }
-    return found;
+    dry->roles[token] = (uint8_t)found;
+    return FR_OK;
 }
 
 fr_status fr_dry_prepare(fr_dry *dry, fr_history window, fr_error *error)
 {
-    for (size_t i = 0; i < window.count && dry->split_count > 0; i++) {
-        uint8_t *known = &dry->roles[window.tokens[i]];
-        if (*known == UNKNOWN) *known = (uint8_t)find_role(dry, window.tokens[i]);
+    if (!dry->roles) dry->roles = fr_alloc_zeroed(dry->vocabulary, 1);
+    if (!dry->roles) return fr_fail_memory(error);
+    for (size_t i = 0; i < window.count && dry->breaker_count > 0; i++) {
+        if (dry->roles[window.tokens[i]] == UNKNOWN)
+            FR_TRY(find_role(dry, window.tokens[i], error));
     }
     return !dry->text.failed && FR_RESERVE(dry->matches, dry->match_capacity, window.count)
                ? FR_OK
@@ -129,11 +161,10 @@ static size_t since_breaker(fr_dry *dry, fr_history window)
         const fr_token *at = window.tokens + window.count - 1 - after;
         if (dry->roles[*at] != WHOLE && dry->roles[*at] != HEAD) continue;
         size_t least = SIZE_MAX;
-        spell(dry, *at);
-        for (const split *s = dry->splits; s < dry->splits + dry->split_count; s++) {
-            if (s->tail_count <= after && fits(s, &dry->text) &&
-                memcmp(at + 1, s->tail, s->tail_count * sizeof *at) == 0)
-                least = FR_MIN(least, after - s->tail_count);
+        for (overlap o = spell(dry, *at); next_overlap(dry, &o);) {
+            const tail *t = o.breaker->tails[o.size];
+            if (t->count <= after && memcmp(at + 1, t->ids, t->count * sizeof *at) == 0)
+                least = FR_MIN(least, after - t->count);
         }
         if (least != SIZE_MAX) return least;
     }

@@ -1,0 +1,67 @@
+#include "base/quota.h"
+
+#include <stdint.h>
+
+#include "base/alloc.h"
+
+static _Thread_local fr_quota *current;
+
+fr_quota *fr_quota_enter(fr_quota *quota)
+{
+    fr_quota *before = current;
+    current = quota;
+    return before;
+}
+
+fr_quota *fr_quota_current(void)
+{
+    return current;
+}
+
+static size_t open_to(const fr_quota_pool *pool, bool running)
+{
+    return running ? pool->size : pool->size / 8 * 7;
+}
+
+size_t fr_quota_most(const fr_quota_pool *pool)
+{
+    return open_to(pool, false) / 3 * 2;
+}
+
+bool fr_quota_take(fr_quota *quota, size_t bytes)
+{
+    if (quota->cancelled) return false;
+    const size_t room = open_to(quota->pool, quota->running);
+    const size_t held = quota->held + bytes;
+    if (bytes > room || held > room / 3 * 2) {
+        quota->refusal = FR_REFUSED_FOR_GOOD;
+        return false;
+    }
+    size_t used = quota->pool->used;
+    do {
+        if (used + bytes + held / 2 <= room) continue;
+        quota->refusal = FR_REFUSED_FOR_NOW;
+        return false;
+    } while (!atomic_compare_exchange_weak(&quota->pool->used, &used, used + bytes));
+    quota->held += bytes;
+    return true;
+}
+
+void fr_quota_force(fr_quota *quota, size_t bytes)
+{
+    quota->pool->used += bytes;
+    quota->held += bytes;
+}
+
+void fr_quota_give(fr_quota *quota, size_t bytes)
+{
+    size_t held = quota->held;
+    while (!atomic_compare_exchange_weak(&quota->held, &held, held - FR_MIN(held, bytes))) {
+    }
+    quota->pool->used -= FR_MIN(held, bytes);
+}
+
+void fr_quota_close(fr_quota *quota)
+{
+    fr_quota_give(quota, SIZE_MAX);
+}

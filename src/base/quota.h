@@ -1,0 +1,51 @@
+/* quota.h - shares an amount of heap memory among requests.
+ *
+ * While a thread works under a quota, all that it allocates and frees is counted there, and an
+ * allocation that the quota refuses fails as if memory had run out. So any code that survives that
+ * is bounded, with no estimate of what it needs.
+ *
+ * A quota may grow only while it leaves half as much free as it holds. Large ones are therefore
+ * refused first, and there is still room for a small one when they have filled the pool. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct fr_quota_pool {
+    atomic_size_t size;
+    atomic_size_t used;
+} fr_quota_pool;
+
+typedef enum fr_refusal {
+    FR_REFUSED_NOTHING,
+    FR_REFUSED_FOR_NOW, /* others hold the room */
+    FR_REFUSED_FOR_GOOD,
+} fr_refusal;
+
+/* Start from {.pool}. Threads may share one. */
+typedef struct fr_quota {
+    fr_quota_pool *pool;
+    atomic_size_t held;
+    atomic_bool running;        /* it may use the eighth of the pool that newcomers cannot */
+    atomic_bool cancelled;      /* it gets nothing more, which soon ends any work for it */
+    _Atomic fr_refusal refusal; /* the latest */
+} fr_quota;
+
+/* Puts this thread under `quota`, which may be NULL, and returns the one that it was under. */
+fr_quota *fr_quota_enter(fr_quota *quota);
+fr_quota *fr_quota_current(void);
+
+bool fr_quota_take(fr_quota *quota, size_t bytes);
+
+/* For memory that is in use already. */
+void fr_quota_force(fr_quota *quota, size_t bytes);
+
+/* Gives back at most what it holds, since it may free what another has made. */
+void fr_quota_give(fr_quota *quota, size_t bytes);
+
+/* Gives back all. What is still allocated is no longer counted. */
+void fr_quota_close(fr_quota *quota);
+
+/* The most that one can hold before it runs. */
+size_t fr_quota_most(const fr_quota_pool *pool);

@@ -1,0 +1,167 @@
+#include "engine/aside.h"
+
+#include <pthread.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/alloc.h"
+#include "base/float_modes.h"
+#include "base/system.h"
+#include "engine/engine.h"
+
+enum {
+    STEP_WORK = 1 << 18, /* for all guesses, and again for all draws: a few milliseconds each */
+    STACK_BYTES = 8 << 20,
+    NAP_NS = 500 * 1000,
+};
+
+struct fr_aside {
+    float *logits;
+    float *taps;
+    fr_proposal proposal;
+    double since_ms;
+    pthread_t thread;
+    bool started;
+
+    /* The thread's, until it is done */
+    atomic_bool done;
+    fr_status status;
+    fr_logprob choice;
+};
+
+/* With one seat nobody is held up. A caller's own samplers must run on the caller's thread. */
+static bool is_paced(const fr_request *request)
+{
+    const fr_request_options *o = &request->chain.options;
+    return o->grammar && !o->custom_sampler_count && request->engine->sequences > 1;
+}
+
+void fr_aside_pace(fr_engine *engine)
+{
+    const fr_turn *const end = engine->turns + engine->turn_count;
+    size_t count = 0;
+    for (const fr_turn *turn = engine->turns; turn < end; turn++) count += is_paced(turn->request);
+    for (const fr_turn *turn = engine->turns; count && turn < end; turn++) {
+        if (is_paced(turn->request)) fr_pace_allow(&turn->request->chain.pace, STEP_WORK / count);
+    }
+}
+
+fr_status fr_aside_create(fr_request *request, const float *logits, fr_error *error)
+{
+    fr_candidates *c = &request->engine->candidates;
+    fr_candidates_start(c, logits);
+    fr_candidates_complete(c);
+    FR_TRY(fr_candidates_status(c, error));
+    fr_aside *aside = fr_alloc_zeroed(1, sizeof *aside);
+    float *copy = fr_alloc(c->vocabulary, sizeof *copy);
+    if (!aside || !copy) {
+        fr_free(aside);
+        fr_free(copy);
+        return fr_fail_memory(error);
+    }
+    aside->logits = memcpy(copy, logits, c->vocabulary * sizeof *copy);
+    if (request->chain.proposal) aside->proposal = *request->chain.proposal;
+    aside->since_ms = fr_now_ms();
+    request->aside = aside;
+    return FR_OK;
+}
+
+void fr_aside_keep_taps(fr_aside *aside, const float *taps, size_t count)
+{
+    aside->taps = fr_alloc(count, sizeof *taps);
+    if (aside->taps) memcpy(aside->taps, taps, count * sizeof *taps);
+}
+
+static void *draw(void *user)
+{
+    fr_request *request = user;
+    fr_aside *aside = request->aside;
+    fr_use_default_float_modes();
+    fr_quota_enter(request->chain.pace.quota);
+    fr_candidates scratch;
+    aside->status =
+        fr_candidates_init(&scratch, NULL, request->chain.vocabulary, &request->failure);
+    request->chain.proposal = aside->proposal.count ? &aside->proposal : NULL;
+    if (aside->status == FR_OK)
+        aside->status = fr_request_draw(request, &scratch, aside->logits, &aside->choice);
+    request->chain.proposal = NULL;
+    fr_candidates_free(&scratch);
+    aside->done = true;
+    return NULL;
+}
+
+static void start(fr_request *request)
+{
+    fr_aside *aside = request->aside;
+    fr_pace_allow(&request->chain.pace, SIZE_MAX);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    const int failure = pthread_create(&aside->thread, &attributes, draw, request);
+    pthread_attr_destroy(&attributes);
+    aside->started = !failure;
+    if (aside->started) {
+        request->group->drawing = true;
+        return;
+    }
+    aside->status =
+        fr_fail(&request->failure, FR_ERR_MEMORY, "cannot start a thread: %s", strerror(failure));
+    aside->done = true;
+}
+
+static void join(fr_request *request)
+{
+    if (!request->aside->started) return;
+    pthread_join(request->aside->thread, NULL);
+    request->aside->started = request->group->drawing = false;
+}
+
+void fr_aside_cancel(fr_request *request)
+{
+    fr_aside *aside = request->aside;
+    if (!aside) return;
+    fr_pace_stop(&request->chain.pace);
+    join(request);
+    request->aside = NULL;
+    fr_free(aside->taps);
+    fr_quota *outer = fr_quota_enter(request->chain.pace.quota);
+    fr_free(aside->logits);
+    fr_free(aside);
+    fr_quota_enter(outer);
+}
+
+static fr_status take_token(fr_request *request, fr_error *error)
+{
+    const fr_aside *aside = request->aside;
+    fr_result *result = &request->result;
+    *(result->token_count ? &result->decode_ms : &result->prompt_ms) +=
+        fr_now_ms() - aside->since_ms;
+    const fr_status status = fr_request_add(request, aside->status, aside->choice, error);
+    if (status == FR_OK) request->engine->stats.generated_tokens++;
+    if (status == FR_OK && aside->taps) fr_follow_last_row(request, aside->taps);
+    fr_aside_cancel(request);
+    if (result->finish) fr_request_retire(request);
+    return status;
+}
+
+fr_status fr_aside_collect(fr_engine *engine, fr_error *error)
+{
+    /* Retiring reorders the queue, so the search starts again after it. */
+    for (fr_request *request = engine->queue; request;) {
+        const bool back = request->aside && request->aside->done;
+        if (back) join(request);
+        if (back && !request->held) FR_TRY(take_token(request, error));
+        request = request->result.finish ? engine->queue : request->next;
+    }
+    for (fr_request *request = engine->queue; request; request = request->next) {
+        if (request->aside && !request->group->drawing && !request->aside->done) start(request);
+    }
+    return FR_OK;
+}
+
+void fr_aside_wait(const fr_engine *engine)
+{
+    const fr_request *request = engine->queue;
+    while (request && !request->aside) request = request->next;
+    if (request) nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+}

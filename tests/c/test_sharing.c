@@ -1,0 +1,281 @@
+/* Requests that share an engine: seats, costly grammars, holds and quotas. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "engine/engine.h"
+#include "support/random.h"
+#include "support/testing.h"
+#include "support/tiny_model.h"
+#include "tokenizer/tokenizer.h"
+
+static fr_model *model;
+
+/* Each digit calls for a search through thousands of remainders. */
+static const char COSTLY[] =
+    "{\"type\":\"array\",\"minItems\":2,\"maxItems\":2,\"items\":{\"type\":"
+    "\"integer\",\"minimum\":1e9,\"maximum\":1e10,\"multipleOf\":49999}}";
+
+static fr_grammar *compile(const fr_model *m, fr_grammar_kind kind, const char *source)
+{
+    fr_error error;
+    fr_grammar *grammar = NULL;
+    assert_ok(
+        fr_grammar_compile(m->tokenizer, kind, source, strlen(source), NULL, &grammar, &error));
+    return grammar;
+}
+
+static fr_engine *open_engine(const fr_model *m, int32_t sequences, int32_t context)
+{
+    fr_engine_options options;
+    fr_engine_options_init(&options, sizeof options);
+    options.sequences = sequences;
+    options.context = context;
+    options.threads = 1;
+    options.draft_min = options.draft_max = 3;
+    fr_error error;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(m, &options, &engine, &error));
+    return engine;
+}
+
+static fr_request *submit(fr_engine *engine, uint64_t seed, int32_t length, uint64_t group,
+                          const fr_grammar *grammar)
+{
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    options.seed = seed;
+    options.max_tokens = length;
+    options.ignore_eos = true;
+    options.group = group;
+    options.grammar = grammar;
+    options.top_logprobs = 2;
+    fr_token prompt[12];
+    tiny_prompt(seed, prompt, FR_COUNT_OF(prompt));
+    fr_error error;
+    fr_request *request = NULL;
+    assert_ok(fr_engine_submit(engine, prompt, FR_COUNT_OF(prompt), &options, &request, &error));
+    return request;
+}
+
+static void step(fr_engine *engine)
+{
+    fr_error error;
+    assert_ok(fr_engine_step(engine, &error));
+}
+
+/* Frees the request. */
+static void assert_as_alone(const fr_model *m, fr_request *request, const fr_grammar *grammar)
+{
+    const fr_request_options *o = &request->chain.options;
+    fr_engine *engine = open_engine(m, 1, 256);
+    fr_request *alone = submit(engine, o->seed, o->max_tokens, 0, grammar);
+    while (fr_engine_busy(engine)) step(engine);
+    const fr_result *a = &alone->result, *b = &request->result;
+    assert_int_equal(a->finish, b->finish);
+    assert_int_equal(a->token_count, b->token_count);
+    assert_string_equal(a->text, b->text);
+    assert_memory_equal(a->logprobs, b->logprobs, a->token_count * sizeof *a->logprobs);
+    assert_memory_equal(a->top_logprobs, b->top_logprobs, a->token_count * 2 * sizeof(fr_logprob));
+    fr_request_free(alone);
+    fr_request_free(request);
+    fr_engine_free(engine);
+}
+
+/* The group has all the seats, or else all the pages. */
+static void a_newcomer_is_seated_at_the_next_step(void **state)
+{
+    (void)state;
+    for (int32_t seats = 4; seats <= 5; seats++) {
+        fr_engine *engine = open_engine(model, seats, seats == 4 ? 1024 : 4 * FR_PAGE);
+        fr_request *many[6];
+        const size_t count = seats == 4 ? 6 : 4;
+        for (size_t i = 0; i < count; i++) many[i] = submit(engine, i, 70, 7, NULL);
+        step(engine);
+        assert_int_equal(fr_engine_get_stats(engine)->running, 4);
+        fr_request *one = submit(engine, 99, 1, 0, NULL);
+        step(engine);
+        assert_int_equal(one->result.finish, FR_FINISH_LENGTH);
+        assert_int_equal(engine->stats.pauses, 1);
+        while (fr_engine_busy(engine)) step(engine);
+        for (size_t i = 0; i < count; i++) assert_as_alone(model, many[i], NULL);
+        assert_as_alone(model, one, NULL);
+        fr_engine_free(engine);
+    }
+}
+
+static void groups_take_turns_at_one_seat(void **state)
+{
+    (void)state;
+    fr_engine *engine = open_engine(model, 1, 256);
+    fr_request *requests[6];
+    for (size_t i = 0; i < 6; i++) requests[i] = submit(engine, i, 1, 1 + i / 3, NULL);
+    for (size_t i = 0; i < 6; i++) {
+        step(engine);
+        assert_int_equal(requests[i % 2 * 3 + i / 2]->result.token_count, 1);
+    }
+    for (size_t i = 0; i < 6; i++) fr_request_free(requests[i]);
+    fr_engine_free(engine);
+}
+
+static void a_held_request_sits_out(void **state)
+{
+    (void)state;
+    fr_engine *engine = open_engine(model, 2, 256);
+    fr_request *held = submit(engine, 1, 20, 0, NULL), *other = submit(engine, 2, 20, 0, NULL);
+    step(engine);
+    fr_request_hold(held, true);
+    while (!other->result.finish) step(engine);
+    assert_int_equal(held->result.token_count, 1);
+    fr_request_hold(held, false);
+    while (fr_engine_busy(engine)) step(engine);
+    assert_as_alone(model, held, NULL);
+    fr_request_free(other);
+    fr_engine_free(engine);
+}
+
+static void costly_draws_are_set_aside_with_the_same_bits(void **state)
+{
+    (void)state;
+    static const char *const FAMILIES[] = {"llama", "qwen35+mtp"};
+    for (size_t f = 0; f < FR_COUNT_OF(FAMILIES); f++) {
+        fr_model *m = tiny_model_open_family(FAMILIES[f], NULL, NULL);
+        fr_grammar *grammar = compile(m, FR_GRAMMAR_JSON_SCHEMA, COSTLY);
+        fr_engine *engine = open_engine(m, 3, 512);
+        fr_request *costly[] = {submit(engine, 1, 14, 5, grammar),
+                                submit(engine, 2, 14, 5, grammar)};
+        fr_request *plain = submit(engine, 3, 200, 0, NULL);
+        size_t overtaken = 0;
+        while (fr_engine_busy(engine)) {
+            const size_t before = plain->result.token_count;
+            const bool waited = costly[0]->aside != NULL;
+            step(engine);
+            assert_true(plain->result.finish || plain->result.token_count > before);
+            overtaken += waited && plain->result.token_count > before;
+            /* A head must not lose track of the text. */
+            const fr_result *r = &costly[0]->result;
+            if (f == 1 && r->token_count == 8 && !costly[0]->aside)
+                assert_true(fr_follow_reach(costly[0], SIZE_MAX) + 2 >= costly[0]->count);
+        }
+        assert_true(overtaken > 0);
+        for (size_t i = 0; i < 2; i++) assert_as_alone(m, costly[i], grammar);
+        assert_as_alone(m, plain, NULL);
+        fr_engine_free(engine);
+        fr_grammar_free(grammar);
+        fr_model_close(m);
+    }
+}
+
+static void a_draw_that_is_aside_can_be_cancelled_and_keeps_to_its_quota(void **state)
+{
+    (void)state;
+    fr_grammar *grammar = compile(model, FR_GRAMMAR_JSON_SCHEMA, COSTLY);
+    fr_engine *engine = open_engine(model, 2, 256);
+    fr_quota_pool pool = {.size = 1 << 20};
+    fr_quota quota = {.pool = &pool};
+    fr_quota_enter(&quota);
+    fr_request *bounded = submit(engine, 1, 30, 0, grammar);
+    fr_quota_enter(NULL);
+    while (fr_engine_busy(engine)) fr_engine_step(engine, NULL);
+    assert_int_equal(bounded->result.status, FR_ERR_MEMORY);
+    assert_int_equal(quota.refusal, FR_REFUSED_FOR_GOOD);
+    assert_in_range(pool.used, 1, 32 << 10); /* the matcher has gone */
+    fr_request_free(bounded);
+
+    fr_request *left = submit(engine, 1, 30, 0, grammar);
+    while (!left->group->drawing) step(engine);
+    fr_request_free(left);
+    assert_int_equal(fr_engine_get_stats(engine)->pages_in_use, 0);
+    fr_engine_free(engine);
+    fr_grammar_free(grammar);
+}
+
+static void large_quotas_leave_room_for_small_ones(void **state)
+{
+    (void)state;
+    fr_quota_pool pool = {.size = 1 << 20};
+    fr_quota large[16], small = {.pool = &pool};
+    size_t count = 0;
+    for (;; count++) {
+        large[count] = (fr_quota){.pool = &pool};
+        if (!fr_quota_take(&large[count], 100 << 10)) break;
+    }
+    assert_int_equal(count, 8);
+    assert_int_equal(large[count].refusal, FR_REFUSED_FOR_NOW);
+    fr_quota_enter(&small);
+    void *block = fr_alloc(30 << 10, 1);
+    assert_non_null(block);
+    assert_null(fr_realloc(block, 100 << 10, 1));
+    assert_in_range(small.held, 30 << 10, 31 << 10);
+    fr_free(block);
+    fr_quota_enter(NULL);
+    while (count > 0) fr_quota_close(&large[--count]);
+    assert_int_equal(pool.used, 0);
+}
+
+/* However often and wherever a matcher gives up, it ends with the masks of one that never did. */
+static void giving_up_changes_no_mask(void **state)
+{
+    (void)state;
+    static const struct {
+        fr_grammar_kind kind;
+        const char *source;
+    } GRAMMARS[] = {
+        {FR_GRAMMAR_GBNF, "root ::= e \".\"\ne ::= e e | e \"+\" e | \"(\" e \")\" | [a-f]+"},
+        {FR_GRAMMAR_REGEX, "((a|aa|[b-z]{2,5}){0,30}é[0-9]*)+"},
+        {FR_GRAMMAR_JSON_SCHEMA,
+         "{\"type\":\"array\",\"minItems\":9,\"items\":{\"anyOf\":[{\"type\":\"integer\","
+         "\"minimum\":"
+         "900,\"maximum\":99999,\"multipleOf\":97},{\"type\":\"string\",\"pattern\":\"^[a-m]*z$\","
+         "\"maxLength\":9},{\"type\":\"object\"}]}}"},
+    };
+    const size_t size = fr_tokenizer_size(model->tokenizer), words = FR_DIV_UP(size, 64);
+    fr_error error;
+    size_t given_up = 0;
+    for (uint64_t seed = 0; seed < 60; seed++) {
+        uint64_t random = seed;
+        fr_grammar *grammar = compile(model, GRAMMARS[seed % 3].kind, GRAMMARS[seed % 3].source);
+        fr_pace pace = {.allowed = SIZE_MAX};
+        fr_matcher *steady = NULL, *paced = NULL;
+        assert_ok(fr_matcher_create(grammar, &steady, &error));
+        assert_ok(fr_matcher_create_paced(grammar, &pace, &paced, &error));
+        for (size_t position = 0; position < 20; position++) {
+            const uint64_t *expected = NULL, *found = NULL;
+            assert_ok(fr_matcher_mask(steady, &expected, &error));
+            for (size_t most = 8; !found; most += most / 8, given_up += !found) {
+                fr_pace_allow(&pace, random_next(&random) % most);
+                const fr_status status = fr_matcher_mask(paced, &found, &error);
+                assert_int_equal(status, found ? FR_OK : FR_ERR_CANCELLED);
+            }
+            assert_memory_equal(expected, found, words * sizeof *found);
+            fr_token token = (fr_token)(random_next(&random) % size);
+            while (!fr_mask_has(found, token)) token = (fr_token)(((size_t)token + 1) % size);
+            bool allowed = false;
+            assert_ok(fr_matcher_consume(steady, token, &allowed, &error));
+            size_t most = 0;
+            do fr_pace_allow(&pace, most += 1 + most / 8);
+            while (fr_matcher_consume(paced, token, &allowed, &error) == FR_ERR_CANCELLED);
+            assert_true(allowed);
+        }
+        fr_matcher_free(steady);
+        fr_matcher_free(paced);
+        fr_grammar_free(grammar);
+    }
+    assert_true(given_up > 10000);
+}
+
+int main(void)
+{
+    model = tiny_model_open(NULL, NULL);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_newcomer_is_seated_at_the_next_step),
+        cmocka_unit_test(groups_take_turns_at_one_seat),
+        cmocka_unit_test(a_held_request_sits_out),
+        cmocka_unit_test(costly_draws_are_set_aside_with_the_same_bits),
+        cmocka_unit_test(a_draw_that_is_aside_can_be_cancelled_and_keeps_to_its_quota),
+        cmocka_unit_test(large_quotas_leave_room_for_small_ones),
+        cmocka_unit_test(giving_up_changes_no_mask),
+    };
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    fr_model_close(model);
+    return failures;
+}
