@@ -7,8 +7,9 @@
 #include "base/alloc.h"
 #include "format/readers.h"
 
-static fr_status open_checkpoint(const char *path, bool with_tensors, fr_checkpoint **out,
-                                 fr_error *error)
+/* `final_size` is 0, unless the file is still arriving. */
+static fr_status open_checkpoint(const char *path, bool with_tensors, uint64_t final_size,
+                                 fr_checkpoint **out, fr_error *error)
 {
     *out = NULL;
     fr_path_info found;
@@ -25,7 +26,8 @@ static fr_status open_checkpoint(const char *path, bool with_tensors, fr_checkpo
         status = fr_folder_read(checkpoint, with_tensors, error);
     } else {
         checkpoint->format = FR_FORMAT_GGUF;
-        status = fr_gguf_read(checkpoint, with_tensors, error);
+        status = final_size ? fr_gguf_read_start(checkpoint, final_size, error)
+                            : fr_gguf_read(checkpoint, with_tensors, error);
     }
     if (status != FR_OK) {
         fr_checkpoint_close(checkpoint);
@@ -37,12 +39,18 @@ static fr_status open_checkpoint(const char *path, bool with_tensors, fr_checkpo
 
 fr_status fr_checkpoint_open(const char *path, fr_checkpoint **checkpoint, fr_error *error)
 {
-    return open_checkpoint(path, true, checkpoint, error);
+    return open_checkpoint(path, true, 0, checkpoint, error);
 }
 
 fr_status fr_checkpoint_open_settings(const char *path, fr_checkpoint **checkpoint, fr_error *error)
 {
-    return open_checkpoint(path, false, checkpoint, error);
+    return open_checkpoint(path, false, 0, checkpoint, error);
+}
+
+fr_status fr_checkpoint_open_start(const char *path, uint64_t size, fr_checkpoint **checkpoint,
+                                   fr_error *error)
+{
+    return open_checkpoint(path, true, size, checkpoint, error);
 }
 
 void fr_checkpoint_close(fr_checkpoint *checkpoint)

@@ -49,6 +49,11 @@ fr_status fr_checkpoint_open(const char *path, fr_checkpoint **checkpoint, fr_er
 fr_status fr_checkpoint_open_settings(const char *path, fr_checkpoint **checkpoint,
                                       fr_error *error);
 
+/* One GGUF file that will have `size` bytes, of which only the start need be there yet. A part of a
+ * split model gives only its own tensors. */
+fr_status fr_checkpoint_open_start(const char *path, uint64_t size, fr_checkpoint **checkpoint,
+                                   fr_error *error);
+
 void fr_checkpoint_close(fr_checkpoint *checkpoint);
 
 /* Rewrites one of the tensor's rows as `type`, by way of `floats`, which has room for a row. A

@@ -122,3 +122,16 @@ fr_status fr_gguf_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *e
     }
     return fr_checkpoint_sort(checkpoint, error);
 }
+
+fr_status fr_gguf_read_start(fr_checkpoint *checkpoint, uint64_t size, fr_error *error)
+{
+    fr_file *file;
+    fr_gguf_header header;
+    FR_TRY(fr_checkpoint_add_file(checkpoint, checkpoint->path, &file, error));
+    file->size = size;
+    FR_TRY(fr_gguf_read_settings(file, &checkpoint->arena, &header, error));
+    checkpoint->settings = header.settings;
+    checkpoint->setting_offsets = header.setting_offsets;
+    FR_TRY(fr_gguf_read_tensors(&header, checkpoint, error));
+    return fr_checkpoint_sort(checkpoint, error);
+}

@@ -6,6 +6,7 @@
 #define FR_PICKLE_COMMAND "`python -m forerun.train.convert SOURCE OUTPUT`"
 
 fr_status fr_gguf_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *error);
+fr_status fr_gguf_read_start(fr_checkpoint *checkpoint, uint64_t size, fr_error *error);
 fr_status fr_folder_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *error);
 
 /* The checkpoint owns the file. */

@@ -101,14 +101,19 @@ typedef struct snapshot {
     bool lacks_file;
 } snapshot;
 
-static fr_status require_file(void *user, const char *path, fr_error *error)
+static fr_status require_file(snapshot *self, const char *path, fr_error *error)
 {
-    snapshot *self = user;
     const fr_hub_file *listed = fr_hub_listing_find(&self->listing, path);
     const fr_hub_file file = {.path = path, .size = listed ? listed->size : -1};
     if (fr_hub_cache_has(self->job, self->listing.commit, &file)) return FR_OK;
     self->lacks_file = true;
     return fr_fail(error, FR_ERR_NOT_FOUND, "the cache lacks %s", path);
+}
+
+static fr_status obtain_cached(void *user, const char *path, bool has_settings, fr_error *error)
+{
+    (void)has_settings;
+    return require_file(user, path, error);
 }
 
 /* With no record of what the repository holds, a folder needs what nearly every model has, unless
@@ -123,33 +128,22 @@ static fr_status require_tokenizer(snapshot *self, fr_error *error)
     return require_file(self, config.path, error);
 }
 
-/* A head has no tokenizer. It is a single layer, whose settings the speculators library nests. */
-static bool is_head(fr_hub_job *job, const char *folder)
-{
-    char path[PATH_MAX];
-    const fr_json *config;
-    if (fr_hub_format(path, NULL, "%s/config.json", folder) != FR_OK ||
-        fr_json_parse_file(&job->arena, path, &config, NULL) != FR_OK)
-        return false;
-    return fr_json_get(config, "speculators_model_type") ||
-           fr_json_number(fr_json_get(config, "num_hidden_layers"), 0) == 1;
-}
-
 static fr_status check_snapshot(snapshot *self, char model[PATH_MAX], fr_error *error)
 {
     fr_hub_job *job = self->job;
     fr_hub_listing *listing = &self->listing;
     FR_TRY(read_listing(job, "trees", listing, error));
     if (!listing->count) FR_TRY(read_listing(job, OWN_LISTINGS, listing, error));
-    if (listing->count) return fr_hub_choose(job, listing, require_file, self, model, error);
+    if (listing->count) return fr_hub_choose(job, listing, obtain_cached, self, model, error);
 
     char path[PATH_MAX];
     FR_TRY(fr_hub_format(path, error, "%s/snapshots/%s", job->folder, listing->commit));
     FR_TRY(list_files(&job->arena, path, strlen(path), listing, error));
-    FR_TRY(fr_hub_choose(job, listing, require_file, self, model, error));
+    FR_TRY(fr_hub_choose(job, listing, obtain_cached, self, model, error));
     if (!fr_path_is_folder(model)) return FR_OK;
-    return !job->options.tokenizer_only && is_head(job, model) ? FR_OK
-                                                               : require_tokenizer(self, error);
+    return !job->options.tokenizer_only && fr_hub_is_head(job, model)
+               ? FR_OK
+               : require_tokenizer(self, error);
 }
 
 /* Lists the refs, each with its commit in place of a blob. */

@@ -12,10 +12,14 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/file.h"
 #include "hub/cache.h"
 
 enum { LOCK_POLL_MS = 100, READ_SIZE = 32 << 10, SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
+
+/* A GGUF header's size is only known once it has been read, so the check sees ever more of it. */
+enum { FIRST_CHECK = 1 << 20, LAST_CHECK = 64 << 20, CHECK_GROWTH = 4 };
 
 /* A file on its way into blobs/. The digest always covers just what the partial file holds. */
 typedef struct blob_sink {
@@ -25,6 +29,7 @@ typedef struct blob_sink {
     char partial_path[PATH_MAX];
     int descriptor;
     EVP_MD_CTX *digest;
+    uint64_t next_check; /* the size at which that is due, or 0 */
 } blob_sink;
 
 static bool is_hash(const char *blob, size_t digits)
@@ -68,6 +73,16 @@ static fr_status restart_blob(fr_http_sink *sink, fr_error *error)
     return start_digest(self, error);
 }
 
+static fr_status check_start(blob_sink *self, uint64_t held, fr_error *error)
+{
+    if (!self->next_check || held < FR_MIN(self->next_check, self->sink.total)) return FR_OK;
+    self->next_check = held < LAST_CHECK ? CHECK_GROWTH * held : 0;
+    const fr_status status =
+        fr_hub_check(self->remote->job, self->partial_path, self->sink.total, error);
+    if (status == FR_ERR_UNSUPPORTED) self->sink.size = 0; /* nothing worth resuming */
+    return status;
+}
+
 static fr_status write_blob(fr_http_sink *sink, const void *bytes, size_t size, fr_error *error)
 {
     blob_sink *self = (blob_sink *)sink;
@@ -80,7 +95,7 @@ static fr_status write_blob(fr_http_sink *sink, const void *bytes, size_t size, 
         return fr_hub_fail_write(self->partial_path, error);
     }
     EVP_DigestUpdate(self->digest, bytes, size);
-    return FR_OK;
+    return check_start(self, sink->size + size, error);
 }
 
 static fr_status report(const blob_sink *self, fr_error *error)
@@ -143,7 +158,8 @@ static fr_status fill_partial(blob_sink *self, fr_error *error)
     }
 }
 
-static fr_status fetch_blob(fr_hub_remote *remote, const fr_hub_file *file, fr_error *error)
+static fr_status fetch_blob(fr_hub_remote *remote, const fr_hub_file *file, bool checked,
+                            fr_error *error)
 {
     char path[PATH_MAX];
     struct stat info;
@@ -154,6 +170,7 @@ static fr_status fetch_blob(fr_hub_remote *remote, const fr_hub_file *file, fr_e
         .sink = {write_blob, restart_blob, .resumable = true, .total = (uint64_t)file->size},
         .remote = remote,
         .file = file,
+        .next_check = checked ? FIRST_CHECK : 0,
     };
     FR_TRY(fr_hub_format(self.partial_path, error, "%s.incomplete", path));
     FR_TRY(fr_make_folders_above(path, error));
@@ -181,7 +198,8 @@ static fr_status wait_for_lock(const fr_hub_job *job, int lock, fr_error *error)
     return FR_OK;
 }
 
-fr_status fr_hub_download(fr_hub_remote *remote, const char *path, fr_error *error)
+fr_status fr_hub_download(fr_hub_remote *remote, const char *path, bool has_settings,
+                          fr_error *error)
 {
     const fr_hub_job *job = remote->job;
     const char *commit = remote->listing.commit;
@@ -197,7 +215,7 @@ fr_status fr_hub_download(fr_hub_remote *remote, const char *path, fr_error *err
     if (lock < 0) return fr_hub_fail_write(lock_path, error);
 
     fr_status status = wait_for_lock(job, lock, error);
-    if (status == FR_OK) status = fetch_blob(remote, &file, error);
+    if (status == FR_OK) status = fetch_blob(remote, &file, has_settings && job->check, error);
     if (status == FR_OK) status = fr_hub_cache_link(job, commit, &file, error);
     close(lock);
     return status;

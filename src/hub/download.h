@@ -4,5 +4,7 @@
 #include "hub/remote.h"
 
 /* Resumes what an earlier run left, and checks the size and the hash before the file gets its name.
- * Waits for any other process that is fetching the same file. */
-fr_status fr_hub_download(fr_hub_remote *remote, const char *path, fr_error *error);
+ * Waits for any other process that is fetching the same file. With `has_settings`, the job's check
+ * sees the file's start, and may end the download. */
+fr_status fr_hub_download(fr_hub_remote *remote, const char *path, bool has_settings,
+                          fr_error *error);

@@ -16,7 +16,7 @@ enum {
     MAX_ATTEMPTS = 30,
     MAX_FRUITLESS_ATTEMPTS = 4, /* in a row, without one new byte */
     FIRST_PAUSE_MS = 250,
-    LONGEST_PAUSE_SECONDS = 60,
+    LONGEST_PAUSE_SECONDS = 300, /* the window of the hub's rate limit */
     PAUSE_STEP_MS = 50,
     RECEIVE_BUFFER_SIZE = 256 << 10,
 };
@@ -30,6 +30,7 @@ struct fr_http {
     fr_hub_network network;
     url_origin hub;
     CURL *curl;
+    bool token_was_refused;
     bool has_answered; /* until then, a failure means that there is no network */
 };
 
@@ -225,9 +226,11 @@ static CURLcode configure(attempt *self, const char *url, bool to_hub)
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         code = curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, network->token);
     }
-    if (!code && self->sink && self->sink->size && self->sink->resumable) {
-        char range[32];
-        snprintf(range, sizeof range, "%" PRIu64 "-", self->sink->size);
+    const fr_http_sink *sink = self->sink;
+    if (!code && sink && sink->resumable && (sink->size || sink->piece)) {
+        char range[48];
+        snprintf(range, sizeof range, sink->piece ? "%" PRIu64 "-%" PRIu64 : "%" PRIu64 "-",
+                 sink->size, FR_MIN(sink->size + sink->piece, sink->total) - 1);
         code = curl_easy_setopt(curl, CURLOPT_RANGE, range);
     }
     return code;
@@ -272,7 +275,8 @@ static fr_status exchange(attempt *self, const char *url)
         return fr_fail(self->error, FR_ERR_NETWORK, "%s pointed to an address that is not %s",
                        http->hub.text, is_encrypted(&http->hub) ? "HTTPS" : "HTTP or HTTPS");
     }
-    CURLcode code = configure(self, url, strcmp(origin.text, http->hub.text) == 0);
+    self->response->from_storage = strcmp(origin.text, http->hub.text) != 0;
+    CURLcode code = configure(self, url, !self->response->from_storage);
     if (!code) code = curl_easy_perform(http->curl);
     long answer = 0;
     curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &answer);
@@ -337,12 +341,19 @@ fr_status fr_http_request(fr_http *http, const char *url, const char *what, fr_h
                         .error = error,
                         .range_start = -1};
         const fr_status status = follow_redirects(&self, url);
+        if (status == FR_OK && response->code == 401 && !response->from_storage &&
+            http->network.token) {
+            /* A token that has expired is refused even where none is needed. */
+            http->network.token = NULL;
+            http->token_was_refused = true;
+            continue;
+        }
         if (status != FR_ERR_NETWORK || !self.may_retry) return status;
 
         const bool advanced = sink && sink->size > most_held;
         if (advanced) most_held = sink->size;
         fruitless = advanced ? 0 : fruitless + 1;
-        if (fruitless == MAX_FRUITLESS_ATTEMPTS || attempts == MAX_ATTEMPTS) return status;
+        if (fruitless == MAX_FRUITLESS_ATTEMPTS || attempts >= MAX_ATTEMPTS) return status;
         FR_TRY(pause_before_retry(&self, fruitless));
     }
 }
@@ -395,4 +406,9 @@ const char *fr_http_endpoint(const fr_http *http)
 bool fr_http_has_token(const fr_http *http)
 {
     return http->network.token != NULL;
+}
+
+bool fr_http_token_was_refused(const fr_http *http)
+{
+    return http->token_was_refused;
 }

@@ -13,13 +13,15 @@ typedef struct fr_http_sink {
     fr_status (*restart)(struct fr_http_sink *sink, fr_error *error); /* drops what it holds */
     bool resumable;
     uint64_t size;  /* bytes that it holds; the request keeps this up to date */
-    uint64_t total; /* for progress; 0 if unknown */
+    uint64_t total; /* 0 if unknown */
+    uint64_t piece; /* the most to ask for at once, or 0 for all the rest */
 } fr_http_sink;
 
 /* A header that was not sent is "" or -1. */
 typedef struct fr_http_response {
     long code;
-    int64_t size; /* of the file, even if it is kept on another host */
+    bool from_storage; /* another host answered, to which the hub had redirected */
+    int64_t size;      /* of the file, even if it is kept on another host */
     char etag[256];
     char commit[256];
     char error_code[64];
@@ -32,6 +34,9 @@ void fr_http_free(fr_http *http);
 
 const char *fr_http_endpoint(const fr_http *http);
 bool fr_http_has_token(const fr_http *http);
+
+/* Whether the hub has answered the token with 401, after which requests go without it. */
+bool fr_http_token_was_refused(const fr_http *http);
 
 /* A GET into `sink`, or a HEAD if that is NULL. `what` labels the progress. A refusal that asking
  * again would not change, such as 404, is FR_OK: look at the response's code. */

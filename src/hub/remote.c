@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "hub/choose.h"
 
-enum { LARGEST_PAGE = 32 << 20, MAX_PAGES = 200 };
+enum { LARGEST_PAGE = 32 << 20, MAX_PAGES = 200, PIECE_SIZE = 1 << 30 };
 
 static bool succeeded(const fr_http_response *response)
 {
@@ -17,8 +17,10 @@ static fr_status fail_refused(const fr_hub_remote *remote, const fr_http_respons
                               const char *path, fr_error *error)
 {
     const long code = response->code;
-    const char *advice =
-        fr_http_has_token(remote->http) ? "check that your token may read it" : "set HF_TOKEN";
+    const char *advice = fr_http_token_was_refused(remote->http)
+                             ? "check that your token is still valid, since the hub refused it"
+                         : fr_http_has_token(remote->http) ? "check that your token may read it"
+                                                           : "set HF_TOKEN";
     if (strcmp(response->error_code, "GatedRepo") == 0) {
         return fr_fail(error, FR_ERR_NOT_FOUND,
                        "the repository is gated: accept its terms on its Hugging Face page, and %s",
@@ -77,11 +79,19 @@ fr_status fr_hub_remote_describe(fr_hub_remote *remote, fr_hub_file *file, fr_er
 fr_status fr_hub_remote_get(fr_hub_remote *remote, const char *path, fr_http_sink *sink,
                             fr_error *error)
 {
-    fr_http_response response;
-    const fr_status status = request_file(remote, path, sink, &response, error);
-    if (status == FR_ERR_NETWORK) fr_error_prefix(error, "%s", path);
-    if (status != FR_OK) return status;
-    return succeeded(&response) ? FR_OK : fail_refused(remote, &response, path, error);
+    for (;;) {
+        const uint64_t before = sink->size;
+        fr_http_response response;
+        const fr_status status = request_file(remote, path, sink, &response, error);
+        if (status == FR_ERR_NETWORK) fr_error_prefix(error, "%s", path);
+        if (status != FR_OK) return status;
+        if (response.code == 400 && response.from_storage && !sink->piece) {
+            sink->piece = PIECE_SIZE; /* the hub's storage serves its largest files only so */
+            continue;
+        }
+        if (!succeeded(&response)) return fail_refused(remote, &response, path, error);
+        if (!sink->piece || sink->size <= before || sink->size == sink->total) return FR_OK;
+    }
 }
 
 /* ---- Listings ---- */

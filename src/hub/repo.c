@@ -68,3 +68,15 @@ fr_status fr_hub_report(const fr_hub_job *job, const char *what, uint64_t done, 
     }
     return fr_fail(error, FR_ERR_CANCELLED, "the download was cancelled");
 }
+
+fr_status fr_hub_check(const fr_hub_job *job, const char *path, uint64_t size, fr_error *error)
+{
+    fr_error found;
+    const fr_status status = job->check(path, size, &found);
+    if (status == FR_ERR_MEMORY) return fr_fail_memory(error);
+    if (status != FR_ERR_UNSUPPORTED) return FR_OK;
+    /* The user knows the model by its repository, and not by a place in the cache. */
+    const char *cause = found.message;
+    if (strncmp(cause, path, strlen(path)) == 0) cause += strlen(path);
+    return fr_fail(error, status, "%s", cause + strspn(cause, "/: "));
+}

@@ -239,6 +239,32 @@ fr_status fr_model_check_folder(const char *path, fr_error *error)
     return status;
 }
 
+static fr_status check_start(fr_model *model, const char *path, uint64_t size, fr_error *error)
+{
+    FR_TRY(fr_checkpoint_open_start(path, size, &model->checkpoint, error));
+    const fr_json *keys = model->checkpoint->settings;
+    const char *type = fr_json_string(fr_json_get(keys, "general.type"), "model");
+    if (strcmp(type, "adapter") == 0 || fr_head_kind_of(model->checkpoint)) return FR_OK;
+    if (fr_json_number(fr_json_get(keys, "split.count"), 0) > 1) {
+        /* The shape depends on tensors that other parts list. */
+        fr_settings settings = fr_settings_of(model->checkpoint, error);
+        if (!fr_family_find(&settings, &model->arena)) return settings.status;
+        return fr_tokenizer_load(model->checkpoint, &model->tokenizer, error);
+    }
+    FR_TRY(fr_weights_create(NULL, &model->weights, error));
+    FR_TRY(read_structure(model, &DEFAULTS, error));
+    return read_tokenizer(model, error);
+}
+
+fr_status fr_model_check_start(const char *path, uint64_t size, fr_error *error)
+{
+    fr_model *model = fr_alloc_zeroed(1, sizeof *model);
+    if (!model) return fr_fail_memory(error);
+    const fr_status status = check_start(model, path, size, error);
+    fr_model_close(model);
+    return status;
+}
+
 void fr_model_close(fr_model *model)
 {
     if (!model) return;

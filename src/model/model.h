@@ -29,6 +29,9 @@ struct fr_model {
  * run, so that its weights need not be there yet. It fails as opening the folder would. */
 fr_status fr_model_check_folder(const char *path, fr_error *error);
 
+/* The same from the header of a GGUF file that will have `size` bytes, or of its first part. */
+fr_status fr_model_check_start(const char *path, uint64_t size, fr_error *error);
+
 /* The steps of opening that heads share. The first finds the family, its shape and its rotary
  * tables; `embedded` is as for fr_shape_read, and `context` as for fr_rope_read. */
 fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t embedded,

@@ -51,6 +51,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.close_connection = True
             elif self.server.role == "storage":
                 self.send_file(path[1:])
+            elif self.headers["Authorization"] == "Bearer hf_expired":
+                self.reply(401)
             elif hub.refusal:
                 self.reply(hub.refusal[0], b"refused", hub.refusal[1])
             elif path.startswith(f"/{REPO}/resolve/"):
@@ -107,10 +109,14 @@ class Handler(BaseHTTPRequestHandler):
         if "code" in fault:
             return self.reply(fault["code"], b"an error page", fault.get("headers"))
         data = fault.get("body", data)
-        if self.headers["Range"] and not fault.get("ignore_range"):
-            start = fault.get("start", int(self.headers["Range"][len("bytes=") : -1]))
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-            data, code = data[start:], 206
+        first, _, last = self.headers.get("Range", "").removeprefix("bytes=").partition("-")
+        if hub.piece and is_large(path) and not last:
+            return self.reply(400)
+        if first and not fault.get("ignore_range"):
+            start = fault.get("start", int(first))
+            end = min(int(last or len(data) - 1) + 1, start + (hub.piece or len(data)))
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+            data, code = data[start:end], 206
         self.reply(code, data, headers, fault.get("cut"))
         if fault.get("stall"):
             hub.closing.wait()
@@ -123,6 +129,7 @@ class MockHub:
         self.routes = {"model", "tree"}
         self.commit = "a" * 40
         self.token = self.refusal = self.etag = None
+        self.piece = 0  # if set, storage serves only bounded ranges, and this much of each
         self.drops = 0  # requests to hang up on
         self.listed = {}  # what the tree says of each large file, in place of the truth
         self.requests = []

@@ -13,7 +13,9 @@ from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+from gguf import GGUFWriter
 from mock_hub import REPO, MockHub, blob_name
 
 ARGUMENT, MALFORMED, UNSUPPORTED, NOT_FOUND, IO, NETWORK, CANCELLED = 1, 2, 3, 4, 7, 8, 9
@@ -173,13 +175,41 @@ def test_default_gguf_does_not_depend_on_what_is_cached(user, hub):
     assert user.gets().name == "m-Q8_0.gguf"
 
 
-@pytest.mark.parametrize("head", ["mtp-m-Q6_K.gguf", "eagle3-m-Q8_0.gguf"])
+@pytest.mark.parametrize(
+    "head",
+    [
+        *(f"{kind}-m-Q8_0.gguf" for kind in ("eagle3", "dflash", "DFlash2", "draft")),
+        *("mtp-m-Q6_K.gguf", "dspark/dspark-m-Q6_K.gguf", "MTP/m-Q6_K-MTP.gguf"),
+        *("m-Q6_K.eagle3.gguf", "m-mtp-Q4_K_M.gguf"),
+    ],
+)
 def test_a_head_is_not_taken_for_the_model_beside_it(user, hub, head):
     hub.files = named([head, *PARTS])
-    assert user.gets(f"{REPO}:{head}").name == head
+    assert user.gets(f"{REPO}:{head}") == user.snapshot / head
     assert user.gets() == user.gets(REPO + ":Q6_K") == user.snapshot / PARTS[0]
     hub.commit, hub.files = "b" * 40, named([head])
-    assert user.gets(REPO, "refresh").name == head
+    assert user.gets(REPO, "refresh") == user.snapshot.with_name(hub.commit) / head
+
+
+def test_a_tag_that_only_a_drafter_has(user, hub):
+    hub.files = named(["MTP/m-BF16-MTP.gguf", *PARTS])
+    user.fails(NOT_FOUND, "only MTP/m-BF16-MTP.gguf has the tag BF16", REPO + ":BF16")
+    assert user.gets(REPO + ":BF16-MTP").name == "m-BF16-MTP.gguf"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["m-UD-Q4_K_XL", "m-IQ4_XS", "m-Q5_K_M", "m-UD-IQ2_M", "m", "BF16/m-BF16", "m-F32"],
+        ["m-MTP-Q4_0", "m-MTP-BF16"],
+        ["m-Q4_K_M-imatrix", "m-imatrix-IQ3_S", "m-f16"],
+    ],
+)
+def test_the_default_is_the_type_nearest_to_four_bits(user, hub, names):
+    others = ["imatrix", "imatrix_unsloth", "m-BF16.imatrix", "MMPROJ-m-Q8_0", "mtp-m-Q8_0"]
+    for i, name in enumerate(names):
+        hub.commit, hub.files = f"{i}" * 40, named(f"{n}.gguf" for n in sorted(others + names[i:]))
+        assert user.gets(REPO, "refresh") == user.snapshot.with_name(hub.commit) / f"{name}.gguf"
 
 
 def test_gguf_by_name_needs_no_listing(user, hub):
@@ -206,6 +236,76 @@ def test_says_what_there_is_instead(user, hub):
     hub.files = SMALL | named(["pytorch_model.bin"])
     user.fails(UNSUPPORTED, f"nor config.json with {WEIGHTS}; pytorch_model.bin is a pickle")
     assert not user.cache.exists()
+
+
+# ---- What cannot run ----
+
+
+def downloads(hub):
+    return [request.path[1:] for request in hub.requests if request.server == "storage"]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("config.json", {"quantization_config": {"quant_method": "fp8"}}, "says fp8"),
+        ("config.json", {"architectures": ["NewForCausalLM"], "model_type": "new"}, "'new'"),
+        ("tokenizer.json", {"model": {"type": "WordPiece", "vocab": {}}}, "WordPiece"),
+        ("tokenizer.json", None, "tekken.json is not supported"),
+    ],
+)
+def test_a_folder_is_refused_before_its_weights(user, hub, scripted_model, name, change, words):
+    whole = contents(scripted_model)
+    hub.files = whole | {"tekken.json": b"{}"}
+    if change:
+        hub.files[name] = json.dumps(json.loads(whole[name]) | change).encode()
+    else:
+        del hub.files[name]
+    result = user.resolve(REPO)
+    assert result.status == UNSUPPORTED and words in result.text, result
+    assert str(user.cache) not in result.text and not downloads(hub)
+    hub.commit, hub.files = "b" * 40, whole
+    assert contents(user.gets()) == whole
+
+
+@pytest.fixture(scope="module")
+def gguf(forerun, scripted_model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("hub") / "m.gguf"
+    return forerun.quantize(scripted_model, "q8_0", path).read_bytes()
+
+
+def with_private_type(gguf):
+    at = gguf.index(b"blk.1.ffn_up.weight") + len("blk.1.ffn_up.weight") + 4 + 2 * 8
+    return gguf[:at] + (139).to_bytes(4, "little") + gguf[at + 4 :]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [(lambda gguf: gguf.replace(b"llama", b"vicun"), "vicun"), (with_private_type, "type 139")],
+)
+def test_a_gguf_file_is_refused_by_its_header(user, hub, gguf, spoil, words):
+    name, weights = "m-Q8_0.gguf", bytes(8 << 20)
+    hub.files = {name: spoil(gguf) + weights}
+    result = user.resolve(REPO, "progress")
+    assert result.status == UNSUPPORTED and words in result.text, result
+    assert max(int(step[1]) for step in result.progress) < 2 << 20
+    assert str(user.cache) not in result.text and not contents(user.folder / "blobs")
+    user.gets(REPO, "tokenizer_only")
+
+    hub.commit, hub.files = "b" * 40, {name: gguf + weights}
+    assert user.gets(REPO, "refresh").read_bytes() == hub.files[name]
+
+
+def test_a_split_model_is_refused_by_its_first_part(user, hub, tmp_path):
+    writer = GGUFWriter(tmp_path / "m.gguf", "vicun", split_max_tensors=1, small_first_shard=True)
+    writer.add_tensor("token_embd.weight", np.zeros((2, 2), np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    hub.files = {path.name: path.read_bytes() for path in tmp_path.glob("*.gguf")}
+    user.fails(UNSUPPORTED, "vicun")
+    assert downloads(hub) == ["m-00001-of-00002.gguf"]
 
 
 # ---- The cache ----
@@ -389,8 +489,8 @@ def test_retries_are_bounded(user, hub):
     assert len(hub.requests) == 4
     hub.refusal = (429, {"Retry-After": 3600})
     user.fails(NETWORK, "try again in 3600 s, or set HF_TOKEN")
-    hub.refusal = (429, {"RateLimit": '"api";r=0;t=290'})
-    user.fails(NETWORK, "too many requests (HTTP 429); try again in 290 s")
+    hub.refusal = (429, {"RateLimit": '"api";r=0;t=301'})
+    user.fails(NETWORK, "too many requests (HTTP 429); try again in 301 s")
     assert len(hub.requests) == 6
     hub.refusal = (302, {"Location": "/again"})
     user.fails(NETWORK, "redirects without end")
@@ -406,6 +506,23 @@ def test_the_user_hears_of_a_wait_for_the_rate_limit(user, hub):
     hub.faults[WEIGHTS] = [{"code": 429, "headers": {"RateLimit": '"resolvers";r=0;t=1'}}]
     path, errors = user.pull().communicate(timeout=60)
     assert errors.count("waiting for 1 s") == 1 and contents(Path(path.strip()))[WEIGHTS] == DATA
+
+
+def test_the_hubs_whole_rate_window_is_waited_out(user, hub):
+    hub.refusal = (429, {"RateLimit": '"api";r=0;t=300'})
+    process = user.pull()
+    try:
+        assert "waiting for 300 s" in process.stderr.readline()
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def test_storage_that_serves_only_bounded_ranges(user, hub):
+    hub.piece, hub.faults[WEIGHTS] = 400_000, [{}, {}, {"cut": 7}]
+    assert contents(user.gets())[WEIGHTS] == DATA
+    starts = [0, 400_000, 400_007, 800_007]
+    assert hub.ranges(WEIGHTS) == [None, *(f"bytes={start}-999999" for start in starts)]
 
 
 def test_a_disk_that_fills_loses_nothing(user, hub):
@@ -503,6 +620,12 @@ def test_a_gated_repository(user, hub):
         assert re.fullmatch(f"forerun: {REPO}: .*gated: accept its terms.*{advice}.*\n", errors)
     user.gets(HF_TOKEN="hf_right")
     assert user.blob.read_bytes() == DATA
+
+
+def test_an_expired_token_does_not_hide_a_public_repository(user, hub):
+    assert contents(user.gets(HF_TOKEN="hf_expired"))[WEIGHTS] == DATA
+    assert sum(bool(request.headers["Authorization"]) for request in hub.requests) == 1
+    user.fails(NOT_FOUND, "token is still valid", "owner/private", HF_TOKEN="hf_expired")
 
 
 def test_a_token_file_is_never_cut_short(user, hub):
