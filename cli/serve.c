@@ -94,7 +94,16 @@ static fr_status check_flags(const arguments *given, fr_error *error)
 
 static void log_line(const char *line)
 {
+    flockfile(stderr);
     note("%s", line);
+    funlockfile(stderr);
+}
+
+static void log_warning(const char *sentence)
+{
+    flockfile(stderr);
+    note("warning: in a request, %s", sentence);
+    funlockfile(stderr);
 }
 
 static fr_status read_options(service *s, const arguments *given, server_options *options,
@@ -114,6 +123,7 @@ static fr_status read_options(service *s, const arguments *given, server_options
         .no_page = a->no_page,
         .no_slots = a->no_slots || given->engine.isolate,
         .log = given->verbose ? log_line : NULL,
+        .warn = log_warning,
     };
     FR_TRY(read_keys(s, a, &options->keys, error));
     FR_TRY(add_lists(s, a->origins, &options->origins, error));

@@ -15,6 +15,7 @@ LAYERS = [
 FOR_FRONT_ENDS = {
     "hub/environment.h",
     "chat/constraint.h",
+    "sample/order.h",
     "engine/probe.h",
     "engine/record.h",
     "engine/perplexity.h",

@@ -2,6 +2,8 @@
 #include "prompts.h"
 #include "report.h"
 #include "settings.h"
+#include "transcript.h"
+#include "warnings.h"
 
 static void open_object(job *j)
 {
@@ -51,14 +53,51 @@ static void begin(job *j, const choice *c)
     close_event(j);
 }
 
+/* A client that sends the older `functions` gets its one call in the older form. */
+static bool is_older(const job *j)
+{
+    return fr_json_get(j->body, "functions") && !fr_json_get(j->body, "tools");
+}
+
+static const char *reason_of(const job *j, const choice *c)
+{
+    return c->calls_read && !was_cut(c) && is_older(j) ? "function_call" : finish_reason(c);
+}
+
+static void open_calls(job *j)
+{
+    is_older(j) ? put(&j->out, "'function_call':") : put(&j->out, "'tool_calls':[");
+}
+
+static void close_calls(job *j)
+{
+    if (!is_older(j)) put(&j->out, "]");
+}
+
+/* A call from its start, or more of one. */
+static void put_call_of(job *j, const part *p, bool starts, const char *text, size_t size)
+{
+    const char *type = is_custom(p) ? "custom" : "function";
+    const bool wrapped = !is_older(j);
+    if (wrapped) {
+        put(&j->out, "{");
+        if (j->stream) put(&j->out, "'index':%zu", p->call_index);
+        if (starts) put(&j->out, "'id':%s,'type':%s", p->call_id, type);
+        put(&j->out, "%s:", type);
+    }
+    put(&j->out, "{");
+    if (starts) put(&j->out, "'name':%s", p->name);
+    put(&j->out, "%s:%.*s}", is_custom(p) ? "input" : "arguments", (int)size, text);
+    if (wrapped) put(&j->out, "}");
+}
+
 static void open_part(job *j, const choice *c, const part *p)
 {
     if (p->kind != PART_CALL) return;
     open_delta(j, c);
-    put(&j->out,
-        "'tool_calls':[{'index':%zu,'id':%s,'type':'function',"
-        "'function':{'name':%s,'arguments':''}}]",
-        p->call_index, p->call_id, p->name);
+    open_calls(j);
+    put_call_of(j, p, true, "", 0);
+    close_calls(j);
     close_plain_delta(j);
     close_event(j);
 }
@@ -67,8 +106,10 @@ static void grow(job *j, const choice *c, const part *p, const char *text, size_
 {
     open_delta(j, c);
     if (p->kind == PART_CALL) {
-        put(&j->out, "'tool_calls':[{'index':%zu,'function':{'arguments':%.*s}}]}", p->call_index,
-            (int)size, text);
+        open_calls(j);
+        put_call_of(j, p, false, text, size);
+        close_calls(j);
+        put(&j->out, "}");
     } else {
         put(&j->out, "%s:%.*s}", p->kind == PART_TEXT ? "content" : "reasoning_content", (int)size,
             text);
@@ -84,7 +125,7 @@ static void finish(job *j, const choice *c)
     open_delta(j, c);
     put(&j->out, "}");
     put_choice_logprobs(j, c, c->tokens_sent);
-    put(&j->out, "'finish_reason':%s}]", finish_reason(c));
+    put(&j->out, "'finish_reason':%s}]", reason_of(j, c));
     put_last_extras(j, c);
     close_event(j);
 }
@@ -94,24 +135,24 @@ static void end(job *j)
     end_openai_stream(j, open_object);
 }
 
-static void put_message(fr_buffer *out, const fr_message *m)
+static void put_message(job *j, const choice *c)
 {
-    put(out, "'message':{'role':'assistant','content':");
+    const fr_message *m = fr_reply_message(c->reply);
+    put(&j->out, "'message':{'role':'assistant','content':");
     if (m->call_count && m->content_size == 0) {
-        put(out, "null");
+        put(&j->out, "null");
     } else {
-        put(out, "%.*s", (int)m->content_size, m->content);
+        put(&j->out, "%.*s", (int)m->content_size, m->content);
     }
     if (m->reasoning_size)
-        put(out, "'reasoning_content':%.*s", (int)m->reasoning_size, m->reasoning);
-    if (m->call_count) put(out, "'tool_calls':[");
-    for (size_t i = 0; i < m->call_count; i++) {
-        const fr_tool_call *call = m->calls[i];
-        put(out, "{'id':%s,'type':'function','function':{'name':%s,'arguments':%.*s}}", call->id,
-            call->name, (int)call->arguments_size, call->arguments);
+        put(&j->out, "'reasoning_content':%.*s", (int)m->reasoning_size, m->reasoning);
+    if (m->call_count) open_calls(j);
+    for (size_t i = 0; i < c->part_count; i++) {
+        const part *p = &c->parts[i];
+        if (p->kind == PART_CALL) put_call_of(j, p, true, fr_buffer_text(&p->text), p->text.size);
     }
-    if (m->call_count) put(out, "]");
-    put(out, "}");
+    if (m->call_count) close_calls(j);
+    put(&j->out, "}");
 }
 
 static void whole(job *j)
@@ -119,9 +160,9 @@ static void whole(job *j)
     open_object(j);
     for (const choice *c = j->choices; c < j->choices + j->choice_count; c++) {
         put(&j->out, "{'index':%zu", c->index);
-        put_message(&j->out, fr_reply_message(c->reply));
+        put_message(j, c);
         put_choice_logprobs(j, c, 0);
-        put(&j->out, "'finish_reason':%s}", finish_reason(c));
+        put(&j->out, "'finish_reason':%s}", reason_of(j, c));
     }
     put(&j->out, "]");
     put_totals(j);
@@ -131,41 +172,6 @@ static void whole(job *j)
 static const api CHAT = {progress,         begin,      open_part,     grow,
                          .finish = finish, .end = end, .whole = whole};
 
-/* A template would drop any other part, or print it as Python, and the model would answer without
- * it. A tool's result may be an array of anything but media. */
-static fr_status check_part(const fr_json *item, bool from_tool, fr_error *error)
-{
-    const fr_json *field;
-    if (field_is(item, "type", "text"))
-        return require_field(item, "text", FR_JSON_STRING, &field, error);
-    const bool is_media = field_is(item, "type", "image_url") ||
-                          field_is(item, "type", "input_audio") || field_is(item, "type", "file");
-    if (field_is(item, "type", "thinking") || (from_tool && !is_media)) return FR_OK;
-    FR_TRY(require_field(item, "type", FR_JSON_STRING, &field, error));
-    return refuse_content(item, error);
-}
-
-static fr_status check_parts(const fr_json *messages, fr_error *error)
-{
-    EACH_ITEM (message, messages) {
-        const bool from_tool =
-            field_is(message, "role", "tool") || field_is(message, "role", "ipython");
-        EACH_ITEM (item, fr_json_get(message, "content")) {
-            const fr_status status = check_part(item, from_tool, error);
-            if (status == FR_OK) continue;
-            fr_error_prefix(error, "messages[%zu].content", (size_t)(message - messages->items));
-            return status;
-        }
-    }
-    return FR_OK;
-}
-
-static fr_status read_messages(job *j, fr_error *error)
-{
-    FR_TRY(check_parts(fr_json_get(j->body, "messages"), error));
-    return read_chat(j, j->exchange->body.data, j->exchange->body.size, error);
-}
-
 fr_status serve_chat(job *j, fr_error *error)
 {
     j->api = &CHAT;
@@ -174,7 +180,7 @@ fr_status serve_chat(job *j, fr_error *error)
     FR_TRY(get_bool(j->body, "logprobs", &j->logprobs, error));
     FR_TRY(get_integer(j->body, "top_logprobs", 0, INT32_MAX, &j->options.top_logprobs, error));
     j->logprobs |= j->options.top_logprobs > 0;
-    FR_TRY(read_messages(j, error));
+    FR_TRY(read_chat_completion(j, error));
     /* The task's own grammar knows nothing of a client's triggers. */
     const bool lazy = fr_json_bool(fr_json_get(j->body, "grammar_lazy"), false);
     return lazy ? read_constraint(j, error) : FR_OK;
@@ -182,24 +188,24 @@ fr_status serve_chat(job *j, fr_error *error)
 
 fr_status serve_chat_render(job *j, fr_error *error)
 {
-    FR_TRY(read_messages(j, error));
-    put(&j->out, "{");
-    put_ids(&j->out, "token_ids", j->prompts->ids, j->prompts->count);
-    put(&j->out, "}");
+    FR_TRY(read_chat_completion(j, error));
+    put_rendered(j);
     return FR_OK;
 }
 
 fr_status serve_chat_count(job *j, fr_error *error)
 {
-    FR_TRY(read_messages(j, error));
+    FR_TRY(read_chat_completion(j, error));
     put_input_tokens(j);
     return FR_OK;
 }
 
 fr_status serve_apply_template(job *j, fr_error *error)
 {
-    FR_TRY(read_messages(j, error));
+    FR_TRY(read_chat_completion(j, error));
     const fr_chat_task_info *info = fr_chat_task_get_info(j->task);
-    put(&j->out, "{'prompt':%.*s}", (int)info->prompt_size, info->prompt);
+    put(&j->out, "{'prompt':%.*s", (int)info->prompt_size, info->prompt);
+    put_warnings(j);
+    put(&j->out, "}");
     return FR_OK;
 }

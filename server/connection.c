@@ -286,7 +286,8 @@ static void send_whole(connection *c, int status, const char *content_type)
 static bool add_bytes(connection *c, struct evbuffer *body, const reply_piece *piece)
 {
     const char *at = fr_buffer_text(&piece->bytes), *end = at + piece->bytes.size;
-    for (const char *mark; piece->streamed && (mark = memchr(at, SEQUENCE_NUMBER, (size_t)(end - at)));
+    for (const char *mark;
+         piece->streamed && (mark = memchr(at, SEQUENCE_NUMBER, (size_t)(end - at)));
          at = mark + 1) {
         if (evbuffer_add_printf(body, "%.*s%zu", (int)(mark - at), at, c->sequence_number++) < 0)
             return false;

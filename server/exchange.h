@@ -33,7 +33,8 @@ typedef struct reply_piece {
     bool streamed;   /* as server-sent events */
     bool last;       /* the sender no longer touches the exchange */
     fr_buffer bytes; /* if it has failed, the connection is dropped */
-    fr_buffer keep_alive; /* if any, the event to repeat from here on whenever the stream is quiet */
+    fr_buffer
+        keep_alive; /* if any, the event to repeat from here on whenever the stream is quiet */
 } reply_piece;
 
 typedef struct exchange {

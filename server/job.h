@@ -14,12 +14,18 @@ enum { MAX_CHOICES = 256, MAX_TOP_LOGPROBS = 4000000, MAX_BIASES = 1 << 18 };
 
 typedef enum part_kind { PART_TEXT, PART_REASONING, PART_CALL } part_kind;
 
+typedef struct tool tool;
+
 typedef struct part {
     part_kind kind;
-    fr_buffer text; /* of a call, its arguments */
+    fr_buffer text; /* of a call, its arguments or a custom tool's input */
+    size_t first_token;
+    size_t token_end;
     size_t call_index;
     const char *call_id;
     const char *name;
+    const tool *tool; /* NULL for a chat completion's functions */
+    size_t arguments_read;
     bool closed;
     bool cut; /* by a limit on the answer's length */
 } part;
@@ -95,6 +101,8 @@ struct job {
     fr_request_options options;
     fr_chat_task *task;
     fr_grammar *grammar;
+    tool *tools; /* see toolbox.h */
+    size_t tool_count;
 
     /* What to report */
     bool stream;
@@ -105,6 +113,8 @@ struct job {
     bool return_progress;
     bool return_drafters;
     bool timings_per_token;
+    const char **warnings;
+    size_t warning_count;
 
     char id[33];
     size_t created; /* Unix time */

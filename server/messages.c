@@ -2,6 +2,7 @@
 #include "report.h"
 #include "settings.h"
 #include "transcript.h"
+#include "warnings.h"
 
 /* Leaves the object open. */
 static void open_typed(job *j, const char *type)
@@ -31,8 +32,10 @@ static void put_stop(job *j, const choice *c)
 
 static void open_message(job *j)
 {
-    put(&j->out, "{'id':%s,'type':'message','role':'assistant','model':%s,'content':[",
+    put(&j->out, "{'id':%s,'type':'message','role':'assistant','model':%s",
         reply_id(j, "msg_").text, j->served->name);
+    put_warnings(j);
+    put(&j->out, "'content':[");
 }
 
 static void put_block(job *j, const part *p)
@@ -41,12 +44,9 @@ static void put_block(job *j, const part *p)
         put(&j->out, "{'type':'text','text':%.*s}", BUFFER(p->text));
     } else if (p->kind == PART_REASONING) {
         put(&j->out, "{'type':'thinking','thinking':%.*s,'signature':''}", BUFFER(p->text));
-    } else { /* the input of a call that was cut off is empty */
-        static const fr_json EMPTY = {.kind = FR_JSON_OBJECT};
-        const fr_json *input = NULL;
-        fr_json_parse(&j->arena, fr_buffer_text(&p->text), p->text.size, &input, NULL);
+    } else {
         put(&j->out, "{'type':'tool_use','id':%s,'name':%s,'input':%p}", p->call_id, p->name,
-            fr_json_is(input, FR_JSON_OBJECT) ? input : &EMPTY);
+            arguments_of(j, p));
     }
 }
 
@@ -131,7 +131,8 @@ static void keep_alive(job *j, const choice *c, const part *p)
     close_event(j);
 }
 
-static const api MESSAGES = {.begin = begin, open_part, grow, close_part, finish, .whole = whole, .keep_alive = keep_alive};
+static const api MESSAGES = {
+    .begin = begin, open_part, grow, close_part, finish, .whole = whole, .keep_alive = keep_alive};
 
 fr_status serve_messages(job *j, fr_error *error)
 {
@@ -143,6 +144,15 @@ fr_status serve_messages(job *j, fr_error *error)
 fr_status serve_messages_count(job *j, fr_error *error)
 {
     FR_TRY(read_transcript(j, transcribe_messages, error));
-    put(&j->out, "{'input_tokens':%zu}", j->prompts->count);
+    put(&j->out, "{'input_tokens':%zu", j->prompts->count);
+    put_warnings(j);
+    put(&j->out, "}");
+    return FR_OK;
+}
+
+fr_status serve_messages_render(job *j, fr_error *error)
+{
+    FR_TRY(read_transcript(j, transcribe_messages, error));
+    put_rendered(j);
     return FR_OK;
 }

@@ -5,6 +5,7 @@
 #include "prompts.h"
 #include "report.h"
 #include "settings.h"
+#include "warnings.h"
 
 /* Leaves the object open. */
 static void open_piece(job *j, const choice *c, const char *text, size_t size, size_t first_token,
@@ -71,6 +72,7 @@ static void whole(job *j)
         open_piece(j, c, c->result->text, c->result->text_size, 0, true);
         put_ending(j, c);
         put_timings(j, c);
+        put_warnings(j);
         put(&j->out, "}");
     }
     if (j->choice_count > 1) put(&j->out, "]");

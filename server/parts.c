@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "job.h"
 #include "report.h"
+#include "toolbox.h"
 
 #define TELL(j, event, ...) \
     do { \
@@ -49,6 +50,7 @@ static fr_status open_part(job *j, choice *c, part opened, fr_error *error)
 {
     if (!FR_RESERVE(c->parts, c->part_capacity, c->part_count + 1)) return fr_fail_memory(error);
     close_part(j, c, false);
+    opened.first_token = opened.token_end = c->tokens_sent;
     c->parts[c->part_count++] = opened;
     TELL(j, open, c, last_part(c));
     renew_keep_alive(j, c);
@@ -63,7 +65,7 @@ static fr_status grow_part(job *j, choice *c, const char *text, size_t size, fr_
     if (p->text.failed) return fr_fail_memory(error);
     TELL(j, grow, c, p, text, size);
     if (p->kind == PART_REASONING) c->reasoning_tokens += c->tokens_read - c->tokens_sent;
-    c->tokens_sent = c->tokens_read;
+    p->token_end = c->tokens_sent = c->tokens_read;
     return FR_OK;
 }
 
@@ -81,11 +83,17 @@ static fr_status take_text(job *j, choice *c, part_kind kind, const char *text, 
 
 static fr_status take_arguments(job *j, choice *c, const fr_message *message, fr_error *error)
 {
-    const part *p = last_part(c);
+    part *p = last_part(c);
     if (!p || p->kind != PART_CALL) return FR_OK;
     const fr_tool_call *call = message->calls[p->call_index];
-    return grow_part(j, c, call->arguments + p->text.size, call->arguments_size - p->text.size,
-                     error);
+    if (!is_custom(p))
+        return grow_part(j, c, call->arguments + p->text.size, call->arguments_size - p->text.size,
+                         error);
+    fr_buffer input = {0};
+    fr_status status = read_custom_input(call, &p->arguments_read, &input, error);
+    if (status == FR_OK) status = grow_part(j, c, input.data, input.size, error);
+    fr_buffer_free(&input);
+    return status;
 }
 
 static fr_status take_call(job *j, choice *c, const fr_message *message, fr_error *error)
@@ -96,6 +104,7 @@ static fr_status take_call(job *j, choice *c, const fr_message *message, fr_erro
         .call_index = c->calls_read++,
         .call_id = fr_arena_text(&j->arena, call->id, strlen(call->id)),
         .name = fr_arena_text(&j->arena, call->name, strlen(call->name)),
+        .tool = find_alias(j, call->name),
     };
     if (!opened.call_id || !opened.name) return fr_fail_memory(error);
     FR_TRY(open_part(j, c, opened, error));

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "warnings.h"
+
 fr_status read_chat(job *j, const char *request, size_t size, fr_error *error)
 {
     if (!j->served->chat)
@@ -10,17 +12,11 @@ fr_status read_chat(job *j, const char *request, size_t size, fr_error *error)
     FR_TRY(fr_chat_prepare_for(j->served->chat, j->options.owner, request, size, &j->task, error));
     fr_chat_task_apply(j->task, &j->options);
     const fr_chat_task_info *info = fr_chat_task_get_info(j->task);
+    for (size_t i = 0; i < info->warning_count; i++) warn(j, "%s", info->warnings[i]);
     j->prompts = fr_arena_alloc(&j->arena, 1, sizeof *j->prompts);
     if (!j->prompts) return fr_fail_memory(error);
     j->prompts[j->prompt_count++] = (prompt){info->tokens, info->token_count, NULL};
     return FR_OK;
-}
-
-fr_status refuse_content(const fr_json *content, fr_error *error)
-{
-    return fr_fail(error, FR_ERR_UNSUPPORTED,
-                   "content of type '%.100s' is not supported: the model reads only text",
-                   fr_json_string(fr_json_get(content, "type"), ""));
 }
 
 static fr_status add_ids(const job *j, const fr_json *item, unsigned flags, fr_buffer *ids,

@@ -6,9 +6,6 @@
 /* From the text of an OpenAI-style chat request. */
 fr_status read_chat(job *j, const char *request, size_t size, fr_error *error);
 
-/* For a part of a message that is not text. Never FR_OK. */
-fr_status refuse_content(const fr_json *content, fr_error *error);
-
 /* From the body's `prompt`: a text, an array of ids and texts, or a list of either. */
 fr_status read_prompts(job *j, fr_error *error);
 

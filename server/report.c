@@ -3,6 +3,9 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "prompts.h"
+#include "warnings.h"
+
 void open_event(job *j, const char *name)
 {
     if (name) fr_buffer_printf(&j->out, "event: %s\n", name);
@@ -89,6 +92,7 @@ void put_last_extras(job *j, const choice *c)
 {
     put_extras(j, c);
     if (!j->timings_per_token) put_timings(j, c);
+    put_warnings(j);
 }
 
 void put_progress(job *j, const choice *c)
@@ -106,11 +110,22 @@ void put_totals(job *j)
         "'prompt_tokens_details':{'cached_tokens':%zu}}",
         u.prompt, u.generated, u.prompt + u.generated, u.cached);
     put_timings(j, j->choices);
+    if (!j->stream) put_warnings(j);
 }
 
 void put_input_tokens(job *j)
 {
-    put(&j->out, "{'object':'response.input_tokens','input_tokens':%zu}", j->prompts->count);
+    put(&j->out, "{'object':'response.input_tokens','input_tokens':%zu", j->prompts->count);
+    put_warnings(j);
+    put(&j->out, "}");
+}
+
+void put_rendered(job *j)
+{
+    put(&j->out, "{");
+    put_ids(&j->out, "token_ids", j->prompts->ids, j->prompts->count);
+    put_warnings(j);
+    put(&j->out, "}");
 }
 
 void end_openai_stream(job *j, void (*open_object)(job *j))

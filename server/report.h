@@ -43,6 +43,9 @@ void put_totals(job *j);
 /* The whole reply of OpenAI's routes that only count. */
 void put_input_tokens(job *j);
 
+/* The whole reply of the routes that only render a conversation. */
+void put_rendered(job *j);
+
 /* Ends either kind's stream. `open_object` writes a chunk as far as the [ of its choices. */
 void end_openai_stream(job *j, void (*open_object)(job *j));
 

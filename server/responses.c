@@ -1,21 +1,42 @@
 /* OpenAI's Responses API, without storage. A part is an output item. */
 #include <stdio.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "report.h"
 #include "settings.h"
 #include "transcript.h"
+#include "warnings.h"
 
-static const struct {
+enum { MAX_LIKELIEST = 20 }; /* OpenAI's own limit; a stream repeats each list five times */
+
+typedef struct item_kind {
+    const char *type;
     const char *id_prefix;
-    const char *delta; /* the events' names */
+    const char *field; /* that holds its text */
+    const char *delta; /* the events' names; NULL if it comes only whole */
     const char *done;
-} KINDS[] = {
-    [PART_TEXT] = {"msg", "response.output_text.delta", "response.output_text.done"},
-    [PART_REASONING] = {"rs", "response.reasoning_text.delta", "response.reasoning_text.done"},
-    [PART_CALL] = {"fc", "response.function_call_arguments.delta",
-                   "response.function_call_arguments.done"},
-};
+} item_kind;
+
+static const item_kind *kind_of(const part *p)
+{
+    static const item_kind TEXTS[] = {
+        [PART_TEXT] = {"message", "msg", "text", "response.output_text.delta",
+                       "response.output_text.done"},
+        [PART_REASONING] = {"reasoning", "rs", "text", "response.reasoning_text.delta",
+                            "response.reasoning_text.done"},
+    };
+    static const item_kind CALLS[] = {
+        [TOOL_FUNCTION] = {"function_call", "fc", "arguments",
+                           "response.function_call_arguments.delta",
+                           "response.function_call_arguments.done"},
+        [TOOL_CUSTOM] = {"custom_tool_call", "ctc", "input",
+                         "response.custom_tool_call_input.delta",
+                         "response.custom_tool_call_input.done"},
+        [TOOL_SEARCH] = {"tool_search_call", "tsc", "arguments", NULL, NULL},
+    };
+    return p->kind != PART_CALL ? &TEXTS[p->kind] : &CALLS[p->tool ? p->tool->kind : TOOL_FUNCTION];
+}
 
 static size_t index_of(const job *j, const part *p)
 {
@@ -25,37 +46,57 @@ static size_t index_of(const job *j, const part *p)
 static void put_item_id(job *j, const char *key, const part *p)
 {
     char id[64];
-    snprintf(id, sizeof id, "%s_%s_%zu", KINDS[p->kind].id_prefix, j->id, index_of(j, p));
+    snprintf(id, sizeof id, "%s_%s_%zu", kind_of(p)->id_prefix, j->id, index_of(j, p));
     put(&j->out, "%s:%s", key, id);
+}
+
+static void put_text_logprobs(job *j, size_t first, size_t end)
+{
+    choice so_far = *j->choices;
+    so_far.tokens_read = j->logprobs ? end : first;
+    put(&j->out, "'logprobs':");
+    put_logprobs(j, &so_far, first);
 }
 
 static void put_content(job *j, const part *p)
 {
+    put(&j->out, "{'type':%s,'text':%.*s", p->kind == PART_TEXT ? "output_text" : "reasoning_text",
+        BUFFER(p->text));
     if (p->kind == PART_TEXT) {
-        put(&j->out, "{'type':'output_text','text':%.*s,'annotations':[],'logprobs':[]}",
-            BUFFER(p->text));
-    } else {
-        put(&j->out, "{'type':'reasoning_text','text':%.*s}", BUFFER(p->text));
+        put(&j->out, "'annotations':[]");
+        put_text_logprobs(j, p->first_token, p->token_end);
     }
+    put(&j->out, "}");
+}
+
+static void put_name(job *j, const part *p)
+{
+    put(&j->out, "'name':%s", p->tool ? p->tool->name : p->name);
+    if (p->tool && p->tool->space) put(&j->out, "'namespace':%s", p->tool->space);
 }
 
 static void put_item(job *j, const part *p)
 {
+    const item_kind *kind = kind_of(p);
     put(&j->out, "{");
     put_item_id(j, "id", p);
-    put(&j->out, "'status':%s", !p->closed ? "in_progress" : p->cut ? "incomplete" : "completed");
-    if (p->kind == PART_CALL) {
-        put(&j->out, "'type':'function_call','call_id':%s,'name':%s,'arguments':%.*s}", p->call_id,
-            p->name, BUFFER(p->text));
-        return;
-    }
-    if (p->kind == PART_TEXT) {
-        put(&j->out, "'type':'message','role':'assistant','content':[");
+    put(&j->out, "'status':%s,'type':%s",
+        !p->closed ? "in_progress"
+        : p->cut   ? "incomplete"
+                   : "completed",
+        kind->type);
+    if (p->kind != PART_CALL) {
+        p->kind == PART_TEXT ? put(&j->out, "'role':'assistant'") : put(&j->out, "'summary':[]");
+        put(&j->out, "'content':[");
+        if (p->text.size) put_content(j, p);
+        put(&j->out, "]}");
+    } else if (kind->delta) {
+        put_name(j, p);
+        put(&j->out, "'call_id':%s,%s:%.*s}", p->call_id, kind->field, BUFFER(p->text));
     } else {
-        put(&j->out, "'type':'reasoning','summary':[],'content':[");
+        put(&j->out, "'call_id':%s,'execution':'client','arguments':%p}", p->call_id,
+            arguments_of(j, p));
     }
-    if (p->text.size) put_content(j, p);
-    put(&j->out, "]}");
 }
 
 /* A response repeats these fields of its request. */
@@ -83,6 +124,7 @@ static void open_response(job *j, const char *status)
     put(&j->out, "{'id':%s,'object':'response','created_at':%zu,'model':%s,'status':%s",
         reply_id(j, "resp_").text, j->created, j->served->name, status);
     put_echoes(j);
+    put_warnings(j);
     put(&j->out, "'output':[");
     for (size_t i = 0; i < c->part_count; i++) put_item(j, &c->parts[i]);
     put(&j->out, "]");
@@ -111,7 +153,7 @@ static void open_typed(job *j, const char *type)
     fr_buffer_putc(&j->out, SEQUENCE_NUMBER);
 }
 
-static void send_empty_response(job *j, const char *type)
+static void send_response_so_far(job *j, const char *type)
 {
     open_typed(j, type);
     put(&j->out, "'response':");
@@ -123,8 +165,8 @@ static void send_empty_response(job *j, const char *type)
 static void begin(job *j, const choice *c)
 {
     (void)c;
-    send_empty_response(j, "response.created");
-    send_empty_response(j, "response.in_progress");
+    send_response_so_far(j, "response.created");
+    send_response_so_far(j, "response.in_progress");
 }
 
 static void send_item(job *j, const char *type, const part *p)
@@ -161,21 +203,24 @@ static void open_part(job *j, const choice *c, const part *p)
 
 static void grow(job *j, const choice *c, const part *p, const char *text, size_t size)
 {
-    (void)c;
-    open_part_event(j, KINDS[p->kind].delta, p);
+    if (!kind_of(p)->delta) return;
+    open_part_event(j, kind_of(p)->delta, p);
     put(&j->out, "'delta':%.*s", (int)size, text);
-    if (p->kind == PART_TEXT) put(&j->out, "'logprobs':[]");
+    if (p->kind == PART_TEXT)
+        put_text_logprobs(j, c->tokens_sent, size ? c->tokens_read : c->tokens_sent);
     close_event(j);
 }
 
 static void close_part(job *j, const choice *c, const part *p)
 {
     (void)c;
-    open_part_event(j, KINDS[p->kind].done, p);
-    put(&j->out, "%s:%.*s", p->kind == PART_CALL ? "arguments" : "text", BUFFER(p->text));
-    if (p->kind == PART_CALL) put(&j->out, "'name':%s", p->name);
-    if (p->kind == PART_TEXT) put(&j->out, "'logprobs':[]");
-    close_event(j);
+    if (kind_of(p)->done) {
+        open_part_event(j, kind_of(p)->done, p);
+        put(&j->out, "%s:%.*s", kind_of(p)->field, BUFFER(p->text));
+        if (p->kind == PART_CALL) put_name(j, p);
+        if (p->kind == PART_TEXT) put_text_logprobs(j, p->first_token, p->token_end);
+        close_event(j);
+    }
     send_content(j, "response.content_part.done", p);
     send_item(j, "response.output_item.done", p);
 }
@@ -197,19 +242,37 @@ static void fail(job *j, const failure *f)
     close_event(j);
 }
 
-/* Clients may take an event's response for all that there is, so an item gets an empty delta. */
+/* Clients may take an event's response for all there is, so a growing item gets an empty delta. */
 static void keep_alive(job *j, const choice *c, const part *p)
 {
-    p ? grow(j, c, p, "", 0) : send_empty_response(j, "response.in_progress");
+    p &&kind_of(p)->delta ? grow(j, c, p, "", 0) : send_response_so_far(j, "response.in_progress");
 }
 
-static const api RESPONSES = {
-    .begin = begin, open_part, grow, close_part, finish, .fail = fail, .whole = whole, .keep_alive = keep_alive};
+static const api RESPONSES = {.begin = begin,
+                              open_part,
+                              grow,
+                              close_part,
+                              finish,
+                              .fail = fail,
+                              .whole = whole,
+                              .keep_alive = keep_alive};
+
+static fr_status read_logprobs(job *j, fr_error *error)
+{
+    int32_t *likeliest = &j->options.top_logprobs;
+    *likeliest = 0;
+    FR_TRY(get_integer(j->body, "top_logprobs", 0, MAX_LIKELIEST, likeliest, error));
+    j->logprobs = *likeliest > 0;
+    EACH_ITEM (wanted, fr_json_get(j->body, "include"))
+        j->logprobs |= strcmp(fr_json_string(wanted, ""), "message.output_text.logprobs") == 0;
+    return FR_OK;
+}
 
 fr_status serve_responses(job *j, fr_error *error)
 {
     j->api = &RESPONSES;
     FR_TRY(read_settings(j, error));
+    FR_TRY(read_logprobs(j, error));
     return read_transcript(j, transcribe_responses, error);
 }
 
@@ -217,5 +280,12 @@ fr_status serve_responses_count(job *j, fr_error *error)
 {
     FR_TRY(read_transcript(j, transcribe_responses, error));
     put_input_tokens(j);
+    return FR_OK;
+}
+
+fr_status serve_responses_render(job *j, fr_error *error)
+{
+    FR_TRY(read_transcript(j, transcribe_responses, error));
+    put_rendered(j);
     return FR_OK;
 }

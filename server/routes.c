@@ -44,6 +44,8 @@ static const route ROUTES[] = {
 
     /* Routers ask these which replica is likely to hold a prompt. */
     {POST, "/v1/chat/completions/render", serve_chat_render, .dialect = OPENAI},
+    {POST, "/v1/responses/render", serve_responses_render, .dialect = OPENAI},
+    {POST, "/v1/messages/render", serve_messages_render, .dialect = ANTHROPIC},
     {POST, "/v1/completions/render", serve_completions_render, .dialect = OPENAI},
 
     {GET, "/ /index.html", PAGE_FILE("text/html")},

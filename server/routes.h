@@ -25,8 +25,8 @@ const route *find_route(const char *path, method wanted);
 
 handler serve_chat, serve_chat_count, serve_chat_render, serve_apply_template; /* chat.c */
 handler serve_completions, serve_completions_render;                           /* completions.c */
-handler serve_responses, serve_responses_count;                                /* responses.c */
-handler serve_messages, serve_messages_count;                                  /* messages.c */
+handler serve_responses, serve_responses_count, serve_responses_render;        /* responses.c */
+handler serve_messages, serve_messages_count, serve_messages_render;           /* messages.c */
 handler serve_native;                                                          /* native.c */
 handler serve_tokenize, serve_detokenize;                                      /* tokens.c */
 handler serve_health, serve_models, serve_model, serve_props, serve_slots;     /* status.c */

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "sample/order.h"
+#include "warnings.h"
 
 typedef enum setting_kind { REAL, INTEGER, SWITCH } setting_kind;
 
@@ -13,6 +15,7 @@ typedef struct setting {
     const char *name;
     size_t offset;
     setting_kind kind;
+    const char *sampler; /* that it turns on */
 } setting;
 
 #define AS(name, field) name, offsetof(fr_request_options, field)
@@ -20,32 +23,32 @@ typedef struct setting {
 
 /* The engine checks the ranges. */
 static const setting SETTINGS[] = {
-    {OPTION(temperature), REAL},
-    {OPTION(dynatemp_range), REAL},
-    {OPTION(dynatemp_exponent), REAL},
-    {OPTION(top_k), INTEGER},
-    {OPTION(top_p), REAL},
-    {OPTION(min_p), REAL},
-    {OPTION(top_n_sigma), REAL},
-    {OPTION(typical_p), REAL},
-    {OPTION(xtc_probability), REAL},
-    {OPTION(xtc_threshold), REAL},
-    {OPTION(min_keep), INTEGER},
-    {OPTION(repeat_last_n), INTEGER},
-    {OPTION(repeat_penalty), REAL},
-    {OPTION(presence_penalty), REAL},
-    {OPTION(frequency_penalty), REAL},
-    {OPTION(dry_multiplier), REAL},
-    {OPTION(dry_base), REAL},
-    {OPTION(dry_allowed_length), INTEGER},
-    {OPTION(dry_penalty_last_n), INTEGER},
-    {OPTION(adaptive_target), REAL},
-    {OPTION(adaptive_decay), REAL},
-    {OPTION(mirostat), INTEGER},
-    {OPTION(mirostat_tau), REAL},
-    {OPTION(mirostat_eta), REAL},
-    {OPTION(ignore_eos), SWITCH},
-    {AS("n_probs", top_logprobs), INTEGER},
+    {OPTION(temperature), REAL, "temperature"},
+    {OPTION(dynatemp_range), REAL, "temperature"},
+    {OPTION(dynatemp_exponent), REAL, NULL},
+    {OPTION(top_k), INTEGER, "top_k"},
+    {OPTION(top_p), REAL, "top_p"},
+    {OPTION(min_p), REAL, "min_p"},
+    {OPTION(top_n_sigma), REAL, "top_n_sigma"},
+    {OPTION(typical_p), REAL, "typ_p"},
+    {OPTION(xtc_probability), REAL, "xtc"},
+    {OPTION(xtc_threshold), REAL, NULL},
+    {OPTION(min_keep), INTEGER, NULL},
+    {OPTION(repeat_last_n), INTEGER, NULL},
+    {OPTION(repeat_penalty), REAL, "penalties"},
+    {OPTION(presence_penalty), REAL, "penalties"},
+    {OPTION(frequency_penalty), REAL, "penalties"},
+    {OPTION(dry_multiplier), REAL, "dry"},
+    {OPTION(dry_base), REAL, NULL},
+    {OPTION(dry_allowed_length), INTEGER, NULL},
+    {OPTION(dry_penalty_last_n), INTEGER, NULL},
+    {OPTION(adaptive_target), REAL, "adaptive_p"},
+    {OPTION(adaptive_decay), REAL, NULL},
+    {OPTION(mirostat), INTEGER, NULL},
+    {OPTION(mirostat_tau), REAL, NULL},
+    {OPTION(mirostat_eta), REAL, NULL},
+    {OPTION(ignore_eos), SWITCH, NULL},
+    {AS("n_probs", top_logprobs), INTEGER, NULL},
 };
 
 void put_settings(fr_buffer *out, const fr_request_options *options)
@@ -225,6 +228,19 @@ static fr_status read_switches(job *j, fr_error *error)
     return get_bool(stream_options, "include_usage", &j->include_usage, error);
 }
 
+static void warn_of_skipped(job *j)
+{
+    const bool mirostat = j->options.mirostat != 0;
+    if (mirostat && fr_json_get(j->body, "samplers"))
+        warn(j, "samplers has no effect, since mirostat replaces them");
+    for (const setting *s = SETTINGS; s < SETTINGS + FR_COUNT_OF(SETTINGS); s++) {
+        if (s->sampler && fr_json_get(j->body, s->name) &&
+            fr_sampler_is_skipped(&j->options, s->sampler))
+            warn(j, "%s has no effect, since %s %s", s->name,
+                 mirostat ? "mirostat replaces" : "samplers does not list", s->sampler);
+    }
+}
+
 fr_status read_settings(job *j, fr_error *error)
 {
     fr_request_options *o = &j->options;
@@ -238,6 +254,7 @@ fr_status read_settings(job *j, fr_error *error)
     FR_TRY(read_strings(j, "stop_sequences", &o->stop, &o->stop_count, error));
     FR_TRY(read_strings(j, "dry_sequence_breakers", &o->dry_sequence_breakers,
                         &o->dry_sequence_breaker_count, error));
+    warn_of_skipped(j);
     return read_switches(j, error);
 }
 

@@ -1,9 +1,14 @@
 #include "transcript.h"
 
+#include <openssl/evp.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "prompts.h"
+#include "warnings.h"
+
+/* ---- Messages ---- */
 
 static void end_message(transcript *t)
 {
@@ -33,17 +38,15 @@ void start_message(transcript *t, const char *role)
     t->role = role;
 }
 
-void add_text(transcript *t, const char *text, size_t size)
+void start_result(transcript *t, const fr_json *call_id)
 {
-    if (t->text.size && strcmp(t->role, "assistant") != 0) fr_buffer_putc(&t->text, '\n');
-    fr_buffer_append(&t->text, text, size);
+    start_message(t, "tool");
+    t->call_id = call_id;
 }
 
-void add_call(transcript *t, const fr_json *id, const fr_json *name, const char *arguments,
-              size_t size)
+void join_message(transcript *t, const char *role)
 {
-    put(&t->calls, "{'id':%p,'type':'function','function':{'name':%p,'arguments':%.*s}}", id, name,
-        (int)size, arguments);
+    if (!t->role || strcmp(t->role, role) != 0) start_message(t, role);
 }
 
 void end_messages(transcript *t)
@@ -52,38 +55,242 @@ void end_messages(transcript *t)
     put(&t->request, "]");
 }
 
-void put_tool(transcript *t, const fr_json *tool, const fr_json *parameters)
+static void start_line(transcript *t, const char *text)
 {
-    put(&t->request, "{'type':'function','function':{'name':%p", fr_json_get(tool, "name"));
-    put_member(&t->request, "description", fr_json_get(tool, "description"));
-    put_member(&t->request, "parameters", parameters);
-    put(&t->request, "}}");
+    if (t->text.size) fr_buffer_putc(&t->text, '\n');
+    fr_buffer_puts(&t->text, text);
 }
 
-void put_schema(transcript *t, const fr_json *schema)
+void add_text(transcript *t, const char *text, size_t size)
 {
-    put(&t->request, "'response_format':{'type':'json_schema','json_schema':{'schema':%p}}",
-        schema);
+    if (strcmp(t->role, "assistant") != 0) start_line(t, "");
+    fr_buffer_append(&t->text, text, size);
 }
 
-fr_status read_transcript(job *j, fr_status (*write)(const fr_json *, transcript *, fr_error *),
-                          fr_error *error)
+void add_labelled(transcript *t, const char *label, const fr_json *value)
 {
-    /* llama-server's own fields. They come last, so they win over what `write` has made. */
-    static const char *const PASSED_ON[] = {"chat_template_kwargs",
-                                            "grammar",
+    if (!fr_json_is(value, FR_JSON_STRING)) return;
+    start_line(t, label);
+    fr_buffer_append(&t->text, value->text, value->count);
+}
+
+/* ---- What a model cannot read ---- */
+
+/* FR_ERR_MALFORMED unless the URL holds a text file. */
+static fr_status decode_text_file(const char *url, fr_text *text)
+{
+    static const char MARK[] = ";base64,";
+    const char *data = strstr(url, MARK);
+    const bool is_text =
+        strncmp(url, "data:text/", strlen("data:text/")) == 0 ||
+        strncmp(url, "data:application/json", strlen("data:application/json")) == 0;
+    if (!data || !is_text) return FR_ERR_MALFORMED;
+    data += strlen(MARK);
+    const size_t size = strlen(data);
+    text->data = fr_alloc_zeroed(size + 1, 1);
+    if (!text->data) return FR_ERR_MEMORY;
+    const int padded = EVP_DecodeBlock((uint8_t *)text->data, (const uint8_t *)data, (int)size);
+    if (padded < 0) return FR_ERR_MALFORMED;
+    text->size = (size_t)padded;
+    for (size_t i = size; text->size && i + 2 > size && data[i - 1] == '='; i--) text->size--;
+    return fr_text_decode(text, NULL);
+}
+
+fr_status write_media(job *j, const fr_json *content, bool is_newest, fr_buffer *note,
+                      fr_error *error)
+{
+    const fr_json *type, *file = fr_json_get(content, "file");
+    FR_TRY(require_field(content, "type", FR_JSON_STRING, &type, error));
+    if (!file) file = content;
+    const char *name = fr_json_string(fr_json_get(file, "filename"), "");
+    fr_text text = {0};
+    const fr_status status =
+        decode_text_file(fr_json_string(fr_json_get(file, "file_data"), ""), &text);
+    if (status == FR_OK) {
+        fr_buffer_printf(note, "<document>\nTitle: %s\n", name);
+        fr_buffer_append(note, text.data, text.size);
+        fr_buffer_puts(note, "\n</document>");
+    }
+    fr_text_free(&text);
+    if (status == FR_OK) return FR_OK;
+    if (status == FR_ERR_MEMORY) return fr_fail_memory(error);
+
+    if (is_newest && !items_begin(fr_json_get(j->body, "tools")))
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "content of type '%.100s' is not supported: the model reads only text",
+                       type->text);
+    warn(j, "content of type '%.100s' is left out, since the model reads only text", type->text);
+    fr_buffer_printf(note, "[%s%s%s left out: you can read only text]", type->text,
+                     *name ? " " : "", name);
+    return FR_OK;
+}
+
+fr_status add_media(transcript *t, const fr_json *content, fr_error *error)
+{
+    start_line(t, "");
+    return write_media(t->job, content, t->in_last_message && strcmp(t->role, "tool") != 0,
+                       &t->text, error);
+}
+
+static bool is_bookkeeping(const char *key)
+{
+    static const char *const KEYS[] = {"type",        "id",     "call_id",
+                                       "tool_use_id", "caller", "cache_control"};
+    for (size_t i = 0; i < FR_COUNT_OF(KEYS); i++) {
+        if (strcmp(key, KEYS[i]) == 0) return true;
+    }
+    return false;
+}
+
+static bool is_opaque(const fr_json *holder, const fr_json_member *m)
+{
+    const char *text = fr_json_string(&m->value, "");
+    if (!*text) return false;
+    return strncmp(m->key, "encrypted_", strlen("encrypted_")) == 0 ||
+           (strncmp(text, "data:", strlen("data:")) == 0 && strstr(text, ";base64,")) ||
+           (field_is(holder, "type", "base64") && strcmp(m->key, "data") == 0) ||
+           (field_is(holder, "type", "image_generation_call") && strcmp(m->key, "result") == 0);
+}
+
+static void put_readable(job *j, fr_buffer *out, const fr_json *value, bool outermost)
+{
+    if (value->kind == FR_JSON_ARRAY) {
+        put(out, "[");
+        EACH_ITEM (item, value) put_readable(j, out, item, false);
+        put(out, "]");
+    } else if (value->kind == FR_JSON_OBJECT) {
+        put(out, "{");
+        for (size_t i = 0; i < value->count; i++) {
+            const fr_json_member *m = &value->members[i];
+            if (m->value.kind == FR_JSON_NULL || (outermost && is_bookkeeping(m->key))) continue;
+            put(out, "%.*s:", (int)m->key_size, m->key);
+            if (is_opaque(value, m)) {
+                warn(j, "the %.100s of a past '%.100s' is left out, since it is not text", m->key,
+                     fr_json_string(fr_json_get(value, "type"), "result"));
+                put(out, "'(left out)'");
+            } else {
+                put_readable(j, out, &m->value, false);
+            }
+        }
+        put(out, "}");
+    } else {
+        put(out, "%p", value);
+    }
+}
+
+void add_record(transcript *t, const char *label, const fr_json *record)
+{
+    start_line(t, label);
+    if (*label) fr_buffer_puts(&t->text, ": ");
+    put_readable(t->job, &t->text, record, true);
+    if (strcmp(t->role, "assistant") == 0) fr_buffer_putc(&t->text, '\n');
+}
+
+void add_recorded_call(transcript *t, const fr_json *id, const char *name, const fr_json *record)
+{
+    fr_buffer text = {0};
+    put_readable(t->job, &text, record, true);
+    const fr_json arguments = {FR_JSON_STRING, .count = text.size, .text = fr_buffer_text(&text)};
+    put_call(&t->calls, id, name, &arguments);
+    t->calls.failed |= text.failed;
+    fr_buffer_free(&text);
+}
+
+/* ---- Tools ---- */
+
+void load_tool(transcript *t, tool *loaded)
+{
+    start_line(t, "You can now call the tool ");
+    fr_buffer_printf(&t->text, "%s%s", loaded->alias, loaded->described ? "." : ": ");
+    if (!loaded->described) put_function(&t->text, loaded);
+    loaded->described = loaded->callable = true;
+}
+
+void unload_tool(transcript *t, tool *unloaded)
+{
+    start_line(t, "You can no longer call the tool ");
+    fr_buffer_printf(&t->text, "%s.", unloaded->alias);
+    unloaded->callable = false;
+}
+
+void allow_tool(tool *allowed)
+{
+    allowed->listed |= !allowed->described;
+    allowed->described = allowed->callable = true;
+}
+
+/* A tool that can no longer be called stays listed, so that the prompt's start stays cached. */
+void put_tools(transcript *t, const char *mode, const char *forced)
+{
+    const job *j = t->job;
+    fr_buffer *out = &t->request;
+    bool restricted = false;
+    if (j->tool_count) put(out, "'tools':[");
+    for (size_t i = 0; i < j->tool_count; i++) {
+        if (j->tools[i].listed || j->tools[i].callable) put_tool(out, &j->tools[i]);
+        restricted |= j->tools[i].listed && !j->tools[i].callable;
+    }
+    if (j->tool_count) put(out, "]");
+
+    if (forced) {
+        put(out, "'tool_choice':{'type':'function','function':{'name':%s}}", forced);
+    } else if (!restricted || strcmp(mode, "none") == 0) {
+        put(out, "'tool_choice':%s", mode);
+    } else {
+        put(out, "'tool_choice':{'type':'allowed_tools','mode':%s,'tools':[", mode);
+        for (size_t i = 0; i < j->tool_count; i++) {
+            if (j->tools[i].callable) put(out, "{'type':'function','name':%s}", j->tools[i].alias);
+        }
+        put(out, "]}");
+    }
+}
+
+/* ---- The request ---- */
+
+static fr_status put_settings_of_chat(transcript *t, fr_error *error)
+{
+    /* llama-server's own fields. They come last, so they win over what an API's have made. */
+    static const char *const PASSED_ON[] = {"grammar",
                                             "lark",
                                             "regex",
                                             "json_schema",
                                             "reasoning_format",
                                             "thinking_budget_tokens",
                                             "reasoning_budget_tokens"};
-    transcript t = {0};
+    const fr_json *body = t->job->body, *kwargs;
+    fr_buffer *out = &t->request;
+    FR_TRY(get_field(body, "chat_template_kwargs", FR_JSON_OBJECT, &kwargs, error));
+    put(out, "'chat_template_kwargs':{");
+    if (t->thinking) put(out, "'enable_thinking':%i", !field_is(t->thinking, "type", "disabled"));
+    for (size_t i = 0; kwargs && i < kwargs->count; i++) {
+        const fr_json_member *m = &kwargs->members[i];
+        put(out, "%.*s:%p", (int)m->key_size, m->key, &m->value);
+    }
+    put(out, "}");
+    put_member(out, "thinking_budget_tokens", fr_json_get(t->thinking, "budget_tokens"));
+    put_member(out, "reasoning_effort", t->effort);
+
+    const fr_json *schema;
+    if (field_is(t->format, "type", "text") || field_is(t->format, "type", "json_object")) {
+        put_member(out, "response_format", t->format);
+    } else if (t->format) {
+        FR_TRY(require_field(t->format, "schema", FR_JSON_OBJECT, &schema, error));
+        put(out, "'response_format':{'type':'json_schema','json_schema':{'schema':%p}}", schema);
+        warn_of_format(t->job, t->format);
+    }
+    for (size_t i = 0; i < FR_COUNT_OF(PASSED_ON); i++)
+        put_member(out, PASSED_ON[i], fr_json_get(body, PASSED_ON[i]));
+    return FR_OK;
+}
+
+fr_status read_transcript(job *j, fr_status (*write)(const fr_json *, transcript *, fr_error *),
+                          fr_error *error)
+{
+    transcript t = {.job = j};
     put(&t.request, "{'messages':[");
     fr_status status = write(j->body, &t, error);
     end_message(&t);
-    for (size_t i = 0; i < FR_COUNT_OF(PASSED_ON); i++)
-        put_member(&t.request, PASSED_ON[i], fr_json_get(j->body, PASSED_ON[i]));
+    if (status == FR_OK) status = put_settings_of_chat(&t, error);
     put(&t.request, "}");
     if (status == FR_OK && t.request.failed) status = fr_fail_memory(error);
     if (status == FR_OK) status = read_chat(j, t.request.data, t.request.size, error);

@@ -1,4 +1,6 @@
 /* From a list of samplers' names, or a string of their letters, to a chain's links. */
+#include "sample/order.h"
+
 #include <string.h>
 
 #include "base/alloc.h"
@@ -92,12 +94,36 @@ static bool lists(const order *o, const fr_stage *stage, size_t custom)
     return false;
 }
 
+static bool is_greedy(const fr_request_options *options)
+{
+    return options->temperature <= 0 && options->dynatemp_range <= 0;
+}
+
+static fr_status read_order(order *o, const fr_request_options *options, const char *samplers,
+                            fr_error *error)
+{
+    FR_TRY(parse(o, samplers ? samplers : DEFAULT_ORDER, error));
+    if (!options->mirostat) return FR_OK;
+    o->links[0] = (fr_link){&fr_stage_temperature, 0};
+    o->links[1] = (fr_link){&fr_stage_mirostat, 0};
+    o->count = 2;
+    return FR_OK;
+}
+
+bool fr_sampler_is_skipped(const fr_request_options *options, const char *name)
+{
+    order o = {0};
+    const fr_stage *stage = find(&o, name, strlen(name)).stage;
+    if (stage == &fr_stage_temperature && is_greedy(options)) return false;
+    return stage->is_on(options) && read_order(&o, options, options->samplers, NULL) == FR_OK &&
+           !lists(&o, stage, 0);
+}
+
 static void add(fr_chain *chain, const fr_stage *stage, size_t custom)
 {
     const fr_request_options *options = &chain->options;
     if (stage->is_on && !stage->is_on(options)) return;
-    if (stage == &fr_stage_temperature && options->temperature <= 0 &&
-        options->dynatemp_range <= 0) {
+    if (stage == &fr_stage_temperature && is_greedy(options)) {
         stage = &fr_stage_greedy; /* and filters that would spare the best token need not run */
         while (chain->link_count > 0 && chain->links[chain->link_count - 1].stage->keeps_best)
             chain->link_count--;
@@ -108,12 +134,7 @@ static void add(fr_chain *chain, const fr_stage *stage, size_t custom)
 fr_status fr_chain_link(fr_chain *chain, const char *samplers, fr_error *error)
 {
     order o = {.customs = chain->customs, .custom_count = chain->options.custom_sampler_count};
-    FR_TRY(parse(&o, samplers ? samplers : DEFAULT_ORDER, error));
-    if (chain->options.mirostat) {
-        o.links[0] = (fr_link){&fr_stage_temperature, 0};
-        o.links[1] = (fr_link){&fr_stage_mirostat, 0};
-        o.count = 2;
-    }
+    FR_TRY(read_order(&o, &chain->options, samplers, error));
     add(chain, &fr_stage_bias, 0);
     add(chain, &fr_stage_ignore_eos, 0);
     for (size_t i = 0; i < o.custom_count; i++) {
@@ -122,6 +143,9 @@ fr_status fr_chain_link(fr_chain *chain, const char *samplers, fr_error *error)
     for (const fr_link *link = o.links; link < o.links + o.count; link++) {
         if (link->stage != &fr_stage_adaptive_p) add(chain, link->stage, link->custom);
     }
+    /* Whoever asks for a temperature of 0 wants no chance in the answer, whatever the list is. */
+    if (is_greedy(&chain->options) && !lists(&o, &fr_stage_temperature, 0))
+        add(chain, &fr_stage_temperature, 0);
     if (lists(&o, &fr_stage_adaptive_p, 0)) add(chain, &fr_stage_adaptive_p, 0);
     return FR_OK;
 }
