@@ -10,6 +10,7 @@
 #include "report.h"
 #include "sampling.h"
 #include "server/server.h"
+#include "turns.h"
 
 enum { DEFAULT_SLOTS = 8, MAX_SLOTS = 1024, MAX_BODY_MIB = 1024, MAX_KEY_FILE_BYTES = 1 << 20 };
 
@@ -143,7 +144,12 @@ static fr_status load_chat(service *s, const arguments *given, fr_error *error)
         note("warning: the model has no chat template, so chats use ChatML");
         text = CHATML;
     }
-    const fr_status status = create_chat(given, tokenizer, text, &s->chat, error);
+    arguments own_flags = *given;
+    if (!has_triggers(given)) {
+        own_flags.chat.grammar = s->sampling.source.text.data;
+        own_flags.chat.grammar_kind = s->sampling.source.kind;
+    }
+    const fr_status status = create_chat(&own_flags, tokenizer, text, &s->chat, error);
     s->served.chat = s->chat;
     s->served.chat_template = text ? text : own;
     if (status == FR_OK || status == FR_ERR_ARGUMENT || text) return status;

@@ -9,7 +9,7 @@
 
 enum { MAX_TOOLS_BYTES = 16 << 20 };
 
-static bool has_triggers(const arguments *given)
+bool has_triggers(const arguments *given)
 {
     return given->trigger_tokens.count || given->trigger_words.count ||
            given->trigger_patterns.count;

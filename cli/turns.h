@@ -3,6 +3,9 @@
 
 #include "sampling.h"
 
+/* Whether the flags' grammar waits for a trigger. */
+bool has_triggers(const arguments *given);
+
 /* Reads and checks the file after --tools. `tools` has no data if there is none. */
 fr_status read_tools(const arguments *given, fr_text *tools, fr_error *error);
 

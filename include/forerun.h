@@ -204,6 +204,11 @@ typedef struct fr_chat_options {
     int32_t reasoning_budget;  /* most tokens of reasoning; -1, the default, is no limit */
     bool reasoning_in_content; /* leave reasoning in a reply's content, markers and all */
     bool reserved[7];          /* leave false */
+
+    /* What the content must match unless a request has its own schema or grammar; or NULL. */
+    const char *grammar;
+    fr_grammar_kind grammar_kind;
+    int32_t reserved_word; /* leave 0 */
 } fr_chat_options;
 
 FR_API void fr_chat_options_init(fr_chat_options *options, size_t size);
@@ -406,6 +411,8 @@ typedef struct fr_custom_sampler {
     void *user;                                 /* must outlive the request */
 } fr_custom_sampler;
 
+typedef struct fr_stop_scope fr_stop_scope;
+
 /* The samplers have llama.cpp's names, defaults and meanings: see docs/sampling.md. */
 typedef struct fr_request_options {
     size_t size;
@@ -468,6 +475,11 @@ typedef struct fr_request_options {
     /* Requests with the same group, such as the choices for one prompt, count as one when seats are
      * shared out. With 0, the default, a request stands alone. */
     uint64_t group;
+
+    /* fr_chat_task_apply sets these. Leave them alone. */
+    const fr_stop_scope *stop_scope; /* keeps stop strings to the content */
+    const fr_grammar *task_grammar;  /* tells a task's `grammar` from the caller's own */
+    const char *refusal;             /* why the request cannot be submitted, or NULL */
 } fr_request_options;
 
 typedef struct fr_logprob {
@@ -694,7 +706,9 @@ FR_API fr_status fr_chat_prepare_for(const fr_chat *chat, uint64_t owner, const 
 FR_API void fr_chat_task_free(fr_chat_task *task);
 FR_API const fr_chat_task_info *fr_chat_task_get_info(const fr_chat_task *task);
 
-/* Sets what the task needs: `special_text`, and `grammar` if it has one. */
+/* Sets what the task needs: `special_text`, `grammar` if it has one, and stop strings that end only
+ * the content. The options then point into the task. A grammar that they already hold cannot be
+ * joined with calls or reasoning, and submitting them then fails: give it to the chat instead. */
 FR_API void fr_chat_task_apply(const fr_chat_task *task, fr_request_options *options);
 
 /* The ids of calls follow from `id_seed`, so give each reply its own. */

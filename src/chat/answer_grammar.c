@@ -6,7 +6,7 @@
 #include "grammar/schema/schema.h"
 #include "tokenizer/tokenizer.h"
 
-enum { BYTES_PER_TOKEN = 4 };
+enum { BYTES_PER_TOKEN = 4, FEW_STATES = 16 };
 
 typedef struct composer {
     const fr_plan *plan;
@@ -25,18 +25,7 @@ static fr_symbol optional(const composer *c, fr_symbol symbol)
     return fr_symbol_repeat(c->builder, symbol, 0, 1);
 }
 
-static bool is_free(const fr_plan *plan)
-{
-    return !plan->must_call && !fr_plan_constrains_text(plan);
-}
-
 /* ---- Reasoning ---- */
-
-static bool may_reason(const fr_plan *plan)
-{
-    return plan->start == FR_START_REASONING ||
-           (plan->start == FR_START_FRESH && (plan->reasons || is_free(plan)));
-}
 
 /* The one token that spells the marker, or -1. */
 static fr_status find_marker(const composer *c, const char *marker, fr_token *token,
@@ -50,9 +39,14 @@ static fr_status find_marker(const composer *c, const char *marker, fr_token *to
     return FR_OK;
 }
 
-/* Up to the budget of tokens that end neither the reasoning nor the answer, and then `close`. */
-static fr_status counted_tokens(const composer *c, fr_token close, fr_symbol *block,
-                                fr_error *error)
+/* A block of reasoning, from inside. */
+typedef struct block {
+    fr_symbol closed;
+    fr_symbol unclosed; /* what may stand before a call, with no closing marker */
+} block;
+
+/* Up to the budget of tokens that end neither the reasoning nor the answer. */
+static fr_status counted_tokens(const composer *c, fr_token close, block *made, fr_error *error)
 {
     size_t count;
     const fr_token *ends = fr_tokenizer_end_tokens(c->tokenizer, &count);
@@ -62,34 +56,36 @@ static fr_status counted_tokens(const composer *c, fr_token close, fr_symbol *bl
     for (size_t i = 0; i < count; i++)
         ids[i + 1] = (fr_range){(uint32_t)ends[i], (uint32_t)ends[i]};
     fr_builder *b = c->builder;
+    const uint32_t budget = (uint32_t)c->plan->reasoning_budget;
     const fr_symbol other = fr_symbol_tokens(b, ids, count + 1, true);
-    *block = FR_SEQUENCE(b, fr_symbol_repeat(b, other, 0, (uint32_t)c->plan->reasoning_budget),
-                         fr_symbol_tokens(b, ids, 1, false));
+    made->closed =
+        FR_SEQUENCE(b, fr_symbol_repeat(b, other, 0, budget), fr_symbol_tokens(b, ids, 1, false));
+    made->unclosed = budget ? fr_symbol_repeat(b, other, 0, budget - 1) : FR_SYMBOL_NOTHING;
     fr_free(ids);
     return FR_OK;
 }
 
-/* From inside a block of reasoning to the end of the output. */
-static fr_status reasoning_then(const composer *c, fr_symbol answer, fr_symbol *rest,
-                                fr_error *error)
+/* A call must begin within the budget. */
+static fr_status reasoning_block(const composer *c, block *made, fr_error *error)
 {
     fr_builder *b = c->builder;
     const fr_reasoning_markers *markers = c->plan->format->reasoning;
     const int32_t budget = c->plan->reasoning_budget;
-    const fr_expr close = fr_expr_text(b, markers->close);
-    fr_expr thought = fr_expr_without(b, close);
+    const fr_expr close = fr_expr_text(b, markers->close), byte = fr_expr_byte_range(b, 0, 255);
+    fr_expr thought = fr_expr_without(b, close), lead = thought;
     if (budget >= 0) {
-        const uint32_t bytes = (uint32_t)FR_MIN(budget, INT32_MAX / BYTES_PER_TOKEN);
-        const fr_expr byte = fr_expr_byte_range(b, 0, 255);
-        thought = fr_expr_and(b, thought, fr_expr_repeat(b, byte, 0, bytes * BYTES_PER_TOKEN));
+        const uint32_t bytes =
+            (uint32_t)FR_MIN(budget, INT32_MAX / BYTES_PER_TOKEN) * BYTES_PER_TOKEN;
+        lead =
+            bytes ? fr_expr_and(b, lead, fr_expr_repeat(b, byte, 0, bytes - 1)) : FR_EXPR_NOTHING;
+        thought = fr_expr_and(b, thought, fr_expr_repeat(b, byte, 0, bytes));
     }
-    fr_symbol block = fr_symbol_terminal(b, fr_expr_concat(b, thought, close));
+    *made = (block){fr_symbol_terminal(b, fr_expr_concat(b, thought, close)),
+                    fr_symbol_terminal(b, lead)};
     fr_token token = -1;
     if (budget >= 0 && c->tokenizer) FR_TRY(find_marker(c, markers->close, &token, error));
-    if (token >= 0) FR_TRY(counted_tokens(c, token, &block, error));
-
-    *rest = FR_SEQUENCE(b, block, pattern(c, markers->after), answer);
-    if (is_free(c->plan) && budget < 0) *rest = FR_CHOICE(b, *rest, fr_symbol_terminal(b, thought));
+    if (token >= 0) FR_TRY(counted_tokens(c, token, made, error));
+    made->closed = FR_SEQUENCE(b, made->closed, pattern(c, markers->after));
     return FR_OK;
 }
 
@@ -109,6 +105,11 @@ static fr_status calls(const composer *c, fr_symbol *symbol, fr_error *error)
         status = fr_argument_grammar(b, format, tool, c->loose, &arguments, error);
         each[i] = FR_SEQUENCE(b, fr_symbol_terminal(b, fr_pattern_expr(b, format->head, &fillers)),
                               arguments);
+        if (!format->unnamed_head) continue;
+        const fr_expr name = fr_pattern_expr(b, format->late_name, &fillers);
+        each[i] = FR_CHOICE(b, each[i],
+                            FR_SEQUENCE(b, pattern(c, format->unnamed_head), arguments,
+                                        fr_symbol_terminal(b, name)));
     }
     if (status == FR_OK) {
         const fr_symbol call = FR_SEQUENCE(b, fr_symbol_choice(b, each, c->plan->tools.count),
@@ -123,19 +124,20 @@ static fr_status calls(const composer *c, fr_symbol *symbol, fr_error *error)
     return status;
 }
 
-/* Any text in which no call begins. */
-static fr_expr free_text(const composer *c)
+/* Whatever commits the model to a call. */
+static fr_expr call_opening(const composer *c)
 {
     fr_builder *b = c->builder;
     const fr_plan *plan = c->plan;
-    if (plan->tools.count == 0) return FR_EXPR_ANYTHING;
+    if (plan->tools.count == 0) return FR_EXPR_NOTHING;
     fr_fillers any = {.name = FR_EXPR_NOTHING};
     for (size_t i = 0; i < plan->tools.count; i++)
         any.name = fr_expr_or(b, any.name, fr_expr_text(b, plan->tools.items[i].name));
-    const fr_expr opening = fr_expr_concat(b, fr_pattern_expr(b, plan->format->open, NULL),
-                                           fr_pattern_expr(b, plan->format->head, &any));
-    return fr_expr_without(b,
-                           fr_expr_or(b, fr_pattern_expr(b, plan->format->trigger, NULL), opening));
+    fr_expr head = fr_pattern_expr(b, plan->format->head, &any);
+    if (plan->format->unnamed_head)
+        head = fr_expr_or(b, head, fr_pattern_expr(b, plan->format->unnamed_head, NULL));
+    const fr_expr opening = fr_expr_concat(b, fr_pattern_expr(b, plan->format->open, NULL), head);
+    return fr_expr_or(b, fr_pattern_expr(b, plan->format->trigger, NULL), opening);
 }
 
 static fr_status constrained_text(const composer *c, fr_composition *composition, fr_symbol *text,
@@ -154,6 +156,41 @@ static fr_status constrained_text(const composer *c, fr_composition *composition
     return FR_OK;
 }
 
+/* ---- The whole answer ---- */
+
+/* How an answer may end inside its reasoning: with calls or, if it is free and began none, with
+ * nothing. A model whose call does not fit must so close the block and call again. */
+static fr_symbol ending_unclosed(const composer *c, const block *reasoning, fr_symbol called)
+{
+    fr_builder *b = c->builder;
+    const fr_expr opening = call_opening(c);
+    const fr_symbol with_calls = FR_SEQUENCE(b, reasoning->unclosed, called);
+    if (c->plan->reasoning_budget >= 0) {
+        /* Where a call may begin with a space, a budget's last word would commit the model to one.
+         */
+        const fr_expr spaced = fr_expr_concat(b, fr_expr_text(b, " "), FR_EXPR_ANYTHING);
+        const fr_verdict marked = fr_expr_is_empty(b, fr_expr_and(b, opening, spaced), FEW_STATES);
+        return marked == FR_YES ? with_calls : FR_SYMBOL_NOTHING;
+    }
+    if (!fr_plan_is_free(c->plan)) return with_calls;
+    const fr_expr close = fr_expr_text(b, c->plan->format->reasoning->close);
+    return FR_CHOICE(b, with_calls,
+                     fr_symbol_terminal(b, fr_expr_without(b, fr_expr_or(b, close, opening))));
+}
+
+/* How many blocks of reasoning the model may open before its answer. Free text may hold more. */
+static uint32_t blocks_to_open(const fr_plan *plan)
+{
+    const bool only_one = plan->reasoning_budget >= 0 || plan->constraint.source;
+    switch (plan->start) {
+    case FR_START_FRESH:
+        return !plan->reasons && !fr_plan_is_free(plan) ? 0 : only_one ? 1 : FR_UNBOUNDED;
+    case FR_START_REASONING: return only_one ? 0 : FR_UNBOUNDED;
+    case FR_START_ANSWER: return only_one || !fr_plan_is_free(plan) ? 0 : FR_UNBOUNDED;
+    default: return 0;
+    }
+}
+
 static fr_status compose(void *user, fr_composition *composition, fr_error *error)
 {
     composer *c = user;
@@ -161,30 +198,39 @@ static fr_status compose(void *user, fr_composition *composition, fr_error *erro
     fr_builder *b = c->builder = composition->builder;
     composition->spelled_specials = plan->special_text;
 
-    /* A grammar of the caller's own stands for the calls too. */
     fr_symbol called = FR_SYMBOL_NOTHING;
-    if (plan->tools.count && !plan->constraint.source) FR_TRY(calls(c, &called, error));
+    if (fr_plan_checks_calls(plan)) FR_TRY(calls(c, &called, error));
     const fr_expr open = fr_pattern_expr(b, plan->format->reasoning->open, NULL);
     const fr_expr opening = fr_expr_concat(b, fr_pattern_expr(b, GAP, NULL), open);
 
-    fr_symbol answer = called, direct = called; /* after reasoning, and without it */
-    if (is_free(plan)) {
-        const fr_expr text = free_text(c);
-        const fr_expr reasoned = fr_expr_concat(b, opening, FR_EXPR_ANYTHING);
-        const fr_expr unreasoned = fr_expr_and(b, text, fr_expr_not(b, reasoned));
+    fr_symbol answer = called;
+    if (fr_plan_is_free(plan)) {
+        fr_expr text = fr_expr_without(b, call_opening(c));
+        if (plan->start != FR_START_TEXT)
+            text =
+                fr_expr_and(b, text, fr_expr_not(b, fr_expr_concat(b, opening, FR_EXPR_ANYTHING)));
         answer = FR_SEQUENCE(b, fr_symbol_terminal(b, text), optional(c, called));
-        direct = FR_SEQUENCE(b, fr_symbol_terminal(b, unreasoned), optional(c, called));
-    } else if (!plan->must_call || plan->constraint.source) {
+    } else if (!plan->must_call || plan->grammar_has_calls) {
         FR_TRY(constrained_text(c, composition, &answer, error));
-        answer = direct = FR_CHOICE(b, answer, called);
+        answer = FR_CHOICE(b, answer, called);
     }
 
     composition->root = answer;
-    if (!may_reason(plan)) return FR_OK;
-    FR_TRY(reasoning_then(c, answer, &composition->root, error));
-    if (plan->start == FR_START_FRESH)
-        composition->root =
-            FR_CHOICE(b, direct, FR_SEQUENCE(b, fr_symbol_terminal(b, opening), composition->root));
+    const uint32_t blocks = blocks_to_open(plan);
+    if (blocks == 0 && plan->start != FR_START_REASONING) return FR_OK;
+    block reasoning;
+    FR_TRY(reasoning_block(c, &reasoning, error));
+    const fr_symbol opener = fr_symbol_terminal(b, opening);
+    const fr_symbol unclosed = ending_unclosed(c, &reasoning, called);
+    if (blocks > 0) {
+        const fr_symbol whole = FR_SEQUENCE(b, opener, reasoning.closed);
+        const fr_symbol earlier = fr_symbol_repeat(b, whole, 0, blocks == 1 ? 0 : FR_UNBOUNDED);
+        answer = FR_CHOICE(b, FR_SEQUENCE(b, fr_symbol_repeat(b, whole, 0, blocks), answer),
+                           FR_SEQUENCE(b, earlier, opener, unclosed));
+    }
+    composition->root = plan->start == FR_START_REASONING
+                            ? FR_CHOICE(b, FR_SEQUENCE(b, reasoning.closed, answer), unclosed)
+                            : answer;
     return FR_OK;
 }
 
@@ -233,9 +279,9 @@ static void write_value(fr_buffer *key, const fr_json *value)
 
 void fr_plan_write_key(const fr_plan *plan, fr_buffer *key)
 {
-    fr_buffer_printf(key, "%s %d %d %d %d %d %d %d ", plan->format->name, (int)plan->start,
+    fr_buffer_printf(key, "%s %d %d %d %d %d %d %d %d ", plan->format->name, (int)plan->start,
                      plan->reasoning_budget, plan->reasons, plan->must_call, plan->parallel,
-                     plan->special_text, (int)plan->constraint.kind);
+                     plan->special_text, plan->grammar_has_calls, (int)plan->constraint.kind);
     write_value(key, plan->constraint.schema);
     write_value(key, plan->constraint.source);
     for (size_t i = 0; i < plan->tools.count; i++) {

@@ -1,7 +1,8 @@
 /* answer_grammar.h - the grammar of a whole answer: reasoning, text and calls.
  *
  * Reasoning and free text are part of the grammar, as "anything but the marker that ends it". So
- * a trigger inside reasoning does nothing, and each switch falls on its exact byte. */
+ * a trigger inside reasoning binds the model to nothing, and each switch falls on its exact byte.
+ */
 #pragma once
 
 #include "chat/plan.h"

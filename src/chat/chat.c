@@ -112,6 +112,31 @@ static fr_status read_settings(fr_chat *chat, const fr_chat_options *options, fr
     return status;
 }
 
+static fr_status read_default_grammar(fr_chat *chat, const fr_chat_options *options,
+                                      fr_error *error)
+{
+    if (!options->grammar) return FR_OK;
+    if ((unsigned)options->grammar_kind > FR_GRAMMAR_LARK)
+        return fr_fail(error, FR_ERR_ARGUMENT, "there is no grammar_kind %d",
+                       options->grammar_kind);
+    fr_constraint *constraint = &chat->defaults.constraint;
+    const size_t size = strlen(options->grammar);
+    if (options->grammar_kind == FR_GRAMMAR_JSON_SCHEMA) {
+        constraint->field = "the default schema";
+        const fr_status status =
+            fr_json_parse(&chat->arena, options->grammar, size, &constraint->schema, error);
+        if (status != FR_OK) fr_error_prefix(error, "%s", constraint->field);
+        return status;
+    }
+    fr_json *source = fr_arena_alloc(&chat->arena, 1, sizeof *source);
+    const char *text = fr_arena_text(&chat->arena, options->grammar, size);
+    if (!source || !text) return fr_fail_memory(error);
+    *source = (fr_json){FR_JSON_STRING, .count = size, .text = text};
+    *constraint =
+        (fr_constraint){"the default grammar", .source = source, .kind = options->grammar_kind};
+    return FR_OK;
+}
+
 static fr_status fill(fr_chat *chat, const fr_chat_options *options, fr_error *error)
 {
     const char *source = NULL;
@@ -119,6 +144,7 @@ static fr_status fill(fr_chat *chat, const fr_chat_options *options, fr_error *e
     FR_TRY(copy_tokens(chat, options, error));
     FR_TRY(compile_templates(chat, options, &source, error));
     FR_TRY(choose_format(chat, options, source, error));
+    FR_TRY(read_default_grammar(chat, options, error));
     chat->grammars = fr_grammar_cache_create(chat->tokenizer);
     return chat->grammars ? FR_OK : fr_fail_memory(error);
 }

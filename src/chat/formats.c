@@ -2,19 +2,46 @@
 
 #include "chat/pattern.h"
 
-static const fr_reasoning_markers THINK = {"<think>", "</think>", "\n"};
-static const fr_reasoning_markers MISTRAL_THINK = {"[THINK]", "[/THINK]", GAP};
-static const fr_reasoning_markers COHERE_THINKING = {"<|START_THINKING|>", "<|END_THINKING|>", GAP};
-static const fr_reasoning_markers GEMMA_THOUGHT = {"<|channel>thought", "<channel|>", GAP};
-static const fr_reasoning_markers HARMONY_ANALYSIS = {"<|channel|>analysis<|message|>", "<|end|>",
-                                                      "<|start|>assistant"};
+#define HARMONY_HEADER(channel) \
+    "<|channel|>" channel LABEL RARELY("<|constrain|>" LABEL) "<|message|>"
 
-#define JSON_HEAD(arguments) "\"name\": \"" NAME "\", \"" arguments "\": "
+static const fr_reasoning_markers THINK = {"<think>", "</think>", "\n", .quotable = true};
+static const fr_reasoning_markers MISTRAL_THINK = {"[THINK]", "[/THINK]", .after = GAP};
+static const fr_reasoning_markers COHERE_THINKING = {"<|START_THINKING|>", "<|END_THINKING|>",
+                                                     .after = GAP};
+static const fr_reasoning_markers GEMMA_THOUGHT = {"<|channel>thought", "<channel|>", GAP,
+                                                   .any_open = "<|channel>" USUALLY("thought")};
+static const fr_reasoning_markers HARMONY_ANALYSIS = {"<|channel|>analysis<|message|>", "<|end|>",
+                                                      "<|start|>assistant",
+                                                      .any_open = HARMONY_HEADER("analysis")};
+
+/* Models mix up the two names that JSON formats have for the arguments. */
+#define ARGUMENTS "\"" EITHER("arguments", "parameters") "\": "
+#define PARAMETERS "\"" EITHER("parameters", "arguments") "\": "
+#define JSON_NAME "\"name\": \"" NAME "\""
+#define JSON_HEAD JSON_NAME ", " ARGUMENTS
+#define JSON_ID(key) "\"" key "\": \"" ID "\", "
+#define JSON_TYPE "\"type\": \"function\", "
+#define COHERE_NAME "\"tool_name\": \"" NAME "\""
+#define KIMI_ID USUALLY("functions.") NAME ":" ID
 #define DEEPSEEK(word) "<｜tool▁" word "｜>"
+/* Distilled models have no token for this marker, and spell it as they can. */
+#define DEEPSEEK_BEGIN \
+    EITHER(DEEPSEEK("calls▁begin"), DEEPSEEK("calls") OR \
+           "<｜tool_calls_begin｜>" OR "<｜tool calls begin｜>" OR "<｜tool\\_calls\\_begin｜>")
 #define COMMENTARY "<|channel|>commentary"
-#define HARMONY_CHANNEL USUALLY(COMMENTARY) RARELY("<|channel|>analysis")
-#define HARMONY_RECIPIENT HARMONY_CHANNEL " to=functions." NAME RARELY(COMMENTARY)
+#define HARMONY_CHANNELS COMMENTARY OR "<|channel|>analysis"
+#define HARMONY_RECIPIENT \
+    EITHER(HARMONY_CHANNELS, "") " to=functions." NAME EITHER("", HARMONY_CHANNELS)
 #define DSML "｜DSML｜"
+#define DSML_CALLS(usual, other) \
+    .reasoning = &THINK, .trigger = "<" DSML EITHER(usual, other) ">", \
+    .open = "<" DSML EITHER(usual, other) ">\n", .head = "<" DSML "invoke name=\"" NAME "\">", \
+    .tail = "\n</" DSML "invoke>", .separator = "\n", \
+    .close = "\n</" DSML EITHER(usual, other) ">", .syntax = FR_ARGUMENTS_TAGGED, \
+    .key = "\n<" DSML "parameter name=\"" KEY "\" string=\"" IS_STRING "\">", \
+    .value_end = "</" DSML "parameter>"
+#define HERMES_TAG EITHER("tool_call", "function_call" OR "tools")
 
 /* Detection takes the first row that fits, so a format comes before any that it resembles. */
 static const fr_call_format FORMATS[] = {
@@ -25,8 +52,13 @@ static const fr_call_format FORMATS[] = {
         .text_open =
             "<|channel|>" EITHER("final", "commentary") RARELY(" <|constrain|>json") "<|message|>",
         .text_close = "<|end|>" USUALLY("<|start|>assistant"),
+        .strays = EITHER("<|start|>assistant",
+                         "<|channel|>" LABEL "<|message|>" OR "<|channel|>" LABEL
+                         "<|constrain|>" LABEL "<|message|>" OR "<|start|>" OR "<|channel|>" OR
+                         "<|constrain|>" OR "<|message|>" OR "<|call|>" OR "<|return|>"),
         .trigger = "to=functions.",
-        .head = HARMONY_RECIPIENT " " USUALLY("<|constrain|>") USUALLY("json") "<|message|>",
+        .head = HARMONY_RECIPIENT " " USUALLY("<|constrain|>")
+            GAP EITHER("json", "JSON" OR "code" OR "") "<|message|>",
         .single_call = true,
     },
     {
@@ -47,33 +79,28 @@ static const fr_call_format FORMATS[] = {
         .text_close = "<|END_RESPONSE|>",
         .trigger = "<|START_ACTION|>",
         .open = "<|START_ACTION|>[\n",
-        .head =
-            "{" GAP "\"tool_call_id\": \"" ID "\", \"tool_name\": \"" NAME "\", \"parameters\": ",
+        .head = "{" GAP USUALLY(JSON_ID("tool_call_id")) COHERE_NAME ", " PARAMETERS,
         .tail = GAP "}",
         .separator = ",\n",
         .close = "\n]<|END_ACTION|>",
     },
     {
+        .name = "deepseek-v3.2",
+        .signs = {DSML, "function_calls>"},
+        DSML_CALLS("function_calls", "tool_calls"),
+    },
+    {
         .name = "deepseek-v4",
         .signs = {DSML},
-        .reasoning = &THINK,
-        .trigger = "<" DSML "tool_calls>",
-        .open = "<" DSML "tool_calls>\n",
-        .head = "<" DSML "invoke name=\"" NAME "\">",
-        .tail = "\n</" DSML "invoke>",
-        .separator = "\n",
-        .close = "\n</" DSML "tool_calls>",
-        .syntax = FR_ARGUMENTS_TAGGED,
-        .key = "\n<" DSML "parameter name=\"" KEY "\" string=\"" IS_STRING "\">",
-        .value_end = "</" DSML "parameter>",
+        DSML_CALLS("tool_calls", "function_calls"),
     },
     {
         .name = "deepseek-r1",
         .signs = {DEEPSEEK("calls▁begin"), "```json"},
         .reasoning = &THINK,
-        .trigger = DEEPSEEK("calls▁begin"),
-        .open = DEEPSEEK("calls▁begin"),
-        .head = DEEPSEEK("call▁begin") "function" DEEPSEEK("sep") NAME "\n```json\n",
+        .trigger = DEEPSEEK_BEGIN,
+        .open = DEEPSEEK_BEGIN GAP,
+        .head = USUALLY(DEEPSEEK("call▁begin")) "function" DEEPSEEK("sep") NAME "\n```json\n",
         .tail = "\n```" DEEPSEEK("call▁end"),
         .separator = "\n",
         .close = GAP DEEPSEEK("calls▁end"),
@@ -82,9 +109,9 @@ static const fr_call_format FORMATS[] = {
         .name = "deepseek-v3.1",
         .signs = {DEEPSEEK("calls▁begin")},
         .reasoning = &THINK,
-        .trigger = DEEPSEEK("calls▁begin"),
-        .open = DEEPSEEK("calls▁begin"),
-        .head = DEEPSEEK("call▁begin") NAME DEEPSEEK("sep") GAP,
+        .trigger = DEEPSEEK_BEGIN,
+        .open = DEEPSEEK_BEGIN GAP,
+        .head = USUALLY(DEEPSEEK("call▁begin")) NAME DEEPSEEK("sep") GAP,
         .tail = GAP DEEPSEEK("call▁end"),
         .separator = GAP,
         .close = GAP DEEPSEEK("calls▁end"),
@@ -93,12 +120,12 @@ static const fr_call_format FORMATS[] = {
         .name = "kimi-k2",
         .signs = {"<|tool_calls_section_begin|>"},
         .reasoning = &THINK,
-        .trigger = "<|tool_calls_section_begin|>",
-        .open = "<|tool_calls_section_begin|>" GAP,
-        .head = "<|tool_call_begin|>functions." NAME ":" ID "<|tool_call_argument_begin|>" GAP,
+        .trigger = EITHER("<|tool_calls_section_begin|>", "<|tool_call_begin|>"),
+        .open = USUALLY("<|tool_calls_section_begin|>" GAP),
+        .head = "<|tool_call_begin|>" GAP KIMI_ID "<|tool_call_argument_begin|>" GAP,
         .tail = GAP "<|tool_call_end|>",
         .separator = GAP,
-        .close = GAP "<|tool_calls_section_end|>",
+        .close = USUALLY(GAP "<|tool_calls_section_end|>"),
         .named_ids = true,
     },
     {
@@ -153,7 +180,9 @@ static const fr_call_format FORMATS[] = {
         .reasoning = &THINK,
         .trigger = "[TOOL_CALLS]",
         .open = "[TOOL_CALLS]" GAP "[" GAP,
-        .head = "{" GAP JSON_HEAD("arguments"),
+        .head = "{" GAP RARELY(JSON_ID("id")) JSON_HEAD,
+        .unnamed_head = "{" GAP ARGUMENTS,
+        .late_name = ", " JSON_NAME,
         .tail = RARELY(", \"id\": \"" ID "\"") GAP "}",
         .separator = ", ",
         .close = GAP "]",
@@ -164,7 +193,9 @@ static const fr_call_format FORMATS[] = {
         .reasoning = &THINK,
         .trigger = EITHER("<|tool_call|>", "<tool_call>"),
         .open = USUALLY("<|tool_call|>") RARELY("<tool_call>") GAP "[" GAP,
-        .head = "{" GAP JSON_HEAD("arguments"),
+        .head = "{" GAP JSON_HEAD,
+        .unnamed_head = "{" GAP ARGUMENTS,
+        .late_name = ", " JSON_NAME,
         .tail = GAP "}",
         .separator = ", ",
         .close = GAP "]",
@@ -174,8 +205,10 @@ static const fr_call_format FORMATS[] = {
         .signs = {"<tool_call>"},
         .reasoning = &THINK,
         .trigger = "<tool_call>",
-        .head = "<tool_call>\n{" GAP JSON_HEAD("arguments"),
-        .tail = GAP "}\n</tool_call>",
+        .head = "<" HERMES_TAG ">\n{" GAP JSON_HEAD,
+        .unnamed_head = "<tool_call>\n{" GAP ARGUMENTS,
+        .late_name = ", " JSON_NAME,
+        .tail = GAP "}\n</" HERMES_TAG ">",
         .separator = "\n",
     },
     {
@@ -183,8 +216,7 @@ static const fr_call_format FORMATS[] = {
         .signs = {"<|start_header_id|>", "ipython"},
         .reasoning = &THINK,
         .trigger = "<|python_tag|>",
-        .head = RARELY("<|python_tag|>") "{" GAP RARELY("\"type\": \"function\", ")
-            JSON_HEAD("parameters"),
+        .head = RARELY("<|python_tag|>") "{" GAP RARELY(JSON_TYPE) JSON_NAME ", " PARAMETERS,
         .tail = GAP "}",
         .single_call = true,
     },
@@ -193,7 +225,7 @@ static const fr_call_format FORMATS[] = {
         .reasoning = &THINK,
         .trigger = "<tool_call>",
         .open = USUALLY("<tool_call>" GAP) "[" GAP,
-        .head = "{" GAP JSON_HEAD("arguments"),
+        .head = "{" GAP JSON_HEAD,
         .tail = GAP "}",
         .separator = ", ",
         .close = GAP "]" USUALLY(GAP "</tool_call>"),

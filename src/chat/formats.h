@@ -1,8 +1,8 @@
 /* formats.h - how each family of models writes its reasoning and its tool calls.
  *
- *   answer = [reasoning] text [calls]
+ *   answer = (reasoning | text)* [calls]
  *   calls  = open call (separator call)* close
- *   call   = head arguments tail
+ *   call   = (head arguments | unnamed_head arguments late_name) tail
  *
  * Fields are patterns (pattern.h) unless they say "literal", and NULL is an empty one. */
 #pragma once
@@ -19,6 +19,8 @@ typedef struct fr_reasoning_markers {
     const char *open;  /* literal */
     const char *close; /* literal */
     const char *after;
+    const char *any_open; /* `open` and its looser spellings, if it has any */
+    bool quotable;        /* the markers are plain text, which an answer may also speak of */
 } fr_reasoning_markers;
 
 typedef struct fr_call_format {
@@ -27,10 +29,13 @@ typedef struct fr_call_format {
     const fr_reasoning_markers *reasoning;
     const char *text_open; /* wrappers of the text, which are dropped */
     const char *text_close;
+    const char *strays; /* other markers that are dropped from free text */
 
     const char *trigger; /* after this a call must follow, as it must after `open` and `head` */
     const char *open;
     const char *head;
+    const char *unnamed_head; /* of a call whose name follows its arguments, or NULL */
+    const char *late_name;
     const char *tail;
     const char *separator;
     const char *close;

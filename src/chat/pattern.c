@@ -11,10 +11,13 @@ enum {
     P_KEY = 6,
     P_ID = 14,
     P_IS_STRING = 15,
+    P_LABEL = 16,
     MAX_ID = 16,
+    MAX_LABEL = 64,
 };
 
 static const char BLANKS[] = " \n\t\r";
+static const char BRANCH_ENDS[] = {P_OR, P_CLOSE, 0};
 static const char ID_BYTES[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_";
 
 /* ---- Reading ---- */
@@ -74,6 +77,7 @@ static bool take_piece(fr_cursor *cursor, const char *piece)
     case '\n': take_run(cursor, BLANKS, true, FR_MAX_GAP); return true;
     case P_NAME: return take_name(cursor);
     case P_ID: return take_run(cursor, ID_BYTES, true, MAX_ID) > 0;
+    case P_LABEL: take_run(cursor, "<\n", false, MAX_LABEL); return true;
     case P_KEY:
         cursor->found.key = cursor->at;
         cursor->found.key_size = take_run(cursor, (char[]){piece[1], '\n', 0}, false, FR_MAX_KEY);
@@ -90,10 +94,13 @@ static bool match(fr_cursor *cursor, const char *pattern, const char *then)
     for (const char *p = pattern; *p; p++) {
         const char *const start = cursor->at;
         if (*p == P_OPEN) {
-            if (match(cursor, p + 1, then)) return true;
-            cursor->at = start;
-            p = strchr(p, P_OR);
-        } else if (*p == P_OR) {
+            for (; *p != P_CLOSE; p = strpbrk(p + 1, BRANCH_ENDS)) {
+                if (match(cursor, p + 1, then)) return true;
+                cursor->at = start;
+            }
+            return false;
+        }
+        if (*p == P_OR) {
             p = strchr(p, P_CLOSE);
         } else if (*p != P_CLOSE && !take_piece(cursor, p)) {
             return false;
@@ -135,7 +142,8 @@ static fr_expr branch_expr(fr_builder *b, const char **pattern, const fr_fillers
     case P_CLOSE: return FR_EXPR_EMPTY;
     case P_OPEN:
         first = branch_expr(b, pattern, fillers);
-        first = fr_expr_or(b, first, branch_expr(b, pattern, fillers));
+        while ((*pattern)[-1] == P_OR)
+            first = fr_expr_or(b, first, branch_expr(b, pattern, fillers));
         break;
     case P_GAP:
     case ' ':

@@ -10,6 +10,7 @@
 #include "grammar/builder.h"
 
 #define EITHER(first, second) "\001" first "\002" second "\003" /* the first is the one written */
+#define OR "\002" /* between further choices in `second` */
 #define USUALLY(text) EITHER(text, "")
 #define RARELY(text) EITHER("", text) /* may not end a pattern */
 #define GAP "\004"                    /* whitespace that is written as nothing */
@@ -17,6 +18,7 @@
 #define KEY "\006"                    /* of an argument; the byte after it ends it */
 #define ID "\016"                     /* the model's own label for a call, which is dropped */
 #define IS_STRING "\017"              /* true if the value is raw text, false if it is JSON */
+#define LABEL "\020"                  /* a few words before the next `<`; only for reading */
 
 enum { FR_MAX_GAP = 24, FR_MAX_KEY = 256 };
 

@@ -142,6 +142,9 @@ static fr_status read_reasoning(const fr_json *request, fr_plan *plan, fr_error 
 fr_status fr_plan_read(fr_arena *arena, const fr_json *request, fr_plan *plan, fr_error *error)
 {
     FR_TRY(read_tools(arena, request, plan, error));
-    FR_TRY(fr_constraint_read(request, &plan->constraint, error));
+    fr_constraint own;
+    FR_TRY(fr_constraint_read(request, &own, error));
+    if (own.field) plan->constraint = own;
+    plan->grammar_has_calls = own.source != NULL;
     return read_reasoning(request, plan, error);
 }

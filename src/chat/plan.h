@@ -21,6 +21,7 @@ typedef struct fr_plan {
     fr_start start;
     int32_t reasoning_budget; /* or -1 */
     bool reasons;             /* the template knows of reasoning */
+    bool grammar_has_calls;   /* the request's own grammar stands for the calls too */
     bool must_call;
     bool parallel;
     bool special_text; /* some marker is a special token */
@@ -33,4 +34,15 @@ fr_status fr_plan_read(fr_arena *arena, const fr_json *request, fr_plan *plan, f
 static inline bool fr_plan_constrains_text(const fr_plan *plan)
 {
     return plan->constraint.schema || plan->constraint.source;
+}
+
+static inline bool fr_plan_is_free(const fr_plan *plan)
+{
+    return !plan->must_call && !fr_plan_constrains_text(plan);
+}
+
+/* Whether the answer's grammar spells out the tools' calls. */
+static inline bool fr_plan_checks_calls(const fr_plan *plan)
+{
+    return plan->tools.count > 0 && !plan->grammar_has_calls;
 }

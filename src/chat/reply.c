@@ -1,12 +1,16 @@
 /* reply.c - an answer's text, sorted into reasoning, content and calls as it arrives.
  *
  * Every decision waits until the text settles it, so where the text is cut changes nothing. */
+#include "chat/reply.h"
+
 #include <stdio.h>
 
+#include "chat/mentions.h"
 #include "chat/read_arguments.h"
 #include "chat/task.h"
+#include "chat/unclosed.h"
 
-enum { ID_LETTERS = 24 };
+enum { ID_LETTERS = 24, MOST_HELD = 256 };
 
 typedef enum phase {
     AT_START,
@@ -14,6 +18,8 @@ typedef enum phase {
     AFTER_REASONING,
     IN_TEXT,
     IN_ARGUMENTS,
+    IN_UNNAMED_ARGUMENTS,
+    AT_LATE_NAME,
     AT_TAIL,
     AFTER_CALL,
 } phase;
@@ -23,6 +29,8 @@ typedef struct sink {
     fr_buffer shown;
     fr_buffer held;
     bool skips_blanks; /* until something else comes */
+    bool owes_break;   /* what comes next is another block or message */
+    bool ends_in_word;
 } sink;
 
 typedef struct call {
@@ -33,15 +41,29 @@ typedef struct call {
 
 struct fr_reply {
     const fr_plan *plan;
+    const fr_grammar *grammar;
     fr_message message;
     phase phase;
     fr_buffer pending; /* text that is not yet sorted */
+    size_t sorted;     /* how much came before that */
     sink content;
     sink reasoning;
+    fr_mentions mentions;
+    bool spoke;    /* there has been content, other than reasoning that stays in it */
+    bool reasoned; /* a marker of reasoning has been read */
+
     fr_tool_call **calls;
     size_t call_capacity;
+    fr_argument_reader unnamed;
     uint64_t random;
     bool may_call;
+    size_t judged;       /* the size of a call in reasoning, when it was last found to fit so far */
+    size_t quoted_until; /* the calls in reasoning before this offset are quotations */
+
+    bool keeps_flags;
+    fr_buffer flags;    /* for each sorted byte, whether it is content */
+    size_t held_from;   /* the offset of the content's held whitespace */
+    size_t first_stray; /* that of a closing marker that came before any other, or 0 */
     bool ended;
     bool failed;
 };
@@ -55,15 +77,51 @@ static void show_held(sink *out)
     fr_buffer_truncate(&out->held, 0);
 }
 
-static void put(sink *out, char c)
+/* Returns whether the byte was kept. */
+static bool put(sink *out, char c)
 {
     if (fr_is_blank(c)) {
-        if (!out->skips_blanks) fr_buffer_putc(&out->held, c);
-        return;
+        if (out->skips_blanks) return false;
+        fr_buffer_putc(&out->held, c);
+        out->ends_in_word = false;
+        return true;
     }
     show_held(out);
+    if (out->owes_break && out->ends_in_word) fr_buffer_puts(&out->shown, "\n\n");
     fr_buffer_putc(&out->shown, c);
-    out->skips_blanks = false;
+    out->skips_blanks = out->owes_break = false;
+    out->ends_in_word = true;
+    return true;
+}
+
+static size_t offset_of(const fr_reply *reply, const char *at)
+{
+    return reply->sorted + (size_t)(at - fr_buffer_text(&reply->pending));
+}
+
+static void pad_flags(fr_reply *reply, size_t size)
+{
+    fr_buffer *flags = &reply->flags;
+    while (reply->keeps_flags && flags->size < size && !flags->failed) fr_buffer_putc(flags, 0);
+}
+
+/* `at` points into the pending text. */
+static void put_content(fr_reply *reply, const char *at)
+{
+    sink *out = &reply->content;
+    if (out->held.size == MOST_HELD)
+        show_held(out); /* or a stop string of blanks would never end it */
+    if (out->held.size == 0) reply->held_from = offset_of(reply, at);
+    if (!put(out, *at) || !reply->keeps_flags) return;
+    pad_flags(reply, offset_of(reply, at));
+    fr_buffer_putc(&reply->flags, 1);
+}
+
+static void drop_held_content(fr_reply *reply)
+{
+    if (reply->content.held.size && reply->flags.size > reply->held_from)
+        memset(reply->flags.data + reply->held_from, 0, reply->flags.size - reply->held_from);
+    fr_buffer_truncate(&reply->content.held, 0);
 }
 
 static call *call_at(const fr_reply *reply, size_t index)
@@ -80,8 +138,15 @@ static uint64_t next_random(uint64_t *state)
     return bits ^ bits >> 31;
 }
 
+/* `tool` is NULL if the call's name follows its arguments. */
 static bool open_call(fr_reply *reply, const fr_tool *tool)
 {
+    drop_held_content(reply);
+    if (!tool) {
+        reply->unnamed.format = reply->plan->format;
+        reply->phase = IN_UNNAMED_ARGUMENTS;
+        return true;
+    }
     const size_t count = reply->message.call_count;
     call *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made || !FR_RESERVE(reply->calls, reply->call_capacity, count + 1)) {
@@ -94,7 +159,6 @@ static bool open_call(fr_reply *reply, const fr_tool *tool)
     made->view = (fr_tool_call){.id = made->id, .name = tool->name, .arguments = ""};
     made->reader = (fr_argument_reader){.format = reply->plan->format, .tool = tool};
     reply->calls[reply->message.call_count++] = &made->view;
-    fr_buffer_truncate(&reply->content.held, 0);
     reply->phase = IN_ARGUMENTS;
     return true;
 }
@@ -107,80 +171,230 @@ static fr_outcome take_marker(fr_reply *reply, fr_cursor *cursor, const char *fi
 {
     const char *start = cursor->at;
     const fr_outcome outcome = fr_pattern_take(cursor, first, second);
-    while (reply->plan->reasoning_in_content && start < cursor->at) put(&reply->content, *start++);
+    while (reply->plan->reasoning_in_content && start < cursor->at) put_content(reply, start++);
     return outcome;
+}
+
+static const char *any_open(const fr_reply *reply)
+{
+    const fr_reasoning_markers *markers = reply->plan->format->reasoning;
+    return markers->any_open ? markers->any_open : markers->open;
+}
+
+static void enter_reasoning(fr_reply *reply)
+{
+    sink *out = &reply->reasoning;
+    fr_buffer_truncate(&out->held, 0);
+    out->skips_blanks = out->owes_break = true;
+    out->ends_in_word = out->shown.size > 0;
+    reply->reasoned = true;
+    reply->phase = IN_REASONING;
 }
 
 static bool read_start(fr_reply *reply, fr_cursor *cursor)
 {
     const fr_outcome opened = take_marker(reply, cursor, GAP, reply->plan->format->reasoning->open);
-    if (opened != FR_WAIT) reply->phase = opened == FR_HIT ? IN_REASONING : IN_TEXT;
+    if (opened == FR_HIT) enter_reasoning(reply);
+    if (opened == FR_MISS) reply->phase = IN_TEXT;
     return opened != FR_WAIT;
+}
+
+/* Whether the calls that end the answer begin here, though the reasoning is still open. */
+static fr_outcome find_unclosed_calls(fr_reply *reply, const fr_cursor *cursor)
+{
+    const fr_plan *plan = reply->plan;
+    if (!reply->may_call || !fr_plan_checks_calls(plan)) return FR_MISS;
+    fr_cursor ahead = *cursor;
+    const fr_outcome begun = fr_take_call_head(&ahead, plan->format, plan->format->open);
+    if (begun != FR_HIT) return begun;
+    if (offset_of(reply, ahead.at) <= reply->quoted_until) return FR_MISS;
+
+    /* Each look starts afresh, so they are spaced out to keep the work linear. */
+    const size_t size = (size_t)(cursor->end - cursor->at);
+    if (!cursor->last && size <= reply->judged + reply->judged / 2) return FR_WAIT;
+    size_t quoted;
+    const fr_outcome outcome =
+        fr_judge_unclosed_calls(plan, reply->grammar, *cursor, &quoted, &reply->failed);
+    reply->judged = outcome == FR_WAIT ? size : 0;
+    if (outcome == FR_MISS) reply->quoted_until = offset_of(reply, cursor->at) + quoted;
+    return outcome;
 }
 
 static bool read_reasoning(fr_reply *reply, fr_cursor *cursor)
 {
-    sink *out = reply->plan->reasoning_in_content ? &reply->content : &reply->reasoning;
     while (cursor->at < cursor->end) {
         const fr_outcome closed =
             take_marker(reply, cursor, reply->plan->format->reasoning->close, NULL);
         if (closed == FR_HIT) reply->phase = AFTER_REASONING;
         if (closed != FR_MISS) return closed == FR_HIT;
-        put(out, *cursor->at++);
+
+        const fr_outcome called = find_unclosed_calls(reply, cursor);
+        if (called == FR_HIT) reply->phase = IN_TEXT;
+        if (called != FR_MISS) return called == FR_HIT;
+
+        if (reply->plan->reasoning_in_content) {
+            put_content(reply, cursor->at++);
+            continue;
+        }
+        /* A model may open the block that its prompt has already opened. */
+        const fr_outcome again = reply->reasoning.skips_blanks
+                                     ? fr_pattern_take(cursor, any_open(reply), NULL)
+                                     : FR_MISS;
+        if (again == FR_WAIT) return false;
+        if (again == FR_MISS) put(&reply->reasoning, *cursor->at++);
     }
     return false;
 }
 
+/* Between two parts of the content, one run of whitespace is kept. */
 static bool leave_reasoning(fr_reply *reply, fr_cursor *cursor)
 {
-    if (take_marker(reply, cursor, reply->plan->format->reasoning->after, NULL) == FR_WAIT)
+    const fr_plan *plan = reply->plan;
+    const bool between_words = reply->spoke && reply->content.ends_in_word;
+    if ((plan->reasoning_in_content || !between_words) &&
+        take_marker(reply, cursor, plan->format->reasoning->after, NULL) == FR_WAIT)
         return false;
     reply->content.skips_blanks =
-        !reply->plan->reasoning_in_content && !reply->plan->constraint.source;
+        !plan->reasoning_in_content && !plan->constraint.source && !between_words;
     reply->phase = IN_TEXT;
     return true;
 }
 
-static fr_outcome take_wrapper(const fr_call_format *format, fr_cursor *cursor)
+/* A marker that opens more reasoning, or that closes some which never began. */
+static fr_outcome take_late_marker(fr_reply *reply, fr_cursor *cursor, bool opens)
 {
-    if (!format->text_open) return FR_MISS;
-    const fr_outcome opened = fr_pattern_take(cursor, format->text_open, NULL);
-    return opened == FR_MISS ? fr_pattern_take(cursor, format->text_close, NULL) : opened;
+    const fr_plan *plan = reply->plan;
+    const fr_reasoning_markers *markers = plan->format->reasoning;
+    const bool may_mention = reply->spoke && markers->quotable;
+    if (plan->constraint.source || (reply->spoke && plan->constraint.schema) ||
+        (may_mention && !plan->reasons && !reply->reasoned))
+        return FR_MISS;
+
+    const char *marker = opens ? any_open(reply) : markers->close;
+    fr_cursor ahead = *cursor;
+    const fr_outcome outcome = fr_pattern_take(&ahead, marker, NULL);
+    if (outcome != FR_HIT) return outcome;
+    if (may_mention) {
+        if (ahead.at == ahead.end && !ahead.last) return FR_WAIT;
+        const char next = (char)(ahead.at < ahead.end ? *ahead.at : 0);
+        if ((opens ? fr_mentions_opening : fr_mentions_closing)(&reply->mentions, next))
+            return FR_MISS;
+    }
+    if (!opens && !reply->reasoned) reply->first_stray = offset_of(reply, cursor->at);
+    take_marker(reply, cursor, marker, NULL);
+    enter_reasoning(reply);
+    if (!opens) reply->phase = AFTER_REASONING;
+    return FR_HIT;
+}
+
+static fr_outcome take_wrapper(fr_reply *reply, fr_cursor *cursor)
+{
+    const fr_call_format *format = reply->plan->format;
+    const char *const wrappers[] = {format->text_open, format->text_close,
+                                    fr_plan_constrains_text(reply->plan) ? NULL : format->strays};
+    for (size_t i = 0; i < FR_COUNT_OF(wrappers); i++) {
+        if (!wrappers[i]) continue;
+        const fr_outcome outcome = fr_pattern_take(cursor, wrappers[i], NULL);
+        /* One that is cut off after a whole marker is dropped too. */
+        if (cursor->ran_out &&
+            (outcome == FR_HIT || memchr(cursor->at, '>', (size_t)(cursor->end - cursor->at))))
+            return FR_WAIT;
+        if (outcome == FR_HIT && reply->spoke && fr_plan_is_free(reply->plan))
+            reply->content.owes_break = true;
+        if (outcome != FR_MISS) return outcome;
+    }
+    return FR_MISS;
+}
+
+static bool holds_trigger(const fr_call_format *format, fr_cursor cursor)
+{
+    for (; cursor.at < cursor.end; cursor.at++)
+        if (fr_pattern_take(&cursor, format->trigger, NULL) == FR_HIT) return true;
+    return false;
+}
+
+/* A call that is cut off before its arguments is no content, and waits for ever. */
+static fr_outcome take_first_call(fr_reply *reply, fr_cursor *cursor)
+{
+    const fr_call_format *format = reply->plan->format;
+    if (!reply->may_call) return FR_MISS;
+    const fr_outcome outcome = fr_take_call_head(cursor, format, format->open);
+    if (outcome != FR_MISS || !cursor->ran_out || !holds_trigger(format, *cursor)) return outcome;
+    drop_held_content(reply);
+    return FR_WAIT;
 }
 
 static bool read_text(fr_reply *reply, fr_cursor *cursor)
 {
-    const fr_call_format *format = reply->plan->format;
-    while (cursor->at < cursor->end) {
-        const fr_outcome called =
-            reply->may_call ? fr_pattern_take(cursor, format->open, format->head) : FR_MISS;
+    const fr_plan *plan = reply->plan;
+    while (cursor->at < cursor->end && reply->phase == IN_TEXT) {
+        const fr_outcome called = take_first_call(reply, cursor);
         if (called != FR_MISS) return called == FR_HIT && open_call(reply, cursor->found.tool);
-        const fr_outcome wrapper = take_wrapper(format, cursor);
-        if (wrapper == FR_WAIT) return false;
-        if (wrapper == FR_HIT) continue;
-        /* An answer in JSON may quote a call. */
-        if (reply->plan->constraint.schema && !fr_is_blank(*cursor->at)) reply->may_call = false;
-        put(&reply->content, *cursor->at++);
+        fr_outcome marker = take_late_marker(reply, cursor, true);
+        if (marker == FR_MISS) marker = take_wrapper(reply, cursor);
+        if (marker == FR_MISS) marker = take_late_marker(reply, cursor, false);
+        if (marker == FR_WAIT) return false;
+        if (marker == FR_HIT) continue;
+
+        reply->spoke |= !fr_is_blank(*cursor->at);
+        /* Constrained text may quote a call. */
+        if (reply->spoke && fr_plan_constrains_text(plan) && !plan->grammar_has_calls)
+            reply->may_call = false;
+        fr_mentions_follow(&reply->mentions, *cursor->at);
+        put_content(reply, cursor->at++);
     }
-    return false;
+    return reply->phase != IN_TEXT;
+}
+
+static void show_arguments(fr_reply *reply, call *open)
+{
+    open->view.arguments = fr_buffer_text(&open->reader.json);
+    open->view.arguments_size = open->reader.json.size;
+    reply->failed |= open->reader.json.failed;
 }
 
 static bool read_arguments(fr_reply *reply, fr_cursor *cursor)
 {
     call *open = call_at(reply, reply->message.call_count - 1);
     const bool ended = fr_read_arguments(&open->reader, cursor);
-    open->view.arguments = fr_buffer_text(&open->reader.json);
-    open->view.arguments_size = open->reader.json.size;
-    reply->failed |= open->reader.json.failed;
+    show_arguments(reply, open);
     if (ended) reply->phase = AT_TAIL;
     return ended;
+}
+
+static bool read_unnamed_arguments(fr_reply *reply, fr_cursor *cursor)
+{
+    const bool ended = fr_read_arguments(&reply->unnamed, cursor);
+    reply->failed |= reply->unnamed.json.failed;
+    if (ended) reply->phase = AT_LATE_NAME;
+    return ended;
+}
+
+/* Arguments that get no name are text. */
+static bool read_late_name(fr_reply *reply, fr_cursor *cursor)
+{
+    const fr_outcome named = fr_pattern_take(cursor, reply->plan->format->late_name, NULL);
+    if (named != FR_HIT && cursor->ran_out) return false;
+    if (named == FR_HIT) {
+        if (!open_call(reply, cursor->found.tool)) return false;
+        call *open = call_at(reply, reply->message.call_count - 1);
+        open->reader = reply->unnamed;
+        show_arguments(reply, open);
+    } else {
+        const fr_buffer *json = &reply->unnamed.json;
+        for (size_t i = 0; i < json->size; i++) put(&reply->content, json->data[i]);
+        fr_argument_reader_free(&reply->unnamed);
+    }
+    reply->unnamed = (fr_argument_reader){0};
+    reply->phase = named == FR_HIT ? AT_TAIL : IN_TEXT;
+    return true;
 }
 
 /* If the closing markers are missing, what stands in their place is text. */
 static bool read_closing(fr_reply *reply, fr_cursor *cursor, const char *pattern, phase next)
 {
     const fr_outcome outcome = fr_pattern_take(cursor, pattern, NULL);
-    if (outcome != FR_HIT && cursor->ran_out) return false;
+    if (cursor->ran_out) return false;
     reply->content.skips_blanks = reply->content.shown.size == 0;
     reply->phase = outcome == FR_HIT ? next : IN_TEXT;
     return true;
@@ -189,8 +403,9 @@ static bool read_closing(fr_reply *reply, fr_cursor *cursor, const char *pattern
 static bool read_next_call(fr_reply *reply, fr_cursor *cursor)
 {
     const fr_call_format *format = reply->plan->format;
-    const fr_outcome called = fr_pattern_take(cursor, format->separator, format->head);
-    if (called != FR_MISS) return called == FR_HIT && open_call(reply, cursor->found.tool);
+    const fr_outcome called = fr_take_call_head(cursor, format, format->separator);
+    if (called != FR_HIT && cursor->ran_out) return false;
+    if (called == FR_HIT) return open_call(reply, cursor->found.tool);
     return read_closing(reply, cursor, format->close, IN_TEXT);
 }
 
@@ -202,6 +417,8 @@ static bool advance(fr_reply *reply, fr_cursor *cursor)
     case AFTER_REASONING: return leave_reasoning(reply, cursor);
     case IN_TEXT: return read_text(reply, cursor);
     case IN_ARGUMENTS: return read_arguments(reply, cursor);
+    case IN_UNNAMED_ARGUMENTS: return read_unnamed_arguments(reply, cursor);
+    case AT_LATE_NAME: return read_late_name(reply, cursor);
     case AT_TAIL: return read_closing(reply, cursor, reply->plan->format->tail, AFTER_CALL);
     case AFTER_CALL: return read_next_call(reply, cursor);
     }
@@ -227,6 +444,10 @@ fr_status fr_reply_create(const fr_chat_task *task, uint64_t id_seed, fr_reply *
     fr_reply *made = *reply = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->plan = plan;
+    made->grammar = task->info.grammar;
+    made->spoke = plan->start == FR_START_TEXT;
+    made->content.ends_in_word = made->spoke;
+    made->reasoned = plan->start == FR_START_REASONING;
     made->random = next_random(&id_seed);
     made->may_call = plan->tools.count > 0;
     made->phase = plan->start == FR_START_FRESH       ? AT_START
@@ -245,9 +466,11 @@ void fr_reply_free(fr_reply *reply)
         fr_argument_reader_free(&call_at(reply, i)->reader);
         fr_free(reply->calls[i]);
     }
-    fr_buffer *const buffers[] = {&reply->pending, &reply->content.shown, &reply->content.held,
-                                  &reply->reasoning.shown, &reply->reasoning.held};
+    fr_buffer *const buffers[] = {&reply->pending,        &reply->content.shown,
+                                  &reply->content.held,   &reply->reasoning.shown,
+                                  &reply->reasoning.held, &reply->flags};
     for (size_t i = 0; i < FR_COUNT_OF(buffers); i++) fr_buffer_free(buffers[i]);
+    fr_argument_reader_free(&reply->unnamed);
     fr_free((void *)reply->calls);
     fr_free(reply);
 }
@@ -281,16 +504,61 @@ fr_status fr_reply_push(fr_reply *reply, const char *text, size_t size, bool las
     /* Whitespace is held only because a call may follow it. */
     if (reply->plan->tools.count == 0 || (last && reply->message.call_count == 0))
         show_held(&reply->content);
-    const size_t used = (size_t)(cursor.at - start);
+    const size_t used = last ? pending->size : (size_t)(cursor.at - start);
+    reply->sorted += used;
+    pad_flags(reply, reply->sorted);
     if (used) memmove(pending->data, pending->data + used, pending->size - used);
     fr_buffer_truncate(pending, pending->size - used);
     publish(reply);
-    reply->failed |=
-        pending->failed || reply->content.shown.failed || reply->reasoning.shown.failed;
+    reply->failed |= pending->failed || reply->flags.failed || reply->content.shown.failed ||
+                     reply->reasoning.shown.failed;
     return reply->failed ? fr_fail_memory(error) : FR_OK;
 }
 
 const fr_message *fr_reply_message(const fr_reply *reply)
 {
     return &reply->message;
+}
+
+/* ---- Where the content lies ---- */
+
+static fr_status open_scope(const fr_stop_scope *scope, void **reader, fr_error *error)
+{
+    fr_reply *reply;
+    FR_TRY(fr_reply_create((const fr_chat_task *)scope, 0, &reply, error));
+    reply->keeps_flags = true;
+    *reader = reply;
+    return FR_OK;
+}
+
+static const char *read_scope(void *reader, const char *text, size_t size, bool last,
+                              size_t *settled)
+{
+    fr_reply *reply = reader;
+    if (fr_reply_push(reply, text, size, last, NULL) != FR_OK) return NULL;
+    if (last) drop_held_content(reply);
+    *settled = reply->content.held.size ? reply->held_from : reply->sorted;
+    return fr_buffer_text(&reply->flags);
+}
+
+static void close_scope(void *reader)
+{
+    fr_reply_free(reader);
+}
+
+const fr_stop_scope FR_CONTENT_SCOPE = {open_scope, read_scope, close_scope};
+
+bool fr_reply_find_content(const fr_plan *plan, const char *text, size_t size, fr_buffer *flags)
+{
+    const fr_chat_task task = {.plan = {.format = plan->format, .reasons = true}};
+    void *reader;
+    if (open_scope(&task.stop_scope, &reader, NULL) != FR_OK) return false;
+    fr_reply *reply = reader;
+    const bool sorted = fr_reply_push(reply, text, size, true, NULL) == FR_OK;
+    if (sorted && size) {
+        memset(reply->flags.data, 0, reply->first_stray); /* its prompt had opened the reasoning */
+        fr_buffer_append(flags, reply->flags.data, size);
+    }
+    fr_reply_free(reply);
+    return sorted && !flags->failed;
 }

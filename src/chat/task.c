@@ -5,7 +5,9 @@
 #include "chat/history.h"
 #include "chat/jinja/text.h"
 #include "chat/pattern.h"
+#include "chat/reply.h"
 #include "chat/request.h"
+#include "grammar/matcher.h"
 
 typedef struct preparation {
     fr_chat_task *task;
@@ -119,6 +121,7 @@ static fr_status fill(preparation *work, const char *request, size_t size, fr_er
     if (chat->tokenizer) FR_TRY(fr_rendered_tokens(&work->job, &task->tokens, error));
     if (fr_plan_needs_grammar(plan))
         FR_TRY(fr_grammar_cache_get(chat->grammars, work->owner, plan, &task->grammar, error));
+    task->stop_scope = FR_CONTENT_SCOPE;
     task->info = (fr_chat_task_info){
         .prompt = task->prompt.data,
         .prompt_size = task->prompt.size,
@@ -170,8 +173,28 @@ const fr_chat_task_info *fr_chat_task_get_info(const fr_chat_task *task)
     return &task->info;
 }
 
+/* Whether a grammar of the caller's, compiled with no thought of calls or reasoning, would have to
+ * be dropped or would hold the reasoning. A request's own constraint rightly overrides it. */
+static bool conflicts(const fr_chat_task *task, const fr_grammar *grammar)
+{
+    if (!grammar || !fr_plan_is_free(&task->plan)) return false;
+    return task->info.grammar ||
+           (task->plan.start == FR_START_REASONING && !fr_grammar_is_lazy(grammar));
+}
+
 void fr_chat_task_apply(const fr_chat_task *task, fr_request_options *options)
 {
-    if (task->info.grammar) options->grammar = task->info.grammar;
     if (task->plan.special_text) options->special_text = true;
+    if (options->size >= offsetof(fr_request_options, refusal) + sizeof options->refusal) {
+        if (options->grammar == options->task_grammar) options->grammar = NULL;
+        options->stop_scope = &task->stop_scope;
+        options->task_grammar = task->info.grammar;
+        options->refusal = NULL;
+        if (conflicts(task, options->grammar)) {
+            options->refusal = "a grammar that is compiled apart from the chat, as one with a "
+                               "trigger is, cannot be joined with tools or reasoning";
+            return;
+        }
+    }
+    if (task->info.grammar) options->grammar = task->info.grammar;
 }

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "chat/grammar_cache.h"
+#include "engine/answer.h"
 
 struct fr_chat_task {
+    fr_stop_scope stop_scope; /* first, so that it leads back here */
     fr_chat_task_info info;
     fr_arena arena; /* holds the request, into which the plan points */
     fr_plan plan;

@@ -6,7 +6,7 @@
 #include "base/utf8.h"
 
 fr_status fr_answer_start(fr_answer *answer, fr_decoder decoder, const char *const *stops,
-                          size_t stop_count, fr_error *error)
+                          size_t stop_count, const fr_stop_scope *scope, fr_error *error)
 {
     *answer = (fr_answer){.decoder = decoder};
     if (stop_count > FR_MAX_STOPS)
@@ -27,32 +27,37 @@ fr_status fr_answer_start(fr_answer *answer, fr_decoder decoder, const char *con
         if (!answer->stops[i].data) return fr_fail_memory(error);
     }
     answer->stop_count = stop_count;
+    if (!scope || stop_count == 0) return FR_OK;
+    FR_TRY(scope->open(scope, &answer->reader, error));
+    answer->scope = scope;
     return FR_OK;
 }
 
 void fr_answer_free(fr_answer *answer)
 {
+    if (answer->scope) answer->scope->close(answer->reader);
     fr_buffer_free(&answer->text);
     fr_buffer_free(&answer->held);
     fr_arena_free(&answer->arena);
 }
 
-/* Where the first stop string starts in the held text, or its size. With `partial`, one that the
- * end of the text cuts short counts too. */
-static size_t find_stop(fr_answer *answer, bool partial)
+/* Where the first stop string starts in the first `end` bytes held, or `end`. With `partial`, one
+ * that is cut short there counts too. `in_scope`, unless it is NULL, has a flag for each byte. */
+static size_t find_stop(fr_answer *answer, const char *in_scope, size_t end, bool partial)
 {
-    const fr_buffer *held = &answer->held;
-    for (size_t at = 0; at < held->size; at++) {
+    for (size_t at = 0; at < end; at++) {
         for (const fr_text *stop = answer->stops; stop < answer->stops + answer->stop_count;
              stop++) {
-            const size_t size = FR_MIN(stop->size, held->size - at);
-            if ((!partial && size < stop->size) || memcmp(held->data + at, stop->data, size) != 0)
+            const size_t size = FR_MIN(stop->size, end - at);
+            if ((!partial && size < stop->size) ||
+                memcmp(answer->held.data + at, stop->data, size) != 0 ||
+                (in_scope && memchr(in_scope + at, 0, size)))
                 continue;
             if (!partial) answer->stopped_by = stop->data;
             return at;
         }
     }
-    return held->size;
+    return end;
 }
 
 static void release(fr_answer *answer, size_t size)
@@ -64,21 +69,37 @@ static void release(fr_answer *answer, size_t size)
     fr_buffer_truncate(held, held->size - size);
 }
 
+/* Takes in what was decoded since the last call, and releases what can no longer be cut. */
+static bool settle(fr_answer *answer, bool last)
+{
+    const size_t shown = answer->text.size, seen = answer->decoded - shown;
+    size_t end = answer->held.size;
+    answer->decoded = shown + end;
+    if (fr_answer_failed(answer)) return false;
+    const char *in_scope = NULL;
+    if (answer->scope) {
+        const char *added = fr_buffer_text(&answer->held) + seen;
+        in_scope = answer->scope->read(answer->reader, added, end - seen, last, &end);
+        answer->held.failed |= !in_scope;
+        if (!in_scope) return false;
+        in_scope += shown;
+        end -= shown;
+    }
+    const size_t stop = find_stop(answer, in_scope, end, false);
+    release(answer, stop < end || last ? stop : find_stop(answer, in_scope, end, true));
+    return stop < end;
+}
+
 bool fr_answer_push(fr_answer *answer, fr_token token)
 {
     fr_decoder_push(&answer->decoder, token, &answer->held);
-    answer->decoded = answer->text.size + answer->held.size;
-    const size_t stop = find_stop(answer, false);
-    const bool stopped = stop < answer->held.size;
-    release(answer, stopped ? stop : find_stop(answer, true));
-    return stopped;
+    return settle(answer, false);
 }
 
-void fr_answer_finish(fr_answer *answer)
+bool fr_answer_finish(fr_answer *answer)
 {
     fr_decoder_flush(&answer->decoder, &answer->held);
-    release(answer, answer->held.size);
-    answer->decoded = answer->text.size;
+    return settle(answer, true);
 }
 
 bool fr_answer_failed(const fr_answer *answer)

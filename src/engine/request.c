@@ -64,7 +64,7 @@ static fr_status set_up(fr_request *request, const fr_token *prompt, size_t coun
     request->result.top_count = fr_chain_top_count(&request->chain);
     const unsigned flags = o->special_text ? FR_DETOKENIZE_SPECIAL : 0;
     FR_TRY(fr_answer_start(&request->answer, fr_decoder_start(tokenizer, flags, prompt[count - 1]),
-                           o->stop, o->stop_count, error));
+                           o->stop, o->stop_count, o->stop_scope, error));
 
     if (!FR_RESERVE(request->tokens, request->token_capacity, count)) return fr_fail_memory(error);
     memcpy(request->tokens, prompt, count * sizeof *prompt);
@@ -178,8 +178,9 @@ fr_status fr_request_add(fr_request *request, fr_status drawn, fr_logprob choice
     fr_quota *outer = fr_quota_enter(request->chain.pace.quota);
     if (drawn == FR_OK)
         result->finish = request->max_tokens ? add_token(request, choice) : FR_FINISH_LENGTH;
-    if (result->finish && result->finish != FR_FINISH_STOP_STRING)
-        fr_answer_finish(&request->answer);
+    if (result->finish && result->finish != FR_FINISH_STOP_STRING &&
+        fr_answer_finish(&request->answer))
+        result->finish = FR_FINISH_STOP_STRING;
     fr_quota_enter(outer);
     if (request->count > result->prompt_count + result->token_count)
         request->text_ends[result->token_count] = request->answer.decoded;

@@ -86,6 +86,11 @@ static fr_status begin_call(fr_matcher *matcher, fr_error *error)
     return meter->status == FR_OK ? FR_OK : end_call(matcher, error);
 }
 
+bool fr_grammar_is_lazy(const fr_grammar *grammar)
+{
+    return grammar->lazy;
+}
+
 const fr_tokenizer *fr_grammar_tokenizer(const fr_grammar *grammar)
 {
     return grammar->index ? grammar->index->tokenizer : NULL;

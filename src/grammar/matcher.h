@@ -14,6 +14,9 @@ typedef struct fr_matcher fr_matcher;
 /* The tokenizer that the grammar was compiled for, or NULL. */
 const fr_tokenizer *fr_grammar_tokenizer(const fr_grammar *grammar);
 
+/* Whether it waits for a trigger. */
+bool fr_grammar_is_lazy(const fr_grammar *grammar);
+
 /* The grammar must have a tokenizer, and must outlive the matcher. */
 fr_status fr_matcher_create(const fr_grammar *grammar, fr_matcher **matcher, fr_error *error);
 

@@ -99,6 +99,7 @@ fr_status fr_request_options_read(fr_request_options *options, const fr_request_
 {
     *options = DEFAULTS;
     FR_TRY(fr_options_read(options, sizeof *options, given, error));
+    if (options->refusal) return fr_fail(error, FR_ERR_ARGUMENT, "%s", options->refusal);
     FR_TRY(check(options, error));
     /* llama.cpp's clients count on these being put right rather than refused. */
     options->temperature = FR_MAX(options->temperature, 0);

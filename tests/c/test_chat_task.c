@@ -105,11 +105,40 @@ static void bad_options_are_named(void **state)
     assert_fails(fr_chat_create(NULL, &options, &chat, &error), FR_ERR_MALFORMED, "kwargs");
 }
 
+static void a_callers_grammar_is_refused_rather_than_dropped(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_chat *chat;
+    fr_chat_task *first, *second;
+    fr_grammar *own;
+    fr_sampler *sampler;
+    assert_ok(open_chat("hermes", &chat, &error));
+    assert_ok(prepare(chat, 1, &first, &error));
+    assert_ok(prepare(chat, 2, &second, &error));
+    assert_ok(fr_grammar_compile(NULL, FR_GRAMMAR_REGEX, "7", 1, NULL, &own, &error));
+
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    fr_chat_task_apply(first, &options);
+    fr_chat_task_apply(second, &options); /* an earlier turn's grammar is not the caller's own */
+    assert_true(options.grammar == grammar_of(second) && !options.refusal);
+    options.grammar = own;
+    fr_chat_task_apply(first, &options);
+    assert_fails(fr_sampler_create(NULL, 8, NULL, 0, &options, &sampler, &error), FR_ERR_ARGUMENT,
+                 "cannot be joined");
+    fr_grammar_free(own);
+    fr_chat_task_free(first);
+    fr_chat_task_free(second);
+    fr_chat_free(chat);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_grammar_is_reused_and_outlives_its_place_in_the_cache),
         cmocka_unit_test(threads_share_a_chat),
+        cmocka_unit_test(a_callers_grammar_is_refused_rather_than_dropped),
         cmocka_unit_test(bad_options_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

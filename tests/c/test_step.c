@@ -238,7 +238,7 @@ static void text_that_may_be_a_stop_string_is_held_back(void **state)
     const char *stops[] = {"end!", "aab", "世界"};
     fr_error error;
     fr_answer answer;
-    assert_ok(fr_answer_start(&answer, decoder, stops, 3, &error));
+    assert_ok(fr_answer_start(&answer, decoder, stops, 3, NULL, &error));
     assert_false(push_bytes(&answer, "the end"));
     assert_string_equal(fr_buffer_text(&answer.text), "the ");
     assert_false(push_bytes(&answer, "s 世\xE7"));
@@ -247,7 +247,7 @@ static void text_that_may_be_a_stop_string_is_held_back(void **state)
     assert_string_equal(fr_buffer_text(&answer.text), "the ends 世畍xa");
     fr_answer_free(&answer);
 
-    assert_ok(fr_answer_start(&answer, decoder, stops, 3, &error));
+    assert_ok(fr_answer_start(&answer, decoder, stops, 3, NULL, &error));
     assert_false(push_bytes(&answer, "end\xE6"));
     fr_answer_finish(&answer);
     assert_string_equal(fr_buffer_text(&answer.text), "end\xEF\xBF\xBD");

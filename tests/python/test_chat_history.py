@@ -127,7 +127,7 @@ def test_rewritten_text_cannot_hold_special_tokens(build, tmp_path):
     ("template", "begun", "ending", "reasoning", "content"),
     [
         (PLAIN, says("assistant", "Once"), "Once", "", " a</think> b"),
-        (OPEN, says("assistant", "Once"), "<think></think>\nOnce", "", " a</think> b"),
+        (OPEN, says("assistant", "Once"), "<think></think>\nOnce", "", " a b"),
         (OPEN, says("assistant", None, reasoning_content="Hm"), "<think>Hm", " a", "b"),
         (THINKS, says("assistant", "<think>Hm"), "<think>Hm", " a", "b"),
         (
@@ -135,7 +135,7 @@ def test_rewritten_text_cannot_hold_special_tokens(build, tmp_path):
             says("assistant", "<think>Hm</think>So"),
             "<think>Hm</think>\nSo",
             "",
-            " a</think> b",
+            " a b",
         ),
         (OPEN, says("assistant", ""), "<think>", "a", "b"),
     ],

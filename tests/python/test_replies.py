@@ -1,0 +1,231 @@
+"""Replies as models really write them. Published templates need ../shared/data."""
+
+import json
+
+import pytest
+from tool_support import FORMATS, OPEN, PLAIN, THINKS, calls_of, function, prepare, read, written
+
+READ = function("read", {"path": {"type": "string"}}, ["path"])
+CALL = ("read", {"path": "a.txt"})
+ANALYSIS, NEXT = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"
+MARKERS = {
+    "gpt-oss": (ANALYSIS, NEXT),
+    "gemma-4": ("<|channel>thought\n", "<channel|>"),
+    "command-r7b": ("<|START_THINKING|>", "<|END_THINKING|>"),
+    "ministral": ("[THINK]", "[/THINK]"),
+}
+
+
+def markers(format):
+    return MARKERS.get(format, ("<think>", "</think>"))
+
+
+def thinker(format, *, opened=False):
+    """A template that knows the format's markers."""
+    open, close = markers(format)
+    return PLAIN + f"{{# {open} {close} #}}" + (open if opened else "")
+
+
+def parts(message):
+    return message["reasoning"], message["content"], calls_of(message)
+
+
+SETTINGS = [
+    (opened, fields)
+    for fields in ({}, {"tool_choice": "required"}, {"json_schema": {"type": "integer"}})
+    for opened in (False, True)
+]
+
+
+@pytest.mark.parametrize(
+    ("format", "opened", "fields"),
+    [("hermes", *setting) for setting in SETTINGS]
+    + [(format, *SETTINGS[i % len(SETTINGS)]) for i, format in enumerate(FORMATS)],
+)
+def test_a_call_that_ends_unclosed_reasoning_is_a_call(build, format, opened, fields):
+    open, close = markers(format)
+    call, unfit = written(build, format, CALL), written(build, format, ("read", {"other": 1}))
+    thoughts = ["Hm.", f"Say {call} or so.", f"Not {unfit}"]
+    answers = [f"{thought}\n\n{call}" for thought in thoughts]
+    answers += [f"{thought}{close}{call}" for thought in thoughts]
+    answers += [f"Hm. {unfit}", f"Hm. {call[: call.index('a.txt')]}"]
+    answers = [answer if opened else open + answer for answer in answers]
+    template = thinker(format, opened=opened)
+    *good, bad, cut = read(build, format, *answers, template=template, tools=[READ], **fields)
+    for thought, message in zip(thoughts * 2, good, strict=True):
+        assert (message["allowed"], parts(message)) == (True, (thought, "", [CALL]))
+    assert (bad["allowed"], parts(bad)) == (False, (f"Hm. {unfit}", "", []))
+    assert (cut["allowed"], cut["calls"]) == (False, [])
+
+
+def test_calls_in_unclosed_reasoning_and_the_other_settings(build):
+    def one(answer, **fields):
+        [message] = read(build, "hermes", answer, template=OPEN, tools=[READ], **fields)
+        return message
+
+    call = written(build, "hermes", CALL)
+    assert calls_of(one(f"Hm.{call}\n{call}")) == [CALL, CALL]
+    assert calls_of(one(f"Hm.{call}\n{call}", parallel_tool_calls=False)) == [CALL]
+    cut = one(f"Hm.{call}\n{call[: call.index('.txt')]}")["calls"]
+    assert [made["arguments"] for made in cut] == ['{"path": "a.txt"}', '{"path": "a']
+    assert parts(one(f"Hm.\n{call}", reasoning_format="none")) == ("", "Hm.", [CALL])
+    assert parts(one(f"Hm.{call}", tool_choice="none")) == (f"Hm.{call}", "", [])
+    for thought, allowed in ("Hm.", True), ("Too long to begin.", False):
+        assert one(thought + call, thinking_budget_tokens=2)["allowed"] == allowed
+    quoting = ("read", {"path": "a </think> b"})
+    assert parts(one("Hm." + written(build, "hermes", quoting))) == ("Hm.", "", [quoting])
+    # The reasoning streams on once a call has turned out to be quoted.
+    thought = f"Say {call}" + " and so on" * 20
+    assert one(thought)["streamed"]["reasoning"] == thought
+
+
+def test_a_quotation_that_breaks_off_swallows_nothing(build):
+    call = written(build, "qwen3-coder", CALL)
+    thought = "Like " + call[: call.index("a.txt")] + "and so on."
+    answers = [f"{thought}</think>{rest}" for rest in (call, "Hi")]
+    found = read(build, "qwen3-coder", *answers, template=OPEN, tools=[READ])
+    assert [parts(message) for message in found] == [(thought, "", [CALL]), (thought, "Hi", [])]
+
+
+@pytest.mark.parametrize("format", ["hermes", *MARKERS])
+@pytest.mark.parametrize("tools", [None, [READ]])
+def test_no_marker_of_reasoning_reaches_the_content(build, format, tools):
+    open, close = markers(format)
+    fresh, opened = thinker(format), thinker(format, opened=True)
+    for template, answer, reasoning, content in [
+        (fresh, f"{open}A{close}\n{open}B{close}Hi", "A\n\nB", "Hi"),
+        (fresh, f"{open}{close}Hi", "", "Hi"),
+        (fresh, f"{open}A{close}{close}\n\nHi", "A", "Hi"),
+        (fresh, f"{close}Hi", "", "Hi"),
+        (fresh, f"One.\n{open}A{close}\nTwo.", "A", "One.\nTwo."),
+        (fresh, f"One.{close} Two.", "", "One. Two."),
+        (opened, f"{open}A{close}Hi", "A", "Hi"),
+        (opened, f"A{close}{open}B{close}Hi", "A\n\nB", "Hi"),
+        (opened + close.removesuffix("<|start|>assistant"), f"{open}A{close}Hi", "A", "Hi"),
+    ]:
+        [message] = read(build, format, answer, template=template, tools=tools)
+        found = message["reasoning"], message["content"].replace("\n\nHi", "Hi")
+        assert (message["allowed"], *found) == (True, reasoning, content), answer
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Use `<think>` and `</think>`.",
+        'Split it:\n```python\ntext.split("x</think>")\n<think>\n```\nDone.',
+        "It reasons between <think> and </think>, and then answers.",
+        'The tag "</think>" ends it.',
+    ],
+)
+def test_an_answer_may_speak_of_the_markers(build, text):
+    [message] = read(build, "hermes", f"<think>A</think>{text}", template=THINKS)
+    assert parts(message) == ("A", text, [])
+
+
+def test_markers_are_text_in_json_and_to_a_model_that_has_none(build):
+    text = '"a<think>b</think>c"'
+    [plain] = read(build, "hermes", text)
+    [held] = read(build, "hermes", text, template=THINKS, json_schema={"type": "string"})
+    assert plain["content"] == held["content"] == text
+
+
+def test_a_budget_allows_no_second_block(build):
+    answer = "A</think><think>B</think>Hi"
+    [message] = read(build, "hermes", answer, template=OPEN, thinking_budget_tokens=9)
+    assert not message["allowed"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "reasoning", "content"),
+    [
+        (
+            f"<|channel|>commentary<|message|>So.{NEXT}<|channel|>final<|message|>Hi",
+            "",
+            "So.\n\nHi",
+        ),
+        (f"<|channel|>commentary<|message|>So.{NEXT}{ANALYSIS}A{NEXT}", "A", "So."),
+        ("<|channel|>analysis to=python code<|message|>1 + 1", "1 + 1", ""),
+        ("<|channel|>final <|constrain|>JSON<|message|>{}", "", "{}"),
+        ("<|channel|>commentary to=assistant<|message|>Hi", "", "Hi"),
+        (f"{ANALYSIS}A{NEXT}<|channel|>final", "A", ""),
+        (f"{ANALYSIS}A<|end|><|start|>", "A", ""),
+    ],
+)
+def test_the_channels_of_gpt_oss(build, answer, reasoning, content):
+    for tools in None, [READ]:
+        assert parts(read(build, "gpt-oss", answer, tools=tools)[0]) == (reasoning, content, [])
+
+
+@pytest.mark.parametrize("format", sorted(set(FORMATS) - {"llama-3"}))
+def test_a_call_that_is_cut_off_before_its_arguments_is_no_content(build, format):
+    call = written(build, format, CALL)
+    [message] = read(build, format, "So:\n" + call[: call.index("read") + 2], tools=[READ])
+    assert parts(message) == ("", "So:", [])
+
+
+DSML = (
+    '<｜DSML｜{0}>\n<｜DSML｜invoke name="read">\n<｜DSML｜parameter name="path" string="true">'
+    "a.txt</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜{0}>"
+)
+
+
+@pytest.mark.parametrize(
+    ("format", "answer"),
+    [
+        ("llama-3", '{"name": "read", "arguments": @}'),
+        ("llama-3", '<|python_tag|>{"type": "function", "name": "read", "arguments": @}'),
+        ("hermes", '<tool_call>{"name": "read", "parameters": @}</tool_call>'),
+        ("hermes", '<tool_call>\n{"arguments": @, "name": "read"}\n</tool_call>'),
+        ("hermes", '<tools>\n{"name": "read", "arguments": @}\n</tools>'),
+        ("hermes", '<function_call>{"name": "read", "arguments": @}</function_call>'),
+        ("generic", '[{"name": "read", "parameters": @}]'),
+        ("granite-3", '<|tool_call|>[{"arguments": @, "name": "read"}]'),
+        ("mistral-nemo", '[TOOL_CALLS][{"arguments": @, "name": "read", "id": "a1b2c3d4e"}]'),
+        ("mistral-nemo", '[TOOL_CALLS][{"id": "a1b2c3d4e", "name": "read", "arguments": @}]'),
+        ("command-r7b", '<|START_ACTION|>[{"tool_name": "read", "arguments": @}]<|END_ACTION|>'),
+        ("kimi-k2", "<|tool_call_begin|>read:0<|tool_call_argument_begin|>@<|tool_call_end|>"),
+        (
+            "deepseek-r1",
+            "<｜tool calls begin｜>function<｜tool▁sep｜>read\n```json\n@\n```"
+            "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+        ),
+        ("deepseek-v4", DSML.format("function_calls")),
+        ("deepseek-v3.2", DSML.format("function_calls")),
+        ("gpt-oss", " to=functions.read<|channel|>analysis <|constrain|>json<|message|>@"),
+        ("gpt-oss", "<|channel|>analysis to=functions.read code<|message|>@"),
+    ],
+)
+def test_other_spellings_of_a_call(build, format, answer):
+    unfit = answer.replace("@", "{}").replace('"path"', '"other"')
+    good, bad = read(build, format, answer.replace("@", json.dumps(CALL[1])), unfit, tools=[READ])
+    assert (good["allowed"], parts(good), bad["allowed"]) == (True, ("", "", [CALL]), False)
+
+
+def test_deepseek_v3_2_is_told_from_v4(build):
+    assert prepare(build, PLAIN + "{# <｜DSML｜function_calls> #}")["format"] == "deepseek-v3.2"
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "tools", "expected"),
+    [
+        (
+            "qwen3.5",
+            "I need the file.\n\n<tool_call>\n<function=read>\n<parameter=path>\na.txt\n"
+            "</parameter>\n</function>\n</tool_call>",
+            [READ],
+            ("I need the file.", "", [CALL]),
+        ),
+        (
+            "gpt-oss",
+            f"{ANALYSIS}Plan.{NEXT}{ANALYSIS}Private note.{NEXT}<|channel|>final<|message|>Hi.",
+            None,
+            ("Plan.\n\nPrivate note.", "Hi.", []),
+        ),
+        ("gemma-4", "<|channel>thought\n<channel|>Hello.", None, ("", "Hello.", [])),
+        ("llama-3.1", '{"name": "read", "arguments": {"path": "a.txt"}}', [READ], ("", "", [CALL])),
+    ],
+)
+def test_under_published_templates(build, shared_data, name, answer, tools, expected):
+    template = (shared_data / "chat-templates" / f"{name}.jinja").read_text(encoding="utf-8")
+    [message] = prepare(build, template, [answer], tools=tools)["answers"]
+    assert (message["allowed"], parts(message)) == (True, expected)
