@@ -407,7 +407,7 @@ static fr_status add_input(transcript *t, const fr_json *body, fr_error *error)
 static fr_status check_fields(job *j, const fr_json *body, fr_error *error)
 {
     if (fr_json_get(body, "previous_response_id") || fr_json_get(body, "conversation") ||
-        fr_json_get(body, "prompt"))
+        fr_json_is(fr_json_get(body, "prompt"), FR_JSON_OBJECT))
         return fr_fail(error, FR_ERR_UNSUPPORTED,
                        "this server stores nothing, so it takes no previous_response_id, "
                        "conversation or prompt; send the earlier items as input");
