@@ -77,6 +77,14 @@ format: test-tools
 	@clang-format -i $(C_FILES)
 	"$(VENV)/bin/ruff" format
 
+# The agents run where they can reach nothing but loopback.
+.PHONY: test-agents
+test-agents: all test-tools
+	@[ -x "$(VENV)-agents/bin/pip" ] || python3 -m venv "$(VENV)-agents"
+	"$(VENV)-agents/bin/pip" install -q --no-deps -r tests/agents-requirements.txt
+	FORERUN_AGENTS="$(VENV)-agents" unshare -rn sh -c \
+		'ip link set lo up && "$(VENV)/bin/python" -m pytest -q tests/python/real_agents.py'
+
 # make fuzz [FUZZ="jinja lark"] [FUZZ_SECONDS=60]
 fuzz:
 	@scripts/setup.sh fuzz

@@ -98,6 +98,35 @@ static void set_tools(jinja_vm *vm, fr_rendering *job, jinja_value tools)
     fr_chat_define(vm, &job->variables, "tools", job->tools);
 }
 
+/* Only some templates print a schema's unknown keys, but all print a tool's description. */
+static void describe_grammars(jinja_vm *vm, jinja_value function)
+{
+    const jinja_value *schema = fr_chat_field(vm, function, "parameters");
+    const jinja_value *properties = schema ? fr_chat_field(vm, *schema, "properties") : NULL;
+    if (!properties || properties->kind != KIND_DICT) return;
+    for (size_t i = 0; i < properties->dict->count; i++) {
+        jinja_value *property = &properties->dict->entries[i].value;
+        const jinja_value *grammar = fr_chat_field(vm, *property, "x-grammar");
+        const jinja_value *syntax = grammar ? fr_chat_field(vm, *grammar, "syntax") : NULL;
+        const jinja_value *source = syntax ? fr_chat_field(vm, *grammar, "definition") : NULL;
+        if (!source) continue;
+        jinja_value text = fr_jinja_string("The argument ");
+        fr_jinja_put(vm, &text, properties->dict->entries[i].key);
+        fr_jinja_puts(vm, &text,
+                      fr_jinja_is(*syntax, "lark") ? " follows this Lark grammar:\n"
+                                                   : " matches this pattern:\n");
+        fr_jinja_put(vm, &text, fr_jinja_str(vm, *source));
+        const jinja_value *old = fr_chat_field(vm, function, "description");
+        if (old) text = joined(vm, fr_jinja_str(vm, *old), "\n\n", text);
+        fr_chat_define(vm, function.dict, "description", text);
+        const jinja_dict *keys = property->dict;
+        *property = fr_jinja_dict(vm);
+        for (size_t k = 0; k < keys->count; k++)
+            if (!fr_jinja_is(keys->entries[k].key, "x-grammar"))
+                fr_jinja_dict_set(vm, property->dict, keys->entries[k].key, keys->entries[k].value);
+    }
+}
+
 /* A deferred tool is described later in the conversation, so that the prompt's start stays put. */
 static void show_functions(jinja_vm *vm, fr_rendering *job, const fr_json *tools)
 {
@@ -109,6 +138,8 @@ static void show_functions(jinja_vm *vm, fr_rendering *job, const fr_json *tools
             !fr_json_bool(fr_json_get(tool, "defer_loading"), false))
             fr_jinja_push(vm, &functions, fr_jinja_from_json(vm, tool));
     }
+    for (size_t i = 0; i < functions.count; i++)
+        describe_grammars(vm, fr_chat_function_of(vm, functions.items[i]));
     set_tools(vm, job, functions);
 }
 
