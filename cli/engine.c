@@ -83,10 +83,11 @@ fr_status open_engine(const arguments *given, const fr_model *model, fr_engine_o
     return fr_engine_record_routes(opened->engine, given->route_trace, error);
 }
 
-static bool save(opened_engine *opened)
+static bool save(opened_engine *opened, bool wait)
 {
     fr_error error;
-    const bool saved = fr_engine_save(opened->engine, &error) == FR_OK;
+    const bool saved =
+        (wait ? fr_engine_save : fr_engine_start_save)(opened->engine, &error) == FR_OK;
     if (!saved) note("the n-gram cache was not saved: %s", error.message);
     opened->saved_at = fr_now_ms();
     return saved;
@@ -94,7 +95,7 @@ static bool save(opened_engine *opened)
 
 void save_now_and_then(opened_engine *opened)
 {
-    if (fr_now_ms() - opened->saved_at > SAVE_EVERY_MS) save(opened);
+    if (fr_now_ms() - opened->saved_at > SAVE_EVERY_MS) save(opened, false);
 }
 
 static bool finish_trace(fr_engine *engine)
@@ -107,7 +108,7 @@ static bool finish_trace(fr_engine *engine)
 
 bool close_engine(opened_engine *opened)
 {
-    const bool saved = !opened->engine || save(opened);
+    const bool saved = !opened->engine || save(opened, true);
     const bool traced = !opened->engine || finish_trace(opened->engine);
     fr_engine_free(opened->engine);
     fr_model_close(opened->draft_model);

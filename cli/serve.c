@@ -96,7 +96,9 @@ static fr_status check_flags(const arguments *given, fr_error *error)
 static void log_line(const char *line)
 {
     flockfile(stderr);
+    flockfile(stderr);
     note("%s", line);
+    funlockfile(stderr);
     funlockfile(stderr);
 }
 
@@ -190,6 +192,7 @@ static fr_status load(service *s, const arguments *given, fr_error *error)
     FR_TRY(load_chat(s, given, error));
     fr_engine_options options = given->engine;
     options.sequences = s->options.slots;
+    options.wanted_bytes = WANTED_REQUEST_BYTES;
     FR_TRY(open_engine(given, s->model, options, &s->engine, error));
 
     served->name = given->serve.alias ? given->serve.alias : default_name(s, given->model);

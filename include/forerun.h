@@ -374,6 +374,10 @@ typedef struct fr_engine_options {
 
     /* If not NULL, a failure to read ngram_static or ngram_warm stores that pointer here. */
     const char **unreadable_cache;
+
+    /* What you would like to have of the memory budget, as a server does for waiting requests. At
+     * most a quarter of the room is kept for it: see the engine's spare_bytes. */
+    uint64_t wanted_bytes;
 } fr_engine_options;
 
 /* The options that only some drafters use. */
@@ -567,6 +571,7 @@ typedef struct fr_engine_stats {
     uint64_t longest_sequence;
     double prompt_ms; /* a step's time is split between these two by its rows */
     double decode_ms;
+    uint64_t spare_bytes; /* of the memory budget, which the engine will never use */
 } fr_engine_stats;
 
 /* An expert cache's figures, since its engine's creation. */
@@ -599,6 +604,10 @@ FR_API void fr_engine_free(fr_engine *engine);
 /* Writes what the engine has learned to its `ngram_dynamic` file, if it has one and there is
  * anything new. Call it now and then, and before freeing the engine, which does not save. */
 FR_API fr_status fr_engine_save(fr_engine *engine, fr_error *error);
+
+/* The same on a thread of its own, so that no step waits for a lock or a disk. It starts nothing
+ * while a save is under way, and returns the failure of the one before, if there was one. */
+FR_API fr_status fr_engine_start_save(fr_engine *engine, fr_error *error);
 
 /* The context in tokens: a request's prompt and answer together never exceed it. */
 FR_API int32_t fr_engine_context(const fr_engine *engine);

@@ -66,7 +66,7 @@ static void put_scores(job *j, choice *c, size_t first, size_t end)
     enum { TOKENS, LOGPROBS, TOPS, OFFSETS };
     static const char *const NAMES[] = {"tokens", "token_logprobs", "top_logprobs", "text_offset"};
     fr_buffer arrays[FR_COUNT_OF(NAMES)] = {0};
-    for (size_t position = first; position < end; position++) {
+    for (size_t position = first; position < end && !j->out.failed; position++) {
         scored_token token = score_at(j, c, position);
         put_token(&arrays[TOKENS], token.bytes);
         put(&arrays[OFFSETS], "%zu", c->characters_sent);
@@ -79,6 +79,7 @@ static void put_scores(job *j, choice *c, size_t first, size_t end)
         }
         c->characters_sent += count_characters(token.bytes.data, token.bytes.size);
         fr_text_free(&token.bytes);
+        j->out.failed |= arrays[TOPS].failed;
     }
     put(&j->out, "{");
     for (size_t i = 0; i < FR_COUNT_OF(NAMES); i++) {
@@ -114,8 +115,8 @@ static void put_choice(job *j, const choice *c, const char *text, size_t size, s
 static void put_from_start(job *j, const choice *c, size_t size, const char *reason)
 {
     fr_buffer text = {0};
-    if (j->echo && c->prompt->text) {
-        fr_buffer_append(&text, c->prompt->text->text, c->prompt->text->count);
+    if (j->echo && c->prompt->text.data) {
+        fr_buffer_append(&text, c->prompt->text.data, c->prompt->text.size);
     } else if (j->echo) {
         fr_text spelled;
         text.failed = fr_detokenize(j->tokenizer, c->prompt->ids, c->prompt->count,

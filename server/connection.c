@@ -8,18 +8,23 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "failure.h"
+#include "heap.h"
+#include "state.h"
 
 enum {
     MAX_CONNECTIONS = 1024,
-    MAX_LINGERING = 64,
+    MAX_LINGERING = MAX_CONNECTIONS,
     WANTED_DESCRIPTORS = 4 * MAX_CONNECTIONS,
-    MAX_ARRIVING_BODIES = 16, /* all connections together, in bodies of the largest size */
-    MAX_BACKLOG = 4 << 20,    /* of a stream that its client is not reading */
+    ALWAYS_READ = 8 << 10, /* of a request, so that /health answers when memory is full */
+    PIECE_BYTES = 2 << 10, /* what libevent keeps for each piece that it sends */
+    STALLED_S = 10,        /* for a client that is far behind to read anything */
     MAX_READ_AHEAD = 64 << 10,
     KEEP_ALIVE_S = 5,
 };
@@ -32,7 +37,9 @@ struct connection {
     struct event *adopt;
     struct event *deadline; /* runs from a request's first byte to its last */
     struct event *ping;
-    size_t arriving;
+    fr_quota arriving; /* the bytes of a request that is not yet whole */
+    bool refused;      /* there is no room for them */
+    bool behind;       /* by more than MAX_BACKLOG */
 
     /* While a request is being answered */
     struct evhttp_request *request;
@@ -47,10 +54,15 @@ static struct timeval seconds(int32_t count)
     return (struct timeval){.tv_sec = count};
 }
 
+static size_t backlog(const connection *c)
+{
+    return evbuffer_get_length(bufferevent_get_output(c->socket));
+}
+
 static void stop_arriving(connection *c)
 {
-    c->all->arriving -= c->arriving;
-    c->arriving = 0;
+    fr_quota_close(&c->arriving);
+    c->refused = false;
     event_del(c->deadline);
 }
 
@@ -59,14 +71,34 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
     (void)input;
     connection *c = user;
     if (c->request || change->n_added == 0) return;
-    const server_options *options = c->all->options;
-    const struct timeval timeout = seconds(options->timeout_s);
-    if (c->arriving == 0) event_add(c->deadline, &timeout);
-    c->arriving += change->n_added;
-    c->all->arriving += change->n_added;
-    const uint64_t most = ((uint64_t)options->max_body_mib << 20) * MAX_ARRIVING_BODIES;
-    if (c->all->arriving > most && c->arriving > MAX_READ_AHEAD)
+    const struct timeval timeout = seconds(c->all->options->timeout_s);
+    if (c->arriving.held == 0) event_add(c->deadline, &timeout);
+    if (c->arriving.held + change->n_added <= ALWAYS_READ) {
+        fr_quota_force(&c->arriving, change->n_added);
+    } else if (!fr_quota_take(&c->arriving, change->n_added)) {
+        c->refused = true;
         event_active(c->deadline, EV_TIMEOUT, 0);
+    }
+}
+
+/* libevent starts the timeout anew whenever the client has read something. */
+static void set_patience(connection *c)
+{
+    const int32_t usual = c->all->options->timeout_s;
+    const struct timeval timeout = seconds(c->behind ? FR_MIN(usual, STALLED_S) : usual);
+    bufferevent_set_timeouts(c->socket, NULL, &timeout);
+}
+
+static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *user)
+{
+    (void)change;
+    connection *c = user;
+    if (!c->exchange) return;
+    const size_t size = evbuffer_get_length(output);
+    c->exchange->backlog = size;
+    if (c->behind == (size > MAX_BACKLOG)) return;
+    c->behind = !c->behind;
+    set_patience(c);
 }
 
 static void destroy(connection *c)
@@ -109,12 +141,14 @@ static void on_close(struct evhttp_connection *http, void *user)
     connection *c = user;
     if (c->request) {
         c->exchange->connection = NULL;
-        c->exchange->abandoned = true;
+        c->exchange->quota.cancelled = true;
         /* evhttp frees the request, unless the client's leaving has detached it. */
         if (!evhttp_request_get_connection(c->request)) evhttp_request_free(c->request);
     }
     evbuffer_remove_cb(bufferevent_get_input(c->socket), on_input, c);
-    if (c->arriving) linger(c);
+    evbuffer_remove_cb(bufferevent_get_output(c->socket), on_output, c);
+    if (c->arriving.held || c->refused) linger(c);
+    trim_heap(c->arriving.held); /* what those before it have left, since its own goes after this */
     stop_arriving(c);
     connection **link = &c->all->first;
     while (*link != c) link = &(*link)->next;
@@ -123,11 +157,33 @@ static void on_close(struct evhttp_connection *http, void *user)
     destroy(c);
 }
 
+/* evhttp cannot answer before a body is whole, and has yet to tell the route. The clients of all
+ * three APIs can read this error. */
+static void refuse_early(connection *c)
+{
+    fr_error why;
+    const int status = explain_refusal(&c->arriving, &why);
+    log_line(c->all->options, "a request that was still arriving: %d %s", status, why.message);
+    fr_buffer body = {0}, reply = {0};
+    put_failure(&body, ANTHROPIC, &(failure){status, .message = why.message});
+    fr_buffer_printf(&reply,
+                     "HTTP/1.1 %d %s\r\nContent-Type: application/json; charset=utf-8\r\n"
+                     "Content-Length: %zu\r\nConnection: close\r\n\r\n%s",
+                     status,
+                     status == STATUS_TOO_LARGE ? "Content Too Large"
+                                                : "Too Many Requests\r\nRetry-After: 1",
+                     body.size, fr_buffer_text(&body));
+    if (!body.failed && !reply.failed && backlog(c) == 0)
+        send(bufferevent_getfd(c->socket), reply.data, reply.size, 0);
+    fr_buffer_free(&body);
+    fr_buffer_free(&reply);
+}
+
 static void on_deadline(evutil_socket_t unused, short what, void *user)
 {
     (void)unused, (void)what;
     connection *c = user;
-    stop_arriving(c);
+    c->refused ? refuse_early(c) : stop_arriving(c);
     evhttp_connection_free(c->http);
 }
 
@@ -135,10 +191,11 @@ static void on_quiet(evutil_socket_t unused, short what, void *user)
 {
     (void)unused, (void)what;
     connection *c = user;
-    char comment[] = ":\n\n";
-    reply_piece ping = {.streamed = true, .bytes = {comment, .size = strlen(comment)}};
-    if (c->keep_alive.size) ping.bytes = c->keep_alive;
+    reply_piece ping = {.streamed = true};
+    if (backlog(c) == 0)
+        fr_buffer_puts(&ping.bytes, c->keep_alive.size ? c->keep_alive.data : ":\n\n");
     connection_send(c, &ping, NULL);
+    fr_buffer_free(&ping.bytes);
 }
 
 /* evhttp 2.1 does not announce a connection, but it becomes the argument of its socket's
@@ -161,7 +218,8 @@ static void on_adopt(evutil_socket_t unused, short what, void *user)
     evhttp_connection_set_closecb(c->http, on_close, c);
     setsockopt(bufferevent_getfd(c->socket), IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (++all->count > MAX_CONNECTIONS ||
-        !evbuffer_add_cb(bufferevent_get_input(c->socket), on_input, c))
+        !evbuffer_add_cb(bufferevent_get_input(c->socket), on_input, c) ||
+        !evbuffer_add_cb(bufferevent_get_output(c->socket), on_output, c))
         evhttp_connection_free(c->http);
 }
 
@@ -171,6 +229,7 @@ static struct bufferevent *make_socket(struct event_base *base, void *all)
     connection *c = fr_alloc_zeroed(1, sizeof *c);
     if (!c) return NULL;
     c->all = all;
+    c->arriving.pool = c->all->unsent.pool;
     c->adopt = evtimer_new(base, on_adopt, c);
     c->deadline = evtimer_new(base, on_deadline, c);
     c->ping = evtimer_new(base, on_quiet, c);
@@ -201,11 +260,6 @@ void connections_watch(connections *all, struct evhttp *http)
     evhttp_set_timeout(http, all->options->timeout_s);
 }
 
-static size_t backlog(const connection *c)
-{
-    return evbuffer_get_length(bufferevent_get_output(c->socket));
-}
-
 bool connections_sending(const connections *all)
 {
     for (const connection *c = all->first; c; c = c->next) {
@@ -223,8 +277,8 @@ static void watch_for_close(connection *c)
     void *user = NULL;
     bufferevent_getcb(c->socket, NULL, &on_write, &on_event, &user);
     bufferevent_setcb(c->socket, NULL, on_write, on_event, user);
-    const struct timeval timeout = seconds(c->all->options->timeout_s);
-    bufferevent_set_timeouts(c->socket, NULL, &timeout);
+    c->behind = false;
+    set_patience(c);
     bufferevent_setwatermark(c->socket, EV_READ, 0, MAX_READ_AHEAD);
     bufferevent_enable(c->socket, EV_READ);
 }
@@ -283,16 +337,38 @@ static void send_whole(connection *c, int status, const char *content_type)
                       NULL);
 }
 
-static bool add_bytes(connection *c, struct evbuffer *body, const reply_piece *piece)
+static void number_events(connection *c, fr_buffer *bytes)
 {
-    const char *at = fr_buffer_text(&piece->bytes), *end = at + piece->bytes.size;
-    for (const char *mark;
-         piece->streamed && (mark = memchr(at, SEQUENCE_NUMBER, (size_t)(end - at)));
+    if (!bytes->size || !memchr(bytes->data, SEQUENCE_NUMBER, bytes->size)) return;
+    fr_buffer numbered = {0};
+    const char *at = bytes->data, *end = at + bytes->size;
+    for (const char *mark; (mark = memchr(at, SEQUENCE_NUMBER, (size_t)(end - at)));
          at = mark + 1) {
-        if (evbuffer_add_printf(body, "%.*s%zu", (int)(mark - at), at, c->sequence_number++) < 0)
-            return false;
+        fr_buffer_append(&numbered, at, (size_t)(mark - at));
+        fr_buffer_printf(&numbered, "%zu", c->sequence_number++);
     }
-    return evbuffer_add(body, at, (size_t)(end - at)) == 0;
+    fr_buffer_append(&numbered, at, (size_t)(end - at));
+    fr_buffer_free(bytes);
+    *bytes = numbered;
+}
+
+static void on_sent(const void *bytes, size_t size, void *unsent)
+{
+    fr_free((void *)bytes);
+    fr_quota_give(unsent, size + PIECE_BYTES);
+}
+
+/* The socket takes the bytes as they are, since copying a large reply would stall the streams. */
+static bool add_bytes(connection *c, struct evbuffer *body, reply_piece *piece)
+{
+    fr_buffer *bytes = &piece->bytes;
+    if (piece->streamed) number_events(c, bytes);
+    if (bytes->failed || bytes->size == 0) return !bytes->failed;
+    if (evbuffer_add_reference(body, bytes->data, bytes->size, on_sent, &c->all->unsent) != 0)
+        return false;
+    fr_quota_force(&c->all->unsent, bytes->size + PIECE_BYTES);
+    *bytes = (fr_buffer){0};
+    return true;
 }
 
 static void wait_for_quiet(connection *c, reply_piece *piece)
@@ -313,8 +389,7 @@ void connection_send(connection *c, reply_piece *piece, const char *content_type
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
     if (piece->streamed && !c->streaming) start_stream(c);
     const bool has_body = evhttp_request_get_command(request) != EVHTTP_REQ_HEAD;
-    if (piece->bytes.failed || backlog(c) > MAX_BACKLOG ||
-        (has_body && !add_bytes(c, body, piece))) {
+    if (piece->bytes.failed || (has_body && !add_bytes(c, body, piece))) {
         evhttp_connection_free(c->http);
         return;
     }

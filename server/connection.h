@@ -15,7 +15,7 @@ typedef struct connections {
     connection *first;
     size_t count;
     size_t lingering; /* closed sockets whose clients are still sending */
-    size_t arriving;  /* bytes of requests that are not yet whole */
+    fr_quota unsent;  /* replies that sockets hold; its pool serves arriving requests too */
 } connections;
 
 /* Follows every connection that `http` accepts. */
@@ -27,5 +27,5 @@ bool connections_sending(const connections *all);
 /* Ties the exchange to its client until the reply's last piece. False if that cannot be done. */
 bool connection_begin(connections *all, struct evhttp_request *request, exchange *e);
 
-/* The request's headers go out with the first piece. It may take the keep-alive event. */
+/* The request's headers go out with the first piece. It may take the piece's buffers. */
 void connection_send(connection *c, reply_piece *piece, const char *content_type);

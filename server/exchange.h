@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "base/buffer.h"
+#include "base/quota.h"
 #include "queue.h"
 
 enum {
@@ -24,6 +25,8 @@ enum {
     STATUS_UNAVAILABLE = 503,
 };
 
+enum { MAX_BACKLOG = 4 << 20 }; /* of a stream, before its answer waits for the client */
+
 /* In a stream, this byte stands for how many of its kind came before. JSON never holds one. The
  * HTTP thread does the counting, since it adds events of its own. */
 #define SEQUENCE_NUMBER '\1'
@@ -38,12 +41,16 @@ typedef struct reply_piece {
 } reply_piece;
 
 typedef struct exchange {
-    queue_link link;
+    chore chore;
+    struct server *server;
+    char name[128]; /* the method and the path, for the log */
     const struct route *route;
-    size_t key; /* the index of its API key; 0 if none is needed */
-    fr_text body;
-    const char *query; /* for routes on the HTTP thread; may be NULL */
-    atomic_bool abandoned;
+    size_t key;                /* the index of its API key; 0 if none is needed */
+    struct evbuffer *received; /* the body, until a worker has taken it */
+    fr_text body;              /* until the job is prepared */
+    const char *query;         /* for routes on the HTTP thread; may be NULL */
+    fr_quota quota;            /* counts all its memory; cancelled once the client has left */
+    atomic_size_t backlog;     /* bytes that the client has yet to read */
 
     /* Under the outbox's lock */
     reply_piece unsent;

@@ -38,6 +38,21 @@ int http_status(fr_status status)
     }
 }
 
+int explain_refusal(const fr_quota *quota, fr_error *why)
+{
+    const size_t mib = quota->pool->size >> 20;
+    if (quota->refusal == FR_REFUSED_FOR_NOW) {
+        fr_error_set(why, FR_ERR_LIMIT, "other requests hold the %zu MiB of memory that they share",
+                     mib);
+        return STATUS_QUEUE_FULL;
+    }
+    fr_error_set(why, FR_ERR_LIMIT,
+                 "the request needs more than %zu MiB of memory, which is the most that one may "
+                 "take of the %zu MiB that requests share",
+                 fr_quota_most(quota) >> 20, mib);
+    return STATUS_TOO_LARGE;
+}
+
 void put_failure(fr_buffer *out, dialect d, const failure *f)
 {
     const failure_names *names = NAMES;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/quota.h"
 
 typedef enum dialect { OPENAI, ANTHROPIC, LLAMA } dialect;
 
@@ -14,5 +15,8 @@ typedef struct failure {
 
 /* Clients retry a 5xx, so whatever the request can cause is a 400. */
 int http_status(fr_status status);
+
+/* The status for a quota that has refused something. */
+int explain_refusal(const fr_quota *quota, fr_error *why);
 
 void put_failure(fr_buffer *out, dialect d, const failure *f);

@@ -1,10 +1,14 @@
 /* The HTTP thread: lets a request in or refuses it, and sends what the other threads post. */
 #include <event2/buffer.h>
+#include <stdio.h>
 
 #include "base/alloc.h"
 #include "guard.h"
+#include "heap.h"
 #include "job.h"
 #include "state.h"
+
+enum { HEAVY_BODY = 1 << 20 };
 
 static const char JSON[] = "application/json; charset=utf-8";
 
@@ -25,6 +29,14 @@ static const char *path_of(struct evhttp_request *request)
 {
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     return path ? path : "";
+}
+
+static const char *method_of(struct evhttp_request *request)
+{
+    static const char *const NAMES[] = {"GET",     "POST",  "HEAD",    "PUT",  "DELETE",
+                                        "OPTIONS", "TRACE", "CONNECT", "PATCH"};
+    const size_t bit = (size_t)__builtin_ctz(evhttp_request_get_command(request));
+    return bit < FR_COUNT_OF(NAMES) ? NAMES[bit] : "?";
 }
 
 static int check_browser(const server *s, struct evhttp_request *request, fr_error *why)
@@ -81,11 +93,17 @@ static int admit(const server *s, struct evhttp_request *request, exchange *e, f
     int status = check_browser(s, request, why);
     if (status == STATUS_OK) status = check_route(s, request, e, why);
     if (status == STATUS_OK) status = check_room(s, e->route, size, why);
-    if (status != STATUS_OK) return status;
-    e->body = (fr_text){fr_alloc_zeroed(size + 1, 1), size};
-    if (!e->body.data) return REFUSE(STATUS_FAILED, "out of memory");
-    evbuffer_remove(body, e->body.data, size);
-    return STATUS_OK;
+    if (status == STATUS_OK && e->route->method == POST) {
+        e->received = evbuffer_new();
+        if (e->received && evbuffer_add_buffer(e->received, body) == 0) {
+            fr_quota_force(&e->quota, size); /* it was counted as it arrived */
+            return STATUS_OK;
+        }
+        status = REFUSE(STATUS_FAILED, "out of memory");
+    }
+    evbuffer_drain(body, size);
+    trim_heap(size);
+    return status;
 }
 
 void on_request(struct evhttp_request *request, void *user)
@@ -100,23 +118,30 @@ void on_request(struct evhttp_request *request, void *user)
     add_header(request, "X-Content-Type-Options", "nosniff");
     add_header(request, "Content-Security-Policy", "frame-ancestors 'none'");
     const bool posts = evhttp_request_get_command(request) == EVHTTP_REQ_POST;
+    e->server = s;
+    e->quota.pool = &s->memory;
     e->route = find_route(path_of(request), posts ? POST : GET);
+    snprintf(e->name, sizeof e->name, "%s %s", method_of(request), path_of(request));
     fr_error why = {0};
     const int status = admit(s, request, e, &why);
     if (status != STATUS_OK) {
         reply_piece refusal = {.status = status, .last = true};
-        if (status != STATUS_NO_CONTENT)
+        if (status != STATUS_NO_CONTENT) {
+            log_line(&s->options, "%s: %d %s", e->name, status, why.message);
             put_failure(&refusal.bytes, e->route ? e->route->dialect : LLAMA,
                         &(failure){status, .message = why.message});
+        }
         outbox_post(&s->outbox, e, &refusal);
         outbox_flush(&s->outbox);
     } else if (e->route->method == GET) {
         e->query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
-        take_exchange(s, e);
+        take_exchange(&e->chore);
     } else {
         e->counted = true;
         s->in_flight++;
-        queue_push(&s->to_prepare, &e->link);
+        e->chore.run = take_exchange;
+        const bool heavy = evbuffer_get_length(e->received) > HEAVY_BODY;
+        queue_push(&s->lanes[heavy ? LANE_HEAVY : LANE_REQUESTS], &e->chore);
     }
 }
 
@@ -127,12 +152,14 @@ void on_outbox(evutil_socket_t unused, short what, void *user)
     reply_piece piece;
     for (exchange *e; (e = outbox_take(&s->outbox, &piece));) {
         const char *type = piece.status == STATUS_OK ? e->route->content_type : NULL;
+        fr_quota_give(&e->quota, piece.bytes.capacity + piece.keep_alive.capacity);
         if (e->connection) connection_send(e->connection, &piece, type ? type : JSON);
         fr_buffer_free(&piece.bytes);
         fr_buffer_free(&piece.keep_alive);
         if (!piece.last) continue;
         s->in_flight -= e->counted;
-        fr_text_free(&e->body);
+        if (e->received) evbuffer_free(e->received);
+        fr_quota_close(&e->quota);
         fr_free(e);
     }
 }

@@ -1,15 +1,20 @@
 #include "job.h"
 
+#include <event2/buffer.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/random.h>
 #include <time.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
 #include "guard.h"
+#include "heap.h"
 #include "report.h"
 #include "state.h"
+
+enum { QUICK_TO_FREE = 8 << 20 };
 
 static void destroy(job *j)
 {
@@ -22,38 +27,45 @@ static void destroy(job *j)
     }
     fr_chat_task_free(j->task);
     fr_grammar_free(j->grammar);
+    fr_arena_free(&j->parsed);
     fr_arena_free(&j->arena);
     fr_free(j);
 }
 
-static void post(job *j, int status, bool last)
+static reply_piece take_piece(job *j, int status, bool last)
 {
-    reply_piece piece = {status, j->streaming, last, j->out, j->keep_alive};
+    const reply_piece piece = {status, j->streaming, last, j->out, j->keep_alive};
     j->out = j->keep_alive = (fr_buffer){0};
-    outbox_post(&j->server->outbox, j->exchange, &piece);
-    if (!last) return;
-    outbox_flush(&j->server->outbox);
-    destroy(j);
+    return piece;
 }
 
 void job_post(job *j)
 {
-    post(j, STATUS_OK, false);
+    reply_piece piece = take_piece(j, STATUS_OK, false);
+    outbox_post(&j->server->outbox, j->exchange, &piece);
 }
 
-void job_end(job *j)
+static int find_status(job *j)
 {
-    post(j, STATUS_OK, true);
+    const fr_quota *quota = &j->exchange->quota;
+    if (quota->tokens_reached) (void)check_length(j, quota->tokens_reached, &j->error);
+    if (j->failure.status) return j->failure.status;
+    if (j->error.status == FR_ERR_MEMORY && quota->refusal)
+        return explain_refusal(quota, &j->error);
+    return http_status(j->error.status);
 }
 
-void job_fail(job *j, const fr_error *error)
+/* Returns the status. */
+static int put_error(job *j)
 {
+    const int status = find_status(j);
     failure f = j->failure;
-    f.message = error->message;
-    if (!f.status) f.status = http_status(error->status);
+    f.status = status;
+    f.message = j->error.message;
+    log_line(&j->server->options, "%s: %d %s", j->exchange->name, status, f.message);
     const dialect d = j->exchange->route->dialect;
+    if (!j->streaming || j->out.failed) fr_buffer_free(&j->out);
     if (!j->streaming) {
-        fr_buffer_free(&j->out);
         put_failure(&j->out, d, &f);
     } else if (j->api->fail) {
         j->api->fail(j, &f);
@@ -62,7 +74,33 @@ void job_fail(job *j, const fr_error *error)
         put_failure(&j->out, d, &f);
         fr_buffer_puts(&j->out, "\n\n");
     }
-    post(j, f.status, true);
+    return status;
+}
+
+/* The last piece comes last, since it ends the quota that counts the job's memory. */
+static void end_now(chore *work)
+{
+    job *j = (job *)work;
+    exchange *e = j->exchange;
+    outbox *box = &j->server->outbox;
+    const bool left = e->quota.cancelled;
+    reply_piece piece = take_piece(j, j->status == FR_OK || left ? STATUS_OK : put_error(j), true);
+    destroy(j);
+    trim_heap(e->quota.held);
+    outbox_post(box, e, &piece);
+    outbox_flush(box);
+}
+
+void job_end(job *j)
+{
+    /* A finished request no longer belongs to the engine thread. */
+    for (size_t i = 0; i < j->submitted; i++) fr_request_cancel(j->choices[i].request);
+    j->chore.run = end_now;
+    if (j->exchange->quota.held <= QUICK_TO_FREE) {
+        end_now(&j->chore);
+    } else {
+        queue_push(&j->server->lanes[LANE_REPLIES], &j->chore);
+    }
 }
 
 fr_status fail_as(job *j, int status, fr_error *error, const char *message)
@@ -73,7 +111,7 @@ fr_status fail_as(job *j, int status, fr_error *error, const char *message)
 
 fr_status check_wanted(job *j, fr_error *error)
 {
-    if (!j->exchange->abandoned && !j->server->stopping) return FR_OK;
+    if (!j->exchange->quota.cancelled && !j->server->stopping) return FR_OK;
     return fail_as(j, STATUS_UNAVAILABLE, error, "the server is shutting down");
 }
 
@@ -81,7 +119,7 @@ fr_status check_logprob_count(const job *j, fr_error *error)
 {
     uint64_t tokens = 0;
     for (const choice *c = j->choices; c < j->choices + j->choice_count; c++)
-        tokens += c->tokens_read + (j->options.prompt_logprobs ? c->prompt->count : 0);
+        tokens += c->seen.token_count + (j->options.prompt_logprobs ? c->prompt->count : 0);
     if (tokens * (uint64_t)FR_MAX(j->options.top_logprobs, 0) <= MAX_TOP_LOGPROBS) return FR_OK;
     return fr_fail(error, FR_ERR_LIMIT, "the reply would list more than %d top log-probabilities",
                    MAX_TOP_LOGPROBS);
@@ -98,11 +136,26 @@ static fr_status name_job(job *j, fr_error *error)
     return FR_OK;
 }
 
+static void drop_received(exchange *e)
+{
+    if (!e->received) return;
+    const size_t held = e->quota.held;
+    evbuffer_free(e->received);
+    e->received = NULL;
+    trim_heap(held);
+}
+
 static fr_status read_body(job *j, fr_error *error)
 {
     fr_text *body = &j->exchange->body;
+    const size_t size = evbuffer_get_length(j->exchange->received);
+    *body = (fr_text){fr_alloc_zeroed(size + 1, 1), size};
+    if (!body->data) return fr_fail_memory(error);
+    evbuffer_copyout(j->exchange->received, body->data, size);
+    drop_received(j->exchange);
     fr_status status = fr_text_decode(body, error); /* it may be a file that curl has sent */
-    if (status == FR_OK) status = fr_json_parse(&j->arena, body->data, body->size, &j->body, error);
+    if (status == FR_OK)
+        status = fr_json_parse(&j->parsed, body->data, body->size, &j->body, error);
     if (status != FR_OK) {
         fr_error_prefix(error, "the body");
         return status;
@@ -122,19 +175,19 @@ static fr_status read_owner(job *j, fr_error *error)
                       salt ? salt->count : 0, &j->options.owner, error);
 }
 
-static fr_status check_prompts(job *j, fr_error *error)
+fr_status check_length(job *j, size_t count, fr_error *error)
 {
-    const int32_t context = j->served->context;
-    for (const prompt *p = j->prompts; p < j->prompts + j->prompt_count; p++) {
-        if (p->count < (size_t)context) continue;
-        j->failure = (failure){.prompt_count = p->count, .context = context};
-        /* Agents look for one of these two wordings, and then shorten their history. */
-        return fr_fail(error, FR_ERR_LIMIT,
-                       "prompt is too long: %zu tokens > %d maximum; the request exceeds the "
-                       "available context size",
-                       p->count, context - 1);
-    }
-    return FR_OK;
+    const size_t most = j->exchange->quota.most_tokens;
+    if (count <= most) return FR_OK;
+    if (!j->exchange->route->generates)
+        return fr_fail(error, FR_ERR_LIMIT, "the text has more than the limit of %zu tokens", most);
+    j->failure = (failure){.prompt_count = count, .context = j->served->context};
+    /* Agents look for one of these two wordings, and then shorten their history. */
+    return fr_fail(error, FR_ERR_LIMIT,
+                   "prompt is too long: %zu tokens > %zu maximum; the request exceeds the "
+                   "available context size%s",
+                   count, most,
+                   j->exchange->quota.tokens_reached ? ", and was not counted to its end" : "");
 }
 
 static fr_status make_choices(job *j, fr_error *error)
@@ -153,15 +206,46 @@ static fr_status make_choices(job *j, fr_error *error)
     j->choice_count = count;
     for (size_t i = 0; i < count; i++) {
         choice *c = &j->choices[i];
-        *c = (choice){i, &j->prompts[i / copies], .seed = j->options.seed + i % copies};
+        *c = (choice){i, &j->prompts[i / copies], .seed = j->options.seed + i % copies,
+                      .result = &c->seen};
         if (j->task) FR_TRY(fr_reply_create(j->task, j->random + i, &c->reply, error));
     }
+    return FR_OK;
+}
+
+static bool keep_strings(job *j, const char *const **strings, size_t count)
+{
+    const char **kept = fr_arena_alloc(&j->arena, count, sizeof *kept);
+    for (size_t i = 0; kept && i < count; i++) {
+        kept[i] = fr_arena_text(&j->arena, (*strings)[i], strlen((*strings)[i]));
+        if (!kept[i]) return false;
+    }
+    *strings = kept;
+    return kept != NULL;
+}
+
+/* Parsed, a body may take sixteen times its size, and the job may wait long. */
+static fr_status drop_body(job *j, fr_error *error)
+{
+    fr_request_options *o = &j->options;
+    if (j->task) { /* a chat's tools point into it, and some replies repeat it */
+        j->repeated_bytes = j->exchange->body.size;
+        return FR_OK;
+    }
+    if (!keep_strings(j, &o->stop, o->stop_count) ||
+        !keep_strings(j, &o->dry_sequence_breakers, o->dry_sequence_breaker_count))
+        return fr_fail_memory(error);
+    j->body = NULL;
+    fr_arena_free(&j->parsed);
     return FR_OK;
 }
 
 static fr_status prepare(job *j, fr_error *error)
 {
     const route *r = j->exchange->route;
+    const size_t context = (size_t)j->served->context;
+    j->exchange->quota.most_tokens =
+        r->generates ? context - 1 : FR_MAX(context, MAX_COUNTED_TOKENS);
     if (r->method == POST) {
         FR_TRY(check_wanted(j, error));
         FR_TRY(name_job(j, error));
@@ -169,14 +253,19 @@ static fr_status prepare(job *j, fr_error *error)
         FR_TRY(read_owner(j, error));
     }
     FR_TRY(r->handle(j, error));
-    if (!j->api) return FR_OK;
-    FR_TRY(check_prompts(j, error));
-    FR_TRY(make_choices(j, error));
-    return check_logprob_count(j, error);
+    if (j->api) {
+        FR_TRY(make_choices(j, error));
+        FR_TRY(check_logprob_count(j, error));
+        FR_TRY(drop_body(j, error));
+        if (j->stream) begin_stream(j);
+    }
+    return j->out.failed ? fr_fail_memory(error) : FR_OK;
 }
 
-void take_exchange(server *s, exchange *e)
+void take_exchange(chore *work)
 {
+    exchange *e = (exchange *)work;
+    server *s = e->server;
     job *j = fr_alloc(1, sizeof *j);
     if (!j) {
         outbox_post(&s->outbox, e, &(reply_piece){.last = true, .bytes.failed = true});
@@ -192,19 +281,14 @@ void take_exchange(server *s, exchange *e)
         .copies = 1,
         .options = served->defaults,
     };
-    fr_error error;
-    if (prepare(j, &error) != FR_OK) {
-        job_fail(j, &error);
-    } else if (j->api) {
-        queue_push(&s->to_generate, &j->link);
+    fr_quota_enter(e->route->method == POST ? &e->quota : NULL);
+    j->status = prepare(j, &j->error);
+    drop_received(e);
+    fr_text_free(&e->body);
+    fr_quota_enter(NULL);
+    if (j->status == FR_OK && j->api) {
+        queue_push(&s->to_generate, &j->chore);
     } else {
-        job_end(j);
+        end_now(&j->chore);
     }
-}
-
-void *run_preparer(void *user)
-{
-    server *s = user;
-    for (exchange *e; (e = queue_pop(&s->to_prepare, true));) take_exchange(s, e);
-    return NULL;
 }

@@ -10,7 +10,12 @@
 #include "routes.h"
 #include "server.h"
 
-enum { MAX_CHOICES = 256, MAX_TOP_LOGPROBS = 4000000, MAX_BIASES = 1 << 18 };
+enum {
+    MAX_CHOICES = 256,
+    MAX_TOP_LOGPROBS = 4000000,
+    MAX_BIASES = 1 << 18,
+    MAX_COUNTED_TOKENS = 1 << 20
+};
 
 typedef enum part_kind { PART_TEXT, PART_REASONING, PART_CALL } part_kind;
 
@@ -33,16 +38,17 @@ typedef struct part {
 typedef struct prompt {
     const fr_token *ids;
     size_t count;
-    const fr_json *text; /* NULL unless it was given as one string */
+    fr_text text; /* empty unless it was given as one string */
 } prompt;
 
 typedef struct choice {
     size_t index;
     const prompt *prompt;
     uint64_t seed;
-    fr_request *request;
-    const fr_result *result;
-    fr_reply *reply; /* NULL without a chat template: all is text */
+    fr_request *request;     /* NULL until there is a slot for it */
+    fr_result seen;          /* a copy of its result, which a worker may read during a step */
+    const fr_result *result; /* that copy */
+    fr_reply *reply;         /* NULL without a chat template: all is text */
 
     part *parts;
     size_t part_count;
@@ -82,13 +88,17 @@ typedef struct api {
 } api;
 
 struct job {
-    queue_link link;
+    chore chore;
     server *server;
     const served_model *served;
     const fr_tokenizer *tokenizer;
     exchange *exchange;
     fr_arena arena;
-    const fr_json *body;
+    fr_arena parsed;       /* holds the body, */
+    const fr_json *body;   /* which goes once the job is prepared, unless it is a chat */
+    size_t repeated_bytes; /* of the body, that each choice's ending may repeat */
+    fr_status status;
+    fr_error error;
     failure failure; /* a handler may set all but the message */
     fr_buffer out;
     fr_buffer keep_alive; /* a new one, to be posted with `out` */
@@ -125,18 +135,21 @@ struct job {
     size_t number;
     choice *choices;
     size_t choice_count;
+    size_t submitted;
+    bool lent;      /* a worker is writing for it */
+    bool held;      /* its requests sit out, for that worker or for a slow client */
+    bool written;   /* to its end */
     bool streaming; /* the headers have gone, so a failure can only be an event */
 };
 
 /* Runs the exchange's handler. Then either the reply is posted or the job waits for the engine. */
-void take_exchange(server *s, exchange *e);
+void take_exchange(chore *work);
 
 /* Posts what a stream has written. */
 void job_post(job *j);
 
-/* Both post the rest of the reply and free the job. */
+/* Frees the job, and posts the rest of the reply or, if its status is not FR_OK, the error. */
 void job_end(job *j);
-void job_fail(job *j, const fr_error *error);
 
 /* For a handler's failure that is not a 400. */
 fr_status fail_as(job *j, int status, fr_error *error, const char *message);
@@ -146,6 +159,15 @@ fr_status check_wanted(job *j, fr_error *error);
 
 /* Refuses a job whose lists of likeliest tokens have outgrown what one reply may hold. */
 fr_status check_logprob_count(const job *j, fr_error *error);
+
+/* Refuses a prompt that has at least this many tokens, if that is too many for the route. */
+fr_status check_length(job *j, size_t count, fr_error *error);
+
+/* write.c: roughly how long write_job would take, in tokens and log-probabilities to be written. */
+size_t cost_of_writing(const job *j);
+
+/* Sets `status`, and at last `written`. */
+void write_job(job *j);
 
 /* parts.c: writes what a stream can say as soon as its request is accepted. */
 void begin_stream(job *j);

@@ -72,6 +72,8 @@ static void put_engine(job *j, const fr_engine_stats *s)
         {"forerun:http_requests_in_flight", (double)j->server->in_flight,
          "Requests taken and not yet answered."},
         {"forerun:http_connections", (double)j->server->connections.count, "Open connections."},
+        {"forerun:request_memory_bytes", (double)j->server->memory.used, "Held by requests."},
+        {"forerun:request_memory_limit_bytes", (double)j->server->memory.size, "The most of that."},
     };
     put_metrics(j, metrics, FR_COUNT_OF(metrics));
     describe(&j->out, "vllm:cache_config_info", "The size and number of KV pages.");

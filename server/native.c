@@ -29,7 +29,8 @@ static void put_ending(job *j, const choice *c)
     fr_buffer_printf(&j->out, "%" PRIu64, c->seed);
     put_settings(&j->out, &j->options);
     put(&j->out, "}");
-    put_member(&j->out, "prompt", c->prompt->text);
+    const fr_text prompt_text = c->prompt->text;
+    if (prompt_text.data) put(&j->out, "'prompt':%.*s", (int)prompt_text.size, prompt_text.data);
     put(&j->out,
         "'has_new_line':%i,'truncated':%i,'stop_type':%s,'stopping_word':%s,'tokens_cached':%zu",
         memchr(r->text, '\n', r->text_size) != NULL, r->finish == FR_FINISH_CONTEXT,

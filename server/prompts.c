@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/alloc.h"
 #include "warnings.h"
 
 fr_status read_chat(job *j, const char *request, size_t size, fr_error *error)
@@ -15,8 +16,8 @@ fr_status read_chat(job *j, const char *request, size_t size, fr_error *error)
     for (size_t i = 0; i < info->warning_count; i++) warn(j, "%s", info->warnings[i]);
     j->prompts = fr_arena_alloc(&j->arena, 1, sizeof *j->prompts);
     if (!j->prompts) return fr_fail_memory(error);
-    j->prompts[j->prompt_count++] = (prompt){info->tokens, info->token_count, NULL};
-    return FR_OK;
+    j->prompts[j->prompt_count++] = (prompt){.ids = info->tokens, .count = info->token_count};
+    return check_length(j, info->token_count, error);
 }
 
 static fr_status add_ids(const job *j, const fr_json *item, unsigned flags, fr_buffer *ids,
@@ -41,17 +42,23 @@ static fr_status add_ids(const job *j, const fr_json *item, unsigned flags, fr_b
 fr_status tokenize_value(job *j, const fr_json *value, unsigned flags, prompt *p, fr_error *error)
 {
     fr_buffer ids = {0};
+    const size_t most = j->exchange->quota.most_tokens;
     fr_status status = value->kind == FR_JSON_ARRAY ? FR_OK : add_ids(j, value, flags, &ids, error);
     EACH_ITEM (item, value) {
-        if (status == FR_OK) status = add_ids(j, item, flags, &ids, error);
+        if (status != FR_OK) break;
+        if (item->kind == FR_JSON_STRING && ids.size / sizeof(fr_token) > 2 * most) {
+            j->exchange->quota.tokens_reached = ids.size / sizeof(fr_token);
+            break;
+        }
+        status = add_ids(j, item, flags, &ids, error);
         flags &= ~(unsigned)FR_TOKENIZE_ADD_SPECIAL; /* only a text that comes first gets BOS */
     }
     void *kept = fr_arena_alloc(&j->arena, ids.size, 1);
     if (kept) memcpy(kept, fr_buffer_text(&ids), ids.size);
     if (status == FR_OK && (!kept || ids.failed)) status = fr_fail_memory(error);
-    *p = (prompt){kept, ids.size / sizeof(fr_token), value->kind == FR_JSON_STRING ? value : NULL};
+    *p = (prompt){.ids = kept, .count = ids.size / sizeof(fr_token)};
     fr_buffer_free(&ids);
-    return status;
+    return status == FR_OK ? check_length(j, p->count, error) : status;
 }
 
 static bool is_list_of_prompts(const fr_json *value)
@@ -76,11 +83,15 @@ fr_status read_prompts(job *j, fr_error *error)
     if (!j->prompts) return fr_fail_memory(error);
     const unsigned flags = FR_TOKENIZE_ADD_SPECIAL | FR_TOKENIZE_PARSE_SPECIAL;
     for (; j->prompt_count < count; j->prompt_count++) {
-        const fr_status status = tokenize_value(j, several ? &field->items[j->prompt_count] : field,
-                                                flags, &j->prompts[j->prompt_count], error);
-        if (status == FR_OK) continue;
-        fr_error_prefix(error, "prompt");
-        return status;
+        const fr_json *value = several ? &field->items[j->prompt_count] : field;
+        prompt *p = &j->prompts[j->prompt_count];
+        const fr_status status = tokenize_value(j, value, flags, p, error);
+        if (status != FR_OK && !j->failure.prompt_count) fr_error_prefix(error, "prompt");
+        FR_TRY(status);
+        if (value->kind != FR_JSON_STRING) continue;
+        p->text = (fr_text){fr_arena_text(&j->arena, value->text, value->count), value->count};
+        if (!p->text.data) return fr_fail_memory(error);
+        j->repeated_bytes = FR_MAX(j->repeated_bytes, value->count);
     }
     return FR_OK;
 }

@@ -1,8 +1,8 @@
 #include "queue.h"
 
-#include <stddef.h>
+#include <time.h>
 
-void queue_push(queue *q, queue_link *item)
+void queue_push(queue *q, chore *item)
 {
     pthread_mutex_lock(&q->lock);
     item->next = NULL;
@@ -12,11 +12,18 @@ void queue_push(queue *q, queue_link *item)
     pthread_mutex_unlock(&q->lock);
 }
 
-void *queue_pop(queue *q, bool wait)
+chore *queue_pop(queue *q, int32_t wait_ms)
 {
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    const int64_t ns = end.tv_nsec + (int64_t)wait_ms * 1000000;
+    end = (struct timespec){end.tv_sec + ns / 1000000000, ns % 1000000000};
     pthread_mutex_lock(&q->lock);
-    while (wait && !q->first && !q->closed) pthread_cond_wait(&q->changed, &q->lock);
-    queue_link *item = q->first;
+    for (bool waits = wait_ms != 0; waits && !q->first && !q->closed;) {
+        waits = (wait_ms < 0 ? pthread_cond_wait(&q->changed, &q->lock)
+                             : pthread_cond_timedwait(&q->changed, &q->lock, &end)) == 0;
+    }
+    chore *item = q->first;
     if (item) q->first = item->next;
     pthread_mutex_unlock(&q->lock);
     return item;
@@ -28,4 +35,12 @@ void queue_close(queue *q)
     q->closed = true;
     pthread_cond_broadcast(&q->changed);
     pthread_mutex_unlock(&q->lock);
+}
+
+bool queue_is_spent(queue *q)
+{
+    pthread_mutex_lock(&q->lock);
+    const bool spent = q->closed && !q->first;
+    pthread_mutex_unlock(&q->lock);
+    return spent;
 }

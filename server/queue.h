@@ -1,19 +1,21 @@
-/* queue.h - hands things from thread to thread, oldest first. It never allocates. */
+/* queue.h - hands work from thread to thread, oldest first. It never allocates. */
 #pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* The first member of whatever is queued. */
-typedef struct queue_link {
-    struct queue_link *next;
-} queue_link;
+typedef struct chore {
+    struct chore *next;
+    void (*run)(struct chore *work); /* for a worker to call */
+} chore;
 
 typedef struct queue {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    queue_link *first;
-    queue_link *last;
+    chore *first;
+    chore *last;
     bool closed;
 } queue;
 
@@ -22,9 +24,12 @@ typedef struct queue {
         .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER \
     }
 
-void queue_push(queue *q, queue_link *item);
+void queue_push(queue *q, chore *item);
 
-/* NULL if the queue is empty; with `wait`, only once it is closed too. */
-void *queue_pop(queue *q, bool wait);
+/* NULL if the queue is still empty after this long, or once it is closed. -1 waits for good. */
+chore *queue_pop(queue *q, int32_t wait_ms);
 
 void queue_close(queue *q);
+
+/* Whether it is closed and empty. */
+bool queue_is_spent(queue *q);

@@ -185,7 +185,7 @@ void put_logprobs(job *j, const choice *c, size_t first)
 {
     const fr_result *r = c->result;
     put(&j->out, "[");
-    for (size_t i = first; i < c->tokens_read; i++) {
+    for (size_t i = first; i < c->tokens_read && !j->out.failed; i++) {
         open_logprob(j, (fr_logprob){r->tokens[i], r->logprobs[i]}, answer_token_bytes(j, c, i));
         put_likeliest(j, j->options.sampled_logprobs ? "top_probs" : "top_logprobs", r, i);
         put(&j->out, "}");

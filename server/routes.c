@@ -15,20 +15,20 @@ static fr_status refuse(job *j, fr_error *error)
     serve_page, LLAMA, .needs_no_key = true, .content_type = type "; charset=utf-8"
 
 static const route ROUTES[] = {
-    {POST, "/v1/chat/completions /chat/completions", serve_chat, .dialect = OPENAI},
+    {POST, "/v1/chat/completions /chat/completions", serve_chat, OPENAI, .generates = true},
     {POST, "/v1/chat/completions/input_tokens /chat/completions/input_tokens", serve_chat_count,
      .dialect = OPENAI},
-    {POST, "/v1/completions", serve_completions, .dialect = OPENAI},
-    {POST, "/v1/responses /responses", serve_responses, .dialect = OPENAI},
+    {POST, "/v1/completions", serve_completions, OPENAI, .generates = true},
+    {POST, "/v1/responses /responses", serve_responses, OPENAI, .generates = true},
     {POST, "/v1/responses/input_tokens /responses/input_tokens", serve_responses_count,
      .dialect = OPENAI},
     {GET, "/v1/models /models", serve_models, .dialect = OPENAI},
     {GET, "/v1/models/*", serve_model, .dialect = OPENAI},
 
-    {POST, "/v1/messages", serve_messages, .dialect = ANTHROPIC},
+    {POST, "/v1/messages", serve_messages, ANTHROPIC, .generates = true},
     {POST, "/v1/messages/count_tokens", serve_messages_count, .dialect = ANTHROPIC},
 
-    {POST, "/completion /completions", serve_native, .dialect = LLAMA},
+    {POST, "/completion /completions", serve_native, LLAMA, .generates = true},
     {POST, "/tokenize", serve_tokenize, .dialect = LLAMA},
     {POST, "/detokenize", serve_detokenize, .dialect = LLAMA},
     {POST, "/apply-template", serve_apply_template, .dialect = LLAMA},

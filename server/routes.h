@@ -16,6 +16,7 @@ typedef struct route {
     handler *handle;
     dialect dialect;
     bool needs_no_key;
+    bool generates;           /* so its prompts must fit the context */
     bool takes_array;         /* as its body, instead of an object */
     const char *content_type; /* NULL is JSON */
 } route;

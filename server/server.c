@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/system.h"
 #include "event_memory.h"
+#include "heap.h"
 #include "state.h"
 
 enum {
@@ -15,6 +16,7 @@ enum {
     STACK_BYTES =
         8 << 20, /* templates and grammars recurse, and some systems give threads little */
     DRAIN_TICK_US = 10000,
+    BODIES_IN_MEMORY = 64,  /* of the largest size, or 1 GiB, is the most that requests get */
     LAST_WORDS_TICKS = 100, /* for clients to read why their requests ended */
 };
 
@@ -34,7 +36,7 @@ static void on_signal(evutil_socket_t number, short what, void *user)
 {
     (void)what;
     server *s = user;
-    const bool patient = number == SIGTERM && s->drain_end_ms == 0;
+    const bool patient = number != SIGINT && s->drain_end_ms == 0;
     s->drain_end_ms = fr_now_ms() + (patient ? s->options.drain_s * 1e3 : 0);
     event_add(s->drain_tick, &(struct timeval){.tv_usec = DRAIN_TICK_US});
 }
@@ -43,17 +45,23 @@ static void *run_http(void *user)
 {
     server *s = user;
     event_base_loop(s->events, EVLOOP_NO_EXIT_ON_EMPTY);
-    queue_close(&s->to_prepare);
+    for (size_t i = 0; i < LANES; i++) queue_close(&s->lanes[i]);
     queue_close(&s->to_generate);
     return NULL;
 }
 
-static fr_status start_thread(server *s, void *(*run)(void *), fr_error *error)
+static void *run_worker(void *chores)
+{
+    for (chore *work; (work = queue_pop(chores, -1));) work->run(work);
+    return NULL;
+}
+
+static fr_status start_thread(server *s, void *(*run)(void *), void *user, fr_error *error)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    const int failure = pthread_create(&s->threads[s->thread_count], &attributes, run, s);
+    const int failure = pthread_create(&s->threads[s->thread_count], &attributes, run, user);
     pthread_attr_destroy(&attributes);
     if (failure)
         return fr_fail(error, FR_ERR_MEMORY, "cannot start a thread: %s", strerror(failure));
@@ -75,12 +83,14 @@ static void set_up_http(server *s)
     /* evhttp's own refusal is a web page, so it is left only the bodies far over the limit. */
     evhttp_set_max_body_size(s->http, (ev_ssize_t)s->options.max_body_mib << 21);
     s->connections = (connections){.options = &s->options, .events = s->events};
+    s->connections.unsent.pool = &s->memory;
     connections_watch(&s->connections, s->http);
 }
 
 static fr_status set_up(server *s, fr_error *error)
 {
     signal(SIGPIPE, SIG_IGN);
+    tune_heap();
     back_event_memory();
     if (evthread_use_pthreads() != 0 || !(s->events = event_base_new()))
         return fr_fail(error, FR_ERR_IO, "cannot start the event loop");
@@ -89,14 +99,19 @@ static fr_status set_up(server *s, fr_error *error)
     s->drain_tick = event_new(s->events, -1, EV_PERSIST, on_drain_tick, s);
     s->signals[0] = evsignal_new(s->events, SIGTERM, on_signal, s);
     s->signals[1] = evsignal_new(s->events, SIGINT, on_signal, s);
+    s->signals[2] = evsignal_new(s->events, SIGHUP, on_signal, s);
     s->board.slots = fr_alloc_zeroed((size_t)s->options.slots, sizeof *s->board.slots);
     if (!s->http || !s->outbox.wake || !s->drain_tick || !s->signals[0] || !s->signals[1] ||
-        !s->board.slots)
+        !s->signals[2] || !s->board.slots)
         return fr_fail_memory(error);
     set_up_http(s);
     FR_TRY(listen_on_host(s, error));
-    FR_TRY(start_thread(s, run_http, error));
-    for (size_t i = 0; i < PREPARERS; i++) FR_TRY(start_thread(s, run_preparer, error));
+    FR_TRY(start_thread(s, run_http, s, error));
+    static const lane LANE_OF[WORKERS] = {LANE_REQUESTS, LANE_REQUESTS, LANE_REQUESTS,
+                                          LANE_REQUESTS, LANE_REPLIES,  LANE_HEAVY,
+                                          LANE_HEAVY};
+    for (size_t i = 0; i < WORKERS; i++)
+        FR_TRY(start_thread(s, run_worker, &s->lanes[LANE_OF[i]], error));
     return FR_OK;
 }
 
@@ -108,7 +123,8 @@ fr_status server_start(const server_options *options, server **s, fr_error *erro
     *made = (server){
         .options = *options,
         .started = time(NULL),
-        .to_prepare = EMPTY_QUEUE,
+        .memory.size = FR_MAX(1 << 30, ((size_t)options->max_body_mib << 20) * BODIES_IN_MEMORY),
+        .lanes = {EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE},
         .to_generate = EMPTY_QUEUE,
         .outbox.lock = PTHREAD_MUTEX_INITIALIZER,
         .board.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -136,8 +152,14 @@ fr_status server_run(server *s, const served_model *served, fr_engine *engine, f
 {
     /* Until now there was nothing to finish or save, so a signal just ended the process. */
     for (size_t i = 0; i < FR_COUNT_OF(s->signals); i++) {
+        struct sigaction old;
+        if (event_get_signal(s->signals[i]) == SIGHUP && sigaction(SIGHUP, NULL, &old) == 0 &&
+            old.sa_handler == SIG_IGN)
+            continue; /* under nohup */
         if (event_add(s->signals[i], NULL) != 0) return fr_fail_memory(error);
     }
+    const uint64_t spare = FR_MAX(fr_engine_get_stats(engine)->spare_bytes, LEAST_REQUEST_BYTES);
+    if (spare < s->memory.size) s->memory.size = spare;
     run_engine(s, served, engine);
     join_threads(s);
     return FR_OK;
@@ -149,7 +171,8 @@ void server_free(server *s)
     if (s->thread_count > 0) event_base_loopexit(s->events, NULL);
     join_threads(s);
     if (s->http) evhttp_free(s->http);
-    struct event *const events[] = {s->outbox.wake, s->drain_tick, s->signals[0], s->signals[1]};
+    struct event *const events[] = {s->outbox.wake, s->drain_tick, s->signals[0], s->signals[1],
+                                    s->signals[2]};
     for (size_t i = 0; i < FR_COUNT_OF(events); i++) {
         if (events[i]) event_free(events[i]);
     }

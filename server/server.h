@@ -3,7 +3,8 @@
  * A request passes through three kinds of thread, and belongs to one at a time:
  *
  *   HTTP thread    sockets, guards and the status routes; never waits for the others    http.c
- *   preparers      JSON, templates, tokens and grammars, any of which may be slow       job.c
+ *   workers        JSON, templates, tokens and grammars, any of which may be slow       job.c
+ *                  and replies that are large                                           write.c
  *   engine thread  submits, steps, and turns new tokens into each API's events          generate.c
  */
 #pragma once
@@ -31,7 +32,7 @@ typedef struct server_options {
     int32_t ping_s; /* 0 sends no comments, and an API's own keep-alive at the usual pace */
     bool no_page;
     bool no_slots;
-    void (*log)(const char *line);      /* may be NULL; the engine thread calls it */
+    void (*log)(const char *line);      /* may be NULL; any thread calls it */
     void (*warn)(const char *sentence); /* may be NULL; any thread calls it */
 } server_options;
 
@@ -50,12 +51,16 @@ typedef struct served_model {
     size_t lora_count;
     bool speculates;
     int32_t context;
-    void (*on_ready)(void *user); /* requests and signals are taken from now on */
-    void (*between_steps)(void *user);
+    void (*on_ready)(void *user);      /* requests and signals are taken from now on */
+    void (*between_steps)(void *user); /* and every second while idle */
     void *user;
 } served_model;
 
 typedef struct server server;
+
+/* Requests share what the engine leaves of the memory budget, but at least this much. A default
+ * context should leave the second. */
+enum { LEAST_REQUEST_BYTES = 32 << 20, WANTED_REQUEST_BYTES = 256 << 20 };
 
 /* Listens at once, and answers 503 until server_run. */
 fr_status server_start(const server_options *options, server **s, fr_error *error);
@@ -64,8 +69,8 @@ fr_status server_start(const server_options *options, server **s, fr_error *erro
 const char *server_url(const server *s);
 bool server_on_loopback(const server *s);
 
-/* Makes the caller the engine thread until SIGTERM has drained the requests, or SIGINT has ended
- * them. By then the server has let go of `served` and `engine`. */
+/* Makes the caller the engine thread until SIGTERM or SIGHUP has drained the requests, or SIGINT
+ * has ended them. By then the server has let go of `served` and `engine`. */
 fr_status server_run(server *s, const served_model *served, fr_engine *engine, fr_error *error);
 
 void server_free(server *s);

@@ -5,7 +5,17 @@
 #include "exchange.h"
 #include "server.h"
 
-enum { PREPARERS = 4, MAX_DRAFTERS = 16 };
+enum { MAX_DRAFTERS = 16 };
+
+/* Each has workers of its own, so that slow work waits only behind its like. */
+typedef enum lane {
+    LANE_REQUESTS, /* prepares ordinary bodies */
+    LANE_REPLIES,  /* writes or frees what is only a little too much for the engine thread */
+    LANE_HEAVY,    /* large bodies and large replies */
+    LANES
+} lane;
+
+enum { WORKERS = 7 };
 
 typedef struct slot {
     size_t task;
@@ -35,18 +45,19 @@ struct server {
 
     _Atomic(const served_model *) served; /* NULL while it loads */
     atomic_bool stopping;                 /* unfinished requests are to fail */
-    queue to_prepare;                     /* of exchanges */
-    queue to_generate;                    /* of jobs */
+    fr_quota_pool memory;                 /* for all that requests hold */
+    queue lanes[LANES];
+    queue to_generate; /* of jobs that are new, or back from a worker */
     outbox outbox;
     board board;
 
-    pthread_t threads[1 + PREPARERS];
+    pthread_t threads[1 + WORKERS];
     size_t thread_count;
 
     /* The HTTP thread's own, once it runs */
     struct event_base *events;
     struct evhttp *http;
-    struct event *signals[2];
+    struct event *signals[3];
     struct event *drain_tick;
     double drain_end_ms; /* 0 until a signal comes */
     int last_words_ticks;
@@ -61,6 +72,8 @@ void on_outbox(evutil_socket_t unused, short what, void *user);
 /* listen.c */
 fr_status listen_on_host(server *s, fr_error *error);
 
-/* job.c and generate.c. Both return once their queue is closed. */
-void *run_preparer(void *user);
+/* log.c: does nothing without -v. */
+void log_line(const server_options *options, const char *format, ...) FR_PRINTF(2, 3);
+
+/* generate.c: returns once its queue is closed. */
 void run_engine(server *s, const served_model *served, fr_engine *engine);

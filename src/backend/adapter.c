@@ -34,6 +34,11 @@ void fr_adapter_free(fr_adapter *adapter)
     fr_free(adapter);
 }
 
+size_t fr_adapter_bytes(const fr_adapter *adapter)
+{
+    return adapter->arena.total;
+}
+
 static bool pack_into(const fr_kernels *kernels, const float *values, const fr_matrix *matrix,
                       uint8_t *data)
 {

@@ -37,6 +37,9 @@ size_t fr_matrix_outputs(const fr_matrix *matrix);
 fr_adapter *fr_adapter_create(const fr_weights *weights);
 void fr_adapter_free(fr_adapter *adapter);
 
+/* What it takes of the host's memory. */
+size_t fr_adapter_bytes(const fr_adapter *adapter);
+
 /* Copies the factors. A matrix takes one change. False when out of memory. */
 bool fr_adapter_add(fr_adapter *adapter, const fr_matrix *matrix, const fr_low_rank *change);
 

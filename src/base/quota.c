@@ -18,22 +18,22 @@ fr_quota *fr_quota_current(void)
     return current;
 }
 
-static size_t open_to(const fr_quota_pool *pool, bool running)
+static size_t open_to(const fr_quota *quota)
 {
-    return running ? pool->size : pool->size / 8 * 7;
+    return quota->running ? quota->pool->size : quota->pool->size / 8 * 7;
 }
 
-size_t fr_quota_most(const fr_quota_pool *pool)
+size_t fr_quota_most(const fr_quota *quota)
 {
-    return open_to(pool, false) / 3 * 2;
+    return open_to(quota) / 3 * 2;
 }
 
 bool fr_quota_take(fr_quota *quota, size_t bytes)
 {
     if (quota->cancelled) return false;
-    const size_t room = open_to(quota->pool, quota->running);
+    const size_t room = open_to(quota);
     const size_t held = quota->held + bytes;
-    if (bytes > room || held > room / 3 * 2) {
+    if (bytes > room || held > fr_quota_most(quota)) {
         quota->refusal = FR_REFUSED_FOR_GOOD;
         return false;
     }

@@ -30,6 +30,11 @@ typedef struct fr_quota {
     atomic_bool running;        /* it may use the eighth of the pool that newcomers cannot */
     atomic_bool cancelled;      /* it gets nothing more, which soon ends any work for it */
     _Atomic fr_refusal refusal; /* the latest */
+
+    /* If not 0, the tokenizer gives up on a large text that has more tokens than this, and leaves
+     * a count that the text is sure to reach. */
+    size_t most_tokens;
+    size_t tokens_reached;
 } fr_quota;
 
 /* Puts this thread under `quota`, which may be NULL, and returns the one that it was under. */
@@ -47,5 +52,5 @@ void fr_quota_give(fr_quota *quota, size_t bytes);
 /* Gives back all. What is still allocated is no longer counted. */
 void fr_quota_close(fr_quota *quota);
 
-/* The most that one can hold before it runs. */
-size_t fr_quota_most(const fr_quota_pool *pool);
+/* The most that it could hold if it were alone. */
+size_t fr_quota_most(const fr_quota *quota);

@@ -36,6 +36,8 @@ fr_draft_memory fr_drafters_memory(const fr_draft_setup *setup)
         const fr_draft_memory own = REGISTRY[i]->memory(setup);
         memory.fixed += own.fixed;
         memory.page += own.page;
+        memory.files += own.files;
+        memory.learning += own.learning;
     }
     return memory;
 }
@@ -49,6 +51,15 @@ fr_status fr_drafters_start(fr_drafters *drafters, fr_draft_setup setup, fr_erro
         FR_TRY(fr_drafters_add(drafters, table, error));
         if (table->start)
             FR_TRY(table->start(drafters->shared[drafters->count - 1], &setup, error));
+    }
+    return FR_OK;
+}
+
+fr_status fr_drafters_start_save(const fr_drafters *drafters, fr_error *error)
+{
+    for (size_t i = 0; i < drafters->count; i++) {
+        if (drafters->tables[i]->start_save)
+            FR_TRY(drafters->tables[i]->start_save(drafters->shared[i], error));
     }
     return FR_OK;
 }

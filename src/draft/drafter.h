@@ -19,6 +19,7 @@ typedef struct fr_draft_setup {
     fr_pool *pool;        /* the engine's threads */
     unsigned sources;     /* a bit for each that is wanted */
     const fr_model *head; /* if one of them is a head */
+    unsigned halvings;    /* of the tables that learn, where the budget is short */
 } fr_draft_setup;
 
 typedef struct fr_draft_request {
@@ -49,7 +50,9 @@ typedef struct fr_draft_request {
 /* Bytes that drafters take from the model's budget. */
 typedef struct fr_draft_memory {
     uint64_t fixed;
-    uint64_t page; /* for each page of the context */
+    uint64_t page;     /* for each page of the context */
+    uint64_t files;    /* of the host's memory, for n-gram caches that are read or saved */
+    uint64_t learning; /* and for tables that can be halved */
 } fr_draft_memory;
 
 /* A request's state in each drafter. Start from {0}. */
@@ -86,7 +89,8 @@ typedef struct fr_drafter {
     fr_draft_memory (*memory)(const fr_draft_setup *setup);
     fr_status (*start)(void *shared, const fr_draft_setup *setup, fr_error *error);
     fr_status (*save)(void *shared, fr_error *error);
-    void (*stop)(void *shared); /* also after a failed start */
+    fr_status (*start_save)(void *shared, fr_error *error); /* the same, without waiting */
+    void (*stop)(void *shared);                             /* also after a failed start */
 
     void (*propose)(void *shared, void *sequence, const fr_draft_request *request, fr_tree *tree);
     /* For a drafter that takes real time. It comes after the others, once for all sequences, and
@@ -126,6 +130,7 @@ fr_draft_memory fr_drafters_memory(const fr_draft_setup *setup);
 fr_status fr_drafters_start(fr_drafters *drafters, fr_draft_setup setup, fr_error *error);
 fr_status fr_drafters_add(fr_drafters *drafters, const fr_drafter *table, fr_error *error);
 fr_status fr_drafters_save(const fr_drafters *drafters, fr_error *error);
+fr_status fr_drafters_start_save(const fr_drafters *drafters, fr_error *error);
 void fr_drafters_free(fr_drafters *drafters);
 
 /* Returns the time that it charged to accounts. */

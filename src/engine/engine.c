@@ -56,7 +56,18 @@ static void add_checkpoints(const fr_model *model, const fr_engine_options *o, f
     if (size->window_pages) size->window_pages += bytes / fr_kv_page_bytes(&model->kv, true);
 }
 
-static fr_runner_size plan_memory(const fr_engine *engine, const fr_engine_options *o)
+/* What can do with less takes only a part of the room. Returns the caller's bytes. */
+static uint64_t set_aside(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size)
+{
+    const uint64_t room = fr_budget_claimable(engine->model, *size);
+    const uint64_t callers = FR_MIN(o->wanted_bytes, room / 4);
+    fr_speculation_count_tables(engine, o, size, room / (o->context ? 4 : 16));
+    size->set_aside += callers;
+    return callers;
+}
+
+static fr_status plan_memory(fr_engine *engine, const fr_engine_options *o, fr_runner_size *planned,
+                             fr_error *error)
 {
     const fr_model *model = engine->model;
     fr_runner_size size = {
@@ -68,12 +79,20 @@ static fr_runner_size plan_memory(const fr_engine *engine, const fr_engine_optio
         .states = model->shape.recurrent.layers ? engine->sequences : 0,
         .taps = engine->taps,
     };
+    FR_TRY(fr_speculation_count_files(engine, o, &size, error));
+    /* A default context gives way to those, but they give way to whatever the user has asked for.
+     */
+    uint64_t callers = o->context ? 0 : set_aside(engine, o, &size);
     add_checkpoints(model, o, &size);
     /* The model's default context left room for one request, without checkpoints. */
     if (!o->context)
         size.context = FR_MIN(engine->context, FR_MAX(fr_budget_fit(model, size), FR_PAGE));
     size.window_pages = FR_MIN(size.window_pages, FR_DIV_UP(size.context, FR_PAGE));
-    return size;
+    FR_TRY(fr_speculation_fit(engine, o, &size, error));
+    if (o->context) callers = set_aside(engine, o, &size);
+    engine->stats.spare_bytes = callers + fr_budget_unclaimed(model, size);
+    *planned = size;
+    return FR_OK;
 }
 
 static void copy_page(void *backend, bool windowed, uint32_t from, uint32_t to)
@@ -92,8 +111,8 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
     FR_TRY(fr_speculation_start(engine, o, error));
     engine->outputs = engine->sequences + engine->speculation.planner.budget + FR_SCORED_ROWS;
 
-    fr_runner_size size = plan_memory(engine, o);
-    FR_TRY(fr_speculation_fit(engine, o, &size, error));
+    fr_runner_size size;
+    FR_TRY(plan_memory(engine, o, &size, error));
     engine->context = size.context;
     FR_TRY(fr_pool_create(size.threads, &engine->pool, error));
     size.pool = engine->pool;

@@ -19,6 +19,7 @@ typedef struct fr_speculation {
     fr_real_rows *real_rows;
     uint64_t passes; /* tells whether a request's last logits are still there */
     bool residual;
+    unsigned halvings; /* as in fr_draft_setup */
 
     double unit_ms;     /* a pass of one row, lately */
     double drafting_ms; /* what drafters that take real time took, for this pass */
@@ -41,6 +42,13 @@ typedef struct fr_guessing {
 /* Comes before the engine's runner is made, which needs planner.budget more outputs. */
 fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *options,
                                fr_error *error);
+
+/* These two set bytes aside for n-gram caches: those that files call for, and then tables that
+ * learn, in `room` if they can shrink so far. */
+fr_status fr_speculation_count_files(fr_engine *engine, const fr_engine_options *options,
+                                     fr_runner_size *size, fr_error *error);
+void fr_speculation_count_tables(fr_engine *engine, const fr_engine_options *options,
+                                 fr_runner_size *size, uint64_t room);
 
 /* Leaves drafters their share of the budget, by shortening a context that the user did not set,
  * and adds the taps that they read. */

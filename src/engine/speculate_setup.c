@@ -38,7 +38,38 @@ static fr_draft_setup setup_of(const fr_engine *engine, const fr_engine_options 
     const bool has_head = s->sources.bits & fr_drafter_head.sources;
     const fr_model *head = s->own_head ? s->own_head : o->draft_model;
     return (fr_draft_setup){
-        engine->model, o, engine->context, engine->pool, s->sources.bits, has_head ? head : NULL};
+        engine->model,          o,          engine->context, engine->pool, s->sources.bits,
+        has_head ? head : NULL, s->halvings};
+}
+
+static fr_draft_memory ngram_memory(const fr_engine *engine, const fr_engine_options *o)
+{
+    fr_draft_setup setup = setup_of(engine, o);
+    setup.sources &= fr_drafter_lookup.sources; /* a head may not be open yet */
+    return fr_drafters_memory(&setup);
+}
+
+fr_status fr_speculation_count_files(fr_engine *engine, const fr_engine_options *o,
+                                     fr_runner_size *size, fr_error *error)
+{
+    const uint64_t needed = ngram_memory(engine, o).files;
+    const uint64_t room = fr_budget_claimable(engine->model, *size);
+    size->set_aside += needed;
+    if (needed <= room || room == 0) return FR_OK; /* without any, the context is to blame */
+    return fr_fail(error, FR_ERR_LIMIT,
+                   "the n-gram caches need %" PRIu64 " MiB, but only %" PRIu64
+                   " MiB of the budget are left",
+                   FR_DIV_UP(needed, 1 << 20), room >> 20);
+}
+
+void fr_speculation_count_tables(fr_engine *engine, const fr_engine_options *o,
+                                 fr_runner_size *size, uint64_t room)
+{
+    enum { MOST_HALVINGS = 5 };
+    fr_speculation *s = &engine->speculation;
+    const uint64_t wanted = ngram_memory(engine, o).learning;
+    while (wanted >> s->halvings > room && s->halvings < MOST_HALVINGS) s->halvings++;
+    size->set_aside += FR_MIN(wanted >> s->halvings, room);
 }
 
 static fr_status fit(const fr_draft_setup *setup, fr_runner_size *size, fr_error *error)
@@ -132,4 +163,9 @@ void fr_speculation_free(fr_speculation *speculation)
 fr_status fr_engine_save(fr_engine *engine, fr_error *error)
 {
     return fr_drafters_save(&engine->speculation.drafters, error);
+}
+
+fr_status fr_engine_start_save(fr_engine *engine, fr_error *error)
+{
+    return fr_drafters_start_save(&engine->speculation.drafters, error);
 }

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/system.h"
+#include "base/ulimit.h"
 #include "cache/expert_plan.h"
 #include "cache/kv_pool.h"
 
@@ -24,6 +25,11 @@ static uint64_t mib(uint64_t bytes)
 static uint64_t less(uint64_t amount, uint64_t taken)
 {
     return amount > taken ? amount - taken : 0;
+}
+
+static const char *budget_source(const fr_model *model)
+{
+    return model->under_ulimit ? " (what ulimit leaves)" : "";
 }
 
 static uint64_t slot_bytes(const fr_model *model)
@@ -60,6 +66,7 @@ static uint64_t working_bytes(const side *on, fr_runner_size size)
     /* A device's spare and rounded rows take less than a pass without logits. */
     bytes +=
         on->is_device ? DEVICE_FIXED_BYTES + fr_pass_bytes(s, 0, size.max_rows, 0) : FIXED_BYTES;
+    if (!on->is_device) bytes += size.set_aside;
     if (!on->is_chief) return bytes;
     if (s->recurrent.layers)
         bytes += fr_recurrent_pass_bytes(&s->recurrent, size.max_rows, size.max_outputs);
@@ -131,7 +138,7 @@ static uint64_t runner_bytes(const side *on, fr_runner_size size)
 static uint64_t weight_bytes(const side *on)
 {
     return on->is_device ? on->model->info.device_bytes - elastic_bytes(on)
-                         : on->model->resident_bytes;
+                         : on->model->resident_bytes + on->model->adapter_bytes;
 }
 
 /* The most of the last layers that would fit the device beside such a runner. */
@@ -202,8 +209,8 @@ static fr_status fit_host(const fr_model *model, const fr_model_options *options
         const fr_status too_small = options->memory_budget ? FR_ERR_LIMIT : FR_ERR_MEMORY;
         return fr_fail(error, too_small,
                        "%s needs at least %" PRIu64 " MiB of memory, but the budget is %" PRIu64
-                       " MiB%s",
-                       model->checkpoint->path, mib(least), host.budget >> 20,
+                       " MiB%s%s",
+                       model->checkpoint->path, mib(least), host.budget >> 20, budget_source(model),
                        options->expert_cache_bytes ? ", which must hold the expert cache too"
                        : options->quant && size.resident > size.mapped
                            ? "; weights that are quantised while loading cannot stay mapped"
@@ -221,14 +228,34 @@ static fr_status fit_host(const fr_model *model, const fr_model_options *options
     return FR_OK;
 }
 
+/* Mapped files give way to other needs for memory, but not to those for address space. */
+static void count_mappings(fr_model *model, uint64_t address_space, fr_weights_size *size)
+{
+    uint64_t files = 0;
+    for (size_t i = 0; i < model->checkpoint->file_count; i++)
+        files += model->checkpoint->files[i]->size;
+    if (less(address_space, files) >= model->info.memory_budget) return;
+    model->under_ulimit = true;
+    const uint64_t counted = FR_MIN(files, model->info.memory_budget + files - address_space);
+    model->resident_bytes += counted;
+    size->resident += counted;
+    size->mapped = less(size->mapped, counted);
+}
+
 fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error)
 {
     fr_model_info *info = &model->info;
     info->memory_budget = options->memory_budget;
     if (!info->memory_budget) info->memory_budget = fr_machine_read("").memory / 10 * 9;
+    const fr_ulimits limits = fr_ulimits_read((size_t)info->threads);
+    const uint64_t allowed = FR_MIN(limits.address_space, limits.data) / 10 * 9;
+    model->under_ulimit = allowed < info->memory_budget && options->memory_budget != UINT64_MAX;
+    if (model->under_ulimit) info->memory_budget = allowed;
     info->device_budget = fr_weights_device_room(model->weights) / 16 * 15;
     fr_weights_size size;
     FR_TRY(plan_weights(model, options, &size, error));
+    if (size.mapped && options->memory_budget != UINT64_MAX)
+        count_mappings(model, limits.address_space / 10 * 9, &size);
     uint64_t context = 0;
     FR_TRY(fit_host(model, options, size, &context, error));
 
@@ -257,6 +284,18 @@ uint64_t fr_budget_spare(const fr_model *model, fr_runner_size size)
     const side host = side_of(model, false);
     const side device = side_of(model, true);
     return FR_MIN(spare_on(&host, size), spare_on(&device, size));
+}
+
+uint64_t fr_budget_claimable(const fr_model *model, fr_runner_size size)
+{
+    const side host = side_of(model, false);
+    return less(spare_on(&host, size), size.drafter_bytes);
+}
+
+uint64_t fr_budget_unclaimed(const fr_model *model, fr_runner_size size)
+{
+    const side host = side_of(model, false);
+    return less(fr_budget_claimable(model, size), elastic_bytes(&host));
 }
 
 uint64_t fr_budget_expert_cache(const fr_model *model, fr_runner_size size)
@@ -289,7 +328,7 @@ fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *
     if (size.context <= fits) return FR_OK;
     return fr_fail(error, FR_ERR_LIMIT,
                    "a context of %zu tokens needs %" PRIu64
-                   " MiB in all, but the budget of %" PRIu64 " MiB has room for %zu tokens",
+                   " MiB in all, but the budget of %" PRIu64 " MiB%s has room for %zu tokens",
                    size.context, mib(weight_bytes(&host) + runner_bytes(&host, size)),
-                   host.budget >> 20, fits);
+                   host.budget >> 20, budget_source(model), fits);
 }

@@ -1,5 +1,5 @@
-/* budget.h - one allowance of memory for weights, KV, activations and drafters, and a second
- * one if there is a device. */
+/* budget.h - one allowance of memory for weights, adapters, KV, activations, drafters and requests,
+ * and a second one if there is a device. */
 #pragma once
 
 #include "model/runner.h"
@@ -18,6 +18,12 @@ fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *
 
 /* The bytes that are left beside a runner of this size, on the side with fewer. */
 uint64_t fr_budget_spare(const fr_model *model, fr_runner_size size);
+
+/* Those that are left on the host, once drafters and any cache of experts have theirs too. */
+uint64_t fr_budget_unclaimed(const fr_model *model, fr_runner_size size);
+
+/* The same before a cache of experts has taken more than it must. */
+uint64_t fr_budget_claimable(const fr_model *model, fr_runner_size size);
 
 /* The cache of experts that such a runner gets; 0 unless they stream. */
 uint64_t fr_budget_expert_cache(const fr_model *model, fr_runner_size size);

@@ -17,6 +17,7 @@ struct fr_lora {
     fr_adapter *adapter;
     uint64_t number; /* never reused, unlike an address, so cached prefixes cannot be mistaken */
     size_t rank;     /* the largest */
+    size_t bytes;    /* that the model's budget counts */
 };
 
 /* How llama.cpp's converter reorders channels: from `first` on they form grids, whose cells are
@@ -277,6 +278,8 @@ fr_status fr_lora_open(const fr_model *model, const char *path, fr_lora **lora, 
     const fr_status status = made->adapter ? load(made, path, error) : fr_fail_memory(error);
     fesetenv(&modes);
     if (status == FR_OK) {
+        made->bytes = fr_adapter_bytes(made->adapter);
+        ((fr_model *)model)->adapter_bytes += made->bytes;
         *lora = made;
     } else {
         fr_lora_close(made);
@@ -287,6 +290,7 @@ fr_status fr_lora_open(const fr_model *model, const char *path, fr_lora **lora, 
 void fr_lora_close(fr_lora *lora)
 {
     if (!lora) return;
+    ((fr_model *)lora->model)->adapter_bytes -= lora->bytes;
     fr_adapter_free(lora->adapter);
     fr_free(lora);
 }

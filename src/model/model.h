@@ -21,6 +21,8 @@ struct fr_model {
     fr_head head; /* if that is what it is */
 
     uint64_t resident_bytes;
+    _Atomic uint64_t adapter_bytes; /* of those that are open */
+    bool under_ulimit;              /* which is what sets the budget */
     fr_model_info info;
     char weight_types[256];
 };

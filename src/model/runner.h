@@ -13,6 +13,7 @@ typedef struct fr_runner_size {
     size_t window_pages;    /* for windowed layers; 0 gives them the whole context */
     size_t states;          /* slots of recurrent state; 0 counts as 1 */
     uint64_t drafter_bytes; /* of the budget, which a cache of experts must leave */
+    uint64_t set_aside;     /* of the host's budget, for n-gram caches and the engine's caller */
     fr_taps taps;
 } fr_runner_size;
 

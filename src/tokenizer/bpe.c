@@ -81,21 +81,27 @@ static void add_symbol(word *w, fr_token id, size_t start)
     w->count++;
 }
 
+/* The piece of the character that opens the text, if it has one. An invalid byte has none. */
+static inline fr_token read_character(const fr_bpe *bpe, const char *text, size_t size,
+                                      size_t *length)
+{
+    uint32_t character = (uint8_t)*text;
+    *length = character < 0x80 ? 1 : fr_utf8_decode(text, size, &character);
+    if (*length == 0) {
+        *length = 1;
+        return FR_NO_TOKEN;
+    }
+    return character < FR_ALPHABET_END ? bpe->character_tokens[character]
+                                       : find_ordinary(bpe, text, *length);
+}
+
 /* Ranked merges join tokens, so they fall back before merging; scored ones join text, and after. */
 static void split_into_symbols(word *w, size_t size)
 {
     const fr_bpe *bpe = w->bpe;
     bool after_unknown = false;
     for (size_t at = 0, length = 0; at < size; at += length) {
-        uint32_t character = (uint8_t)w->text[at];
-        length = character < 0x80 ? 1 : fr_utf8_decode(w->text + at, size - at, &character);
-        fr_token ids[4] = {FR_NO_TOKEN};
-        if (length == 0) {
-            length = 1;
-        } else {
-            ids[0] = character < FR_ALPHABET_END ? bpe->character_tokens[character]
-                                                 : find_ordinary(bpe, w->text + at, length);
-        }
+        fr_token ids[4] = {read_character(bpe, w->text + at, size - at, &length)};
         size_t count = 1;
         if (ids[0] == FR_NO_TOKEN && !bpe->by_score) {
             count = fall_back(bpe, w->text + at, length, &after_unknown, ids);
@@ -213,6 +219,33 @@ fr_status fr_bpe_encode(const fr_bpe *bpe, fr_bpe_scratch *scratch, const char *
     split_into_symbols(&w, size);
     merge_symbols(&w);
     return emit(&w, tokens, error);
+}
+
+/* Each byte counts as its share of the longest piece that could hold it, so no token's bytes add up
+ * to more than one. What may be dropped or fused counts as nothing. */
+size_t fr_bpe_least_tokens(const fr_bpe *bpe, const char *text, size_t size)
+{
+    enum { ANY = 256 };
+    size_t longest[ANY + 1] = {0}, counts[ANY + 1] = {0};
+    for (size_t id = 0; id < bpe->vocabulary->piece_count; id++) {
+        const fr_piece *piece = &bpe->vocabulary->pieces[id];
+        longest[ANY] = FR_MAX(longest[ANY], piece->size);
+        for (size_t i = 0; i < piece->size; i++) {
+            size_t *known = &longest[(uint8_t)piece->text[i]];
+            *known = FR_MAX(*known, piece->size);
+        }
+    }
+    for (size_t at = 0, length = 0; at < size; at += length) {
+        fr_token ids[4];
+        if (read_character(bpe, text + at, size - at, &length) == FR_NO_TOKEN) {
+            counts[ANY] += fall_back(bpe, text + at, length, &(bool){true}, ids);
+            continue;
+        }
+        for (size_t i = at; i < at + length; i++) counts[(uint8_t)text[i]]++;
+    }
+    size_t least = 0;
+    for (size_t i = 0; i <= ANY; i++) least += counts[i] ? counts[i] / longest[i] : 0;
+    return least;
 }
 
 void fr_bpe_scratch_free(fr_bpe_scratch *scratch)

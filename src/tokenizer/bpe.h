@@ -39,4 +39,7 @@ typedef struct fr_bpe_scratch {
 fr_status fr_bpe_encode(const fr_bpe *bpe, fr_bpe_scratch *scratch, const char *text, size_t size,
                         fr_token_list *tokens, fr_error *error);
 
+/* A count that the word's tokens are sure to reach. It reads the whole vocabulary once. */
+size_t fr_bpe_least_tokens(const fr_bpe *bpe, const char *text, size_t size);
+
 void fr_bpe_scratch_free(fr_bpe_scratch *scratch);

@@ -68,13 +68,16 @@ static fr_status add_special(const fr_tokenizer *tokenizer, fr_token_list *token
 static fr_status encode(const fr_tokenizer *tokenizer, fr_passage input, unsigned flags,
                         fr_tokens *tokens, fr_error *error)
 {
+    fr_quota *quota = fr_quota_current();
     encoding job = {
         .tokenizer = tokenizer,
         .allow_special = flags & FR_TOKENIZE_PARSE_SPECIAL,
         .words = {.steps = &tokenizer->word_steps,
                   .bpe = &tokenizer->bpe,
                   .scanner = fr_scanner_create(),
-                  .error = error},
+                  .error = error,
+                  .quota =
+                      quota && quota->most_tokens && input.size > FR_LARGE_TEXT ? quota : NULL},
     };
     fr_status status = job.words.scanner
                            ? cut_added(&job, &tokenizer->raw_added, input, encode_section)

@@ -95,6 +95,21 @@ static void spell_bytes(const fr_bpe *bpe, fr_passage rest, fr_buffer *out)
     }
 }
 
+/* A text that is only somewhat too long is counted to its end, so that its sender can shorten it.
+ * A huge word is costly to merge, and is judged by its size. */
+static fr_status check_quota(const fr_word_encoder *encoder, fr_passage word)
+{
+    fr_quota *quota = encoder->quota;
+    if (quota->cancelled) return fr_fail(encoder->error, FR_ERR_CANCELLED, "cancelled");
+    const bool huge = word.size > FR_LARGE_TEXT;
+    const size_t least = encoder->tokens.count +
+                         (huge ? fr_bpe_least_tokens(encoder->bpe, word.text, word.size) : 0);
+    if (least <= quota->most_tokens * (huge ? 1 : 2)) return FR_OK;
+    quota->tokens_reached = least;
+    return fr_fail(encoder->error, FR_ERR_LIMIT, "the text has more than %zu tokens",
+                   quota->most_tokens);
+}
+
 static fr_status run_from(fr_word_encoder *encoder, size_t index, fr_passage word)
 {
     if (word.size == 0) return FR_OK;
@@ -116,6 +131,7 @@ static fr_status run_from(fr_word_encoder *encoder, size_t index, fr_passage wor
         word.text = out->data;
         word.size = out->size;
     }
+    if (encoder->quota) FR_TRY(check_quota(encoder, word));
     return fr_bpe_encode(encoder->bpe, &encoder->scratch, word.text, word.size, &encoder->tokens,
                          encoder->error);
 }

@@ -1,7 +1,9 @@
 /* words.h - the pre-tokenizer: cuts normalised text into the words that merging works on. */
 #pragma once
 
+#include "base/quota.h"
 #include "tokenizer/bpe.h"
+
 #include "tokenizer/normalize.h"
 
 typedef enum fr_word_step_kind {
@@ -35,12 +37,15 @@ typedef struct fr_word_steps {
     size_t count;
 } fr_word_steps;
 
-/* One thread's work. Set the first four fields and zero the rest. */
+enum { FR_LARGE_TEXT = 256 << 10 };
+
+/* One thread's work. Set the first five fields and zero the rest. */
 typedef struct fr_word_encoder {
     const fr_word_steps *steps;
     const fr_bpe *bpe;
     fr_scanner *scanner;
     fr_error *error;
+    fr_quota *quota; /* NULL unless the text is large, and the quota's limit holds for it */
     fr_token_list tokens;
     fr_buffer rewritten[FR_MAX_STEPS];
     size_t passage_size;

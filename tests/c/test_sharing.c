@@ -2,9 +2,12 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
+#include "draft/lookup/cache.h"
 #include "engine/engine.h"
 #include "support/random.h"
 #include "support/testing.h"
+#include "support/tiny_lora.h"
 #include "support/tiny_model.h"
 #include "tokenizer/tokenizer.h"
 
@@ -212,6 +215,58 @@ static void large_quotas_leave_room_for_small_ones(void **state)
     assert_int_equal(pool.used, 0);
 }
 
+static void steps_go_on_while_a_save_waits_for_its_lock(void **state)
+{
+    (void)state;
+    fr_engine_options options;
+    fr_engine_options_init(&options, sizeof options);
+    options.threads = 1;
+    options.ngram_dynamic = scratch_path("learned");
+    fr_error error;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(model, &options, &engine, &error));
+    const int lock = fr_lock_folder_of(options.ngram_dynamic);
+    for (uint64_t seed = 0; seed < 2; seed++) {
+        fr_request *request = submit(engine, seed, 40, 0, NULL);
+        while (fr_engine_busy(engine)) step(engine);
+        fr_request_free(request);
+        assert_ok(fr_engine_start_save(engine, &error));
+        assert_false(fr_path_exists(options.ngram_dynamic));
+    }
+    fr_unlock(lock);
+
+    /* The first save has only the first answer, and the second is not forgotten. */
+    size_t counts[2] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        while (!fr_path_exists(options.ngram_dynamic)) continue;
+        fr_ngram_cache saved = fr_ngram_cache_start(NULL, FR_LARGEST_TABLE);
+        assert_ok(fr_ngram_cache_read(&saved, options.ngram_dynamic, &error));
+        counts[i] = saved.counts.count;
+        fr_ngram_cache_free(&saved);
+        assert_ok(fr_engine_save(engine, &error));
+    }
+    assert_in_range(counts[0], 40, counts[1] - 40);
+    fr_engine_free(engine);
+}
+
+static uint64_t spare_bytes(void)
+{
+    fr_engine *engine = open_engine(model, 1, 256);
+    const uint64_t bytes = fr_engine_get_stats(engine)->spare_bytes;
+    fr_engine_free(engine);
+    return bytes;
+}
+
+static void open_adapters_count_against_the_budget(void **state)
+{
+    (void)state;
+    const uint64_t before = spare_bytes();
+    fr_lora *lora = tiny_lora_open(model, 4, FR_TYPE_F32);
+    assert_in_range(before - spare_bytes(), 1 << 10, 1 << 20);
+    fr_lora_close(lora);
+    assert_int_equal(spare_bytes(), before);
+}
+
 /* However often and wherever a matcher gives up, it ends with the masks of one that never did. */
 static void giving_up_changes_no_mask(void **state)
 {
@@ -273,6 +328,8 @@ int main(void)
         cmocka_unit_test(costly_draws_are_set_aside_with_the_same_bits),
         cmocka_unit_test(a_draw_that_is_aside_can_be_cancelled_and_keeps_to_its_quota),
         cmocka_unit_test(large_quotas_leave_room_for_small_ones),
+        cmocka_unit_test(steps_go_on_while_a_save_waits_for_its_lock),
+        cmocka_unit_test(open_adapters_count_against_the_budget),
         cmocka_unit_test(giving_up_changes_no_mask),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);

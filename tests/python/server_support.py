@@ -225,10 +225,14 @@ class Server:
             return list(read_events(response))
 
     def stream_together(self, bodies):
-        """The events of each completion. A request holds every slot until all of them wait."""
+        """The events of each completion. Others hold every slot until all of them wait."""
+        holder = http_bytes("/completion", {"prompt": "a", "n": 256})
         with contextlib.ExitStack() as stack:
-            with self.connect(http_bytes("/completion", {"prompt": "a", "n": 256})):
-                wait_for(lambda: self.metrics()["vllm:num_requests_running"])
+            with contextlib.ExitStack() as holders:
+                count = 4 * self.get("/props")["total_slots"]
+                for _ in range(count):
+                    holders.enter_context(self.connect(holder))
+                self.wait_for_metric("forerun:http_requests_in_flight", count)
                 requests = (self.open("POST", "/completion", b | {"stream": True}) for b in bodies)
                 streams = [stack.enter_context(request) for request in requests]
             return [list(read_events(stream)) for stream in streams]

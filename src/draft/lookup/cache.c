@@ -61,6 +61,19 @@ fr_status fr_ngram_cache_read(fr_ngram_cache *cache, const char *path, fr_error 
     return (fr_path_is_regular(path) ? read_file : read_stream)(cache, path, error);
 }
 
+uint64_t fr_ngram_cache_bytes(const char *path)
+{
+    enum { LEAST_OF_THEIRS = 28 }; /* bytes of one n-gram in llama.cpp's layout */
+    fr_file *file = NULL;
+    if (!path || !fr_path_is_regular(path) || fr_file_open(path, &file, NULL) != FR_OK) return 0;
+    uint8_t start[sizeof(fr_entry)];
+    const bool ours = fr_file_read(file, 0, start, sizeof start, NULL) == FR_OK &&
+                      fr_layout_is_ours(start, sizeof start);
+    const uint64_t count = file->size / (ours ? sizeof(fr_entry) : LEAST_OF_THEIRS);
+    fr_file_close(file);
+    return FR_MIN(count, FR_LARGEST_TABLE) * FR_NGRAM_BYTES;
+}
+
 fr_status fr_ngram_cache_read_old(fr_ngram_cache *cache, const char *path, fr_error *error)
 {
     fr_path_info found;

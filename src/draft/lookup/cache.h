@@ -30,7 +30,11 @@ void fr_ngram_cache_free(fr_ngram_cache *cache);
 /* Adds a file of either layout. Unless memory runs out, a failure leaves the cache as it was. */
 fr_status fr_ngram_cache_read(fr_ngram_cache *cache, const char *path, fr_error *error);
 
-/* The same for a file that is to be replaced: it may be missing, but not a pipe or a device. */
+/* Roughly what a file's n-grams would take in memory, by its size. 0 if that cannot be told. */
+uint64_t fr_ngram_cache_bytes(const char *path);
+
+/* The same as reading, for a file that is to be replaced: it may be missing, but not a pipe or a
+ * device. */
 fr_status fr_ngram_cache_read_old(fr_ngram_cache *cache, const char *path, fr_error *error);
 
 /* Replaces the file at once, with one that only its owner can read. */

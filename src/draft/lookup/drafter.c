@@ -118,6 +118,11 @@ static fr_status save(void *shared, fr_error *error)
     return fr_memory_save(&((fr_lookup *)shared)->memory, error);
 }
 
+static fr_status start_save(void *shared, fr_error *error)
+{
+    return fr_memory_start_save(&((fr_lookup *)shared)->memory, error);
+}
+
 static void stop(void *shared)
 {
     fr_memory_free(&((fr_lookup *)shared)->memory);
@@ -138,8 +143,10 @@ const fr_drafter fr_drafter_lookup = {
     .shared_size = sizeof(fr_lookup),
     .sequence_size = sizeof(fr_recall),
     .continues_others = true,
+    .memory = fr_memory_needs,
     .start = start,
     .save = save,
+    .start_save = start_save,
     .stop = stop,
     .propose = propose,
     .learn = learn,

@@ -91,6 +91,19 @@ static fr_status read_past(fr_memory *memory, const char *path, fr_error *error)
     return status;
 }
 
+/* A cache that has a file keeps its size, and is copied and read again for each save. */
+fr_draft_memory fr_memory_needs(const fr_draft_setup *setup)
+{
+    const fr_engine_options *o = setup->options;
+    const uint64_t past = o->isolate ? 0 : (uint64_t)2 * PAST_LIMIT * FR_NGRAM_BYTES;
+    const uint64_t own = (uint64_t)2 * OWN_LIMIT * FR_NGRAM_BYTES;
+    return (fr_draft_memory){
+        .files = fr_ngram_cache_bytes(o->ngram_static) + fr_ngram_cache_bytes(o->ngram_warm) +
+                 (o->ngram_dynamic ? past : 0),
+        .learning = (uint64_t)o->sequences * own + (o->ngram_dynamic ? 2 * past : past),
+    };
+}
+
 fr_status fr_memory_start(fr_memory *memory, const fr_draft_setup *setup, fr_error *error)
 {
     const fr_engine_options *o = setup->options;
@@ -100,14 +113,28 @@ fr_status fr_memory_start(fr_memory *memory, const fr_draft_setup *setup, fr_err
     memory->ngrams = setup->sources & 1 << FR_SOURCE_NGRAM;
     memory->recycles = setup->sources & 1 << FR_SOURCE_RECYCLE;
     memory->isolated = o->isolate;
-    memory->past = fr_ngram_cache_start(has_files ? tokenizer : NULL, PAST_LIMIT);
+    memory->own_limit = OWN_LIMIT >> setup->halvings;
+    const size_t past_limit = PAST_LIMIT >> (o->ngram_dynamic ? 0 : setup->halvings);
+    memory->past = fr_ngram_cache_start(has_files ? tokenizer : NULL, past_limit);
     if (!find_looks(memory, tokenizer)) return fr_fail_memory(error);
     FR_TRY(read_fixed(memory, o, error));
     return o->ngram_dynamic ? read_past(memory, o->ngram_dynamic, error) : FR_OK;
 }
 
+fr_status fr_memory_start_save(fr_memory *memory, fr_error *error)
+{
+    if (fr_saver_is_busy(&memory->saver)) return FR_OK;
+    fr_status status = fr_saver_finish(&memory->saver, error);
+    if (memory->path && memory->unsaved &&
+        !fr_saver_add(&memory->saver, &memory->past, memory->path, &memory->unsaved))
+        status = fr_fail_memory(error);
+    fr_saver_start(&memory->saver);
+    return status;
+}
+
 fr_status fr_memory_save(fr_memory *memory, fr_error *error)
 {
+    fr_saver_finish(&memory->saver, NULL); /* what it failed to save is tried again */
     if (!memory->path || !memory->unsaved) return FR_OK;
     FR_TRY(fr_ngram_cache_update(&memory->past, memory->path, error));
     memory->unsaved = false;
@@ -116,6 +143,7 @@ fr_status fr_memory_save(fr_memory *memory, fr_error *error)
 
 void fr_memory_free(fr_memory *memory)
 {
+    fr_saver_finish(&memory->saver, NULL);
     fr_free(memory->looks);
     fr_free(memory->path);
     fr_table_free(&memory->fixed);
@@ -135,7 +163,6 @@ bool fr_recall_catch_up(fr_recall *recall, const fr_draft_request *request)
 static void remember(fr_table *table, fr_gram key, const fr_weighted *list, size_t count,
                      float weight, float most)
 {
-    table->limit = OWN_LIMIT;
     fr_entry *entry = fr_table_entry(table, &key);
     if (!entry) return;
     entry->total = FR_MIN(entry->total, most);
@@ -156,6 +183,7 @@ void fr_recall_observe(const fr_memory *memory, fr_recall *recall, const fr_draf
 {
     const fr_ending ending = fr_ending_at(row->tokens, row->count, row->tree, row->node);
     const fr_token *end = fr_ending_end(&ending);
+    recall->counts.limit = recall->opinions.limit = memory->own_limit;
     if (memory->ngrams && !memory->isolated && row->tree && row->real)
         count_last_token(recall, &ending);
     if (!memory->recycles) return;

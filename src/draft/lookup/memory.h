@@ -4,6 +4,7 @@
 #include "draft/drafter.h"
 #include "draft/lookup/cache.h"
 #include "draft/lookup/places.h"
+#include "draft/lookup/saver.h"
 
 /* A token's look, which is all there is to go by after one that was never seen. */
 typedef enum fr_look {
@@ -27,6 +28,8 @@ typedef struct fr_memory {
     fr_ngram_cache past; /* from requests that have finished: the dynamic cache */
     char *path;          /* where that is saved, or NULL */
     bool unsaved;
+    size_t own_limit; /* on each of a request's tables */
+    fr_saver saver;
 } fr_memory;
 
 enum { FR_USE_SLOTS = 1 << 14 };
@@ -39,9 +42,12 @@ typedef struct fr_recall {
     uint8_t uses[FR_USE_SLOTS]; /* how often the text holds a token, by its low bits */
 } fr_recall;
 
+fr_draft_memory fr_memory_needs(const fr_draft_setup *setup);
+
 /* `memory` starts zeroed, and must be freed even if this fails. */
 fr_status fr_memory_start(fr_memory *memory, const fr_draft_setup *setup, fr_error *error);
 fr_status fr_memory_save(fr_memory *memory, fr_error *error);
+fr_status fr_memory_start_save(fr_memory *memory, fr_error *error);
 void fr_memory_free(fr_memory *memory);
 
 /* False when out of memory. */

@@ -39,7 +39,7 @@ typedef struct fr_table {
     uint16_t epoch;
 } fr_table;
 
-enum { FR_LARGEST_TABLE = 1 << 22 };
+enum { FR_LARGEST_TABLE = 1 << 22, FR_NGRAM_BYTES = sizeof(fr_entry) + 2 * sizeof(uint32_t) };
 
 void fr_table_free(fr_table *table);
 
