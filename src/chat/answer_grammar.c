@@ -12,7 +12,8 @@ typedef struct composer {
     const fr_plan *plan;
     const fr_tokenizer *tokenizer;
     fr_builder *builder;
-    bool loose; /* hold arguments to their types alone */
+    fr_rigour rigour; /* for the tools that are not strict */
+    fr_warnings *warnings;
 } composer;
 
 static fr_symbol pattern(const composer *c, const char *text)
@@ -91,27 +92,31 @@ static fr_status reasoning_block(const composer *c, block *made, fr_error *error
 
 /* ---- Calls and text ---- */
 
-static fr_status calls(const composer *c, fr_symbol *symbol, fr_error *error)
+/* `aside` gets what the reader of tagged values needs (readings.h). */
+static fr_status calls(const composer *c, fr_symbol *symbol, fr_symbol *aside, fr_error *error)
 {
     fr_builder *b = c->builder;
     const fr_call_format *format = c->plan->format;
-    fr_symbol *each = fr_alloc(c->plan->tools.count, sizeof *each);
+    fr_symbol *each = fr_alloc(2 * c->plan->tools.count, sizeof *each);
     if (!each) return fr_fail_memory(error);
+    fr_symbol *as_json = each + c->plan->tools.count;
     fr_status status = FR_OK;
     for (size_t i = 0; i < c->plan->tools.count && status == FR_OK; i++) {
         const fr_tool *tool = &c->plan->tools.items[i];
         const fr_fillers fillers = {.name = fr_expr_text(b, tool->name)};
-        fr_symbol arguments = FR_SYMBOL_NOTHING;
-        status = fr_argument_grammar(b, format, tool, c->loose, &arguments, error);
+        fr_argument_symbols arguments = {0};
+        status = fr_argument_grammar(b, format, tool, c->rigour, c->warnings, &arguments, error);
+        as_json[i] = FR_SEQUENCE(b, fr_symbol_terminal(b, fillers.name), arguments.json);
         each[i] = FR_SEQUENCE(b, fr_symbol_terminal(b, fr_pattern_expr(b, format->head, &fillers)),
-                              arguments);
+                              arguments.written);
         if (!format->unnamed_head) continue;
         const fr_expr name = fr_pattern_expr(b, format->late_name, &fillers);
         each[i] = FR_CHOICE(b, each[i],
-                            FR_SEQUENCE(b, pattern(c, format->unnamed_head), arguments,
+                            FR_SEQUENCE(b, pattern(c, format->unnamed_head), arguments.written,
                                         fr_symbol_terminal(b, name)));
     }
     if (status == FR_OK) {
+        *aside = fr_symbol_choice(b, as_json, c->plan->tools.count);
         const fr_symbol call = FR_SEQUENCE(b, fr_symbol_choice(b, each, c->plan->tools.count),
                                            pattern(c, format->tail));
         const fr_symbol more = FR_SEQUENCE(b, pattern(c, format->separator), call);
@@ -199,7 +204,8 @@ static fr_status compose(void *user, fr_composition *composition, fr_error *erro
     composition->spelled_specials = plan->special_text;
 
     fr_symbol called = FR_SYMBOL_NOTHING;
-    if (fr_plan_checks_calls(plan)) FR_TRY(calls(c, &called, error));
+    if (plan->tools.count) FR_TRY(calls(c, &called, &composition->aside, error));
+    if (!fr_plan_checks_calls(plan)) called = FR_SYMBOL_NOTHING;
     const fr_expr open = fr_pattern_expr(b, plan->format->reasoning->open, NULL);
     const fr_expr opening = fr_expr_concat(b, fr_pattern_expr(b, GAP, NULL), open);
 
@@ -242,14 +248,18 @@ bool fr_plan_needs_grammar(const fr_plan *plan)
     return limited || plan->tools.count || fr_plan_constrains_text(plan);
 }
 
+/* Tools that each compile may still pass a limit together. */
 fr_status fr_plan_compile(const fr_plan *plan, const fr_tokenizer *tokenizer, fr_grammar **grammar,
-                          fr_error *error)
+                          fr_warnings *warnings, fr_error *error)
 {
-    composer c = {.plan = plan, .tokenizer = tokenizer};
-    const fr_status status = fr_grammar_compose(tokenizer, compose, &c, grammar, error);
-    if (status == FR_OK || status == FR_ERR_MEMORY || plan->tools.count == 0) return status;
-    c.loose = true;
-    return fr_grammar_compose(tokenizer, compose, &c, grammar, error);
+    bool may_loosen = false;
+    for (size_t i = 0; i < plan->tools.count; i++) may_loosen |= !plan->tools.items[i].strict;
+    for (fr_rigour rigour = FR_RIGOUR_USUAL;; rigour++) {
+        composer c = {.plan = plan, .tokenizer = tokenizer, .rigour = rigour, .warnings = warnings};
+        warnings->count = 0;
+        const fr_status status = fr_grammar_compose(tokenizer, compose, &c, grammar, error);
+        if (status != FR_ERR_LIMIT || !may_loosen || rigour == FR_RIGOUR_NONE) return status;
+    }
 }
 
 /* ---- Keys ---- */
@@ -287,5 +297,6 @@ void fr_plan_write_key(const fr_plan *plan, fr_buffer *key)
     for (size_t i = 0; i < plan->tools.count; i++) {
         write_text(key, plan->tools.items[i].name, strlen(plan->tools.items[i].name));
         write_value(key, plan->tools.items[i].parameters);
+        fr_buffer_putc(key, plan->tools.items[i].strict ? 's' : '-');
     }
 }

@@ -5,12 +5,13 @@
  */
 #pragma once
 
+#include "chat/argument_grammar.h"
 #include "chat/plan.h"
 
 bool fr_plan_needs_grammar(const fr_plan *plan);
 
 fr_status fr_plan_compile(const fr_plan *plan, const fr_tokenizer *tokenizer, fr_grammar **grammar,
-                          fr_error *error);
+                          fr_warnings *warnings, fr_error *error);
 
 /* Appends bytes that are equal only for plans of one chat that have the same grammar. */
 void fr_plan_write_key(const fr_plan *plan, fr_buffer *key);

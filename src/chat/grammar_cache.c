@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "chat/answer_grammar.h"
 
 enum { CAPACITY = 8, MAX_KEY_BYTES = 1 << 20 };
 
@@ -35,6 +34,7 @@ void fr_cached_grammar_release(fr_cached_grammar *cached)
 {
     if (!cached || --cached->holders > 0) return;
     fr_grammar_free(cached->grammar);
+    fr_arena_free(&cached->warnings.arena);
     fr_buffer_free(&cached->key);
     fr_free(cached);
 }
@@ -83,7 +83,7 @@ fr_status fr_grammar_cache_get(fr_grammar_cache *cache, uint64_t owner, const fr
     fr_status status = made->key.failed ? fr_fail_memory(error) : FR_OK;
     if (status == FR_OK) *cached = find(cache, &made->key);
     if (status == FR_OK && !*cached)
-        status = fr_plan_compile(plan, cache->tokenizer, &made->grammar, error);
+        status = fr_plan_compile(plan, cache->tokenizer, &made->grammar, &made->warnings, error);
     if (status != FR_OK || *cached) {
         fr_cached_grammar_release(made);
         return status;

@@ -2,12 +2,13 @@
  * A grammar that is reused also keeps the states and masks that it has built. Thread-safe. */
 #pragma once
 
-#include "chat/plan.h"
+#include "chat/answer_grammar.h"
 
 typedef struct fr_grammar_cache fr_grammar_cache;
 
 typedef struct fr_cached_grammar {
     fr_grammar *grammar;
+    fr_warnings warnings;
     fr_buffer key;
     _Atomic size_t holders;
 } fr_cached_grammar;

@@ -1,19 +1,24 @@
 /* read_arguments.h - a call's arguments, turned into JSON as they arrive. */
 #pragma once
 
-#include "chat/formats.h"
-#include "chat/pattern.h"
+#include "chat/raw_syntax.h"
+#include "chat/readings.h"
 
-/* Set the first two fields, and leave the rest zero. */
+/* Set the first three fields, and leave the rest zero. It must not move afterwards. */
 typedef struct fr_argument_reader {
     const fr_call_format *format;
     const fr_tool *tool;
-    fr_buffer json;  /* only grows; `failed` tells of any lack of memory */
-    fr_buffer value; /* a tagged value whose type is not known until it ends */
-    unsigned types;  /* that the open tagged value may have; 0 between values */
-    size_t depth;
+    const fr_grammar *grammar; /* of the answer */
+    fr_buffer json;            /* only grows; `failed` tells of any lack of memory */
+    fr_buffer brackets;        /* those that are open, in JSON or with bare keys */
     bool in_string;
     bool escaped;
+    bool at_key;
+
+    /* Between tags. */
+    fr_tags tags;
+    fr_readings *readings;
+    bool in_value;
     bool at_value_start;
 } fr_argument_reader;
 

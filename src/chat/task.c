@@ -129,6 +129,8 @@ static fr_status fill(preparation *work, const char *request, size_t size, fr_er
         .token_count = task->tokens.count,
         .format = plan->format->name,
         .grammar = task->grammar ? task->grammar->grammar : NULL,
+        .warnings = task->grammar ? task->grammar->warnings.items : NULL,
+        .warning_count = task->grammar ? task->grammar->warnings.count : 0,
     };
     return FR_OK;
 }

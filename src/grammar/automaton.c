@@ -3,6 +3,9 @@
 #include <string.h>
 
 #include "grammar/matcher.h"
+#include "grammar/sets.h"
+
+#define NO_NOTES UINT32_MAX /* the context of a name in a shadow */
 
 enum { MAX_EDGE_SETS = 1 << 19, MAX_MOVES = 1 << 26, SPARE_BYTES = 16 << 20 };
 
@@ -26,17 +29,24 @@ static uint32_t find_runs(fr_automaton *a, const fr_byte_set *edges)
     return id * 256;
 }
 
+static bool takes_notes(const fr_automaton *a, uint32_t context)
+{
+    return context != NO_NOTES && fr_context_takes_notes(&a->parser, context);
+}
+
 static void add_moves(fr_automaton *a, fr_state state)
 {
     fr_opening all = {0};
+    bool noting = fr_state_is_lost(a, state);
     for (size_t i = 0; i < fr_thread_count(a, state); i++) {
         const uint32_t wanted = fr_thread_wants(a, state, i);
         if (wanted & FR_THREAD_TOKENS) break;
+        noting |= takes_notes(a, fr_interned(&a->states, state)[2 + 2 * i]);
         fr_bytes_unite(&all.first, &fr_opening_of(&a->exprs, wanted)->first);
         fr_bytes_unite(&all.edges, &fr_opening_of(&a->exprs, wanted)->edges);
     }
     a->info[state] =
-        (fr_state_info){.runs = find_runs(a, &all.edges), .moves = (uint32_t)a->moves.count};
+        (fr_state_info){.runs = find_runs(a, &all.edges), .moves = (uint32_t)a->moves.count, .noting = noting};
     for (unsigned byte = 0; byte < 256; byte = fr_bytes_after(&all.edges, byte)) {
         fr_ids_push(&a->exprs.meter, &a->moves,
                     fr_bytes_have(&all.first, byte) ? FR_NONE : FR_DEAD);
@@ -106,19 +116,28 @@ fr_state fr_step_first_time(fr_automaton *a, fr_state state, uint8_t byte)
 {
     fr_exprs *exprs = &a->exprs;
     const size_t count = fr_thread_count(a, state);
+    const bool noting = a->info[state].noting;
     if (!fr_meter_spend(&exprs->meter, count)) return FR_DEAD;
     begin_state(a, false);
     const uint32_t *thread = fr_interned(&a->states, state) + 1;
     for (size_t i = 0; i < count && !(thread[0] & FR_THREAD_TOKENS); i++, thread += 2) {
         const fr_expr rest = fr_derive(exprs, thread[0], byte);
         if (rest == FR_EXPR_NOTHING || !fr_is_live(exprs, rest)) continue;
-        if (exprs->info[rest].nullable) fr_ids_push(&exprs->meter, &a->ended, thread[1]);
+        uint32_t context = thread[1];
+        if (noting && takes_notes(a, context)) context = fr_context_note(&a->parser, context, byte);
+        if (exprs->meter.status != FR_OK) return FR_DEAD;
+        if (exprs->info[rest].nullable && context == NO_NOTES) {
+            a->threads.at[0] |= FR_STATE_LOST;
+        } else if (exprs->info[rest].nullable) {
+            fr_ids_push(&exprs->meter, &a->ended, context);
+        }
         if (rest != FR_EXPR_EMPTY) {
-            fr_ids_append(&exprs->meter, &a->threads, (const uint32_t[]){rest, thread[1]}, 2);
+            fr_ids_append(&exprs->meter, &a->threads, (const uint32_t[]){rest, context}, 2);
         }
     }
     const fr_state next = resume_and_end(a);
     if (exprs->meter.status != FR_OK) return FR_DEAD;
+    if (noting) return next; /* like bytes make different notes */
     a->moves.at[a->info[state].moves + a->run_of_byte[a->info[state].runs + byte]] = next;
     return next;
 }
@@ -165,15 +184,37 @@ fr_state fr_automaton_start_of(fr_automaton *a, fr_expr expr)
     return end_state(a);
 }
 
+fr_state fr_automaton_start_aside(fr_automaton *a)
+{
+    if (a->exprs.meter.status != FR_OK) return FR_DEAD;
+    fr_parser_begin(&a->parser, a->parser.rules->aside);
+    return parsed_state(a);
+}
+
+fr_state fr_automaton_shadow(fr_automaton *a, fr_state state)
+{
+    if (!a->info[state].noting) return state;
+    if (a->info[state].shadow != FR_DEAD) return a->info[state].shadow;
+    begin_state(a, fr_state_accepts(a, state));
+    const uint32_t *thread = fr_interned(&a->states, state) + 1;
+    for (size_t i = 0; i < fr_thread_count(a, state); i++, thread += 2) {
+        const uint32_t context = takes_notes(a, thread[1]) ? NO_NOTES : thread[1];
+        fr_ids_append(&a->exprs.meter, &a->threads, (const uint32_t[]){thread[0], context}, 2);
+    }
+    const fr_state shadow = end_state(a);
+    a->info[state].shadow = shadow;
+    return shadow;
+}
+
 void fr_automaton_init(fr_automaton *a, const fr_rules *rules)
 {
     fr_exprs_copy(&a->exprs, &rules->exprs);
-    a->parser = (fr_parser){.rules = rules, .meter = &a->exprs.meter};
+    a->parser = (fr_parser){.rules = rules, .exprs = &a->exprs, .meter = &a->exprs.meter};
     begin_state(a, false);
     end_state(a); /* FR_DEAD */
     begin_state(a, true);
     a->finished = end_state(a);
-    fr_parser_begin(&a->parser);
+    fr_parser_begin(&a->parser, rules->top);
     a->start = parsed_state(a);
     a->kept_bytes = fr_automaton_bytes(a);
 }
@@ -239,6 +280,7 @@ void fr_automaton_prune(fr_automaton *a, fr_state *states, size_t count)
         for (size_t i = 0; i < moved.count; i++) states[i] = moved.at[i];
         fr_automaton_free(a);
         *a = fresh;
+        a->parser.exprs = &a->exprs;
         a->parser.meter = &a->exprs.meter;
         a->kept_bytes = fr_automaton_bytes(a);
     } else {

@@ -14,6 +14,8 @@ enum { FR_DEAD = 0 };
 typedef struct fr_state_info {
     uint32_t runs;  /* where its 256 entries of `run_of_byte` start */
     uint32_t moves; /* where its entries of `moves` start: one for each run of like bytes */
+    bool noting;    /* a thread notes a name's bytes, or has ended one without them (sets.h) */
+    fr_state shadow; /* FR_DEAD until it is needed */
 
     /* These belong to mask.c, and start as 0. */
     uint32_t free_kinds;
@@ -28,7 +30,7 @@ typedef struct fr_automaton {
     fr_state start;
     fr_state finished; /* accepts, and allows nothing more */
 
-    fr_interner states; /* whether it accepts, then its threads, sorted */
+    fr_interner states; /* its flags, then its threads, sorted */
     fr_state_info *info;
     size_t info_capacity;
     fr_ids moves; /* FR_NONE until taken */
@@ -63,6 +65,13 @@ void fr_automaton_go_on(fr_automaton *automaton);
 /* A start state for one expression, apart from the grammar. */
 fr_state fr_automaton_start_of(fr_automaton *automaton, fr_expr expr);
 
+/* The start of the grammar's second root. */
+fr_state fr_automaton_start_aside(fr_automaton *automaton);
+
+/* While a name is noted, every byte leads to a new state. A state's shadow allows the same bytes
+ * but takes no notes, so it can be walked as cheaply as any. It holds until such a name ends. */
+fr_state fr_automaton_shadow(fr_automaton *automaton, fr_state state);
+
 fr_state fr_step_first_time(fr_automaton *automaton, fr_state state, uint8_t byte);
 
 static inline fr_state fr_step(fr_automaton *automaton, fr_state state, uint8_t byte)
@@ -78,9 +87,17 @@ fr_state fr_step_text(fr_automaton *automaton, fr_state state, const char *text,
 /* Joins `as_text`, which is where the token's spelling led, with where token terminals lead. */
 fr_state fr_step_token(fr_automaton *automaton, fr_state state, fr_token token, fr_state as_text);
 
+enum { FR_STATE_ACCEPTS = 1, FR_STATE_LOST = 2 }; /* the flags that begin a state */
+
 static inline bool fr_state_accepts(const fr_automaton *automaton, fr_state state)
 {
-    return fr_interned(&automaton->states, state)[0];
+    return fr_interned(&automaton->states, state)[0] & FR_STATE_ACCEPTS;
+}
+
+/* Whether a name has ended in a shadow, which then cannot tell what may follow. */
+static inline bool fr_state_is_lost(const fr_automaton *automaton, fr_state state)
+{
+    return fr_interned(&automaton->states, state)[0] & FR_STATE_LOST;
 }
 
 static inline size_t fr_thread_count(const fr_automaton *automaton, fr_state state)

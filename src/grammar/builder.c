@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "grammar/alike.h"
 #include "grammar/symbols.h"
 
 static fr_symbol make_symbol(fr_builder *builder, const uint32_t *key, size_t size)
@@ -153,10 +154,10 @@ fr_expr fr_expr_repeat(fr_builder *builder, fr_expr expr, uint32_t min, uint32_t
     return within_depth(builder, fr_make_repeat(&builder->exprs, expr, min, max));
 }
 
-fr_expr fr_expr_multiple_of(fr_builder *builder, uint32_t divisor, uint32_t scale)
+fr_expr fr_expr_multiple_of(fr_builder *builder, uint32_t divisor, uint32_t scale, uint32_t whole)
 {
     if (divisor == 0) return FR_EXPR_NOTHING;
-    return fr_make_multiple(&builder->exprs, (fr_multiple){.divisor = divisor, .scale = scale});
+    return fr_make_multiple(&builder->exprs, (fr_multiple){.divisor = divisor, .scale = scale, .whole = whole});
 }
 
 bool fr_expr_matches(fr_builder *builder, fr_expr expr, const char *bytes, size_t size)
@@ -228,6 +229,62 @@ fr_symbol fr_symbol_repeat(fr_builder *builder, fr_symbol symbol, uint32_t min, 
     return make_symbol(builder, (const uint32_t[]){FR_IS_REPEAT, symbol, min, max}, 4);
 }
 
+/* A symbol that matches something if `needed` members that are not required can come. */
+static fr_symbol enough_members(fr_builder *b, const fr_member *members, size_t count,
+                                uint32_t needed)
+{
+    if (needed == 0) return FR_SYMBOL_EMPTY;
+    if (needed > FR_MAX_SET_MINIMUM)
+        return fr_meter_limit(fr_builder_meter(b), "a set needs too many members");
+    fr_symbol at_least[FR_MAX_SET_MINIMUM + 1] = {FR_SYMBOL_EMPTY};
+    fr_ids ways = {0};
+    for (const fr_member *m = members; m < members + count; m++) {
+        if (m->required) continue;
+        const uint32_t names =
+            m->open && needed > 1 ? fr_count_unlike(&b->exprs, m->name, needed) : 1;
+        const fr_symbol one = FR_SEQUENCE(b, fr_symbol_terminal(b, m->name), m->value);
+        for (uint32_t n = needed; n > 0; n--) {
+            const fr_symbol way = FR_SEQUENCE(b, one, at_least[n - FR_MIN(n, names)]);
+            if (n == needed) fr_ids_push(fr_builder_meter(b), &ways, way);
+            if (n < needed) at_least[n] = FR_CHOICE(b, at_least[n], way);
+        }
+    }
+    const fr_symbol enough = fr_symbol_choice(b, ways.at, ways.count);
+    fr_ids_free(&ways);
+    return enough;
+}
+
+fr_symbol fr_symbol_set(fr_builder *builder, const fr_member *members, size_t count,
+                        fr_symbol separator, uint32_t min, uint32_t max)
+{
+    enum { REQUIRED, NAMED, OPEN };
+    fr_ids children = {0};
+    uint32_t ends[OPEN + 1];
+    for (int kind = REQUIRED; kind <= OPEN; kind++) {
+        for (const fr_member *m = members; m < members + count; m++) {
+            if (kind != (m->required ? REQUIRED : m->open ? OPEN : NAMED)) continue;
+            const uint32_t pair[] = {fr_symbol_terminal(builder, m->name), m->value};
+            fr_ids_append(fr_builder_meter(builder), &children, pair, 2);
+        }
+        ends[kind] = (uint32_t)children.count / 2;
+    }
+    min = FR_MAX(min, FR_MAX(ends[REQUIRED], 1));
+    const fr_symbol witness =
+        min > max ? FR_SYMBOL_NOTHING
+                  : FR_SEQUENCE(builder,
+                                fr_symbol_sequence(builder, children.at, 2 * (size_t)ends[REQUIRED]),
+                                enough_members(builder, members, count, min - ends[REQUIRED]));
+    const uint32_t head[] = {FR_IS_SET, min, max, ends[REQUIRED], ends[NAMED], witness, separator};
+    const size_t base = builder->exprs.stack.count;
+    if (witness != FR_SYMBOL_NOTHING) {
+        fr_ids_append(fr_builder_meter(builder), &builder->exprs.stack, head, FR_COUNT_OF(head));
+        fr_ids_append(fr_builder_meter(builder), &builder->exprs.stack, children.at,
+                      children.count);
+    }
+    fr_ids_free(&children);
+    return pop_symbol(builder, base);
+}
+
 fr_symbol fr_symbol_rule(fr_builder *builder)
 {
     const uint32_t key[] = {FR_IS_RULE, (uint32_t)builder->bodies.count};
@@ -240,6 +297,40 @@ void fr_symbol_define(fr_builder *builder, fr_symbol rule, fr_symbol body)
     if (fr_interned(&builder->symbols, rule)[0] != FR_IS_RULE) return; /* it could not be made */
     body = fr_loop_recursion(builder, rule, body);
     builder->bodies.at[fr_interned(&builder->symbols, rule)[1]] = body;
+}
+
+/* FR_NONE if it is not regular. A rule that refers to itself runs out of `depth`. */
+static fr_expr expr_of(fr_builder *b, fr_symbol symbol, int depth, fr_memo *known)
+{
+    const uint32_t *key = fr_interned(&b->symbols, symbol);
+    if (key[0] == FR_IS_TERMINAL) return key[1];
+    if (key[0] == FR_IS_TOKENS || key[0] == FR_IS_SET || depth == 0) return FR_NONE;
+    if (key[0] == FR_IS_RULE) return expr_of(b, b->bodies.at[key[1]], depth - 1, known);
+    fr_expr expr = fr_memo_get(known, symbol, 0);
+    if (expr != FR_NONE) return expr;
+    const size_t count = key[0] == FR_IS_REPEAT ? 1 : fr_interned_size(&b->symbols, symbol) - 1;
+    fr_ids parts = {0};
+    for (size_t i = 0; i < count && i == parts.count; i++) {
+        const fr_expr part = expr_of(b, key[1 + i], depth - 1, known);
+        if (part != FR_NONE) fr_ids_push(fr_builder_meter(b), &parts, part);
+    }
+    if (parts.count > 0 && parts.count == count) {
+        expr = key[0] == FR_IS_SEQUENCE ? fr_expr_concat_all(b, parts.at, count)
+               : key[0] == FR_IS_CHOICE ? fr_expr_or_all(b, parts.at, count)
+                                        : fr_expr_repeat(b, parts.at[0], key[2], key[3]);
+        fr_memo_put(fr_builder_meter(b), known, symbol, 0, expr);
+    }
+    fr_ids_free(&parts);
+    return expr;
+}
+
+bool fr_symbol_as_expr(fr_builder *builder, fr_symbol symbol, fr_expr *expr)
+{
+    enum { MAX_DEPTH = 200 };
+    fr_memo known = {0};
+    *expr = expr_of(builder, symbol, MAX_DEPTH, &known);
+    fr_memo_free(&known);
+    return *expr != FR_NONE;
 }
 
 fr_symbol fr_symbol_tokens(fr_builder *builder, const fr_range *ids, size_t count, bool negated)

@@ -71,9 +71,9 @@ fr_expr fr_expr_not(fr_builder *builder, fr_expr expr);
 fr_expr fr_expr_repeat(fr_builder *builder, fr_expr expr, uint32_t min, uint32_t max);
 
 /* The decimal numbers that are whole multiples of divisor / 10^scale, so 0.25 is (25, 2). It keeps
- * a remainder, not a table. It is lax about form ([-0-9]*, then perhaps "." and [0-9]*; never an
+ * a remainder, not a table. It is lax about form (up to `whole` digits, then perhaps "." and [0-9]*; never a sign or an
  * exponent), so intersect it with the spelling that you want. divisor >= 1 and scale <= 255. */
-fr_expr fr_expr_multiple_of(fr_builder *builder, uint32_t divisor, uint32_t scale);
+fr_expr fr_expr_multiple_of(fr_builder *builder, uint32_t divisor, uint32_t scale, uint32_t whole);
 
 /* Whether `expr` matches exactly this text. */
 bool fr_expr_matches(fr_builder *builder, fr_expr expr, const char *bytes, size_t size);
@@ -127,10 +127,27 @@ fr_symbol fr_symbol_choice(fr_builder *builder, const fr_symbol *parts, size_t c
 /* From `min` to `max` times, kept as a counter. NOTHING if min > max. */
 fr_symbol fr_symbol_repeat(fr_builder *builder, fr_symbol symbol, uint32_t min, uint32_t max);
 
+typedef struct fr_member {
+    fr_expr name; /* never "", and no name belongs to two members */
+    fr_symbol value;
+    bool required;
+    bool open; /* it comes once with each of its names, where others come once in all */
+} fr_member;
+
+enum { FR_MAX_SET_MINIMUM = 256 }; /* beyond the required members */
+
+/* From `min` to `max` members, but at least one, in any order and with `separator` between them.
+ * Each is a name and then a value. Spellings of one JSON scalar are one name (alike.h). */
+fr_symbol fr_symbol_set(fr_builder *builder, const fr_member *members, size_t count,
+                        fr_symbol separator, uint32_t min, uint32_t max);
+
 /* A new symbol that can be used before it is defined, which is how recursion is written. It
  * matches nothing until then, and a later definition replaces an earlier one. */
 fr_symbol fr_symbol_rule(fr_builder *builder);
 void fr_symbol_define(fr_builder *builder, fr_symbol rule, fr_symbol body);
+
+/* The same language as one expression. False if the symbol refers to itself, or nests too deeply. */
+bool fr_symbol_as_expr(fr_builder *builder, fr_symbol symbol, fr_expr *expr);
 
 /* One whole token whose id is in the ranges or, if `negated`, is not. Needs a tokenizer. */
 fr_symbol fr_symbol_tokens(fr_builder *builder, const fr_range *ids, size_t count, bool negated);

@@ -6,6 +6,7 @@
 typedef struct fr_composition {
     fr_builder *builder;
     fr_symbol root;
+    fr_symbol aside;       /* a second language, which constrains nothing and can be asked about */
     bool spelled_specials; /* special tokens match as text */
 } fr_composition;
 
@@ -18,3 +19,6 @@ fr_status fr_grammar_compose(const fr_tokenizer *tokenizer, fr_compose_fn compos
 /* Reads a grammar's source as one part of a composition. GBNF sets `spelled_specials`. */
 fr_status fr_compose_source(fr_composition *composition, fr_grammar_kind kind, const char *text,
                             size_t size, fr_symbol *symbol, fr_error *error);
+
+/* For an automaton of the caller's own, which can follow `aside`. */
+const struct fr_rules *fr_grammar_rules(const fr_grammar *grammar);

@@ -73,12 +73,14 @@ static fr_expr derive_multiple(fr_exprs *exprs, fr_expr expr, uint8_t byte)
     memcpy(&number, fr_interned(&exprs->keys, expr) + 1, sizeof number);
     if (byte == '.') {
         number.in_fraction = 1;
+        number.whole = 0;
     } else if (number.in_fraction && number.scale == 0) {
         if (byte != '0') return FR_EXPR_NOTHING;
-    } else if (byte != '-') {
+    } else {
         number.remainder =
             (uint32_t)(((uint64_t)number.remainder * 10 + byte - '0') % number.divisor);
         number.scale -= number.in_fraction;
+        number.whole -= !number.in_fraction && number.whole != FR_UNBOUNDED;
     }
     return fr_make_multiple(exprs, number);
 }

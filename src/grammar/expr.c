@@ -115,11 +115,12 @@ static void describe_multiple(fr_exprs *exprs, fr_expr_info *info, const uint32_
         info->shortest++;
     }
     if (number.in_fraction) info->empty = info->shortest <= number.scale ? FR_NO : FR_YES;
+    if (info->shortest > (uint64_t)number.whole + number.scale) info->empty = FR_YES;
 
     fr_opening opening = {0};
-    fr_bytes_add(&opening.first, '0', '9');
-    if (!number.in_fraction) fr_bytes_add(&opening.first, '-', '.');
-    fr_bytes_add(&opening.edges, '-', '9' + 1);
+    if (number.in_fraction || number.whole) fr_bytes_add(&opening.first, '0', '9');
+    if (!number.in_fraction) fr_bytes_add(&opening.first, '.', '.');
+    fr_bytes_add(&opening.edges, '.', '9' + 1);
     info->opening = add_opening(exprs, &opening);
 }
 
@@ -287,7 +288,7 @@ fr_expr fr_make_repeat(fr_exprs *exprs, fr_expr body, uint32_t min, uint32_t max
 fr_expr fr_make_multiple(fr_exprs *exprs, fr_multiple number)
 {
     const uint32_t key[] = {FR_OP_MULTIPLE, number.divisor, number.scale, number.remainder,
-                            number.in_fraction};
+                            number.in_fraction, number.whole};
     return make(exprs, key, FR_COUNT_OF(key));
 }
 

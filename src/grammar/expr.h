@@ -55,6 +55,7 @@ typedef struct fr_multiple {
     uint32_t scale;       /* digits after the point that still count */
     uint32_t remainder;   /* of the digits so far, read as an integer */
     uint32_t in_fraction; /* 0 or 1 */
+    uint32_t whole;       /* digits that may still come before the point, or FR_UNBOUNDED */
 } fr_multiple;
 
 /* Both start from {0}, and leave failure in the meter. */

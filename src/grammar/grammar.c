@@ -28,7 +28,7 @@ static fr_status parse_schema(fr_source *source, fr_symbol *root)
 
 static fr_status parse_regex(fr_source *source, fr_symbol *root)
 {
-    const fr_regex_syntax syntax = {.dialect = FR_DIALECT_RUST};
+    const fr_regex_syntax syntax = fr_source_syntax(source, NULL);
     fr_expr expr;
     FR_TRY(fr_regex_parse(source->builder, source->text, source->size, &syntax, &expr,
                           &source->fault, source->error));
@@ -78,6 +78,14 @@ static void name_place(const fr_source *source)
     fr_error_prefix(source->error, "line %zu, column %zu", line, column);
 }
 
+fr_status fr_parse_embedded(fr_source *source, fr_grammar_kind kind, fr_symbol *root)
+{
+    source->fault = SIZE_MAX;
+    const fr_status status = parse(&(fr_composition){0}, kind, source, root);
+    if (status != FR_OK && source->fault != SIZE_MAX) name_place(source);
+    return status;
+}
+
 fr_status fr_compose_source(fr_composition *composition, fr_grammar_kind kind, const char *text,
                             size_t size, fr_symbol *symbol, fr_error *error)
 {
@@ -105,7 +113,7 @@ static fr_status compile(fr_grammar *grammar, fr_builder *builder, fr_compose_fn
     grammar->lazy = options->trigger_count > 0;
     FR_TRY(fr_triggers_compile(&grammar->triggers, builder, options->triggers,
                                options->trigger_count, error));
-    return fr_rules_build(&grammar->rules, builder, composition.root, error);
+    return fr_rules_build(&grammar->rules, builder, composition.root, composition.aside, error);
 }
 
 static fr_status create(const fr_tokenizer *tokenizer, fr_compose_fn compose, void *user,
@@ -130,6 +138,11 @@ fr_status fr_grammar_compose(const fr_tokenizer *tokenizer, fr_compose_fn compos
 {
     *grammar = NULL;
     return create(tokenizer, compose, user, &defaults, grammar, error);
+}
+
+const fr_rules *fr_grammar_rules(const fr_grammar *grammar)
+{
+    return &grammar->rules;
 }
 
 typedef struct whole_source {

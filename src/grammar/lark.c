@@ -15,10 +15,10 @@ typedef struct scope {
 
 static fr_status read_alternatives(fr_lark *lark, scope in, value *result);
 
-static fr_expr any_text(fr_builder *builder)
+static fr_expr any_text(const fr_source *source)
 {
-    const fr_expr any = fr_expr_characters(builder, &(fr_range){0, FR_MAX_CODE_POINT}, 1);
-    return fr_expr_repeat(builder, any, 0, FR_UNBOUNDED);
+    const fr_expr any = fr_lark_characters(source, &(fr_range){0, FR_MAX_CODE_POINT}, 1);
+    return fr_expr_repeat(source->builder, any, 0, FR_UNBOUNDED);
 }
 
 /* ---- Values ---- */
@@ -38,6 +38,7 @@ static value from_expr(fr_lark *lark, scope in, fr_expr expr)
 {
     if (in.lexical) return (value){.all = expr};
     if (expr == FR_EXPR_EMPTY) return (value){.all = FR_SYMBOL_EMPTY, .blank = FR_SYMBOL_EMPTY};
+    if (lark->source->spelling) expr = fr_expr_and(lark->source->builder, expr, lark->source->lexemes);
     return lexeme(lark, fr_symbol_terminal(lark->source->builder, expr));
 }
 
@@ -134,7 +135,7 @@ static fr_status read_terminal(fr_lark *lark, fr_lark_definition *terminal)
     }
     terminal->progress = FR_LARK_READING;
     if (terminal->common) {
-        const fr_regex_syntax syntax = {.dialect = FR_DIALECT_RUST};
+        const fr_regex_syntax syntax = fr_source_syntax(lark->source, NULL);
         FR_TRY(fr_regex_parse(lark->source->builder, terminal->common, strlen(terminal->common),
                               &syntax, &terminal->value.all, NULL, lark->source->error));
     } else {
@@ -226,9 +227,9 @@ static fr_status read_atom(fr_lark *lark, scope in, value *result)
         return FR_OK;
     }
     if (c == '<' || fr_comes_next(source, "%json")) {
-        if (in.lexical) {
-            return fr_syntax_error(source, start, "%s cannot be part of a terminal",
-                                   c == '<' ? "a special token" : "%json");
+        if (in.lexical || source->spelling) {
+            return fr_syntax_error(source, start, "%s cannot be part of a %s",
+                                   c == '<' ? "a special token" : "%json", in.lexical ? "terminal" : "string");
         }
         FR_TRY(c == '<' ? fr_read_token_terminal(source, false, &read)
                         : read_schema(source, &read));
@@ -282,7 +283,7 @@ static fr_status read_item(fr_lark *lark, scope in, value *result)
     if (complement) FR_TRY(only_in_terminals(source, in));
     fr_lark_skip(source, in.in_brackets);
     FR_TRY(read_atom(lark, in, result));
-    if (complement) result->all = fr_expr_and(b, any_text(b), fr_expr_not(b, result->all));
+    if (complement) result->all = fr_expr_and(b, any_text(source), fr_expr_not(b, result->all));
     for (size_t before = SIZE_MAX; before != source->at;) {
         fr_lark_skip(source, in.in_brackets);
         before = source->at;

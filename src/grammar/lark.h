@@ -47,3 +47,6 @@ void fr_lark_skip(fr_source *source, bool in_brackets);
 fr_status fr_lark_read_string(fr_source *source, fr_expr *expr);
 fr_status fr_lark_read_regex(fr_source *source, fr_expr *expr);
 fr_status fr_lark_read_json(fr_source *source, fr_arena *arena, const fr_json **json);
+
+/* One character of the ranges, in the source's spelling. */
+fr_expr fr_lark_characters(const fr_source *source, const fr_range *ranges, size_t count);

@@ -99,6 +99,20 @@ static fr_status read_characters(fr_source *source, fr_ids *characters)
     return fr_builder_status(source->builder, source->error);
 }
 
+fr_expr fr_lark_characters(const fr_source *source, const fr_range *ranges, size_t count)
+{
+    const fr_regex_syntax *spelling = source->spelling;
+    if (!spelling) return fr_expr_characters(source->builder, ranges, count);
+    fr_charset set = {0};
+    fr_charset_add_all(source->builder, &set, ranges, count);
+    fr_charset_tidy(source->builder, &set);
+    const fr_expr expr =
+        set.count ? spelling->spell(spelling->spell_user, source->builder, set.ranges, set.count)
+                  : FR_EXPR_NOTHING;
+    fr_charset_free(&set);
+    return expr;
+}
+
 static fr_status read_string_or_range(fr_source *source, fr_ids *characters, fr_expr *expr)
 {
     fr_builder *builder = source->builder;
@@ -113,7 +127,7 @@ static fr_status read_string_or_range(fr_source *source, fr_ids *characters, fr_
         if (first_size != 1 || characters->count != 2 || characters->at[0] > characters->at[1]) {
             return fr_syntax_error(source, start, "a range runs from one character up to another");
         }
-        *expr = fr_expr_characters(builder, &(fr_range){characters->at[0], characters->at[1]}, 1);
+        *expr = fr_lark_characters(source, &(fr_range){characters->at[0], characters->at[1]}, 1);
         return FR_OK;
     }
     fr_charset set = {0};
@@ -121,7 +135,7 @@ static fr_status read_string_or_range(fr_source *source, fr_ids *characters, fr_
         set.count = 0;
         fr_charset_add(builder, &set, characters->at[i], characters->at[i]);
         if (any_case) fr_charset_fold_case(builder, &set);
-        characters->at[i] = fr_expr_characters(builder, set.ranges, set.count);
+        characters->at[i] = fr_lark_characters(source, set.ranges, set.count);
     }
     fr_charset_free(&set);
     *expr = fr_expr_concat_all(builder, characters->at, characters->count);
@@ -145,7 +159,7 @@ fr_status fr_lark_read_regex(fr_source *source, fr_expr *expr)
     for (size_t i = 0; i + 1 < sizeof flags && fr_is_one_of(fr_peek(source), "imsxu"); i++) {
         flags[i] = source->text[source->at++];
     }
-    const fr_regex_syntax syntax = {.dialect = FR_DIALECT_RUST, .flags = flags};
+    const fr_regex_syntax syntax = fr_source_syntax(source, flags);
     size_t where;
     const fr_status status = fr_regex_parse(source->builder, source->text + start, size, &syntax,
                                             expr, &where, source->error);

@@ -7,11 +7,12 @@ typedef struct fr_trie_frame {
     const fr_trie_node *next;
     const fr_trie_node *end;
     fr_state state;
+    uint32_t depth; /* of the children, in bytes */
 } frame;
 
-static frame children_of(const fr_trie *trie, const fr_trie_node *node, fr_state state)
+static frame children_of(const fr_trie *trie, const fr_trie_node *node, fr_state state, uint32_t depth)
 {
-    return (frame){trie->nodes + node->first_child, trie->nodes + node[1].first_child, state};
+    return (frame){trie->nodes + node->first_child, trie->nodes + node[1].first_child, state, depth + 1};
 }
 
 void fr_masker_init(fr_masker *masker, fr_automaton *automaton, const fr_token_index *index,
@@ -56,24 +57,41 @@ static inline const fr_trie_node *skip_dead(const fr_automaton *automaton, frame
     return f.next;
 }
 
+/* The shadow in which to go on below `node`. If a name has just ended, the way there from `start` is
+ * taken again with notes. */
+static fr_state shadow_below(fr_masker *masker, const fr_trie *trie, const fr_trie_node *node,
+                             uint32_t depth, fr_state start, fr_state state)
+{
+    if (node->first_child == node[1].first_child) return state;
+    if (fr_state_is_lost(masker->automaton, state)) {
+        size_t size;
+        const char *text = fr_token_text(masker->index, trie->tokens[node->first_token], &size);
+        state = fr_step_text(masker->automaton, start, text, depth);
+    }
+    return fr_automaton_shadow(masker->automaton, state);
+}
+
 /* Lists the places among the trie's tokens where those that are allowed start and stop. */
 static void walk(fr_masker *masker, const fr_trie *trie, fr_state start)
 {
     fr_automaton *automaton = masker->automaton;
     fr_meter *meter = &automaton->exprs.meter;
     masker->stretches.count = 0;
-    bool allowing = lets_through(masker, start, trie->nodes);
+    const fr_state root = fr_automaton_shadow(automaton, start);
+    bool allowing = lets_through(masker, root, trie->nodes);
     if (allowing) fr_ids_push(meter, &masker->stretches, 0);
 
     size_t depth = 0;
-    for (frame f = allowing ? (frame){0} : children_of(trie, trie->nodes, start);;) {
+    for (frame f = allowing ? (frame){0} : children_of(trie, trie->nodes, root, 0);;) {
         if (f.next == f.end) {
             if (depth == 0) break;
             f = masker->path[--depth];
             continue;
         }
         const fr_trie_node *node = f.next++;
-        const fr_state state = fr_step(automaton, f.state, node->byte);
+        fr_state state = fr_step(automaton, f.state, node->byte);
+        if (automaton->info[state].noting)
+            state = shadow_below(masker, trie, node, f.depth, start, state);
         if ((state != FR_DEAD) != allowing) {
             fr_ids_push(meter, &masker->stretches, node->first_token);
             allowing = !allowing;
@@ -83,7 +101,7 @@ static void walk(fr_masker *masker, const fr_trie *trie, fr_state start)
         } else if (!lets_through(masker, state, node)) {
             masker->path[depth] = f;
             depth += f.next != f.end;
-            f = children_of(trie, node, state);
+            f = children_of(trie, node, state, f.depth);
         }
     }
     if (allowing) fr_ids_push(meter, &masker->stretches, (uint32_t)trie->token_count);
@@ -176,7 +194,7 @@ void fr_masker_list_accepted(fr_masker *masker, fr_state state, fr_ids *tokens)
 {
     for (size_t t = 0; t < FR_COUNT_OF(masker->index->tries); t++) {
         const fr_trie *trie = &masker->index->tries[t];
-        masker->path[0] = children_of(trie, trie->nodes, state);
+        masker->path[0] = children_of(trie, trie->nodes, state, 0);
         for (size_t depth = 1; depth > 0;) {
             frame *f = &masker->path[depth - 1];
             if (f->next == f->end) {
@@ -185,7 +203,7 @@ void fr_masker_list_accepted(fr_masker *masker, fr_state state, fr_ids *tokens)
             }
             const fr_trie_node *node = f->next++;
             const fr_state next = fr_step(masker->automaton, f->state, node->byte);
-            if (next != FR_DEAD) masker->path[depth++] = children_of(trie, node, next);
+            if (next != FR_DEAD) masker->path[depth++] = children_of(trie, node, next, f->depth);
             if (node->is_token && fr_state_accepts(masker->automaton, next)) {
                 list_spelled_alike(masker, trie, node->first_token, tokens);
             }

@@ -2,15 +2,13 @@
 
 #include <string.h>
 
+#include "grammar/sets.h"
+
 #define ACCEPT UINT32_MAX          /* as a symbol: the text is complete */
 #define TAIL_CALL (UINT32_MAX - 1) /* as a symbol: go straight on to the context */
 #define SAME_CONTEXT UINT32_MAX    /* as a context: the one that holds this entry */
 
-typedef struct place {
-    fr_symbol symbol;
-    uint32_t done; /* parts of a sequence, or rounds of a repeat; 1 for a choice */
-    uint32_t context;
-} place;
+typedef fr_place place;
 
 /* A context is a sorted run of these. */
 typedef struct entry {
@@ -67,6 +65,7 @@ static place after(const fr_parser *parser, fr_symbol symbol, uint32_t index, ui
 
 static bool is_finished(const fr_node *node, uint32_t done)
 {
+    if (node->kind == FR_IS_SET) return false;
     return node->kind == FR_IS_CHOICE ||
            done == (node->kind == FR_IS_REPEAT ? node->max : node->count);
 }
@@ -84,6 +83,27 @@ static void call(fr_parser *parser, fr_symbol callee, place next)
     }
 }
 
+static void go_on_in_set(fr_parser *parser, place at)
+{
+    if (at.done == FR_AFTER_SEPARATOR) {
+        fr_set_offer(parser, at.symbol, at.context);
+        return;
+    }
+    const fr_rules *rules = parser->rules;
+    fr_symbol child = fr_child(rules, &rules->nodes[at.symbol], FR_SET_SEPARATOR);
+    if (at.done == FR_AFTER_VALUE) {
+        const fr_set_outlook outlook = fr_set_look_ahead(parser, at.symbol, at.context);
+        if (outlook.may_end) return_to(parser, outlook.caller, at.symbol);
+        if (!outlook.may_go_on) return;
+        at.done = FR_AFTER_SEPARATOR;
+    } else {
+        child = fr_set_value(parser, at.symbol, at.context);
+        at.done = FR_AFTER_VALUE;
+    }
+    call(parser, child, at);
+    if (rules->nodes[child].nullable) reach(parser, at);
+}
+
 /* Children that match "" are stepped over here, so a call only ever returns after some text. */
 static void go_on_from(fr_parser *parser, place at)
 {
@@ -93,6 +113,10 @@ static void go_on_from(fr_parser *parser, place at)
     }
     const fr_rules *rules = parser->rules;
     const fr_node *node = &rules->nodes[at.symbol];
+    if (node->kind == FR_IS_SET) {
+        go_on_in_set(parser, at);
+        return;
+    }
     const bool finished = is_finished(node, at.done);
     if (finished || (node->kind == FR_IS_REPEAT && at.done >= node->min)) {
         return_to(parser, at.context, at.symbol);
@@ -168,7 +192,9 @@ static void predict(fr_parser *parser)
         const uint32_t context = gather_calls(parser, &symbol);
         if (parser->meter->status != FR_OK) return;
         const fr_node *node = &parser->rules->nodes[symbol];
-        if (node->count > 0) {
+        if (node->kind == FR_IS_SET) {
+            fr_set_offer(parser, symbol, context);
+        } else if (node->count > 0) {
             open_group(parser, symbol, context);
         } else {
             const uint32_t what = node->first | (node->kind == FR_IS_TOKENS ? FR_THREAD_TOKENS : 0);
@@ -196,9 +222,9 @@ uint32_t fr_parser_final_context(fr_parser *parser)
                      ENTRY_WORDS);
 }
 
-void fr_parser_begin(fr_parser *parser)
+void fr_parser_begin(fr_parser *parser, fr_symbol top)
 {
-    reach(parser, (place){parser->rules->top, 0, fr_parser_final_context(parser)});
+    reach(parser, (place){top, 0, fr_parser_final_context(parser)});
     run(parser);
 }
 
@@ -244,4 +270,7 @@ void fr_parser_free(fr_parser *parser)
     fr_ids_free(&parser->calls);
     fr_free(parser->pending.heap);
     fr_ids_free(&parser->entries);
+    fr_ids_free(&parser->members);
+    fr_memo_free(&parser->names);
+    fr_memo_free(&parser->characters);
 }

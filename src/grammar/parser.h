@@ -14,8 +14,15 @@
  * or, with this bit, the number of a token set. */
 #define FR_THREAD_TOKENS 0x80000000U
 
+typedef struct fr_place {
+    fr_symbol symbol;
+    uint32_t done; /* parts of a sequence, or rounds of a repeat; 1 for a choice; a set's phase */
+    uint32_t context;
+} fr_place;
+
 typedef struct fr_parser {
     const fr_rules *rules;
+    fr_exprs *exprs;
     fr_meter *meter;
     fr_interner contexts;
 
@@ -27,10 +34,14 @@ typedef struct fr_parser {
     fr_ids calls;
     fr_queue pending;
     fr_ids entries;
+
+    /* These belong to sets.c. */
+    fr_ids members;
+    fr_memo names, characters;
 } fr_parser;
 
-/* Set the first two fields and zero the rest. Both leave failure in the meter. */
-void fr_parser_begin(fr_parser *parser);
+/* Set the first three fields and zero the rest. Both leave failure in the meter. */
+void fr_parser_begin(fr_parser *parser, fr_symbol top);
 
 /* Goes on after terminals with these contexts have matched. */
 void fr_parser_resume(fr_parser *parser, const uint32_t *contexts, size_t count);

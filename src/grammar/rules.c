@@ -20,6 +20,7 @@ static bool has_children(const fr_node *node)
 
 size_t fr_leading_children(const fr_rules *rules, const fr_node *node)
 {
+    if (node->kind == FR_IS_SET) return 0; /* it starts the threads of its names itself */
     if (node->kind != FR_IS_SEQUENCE) return node->count;
     size_t count = 1;
     while (count < node->count && rules->nodes[fr_child(rules, node, count - 1)].nullable) count++;
@@ -33,33 +34,44 @@ static void *zeroed_by_node(analysis *a, size_t size)
     return array;
 }
 
-static void copy_symbols(analysis *a, fr_symbol root)
+/* `key` is a symbol's kind and operands. */
+static fr_node node_of(analysis *a, const uint32_t *key, size_t size)
+{
+    fr_node node = {.kind = (uint8_t)key[0], .first = key[1]};
+    if (!has_children(&node)) return node;
+    const uint32_t *children = key + 1, *end = key + size;
+    if (node.kind == FR_IS_RULE) {
+        node.kind = FR_IS_CHOICE;
+        children = &a->builder->bodies.at[key[1]];
+        end = children + 1;
+    } else if (node.kind == FR_IS_REPEAT) {
+        node = (fr_node){.kind = FR_IS_REPEAT, .min = key[2], .max = key[3]};
+        end = children + 1;
+    } else if (node.kind == FR_IS_SET) {
+        node = (fr_node){
+            .kind = FR_IS_SET, .min = key[1], .max = key[2], .required = key[3], .named = key[4]};
+        children = key + 5;
+    }
+    node.first = (uint32_t)a->rules->children.count;
+    node.count = (uint32_t)(end - children);
+    fr_ids_append(a->meter, &a->rules->children, children, node.count);
+    return node;
+}
+
+static void copy_symbols(analysis *a, fr_symbol root, fr_symbol aside)
 {
     fr_rules *rules = a->rules;
     const fr_interner *symbols = &a->builder->symbols;
     rules->top = (fr_symbol)fr_interner_count(symbols);
-    rules->node_count = rules->top + 1;
+    rules->aside = rules->top + 1;
+    rules->node_count = rules->aside + 1;
     rules->nodes = zeroed_by_node(a, sizeof *rules->nodes);
-    for (fr_symbol symbol = 0; rules->nodes && symbol <= rules->top; symbol++) {
-        const uint32_t top_key[] = {FR_IS_SEQUENCE, root};
-        const uint32_t *key = symbol == rules->top ? top_key : fr_interned(symbols, symbol);
-        fr_node node = {.kind = (uint8_t)key[0], .first = key[1]};
-        if (has_children(&node)) {
-            const bool is_list = node.kind == FR_IS_SEQUENCE || node.kind == FR_IS_CHOICE;
-            node.first = (uint32_t)rules->children.count;
-            node.count =
-                is_list && key != top_key ? (uint32_t)fr_interned_size(symbols, symbol) - 1 : 1;
-            fr_ids_append(a->meter, &rules->children,
-                          node.kind == FR_IS_RULE ? &a->builder->bodies.at[key[1]] : key + 1,
-                          node.count);
-        }
-        if (node.kind == FR_IS_RULE) node.kind = FR_IS_CHOICE;
-        if (node.kind == FR_IS_REPEAT) {
-            node.min = key[2];
-            node.max = key[3];
-        }
-        rules->nodes[symbol] = node;
-    }
+    if (!rules->nodes) return;
+    for (fr_symbol symbol = 0; symbol < rules->top; symbol++)
+        rules->nodes[symbol] =
+            node_of(a, fr_interned(symbols, symbol), fr_interned_size(symbols, symbol));
+    rules->nodes[rules->top] = node_of(a, (const uint32_t[]){FR_IS_SEQUENCE, root}, 2);
+    rules->nodes[rules->aside] = node_of(a, (const uint32_t[]){FR_IS_SEQUENCE, aside}, 2);
 }
 
 /* ---- Cycles ---- */
@@ -137,6 +149,7 @@ static void find_groups(analysis *a, bool leading_only)
 {
     grouping g = {.leading_only = leading_only, .visits = zeroed_by_node(a, sizeof *g.visits)};
     if (g.visits) search_from(a, &g, a->rules->top);
+    if (g.visits) search_from(a, &g, a->rules->aside);
     for (size_t i = 0; g.visits && leading_only && i < a->order.count; i++) {
         search_from(a, &g, a->order.at[i]);
     }
@@ -153,6 +166,7 @@ static void find_groups(analysis *a, bool leading_only)
 static void fold(analysis *a, fr_node *node, fr_ids *parts)
 {
     parts->count = 0;
+    if (node->kind == FR_IS_SET) return;
     for (size_t i = 0; i < node->count; i++) {
         const fr_node *child = &a->rules->nodes[fr_child(a->rules, node, i)];
         if (child->kind != FR_IS_TERMINAL) return;
@@ -172,7 +186,7 @@ static void fold_all(analysis *a)
 {
     fr_ids parts = {0};
     for (size_t i = 0; i < a->order.count; i++) {
-        if (a->order.at[i] != a->rules->top) fold(a, &a->rules->nodes[a->order.at[i]], &parts);
+        if (a->order.at[i] < a->rules->top) fold(a, &a->rules->nodes[a->order.at[i]], &parts);
     }
     fr_ids_free(&parts);
 }
@@ -236,7 +250,8 @@ static uint32_t children_needed(analysis *a, const fr_node *node, goal wanted)
     bool met = false;
     switch (node->kind) {
     case FR_IS_SEQUENCE: return node->count;
-    case FR_IS_CHOICE: return 1;
+    case FR_IS_CHOICE:
+    case FR_IS_SET: return 1;
     case FR_IS_REPEAT: return node->min > 0;
     case FR_IS_TERMINAL:
         met = wanted == SOME_TEXT ? fr_is_live(exprs, node->first)
@@ -262,7 +277,7 @@ static uint32_t *find_unmet(analysis *a, goal wanted)
         const fr_node *node = &rules->nodes[symbol];
         unmet[symbol] = children_needed(a, node, wanted);
         if (unmet[symbol] == 0) fr_ids_push(a->meter, &ready, symbol);
-        for (size_t j = 0; j < node->count; j++) {
+        for (size_t j = 0; j < (node->kind == FR_IS_SET ? FR_SET_WITNESS + 1 : node->count); j++) {
             uint32_t *link = &last_use[fr_child(rules, node, j)];
             fr_ids_append(a->meter, &uses, (const uint32_t[]){symbol, *link}, 2);
             *link = (uint32_t)uses.count;
@@ -294,7 +309,8 @@ static bool prune(analysis *a)
         uint32_t kept = 0;
         for (size_t j = 0; j < node->count; j++) {
             const fr_symbol child = fr_child(rules, node, j);
-            if (!unmet[child]) rules->children.at[node->first + kept++] = child;
+            if (unmet[child] && node->kind != FR_IS_SET) continue; /* where places have meaning */
+            rules->children.at[node->first + kept++] = unmet[child] ? FR_SYMBOL_NOTHING : child;
         }
         node->count = kept;
         if (unmet[a->order.at[i]]) {
@@ -320,12 +336,12 @@ static void find_nullable(analysis *a)
     fr_free(unmet);
 }
 
-fr_status fr_rules_build(fr_rules *rules, fr_builder *builder, fr_symbol root, fr_error *error)
+fr_status fr_rules_build(fr_rules *rules, fr_builder *builder, fr_symbol root, fr_symbol aside, fr_error *error)
 {
     analysis a = {.rules = rules, .builder = builder, .meter = fr_builder_meter(builder)};
     if (builder->tokenizer)
         rules->mask_words = FR_DIV_UP(fr_tokenizer_size(builder->tokenizer), 64);
-    copy_symbols(&a, root);
+    copy_symbols(&a, root, aside);
     if (a.meter->status == FR_OK) find_groups(&a, false);
     if (a.meter->status == FR_OK) fold_all(&a);
     if (a.meter->status == FR_OK) find_groups(&a, false);

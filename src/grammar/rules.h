@@ -14,6 +14,8 @@ typedef struct fr_node {
     uint32_t count; /* of children */
     uint32_t min;
     uint32_t max;
+    uint32_t required; /* a set's members up to here must come */
+    uint32_t named;    /* and those up to here have one name */
     uint32_t group; /* shared by nodes that can start each other; above all they can start */
     uint32_t next_in_group; /* a ring */
 } fr_node;
@@ -24,6 +26,7 @@ typedef struct fr_rules {
     size_t node_count;
     fr_ids children;
     fr_symbol top;        /* a sequence of one: the root */
+    fr_symbol aside;      /* the same for a second root, which no matcher follows */
     uint64_t *token_sets; /* masks, one after another */
     size_t token_set_count;
     size_t mask_words;
@@ -31,12 +34,27 @@ typedef struct fr_rules {
 
 /* Takes the builder's expressions, leaving it fit only to be freed. `rules` starts from {0} and
  * must be freed even after a failure. A root that matches nothing is one. */
-fr_status fr_rules_build(fr_rules *rules, fr_builder *builder, fr_symbol root, fr_error *error);
+fr_status fr_rules_build(fr_rules *rules, fr_builder *builder, fr_symbol root, fr_symbol aside, fr_error *error);
 void fr_rules_free(fr_rules *rules);
 
 static inline fr_symbol fr_child(const fr_rules *rules, const fr_node *node, size_t index)
 {
     return rules->children.at[node->first + index];
+}
+
+static inline uint32_t fr_member_count(const fr_node *set)
+{
+    return (set->count - FR_SET_MEMBERS) / 2;
+}
+
+static inline fr_symbol fr_member_name(const fr_rules *rules, const fr_node *set, size_t index)
+{
+    return fr_child(rules, set, FR_SET_MEMBERS + 2 * index);
+}
+
+static inline fr_symbol fr_member_value(const fr_rules *rules, const fr_node *set, size_t index)
+{
+    return fr_child(rules, set, FR_SET_MEMBERS + 2 * index + 1);
 }
 
 static inline const uint64_t *fr_token_set(const fr_rules *rules, uint32_t number)

@@ -14,10 +14,26 @@ typedef struct fr_source {
     int depth;
     size_t fault; /* where the error is, or SIZE_MAX if it has no place */
     fr_error *error;
+
+    /* Set only for a Lark grammar of a string's characters, inside a larger text. */
+    const fr_regex_syntax *spelling;
+    fr_expr lexemes; /* no lexeme of it lies outside these */
 } fr_source;
+
+/* Reads a Lark grammar or a regular expression for such a string. Errors name their place. */
+fr_status fr_parse_embedded(fr_source *source, fr_grammar_kind kind, fr_symbol *root);
 
 fr_status fr_gbnf_parse(fr_source *source, fr_symbol *root);
 fr_status fr_lark_parse(fr_source *source, fr_symbol *root);
+
+/* Rust's dialect, with characters spelled as the source needs them. */
+static inline fr_regex_syntax fr_source_syntax(const fr_source *source, const char *flags)
+{
+    fr_regex_syntax syntax = source->spelling ? *source->spelling : (fr_regex_syntax){0};
+    syntax.dialect = FR_DIALECT_RUST;
+    syntax.flags = flags;
+    return syntax;
+}
 
 #define fr_source_fail(source, where, status, ...) \
     ((source)->fault = (where), fr_fail((source)->error, status, __VA_ARGS__))

@@ -10,7 +10,12 @@ typedef enum fr_symbol_kind {
     FR_IS_CHOICE,   /* the same */
     FR_IS_REPEAT,   /* body, min, max */
     FR_IS_RULE,     /* an index in `bodies` */
+    FR_IS_SET,      /* min, max, required, named; then its children, as below */
 } fr_symbol_kind;
+
+/* A set's children. The witness is never matched: it matches something exactly if the set does.
+ * Then each member has a name and a value: the required ones, those with one name, and the rest. */
+enum { FR_SET_WITNESS, FR_SET_SEPARATOR, FR_SET_MEMBERS };
 
 struct fr_builder {
     const fr_tokenizer *tokenizer;

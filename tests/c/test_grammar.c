@@ -15,11 +15,11 @@ static void multiples_follow_arithmetic(void **state)
 {
     (void)state;
     fr_builder *builder = fr_builder_create(NULL);
-    const fr_expr multiple = fr_expr_multiple_of(builder, 175, 2); /* of 1.75 */
+    const fr_expr multiple = fr_expr_multiple_of(builder, 175, 2, FR_UNBOUNDED); /* of 1.75 */
     for (int thousandths = 0; thousandths < 20000; thousandths++) {
         char text[16];
         size_t size =
-            (size_t)snprintf(text, sizeof text, "-%d.%03d", thousandths / 1000, thousandths % 1000);
+            (size_t)snprintf(text, sizeof text, "%d.%03d", thousandths / 1000, thousandths % 1000);
         for (bool shorter = true; shorter; size--) {
             assert_int_equal(fr_expr_matches(builder, multiple, text, size),
                              thousandths % 1750 == 0);
@@ -35,8 +35,8 @@ static void emptiness_has_a_budget(void **state)
     fr_builder *builder = fr_builder_create(NULL);
     const fr_expr digits = fr_expr_repeat(builder, fr_expr_byte_range(builder, '0', '9'), 0, 2);
     const fr_expr small = fr_expr_concat(builder, fr_expr_byte_range(builder, '1', '9'), digits);
-    const fr_expr none = fr_expr_and(builder, small, fr_expr_multiple_of(builder, 1009, 0));
-    const fr_expr some = fr_expr_and(builder, small, fr_expr_multiple_of(builder, 997, 0));
+    const fr_expr none = fr_expr_and(builder, small, fr_expr_multiple_of(builder, 1009, 0, FR_UNBOUNDED));
+    const fr_expr some = fr_expr_and(builder, small, fr_expr_multiple_of(builder, 997, 0, FR_UNBOUNDED));
     assert_int_equal(fr_expr_is_empty(builder, none, 5), FR_UNDECIDED);
     assert_int_equal(fr_expr_is_empty(builder, none, 5000), FR_YES);
     assert_int_equal(fr_expr_is_empty(builder, some, 5000), FR_NO);

@@ -72,7 +72,10 @@ static void write_task(const fr_chat_task *task, const fr_json *answers, fr_buff
     write_prompt(out, info->prompt, info->prompt_size, info->tokens, info->token_count);
     fr_buffer_printf(out, ", \"format\": \"%s\", \"constrained\": %d, \"special_text\": %d",
                      info->format, options.grammar != NULL, options.special_text);
-    fr_buffer_puts(out, ", \"answers\": [");
+    fr_buffer_puts(out, ", \"warnings\": [");
+    for (size_t i = 0; i < info->warning_count; i++)
+        write_field(out, i ? ", " : "", info->warnings[i], strlen(info->warnings[i]));
+    fr_buffer_puts(out, "], \"answers\": [");
     for (size_t i = 0; answers && i < answers->count; i++) {
         if (i) fr_buffer_puts(out, ", ");
         read_answer(task, &answers->items[i], out);

@@ -1,7 +1,6 @@
 /* arrays.c - one clause about arrays, as rules. */
 #include "grammar/schema/clauses.h"
-
-enum { MAX_UNIQUE_VALUES = 10 };
+#include "grammar/schema/notation.h"
 
 /* Counts the items from index `from` that match `value`. Only one end of `range` is set. */
 typedef struct counter {
@@ -13,13 +12,13 @@ typedef struct counter {
 
 typedef struct array {
     fr_compiler *compiler;
+    const fr_brackets *brackets;
     const fr_term_list *facts;
     fr_extent extent;
     counter counters[FR_SCHEMA_MAX_DEMANDS];
     size_t counter_count;
     size_t tallies; /* a tally is the state of all counters, as one number */
     const fr_json *counted_by;
-    const fr_json *unique_by;
 } array;
 
 static void add_counter(array *a, const fr_fact *fact, counter added)
@@ -51,72 +50,47 @@ static void read_facts(array *a)
                                       .from = fact->min,
                                       .range = {.min = 1, .max = FR_NO_MAXIMUM}};
             add_counter(a, fact, breaking);
-        } else if (fact->kind == FR_FACT_UNIQUE && negated) {
-            fr_terms_fail(terms, FR_ERR_UNSUPPORTED, fact->source, "cannot be enforced in reverse");
-        } else if (fact->kind == FR_FACT_UNIQUE && a->extent.max > 1) {
-            a->unique_by = fact->source;
         }
     }
 }
 
 /* ---- Distinct items ---- */
 
-/* A symbol for each value that the items may take. False if they are too many, or not listed. */
-static bool list_values(const array *a, fr_symbol *values, size_t *count)
+/* Why the items cannot be kept distinct, or NULL. */
+static const char *obstacle(const array *a)
 {
     fr_compiler *c = a->compiler;
-    const fr_term item = fr_clause_item(c, a->facts, 0);
-    const unsigned types = fr_term_types(c->terms, item);
-    if (a->extent.prefix || a->counter_count || types & (FR_ARRAYS | FR_OBJECTS)) return false;
-
-    fr_term_list listed = {0};
-    fr_term rest = item; /* 1 and 1.0 are different terms, but one value */
-    for (unsigned type = FR_NULLS; type <= FR_STRINGS; type *= 2) {
-        listed.count = 0;
-        if (type < FR_NUMBERS) {
-            fr_terms_push(c->terms, &listed, FR_TERM_ANY);
-        } else if (!fr_scalar_candidates(c, item, type, FR_INNER, &listed)) {
-            return false;
-        }
-        for (size_t i = 0; i < listed.count; i++) {
-            const fr_term one =
-                fr_term_and(c->terms, fr_term_type(c->terms, type), listed.items[i]);
-            const fr_term value = fr_term_and(c->terms, one, rest);
-            if (fr_term_is_empty(c, value)) continue;
-            if (*count == MAX_UNIQUE_VALUES) return false;
-            values[(*count)++] = fr_compile_term(c, value);
-            rest = fr_term_and(c->terms, rest, fr_term_not(one));
-        }
-    }
-    return true;
+    if (a->extent.prefix || a->counter_count)
+        return "cannot be enforced beside prefixItems or contains";
+    if (fr_term_types(c->terms, fr_clause_item(c, a->facts, 0)) & (FR_ARRAYS | FR_OBJECTS))
+        return "can be enforced only where no item is an array or an object";
+    return a->extent.min > FR_MAX_SET_MINIMUM ? "cannot be enforced with so large a minItems" : NULL;
 }
 
-/* The state is the set of values used so far. */
+static bool are_distinct(const array *a)
+{
+    fr_terms *terms = a->compiler->terms;
+    bool distinct = false;
+    for (size_t i = 0; i < a->facts->count; i++) {
+        const fr_fact *fact = fr_term_fact(terms, a->facts->items[i]);
+        const bool negated = fr_term_negated(a->facts->items[i]);
+        if (fact->kind != FR_FACT_UNIQUE || (!negated && a->extent.max <= 1)) continue;
+        const char *why_not = negated ? "cannot be enforced in reverse" : obstacle(a);
+        if (why_not) fr_terms_waive(terms, fact->source, why_not);
+        distinct |= !why_not;
+    }
+    return distinct;
+}
+
 static fr_symbol distinct_items(const array *a)
 {
     fr_compiler *c = a->compiler;
-    fr_symbol values[MAX_UNIQUE_VALUES];
-    size_t count = 0;
-    if (!list_values(a, values, &count)) {
-        fr_terms_fail(c->terms, FR_ERR_UNSUPPORTED, a->unique_by,
-                      "can be enforced only on items from an enum of at most %d plain values",
-                      MAX_UNIQUE_VALUES);
-        return FR_SYMBOL_NOTHING;
-    }
-    fr_symbol *rest = fr_terms_alloc(c->terms, (size_t)1 << count, sizeof *rest);
-    if (!rest || !fr_terms_spend(c->terms, 20 * count << count)) return FR_SYMBOL_NOTHING;
-    fr_symbol inside = FR_SYMBOL_NOTHING;
-    for (unsigned used = 1U << count; used-- > 0;) {
-        const unsigned size = (unsigned)__builtin_popcount(used);
-        fr_symbol ways[MAX_UNIQUE_VALUES];
-        size_t way_count = 0;
-        for (size_t i = 0; i < count && size < a->extent.max; i++)
-            if (!(used >> i & 1))
-                ways[way_count++] = FR_SEQUENCE(c->builder, values[i], rest[used | 1U << i]);
-        inside = fr_symbol_choice(c->builder, ways, way_count);
-        rest[used] = fr_compile_rest(c, &c->array, size >= a->extent.min, inside);
-    }
-    return inside;
+    const fr_member item = {.name = fr_write_comparable(c, fr_clause_item(c, a->facts, 0)),
+                            .value = FR_SYMBOL_EMPTY,
+                            .open = true};
+    const fr_symbol items =
+        fr_symbol_set(c->builder, &item, 1, a->brackets->comma, a->extent.min, a->extent.max);
+    return FR_SEQUENCE(c->builder, items, a->brackets->close);
 }
 
 /* ---- Items by position and tally ---- */
@@ -172,11 +146,11 @@ static fr_symbol step_back(const array *a, size_t index, bool repeats, fr_symbol
         if (repeats) {
             size_t same = tally;
             const fr_symbol run =
-                fr_compile_list(c, counted_item(a, item, index, 0, &same), 1, FR_NO_MAXIMUM);
-            const fr_symbol end = fr_compile_rest(c, &c->array, complete, inside);
+                fr_write_list(c, a->brackets, counted_item(a, item, index, 0, &same), 1, FR_NO_MAXIMUM);
+            const fr_symbol end = fr_write_rest(c, a->brackets, complete, inside);
             inside = FR_CHOICE(b, inside, FR_SEQUENCE(b, run, end));
         }
-        rest[tally] = fr_compile_rest(c, &c->array, complete, inside);
+        rest[tally] = fr_write_rest(c, a->brackets, complete, inside);
         if (tally == 0) first = inside;
     }
     return first;
@@ -201,13 +175,13 @@ static fr_symbol items_in_order(const array *a)
     } else {
         if (index < extent.max) {
             const fr_symbol item = fr_compile_term(c, fr_clause_item(c, a->facts, (uint32_t)index));
-            const fr_symbol tail = fr_compile_list(c, item, fr_count_left(extent.min, index),
+            const fr_symbol tail = fr_write_list(c, a->brackets, item, fr_count_left(extent.min, index),
                                                    fr_count_left(extent.max, index));
-            inside = FR_SEQUENCE(c->builder, tail, c->array.close);
+            inside = FR_SEQUENCE(c->builder, tail, a->brackets->close);
         }
         for (size_t tally = 0; tally < a->tallies; tally++)
             rest[tally] =
-                fr_compile_rest(c, &c->array, index >= extent.min && satisfied(a, tally), inside);
+                fr_write_rest(c, a->brackets, index >= extent.min && satisfied(a, tally), inside);
     }
     while (index-- > 0 && fr_terms_ok(c->terms)) inside = step_back(a, index, false, rest);
     return inside;
@@ -215,9 +189,9 @@ static fr_symbol items_in_order(const array *a)
 
 fr_symbol fr_compile_array(fr_compiler *c, const fr_term_list *facts)
 {
-    array a = {.compiler = c, .facts = facts, .extent = fr_clause_extent(c, facts), .tallies = 1};
+    array a = {.compiler = c, .brackets = &c->notation.array, .facts = facts, .extent = fr_clause_extent(c, facts), .tallies = 1};
     if (a.extent.min > a.extent.max) return FR_SYMBOL_NOTHING;
     read_facts(&a);
-    const fr_symbol inside = a.unique_by ? distinct_items(&a) : items_in_order(&a);
-    return fr_compile_brackets(c, &c->array, a.extent.min == 0 && satisfied(&a, 0), inside);
+    const fr_symbol inside = are_distinct(&a) ? distinct_items(&a) : items_in_order(&a);
+    return fr_write_brackets(c, a.brackets, a.extent.min == 0 && satisfied(&a, 0), inside);
 }

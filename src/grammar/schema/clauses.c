@@ -141,6 +141,16 @@ static bool items_cannot_be(fr_compiler *c, const fr_term_list *facts, fr_range 
     return !some;
 }
 
+/* Each uniqueItems is a fact of its own, so that a message can name it. */
+static bool says_unique(const fr_compiler *c, const fr_term_list *facts, bool negated)
+{
+    for (size_t i = 0; i < facts->count; i++)
+        if (fr_term_fact(c->terms, facts->items[i])->kind == FR_FACT_UNIQUE &&
+            fr_term_negated(facts->items[i]) == negated)
+            return true;
+    return false;
+}
+
 static bool contradicts_fact(fr_compiler *c, const fr_term_list *facts, fr_term term)
 {
     charge_scan(c, facts);
@@ -165,7 +175,8 @@ static bool contradicts_fact(fr_compiler *c, const fr_term_list *facts, fr_term 
     case FR_FACT_CONTAINS:
         return fr_count_range(fact, negated).min &&
                items_cannot_be(c, facts, (fr_range){0, FR_NO_MAXIMUM}, fact->value, false);
-    case FR_FACT_UNIQUE: return negated && fr_clause_extent(c, facts).max < 2;
+    case FR_FACT_UNIQUE:
+        return says_unique(c, facts, !negated) || (negated && fr_clause_extent(c, facts).max < 2);
     case FR_FACT_SIZE: {
         const fr_extent range = fr_count_range(fact, negated);
         const fr_extent extent = fr_clause_extent(c, facts);
@@ -199,7 +210,7 @@ typedef struct search {
     bool gave_up;
     size_t limit;
     fr_clauses found;
-    const fr_json *last_source;
+    const fr_json *last_choice; /* its keyword */
 } search;
 
 /* Lists only grow between a position and the return to it, so their counts restore them. */
@@ -241,7 +252,6 @@ static bool assume(search *s, fr_term term)
     if (fact->kind != FR_FACT_ALL) {
         if (s->careful && contradicts_fact(s->compiler, &s->at.facts, term)) return false;
         fr_terms_push(s->terms, &s->at.facts, term);
-        s->last_source = fact->source;
         return true;
     }
     if (!fr_term_negated(term)) {
@@ -348,6 +358,8 @@ static void explore(search *s, unsigned depth)
         }
         const fr_term choice = first->choices.items[first->next++];
         if (contradicts(s, fr_term_not(choice))) continue;
+        const fr_json *keyword = fr_term_fact(s->terms, choice)->source;
+        if (keyword) s->last_choice = keyword;
         branch(s, choice, depth);
         return;
     }
@@ -367,7 +379,7 @@ fr_clauses fr_clauses_of(fr_compiler *c, fr_term term, unsigned type)
     if (s.gave_up)
         s = run(c, term, (search){.type = type, .limit = FR_SCHEMA_MAX_CLAUSES, .frugal = true});
     if (s.gave_up)
-        fr_terms_fail(c->terms, FR_ERR_LIMIT, s.last_source,
+        fr_terms_fail(c->terms, FR_ERR_LIMIT, s.last_choice,
                       "the choices around it (anyOf, oneOf, not, if, dependencies) combine into "
                       "more than %d alternatives, or more than %d choices or %d demands in one",
                       FR_SCHEMA_MAX_CLAUSES, FR_SCHEMA_MAX_CHOICES, FR_SCHEMA_MAX_DEMANDS);

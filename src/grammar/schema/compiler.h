@@ -3,47 +3,57 @@
  *   read.c       keywords (keywords_*.c) become a term
  *   scalars.c    a term's strings and numbers become one regular expression each
  *   clauses.c    its arrays and objects are split into alternatives that hold no further choice
- *   arrays.c, objects.c   each of those becomes rules, which ask for the symbols of inner terms */
+ *   arrays.c, objects.c   each of those becomes rules, which ask for the symbols of inner terms
+ *   notation.c   how keys, scalars and punctuation are written, in JSON or in a call format
+ *   arguments.c  what is particular to a tool's schema */
 #pragma once
 
-#include "grammar/builder.h"
+#include "grammar/schema/schema.h"
 #include "grammar/schema/spelling.h"
 #include "grammar/schema/term.h"
 
 enum { FR_SCHEMA_MAX_STATES = 100000 }; /* of one array or object */
 
+/* All punctuation includes the whitespace that may go with it. */
 typedef struct fr_brackets {
-    fr_symbol open, close, empty;
+    fr_symbol open, comma, close, empty;
 } fr_brackets;
+
+typedef struct fr_notation {
+    const fr_raw_syntax *raw; /* NULL for JSON */
+    fr_brackets array, object;
+    fr_symbol colon;
+} fr_notation;
 
 typedef struct fr_compiler {
     fr_terms *terms;
     fr_builder *builder;
-    fr_speller speller;
+    fr_speller spellers[2]; /* JSON's, and the raw one */
+    fr_speller *speller;    /* the first, except while raw strings are being built */
     fr_expr any_number;
-    fr_symbol comma, colon; /* all punctuation includes the whitespace that may go with it */
-    fr_brackets array, object;
+    fr_notation notation;   /* of every value that fr_compile_term gives */
+    fr_expr unspellable;    /* texts that hold the sequence which would end a raw value */
+    bool any_order;         /* of an object's keys */
     fr_term_list undefined; /* terms whose rules are handed out, but not yet written */
     unsigned probe_depth;
 } fr_compiler;
+
+/* Sets up for JSON. The compiler must not move afterwards. */
+void fr_compiler_init(fr_compiler *compiler, fr_builder *builder, fr_terms *terms, bool compact);
+
+/* Writes the rules that were handed out, and returns the first failure, naming its keyword. */
+fr_status fr_compiler_finish(fr_compiler *compiler, fr_error *error);
 
 /* The symbol for the values that match `term`. */
 fr_symbol fr_compile_term(fr_compiler *compiler, fr_term term);
 
 /* `facts` is one clause. */
 fr_symbol fr_compile_array(fr_compiler *compiler, const fr_term_list *facts);
-fr_symbol fr_compile_object(fr_compiler *compiler, const fr_term_list *facts);
+fr_symbol fr_compile_object(fr_compiler *compiler, const fr_notation *notation,
+                            const fr_term_list *facts);
 
-/* What follows an item or a member: the closing bracket if `complete`, or a comma and `more`. */
-fr_symbol fr_compile_rest(fr_compiler *compiler, const fr_brackets *brackets, bool complete,
-                          fr_symbol more);
-
-/* The whole container. `inside` matches one entry or more, and the closing bracket. */
-fr_symbol fr_compile_brackets(fr_compiler *compiler, const fr_brackets *brackets, bool may_be_empty,
-                              fr_symbol inside);
-
-/* From `min` to `max` entries with commas between, but at least one. */
-fr_symbol fr_compile_list(fr_compiler *compiler, fr_symbol entry, uint32_t min, uint32_t max);
+/* A term's objects, in a notation that may differ from that of their values. */
+fr_symbol fr_compile_objects(fr_compiler *compiler, const fr_notation *notation, fr_term term);
 
 /* A count less `used`, stopping at zero. No maximum stays none. */
 static inline uint32_t fr_count_left(uint32_t count, size_t used)

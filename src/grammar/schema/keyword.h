@@ -3,11 +3,14 @@
 
 #include <string.h>
 
+#include "grammar/schema/read.h"
 #include "grammar/schema/resolve.h"
 
 typedef struct reader {
     fr_terms *terms;
+    fr_reading how;
     fr_resolver resolver;
+    unsigned naming; /* how many propertyNames are open */
     struct unread *queue;
 } reader;
 
@@ -37,6 +40,9 @@ fr_term fr_read_subschema(const keyword *k, const fr_json *schema);
 /* The keyword's value is a $ref. */
 fr_term fr_read_reference(const keyword *k);
 
+/* Fails now on a pattern that would fail later, when its keyword could no longer be left out. */
+void fr_try_pattern(const keyword *k, const char *pattern, size_t size);
+
 static inline fr_term expected(const keyword *k, const fr_json *value, const char *what)
 {
     fr_terms_fail(k->terms, FR_ERR_MALFORMED, value, "expected %s", what);
@@ -52,7 +58,8 @@ static inline fr_term state(const keyword *k, fr_fact fact)
 
 static inline const fr_json *sibling(const keyword *k, const char *name)
 {
-    return fr_schema_member(k->place.schema, name);
+    const fr_json *value = fr_schema_member(k->place.schema, name);
+    return k->reader->how.tolerant && fr_json_is(value, FR_JSON_NULL) ? NULL : value;
 }
 
 static inline fr_term all_of(const keyword *k, const fr_term_list *parts)
@@ -68,6 +75,7 @@ static inline fr_term name_term(const keyword *k, const char *text, size_t size)
 
 static inline fr_term pattern_term(const keyword *k, const char *text, size_t size)
 {
+    if (k->terms->waivers) fr_try_pattern(k, text, size);
     return state(
         k, (fr_fact){.kind = FR_FACT_PATTERN, .types = FR_STRINGS, .text = text, .size = size});
 }
@@ -83,9 +91,16 @@ static inline fr_term property(const keyword *k, fr_term name, fr_term value)
         k, (fr_fact){.kind = FR_FACT_PROPERTY, .types = FR_OBJECTS, .key = name, .value = value});
 }
 
+/* Allows everything, but tells a tool's schema that asks for other keys from one that is silent. */
+static inline fr_term any_members(const keyword *k)
+{
+    return k->reader->how.tolerant ? fr_term_of(k->terms, (fr_fact){.kind = FR_FACT_OPEN})
+                                   : FR_TERM_ANY;
+}
+
 static inline fr_term members(const keyword *k, fr_term key, fr_term value)
 {
-    if (value == FR_TERM_ANY) return FR_TERM_ANY;
+    if (value == FR_TERM_ANY) return any_members(k);
     return state(
         k, (fr_fact){.kind = FR_FACT_MEMBERS, .types = FR_OBJECTS, .key = key, .value = value});
 }

@@ -85,7 +85,14 @@ static fr_term read_properties(const keyword *k)
     const fr_term_list parts = read_members(k, read_property);
     const fr_fact declared = {
         .kind = FR_FACT_ALL, .flag = true, .parts = parts.items, .size = parts.count};
-    return fr_term_of(k->terms, declared);
+    fr_term term = fr_term_of(k->terms, declared);
+    /* Draft 3 said so in the property's own schema, as many tools still do. */
+    for (size_t i = 0; k->reader->how.tolerant && i < parts.count; i++) {
+        const fr_json_member *member = &k->value->members[i];
+        if (!fr_json_bool(fr_json_get(&member->value, "required"), false)) continue;
+        term = fr_term_and(k->terms, term, require(k, name_term(k, member->key, member->key_size)));
+    }
+    return term;
 }
 
 static fr_term read_pattern_property(const keyword *k, const fr_json_member *member)
@@ -120,7 +127,10 @@ static fr_term read_additional_properties(const keyword *k)
 
 static fr_term read_property_names(const keyword *k)
 {
-    return members(k, fr_term_not(fr_read_subschema(k, k->value)), FR_TERM_NONE);
+    k->reader->naming++;
+    const fr_term names = fr_read_subschema(k, k->value);
+    k->reader->naming--;
+    return members(k, fr_term_not(names), FR_TERM_NONE);
 }
 
 static fr_term required_name(const keyword *k, const fr_json *name)
@@ -198,7 +208,8 @@ static fr_term read_unevaluated(const keyword *k)
     const fr_term value = fr_read_subschema(k, k->value);
     evaluated found = {0};
     find_evaluated(k, k->place, 0, &found);
-    if (value == FR_TERM_ANY || found.everything) return FR_TERM_ANY;
+    if (value == FR_TERM_ANY || found.everything)
+        return k->types == FR_OBJECTS ? any_members(k) : FR_TERM_ANY;
     if (found.conditional)
         return unsupported(k, "cannot be enforced beside anyOf, oneOf, if, contains or "
                               "dependentSchemas");

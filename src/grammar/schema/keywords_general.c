@@ -1,4 +1,6 @@
 /* keywords_general.c - the keywords for any value, for numbers and for strings. */
+#include <float.h>
+
 #include "grammar/schema/formats.h"
 #include "grammar/schema/keyword.h"
 
@@ -94,6 +96,8 @@ static fr_term read_const(const keyword *k)
 
 static fr_term read_enum(const keyword *k)
 {
+    if (k->terms->waivers && k->value->kind == FR_JSON_ARRAY && k->value->count == 0)
+        return expected(k, k->value, "at least one value");
     return read_any(k, equal_to);
 }
 
@@ -160,10 +164,28 @@ static fr_term read_exclusive_maximum(const keyword *k)
     return number_term(k, FR_FACT_MAXIMUM, k->value, true);
 }
 
+/* How many digits a number has before its point if it lies on the side of zero that `sign` gives,
+ * and within the schema's bound on that side. It may overstate. */
+static uint32_t whole_digits(const keyword *k, const char *bound, const char *exclusive, int sign)
+{
+    const fr_json *value = sibling(k, bound);
+    if (!fr_json_is(value, FR_JSON_NUMBER)) value = sibling(k, exclusive);
+    const double most = fr_json_is(value, FR_JSON_NUMBER) ? sign * value->number : DBL_MAX;
+    if (most >= DBL_MAX) return FR_NO_MAXIMUM;
+    uint32_t digits = 1;
+    for (double power = 9; power < most; power *= 10) digits++;
+    return digits;
+}
+
+/* Knowing the digits that are left, arithmetic tells whether a multiple can still be reached. */
 static fr_term read_multiple_of(const keyword *k)
 {
     if (fr_json_number(k->value, 0) <= 0) return expected(k, k->value, "a number above zero");
-    return number_term(k, FR_FACT_MULTIPLE_OF, k->value, false);
+    return state(k, (fr_fact){.kind = FR_FACT_MULTIPLE_OF,
+                              .min = whole_digits(k, "minimum", "exclusiveMinimum", -1),
+                              .max = whole_digits(k, "maximum", "exclusiveMaximum", 1),
+                              .text = k->value->text,
+                              .size = strlen(k->value->text)});
 }
 
 /* Either keyword reads both, as one counted repeat is cheaper than the intersection of two. */
@@ -187,6 +209,28 @@ static fr_term read_format(const keyword *k)
         k, (fr_fact){.kind = FR_FACT_FORMAT, .text = k->value->text, .size = k->value->count});
 }
 
+static fr_term read_grammar(const keyword *k)
+{
+    const char *syntax = fr_json_string(fr_json_get(k->value, "syntax"), "");
+    const fr_json *definition = fr_json_get(k->value, "definition");
+    const bool lark = strcmp(syntax, "lark") == 0;
+    if ((!lark && strcmp(syntax, "regex") != 0) || !fr_json_is(definition, FR_JSON_STRING))
+        return expected(k, k->value, "a \"syntax\" of lark or regex, and a \"definition\"");
+    const fr_grammar_kind kind = lark ? FR_GRAMMAR_LARK : FR_GRAMMAR_REGEX;
+    fr_speller *speller = k->reader->how.speller;
+    fr_symbol symbol = FR_SYMBOL_NOTHING;
+    fr_error error;
+    const fr_status status = fr_spell_grammar(speller, kind, definition->text, definition->count,
+                                              FR_SPELL_USUAL, FR_EXPR_ANYTHING, &symbol, &error);
+    if (status != FR_OK) fr_terms_fail(k->terms, status, k->value, "%.300s", error.message);
+    fr_expr expr;
+    return state(k, (fr_fact){.kind = FR_FACT_GRAMMAR,
+                              .flag = !fr_symbol_as_expr(speller->builder, symbol, &expr),
+                              .min = kind,
+                              .text = definition->text,
+                              .size = definition->count});
+}
+
 const keyword_reader fr_general_keywords[] = {
     {"type", read_type, FR_ALL_TYPES, FR_DRAFT_4},
     {"enum", read_enum, FR_ALL_TYPES, FR_DRAFT_4},
@@ -208,5 +252,6 @@ const keyword_reader fr_general_keywords[] = {
     {"maxLength", read_length, FR_STRINGS, FR_DRAFT_4},
     {"pattern", read_pattern, FR_STRINGS, FR_DRAFT_4},
     {"format", read_format, FR_STRINGS, FR_DRAFT_4},
+    {"x-grammar", read_grammar, FR_STRINGS, FR_DRAFT_4},
     {0},
 };

@@ -117,6 +117,11 @@ fr_expr fr_numbers_any(fr_builder *builder)
     return either_sign(builder, any_magnitude(builder));
 }
 
+fr_expr fr_numbers_plain(fr_builder *builder)
+{
+    return either_sign(builder, FR_CONCAT(builder, any_whole(builder), any_fraction(builder)));
+}
+
 /* Exponents stop at 299, short of where a reader's double would turn into zero or infinity. */
 static fr_expr scientific(fr_builder *b, fr_expr mantissa, fr_expr exponent)
 {
@@ -247,9 +252,11 @@ static fr_expr multiples(fr_builder *b, fr_terms *terms, fr_term term, const dec
                       "its digits must make a number below 2^32, with at most 255 decimal places");
         return FR_EXPR_NOTHING;
     }
-    const fr_expr multiple = fr_expr_multiple_of(b, (uint32_t)divisor, (uint32_t)scale);
-    const fr_expr plain = either_sign(b, FR_CONCAT(b, any_whole(b), any_fraction(b)));
-    if (fr_term_negated(term)) return fr_expr_and(b, plain, fr_expr_not(b, multiple));
+    const fr_fact *fact = fr_term_fact(terms, term);
+    const fr_expr multiple = FR_OR(
+        b, fr_expr_multiple_of(b, (uint32_t)divisor, (uint32_t)scale, fact->max),
+        after(b, "-", fr_expr_multiple_of(b, (uint32_t)divisor, (uint32_t)scale, fact->min)));
+    if (fr_term_negated(term)) return fr_expr_and(b, fr_numbers_plain(b), fr_expr_not(b, multiple));
     /* Further places could only be zeros, and a model could write those for ever. */
     const fr_expr places = maybe(b, after(b, ".", digits(b, 1, FR_MAX(scale, 2))));
     return fr_expr_and(b, either_sign(b, FR_CONCAT(b, any_whole(b), places)), multiple);

@@ -1,6 +1,7 @@
 /* objects.c - one clause about objects, as rules.
  *
- * Named keys are dealt into chains. A chain keeps its order and chains interleave freely, so the
+ * Where keys may come in any order, the members are a set (builder.h). Otherwise, and if there are
+ * demands, named keys are dealt into chains. A chain keeps its order and chains interleave freely, so the
  * state is a place in each chain, and no named key can come twice. Keys get as many chains as a
  * small budget of states allows. Other keys, the extras, come once the required ones are done.
  * All this is done for the declared order, and again for that of `required` if it adds anything.
@@ -9,6 +10,7 @@
 #include <stdlib.h>
 
 #include "grammar/schema/key_index.h"
+#include "grammar/schema/notation.h"
 
 enum {
     LOOSE_STATES = 256,  /* the budget for letting optional keys go anywhere */
@@ -19,7 +21,7 @@ enum {
 
 typedef struct named_key {
     fr_term name, value;
-    fr_symbol symbol;
+    fr_expr written;
     size_t group; /* which `properties` declared it, from 1; 0 for none */
     size_t chain;
     unsigned demands; /* those whose rule covers this key */
@@ -36,12 +38,14 @@ typedef struct key_chain {
 /* Extra keys to which the same rules apply. */
 typedef struct key_class {
     fr_term name, value;
+    fr_expr written;
     unsigned demands;
 } key_class;
 
 typedef struct object {
     fr_compiler *compiler;
     fr_terms *terms;
+    const fr_notation *notation;
     const fr_term_list *facts;
     named_key *keys;
     size_t key_count, required_count, group_count;
@@ -99,7 +103,7 @@ static void list_keys(object *o)
         const fr_fact *fact = fr_term_fact(o->terms, o->facts->items[i]);
         if (fact->kind == FR_FACT_REQUIRED || fact->kind == FR_FACT_PROPERTY)
             add_key(o, fact->key, 0);
-        if (fact->kind == FR_FACT_SIZE) o->sized_by = fact->source;
+        if (fact->kind == FR_FACT_SIZE && (fact->min || !o->sized_by)) o->sized_by = fact->source;
     }
     drop_repeated_keys(o);
 }
@@ -113,11 +117,11 @@ static bool settle_keys(object *o)
         named_key key = o->keys[i];
         const fr_term_list *facts = fr_key_facts(o->compiler, &index, key.name, &key.required);
         key.value = fr_clause_member(o->compiler, facts, key.name, FR_OUTER);
-        if (fr_term_types(o->terms, key.value) == 0) {
+        key.written = fr_write_key(o->compiler, o->notation, key.name);
+        if (fr_term_types(o->terms, key.value) == 0 || key.written == FR_EXPR_NOTHING) {
             if (key.required) return false;
             continue;
         }
-        key.symbol = fr_string_symbol(o->compiler, key.name);
         o->required_count += key.required > 0;
         o->keys[kept++] = key;
     }
@@ -182,6 +186,18 @@ static void classify_extras(object *o)
     }
 }
 
+static void write_extra_keys(object *o)
+{
+    fr_compiler *c = o->compiler;
+    fr_expr *names = o->class_count ? fr_terms_alloc(o->terms, o->key_count, sizeof *names) : NULL;
+    if (!names) return;
+    for (size_t i = 0; i < o->key_count; i++) names[i] = o->keys[i].written;
+    const fr_expr named = fr_expr_or_all(c->builder, names, o->key_count);
+    for (key_class *keys = o->classes; keys < o->classes + o->class_count; keys++)
+        keys->written = fr_unmistakable_keys(
+            c, o->notation, fr_write_key(c, o->notation, keys->name), named, keys->value);
+}
+
 static fr_term meeting(const object *o, fr_term value, unsigned demands)
 {
     for (size_t i = 0; i < o->demand_count; i++)
@@ -198,11 +214,40 @@ static fr_symbol extra_member(const object *o, unsigned demands)
     for (size_t i = 0; i < o->class_count; i++) {
         const key_class *keys = &o->classes[i];
         if (demands & ~keys->demands) continue;
-        const fr_symbol value = fr_compile_term(c, meeting(o, keys->value, demands));
-        members[count++] =
-            FR_SEQUENCE(c->builder, fr_string_symbol(c, keys->name), c->colon, value);
+        const fr_symbol value = fr_write_value(c, o->notation, meeting(o, keys->value, demands));
+        members[count++] = FR_SEQUENCE(c->builder, fr_symbol_terminal(c->builder, keys->written), value);
     }
     return fr_symbol_choice(c->builder, members, count);
+}
+
+/* ---- Any order ---- */
+
+static fr_symbol write_set(const object *o)
+{
+    fr_compiler *c = o->compiler;
+    const size_t count = o->key_count + o->class_count;
+    fr_member *members = fr_terms_alloc(o->terms, count, sizeof *members);
+    if (!members) return FR_SYMBOL_NOTHING;
+    for (size_t i = 0; i < o->key_count && fr_terms_spend(o->terms, 40); i++) {
+        const named_key *key = &o->keys[i];
+        if (key->required && fr_term_is_empty(c, key->value)) return FR_SYMBOL_NOTHING;
+        members[i] = (fr_member){key->written, fr_write_value(c, o->notation, key->value),
+                                 .required = key->required > 0};
+    }
+    for (size_t i = 0; i < o->class_count; i++) {
+        const key_class *keys = &o->classes[i];
+        members[o->key_count + i] =
+            (fr_member){keys->written, fr_write_value(c, o->notation, keys->value), .open = true};
+    }
+    if (o->extent.min > o->required_count + FR_MAX_SET_MINIMUM)
+        fr_terms_fail(o->terms, FR_ERR_LIMIT, o->sized_by,
+                      "needs more than %d keys that are not required", FR_MAX_SET_MINIMUM);
+    if (!fr_terms_ok(o->terms)) return FR_SYMBOL_NOTHING;
+    const fr_brackets *brackets = &o->notation->object;
+    const fr_symbol set =
+        fr_symbol_set(c->builder, members, count, brackets->comma, o->extent.min, o->extent.max);
+    return fr_write_brackets(c, brackets, o->required_count == 0 && o->extent.min == 0,
+                             FR_SEQUENCE(c->builder, set, brackets->close));
 }
 
 /* ---- Chains ---- */
@@ -342,9 +387,9 @@ static fr_symbol next_in_chain(const object *o, state_rules *table, state at, si
     for (unsigned chosen = 0; chosen <= open; chosen++) {
         if (chosen & ~open) continue;
         const state after = {at.places, at.count, at.met | chosen};
-        const fr_symbol value = fr_compile_term(c, meeting(o, key->value, chosen));
+        const fr_symbol value = fr_write_value(c, o->notation, meeting(o, key->value, chosen));
         ways[count++] =
-            FR_SEQUENCE(c->builder, key->symbol, c->colon, value, rules_at(o, table, after)->rest);
+            FR_SEQUENCE(c->builder, fr_symbol_terminal(c->builder, key->written), value, rules_at(o, table, after)->rest);
     }
     fr_terms_spend(o->terms, 40 * count);
     ways[count++] = skipping;
@@ -357,16 +402,17 @@ static fr_symbol extras_to_end(const object *o, state at, unsigned unmet)
 {
     fr_compiler *c = o->compiler;
     fr_builder *b = c->builder;
+    const fr_brackets *brackets = &o->notation->object;
     const uint32_t room = fr_count_left(o->extent.max, at.count);
     if (at.count + 1 < o->extent.min || room == 0) return FR_SYMBOL_NOTHING;
-    if (!unmet) return FR_SEQUENCE(b, fr_compile_list(c, o->extra, 1, room), c->object.close);
+    if (!unmet) return FR_SEQUENCE(b, fr_write_list(c, brackets, o->extra, 1, room), brackets->close);
 
     const fr_symbol before =
-        fr_symbol_repeat(b, FR_SEQUENCE(b, o->extra, c->comma), 0, fr_count_left(room, 1));
+        fr_symbol_repeat(b, FR_SEQUENCE(b, o->extra, brackets->comma), 0, fr_count_left(room, 1));
     const bool more = room == FR_NO_MAXIMUM && !(unmet & ~met_by_any_value(o));
     const fr_symbol after =
-        fr_symbol_repeat(b, FR_SEQUENCE(b, c->comma, o->extra), 0, more ? FR_UNBOUNDED : 0);
-    return FR_SEQUENCE(b, before, extra_member(o, unmet), after, c->object.close);
+        fr_symbol_repeat(b, FR_SEQUENCE(b, brackets->comma, o->extra), 0, more ? FR_UNBOUNDED : 0);
+    return FR_SEQUENCE(b, before, extra_member(o, unmet), after, brackets->close);
 }
 
 /* Fills in the state's rules, and returns its members from here on. */
@@ -374,6 +420,7 @@ static fr_symbol write_state(const object *o, state_rules *table, state at, bool
 {
     fr_compiler *c = o->compiler;
     fr_builder *b = c->builder;
+    const fr_brackets *brackets = &o->notation->object;
     state_rules *rules = rules_at(o, table, at);
     bool required_done = true;
     for (size_t i = 0; i < o->chain_count; i++) {
@@ -387,21 +434,20 @@ static fr_symbol write_state(const object *o, state_rules *table, state at, bool
     if (required_done && o->class_count) {
         fr_symbol extras = FR_SYMBOL_NOTHING;
         if (*complete && o->extent.max == FR_NO_MAXIMUM) {
-            extras = FR_SEQUENCE(b, fr_compile_list(c, o->extra, 1, FR_NO_MAXIMUM),
-                                 fr_compile_rest(c, &c->object, true, members));
+            extras = FR_SEQUENCE(b, fr_write_list(c, brackets, o->extra, 1, FR_NO_MAXIMUM),
+                                 fr_write_rest(c, brackets, true, members));
         } else {
             extras = extras_to_end(o, at, unmet);
         }
         members = FR_CHOICE(b, members, extras);
     }
-    rules->rest = fr_compile_rest(c, &c->object, *complete, members);
+    rules->rest = fr_write_rest(c, brackets, *complete, members);
     return members;
 }
 
 /* Forgets the bounds that the keys imply, and sizes the count for the others. */
 static void plan_count(object *o)
 {
-    o->extent = fr_clause_extent(o->compiler, o->facts);
     if (o->extent.min <= o->required_count) o->extent.min = 0;
     if (o->extent.max >= o->key_count && !o->class_count) o->extent.max = FR_NO_MAXIMUM;
     const uint32_t highest = o->extent.max == FR_NO_MAXIMUM ? o->extent.min : o->extent.max;
@@ -429,12 +475,14 @@ static fr_symbol write_states(object *o, bool *complete)
     return members;
 }
 
-fr_symbol fr_compile_object(fr_compiler *c, const fr_term_list *facts)
+fr_symbol fr_compile_object(fr_compiler *c, const fr_notation *notation, const fr_term_list *facts)
 {
-    object o = {.compiler = c, .terms = c->terms, .facts = facts};
+    object o = {.compiler = c, .terms = c->terms, .notation = notation, .facts = facts, .extent = fr_clause_extent(c, facts)};
     list_keys(&o);
     classify_extras(&o);
     if (!fr_terms_ok(o.terms) || !settle_keys(&o)) return FR_SYMBOL_NOTHING;
+    write_extra_keys(&o);
+    if (c->any_order && o.demand_count == 0) return write_set(&o);
     o.extra = extra_member(&o, 0);
     plan_count(&o);
 
@@ -442,5 +490,5 @@ fr_symbol fr_compile_object(fr_compiler *c, const fr_term_list *facts)
     fr_symbol members = write_states(&o, &may_be_empty);
     if (put_required_first(&o))
         members = FR_CHOICE(c->builder, members, write_states(&o, &may_be_empty));
-    return fr_compile_brackets(c, &c->object, may_be_empty, members);
+    return fr_write_brackets(c, &notation->object, may_be_empty, members);
 }

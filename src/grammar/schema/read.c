@@ -16,6 +16,10 @@ fr_term fr_read_reference(const keyword *k)
     fr_place target;
     if (!fr_resolve_reference(&k->reader->resolver, k->place, k->value, &target))
         return FR_TERM_NONE;
+    if (fr_waivers_have(k->reader->how.barred, target.schema)) {
+        fr_terms_fail(k->terms, FR_ERR_UNSUPPORTED, k->value, "it loops or nests too deeply");
+        return FR_TERM_NONE;
+    }
     const size_t known = k->terms->count;
     const fr_term reference =
         fr_term_of(k->terms, (fr_fact){.kind = FR_FACT_REFERENCE, .source = target.schema});
@@ -27,6 +31,15 @@ fr_term fr_read_reference(const keyword *k)
     return reference;
 }
 
+void fr_try_pattern(const keyword *k, const char *pattern, size_t size)
+{
+    fr_expr expr;
+    fr_error error;
+    const fr_status status =
+        fr_spell_pattern(k->reader->how.speller, pattern, size, FR_SPELL_USUAL, &expr, &error);
+    if (status != FR_OK) fr_terms_fail(k->terms, status, k->value, "%.200s", error.message);
+}
+
 static const keyword_reader *find_keyword(const keyword_reader *table, const fr_json_member *member)
 {
     for (; table->name; table++)
@@ -35,15 +48,55 @@ static const keyword_reader *find_keyword(const keyword_reader *table, const fr_
     return NULL;
 }
 
+static bool is_plain(const char *name)
+{
+    static const char *const plain[] = {"type",  "enum",     "const", "properties",
+                                        "items", "required", "additionalProperties"};
+    for (size_t i = 0; i < FR_COUNT_OF(plain); i++)
+        if (strcmp(name, plain[i]) == 0) return true;
+    return false;
+}
+
+/* What serialisers write for a keyword that is not set, and the `required` of draft 3. */
+static bool is_stray(const char *name, const fr_json *value)
+{
+    if (value->kind == FR_JSON_NULL) return strcmp(name, "const") != 0;
+    if (strcmp(name, "required") == 0) return value->kind == FR_JSON_BOOL;
+    return strcmp(name, "properties") == 0 && value->kind == FR_JSON_ARRAY && value->count == 0;
+}
+
+/* What stands for a keyword that is left out. Under `not` or `oneOf`, a term that always held would
+ * rule out valid values. Keys are sorted by whether they match, so for them it must be that one. */
+static fr_term unknown(const keyword *k)
+{
+    return k->reader->naming ? FR_TERM_ANY : state(k, (fr_fact){.kind = FR_FACT_UNSUPPORTED});
+}
+
+static fr_term read_keyword(const keyword *k, const char *name, fr_term read(const keyword *))
+{
+    const fr_reading *how = &k->reader->how;
+    if (!fr_terms_ok(k->terms) || (how->tolerant && is_stray(name, k->value))) return FR_TERM_ANY;
+    if ((how->plain && !is_plain(name)) || fr_waivers_have(how->barred, k->value)) return unknown(k);
+    const fr_json *outer = k->terms->reading;
+    k->terms->reading = k->value;
+    const fr_term term = read(k);
+    k->terms->reading = outer;
+    return fr_terms_forgive(k->terms, k->value) ? unknown(k) : term;
+}
+
 static fr_term read_schema(reader *r, fr_place place)
 {
     const fr_json *schema = place.schema;
-    keyword k = {.reader = r, .terms = r->terms, .place = place};
+    keyword k = {
+        .reader = r, .terms = r->terms, .place = place, .value = schema, .types = FR_ALL_TYPES};
     if (schema->kind == FR_JSON_BOOL) return schema->boolean ? FR_TERM_ANY : FR_TERM_NONE;
-    if (schema->kind != FR_JSON_OBJECT)
-        return expected(&k, schema, "a schema: an object, true or false");
+    if (!fr_terms_ok(r->terms)) return FR_TERM_NONE;
+    if (schema->kind != FR_JSON_OBJECT) {
+        expected(&k, schema, "a schema: an object, true or false");
+        return fr_terms_forgive(r->terms, schema) ? unknown(&k) : FR_TERM_NONE;
+    }
     k.value = sibling(&k, "$ref");
-    if (k.value && place.draft <= FR_DRAFT_7) return fr_read_reference(&k);
+    if (k.value && place.draft <= FR_DRAFT_7) return read_keyword(&k, "$ref", fr_read_reference);
 
     fr_term_list parts = {0};
     for (size_t i = 0; i < schema->count && fr_terms_spend(r->terms, 10); i++) {
@@ -53,7 +106,7 @@ static fr_term read_schema(reader *r, fr_place place)
         if (!known || place.draft < known->since) continue;
         k.value = &member->value;
         k.types = known->types;
-        fr_terms_push(r->terms, &parts, known->read(&k));
+        fr_terms_push(r->terms, &parts, read_keyword(&k, known->name, known->read));
     }
     return all_of(&k, &parts);
 }
@@ -64,9 +117,10 @@ fr_term fr_read_subschema(const keyword *k, const fr_json *schema)
                   : FR_TERM_ANY;
 }
 
-fr_term fr_schema_read(fr_terms *terms)
+fr_term fr_schema_read(fr_terms *terms, fr_reading how)
 {
-    reader r = {.terms = terms, .resolver = {.terms = terms}};
+    reader r = {.terms = terms, .how = how, .resolver = {.terms = terms}};
+    if (!fr_terms_ok(terms)) return FR_TERM_NONE;
     const fr_term root = read_schema(&r, fr_place_of_document(terms));
     while (r.queue && fr_terms_ok(terms)) {
         const unread *entry = r.queue;

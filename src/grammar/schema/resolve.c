@@ -117,7 +117,7 @@ fr_place fr_place_enter(fr_terms *terms, fr_place outer, const fr_json *schema)
         fr_terms_spend(terms, dialect->count / BYTES_PER_STEP)) {
         place.draft = draft_named(dialect->text, outer.draft);
         if (strstr(dialect->text, "json-schema.org/draft-03/"))
-            fr_terms_fail(terms, FR_ERR_UNSUPPORTED, dialect, "draft 4 is the oldest supported");
+            fr_terms_waive(terms, dialect, "draft 4 is the oldest supported");
     }
     const char *id = identifier(place);
     if (id[0] && id[0] != '#') {

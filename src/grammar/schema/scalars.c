@@ -14,7 +14,7 @@ static fr_expr pattern_language(fr_compiler *c, const fr_fact *fact, const char 
 {
     fr_expr expr = FR_EXPR_NOTHING;
     fr_error error;
-    const fr_status status = fr_spell_pattern(&c->speller, pattern, size, spelling, &expr, &error);
+    const fr_status status = fr_spell_pattern(c->speller, pattern, size, spelling, &expr, &error);
     if (status != FR_OK)
         fr_terms_fail(c->terms, status, fact->source, "%.200s, in /%.150s/", error.message,
                       pattern);
@@ -28,8 +28,29 @@ static fr_expr format_language(fr_compiler *c, const fr_fact *fact, fr_spelling 
     const char *pattern = bound == FR_OUTER && format->outer ? format->outer : format->inner;
     const fr_expr expr = pattern_language(c, fact, pattern, strlen(pattern), spelling);
     if (pattern == format->outer || !format->max_length) return expr;
-    const fr_expr brief = fr_expr_repeat(c->builder, c->speller.character, 0, format->max_length);
+    const fr_expr brief = fr_expr_repeat(c->builder, c->speller->character, 0, format->max_length);
     return fr_expr_and(c->builder, expr, brief);
+}
+
+static fr_symbol grammar_symbol(fr_compiler *c, const fr_fact *fact, fr_spelling spelling,
+                                fr_expr lexemes)
+{
+    fr_symbol symbol = FR_SYMBOL_NOTHING;
+    fr_error error;
+    const fr_status status = fr_spell_grammar(c->speller, (fr_grammar_kind)fact->min, fact->text,
+                                              fact->size, spelling, lexemes, &symbol, &error);
+    if (status != FR_OK) fr_terms_fail(c->terms, status, fact->source, "%.300s", error.message);
+    return symbol;
+}
+
+/* Whether no regular expression can stand for the fact, so that any string may or may not match. */
+static bool is_unknown(fr_compiler *c, const fr_fact *fact, fr_bound bound)
+{
+    const bool recursive = fact->kind == FR_FACT_GRAMMAR && fact->flag;
+    if (recursive && bound == FR_INNER)
+        fr_terms_waive(c->terms, fact->source,
+                       "a recursive grammar can only be the one constraint on a string value");
+    return recursive || fact->kind == FR_FACT_UNSUPPORTED;
 }
 
 /* The strings for which a term's fact holds, whether or not the term is negated. If it is, the
@@ -39,15 +60,21 @@ static fr_expr fact_language(fr_compiler *c, fr_term term, fr_bound bound)
     const fr_fact *fact = fr_term_fact(c->terms, term);
     const bool negated = fr_term_negated(term);
     const fr_spelling spelling = negated ? FR_SPELL_EVERY : FR_SPELL_USUAL;
+    if (is_unknown(c, fact, bound)) return negated ? FR_EXPR_NOTHING : c->speller->any_text;
     switch (fact->kind) {
+    case FR_FACT_GRAMMAR: {
+        fr_expr expr;
+        const fr_symbol symbol = grammar_symbol(c, fact, spelling, FR_EXPR_ANYTHING);
+        return fr_symbol_as_expr(c->builder, symbol, &expr) ? expr : FR_EXPR_NOTHING;
+    }
     case FR_FACT_SIZE:
-        return fr_expr_repeat(c->builder, c->speller.character, fact->min, fact->max);
+        return fr_expr_repeat(c->builder, c->speller->character, fact->min, fact->max);
     case FR_FACT_PATTERN: return pattern_language(c, fact, fact->text, fact->size, spelling);
     case FR_FACT_FORMAT: return format_language(c, fact, spelling, (bound == FR_OUTER) != negated);
     default: {
         fr_expr *scratch = fr_terms_alloc(c->terms, fact->size, sizeof *scratch);
         if (!scratch) return FR_EXPR_NOTHING;
-        return fr_spell_text(&c->speller, fact->text, fact->size, spelling, scratch);
+        return fr_spell_text(c->speller, fact->text, fact->size, spelling, scratch);
     }
     }
 }
@@ -109,6 +136,9 @@ bool fr_scalar_candidates(fr_compiler *c, fr_term term, unsigned type, fr_bound 
 
 static bool text_matches(fr_compiler *c, fr_expr expr, const fr_fact *string)
 {
+    if (c->speller->raw)
+        return fr_terms_spend(c->terms, 4 * string->size) &&
+               fr_expr_matches(c->builder, expr, string->text, string->size);
     fr_buffer quoted = {0};
     fr_json_write_string(&quoted, string->text, string->size);
     if (quoted.failed) fr_terms_fail(c->terms, FR_ERR_MEMORY, NULL, "out of memory");
@@ -125,6 +155,7 @@ bool fr_string_matches(fr_compiler *c, fr_term term, fr_term string, fr_bound bo
     const fr_fact *fact = fr_term_fact(c->terms, term);
     const bool negated = fr_term_negated(term);
     if (fact->kind == FR_FACT_EQUALS) return (term / 2 == string / 2) != negated;
+    if (is_unknown(c, fact, bound)) return true;
     if (fact->kind != FR_FACT_ALL) {
         const fr_bound erring = (bound == FR_OUTER) != negated;
         const fr_expr holds = fr_scalar_language(c, term ^ negated, FR_STRINGS, erring);
@@ -166,7 +197,7 @@ static fr_expr intersection_of(fr_compiler *c, const fr_term_list *parts, unsign
         }
     }
     if (excluded.count == 0) return all;
-    if (excluded.count == parts->count) all = c->speller.any_text;
+    if (excluded.count == parts->count) all = c->speller->any_text;
     const fr_expr unwanted = fr_expr_or_all(c->builder, excluded.items, excluded.count);
     return fr_expr_and(c->builder, all, fr_expr_not(c->builder, unwanted));
 }
@@ -175,6 +206,7 @@ static fr_expr build_language(fr_compiler *c, fr_term term, unsigned type, fr_bo
 {
     const fr_fact *fact = fr_term_fact(c->terms, term);
     if (fact->kind != FR_FACT_ALL) {
+        if (type == FR_NUMBERS && fact->kind == FR_FACT_UNSUPPORTED) return c->any_number;
         if (type == FR_NUMBERS) return fr_numbers_matching(c->builder, c->terms, term);
         if (!fr_term_negated(term)) return fact_language(c, term, bound);
         return intersection_of(c, &(fr_term_list){.items = &term, .count = 1}, type, bound);
@@ -195,9 +227,10 @@ fr_expr fr_scalar_language(fr_compiler *c, fr_term term, unsigned type, fr_bound
 {
     term = fr_term_for(c->terms, term, type);
     if (term == FR_TERM_NONE) return FR_EXPR_NOTHING;
-    if (term == FR_TERM_ANY) return type == FR_STRINGS ? c->speller.any_text : c->any_number;
+    if (term == FR_TERM_ANY) return type == FR_STRINGS ? c->speller->any_text : c->any_number;
     if (type == FR_NUMBERS) bound = FR_INNER; /* they are exact */
-    uint32_t *known = &fr_term_notes_of(c->terms, term)->language[type == FR_STRINGS][bound];
+    const int kind = type == FR_STRINGS ? 1 + c->speller->raw : 0;
+    uint32_t *known = &fr_term_notes_of(c->terms, term)->language[kind][bound];
     if (!*known) *known = build_language(c, term, type, bound) + 1;
     return *known - 1;
 }
@@ -211,9 +244,41 @@ bool fr_scalar_is_empty(fr_compiler *c, fr_term term, unsigned type)
     return empty == FR_YES;
 }
 
-fr_symbol fr_string_symbol(fr_compiler *c, fr_term term)
+/* ---- Strings as they are written ---- */
+
+fr_expr fr_string_language(fr_compiler *c, fr_term term, bool raw)
 {
-    const fr_expr quote = fr_expr_text(c->builder, "\"");
-    const fr_expr text = fr_scalar_language(c, term, FR_STRINGS, FR_INNER);
-    return fr_symbol_terminal(c->builder, FR_CONCAT(c->builder, quote, text, quote));
+    c->speller = &c->spellers[raw];
+    const fr_expr expr = fr_scalar_language(c, term, FR_STRINGS, FR_INNER);
+    c->speller = c->spellers;
+    return expr;
+}
+
+/* The one fact that says anything about the term's strings, or NULL. */
+static const fr_fact *sole_fact(fr_compiler *c, fr_term term)
+{
+    for (;;) {
+        term = fr_term_for(c->terms, term, FR_STRINGS);
+        if (term == FR_TERM_ANY || term == FR_TERM_NONE) return NULL;
+        const fr_fact *fact = fr_term_fact(c->terms, term);
+        if (fact->kind != FR_FACT_ALL) return fr_term_negated(term) ? NULL : fact;
+        fr_term sole = FR_TERM_ANY;
+        for (size_t i = 0; i < fact->size; i++) {
+            const fr_term part = fr_term_for(c->terms, fr_term_part(fact, term, i), FR_STRINGS);
+            if (part == FR_TERM_ANY || part == FR_TERM_NONE) continue;
+            if (sole != FR_TERM_ANY) return NULL;
+            sole = part;
+        }
+        term = sole;
+    }
+}
+
+bool fr_string_rules(fr_compiler *c, fr_term term, bool raw, fr_expr lexemes, fr_symbol *symbol)
+{
+    const fr_fact *fact = sole_fact(c, term);
+    if (!fact || fact->kind != FR_FACT_GRAMMAR || !fact->flag) return false;
+    c->speller = &c->spellers[raw];
+    *symbol = grammar_symbol(c, fact, FR_SPELL_USUAL, lexemes);
+    c->speller = c->spellers;
+    return true;
 }

@@ -14,3 +14,46 @@ typedef struct fr_schema_options {
  * calls this too, perhaps several times on one builder. `schema` is not kept. */
 fr_status fr_schema_compile(fr_builder *builder, const fr_json *schema,
                             const fr_schema_options *options, fr_symbol *symbol, fr_error *error);
+
+/* ---- A tool's arguments ---- */
+
+#define FR_MARKER_START '<' /* of every sequence that ends a raw value */
+
+/* A way to write arguments in which keys and strings have no escapes.
+ *
+ *   tagged  (separator key key_end (before_string pad string | before_value pad JSON) pad value_end)*
+ *   bare    JSON at every depth, with `separator` for a comma, key key_end before_value for a key and
+ *           its colon, and before_string string value_end for a string */
+typedef struct fr_raw_syntax {
+    bool tagged;
+    fr_expr separator, key_end, before_value, before_string, value_end;
+    fr_expr first_pad, last_pad;
+    fr_expr keys;    /* those that can be written */
+    fr_expr closing; /* ends a value wherever it stands, so that none can hold it */
+} fr_raw_syntax;
+
+/* How much of a schema is enforced. */
+typedef enum fr_rigour {
+    FR_RIGOUR_STRICT, /* all of it, or compiling fails */
+    FR_RIGOUR_USUAL,  /* all but the keywords that cannot be */
+    FR_RIGOUR_PLAIN,  /* only those that cost little */
+    FR_RIGOUR_NONE,   /* the arguments are any object */
+} fr_rigour;
+
+typedef struct fr_arguments_options {
+    const fr_raw_syntax *raw; /* NULL for JSON */
+    fr_rigour rigour;         /* unless it is strict, it falls until the schema compiles */
+    void (*warn)(void *user, const char *sentence); /* of each thing that is left out */
+    void *user;
+} fr_arguments_options;
+
+typedef struct fr_argument_symbols {
+    fr_symbol written;
+    fr_symbol json; /* the same arguments as JSON, if they are written between tags */
+} fr_argument_symbols;
+
+/* Unlike in other schemas, keys come in any order and never twice, and the outermost object is held
+ * to the keys that the schema names unless it asks for others. A NULL `schema` allows no key. */
+fr_status fr_schema_compile_arguments(fr_builder *builder, const fr_json *schema,
+                                      fr_arguments_options options, fr_argument_symbols *symbols,
+                                      fr_error *error);

@@ -1,7 +1,9 @@
 #include "grammar/schema/spelling.h"
 
-#include "base/alloc.h"
+#include <string.h>
+
 #include "base/utf8.h"
+#include "grammar/source.h"
 
 enum { HIGH_SURROGATES = 0xD800, LOW_SURROGATES = 0xDC00, FIRST_ASTRAL = 0x10000, BATCH = 64 };
 
@@ -104,6 +106,7 @@ static fr_expr spell_set(fr_builder *b, const fr_range *ranges, size_t count, fr
 static fr_expr spell(fr_speller *speller, const fr_range *ranges, size_t count,
                      fr_spelling spelling)
 {
+    if (speller->raw) return fr_expr_characters(speller->builder, ranges, count);
     if (count > 1 || ranges->first != ranges->last || ranges->first >= 128)
         return spell_set(speller->builder, ranges, count, spelling);
     fr_expr *known = &speller->ascii[spelling][ranges->first];
@@ -123,18 +126,18 @@ static fr_expr spell_every(void *speller, fr_builder *b, const fr_range *ranges,
     return spell(speller, ranges, count, FR_SPELL_EVERY);
 }
 
-void fr_speller_init(fr_speller *speller, fr_builder *builder)
+void fr_speller_init(fr_speller *speller, fr_builder *builder, bool raw)
 {
     static const fr_range all[] = {{0, HIGH_SURROGATES - 1}, {0xE000, FR_MAX_CODE_POINT}};
-    const fr_expr character = spell_set(builder, all, FR_COUNT_OF(all), FR_SPELL_EVERY);
-    *speller = (fr_speller){.builder = builder,
-                            .character = character,
-                            .any_text = fr_expr_repeat(builder, character, 0, FR_UNBOUNDED)};
+    *speller = (fr_speller){.builder = builder, .raw = raw};
+    speller->character = spell(speller, all, FR_COUNT_OF(all), FR_SPELL_EVERY);
+    speller->any_text = fr_expr_repeat(builder, speller->character, 0, FR_UNBOUNDED);
 }
 
 fr_expr fr_spell_text(fr_speller *speller, const char *text, size_t size, fr_spelling spelling,
                       fr_expr *scratch)
 {
+    if (speller->raw) return fr_expr_literal(speller->builder, text, size);
     size_t count = 0;
     for (size_t at = 0; at < size;) {
         uint32_t character = 0;
@@ -146,13 +149,33 @@ fr_expr fr_spell_text(fr_speller *speller, const char *text, size_t size, fr_spe
     return fr_expr_concat_all(speller->builder, scratch, count);
 }
 
+static fr_regex_syntax syntax_of(fr_speller *speller, fr_spelling spelling)
+{
+    return (fr_regex_syntax){.spell = spelling == FR_SPELL_USUAL ? spell_usual : spell_every,
+                             .spell_excluded = spell_every,
+                             .spell_user = speller};
+}
+
 fr_status fr_spell_pattern(fr_speller *speller, const char *pattern, size_t size,
                            fr_spelling spelling, fr_expr *expr, fr_error *error)
 {
-    const fr_regex_syntax syntax = {.dialect = FR_DIALECT_ECMA,
-                                    .search = true,
-                                    .spell = spelling == FR_SPELL_USUAL ? spell_usual : spell_every,
-                                    .spell_excluded = spell_every,
-                                    .spell_user = speller};
+    fr_regex_syntax syntax = syntax_of(speller, spelling);
+    syntax.dialect = FR_DIALECT_ECMA;
+    syntax.search = true;
     return fr_regex_parse(speller->builder, pattern, size, &syntax, expr, NULL, error);
+}
+
+fr_status fr_spell_grammar(fr_speller *speller, fr_grammar_kind kind, const char *text, size_t size,
+                           fr_spelling spelling, fr_expr lexemes, fr_symbol *symbol, fr_error *error)
+{
+    /* With these words, Lark may take the complement of any of its terminals. */
+    const bool excludes = memchr(text, '~', size) || strstr(text, "lazy") || strstr(text, "suffix");
+    const fr_regex_syntax syntax = syntax_of(speller, excludes ? FR_SPELL_EVERY : spelling);
+    fr_source source = {.builder = speller->builder,
+                        .text = text,
+                        .size = size,
+                        .error = error,
+                        .spelling = &syntax,
+                        .lexemes = lexemes};
+    return fr_parse_embedded(&source, kind, symbol);
 }

@@ -1,4 +1,4 @@
-/* spelling.h - how characters are written between the quotes of a JSON string.
+/* spelling.h - how characters are written between the quotes of a JSON string, or in a raw one.
  *
  * No spelling is a prefix of another, so intersecting or complementing spelled strings does the
  * same to the decoded ones. That is why a lone surrogate escape is never a character here. */
@@ -13,12 +13,13 @@ typedef enum fr_spelling {
 
 typedef struct fr_speller {
     fr_builder *builder;
+    bool raw;          /* each character stands for itself */
     fr_expr character; /* any one, in every spelling */
     fr_expr any_text;
     fr_expr ascii[2][128]; /* by spelling; NOTHING until first used */
 } fr_speller;
 
-void fr_speller_init(fr_speller *speller, fr_builder *builder);
+void fr_speller_init(fr_speller *speller, fr_builder *builder, bool raw);
 
 /* Exactly the characters of `text`, which is UTF-8. `scratch` has room for `size` expressions. */
 fr_expr fr_spell_text(fr_speller *speller, const char *text, size_t size, fr_spelling spelling,
@@ -27,3 +28,7 @@ fr_expr fr_spell_text(fr_speller *speller, const char *text, size_t size, fr_spe
 /* The strings in which an ECMAScript regular expression finds a match. */
 fr_status fr_spell_pattern(fr_speller *speller, const char *pattern, size_t size,
                            fr_spelling spelling, fr_expr *expr, fr_error *error);
+
+/* The strings of a Lark grammar or a regular expression. No lexeme lies outside `lexemes`. */
+fr_status fr_spell_grammar(fr_speller *speller, fr_grammar_kind kind, const char *text, size_t size,
+                           fr_spelling spelling, fr_expr lexemes, fr_symbol *symbol, fr_error *error);

@@ -1,5 +1,6 @@
 #include "grammar/schema/term.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -52,6 +53,12 @@ static bool locate(const fr_json *at, const fr_json *wanted, fr_buffer *pointer,
     return false;
 }
 
+const char *fr_schema_locate(const fr_json *document, const fr_json *part, fr_buffer *pointer)
+{
+    const char *key = NULL;
+    return part && locate(document, part, pointer, &key) ? key : NULL;
+}
+
 void fr_terms_fail(fr_terms *terms, fr_status status, const fr_json *source, const char *format,
                    ...)
 {
@@ -62,12 +69,40 @@ void fr_terms_fail(fr_terms *terms, fr_status status, const fr_json *source, con
     fr_c_vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     fr_error_set(&terms->error, status, "%s", message);
+    terms->blamed = source;
+}
 
-    fr_buffer pointer = {0};
-    const char *key = NULL;
-    if (source && locate(terms->document, source, &pointer, &key) && key)
-        fr_error_prefix(&terms->error, "\"%.80s\" at #%.500s", key, fr_buffer_text(&pointer));
-    fr_buffer_free(&pointer);
+bool fr_waivers_have(const fr_waivers *waivers, const fr_json *source)
+{
+    for (size_t i = 0; waivers && i < waivers->count; i++)
+        if (waivers->items[i].source == source) return true;
+    return false;
+}
+
+void fr_waivers_add(fr_waivers *waivers, const fr_json *source, const char *reason)
+{
+    if (fr_waivers_have(waivers, source)) return;
+    waivers->more |= waivers->count == FR_SCHEMA_MAX_WAIVERS;
+    if (waivers->more) return;
+    waivers->items[waivers->count].source = source;
+    snprintf(waivers->items[waivers->count++].reason, sizeof waivers->items->reason, "%.199s", reason);
+}
+
+bool fr_terms_forgive(fr_terms *terms, const fr_json *keyword)
+{
+    const fr_status status = terms->error.status;
+    if (!terms->waivers || (status != FR_ERR_UNSUPPORTED && status != FR_ERR_MALFORMED))
+        return false;
+    fr_waivers_add(terms->waivers, keyword, terms->error.message);
+    terms->error.status = FR_OK;
+    return true;
+}
+
+void fr_terms_waive(fr_terms *terms, const fr_json *keyword, const char *reason)
+{
+    if (!fr_terms_ok(terms)) return;
+    fr_terms_fail(terms, FR_ERR_UNSUPPORTED, keyword, "%s", reason);
+    fr_terms_forgive(terms, keyword);
 }
 
 bool fr_terms_spend(fr_terms *terms, size_t steps)
@@ -108,10 +143,11 @@ static size_t payload_size(const fr_fact *fact)
     return fact->size * (fact->kind == FR_FACT_ALL ? sizeof(fr_term) : 1);
 }
 
-/* References and refusals stand for a place in the document, so equal ones are the same one. */
+/* References and what may be refused stand for a place in the document, so equal ones are the same one. */
 static const fr_json *identity(const fr_fact *fact)
 {
-    const bool placed = fact->kind == FR_FACT_REFERENCE || fact->kind == FR_FACT_UNSUPPORTED;
+    const bool placed = fact->kind == FR_FACT_REFERENCE || fact->kind == FR_FACT_UNSUPPORTED ||
+ fact->kind == FR_FACT_UNIQUE;
     return placed ? fact->source : NULL;
 }
 
@@ -231,7 +267,7 @@ static fr_term conjoin(fr_terms *terms, const fr_term *parts, size_t count, fr_t
     if (!fr_terms_spend(terms, count + flat.count)) return FR_TERM_NONE;
     if (flat.count == 1) return flat.items[0];
     return fr_term_of(terms,
-                      (fr_fact){.kind = FR_FACT_ALL, .parts = flat.items, .size = flat.count});
+                      (fr_fact){.kind = FR_FACT_ALL, .parts = flat.items, .size = flat.count, .source = terms->reading});
 }
 
 fr_term fr_term_all(fr_terms *terms, const fr_term *parts, size_t count)
@@ -284,13 +320,15 @@ static void fail_nesting(fr_terms *terms, const fr_json *source)
                   FR_SCHEMA_MAX_NESTING);
 }
 
-static void measure(fr_terms *terms, node *at, unsigned depth)
+/* `via` is what to blame: the target of the last reference on the way here, if there was one. */
+static void measure(fr_terms *terms, node *at, unsigned depth, const fr_json *via)
 {
     const fr_fact *fact = &at->fact;
+    if (fact->kind == FR_FACT_REFERENCE || !via) via = fact->source;
     if (at->measuring)
-        fr_terms_fail(terms, FR_ERR_MALFORMED, fact->source,
+        fr_terms_fail(terms, FR_ERR_MALFORMED, via,
                       "references loop without ever moving on to an item or a property");
-    if (depth > FR_SCHEMA_MAX_NESTING) fail_nesting(terms, fact->source);
+    if (depth > FR_SCHEMA_MAX_NESTING) fail_nesting(terms, via);
     if (!fr_terms_ok(terms)) return;
 
     const bool all = fact->kind == FR_FACT_ALL;
@@ -302,12 +340,12 @@ static void measure(fr_terms *terms, node *at, unsigned depth)
     for (size_t i = 0; i < count; i++) {
         const fr_term part = all ? fact->parts[i] : fact->value;
         node *inner = terms->nodes[part / 2];
-        if (!inner->height) measure(terms, inner, depth + 1);
+        if (!inner->height) measure(terms, inner, depth + 1, via);
         holds &= inner->types[part & 1];
         fails |= inner->types[!(part & 1)];
         height = FR_MAX(height, inner->height);
     }
-    if (height >= FR_SCHEMA_MAX_NESTING) fail_nesting(terms, fact->source);
+    if (height >= FR_SCHEMA_MAX_NESTING) fail_nesting(terms, via);
     at->measuring = false;
     at->types[0] = (uint8_t)holds;
     at->types[1] = (uint8_t)fails;
@@ -317,7 +355,7 @@ static void measure(fr_terms *terms, node *at, unsigned depth)
 unsigned fr_term_types(fr_terms *terms, fr_term term)
 {
     node *at = terms->nodes[term / 2];
-    if (!at->height) measure(terms, at, 0);
+    if (!at->height) measure(terms, at, 0, NULL);
     return fr_terms_ok(terms) ? at->types[term & 1] : 0;
 }
 

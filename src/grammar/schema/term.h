@@ -36,14 +36,16 @@ typedef enum fr_fact_kind {
     FR_FACT_ALL,         /* every one of `parts` holds; with `flag`, they are declared properties */
     FR_FACT_REFERENCE,   /* `value` holds; it is filled in late, so that schemas can recur */
     FR_FACT_NOT_TYPE,    /* the value is none of `types` */
-    FR_FACT_UNSUPPORTED, /* `text` says why */
+    FR_FACT_UNSUPPORTED, /* `text` says why. If that is waived, it and its negation both hold */
+    FR_FACT_OPEN,        /* always holds: the schema says that there may be other keys */
     FR_FACT_EQUALS,      /* a string is `text`, or a number is the one that it spells */
     FR_FACT_MINIMUM,     /* `text`; `flag` excludes it */
     FR_FACT_MAXIMUM,
-    FR_FACT_MULTIPLE_OF, /* `text` */
+    FR_FACT_MULTIPLE_OF, /* `text`; at most `min` digits before the point below zero, `max` above */
     FR_FACT_INTEGER,     /* `flag` excludes 1.0, as draft 4 does */
     FR_FACT_PATTERN,     /* `text` */
     FR_FACT_FORMAT,      /* `text` */
+    FR_FACT_GRAMMAR,     /* `text`, whose fr_grammar_kind is `min`; `flag` if it is recursive */
     FR_FACT_SIZE,        /* `min` to `max` characters; for items and members only one end is set */
     FR_FACT_ITEMS,       /* the items at indices `min` to `max` match `value` */
     FR_FACT_CONTAINS,    /* at least `min` items match `value`, or else at most `max` */
@@ -67,8 +69,22 @@ typedef struct fr_fact {
     const fr_json *source; /* the keyword's value, for errors; the first of equal facts is kept */
 } fr_fact;
 
+enum { FR_SCHEMA_MAX_WAIVERS = 32 };
+
+/* The keywords that are left out, because they cannot be enforced. */
+typedef struct fr_waivers {
+    struct {
+        const fr_json *source;
+        char reason[200];
+    } items[FR_SCHEMA_MAX_WAIVERS];
+    size_t count;
+    bool more; /* than are listed */
+} fr_waivers;
+
 typedef struct fr_terms {
     const fr_json *document;
+    fr_waivers *waivers;    /* NULL if such a keyword is a failure */
+    const fr_json *reading; /* the value of the keyword that is being read */
     fr_arena arena; /* for all that lasts as long as the compilation */
     struct fr_term_node **nodes;
     size_t count, capacity;
@@ -77,6 +93,7 @@ typedef struct fr_terms {
     uint32_t visit;
     size_t steps;
     fr_error error;
+    const fr_json *blamed; /* for the error; may be NULL */
 } fr_terms;
 
 /* A growing array in the store's arena. Start from {0}. */
@@ -87,10 +104,11 @@ typedef struct fr_term_list {
 
 /* What the later stages have worked out about a term. It starts as zeroes and never moves. */
 typedef struct fr_term_notes {
-    uint32_t language[2][2]; /* [numbers, strings][inner, outer], plus one */
+    uint32_t language[3][2]; /* [numbers, strings, raw strings][inner, outer], plus one */
     uint32_t symbol;         /* plus one */
     uint8_t probed;          /* how many levels down emptiness was looked for */
     bool empty;
+    bool surveyed; /* for the keys that it names */
 } fr_term_notes;
 
 void fr_terms_init(fr_terms *terms, const fr_json *document);
@@ -101,9 +119,22 @@ static inline bool fr_terms_ok(const fr_terms *terms)
     return terms->error.status == FR_OK;
 }
 
-/* Records "<keyword> at <JSON pointer of source>: <message>". `source` may be NULL. */
+/* `source` is the part of the document that is to blame, or NULL. */
 void fr_terms_fail(fr_terms *terms, fr_status status, const fr_json *source, const char *format,
                    ...) FR_PRINTF(4, 5);
+
+/* Turns a failure into a waiver of `keyword`, if there may be waivers and the keyword is at fault.
+ * Returns whether it did. */
+bool fr_terms_forgive(fr_terms *terms, const fr_json *keyword);
+
+/* For a keyword that cannot be enforced. Unless that is a failure, the caller goes on without it. */
+void fr_terms_waive(fr_terms *terms, const fr_json *keyword, const char *reason);
+
+void fr_waivers_add(fr_waivers *waivers, const fr_json *source, const char *reason);
+bool fr_waivers_have(const fr_waivers *waivers, const fr_json *source);
+
+/* Appends the JSON pointer of a part of the document, and returns the nearest key above it or NULL. */
+const char *fr_schema_locate(const fr_json *document, const fr_json *part, fr_buffer *pointer);
 
 /* Charges work to the budget. False once it is spent, or after any other failure. */
 bool fr_terms_spend(fr_terms *terms, size_t steps);

@@ -1,0 +1,171 @@
+#include "grammar/alike.h"
+
+#include <string.h>
+
+#include "base/json.h"
+#include "base/utf8.h"
+
+static fr_expr either_byte(fr_exprs *exprs, uint8_t one, uint8_t other)
+{
+    fr_byte_set set = {0};
+    fr_bytes_add(&set, one, one);
+    fr_bytes_add(&set, other, other);
+    return fr_make_byte(exprs, &set);
+}
+
+static fr_expr text_then(fr_exprs *exprs, const char *text, size_t size, fr_expr tail)
+{
+    while (size-- > 0)
+        tail = fr_make_concat(exprs, either_byte(exprs, text[size], text[size]), tail);
+    return tail;
+}
+
+static fr_expr literal(fr_exprs *exprs, const char *text)
+{
+    return text_then(exprs, text, strlen(text), FR_EXPR_EMPTY);
+}
+
+static fr_expr either(fr_exprs *exprs, fr_expr one, fr_expr other)
+{
+    const size_t base = exprs->stack.count;
+    fr_push_member(exprs, one);
+    fr_push_member(exprs, other);
+    return fr_make_or(exprs, base);
+}
+
+fr_expr fr_make_difference(fr_exprs *exprs, fr_expr expr, fr_expr unwanted)
+{
+    const fr_expr wanted = fr_make_not(exprs, unwanted);
+    const size_t base = exprs->stack.count;
+    fr_push_member(exprs, expr);
+    fr_push_member(exprs, wanted);
+    return fr_make_and(exprs, base);
+}
+
+/* ---- Spellings ---- */
+
+static fr_expr code_unit_then(fr_exprs *exprs, uint32_t unit, fr_expr tail)
+{
+    for (int i = 0; i < 4; i++, unit /= 16) {
+        const fr_expr digit =
+            either_byte(exprs, "0123456789abcdef"[unit % 16], "0123456789ABCDEF"[unit % 16]);
+        tail = fr_make_concat(exprs, digit, tail);
+    }
+    return text_then(exprs, "\\u", 2, tail);
+}
+
+static fr_expr character_alike(fr_exprs *exprs, uint32_t c, const char *utf8, size_t size)
+{
+    static const char meanings[] = "\"\\/\b\f\n\r\t";
+    fr_expr ways = code_unit_then(exprs, c < 0x10000 ? c : 0xDC00 + c % 1024, FR_EXPR_EMPTY);
+    if (c >= 0x10000) ways = code_unit_then(exprs, 0xD800 + (c - 0x10000) / 1024, ways);
+    if (c != '"' && c != '\\')
+        ways = either(exprs, ways, text_then(exprs, utf8, size, FR_EXPR_EMPTY));
+    const char *meaning = c && c < 0x80 ? strchr(meanings, (int)c) : NULL;
+    if (!meaning) return ways;
+    return either(exprs, ways, literal(exprs, (char[]){'\\', "\"\\/bfnrt"[meaning - meanings], 0}));
+}
+
+static fr_expr string_alike(fr_exprs *exprs, fr_memo *known, const char *text, size_t size)
+{
+    fr_expr tail = literal(exprs, "\"");
+    for (size_t end = size, at = size; at-- > 0;) {
+        uint32_t c = 0;
+        if (!fr_utf8_decode(text + at, end - at, &c)) continue;
+        fr_expr ways = fr_memo_get(known, c + 1, 0);
+        if (ways == FR_NONE) {
+            ways = character_alike(exprs, c, text + at, end - at);
+            fr_memo_put(&exprs->meter, known, c + 1, 0, ways);
+        }
+        tail = fr_make_concat(exprs, ways, tail);
+        end = at;
+    }
+    return text_then(exprs, "\"", 1, tail);
+}
+
+static fr_expr number_alike(fr_exprs *exprs, const char *text, size_t size)
+{
+    const size_t whole = strcspn(text, ".");
+    while (size > whole && (text[size - 1] == '0' || text[size - 1] == '.')) size--;
+    fr_expr tail = fr_make_repeat(exprs, literal(exprs, "0"), 0, FR_UNBOUNDED);
+    if (size == whole) tail = either(exprs, FR_EXPR_EMPTY, text_then(exprs, ".", 1, tail));
+    if (strspn(text, "-0") < size) return text_then(exprs, text, size, tail);
+    return either(exprs, text_then(exprs, "0", 1, tail), text_then(exprs, "-0", 2, tail));
+}
+
+fr_expr fr_texts_alike(fr_exprs *exprs, fr_memo *known, const char *text, size_t size)
+{
+    static const char *const words[][2] = {{"null", "None"}, {"true", "True"}, {"false", "False"}};
+    for (size_t i = 0; i < 2 * FR_COUNT_OF(words); i++) {
+        const char *const *pair = words[i / 2];
+        if (strlen(pair[i % 2]) == size && memcmp(pair[i % 2], text, size) == 0)
+            return either(exprs, literal(exprs, pair[0]), literal(exprs, pair[1]));
+    }
+    fr_arena arena = {0};
+    const fr_json *value = NULL;
+    const fr_status status = fr_json_parse(&arena, text, size, &value, NULL);
+    if (status == FR_ERR_MEMORY) fr_meter_no_memory(&exprs->meter);
+    fr_expr alike;
+    if (status == FR_OK && value->kind == FR_JSON_STRING) {
+        alike = string_alike(exprs, known, value->text, value->count);
+    } else if (status == FR_OK && value->kind == FR_JSON_NUMBER) {
+        alike = number_alike(exprs, value->text, value->count);
+    } else {
+        alike = text_then(exprs, text, size, FR_EXPR_EMPTY);
+    }
+    fr_arena_free(&arena);
+    return alike;
+}
+
+/* ---- Counting ---- */
+
+/* Some text that `expr` matches, if there is one. Each step goes to the derivative that seems
+ * nearest to a match, and none is seen twice. */
+static bool find_text(fr_exprs *exprs, fr_expr expr, fr_buffer *text)
+{
+    fr_meter *meter = &exprs->meter;
+    fr_interner seen = {0};
+    fr_ids steps = {0}; /* by number in `seen`: the one before it, and the byte between them */
+    fr_queue frontier = {0};
+    uint32_t at = fr_intern(meter, &seen, &expr, 1);
+    fr_ids_append(meter, &steps, (const uint32_t[]){FR_NONE, 0}, 2);
+    while (meter->status == FR_OK && !exprs->info[expr].nullable) {
+        const fr_byte_set edges = fr_opening_of(exprs, expr)->edges;
+        for (unsigned byte = 0; byte < 256; byte = fr_bytes_after(&edges, byte)) {
+            const fr_expr next = fr_derive(exprs, expr, (uint8_t)byte);
+            if (next == FR_EXPR_NOTHING || !fr_is_live(exprs, next)) continue;
+            const uint32_t number = fr_intern(meter, &seen, &next, 1);
+            if (number != steps.count / 2) continue;
+            fr_ids_append(meter, &steps, (const uint32_t[]){at, byte}, 2);
+            fr_queue_push(meter, &frontier, exprs->info[next].shortest, number);
+        }
+        if (frontier.count == 0) break;
+        at = fr_queue_pop(&frontier);
+        expr = *fr_interned(&seen, at);
+    }
+    const bool found = meter->status == FR_OK && exprs->info[expr].nullable;
+    size_t size = 0;
+    for (uint32_t i = at; found && i > 0; i = steps.at[2 * (size_t)i], size++)
+        fr_buffer_putc(text, 0);
+    for (uint32_t i = at; found && i > 0 && !text->failed; i = steps.at[2 * (size_t)i])
+        text->data[--size] = (char)steps.at[2 * (size_t)i + 1];
+    fr_interner_free(&seen);
+    fr_ids_free(&steps);
+    fr_free(frontier.heap);
+    return text->failed ? fr_meter_no_memory(meter) : found;
+}
+
+uint32_t fr_count_unlike(fr_exprs *exprs, fr_expr expr, uint32_t most)
+{
+    fr_memo known = {0};
+    fr_buffer text = {0};
+    fr_expr used = FR_EXPR_NOTHING;
+    uint32_t count = 0;
+    for (; count < most && find_text(exprs, fr_make_difference(exprs, expr, used), &text); count++) {
+        used = either(exprs, used, fr_texts_alike(exprs, &known, fr_buffer_text(&text), text.size));
+        fr_buffer_truncate(&text, 0);
+    }
+    fr_memo_free(&known);
+    fr_buffer_free(&text);
+    return count;
+}
