@@ -71,6 +71,8 @@ fr_status prepare_chat(const session *s, const fr_text *turns, size_t count, fr_
 fr_status submit_chat(session *s, const fr_chat_task *task, exchange *e, fr_error *error)
 {
     const fr_chat_task_info *info = fr_chat_task_get_info(task);
+    for (size_t i = 0; i < info->warning_count && !s->warned; i++) note("%s", info->warnings[i]);
+    s->warned = true;
     fr_request_options options = s->options;
     fr_chat_task_apply(task, &options);
     FR_TRY(fr_reply_create(task, options.seed, &e->reply, error));

@@ -14,6 +14,7 @@ typedef struct session {
     opened_engine opened;
     fr_chat *chat; /* NULL with --raw */
     fr_text tools; /* a JSON array, or no data */
+    bool warned;   /* about their schemas, which are the same in every turn */
 } session;
 
 /* `s` must be closed even if this fails. */

@@ -35,7 +35,7 @@ static fr_status read_triggers(job *j, fr_grammar_options *options, fr_error *er
 fr_status read_constraint(job *j, fr_error *error)
 {
     fr_constraint c;
-    FR_TRY(fr_constraint_read(j->body, &c, error));
+    FR_TRY(fr_constraint_read(&j->arena, j->body, &c, error));
     if (!c.field) return FR_OK;
 
     fr_grammar_options options;

@@ -55,6 +55,7 @@ class Job:
         self.deltas: SimpleQueue[Delta | None] = SimpleQueue()  # None follows the last
         self.outcome: Answer[Any] | BaseException | None = None
         self.wake: Callable[[], object] | None = None  # for a reader that cannot block
+        self.warnings: list[str] = []  # for the reader's thread to raise
 
         self._prompt = settings.encode(prompt)
         self._settings = settings
@@ -86,6 +87,7 @@ class Job:
         call_ids = secrets.randbits(64)
         self._reply = create(self._owned, lib.fr_reply_create, lib.fr_reply_free, task, call_ids)
         info = lib.fr_chat_task_get_info(task).contents
+        self.warnings = [w.decode(errors="replace") for w in info.warnings[: info.warning_count]]
         return info.tokens, info.token_count
 
     def _prepare_raw(self, engine: Engine, options: _abi.fr_request_options) -> tuple[Any, int]:

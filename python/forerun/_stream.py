@@ -1,6 +1,8 @@
 """The caller's side of a request."""
 
 import copy
+import inspect
+import warnings
 import weakref
 from collections.abc import AsyncIterator, Generator, Iterator
 from typing import Any, Generic
@@ -10,6 +12,14 @@ from typing_extensions import Self
 from ._answer import Answer, Delta, T
 from ._job import Job
 from ._worker import Worker
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the nearest code outside this package, for the function that asks."""
+    frame, level = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 class Stream(Generic[T]):
@@ -89,6 +99,8 @@ class Stream(Generic[T]):
         """None at the end, where a failure is raised instead."""
         try:
             delta = None if self._is_drained() else self._worker.take(self._job.deltas)
+            while self._job.warnings:
+                warnings.warn(self._job.warnings.pop(0), stacklevel=_callers_level())
         except BaseException:
             self.cancel()
             raise

@@ -11,6 +11,7 @@ typedef struct fr_constraint {
     fr_grammar_kind kind;
 } fr_constraint;
 
-/* Reads `json_schema`, `response_format`, `grammar`, `lark` and `regex`. The result points into the
- * request. */
-fr_status fr_constraint_read(const fr_json *request, fr_constraint *found, fr_error *error);
+/* Reads `json_schema`, `response_format`, `grammar`, `lark` and `regex`, and other servers' names
+ * for them. The result points into the request and the arena. */
+fr_status fr_constraint_read(fr_arena *arena, const fr_json *request, fr_constraint *found,
+                             fr_error *error);

@@ -143,7 +143,7 @@ fr_status fr_plan_read(fr_arena *arena, const fr_json *request, fr_plan *plan, f
 {
     FR_TRY(read_tools(arena, request, plan, error));
     fr_constraint own;
-    FR_TRY(fr_constraint_read(request, &own, error));
+    FR_TRY(fr_constraint_read(arena, request, &own, error));
     if (own.field) plan->constraint = own;
     plan->grammar_has_calls = own.source != NULL;
     return read_reasoning(request, plan, error);

@@ -2,7 +2,8 @@
  * the schema can tell, at times only by a later argument.
  *
  * So each way to read the arguments so far is run through the tool's grammar for JSON, which comes
- * from the same compilation as the one that the model obeyed. Text is passed on once one is left. */
+ * from the same compilation as the one that the model obeyed. Text is passed on once one is left.
+ */
 #pragma once
 
 #include "base/buffer.h"

@@ -45,7 +45,8 @@ fr_status fr_tools_read(fr_arena *arena, const fr_json *list, fr_tools *tools, f
             if (strcmp(tools->items[k].name, name->text) == 0)
                 return fr_fail(error, FR_ERR_MALFORMED, "request: two tools are called '%s'",
                                name->text);
-        tools->items[tools->count++] = (fr_tool){name->text, parameters, fr_json_bool(strict, false)};
+        tools->items[tools->count++] =
+            (fr_tool){name->text, parameters, fr_json_bool(strict, false)};
     }
     return FR_OK;
 }

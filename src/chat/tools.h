@@ -9,7 +9,7 @@ enum { FR_MAX_TOOLS = 1024, FR_MAX_TOOL_NAME = 256 };
 typedef struct fr_tool {
     const char *name;
     const fr_json *parameters; /* a schema, or NULL for a tool that takes nothing */
-    bool strict; /* the request fails unless all of it can be enforced */
+    bool strict;               /* the request fails unless all of it can be enforced */
 } fr_tool;
 
 typedef struct fr_tools {

@@ -161,7 +161,8 @@ uint32_t fr_count_unlike(fr_exprs *exprs, fr_expr expr, uint32_t most)
     fr_buffer text = {0};
     fr_expr used = FR_EXPR_NOTHING;
     uint32_t count = 0;
-    for (; count < most && find_text(exprs, fr_make_difference(exprs, expr, used), &text); count++) {
+    for (; count < most && find_text(exprs, fr_make_difference(exprs, expr, used), &text);
+         count++) {
         used = either(exprs, used, fr_texts_alike(exprs, &known, fr_buffer_text(&text), text.size));
         fr_buffer_truncate(&text, 0);
     }

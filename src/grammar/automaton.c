@@ -45,8 +45,8 @@ static void add_moves(fr_automaton *a, fr_state state)
         fr_bytes_unite(&all.first, &fr_opening_of(&a->exprs, wanted)->first);
         fr_bytes_unite(&all.edges, &fr_opening_of(&a->exprs, wanted)->edges);
     }
-    a->info[state] =
-        (fr_state_info){.runs = find_runs(a, &all.edges), .moves = (uint32_t)a->moves.count, .noting = noting};
+    a->info[state] = (fr_state_info){
+        .runs = find_runs(a, &all.edges), .moves = (uint32_t)a->moves.count, .noting = noting};
     for (unsigned byte = 0; byte < 256; byte = fr_bytes_after(&all.edges, byte)) {
         fr_ids_push(&a->exprs.meter, &a->moves,
                     fr_bytes_have(&all.first, byte) ? FR_NONE : FR_DEAD);

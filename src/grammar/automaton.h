@@ -12,9 +12,9 @@ typedef uint32_t fr_state;
 enum { FR_DEAD = 0 };
 
 typedef struct fr_state_info {
-    uint32_t runs;  /* where its 256 entries of `run_of_byte` start */
-    uint32_t moves; /* where its entries of `moves` start: one for each run of like bytes */
-    bool noting;    /* a thread notes a name's bytes, or has ended one without them (sets.h) */
+    uint32_t runs;   /* where its 256 entries of `run_of_byte` start */
+    uint32_t moves;  /* where its entries of `moves` start: one for each run of like bytes */
+    bool noting;     /* a thread notes a name's bytes, or has ended one without them (sets.h) */
     fr_state shadow; /* FR_DEAD until it is needed */
 
     /* These belong to mask.c, and start as 0. */

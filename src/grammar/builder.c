@@ -157,7 +157,8 @@ fr_expr fr_expr_repeat(fr_builder *builder, fr_expr expr, uint32_t min, uint32_t
 fr_expr fr_expr_multiple_of(fr_builder *builder, uint32_t divisor, uint32_t scale, uint32_t whole)
 {
     if (divisor == 0) return FR_EXPR_NOTHING;
-    return fr_make_multiple(&builder->exprs, (fr_multiple){.divisor = divisor, .scale = scale, .whole = whole});
+    return fr_make_multiple(&builder->exprs,
+                            (fr_multiple){.divisor = divisor, .scale = scale, .whole = whole});
 }
 
 bool fr_expr_matches(fr_builder *builder, fr_expr expr, const char *bytes, size_t size)
@@ -270,10 +271,11 @@ fr_symbol fr_symbol_set(fr_builder *builder, const fr_member *members, size_t co
     }
     min = FR_MAX(min, FR_MAX(ends[REQUIRED], 1));
     const fr_symbol witness =
-        min > max ? FR_SYMBOL_NOTHING
-                  : FR_SEQUENCE(builder,
-                                fr_symbol_sequence(builder, children.at, 2 * (size_t)ends[REQUIRED]),
-                                enough_members(builder, members, count, min - ends[REQUIRED]));
+        min > max
+            ? FR_SYMBOL_NOTHING
+            : FR_SEQUENCE(builder,
+                          fr_symbol_sequence(builder, children.at, 2 * (size_t)ends[REQUIRED]),
+                          enough_members(builder, members, count, min - ends[REQUIRED]));
     const uint32_t head[] = {FR_IS_SET, min, max, ends[REQUIRED], ends[NAMED], witness, separator};
     const size_t base = builder->exprs.stack.count;
     if (witness != FR_SYMBOL_NOTHING) {

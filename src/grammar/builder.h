@@ -71,8 +71,9 @@ fr_expr fr_expr_not(fr_builder *builder, fr_expr expr);
 fr_expr fr_expr_repeat(fr_builder *builder, fr_expr expr, uint32_t min, uint32_t max);
 
 /* The decimal numbers that are whole multiples of divisor / 10^scale, so 0.25 is (25, 2). It keeps
- * a remainder, not a table. It is lax about form (up to `whole` digits, then perhaps "." and [0-9]*; never a sign or an
- * exponent), so intersect it with the spelling that you want. divisor >= 1 and scale <= 255. */
+ * a remainder, not a table. It is lax about form (up to `whole` digits, then perhaps "." and
+ * [0-9]*; never a sign or an exponent), so intersect it with the spelling that you want. divisor >=
+ * 1 and scale <= 255. */
 fr_expr fr_expr_multiple_of(fr_builder *builder, uint32_t divisor, uint32_t scale, uint32_t whole);
 
 /* Whether `expr` matches exactly this text. */
@@ -146,7 +147,8 @@ fr_symbol fr_symbol_set(fr_builder *builder, const fr_member *members, size_t co
 fr_symbol fr_symbol_rule(fr_builder *builder);
 void fr_symbol_define(fr_builder *builder, fr_symbol rule, fr_symbol body);
 
-/* The same language as one expression. False if the symbol refers to itself, or nests too deeply. */
+/* The same language as one expression. False if the symbol refers to itself, or nests too deeply.
+ */
 bool fr_symbol_as_expr(fr_builder *builder, fr_symbol symbol, fr_expr *expr);
 
 /* One whole token whose id is in the ranges or, if `negated`, is not. Needs a tokenizer. */

@@ -287,8 +287,8 @@ fr_expr fr_make_repeat(fr_exprs *exprs, fr_expr body, uint32_t min, uint32_t max
 
 fr_expr fr_make_multiple(fr_exprs *exprs, fr_multiple number)
 {
-    const uint32_t key[] = {FR_OP_MULTIPLE, number.divisor, number.scale, number.remainder,
-                            number.in_fraction, number.whole};
+    const uint32_t key[] = {FR_OP_MULTIPLE,   number.divisor,     number.scale,
+                            number.remainder, number.in_fraction, number.whole};
     return make(exprs, key, FR_COUNT_OF(key));
 }
 

@@ -38,7 +38,8 @@ static value from_expr(fr_lark *lark, scope in, fr_expr expr)
 {
     if (in.lexical) return (value){.all = expr};
     if (expr == FR_EXPR_EMPTY) return (value){.all = FR_SYMBOL_EMPTY, .blank = FR_SYMBOL_EMPTY};
-    if (lark->source->spelling) expr = fr_expr_and(lark->source->builder, expr, lark->source->lexemes);
+    if (lark->source->spelling)
+        expr = fr_expr_and(lark->source->builder, expr, lark->source->lexemes);
     return lexeme(lark, fr_symbol_terminal(lark->source->builder, expr));
 }
 
@@ -229,7 +230,8 @@ static fr_status read_atom(fr_lark *lark, scope in, value *result)
     if (c == '<' || fr_comes_next(source, "%json")) {
         if (in.lexical || source->spelling) {
             return fr_syntax_error(source, start, "%s cannot be part of a %s",
-                                   c == '<' ? "a special token" : "%json", in.lexical ? "terminal" : "string");
+                                   c == '<' ? "a special token" : "%json",
+                                   in.lexical ? "terminal" : "string");
         }
         FR_TRY(c == '<' ? fr_read_token_terminal(source, false, &read)
                         : read_schema(source, &read));

@@ -10,9 +10,11 @@ typedef struct fr_trie_frame {
     uint32_t depth; /* of the children, in bytes */
 } frame;
 
-static frame children_of(const fr_trie *trie, const fr_trie_node *node, fr_state state, uint32_t depth)
+static frame children_of(const fr_trie *trie, const fr_trie_node *node, fr_state state,
+                         uint32_t depth)
 {
-    return (frame){trie->nodes + node->first_child, trie->nodes + node[1].first_child, state, depth + 1};
+    return (frame){trie->nodes + node->first_child, trie->nodes + node[1].first_child, state,
+                   depth + 1};
 }
 
 void fr_masker_init(fr_masker *masker, fr_automaton *automaton, const fr_token_index *index,
@@ -57,8 +59,8 @@ static inline const fr_trie_node *skip_dead(const fr_automaton *automaton, frame
     return f.next;
 }
 
-/* The shadow in which to go on below `node`. If a name has just ended, the way there from `start` is
- * taken again with notes. */
+/* The shadow in which to go on below `node`. If a name has just ended, the way there from `start`
+ * is taken again with notes. */
 static fr_state shadow_below(fr_masker *masker, const fr_trie *trie, const fr_trie_node *node,
                              uint32_t depth, fr_state start, fr_state state)
 {

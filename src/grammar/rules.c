@@ -336,7 +336,8 @@ static void find_nullable(analysis *a)
     fr_free(unmet);
 }
 
-fr_status fr_rules_build(fr_rules *rules, fr_builder *builder, fr_symbol root, fr_symbol aside, fr_error *error)
+fr_status fr_rules_build(fr_rules *rules, fr_builder *builder, fr_symbol root, fr_symbol aside,
+                         fr_error *error)
 {
     analysis a = {.rules = rules, .builder = builder, .meter = fr_builder_meter(builder)};
     if (builder->tokenizer)

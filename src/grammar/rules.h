@@ -16,7 +16,7 @@ typedef struct fr_node {
     uint32_t max;
     uint32_t required; /* a set's members up to here must come */
     uint32_t named;    /* and those up to here have one name */
-    uint32_t group; /* shared by nodes that can start each other; above all they can start */
+    uint32_t group;    /* shared by nodes that can start each other; above all they can start */
     uint32_t next_in_group; /* a ring */
 } fr_node;
 
@@ -34,7 +34,8 @@ typedef struct fr_rules {
 
 /* Takes the builder's expressions, leaving it fit only to be freed. `rules` starts from {0} and
  * must be freed even after a failure. A root that matches nothing is one. */
-fr_status fr_rules_build(fr_rules *rules, fr_builder *builder, fr_symbol root, fr_symbol aside, fr_error *error);
+fr_status fr_rules_build(fr_rules *rules, fr_builder *builder, fr_symbol root, fr_symbol aside,
+                         fr_error *error);
 void fr_rules_free(fr_rules *rules);
 
 static inline fr_symbol fr_child(const fr_rules *rules, const fr_node *node, size_t index)

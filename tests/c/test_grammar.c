@@ -35,8 +35,10 @@ static void emptiness_has_a_budget(void **state)
     fr_builder *builder = fr_builder_create(NULL);
     const fr_expr digits = fr_expr_repeat(builder, fr_expr_byte_range(builder, '0', '9'), 0, 2);
     const fr_expr small = fr_expr_concat(builder, fr_expr_byte_range(builder, '1', '9'), digits);
-    const fr_expr none = fr_expr_and(builder, small, fr_expr_multiple_of(builder, 1009, 0, FR_UNBOUNDED));
-    const fr_expr some = fr_expr_and(builder, small, fr_expr_multiple_of(builder, 997, 0, FR_UNBOUNDED));
+    const fr_expr none =
+        fr_expr_and(builder, small, fr_expr_multiple_of(builder, 1009, 0, FR_UNBOUNDED));
+    const fr_expr some =
+        fr_expr_and(builder, small, fr_expr_multiple_of(builder, 997, 0, FR_UNBOUNDED));
     assert_int_equal(fr_expr_is_empty(builder, none, 5), FR_UNDECIDED);
     assert_int_equal(fr_expr_is_empty(builder, none, 5000), FR_YES);
     assert_int_equal(fr_expr_is_empty(builder, some, 5000), FR_NO);

@@ -39,7 +39,18 @@ ENDS = [
     f'</{DSML}parameter>\n<{DSML}parameter name="',
 ]
 # Tokens that end one name and go on into the next are the hard ones for masks.
-SPANS = ['","', '", "a"', 'a","a', 'b","b"]', '":1,"a":', "1,1", "1, 1.0]", ",2,", ":1,a:", "\\u0061"]
+SPANS = [
+    '","',
+    '", "a"',
+    'a","a',
+    'b","b"]',
+    '":1,"a":',
+    "1,1",
+    "1, 1.0]",
+    ",2,",
+    ":1,a:",
+    "\\u0061",
+]
 WORDS = ["true", "0", "10", "-1", ".0", "<parameter=", "<arg_key>", "<arg_value>", '": ', ", "]
 
 
@@ -120,9 +131,13 @@ def exact_number(text):
     return int(value) if value.denominator == 1 else value
 
 
-Validator = jsonschema.validators.extend(
+ExactValidator = jsonschema.validators.extend(
     jsonschema.Draft202012Validator, {"multipleOf": exact_multiple}
 )
+
+
+def is_valid(schema, value):
+    return ExactValidator(schema, format_checker=jsonschema.FormatChecker()).is_valid(value)
 
 
 def without_repeats(pairs):
@@ -140,7 +155,7 @@ def same(one, other):
 
 
 def has_demands(schema):
-    """Whether some key may have to break a rule. Such an object keeps the order of other schemas."""
+    """Whether some key may have to break a rule. Such an object's keys keep an order."""
     text = json.dumps(schema)
     rules = "additionalProperties|patternProperties|propertyNames|unevaluatedProperties|const|enum"
     return bool(re.search('"(not|oneOf|if|maxContains)"', text) and re.search(f'"({rules})"', text))
@@ -200,7 +215,7 @@ def valid_instances(rng, schema, format):
             value = {key: item for key, item in value.items() if key in names}
         declared = {key: item for key, item in value.items() if key in names and key == "T<U>"}
         others = {key: item for key, item in value.items() if key not in declared}
-        if can_be_spelled(format, others | {"": declared}) and Validator(schema).is_valid(value):
+        if can_be_spelled(format, others | {"": declared}) and is_valid(schema, value):
             found[json.dumps(value)] = dict(rng.sample(list(value.items()), len(value)))
     return list(found.values())[:6]
 
@@ -239,7 +254,7 @@ def test_walks_are_valid_and_valid_calls_can_be_written(build, words, format):
 
     walked = written = 0
     for (seed, schema, instances), line in zip(cases, done.stdout.splitlines(), strict=True):
-        task, validator, ordered = json.loads(line), Validator(schema), has_demands(schema)
+        task, ordered = json.loads(line), has_demands(schema)
         where = f"seed {seed}: {json.dumps(schema, ensure_ascii=False)}"
         if task["status"] != OK:
             assert "unsatisfiable" in task["text"] and not instances, where
@@ -247,7 +262,7 @@ def test_walks_are_valid_and_valid_calls_can_be_written(build, words, format):
         for walk in task["walks"]:
             assert walk["allowed"] and walk["content"] == "", f"{where}\n{walk}"
             [arguments] = [parse(text, repeats=ordered) for text in walk["arguments"]]
-            assert task["warnings"] or validator.is_valid(arguments), f"{where}\n{walk}"
+            assert task["warnings"] or is_valid(schema, arguments), f"{where}\n{walk}"
             walked += not task["warnings"]
         for given, answer in zip(instances, task["answers"], strict=True):
             if ordered and not answer["allowed"]:

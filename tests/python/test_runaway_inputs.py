@@ -72,8 +72,8 @@ def test_a_long_list_of_raw_strings_is_enforced(build):
     assert allows(build, "qwen3-coder", tool, {"x": "v9999"}, {"x": "v10000"}) == [True, False]
 
 
-@pytest.mark.parametrize(("count", "enforced"), [(1, True), (10, False)])
-def test_costly_arguments_share_one_limit(build, count, enforced):
+@pytest.mark.parametrize("count", [1, 10])
+def test_a_costly_schema_is_read_once_for_all_arguments(build, count):
     costly = {
         "$id": "x" * 100_000,
         "$defs": {str(i): {"$anchor": f"a{i}"} for i in range(100)},
@@ -82,12 +82,12 @@ def test_costly_arguments_share_one_limit(build, count, enforced):
     properties = {str(i): {"$ref": "#/$defs/costly"} for i in range(count)}
     tool = function("f", properties | {"x": {"enum": [1]}}, **{"$defs": {"costly": costly}})
     found = allows(build, "hermes", tool, {"x": 1}, {"x": 2}, {"x": "1"})
-    assert found == [True, not enforced, False]
+    assert found == [True, False, False]
 
 
-def test_references_to_a_long_list_are_paid_for(build):
+def test_references_to_a_long_list_cost_little(build):
     many = {"anyOf": [{"$ref": "#/$defs/ones"}] * 20_000}
     properties = {"many": many, "x": {"enum": [1]}}
     tool = function("f", properties, **{"$defs": {"ones": {"enum": [1] * 20_000}}})
     found = allows(build, "qwen3-coder", tool, {"x": 1}, {"x": 2}, {"x": "a"})
-    assert found == [True, True, False]
+    assert found == [True, False, False]

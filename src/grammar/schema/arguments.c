@@ -10,7 +10,7 @@ typedef struct job {
     const fr_json *schema;
     fr_arguments_options options;
     fr_waivers barred;  /* by the failures of earlier attempts */
-    fr_waivers waivers; /* those, and the ones of the latest attempt */
+    fr_waivers waivers; /* of the latest attempt */
 } job;
 
 /* ---- Undeclared arguments ---- */
@@ -37,7 +37,7 @@ static void survey_keys(fr_terms *terms, fr_term term, survey *found)
     case FR_FACT_PROPERTY: fr_terms_push(terms, &found->declared, fr_term_not(fact->key)); break;
     case FR_FACT_REQUIRED: fr_terms_push(terms, &found->required, fr_term_not(fact->key)); break;
     case FR_FACT_SIZE: found->open |= fact->types == FR_OBJECTS && fact->min > 0; break;
-    case FR_FACT_MEMBERS: 
+    case FR_FACT_MEMBERS:
     case FR_FACT_OPEN: found->open = true; break;
     case FR_FACT_UNSUPPORTED: found->open |= (fact->types & FR_OBJECTS) != 0; break;
     default: break;
@@ -79,8 +79,8 @@ static fr_argument_symbols write_arguments(fr_compiler *c, const fr_raw_syntax *
     const fr_notation notation = fr_notation_raw(c->builder, raw);
     if (!raw->tagged) c->notation = notation;
     const fr_symbol written = fr_compile_objects(c, &notation, root);
-    return (fr_argument_symbols){
-        written, raw->tagged ? fr_compile_objects(c, &c->notation, root) : FR_SYMBOL_NOTHING};
+    return (fr_argument_symbols){written, raw->tagged ? fr_compile_objects(c, &c->notation, root)
+                                                      : FR_SYMBOL_NOTHING};
 }
 
 /* After a failure, `*again` tells whether one more keyword has been barred. */
@@ -88,7 +88,7 @@ static fr_status attempt(job *j, fr_argument_symbols *symbols, bool *again, fr_e
 {
     fr_terms terms;
     fr_terms_init(&terms, j->schema);
-    j->waivers = j->barred;
+    j->waivers = (fr_waivers){0};
     if (j->options.rigour != FR_RIGOUR_STRICT) terms.waivers = &j->waivers;
     fr_compiler c;
     fr_compiler_init(&c, j->builder, &terms, false);

@@ -64,7 +64,8 @@ static const char *obstacle(const array *a)
         return "cannot be enforced beside prefixItems or contains";
     if (fr_term_types(c->terms, fr_clause_item(c, a->facts, 0)) & (FR_ARRAYS | FR_OBJECTS))
         return "can be enforced only where no item is an array or an object";
-    return a->extent.min > FR_MAX_SET_MINIMUM ? "cannot be enforced with so large a minItems" : NULL;
+    return a->extent.min > FR_MAX_SET_MINIMUM ? "cannot be enforced with so large a minItems"
+                                              : NULL;
 }
 
 static bool are_distinct(const array *a)
@@ -145,8 +146,8 @@ static fr_symbol step_back(const array *a, size_t index, bool repeats, fr_symbol
         fr_symbol inside = fr_symbol_choice(b, ways, count);
         if (repeats) {
             size_t same = tally;
-            const fr_symbol run =
-                fr_write_list(c, a->brackets, counted_item(a, item, index, 0, &same), 1, FR_NO_MAXIMUM);
+            const fr_symbol run = fr_write_list(
+                c, a->brackets, counted_item(a, item, index, 0, &same), 1, FR_NO_MAXIMUM);
             const fr_symbol end = fr_write_rest(c, a->brackets, complete, inside);
             inside = FR_CHOICE(b, inside, FR_SEQUENCE(b, run, end));
         }
@@ -175,8 +176,9 @@ static fr_symbol items_in_order(const array *a)
     } else {
         if (index < extent.max) {
             const fr_symbol item = fr_compile_term(c, fr_clause_item(c, a->facts, (uint32_t)index));
-            const fr_symbol tail = fr_write_list(c, a->brackets, item, fr_count_left(extent.min, index),
-                                                   fr_count_left(extent.max, index));
+            const fr_symbol tail =
+                fr_write_list(c, a->brackets, item, fr_count_left(extent.min, index),
+                              fr_count_left(extent.max, index));
             inside = FR_SEQUENCE(c->builder, tail, a->brackets->close);
         }
         for (size_t tally = 0; tally < a->tallies; tally++)
@@ -189,7 +191,11 @@ static fr_symbol items_in_order(const array *a)
 
 fr_symbol fr_compile_array(fr_compiler *c, const fr_term_list *facts)
 {
-    array a = {.compiler = c, .brackets = &c->notation.array, .facts = facts, .extent = fr_clause_extent(c, facts), .tallies = 1};
+    array a = {.compiler = c,
+               .brackets = &c->notation.array,
+               .facts = facts,
+               .extent = fr_clause_extent(c, facts),
+               .tallies = 1};
     if (a.extent.min > a.extent.max) return FR_SYMBOL_NOTHING;
     read_facts(&a);
     const fr_symbol inside = are_distinct(&a) ? distinct_items(&a) : items_in_order(&a);

@@ -1,5 +1,6 @@
 /* keywords_general.c - the keywords for any value, for numbers and for strings. */
 #include <float.h>
+#include <stdio.h>
 
 #include "grammar/schema/formats.h"
 #include "grammar/schema/keyword.h"
@@ -172,9 +173,7 @@ static uint32_t whole_digits(const keyword *k, const char *bound, const char *ex
     if (!fr_json_is(value, FR_JSON_NUMBER)) value = sibling(k, exclusive);
     const double most = fr_json_is(value, FR_JSON_NUMBER) ? sign * value->number : DBL_MAX;
     if (most >= DBL_MAX) return FR_NO_MAXIMUM;
-    uint32_t digits = 1;
-    for (double power = 9; power < most; power *= 10) digits++;
-    return digits;
+    return most < 9 ? 1 : (uint32_t)snprintf(NULL, 0, "%.0f", most);
 }
 
 /* Knowing the digits that are left, arithmetic tells whether a multiple can still be reached. */

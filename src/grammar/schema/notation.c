@@ -83,7 +83,8 @@ fr_symbol fr_write_list(fr_compiler *c, const fr_brackets *brackets, fr_symbol e
 
 /* ---- Scalars ---- */
 
-static fr_expr words(fr_compiler *c, fr_term term, const char *null, const char *yes, const char *no)
+static fr_expr words(fr_compiler *c, fr_term term, const char *null, const char *yes,
+                     const char *no)
 {
     fr_builder *b = c->builder;
     const unsigned types = fr_term_types(c->terms, term);
@@ -176,9 +177,10 @@ fr_expr fr_unmistakable_keys(fr_compiler *c, const fr_notation *notation, fr_exp
     if (!notation->raw || notation->raw->tagged) return keys;
     const fr_term numbers = fr_term_for(c->terms, value, FR_NUMBERS);
     if (numbers != FR_TERM_ANY && numbers != FR_TERM_NONE)
-        named = fr_expr_or(b, named,
-                           FR_CONCAT(b, FR_EXPR_ANYTHING, notation->raw->key_end,
-                                     notation->raw->before_value, fr_expr_byte_of(b, "-0123456789")));
+        named =
+            fr_expr_or(b, named,
+                       FR_CONCAT(b, FR_EXPR_ANYTHING, notation->raw->key_end,
+                                 notation->raw->before_value, fr_expr_byte_of(b, "-0123456789")));
     return fr_expr_and(b, keys, fr_expr_not(b, fr_expr_concat(b, named, FR_EXPR_ANYTHING)));
 }
 
@@ -215,7 +217,7 @@ fr_symbol fr_write_value(fr_compiler *c, const fr_notation *notation, fr_term va
         b, fr_symbol_terminal(b, fr_expr_concat(b, raw->before_value, raw->first_pad)),
         FR_CHOICE(b, fr_compile_term(c, others), fr_symbol_terminal(b, python_words(c, value))),
         fr_symbol_terminal(b, raw->last_pad));
-    const fr_symbol text = FR_SEQUENCE(b, fr_symbol_terminal(b, raw->before_string),
-                                       tagged_strings(c, raw, value));
+    const fr_symbol text =
+        FR_SEQUENCE(b, fr_symbol_terminal(b, raw->before_string), tagged_strings(c, raw, value));
     return FR_SEQUENCE(b, FR_CHOICE(b, json, text), fr_symbol_terminal(b, raw->value_end));
 }

@@ -253,9 +253,9 @@ static fr_expr multiples(fr_builder *b, fr_terms *terms, fr_term term, const dec
         return FR_EXPR_NOTHING;
     }
     const fr_fact *fact = fr_term_fact(terms, term);
-    const fr_expr multiple = FR_OR(
-        b, fr_expr_multiple_of(b, (uint32_t)divisor, (uint32_t)scale, fact->max),
-        after(b, "-", fr_expr_multiple_of(b, (uint32_t)divisor, (uint32_t)scale, fact->min)));
+    const fr_expr multiple =
+        FR_OR(b, fr_expr_multiple_of(b, (uint32_t)divisor, (uint32_t)scale, fact->max),
+              after(b, "-", fr_expr_multiple_of(b, (uint32_t)divisor, (uint32_t)scale, fact->min)));
     if (fr_term_negated(term)) return fr_expr_and(b, fr_numbers_plain(b), fr_expr_not(b, multiple));
     /* Further places could only be zeros, and a model could write those for ever. */
     const fr_expr places = maybe(b, after(b, ".", digits(b, 1, FR_MAX(scale, 2))));

@@ -1,9 +1,9 @@
 /* objects.c - one clause about objects, as rules.
  *
  * Where keys may come in any order, the members are a set (builder.h). Otherwise, and if there are
- * demands, named keys are dealt into chains. A chain keeps its order and chains interleave freely, so the
- * state is a place in each chain, and no named key can come twice. Keys get as many chains as a
- * small budget of states allows. Other keys, the extras, come once the required ones are done.
+ * demands, named keys are dealt into chains. A chain keeps its order and chains interleave freely,
+ * so the state is a place in each chain, and no named key can come twice. Keys get as many chains
+ * as a small budget of states allows. Other keys, the extras, come once the required ones are done.
  * All this is done for the declared order, and again for that of `required` if it adds anything.
  *
  * A demand is a negated MEMBERS fact: some member has to break that rule. */
@@ -215,7 +215,8 @@ static fr_symbol extra_member(const object *o, unsigned demands)
         const key_class *keys = &o->classes[i];
         if (demands & ~keys->demands) continue;
         const fr_symbol value = fr_write_value(c, o->notation, meeting(o, keys->value, demands));
-        members[count++] = FR_SEQUENCE(c->builder, fr_symbol_terminal(c->builder, keys->written), value);
+        members[count++] =
+            FR_SEQUENCE(c->builder, fr_symbol_terminal(c->builder, keys->written), value);
     }
     return fr_symbol_choice(c->builder, members, count);
 }
@@ -388,8 +389,8 @@ static fr_symbol next_in_chain(const object *o, state_rules *table, state at, si
         if (chosen & ~open) continue;
         const state after = {at.places, at.count, at.met | chosen};
         const fr_symbol value = fr_write_value(c, o->notation, meeting(o, key->value, chosen));
-        ways[count++] =
-            FR_SEQUENCE(c->builder, fr_symbol_terminal(c->builder, key->written), value, rules_at(o, table, after)->rest);
+        ways[count++] = FR_SEQUENCE(c->builder, fr_symbol_terminal(c->builder, key->written), value,
+                                    rules_at(o, table, after)->rest);
     }
     fr_terms_spend(o->terms, 40 * count);
     ways[count++] = skipping;
@@ -405,7 +406,8 @@ static fr_symbol extras_to_end(const object *o, state at, unsigned unmet)
     const fr_brackets *brackets = &o->notation->object;
     const uint32_t room = fr_count_left(o->extent.max, at.count);
     if (at.count + 1 < o->extent.min || room == 0) return FR_SYMBOL_NOTHING;
-    if (!unmet) return FR_SEQUENCE(b, fr_write_list(c, brackets, o->extra, 1, room), brackets->close);
+    if (!unmet)
+        return FR_SEQUENCE(b, fr_write_list(c, brackets, o->extra, 1, room), brackets->close);
 
     const fr_symbol before =
         fr_symbol_repeat(b, FR_SEQUENCE(b, o->extra, brackets->comma), 0, fr_count_left(room, 1));
@@ -477,7 +479,11 @@ static fr_symbol write_states(object *o, bool *complete)
 
 fr_symbol fr_compile_object(fr_compiler *c, const fr_notation *notation, const fr_term_list *facts)
 {
-    object o = {.compiler = c, .terms = c->terms, .notation = notation, .facts = facts, .extent = fr_clause_extent(c, facts)};
+    object o = {.compiler = c,
+                .terms = c->terms,
+                .notation = notation,
+                .facts = facts,
+                .extent = fr_clause_extent(c, facts)};
     list_keys(&o);
     classify_extras(&o);
     if (!fr_terms_ok(o.terms) || !settle_keys(&o)) return FR_SYMBOL_NOTHING;

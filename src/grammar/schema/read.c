@@ -10,16 +10,21 @@ typedef struct unread {
     fr_place target;
 } unread;
 
+/* Fails, in the way that leaves the keyword out, if an earlier attempt blamed `part`. */
+static bool is_barred(const keyword *k, const fr_json *part)
+{
+    const char *reason = fr_waivers_reason(k->reader->how.barred, part);
+    if (reason) fr_terms_fail(k->terms, FR_ERR_UNSUPPORTED, k->value, "%s", reason);
+    return reason != NULL;
+}
+
 fr_term fr_read_reference(const keyword *k)
 {
     if (k->value->kind != FR_JSON_STRING) return expected(k, k->value, "a string");
     fr_place target;
     if (!fr_resolve_reference(&k->reader->resolver, k->place, k->value, &target))
         return FR_TERM_NONE;
-    if (fr_waivers_have(k->reader->how.barred, target.schema)) {
-        fr_terms_fail(k->terms, FR_ERR_UNSUPPORTED, k->value, "it loops or nests too deeply");
-        return FR_TERM_NONE;
-    }
+    if (is_barred(k, target.schema)) return FR_TERM_NONE;
     const size_t known = k->terms->count;
     const fr_term reference =
         fr_term_of(k->terms, (fr_fact){.kind = FR_FACT_REFERENCE, .source = target.schema});
@@ -50,8 +55,8 @@ static const keyword_reader *find_keyword(const keyword_reader *table, const fr_
 
 static bool is_plain(const char *name)
 {
-    static const char *const plain[] = {"type",  "enum",     "const", "properties",
-                                        "items", "required", "additionalProperties"};
+    static const char *const plain[] = {
+        "type", "enum", "const", "properties", "items", "required", "additionalProperties"};
     for (size_t i = 0; i < FR_COUNT_OF(plain); i++)
         if (strcmp(name, plain[i]) == 0) return true;
     return false;
@@ -76,10 +81,10 @@ static fr_term read_keyword(const keyword *k, const char *name, fr_term read(con
 {
     const fr_reading *how = &k->reader->how;
     if (!fr_terms_ok(k->terms) || (how->tolerant && is_stray(name, k->value))) return FR_TERM_ANY;
-    if ((how->plain && !is_plain(name)) || fr_waivers_have(how->barred, k->value)) return unknown(k);
+    if (how->plain && !is_plain(name)) return unknown(k);
     const fr_json *outer = k->terms->reading;
     k->terms->reading = k->value;
-    const fr_term term = read(k);
+    const fr_term term = is_barred(k, k->value) ? FR_TERM_NONE : read(k);
     k->terms->reading = outer;
     return fr_terms_forgive(k->terms, k->value) ? unknown(k) : term;
 }
@@ -128,4 +133,41 @@ fr_term fr_schema_read(fr_terms *terms, fr_reading how)
         fr_term_fact(terms, entry->reference)->value = read_schema(&r, entry->target);
     }
     return root;
+}
+
+/* ---- Wrappers ---- */
+
+static bool is_word(const fr_json *value, const char *word)
+{
+    return strcmp(fr_json_string(value, ""), word) == 0;
+}
+
+/* Wrappers have a `type` and a `format` too, but none that a schema can have. */
+static bool is_keyword(const fr_json_member *member)
+{
+    const fr_json *value = &member->value;
+    if (strcmp(member->key, "type") == 0)
+        return !is_word(value, "json_schema") && !is_word(value, "json_object") &&
+               !is_word(value, "function");
+    if (strcmp(member->key, "format") == 0) return value->kind != FR_JSON_OBJECT;
+    return find_keyword(fr_general_keywords, member) || find_keyword(fr_container_keywords, member);
+}
+
+const fr_json *fr_schema_unwrap(const fr_json *schema)
+{
+    static const char *const holders[] = {
+        "schema", "json_schema", "response_format", "output_format", "output_config",
+        "format", "function",    "parameters",      "input_schema",  "inputSchema"};
+    static const fr_json_member type = {
+        "type", 4, {.kind = FR_JSON_STRING, .count = 6, .text = "object"}};
+    static const fr_json any_object = {.kind = FR_JSON_OBJECT, .count = 1, .members = &type};
+
+    if (schema->kind != FR_JSON_OBJECT) return schema;
+    for (size_t i = 0; i < schema->count; i++)
+        if (is_keyword(&schema->members[i])) return schema;
+    for (size_t i = 0; i < FR_COUNT_OF(holders); i++) {
+        const fr_json *inner = fr_json_get(schema, holders[i]);
+        if (fr_json_is(inner, FR_JSON_OBJECT) || (inner && i == 0)) return fr_schema_unwrap(inner);
+    }
+    return is_word(fr_json_get(schema, "type"), "json_object") ? &any_object : schema;
 }

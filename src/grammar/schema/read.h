@@ -13,3 +13,7 @@ typedef struct fr_reading {
 
 /* Reads the store's document, and all that it refers to. */
 fr_term fr_schema_read(fr_terms *terms, fr_reading how);
+
+/* The schema inside the objects that APIs wrap one in, such as a whole response_format. Read as a
+ * schema itself, such an object would allow anything. */
+const fr_json *fr_schema_unwrap(const fr_json *schema);

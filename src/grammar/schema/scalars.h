@@ -26,6 +26,7 @@ bool fr_scalar_candidates(fr_compiler *compiler, fr_term term, unsigned type, fr
 /* What may be generated, with JSON's escapes or with none, and without quotes. */
 fr_expr fr_string_language(fr_compiler *compiler, fr_term term, bool raw);
 
-/* The same as rules, whose lexemes lie within `lexemes`. False unless a recursive grammar is all that
- * constrains the term's strings, as only then are rules needed. */
-bool fr_string_rules(fr_compiler *compiler, fr_term term, bool raw, fr_expr lexemes, fr_symbol *symbol);
+/* The same as rules, whose lexemes lie within `lexemes`. False unless a recursive grammar is all
+ * that constrains the term's strings, as only then are rules needed. */
+bool fr_string_rules(fr_compiler *compiler, fr_term term, bool raw, fr_expr lexemes,
+                     fr_symbol *symbol);

@@ -18,7 +18,8 @@ static void refuse_unsupported(fr_terms *terms, const fr_term_list *facts)
     }
 }
 
-static fr_symbol containers_of(fr_compiler *c, const fr_notation *notation, fr_term term, unsigned type)
+static fr_symbol containers_of(fr_compiler *c, const fr_notation *notation, fr_term term,
+                               unsigned type)
 {
     const fr_clauses clauses = fr_clauses_of(c, term, type);
     fr_symbol *symbols = fr_terms_alloc(c->terms, clauses.count, sizeof *symbols);
@@ -26,7 +27,8 @@ static fr_symbol containers_of(fr_compiler *c, const fr_notation *notation, fr_t
     for (size_t i = 0; i < clauses.count && fr_terms_ok(c->terms); i++) {
         const fr_term_list *facts = &clauses.items[i];
         refuse_unsupported(c->terms, facts);
-        symbols[i] = type == FR_ARRAYS ? fr_compile_array(c, facts) : fr_compile_object(c, notation, facts);
+        symbols[i] =
+            type == FR_ARRAYS ? fr_compile_array(c, facts) : fr_compile_object(c, notation, facts);
     }
     return fr_symbol_choice(c->builder, symbols, clauses.count);
 }
@@ -98,7 +100,7 @@ fr_status fr_schema_compile(fr_builder *builder, const fr_json *schema,
     *symbol = FR_SYMBOL_NOTHING;
     FR_TRY(fr_builder_status(builder, error));
     fr_terms terms;
-    fr_terms_init(&terms, schema);
+    fr_terms_init(&terms, fr_schema_unwrap(schema));
     fr_compiler c;
     fr_compiler_init(&c, builder, &terms, options && options->compact);
     const fr_term root = fr_schema_read(&terms, (fr_reading){.speller = &c.spellers[true]});

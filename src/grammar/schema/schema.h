@@ -11,7 +11,8 @@ typedef struct fr_schema_options {
 
 /* Gives the symbol for the JSON texts that `schema` accepts, with no whitespace around them. That
  * may match nothing, which the caller reports. Errors name the keyword and its path. Lark's %json
- * calls this too, perhaps several times on one builder. `schema` is not kept. */
+ * calls this too, perhaps several times on one builder. `schema` is not kept, and may be
+ * wrapped as in a request. */
 fr_status fr_schema_compile(fr_builder *builder, const fr_json *schema,
                             const fr_schema_options *options, fr_symbol *symbol, fr_error *error);
 
@@ -21,9 +22,9 @@ fr_status fr_schema_compile(fr_builder *builder, const fr_json *schema,
 
 /* A way to write arguments in which keys and strings have no escapes.
  *
- *   tagged  (separator key key_end (before_string pad string | before_value pad JSON) pad value_end)*
- *   bare    JSON at every depth, with `separator` for a comma, key key_end before_value for a key and
- *           its colon, and before_string string value_end for a string */
+ *   tagged  (separator key key_end (before_string pad string | before_value pad JSON) pad
+ * value_end)* bare    JSON at every depth, with `separator` for a comma, key key_end before_value
+ * for a key and its colon, and before_string string value_end for a string */
 typedef struct fr_raw_syntax {
     bool tagged;
     fr_expr separator, key_end, before_value, before_string, value_end;

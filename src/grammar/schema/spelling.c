@@ -166,7 +166,8 @@ fr_status fr_spell_pattern(fr_speller *speller, const char *pattern, size_t size
 }
 
 fr_status fr_spell_grammar(fr_speller *speller, fr_grammar_kind kind, const char *text, size_t size,
-                           fr_spelling spelling, fr_expr lexemes, fr_symbol *symbol, fr_error *error)
+                           fr_spelling spelling, fr_expr lexemes, fr_symbol *symbol,
+                           fr_error *error)
 {
     /* With these words, Lark may take the complement of any of its terminals. */
     const bool excludes = memchr(text, '~', size) || strstr(text, "lazy") || strstr(text, "suffix");

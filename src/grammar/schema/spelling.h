@@ -31,4 +31,5 @@ fr_status fr_spell_pattern(fr_speller *speller, const char *pattern, size_t size
 
 /* The strings of a Lark grammar or a regular expression. No lexeme lies outside `lexemes`. */
 fr_status fr_spell_grammar(fr_speller *speller, fr_grammar_kind kind, const char *text, size_t size,
-                           fr_spelling spelling, fr_expr lexemes, fr_symbol *symbol, fr_error *error);
+                           fr_spelling spelling, fr_expr lexemes, fr_symbol *symbol,
+                           fr_error *error);

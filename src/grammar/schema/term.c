@@ -72,20 +72,21 @@ void fr_terms_fail(fr_terms *terms, fr_status status, const fr_json *source, con
     terms->blamed = source;
 }
 
-bool fr_waivers_have(const fr_waivers *waivers, const fr_json *source)
+const char *fr_waivers_reason(const fr_waivers *waivers, const fr_json *source)
 {
     for (size_t i = 0; waivers && i < waivers->count; i++)
-        if (waivers->items[i].source == source) return true;
-    return false;
+        if (waivers->items[i].source == source) return waivers->items[i].reason;
+    return NULL;
 }
 
 void fr_waivers_add(fr_waivers *waivers, const fr_json *source, const char *reason)
 {
-    if (fr_waivers_have(waivers, source)) return;
+    if (fr_waivers_reason(waivers, source)) return;
     waivers->more |= waivers->count == FR_SCHEMA_MAX_WAIVERS;
     if (waivers->more) return;
     waivers->items[waivers->count].source = source;
-    snprintf(waivers->items[waivers->count++].reason, sizeof waivers->items->reason, "%.199s", reason);
+    snprintf(waivers->items[waivers->count++].reason, sizeof waivers->items->reason, "%.199s",
+             reason);
 }
 
 bool fr_terms_forgive(fr_terms *terms, const fr_json *keyword)
@@ -143,11 +144,12 @@ static size_t payload_size(const fr_fact *fact)
     return fact->size * (fact->kind == FR_FACT_ALL ? sizeof(fr_term) : 1);
 }
 
-/* References and what may be refused stand for a place in the document, so equal ones are the same one. */
+/* References and what may be refused stand for a place in the document, so equal ones are the same
+ * one. */
 static const fr_json *identity(const fr_fact *fact)
 {
     const bool placed = fact->kind == FR_FACT_REFERENCE || fact->kind == FR_FACT_UNSUPPORTED ||
- fact->kind == FR_FACT_UNIQUE;
+                        fact->kind == FR_FACT_UNIQUE;
     return placed ? fact->source : NULL;
 }
 
@@ -266,8 +268,10 @@ static fr_term conjoin(fr_terms *terms, const fr_term *parts, size_t count, fr_t
         if (!flatten(terms, parts[i] ^ flip, &flat)) return FR_TERM_NONE;
     if (!fr_terms_spend(terms, count + flat.count)) return FR_TERM_NONE;
     if (flat.count == 1) return flat.items[0];
-    return fr_term_of(terms,
-                      (fr_fact){.kind = FR_FACT_ALL, .parts = flat.items, .size = flat.count, .source = terms->reading});
+    return fr_term_of(terms, (fr_fact){.kind = FR_FACT_ALL,
+                                       .parts = flat.items,
+                                       .size = flat.count,
+                                       .source = terms->reading});
 }
 
 fr_term fr_term_all(fr_terms *terms, const fr_term *parts, size_t count)

@@ -85,7 +85,7 @@ typedef struct fr_terms {
     const fr_json *document;
     fr_waivers *waivers;    /* NULL if such a keyword is a failure */
     const fr_json *reading; /* the value of the keyword that is being read */
-    fr_arena arena; /* for all that lasts as long as the compilation */
+    fr_arena arena;         /* for all that lasts as long as the compilation */
     struct fr_term_node **nodes;
     size_t count, capacity;
     uint32_t *table;
@@ -127,13 +127,17 @@ void fr_terms_fail(fr_terms *terms, fr_status status, const fr_json *source, con
  * Returns whether it did. */
 bool fr_terms_forgive(fr_terms *terms, const fr_json *keyword);
 
-/* For a keyword that cannot be enforced. Unless that is a failure, the caller goes on without it. */
+/* For a keyword that cannot be enforced. Unless that is a failure, the caller goes on without it.
+ */
 void fr_terms_waive(fr_terms *terms, const fr_json *keyword, const char *reason);
 
 void fr_waivers_add(fr_waivers *waivers, const fr_json *source, const char *reason);
-bool fr_waivers_have(const fr_waivers *waivers, const fr_json *source);
 
-/* Appends the JSON pointer of a part of the document, and returns the nearest key above it or NULL. */
+/* NULL unless `source` is listed. `waivers` may be NULL too. */
+const char *fr_waivers_reason(const fr_waivers *waivers, const fr_json *source);
+
+/* Appends the JSON pointer of a part of the document, and returns the nearest key above it or NULL.
+ */
 const char *fr_schema_locate(const fr_json *document, const fr_json *part, fr_buffer *pointer);
 
 /* Charges work to the budget. False once it is spent, or after any other failure. */
