@@ -61,7 +61,7 @@ static uint64_t set_aside(fr_engine *engine, const fr_engine_options *o, fr_runn
 {
     const uint64_t room = fr_budget_claimable(engine->model, *size);
     const uint64_t callers = FR_MIN(o->wanted_bytes, room / 4);
-    fr_speculation_count_tables(engine, o, size, room / (o->context ? 4 : 16));
+    fr_speculation_count_tables(engine, o, size, room / (o->context ? 4 : FR_TABLES_SHARE));
     size->set_aside += callers;
     return callers;
 }
