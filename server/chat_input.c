@@ -17,6 +17,12 @@ static void put_key(fr_buffer *out, const fr_json_member *m)
     put(out, "%.*s:", (int)m->key_size, m->key);
 }
 
+static bool is_from_tool(const fr_json *message)
+{
+    return field_is(message, "role", "tool") || field_is(message, "role", "function") ||
+           field_is(message, "role", "ipython");
+}
+
 /* A tool's result may be an array of anything, such as a folder's entries of type "file". */
 static bool holds_media(const fr_json *item)
 {
@@ -72,9 +78,7 @@ static fr_status put_content(job *j, fr_buffer *out, const fr_json *message, boo
         put_member(out, "content", content ? content : refusal);
         return FR_OK;
     }
-    const bool from_tool = field_is(message, "role", "tool") ||
-                           field_is(message, "role", "function") ||
-                           field_is(message, "role", "ipython");
+    const bool from_tool = is_from_tool(message);
     put(out, "'content':[");
     if (content->kind != FR_JSON_ARRAY) put(out, "{'type':'text','text':%p}", content);
     EACH_ITEM (item, content) FR_TRY(put_part(j, out, item, from_tool, newest, error));
@@ -210,12 +214,26 @@ static fr_status check_fields(job *j, fr_error *error)
     return FR_OK;
 }
 
+/* Few templates show who is speaking, and one name tells whether this one does. */
+static void check_names(job *j)
+{
+    const fr_chat_task_info *info = fr_chat_task_get_info(j->task);
+    EACH_ITEM (message, fr_json_get(j->body, "messages")) {
+        const char *name = fr_json_string(fr_json_get(message, "name"), "");
+        if (!*name || is_from_tool(message)) continue;
+        if (!memmem(info->prompt, info->prompt_size, name, strlen(name)))
+            warn(j, "a message's name is left out, since the template has no place for it");
+        return;
+    }
+}
+
 fr_status read_chat_completion(job *j, fr_error *error)
 {
     FR_TRY(check_fields(j, error));
     fr_buffer request = {0};
     fr_status status = put_request(j, &request, error);
     if (status == FR_OK) status = read_chat(j, request.data, request.size, error);
+    if (status == FR_OK) check_names(j);
     fr_buffer_free(&request);
     return status;
 }

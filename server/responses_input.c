@@ -62,7 +62,7 @@ static fr_status read_tool(transcript *t, const fr_json *source, placing where, 
     }
     if (where == IN_MESSAGE) load_tool(t, added);
     group->group = NULL;
-    return FR_OK;
+    return check_size(t, error);
 }
 
 static fr_status read_tool_or_namespace(transcript *t, const fr_json *source, placing where,
@@ -372,6 +372,7 @@ static fr_status add_item(transcript *t, const fr_json *item, fr_error *error)
         {"item_reference", refuse_item},
         {"compaction_trigger", refuse_item},
     };
+    FR_TRY(check_size(t, error));
     const char *type = fr_json_string(fr_json_get(item, "type"), "message");
     for (size_t i = 0; i < FR_COUNT_OF(ITEMS); i++) {
         if (strcmp(type, ITEMS[i].type) == 0) return ITEMS[i].add(t, item, error);

@@ -8,6 +8,8 @@
 #include "prompts.h"
 #include "warnings.h"
 
+enum { MAX_REQUEST_MIB = 64 }; /* as fr_chat_prepare has it */
+
 /* ---- Messages ---- */
 
 static void end_message(transcript *t)
@@ -53,6 +55,14 @@ void end_messages(transcript *t)
 {
     end_message(t);
     put(&t->request, "]");
+}
+
+fr_status check_size(const transcript *t, fr_error *error)
+{
+    if (t->request.size + t->text.size + t->calls.size <= (size_t)MAX_REQUEST_MIB << 20)
+        return FR_OK;
+    return fr_fail(error, FR_ERR_LIMIT, "written out, the conversation has more than %d MiB",
+                   MAX_REQUEST_MIB);
 }
 
 static void start_line(transcript *t, const char *text)

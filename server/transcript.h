@@ -49,6 +49,9 @@ void unload_tool(transcript *t, tool *unloaded);
 /* Makes the tool callable, and lists it unless a message has described it. */
 void allow_tool(tool *allowed);
 
+/* For callers whose few bytes can write many, such as by naming a namespace. */
+fr_status check_size(const transcript *t, fr_error *error);
+
 /* Ends the messages. What is then put to `request` becomes its other members. */
 void end_messages(transcript *t);
 

@@ -432,6 +432,7 @@ REPORTED = [
     (CHAT, {"mirostat": 2, "repeat_penalty": 1.3}, "repeat_penalty"),
     (CHAT, {"adaptive_target": 0.5}, "adaptive_target"),
     (CHAT, {"web_search_options": {}}, "web_search_options"),
+    (CHAT, {"messages": [user("Hi") | {"name": "Ada"}]}, "message's name"),
     (CHAT, {"verbosity": "low"}, "verbosity"),
     (CHAT, {"tools": [{"type": "code_interpreter"}]}, "code_interpreter"),
     ("/completion", {"prompt": "a", "samplers": "k", "temperature": 2}, "temperature"),
@@ -492,6 +493,14 @@ def test_the_log_has_each_warning_once_and_as_text(server):
     wait_for(lambda: any("the last" in line for line in server.log))
     (line,) = [line for line in server.log if "odd" in line]
     assert r"odd\n\x1b[2J" in line
+
+
+def test_changes_of_tools_cannot_grow_without_bound(server):
+    tools = [namespace("n" * 120, *(function(f"{i:0120}") for i in range(1000)))]
+    again = [{"reference": {"type": "namespace", "name": "n" * 120}}]
+    updates = [{"type": "configuration_update", "tools": {"replace": again}}] * 5000
+    error = server.post(RESPONSES, {"tools": tools, "input": updates}, status=400)["error"]
+    assert "written out" in error["message"]
 
 
 def test_warnings_are_bounded(server):

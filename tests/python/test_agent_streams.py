@@ -5,7 +5,7 @@ import itertools
 
 import family_models
 import pytest
-from agent_support import MESSAGES, RESPONSES, typed_events, user
+from agent_support import MESSAGES, RESPONSES, dictate, typed_events, user
 from server_support import END, HI, http_bytes, says, serving, wait_for, write_tokenizer
 
 ENDLESS = {"prompt": "a"}
@@ -41,15 +41,16 @@ def test_a_stream_that_waits_has_begun_and_is_kept_alive(build, scripted_model):
 
 
 def test_an_answer_that_falls_silent_gets_empty_deltas(build, scripted_model):
-    """Spaces are held back, since a call may follow them."""
-    body = {"input": HI, "tools": [{"type": "function", "name": "f"}], "ignore_eos": True}
-    body["grammar"] = 'root ::= "a" " "*'
+    """After the input, the call goes on with spaces for ever."""
+    body = {"input": HI, "tools": [{"type": "custom", "name": "f"}], "ignore_eos": True}
+    body |= dictate('<tool_call>{"name": "f", "arguments": {"input": "a"')
+    body["grammar"] += ' " "*'
     flags = ["-c", 250_000, "--reasoning-budget", 0, "--sse-ping-interval", 1]
     with (
         serving(build, scripted_model, *flags) as server,
         stream(server, RESPONSES, body) as events,
     ):
-        deltas = (e["delta"] for e in events if e["type"] == "response.output_text.delta")
+        deltas = (e["delta"] for e in events if "delta" in e)
         assert list(itertools.islice(deltas, 2)) == ["a", ""]
 
 
