@@ -43,6 +43,11 @@ static const char *const REQUESTS[][2] = {
     {"/v1/responses", "{'input':'ok','instructions':'a','stream':true}"},
     {"/v1/messages", "{" MESSAGES ",'stream':true,'max_tokens':60,'tool_choice':{'type':'any'},"
                      "'tools':[{'name':'f','input_schema':" SCHEMA "}]}"},
+    {"/v1/responses",
+     "{'input':[{'role':'user','content':[{'type':'input_image'},{'type':'input_file',"
+     "'file_data':'data:text/plain;base64,b2s='}]},{'type':'shell_call','call_id':'c'},"
+     "{'type':'tool_search_output','call_id':'c','tools':[{'type':'custom','name':'g'}]}],"
+     "'tools':[{'type':'namespace','name':'n','description':'d','tools':[{'name':'f'}]}]}"},
     {"/completion", "{'prompt':'a','stream':true,'n_probs':1,'json_schema':" SCHEMA "}"},
     {"/tokenize", "{'content':'the','with_pieces':true}"},
     {"/props", NULL},
