@@ -116,7 +116,9 @@ static fr_status put_message(job *j, fr_buffer *out, const fr_json *message, boo
     put(out, "{");
     for (size_t i = 0; i < message->count; i++) {
         const fr_json_member *m = &message->members[i];
-        if (is_named(m, "content") || is_named(m, "refusal")) continue;
+        /* Null content stays, since the library tells it from none. */
+        if (is_named(m, "content") ? m->value.kind != FR_JSON_NULL : is_named(m, "refusal"))
+            continue;
         put_key(out, m);
         if (is_named(m, "tool_calls") && m->value.kind == FR_JSON_ARRAY) {
             FR_TRY(put_calls(out, &m->value, error));

@@ -1,13 +1,12 @@
-/* history.h - a conversation, rewritten into what its template can print. */
+/* history.h - a conversation, rendered so that all of it reaches the prompt.
+ *
+ * The template first gets it as it was sent. While the template refuses it or leaves a text out,
+ * one more rewrite is tried, and those that then prove needless are taken back. */
 #pragma once
 
 #include "chat/render.h"
 
-/* Before the first attempt. `tools`, which may be NULL, takes the place of the request's. */
-void fr_history_rewrite(jinja_vm *vm, fr_rendering *job, const fr_json *tools);
-
-/* After a refusal: makes the mildest change that is left, and returns whether there was one. */
-bool fr_history_rescue(jinja_vm *vm, fr_rendering *job);
-
-/* A message's reasoning under any of its names, or "". */
-jinja_value fr_history_reasoning_of(jinja_vm *vm, jinja_value message);
+/* Fills in `job`, whose arena must be freed whatever the result. `size` is that of the request's
+ * text. `begun` receives the last message if that is to be continued, and is otherwise absent. */
+fr_status fr_history_render(const fr_chat *chat, const fr_plan *plan, const fr_json *request,
+                            size_t size, fr_rendering *job, jinja_value *begun, fr_error *error);

@@ -174,12 +174,16 @@ void fr_pattern_write(jinja_vm *vm, jinja_value *out, const char *pattern, const
         case P_CLOSE:
         case P_GAP: break;
         case P_NAME:
-            fr_jinja_put_bytes(vm, out, blanks->tool->name, strlen(blanks->tool->name), true);
+            fr_jinja_put_bytes(vm, out, blanks->tool->name, strlen(blanks->tool->name),
+                               FR_MAX(blanks->mark, JINJA_REQUEST));
             break;
-        case P_KEY: fr_jinja_put_bytes(vm, out, blanks->key, blanks->key_size, true); break;
+        case P_KEY:
+            fr_jinja_put_bytes(vm, out, blanks->key, blanks->key_size,
+                               FR_MAX(blanks->mark, JINJA_REQUEST));
+            break;
         case P_ID: fr_jinja_puts(vm, out, "0"); break;
         case P_IS_STRING: fr_jinja_puts(vm, out, blanks->is_string ? "true" : "false"); break;
-        default: fr_jinja_put_bytes(vm, out, p, 1, false);
+        default: fr_jinja_put_bytes(vm, out, p, 1, JINJA_OWN);
         }
     }
 }

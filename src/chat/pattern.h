@@ -33,6 +33,7 @@ typedef struct fr_blanks {
     const char *key;
     size_t key_size;
     bool is_string;
+    jinja_mark mark; /* of the name or the key, when they are written; at least JINJA_REQUEST */
 } fr_blanks;
 
 /* A place in text that may still grow. */

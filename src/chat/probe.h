@@ -1,19 +1,16 @@
-/* probe.h - what a template would silently drop, found by rendering an invented conversation. */
+/* probe.h - what a template makes of reasoning, found by rendering an invented conversation. */
 #pragma once
 
 #include "chat/render.h"
 
-typedef enum fr_template_probe {
-    FR_PROBE_TOOLS,
-    FR_PROBE_CALL,
-    FR_PROBE_RESULT,
-    FR_PROBE_FIRST_SYSTEM,
-    FR_PROBE_LATE_SYSTEM,
-    FR_PROBE_OVERRULED_SYSTEM,    /* the first, when there is a later one */
-    FR_PROBE_SYSTEM_IN_TOOL_LOOP, /* the first, when a result comes last */
-    FR_PROBE_THINKING_FIELD,
-    FR_PROBE_THINKING_PART,
-} fr_template_probe;
+typedef enum fr_reasoning_place {
+    FR_REASONING_AS_SENT,
+    FR_REASONING_IN_FIELD, /* called "thinking" */
+    FR_REASONING_IN_PART,
+} fr_reasoning_place;
 
-/* Asks the template that `job` will use. A refusal counts as not printing. */
-bool fr_template_prints(jinja_vm *vm, const fr_rendering *job, fr_template_probe what);
+/* Both ask the template that `job` will use. */
+fr_reasoning_place fr_template_reasoning_place(jinja_vm *vm, const fr_rendering *job);
+
+/* `effort` is a plain word, or NULL for none. */
+bool fr_template_takes_effort(jinja_vm *vm, const fr_rendering *job, const char *effort);

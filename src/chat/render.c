@@ -8,7 +8,7 @@
 
 enum { MAX_REQUEST = 64 << 20 };
 
-static const jinja_template *chosen(const fr_rendering *job)
+const jinja_template *fr_chosen_template(const fr_rendering *job)
 {
     const fr_chat *chat = job->chat;
     return fr_jinja_truth(job->tools) && chat->tool_use ? chat->tool_use : chat->standard;
@@ -29,7 +29,7 @@ static void prepare(jinja_vm *vm, void *user)
     job->messages = request.messages;
     job->tools = request.tools;
     if (job->rewrite) job->rewrite(vm, job);
-    if (!fr_jinja_has_literal(chosen(job), "developer"))
+    if (!fr_jinja_has_literal(fr_chosen_template(job), "developer"))
         fr_chat_adapt_developer_role(vm, job->messages);
 }
 
@@ -37,7 +37,7 @@ static void attempt(jinja_vm *vm, void *user)
 {
     fr_rendering *job = user;
     fr_chat_define(vm, &job->variables, "messages", job->messages);
-    do job->prompt = fr_jinja_render(vm, chosen(job), &job->variables);
+    do job->prompt = fr_jinja_render(vm, fr_chosen_template(job), &job->variables);
     while (fr_chat_adapt_text_parts(vm, job->messages, true));
 }
 
@@ -49,8 +49,7 @@ static void adapt(jinja_vm *vm, void *user)
     job->adapted = fr_chat_adapt_text_parts(vm, job->messages, false) ||
                    fr_chat_adapt_nulls(vm, job->messages) ||
                    fr_chat_adapt_broken_arguments(vm, job->messages) ||
-                   fr_chat_adapt_developer_role(vm, job->messages) ||
-                   (job->rescue && job->rescue(vm, job));
+                   fr_chat_adapt_developer_role(vm, job->messages);
 }
 
 fr_status fr_chat_parse_request(fr_arena *arena, const char *request, size_t size,
@@ -68,12 +67,13 @@ static fr_status render(fr_rendering *job, fr_error *error)
     jinja_vm *vm = &job->vm;
     vm->now = job->chat->now == -1 ? (int64_t)time(NULL) : job->chat->now;
     FR_TRY(fr_jinja_protect(vm, prepare, job));
+    job->prepared = true;
 
     /* The caller hears only of the last attempt's failure. */
     vm->error = &job->failure;
     fr_status status;
     do status = fr_jinja_protect(vm, attempt, job);
-    while ((status == FR_ERR_MALFORMED || status == FR_ERR_UNSUPPORTED) &&
+    while (!job->rewrite && (status == FR_ERR_MALFORMED || status == FR_ERR_UNSUPPORTED) &&
            fr_jinja_protect(vm, adapt, job) == FR_OK && job->adapted);
     vm->error = error;
     if (status == FR_OK) return FR_OK;
@@ -108,9 +108,9 @@ fr_status fr_rendered_tokens(const fr_rendering *job, fr_tokens *tokens, fr_erro
     fr_span *spans = NULL;
     size_t count = 0, capacity = 0;
     for (size_t at = 0; at < text.size; at++) {
-        if (!fr_jinja_is_marked(text, at)) continue;
+        if (!fr_jinja_mark_at(text, at)) continue;
         const size_t start = at;
-        while (at < text.size && fr_jinja_is_marked(text, at)) at++;
+        while (at < text.size && fr_jinja_mark_at(text, at)) at++;
         if (!FR_RESERVE(spans, capacity, count + 1)) {
             fr_free(spans);
             return fr_fail_memory(error);

@@ -61,9 +61,10 @@ struct fr_reply {
     size_t quoted_until; /* the calls in reasoning before this offset are quotations */
 
     bool keeps_flags;
-    fr_buffer flags;    /* for each sorted byte, whether it is content */
-    size_t held_from;   /* the offset of the content's held whitespace */
-    size_t first_stray; /* that of a closing marker that came before any other, or 0 */
+    bool flags_reasoning; /* or else it counts as markers do */
+    fr_buffer flags;      /* for each sorted byte, its fr_byte_kind */
+    size_t held_from;     /* the offset of the content's held whitespace */
+    size_t first_stray;   /* that of a closing marker that came before any other, or 0 */
     bool ended;
     bool failed;
 };
@@ -102,7 +103,8 @@ static size_t offset_of(const fr_reply *reply, const char *at)
 static void pad_flags(fr_reply *reply, size_t size)
 {
     fr_buffer *flags = &reply->flags;
-    while (reply->keeps_flags && flags->size < size && !flags->failed) fr_buffer_putc(flags, 0);
+    while (reply->keeps_flags && flags->size < size && !flags->failed)
+        fr_buffer_putc(flags, FR_BYTE_MARKER);
 }
 
 /* `at` points into the pending text. */
@@ -114,7 +116,14 @@ static void put_content(fr_reply *reply, const char *at)
     if (out->held.size == 0) reply->held_from = offset_of(reply, at);
     if (!put(out, *at) || !reply->keeps_flags) return;
     pad_flags(reply, offset_of(reply, at));
-    fr_buffer_putc(&reply->flags, 1);
+    fr_buffer_putc(&reply->flags, FR_BYTE_CONTENT);
+}
+
+static void put_reasoning(fr_reply *reply, const char *at)
+{
+    if (!put(&reply->reasoning, *at) || !reply->flags_reasoning) return;
+    pad_flags(reply, offset_of(reply, at));
+    fr_buffer_putc(&reply->flags, FR_BYTE_REASONING);
 }
 
 static void drop_held_content(fr_reply *reply)
@@ -242,7 +251,7 @@ static bool read_reasoning(fr_reply *reply, fr_cursor *cursor)
                                      ? fr_pattern_take(cursor, any_open(reply), NULL)
                                      : FR_MISS;
         if (again == FR_WAIT) return false;
-        if (again == FR_MISS) put(&reply->reasoning, *cursor->at++);
+        if (again == FR_MISS) put_reasoning(reply, cursor->at++);
     }
     return false;
 }
@@ -549,17 +558,18 @@ static void close_scope(void *reader)
 
 const fr_stop_scope FR_CONTENT_SCOPE = {open_scope, read_scope, close_scope};
 
-bool fr_reply_find_content(const fr_plan *plan, const char *text, size_t size, fr_buffer *flags)
+bool fr_reply_sort(const fr_call_format *format, const char *text, size_t size, char *kinds)
 {
-    const fr_chat_task task = {.plan = {.format = plan->format, .reasons = true}};
+    const fr_chat_task task = {.plan = {.format = format, .reasons = true}};
     void *reader;
     if (open_scope(&task.stop_scope, &reader, NULL) != FR_OK) return false;
     fr_reply *reply = reader;
+    reply->flags_reasoning = true;
     const bool sorted = fr_reply_push(reply, text, size, true, NULL) == FR_OK;
     if (sorted && size) {
-        memset(reply->flags.data, 0, reply->first_stray); /* its prompt had opened the reasoning */
-        fr_buffer_append(flags, reply->flags.data, size);
+        memcpy(kinds, reply->flags.data, size);
+        memset(kinds, FR_BYTE_REASONING, reply->first_stray); /* its prompt had opened the block */
     }
     fr_reply_free(reply);
-    return sorted && !flags->failed;
+    return sorted;
 }

@@ -102,7 +102,7 @@ static void read_message(jinja_vm *vm, jinja_value message, size_t index)
 
     /* Some templates take any value as a tool's result, and a few take an object from anybody. */
     const jinja_value *content = fr_chat_field(vm, message, "content");
-    const bool from_tool = fr_jinja_is(*role, "tool") || fr_jinja_is(*role, "ipython");
+    const bool from_tool = fr_chat_is_result(vm, message) || fr_jinja_is(*role, "ipython");
     if (content && content->kind < KIND_STRING && !from_tool)
         fr_jinja_fail(vm, "request: %s.content must be a string or an array of parts, not %s", path,
                       json_type(content->kind));
@@ -163,15 +163,20 @@ bool fr_chat_adapt_developer_role(jinja_vm *vm, jinja_value messages)
     return changed;
 }
 
+jinja_value *fr_chat_part_text(jinja_vm *vm, jinja_value part)
+{
+    const jinja_value *type = fr_chat_field(vm, part, "type");
+    jinja_value *text = fr_chat_field(vm, part, "text");
+    return type && fr_jinja_is(*type, "text") && text && text->kind == KIND_STRING ? text : NULL;
+}
+
 /* The texts of the parts, or an absent value if one of them is anything else. */
 static jinja_value part_texts(jinja_vm *vm, jinja_value parts)
 {
     jinja_value texts = fr_jinja_list();
     for (size_t i = 0; i < parts.count; i++) {
-        const jinja_value *type = fr_chat_field(vm, parts.items[i], "type"),
-                          *text = fr_chat_field(vm, parts.items[i], "text");
-        if (!type || !fr_jinja_is(*type, "text") || !text || text->kind != KIND_STRING)
-            return (jinja_value){0};
+        const jinja_value *text = fr_chat_part_text(vm, parts.items[i]);
+        if (!text) return (jinja_value){0};
         fr_jinja_push(vm, &texts, *text);
     }
     return texts;
@@ -233,8 +238,11 @@ bool fr_chat_adapt_broken_arguments(jinja_vm *vm, jinja_value messages)
         const jinja_value *calls = fr_chat_field(vm, messages.items[i], "tool_calls");
         for (size_t k = 0; calls && k < calls->count; k++) {
             jinja_value *arguments = arguments_of(vm, calls->items[k]);
-            if (!arguments || arguments->kind != KIND_STRING) continue;
-            *arguments = fr_jinja_dict(vm);
+            if (!arguments || arguments->kind == KIND_DICT) continue;
+            const jinja_value whole = fr_jinja_dict(vm);
+            if (arguments->kind != KIND_STRING || arguments->size)
+                fr_chat_define(vm, whole.dict, "arguments", *arguments);
+            *arguments = whole;
             changed = true;
         }
     }

@@ -35,12 +35,25 @@ static inline bool fr_chat_has_role(jinja_vm *vm, jinja_value message, const cha
     return its && fr_jinja_is(*its, role);
 }
 
+static inline bool fr_chat_is_system(jinja_vm *vm, jinja_value message)
+{
+    return fr_chat_has_role(vm, message, "system") || fr_chat_has_role(vm, message, "developer");
+}
+
+static inline bool fr_chat_is_result(jinja_vm *vm, jinja_value message)
+{
+    return fr_chat_has_role(vm, message, "tool") || fr_chat_has_role(vm, message, "function");
+}
+
 /* A message's calls, as a list that may be empty. */
 static inline jinja_value fr_chat_calls_of(jinja_vm *vm, jinja_value message)
 {
     const jinja_value *calls = fr_chat_field(vm, message, "tool_calls");
     return calls ? *calls : fr_jinja_list();
 }
+
+/* The text of a part of type "text", or NULL. */
+jinja_value *fr_chat_part_text(jinja_vm *vm, jinja_value part);
 
 bool fr_chat_adapt_developer_role(jinja_vm *vm, jinja_value messages);
 
@@ -51,5 +64,6 @@ bool fr_chat_adapt_text_parts(jinja_vm *vm, jinja_value messages, bool only_misr
 /* Null or missing content becomes "", and other null fields go. */
 bool fr_chat_adapt_nulls(jinja_vm *vm, jinja_value messages);
 
-/* Arguments that are no JSON object, as after a call that was cut off, become {}. */
+/* Arguments that are no JSON object, as after a call that was cut off, become {"arguments": them}.
+ */
 bool fr_chat_adapt_broken_arguments(jinja_vm *vm, jinja_value messages);

@@ -2,6 +2,7 @@
 #include "chat/task.h"
 
 #include "chat/answer_grammar.h"
+#include "chat/conversation.h"
 #include "chat/history.h"
 #include "chat/jinja/text.h"
 #include "chat/pattern.h"
@@ -16,23 +17,6 @@ typedef struct preparation {
     jinja_value begun; /* the assistant's message that is to be continued, if any */
 } preparation;
 
-static void rewrite(jinja_vm *vm, fr_rendering *job)
-{
-    preparation *work = job->user;
-    const fr_plan *plan = &work->task->plan;
-    const jinja_value last = job->messages.items[job->messages.count - 1];
-    if (job->messages.count > 1 && fr_chat_has_role(vm, last, "assistant") &&
-        fr_chat_calls_of(vm, last).count == 0 && !fr_chat_field(vm, last, "function_call") &&
-        !fr_json_get(job->json, "add_generation_prompt")) {
-        work->begun = last;
-        job->messages.count--;
-    }
-    const char *effort = fr_json_string(fr_json_get(job->json, "reasoning_effort"), "");
-    if (plan->reasoning_budget == 0 || strcmp(effort, "none") == 0)
-        fr_chat_define(vm, &job->variables, "enable_thinking", fr_jinja_bool(false));
-    fr_history_rewrite(vm, job, plan->listed);
-}
-
 static jinja_value stripped(jinja_vm *vm, jinja_value text, jinja_side side)
 {
     return fr_jinja_strip(vm, text, (jinja_value){0}, side);
@@ -42,22 +26,31 @@ static bool ends_with_marker(jinja_value text, const char *marker)
 {
     const jinja_value part = fr_jinja_string(marker);
     return text.size >= part.size && fr_jinja_has_at(text, text.size - part.size, part) &&
-           !fr_jinja_is_marked(text, text.size - 1);
+           !fr_jinja_mark_at(text, text.size - 1);
 }
 
-/* Clients that keep reasoning in the content send it back there. Returns whether it was closed. */
-static bool split_reasoning(jinja_vm *vm, const fr_reasoning_markers *markers, jinja_value *text,
-                            jinja_value *reasoning)
+/* Clients that keep reasoning in the content send it back there, without its opening marker if the
+ * prompt had that. Returns whether there is any, and sets `closed`. */
+static bool split_reasoning(jinja_vm *vm, const fr_plan *plan, jinja_value *text,
+                            jinja_value *reasoning, bool *closed)
 {
+    const fr_reasoning_markers *markers = plan->format->reasoning;
     const jinja_value whole = stripped(vm, *text, SIDE_LEFT);
     const jinja_value open = fr_jinja_string(markers->open),
                       close = fr_jinja_string(markers->close);
-    const size_t end = fr_jinja_find(vm, whole, close, open.size);
-    const bool closed = end != JINJA_NOT_FOUND;
-    *reasoning = fr_jinja_substring(whole, open.size, closed ? end : whole.size);
-    *text = fr_jinja_substring(whole, closed ? end + close.size : whole.size, whole.size);
-    *text = stripped(vm, *text, SIDE_LEFT);
-    return closed;
+    const size_t start = fr_jinja_has_at(whole, 0, open) ? open.size : 0;
+    const size_t end = fr_jinja_find(vm, whole, close, start);
+    const bool has_close = end != JINJA_NOT_FOUND;
+    if (!start && !(has_close && plan->start == FR_START_REASONING && reasoning->size == 0))
+        return false;
+    *closed = has_close;
+    *reasoning = fr_jinja_substring(whole, start, has_close ? end : whole.size);
+    fr_cursor rest = {whole.data + (has_close ? end + close.size : whole.size),
+                      whole.data + whole.size, .last = true};
+    fr_pattern_take(&rest, markers->after, NULL);
+    *text = stripped(vm, fr_jinja_substring(whole, (size_t)(rest.at - whole.data), whole.size),
+                     SIDE_LEFT);
+    return true;
 }
 
 static void continue_message(jinja_vm *vm, preparation *work)
@@ -66,11 +59,9 @@ static void continue_message(jinja_vm *vm, preparation *work)
     const fr_reasoning_markers *markers = plan->format->reasoning;
     jinja_value *prompt = &work->job.prompt;
     jinja_value text = fr_chat_text_of(vm, work->begun);
-    jinja_value reasoning = fr_history_reasoning_of(vm, work->begun);
-    const bool inline_reasoning =
-        fr_jinja_has_at(stripped(vm, text, SIDE_LEFT), 0, fr_jinja_string(markers->open));
-    const bool closed =
-        inline_reasoning ? split_reasoning(vm, markers, &text, &reasoning) : text.size > 0;
+    jinja_value reasoning = fr_conversation_reasoning_of(vm, work->begun);
+    bool closed = text.size > 0;
+    const bool inline_reasoning = split_reasoning(vm, plan, &text, &reasoning, &closed);
 
     if (plan->start == FR_START_FRESH && (reasoning.size || inline_reasoning)) {
         fr_jinja_puts(vm, prompt, markers->open);
@@ -115,7 +106,7 @@ static fr_status fill(preparation *work, const char *request, size_t size, fr_er
     FR_TRY(fr_plan_read(&task->arena, json, plan, error));
     plan->special_text |= plan->tools.count && chat->special_calls;
 
-    FR_TRY(fr_render_json(&work->job, json, size, error));
+    FR_TRY(fr_history_render(chat, plan, json, size, &work->job, &work->begun, error));
     FR_TRY(fr_jinja_protect(&work->job.vm, find_start, work));
     FR_TRY(fr_rendered_text(&work->job, &task->prompt, error));
     if (chat->tokenizer) FR_TRY(fr_rendered_tokens(&work->job, &task->tokens, error));
@@ -148,7 +139,7 @@ fr_status fr_chat_prepare_for(const fr_chat *chat, uint64_t owner, const char *r
     preparation work = {
         .task = fr_alloc_zeroed(1, sizeof *work.task),
         .owner = owner,
-        .job = {.chat = chat, .rewrite = rewrite, .rescue = fr_history_rescue, .user = &work},
+        .job = {.chat = chat},
     };
     if (!work.task) return fr_fail_memory(error);
     const fr_status status = fill(&work, request, size, error);

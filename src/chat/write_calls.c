@@ -4,14 +4,21 @@
 #include "chat/pattern.h"
 #include "chat/request.h"
 
+static jinja_mark mark_of(jinja_value text)
+{
+    return text.size ? fr_jinja_mark_at(text, 0) : JINJA_REQUEST;
+}
+
 static void write_tagged(jinja_vm *vm, jinja_value *out, const fr_call_format *format,
                          const jinja_dict *arguments)
 {
     const char *pad = format->padded ? "\n" : "";
     for (size_t i = 0; i < arguments->count; i++) {
         const jinja_value key = arguments->entries[i].key, value = arguments->entries[i].value;
-        const fr_blanks blanks = {
-            .key = key.data, .key_size = key.size, .is_string = value.kind == KIND_STRING};
+        const fr_blanks blanks = {.key = key.data,
+                                  .key_size = key.size,
+                                  .is_string = value.kind == KIND_STRING,
+                                  .mark = mark_of(key)};
         fr_pattern_write(vm, out, format->key, &blanks);
         fr_jinja_puts(vm, out, pad);
         fr_jinja_put(vm, out, blanks.is_string ? value : fr_chat_json(vm, value));
@@ -51,7 +58,7 @@ static void write_call(jinja_vm *vm, jinja_value *out, const fr_call_format *for
     const fr_tool tool = {.name =
                               memcpy(fr_jinja_alloc(vm, text.size + 1, 1), text.data, text.size)};
 
-    fr_pattern_write(vm, out, format->head, &(fr_blanks){.tool = &tool});
+    fr_pattern_write(vm, out, format->head, &(fr_blanks){.tool = &tool, .mark = mark_of(text)});
     switch (format->syntax) {
     case FR_ARGUMENTS_JSON: fr_jinja_put(vm, out, fr_chat_json(vm, arguments)); break;
     case FR_ARGUMENTS_TAGGED: write_tagged(vm, out, format, arguments.dict); break;

@@ -169,6 +169,10 @@ static const turn TURNS[] = {
     {"qwen3-coder", PLAIN_TEMPLATE,
      "{'messages':[" QUESTION "],'thinking_budget_tokens':5," TOOLS "}",
      "a b</think>c d<function=f><parameter=n>7</parameter></function>"},
+    {"hermes", PLAIN_TEMPLATE,
+     "{'messages':[" QUESTION ",{'role':'assistant','content':'a</think>b'}," QUESTION "]," TOOLS
+     "}",
+     "a b<tool_call>{\"arguments\": {\"n\": 7}, \"name\": \"f\"}</tool_call>"},
     {"gemma-4", PLAIN_TEMPLATE, "{'messages':[" QUESTION "]," TOOLS "}",
      "<|channel>thought a b<channel|>c d<|tool_call>call:f{n:7}<tool_call|>"},
     {NULL, PLAIN_TEMPLATE,

@@ -156,7 +156,8 @@ def test_a_message_is_not_continued_against_the_request(build):
 
 def test_a_request_overrides_the_chats_settings(build):
     def shown(options, **request):
-        return prepare(build, "{{ enable_thinking }} {{ a }}", (), options, **request)["text"]
+        template = PLAIN + "{{ enable_thinking }} {{ a }}"
+        return prepare(build, template, (), options, **request)["text"].split("[assistant]")[1]
 
     assert shown({}) == " "
     assert shown({"thinking": 1, "kwargs": '{"a": 1}'}) == "True 1"

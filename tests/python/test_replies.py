@@ -3,17 +3,23 @@
 import json
 
 import pytest
-from tool_support import FORMATS, OPEN, PLAIN, THINKS, calls_of, function, prepare, read, written
+from tool_support import (
+    ANALYSIS,
+    FORMATS,
+    MARKERS,
+    NEXT,
+    OPEN,
+    PLAIN,
+    THINKS,
+    calls_of,
+    function,
+    prepare,
+    read,
+    written,
+)
 
 READ = function("read", {"path": {"type": "string"}}, ["path"])
 CALL = ("read", {"path": "a.txt"})
-ANALYSIS, NEXT = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"
-MARKERS = {
-    "gpt-oss": (ANALYSIS, NEXT),
-    "gemma-4": ("<|channel>thought\n", "<channel|>"),
-    "command-r7b": ("<|START_THINKING|>", "<|END_THINKING|>"),
-    "ministral": ("[THINK]", "[/THINK]"),
-}
 
 
 def markers(format):

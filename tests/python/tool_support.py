@@ -14,6 +14,13 @@ ASK = {"role": "user", "content": "Go."}
 PLAIN = "{% for m in messages %}[{{ m.role }}]{{ m.content }}[end]{% endfor %}[assistant]"
 THINKS = PLAIN + "{# <think> </think> #}"
 OPEN = PLAIN + "<think>\n"
+ANALYSIS, NEXT = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"
+MARKERS = {
+    "gpt-oss": (ANALYSIS, NEXT),
+    "gemma-4": ("<|channel>thought\n", "<channel|>"),
+    "command-r7b": ("<|START_THINKING|>", "<|END_THINKING|>"),
+    "ministral": ("[THINK]", "[/THINK]"),
+}
 
 
 def function(name, properties=None, required=(), **more):

@@ -108,7 +108,7 @@ static jinja_value group_digits(jinja_vm *vm, jinja_value digits, const field_sp
     jinja_value out = fr_jinja_string("");
     for (size_t i = 0; i < whole.size; i++) {
         if (i > 0 && (whole.size - i) % group == 0)
-            fr_jinja_put_char(vm, &out, (uint8_t)spec->grouping, false);
+            fr_jinja_put_char(vm, &out, (uint8_t)spec->grouping, JINJA_OWN);
         fr_jinja_put(vm, &out, fr_jinja_substring(whole, i, i + 1));
     }
     fr_jinja_put(vm, &out, digits);
@@ -133,7 +133,7 @@ static jinja_value format_number(jinja_vm *vm, jinja_value number, const field_s
         digits = fr_jinja_pad(vm, digits, fr_jinja_string("0"),
                               spec->precision - (int64_t)digits.size, 0);
         if (spec->alternate && fr_jinja_is_one_of((uint8_t)spec->type, "xXob"))
-            fr_jinja_printf(vm, &prefix, false, "0%c", spec->type);
+            fr_jinja_printf(vm, &prefix, JINJA_OWN, "0%c", spec->type);
     }
     if (spec->grouping) digits = group_digits(vm, digits, spec, spec->width - (int64_t)prefix.size);
     if (fr_jinja_is_one_of((uint8_t)spec->type, "XEFG"))
@@ -148,7 +148,7 @@ static jinja_value character(jinja_vm *vm, jinja_value code)
     const int64_t c = fr_jinja_need_int(vm, code, -1);
     if (c < 0 || c > 0x10FFFF) fr_jinja_fail(vm, "no character has the code %lld", (long long)c);
     jinja_value text = fr_jinja_string("");
-    fr_jinja_put_char(vm, &text, (uint32_t)c, true);
+    fr_jinja_put_char(vm, &text, (uint32_t)c, JINJA_REQUEST);
     return text;
 }
 

@@ -109,7 +109,7 @@ static void put_time_field(jinja_vm *vm, jinja_value *out, jinja_value field,
     const size_t size =
         strftime_l(printed, sizeof printed, type == 'f' ? "000000" : format, local, english);
     freelocale(english);
-    fr_jinja_put_bytes(vm, out, printed, size, fr_jinja_is_marked(field, 0));
+    fr_jinja_put_bytes(vm, out, printed, size, fr_jinja_mark_at(field, 0));
 }
 
 static jinja_value strftime_now(jinja_vm *vm, const jinja_call *call)

@@ -137,13 +137,13 @@ static size_t lex_escape(lexer *lex, size_t at, jinja_value *out)
         fr_jinja_unsupported(vm, "the \\N escape is not supported");
     } else if (c >= 0x80) {
         /* jinja2 spells such a character as an escape, whose backslash then pairs with this one. */
-        fr_jinja_printf(vm, out, false,
+        fr_jinja_printf(vm, out, JINJA_OWN,
                         c <= 0xFF     ? "\\x%02x"
                         : c <= 0xFFFF ? "\\u%04x"
                                       : "\\U%08x",
                         c);
     } else if (c != '\n') {
-        fr_jinja_printf(vm, out, false, "\\%c", (char)c);
+        fr_jinja_printf(vm, out, JINJA_OWN, "\\%c", (char)c);
     }
     return end;
 }

@@ -92,7 +92,7 @@ jinja_value fr_jinja_parse_float(jinja_vm *vm, jinja_value text)
         fr_jinja_put(vm, &plain, power);
     }
     if (text.size > 0) return (jinja_value){0};
-    fr_jinja_put_char(vm, &plain, 0, false);
+    fr_jinja_put_char(vm, &plain, 0, JINJA_OWN);
     return fr_jinja_float(sign * fr_c_strtod(plain.data, NULL));
 }
 

@@ -10,7 +10,8 @@ static void put_float(jinja_vm *vm, jinja_value *out, double real, const char *n
                       const char *infinity)
 {
     if (!isfinite(real)) {
-        fr_jinja_printf(vm, out, false, "%s%s", real < 0 ? "-" : "", isnan(real) ? nan : infinity);
+        fr_jinja_printf(vm, out, JINJA_OWN, "%s%s", real < 0 ? "-" : "",
+                        isnan(real) ? nan : infinity);
         return;
     }
     char digits[32];
@@ -26,22 +27,21 @@ static void put_float(jinja_vm *vm, jinja_value *out, double real, const char *n
 
 typedef enum quoting { QUOTE_PYTHON, QUOTE_JSON, QUOTE_ASCII_JSON } quoting;
 
-static void put_escape(jinja_vm *vm, jinja_value *out, uint32_t c, quoting style, bool marked)
+static void put_escape(jinja_vm *vm, jinja_value *out, uint32_t c, quoting style, jinja_mark mark)
 {
     static const char controls[] = "\n\r\t\b\f";
     if (fr_jinja_is_one_of(c, "\\'\""))
-        fr_jinja_printf(vm, out, marked, "\\%c", (char)c);
+        fr_jinja_printf(vm, out, mark, "\\%c", (char)c);
     else if (fr_jinja_is_one_of(c, style == QUOTE_PYTHON ? "\n\r\t" : controls))
-        fr_jinja_printf(vm, out, marked, "\\%c", "nrtbf"[strchr(controls, (int)c) - controls]);
+        fr_jinja_printf(vm, out, mark, "\\%c", "nrtbf"[strchr(controls, (int)c) - controls]);
     else if (style == QUOTE_PYTHON && c <= 0xFF)
-        fr_jinja_printf(vm, out, marked, "\\x%02x", c);
+        fr_jinja_printf(vm, out, mark, "\\x%02x", c);
     else if (c <= 0xFFFF)
-        fr_jinja_printf(vm, out, marked, "\\u%04x", c);
+        fr_jinja_printf(vm, out, mark, "\\u%04x", c);
     else if (style == QUOTE_PYTHON)
-        fr_jinja_printf(vm, out, marked, "\\U%08x", c);
+        fr_jinja_printf(vm, out, mark, "\\U%08x", c);
     else
-        fr_jinja_printf(vm, out, marked, "\\u%04x\\u%04x", 0xD7C0 + (c >> 10),
-                        0xDC00 + (c & 0x3FF));
+        fr_jinja_printf(vm, out, mark, "\\u%04x\\u%04x", 0xD7C0 + (c >> 10), 0xDC00 + (c & 0x3FF));
 }
 
 static void put_quoted(jinja_vm *vm, jinja_value *out, jinja_value text, quoting style)
@@ -51,7 +51,7 @@ static void put_quoted(jinja_vm *vm, jinja_value *out, jinja_value text, quoting
     const uint32_t quote = single ? '\'' : '"';
     size_t copied = 0;
     fr_jinja_spend(vm, text.size / 4);
-    fr_jinja_put_char(vm, out, quote, false);
+    fr_jinja_put_char(vm, out, quote, JINJA_OWN);
     for (size_t next = 0; next < text.size;) {
         const size_t at = next;
         const uint32_t c = fr_jinja_next_char(text, &next);
@@ -59,11 +59,11 @@ static void put_quoted(jinja_vm *vm, jinja_value *out, jinja_value text, quoting
                                                  : c >= ' ' && (style == QUOTE_JSON || c < 0x7F);
         if (plain && c != quote && c != '\\') continue;
         fr_jinja_put(vm, out, fr_jinja_substring(text, copied, at));
-        put_escape(vm, out, c, style, fr_jinja_is_marked(text, at));
+        put_escape(vm, out, c, style, fr_jinja_mark_at(text, at));
         copied = next;
     }
     fr_jinja_put(vm, out, fr_jinja_substring(text, copied, text.size));
-    fr_jinja_put_char(vm, out, quote, false);
+    fr_jinja_put_char(vm, out, quote, JINJA_OWN);
 }
 
 static void put_repr(jinja_vm *vm, jinja_value *out, jinja_value value);
@@ -100,7 +100,7 @@ static void put_repr(jinja_vm *vm, jinja_value *out, jinja_value value)
     case KIND_UNDEFINED: fr_jinja_puts(vm, out, "Undefined"); break;
     case KIND_NONE: fr_jinja_puts(vm, out, "None"); break;
     case KIND_BOOL: fr_jinja_puts(vm, out, value.integer ? "True" : "False"); break;
-    case KIND_INT: fr_jinja_printf(vm, out, false, "%lld", (long long)value.integer); break;
+    case KIND_INT: fr_jinja_printf(vm, out, JINJA_OWN, "%lld", (long long)value.integer); break;
     case KIND_BIG_INT: fr_jinja_put(vm, out, fr_jinja_as(KIND_STRING, value)); break;
     case KIND_FLOAT: put_float(vm, out, value.real, "nan", "inf"); break;
     case KIND_STRING:
@@ -115,10 +115,10 @@ static void put_repr(jinja_vm *vm, jinja_value *out, jinja_value value)
         put_items(vm, out, "([", value, "])");
         break;
     case KIND_RANGE:
-        fr_jinja_printf(vm, out, false, "range(%lld, %lld", (long long)value.range.start,
+        fr_jinja_printf(vm, out, JINJA_OWN, "range(%lld, %lld", (long long)value.range.start,
                         (long long)value.range.stop);
         if (value.range.step != 1)
-            fr_jinja_printf(vm, out, false, ", %lld", (long long)value.range.step);
+            fr_jinja_printf(vm, out, JINJA_OWN, ", %lld", (long long)value.range.step);
         fr_jinja_puts(vm, out, ")");
         break;
     case KIND_DICT: put_entries(vm, out, "{", value.dict, "}"); break;
@@ -129,7 +129,7 @@ static void put_repr(jinja_vm *vm, jinja_value *out, jinja_value value)
         fr_jinja_puts(vm, out, ">");
         break;
     default:
-        fr_jinja_printf(vm, out, false, "<%s object>",
+        fr_jinja_printf(vm, out, JINJA_OWN, "<%s object>",
                         fr_jinja_type_name(value)); /* Python adds an address */
     }
     fr_jinja_leave(vm);

@@ -6,26 +6,29 @@
 
 jinja_value fr_jinja_request_text(const char *data, size_t size)
 {
-    static const jinja_text_store all_marked; /* has no room, so nothing ever writes to it */
+    /* It has no room, so nothing ever writes to it. */
+    static const jinja_text_store all_marked = {.mark = JINJA_REQUEST};
     jinja_value text = fr_jinja_bytes(data, size);
     text.text_store = (jinja_text_store *)&all_marked;
     return text;
 }
 
-bool fr_jinja_is_marked(jinja_value text, size_t offset)
+jinja_value fr_jinja_marked(jinja_vm *vm, jinja_value text, jinja_mark mark)
 {
-    const jinja_text_store *store = text.text_store;
-    return store && (!store->marks || store->marks[text.data - store->bytes + offset]);
+    text.text_store = fr_jinja_alloc(vm, 1, sizeof *text.text_store);
+    text.text_store->mark = mark;
+    return text;
 }
 
 static void write_to_store(jinja_text_store *store, jinja_value text)
 {
     const jinja_text_store *source = text.text_store;
     memcpy(store->bytes + store->used, text.data, text.size);
+    jinja_mark *marks = store->marks + store->used;
     if (source && source->marks)
-        memcpy(store->marks + store->used, source->marks + (text.data - source->bytes), text.size);
+        memcpy(marks, source->marks + (text.data - source->bytes), text.size * sizeof *marks);
     else if (source)
-        memset(store->marks + store->used, 1, text.size);
+        for (size_t i = 0; i < text.size; i++) marks[i] = source->mark;
     store->used += text.size;
 }
 
@@ -46,9 +49,9 @@ static void append_copy(jinja_vm *vm, jinja_value *out, jinja_value text)
     if (!store || !store->marks || text.size > store->capacity - store->used ||
         out->data + out->size != store->bytes + store->used) {
         const size_t capacity = size + out->size / 2 + size / 8 + 24;
-        store = fr_jinja_alloc(vm, 1, sizeof *store + 2 * capacity);
-        store->bytes = (char *)(store + 1);
-        store->marks = (uint8_t *)store->bytes + capacity;
+        store = fr_jinja_alloc(vm, 1, sizeof *store + (sizeof(jinja_mark) + 1) * capacity);
+        store->marks = (jinja_mark *)(store + 1);
+        store->bytes = (char *)(store->marks + capacity);
         store->capacity = capacity;
         write_to_store(store, *out);
         out->data = store->bytes;
@@ -68,9 +71,13 @@ void fr_jinja_put(jinja_vm *vm, jinja_value *out, jinja_value text)
     *out = text;
 }
 
-void fr_jinja_put_bytes(jinja_vm *vm, jinja_value *out, const char *data, size_t size, bool marked)
+void fr_jinja_put_bytes(jinja_vm *vm, jinja_value *out, const char *data, size_t size,
+                        jinja_mark mark)
 {
-    append_copy(vm, out, marked ? fr_jinja_request_text(data, size) : fr_jinja_bytes(data, size));
+    jinja_text_store source = {.mark = mark};
+    jinja_value text = fr_jinja_bytes(data, size);
+    text.text_store = &source;
+    append_copy(vm, out, text);
 }
 
 void fr_jinja_puts(jinja_vm *vm, jinja_value *out, const char *text)
@@ -78,12 +85,12 @@ void fr_jinja_puts(jinja_vm *vm, jinja_value *out, const char *text)
     append_copy(vm, out, fr_jinja_string(text));
 }
 
-void fr_jinja_put_char(jinja_vm *vm, jinja_value *out, uint32_t code_point, bool marked)
+void fr_jinja_put_char(jinja_vm *vm, jinja_value *out, uint32_t code_point, jinja_mark mark)
 {
     uint8_t bytes[4];
     if (!utf8proc_codepoint_valid((int32_t)code_point)) code_point = FR_REPLACEMENT_CHARACTER;
     const size_t size = (size_t)utf8proc_encode_char((int32_t)code_point, bytes);
-    fr_jinja_put_bytes(vm, out, (const char *)bytes, size, marked);
+    fr_jinja_put_bytes(vm, out, (const char *)bytes, size, mark);
 }
 
 void fr_jinja_put_repeated(jinja_vm *vm, jinja_value *out, jinja_value text, int64_t times)
@@ -96,14 +103,14 @@ void fr_jinja_put_repeated(jinja_vm *vm, jinja_value *out, jinja_value text, int
     }
 }
 
-void fr_jinja_printf(jinja_vm *vm, jinja_value *out, bool marked, const char *format, ...)
+void fr_jinja_printf(jinja_vm *vm, jinja_value *out, jinja_mark mark, const char *format, ...)
 {
     char piece[64];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(piece, sizeof piece, format, arguments);
     va_end(arguments);
-    fr_jinja_put_bytes(vm, out, piece, strlen(piece), marked);
+    fr_jinja_put_bytes(vm, out, piece, strlen(piece), mark);
 }
 
 size_t fr_jinja_char_count(jinja_vm *vm, jinja_value text)
@@ -272,7 +279,7 @@ jinja_value fr_jinja_escape(jinja_vm *vm, jinja_value value)
         if (!fr_jinja_is_one_of((uint8_t)text.data[i], specials)) continue;
         const char *entity = entities[strchr(specials, text.data[i]) - specials];
         fr_jinja_put(vm, &out, fr_jinja_substring(text, copied, i));
-        fr_jinja_put_bytes(vm, &out, entity, strlen(entity), fr_jinja_is_marked(text, i));
+        fr_jinja_put_bytes(vm, &out, entity, strlen(entity), fr_jinja_mark_at(text, i));
         copied = i + 1;
     }
     fr_jinja_put(vm, &out, fr_jinja_substring(text, copied, text.size));

@@ -9,16 +9,26 @@
 #define JINJA_NOT_FOUND SIZE_MAX
 
 jinja_value fr_jinja_request_text(const char *data, size_t size);
-bool fr_jinja_is_marked(jinja_value text, size_t offset);
+
+/* The same bytes, all with one mark. */
+jinja_value fr_jinja_marked(jinja_vm *vm, jinja_value text, jinja_mark mark);
+
+static inline jinja_mark fr_jinja_mark_at(jinja_value text, size_t offset)
+{
+    const jinja_text_store *store = text.text_store;
+    if (!store) return JINJA_OWN;
+    return store->marks ? store->marks[text.data - store->bytes + offset] : store->mark;
+}
 
 void fr_jinja_put(jinja_vm *vm, jinja_value *out, jinja_value text);
 void fr_jinja_puts(jinja_vm *vm, jinja_value *out, const char *text);
-void fr_jinja_put_bytes(jinja_vm *vm, jinja_value *out, const char *data, size_t size, bool marked);
-void fr_jinja_put_char(jinja_vm *vm, jinja_value *out, uint32_t code_point, bool marked);
+void fr_jinja_put_bytes(jinja_vm *vm, jinja_value *out, const char *data, size_t size,
+                        jinja_mark mark);
+void fr_jinja_put_char(jinja_vm *vm, jinja_value *out, uint32_t code_point, jinja_mark mark);
 void fr_jinja_put_repeated(jinja_vm *vm, jinja_value *out, jinja_value text, int64_t times);
 
 /* For short ASCII pieces, up to 63 bytes. */
-void fr_jinja_printf(jinja_vm *vm, jinja_value *out, bool marked, const char *format, ...)
+void fr_jinja_printf(jinja_vm *vm, jinja_value *out, jinja_mark mark, const char *format, ...)
     FR_PRINTF(4, 5);
 
 static inline jinja_value fr_jinja_substring(jinja_value text, size_t from, size_t to)

@@ -293,7 +293,7 @@ static jinja_value filter_striptags(jinja_vm *vm, const jinja_call *call)
         const uint32_t c =
             end ? entity_value(vm, fr_jinja_substring(text, at + 1, (size_t)(end - text.data))) : 0;
         if (c) {
-            fr_jinja_put_char(vm, &out, c, fr_jinja_is_marked(text, at + 1));
+            fr_jinja_put_char(vm, &out, c, fr_jinja_mark_at(text, at + 1));
             at = (size_t)(end - text.data);
         } else {
             fr_jinja_put(vm, &out, fr_jinja_substring(text, at, at + 1));
@@ -308,11 +308,11 @@ static void put_url_quoted(jinja_vm *vm, jinja_value *out, jinja_value value, bo
     for (size_t i = 0; i < text.size; i++) {
         const uint8_t c = (uint8_t)text.data[i];
         if ((c < 0x80 && fr_jinja_is_word(c)) || fr_jinja_is_one_of(c, query ? ".-~" : ".-~/"))
-            fr_jinja_put_char(vm, out, c, fr_jinja_is_marked(text, i));
+            fr_jinja_put_char(vm, out, c, fr_jinja_mark_at(text, i));
         else if (query && c == ' ')
-            fr_jinja_put_char(vm, out, '+', fr_jinja_is_marked(text, i));
+            fr_jinja_put_char(vm, out, '+', fr_jinja_mark_at(text, i));
         else
-            fr_jinja_printf(vm, out, fr_jinja_is_marked(text, i), "%%%02X", c);
+            fr_jinja_printf(vm, out, fr_jinja_mark_at(text, i), "%%%02X", c);
     }
 }
 

@@ -122,7 +122,7 @@ jinja_value fr_jinja_change_case(jinja_vm *vm, jinja_value text, jinja_case want
         if (here == CASE_LOWER && c == CAPITAL_SIGMA && ends_word(text, at, next))
             mapped[0] = FINAL_SIGMA;
         for (size_t i = 0; i < count; i++)
-            fr_jinja_put_char(vm, &out, (uint32_t)mapped[i], fr_jinja_is_marked(text, at));
+            fr_jinja_put_char(vm, &out, (uint32_t)mapped[i], fr_jinja_mark_at(text, at));
     }
     return out;
 }

@@ -41,9 +41,14 @@ typedef enum jinja_flavor {
     FLAVOR_ITEMS,
 } jinja_flavor;
 
+/* Where a byte of text came from. Marks above JINJA_REQUEST tell the request's texts apart. */
+typedef uint16_t jinja_mark;
+enum { JINJA_OWN, JINJA_REQUEST };
+
 typedef struct jinja_text_store {
     char *bytes;
-    uint8_t *marks; /* for each byte, whether it came from the request; NULL if all did */
+    jinja_mark *marks; /* one for each byte, or NULL if all have `mark` */
+    jinja_mark mark;
     size_t used;
     size_t capacity;
 } jinja_text_store;

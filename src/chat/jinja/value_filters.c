@@ -116,7 +116,7 @@ static jinja_value filter_filesizeformat(jinja_vm *vm, const jinja_call *call)
     for (; prefix < 7 && bytes >= unit; prefix++) unit *= base;
     jinja_value out =
         fr_jinja_percent_format(vm, fr_jinja_string("%.1f "), fr_jinja_float(base * bytes / unit));
-    fr_jinja_printf(vm, &out, false, binary ? "%ciB" : "%cB",
+    fr_jinja_printf(vm, &out, JINJA_OWN, binary ? "%ciB" : "%cB",
                     (binary ? "KMGTPEZY" : "kMGTPEZY")[prefix]);
     return out;
 }

@@ -12,9 +12,11 @@ static const char *const FORMATS[] = {
     "granite-3", "hermes",     "llama-3",     "generic",     "deepseek-v3.2",
 };
 
-/* It prints no calls, so the history's are written into the content, and make the seeds. */
+/* It prints no calls, so the history's are written into the content, and make the seeds. They
+ * come last. */
 static const char TEMPLATE[] =
     "{# <think> [THINK] <|end|> <channel|> <|END_THINKING|> #}"
+    "{% for m in messages if m.role != 'assistant' %}{{ m.content }}{% endfor %}@"
     "{% for m in messages if m.role == 'assistant' %}{{ m.content }}{% endfor %}";
 
 static const char REQUEST[] =
@@ -117,7 +119,7 @@ static void make_seeds(fuzz_corpus *corpus)
     for (size_t i = 0; i < FR_COUNT_OF(FORMATS); i++) {
         fr_buffer seed = {0};
         fr_buffer_printf(&seed, "%s" FUZZ_NEXT_PART "%s", FORMATS[i],
-                         fr_chat_task_get_info(setting_of(i)->task)->prompt);
+                         strrchr(fr_chat_task_get_info(setting_of(i)->task)->prompt, '@') + 1);
         fuzz_add(corpus, seed.data, seed.size);
         fr_buffer_free(&seed);
     }

@@ -9,8 +9,8 @@
 
 enum { CONTEXT = 1024, SLOTS = 2, MAX_TOKENS = 3, MOST_STEPS = 8 };
 
-static const char TEMPLATE[] =
-    "{# <think> <tool_call> #}{% for m in messages %}{{ (m.role ~ m.content)[:12] }}{% endfor %}";
+static const char TEMPLATE[] = "{# <think> <tool_call> #}{{ tools | tojson if tools }}"
+                               "{% for m in messages %}{{ m.content }}{% endfor %}";
 
 typedef struct fixture {
     server server;
