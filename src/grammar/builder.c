@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "grammar/alike.h"
 #include "grammar/symbols.h"
 
 static fr_symbol make_symbol(fr_builder *builder, const uint32_t *key, size_t size)
@@ -181,8 +180,7 @@ fr_symbol fr_symbol_terminal(fr_builder *builder, fr_expr expr)
     return make_symbol(builder, (const uint32_t[]){FR_IS_TERMINAL, expr}, 2);
 }
 
-/* Makes a symbol of the key that was pushed since the stack held `base`. */
-static fr_symbol pop_symbol(fr_builder *builder, size_t base)
+fr_symbol fr_pop_symbol(fr_builder *builder, size_t base)
 {
     fr_ids *stack = &builder->exprs.stack;
     const size_t size = stack->count - base;
@@ -209,7 +207,7 @@ static fr_symbol make_list(fr_builder *builder, fr_symbol_kind kind, const fr_sy
     for (size_t i = 0; i < count; i++) {
         if (parts[i] != neutral) fr_push_member(&builder->exprs, parts[i]);
     }
-    return pop_symbol(builder, base);
+    return fr_pop_symbol(builder, base);
 }
 
 fr_symbol fr_symbol_sequence(fr_builder *builder, const fr_symbol *parts, size_t count)
@@ -228,63 +226,6 @@ fr_symbol fr_symbol_repeat(fr_builder *builder, fr_symbol symbol, uint32_t min, 
     if (max == 0 || symbol <= FR_SYMBOL_EMPTY) return FR_SYMBOL_EMPTY;
     if (min == 1 && max == 1) return symbol;
     return make_symbol(builder, (const uint32_t[]){FR_IS_REPEAT, symbol, min, max}, 4);
-}
-
-/* A symbol that matches something if `needed` members that are not required can come. */
-static fr_symbol enough_members(fr_builder *b, const fr_member *members, size_t count,
-                                uint32_t needed)
-{
-    if (needed == 0) return FR_SYMBOL_EMPTY;
-    if (needed > FR_MAX_SET_MINIMUM)
-        return fr_meter_limit(fr_builder_meter(b), "a set needs too many members");
-    fr_symbol at_least[FR_MAX_SET_MINIMUM + 1] = {FR_SYMBOL_EMPTY};
-    fr_ids ways = {0};
-    for (const fr_member *m = members; m < members + count; m++) {
-        if (m->required) continue;
-        const uint32_t names =
-            m->open && needed > 1 ? fr_count_unlike(&b->exprs, m->name, needed) : 1;
-        const fr_symbol one = FR_SEQUENCE(b, fr_symbol_terminal(b, m->name), m->value);
-        for (uint32_t n = needed; n > 0; n--) {
-            const fr_symbol way = FR_SEQUENCE(b, one, at_least[n - FR_MIN(n, names)]);
-            if (n == needed) fr_ids_push(fr_builder_meter(b), &ways, way);
-            if (n < needed) at_least[n] = FR_CHOICE(b, at_least[n], way);
-        }
-    }
-    const fr_symbol enough = fr_symbol_choice(b, ways.at, ways.count);
-    fr_ids_free(&ways);
-    return enough;
-}
-
-fr_symbol fr_symbol_set(fr_builder *builder, const fr_member *members, size_t count,
-                        fr_symbol separator, uint32_t min, uint32_t max)
-{
-    enum { REQUIRED, NAMED, OPEN };
-    fr_ids children = {0};
-    uint32_t ends[OPEN + 1];
-    for (int kind = REQUIRED; kind <= OPEN; kind++) {
-        for (const fr_member *m = members; m < members + count; m++) {
-            if (kind != (m->required ? REQUIRED : m->open ? OPEN : NAMED)) continue;
-            const uint32_t pair[] = {fr_symbol_terminal(builder, m->name), m->value};
-            fr_ids_append(fr_builder_meter(builder), &children, pair, 2);
-        }
-        ends[kind] = (uint32_t)children.count / 2;
-    }
-    min = FR_MAX(min, FR_MAX(ends[REQUIRED], 1));
-    const fr_symbol witness =
-        min > max
-            ? FR_SYMBOL_NOTHING
-            : FR_SEQUENCE(builder,
-                          fr_symbol_sequence(builder, children.at, 2 * (size_t)ends[REQUIRED]),
-                          enough_members(builder, members, count, min - ends[REQUIRED]));
-    const uint32_t head[] = {FR_IS_SET, min, max, ends[REQUIRED], ends[NAMED], witness, separator};
-    const size_t base = builder->exprs.stack.count;
-    if (witness != FR_SYMBOL_NOTHING) {
-        fr_ids_append(fr_builder_meter(builder), &builder->exprs.stack, head, FR_COUNT_OF(head));
-        fr_ids_append(fr_builder_meter(builder), &builder->exprs.stack, children.at,
-                      children.count);
-    }
-    fr_ids_free(&children);
-    return pop_symbol(builder, base);
 }
 
 fr_symbol fr_symbol_rule(fr_builder *builder)
@@ -344,5 +285,5 @@ fr_symbol fr_symbol_tokens(fr_builder *builder, const fr_range *ids, size_t coun
         fr_push_member(&builder->exprs, ids[i].first);
         fr_push_member(&builder->exprs, ids[i].last);
     }
-    return pop_symbol(builder, base);
+    return fr_pop_symbol(builder, base);
 }

@@ -48,13 +48,18 @@ static fr_node node_of(analysis *a, const uint32_t *key, size_t size)
         node = (fr_node){.kind = FR_IS_REPEAT, .min = key[2], .max = key[3]};
         end = children + 1;
     } else if (node.kind == FR_IS_SET) {
-        node = (fr_node){
-            .kind = FR_IS_SET, .min = key[1], .max = key[2], .required = key[3], .named = key[4]};
-        children = key + 5;
+        node = (fr_node){.kind = FR_IS_SET,
+                         .min = key[1],
+                         .max = key[2],
+                         .required = key[3],
+                         .named = key[4],
+                         .groups = key[5]};
+        children = key + 6;
     }
     node.first = (uint32_t)a->rules->children.count;
     node.count = (uint32_t)(end - children);
     fr_ids_append(a->meter, &a->rules->children, children, node.count);
+    if (node.kind == FR_IS_SET) node.count -= (node.count - FR_SET_MEMBERS) / 3; /* the groups */
     return node;
 }
 

@@ -16,6 +16,7 @@ typedef struct fr_node {
     uint32_t max;
     uint32_t required; /* a set's members up to here must come */
     uint32_t named;    /* and those up to here have one name */
+    uint32_t groups;   /* of its members, as bits, of each of which it needs one */
     uint32_t group;    /* shared by nodes that can start each other; above all they can start */
     uint32_t next_in_group; /* a ring */
 } fr_node;
@@ -56,6 +57,12 @@ static inline fr_symbol fr_member_name(const fr_rules *rules, const fr_node *set
 static inline fr_symbol fr_member_value(const fr_rules *rules, const fr_node *set, size_t index)
 {
     return fr_child(rules, set, FR_SET_MEMBERS + 2 * index + 1);
+}
+
+/* These follow the children. */
+static inline uint32_t fr_member_groups(const fr_rules *rules, const fr_node *set, size_t index)
+{
+    return rules->children.at[set->first + set->count + index];
 }
 
 static inline const uint64_t *fr_token_set(const fr_rules *rules, uint32_t number)

@@ -1,16 +1,102 @@
 #include "grammar/sets.h"
 
+#include <assert.h>
+
 #include "grammar/alike.h"
 
 /* Symbols that no grammar has. A note is a context of one place, whose `done` is what it says. */
 #define NOTE_MEMBER (UINT32_MAX - 2)
 #define NOTE_BYTE (UINT32_MAX - 3)
 
+/* ---- Making one ---- */
+
+static fr_symbol whole_member(fr_builder *b, const fr_member *member)
+{
+    return FR_SEQUENCE(b, fr_symbol_terminal(b, member->name), member->value);
+}
+
+static fr_symbol pop_choice(fr_builder *b, fr_ids *ways)
+{
+    const fr_symbol choice = fr_symbol_choice(b, ways->at, ways->count);
+    fr_ids_free(ways);
+    return choice;
+}
+
+/* Matches something if `needed` members that are not required can come. */
+static fr_symbol enough_members(fr_builder *b, const fr_set *set, uint32_t needed)
+{
+    if (needed == 0) return FR_SYMBOL_EMPTY;
+    assert(needed <= FR_MAX_SET_MINIMUM);
+    fr_symbol at_least[FR_MAX_SET_MINIMUM] = {FR_SYMBOL_EMPTY};
+    fr_ids ways = {0};
+    for (const fr_member *m = set->members; m < set->members + set->count; m++) {
+        if (m->required) continue;
+        const uint32_t names =
+            m->open && needed > 1 ? fr_count_unlike(&b->exprs, m->name, needed) : 1;
+        for (uint32_t n = needed; n > 0 && names > 0; n--) {
+            const fr_symbol way =
+                FR_SEQUENCE(b, whole_member(b, m), at_least[n - FR_MIN(n, names)]);
+            if (n == needed) fr_ids_push(fr_builder_meter(b), &ways, way);
+            if (n < needed) at_least[n] = FR_CHOICE(b, at_least[n], way);
+        }
+    }
+    return pop_choice(b, &ways);
+}
+
+static fr_symbol any_of_group(fr_builder *b, const fr_set *set, uint32_t group)
+{
+    fr_ids ways = {0};
+    for (const fr_member *m = set->members; m < set->members + set->count; m++)
+        if (m->groups & group) fr_ids_push(fr_builder_meter(b), &ways, whole_member(b, m));
+    return pop_choice(b, &ways);
+}
+
+fr_symbol fr_symbol_set(fr_builder *b, fr_set set)
+{
+    assert(!set.groups || set.max == FR_UNBOUNDED);
+    enum { REQUIRED, NAMED, OPEN };
+    fr_meter *meter = fr_builder_meter(b);
+    fr_ids children = {0}, groups = {0};
+    uint32_t ends[OPEN + 1];
+    for (int kind = REQUIRED; kind <= OPEN; kind++) {
+        for (const fr_member *m = set.members; m < set.members + set.count; m++) {
+            if (kind != (m->required ? REQUIRED : m->open ? OPEN : NAMED)) continue;
+            const uint32_t pair[] = {fr_symbol_terminal(b, m->name), m->value};
+            fr_ids_append(meter, &children, pair, 2);
+            fr_ids_push(meter, &groups, m->groups);
+        }
+        ends[kind] = (uint32_t)children.count / 2;
+    }
+    const uint32_t required = ends[REQUIRED], min = FR_MAX(set.min, FR_MAX(required, 1));
+    fr_symbol witness = FR_SYMBOL_NOTHING;
+    if (min <= set.max && meter->status == FR_OK)
+        witness = FR_SEQUENCE(b, fr_symbol_sequence(b, children.at, 2 * (size_t)required),
+                              enough_members(b, &set, min - required));
+    for (uint32_t left = set.groups; left; left &= left - 1)
+        witness = FR_SEQUENCE(b, witness, any_of_group(b, &set, left & -left));
+
+    fr_ids *key = &b->exprs.stack;
+    const size_t base = key->count;
+    if (witness != FR_SYMBOL_NOTHING) {
+        const uint32_t head[] = {FR_IS_SET,   min,        set.max, required,
+                                 ends[NAMED], set.groups, witness, set.separator};
+        fr_ids_append(meter, key, head, FR_COUNT_OF(head));
+        fr_ids_append(meter, key, children.at, children.count);
+        fr_ids_append(meter, key, groups.at, groups.count);
+    }
+    fr_ids_free(&children);
+    fr_ids_free(&groups);
+    return fr_pop_symbol(b, base);
+}
+
+/* ---- Following one ---- */
+
 /* What the notes add up to. The members that have come are listed, sorted, in `parser->members`. */
 typedef struct tally {
     uint32_t caller;
     uint32_t count;
     uint32_t missing; /* required members */
+    uint32_t groups;  /* that have had no member yet */
     fr_expr used;     /* the noted names, in every spelling */
 } tally;
 
@@ -68,7 +154,7 @@ static fr_expr name_alike(fr_parser *parser, uint32_t last, size_t size)
 
 static tally add_up(fr_parser *parser, const fr_node *set, uint32_t notes)
 {
-    tally sum = {.missing = set->required};
+    tally sum = {.missing = set->required, .groups = set->groups};
     const size_t base = parser->exprs->stack.count;
     parser->members.count = 0;
     for (;; sum.count++) {
@@ -79,6 +165,7 @@ static tally add_up(fr_parser *parser, const fr_node *set, uint32_t notes)
         if (size) fr_push_member(parser->exprs, name_alike(parser, last, size));
         if (!size) fr_ids_push(parser->meter, &parser->members, note.done);
         sum.missing -= note.done < set->required;
+        sum.groups &= ~fr_member_groups(parser->rules, set, note.done);
         notes = note.context;
     }
     fr_ids_sort_unique(&parser->members, 0, 1);
@@ -138,7 +225,7 @@ fr_set_outlook fr_set_look_ahead(fr_parser *parser, fr_symbol set, uint32_t note
     size_t seen = 0;
     return (fr_set_outlook){
         .caller = sum.caller,
-        .may_end = sum.missing == 0 && sum.count >= node->min,
+        .may_end = sum.missing == 0 && sum.groups == 0 && sum.count >= node->min,
         .may_go_on = next_name(parser, node, &sum, &index, &seen) != FR_EXPR_NOTHING,
     };
 }

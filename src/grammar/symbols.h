@@ -10,7 +10,7 @@ typedef enum fr_symbol_kind {
     FR_IS_CHOICE,   /* the same */
     FR_IS_REPEAT,   /* body, min, max */
     FR_IS_RULE,     /* an index in `bodies` */
-    FR_IS_SET,      /* min, max, required, named; then its children, as below */
+    FR_IS_SET,      /* min, max, required, named, groups; its children; each member's groups */
 } fr_symbol_kind;
 
 /* A set's children. The witness is never matched: it matches something exactly if the set does.
@@ -34,6 +34,9 @@ static inline fr_meter *fr_builder_meter(fr_builder *builder)
 {
     return &builder->exprs.meter;
 }
+
+/* Makes a symbol of the key that was pushed since the stack held `base`. */
+fr_symbol fr_pop_symbol(fr_builder *builder, size_t base);
 
 /* An equal body for `rule` in which it is, where possible, neither its own first nor last part. */
 fr_symbol fr_loop_recursion(fr_builder *builder, fr_symbol rule, fr_symbol body);

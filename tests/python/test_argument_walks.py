@@ -18,7 +18,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from tool_support import ASK, FORMATS, PLAIN, calling, job, run_jobs
 
 SEEDS = int(os.environ.get("FORERUN_SEEDS", 0))
-TAGGED = "qwen3-coder", "glm-4.5", "minimax-m2", "deepseek-v4"
+TAGGED = "qwen3-coder", "glm-4.5", "minimax-m2", "deepseek-v4", "deepseek-v3.2"
 RAW = *TAGGED, "gemma-4"
 QUOTE, DSML = '<|"|>', "｜DSML｜"
 MARKERS = ["</parameter>", "</arg_value>", f"</{DSML}parameter>", QUOTE]
@@ -121,13 +121,10 @@ def exact_multiple(validator, unit, value, schema):
         yield jsonschema.ValidationError(f"{value} is no multiple of {unit}")
 
 
-class Exact(Fraction):
-    """A number as it is written, since a walk has more digits than a double."""
-
-
 def exact_number(text):
+    """A walk may write more digits than a double has."""
     mantissa, _, exponent = text.lower().partition("e")
-    value = Exact(f"{mantissa}e{max(-400, min(int(exponent or 0), 400))}")
+    value = Fraction(f"{mantissa}e{max(-400, min(int(exponent or 0), 400))}")
     return int(value) if value.denominator == 1 else value
 
 
@@ -154,22 +151,23 @@ def same(one, other):
     return jsonschema.Draft202012Validator({"const": one}).is_valid(other)
 
 
-def has_demands(schema):
-    """Whether some key may have to break a rule. Such an object's keys keep an order."""
+def keeps_an_order(schema):
+    """Whether an object may have to fail a schema by an extra key's value, or within a maximum."""
     text = json.dumps(schema)
-    rules = "additionalProperties|patternProperties|propertyNames|unevaluatedProperties|const|enum"
-    return bool(re.search('"(not|oneOf|if|maxContains)"', text) and re.search(f'"({rules})"', text))
+    failing = re.search('"(not|oneOf|if|maxContains)"', text)
+    by_value = r'"(additional|pattern|unevaluated)Properties": \{|"m..Properties"'
+    return bool(failing and re.search(by_value, text))
 
 
-def named_keys(schema, root):
-    """The keys that a schema names for its own object, and whether it speaks of others."""
+def named_keys(schema):
+    """Keys that a schema names for its own object. A tool is held to these."""
     if not isinstance(schema, dict):
         return set()
     keys = {*schema.get("properties", ()), *schema.get("required", ())}
     for key, others in schema.get("dependentRequired", {}).items():
         keys |= {key, *others}
     inner = [part for word in ("allOf", "anyOf", "oneOf") for part in schema.get(word, ())]
-    return keys.union(*(named_keys(part, root) for part in inner))
+    return keys.union(*(named_keys(part) for part in inner))
 
 
 def nested(value):
@@ -206,7 +204,7 @@ def is_other_reading(format, given, read):
 
 
 def valid_instances(rng, schema, format):
-    found, names = {}, named_keys(schema, schema)
+    found, names = {}, named_keys(schema)
     for _ in range(40):
         value = random_schemas.random_instance(rng, schema | {"type": "object"})
         if not isinstance(value, dict):
@@ -254,7 +252,7 @@ def test_walks_are_valid_and_valid_calls_can_be_written(build, words, format):
 
     walked = written = 0
     for (seed, schema, instances), line in zip(cases, done.stdout.splitlines(), strict=True):
-        task, ordered = json.loads(line), has_demands(schema)
+        task, ordered = json.loads(line), keeps_an_order(schema)
         where = f"seed {seed}: {json.dumps(schema, ensure_ascii=False)}"
         if task["status"] != OK:
             assert "unsatisfiable" in task["text"] and not instances, where

@@ -81,6 +81,16 @@ def test_a_later_argument_tells_what_an_earlier_one_is(build, format):
 
 
 @pytest.mark.parametrize("format", SYNTAXES)
+def test_branches_that_differ_only_in_optional_keys(build, format):
+    either = [
+        record(dict.fromkeys(("z", "y", last), INTEGER), "z", "y", additionalProperties=False)
+        for last in "ab"
+    ]
+    good = {"a": 1, "y": 1, "z": 1}, {"y": 1, "z": 1, "b": 1}
+    check(build, format, {"oneOf": either}, good, [{"z": 1, "y": 1}, good[0] | good[1]])
+
+
+@pytest.mark.parametrize("format", SYNTAXES)
 def test_keys_that_need_each_other_or_are_only_required(build, format):
     parameters = record({"a": INTEGER, "b": INTEGER}, "c", dependentRequired={"a": ["b"]})
     good = {"c": "x"}, {"b": 1, "c": [1], "a": 2}

@@ -89,9 +89,8 @@ static fr_symbol distinct_items(const array *a)
     const fr_member item = {.name = fr_write_comparable(c, fr_clause_item(c, a->facts, 0)),
                             .value = FR_SYMBOL_EMPTY,
                             .open = true};
-    const fr_symbol items =
-        fr_symbol_set(c->builder, &item, 1, a->brackets->comma, a->extent.min, a->extent.max);
-    return FR_SEQUENCE(c->builder, items, a->brackets->close);
+    const fr_set items = {&item, 1, a->brackets->comma, .min = a->extent.min, .max = a->extent.max};
+    return FR_SEQUENCE(c->builder, fr_symbol_set(c->builder, items), a->brackets->close);
 }
 
 /* ---- Items by position and tally ---- */

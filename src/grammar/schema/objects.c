@@ -1,7 +1,8 @@
 /* objects.c - one clause about objects, as rules.
  *
- * Where keys may come in any order, the members are a set (builder.h). Otherwise, and if there are
- * demands, named keys are dealt into chains. A chain keeps its order and chains interleave freely,
+ * Where keys may come in any order, the members are a set (builder.h), if one can say it all.
+ *
+ * Otherwise named keys are dealt into chains. A chain keeps its order and chains interleave freely,
  * so the state is a place in each chain, and no named key can come twice. Keys get as many chains
  * as a small budget of states allows. Other keys, the extras, come once the required ones are done.
  * All this is done for the declared order, and again for that of `required` if it adds anything.
@@ -198,6 +199,20 @@ static void write_extra_keys(object *o)
             c, o->notation, fr_write_key(c, o->notation, keys->name), named, keys->value);
 }
 
+static unsigned all_demands(const object *o)
+{
+    return (1U << o->demand_count) - 1;
+}
+
+/* The demands that a member meets by its key alone. */
+static unsigned met_by_any_value(const object *o)
+{
+    unsigned demands = 0;
+    for (size_t i = 0; i < o->demand_count; i++)
+        demands |= (unsigned)(o->breaking[i] == FR_TERM_ANY) << i;
+    return demands;
+}
+
 static fr_term meeting(const object *o, fr_term value, unsigned demands)
 {
     for (size_t i = 0; i < o->demand_count; i++)
@@ -223,6 +238,13 @@ static fr_symbol extra_member(const object *o, unsigned demands)
 
 /* ---- Any order ---- */
 
+/* A set can ask for some key of a group, but cannot keep room for it, nor look at its value. */
+static bool fits_a_set(const object *o)
+{
+    return o->demand_count == 0 ||
+           (met_by_any_value(o) == all_demands(o) && o->extent.max == FR_NO_MAXIMUM);
+}
+
 static fr_symbol write_set(const object *o)
 {
     fr_compiler *c = o->compiler;
@@ -233,22 +255,28 @@ static fr_symbol write_set(const object *o)
         const named_key *key = &o->keys[i];
         if (key->required && fr_term_is_empty(c, key->value)) return FR_SYMBOL_NOTHING;
         members[i] = (fr_member){key->written, fr_write_value(c, o->notation, key->value),
-                                 .required = key->required > 0};
+                                 .required = key->required > 0, .groups = key->demands};
     }
     for (size_t i = 0; i < o->class_count; i++) {
         const key_class *keys = &o->classes[i];
         members[o->key_count + i] =
-            (fr_member){keys->written, fr_write_value(c, o->notation, keys->value), .open = true};
+            (fr_member){keys->written, fr_write_value(c, o->notation, keys->value), .open = true,
+                        .groups = keys->demands};
     }
     if (o->extent.min > o->required_count + FR_MAX_SET_MINIMUM)
         fr_terms_fail(o->terms, FR_ERR_LIMIT, o->sized_by,
                       "needs more than %d keys that are not required", FR_MAX_SET_MINIMUM);
     if (!fr_terms_ok(o->terms)) return FR_SYMBOL_NOTHING;
     const fr_brackets *brackets = &o->notation->object;
-    const fr_symbol set =
-        fr_symbol_set(c->builder, members, count, brackets->comma, o->extent.min, o->extent.max);
-    return fr_write_brackets(c, brackets, o->required_count == 0 && o->extent.min == 0,
-                             FR_SEQUENCE(c->builder, set, brackets->close));
+    const fr_set set = {members,
+                        count,
+                        brackets->comma,
+                        .min = o->extent.min,
+                        .max = o->extent.max,
+                        .groups = all_demands(o)};
+    return fr_write_brackets(
+        c, brackets, o->required_count == 0 && o->extent.min == 0 && !set.groups,
+        FR_SEQUENCE(c->builder, fr_symbol_set(c->builder, set), brackets->close));
 }
 
 /* ---- Chains ---- */
@@ -360,15 +388,6 @@ static size_t place_in(const key_chain *chain, state at)
     return at.places / chain->stride % (chain->size + 1);
 }
 
-/* The demands that a member meets by its key alone. */
-static unsigned met_by_any_value(const object *o)
-{
-    unsigned demands = 0;
-    for (size_t i = 0; i < o->demand_count; i++)
-        demands |= (unsigned)(o->breaking[i] == FR_TERM_ANY) << i;
-    return demands;
-}
-
 static fr_symbol next_in_chain(const object *o, state_rules *table, state at, size_t index)
 {
     fr_compiler *c = o->compiler;
@@ -429,7 +448,7 @@ static fr_symbol write_state(const object *o, state_rules *table, state at, bool
         rules->next[i] = next_in_chain(o, table, at, i);
         required_done &= place_in(&o->chains[i], at) >= o->chains[i].required_end;
     }
-    const unsigned unmet = ((1U << o->demand_count) - 1) & ~at.met;
+    const unsigned unmet = all_demands(o) & ~at.met;
     *complete = required_done && !unmet && at.count >= o->extent.min;
 
     fr_symbol members = fr_symbol_choice(b, rules->next, o->chain_count);
@@ -471,7 +490,7 @@ static fr_symbol write_states(object *o, bool *complete)
     fr_symbol members = FR_SYMBOL_NOTHING;
     for (size_t i = states; i-- > 0 && fr_terms_ok(o->terms);) { /* a member leads to a later one */
         const size_t row = i >> o->demand_count;
-        const state at = {row / o->counts, row % o->counts, i & ((1U << o->demand_count) - 1)};
+        const state at = {row / o->counts, row % o->counts, i & all_demands(o)};
         members = write_state(o, table, at, complete);
     }
     return members;
@@ -488,7 +507,7 @@ fr_symbol fr_compile_object(fr_compiler *c, const fr_notation *notation, const f
     classify_extras(&o);
     if (!fr_terms_ok(o.terms) || !settle_keys(&o)) return FR_SYMBOL_NOTHING;
     write_extra_keys(&o);
-    if (c->any_order && o.demand_count == 0) return write_set(&o);
+    if (c->any_order && fits_a_set(&o)) return write_set(&o);
     o.extra = extra_member(&o, 0);
     plan_count(&o);
 
