@@ -591,7 +591,7 @@ typedef struct fr_expert_stats {
 FR_API void fr_engine_options_init(fr_engine_options *options, size_t size);
 FR_API void fr_request_options_init(fr_request_options *options, size_t size);
 
-/* The same, with the settings that a GGUF file recommends (general.sampling.*) laid over the
+/* The same, with the settings that the model's files recommend (docs/sampling.md) laid over the
  * defaults. `samplers` may then point into the model. */
 FR_API void fr_request_options_init_for(const fr_model *model, fr_request_options *options,
                                         size_t size);

@@ -12,7 +12,7 @@ void fr_request_options_init_for(const fr_model *model, fr_request_options *opti
 {
     fr_request_options recommended;
     fr_request_options_init(&recommended, sizeof recommended);
-    fr_request_options_recommend(&recommended, model->checkpoint->settings);
+    fr_request_options_recommend(&recommended, model->sampling);
     fr_options_init(options, size, &recommended, sizeof recommended);
 }
 

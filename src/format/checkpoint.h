@@ -39,6 +39,9 @@ typedef struct fr_checkpoint {
     fr_arena arena;
     /* GGUF only: setting i is stored in files[0] from offset i up to offset i + 1. */
     const uint64_t *setting_offsets;
+    /* Folders only: how to generate. It is generation_config.json, or without one config.json. */
+    const fr_json *generation;
+    const char *generation_file;
 } fr_checkpoint;
 
 /* `path` is a GGUF file (any part of a split one) or a Hugging Face folder. */

@@ -19,22 +19,35 @@ static fr_status find(fr_checkpoint *checkpoint, const char *name, const char **
     return status;
 }
 
+/* Leaves `*object` as it is if the folder has no such file. */
+static fr_status read_object(fr_checkpoint *checkpoint, const char *name, const fr_json **object,
+                             fr_error *error)
+{
+    const char *path;
+    bool exists;
+    FR_TRY(find(checkpoint, name, &path, &exists, error));
+    if (!exists) return FR_OK;
+    FR_TRY(fr_json_parse_file(&checkpoint->arena, path, object, error));
+    if (fr_json_is(*object, FR_JSON_OBJECT)) return FR_OK;
+    return fr_fail(error, FR_ERR_MALFORMED, "%s: expected a JSON object", path);
+}
+
 static fr_status read_config(fr_checkpoint *checkpoint, bool required, fr_error *error)
 {
     static const fr_json no_settings = {.kind = FR_JSON_OBJECT};
-    const char *path;
-    bool exists;
-    FR_TRY(find(checkpoint, "config.json", &path, &exists, error));
-    if (!exists) {
-        checkpoint->settings = &no_settings;
-        if (!required) return FR_OK;
+    static const char GENERATION[] = "generation_config.json";
+    checkpoint->settings = &no_settings;
+    FR_TRY(read_object(checkpoint, "config.json", &checkpoint->settings, error));
+    if (required && checkpoint->settings == &no_settings) {
         return fr_fail(error, FR_ERR_NOT_FOUND,
                        "%s: this folder has no config.json; for a GGUF model, give the file itself",
                        checkpoint->path);
     }
-    FR_TRY(fr_json_parse_file(&checkpoint->arena, path, &checkpoint->settings, error));
-    if (fr_json_is(checkpoint->settings, FR_JSON_OBJECT)) return FR_OK;
-    return fr_fail(error, FR_ERR_MALFORMED, "%s: expected a JSON object", path);
+    checkpoint->generation = checkpoint->settings;
+    FR_TRY(read_object(checkpoint, GENERATION, &checkpoint->generation, error));
+    checkpoint->generation_file =
+        checkpoint->generation == checkpoint->settings ? "config.json" : GENERATION;
+    return FR_OK;
 }
 
 static bool stays_in_folder(const char *name)

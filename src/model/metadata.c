@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "model/generation.h"
 #include "model/mixture.h"
 #include "tokenizer/write_gguf.h"
 
@@ -236,6 +237,7 @@ static fr_status convert(const fr_model *model, const fr_model *mtp, fr_gguf_wri
     write_shape(model, mtp ? 1 : 0, writer);
     write_patterns(model, writer);
     write_rope(model, writer);
+    fr_generation_write(model, writer);
     const fr_status status =
         fr_tokenizer_write_gguf(model->tokenizer, model->shape.vocabulary, writer, error);
     if (status != FR_OK) fr_error_prefix(error, "%s", model->checkpoint->path);

@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "base/system.h"
 #include "model/budget.h"
+#include "model/generation.h"
 #include "model/metadata.h"
 #include "tokenizer/tokenizer.h"
 
@@ -185,6 +186,7 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     FR_TRY(open_device(model, options, error));
     FR_TRY(read_structure(model, options, error));
     FR_TRY(read_tokenizer(model, error));
+    FR_TRY(fr_generation_read(model, error));
     FR_TRY(fr_budget_plan(model, options, error));
     fr_model_describe(model);
     return options->describe_only ? FR_OK : fr_model_load(model, options, error);
@@ -227,7 +229,9 @@ static fr_status check_folder(fr_model *model, const char *path, fr_error *error
     fr_path_info found;
     const fr_status status = fr_path_look(tokenizer, &found, error);
     fr_free(tokenizer);
-    return status == FR_OK && found.exists ? read_tokenizer(model, error) : status;
+    FR_TRY(status);
+    if (found.exists) FR_TRY(read_tokenizer(model, error));
+    return fr_generation_read(model, error);
 }
 
 fr_status fr_model_check_folder(const char *path, fr_error *error)

@@ -10,6 +10,7 @@ struct fr_model {
     bool borrows_checkpoint; /* as the head that lies in its target's files */
     fr_binding *bindings;    /* one for each of the checkpoint's tensors */
     fr_tokenizer *tokenizer;
+    const fr_json *sampling; /* holds what it recommends, under GGUF's general.sampling.* keys */
     fr_weights *weights;
     const fr_recipe *recipe; /* that they are quantised by, or NULL */
     bool loaded;             /* false if it was only described */

@@ -28,7 +28,7 @@ typedef struct fr_chain {
     fr_request_options options; /* only its numbers and its grammar: the rest is copied below */
     const fr_tokenizer *tokenizer;
     size_t vocabulary;
-    fr_link links[FR_MAX_LISTED_SAMPLERS + FR_MAX_CUSTOM_SAMPLERS + 3];
+    fr_link links[FR_MAX_LISTED_SAMPLERS + FR_MAX_CUSTOM_SAMPLERS + 4];
     size_t link_count;
     fr_logit_bias *biases;
     size_t bias_count;

@@ -135,6 +135,7 @@ fr_status fr_chain_link(fr_chain *chain, const char *samplers, fr_error *error)
 {
     order o = {.customs = chain->customs, .custom_count = chain->options.custom_sampler_count};
     FR_TRY(read_order(&o, &chain->options, samplers, error));
+    if (fr_suppresses(chain->tokenizer)) add(chain, &fr_stage_suppress, 0);
     add(chain, &fr_stage_bias, 0);
     add(chain, &fr_stage_ignore_eos, 0);
     for (size_t i = 0; i < o.custom_count; i++) {

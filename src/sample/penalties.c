@@ -1,4 +1,4 @@
-/* The samplers that move single tokens' logits: bias, ignore-eos and the repeat penalties. */
+/* The samplers that move single tokens' logits: bias, bans and the repeat penalties. */
 #include <math.h>
 
 #include "sample/stage.h"
@@ -33,19 +33,46 @@ static bool ignore_eos_is_on(const fr_request_options *o)
     return o->ignore_eos;
 }
 
-static void ignore_eos(const fr_draw *draw)
+static void ban(fr_candidates *c, const fr_token *tokens, size_t count)
 {
-    fr_candidates *c = draw->candidates;
-    size_t count = 0;
-    const fr_token *ends = fr_tokenizer_end_tokens(draw->chain->tokenizer, &count);
+    if (count == 0) return;
     fr_candidates_begin_edit(c);
     for (size_t i = 0; i < count; i++) {
-        if ((size_t)ends[i] < c->vocabulary) fr_candidates_set(c, ends[i], -INFINITY);
+        if ((size_t)tokens[i] < c->vocabulary) fr_candidates_set(c, tokens[i], -INFINITY);
     }
     fr_candidates_end_edit(c);
 }
 
+static void ignore_eos(const fr_draw *draw)
+{
+    size_t count = 0;
+    const fr_token *ends = fr_tokenizer_end_tokens(draw->chain->tokenizer, &count);
+    ban(draw->candidates, ends, count);
+}
+
 const fr_stage fr_stage_ignore_eos = {ignore_eos_is_on, ignore_eos, .pointwise = true};
+
+static void suppress(const fr_draw *draw)
+{
+    size_t count = 0;
+    const fr_token *tokens = fr_tokenizer_suppressed(draw->chain->tokenizer, false, &count);
+    ban(draw->candidates, tokens, count);
+    if (draw->chain->position > 0) return;
+    tokens = fr_tokenizer_suppressed(draw->chain->tokenizer, true, &count);
+    ban(draw->candidates, tokens, count);
+}
+
+const fr_stage fr_stage_suppress = {NULL, suppress, .pointwise = true};
+
+bool fr_suppresses(const fr_tokenizer *tokenizer)
+{
+    size_t always = 0;
+    size_t first = 0;
+    if (!tokenizer) return false;
+    fr_tokenizer_suppressed(tokenizer, false, &always);
+    fr_tokenizer_suppressed(tokenizer, true, &first);
+    return always + first > 0;
+}
 
 static bool penalties_are_on(const fr_request_options *o)
 {

@@ -25,7 +25,10 @@ typedef struct fr_stage {
 extern const fr_stage fr_stage_bias, fr_stage_ignore_eos, fr_stage_penalties, fr_stage_dry;
 extern const fr_stage fr_stage_top_n_sigma, fr_stage_top_k, fr_stage_typical, fr_stage_top_p;
 extern const fr_stage fr_stage_min_p, fr_stage_xtc, fr_stage_temperature, fr_stage_greedy;
-extern const fr_stage fr_stage_mirostat, fr_stage_adaptive_p, fr_stage_custom;
+extern const fr_stage fr_stage_mirostat, fr_stage_adaptive_p, fr_stage_custom, fr_stage_suppress;
+
+/* Whether the model's files ban any tokens. `tokenizer` may be NULL. */
+bool fr_suppresses(const fr_tokenizer *tokenizer);
 
 /* Fills the chain's links from options.samplers, leaving out stages that can have no effect. */
 fr_status fr_chain_link(fr_chain *chain, const char *samplers, fr_error *error);

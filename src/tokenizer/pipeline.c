@@ -65,12 +65,17 @@ fr_status fr_pipeline_add_named(fr_tokenizer *tokenizer, const fr_named_text **l
     return FR_OK;
 }
 
+bool fr_pipeline_is_end(const fr_tokenizer *tokenizer, fr_token id)
+{
+    for (size_t i = 0; i < tokenizer->end_tokens.count; i++) {
+        if (tokenizer->end_tokens.ids[i] == id) return true;
+    }
+    return false;
+}
+
 fr_status fr_pipeline_add_end_token(fr_tokenizer *tokenizer, fr_token id, fr_error *error)
 {
-    if (id == FR_NO_TOKEN) return FR_OK;
-    for (size_t i = 0; i < tokenizer->end_tokens.count; i++) {
-        if (tokenizer->end_tokens.ids[i] == id) return FR_OK;
-    }
+    if (id == FR_NO_TOKEN || fr_pipeline_is_end(tokenizer, id)) return FR_OK;
     if (tokenizer->end_tokens.count == FR_MAX_LISTED_TOKENS)
         return fr_fail(error, FR_ERR_LIMIT, "more than %d end tokens", FR_MAX_LISTED_TOKENS);
     return fr_token_list_push(&tokenizer->end_tokens, id, error);
@@ -90,4 +95,34 @@ fr_status fr_pipeline_read_id(const fr_tokenizer *tokenizer, const fr_json *valu
     }
     *id = (fr_token)number;
     return FR_OK;
+}
+
+fr_status fr_pipeline_read_end_ids(fr_tokenizer *tokenizer, const fr_json *object, const char *key,
+                                   fr_error *error)
+{
+    const fr_json *ids = fr_json_get(object, key);
+    if (!ids) return FR_OK;
+    const bool is_list = ids->kind == FR_JSON_ARRAY;
+    for (size_t i = 0; i < (is_list ? ids->count : 1); i++) {
+        const fr_json *value = is_list ? &ids->items[i] : ids;
+        if (fr_json_number(value, 0) == -1) continue;
+        fr_token id = 0;
+        FR_TRY(fr_pipeline_read_id(tokenizer, value, key, &id, error));
+        FR_TRY(fr_pipeline_add_end_token(tokenizer, id, error));
+    }
+    return FR_OK;
+}
+
+fr_status fr_pipeline_read_ids(const fr_json *object, const char *key, fr_token_list *list,
+                               fr_error *error)
+{
+    const fr_json *ids = fr_json_get(object, key);
+    bool sound = !ids || ids->kind == FR_JSON_ARRAY;
+    for (size_t i = 0; ids && sound && i < ids->count; i++) {
+        int64_t id = 0;
+        sound = fr_json_integer(&ids->items[i], &id);
+        if (sound && id >= 0 && id <= INT32_MAX)
+            FR_TRY(fr_token_list_push(list, (fr_token)id, error));
+    }
+    return sound ? FR_OK : fr_fail(error, FR_ERR_MALFORMED, "%s is not a list of token ids", key);
 }

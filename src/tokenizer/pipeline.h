@@ -40,6 +40,8 @@ struct fr_tokenizer {
     fr_token_list opening; /* what FR_TOKENIZE_ADD_SPECIAL puts around a text */
     fr_token_list closing;
     fr_token_list end_tokens;
+    fr_token_list suppressed;
+    fr_token_list suppressed_first; /* only at the start of an answer */
     const fr_named_text *named_tokens;
     const fr_named_text *chat_templates;
     fr_tokenizer_info info;
@@ -82,9 +84,23 @@ fr_status fr_pipeline_add_regex(fr_tokenizer *tokenizer, const char *regex, fr_s
 fr_status fr_pipeline_add_named(fr_tokenizer *tokenizer, const fr_named_text **list,
                                 const char *name, const char *text, fr_error *error);
 
+bool fr_pipeline_is_end(const fr_tokenizer *tokenizer, fr_token id);
+
 /* Does nothing for FR_NO_TOKEN, or for a token that is already one. */
 fr_status fr_pipeline_add_end_token(fr_tokenizer *tokenizer, fr_token id, fr_error *error);
 
 /* Reads an id of the vocabulary. `what` names the value in the error. */
 fr_status fr_pipeline_read_id(const fr_tokenizer *tokenizer, const fr_json *value, const char *what,
                               fr_token *id, fr_error *error);
+
+/* Adds the end tokens under `key`, which holds one id or a list, or is absent. */
+fr_status fr_pipeline_read_end_ids(fr_tokenizer *tokenizer, const fr_json *object, const char *key,
+                                   fr_error *error);
+
+/* Appends the list under `key`, if there is one. Its ids may lie in a model's padding, past the
+ * tokenizer's own. Those that no vocabulary has are left out. */
+fr_status fr_pipeline_read_ids(const fr_json *object, const char *key, fr_token_list *list,
+                               fr_error *error);
+
+/* Whether its spelling makes a token of this vocabulary end an answer, here and in llama.cpp. */
+bool fr_pipeline_spells_end(const fr_tokenizer *tokenizer, fr_token id);

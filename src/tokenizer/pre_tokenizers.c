@@ -11,13 +11,27 @@
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 #define WHITESPACE "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
+#define SYMBOLS "| ?[^\\s\\p{L}\\p{N}]+"
+
 #define LLAMA3_PATTERN(letters, number) \
     CONTRACTION "|" WORD_LEAD "[" letters "]+|" number "| ?[^\\s" letters \
                 "\\p{N}]+[\\r\\n]*|" WHITESPACE
 
+#define CASED_WORDS(upper, lower, ending) \
+    WORD_LEAD upper "*" lower "+" ending "|" WORD_LEAD upper "+" lower "*" ending
 #define CASED_PATTERN(ending, number) \
-    WORD_LEAD UPPER "*" LOWER "+" ending "|" WORD_LEAD UPPER "+" LOWER "*" ending "|" number \
-                    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" WHITESPACE
+    CASED_WORDS(UPPER, LOWER, ending) "|" number SYMBOLS "[\\r\\n/]*|" WHITESPACE
+
+/* UPPER and LOWER without Han, which is split off first. */
+#define KIMI_UPPER "[^\\p{Ll}\\p{N}\\p{P}\\p{S}\\p{Z}\\p{C}\\p{Han}]"
+#define KIMI_LOWER "[^\\p{Lu}\\p{Lt}\\p{N}\\p{P}\\p{S}\\p{Z}\\p{C}\\p{Han}]"
+#define KIMI_PATTERN \
+    "\\p{Han}+|" CASED_WORDS(KIMI_UPPER, KIMI_LOWER, CONTRACTION "?") "|\\p{N}{1,3}" SYMBOLS \
+    "[\\r\\n]*|" WHITESPACE
+
+/* Threes, counted from a number's end. */
+#define THOUSANDS "\\p{N}{1,3}(?=(?:\\p{N}{3})*+(?!\\p{N}))"
+#define BLOOM_PATTERN " ?[^(\\s|.,!?…。，、।۔،)]+"
 
 #define HAN_AND_KANA "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+"
 #define DEEPSEEK3_PATTERN \
@@ -33,10 +47,13 @@
 #define DEEPSEEK_ASIAN "[\\x{800}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+"
 
 static const fr_pre_tokenizer pre_tokenizers[] = {
-    {.names = {"gpt-2", "mpt", "olmo"}, .patterns = {FR_GPT2_PATTERN}},
-    {.names = {"smollm", "refact", "starcoder", "command-r"},
+    {.names = {"gpt-2", "mpt", "olmo", "phi-2", "gigachat", "a.x-4.0", "mellum", "trillion"},
+     .patterns = {FR_GPT2_PATTERN}},
+    {.names = {"granite-docling", "exaone4", "jais"}, .patterns = {FR_GPT2_PATTERN}},
+    {.names = {"smollm", "refact", "starcoder", "command-r", "codeshell", "exaone", "minerva-7b",
+               "mellum2"},
      .patterns = {"\\p{N}", FR_GPT2_PATTERN}},
-    {.names = {"llama-bpe", "llama3", "llama-v3"},
+    {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "lfm2"},
      .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}{1,3}")},
      .whole_words = true,
      .adds_bos = true},
@@ -45,23 +62,48 @@ static const fr_pre_tokenizer pre_tokenizers[] = {
     {.names = {"glm4", "glm5"},
      .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}{1,3}")},
      .whole_words = true},
+    {.names = {"minicpm5"},
+     .patterns = {"\\p{N}{1,3}", LLAMA3_PATTERN("\\p{L}", "\\p{N}+")},
+     .whole_words = true},
     {.names = {"qwen2", "deepseek-r1-qwen"},
      .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}")},
      .nfc = true},
+    {.names = {"solar-open", "kormo", "f2llmv2", "domyn-edge", "megrez", "stablelm2", "hunyuan",
+               "grok-2"},
+     .patterns = {LLAMA3_PATTERN("\\p{L}", "\\p{N}")}},
+    {.names = {"ufakzeka"},
+     .patterns = {WORD_LEAD "\\p{L}+|\\p{N}" SYMBOLS "[\\r\\n]*|" WHITESPACE}},
+    {.names = {"seed-coder"},
+     .patterns = {CONTRACTION "|" WORD_LEAD "\\p{L}+|\\p{N}" SYMBOLS "|" WHITESPACE}},
     /* Without NFC unless the file asks: llama.cpp's published ids for this name are so. */
     {.names = {"qwen35"}, .patterns = {LLAMA3_PATTERN("\\p{L}\\p{M}", "\\p{N}")}},
-    {.names = {"gpt-4o", "llama4"}, .patterns = {CASED_PATTERN(CONTRACTION "?", "\\p{N}{1,3}")}},
+    {.names = {"gpt-4o", "llama4", "kanana2", "talkie", "minimax-m2"},
+     .patterns = {CASED_PATTERN(CONTRACTION "?", "\\p{N}{1,3}")}},
+    {.names = {"youtu"},
+     .patterns = {"[가-힣ㄱ-ㆎ]+|[！…“”‘’—：；，、-〿︰-﹏]+|[ㄅ-ㄯ]+|" HAN_AND_KANA,
+                  CASED_PATTERN(CONTRACTION "?", "\\p{N}")},
+     .whole_words = true},
+    {.names = {"kimi-k2"}, .patterns = {KIMI_PATTERN}},
     {.names = {"tekken", "pixtral"},
      .patterns = {CASED_PATTERN("", "\\p{N}")},
      .whole_words = true,
      .adds_bos = true},
-    {.names = {"deepseek-v3"}, .patterns = {"\\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK3_PATTERN}},
+    {.names = {"tekken-num3"},
+     .patterns = {CASED_PATTERN("", THOUSANDS)},
+     .whole_words = true,
+     .adds_bos = true},
+    {.names = {"deepseek-v3", "joyai-llm", "hunyuan-dense"},
+     .patterns = {"\\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK3_PATTERN}},
     {.names = {"deepseek-llm"},
      .patterns = {"[\\r\\n]", "\\s?" DEEPSEEK_LETTER "+", "\\s?" DEEPSEEK_SYMBOL "+",
                   "(?<!\\s)\\s++$", DEEPSEEK_ASIAN, "\\p{N}+"}},
     {.names = {"deepseek-coder"},
      .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", DEEPSEEK_ASIAN, "\\p{N}"}},
     {.names = {"falcon"}, .patterns = {"[\\p{P}$+<=>^`|~]+", FR_GPT2_PATTERN, "[0-9]{3}"}},
+    {.names = {"bloom", "poro-chat", "gpt3-finnish"}, .patterns = {BLOOM_PATTERN}},
+    {.names = {"viking"}, .patterns = {BLOOM_PATTERN, "\\p{N}"}},
+    {.names = {"default"},
+     .patterns = {"[\\p{P}$+<=>^|~]+", FR_GPT2_PATTERN, "\\p{N}+", "[0-9]{3}"}},
 };
 
 const fr_pre_tokenizer *fr_pre_tokenizer_find(const char *name)

@@ -6,7 +6,7 @@
 enum { FR_MAX_NAMED_SPLITS = 6 };
 
 typedef struct fr_pre_tokenizer {
-    const char *names[4];
+    const char *names[8];
     const char *patterns[FR_MAX_NAMED_SPLITS]; /* each isolates its matches; NULL after the last */
     bool whole_words;
     bool adds_bos; /* this and `nfc` hold unless the file says otherwise */

@@ -65,32 +65,54 @@ static fr_status add_if_asked(folder_reader *r, const fr_json *config, const cha
     return fr_token_list_push(side, id, r->error);
 }
 
-/* `ids` is one id, a list of them, or NULL. */
-static fr_status read_end_ids(folder_reader *r, const fr_json *ids)
+/* A stop string that is an added token ends an answer as an end token does. */
+static fr_status read_stop_strings(folder_reader *r, const fr_json *stops)
 {
-    if (!ids) return FR_OK;
-    const bool is_list = ids->kind == FR_JSON_ARRAY;
-    for (size_t i = 0; i < (is_list ? ids->count : 1); i++) {
-        const fr_json *value = is_list ? &ids->items[i] : ids;
-        if (fr_json_number(value, 0) == -1) continue;
-        fr_token id = 0;
-        FR_TRY(fr_pipeline_read_id(r->tokenizer, value, "eos_token_id", &id, r->error));
-        FR_TRY(fr_pipeline_add_end_token(r->tokenizer, id, r->error));
+    const fr_vocabulary *vocabulary = &r->tokenizer->vocabulary;
+    const bool is_list = fr_json_is(stops, FR_JSON_ARRAY);
+    for (size_t i = 0; stops && i < (is_list ? stops->count : 1); i++) {
+        const char *text = fr_json_string(is_list ? &stops->items[i] : stops, "");
+        const fr_token id = fr_vocabulary_find(vocabulary, text, strlen(text));
+        if (id != FR_NO_TOKEN && vocabulary->pieces[id].added)
+            FR_TRY(fr_pipeline_add_end_token(r->tokenizer, id, r->error));
     }
     return FR_OK;
 }
 
-static fr_status read_end_tokens(folder_reader *r, const fr_json *model_config)
+/* Takes the words of one token. As in transformers, an end token is never one. */
+static fr_status read_bad_words(folder_reader *r, const fr_json *words)
+{
+    for (size_t i = 0; fr_json_is(words, FR_JSON_ARRAY) && i < words->count; i++) {
+        const fr_json *word = &words->items[i];
+        if (word->kind != FR_JSON_ARRAY || word->count != 1) continue;
+        fr_token id = 0;
+        FR_TRY(fr_pipeline_read_id(r->tokenizer, word->items, "bad_words_ids", &id, r->error));
+        if (!fr_pipeline_is_end(r->tokenizer, id)) FR_TRY(fr_token_list_push(&r->tokenizer->suppressed, id, r->error));
+    }
+    return FR_OK;
+}
+
+static fr_status read_generation_lists(folder_reader *r, const fr_json *generation)
+{
+    fr_tokenizer *tokenizer = r->tokenizer;
+    FR_TRY(fr_pipeline_read_end_ids(tokenizer, generation, "eos_token_id", r->error));
+    FR_TRY(read_stop_strings(r, fr_json_get(generation, "stop_strings")));
+    FR_TRY(read_bad_words(r, fr_json_get(generation, "bad_words_ids")));
+    FR_TRY(fr_pipeline_read_ids(generation, "suppress_tokens", &tokenizer->suppressed, r->error));
+    return fr_pipeline_read_ids(generation, "begin_suppress_tokens", &tokenizer->suppressed_first,
+                                r->error);
+}
+
+static fr_status read_token_lists(folder_reader *r, const fr_checkpoint *folder)
 {
     FR_TRY(fr_pipeline_add_end_token(r->tokenizer, named_id(r->tokenizer, "eos_token"), r->error));
-    const fr_json *generation = NULL;
-    FR_TRY(read_object(r, "generation_config.json", &generation));
-    const fr_json *ids = fr_json_get(generation, "eos_token_id");
-    if (ids) return blame(r, "generation_config.json", read_end_ids(r, ids));
+    FR_TRY(blame(r, folder->generation_file, read_generation_lists(r, folder->generation)));
+    if (fr_json_get(folder->generation, "eos_token_id")) return FR_OK;
 
-    ids = fr_json_get(model_config, "eos_token_id");
-    if (!ids) ids = fr_json_get(fr_json_get(model_config, "text_config"), "eos_token_id");
-    return blame(r, "config.json", read_end_ids(r, ids));
+    const fr_json *config = folder->settings;
+    if (!fr_json_get(config, "eos_token_id")) config = fr_json_get(config, "text_config");
+    return blame(r, "config.json",
+                 fr_pipeline_read_end_ids(r->tokenizer, config, "eos_token_id", r->error));
 }
 
 static fr_status add_template(folder_reader *r, const char *name, const char *source)
@@ -150,7 +172,7 @@ static fr_status read_chat_templates(folder_reader *r, const fr_json *config)
     return read_template_file(r, "tool_use", "additional_chat_templates/tool_use.jinja");
 }
 
-static fr_status read_files(folder_reader *r, const fr_json *model_config)
+static fr_status read_files(folder_reader *r, const fr_checkpoint *folder)
 {
     fr_tokenizer *tokenizer = r->tokenizer;
     const fr_json *root = NULL;
@@ -166,7 +188,7 @@ static fr_status read_files(folder_reader *r, const fr_json *model_config)
     FR_TRY(read_object(r, "special_tokens_map.json", &token_map));
 
     const fr_json *extra = fr_json_get(config, "added_tokens_decoder");
-    const double embedded = fr_json_number(fr_json_get(model_config, "vocab_size"), 0);
+    const double embedded = fr_json_number(fr_json_get(folder->settings, "vocab_size"), 0);
     bool templated = false;
     FR_TRY(blame(r, "tokenizer.json",
                  fr_tokenizer_read_pieces(tokenizer, root, extra, embedded, r->error)));
@@ -181,7 +203,7 @@ static fr_status read_files(folder_reader *r, const fr_json *model_config)
         FR_TRY(add_if_asked(r, config, "add_bos_token", "bos_token", &tokenizer->opening));
         FR_TRY(add_if_asked(r, config, "add_eos_token", "eos_token", &tokenizer->closing));
     }
-    FR_TRY(read_end_tokens(r, model_config));
+    FR_TRY(read_token_lists(r, folder));
     return read_chat_templates(r, config);
 }
 
@@ -189,7 +211,7 @@ fr_status fr_tokenizer_read_folder(fr_tokenizer *tokenizer, const fr_checkpoint 
                                    fr_error *error)
 {
     folder_reader r = {.tokenizer = tokenizer, .path = folder->path, .error = error};
-    const fr_status status = read_files(&r, folder->settings);
+    const fr_status status = read_files(&r, folder);
     fr_arena_free(&r.arena);
     return status;
 }

@@ -12,15 +12,33 @@ static bool flag(const fr_json *metadata, const char *key, bool fallback)
     return fr_json_bool(fr_json_get(metadata, key), fallback);
 }
 
+static fr_status refuse(const char *key, fr_error *error)
+{
+    return fr_fail(error, FR_ERR_UNSUPPORTED, "%s is not supported", key);
+}
+
 static bool is_architecture(const fr_json *metadata, const char *name)
 {
     return strcmp(fr_json_string(fr_json_get(metadata, "general.architecture"), ""), name) == 0;
 }
 
+/* Early converters and Ollama's leave the name out, or say "default", for two known vocabularies. */
+static const char *pre_tokenizer_name(const fr_json *metadata)
+{
+    enum { LLAMA3_END_OF_TURN = 128009 };
+    const char *name = fr_json_string(fr_json_get(metadata, KEY("pre")), NULL);
+    if (name && strcmp(name, "default") != 0) return name;
+    const fr_json *tokens = fr_json_get(metadata, KEY("tokens"));
+    if (fr_json_is(tokens, FR_JSON_ARRAY) && tokens->count > LLAMA3_END_OF_TURN &&
+        strcmp(fr_json_string(&tokens->items[LLAMA3_END_OF_TURN], ""), "<|eot_id|>") == 0)
+        return "llama-bpe";
+    return is_architecture(metadata, "mistral3") ? "tekken" : name;
+}
+
 static fr_status set_up_byte_level(fr_tokenizer *tokenizer, const fr_json *metadata, bool *adds_bos,
                                    fr_error *error)
 {
-    const char *name = fr_json_string(fr_json_get(metadata, KEY("pre")), NULL);
+    const char *name = pre_tokenizer_name(metadata);
     if (!name) {
         return fr_fail(error, FR_ERR_UNSUPPORTED,
                        KEY("pre") " is missing, so the way to split text is unknown; "
@@ -47,10 +65,8 @@ static fr_status set_up_byte_level(fr_tokenizer *tokenizer, const fr_json *metad
 static fr_status set_up_sentencepiece(fr_tokenizer *tokenizer, const fr_json *metadata,
                                       bool is_gemma4, fr_error *error)
 {
-    if (flag(metadata, KEY("remove_extra_whitespaces"), false)) {
-        return fr_fail(error, FR_ERR_UNSUPPORTED,
-                       KEY("remove_extra_whitespaces") " is not supported");
-    }
+    if (flag(metadata, KEY("remove_extra_whitespaces"), false))
+        return refuse(KEY("remove_extra_whitespaces"), error);
     const bool space_prefix = flag(metadata, KEY("add_space_prefix"), !is_gemma4);
     tokenizer->bpe.by_score = !is_gemma4;
     tokenizer->bpe.byte_fallback = true;
@@ -135,10 +151,9 @@ static void strip_after_roles(fr_vocabulary *vocabulary)
     }
 }
 
-static fr_status read_named_tokens(fr_tokenizer *tokenizer, const fr_json *metadata, bool adds_bos,
+static fr_status read_named_tokens(fr_tokenizer *tokenizer, const fr_json *metadata, bool bos,
                                    fr_error *error)
 {
-    const bool bos = flag(metadata, KEY("add_bos_token"), adds_bos);
     const bool eos = flag(metadata, KEY("add_eos_token"), false);
     const struct {
         const char *key;
@@ -151,6 +166,9 @@ static fr_status read_named_tokens(fr_tokenizer *tokenizer, const fr_json *metad
         {KEY("eos_token_id"), "eos_token", true, eos ? &tokenizer->closing : NULL, "</s>"},
         {KEY("eot_token_id"), "eot_token", true, NULL, NULL},
         {KEY("eom_token_id"), "eom_token", true, NULL, NULL},
+        {KEY("fim_pad_token_id"), "fim_pad_token", true, NULL, NULL},
+        {KEY("fim_rep_token_id"), "fim_rep_token", true, NULL, NULL},
+        {KEY("fim_sep_token_id"), "fim_sep_token", true, NULL, NULL},
         {KEY("unknown_token_id"), "unk_token", false, NULL, "<unk>"},
         {KEY("padding_token_id"), "pad_token", false, NULL, NULL},
         {KEY("seperator_token_id"), "sep_token", false, NULL, NULL}, /* GGUF's spelling */
@@ -190,17 +208,40 @@ static fr_status read_chat_templates(fr_tokenizer *tokenizer, const fr_json *met
     return FR_OK;
 }
 
+static fr_status refuse_other_steps(const fr_json *metadata, const char *model, fr_error *error)
+{
+    static const char *const STEPS[] = {KEY("normalizer.lowercase"),
+                                        KEY("normalizer.strip_accents")};
+    for (size_t i = 0; i < FR_COUNT_OF(STEPS); i++) {
+        if (flag(metadata, STEPS[i], false)) return refuse(STEPS[i], error);
+    }
+    /* For SentencePiece, add_space_prefix has the say. */
+    const char *key = KEY("metaspace.prepend_scheme");
+    const bool prepends = strcmp(fr_json_string(fr_json_get(metadata, key), "never"), "never") != 0;
+    return prepends && strcmp(model, "llama") != 0 ? refuse(key, error) : FR_OK;
+}
+
+static fr_status read_token_lists(fr_tokenizer *tokenizer, const fr_json *metadata, fr_error *error)
+{
+    FR_TRY(fr_pipeline_read_end_ids(tokenizer, metadata, KEY("eos_token_ids"), error));
+    FR_TRY(fr_pipeline_read_ids(metadata, KEY("suppress_tokens"), &tokenizer->suppressed, error));
+    return fr_pipeline_read_ids(metadata, KEY("begin_suppress_tokens"),
+                                &tokenizer->suppressed_first, error);
+}
+
 fr_status fr_tokenizer_read_gguf(fr_tokenizer *tokenizer, const fr_json *metadata, fr_error *error)
 {
     const char *model = fr_json_string(fr_json_get(metadata, KEY("model")), NULL);
     if (!model)
         return fr_fail(error, FR_ERR_MALFORMED, "no tokenizer: " KEY("model") " is missing");
 
+    FR_TRY(refuse_other_steps(metadata, model, error));
+    const bool is_gemma4 = strcmp(model, "gemma4") == 0;
     bool adds_bos = true;
     if (strcmp(model, "gpt2") == 0) {
         FR_TRY(set_up_byte_level(tokenizer, metadata, &adds_bos, error));
-    } else if (strcmp(model, "llama") == 0 || strcmp(model, "gemma4") == 0) {
-        FR_TRY(set_up_sentencepiece(tokenizer, metadata, strcmp(model, "gemma4") == 0, error));
+    } else if (strcmp(model, "llama") == 0 || is_gemma4) {
+        FR_TRY(set_up_sentencepiece(tokenizer, metadata, is_gemma4, error));
     } else {
         return fr_fail(
             error, FR_ERR_UNSUPPORTED,
@@ -210,6 +251,9 @@ fr_status fr_tokenizer_read_gguf(fr_tokenizer *tokenizer, const fr_json *metadat
     if (tokenizer->bpe.by_score && is_architecture(metadata, "phi3")) {
         strip_after_roles(&tokenizer->vocabulary);
     }
+    /* Gemma 4 needs its BOS, though the first files that were published say otherwise. */
+    adds_bos = is_gemma4 || flag(metadata, KEY("add_bos_token"), adds_bos);
     FR_TRY(read_named_tokens(tokenizer, metadata, adds_bos, error));
+    FR_TRY(read_token_lists(tokenizer, metadata, error));
     return read_chat_templates(tokenizer, metadata, error);
 }

@@ -12,30 +12,60 @@ static fr_token find(const fr_tokenizer *tokenizer, const char *text)
     return text ? fr_vocabulary_find(&tokenizer->vocabulary, text, strlen(text)) : FR_NO_TOKEN;
 }
 
-/* Files often name only one of the tokens that end a turn. */
+/* Files often name only one of the tokens that end a turn, and none of those that end an infill. */
+/* clang-format off */
+static const struct {
+    const char *spelling;
+    const char *beside; /* if it counts only in a vocabulary that has this token too */
+} KNOWN_ENDS[] = {
+#define END(text) {.spelling = (text)}
+    END("<|eot_id|>"), END("<|eom_id|>"), END("<|end_of_text|>"), END("<|im_end|>"),
+    END("<|endoftext|>"), END("<end_of_turn>"), END("<eos>"), END("<turn|>"),
+    END("<|tool_response>"), END("<|end|>"), END("<|eot|>"), END("<EOT>"), END("[EOT]"),
+    END("[EOS]"), END("<end_of_utterance>"), END("<｜end▁of▁sentence｜>"),
+    END("<|fim_pad|>"), END("<fim-pad>"), END("<fim_pad>"), END("<PAD>"), END("[PAD]"),
+    END("<|fim_repo|>"), END("<|repo_name|>"), END("<fim-repo>"), END("<REPO>"),
+    END("<|file_sep|>"),
+#undef END
+    {"<reponame>", .beside = "<fim_prefix>"},
+    {"<|return|>", .beside = "<|call|>"}, {"<|call|>", .beside = "<|return|>"},
+    {"<|flush|>", .beside = "<|calls|>"}, {"<|calls|>", .beside = "<|flush|>"},
+};
+/* clang-format on */
+
+static bool has(const fr_tokenizer *tokenizer, const char *text)
+{
+    return find(tokenizer, text) != FR_NO_TOKEN;
+}
+
+static fr_token known_end(const fr_tokenizer *tokenizer, size_t row)
+{
+    const char *spelling = KNOWN_ENDS[row].spelling;
+    if (KNOWN_ENDS[row].beside && !has(tokenizer, KNOWN_ENDS[row].beside)) return FR_NO_TOKEN;
+    /* In gpt-oss and Solar Open, <|end|> closes one message of an answer that goes on. */
+    const bool goes_on = strcmp(spelling, "<|end|>") == 0 &&
+                         ((has(tokenizer, "<|return|>") && has(tokenizer, "<|call|>")) ||
+                          (has(tokenizer, "<|flush|>") && has(tokenizer, "<|calls|>")));
+    return goes_on ? FR_NO_TOKEN : find(tokenizer, spelling);
+}
+
+bool fr_pipeline_spells_end(const fr_tokenizer *tokenizer, fr_token id)
+{
+    for (size_t i = 0; i < FR_COUNT_OF(KNOWN_ENDS); i++) {
+        if (known_end(tokenizer, i) == id) return true;
+    }
+    return false;
+}
+
 static fr_status add_known_end_tokens(fr_tokenizer *tokenizer, fr_error *error)
 {
-    static const char *const spellings[] = {
-        "<|eot_id|>",    "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",       "<|endoftext|>",
-        "<end_of_turn>", "<eos>",      "<turn|>",         "<|tool_response>",
-    };
-    for (size_t i = 0; i < FR_COUNT_OF(spellings); i++) {
-        FR_TRY(fr_pipeline_add_end_token(tokenizer, find(tokenizer, spellings[i]), error));
-    }
+    for (size_t i = 0; i < FR_COUNT_OF(KNOWN_ENDS); i++)
+        FR_TRY(fr_pipeline_add_end_token(tokenizer, known_end(tokenizer, i), error));
     /* GLM has no token to end a turn: it starts the next speaker's. */
     const fr_token tool_turn = find(tokenizer, "<|observation|>");
-    if (tool_turn != FR_NO_TOKEN) {
-        FR_TRY(fr_pipeline_add_end_token(tokenizer, tool_turn, error));
-        FR_TRY(fr_pipeline_add_end_token(tokenizer, find(tokenizer, "<|user|>"), error));
-    }
-    /* In gpt-oss, <|end|> closes one message of an answer that goes on. */
-    const fr_token answer_end = find(tokenizer, "<|return|>");
-    const fr_token call_end = find(tokenizer, "<|call|>");
-    if (answer_end == FR_NO_TOKEN || call_end == FR_NO_TOKEN) {
-        return fr_pipeline_add_end_token(tokenizer, find(tokenizer, "<|end|>"), error);
-    }
-    FR_TRY(fr_pipeline_add_end_token(tokenizer, answer_end, error));
-    return fr_pipeline_add_end_token(tokenizer, call_end, error);
+    if (tool_turn == FR_NO_TOKEN) return FR_OK;
+    FR_TRY(fr_pipeline_add_end_token(tokenizer, tool_turn, error));
+    return fr_pipeline_add_end_token(tokenizer, find(tokenizer, "<|user|>"), error);
 }
 
 static fr_tokenizer_info describe(const fr_tokenizer *tokenizer)
@@ -133,6 +163,8 @@ void fr_tokenizer_close(fr_tokenizer *tokenizer)
     fr_free(tokenizer->opening.ids);
     fr_free(tokenizer->closing.ids);
     fr_free(tokenizer->end_tokens.ids);
+    fr_free(tokenizer->suppressed.ids);
+    fr_free(tokenizer->suppressed_first.ids);
     fr_arena_free(&tokenizer->arena);
     fr_free(tokenizer);
 }
@@ -167,6 +199,18 @@ const fr_token *fr_tokenizer_end_tokens(const fr_tokenizer *tokenizer, size_t *c
 {
     *count = tokenizer->end_tokens.count;
     return tokenizer->end_tokens.ids;
+}
+
+bool fr_tokenizer_is_end(const fr_tokenizer *tokenizer, const char *text)
+{
+    return fr_pipeline_is_end(tokenizer, find(tokenizer, text));
+}
+
+const fr_token *fr_tokenizer_suppressed(const fr_tokenizer *tokenizer, bool first, size_t *count)
+{
+    const fr_token_list *list = first ? &tokenizer->suppressed_first : &tokenizer->suppressed;
+    *count = list->count;
+    return list->ids;
 }
 
 static const char *look_up(const fr_named_text *entry, const char *name)

@@ -17,6 +17,13 @@ uint64_t fr_tokenizer_hash(const fr_tokenizer *tokenizer);
 /* The tokens that end an answer. */
 const fr_token *fr_tokenizer_end_tokens(const fr_tokenizer *tokenizer, size_t *count);
 
+/* Whether one of them is spelled so. */
+bool fr_tokenizer_is_end(const fr_tokenizer *tokenizer, const char *text);
+
+/* The tokens that the model's files ban from every answer, or with `first` those that they ban only
+ * at its start. An id may lie past any vocabulary. */
+const fr_token *fr_tokenizer_suppressed(const fr_tokenizer *tokenizer, bool first, size_t *count);
+
 /* The spelling of "bos_token", "eos_token", "unk_token", "pad_token" and the like, or NULL. */
 const char *fr_tokenizer_named_token(const fr_tokenizer *tokenizer, const char *name);
 

@@ -18,14 +18,12 @@ static fr_status refuse(const char *what, fr_error *error)
                    what);
 }
 
-/* What the reader makes of a file with this pre-tokenizer and one token. */
-static fr_status read_stub(const char *pre, const char *token, fr_tokenizer **stub, fr_error *error)
+/* What the reader makes of a file with this pre-tokenizer. */
+static fr_status read_stub(const char *pre, fr_tokenizer **stub, fr_error *error)
 {
     fr_buffer json = {0};
-    fr_buffer_printf(&json, "{\"%s\": \"gpt2\", \"%s\": \"%s\", \"%s\": [], \"%s\": [",
+    fr_buffer_printf(&json, "{\"%s\": \"gpt2\", \"%s\": \"%s\", \"%s\": [], \"%s\": [\"a\"]}",
                      KEY("model"), KEY("pre"), pre, KEY("merges"), KEY("tokens"));
-    fr_json_write_string(&json, token, strlen(token));
-    fr_buffer_puts(&json, "]}");
     fr_checkpoint file = {.format = FR_FORMAT_GGUF, .path = pre};
     fr_status status =
         json.failed ? fr_fail_memory(error)
@@ -105,7 +103,7 @@ static fr_status try_name(const fr_tokenizer *tokenizer, const char *name, bool 
                           bool *fits, fr_error *error)
 {
     fr_tokenizer *stub = NULL;
-    FR_TRY(read_stub(name, "a", &stub, error));
+    FR_TRY(read_stub(name, &stub, error));
     fr_status status = FR_OK;
     *fits = !exactly || stub->bpe.whole_words == tokenizer->bpe.whole_words;
     if (*fits) {
@@ -122,8 +120,10 @@ static fr_status try_name(const fr_tokenizer *tokenizer, const char *name, bool 
 static fr_status find_name(const fr_tokenizer *tokenizer, trial *t, const char **name,
                            fr_error *error)
 {
-    static const char *const NAMES[] = {"llama-bpe", "smollm", "gpt-2", "tekken",     "qwen2",
-                                        "qwen35",    "gpt-4o", "dbrx",  "deepseek-v3"};
+    static const char *const NAMES[] = {
+        "llama-bpe", "smollm", "gpt-2",       "tekken",     "qwen2",       "qwen35",
+        "gpt-4o",    "dbrx",   "deepseek-v3", "seed-coder", "tekken-num3",
+    };
     make_trial_text(&t->text);
     if (!t->scanner || t->text.failed) return fr_fail_memory(error);
     FR_TRY(list_words(t, tokenizer->word_steps.steps, t->text.data, t->text.size, &t->expected,
@@ -328,12 +328,7 @@ static fr_status write_end_tokens(const fr_tokenizer *tokenizer, fr_token eos,
     for (size_t i = 0; i < tokenizer->end_tokens.count; i++) {
         const fr_token id = tokenizer->end_tokens.ids[i];
         const char *text = tokenizer->vocabulary.pieces[id].text;
-        if (id == eos || !text) continue;
-        fr_tokenizer *stub = NULL;
-        FR_TRY(read_stub("gpt-2", text, &stub, error));
-        const bool known = stub->end_tokens.count > 0;
-        fr_tokenizer_close(stub);
-        if (known) continue;
+        if (id == eos || !text || fr_pipeline_spells_end(tokenizer, id)) continue;
         if (used == FR_COUNT_OF(KEYS)) return refuse("many end tokens", error);
         write_id(writer, KEYS[used++], id);
     }
@@ -358,6 +353,11 @@ static fr_status write_named_tokens(const fr_tokenizer *tokenizer, fr_gguf_write
     fr_gguf_set_bool(writer, KEY("add_eos_token"), tokenizer->closing.count > 0);
     fr_gguf_set_bool(writer, KEY("clean_spaces"), false);
     return write_end_tokens(tokenizer, eos, writer, error);
+}
+
+static void write_list(fr_gguf_writer *writer, const char *key, const fr_token_list *list)
+{
+    if (list->count) fr_gguf_set_array(writer, key, FR_GGUF_I32, list->ids, list->count);
 }
 
 static fr_status write_chat_templates(const fr_tokenizer *tokenizer, fr_gguf_writer *writer,
@@ -393,5 +393,7 @@ fr_status fr_tokenizer_write_gguf(const fr_tokenizer *tokenizer, size_t size,
                                              : write_sentencepiece(tokenizer, size, writer, error));
     FR_TRY(write_pieces(&tokenizer->vocabulary, size, writer, error));
     FR_TRY(write_named_tokens(tokenizer, writer, error));
+    write_list(writer, KEY("suppress_tokens"), &tokenizer->suppressed);
+    write_list(writer, KEY("begin_suppress_tokens"), &tokenizer->suppressed_first);
     return write_chat_templates(tokenizer, writer, error);
 }
