@@ -243,6 +243,8 @@ const flag FLAGS[] = {
      "the KV cache's type: f16 (default) or q8_0", 0},
     {FLAGS_ENGINE, "-ctv --cache-type-v", TEXT, AT(value_type), "TYPE",
      "the same: keys and values share one type", 0},
+    {FLAGS_ENGINE, "--longrope", TEXT, AT(loading.longrope), "SET",
+     "a LongRoPE model's frequencies: short (default) or long", 0},
     {FLAGS_ENGINE, "-ub --ubatch-size", INTEGER, AT(engine.chunk), "N",
      "most prompt tokens in a pass (default 128, or 48 beside answers)", 1},
     {FLAGS_ENGINE, "--checkpoint-mib | -cram --cache-ram", INTEGER, AT(engine.checkpoint_mib), "N",

@@ -20,6 +20,10 @@ static void print_table(const fr_model_info *m, uint64_t context)
         printf("head          an MTP layer, which guesses unless --spec leaves it out\n");
     printf("vocabulary    %d\n", m->vocabulary);
     printf("context       %d tokens (trained for %d)\n", (int)context, m->trained_context);
+    if (m->longrope_context) {
+        printf("longrope      short, which holds a text to %d tokens (see --longrope)\n",
+               m->longrope_context);
+    }
     printf("kernels       %s, %d threads\n", m->cpu_tier, m->threads);
     if (m->device) {
         printf("device        %s, %d layers in %s of a budget of %s\n", m->device, m->gpu_layers,

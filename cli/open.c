@@ -82,6 +82,14 @@ fr_status open_model(const arguments *given, bool describe_only, fr_model **mode
     return status;
 }
 
+void note_longrope(const fr_model *model)
+{
+    const fr_model_info *m = fr_model_get_info(model);
+    if (!m->longrope_context || m->longrope_context >= m->trained_context) return;
+    note("a text is held to %d tokens; --longrope long allows %d", m->longrope_context,
+         m->trained_context);
+}
+
 fr_status open_tokenizer(const arguments *given, fr_tokenizer **tokenizer, fr_error *error)
 {
     fr_text path;

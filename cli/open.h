@@ -13,6 +13,10 @@ fr_status find_model(const arguments *given, const char *name, bool tokenizer_on
 fr_status loading_options(const arguments *given, fr_model_options *options, fr_error *error);
 
 fr_status open_model(const arguments *given, bool describe_only, fr_model **model, fr_error *error);
+
+/* Says so if LongRoPE's short frequencies keep texts below the trained context. */
+void note_longrope(const fr_model *model);
+
 fr_status open_tokenizer(const arguments *given, fr_tokenizer **tokenizer, fr_error *error);
 
 /* A NULL path gives no data. */

@@ -174,6 +174,7 @@ static const char *default_name(service *s, const char *model)
 static void announce(void *user)
 {
     const service *s = user;
+    note_longrope(s->served.model);
     note("listening on %s with %s; up to %d requests at once share a context of %d",
          server_url(s->server), s->served.name, s->options.slots, s->served.context);
 }

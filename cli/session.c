@@ -58,6 +58,7 @@ void describe_session(const session *s)
          m->weight_types, where, context,
          context > m->trained_context ? " (more than it was trained for)" : "", m->cpu_tier,
          m->threads, m->threads == 1 ? "" : "s");
+    note_longrope(s->model);
     if (m->device) note("%d of %d layers on %s", m->gpu_layers, m->layers, m->device);
 }
 

@@ -257,6 +257,10 @@ typedef struct fr_model_options {
     const char *device;     /* "cpu" (also NULL) or "cuda" */
     int32_t gpu_layers;     /* the last layers, which run there; negative, the default, for all */
     float expert_cpu_share; /* of the experts that its cache misses, which the CPU then computes */
+
+    /* Which of a LongRoPE model's frequencies: "short" (also NULL), which hold a text to the
+     * original context, or "long". It changes the output. */
+    const char *longrope;
 } fr_model_options;
 
 typedef struct fr_model_info {
@@ -292,6 +296,7 @@ typedef struct fr_model_info {
     const char *device;     /* the GPU's name, or NULL */
     uint64_t device_bytes;  /* what the weights take there, a cache of experts included */
     uint64_t device_budget; /* for those, KV and drafters */
+    int32_t longrope_context; /* the longest text, under LongRoPE's short frequencies; or 0 */
 } fr_model_info;
 
 FR_API void fr_model_options_init(fr_model_options *options, size_t size);

@@ -182,11 +182,12 @@ fr_status check_length(job *j, size_t count, fr_error *error)
     if (!j->exchange->route->generates)
         return fr_fail(error, FR_ERR_LIMIT, "the text has more than the limit of %zu tokens", most);
     j->failure = (failure){.prompt_count = count, .context = j->served->context};
+    const bool held = j->served->context == fr_model_get_info(j->served->model)->longrope_context;
     /* Agents look for one of these two wordings, and then shorten their history. */
     return fr_fail(error, FR_ERR_LIMIT,
                    "prompt is too long: %zu tokens > %zu maximum; the request exceeds the "
-                   "available context size%s",
-                   count, most,
+                   "available context size%s%s",
+                   count, most, held ? ", which --longrope long would raise" : "",
                    j->exchange->quota.tokens_reached ? ", and was not counted to its end" : "");
 }
 

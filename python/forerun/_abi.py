@@ -104,6 +104,7 @@ class fr_model_options(c.Structure):
     device: String
     gpu_layers: Int
     expert_cpu_share: Float
+    longrope: String
 
 
 @struct

@@ -23,7 +23,7 @@ class Lora:
 
 
 class ModelOptions(TypedDict, total=False):
-    """Only `quant`, `kv_type`, `verify` and the chat's settings can change an answer."""
+    """Only `quant`, `kv_type`, `longrope`, `verify` and the chat's settings can change an answer."""
 
     quant: str | None
     """Quantise float weights while loading: q4_0, q4_k_m, q5_k_m, q6_k or q8_0."""
@@ -33,6 +33,8 @@ class ModelOptions(TypedDict, total=False):
     """Requests that run at once, while others wait; default 8."""
     threads: int | None
     kv_type: Literal["f16", "q8_0"] | None
+    longrope: Literal["short", "long"] | None
+    """A LongRoPE model's frequencies. The default, short, holds a text to the original context."""
     cpu_tier: Literal["portable", "avx2", "avx512", "neon"] | None
     chunk: int | None
     memory_budget: int | None

@@ -174,7 +174,8 @@ void fr_engine_free(fr_engine *engine)
 
 int32_t fr_engine_context(const fr_engine *engine)
 {
-    return (int32_t)engine->context;
+    const int32_t longest = engine->model->info.longrope_context;
+    return longest ? FR_MIN(longest, (int32_t)engine->context) : (int32_t)engine->context;
 }
 
 const fr_engine_stats *fr_engine_get_stats(fr_engine *engine)

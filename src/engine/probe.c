@@ -16,6 +16,7 @@ fr_status fr_probe_create(const fr_model *model, size_t context, size_t rows, fr
                           fr_error *error)
 {
     *probe = NULL;
+    FR_TRY(fr_model_check_text(model, context, error));
     const fr_runner_size size = {.threads = (size_t)model->info.threads,
                                  .context = context,
                                  .max_rows = FR_MAX(rows, FR_DEFAULT_CHUNK),

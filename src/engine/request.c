@@ -35,6 +35,7 @@ static fr_status check_prompt(const fr_engine *engine, const fr_token *prompt, s
 {
     const size_t vocabulary = engine->model->shape.vocabulary;
     if (count == 0) return fr_fail(error, FR_ERR_ARGUMENT, "the prompt is empty");
+    FR_TRY(fr_model_check_text(engine->model, count + 1, error));
     if (count >= engine->context) {
         return fr_fail(error, FR_ERR_LIMIT,
                        "the prompt has %zu tokens, but the context holds %zu, the answer included",
@@ -117,7 +118,7 @@ fr_status fr_engine_submit(fr_engine *engine, const fr_token *prompt, size_t cou
 size_t fr_request_room(const fr_request *request)
 {
     return FR_MIN(request->max_tokens - request->result.token_count,
-                  request->engine->context - request->count);
+                  (size_t)fr_engine_context(request->engine) - request->count);
 }
 
 static bool is_end_token(const fr_request *request, fr_token token)
@@ -143,7 +144,8 @@ static fr_finish add_token(fr_request *request, fr_logprob choice)
     }
     if (fr_answer_push(&request->answer, choice.token)) return FR_FINISH_STOP_STRING;
     if (earlier + 1 == request->max_tokens) return FR_FINISH_LENGTH;
-    return request->count == request->engine->context ? FR_FINISH_CONTEXT : FR_FINISH_NONE;
+    const bool full = request->count == (size_t)fr_engine_context(request->engine);
+    return full ? FR_FINISH_CONTEXT : FR_FINISH_NONE;
 }
 
 static bool make_room(fr_request *request)

@@ -226,11 +226,21 @@ static const char *after(const char *text, const char *prefix)
     return text && strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
-/* Rotary tables, towers that see or hear, and layers that predict further tokens. */
+static bool has_suffix(const char *name, const char *suffix)
+{
+    const char *last = strrchr(name, '.');
+    return last && strcmp(last, suffix) == 0;
+}
+
+/* Rotary tables, ranges for rounding inputs and KV to types that we do not use, a folder's towers
+ * that see or hear, and layers that predict further tokens. */
 static bool is_spare(const fr_binder *binder, const char *name)
 {
     const fr_settings *s = binder->settings;
     if (after(name, "rope_freqs.") || after(name, "rope_factors_") || strstr(name, ".rotary_emb."))
+        return true;
+    if (fr_is_gguf(s) && (has_suffix(name, ".input_scale") || has_suffix(name, ".k_scale") ||
+        has_suffix(name, ".v_scale")))
         return true;
     if (!fr_is_gguf(s) && !after(name, s->root) && !strstr(name, "lm_head."))
         return s->scopes[FR_SCOPE_TEXT] || after(name, "mtp.");
@@ -250,6 +260,12 @@ void fr_bind_finish(fr_binder *binder)
         if (binding->type || binding->spare) continue;
         binding->spare = is_spare(binder, name);
         if (binding->spare) continue;
+        if (fr_is_gguf(s) && has_suffix(name, ".scale")) {
+            fr_settings_fail(s, FR_ERR_UNSUPPORTED,
+                             "tensor %s scales a whole matrix, as in NVFP4 and FP8 files, which is "
+                             "not supported; use a file of another type, such as Q4_K_M or Q8_0",
+                             name);
+        }
         fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s has no place in a %s model of %zu layers",
                          name, s->architecture, binder->shape->layers);
     }

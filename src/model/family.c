@@ -9,7 +9,7 @@
 #define QWEN35 "\"head_dim\": 256, \"partial_rotary_factor\": 0.25"
 #define GEMMA \
     "\"num_attention_heads\": 8, \"num_key_value_heads\": 4, \"head_dim\": 256, " \
-    "\"query_pre_attn_scalar\": 256"
+    "\"query_pre_attn_scalar\": 256, \"hidden_activation\": \"gelu_pytorch_tanh\""
 
 /* clang-format off */
 static const fr_family FAMILIES[] = {

@@ -88,12 +88,13 @@ void fr_head_bind_output(fr_model *head, fr_binder *binder)
     shape->logit_cap = target->shape.logit_cap;
 }
 
-/* A head takes its target's tier, device and KV type, since it runs on some of the target's
+/* A head takes its target's tier, device, KV type and choice of LongRoPE, since it runs on some of the target's
  * matrices. */
 static fr_status read_head(fr_model *head, const char *layers, fr_error *error)
 {
     const fr_model *target = head->head.target;
     head->kv.type = target->kv.type;
+    head->long_rope = target->long_rope;
     head->info.threads = target->info.threads;
     FR_TRY(fr_weights_create_beside(target->weights, &head->weights, error));
     head->bindings =

@@ -54,6 +54,7 @@ static const char *find_layer(fr_settings s)
 void fr_read_eagle_shape(fr_model *model, fr_settings *s, size_t embedded)
 {
     fr_shape *shape = &model->shape;
+    s->architecture = ARCHITECTURE;
     const char *kind = stated_kind(s);
     const bool third = strcmp(kind, ARCHITECTURE) == 0;
     if (*kind && !third && strcmp(kind, "eagle") != 0) {
@@ -75,7 +76,7 @@ void fr_read_eagle_shape(fr_model *model, fr_settings *s, size_t embedded)
     fr_shape_read_windows(s, shape, 0);
     fr_shape_read_partial_rope(s, shape);
     fr_shape_check(s, shape);
-    fr_rope_read(s, shape, 0, model->network.rotary);
+    fr_rope_read(s, shape, model->long_rope, model->network.rotary);
     model->head.embedded = shape->vocabulary;
 }
 

@@ -66,7 +66,7 @@ static void read_layer(fr_model *model, fr_binder *binder)
     fr_settings *s = binder->settings;
     fr_shape *shape = &model->shape;
     const fr_model *target = model->head.target;
-    if (fr_model_read_shape(model, s, target->shape.vocabulary, 0) != FR_OK) return;
+    if (fr_model_read_shape(model, s, target->shape.vocabulary) != FR_OK) return;
     fr_head_check_target(model, s, shape->layers, shape->width, shape->vocabulary);
     keep_one_layer(shape);
     fr_shape_check(s, shape);

@@ -5,7 +5,7 @@
  * be less work for a long prompt, but it rounds differently. */
 #include "model/attention.h"
 
-/* These two norms ignore the model's own epsilon. */
+/* As in DeepSeek's code and transformers, these two norms ignore the model's own epsilon. */
 static const float LATENT_EPSILON = 1e-6F;
 
 /* Each head's rows of a tensor, as a matrix. */

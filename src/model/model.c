@@ -11,6 +11,8 @@
 #include "model/budget.h"
 #include "model/generation.h"
 #include "model/metadata.h"
+#include "model/ollama.h"
+#include "model/unread.h"
 #include "tokenizer/tokenizer.h"
 
 static const fr_model_options DEFAULTS = {.size = sizeof DEFAULTS, .gpu_layers = -1};
@@ -27,8 +29,24 @@ static fr_status read_kv_type(const char *name, fr_kv_type *type, fr_error *erro
     return fr_fail(error, FR_ERR_ARGUMENT, "unknown KV type '%s': expected f16 or q8_0", name);
 }
 
-fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t embedded,
-                              size_t context)
+static fr_status read_longrope(const char *name, bool *long_rope, fr_error *error)
+{
+    *long_rope = name && strcmp(name, "long") == 0;
+    if (!name || *long_rope || strcmp(name, "short") == 0) return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT, "longrope is '%s', expected short or long", name);
+}
+
+fr_status fr_model_check_text(const fr_model *model, size_t count, fr_error *error)
+{
+    const int32_t longest = model->info.longrope_context;
+    if (!longest || count <= (size_t)longest) return FR_OK;
+    return fr_fail(error, FR_ERR_LIMIT,
+                   "the text needs %zu tokens, but LongRoPE's short frequencies hold for %d; "
+                   "--longrope long takes those for a longer context",
+                   count, longest);
+}
+
+fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t embedded)
 {
     model->family = fr_family_find(settings, &model->arena);
     if (!model->family) return settings->status;
@@ -39,7 +57,17 @@ fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t emb
     model->family->describe(settings, shape);
     FR_TRY(settings->status);
     fr_shape_check(settings, shape);
-    fr_rope_read(settings, shape, context, model->network.rotary);
+    fr_rope_read(settings, shape, model->long_rope, model->network.rotary);
+    return settings->status;
+}
+
+/* A head may leave settings unread, since its guesses cannot change an answer. */
+static fr_status read_whole_shape(fr_model *model, fr_settings *settings, size_t embedded)
+{
+    fr_settings_log log = {0};
+    settings->log = &log;
+    if (fr_model_read_shape(model, settings, embedded) == FR_OK) fr_refuse_unread(settings);
+    settings->log = NULL;
     return settings->status;
 }
 
@@ -71,7 +99,6 @@ static void split_layers(fr_model *model, int32_t gpu_layers, fr_settings *setti
 
 static fr_status read_structure(fr_model *model, const fr_model_options *options, fr_error *error)
 {
-    const size_t context = (size_t)FR_MAX(0, options->context);
     const fr_checkpoint *checkpoint = model->checkpoint;
     fr_settings settings = fr_settings_of(checkpoint, error);
     const double version =
@@ -81,13 +108,14 @@ static fr_status read_structure(fr_model *model, const fr_model_options *options
                          "its format version is %g, but this release reads up to %d", version,
                          FR_FORMAT_VERSION);
     }
+    fr_refuse_ollama_dialect(&settings);
     if (fr_head_kind_of(checkpoint)) {
         fr_settings_fail(&settings, FR_ERR_ARGUMENT,
                          "this is a head, which only guesses for a model: give it as the draft "
                          "model (-md)");
     }
     const fr_tensor *embedding = fr_find(&settings, fr_at(FR_ROLE_EMBEDDING, 0));
-    FR_TRY(fr_model_read_shape(model, &settings, embedding ? embedding->shape[1] : 1, context));
+    FR_TRY(read_whole_shape(model, &settings, embedding ? embedding->shape[1] : 1));
     split_layers(model, options->gpu_layers, &settings);
     FR_TRY(settings.status);
 
@@ -155,6 +183,9 @@ void fr_model_describe(fr_model *model)
                                                           : shape->stated_expert_width);
     info->vocabulary = (int32_t)shape->vocabulary;
     info->trained_context = (int32_t)shape->trained_context;
+    const size_t longest = model->head.kind ? 0 : model->network.rotary[0].longest_text;
+    info->longrope_context = (int32_t)longest;
+    if (longest) info->default_context = FR_MIN(info->default_context, info->longrope_context);
     info->has_mtp = !model->head.kind && fr_has_mtp(checkpoint);
     describe_weights(model);
 }
@@ -180,6 +211,7 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     model->info.threads = options->threads ? options->threads : (int32_t)fr_machine_read("").cores;
     if (options->quant) FR_TRY(fr_recipe_find(options->quant, &model->recipe, error));
     FR_TRY(read_kv_type(options->kv_type, &model->kv.type, error));
+    FR_TRY(read_longrope(options->longrope, &model->long_rope, error));
     FR_TRY(fr_weights_create(options->cpu_tier, &model->weights, error));
 
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
@@ -222,7 +254,7 @@ static fr_status check_folder(fr_model *model, const char *path, fr_error *error
         fr_read_eagle_shape(model, &settings, 1);
         return settings.status;
     }
-    FR_TRY(fr_model_read_shape(model, &settings, FR_MAX_VOCABULARY, 0));
+    FR_TRY(read_whole_shape(model, &settings, FR_MAX_VOCABULARY));
 
     char *tokenizer = fr_path_join(path, "tokenizer.json");
     if (!tokenizer) return fr_fail_memory(error);

@@ -13,6 +13,7 @@ struct fr_model {
     const fr_json *sampling; /* holds what it recommends, under GGUF's general.sampling.* keys */
     fr_weights *weights;
     const fr_recipe *recipe; /* that they are quantised by, or NULL */
+    bool long_rope;          /* it takes LongRoPE's long factors, if it has any */
     bool loaded;             /* false if it was only described */
 
     fr_arena arena;
@@ -35,9 +36,11 @@ fr_status fr_model_check_folder(const char *path, fr_error *error);
 /* The same from the header of a GGUF file that will have `size` bytes, or of its first part. */
 fr_status fr_model_check_start(const char *path, uint64_t size, fr_error *error);
 
+/* Refuses a text of so many tokens if the model's RoPE does not reach that far. */
+fr_status fr_model_check_text(const fr_model *model, size_t count, fr_error *error);
+
 /* The steps of opening that heads share. The first finds the family, its shape and its rotary
- * tables; `embedded` is as for fr_shape_read, and `context` as for fr_rope_read. */
-fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t embedded,
-                              size_t context);
+ * tables; `embedded` is as for fr_shape_read. */
+fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t embedded);
 void fr_model_describe(fr_model *model);
 fr_status fr_model_load(fr_model *model, const fr_model_options *options, fr_error *error);

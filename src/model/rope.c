@@ -9,6 +9,7 @@
 static const fr_key FACTOR = {"rope.scaling.factor", "factor"};
 static const fr_key ORIGINAL_CONTEXT = {"rope.scaling.original_context_length",
                                         "original_max_position_embeddings"};
+static const fr_key WINDOW_BASE = {"rope.freq_base_swa", "rope_local_base_freq"};
 
 static const float STILL = 1e30F;
 static const float FASTEST = 2; /* radians a position; LongRoPE may speed a pair up a little */
@@ -83,7 +84,7 @@ static void scale_yarn(fr_settings *s, const fr_shape *shape, fr_rope_table *tab
     const double magnitude =
         above > 0 && below > 0 ? (1 + above * growth) / (1 + below * growth) : 1 + growth;
     table->rope.magnitude = (float)fr_setting_number(
-        s, (fr_key){"rope.scaling.yarn_attn_factor", "attention_factor"}, magnitude);
+        s, (fr_key){NULL, "attention_factor"}, magnitude);
 
     /* llama.cpp takes only the factor and the original context from a Llama model's keys. */
     if (whole_pairs && many == 32 && few == 1 && table->rope.magnitude == (float)(1 + growth)) {
@@ -129,14 +130,14 @@ static void scale_proportional(fr_settings *s, fr_rope_table *table)
 }
 
 /* transformers changes factors as a text grows, so that its results depend on how the text was cut
- * into passes. Here the context decides, once. */
-static bool needs_long_factors(fr_settings *s, const fr_shape *shape, size_t context)
+ * into passes. Here the caller chooses, and the short ones hold only within the original context. */
+static void limit_text(fr_settings *s, bool long_set, fr_rope_table *table)
 {
-    const double original = fr_setting_number(s, ORIGINAL_CONTEXT, 0);
-    return (double)(context ? context : shape->trained_context) > original;
+    const size_t original = fr_setting_count(s, ORIGINAL_CONTEXT, 0, FR_MAX_CONTEXT);
+    table->longest_text = long_set ? 0 : original;
 }
 
-static void scale_longrope(fr_settings *s, const fr_shape *shape, size_t context,
+static void scale_longrope(fr_settings *s, const fr_shape *shape, bool long_set,
                            fr_rope_table *table)
 {
     static const char *const NAMES[] = {"short_factor", "long_factor"};
@@ -151,10 +152,11 @@ static void scale_longrope(fr_settings *s, const fr_shape *shape, size_t context
         for (size_t i = 0; i < list->count; i++)
             scaling->sets[set][i] = (float)fr_json_number(&list->items[i], 0);
     }
-    memcpy(scaling->divisors, scaling->sets[needs_long_factors(s, shape, context)],
+    memcpy(scaling->divisors, scaling->sets[long_set],
            sizeof scaling->divisors);
     divide(table);
     scaling->has_two_sets = true;
+    limit_text(s, long_set, table);
 
     const double original = FR_MAX(2, fr_setting_number(s, ORIGINAL_CONTEXT, 0));
     scaling->original_context = (uint32_t)FR_MIN(original, UINT32_MAX);
@@ -164,18 +166,19 @@ static void scale_longrope(fr_settings *s, const fr_shape *shape, size_t context
         (float)fr_setting_number(s, (fr_key){NULL, "attention_factor"}, magnitude);
 }
 
-static const fr_tensor *find_divisors(fr_settings *s, const fr_shape *shape, size_t context)
+static const fr_tensor *find_divisors(fr_settings *s, bool long_set, fr_rope_table *table)
 {
     const fr_tensor *long_factors = fr_checkpoint_find(s->checkpoint, FR_ROPE_LONG_DIVISORS);
     if (!long_factors) return fr_checkpoint_find(s->checkpoint, FR_ROPE_DIVISORS);
-    if (needs_long_factors(s, shape, context)) return long_factors;
+    limit_text(s, long_set, table);
+    if (long_set) return long_factors;
     const fr_tensor *short_factors = fr_checkpoint_find(s->checkpoint, FR_ROPE_SHORT_DIVISORS);
     if (!short_factors)
         fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s is missing", FR_ROPE_SHORT_DIVISORS);
     return short_factors;
 }
 
-static void apply_scaling(fr_settings *s, const fr_shape *shape, size_t context,
+static void apply_scaling(fr_settings *s, const fr_shape *shape, bool long_set,
                           fr_rope_table *table)
 {
     const fr_json *kind = fr_setting(s, (fr_key){"rope.scaling.type", "rope_type"});
@@ -185,7 +188,7 @@ static void apply_scaling(fr_settings *s, const fr_shape *shape, size_t context,
     const char *name = fr_json_string(kind, "linear");
     /* Early Phi-3 folders call it "su" or "yarn". */
     if (strcmp(name, "longrope") == 0 || fr_setting(s, (fr_key){NULL, "long_factor"})) {
-        if (!fr_is_gguf(s)) scale_longrope(s, shape, context, table);
+        if (!fr_is_gguf(s)) scale_longrope(s, shape, long_set, table);
     } else if (strcmp(name, "linear") == 0) {
         const double old_spelling = fr_setting_number(s, (fr_key){"rope.scale_linear", NULL}, 1);
         const bool required = kind && !fr_is_gguf(s);
@@ -206,7 +209,7 @@ static void apply_scaling(fr_settings *s, const fr_shape *shape, size_t context,
         (float)fr_setting_number(s, (fr_key){"rope.scaling.attn_factor", NULL}, 1);
     if (!fr_is_gguf(s)) return;
     table->scaling.needs_divisors = false; /* its keys say the rest */
-    const fr_tensor *divisors = find_divisors(s, shape, context);
+    const fr_tensor *divisors = find_divisors(s, long_set, table);
     if (divisors) divide_by_tensor(s, divisors, table);
 }
 
@@ -248,12 +251,12 @@ static bool start_table(fr_settings *s, const fr_shape *shape, bool in_windows, 
     return true;
 }
 
-static void read_table(fr_settings *s, const fr_shape *shape, bool in_windows, size_t context,
+static void read_table(fr_settings *s, const fr_shape *shape, bool in_windows, bool long_set,
                        fr_rope_table *table)
 {
     const double base = fr_setting_number(s, (fr_key){"rope.freq_base", "rope_theta"}, 10000);
     if (!start_table(s, shape, in_windows, base, table)) return;
-    apply_scaling(s, shape, context, table);
+    apply_scaling(s, shape, long_set, table);
     for (size_t i = 0; i < table->rope.pairs; i++) {
         if (table->frequencies[i] >= 0 && table->frequencies[i] <= FASTEST) continue;
         fr_settings_fail(s, FR_ERR_MALFORMED,
@@ -262,26 +265,43 @@ static void read_table(fr_settings *s, const fr_shape *shape, bool in_windows, s
     }
 }
 
+static const fr_json *window_group(const fr_settings *s)
+{
+    return fr_json_get(fr_setting(s, (fr_key){NULL, "rope_parameters"}), "sliding_attention");
+}
+
+/* For families whose layers all share one table. */
+static void check_window_base(fr_settings *s, const fr_shape *shape, double base)
+{
+    const double stated = fr_setting_number(s, WINDOW_BASE, base);
+    const double own = fr_json_number(fr_json_get(window_group(s), "rope_theta"), stated);
+    if (!shape->window || own == base) return;
+    fr_settings_fail(s, FR_ERR_UNSUPPORTED,
+                     "the setting %s gives windowed layers a RoPE base of their own, which is not "
+                     "supported in a %s model",
+                     own == stated ? fr_key_name(s, WINDOW_BASE).text : "sliding_attention",
+                     s->architecture);
+}
+
 /* A newer config.json gives the windowed layers a group of settings. Otherwise they have a base,
  * and no scaling. */
-static void read_window_table(fr_settings *s, const fr_shape *shape, size_t context,
+static void read_window_table(fr_settings *s, const fr_shape *shape, bool long_set,
                               fr_rope_table *table)
 {
-    const fr_json *groups = fr_setting(s, (fr_key){NULL, "rope_parameters"});
-    const fr_json *group = fr_json_get(groups, "sliding_attention");
+    const double base = fr_setting_number(s, WINDOW_BASE, 10000);
+    const fr_json *group = window_group(s);
     if (!group) {
-        const fr_key base = {"rope.freq_base_swa", "rope_local_base_freq"};
-        start_table(s, shape, true, fr_setting_number(s, base, 10000), table);
+        start_table(s, shape, true, base, table);
         return;
     }
     fr_settings own = *s;
     memset(own.scopes, 0, sizeof own.scopes);
     own.scopes[FR_SCOPE_ROPE] = group;
-    read_table(&own, shape, true, context, table);
+    read_table(&own, shape, true, long_set, table);
     s->status = own.status;
 }
 
-void fr_rope_read(fr_settings *s, const fr_shape *shape, size_t context, fr_rope_table tables[2])
+void fr_rope_read(fr_settings *s, const fr_shape *shape, bool long_set, fr_rope_table tables[2])
 {
     static const char *const GROUPS[] = {"rope_scaling", "rope_parameters"};
     for (size_t i = 0; i < FR_COUNT_OF(GROUPS); i++) {
@@ -289,6 +309,10 @@ void fr_rope_read(fr_settings *s, const fr_shape *shape, size_t context, fr_rope
         if (group && group->kind != FR_JSON_OBJECT)
             fr_settings_fail(s, FR_ERR_MALFORMED, "the setting %s is not an object", GROUPS[i]);
     }
-    read_table(s, shape, false, context, &tables[0]);
-    if (shape->rope.own_in_windows) read_window_table(s, shape, context, &tables[1]);
+    read_table(s, shape, false, long_set, &tables[0]);
+    if (shape->rope.own_in_windows) {
+        read_window_table(s, shape, long_set, &tables[1]);
+    } else if (s->status == FR_OK) {
+        check_window_base(s, shape, tables[0].base);
+    }
 }

@@ -27,9 +27,10 @@ typedef struct fr_rope_table {
     float frequencies[FR_MAX_HEAD_SIZE / 2];
     double base;
     fr_rope_scaling scaling;
+    size_t longest_text; /* that LongRoPE's short factors hold for; otherwise 0 */
 } fr_rope_table;
 
-/* The second table is filled only if windowed layers have their own. `context` is what engines will
- * ask for, or 0 for the trained one; it chooses between LongRoPE's two sets of factors. */
-void fr_rope_read(fr_settings *settings, const fr_shape *shape, size_t context,
+/* The second table is filled only if windowed layers have their own. `long_set` chooses between
+ * LongRoPE's two sets of factors. */
+void fr_rope_read(fr_settings *settings, const fr_shape *shape, bool long_set,
                   fr_rope_table tables[2]);

@@ -1,5 +1,6 @@
 #include "model/settings.h"
 
+#include <assert.h>
 #include <float.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,13 +39,27 @@ fr_key_text fr_key_name(const fr_settings *settings, fr_key key)
     return name;
 }
 
+bool fr_setting_was_read(const fr_settings *settings, const fr_json *value)
+{
+    for (size_t i = 0; i < settings->log->count; i++) {
+        if (settings->log->values[i] == value) return true;
+    }
+    return false;
+}
+
 const fr_json *fr_setting(const fr_settings *settings, fr_key key)
 {
     const fr_key_text name = fr_key_name(settings, key);
-    const fr_json *value = NULL;
-    for (size_t i = 0; name.text[0] && !value && i < FR_SCOPES; i++)
-        value = fr_json_get(settings->scopes[i], name.text);
-    return value;
+    fr_settings_log *log = settings->log;
+    const fr_json *first = NULL;
+    for (size_t i = 0; name.text[0] && i < FR_SCOPES; i++) {
+        const fr_json *value = fr_json_get(settings->scopes[i], name.text);
+        if (!first) first = value;
+        if (!value || !log || fr_setting_was_read(settings, value)) continue;
+        assert(log->count < FR_COUNT_OF(log->values));
+        log->values[log->count++] = value;
+    }
+    return first;
 }
 
 fr_tensor_name fr_spell(const fr_settings *settings, fr_place place, size_t index)

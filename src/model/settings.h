@@ -16,12 +16,19 @@ typedef enum fr_scope {
     FR_SCOPES,
 } fr_scope;
 
+/* The values that were looked up. There is room for every key that we know, in every scope. */
+typedef struct fr_settings_log {
+    const fr_json *values[1024];
+    size_t count;
+} fr_settings_log;
+
 typedef struct fr_settings {
     const fr_checkpoint *checkpoint;
     const char *architecture;
     const char *root;  /* of the language model's tensor names, in a folder */
     const char *block; /* or NULL; where a head's tensors are, which then stands for every layer */
     const fr_json *scopes[FR_SCOPES];
+    fr_settings_log *log; /* or NULL */
     fr_status status;
     fr_error *error;
 } fr_settings;
@@ -45,8 +52,10 @@ typedef struct fr_key_text {
 
 fr_key_text fr_key_name(const fr_settings *settings, fr_key key);
 
-/* NULL when absent. */
+/* NULL when absent. A setting that is looked up counts as obeyed: see unread.h. */
 const fr_json *fr_setting(const fr_settings *settings, fr_key key);
+
+bool fr_setting_was_read(const fr_settings *settings, const fr_json *value);
 
 /* A whole number from 1 to `most`. A fallback of 0 makes it required. */
 size_t fr_setting_count(fr_settings *settings, fr_key key, size_t fallback, size_t most);

@@ -7,6 +7,9 @@
 
 enum { MAX_HEADS = 1024 };
 
+static const fr_key WINDOW = {"attention.sliding_window", "sliding_window"};
+static const fr_key USES_WINDOWS = {NULL, "use_sliding_window"};
+
 static void refuse_what_we_lack(fr_settings *s)
 {
     if (fr_setting_flag(s, (fr_key){NULL, "mlp_bias"}, false)) {
@@ -28,10 +31,9 @@ static void refuse_what_we_lack(fr_settings *s)
     }
 }
 
-static fr_activation read_activation(fr_settings *s)
+static fr_activation read_activation(fr_settings *s, const char *key)
 {
-    const fr_json *given = fr_setting(s, (fr_key){NULL, "hidden_activation"});
-    if (!given) given = fr_setting(s, (fr_key){NULL, "hidden_act"});
+    const fr_json *given = fr_setting(s, (fr_key){NULL, key});
     const char *name = fr_json_string(given, "silu");
     if (strcmp(name, "gelu_pytorch_tanh") == 0) return FR_GELU;
     if (strcmp(name, "silu") != 0 && strcmp(name, "swish") != 0) {
@@ -72,7 +74,11 @@ static fr_layer_shape read_layer(fr_settings *s, const fr_shape *shape, size_t i
 fr_shape fr_shape_read(fr_settings *s, size_t embedded, fr_arena *arena)
 {
     refuse_what_we_lack(s);
-    fr_shape shape = {.activation = read_activation(s),
+    /* Gemma has a name of its own for it, and a leftover under the usual one. */
+    const char *own = "hidden_activation";
+    const bool usual = !fr_json_get(s->scopes[FR_SCOPE_DEFAULTS], own) &&
+                       fr_setting(s, (fr_key){NULL, "hidden_act"});
+    fr_shape shape = {.activation = read_activation(s, usual ? "hidden_act" : own),
                       .embedding_scale = 1,
                       .residual_scale = 1,
                       .logit_scale = 1};
@@ -87,6 +93,8 @@ fr_shape fr_shape_read(fr_settings *s, size_t embedded, fr_arena *arena)
     /* config.json may leave out a default, but GGUF has none. */
     shape.norm_epsilon = (float)fr_setting_number(
         s, (fr_key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"}, fr_is_gguf(s) ? 0 : 1e-6);
+
+    if (!fr_setting_flag(s, USES_WINDOWS, true)) fr_setting(s, WINDOW); /* idle in any family */
 
     shape.layer = fr_arena_alloc(arena, shape.layers, sizeof *shape.layer);
     if (!shape.layer) fr_settings_fail_memory(s);
@@ -119,10 +127,9 @@ bool fr_layer_has_type(fr_settings *s, const fr_shape *shape, size_t layer, cons
 void fr_shape_read_windows(fr_settings *s, fr_shape *shape, size_t period)
 {
     const fr_key pattern = {"attention.sliding_window_pattern", "sliding_window_pattern"};
-    if (!fr_setting_flag(s, (fr_key){NULL, "use_sliding_window"}, true)) return;
-    shape->window = fr_setting_or_zero(s, (fr_key){"attention.sliding_window", "sliding_window"},
-                                       FR_MAX_CONTEXT);
     const bool periodic = fr_json_is(fr_setting(s, pattern), FR_JSON_NUMBER);
+    if (!fr_setting_flag(s, USES_WINDOWS, true)) return;
+    shape->window = fr_setting_or_zero(s, WINDOW, FR_MAX_CONTEXT);
     if (periodic) period = fr_setting_or_zero(s, pattern, FR_MAX_LAYERS);
     for (size_t i = 0; shape->window && i < shape->layers; i++) {
         shape->layer[i].windowed = fr_layer_has_type(s, shape, i, periodic ? NULL : pattern.gguf,

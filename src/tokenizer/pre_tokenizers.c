@@ -29,8 +29,8 @@
     "\\p{Han}+|" CASED_WORDS(KIMI_UPPER, KIMI_LOWER, CONTRACTION "?") "|\\p{N}{1,3}" SYMBOLS \
     "[\\r\\n]*|" WHITESPACE
 
-/* Threes, counted from a number's end. */
-#define THOUSANDS "\\p{N}{1,3}(?=(?:\\p{N}{3})*+(?!\\p{N}))"
+/* Threes, counted from a number's end. Only the first group looks ahead, which keeps it linear. */
+#define THOUSANDS "(?<!\\p{N})\\p{N}{1,2}(?=(?:\\p{N}{3})*+(?!\\p{N}))|\\p{N}{3}"
 #define BLOOM_PATTERN " ?[^(\\s|.,!?…。，、।۔،)]+"
 
 #define HAN_AND_KANA "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+"
@@ -89,7 +89,7 @@ static const fr_pre_tokenizer pre_tokenizers[] = {
      .whole_words = true,
      .adds_bos = true},
     {.names = {"tekken-num3"},
-     .patterns = {CASED_PATTERN("", THOUSANDS)},
+     .patterns = {CASED_PATTERN("", "\\p{N}+"), THOUSANDS},
      .whole_words = true,
      .adds_bos = true},
     {.names = {"deepseek-v3", "joyai-llm", "hunyuan-dense"},

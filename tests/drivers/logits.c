@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "engine/probe.h"
+#include "model/model.h"
 
 enum { PASS_ROWS = 50, MOST_BYTES = 1 << 20, MOST_LORAS = 4 };
 
@@ -40,6 +41,12 @@ int main(int argc, char **argv)
     fr_model *model = NULL;
     fr_status status = fr_read_bytes(NULL, MOST_BYTES, &ids, &error);
     if (status == FR_OK) status = fr_model_open(argv[1], &options, &model, &error);
+    /* Like transformers, it takes LongRoPE's long factors for a text that needs them. */
+    if (status == FR_OK && fr_model_check_text(model, ids.size / sizeof(fr_token), NULL) != FR_OK) {
+        fr_model_close(model);
+        options.longrope = "long";
+        status = fr_model_open(argv[1], &options, &model, &error);
+    }
     for (int i = 3; status == FR_OK && i + 1 < argc && lora_count < MOST_LORAS; i += 2) {
         fr_lora *lora = NULL;
         status = fr_lora_open(model, argv[i], &lora, &error);

@@ -49,11 +49,23 @@ static void scale_scores(fr_settings *s, fr_shape *shape)
     if (fr_is_gguf(s)) shape->rope.mscale = shape->rope.mscale_all_dim = all_dim;
 }
 
+/* Mistral Large 3 sharpens its attention as Ministral 3 does. */
+static void grow_scores(fr_settings *s, fr_shape *shape)
+{
+    shape->score_growth = (float)fr_setting_amount(s, (fr_key){"attention.temperature_scale", NULL});
+    if (shape->score_growth == 0) return;
+    const size_t original = fr_setting_or_zero(
+        s, (fr_key){"rope.scaling.original_context_length", NULL}, FR_MAX_CONTEXT);
+    shape->score_period = fr_setting_count(s, (fr_key){"attention.temperature_length", NULL},
+                                           original, FR_MAX_CONTEXT);
+}
+
 void fr_describe_deepseek(fr_settings *s, fr_shape *shape)
 {
     shape->rope.adjacent = fr_setting_flag(s, (fr_key){NULL, "rope_interleave"}, true);
     size_heads(s, shape);
     scale_scores(s, shape);
+    grow_scores(s, shape);
 
     /* Some files do not name their router's function. Only the sigmoid one has this bias. */
     bool routed = false;

@@ -6,7 +6,7 @@
 
 static void describe_gemma(fr_settings *s, fr_shape *shape, size_t window_period)
 {
-    shape->activation = FR_GELU;
+    if (fr_is_gguf(s)) shape->activation = FR_GELU;
     shape->post_norms = true;
     shape->embedding_scale = sqrtf((float)shape->width);
     shape->logit_cap =
@@ -97,7 +97,7 @@ static void add_experts(fr_settings *s, fr_shape *shape)
                         fr_setting_or_zero(s, (fr_key){"expert_count", NULL}, FR_MAX_EXPERTS);
     if (!routed) return;
     shape->mixture =
-        fr_mixture_rules_read(s, (fr_mixture_rules){.renormalise = true, .activation = FR_GELU});
+        fr_mixture_rules_read(s, (fr_mixture_rules){.renormalise = true, .activation = shape->activation});
     for (size_t i = 0; i < shape->layers; i++) {
         shape->layer[i].routed = true;
         if (shape->layer[i].ffn_width) continue;

@@ -4,6 +4,9 @@
 void fr_describe_llama(fr_settings *s, fr_shape *shape)
 {
     fr_shape_read_windows(s, shape, 0);
+    shape->rope.mscale = fr_is_gguf(s); /* Mistral's files state only YaRN's other setting */
+    shape->rope.mscale_all_dim =
+        fr_setting_amount(s, (fr_key){"rope.scaling.yarn_log_multiplier", NULL});
     if (fr_setting_or_zero(s, (fr_key){"expert_count", "num_local_experts"}, FR_MAX_EXPERTS))
         fr_shape_read_mixture(s, shape, (fr_mixture_rules){.renormalise = true},
                               false); /* Mixtral */
@@ -19,9 +22,6 @@ void fr_describe_ministral3(fr_settings *s, fr_shape *shape)
     shape->score_growth = (float)fr_setting_amount(s, growth);
     if (shape->score_growth != 0)
         shape->score_period = fr_setting_count(s, period, 0, FR_MAX_CONTEXT);
-    shape->rope.mscale = fr_is_gguf(s);
-    shape->rope.mscale_all_dim =
-        fr_setting_amount(s, (fr_key){"rope.scaling.yarn_log_multiplier", NULL});
 }
 
 /* Some layers have no RoPE, and only those may have a window. */

@@ -27,7 +27,9 @@ void fr_describe_qwen3_moe(fr_settings *s, fr_shape *shape)
 {
     fr_shape_read_windows(s, shape, 0);
     shape->qk_norms = true;
-    fr_shape_read_mixture(s, shape, (fr_mixture_rules){.renormalise = fr_is_gguf(s)}, true);
+    const fr_key as_ollama_says = {"norm_top_k_prob", NULL};
+    const bool renormalise = fr_setting_flag(s, as_ollama_says, fr_is_gguf(s));
+    fr_shape_read_mixture(s, shape, (fr_mixture_rules){.renormalise = renormalise}, true);
 }
 
 /* On text, its three axes of position are equal, which leaves plain RoPE. */
