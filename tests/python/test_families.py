@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from family_models import FAMILIES, FOLDERS_ONLY, FULL, ORIGINAL, SLIDING, TOKENS
+from family_models import FAMILIES, FOLDERS_ONLY, FULL, SLIDING, TOKENS
 from model_support import Gguf, edit_json, edit_tensors, relative_error
 
 F16_ROUNDING = 0.005  # of the keys and values
@@ -61,6 +61,7 @@ def test_quantising_while_loading(forerun, sample, tmp_path, name):
     (tmp_path / "text").write_text(support.TEXT)
     folder = sample(name).folder
     flags = ["-m", folder, "--kl-base", folder, "-f", tmp_path / "text", "-c", 64, "--chunks", 1]
+    flags += ["--longrope", "long"]
     most = 0.15 if "experts" in str(sample(name).model) else 0.02  # rounding changes some routes
     assert 0 < forerun.json("perplexity", *flags, "--quant", "q8_0", "-t", 1)["kl_mean"] < most
 
@@ -193,22 +194,6 @@ def test_gemma3_27b_is_known_by_its_depth(forerun, tmp_path):
     path = forerun.quantize(families.save(model, tmp_path), "f32", tmp_path / "f32.gguf")
     expected = support.reference_logits(model, TOKENS[:20])
     assert relative_error(forerun.logits(path, TOKENS[:20]), expected) < F16_ROUNDING
-
-
-def test_longrope_follows_the_context(forerun, sample, tmp_path):
-    """transformers takes the short factors for a text within the original length."""
-    own = sample("phi4-mini")
-    for path in (own.folder, forerun.quantize(own.folder, "f32", tmp_path / "f32.gguf")):
-        errors = []
-        for context in (ORIGINAL, ORIGINAL + 1):
-            flags = ["--raw", "-p", support.TEXT[:100], "-n", 8, "--temp", 0, "-c", context]
-            answer = forerun.json("run", "-m", path, *flags)
-            tokens = support.tokenizer().encode(support.TEXT[:100]).ids + answer["tokens"]
-            logprobs = support.log_softmax(support.reference_logits(own.model, tokens))
-            count = len(answer["tokens"])
-            expected = logprobs[np.arange(-count - 1, -1), answer["tokens"]]
-            errors.append(np.abs(expected - answer["logprobs"]).max())
-        assert errors[0] < 0.02 < 0.2 < errors[1]
 
 
 OLDER_SPELLINGS = {
