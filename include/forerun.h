@@ -293,9 +293,9 @@ typedef struct fr_model_info {
                                     kv_bytes_per_token leaves out */
     bool has_mtp;                /* its files have a layer for multi-token prediction */
     int32_t gpu_layers;
-    const char *device;     /* the GPU's name, or NULL */
-    uint64_t device_bytes;  /* what the weights take there, a cache of experts included */
-    uint64_t device_budget; /* for those, KV and drafters */
+    const char *device;       /* the GPU's name, or NULL */
+    uint64_t device_bytes;    /* what the weights take there, a cache of experts included */
+    uint64_t device_budget;   /* for those, KV and drafters */
     int32_t longrope_context; /* the longest text, under LongRoPE's short frequencies; or 0 */
 } fr_model_info;
 

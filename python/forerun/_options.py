@@ -23,7 +23,7 @@ class Lora:
 
 
 class ModelOptions(TypedDict, total=False):
-    """Only `quant`, `kv_type`, `longrope`, `verify` and the chat's settings can change an answer."""
+    """Only `quant`, `kv_type`, `longrope`, `verify` and the chat's settings change an answer."""
 
     quant: str | None
     """Quantise float weights while loading: q4_0, q4_k_m, q5_k_m, q6_k or q8_0."""

@@ -240,7 +240,7 @@ static bool is_spare(const fr_binder *binder, const char *name)
     if (after(name, "rope_freqs.") || after(name, "rope_factors_") || strstr(name, ".rotary_emb."))
         return true;
     if (fr_is_gguf(s) && (has_suffix(name, ".input_scale") || has_suffix(name, ".k_scale") ||
-        has_suffix(name, ".v_scale")))
+                          has_suffix(name, ".v_scale")))
         return true;
     if (!fr_is_gguf(s) && !after(name, s->root) && !strstr(name, "lm_head."))
         return s->scopes[FR_SCOPE_TEXT] || after(name, "mtp.");

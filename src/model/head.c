@@ -88,8 +88,8 @@ void fr_head_bind_output(fr_model *head, fr_binder *binder)
     shape->logit_cap = target->shape.logit_cap;
 }
 
-/* A head takes its target's tier, device, KV type and choice of LongRoPE, since it runs on some of the target's
- * matrices. */
+/* A head takes its target's tier, device, KV type and choice of LongRoPE, since it runs on some of
+ * the target's matrices. */
 static fr_status read_head(fr_model *head, const char *layers, fr_error *error)
 {
     const fr_model *target = head->head.target;

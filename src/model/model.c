@@ -284,7 +284,9 @@ static fr_status check_start(fr_model *model, const char *path, uint64_t size, f
     if (fr_json_number(fr_json_get(keys, "split.count"), 0) > 1) {
         /* The shape depends on tensors that other parts list. */
         fr_settings settings = fr_settings_of(model->checkpoint, error);
-        if (!fr_family_find(&settings, &model->arena)) return settings.status;
+        fr_refuse_ollama_dialect(&settings);
+        fr_family_find(&settings, &model->arena);
+        FR_TRY(settings.status);
         return fr_tokenizer_load(model->checkpoint, &model->tokenizer, error);
     }
     FR_TRY(fr_weights_create(NULL, &model->weights, error));

@@ -33,15 +33,17 @@ static const char *find_unstated_rope(const fr_settings *s)
         return NULL;
     if (!has(s, "rope.freq_base")) return "rope.freq_base";
     const double context = fr_json_number(fr_setting(s, (fr_key){"context_length", NULL}), 0);
-    return context >= SCALED_CONTEXT && !has(s, "rope.scaling.factor") ? "rope.scaling.factor" : NULL;
+    return context >= SCALED_CONTEXT && !has(s, "rope.scaling.factor") ? "rope.scaling.factor"
+                                                                       : NULL;
 }
 
 static void refuse(fr_settings *s, const char *what, const char *name)
 {
-    fr_settings_fail(s, FR_ERR_UNSUPPORTED,
-                     "this is one of Ollama's own conversions (%s %.100s), which this release cannot "
-                     "run; use a GGUF file from llama.cpp's converter, or the model's own folder",
-                     what, name);
+    fr_settings_fail(
+        s, FR_ERR_UNSUPPORTED,
+        "this is one of Ollama's own conversions (%s %.100s), which this release cannot "
+        "run; use a GGUF file from llama.cpp's converter, or the model's own folder",
+        what, name);
 }
 
 void fr_refuse_ollama_dialect(fr_settings *settings)

@@ -83,8 +83,8 @@ static void scale_yarn(fr_settings *s, const fr_shape *shape, fr_rope_table *tab
         fr_json_number(fr_setting(s, (fr_key){NULL, "mscale_all_dim"}), shape->rope.mscale_all_dim);
     const double magnitude =
         above > 0 && below > 0 ? (1 + above * growth) / (1 + below * growth) : 1 + growth;
-    table->rope.magnitude = (float)fr_setting_number(
-        s, (fr_key){NULL, "attention_factor"}, magnitude);
+    table->rope.magnitude =
+        (float)fr_setting_number(s, (fr_key){NULL, "attention_factor"}, magnitude);
 
     /* llama.cpp takes only the factor and the original context from a Llama model's keys. */
     if (whole_pairs && many == 32 && few == 1 && table->rope.magnitude == (float)(1 + growth)) {
@@ -130,7 +130,8 @@ static void scale_proportional(fr_settings *s, fr_rope_table *table)
 }
 
 /* transformers changes factors as a text grows, so that its results depend on how the text was cut
- * into passes. Here the caller chooses, and the short ones hold only within the original context. */
+ * into passes. Here the caller chooses, and the short ones hold only within the original context.
+ */
 static void limit_text(fr_settings *s, bool long_set, fr_rope_table *table)
 {
     const size_t original = fr_setting_count(s, ORIGINAL_CONTEXT, 0, FR_MAX_CONTEXT);
@@ -152,8 +153,7 @@ static void scale_longrope(fr_settings *s, const fr_shape *shape, bool long_set,
         for (size_t i = 0; i < list->count; i++)
             scaling->sets[set][i] = (float)fr_json_number(&list->items[i], 0);
     }
-    memcpy(scaling->divisors, scaling->sets[long_set],
-           sizeof scaling->divisors);
+    memcpy(scaling->divisors, scaling->sets[long_set], sizeof scaling->divisors);
     divide(table);
     scaling->has_two_sets = true;
     limit_text(s, long_set, table);

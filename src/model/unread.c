@@ -30,7 +30,8 @@ static const char GGUF_IDLE_AT_ONE[] =
     "embedding_scale residual_scale logit_scale rope.scaling.yarn_ext_factor "
     "rope.scaling.extrapolation_factor attention.rope_pattern num_loops";
 
-/* transformers also ignores each of these outside its own kind of scaling, and attn_factor in all. */
+/* transformers also ignores each of these outside its own kind of scaling, and attn_factor in all.
+ */
 static const char ROPE_HARMLESS[] =
     "type rope_type rope_theta factor original_max_position_embeddings max_position_embeddings "
     "attention_factor attn_factor beta_fast beta_slow mscale mscale_all_dim truncate finetuned "
@@ -62,10 +63,8 @@ static const struct {
     const char *name;
     const char *usual;
 } NAMED[] = {
-    {"layer_types", "full_attention attention"},
-    {"output_gate_type", "swish silu"},
-    {"position_embedding_type", "rope rotary"},
-    {"norm_type", "rmsnorm rms_norm RMSNorm"},
+    {"layer_types", "full_attention attention"}, {"output_gate_type", "swish silu"},
+    {"position_embedding_type", "rope rotary"},  {"norm_type", "rmsnorm rms_norm RMSNorm"},
     {"normalization_function", "rmsnorm"},
 };
 
@@ -98,7 +97,8 @@ static bool lists_word_of(const char *list, const char *name)
 static bool is_all(const fr_json *value, double number)
 {
     if (value->kind != FR_JSON_ARRAY)
-        return fr_json_number(value, fr_json_is(value, FR_JSON_BOOL) ? value->boolean : -1) == number;
+        return fr_json_number(value, fr_json_is(value, FR_JSON_BOOL) ? value->boolean : -1) ==
+               number;
     for (size_t i = 0; i < value->count; i++) {
         if (!is_all(&value->items[i], number)) return false;
     }

@@ -27,7 +27,7 @@
 #define KIMI_LOWER "[^\\p{Lu}\\p{Lt}\\p{N}\\p{P}\\p{S}\\p{Z}\\p{C}\\p{Han}]"
 #define KIMI_PATTERN \
     "\\p{Han}+|" CASED_WORDS(KIMI_UPPER, KIMI_LOWER, CONTRACTION "?") "|\\p{N}{1,3}" SYMBOLS \
-    "[\\r\\n]*|" WHITESPACE
+                                                                      "[\\r\\n]*|" WHITESPACE
 
 /* Threes, counted from a number's end. Only the first group looks ahead, which keeps it linear. */
 #define THOUSANDS "(?<!\\p{N})\\p{N}{1,2}(?=(?:\\p{N}{3})*+(?!\\p{N}))|\\p{N}{3}"
@@ -80,7 +80,8 @@ static const fr_pre_tokenizer pre_tokenizers[] = {
     {.names = {"gpt-4o", "llama4", "kanana2", "talkie", "minimax-m2"},
      .patterns = {CASED_PATTERN(CONTRACTION "?", "\\p{N}{1,3}")}},
     {.names = {"youtu"},
-     .patterns = {"[가-힣ㄱ-ㆎ]+|[！…“”‘’—：；，、-〿︰-﹏]+|[ㄅ-ㄯ]+|" HAN_AND_KANA,
+     .patterns = {"[가-힣ㄱ-ㆎ]+|[！…“”‘’—：；，、-〿︰-﹏]+|[ㄅ-ㄯ]+"
+                  "|" HAN_AND_KANA,
                   CASED_PATTERN(CONTRACTION "?", "\\p{N}")},
      .whole_words = true},
     {.names = {"kimi-k2"}, .patterns = {KIMI_PATTERN}},

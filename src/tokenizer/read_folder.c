@@ -87,7 +87,8 @@ static fr_status read_bad_words(folder_reader *r, const fr_json *words)
         if (word->kind != FR_JSON_ARRAY || word->count != 1) continue;
         fr_token id = 0;
         FR_TRY(fr_pipeline_read_id(r->tokenizer, word->items, "bad_words_ids", &id, r->error));
-        if (!fr_pipeline_is_end(r->tokenizer, id)) FR_TRY(fr_token_list_push(&r->tokenizer->suppressed, id, r->error));
+        if (!fr_pipeline_is_end(r->tokenizer, id))
+            FR_TRY(fr_token_list_push(&r->tokenizer->suppressed, id, r->error));
     }
     return FR_OK;
 }

@@ -22,7 +22,8 @@ static bool is_architecture(const fr_json *metadata, const char *name)
     return strcmp(fr_json_string(fr_json_get(metadata, "general.architecture"), ""), name) == 0;
 }
 
-/* Early converters and Ollama's leave the name out, or say "default", for two known vocabularies. */
+/* Early converters and Ollama's leave the name out, or say "default", for two known vocabularies.
+ */
 static const char *pre_tokenizer_name(const fr_json *metadata)
 {
     enum { LLAMA3_END_OF_TURN = 128009 };

@@ -159,7 +159,9 @@ def test_scaled_matrices_are_refused_as_such(forerun, file_with):
     ranges = {"blk.0.attn_q.input_scale": ONE, "blk.0.attn_k.k_scale": ONE}
     assert forerun.json("info", "-m", file_with("llama", {}, ranges))
     scaled = file_with("llama", {}, ranges | {"blk.0.attn_q.scale": ONE})
-    assert "blk.0.attn_q.scale scales a whole matrix, as in NVFP4" in forerun.refusal("info", "-m", scaled)
+    assert "blk.0.attn_q.scale scales a whole matrix, as in NVFP4" in forerun.refusal(
+        "info", "-m", scaled
+    )
 
 
 def test_yarns_attn_factor_is_ignored_as_in_transformers(forerun, llama_cpp_convert, tmp_path):
@@ -254,7 +256,11 @@ EVERYONES = {
 }
 CLUTTER = {
     "llama": {"is_llama_config": True, "rope_interleaved": False, "layer_norm_eps": 1e-5},
-    "qwen2": {"use_mrope": False, "sliding_window": 131072, "dual_chunk_attention_config": {"a": 1}},
+    "qwen2": {
+        "use_mrope": False,
+        "sliding_window": 131072,
+        "dual_chunk_attention_config": {"a": 1},
+    },
     "phi3": {"interpolate_factor": 1, "full_attn_mod": 1, "lm_head_bias": False},
     "gemma2": {"sliding_window_size": 4096, "hidden_act": "gelu_pytorch_tanh"},
     "gemma3_text": {"sliding_window_pattern": 6, "rope_local_base_freq": 1e4, "rope_theta": 1e6},

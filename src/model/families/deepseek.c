@@ -52,7 +52,8 @@ static void scale_scores(fr_settings *s, fr_shape *shape)
 /* Mistral Large 3 sharpens its attention as Ministral 3 does. */
 static void grow_scores(fr_settings *s, fr_shape *shape)
 {
-    shape->score_growth = (float)fr_setting_amount(s, (fr_key){"attention.temperature_scale", NULL});
+    shape->score_growth =
+        (float)fr_setting_amount(s, (fr_key){"attention.temperature_scale", NULL});
     if (shape->score_growth == 0) return;
     const size_t original = fr_setting_or_zero(
         s, (fr_key){"rope.scaling.original_context_length", NULL}, FR_MAX_CONTEXT);

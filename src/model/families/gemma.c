@@ -96,8 +96,8 @@ static void add_experts(fr_settings *s, fr_shape *shape)
     const bool routed = fr_setting_flag(s, (fr_key){NULL, "enable_moe_block"}, false) ||
                         fr_setting_or_zero(s, (fr_key){"expert_count", NULL}, FR_MAX_EXPERTS);
     if (!routed) return;
-    shape->mixture =
-        fr_mixture_rules_read(s, (fr_mixture_rules){.renormalise = true, .activation = shape->activation});
+    shape->mixture = fr_mixture_rules_read(
+        s, (fr_mixture_rules){.renormalise = true, .activation = shape->activation});
     for (size_t i = 0; i < shape->layers; i++) {
         shape->layer[i].routed = true;
         if (shape->layer[i].ffn_width) continue;
