@@ -50,6 +50,7 @@ def loads() -> list[Load]:
     dry = text | {"n": 256, "n_predict": 4, "dry_multiplier": 1, "dry_sequence_breakers": BREAKERS}
     tops = text | {"n": 7, "n_predict": 100, "n_probs": 1000}
     echo = {"prompt": [100] * 500, "echo": True, "logprobs": 1000, "max_tokens": 0, "stream": True}
+    sorts = text | {"n": 8, "samplers": ["typ_p"] * 32, "typical_p": 0.999999}
     return [
         Load("256 choices with 256 DRY breakers", "/completion", dry, patience_s=3),
         Load("15 MiB in an unknown field", CHAT, PADDED, patience_s=3),
@@ -59,6 +60,7 @@ def loads() -> list[Load]:
         Load(
             "An ambiguous grammar, 8 choices", "/completion", text | {"grammar": AMBIGUOUS, "n": 8}
         ),
+        Load("32 sorts of the vocabulary, 8 choices", "/completion", sorts, patience_s=3),
         Load("256 choices", "/completion", text | {"n": 256, "n_predict": 50}, patience_s=3),
         Load("Four 6 MB prompts", "/completion", {"prompt": "so many words " * 430_000}, 4),
         Load("A word of 15 MiB", "/completion", {"prompt": "a" * (15 << 20)}),

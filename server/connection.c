@@ -89,10 +89,23 @@ static void set_patience(connection *c)
     bufferevent_set_timeouts(c->socket, NULL, &timeout);
 }
 
+/* evhttp itself refuses what is malformed or far too large, and tells only the client. */
+static void log_own_refusal(const connection *c, struct evbuffer *output)
+{
+    char line[64] = "";
+    struct evbuffer_iovec start;
+    if (evbuffer_peek(output, -1, NULL, &start, 1) < 1) return;
+    memcpy(line, start.iov_base, FR_MIN(start.iov_len, sizeof line - 1));
+    line[strcspn(line, "\r")] = '\0';
+    const char *status = strchr(line, ' ');
+    if (status && status[1] >= '4')
+        log_line(c->all->options, "a request that was still arriving:%s", status);
+}
+
 static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *user)
 {
-    (void)change;
     connection *c = user;
+    if (c->arriving.held && change->orig_size == 0) log_own_refusal(c, output);
     if (!c->exchange) return;
     const size_t size = evbuffer_get_length(output);
     c->exchange->backlog = size;

@@ -143,6 +143,7 @@ void end_openai_stream(job *j, void (*open_object)(job *j))
 static fr_text spell(job *j, fr_token token, unsigned flags)
 {
     fr_text bytes;
+    j->out.failed |= j->exchange->quota.cancelled; /* nobody would read the rest */
     if (fr_token_piece(j->tokenizer, token, flags, &bytes, NULL) != FR_OK) j->out.failed = true;
     return bytes;
 }

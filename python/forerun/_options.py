@@ -108,6 +108,8 @@ class Options(TypedDict, total=False):
     """Read the whole prompt, whatever is cached."""
     owner: int | None
     """Only requests with the same one reuse each other's prompts, or draft from their text."""
+    group: int | None
+    """Requests with the same one count as one when seats and pages are shared out."""
 
     temperature: float | None
     top_k: int | None

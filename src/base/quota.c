@@ -30,7 +30,7 @@ size_t fr_quota_most(const fr_quota *quota)
 
 bool fr_quota_take(fr_quota *quota, size_t bytes)
 {
-    if (quota->cancelled) return false;
+    if (quota->cancelled && !quota->running) return false;
     const size_t room = open_to(quota);
     const size_t held = quota->held + bytes;
     if (bytes > room || held > fr_quota_most(quota)) {

@@ -28,7 +28,7 @@ typedef struct fr_quota {
     fr_quota_pool *pool;
     atomic_size_t held;
     atomic_bool running;        /* it may use the eighth of the pool that newcomers cannot */
-    atomic_bool cancelled;      /* it gets nothing more, which soon ends any work for it */
+    atomic_bool cancelled;      /* unless it runs, it gets nothing more, which soon ends its work */
     _Atomic fr_refusal refusal; /* the latest */
 
     /* If not 0, the tokenizer gives up on a large text that has more tokens than this, and leaves

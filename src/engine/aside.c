@@ -11,6 +11,7 @@
 
 enum {
     STEP_WORK = 1 << 18, /* for all guesses, and again for all draws: a few milliseconds each */
+    SLOW_DRAW_MS = 8,
     STACK_BYTES = 8 << 20,
     NAP_NS = 500 * 1000,
 };
@@ -30,10 +31,23 @@ struct fr_aside {
 };
 
 /* With one seat nobody is held up. A caller's own samplers must run on the caller's thread. */
+static bool may_go_aside(const fr_request *request)
+{
+    return !request->chain.options.custom_sampler_count && request->engine->sequences > 1;
+}
+
 static bool is_paced(const fr_request *request)
 {
-    const fr_request_options *o = &request->chain.options;
-    return o->grammar && !o->custom_sampler_count && request->engine->sequences > 1;
+    return request->chain.options.grammar && may_go_aside(request);
+}
+
+bool fr_aside_is_due(const fr_request *request)
+{
+    const fr_engine *engine = request->engine;
+    if (request->draw_ms < FR_MAX(SLOW_DRAW_MS, engine->speculation.unit_ms / 2)) return false;
+    const fr_request *other = engine->queue;
+    while (other && (other->group == request->group || !other->result.running)) other = other->next;
+    return other && may_go_aside(request);
 }
 
 void fr_aside_pace(fr_engine *engine)

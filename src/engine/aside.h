@@ -1,4 +1,4 @@
-/* aside.h - a draw whose grammar needs more work than a step can spare.
+/* aside.h - a draw whose grammar or samplers need more work than a step can spare.
  *
  * It is made again on a thread of its own, from a copy of the logits, while its request sits out
  * the passes. A draw that gives up has changed nothing, so the token is the same either way.
@@ -11,6 +11,9 @@ typedef struct fr_aside fr_aside;
 
 /* Shares out, among the turns with a grammar, the work that the engine's thread will do next. */
 void fr_aside_pace(fr_engine *engine);
+
+/* Whether its last draw was so slow that the next should not even be tried beside other groups. */
+bool fr_aside_is_due(const fr_request *request);
 
 /* Keeps what the draw needs, for the next step to start it. */
 fr_status fr_aside_create(fr_request *request, const float *logits, fr_error *error);

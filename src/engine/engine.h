@@ -26,6 +26,7 @@ struct fr_request {
     bool held;        /* by the caller */
     bool seated;      /* while a step is being scheduled */
     fr_aside *aside;  /* a draw that it waits for, or NULL */
+    double draw_ms;   /* the processor's time for its last draw */
     fr_chain chain;
     size_t max_tokens;
     fr_adapter_set adapters;

@@ -1,5 +1,6 @@
 /* A request from its submission to its last token. */
 #include <string.h>
+#include <time.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
@@ -159,6 +160,13 @@ static bool make_room(fr_request *request)
            fr_guessing_reserve(request);
 }
 
+static double thread_ms(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (double)used.tv_sec * 1e3 + (double)used.tv_nsec / 1e6;
+}
+
 fr_status fr_request_draw(fr_request *request, fr_candidates *scratch, const float *logits,
                           fr_logprob *choice)
 {
@@ -168,7 +176,9 @@ fr_status fr_request_draw(fr_request *request, fr_candidates *scratch, const flo
     const fr_history history = {request->tokens, request->count};
     fr_logprob *top =
         result->top_count ? request->top_logprobs + result->token_count * result->top_count : NULL;
+    const double start = thread_ms();
     const fr_status status = fr_chain_choose(chain, scratch, history, logits, choice, top, error);
+    request->draw_ms = thread_ms() - start;
     if (status == FR_ERR_MALFORMED)
         fr_error_prefix(error, "%s", request->engine->model->checkpoint->path);
     return status == FR_OK ? fr_chain_accept(chain, choice->token, error) : status;
@@ -197,9 +207,9 @@ fr_status fr_request_emit(fr_request *request, const float *logits, fr_error *er
     if (request->max_tokens == 0) return fr_request_add(request, FR_OK, choice, error);
     const double start = fr_now_ms() - request->chain.grammar_ms;
     fr_quota *outer = fr_quota_enter(request->chain.pace.quota);
-    fr_status status = make_room(request)
-                           ? fr_request_draw(request, &request->engine->candidates, logits, &choice)
-                           : fr_fail_memory(&request->failure);
+    fr_status status = make_room(request) ? FR_ERR_CANCELLED : fr_fail_memory(&request->failure);
+    if (status == FR_ERR_CANCELLED && !fr_aside_is_due(request))
+        status = fr_request_draw(request, &request->engine->candidates, logits, &choice);
     if (status == FR_ERR_CANCELLED) status = fr_aside_create(request, logits, &request->failure);
     fr_quota_enter(outer);
     request->result.sample_ms += fr_now_ms() - request->chain.grammar_ms - start;

@@ -30,6 +30,7 @@ static struct {
     fr_engine *engine;
     server *server;
     sem_t ready;
+    sem_t ticks;
 } running;
 
 #define MESSAGES "'messages':[{'role':'user','content':'ok'}]"
@@ -134,9 +135,10 @@ static void on_ready(void *user)
     sem_post(&running.ready);
 }
 
-static void do_nothing(void *user)
+static void tick(void *user)
 {
     (void)user;
+    sem_post(&running.ticks);
 }
 
 static void *serve(void *unused)
@@ -193,15 +195,18 @@ static void serve_all_requests(const fr_model *model, const fr_chat *chat)
         .fixed_seed = true,
         .context = fr_engine_context(running.engine),
         .on_ready = on_ready,
-        .between_steps = do_nothing,
+        .between_steps = tick,
     };
     fr_request_options_init(&running.served.defaults, sizeof running.served.defaults);
     running.served.defaults.max_tokens = 2;
     assert_ok(server_start(&OPTIONS, &running.server, &error));
     sem_init(&running.ready, 0, 0);
+    sem_init(&running.ticks, 0, 0);
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, serve, NULL), 0);
     sem_wait(&running.ready);
+    alarm(PATIENCE_S);
+    sem_wait(&running.ticks); /* an idle server must get the chance to save */
 
     for (size_t i = 0; i < FR_COUNT_OF(REQUESTS); i++)
         sweep_request(REQUESTS[i][0], REQUESTS[i][1]);

@@ -13,10 +13,13 @@
 
 static fr_model *model;
 
-/* Each digit calls for a search through thousands of remainders. */
+/* So ambiguous that a token takes milliseconds by the fortieth. */
 static const char COSTLY[] =
-    "{\"type\":\"array\",\"minItems\":2,\"maxItems\":2,\"items\":{\"type\":"
-    "\"integer\",\"minimum\":1e9,\"maximum\":1e10,\"multipleOf\":49999}}";
+    "root ::= a [\\x01]{999}\n"
+    "a ::= b d | [A-Z] c [A-Z] | [A-Z]\nb ::= c e | [B-Z] d [A-Y] | [B-Y]\n"
+    "c ::= d f | [C-Z] e [A-X] | [C-X]\nd ::= e g | [D-Z] f [A-W] | [D-W]\n"
+    "e ::= f h | [E-Z] g [A-V] | [E-V]\nf ::= g a | [F-Z] h [A-U] | [F-U]\n"
+    "g ::= h b | [G-Z] a [A-T] | [G-T]\nh ::= a c | [H-Z] b [A-S] | [H-S]";
 
 static fr_grammar *compile(const fr_model *m, fr_grammar_kind kind, const char *source)
 {
@@ -52,6 +55,8 @@ static fr_request *submit(fr_engine *engine, uint64_t seed, int32_t length, uint
     options.group = group;
     options.grammar = grammar;
     options.top_logprobs = 2;
+    options.logit_bias = &(fr_logit_bias){TINY_FIRST_BYTE + 1, -100};
+    options.logit_bias_count = 1;
     fr_token prompt[12];
     tiny_prompt(seed, prompt, FR_COUNT_OF(prompt));
     fr_error error;
@@ -142,11 +147,11 @@ static void costly_draws_are_set_aside_with_the_same_bits(void **state)
     static const char *const FAMILIES[] = {"llama", "qwen35+mtp"};
     for (size_t f = 0; f < FR_COUNT_OF(FAMILIES); f++) {
         fr_model *m = tiny_model_open_family(FAMILIES[f], NULL, NULL);
-        fr_grammar *grammar = compile(m, FR_GRAMMAR_JSON_SCHEMA, COSTLY);
+        fr_grammar *grammar = compile(m, FR_GRAMMAR_GBNF, COSTLY);
         fr_engine *engine = open_engine(m, 3, 512);
-        fr_request *costly[] = {submit(engine, 1, 14, 5, grammar),
-                                submit(engine, 2, 14, 5, grammar)};
-        fr_request *plain = submit(engine, 3, 200, 0, NULL);
+        fr_request *costly[] = {submit(engine, 1, 44, 5, grammar),
+                                submit(engine, 2, 44, 5, grammar)};
+        fr_request *plain = submit(engine, 3, 230, 0, NULL);
         size_t overtaken = 0;
         while (fr_engine_busy(engine)) {
             const size_t before = plain->result.token_count;
@@ -156,7 +161,7 @@ static void costly_draws_are_set_aside_with_the_same_bits(void **state)
             overtaken += waited && plain->result.token_count > before;
             /* A head must not lose track of the text. */
             const fr_result *r = &costly[0]->result;
-            if (f == 1 && r->token_count == 8 && !costly[0]->aside)
+            if (f == 1 && r->token_count == 42 && !costly[0]->aside)
                 assert_true(fr_follow_reach(costly[0], SIZE_MAX) + 2 >= costly[0]->count);
         }
         assert_true(overtaken > 0);
@@ -168,15 +173,33 @@ static void costly_draws_are_set_aside_with_the_same_bits(void **state)
     }
 }
 
+static void a_slow_sampler_goes_aside_only_beside_others(void **state)
+{
+    (void)state;
+    for (uint64_t group = 1; group <= 2; group++) {
+        fr_engine *engine = open_engine(model, 2, 256);
+        fr_request *slow = submit(engine, 1, 9, 1, NULL),
+                   *other = submit(engine, 2, 60, group, NULL);
+        step(engine);
+        slow->draw_ms = 1e6;
+        step(engine);
+        assert_int_equal(slow->aside != NULL, group == 2);
+        while (fr_engine_busy(engine)) step(engine);
+        assert_as_alone(model, slow, NULL);
+        fr_request_free(other);
+        fr_engine_free(engine);
+    }
+}
+
 static void a_draw_that_is_aside_can_be_cancelled_and_keeps_to_its_quota(void **state)
 {
     (void)state;
-    fr_grammar *grammar = compile(model, FR_GRAMMAR_JSON_SCHEMA, COSTLY);
+    fr_grammar *grammar = compile(model, FR_GRAMMAR_GBNF, COSTLY);
     fr_engine *engine = open_engine(model, 2, 256);
     fr_quota_pool pool = {.size = 1 << 20};
     fr_quota quota = {.pool = &pool};
     fr_quota_enter(&quota);
-    fr_request *bounded = submit(engine, 1, 30, 0, grammar);
+    fr_request *bounded = submit(engine, 1, 60, 0, grammar);
     fr_quota_enter(NULL);
     while (fr_engine_busy(engine)) fr_engine_step(engine, NULL);
     assert_int_equal(bounded->result.status, FR_ERR_MEMORY);
@@ -184,7 +207,7 @@ static void a_draw_that_is_aside_can_be_cancelled_and_keeps_to_its_quota(void **
     assert_in_range(pool.used, 1, 32 << 10); /* the matcher has gone */
     fr_request_free(bounded);
 
-    fr_request *left = submit(engine, 1, 30, 0, grammar);
+    fr_request *left = submit(engine, 1, 60, 0, grammar);
     while (!left->group->drawing) step(engine);
     fr_request_free(left);
     assert_int_equal(fr_engine_get_stats(engine)->pages_in_use, 0);
@@ -276,6 +299,8 @@ static void giving_up_changes_no_mask(void **state)
         const char *source;
     } GRAMMARS[] = {
         {FR_GRAMMAR_GBNF, "root ::= e \".\"\ne ::= e e | e \"+\" e | \"(\" e \")\" | [a-f]+"},
+        {FR_GRAMMAR_JSON_SCHEMA, "{\"uniqueItems\":true,\"type\":\"array\",\"minItems\":9,"
+                                 "\"items\":{\"type\":\"string\",\"pattern\":\"^[ab]{1,3}$\"}}"},
         {FR_GRAMMAR_REGEX, "((a|aa|[b-z]{2,5}){0,30}é[0-9]*)+"},
         {FR_GRAMMAR_JSON_SCHEMA,
          "{\"type\":\"array\",\"minItems\":9,\"items\":{\"anyOf\":[{\"type\":\"integer\","
@@ -288,7 +313,7 @@ static void giving_up_changes_no_mask(void **state)
     size_t given_up = 0;
     for (uint64_t seed = 0; seed < 60; seed++) {
         uint64_t random = seed;
-        fr_grammar *grammar = compile(model, GRAMMARS[seed % 3].kind, GRAMMARS[seed % 3].source);
+        fr_grammar *grammar = compile(model, GRAMMARS[seed % 4].kind, GRAMMARS[seed % 4].source);
         fr_pace pace = {.allowed = SIZE_MAX};
         fr_matcher *steady = NULL, *paced = NULL;
         assert_ok(fr_matcher_create(grammar, &steady, &error));
@@ -326,6 +351,7 @@ int main(void)
         cmocka_unit_test(groups_take_turns_at_one_seat),
         cmocka_unit_test(a_held_request_sits_out),
         cmocka_unit_test(costly_draws_are_set_aside_with_the_same_bits),
+        cmocka_unit_test(a_slow_sampler_goes_aside_only_beside_others),
         cmocka_unit_test(a_draw_that_is_aside_can_be_cancelled_and_keeps_to_its_quota),
         cmocka_unit_test(large_quotas_leave_room_for_small_ones),
         cmocka_unit_test(steps_go_on_while_a_save_waits_for_its_lock),

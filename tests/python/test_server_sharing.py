@@ -18,7 +18,10 @@ from server_support import DEADLINE, HI, http_bytes, read_events, says, serving,
 CHAT = "/v1/chat/completions"
 BUDGET_MIB = 160
 SHORT = {"prompt": "a", **says("greeting")}
-NUMBER = {"type": "integer", "minimum": 1e11, "maximum": 1e12, "multipleOf": 499979}
+AMBIGUOUS = "root ::= r0 [!]{999}\n" + "".join(
+    f"r{i} ::= r{(i + 1) % 8} r{(i + 3) % 8} | [{a}-z] r{(i + 2) % 8} [a-{b}] | [{a}-{b}]\n"
+    for i, (a, b) in enumerate(zip("abcdefgh", "zyxwvuts", strict=True))
+)
 BREAKERS = [f"{i:03} is a breaker of forty bytes, in full" for i in range(256)]
 WIDE = {"prompt": "a", "n_probs": 250, "seed": 1}
 
@@ -77,8 +80,8 @@ def test_a_newcomer_overtakes_many_choices_and_changes_none(server):
 
 def test_others_go_on_while_a_mask_is_made(server):
     """In the same passes, the costly answer would end first."""
-    schema = {"type": "array", "items": NUMBER, "minItems": 40}
-    costly = {"prompt": "a", "json_schema": schema, "n_predict": 150, "n": 2}
+    costly = {"prompt": "a", "grammar": AMBIGUOUS, "n_predict": 150, "n": 2}
+    costly |= {"logit_bias": {"33": False}}
     with server.connect(http_bytes("/completion", costly)) as client:
         server.wait_for_metric("vllm:num_requests_running", 2)
         reply = server.post("/completion", {"prompt": "b", "n_predict": 600, "temperature": 2})
@@ -263,7 +266,9 @@ def test_a_hangup_saves_the_dynamic_cache(build, scripted_model, tmp_path):
 def test_refusals_are_logged_as_text(server):
     server.request("DELETE", "/nowhere")
     server.post("/completion", {"prompt": "a", "samplers": ["x\n\x1b[2J\x9b"]}, status=400)
-    wait_for(lambda: "x\\x0a" in "".join(server.log) or "[2J" in "".join(server.log))
+    wait_for(lambda: "[2J" in server.log[-1])
     assert "forerun: DELETE /nowhere: 404 there is no route /nowhere\n" in server.log
     assert re.match(r"forerun: POST /completion: 400 .*\[2J", server.log[-1])
     assert server.log[-1][:-1].isprintable()
+    server.request("GET", "/health", headers={"X": "x" * 70_000})
+    wait_for(lambda: "still arriving: 4" in server.log[-1])
