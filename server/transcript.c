@@ -259,11 +259,16 @@ void put_tools(transcript *t, const char *mode, const char *forced)
 
 static fr_status put_settings_of_chat(transcript *t, fr_error *error)
 {
-    /* llama-server's own fields. They come last, so they win over what an API's have made. */
+    /* Other servers' own fields. They come last, so they win over what an API's have made. */
     static const char *const PASSED_ON[] = {"grammar",
                                             "lark",
                                             "regex",
                                             "json_schema",
+                                            "guided_json",
+                                            "guided_regex",
+                                            "guided_choice",
+                                            "guided_grammar",
+                                            "structured_outputs",
                                             "reasoning_format",
                                             "thinking_budget_tokens",
                                             "reasoning_budget_tokens"};

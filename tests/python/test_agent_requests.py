@@ -395,6 +395,14 @@ def test_responses_give_log_probabilities(server, gpt):
         ]
 
 
+@pytest.mark.parametrize(
+    "field", [{"guided_choice": ["xy"]}, {"structured_outputs": {"regex": "xy"}}]
+)
+def test_every_api_takes_vllms_constraints(server, field):
+    for path in MESSAGES, RESPONSES:
+        assert '"xy"' in json.dumps(server.post(path, conversation(path, *HI) | field))
+
+
 def test_settings_reach_the_template(build, scripted_model):
     template = "{{ reasoning_effort }} {{ enable_thinking }} {{ mine }} {{ tools | tojson }}"
     template += "{% for m in messages %}{{ m.content }}{% endfor %}<tool_call>"
