@@ -20,7 +20,7 @@ all:
 	@MAKEFLAGS=-s cmake --build build -j $(JOBS) --target installable example_answer
 
 demo: all
-	build/forerun run -m $(DEMO_MODEL) --quant q8_0 --temp 0 -n 256 -p "$(DEMO_PROMPT)"
+	build/forerun run -m $(DEMO_MODEL) --quant q8_0 --temp 0 -n 256 -p "$(DEMO_PROMPT)" </dev/null
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"

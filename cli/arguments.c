@@ -74,7 +74,7 @@ static fr_status store(const flag *f, const char *name, const char *value, argum
     void *field = (char *)parsed + f->offset;
     char *end = NULL;
     errno = 0;
-    if (f->kind == TEXT) {
+    if (f->kind == TEXT || f->kind == ONE_TEXT) {
         *(const char **)field = value;
     } else if (f->kind == TEXTS) {
         text_list *list = field;
@@ -108,16 +108,27 @@ static bool is_on_or_off(const char *word)
     return false;
 }
 
+static bool is_switch(const flag *f)
+{
+    return f->kind == SWITCH || f->kind == SWITCH_OFF;
+}
+
 /* A model's own sampler settings yield only to flags that were given. */
 static void mark_given(const flag *f, arguments *parsed)
 {
     const size_t at = f->offset - offsetof(arguments, answer);
-    const size_t size = f->kind == SWITCH ? sizeof(bool) : f->kind == TEXT ? sizeof(char *) : 4;
+    const size_t size = is_switch(f) ? sizeof(bool) : f->kind == TEXT ? sizeof(char *) : 4;
     if (at < sizeof parsed->answer) memset(parsed->answer_given + at, true, size);
 }
 
+/* By a field's offset, whether the command line has set it. */
+typedef struct fields {
+    bool set[sizeof(arguments)];
+} fields;
+
 /* Reads the flag at `*next`, and its value, and moves past them. */
-static fr_status read_flag(const command *chosen, char ***next, arguments *parsed, fr_error *error)
+static fr_status read_flag(const command *chosen, char ***next, arguments *parsed, fields *typed,
+                           fr_error *error)
 {
     const char *argument = *(*next)++;
     const char *equals = strchr(argument, '=');
@@ -130,25 +141,36 @@ static fr_status read_flag(const command *chosen, char ***next, arguments *parse
     FR_TRY(find_flag(chosen, name, &f, error));
     if (f->kind >= IGNORED) note("warning: %s has no meaning here and is ignored", name);
     mark_given(f, parsed);
+    const bool again = typed->set[f->offset];
+    typed->set[f->offset] = true;
 
-    if (f->kind == SWITCH) {
+    if (is_switch(f)) {
         if (equals) return fr_fail(error, FR_ERR_ARGUMENT, "%s takes no value", name);
-        *(bool *)((char *)parsed + f->offset) = true;
+        *(bool *)((char *)parsed + f->offset) = f->kind == SWITCH;
         return FR_OK;
     }
     if (f->kind == IGNORED || (f->kind == IGNORED_WITH_ON_OFF && !is_on_or_off(**next)))
         return FR_OK;
     if (!equals && !**next) return fr_fail(error, FR_ERR_ARGUMENT, "%s needs a value", name);
-    return store(f, name, equals ? equals + 1 : *(*next)++, parsed, error);
+    const char *value = equals ? equals + 1 : *(*next)++;
+    const char *earlier =
+        again && f->kind == ONE_TEXT ? *(const char **)((char *)parsed + f->offset) : NULL;
+    if (earlier && strcmp(earlier, value) != 0) {
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "%s is given twice, as '%.200s' and as '%.200s', but takes only one", name,
+                       earlier, value);
+    }
+    return store(f, name, value, parsed, error);
 }
 
-static fr_status read_variable(const command *chosen, const variable *v, arguments *parsed,
-                               fr_error *error)
+static fr_status read_variable(const command *chosen, const variable *v, const fields *typed,
+                               arguments *parsed, fr_error *error)
 {
     const char *value = getenv(v->name);
-    if (!value || !*value) return FR_OK;
+    if (!value || (!*value && !v->guards)) return FR_OK;
     const flag *f = NULL;
     FR_TRY(find_flag(chosen, v->flag, &f, error));
+    if (typed->set[f->offset]) return FR_OK;
     mark_given(f, parsed);
     if (f->kind != SWITCH) return store(f, v->name, value, parsed, error);
     const bool on = strchr("1tTeE", value[0]) || strcmp(value, "on") == 0; /* true, enabled */
@@ -182,11 +204,10 @@ fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed,
                                        .timeout_s = 60,
                                        .drain_s = 60};
 
-    for (const variable *v = LLAMA_VARIABLES; (chosen->flags & FLAGS_SERVE) && v->name; v++)
-        FR_TRY(read_variable(chosen, v, parsed, error));
+    fields typed = {0};
     for (char **next = argv; *next;) {
         if ((*next)[0] == '-' && (*next)[1]) {
-            FR_TRY(read_flag(chosen, &next, parsed, error));
+            FR_TRY(read_flag(chosen, &next, parsed, &typed, error));
         } else if (chosen->takes_operands) {
             static const flag OPERANDS = {.kind = TEXTS, .offset = offsetof(arguments, operands)};
             FR_TRY(store(&OPERANDS, "", *next++, parsed, error));
@@ -197,6 +218,12 @@ fr_status parse_arguments(const command *chosen, char **argv, arguments *parsed,
                            *next, chosen->name, chosen->usage);
         }
     }
+    /* Two flags give the template, and either wins over both variables. */
+    bool *text = &typed.set[offsetof(arguments, serve.template_text)];
+    bool *file = &typed.set[offsetof(arguments, template_file)];
+    *text = *file = *text || *file;
+    for (const variable *v = LLAMA_VARIABLES; (chosen->flags & FLAGS_SERVE) && v->name; v++)
+        FR_TRY(read_variable(chosen, v, &typed, parsed, error));
     return join_hub_file(parsed, error);
 }
 

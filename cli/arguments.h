@@ -42,7 +42,7 @@ typedef struct server_arguments {
     const char *alias;
     const char *template_text;
     text_list keys;
-    const char *key_file;
+    text_list key_files;
     const char *tls_file;
     text_list origins;
     text_list hosts;
@@ -53,6 +53,7 @@ typedef struct server_arguments {
     int32_t timeout_s;
     int32_t drain_s;
     int32_t ping_s;
+    bool keys_share;
     bool no_page;
     bool no_slots;
     bool always_on; /* for switches that ask for what is done anyway */
@@ -113,7 +114,9 @@ typedef struct arguments {
     const char *template_file;
     bool as_served;
     fr_chat_options chat;
+    text_list template_kwargs;
     const char *reasoning;
+    const char *reasoning_effort;
     const char *reasoning_format;
     const char *tools_file;
     const char *tool_choice;

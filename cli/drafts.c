@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "fields.h"
 #include "report.h"
+#include "terminal.h"
 
 /* In the order of a result's drafters. */
 static const char *const COLOURS[] = {"\033[35m", "\033[32m", "\033[36m",
@@ -29,7 +30,7 @@ void show_drafts(draft_view *view, const fr_result *result)
         const size_t end = FR_MIN(own_end, result->text_size);
         const char *colour = colour_of(result, result->guessed_by[view->tokens]);
         if (colour) fputs(colour, stdout);
-        fwrite(result->text + view->bytes, 1, end - view->bytes, stdout);
+        write_text(stdout, result->text + view->bytes, end - view->bytes);
         if (colour) fputs(PLAIN, stdout);
         view->bytes = end;
     }
@@ -46,7 +47,7 @@ void note_drafters(const fr_result *result, bool coloured)
                          coloured ? colour_of(result, count->name) : "", count->name,
                          coloured ? PLAIN : "", count->accepted, count->drafted);
     }
-    if (line.size) note("right guesses: %s", fr_buffer_text(&line));
+    if (line.size) fprintf(stderr, NOTE_START "right guesses: %s\n", fr_buffer_text(&line));
     fr_buffer_free(&line);
 }
 

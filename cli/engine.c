@@ -77,7 +77,11 @@ fr_status open_engine(const arguments *given, const fr_model *model, fr_engine_o
     FR_TRY(status);
     const char *warning = fr_engine_warning(opened->engine);
     if (warning) note("warning: %s", warning);
-    if (!uses_model) note_unused(spec, given->draft_model);
+    if (!fr_engine_uses_draft_model(opened->engine)) {
+        note_unused(spec, given->draft_model);
+        fr_model_close(opened->draft_model);
+        opened->draft_model = NULL;
+    }
     if (!uses_ngrams) note_unused(spec, options.ngram_static);
     if (!(uses & FR_USES_NGRAM_DYNAMIC)) note_unused(spec, options.ngram_dynamic);
     return fr_engine_record_routes(opened->engine, given->route_trace, error);

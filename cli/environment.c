@@ -20,8 +20,9 @@ const variable LLAMA_VARIABLES[] = {
 
     {ARG("HOST", "--host")},
     {ARG("PORT", "--port")},
-    {.name = "LLAMA_API_KEY", .flag = "--api-key"},
-    {ARG("API_KEY_FILE", "--api-key-file")},
+    {.name = "LLAMA_API_KEY", .flag = "--api-key", .guards = true},
+    {ARG("API_KEY", "--api-key"), .guards = true},
+    {ARG("API_KEY_FILE", "--api-key-file"), .guards = true},
     {ARG("SSL_KEY_FILE", "--ssl-key-file")},
     {ARG("SSL_CERT_FILE", "--ssl-cert-file")},
     {ARG("CORS_ORIGINS", "--cors-origins")},
@@ -34,6 +35,7 @@ const variable LLAMA_VARIABLES[] = {
     {ARG("CHAT_TEMPLATE_FILE", "--chat-template-file")},
     {ARG("CHAT_TEMPLATE_KWARGS", "--chat-template-kwargs")},
     {ARG("REASONING", "--reasoning")},
+    {ARG("REASONING_EFFORT", "--reasoning-effort")},
     {ARG("THINK", "--reasoning-format")},
     {ARG("THINK_BUDGET", "--reasoning-budget")},
 

@@ -5,8 +5,10 @@
 
 typedef enum flag_kind {
     SWITCH,
-    TEXT,
-    TEXTS, /* may be repeated */
+    SWITCH_OFF, /* undoes one */
+    TEXT,       /* a setting, of which the last counts */
+    ONE_TEXT,   /* an input or an output, which a second must not displace */
+    TEXTS,      /* may be repeated */
     INTEGER,
     REAL,
     /* llama.cpp's tuning flags, which have no meaning here */

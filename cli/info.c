@@ -2,6 +2,7 @@
 #include "fields.h"
 #include "open.h"
 #include "report.h"
+#include "terminal.h"
 
 static void print_table(const fr_model_info *m, uint64_t context)
 {
@@ -9,10 +10,12 @@ static void print_table(const fr_model_info *m, uint64_t context)
     const uint64_t streamed = m->expert_cache_bytes ? m->expert_bytes : 0;
     const uint64_t held = m->weight_bytes - streamed + m->expert_cache_bytes;
     const uint64_t kv_bytes = context * m->kv_bytes_per_token + m->state_bytes;
-    printf("name          %s\n", m->name);
-    printf("format        %s\n", m->format);
-    printf("architecture  %s\n", m->architecture);
-    printf("parameters    %.3g %s\n", millions < 1000 ? millions : millions / 1000,
+    printf("name          ");
+    write_name(stdout, m->name);
+    printf("\nformat        %s\n", m->format);
+    printf("architecture  ");
+    write_name(stdout, m->architecture);
+    printf("\nparameters    %.3g %s\n", millions < 1000 ? millions : millions / 1000,
            millions < 1000 ? "M" : "B");
     printf("shape         %d layers, width %d, feed-forward %d, %d heads of %d (%d for KV)\n",
            m->layers, m->width, m->ffn_width, m->heads, m->head_size, m->kv_heads);

@@ -88,6 +88,7 @@ int main(int argc, char **argv)
         return EXIT_BAD_INPUT;
     }
     signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` then fails like any other */
+    fr_catch_truncation();
     int exit_status = 0;
     fr_error error;
     if (dispatch(argv + 1, &exit_status, &error) != FR_OK) return report_error(&error);

@@ -6,6 +6,7 @@
 
 #include "fields.h"
 #include "report.h"
+#include "terminal.h"
 
 static void end_reasoning(message_view *view)
 {
@@ -18,16 +19,16 @@ void show_message(message_view *view, const fr_message *message)
     if (message->reasoning_size > view->reasoning_size) {
         const bool dim = isatty(STDERR_FILENO) && !getenv("NO_COLOR");
         if (dim) fputs("\033[2m", stderr);
-        fwrite(message->reasoning + view->reasoning_size, 1,
-               message->reasoning_size - view->reasoning_size, stderr);
+        write_text(stderr, message->reasoning + view->reasoning_size,
+                   message->reasoning_size - view->reasoning_size);
         if (dim) fputs("\033[22m", stderr);
         view->reasoning_size = message->reasoning_size;
         view->reasoning_open = true;
     }
     if (message->content_size == view->content_size) return;
     end_reasoning(view);
-    fwrite(message->content + view->content_size, 1, message->content_size - view->content_size,
-           stdout);
+    write_text(stdout, message->content + view->content_size,
+               message->content_size - view->content_size);
     fflush(stdout);
     view->content_size = message->content_size;
 }

@@ -7,7 +7,9 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/utf8.h"
+#include "fields.h"
 #include "report.h"
 
 enum { MAX_TEMPLATE_BYTES = 16 << 20 };
@@ -48,15 +50,39 @@ static fr_status read_gpu_layers(const char *text, int32_t *layers, fr_error *er
     return FR_OK;
 }
 
+/* For llama.cpp's types, the smallest of ours that is as precise, or else the most precise. */
+static const char *nearest_kv_type(const char *name)
+{
+    static const char *const COARSER[] = {"q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1", "f8_e4m3"};
+    for (size_t i = 0; i < FR_COUNT_OF(COARSER); i++) {
+        if (strcasecmp(name, COARSER[i]) == 0) return "q8_0";
+    }
+    return strcasecmp(name, "bf16") == 0 || strcasecmp(name, "f32") == 0 ? "f16" : name;
+}
+
+/* Keys and values share the more precise type. An unknown one is passed on, to be refused. */
+static const char *kv_type_of(const arguments *given)
+{
+    if (!given->key_type && !given->value_type) return NULL;
+    const char *keys = nearest_kv_type(given->key_type ? given->key_type : given->value_type);
+    const char *values = given->value_type ? nearest_kv_type(given->value_type) : keys;
+    const bool values_win =
+        strcmp(keys, "q8_0") == 0 || (strcmp(keys, "f16") == 0 && strcmp(values, "q8_0") != 0);
+    return values_win ? values : keys;
+}
+
+static void note_kv_type(const char *flag, const char *asked, const fr_model *model)
+{
+    const char *used = fr_model_get_info(model)->kv_type;
+    if (asked && strcasecmp(asked, used) != 0)
+        note("warning: %s %s becomes %s, since keys and values are either both f16 or both q8_0",
+             flag, asked, used);
+}
+
 fr_status loading_options(const arguments *given, fr_model_options *options, fr_error *error)
 {
-    if (given->key_type && given->value_type && strcmp(given->key_type, given->value_type) != 0) {
-        return fr_fail(error, FR_ERR_UNSUPPORTED,
-                       "keys and values share one cache type, but -ctk is %s and -ctv is %s",
-                       given->key_type, given->value_type);
-    }
     *options = given->loading;
-    options->kv_type = given->key_type ? given->key_type : given->value_type;
+    options->kv_type = kv_type_of(given);
     options->context = given->engine.context;
     options->threads = FR_MAX(0, options->threads);
     options->memory_budget = (uint64_t)given->memory_mib << 20;
@@ -79,7 +105,10 @@ fr_status open_model(const arguments *given, bool describe_only, fr_model **mode
     const fr_status status = fr_model_open(path.data, &options, model, error);
     clear_progress();
     fr_text_free(&path);
-    return status;
+    FR_TRY(status);
+    note_kv_type("-ctk", given->key_type, *model);
+    note_kv_type("-ctv", given->value_type, *model);
+    return FR_OK;
 }
 
 void note_longrope(const fr_model *model)
@@ -124,6 +153,35 @@ fr_status read_template_file(const char *path, fr_text *source, fr_error *error)
     return FR_OK;
 }
 
+static fr_status add_members(const char *object, fr_buffer *all, fr_error *error)
+{
+    fr_arena arena = {0};
+    const fr_json *parsed = NULL;
+    fr_status status = fr_json_parse(&arena, object, strlen(object), &parsed, error);
+    if (status == FR_OK && parsed->kind != FR_JSON_OBJECT)
+        status = fr_fail(error, FR_ERR_MALFORMED, "expected a JSON object");
+    if (status == FR_OK && parsed->count > 0) {
+        const char *first = strchr(object, '{') + 1;
+        if (all->size > 1) fr_buffer_putc(all, ',');
+        fr_buffer_append(all, first, (size_t)(strrchr(object, '}') - first));
+    }
+    if (status != FR_OK) fr_error_prefix(error, "the template's kwargs");
+    fr_arena_free(&arena);
+    return status;
+}
+
+/* One object of all that the flags give. Of a repeated key, the last value counts. */
+static fr_status gather_kwargs(const arguments *given, fr_buffer *all, fr_error *error)
+{
+    put_open(all, NULL, '{');
+    for (size_t i = 0; i < given->template_kwargs.count; i++)
+        FR_TRY(add_members(given->template_kwargs.items[i], all, error));
+    if (given->reasoning_effort && strcmp(given->reasoning_effort, "default") != 0)
+        put_string(all, "reasoning_effort", given->reasoning_effort);
+    put_close(all, '}');
+    return all->failed ? fr_fail_memory(error) : FR_OK;
+}
+
 fr_status create_chat(const arguments *given, const fr_tokenizer *tokenizer, const char *source,
                       fr_chat **chat, fr_error *error)
 {
@@ -131,7 +189,12 @@ fr_status create_chat(const arguments *given, const fr_tokenizer *tokenizer, con
     FR_TRY(read_reasoning(given, &options, error));
     options.source = source;
     options.source_name = given->template_file;
-    return fr_chat_create(tokenizer, &options, chat, error);
+    fr_buffer kwargs = {0};
+    fr_status status = gather_kwargs(given, &kwargs, error);
+    options.template_kwargs = kwargs.data;
+    if (status == FR_OK) status = fr_chat_create(tokenizer, &options, chat, error);
+    fr_buffer_free(&kwargs);
+    return status;
 }
 
 fr_status open_chat(const arguments *given, const fr_tokenizer *tokenizer, fr_chat **chat,

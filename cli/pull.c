@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "report.h"
+#include "terminal.h"
 
 static fr_status pull(const arguments *given, int *exit_status, fr_error *error)
 {
@@ -28,7 +29,10 @@ static fr_status pull(const arguments *given, int *exit_status, fr_error *error)
     }
     if (status == FR_ERR_NOT_FOUND && (!strchr(name, '/') || strstr(name, "://")))
         fr_fail(error, status, "%s: expected a repository's name, as OWNER/REPO[:QUANT]", name);
-    if (status == FR_OK) puts(path.data);
+    if (status == FR_OK) {
+        write_name(stdout, path.data);
+        putchar('\n');
+    }
     fr_text_free(&path);
     return status;
 }

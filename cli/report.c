@@ -8,6 +8,9 @@
 
 #include "base/system.h"
 #include "hub/environment.h"
+#include "terminal.h"
+
+enum { LONGEST_NOTE = 16 << 10 };
 
 static const double QUIET_MS = 500;
 static const double REDRAW_MS = 100;
@@ -29,12 +32,16 @@ void clear_progress(void)
 void note(const char *format, ...)
 {
     clear_progress();
+    char line[LONGEST_NOTE];
     va_list values;
     va_start(values, format);
-    fputs("forerun: ", stderr);
-    vfprintf(stderr, format, values);
-    fputc('\n', stderr);
+    vsnprintf(line, sizeof line, format, values);
     va_end(values);
+    flockfile(stderr);
+    fputs(NOTE_START, stderr);
+    write_name(stderr, line);
+    fputc('\n', stderr);
+    funlockfile(stderr);
 }
 
 int report_error(const fr_error *error)
@@ -87,8 +94,12 @@ bool show_progress(void *unit, const char *what, uint64_t done, uint64_t total)
     progress.drawn = terminal;
     size_text whole = format_bytes(total);
     if (unit) snprintf(whole.text, sizeof whole.text, "%" PRIu64 " %s", total, (const char *)unit);
-    fprintf(stderr, "%s%.48s: %.0f%% of %s%s", terminal ? "\r" : "", what,
-            100 * (double)done / (double)total, whole.text, terminal ? "\033[K" : "\n");
+    char name[49];
+    snprintf(name, sizeof name, "%s", what);
+    if (terminal) fputc('\r', stderr);
+    write_name(stderr, name);
+    fprintf(stderr, ": %.0f%% of %s%s", 100 * (double)done / (double)total, whole.text,
+            terminal ? "\033[K" : "\n");
     return true;
 }
 
@@ -96,7 +107,7 @@ fr_status print_line(fr_buffer *line, fr_error *error)
 {
     fr_buffer_putc(line, '\n');
     const bool failed = line->failed;
-    if (!failed) fwrite(line->data, 1, line->size, stdout);
+    if (!failed) write_text(stdout, line->data, line->size);
     fr_buffer_free(line);
     return failed ? fr_fail_memory(error) : FR_OK;
 }

@@ -3,20 +3,9 @@
 #include "commands.h"
 #include "conversation.h"
 #include "open.h"
+#include "prompt.h"
 #include "report.h"
 #include "signals.h"
-
-/* A message means the same however its file ends its lines. With --raw every byte counts. */
-static void tidy_line_ends(fr_text *text)
-{
-    size_t size = 0;
-    for (size_t i = 0; i < text->size; i++) {
-        if (text->data[i] != '\r' || text->data[i + 1] != '\n') text->data[size++] = text->data[i];
-    }
-    if (size > 0 && text->data[size - 1] == '\n') size--;
-    text->data[size] = '\0';
-    text->size = size;
-}
 
 static fr_status submit_raw(session *s, const fr_text *text, exchange *e, fr_error *error)
 {
@@ -39,8 +28,14 @@ static fr_status answer_once(session *s, const fr_text *text, int *exit_status, 
         describe_session(s);
         catch_stop_signals();
         status = answer(s, &e, error);
-        if (fr_request_result(e.request)->finish == FR_FINISH_CANCELLED)
-            *exit_status = EXIT_INTERRUPTED;
+        const fr_result *result = fr_request_result(e.request);
+        if (result->finish == FR_FINISH_CANCELLED) *exit_status = EXIT_INTERRUPTED;
+        /* A budget for reasoning is a grammar too, but it promises nothing of the answer. */
+        if (result->incomplete && (s->sampling.source.text.data || s->tools.data)) {
+            note("the answer is incomplete; allow more tokens with %s",
+                 result->finish == FR_FINISH_LENGTH ? "-n" : "-c");
+            *exit_status = EXIT_FAILED;
+        }
     }
     free_exchange(&e);
     fr_chat_task_free(task);
@@ -55,10 +50,7 @@ static fr_status run(const arguments *given, int *exit_status, fr_error *error)
 
     fr_text text = {0};
     session s = {0};
-    fr_status status = interactive || !given->model ? FR_OK : read_input(given, &text, error);
-    if (text.data && !given->raw && !given->prompt) tidy_line_ends(&text);
-    if (text.data && text.size == 0 && !given->raw)
-        status = fr_fail(error, FR_ERR_ARGUMENT, "the prompt is empty");
+    fr_status status = interactive || !given->model ? FR_OK : read_prompt(given, &text, error);
     if (status == FR_OK) status = open_session(given, &s, error);
     if (status == FR_OK)
         status = interactive ? converse(&s, error) : answer_once(&s, &text, exit_status, error);

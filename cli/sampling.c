@@ -222,6 +222,12 @@ fr_status apply_sampling(const arguments *given, sampling *s, const fr_model *mo
     return FR_OK;
 }
 
+fr_status copy_grammar(const arguments *given, const sampling *s, const fr_model *model,
+                       fr_grammar **grammar, fr_error *error)
+{
+    return compile(given, &s->source, fr_model_tokenizer(model), grammar, error);
+}
+
 void free_sampling(sampling *s)
 {
     fr_grammar_free(s->grammar);

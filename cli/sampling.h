@@ -30,4 +30,8 @@ fr_status read_sampling(const arguments *given, sampling *s, fr_error *error);
 fr_status apply_sampling(const arguments *given, sampling *s, const fr_model *model,
                          fr_request_options *options, fr_error *error);
 
+/* Compiles the grammar again, so that the two share no masks. */
+fr_status copy_grammar(const arguments *given, const sampling *s, const fr_model *model,
+                       fr_grammar **grammar, fr_error *error);
+
 void free_sampling(sampling *s);

@@ -5,14 +5,16 @@
 #include "base/file.h"
 #include "commands.h"
 #include "engine.h"
+#include "keys.h"
 #include "loras.h"
 #include "open.h"
 #include "report.h"
 #include "sampling.h"
+#include "server/guard.h"
 #include "server/server.h"
 #include "turns.h"
 
-enum { DEFAULT_SLOTS = 8, MAX_SLOTS = 1024, MAX_BODY_MIB = 1024, MAX_KEY_FILE_BYTES = 1 << 20 };
+enum { DEFAULT_SLOTS = 8, MAX_SLOTS = 1024, MAX_BODY_MIB = 1024 };
 
 static const char CHATML[] =
     "{% for message in messages %}"
@@ -30,49 +32,10 @@ typedef struct service {
     fr_text template_text;
     fr_chat *chat;
     opened_loras loras;
+    fr_grammar **key_grammars;
     opened_engine engine;
     served_model served;
 } service;
-
-/* Adds the words of `text` to the list, without those that start with '#'. */
-static fr_status add_names(service *s, const char *text, const char *separators, name_list *list,
-                           fr_error *error)
-{
-    static const char BLANKS[] = " \t\r"; /* a variable keeps the CR of the file that set it */
-    const char **items = fr_arena_alloc(&s->arena, list->count + strlen(text), sizeof *items);
-    char *copy = fr_arena_text(&s->arena, text, strlen(text)), *rest = NULL;
-    if (!items || !copy) return fr_fail_memory(error);
-    for (size_t i = 0; i < list->count; i++) items[i] = list->items[i];
-    list->items = items;
-    for (char *name; (name = strtok_r(copy, separators, &rest)); copy = NULL) {
-        name += strspn(name, BLANKS);
-        for (size_t n = strlen(name); n > 0 && strchr(BLANKS, name[n - 1]); n--) name[n - 1] = '\0';
-        if (*name && (*name != '#' || *separators == ',')) items[list->count++] = name;
-    }
-    return FR_OK;
-}
-
-static fr_status add_lists(service *s, text_list texts, name_list *list, fr_error *error)
-{
-    for (size_t i = 0; i < texts.count; i++) FR_TRY(add_names(s, texts.items[i], ",", list, error));
-    return FR_OK;
-}
-
-static fr_status read_keys(service *s, const server_arguments *given, name_list *keys,
-                           fr_error *error)
-{
-    FR_TRY(add_lists(s, given->keys, keys, error));
-    if (given->key_file) {
-        fr_text text;
-        FR_TRY(fr_read_lines(given->key_file, MAX_KEY_FILE_BYTES, &text, error));
-        const fr_status status = add_names(s, text.data, "\n", keys, error);
-        fr_text_free(&text);
-        FR_TRY(status);
-    }
-    if (keys->count > 0 || (!given->key_file && given->keys.count == 0)) return FR_OK;
-    return fr_fail(error, FR_ERR_ARGUMENT, "%s holds no key, which would let everybody in",
-                   given->key_file ? given->key_file : "--api-key");
-}
 
 static fr_status check_flags(const arguments *given, fr_error *error)
 {
@@ -84,6 +47,9 @@ static fr_status check_flags(const arguments *given, fr_error *error)
         return fr_fail(error, FR_ERR_ARGUMENT, "--max-body-mib is at most %d", MAX_BODY_MIB);
     if (a->tls_file)
         return fr_fail(error, FR_ERR_UNSUPPORTED, "there is no TLS; put a proxy in front for that");
+    if (a->template_text && given->template_file)
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "give either --chat-template or --chat-template-file, not both");
     if (a->template_text && strcmp(a->template_text, "chatml") != 0 &&
         !strchr(a->template_text, '{'))
         return fr_fail(error, FR_ERR_UNSUPPORTED,
@@ -123,14 +89,15 @@ static fr_status read_options(service *s, const arguments *given, server_options
         .timeout_s = a->timeout_s,
         .drain_s = a->drain_s,
         .ping_s = a->ping_s,
+        .keys_share = a->keys_share,
         .no_page = a->no_page,
         .no_slots = a->no_slots || given->engine.isolate,
         .log = given->verbose ? log_line : NULL,
         .warn = log_warning,
     };
-    FR_TRY(read_keys(s, a, &options->keys, error));
-    FR_TRY(add_lists(s, a->origins, &options->origins, error));
-    return add_lists(s, a->hosts, &options->hosts, error);
+    FR_TRY(read_keys(&s->arena, a, &options->keys, error));
+    FR_TRY(add_names(&s->arena, a->origins, &options->origins, error));
+    return add_names(&s->arena, a->hosts, &options->hosts, error);
 }
 
 /* A model whose own template is broken can still complete text. */
@@ -184,16 +151,30 @@ static void between_steps(void *user)
     save_now_and_then(&((service *)user)->engine);
 }
 
+/* A grammar keeps the masks that answers have needed, so its speed tells what they said. */
+static fr_status give_keys_grammars(service *s, const arguments *given, fr_error *error)
+{
+    if (!s->served.defaults.grammar || !keys_are_apart(&s->options)) return FR_OK;
+    s->key_grammars = fr_alloc_zeroed(s->options.keys.count, sizeof(fr_grammar *));
+    if (!s->key_grammars) return fr_fail_memory(error);
+    for (size_t key = 0; key < s->options.keys.count; key++)
+        FR_TRY(copy_grammar(given, &s->sampling, s->model, &s->key_grammars[key], error));
+    s->served.key_grammars = s->key_grammars;
+    return FR_OK;
+}
+
 static fr_status load(service *s, const arguments *given, fr_error *error)
 {
     served_model *served = &s->served;
     FR_TRY(open_model(given, false, &s->model, error));
     FR_TRY(apply_sampling(given, &s->sampling, s->model, &served->defaults, error));
+    FR_TRY(give_keys_grammars(s, given, error));
     FR_TRY(open_loras(given, s->model, &s->loras, &served->defaults, error));
     FR_TRY(load_chat(s, given, error));
     fr_engine_options options = given->engine;
     options.sequences = s->options.slots;
     options.wanted_bytes = WANTED_REQUEST_BYTES;
+    FR_TRY(list_owners(&s->arena, &s->options, &options, error));
     FR_TRY(open_engine(given, s->model, options, &s->engine, error));
 
     served->name = given->serve.alias ? given->serve.alias : default_name(s, given->model);
@@ -230,6 +211,9 @@ static fr_status serve(const arguments *given, int *exit_status, fr_error *error
     if (!close_engine(&s.engine)) *exit_status = EXIT_FAILED;
     fr_chat_free(s.chat);
     fr_text_free(&s.template_text);
+    for (size_t key = 0; s.key_grammars && key < s.options.keys.count; key++)
+        fr_grammar_free(s.key_grammars[key]);
+    fr_free(s.key_grammars);
     free_sampling(&s.sampling);
     close_loras(&s.loras);
     fr_model_close(s.model);

@@ -3,13 +3,14 @@
 #include "commands.h"
 #include "open.h"
 #include "report.h"
+#include "terminal.h"
 
 static fr_status print_as_served(const fr_chat *chat, const fr_text *request, fr_error *error)
 {
     fr_chat_task *task = NULL;
     FR_TRY(fr_chat_prepare(chat, request->data, request->size, &task, error));
     const fr_chat_task_info *info = fr_chat_task_get_info(task);
-    fwrite(info->prompt, 1, info->prompt_size, stdout);
+    write_text(stdout, info->prompt, info->prompt_size);
     fr_chat_task_free(task);
     return FR_OK;
 }
@@ -32,7 +33,7 @@ static fr_status print_as_sent(const fr_chat *chat, const fr_text *request, fr_e
     FR_TRY(fr_chat_render(chat, request->data, request->size, &prompt, error));
     if (is_served_otherwise(chat, request, &prompt))
         note("'serve' and 'run' would first rewrite this conversation; --as-served shows how");
-    fwrite(prompt.data, 1, prompt.size, stdout);
+    write_text(stdout, prompt.data, prompt.size);
     fr_text_free(&prompt);
     return FR_OK;
 }

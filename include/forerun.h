@@ -313,6 +313,16 @@ FR_API fr_status fr_model_open_draft(const fr_model *target, const char *path,
                                      const fr_model_options *options, fr_model **draft,
                                      fr_error *error);
 
+/* Weights that are mapped or streamed come from the model's files for as long as it is open. This
+ * fails, for good, once one of those has been overwritten or truncated, and so does every step.
+ * Removing a file, or renaming another over it, does no harm. */
+FR_API fr_status fr_model_check_files(const fr_model *model, fr_error *error);
+
+/* A mapped file that is truncated in the middle of a step raises SIGBUS. This installs a handler
+ * for the process, with which that step fails like any other. Other causes of the signal go to
+ * the earlier handler. The library installs none unless you call this. */
+FR_API void fr_catch_truncation(void);
+
 /* Both results live as long as the model. */
 FR_API const fr_model_info *fr_model_get_info(const fr_model *model);
 FR_API const fr_tokenizer *fr_model_tokenizer(const fr_model *model);
@@ -355,6 +365,8 @@ FR_API fr_status fr_quantize(const char *input, const char *quant, const char *o
 typedef struct fr_engine fr_engine;
 typedef struct fr_request fr_request;
 
+enum { FR_MAX_OWNERS = 256 };
+
 /* None of these but `verify` changes a token or a log-probability, though the context limits their
  * number. */
 typedef struct fr_engine_options {
@@ -383,6 +395,12 @@ typedef struct fr_engine_options {
     /* What you would like to have of the memory budget, as a server does for waiting requests. At
      * most a quarter of the room is kept for it: see the engine's spare_bytes. */
     uint64_t wanted_bytes;
+
+    /* The owners of requests for whom drafters keep what they learn; with none, just owner 0.
+     * Each has an equal share of the room, and unless it is 0 the file `ngram_dynamic`.OWNER, in 16
+     * hex digits. Any other owner's requests learn only from their own text. */
+    const uint64_t *owners;
+    size_t owner_count; /* at most FR_MAX_OWNERS */
 } fr_engine_options;
 
 /* The options that only some drafters use. */
@@ -478,7 +496,7 @@ typedef struct fr_request_options {
     size_t lora_count;
 
     /* Whose request it is; default 0. Only requests with the same owner reuse each other's prompts
-     * or draft from each other's text. */
+     * or draft from each other's text: see the engine's `owners`. */
     uint64_t owner;
 
     /* Requests with the same group, such as the choices for one prompt, count as one when seats are
@@ -552,6 +570,7 @@ typedef struct fr_result {
     size_t pauses;    /* how often it gave up its seat and pages to others */
     bool running;     /* false while it waits, and once it has finished */
     fr_status status; /* the cause that goes with FR_FINISH_ERROR */
+    bool incomplete;  /* max_tokens or the context ended it where its grammar allows no end */
 } fr_result;
 
 typedef struct fr_engine_stats {

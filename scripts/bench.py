@@ -40,8 +40,10 @@ WORK = {
 
 
 def run_json(*command: object) -> Any:
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-    if done.returncode:
+    done = subprocess.run(
+        [str(word) for word in command], stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if done.returncode and not done.stdout:  # an answer that -n has cut short still counts
         sys.exit(f"{command[0]} failed: {done.stderr.strip()[-500:]}")
     return json.loads(done.stdout)
 

@@ -64,7 +64,7 @@ class Command:
         usual = ["--json", "--spec", "none", "--temp", 0, "--ignore-eos", *self.threads]
         words = [str(word) for word in (self.program, "run", "-m", self.model, *usual, *flags)]
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
-            process = subprocess.Popen(words, stdout=out, stderr=errors)
+            process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=out, stderr=errors)
             _, process.returncode, usage = os.wait4(process.pid, 0)
             out.seek(0)
             errors.seek(0)

@@ -61,7 +61,12 @@ class Bench:
         # A child's peak memory starts at its parent's, so a small program stands between.
         command = [str(word) for word in ("time", "-f", "%M", self.binary, *words)]
         return subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, process_group=0
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            process_group=0,
         )
 
     def run(self, *words: object) -> Cost:

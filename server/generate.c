@@ -98,21 +98,6 @@ static void publish(generator *g)
     pthread_mutex_unlock(&b->lock);
 }
 
-static void count_guesses(board *b, const job *j)
-{
-    pthread_mutex_lock(&b->lock);
-    for (const choice *c = j->choices; c < j->choices + j->submitted; c++) {
-        b->drafter_count = FR_MIN(c->result->drafter_count, FR_COUNT_OF(b->drafters));
-        for (size_t i = 0; i < b->drafter_count; i++) {
-            const fr_drafter_count *own = &c->result->drafters[i];
-            b->drafters[i].name = own->name;
-            b->drafters[i].drafted += own->drafted;
-            b->drafters[i].accepted += own->accepted;
-        }
-    }
-    pthread_mutex_unlock(&b->lock);
-}
-
 static void hold(job *j, bool held)
 {
     j->held = held;
@@ -178,7 +163,7 @@ static void advance_jobs(generator *g)
             continue;
         }
         *link = j->next;
-        count_guesses(&g->server->board, j);
+        count_job(j);
         job_end(j);
     }
 }

@@ -169,6 +169,7 @@ static fr_status read_body(job *j, fr_error *error)
 /* vLLM's cache_salt keeps one key's users apart. */
 static fr_status read_owner(job *j, fr_error *error)
 {
+    if (j->served->key_grammars) j->options.grammar = j->served->key_grammars[j->exchange->key];
     const fr_json *salt;
     FR_TRY(get_field(j->body, "cache_salt", FR_JSON_STRING, &salt, error));
     return find_owner(&j->server->options, j->exchange->key, salt ? salt->text : "",

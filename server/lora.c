@@ -1,4 +1,5 @@
-/* LoRA adapters by number: a request's own scales, and the ones that the others get. */
+/* LoRA adapters by number: a request's own scales, and the ones that its key's others get. */
+#include "base/alloc.h"
 #include "settings.h"
 #include "state.h"
 
@@ -9,7 +10,11 @@ static fr_status copy_current(job *j, fr_lora_use **uses, fr_error *error)
     *uses = fr_arena_alloc(&j->arena, served->lora_count, sizeof **uses);
     if (!*uses) return fr_fail_memory(error);
     pthread_mutex_lock(&j->server->board.lock);
-    for (size_t i = 0; i < served->lora_count; i++) (*uses)[i] = served->loras[i];
+    const float *scales = tenant_of(j->server, j->exchange->key)->lora_scales;
+    for (size_t i = 0; i < served->lora_count; i++) {
+        (*uses)[i] = served->loras[i];
+        if (scales) (*uses)[i].scale = scales[i];
+    }
     pthread_mutex_unlock(&j->server->board.lock);
     return FR_OK;
 }
@@ -59,8 +64,13 @@ fr_status serve_lora_scales(job *j, fr_error *error)
     fr_lora_use *uses = NULL;
     FR_TRY(copy_current(j, &uses, error));
     FR_TRY(read_scales(j->body, uses, count, error));
+    float *scales = fr_alloc(count, sizeof *scales);
+    if (!scales) return fr_fail_memory(error);
+    for (size_t i = 0; i < count; i++) scales[i] = uses[i].scale;
     pthread_mutex_lock(&j->server->board.lock);
-    for (size_t i = 0; i < count; i++) j->served->loras[i].scale = uses[i].scale;
+    tenant *own = tenant_of(j->server, j->exchange->key);
+    fr_free(own->lora_scales);
+    own->lora_scales = scales;
     pthread_mutex_unlock(&j->server->board.lock);
     put(&j->out, "{'success':true}");
     return FR_OK;

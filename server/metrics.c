@@ -1,4 +1,7 @@
-/* Prometheus text, under the names that llama-server's dashboards and vLLM's routers read. */
+/* Prometheus text, under the names that llama-server's dashboards and vLLM's routers read.
+ *
+ * Counts of tokens and guesses tell of the text behind them, so keys that are apart see only their
+ * own. The present load is everyone's, since routers go by it. */
 #include <string.h>
 
 #include "base/alloc.h"
@@ -30,11 +33,10 @@ static void put_metrics(job *j, const metric *metrics, size_t count)
     }
 }
 
-static void put_engine(job *j, const fr_engine_stats *s)
+static void put_totals(job *j, const fr_engine_stats *s)
 {
     const double read = (double)s->prompt_tokens, cached = (double)s->cached_tokens;
     const double generated = (double)s->generated_tokens, passes = (double)s->passes;
-    const double usage = ratio((double)s->pages_in_use, (double)s->pages);
     const metric metrics[] = {
         {"llamacpp:prompt_tokens_total", read, "Prompt tokens computed."},
         {"llamacpp:prompt_tokens_cached_total", cached, "Prompt tokens found in the cache."},
@@ -43,32 +45,46 @@ static void put_engine(job *j, const fr_engine_stats *s)
         {"llamacpp:tokens_predicted_seconds_total", s->decode_ms / 1e3, "Time spent generating."},
         {"llamacpp:n_decode_total", passes, "Passes over the weights."},
         {"llamacpp:n_tokens_max", (double)s->longest_sequence, "The longest sequence so far."},
-        {"llamacpp:spec_decode_num_drafts_total", (double)s->drafts, "Trees of guesses checked."},
         {"llamacpp:spec_decode_num_draft_tokens_total", (double)s->drafted_tokens,
          "Guesses checked."},
         {"llamacpp:spec_decode_num_accepted_tokens_total", (double)s->accepted_tokens,
          "Guesses that were right."},
-        {"llamacpp:requests_processing", (double)s->running, "Requests running."},
-        {"llamacpp:requests_deferred", (double)s->waiting, "Requests waiting."},
         {"llamacpp:prompt_tokens_seconds", ratio(read * 1e3, s->prompt_ms),
          "Mean prompt tokens per second."},
         {"llamacpp:predicted_tokens_seconds", ratio(generated * 1e3, s->decode_ms),
          "Mean generated tokens per second."},
-        {"llamacpp:n_busy_slots_per_decode", ratio((double)s->turns, passes),
-         "Mean requests in a pass."},
+        {"vllm:gpu_prefix_cache_hits_total", cached, "Prompt tokens found in the cache."},
+        {"vllm:gpu_prefix_cache_queries_total", read + cached, "Prompt tokens looked up."},
+        {"forerun:pauses_total", (double)s->pauses, "Requests paused for lack of pages."},
+    };
+    put_metrics(j, metrics, FR_COUNT_OF(metrics));
+}
 
+/* These cannot be told apart by key. */
+static void put_passes(job *j, const fr_engine_stats *s)
+{
+    const metric metrics[] = {
+        {"llamacpp:spec_decode_num_drafts_total", (double)s->drafts, "Trees of guesses checked."},
+        {"llamacpp:n_busy_slots_per_decode", ratio((double)s->turns, (double)s->passes),
+         "Mean requests in a pass."},
+        {"forerun:rows_total", (double)s->rows, "Rows in all passes."},
+        {"forerun:kv_pages_cached", (double)s->pages_cached, "Pages kept for later prompts."},
+    };
+    put_metrics(j, metrics, FR_COUNT_OF(metrics));
+}
+
+static void put_load(job *j, const fr_engine_stats *s)
+{
+    const double usage = ratio((double)s->pages_in_use, (double)s->pages);
+    const metric metrics[] = {
+        {"llamacpp:requests_processing", (double)s->running, "Requests running."},
+        {"llamacpp:requests_deferred", (double)s->waiting, "Requests waiting."},
         {"vllm:num_requests_running", (double)s->running, "Requests running."},
         {"vllm:num_requests_waiting", (double)s->waiting, "Requests waiting."},
         {"vllm:kv_cache_usage_perc", usage, "The share of KV pages in use, from 0 to 1."},
         {"vllm:gpu_cache_usage_perc", usage, "The same, under its older name."},
-        {"vllm:gpu_prefix_cache_hits_total", cached, "Prompt tokens found in the cache."},
-        {"vllm:gpu_prefix_cache_queries_total", read + cached, "Prompt tokens looked up."},
-
         {"forerun:kv_pages", (double)s->pages, "KV pages."},
         {"forerun:kv_pages_in_use", (double)s->pages_in_use, "Pages that running requests hold."},
-        {"forerun:kv_pages_cached", (double)s->pages_cached, "Pages kept for later prompts."},
-        {"forerun:pauses_total", (double)s->pauses, "Requests paused for lack of pages."},
-        {"forerun:rows_total", (double)s->rows, "Rows in all passes."},
         {"forerun:http_requests_in_flight", (double)j->server->in_flight,
          "Requests taken and not yet answered."},
         {"forerun:http_connections", (double)j->server->connections.count, "Open connections."},
@@ -99,14 +115,14 @@ static void put_experts(job *j, const fr_expert_stats *s)
     put_metrics(j, metrics, FR_COUNT_OF(metrics));
 }
 
-static void put_drafters(job *j, const board *b)
+static void put_drafters(job *j, const tenant *t)
 {
     static const char *const NAMES[] = {"forerun:draft_tokens_total",
                                         "forerun:draft_accepted_tokens_total"};
     for (size_t accepted = 0; accepted < FR_COUNT_OF(NAMES); accepted++) {
         describe(&j->out, NAMES[accepted],
                  accepted ? "Right guesses, by drafter." : "Guesses checked, by drafter.");
-        for (const fr_drafter_count *d = b->drafters; d < b->drafters + b->drafter_count; d++)
+        for (const fr_drafter_count *d = t->drafters; d < t->drafters + t->drafter_count; d++)
             fr_buffer_printf(&j->out, "%s{drafter=\"%s\"} %zu\n", NAMES[accepted], d->name,
                              accepted ? d->accepted : d->drafted);
     }
@@ -117,9 +133,42 @@ fr_status serve_metrics(job *j, fr_error *error)
     (void)error;
     board *b = &j->server->board;
     pthread_mutex_lock(&b->lock);
-    put_engine(j, &b->stats);
-    put_drafters(j, b);
-    if (b->experts.slots) put_experts(j, &b->experts);
+    const tenant *own = tenant_of(j->server, j->exchange->key);
+    const bool apart = keys_are_apart(&j->server->options);
+    put_load(j, &b->stats);
+    put_totals(j, apart ? &own->totals : &b->stats);
+    put_drafters(j, own);
+    if (!apart) put_passes(j, &b->stats);
+    if (!apart && b->experts.slots) put_experts(j, &b->experts);
     pthread_mutex_unlock(&b->lock);
     return FR_OK;
+}
+
+static void count_result(tenant *t, const fr_result *r)
+{
+    fr_engine_stats *sum = &t->totals;
+    sum->prompt_tokens += r->prompt_read - r->prompt_cached;
+    sum->cached_tokens += r->prompt_cached;
+    sum->generated_tokens += r->token_count;
+    sum->passes += r->passes;
+    sum->pauses += r->pauses;
+    sum->drafted_tokens += r->drafted;
+    sum->accepted_tokens += r->drafts_accepted;
+    sum->longest_sequence = FR_MAX(sum->longest_sequence, r->prompt_read + r->token_count);
+    sum->prompt_ms += r->prompt_ms;
+    sum->decode_ms += r->decode_ms;
+    t->drafter_count = FR_MIN(r->drafter_count, FR_COUNT_OF(t->drafters));
+    for (size_t i = 0; i < t->drafter_count; i++) {
+        t->drafters[i].name = r->drafters[i].name;
+        t->drafters[i].drafted += r->drafters[i].drafted;
+        t->drafters[i].accepted += r->drafters[i].accepted;
+    }
+}
+
+void count_job(const job *j)
+{
+    pthread_mutex_lock(&j->server->board.lock);
+    for (const choice *c = j->choices; c < j->choices + j->submitted; c++)
+        count_result(tenant_of(j->server, j->exchange->key), c->result);
+    pthread_mutex_unlock(&j->server->board.lock);
 }

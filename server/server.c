@@ -101,8 +101,9 @@ static fr_status set_up(server *s, fr_error *error)
     s->signals[1] = evsignal_new(s->events, SIGINT, on_signal, s);
     s->signals[2] = evsignal_new(s->events, SIGHUP, on_signal, s);
     s->board.slots = fr_alloc_zeroed((size_t)s->options.slots, sizeof *s->board.slots);
+    s->board.tenants = fr_alloc_zeroed(tenant_count(s), sizeof *s->board.tenants);
     if (!s->http || !s->outbox.wake || !s->drain_tick || !s->signals[0] || !s->signals[1] ||
-        !s->signals[2] || !s->board.slots)
+        !s->signals[2] || !s->board.slots || !s->board.tenants)
         return fr_fail_memory(error);
     set_up_http(s);
     FR_TRY(listen_on_host(s, error));
@@ -177,6 +178,9 @@ void server_free(server *s)
         if (events[i]) event_free(events[i]);
     }
     if (s->events) event_base_free(s->events);
+    for (size_t i = 0; s->board.tenants && i < tenant_count(s); i++)
+        fr_free(s->board.tenants[i].lora_scales);
+    fr_free(s->board.tenants);
     fr_free(s->board.slots);
     fr_free(s);
 }

@@ -41,12 +41,13 @@ typedef struct served_model {
     const char *name;
     const char *path;
     const fr_model *model;
-    const fr_chat *chat;         /* NULL if there is no template that works, */
-    fr_error chat_error;         /* and then why */
-    const char *chat_template;   /* may be NULL */
-    fr_request_options defaults; /* under each request's own fields */
-    bool fixed_seed;             /* otherwise a request without a seed gets a random one */
-    fr_lora_use *loras;          /* the server changes their scales, under the board's lock */
+    const fr_chat *chat;             /* NULL if there is no template that works, */
+    fr_error chat_error;             /* and then why */
+    const char *chat_template;       /* may be NULL */
+    fr_request_options defaults;     /* under each request's own fields */
+    fr_grammar *const *key_grammars; /* unless NULL, each key's own copy of that grammar */
+    bool fixed_seed;                 /* otherwise a request without a seed gets a random one */
+    const fr_lora_use *loras;
     const char *const *lora_paths;
     size_t lora_count;
     bool speculates;

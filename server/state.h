@@ -3,6 +3,7 @@
 
 #include "connection.h"
 #include "exchange.h"
+#include "guard.h"
 #include "server.h"
 
 enum { MAX_DRAFTERS = 16 };
@@ -26,13 +27,20 @@ typedef struct slot {
     size_t decoded;
 } slot;
 
+/* What is one key's own, or everyone's unless keys are apart. */
+typedef struct tenant {
+    fr_engine_stats totals; /* both over its requests that have ended */
+    fr_drafter_count drafters[MAX_DRAFTERS];
+    size_t drafter_count;
+    float *lora_scales; /* NULL until it sets them */
+} tenant;
+
 /* The engine thread's latest figures, so that status routes never wait for a step. */
 typedef struct board {
     pthread_mutex_t lock;
     fr_engine_stats stats;
-    fr_expert_stats experts;                 /* no slots unless they stream */
-    fr_drafter_count drafters[MAX_DRAFTERS]; /* over the requests that have ended */
-    size_t drafter_count;
+    fr_expert_stats experts; /* no slots unless they stream */
+    tenant *tenants;         /* one for each key, or just one */
     slot *slots;
     size_t busy_slots;
 } board;
@@ -64,6 +72,21 @@ struct server {
     connections connections;
     size_t in_flight; /* exchanges that other threads hold */
 };
+
+static inline size_t tenant_count(const server *s)
+{
+    return keys_are_apart(&s->options) ? s->options.keys.count : 1;
+}
+
+/* Use it under the board's lock. */
+static inline tenant *tenant_of(const server *s, size_t key)
+{
+    return &s->board.tenants[keys_are_apart(&s->options) ? key : 0];
+}
+
+/* metrics.c: adds a job that has ended to its tenant's totals. */
+struct job;
+void count_job(const struct job *j);
 
 /* http.c. Here and below, `user` is the server. */
 void on_request(struct evhttp_request *request, void *user);

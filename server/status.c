@@ -7,7 +7,10 @@
 
 fr_status serve_health(job *j, fr_error *error)
 {
-    (void)error;
+    /* This route needs no key, so it names no path. */
+    if (fr_model_check_files(j->served->model, NULL) != FR_OK)
+        return fail_as(j, STATUS_UNAVAILABLE, error,
+                       "a file of the model was overwritten or truncated; restart the server");
     put(&j->out, "{'status':'ok'}");
     return FR_OK;
 }
@@ -89,8 +92,12 @@ fr_status serve_slots(job *j, fr_error *error)
     board *b = &j->server->board;
     put(&j->out, "[");
     pthread_mutex_lock(&b->lock);
-    for (size_t i = 0; i < (size_t)options->slots; i++)
-        put_slot(j, i, i < b->busy_slots ? &b->slots[i] : NULL);
+    const tenant *own = tenant_of(j->server, j->exchange->key);
+    size_t id = 0;
+    for (const slot *s = b->slots; s < b->slots + b->busy_slots; s++) {
+        if (tenant_of(j->server, s->key) == own) put_slot(j, id++, s);
+    }
+    while (id < (size_t)options->slots) put_slot(j, id++, NULL);
     const bool full = b->busy_slots == (size_t)options->slots;
     pthread_mutex_unlock(&b->lock);
     put(&j->out, "]");

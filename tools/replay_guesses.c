@@ -118,7 +118,7 @@ static void replay_pass(replay *r, const event *e)
     for (size_t node = 0; (node = fr_tree_child(&tree, node, real[emitted - 1])) != 0;) emitted++;
     for (size_t node = 0; node < tree.count; node++) r->expected += tree.nodes[node].chance;
     if (r->examples && r->state.of[0]) write_examples(r);
-    fr_drafters_learn(&r->drafters, &tree, real, emitted, 0);
+    fr_drafters_learn(&r->drafters, &r->state, &tree, real, emitted, 0);
     r->request.hindsight = NULL;
     r->tokens += emitted;
     r->passes++;

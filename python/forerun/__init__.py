@@ -21,6 +21,7 @@ from ._errors import (
     OutputError,
     UnsupportedError,
 )
+from ._library import catch_truncation
 from ._locate import find_executable
 from ._model import Model
 from ._options import Lora, ModelOptions, Options
@@ -51,5 +52,6 @@ __all__ = [
     "Stream",
     "ToolCall",
     "UnsupportedError",
+    "catch_truncation",
     "find_executable",
 ]

@@ -165,6 +165,10 @@ class fr_engine_options(c.Structure):
     checkpoint_mib: Int
     isolate: Bool
     reserved: Annotated[Any, c.c_bool * 3]
+    unreadable_cache: Address
+    wanted_bytes: Wide
+    owners: Annotated[Any, c.POINTER(c.c_uint64)]
+    owner_count: Size
 
 
 @struct
@@ -273,6 +277,10 @@ class fr_result(c.Structure):
     prompt_logprobs: Floats
     prompt_top_logprobs: Address
     prompt_logprob_count: Size
+    pauses: Size
+    running: Bool
+    status: Int
+    incomplete: Bool
 
 
 @struct
@@ -323,6 +331,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "fr_model_options_init": (None, _P, _SIZE),
     "fr_model_open": (_STATUS, _P, _P, _P, _P),
     "fr_model_open_draft": (_STATUS, _P, _P, _P, _P, _P),
+    "fr_catch_truncation": (None,),
     "fr_model_close": (None, _P),
     "fr_model_get_info": (c.POINTER(fr_model_info), _P),
     "fr_model_tokenizer": (_P, _P),

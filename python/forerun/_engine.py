@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from . import _abi
-from ._library import call, create, fields_of, library, options, path_to_c, read, to_c
+from ._library import array, call, create, fields_of, library, options, path_to_c, read, to_c
 
 _PATHS = ("draft_model", "ngram_static", "ngram_warm", "ngram_dynamic")
 
@@ -50,7 +50,9 @@ class Engine:
         paths = {option: path_to_c(option, given[option]) for option in _PATHS if option in given}
         running = {"sequences": 8, **given, **paths}
         draft_name = running.pop("draft_model", None)
+        owners = array("an owner", running.pop("owners", ()), c.c_uint64)
         running = fields_of(_abi.fr_engine_options, running)
+        running.update(owners=owners, owner_count=len(owners))
         self._chat_options = options(_abi.fr_chat_options)
         for field, option in (("source", "chat_template"), ("format", "chat_format")):
             if option in given:
@@ -70,7 +72,8 @@ class Engine:
             self.chat()  # so that a mistake in them shows now
         if draft_name is not None:
             path = self._resolve(draft_name, finding)
-            loading.update(quant=None, expert_cache_bytes=0)
+            on_gpu = lib.fr_model_get_info(self.model).contents.device
+            loading.update(quant=None, expert_cache_bytes=0, gpu_layers=-1 if on_gpu else 0)
             opening = partial(lib.fr_model_open_draft, self.model)
             running["draft_model"] = self._open_model(opening, path, **loading)
 

@@ -35,6 +35,12 @@ def exception(status: int, message: bytes) -> Error:
     return BY_STATUS.get(status, Error)(message.decode(errors="replace"))
 
 
+def catch_truncation() -> None:
+    """Makes it a `FileError` if a model's file is truncated in the middle of a step, by handling
+    SIGBUS for the whole process."""
+    library().fr_catch_truncation()
+
+
 def call(function: Any, *arguments: object) -> None:
     """Calls a function whose last parameter is an fr_error, and raises that."""
     error = fr_error()

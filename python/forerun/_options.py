@@ -42,6 +42,8 @@ class ModelOptions(TypedDict, total=False):
     checkpoint_mib: int | None
     isolate: bool | None
     """No request reuses another's prompt, or drafts from its text."""
+    owners: Sequence[int] | None
+    """The values of `owner` for which drafters keep what they learn; default only 0."""
     offline: bool | None
 
     device: Literal["cpu", "cuda"] | None

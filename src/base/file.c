@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -102,7 +101,7 @@ static fr_status open_regular(fr_file *file, fr_error *error)
         return fr_fail(error, FR_ERR_ARGUMENT, "%s: is a %s, not a file", file->path,
                        S_ISDIR(info.st_mode) ? "folder" : "pipe or a device");
     }
-    file->size = (uint64_t)info.st_size;
+    fr_file_stamp(file, &info);
     return FR_OK;
 }
 
@@ -124,7 +123,7 @@ fr_status fr_file_open(const char *path, fr_file **file, fr_error *error)
 void fr_file_close(fr_file *file)
 {
     if (!file) return;
-    if (file->mapping && file->size) munmap((void *)file->mapping, file->size);
+    fr_file_unmap(file);
     if (file->descriptor >= 0) close(file->descriptor);
     fr_free(file->path);
     fr_free(file);
@@ -159,14 +158,4 @@ bool fr_write_all(int descriptor, const void *bytes, size_t size)
         if (count > 0) done += (size_t)count;
     }
     return true;
-}
-
-fr_status fr_file_map(fr_file *file, fr_error *error)
-{
-    if (file->mapping) return FR_OK;
-    const void *mapping = ""; /* mmap refuses an empty file */
-    if (file->size) mapping = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
-    if (mapping == MAP_FAILED) return fr_fail_errno(error, file->path);
-    file->mapping = mapping;
-    return FR_OK;
 }

@@ -11,6 +11,13 @@ typedef struct fr_file {
     int descriptor;
     uint64_t size;
     const uint8_t *mapping; /* NULL until fr_file_map */
+
+    /* For fr_file_check */
+    struct fr_guard *guard;
+    uint64_t modified; /* in nanoseconds */
+    uint64_t samples;  /* a hash of some of its bytes, */
+    bool watched;      /* if this is set */
+    bool changed;
 } fr_file;
 
 /* Reports errno as "<path>: <cause>", with the status that fits the cause. Never FR_OK. */
@@ -54,6 +61,17 @@ bool fr_write_all(int descriptor, const void *bytes, size_t size);
 
 /* Maps the whole file, read-only, until it is closed. A second call does nothing. */
 fr_status fr_file_map(fr_file *file, fr_error *error);
+void fr_file_unmap(fr_file *file);
+
+/* Fails if the file has been written to since it was opened. Threads may check one file at once. */
+fr_status fr_file_check(fr_file *file, fr_error *error);
+
+/* For a file that stays in use: lets the check tell a `touch` from a write. */
+fr_status fr_file_watch(fr_file *file, fr_error *error);
+
+/* Notes the size and the time that the check compares with. */
+struct stat;
+void fr_file_stamp(fr_file *file, const struct stat *info);
 
 /* Reads a file or a pipe to its end; a NULL path is standard input. More than `limit` bytes is
  * FR_ERR_LIMIT. */
@@ -65,12 +83,17 @@ fr_status fr_read_text(const char *path, size_t limit, fr_text *text, fr_error *
 /* The same for text that is used as a C string: its lines end in LF, and a zero byte is refused. */
 fr_status fr_read_lines(const char *path, size_t limit, fr_text *text, fr_error *error);
 
-/* A file that appears under its name whole, or not at all. */
+/* A name may be a slip of the fingers, so this refuses a file that is there unless it is empty or
+ * starts with `magic`. `kind` is what such a file is called. */
+fr_status fr_check_replaceable(const char *path, const char *magic, const char *kind,
+                               fr_error *error);
+
+/* A file that appears under its name whole, or not at all. A link to it stays a link, and a
+ * read-only one is refused. */
 typedef struct fr_new_file fr_new_file;
 
 fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *error);
-/* The same for a file that its owner keeps adding to, and that only they may read. A link to it
- * stays a link, and a read-only one is refused. */
+/* The same for a file that only its owner may read. */
 fr_status fr_new_private_file_create(const char *path, fr_new_file **file, fr_error *error);
 fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error);
 

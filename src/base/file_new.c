@@ -55,6 +55,9 @@ static fr_status open_temporary(fr_new_file *file, mode_t allowed, fr_error *err
     if (old.exists && !old.is_regular) {
         return fr_fail(error, FR_ERR_IO, "%s: cannot write: it is not a regular file", file->path);
     }
+    /* Renaming would ask only the folder's leave. */
+    if (old.exists && (!(old.permissions & 0222) || access(file->path, W_OK) != 0))
+        return fr_fail(error, FR_ERR_IO, "%s: cannot write: it is read-only", file->path);
     const char *slash = strrchr(file->path, '/');
     const int folder_size = slash ? (int)(slash + 1 - file->path) : 0;
     for (unsigned attempt = 0; file->descriptor < 0; attempt++) {
@@ -73,9 +76,11 @@ static fr_status create(const char *path, mode_t allowed, fr_new_file **file, fr
 {
     *file = NULL;
     if (!*path) return fr_fail(error, FR_ERR_ARGUMENT, "the name of the file to write is empty");
+    char end[PATH_MAX];
+    if (!follow_links(path, end)) return fail_write(path, errno, error);
     fr_new_file *created = fr_alloc(1, sizeof *created);
     if (!created) return fr_fail_memory(error);
-    *created = (fr_new_file){.path = fr_strdup(path), .descriptor = -1};
+    *created = (fr_new_file){.path = fr_strdup(end), .descriptor = -1};
     const fr_status status =
         created->path ? open_temporary(created, allowed, error) : fr_fail_memory(error);
     if (status != FR_OK) {
@@ -86,6 +91,23 @@ static fr_status create(const char *path, mode_t allowed, fr_new_file **file, fr
     return FR_OK;
 }
 
+fr_status fr_check_replaceable(const char *path, const char *magic, const char *kind,
+                               fr_error *error)
+{
+    fr_path_info info;
+    FR_TRY(fr_path_look(path, &info, error));
+    if (!info.is_regular) return FR_OK;
+    fr_file *old = NULL;
+    FR_TRY(fr_file_open(path, &old, error));
+    char start[32] = "";
+    const size_t size = FR_MIN(FR_MIN(strlen(magic), sizeof start - 1), old->size);
+    const fr_status status = fr_file_read(old, 0, start, size, error);
+    fr_file_close(old);
+    if (status != FR_OK || size == 0 || strcmp(start, magic) == 0) return status;
+    return fr_fail(error, FR_ERR_ARGUMENT, "%s: will not overwrite it, since it is not %s", path,
+                   kind);
+}
+
 fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *error)
 {
     return create(path, 0777, file, error);
@@ -93,14 +115,7 @@ fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *err
 
 fr_status fr_new_private_file_create(const char *path, fr_new_file **file, fr_error *error)
 {
-    *file = NULL;
-    char end[PATH_MAX];
-    if (!follow_links(path, end)) return fail_write(path, errno, error);
-    fr_path_info old;
-    FR_TRY(fr_path_look(end, &old, error));
-    if (old.exists && !(old.permissions & S_IWUSR))
-        return fr_fail(error, FR_ERR_IO, "%s: cannot write: it is read-only", path);
-    return create(end, 0600, file, error);
+    return create(path, 0600, file, error);
 }
 
 fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error)

@@ -45,6 +45,13 @@ fr_draft_memory fr_drafters_memory(const fr_draft_setup *setup)
 fr_status fr_drafters_start(fr_drafters *drafters, fr_draft_setup setup, fr_error *error)
 {
     drafters->never_rest = setup.options->draft_min > 0;
+    drafters->owner_count = fr_owner_count(setup.options);
+    for (size_t i = 0; i < drafters->owner_count; i++)
+        drafters->owners[i] = fr_owner_at(setup.options, i);
+    if (!setup.options->isolate) {
+        drafters->lessons = fr_alloc_zeroed(drafters->owner_count, sizeof *drafters->lessons);
+        if (!drafters->lessons) return fr_fail_memory(error);
+    }
     for (size_t i = 0; i < FR_COUNT_OF(REGISTRY); i++) {
         const fr_drafter *table = REGISTRY[i];
         if (!(table->sources & setup.sources)) continue;
@@ -73,13 +80,42 @@ fr_status fr_drafters_save(const fr_drafters *drafters, fr_error *error)
     return FR_OK;
 }
 
+static void free_lessons(fr_draft_lessons *lessons)
+{
+    for (size_t i = 0; i < FR_MAX_DRAFTERS; i++) fr_free(lessons->of[i]);
+    *lessons = (fr_draft_lessons){0};
+}
+
 void fr_drafters_free(fr_drafters *drafters)
 {
+    for (size_t i = 0; drafters->lessons && i < drafters->owner_count; i++)
+        free_lessons(&drafters->lessons[i]);
+    fr_free(drafters->lessons);
+    drafters->lessons = NULL;
     while (drafters->count > 0) {
         const size_t i = --drafters->count;
         if (drafters->tables[i]->stop) drafters->tables[i]->stop(drafters->shared[i]);
         fr_free(drafters->shared[i]);
     }
+}
+
+size_t fr_drafters_find_owner(const fr_drafters *drafters, uint64_t owner)
+{
+    for (size_t i = 0; i < drafters->owner_count; i++) {
+        if (drafters->owners[i] == owner) return i;
+    }
+    return FR_UNLISTED;
+}
+
+static void *learned_by(const fr_drafters *drafters, size_t i, fr_draft_state *state)
+{
+    const fr_drafter *table = drafters->tables[i];
+    const bool kept = drafters->lessons && state->owner != FR_UNLISTED;
+    void **learned = &(kept ? &drafters->lessons[state->owner] : &state->lessons)->of[i];
+    if (*learned) return *learned;
+    *learned = fr_alloc_zeroed(1, table->learned_size);
+    if (*learned && table->start_learning) table->start_learning(drafters->shared[i], *learned);
+    return *learned;
 }
 
 static void *state_of(const fr_drafters *drafters, size_t i, fr_draft_state *state)
@@ -91,7 +127,9 @@ static void *state_of(const fr_drafters *drafters, size_t i, fr_draft_state *sta
 static void give_turn(const fr_drafters *drafters, size_t i, fr_draft_job *job)
 {
     const unsigned sources = drafters->tables[i]->sources;
-    job->sequence = state_of(drafters, i, job->state);
+    job->request.owner = job->state->owner;
+    job->request.learned = learned_by(drafters, i, job->state);
+    job->sequence = job->request.learned ? state_of(drafters, i, job->state) : NULL;
     job->tree->drafter = (uint8_t)i;
     job->tree->source = (uint8_t)(sources ? __builtin_ctz(sources) : 0);
 }
@@ -108,10 +146,10 @@ static void propose_quickly(const fr_drafters *drafters, fr_draft_job *job)
             const fr_drafter *table = drafters->tables[i];
             if (!table->propose) continue;
             if (round > 0 && (!table->continues_others || seen[i] == tree->count)) continue;
+            give_turn(drafters, i, job);
             fr_draft_request turn = job->request;
             turn.first_new = seen[i];
             if (rounds > 1) turn.most = FR_MIN(turn.most, (FR_MAX_GUESSES - tree->count) / 2);
-            give_turn(drafters, i, job);
             if (job->sequence) table->propose(drafters->shared[i], job->sequence, &turn, tree);
             seen[i] = tree->count;
         }
@@ -140,14 +178,16 @@ double fr_drafters_propose(fr_drafters *drafters, fr_draft_job *jobs, size_t cou
     return charged_ms;
 }
 
-static void tell(const fr_drafters *drafters, size_t i, fr_node guess, uint32_t note, bool right)
+static void tell(const fr_drafters *drafters, size_t i, fr_draft_state *state, fr_node guess,
+                 uint32_t note, bool right)
 {
     guess.note = note;
-    if (drafters->tables[i]->learn) drafters->tables[i]->learn(drafters->shared[i], &guess, right);
+    void *learned = drafters->tables[i]->learn ? learned_by(drafters, i, state) : NULL;
+    if (learned) drafters->tables[i]->learn(drafters->shared[i], learned, &guess, right);
 }
 
-void fr_drafters_learn(fr_drafters *drafters, const fr_tree *tree, const fr_token *real,
-                       size_t count, double token_ms)
+void fr_drafters_learn(fr_drafters *drafters, fr_draft_state *state, const fr_tree *tree,
+                       const fr_token *real, size_t count, double token_ms)
 {
     double saved_ms[FR_MAX_DRAFTERS] = {0};
     bool took_part[FR_MAX_DRAFTERS] = {false};
@@ -156,9 +196,9 @@ void fr_drafters_learn(fr_drafters *drafters, const fr_tree *tree, const fr_toke
         const fr_node *guess = &tree->nodes[i];
         if (reached[guess->parent] && guess->depth <= count) {
             reached[i] = guess->token == real[guess->depth - 1];
-            tell(drafters, guess->drafter, *guess, guess->note, reached[i]);
+            tell(drafters, guess->drafter, state, *guess, guess->note, reached[i]);
             if (guess->reviewed)
-                tell(drafters, guess->reviewer, *guess, guess->review_note, reached[i]);
+                tell(drafters, guess->reviewer, state, *guess, guess->review_note, reached[i]);
         }
         took_part[guess->reviewed ? guess->reviewer : guess->finder] = true;
         if (guess->chosen)
@@ -171,10 +211,12 @@ void fr_drafters_learn(fr_drafters *drafters, const fr_tree *tree, const fr_toke
 void fr_drafters_observe(const fr_drafters *drafters, fr_draft_state *state,
                          const fr_draft_row *row)
 {
+    fr_draft_row owned = *row;
+    owned.owner = state->owner;
     for (size_t i = 0; i < drafters->count; i++) {
         const fr_drafter *table = drafters->tables[i];
         if (table->observe && state_of(drafters, i, state))
-            table->observe(drafters->shared[i], state->of[i], row);
+            table->observe(drafters->shared[i], state->of[i], &owned);
     }
 }
 
@@ -194,6 +236,7 @@ void fr_drafters_forget(const fr_drafters *drafters, fr_draft_state *state)
         fr_free(state->of[i]);
         state->of[i] = NULL;
     }
+    free_lessons(&state->lessons);
 }
 
 float fr_draft_noise(const fr_draft_request *request, size_t depth, fr_token token)

@@ -12,6 +12,10 @@
 
 enum { FR_MAX_DRAFTERS = 8 };
 
+/* Nothing that a drafter takes from a text may serve another owner's: counts and timing would tell
+ * what that text was. Owners go by their place in the engine's list, and this is for the rest. */
+#define FR_UNLISTED SIZE_MAX
+
 typedef struct fr_draft_setup {
     const fr_model *model;
     const fr_engine_options *options;
@@ -22,6 +26,17 @@ typedef struct fr_draft_setup {
     unsigned halvings;    /* of the tables that learn, where the budget is short */
 } fr_draft_setup;
 
+/* The engine's list of owners, which is never empty. */
+static inline size_t fr_owner_count(const fr_engine_options *options)
+{
+    return options->owner_count ? options->owner_count : 1;
+}
+
+static inline uint64_t fr_owner_at(const fr_engine_options *options, size_t i)
+{
+    return options->owner_count ? options->owners[i] : 0;
+}
+
 typedef struct fr_draft_request {
     const fr_tokenizer *tokenizer;
     const fr_token *tokens; /* the prompt and the answer so far; the last is the tree's root */
@@ -30,6 +45,9 @@ typedef struct fr_draft_request {
     float temperature; /* 0 if the draw uses no noise that a drafter can know */
     uint64_t seed;
     const fr_hindsight *hindsight; /* or NULL */
+    uint64_t key;                  /* only texts with the same one may share KV pages */
+    size_t owner;                  /* this and the next are filled in for each drafter */
+    void *learned;
 
     size_t most;        /* nodes worth adding */
     size_t usual;       /* past this many, only likely ones will run */
@@ -55,9 +73,16 @@ typedef struct fr_draft_memory {
     uint64_t learning; /* and for tables that can be halved */
 } fr_draft_memory;
 
+/* What each drafter has learned about its own guesses. Start from {0}. */
+typedef struct fr_draft_lessons {
+    void *of[FR_MAX_DRAFTERS];
+} fr_draft_lessons;
+
 /* A request's state in each drafter. Start from {0}. */
 typedef struct fr_draft_state {
     void *of[FR_MAX_DRAFTERS];
+    size_t owner;             /* see fr_drafters_find_owner */
+    fr_draft_lessons lessons; /* if its owner keeps none */
 } fr_draft_state;
 
 /* One sequence's share of drafting. */
@@ -76,12 +101,14 @@ typedef struct fr_draft_row {
     size_t node;
     bool real; /* the text went this way */
     const fr_scored *scored;
+    size_t owner; /* filled in for the drafters */
 } fr_draft_row;
 
-/* `shared` and `sequence` start zeroed. All functions are optional, but for one way to propose. */
+/* States start zeroed. All functions are optional, but for one way to propose. */
 typedef struct fr_drafter {
     unsigned sources;      /* a bit for each that it stands for */
     size_t shared_size;    /* state for the engine's lifetime */
+    size_t learned_size;   /* state for each owner */
     size_t sequence_size;  /* state for each request */
     bool continues_others; /* under a grammar it is asked again when others have added nodes */
     const fr_follower *follower; /* if it reads the model's hidden states */
@@ -91,6 +118,7 @@ typedef struct fr_drafter {
     fr_status (*save)(void *shared, fr_error *error);
     fr_status (*start_save)(void *shared, fr_error *error); /* the same, without waiting */
     void (*stop)(void *shared);                             /* also after a failed start */
+    void (*start_learning)(void *shared, void *learned);
 
     void (*propose)(void *shared, void *sequence, const fr_draft_request *request, fr_tree *tree);
     /* For a drafter that takes real time. It comes after the others, once for all sequences, and
@@ -100,7 +128,7 @@ typedef struct fr_drafter {
     void (*catch_up)(void *shared, fr_draft_job *jobs, size_t count, fr_account *account);
 
     /* Called for each of its guesses whose parent proved right, whether or not the guess ran. */
-    void (*learn)(void *shared, const fr_node *guess, bool right);
+    void (*learn)(void *shared, void *learned, const fr_node *guess, bool right);
     void (*observe)(void *shared, void *sequence, const fr_draft_row *row);
     /* Frees what a request's state points to. */
     void (*forget)(void *shared, void *sequence);
@@ -119,6 +147,9 @@ typedef struct fr_drafters {
     fr_account accounts[FR_MAX_DRAFTERS];
     double row_ms;   /* as the last requests gave it */
     size_t follower; /* one more than its index, or 0 if there is none */
+    uint64_t owners[FR_MAX_OWNERS];
+    size_t owner_count;
+    fr_draft_lessons *lessons; /* by owner; NULL if requests are isolated */
     bool never_rest;
     bool observe_rows;
 } fr_drafters;
@@ -133,12 +164,14 @@ fr_status fr_drafters_save(const fr_drafters *drafters, fr_error *error);
 fr_status fr_drafters_start_save(const fr_drafters *drafters, fr_error *error);
 void fr_drafters_free(fr_drafters *drafters);
 
+size_t fr_drafters_find_owner(const fr_drafters *drafters, uint64_t owner);
+
 /* Returns the time that it charged to accounts. */
 double fr_drafters_propose(fr_drafters *drafters, fr_draft_job *jobs, size_t count);
 
 /* `real` is what followed the tree's root, and a right guess saved `token_ms`. */
-void fr_drafters_learn(fr_drafters *drafters, const fr_tree *tree, const fr_token *real,
-                       size_t count, double token_ms);
+void fr_drafters_learn(fr_drafters *drafters, fr_draft_state *state, const fr_tree *tree,
+                       const fr_token *real, size_t count, double token_ms);
 
 void fr_drafters_observe(const fr_drafters *drafters, fr_draft_state *state,
                          const fr_draft_row *row);

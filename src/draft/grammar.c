@@ -170,8 +170,9 @@ static bool count_uses(usage *used, const fr_draft_request *request, size_t voca
 
 static void propose(void *shared, void *sequence, const fr_draft_request *request, fr_tree *tree)
 {
+    (void)shared;
     if (!tree->matcher) return;
-    job j = {shared,
+    job j = {request->learned,
              sequence,
              request,
              tree,
@@ -192,9 +193,10 @@ static void propose(void *shared, void *sequence, const fr_draft_request *reques
     }
 }
 
-static void learn(void *shared, const fr_node *node, bool right)
+static void learn(void *shared, void *state, const fr_node *node, bool right)
 {
-    calibration *learned = shared;
+    (void)shared;
+    calibration *learned = state;
     const size_t slot = node->note % SLOTS;
     if (learned->slots[slot].key != node->note) learned->slots[slot].record = (fr_record){0};
     learned->slots[slot].key = node->note;
@@ -209,7 +211,7 @@ static void forget(void *shared, void *sequence)
 
 const fr_drafter fr_drafter_grammar = {
     .sources = 1 << FR_SOURCE_GRAMMAR,
-    .shared_size = sizeof(calibration),
+    .learned_size = sizeof(calibration),
     .sequence_size = sizeof(usage),
     .continues_others = true,
     .propose = propose,

@@ -20,9 +20,7 @@ fr_status fr_grower_init(fr_grower *grower, const fr_model *model, const fr_draf
                          fr_error *error)
 {
     FR_TRY(fr_reader_init(&grower->reader, model, setup, error));
-    grower->coverage = FIRST_COVERAGE;
     grower->by_levels = grower->guesser.head = model->head.kind != FR_NO_HEAD;
-    fr_calibration_start(&grower->guesser.calibration, grower->guesser.head);
     grower->guesser.shortlist = &grower->reader.shortlist;
     grower->guesser.vocabulary = setup->model->shape.vocabulary;
     return fr_candidates_init(&grower->guesser.candidates, grower->reader.runner->pass.backend,
@@ -68,8 +66,6 @@ static bool plan(fr_grower *grower, const fr_draft_job *jobs, size_t count)
     const bool retry = grower->timed_steps < TRIAL_STEPS || fr_retry_is_due(grower, token_ms);
     const double row_ms = grower->row_ms > 0 ? grower->row_ms : grower->step_ms / NODES_IN_STEP;
     fr_step_terms terms = {
-        .coverage = retry || jobs->request.least ? FR_MAX(grower->coverage, FIRST_COVERAGE)
-                                                 : grower->coverage,
         .row_cost = token_ms > 0 ? (float)(row_ms / token_ms) : 1,
         .nodes = FR_MAX(1, FR_MIN(NODES_IN_STEP, grower->reader.outputs / count / 2)),
         .rows = FR_READER_ROWS,
@@ -82,6 +78,8 @@ static bool plan(fr_grower *grower, const fr_draft_job *jobs, size_t count)
         fr_growth *s = job->sequence;
         if (s) s->step = (fr_step){0};
         if (!fr_can_grow(grower, job) || fr_backlog(job) > FR_MAX_BACKLOG) continue;
+        const fr_guess_record *record = job->request.learned;
+        terms.coverage = FR_MAX(record->coverage, retry || job->request.least ? FIRST_COVERAGE : 0);
         terms.pins = FR_MIN(job->request.most_pinned, MOST_DRAWS - 1);
         s->step = fr_step_plan(job, s->scored, terms);
         if (s->step.count == 0) continue;
@@ -115,6 +113,7 @@ static fr_proposal *begin_draw(fr_growth *s, fr_node *node)
 static void grow_tree(fr_grower *grower, const fr_draft_job *job, const float *logits)
 {
     fr_growth *s = job->sequence;
+    fr_guess_record *record = job->request.learned;
     const size_t columns = grower->reader.shortlist.columns;
     const bool draws = job->request.residual_temperature > 0 && s->proposals;
     fr_step_keep(&s->step, &grower->reader, job);
@@ -127,7 +126,7 @@ static void grow_tree(fr_grower *grower, const fr_draft_job *job, const float *l
         if (draws && !worth_pinning(job, node)) continue;
         fr_proposal *proposal = draws ? begin_draw(s, &job->tree->nodes[node]) : NULL;
         const float covered = fr_guess_children(&grower->guesser, job, node, own, proposal);
-        grower->coverage += (covered - grower->coverage) / 32;
+        record->coverage += (covered - record->coverage) / 32;
     }
 }
 
@@ -166,7 +165,7 @@ static void begin_tree(fr_grower *grower, const fr_draft_job *job)
     s->proposal_count = 0;
     if (job->request.residual_temperature > 0 && !s->proposals)
         s->proposals = fr_alloc(MOST_DRAWS, sizeof *s->proposals);
-    for (size_t i = 1; i < job->tree->count; i++) {
+    for (size_t i = 1; job->request.owner != FR_UNLISTED && i < job->tree->count; i++) {
         const fr_node *node = &job->tree->nodes[i];
         if (node->chance > UNLIKELY / 2)
             fr_shortlist_mention(&grower->reader.shortlist, node->token);
@@ -192,7 +191,15 @@ void fr_grow_trees(void *shared, fr_draft_job *jobs, size_t count)
     while (fr_grow_step(shared, jobs, count)) continue;
 }
 
-void fr_grower_learn(void *shared, const fr_node *guess, bool right)
+void fr_grower_start_learning(void *shared, void *learned)
 {
-    fr_calibration_learn(&((fr_grower *)shared)->guesser.calibration, guess->note, right);
+    fr_guess_record *record = learned;
+    fr_calibration_start(&record->calibration, ((fr_grower *)shared)->guesser.head);
+    record->coverage = FIRST_COVERAGE;
+}
+
+void fr_grower_learn(void *shared, void *learned, const fr_node *guess, bool right)
+{
+    (void)shared;
+    fr_calibration_learn(&((fr_guess_record *)learned)->calibration, guess->note, right);
 }

@@ -25,7 +25,6 @@ typedef struct fr_grower {
     bool by_levels; /* see fr_step_terms; nodes that were scored before then get no logits */
     double step_ms; /* both 0 until measured */
     double row_ms;  /* of catching up */
-    float coverage;
     size_t idle;
     size_t timed_steps;
 } fr_grower;
@@ -34,10 +33,11 @@ fr_status fr_grower_init(fr_grower *grower, const fr_model *model, const fr_draf
                          fr_error *error);
 void fr_growth_free(fr_growth *growth);
 
-/* These three fit a drafter's table. */
+/* These four fit a drafter's table. */
 void fr_grower_stop(void *shared);
 void fr_grow_trees(void *shared, fr_draft_job *jobs, size_t count);
-void fr_grower_learn(void *shared, const fr_node *guess, bool right);
+void fr_grower_start_learning(void *shared, void *learned);
+void fr_grower_learn(void *shared, void *learned, const fr_node *guess, bool right);
 
 /* Growing is the first of these, and then the second until it returns false. */
 void fr_grow_begin(fr_grower *grower, const fr_draft_job *jobs, size_t count);

@@ -130,12 +130,14 @@ static const fr_follower FOLLOWER = {reach, enter, leave, read_rows};
 const fr_drafter fr_drafter_head = {
     .sources = 1 << FR_SOURCE_MTP | 1 << FR_SOURCE_EAGLE,
     .shared_size = sizeof(drafter),
+    .learned_size = sizeof(fr_guess_record),
     .sequence_size = sizeof(sequence),
     .follower = &FOLLOWER,
     .memory = memory,
     .start = start,
     .stop = fr_grower_stop,
     .propose_all = propose_all,
+    .start_learning = fr_grower_start_learning,
     .learn = fr_grower_learn,
     .forget = forget,
 };

@@ -46,8 +46,9 @@ static bool pays_to_read(const fr_grower *grower, const fr_draft_job *job, size_
     const fr_draft_request *r = &job->request;
     if (r->least) return true;
     /* Only if a step would follow: not while cheaper drafters have the text in hand. */
+    const fr_guess_record *record = r->learned;
     const double gain_ms =
-        fr_tree_uncovered(job->tree, 0) * grower->coverage * r->token_ms - r->row_ms;
+        fr_tree_uncovered(job->tree, 0) * record->coverage * r->token_ms - r->row_ms;
     if (gain_ms * (double)sharers <= grower->step_ms && !fr_retry_is_due(grower, r->token_ms))
         return false;
     const size_t left = FR_MIN(r->room, FR_MAX(USUAL_ANSWER, r->count - r->prompt_count));
@@ -106,12 +107,14 @@ static void forget(void *shared, void *state)
 const fr_drafter fr_drafter_model = {
     .sources = 1 << FR_SOURCE_MODEL,
     .shared_size = sizeof(fr_grower),
+    .learned_size = sizeof(fr_guess_record),
     .sequence_size = sizeof(fr_growth),
     .memory = memory,
     .start = start,
     .stop = fr_grower_stop,
     .catch_up = catch_up,
     .propose_all = fr_grow_trees,
+    .start_learning = fr_grower_start_learning,
     .learn = fr_grower_learn,
     .forget = forget,
 };

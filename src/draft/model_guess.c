@@ -162,9 +162,11 @@ typedef struct verdict {
 } verdict;
 
 /* On the node's children that it has logits for, and on the tokens that it offers. */
-static size_t judge(const fr_guesser *g, const fr_tree *tree, size_t node, const float *logits,
+static size_t judge(const fr_guesser *g, const fr_draft_job *job, size_t node, const float *logits,
                     const beliefs *b, fr_manner how, verdict *verdicts)
 {
+    const fr_tree *tree = job->tree;
+    const fr_guess_record *record = job->request.learned;
     size_t count = 0;
     float supported = 0;
     for (const fr_node *child = tree->nodes + node + 1; child < tree->nodes + tree->count;
@@ -182,7 +184,7 @@ static size_t judge(const fr_guesser *g, const fr_tree *tree, size_t node, const
     for (verdict *v = verdicts; v < verdicts + count; v++) {
         const fr_evidence evidence = {how, share_of(b, v->token), v->probability,
                                       supported - v->probability, node > 0};
-        v->probability = fr_calibrate(&g->calibration, evidence, &v->note);
+        v->probability = fr_calibrate(&record->calibration, evidence, &v->note);
     }
     return count;
 }
@@ -202,7 +204,7 @@ float fr_guess_children(fr_guesser *g, const fr_draft_job *job, size_t node, con
     if (b.count == 0) return 0;
 
     verdict verdicts[FR_MAX_GUESSES + HEAD_CHILDREN];
-    const size_t count = judge(g, tree, node, logits, &b, how, verdicts);
+    const size_t count = judge(g, job, node, logits, &b, how, verdicts);
     float total = 0;
     for (size_t i = 0; i < count; i++) total += verdicts[i].probability;
     /* A guess far behind those that could run would only take up the tree's room. */

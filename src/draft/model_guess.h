@@ -13,8 +13,13 @@ typedef struct fr_guesser {
     const fr_shortlist *shortlist;
     size_t vocabulary; /* the target's */
     bool head;         /* is less sure than a draft model, so it names more children */
-    fr_calibration calibration;
 } fr_guesser;
+
+/* A request's `learned`. */
+typedef struct fr_guess_record {
+    fr_calibration calibration;
+    float coverage; /* see fr_step_terms */
+} fr_guess_record;
 
 /* Adds children to `node`, and revises the chances of those that it has. Under residual
  * verification they are drawn, and `proposal` receives the draw; otherwise it is NULL. Returns the

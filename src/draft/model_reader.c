@@ -23,8 +23,9 @@ static size_t outputs_for(const fr_engine_options *options)
 
 static fr_shortlist_size shortlist_size(const fr_model *model, const fr_engine_options *options)
 {
-    /* Isolated requests must not learn even this much of each other's text. */
-    const bool whole = options->isolate || model->network.output.bias || model->head.tokens;
+    /* Isolated requests and owners must not learn even this much of each other's text. */
+    const bool whole = options->isolate || options->owner_count > 1 || model->network.output.bias ||
+                       model->head.tokens;
     const size_t vocabulary = model->shape.vocabulary;
     return (fr_shortlist_size){whole ? vocabulary : FR_MAX(COMMON_TOKENS, vocabulary / 8),
                                RECENT_TOKENS};
@@ -60,7 +61,6 @@ fr_status fr_reader_init(fr_reader *reader, const fr_model *model, const fr_draf
     /* A head's settings often state only the length of its training texts. */
     reader->context = model->head.kind ? context : FR_MIN(context, model->shape.trained_context);
     reader->outputs = outputs_for(setup->options);
-    reader->isolate = setup->options->isolate;
     const fr_runner_size size = {
         .pool = setup->pool,
         .threads = fr_pool_size(setup->pool),
@@ -105,9 +105,9 @@ void fr_reader_forget(fr_reader *reader, fr_reading *reading)
     *link = reading->next;
 }
 
-static void join(fr_reader *reader, fr_reading *reading)
+static void join(fr_reader *reader, fr_reading *reading, uint64_t key)
 {
-    reading->kv.key = reader->isolate ? ++reader->keys : 0;
+    reading->kv.key = key;
     reading->next = reader->readings;
     reader->readings = reading;
 }
@@ -136,6 +136,7 @@ static void skip_what_is_known(fr_reader *reader, fr_reading *reading, const fr_
 
 void fr_reader_mention(fr_reader *reader, fr_reading *reading, const fr_draft_request *text)
 {
+    if (text->owner == FR_UNLISTED) return;
     if (text->count > reading->mentioned + MOST_MENTIONED)
         reading->mentioned = text->count - MOST_MENTIONED;
     while (reading->mentioned < text->count)
@@ -156,7 +157,7 @@ void fr_reader_follow(fr_reader *reader, const fr_draft_job *jobs, size_t count)
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         fr_reading *reading = job->sequence;
         if (!reading) continue;
-        if (!reading->round) join(reader, reading);
+        if (!reading->round) join(reader, reading, job->request.key);
         reading->round = reader->round;
     }
     for (fr_reading *reading = reader->readings; reading; reading = reading->next) {

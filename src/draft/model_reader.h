@@ -34,10 +34,8 @@ typedef struct fr_reader {
     fr_kv_pool *pages;
     size_t context;
     size_t outputs; /* in a pass */
-    bool isolate;
     fr_reading *readings;
     uint64_t round;
-    uint64_t keys; /* given to isolated texts */
 } fr_reader;
 
 /* The position of a job's root, and the tokens before it that have not been read. */
@@ -62,7 +60,7 @@ void fr_reader_free(fr_reader *reader);
  * came true, and gains what other texts have computed. */
 void fr_reader_follow(fr_reader *reader, const fr_draft_job *jobs, size_t count);
 
-/* Brings a text's new tokens into the shortlist. */
+/* Brings a text's new tokens into the shortlist, which only a lone owner's texts may change. */
 void fr_reader_mention(fr_reader *reader, fr_reading *reading, const fr_draft_request *text);
 
 /* Makes room for `positions` in all, and starts its part of the batch. NULL if there is none. */

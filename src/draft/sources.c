@@ -46,7 +46,7 @@ static unsigned sources_named(const char *name, size_t size)
 static fr_status read_spec(const char *spec, fr_sources *sources, fr_error *error)
 {
     const bool all = !spec || strcmp(spec, "auto") == 0;
-    *sources = (fr_sources){all ? ALL : 0, !all};
+    *sources = (fr_sources){.bits = all ? ALL : 0, .named = !all};
     if (all || strcmp(spec, "none") == 0) return FR_OK;
     do {
         spec += strspn(spec, " ");
@@ -106,6 +106,7 @@ fr_status fr_sources_choose(const fr_model *model, const fr_engine_options *opti
     const unsigned lacking = sources->bits & ~available;
     if (lacking && sources->named) return refuse(lacking, given, error);
     sources->bits &= available;
+    sources->use_draft_model = sources->bits & given;
     if (!(sources->bits & MTP) || !(sources->bits & EAGLE)) return FR_OK;
     if (sources->named)
         return fr_fail(error, FR_ERR_ARGUMENT, "an engine runs one head: choose mtp or eagle");

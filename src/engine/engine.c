@@ -36,6 +36,11 @@ static fr_status check_options(const fr_engine_options *o, fr_error *error)
     FR_TRY(check_range("the prompt chunk", o->chunk, 0, MAX_CHUNK, error));
     FR_TRY(check_range("the checkpoints' MiB", o->checkpoint_mib, -1, INT32_MAX, error));
     FR_TRY(check_range("the most drafted nodes", o->draft_max, -1, INT32_MAX, error));
+    if (o->owner_count > FR_MAX_OWNERS)
+        return fr_fail(error, FR_ERR_LIMIT, "%zu owners, more than the limit of %d", o->owner_count,
+                       FR_MAX_OWNERS);
+    if (o->owner_count && !o->owners)
+        return fr_fail(error, FR_ERR_ARGUMENT, "owner_count is set, but owners is NULL");
     return check_range("the fewest drafted nodes", o->draft_min, 0,
                        o->draft_max < 0 ? INT32_MAX : o->draft_max, error);
 }

@@ -29,6 +29,9 @@ static void publish(fr_request *request)
     result->stop = request->answer.stopped_by;
     result->grammar_ms = request->chain.grammar_ms;
     result->token_count = request->count - result->prompt_count;
+    result->incomplete =
+        (result->finish == FR_FINISH_LENGTH || result->finish == FR_FINISH_CONTEXT) &&
+        request->chain.matcher && !fr_matcher_is_accepting(request->chain.matcher);
 }
 
 static fr_status check_prompt(const fr_engine *engine, const fr_token *prompt, size_t count,

@@ -44,6 +44,7 @@ static fr_draft_job open_tree(const fr_speculation *s, fr_turn *turn, size_t tre
         .top_k = (size_t)FR_MAX(0, o->top_k),
         .min_p = o->min_p,
         .hindsight = guessing->pass == s->passes ? &guessing->hindsight : NULL,
+        .key = request->engine->isolate ? request->number : o->owner,
         .most = s->planner.most,
         .usual = fr_plan_usual(&s->planner),
         .least_chance = s->planner.least ? 0 : LEAST_CHANCE,
@@ -133,6 +134,8 @@ bool fr_guessing_reserve(fr_request *request)
 void fr_guessing_start(fr_request *request)
 {
     for (size_t i = 0; i < FR_SOURCES; i++) request->guessing.counts[i].name = FR_SOURCE_NAMES[i];
+    request->guessing.state.owner = fr_drafters_find_owner(&request->engine->speculation.drafters,
+                                                           request->chain.options.owner);
     request->result.drafters = request->guessing.counts;
     request->result.drafter_count = FR_SOURCES;
 }

@@ -10,8 +10,9 @@ struct fr_turn;
 /* An engine's. Start from {0}. */
 typedef struct fr_speculation {
     fr_sources sources;
-    fr_model *own_head; /* the model's MTP layer, if that is in use */
-    fr_error warning;   /* or else why not */
+    fr_model *own_head;    /* the model's MTP layer, if that is in use */
+    const fr_model *given; /* the options' draft model, if that is in use */
+    fr_error warning;
     fr_drafters drafters;
     fr_planner planner;
     fr_draft_job *jobs; /* one for each sequence */
@@ -59,6 +60,9 @@ fr_status fr_speculation_fit(fr_engine *engine, const fr_engine_options *options
 fr_status fr_speculation_start_drafters(fr_engine *engine, const fr_engine_options *options,
                                         fr_error *error);
 void fr_speculation_free(fr_speculation *speculation);
+
+/* Drafters read their own files and the model's, before its pass would check those. */
+fr_status fr_speculation_check_files(const fr_engine *engine, fr_error *error);
 
 /* Grows the tree of each decoding turn, and chooses the nodes that run. */
 void fr_speculate(fr_engine *engine);

@@ -29,7 +29,16 @@ fr_status fr_speculation_start(fr_engine *engine, const fr_engine_options *o, fr
     s->trees = fr_alloc(engine->sequences, sizeof *s->trees);
     s->real_rows = fr_alloc(engine->sequences, sizeof *s->real_rows);
     if (!s->jobs || !s->trees || !s->real_rows) return fr_fail_memory(error);
-    return fr_sources_choose(engine->model, o, &s->sources, error);
+    FR_TRY(fr_sources_choose(engine->model, o, &s->sources, error));
+    s->given = s->sources.use_draft_model ? o->draft_model : NULL;
+    return FR_OK;
+}
+
+fr_status fr_speculation_check_files(const fr_engine *engine, fr_error *error)
+{
+    const fr_model *given = engine->speculation.given;
+    FR_TRY(fr_model_check_files(engine->model, error));
+    return given ? fr_model_check_files(given, error) : FR_OK;
 }
 
 static fr_draft_setup setup_of(const fr_engine *engine, const fr_engine_options *o)
@@ -125,8 +134,8 @@ static bool try_mtp(fr_engine *engine, const fr_engine_options *o, fr_runner_siz
     return false;
 }
 
-fr_status fr_speculation_fit(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size,
-                             fr_error *error)
+static fr_status fit_drafters(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size,
+                              fr_error *error)
 {
     fr_speculation *s = &engine->speculation;
     const bool given = o->draft_model && o->draft_model->head.kind == FR_HEAD_MTP;
@@ -137,6 +146,26 @@ fr_status fr_speculation_fit(fr_engine *engine, const fr_engine_options *o, fr_r
     }
     const fr_draft_setup setup = setup_of(engine, o);
     return fit(&setup, size, error);
+}
+
+fr_status fr_speculation_fit(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size,
+                             fr_error *error)
+{
+    fr_speculation *s = &engine->speculation;
+    const size_t whole = size->context;
+    FR_TRY(fit_drafters(engine, o, size, error));
+    if (size->context == whole || !(s->own_head || s->given)) return FR_OK;
+    const fr_error earlier = s->warning;
+    fr_error_set(&s->warning, FR_ERR_LIMIT,
+                 "%s shortens the context from %zu to %zu tokens, to fit the memory budget%s%s",
+                 s->own_head ? "the model's MTP layer" : "the draft model", whole, size->context,
+                 earlier.status ? "; " : "", earlier.message);
+    return FR_OK;
+}
+
+bool fr_engine_uses_draft_model(const fr_engine *engine)
+{
+    return engine->speculation.given != NULL;
 }
 
 const char *fr_engine_warning(const fr_engine *engine)

@@ -147,6 +147,8 @@ static fr_status step(fr_engine *engine, fr_error *error)
         fr_aside_wait(engine);
         return FR_OK;
     }
+    if (fr_speculation_check_files(engine, &engine->runner->failure) != FR_OK)
+        return fail_pass(engine, error);
     fr_aside_pace(engine);
     fr_speculate(engine);
     build_batch(engine);

@@ -82,8 +82,8 @@ static void learn(const fr_turn *turn, const float *logits, const uint32_t *path
     const double start = fr_now_ms();
     fr_request *request = turn->request;
     fr_speculation *s = &request->engine->speculation;
-    fr_drafters_learn(&s->drafters, &turn->tree, request->tokens + request->count - length, length,
-                      s->token_ms);
+    fr_drafters_learn(&s->drafters, &request->guessing.state, &turn->tree,
+                      request->tokens + request->count - length, length, s->token_ms);
     if (s->drafters.observe_rows) show_rows(turn, logits, path, length);
     request->result.draft_ms += fr_now_ms() - start;
 }

@@ -53,6 +53,13 @@ fr_status fr_checkpoint_open_start(const char *path, uint64_t size, fr_checkpoin
     return open_checkpoint(path, true, size, checkpoint, error);
 }
 
+fr_status fr_checkpoint_check(const fr_checkpoint *checkpoint, fr_error *error)
+{
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        FR_TRY(fr_file_check(checkpoint->files[i], error));
+    return FR_OK;
+}
+
 void fr_checkpoint_close(fr_checkpoint *checkpoint)
 {
     if (!checkpoint) return;

@@ -59,6 +59,9 @@ fr_status fr_checkpoint_open_start(const char *path, uint64_t size, fr_checkpoin
 
 void fr_checkpoint_close(fr_checkpoint *checkpoint);
 
+/* Fails if any of its files has been written to since it was opened. */
+fr_status fr_checkpoint_check(const fr_checkpoint *checkpoint, fr_error *error);
+
 /* Rewrites one of the tensor's rows as `type`, by way of `floats`, which has room for a row. A
  * weight that is not finite, or would not be as `type`, is an error. */
 fr_status fr_tensor_convert_row(const fr_tensor *tensor, const uint8_t *row,

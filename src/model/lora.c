@@ -262,6 +262,7 @@ static fr_status load(fr_lora *lora, const char *path, fr_error *error)
     if (status == FR_OK) {
         status = add_all(&l);
         if (status != FR_OK) fr_error_prefix(error, "%s", path);
+        if (status == FR_OK) status = fr_checkpoint_check(l.file.checkpoint, error);
     }
     fr_lora_file_close(&l.file);
     return status;

@@ -190,13 +190,40 @@ void fr_model_describe(fr_model *model)
     describe_weights(model);
 }
 
+static bool stays_in_use(const fr_model *model, const fr_file *file)
+{
+    return file->mapping || model->info.expert_cache_bytes;
+}
+
+static fr_status watch_files(const fr_model *model, fr_error *error)
+{
+    const fr_checkpoint *checkpoint = model->checkpoint;
+    for (size_t i = 0; !model->borrows_checkpoint && i < checkpoint->file_count; i++) {
+        if (stays_in_use(model, checkpoint->files[i]))
+            FR_TRY(fr_file_watch(checkpoint->files[i], error));
+    }
+    return FR_OK;
+}
+
+fr_status fr_model_check_files(const fr_model *model, fr_error *error)
+{
+    const fr_checkpoint *checkpoint = model->checkpoint;
+    for (size_t i = 0; i < checkpoint->file_count; i++) {
+        if (stays_in_use(model, checkpoint->files[i]))
+            FR_TRY(fr_file_check(checkpoint->files[i], error));
+    }
+    return FR_OK;
+}
+
 fr_status fr_model_load(fr_model *model, const fr_model_options *options, fr_error *error)
 {
     fr_pool *pool = NULL;
     FR_TRY(fr_pool_create((size_t)model->info.threads, &pool, error));
-    const fr_status status =
+    fr_status status =
         fr_weights_load(model->weights, pool, options->progress, options->progress_user, error);
     fr_pool_free(pool);
+    if (status == FR_OK) status = watch_files(model, error);
+    if (status == FR_OK) status = fr_checkpoint_check(model->checkpoint, error);
     model->loaded = status == FR_OK;
     return status;
 }

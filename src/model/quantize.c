@@ -265,12 +265,14 @@ static fr_status write_tensors(job *j, fr_error *error)
 static fr_status write_file(job *j, const char *output, const fr_recipe *recipe, fr_error *error)
 {
     FR_TRY(protect_input(j->model->checkpoint, output, error));
+    FR_TRY(fr_check_replaceable(output, "GGUF", "a GGUF file", error));
     FR_TRY(fr_pool_create((size_t)j->model->info.threads, &j->pool, error));
     FR_TRY(open_mtp(j, error));
     FR_TRY(plan(j, error));
     FR_TRY(fr_gguf_writer_create(output, &j->writer, error));
     FR_TRY(fr_metadata_write(j->model, j->mtp, recipe, j->writer, error));
     FR_TRY(write_tensors(j, error));
+    FR_TRY(fr_checkpoint_check(j->model->checkpoint, error));
     return fr_gguf_writer_commit(j->writer, error);
 }
 

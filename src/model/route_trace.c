@@ -24,6 +24,7 @@ static fr_status set_up(fr_route_trace *t, const char *path, const fr_mixture *f
     t->experts = fr_alloc(max_rows * t->layers, t->chosen * sizeof *t->experts);
     t->line = fr_alloc(t->layers * t->chosen + 1, ID_TEXT);
     if (!t->experts || !t->line) return fr_fail_memory(error);
+    FR_TRY(fr_check_replaceable(path, "# routing trace", "a recorded routing trace", error));
     FR_TRY(fr_new_file_create(path, &t->file, error));
     char header[128];
     const int size = snprintf(header, sizeof header, "# routing trace, version 1\n%zu %zu %zu 0\n",

@@ -106,11 +106,13 @@ void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool out
 
 const float *fr_runner_pass(fr_runner *runner)
 {
+    if (fr_model_check_files(runner->model, &runner->failure) != FR_OK) return NULL;
     fr_adapt(runner->pass.backend, &runner->batch);
     fr_mixtures_begin(runner->pass.mixtures, &runner->batch);
     fr_network_run(runner->network, &runner->pass);
     if (fr_mixtures_end(runner->pass.mixtures, &runner->expert_work, &runner->failure) != FR_OK)
         return NULL;
+    if (fr_model_check_files(runner->model, &runner->failure) != FR_OK) return NULL;
     const float *logits = (runner->best_logits ? fr_rows_read_best : fr_rows_read)(
         runner->pass.backend, runner->pass.logits);
     return fr_backend_status(runner->pass.backend, &runner->failure) == FR_OK ? logits : NULL;

@@ -61,6 +61,24 @@ static void a_grammar_is_reused_and_outlives_its_place_in_the_cache(void **state
     fr_chat_free(chat);
 }
 
+static void owners_share_no_grammar(void **state)
+{
+    (void)state;
+    static const char REQUEST[] =
+        "{\"messages\": [{\"role\": \"user\", \"content\": \"Go\"}], \"regex\": \"a+\"}";
+    fr_error error;
+    fr_chat *chat;
+    fr_chat_task *tasks[3];
+    assert_ok(open_chat("hermes", &chat, &error));
+    for (size_t i = 0; i < FR_COUNT_OF(tasks); i++)
+        assert_ok(
+            fr_chat_prepare_for(chat, 1 + i % 2, REQUEST, strlen(REQUEST), &tasks[i], &error));
+    assert_ptr_not_equal(grammar_of(tasks[0]), grammar_of(tasks[1]));
+    assert_ptr_equal(grammar_of(tasks[0]), grammar_of(tasks[2]));
+    for (size_t i = 0; i < FR_COUNT_OF(tasks); i++) fr_chat_task_free(tasks[i]);
+    fr_chat_free(chat);
+}
+
 /* Returns the chat if every task had its own grammar. */
 static void *prepare_many(void *chat)
 {
@@ -136,6 +154,7 @@ static void a_callers_grammar_is_refused_rather_than_dropped(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(owners_share_no_grammar),
         cmocka_unit_test(a_grammar_is_reused_and_outlives_its_place_in_the_cache),
         cmocka_unit_test(threads_share_a_chat),
         cmocka_unit_test(a_callers_grammar_is_refused_rather_than_dropped),

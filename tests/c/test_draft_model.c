@@ -240,6 +240,10 @@ static void it_reads_a_long_prompt_in_slices_and_only_once(void **state)
         assert_int_equal(s->undrafted, 2);
         finish(engine, submit(engine, &t), &t);
         assert_int_equal(s->undrafted, isolate ? 4 : 2);
+        fr_request *strangers = submit(engine, &t);
+        strangers->chain.options.owner = 1; /* so only the drafter's pages are another's */
+        finish(engine, strangers, &t);
+        assert_int_equal(s->undrafted, isolate ? 6 : 4);
         assert_int_equal(s->wrong, 0);
         fr_engine_free(engine);
     }

@@ -386,7 +386,7 @@ static void step_until_it_fails(rig r, fr_request *request, const char *words)
     assert_fails(status, FR_ERR_IO, words);
     const fr_result *result = fr_request_result(request);
     assert_int_equal(result->finish, FR_FINISH_ERROR);
-    assert_non_null(strstr(result->error, "cannot read expert"));
+    assert_non_null(strstr(result->error, words));
     fr_request_free(request);
 }
 
@@ -407,7 +407,7 @@ static void a_failed_read_fails_its_pass_and_nothing_else(void **state)
     stop(r);
 }
 
-static void a_file_that_shrinks_fails_requests_until_it_is_whole(void **state)
+static void a_file_that_shrinks_fails_requests_for_good(void **state)
 {
     (void)state;
     fr_error error;
@@ -416,9 +416,10 @@ static void a_file_that_shrinks_fails_requests_until_it_is_whole(void **state)
     const char *path = scratch_file("shrinking.gguf", whole.data, whole.size);
     const rig r = start_on(path, cached(plain.least_cache), 1, 128, false);
     assert_int_equal(truncate(path, (off_t)(whole.size - plain.expert_bytes / 2)), 0);
-    step_until_it_fails(r, submit(r, 3, ANSWER), "shrinking.gguf: the file shrank");
-    scratch_file("shrinking.gguf", whole.data, whole.size);
-    serve(r, 3, 4);
+    step_until_it_fails(r, submit(r, 3, ANSWER),
+                        "shrinking.gguf: the file was overwritten or truncated");
+    scratch_file("shrinking.gguf", whole.data, whole.size); /* nothing shows that it is the same */
+    step_until_it_fails(r, submit(r, 3, ANSWER), "load it again");
     stop(r);
     fr_text_free(&whole);
 }
@@ -471,7 +472,7 @@ int main(void)
         cmocka_unit_test(a_pass_allocates_nothing),
         cmocka_unit_test_teardown(refused_direct_reads_and_partial_reads_lose_nothing, mend_disk),
         cmocka_unit_test_teardown(a_failed_read_fails_its_pass_and_nothing_else, mend_disk),
-        cmocka_unit_test(a_file_that_shrinks_fails_requests_until_it_is_whole),
+        cmocka_unit_test(a_file_that_shrinks_fails_requests_for_good),
         cmocka_unit_test(a_trace_has_a_line_for_each_real_token),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

@@ -217,7 +217,7 @@ static void quantising(void **state)
     (void)state;
     fr_error error;
     stored s = store("quantised", "quantised/model.gguf");
-    s.old = (fr_text){"old", 3};
+    s.old = (fr_text){"GGUF old", 8};
     scenario job = {"quantising a folder", &s, quantize, restore, .check = check_stored};
     job.starts_afresh = true;
     s.input = micro_folder(MICRO_DENSE);

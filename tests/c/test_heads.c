@@ -61,7 +61,8 @@ static void note(const fr_draft_job *job, size_t node, uint64_t logits)
 static const float *run_and_note(fr_grower *grower, const fr_draft_job *jobs, size_t count)
 {
     /* If it learned how poor a random head is, it would never guess deep. */
-    fr_calibration_start(&grower->guesser.calibration, false);
+    for (const fr_draft_job *job = jobs; job < jobs + count; job++)
+        fr_calibration_start(&((fr_guess_record *)job->request.learned)->calibration, false);
     const float *logits = seen.run(grower, jobs, count);
     const size_t columns = grower->reader.shortlist.columns;
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {

@@ -178,7 +178,8 @@ static void the_longer_match_leads_and_misses_lower_its_chance(void **state)
     guess(&g, TEXT, FR_COUNT_OF(TEXT), 14, 32);
     const float first = chance_of(&g, 110);
     assert_true(first > 2 * chance_of(&g, 120));
-    for (size_t i = 0; i < 100; i++) fr_drafters_learn(&g.drafters, &g.tree, (fr_token[]){5}, 1, 0);
+    for (size_t i = 0; i < 100; i++)
+        fr_drafters_learn(&g.drafters, &g.state, &g.tree, (fr_token[]){5}, 1, 0);
     guess(&g, TEXT, FR_COUNT_OF(TEXT), 14, 32);
     assert_true(chance_of(&g, 110) < first / 2);
     stop(&g);

@@ -56,6 +56,7 @@ typedef struct answers {
 } answers;
 
 static answers plain[2]; /* by KV type */
+static uint64_t owner;   /* of the next requests */
 
 typedef struct outcome {
     size_t drafted;
@@ -156,6 +157,7 @@ static fr_request *submit(fr_engine *engine, const answers *expected, size_t ind
     options.top_p = j->top_k ? 0.95F : 1;
     options.min_p = 0;
     options.seed = index;
+    options.owner = owner;
     options.ignore_eos = true;
     options.top_logprobs = TOP;
     options.grammar = grammar_for(engine->model, f);
@@ -487,6 +489,44 @@ static void with_a_reused_prefix(void **state)
     fr_engine_free(engine);
 }
 
+static outcome run_as(uint64_t whose, fr_engine *engine, const answers *expected, size_t first,
+                      size_t count)
+{
+    owner = whose;
+    const outcome total = run_jobs(engine, expected, first, count, 0);
+    owner = 0;
+    return total;
+}
+
+/* Every count is what it would be if the other owner had never come, though the text is the same.
+ */
+static void with_other_owners(void **state)
+{
+    (void)state;
+    enum { ANN = 0, BOB = 7, GUEST = 9, FIRST = FIRST_GRAMMAR_JOB - 1, COUNT = 3 };
+    fr_engine_options options = plain_options();
+    options.spec = "auto";
+    options.draft_min = options.draft_max = 4;
+    options.owners = (const uint64_t[]){ANN, BOB};
+    options.owner_count = 2;
+    fr_engine *engine = start_engine(plain->model, &options);
+    const outcome first = run_as(ANN, engine, plain, FIRST, COUNT);
+    const outcome again = run_as(ANN, engine, plain, FIRST, COUNT);
+    assert_true(again.cached > first.cached && again.accepted > first.accepted + 20);
+
+    const outcome bobs = run_as(BOB, engine, plain, FIRST, COUNT);
+    assert_memory_equal(&bobs, &first, sizeof first);
+    const outcome bobs_again = run_as(BOB, engine, plain, FIRST, COUNT);
+    assert_memory_equal(&bobs_again, &again, sizeof again);
+
+    /* One that is not listed reuses its prompts, but starts to learn anew each time. */
+    const outcome guests = run_as(GUEST, engine, plain, FIRST + 1, 1);
+    const outcome guests_again = run_as(GUEST, engine, plain, FIRST + 1, 1);
+    assert_true(guests.cached == 0 && guests_again.cached > 0);
+    assert_true(guests_again.accepted <= guests.accepted + 2);
+    fr_engine_free(engine);
+}
+
 static void run_trees_on(const fr_model *model, const answers *expected, size_t first, size_t count)
 {
     fr_engine_options options = plain_options();
@@ -642,6 +682,8 @@ static void run_head(const char *family, const char *head_name)
     fr_engine *engine = start_engine(expected.model, &options);
     assert_true(run_jobs(engine, &expected, FIRST_GRAMMAR_JOB, 3, 0).accepted_from_head > 10);
     assert_true(run_jobs(engine, &expected, FIRST_GRAMMAR_JOB, 1, 0).cached > 0);
+    assert_int_equal(run_as(1, engine, &expected, FIRST_GRAMMAR_JOB, 1).cached, 0);
+    assert_true(run_as(1, engine, &expected, FIRST_GRAMMAR_JOB, 1).cached > 0);
     fr_engine_free(engine);
 
     options.spec = "auto";
@@ -711,6 +753,7 @@ int main(void)
         cmocka_unit_test(with_too_few_pages_for_all),
         cmocka_unit_test(with_a_draft_model),
         cmocka_unit_test(with_a_reused_prefix),
+        cmocka_unit_test(with_other_owners),
         cmocka_unit_test(on_every_tier_and_kv_type),
         cmocka_unit_test(in_every_family),
         cmocka_unit_test(with_adapters_mixed_in_the_batch),

@@ -120,7 +120,7 @@ def test_the_python_package_mirrors_the_header(today):
         assert name not in FIXED_SIZE or size == int(today["struct", name])
 
     for name, mirrored in _abi.FUNCTIONS.items():
-        kinds = re.split(r"[(,]", today["function", name].removesuffix(")"))
+        kinds = re.split(r"[(,]", today["function", name].removesuffix("(void)").removesuffix(")"))
         assert all(fits(*pair) for pair in zip(mirrored, kinds, strict=True)), name
     for name, value in vars(_abi).items():
         assert not name.startswith("FR_") or str(value) == today["value", name]

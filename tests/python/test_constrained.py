@@ -26,9 +26,9 @@ def model(smol135_q8_0):
 
 @pytest.fixture(scope="module")
 def answer(forerun, model):
-    def run(prompt, *flags, model=model):
+    def run(prompt, *flags, model=model, status=0):
         flags = "-m", model, "--raw", "-p", prompt, "--seed", 1, "-t", 1, "--json", *flags
-        return json.loads(forerun("run", *flags).stdout)
+        return json.loads(forerun("run", *flags, status=status).stdout)
 
     return run
 
@@ -58,7 +58,7 @@ def test_a_schema_gives_the_same_text_in_fewer_passes(answer):
     assert guessed["timings"]["passes"] < plain["timings"]["passes"]
     assert plain["timings"]["draft_n"] == 0
     assert [len(top) for top in guessed["top_logprobs"]] == [2] * len(plain["tokens"])
-    assert answer(*flags, "-n", 3)["finish_reason"] == "length"
+    assert answer(*flags, "-n", 3, status=1)["finish_reason"] == "length"
 
 
 def test_lazy_grammar_and_verbose(forerun, model):

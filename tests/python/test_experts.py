@@ -1,6 +1,5 @@
 """Experts that stream, through the command and the server. test_experts.c has the engine's side."""
 
-import json
 import math
 import os
 import re
@@ -102,21 +101,6 @@ def test_the_servers_metrics_describe_the_cache(build, forerun, layouts):
     assert (found["slots"], found["guesses_total"]) == (cache["slots"], 0)
     assert found["uses_total"] >= 7 * 2 * 2  # passes, layers and experts chosen
     assert found["hit_rate"] == pytest.approx(found["hits_total"] / found["uses_total"])
-
-
-def test_the_server_outlives_a_file_that_shrinks(build, layouts, tmp_path):
-    weights = shutil.copytree(layouts["apart"], tmp_path / "model") / "model.safetensors"
-    whole = weights.read_bytes()
-    body = {"prompt": PROMPT, "n_predict": 8, "seed": 1, "ignore_eos": True, "cache_prompt": False}
-    with serving(build, weights.parent, "--moe-cache-mib", 2) as server:
-        before = server.post("/completion", body)["content"]
-        os.truncate(weights, len(whole) // 2)
-        failure = json.dumps(server.post("/completion", body, status=500))
-        assert "cannot read expert" in failure and "the file shrank" in failure
-        assert server.get("/health")["status"] == "ok"
-        weights.write_bytes(whole)
-        assert server.post("/completion", body)["content"] == before
-        assert server.metrics()["forerun:expert_cache_read_bytes_total"] > 0
 
 
 def test_peak_memory_stays_within_the_budget(build, tmp_path):

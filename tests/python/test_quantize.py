@@ -195,7 +195,7 @@ def test_a_failure_keeps_the_old_output(forerun, folder, tmp_path):
     model.lm_head.weight[-1, -1] = 1e5
     huge = support.save(model, tmp_path / "huge")
     old = tmp_path / "old.gguf"
-    old.write_text("old")
+    old.write_text("GGUF old")
     for flags, message in [
         (["-m", quantised, "--quant", "q4_0", "-o", old], "already quantised (q8_0)"),
         (["-m", huge, "--quant", "f16", "-o", old], "lm_head.weight holds a weight that is not"),
@@ -207,7 +207,7 @@ def test_a_failure_keeps_the_old_output(forerun, folder, tmp_path):
         assert message in forerun.refusal("quantize", *flags)
     flags = ["-m", folder, "--quant", "q4_0", "-o", tmp_path / "no" / "a.gguf"]
     assert "cannot write" in forerun.refusal("quantize", *flags, status=1)
-    assert old.read_text() == "old"
+    assert old.read_text() == "GGUF old"
     assert set(tmp_path.iterdir()) == {quantised, huge, old}
 
 
@@ -216,7 +216,7 @@ def test_an_interrupt_leaves_nothing_behind(forerun, tmp_path, number):
     model = support.random_model(hidden_size=1024, intermediate_size=2048)
     folder = support.save(model, tmp_path / "model", torch.bfloat16)
     old = tmp_path / "old.gguf"
-    old.write_text("old")
+    old.write_text("GGUF old")
     process = forerun.start("quantize", "-m", folder, "--quant", "q4_k_m", "-o", old, "-t", 1)
     while len(list(tmp_path.iterdir())) < 3:
         assert process.poll() is None
@@ -224,5 +224,5 @@ def test_an_interrupt_leaves_nothing_behind(forerun, tmp_path, number):
     process.send_signal(number)
     assert "interrupted" in process.communicate()[1]
     assert process.returncode == 128 + number
-    assert old.read_text() == "old"
+    assert old.read_text() == "GGUF old"
     assert set(tmp_path.iterdir()) == {folder, old}

@@ -52,6 +52,7 @@ static fr_status read_file(fr_ngram_cache *cache, const char *path, fr_error *er
     FR_TRY(fr_file_open(path, &file, error));
     fr_status status = file->size ? fr_file_map(file, error) : FR_OK;
     if (status == FR_OK) status = parse(cache, path, file->mapping, file->size, error);
+    if (status == FR_OK) status = fr_file_check(file, error);
     fr_file_close(file);
     return status;
 }

@@ -142,7 +142,10 @@ static void read_broken_matches(search *s)
 static const fr_entry *look_up(const search *s, struct table_clue wanted)
 {
     const fr_memory *m = s->memory;
-    const fr_table *const tables[] = {&s->recall->opinions, &m->past.opinions, &m->past.counts,
+    static const fr_ngram_cache NO_PAST;
+    const size_t owner = s->request->owner;
+    const fr_ngram_cache *past = owner == FR_UNLISTED ? &NO_PAST : &m->pasts[owner].cache;
+    const fr_table *const tables[] = {&s->recall->opinions, &past->opinions, &past->counts,
                                       &m->fixed};
     const fr_table *table = tables[wanted.table];
     if (table->count == 0 || !(wanted.table < PAST_COUNTS ? m->recycles : m->ngrams)) return NULL;

@@ -10,6 +10,16 @@ enum { BRANCHES = 6, ROOT_BRANCHES = 12, PRIOR_TRIALS = 24 };
 /* Beyond the usual size of a tree, only guesses this likely are worth the time to find. */
 static const float LIKELY = 0.2F;
 
+enum { FR_GRADES = 7 };
+
+/* Recent guesses that the ranker thought about equally likely. */
+typedef struct fr_grade {
+    float right;
+    float wrong;
+    float expected_right;
+    float expected_wrong;
+} fr_grade;
+
 typedef struct guess {
     fr_token token;
     size_t parent;
@@ -34,20 +44,21 @@ static size_t grade_of(float estimate)
 }
 
 /* Scales the ranker's odds by how its recent guesses of this grade have fared. */
-static float calibrate(const fr_lookup *lookup, float estimate)
+static float calibrate(const fr_grade *grades, float estimate)
 {
-    const fr_grade *grade = &lookup->grades[grade_of(estimate)];
+    const fr_grade *grade = &grades[grade_of(estimate)];
     const float prior = PRIOR_TRIALS * estimate * (1 - estimate) + 1;
     const float right = estimate * (grade->right + prior) / (grade->expected_right + prior);
     const float wrong = (1 - estimate) * (grade->wrong + prior) / (grade->expected_wrong + prior);
     return right / (right + wrong);
 }
 
-static void learn(void *shared, const fr_node *node, bool right)
+static void learn(void *shared, void *grades, const fr_node *node, bool right)
 {
+    (void)shared;
     const float kept = 1 - 1.0F / 128;
     const float estimate = (float)node->note / UINT16_MAX;
-    fr_grade *grade = &((fr_lookup *)shared)->grades[grade_of(estimate)];
+    fr_grade *grade = (fr_grade *)grades + grade_of(estimate);
     grade->right = grade->right * kept + (right ? 1.0F : 0);
     grade->wrong = grade->wrong * kept + (right ? 0 : 1.0F);
     grade->expected_right = grade->expected_right * kept + estimate;
@@ -73,7 +84,7 @@ static void expand(fr_lookup *lookup, const fr_recall *recall, const fr_draft_re
         size_t best = 0;
         for (size_t i = 1; i < clues->count; i++) best = odds[i] > odds[best] ? i : best;
         guess g = {clues->tokens[best], node, .estimate = FR_MIN(odds[best] / total, 0.998F)};
-        g.probability = calibrate(lookup, g.estimate);
+        g.probability = calibrate(request->learned, g.estimate);
         g.chance = tree->nodes[node].chance * g.probability;
         /* The root's best is always added, so that a grade that looks poor can recover. */
         if (!(odds[best] > 0) || (node + branch > 0 && g.chance < request->least_chance)) return;
@@ -135,12 +146,14 @@ static void observe(void *shared, void *sequence, const fr_draft_row *row)
 
 static void forget(void *shared, void *sequence)
 {
-    fr_recall_finish(&((fr_lookup *)shared)->memory, sequence);
+    (void)shared;
+    fr_recall_finish(sequence);
 }
 
 const fr_drafter fr_drafter_lookup = {
     .sources = 1 << FR_SOURCE_NGRAM | 1 << FR_SOURCE_RECYCLE,
     .shared_size = sizeof(fr_lookup),
+    .learned_size = FR_GRADES * sizeof(fr_grade),
     .sequence_size = sizeof(fr_recall),
     .continues_others = true,
     .memory = fr_memory_needs,

@@ -1,5 +1,7 @@
 #include "draft/lookup/memory.h"
 
+#include <inttypes.h>
+
 #include "base/alloc.h"
 #include "base/file.h"
 #include "model/model.h"
@@ -47,7 +49,7 @@ fr_gram fr_look_gram(const fr_memory *memory, fr_token token)
 static fr_status read_fixed(fr_memory *memory, const fr_engine_options *o, fr_error *error)
 {
     fr_ngram_cache all = fr_ngram_cache_start(NULL, FR_LARGEST_TABLE);
-    all.vocabulary = memory->past.vocabulary;
+    all.vocabulary = memory->pasts->cache.vocabulary;
     const char *const paths[] = {o->ngram_warm, o->ngram_static};
     fr_status status = FR_OK;
     for (size_t i = 0; status == FR_OK && i < FR_COUNT_OF(paths); i++) {
@@ -64,9 +66,10 @@ static fr_status read_fixed(fr_memory *memory, const fr_engine_options *o, fr_er
     return status;
 }
 
-static fr_status read_past(fr_memory *memory, const char *path, fr_error *error)
+static fr_status read_past(const fr_memory *memory, fr_past *into, const char *path,
+                           fr_error *error)
 {
-    fr_ngram_cache *past = &memory->past;
+    fr_ngram_cache *past = &into->cache;
     FR_TRY(fr_ngram_cache_read_old(past, path, error));
     /* A file that we could not write back whole stays as it is: llama.cpp's, or one so large that
      * reading it evicted entries. We go on in a file beside it, which starts as a copy. */
@@ -74,7 +77,7 @@ static fr_status read_past(fr_memory *memory, const char *path, fr_error *error)
         past->layout == FR_LAYOUT_LLAMA_CPP || past->counts.epoch || past->opinions.epoch;
     fr_buffer own = {0};
     fr_buffer_printf(&own, "%s%s", path, beside ? ".forerun" : "");
-    memory->path = own.data;
+    into->path = own.data;
     if (own.failed) return fr_fail_memory(error);
     fr_path_info copy;
     FR_TRY(fr_path_look(own.data, &copy, error));
@@ -104,6 +107,20 @@ fr_draft_memory fr_memory_needs(const fr_draft_setup *setup)
     };
 }
 
+static fr_status read_pasts(fr_memory *memory, const fr_engine_options *o, fr_error *error)
+{
+    fr_status status = FR_OK;
+    for (size_t i = 0; status == FR_OK && i < memory->owner_count; i++) {
+        fr_buffer path = {0};
+        fr_buffer_puts(&path, o->ngram_dynamic);
+        if (fr_owner_at(o, i)) fr_buffer_printf(&path, ".%016" PRIx64, fr_owner_at(o, i));
+        status = path.failed ? fr_fail_memory(error)
+                             : read_past(memory, &memory->pasts[i], fr_buffer_text(&path), error);
+        fr_buffer_free(&path);
+    }
+    return status;
+}
+
 fr_status fr_memory_start(fr_memory *memory, const fr_draft_setup *setup, fr_error *error)
 {
     const fr_engine_options *o = setup->options;
@@ -114,20 +131,25 @@ fr_status fr_memory_start(fr_memory *memory, const fr_draft_setup *setup, fr_err
     memory->recycles = setup->sources & 1 << FR_SOURCE_RECYCLE;
     memory->isolated = o->isolate;
     memory->own_limit = OWN_LIMIT >> setup->halvings;
-    const size_t past_limit = PAST_LIMIT >> (o->ngram_dynamic ? 0 : setup->halvings);
-    memory->past = fr_ngram_cache_start(has_files ? tokenizer : NULL, past_limit);
-    if (!find_looks(memory, tokenizer)) return fr_fail_memory(error);
+    memory->pasts = fr_alloc(fr_owner_count(o), sizeof *memory->pasts);
+    if (!memory->pasts || !find_looks(memory, tokenizer)) return fr_fail_memory(error);
+    const size_t room = PAST_LIMIT >> (o->ngram_dynamic ? 0 : setup->halvings);
+    const fr_past empty = {.cache = fr_ngram_cache_start(has_files ? tokenizer : NULL,
+                                                         FR_DIV_UP(room, fr_owner_count(o)))};
+    while (memory->owner_count < fr_owner_count(o)) memory->pasts[memory->owner_count++] = empty;
     FR_TRY(read_fixed(memory, o, error));
-    return o->ngram_dynamic ? read_past(memory, o->ngram_dynamic, error) : FR_OK;
+    return o->ngram_dynamic ? read_pasts(memory, o, error) : FR_OK;
 }
 
 fr_status fr_memory_start_save(fr_memory *memory, fr_error *error)
 {
     if (fr_saver_is_busy(&memory->saver)) return FR_OK;
     fr_status status = fr_saver_finish(&memory->saver, error);
-    if (memory->path && memory->unsaved &&
-        !fr_saver_add(&memory->saver, &memory->past, memory->path, &memory->unsaved))
-        status = fr_fail_memory(error);
+    for (fr_past *past = memory->pasts; past < memory->pasts + memory->owner_count; past++) {
+        if (past->path && past->unsaved &&
+            !fr_saver_add(&memory->saver, &past->cache, past->path, &past->unsaved))
+            status = fr_fail_memory(error);
+    }
     fr_saver_start(&memory->saver);
     return status;
 }
@@ -135,19 +157,26 @@ fr_status fr_memory_start_save(fr_memory *memory, fr_error *error)
 fr_status fr_memory_save(fr_memory *memory, fr_error *error)
 {
     fr_saver_finish(&memory->saver, NULL); /* what it failed to save is tried again */
-    if (!memory->path || !memory->unsaved) return FR_OK;
-    FR_TRY(fr_ngram_cache_update(&memory->past, memory->path, error));
-    memory->unsaved = false;
-    return FR_OK;
+    fr_status status = FR_OK;
+    for (fr_past *past = memory->pasts; past < memory->pasts + memory->owner_count; past++) {
+        if (!past->path || !past->unsaved) continue;
+        const fr_status saved = fr_ngram_cache_update(&past->cache, past->path, error);
+        past->unsaved = saved != FR_OK;
+        if (saved != FR_OK) status = saved; /* and the other owners still get their files */
+    }
+    return status;
 }
 
 void fr_memory_free(fr_memory *memory)
 {
     fr_saver_finish(&memory->saver, NULL);
     fr_free(memory->looks);
-    fr_free(memory->path);
     fr_table_free(&memory->fixed);
-    fr_ngram_cache_free(&memory->past);
+    for (size_t i = 0; i < memory->owner_count; i++) {
+        fr_free(memory->pasts[i].path);
+        fr_ngram_cache_free(&memory->pasts[i].cache);
+    }
+    fr_free(memory->pasts);
 }
 
 bool fr_recall_catch_up(fr_recall *recall, const fr_draft_request *request)
@@ -184,8 +213,8 @@ void fr_recall_observe(const fr_memory *memory, fr_recall *recall, const fr_draf
     const fr_ending ending = fr_ending_at(row->tokens, row->count, row->tree, row->node);
     const fr_token *end = fr_ending_end(&ending);
     recall->counts.limit = recall->opinions.limit = memory->own_limit;
-    if (memory->ngrams && !memory->isolated && row->tree && row->real)
-        count_last_token(recall, &ending);
+    if (!memory->isolated && row->owner != FR_UNLISTED) recall->past = &memory->pasts[row->owner];
+    if (memory->ngrams && recall->past && row->tree && row->real) count_last_token(recall, &ending);
     if (!memory->recycles) return;
 
     const float weight = row->tree && row->real ? 1 : WRONG_ROW_WEIGHT;
@@ -205,12 +234,12 @@ static void pour(fr_table *own, fr_table *past)
     }
 }
 
-void fr_recall_finish(fr_memory *memory, fr_recall *recall)
+void fr_recall_finish(fr_recall *recall)
 {
-    if (!memory->isolated) {
-        pour(&recall->counts, &memory->past.counts);
-        pour(&recall->opinions, &memory->past.opinions);
-        memory->unsaved |= recall->counts.count > 0 || recall->opinions.count > 0;
+    if (recall->past) {
+        pour(&recall->counts, &recall->past->cache.counts);
+        pour(&recall->opinions, &recall->past->cache.opinions);
+        recall->past->unsaved |= recall->counts.count > 0 || recall->opinions.count > 0;
     }
     fr_places_free(&recall->places);
     fr_table_free(&recall->counts);

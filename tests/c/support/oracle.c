@@ -52,8 +52,9 @@ static void propose(void *shared, void *sequence, const fr_draft_request *reques
     }
 }
 
-static void learn(void *shared, const fr_node *guess, bool right)
+static void learn(void *shared, void *learned, const fr_node *guess, bool right)
 {
+    (void)learned;
     oracle *o = shared;
     if (!guess->chosen) return;
     o->accepted += right;
