@@ -40,6 +40,19 @@ static fr_expr short_texts(fr_builder *b)
     return fr_expr_repeat(b, fr_expr_byte_range(b, 0, 255), 0, FR_MAX_KEY);
 }
 
+/* A model that ends a call too early must be stopped at the start of the closing tag. If the value
+ * could go on there, it would swallow the tag but for its last byte. So a value cannot hold the
+ * marker as the format lays it out, with a tag or the value's real end on a later line. */
+static fr_expr mistakable(fr_builder *b, const fr_call_format *format, const fr_tags *tags)
+{
+    const fr_expr newline = fr_expr_text(b, "\n");
+    const fr_expr tag = FR_CONCAT(b, fr_expr_text(b, "<"), FR_EXPR_ANYTHING);
+    return FR_CONCAT(b, tags->first_pad ? fr_expr_byte_range(b, 0, 255) : FR_EXPR_EMPTY,
+                     FR_EXPR_ANYTHING, format->padded ? newline : FR_EXPR_EMPTY,
+                     fr_expr_text(b, format->value_end),
+                     fr_expr_repeat(b, newline, 1, FR_UNBOUNDED), FR_OR(b, FR_EXPR_EMPTY, tag));
+}
+
 static fr_raw_syntax tagged_syntax(fr_builder *b, const fr_call_format *format, const fr_tool *tool)
 {
     const fr_tags tags = fr_tags_of(format, tool);
@@ -59,6 +72,7 @@ static fr_raw_syntax tagged_syntax(fr_builder *b, const fr_call_format *format, 
         .value_end = value_end,
         .first_pad = tags.first_pad ? pad : FR_EXPR_EMPTY,
         .last_pad = pad,
+        .mistakable = mistakable(b, format, &tags),
         .keys = fr_expr_and(b, short_texts(b), fr_expr_without(b, early_end)),
         .closing = fr_expr_concat(b, value_end,
                                   FR_OR(b, separator, fr_pattern_expr(b, format->tail, NULL))),
@@ -81,6 +95,9 @@ static fr_raw_syntax bare_syntax(fr_builder *b, const fr_call_format *format)
         .value_end = quote,
         .keys = fr_expr_and(b, short_texts(b), fr_expr_not(b, misread)),
         .closing = FR_CONCAT(b, quote, gap, fr_expr_byte_of(b, FR_AFTER_BARE_VALUE)),
+        /* Or a model that forgets its brace would never leave the string. */
+        .mistakable = FR_CONCAT(b, FR_EXPR_ANYTHING, quote, gap,
+                                fr_pattern_expr(b, format->tail, NULL), FR_EXPR_ANYTHING),
     };
 }
 

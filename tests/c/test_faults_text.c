@@ -173,6 +173,12 @@ static const turn TURNS[] = {
      "{'messages':[" QUESTION ",{'role':'assistant','content':'a</think>b'}," QUESTION "]," TOOLS
      "}",
      "a b<tool_call>{\"arguments\": {\"n\": 7}, \"name\": \"f\"}</tool_call>"},
+    {"glm-4.5", PLAIN_TEMPLATE,
+     "{'messages':[" QUESTION "],'tools':[{'name':'f','parameters':{'additionalProperties':true,"
+     "'properties':{'set':{'items':{'enum':['a',1]},'uniqueItems':true,'minItems':2},"
+     "'word':{'x-grammar':{'syntax':'lark','definition':'start: /w/+'},'$ref':'x'}}}}]}",
+     "a b</think><tool_call>f<arg_key>set</arg_key><arg_value>[1,\"a\"]</arg_value>"
+     "<arg_key>n</arg_key><arg_value>7</arg_value></tool_call>"},
     {"gemma-4", PLAIN_TEMPLATE, "{'messages':[" QUESTION "]," TOOLS "}",
      "<|channel>thought a b<channel|>c d<|tool_call>call:f{n:7}<tool_call|>"},
     {NULL, PLAIN_TEMPLATE,
@@ -206,6 +212,8 @@ static fr_status add_task(const fr_chat_task *task, uint64_t *digest, fr_error *
     *digest = hash_bytes(*digest, info->prompt, info->prompt_size);
     *digest = hash_bytes(*digest, info->tokens, info->token_count * sizeof(fr_token));
     *digest = hash_bytes(*digest, info->format, strlen(info->format));
+    for (size_t i = 0; i < info->warning_count; i++)
+        *digest = hash_bytes(*digest, info->warnings[i], strlen(info->warnings[i]));
     for (size_t i = 0; info->grammar && i < FR_COUNT_OF(WRONG); i++) {
         fr_match match;
         size_t end;

@@ -28,6 +28,7 @@ STRINGS = [
     *("null", "None", "True", "false", "1.5", " 7", "[1]", '{"a": 1}', '"a"', "\n", "\na\n", "\\n"),
     *(f"a{marker}b" for marker in MARKERS),
     *(f"\n{marker}\n" for marker in MARKERS),
+    *(f"\n{marker}\na" for marker in MARKERS),
     *MARKERS,
 ]
 ENDS = [
@@ -181,6 +182,9 @@ def can_be_spelled(format, arguments):
     keys = [key for part in parts if isinstance(part, dict) for key in part]
     if format == "gemma-4":
         return not any(re.search(r"^[\s}]|:.*[<\[{,}]", key) for key in keys)
+    texts = [value for value in arguments.values() if isinstance(value, str)]
+    if format in TAGGED and any(f"\n{marker}\n" in texts for marker in MARKERS):
+        return False
     return format != "qwen3-coder" or not any(">" in key for key in arguments)
 
 

@@ -155,10 +155,20 @@ def test_raw_strings_keep_every_keyword(build, format):
 @pytest.mark.parametrize("format", RAW)
 def test_a_value_may_hold_a_closing_marker(build, format):
     markers = "</parameter>", "</arg_value>", "</｜DSML｜parameter>", QUOTE
-    texts = [f'end = "{marker}"\nprint(end)\n{marker}\n{marker}' for marker in markers]
-    check_value(build, format, STRING, texts)
+    texts = [f'end = "{marker}"\nprint(end)\n{marker}\n  <a>1{marker}' for marker in markers]
+    check_value(build, format, STRING, [*texts, *markers])
     check_value(build, format, {"enum": list(markers)}, markers)
     check_value(build, format, {"type": "array", "items": STRING}, [texts])
+
+
+@pytest.mark.parametrize("format", RAW[:-1])
+def test_a_value_does_not_swallow_an_end_that_comes_too_early(build, format):
+    whole = written(build, format, ("f", {"a": "@", "b": "y"}))
+    closing = written(build, format, ("f", {"a": "@"})).split("@")[1]
+    swallowed = whole.replace("@", "@" + closing[: closing.index(">\n</") + 4] + "?")
+    tools = [tool(record({"a": STRING, "b": STRING}, "a", "b"))]
+    found = read(build, format, whole, swallowed, tools=tools)
+    assert [message["allowed"] for message in found] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -181,6 +191,12 @@ def test_text_that_looks_like_json_is_json_only_if_that_is_valid(build, format):
     check_value(build, format, {"anyOf": [STRING, large]}, ["7", 10, "10.5", " 10", '"a"'])
     check_value(build, format, {"enum": ["1", 2, "None"]}, ["1", 2, "None"])
     check_value(build, format, {"anyOf": [STRING, record({}, "x")]}, ['{"y": 1}', {"x": 1}])
+
+
+def test_a_bare_string_does_not_swallow_the_end_of_a_call_that_lacks_its_brace(build):
+    answers = [gemma(f"a:{QUOTE}x{QUOTE}{rest}y{QUOTE}") for rest in ("<", "<tool_call|>")]
+    found = read(build, "gemma-4", *answers, tools=[tool(record({"a": STRING}))])
+    assert [message["allowed"] for message in found] == [True, False]
 
 
 def test_a_wrong_bare_value_is_not_taken_for_part_of_a_key(build):

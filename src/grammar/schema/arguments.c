@@ -108,7 +108,8 @@ static fr_status attempt(job *j, fr_argument_symbols *symbols, bool *again, fr_e
 /* ---- Warnings ---- */
 
 /* An error's message has its control characters escaped, as a sentence for a log must. */
-static void warn_of_keyword(const job *j, const fr_json *keyword, const char *reason)
+static fr_status warn_of_keyword(const job *j, const fr_json *keyword, const char *reason,
+                                 fr_error *error)
 {
     fr_buffer pointer = {0};
     const char *key = fr_schema_locate(j->schema, keyword, &pointer);
@@ -118,10 +119,12 @@ static void warn_of_keyword(const job *j, const fr_json *keyword, const char *re
     fr_error_set(&sentence, FR_OK, "the keyword '%.80s' at %.300s is not enforced: %s",
                  key ? key : "$ref", pointer.size ? pointer.data : "the root", reason);
     j->options.warn(j->options.user, sentence.message);
+    const bool failed = pointer.failed;
     fr_buffer_free(&pointer);
+    return failed ? fr_fail_memory(error) : FR_OK;
 }
 
-static void warn(const job *j, const char *cause)
+static fr_status warn(const job *j, const char *cause, fr_error *error)
 {
     fr_error sentence;
     fr_error_set(&sentence, FR_OK, "%s: %.600s",
@@ -132,8 +135,9 @@ static void warn(const job *j, const char *cause)
                  cause);
     if (j->options.rigour >= FR_RIGOUR_PLAIN) j->options.warn(j->options.user, sentence.message);
     for (size_t i = 0; i < j->waivers.count; i++)
-        warn_of_keyword(j, j->waivers.items[i].source, j->waivers.items[i].reason);
+        FR_TRY(warn_of_keyword(j, j->waivers.items[i].source, j->waivers.items[i].reason, error));
     if (j->waivers.more) j->options.warn(j->options.user, "further keywords are not enforced");
+    return FR_OK;
 }
 
 fr_status fr_schema_compile_arguments(fr_builder *builder, const fr_json *schema,
@@ -155,6 +159,5 @@ fr_status fr_schema_compile_arguments(fr_builder *builder, const fr_json *schema
         j.options.rigour++;
         j.barred = (fr_waivers){0};
     }
-    warn(&j, failure.message);
-    return FR_OK;
+    return warn(&j, failure.message, error);
 }

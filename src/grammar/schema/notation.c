@@ -100,7 +100,7 @@ static fr_expr python_words(fr_compiler *c, fr_term term)
 }
 
 /* `strings` are those of `term`. Lists of them are common, and seldom need the intersection. */
-static fr_expr spellable(fr_compiler *c, fr_term term, fr_expr strings)
+static fr_expr spellable(fr_compiler *c, fr_term term, fr_expr strings, fr_expr mistakable)
 {
     if (c->unspellable == FR_EXPR_NOTHING) return strings;
     fr_term_list listed = {0};
@@ -109,17 +109,19 @@ static fr_expr spellable(fr_compiler *c, fr_term term, fr_expr strings)
         const fr_fact *fact = fr_term_fact(c->terms, listed.items[i]);
         harmless = !memchr(fact->text, FR_MARKER_START, fact->size);
     }
-    return harmless ? strings
-                    : fr_expr_and(c->builder, strings, fr_expr_not(c->builder, c->unspellable));
+    const fr_expr unwanted = fr_expr_or(c->builder, c->unspellable, mistakable);
+    return harmless ? strings : fr_expr_and(c->builder, strings, fr_expr_not(c->builder, unwanted));
 }
 
 static fr_expr quoted(fr_compiler *c, const fr_raw_syntax *raw, fr_term term)
 {
     fr_builder *b = c->builder;
     const fr_expr text = fr_string_language(c, term, raw);
-    if (raw) return FR_CONCAT(b, raw->before_string, spellable(c, term, text), raw->value_end);
+    if (raw)
+        return FR_CONCAT(b, raw->before_string, spellable(c, term, text, raw->mistakable),
+                         raw->value_end);
     const fr_expr quote = fr_expr_text(b, "\"");
-    return spellable(c, term, FR_CONCAT(b, quote, text, quote));
+    return spellable(c, term, FR_CONCAT(b, quote, text, quote), FR_EXPR_NOTHING);
 }
 
 static fr_symbol strings(fr_compiler *c, fr_term term)
@@ -199,7 +201,7 @@ static fr_symbol tagged_strings(fr_compiler *c, const fr_raw_syntax *raw, fr_ter
                      fr_expr_and(b, text, fr_expr_not(b, padded)));
         text = fr_expr_concat(b, raw->first_pad, text);
     }
-    return fr_symbol_terminal(b, spellable(c, term, text));
+    return fr_symbol_terminal(b, spellable(c, term, text, raw->mistakable));
 }
 
 fr_symbol fr_write_value(fr_compiler *c, const fr_notation *notation, fr_term value)

@@ -29,8 +29,9 @@ typedef struct fr_raw_syntax {
     bool tagged;
     fr_expr separator, key_end, before_value, before_string, value_end;
     fr_expr first_pad, last_pad;
-    fr_expr keys;    /* those that can be written */
-    fr_expr closing; /* ends a value wherever it stands, so that none can hold it */
+    fr_expr keys;       /* those that can be written */
+    fr_expr closing;    /* ends a value wherever it stands, so that none can hold it */
+    fr_expr mistakable; /* raw strings, with any pads, that are ruled out as well */
 } fr_raw_syntax;
 
 /* How much of a schema is enforced. */
