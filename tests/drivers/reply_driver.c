@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/answer.h"
 #include "support/chat_cases.h"
 #include "support/replies.h"
 
@@ -42,6 +43,28 @@ static void read_in_pieces(const fr_chat_task *task, const fr_json *answer, size
     require(reply_ends_as(reply, whole), "a cut changes the message", answer);
 }
 
+/* The bytes that a stop string may match, each taken as soon as the scope has settled it. */
+static void write_stoppable(const fr_chat_task *task, const fr_json *answer, fr_buffer *out)
+{
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    fr_chat_task_apply(task, &options);
+    const fr_stop_scope *scope = options.stop_scope;
+    void *reader = NULL;
+    fr_buffer text = {0};
+    require(scope->open(scope, &reader, NULL) == FR_OK, "cannot read", answer);
+    for (size_t at = 0, taken = 0, settled = 0; at <= answer->count; at++) {
+        const bool last = at == answer->count;
+        const char *flags = scope->read(reader, answer->text + at, !last, last, &settled);
+        require(flags && settled >= taken && (!last || settled == at), "it is unsettled", answer);
+        for (; taken < settled; taken++)
+            if (flags[taken]) fr_buffer_putc(&text, answer->text[taken]);
+    }
+    write_field(out, ", \"stoppable\": ", fr_buffer_text(&text), text.size);
+    scope->close(reader);
+    fr_buffer_free(&text);
+}
+
 static void read_answer(const fr_chat_task *task, const fr_json *answer, fr_buffer *out)
 {
     const fr_grammar *grammar = fr_chat_task_get_info(task)->grammar;
@@ -55,6 +78,7 @@ static void read_answer(const fr_chat_task *task, const fr_json *answer, fr_buff
     const fr_message *whole = fr_reply_message(reply);
     fr_buffer_printf(out, "{\"allowed\": %s, ", match == FR_MATCH_COMPLETE ? "true" : "false");
     write_message(out, whole);
+    write_stoppable(task, answer, out);
     fr_buffer_puts(out, ", \"streamed\": {");
     read_in_pieces(task, answer, 1, 1, whole, out);
     fr_buffer_puts(out, "}}");

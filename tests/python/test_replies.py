@@ -1,6 +1,8 @@
 """Replies as models really write them. Published templates need ../shared/data."""
 
 import json
+import os
+import random
 
 import pytest
 from tool_support import (
@@ -13,8 +15,10 @@ from tool_support import (
     THINKS,
     calls_of,
     function,
+    job,
     prepare,
     read,
+    run_jobs,
     written,
 )
 
@@ -62,6 +66,33 @@ def test_a_call_that_ends_unclosed_reasoning_is_a_call(build, format, opened, fi
         assert (message["allowed"], parts(message)) == (True, (thought, "", [CALL]))
     assert (bad["allowed"], parts(bad)) == (False, (f"Hm. {unfit}", "", []))
     assert (cut["allowed"], cut["calls"]) == (False, [])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_grammar_and_the_reader_agree_on_random_answers(build, format):
+    """FORERUN_SEEDS makes it wider."""
+    open, close = markers(format)
+    call, unfit = written(build, format, CALL), written(build, format, ("read", {"other": 1}))
+    pieces = [open, close, close, call, call, unfit, call[: len(call) // 2], "Hm.", "7", "\n"]
+    jobs, settings = [], []
+    for seed in range(int(os.environ.get("FORERUN_SEEDS", 3))):
+        rng = random.Random(f"{format} {seed}")
+        opened, fields = rng.choice(SETTINGS)
+        fields = fields | rng.choice([{}, {"thinking_budget_tokens": 9}])
+        answers = ["".join(rng.choices(pieces, k=rng.randint(1, 4))) for _ in range(6)]
+        template = thinker(format, opened=opened)
+        jobs.append(job(template, answers, {"format": format}, tools=[READ], **fields))
+        settings.append(fields)
+    for fields, sent, task in zip(settings, jobs, run_jobs(build, jobs), strict=True):
+        for answer, message in zip(sent["answers"], task["answers"], strict=True):
+            content = message["content"]
+            assert message["stoppable"].replace("\n", "") == content.replace("\n", ""), answer
+            if not message["allowed"]:
+                continue
+            assert all(list(given) == ["path"] for _, given in calls_of(message)), answer
+            assert message["calls"] or "tool_choice" not in fields, answer
+            assert message["calls"] or "json_schema" not in fields or int(content), answer
+            assert "json_schema" in fields or not (open in content or close in content), answer
 
 
 def test_calls_in_unclosed_reasoning_and_the_other_settings(build):
