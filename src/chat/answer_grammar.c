@@ -134,9 +134,10 @@ static fr_expr call_opening(const composer *c)
 {
     fr_builder *b = c->builder;
     const fr_plan *plan = c->plan;
-    if (plan->tools.count == 0) return FR_EXPR_NOTHING;
+    const size_t known = plan->tools.count + plan->barred;
+    if (known == 0) return FR_EXPR_NOTHING;
     fr_fillers any = {.name = FR_EXPR_NOTHING};
-    for (size_t i = 0; i < plan->tools.count; i++)
+    for (size_t i = 0; i < known; i++)
         any.name = fr_expr_or(b, any.name, fr_expr_text(b, plan->tools.items[i].name));
     fr_expr head = fr_pattern_expr(b, plan->format->head, &any);
     if (plan->format->unnamed_head)
@@ -171,8 +172,7 @@ static fr_symbol ending_unclosed(const composer *c, const block *reasoning, fr_s
     const fr_expr opening = call_opening(c);
     const fr_symbol with_calls = FR_SEQUENCE(b, reasoning->unclosed, called);
     if (c->plan->reasoning_budget >= 0) {
-        /* Where a call may begin with a space, a budget's last word would commit the model to one.
-         */
+        /* If a call may begin with a space, the budget's last word could commit to one. */
         const fr_expr spaced = fr_expr_concat(b, fr_expr_text(b, " "), FR_EXPR_ANYTHING);
         const fr_verdict marked = fr_expr_is_empty(b, fr_expr_and(b, opening, spaced), FEW_STATES);
         return marked == FR_YES ? with_calls : FR_SYMBOL_NOTHING;
@@ -245,7 +245,7 @@ bool fr_plan_needs_grammar(const fr_plan *plan)
     const bool limited =
         plan->reasoning_budget >= 0 &&
         (plan->start == FR_START_REASONING || (plan->start == FR_START_FRESH && plan->reasons));
-    return limited || plan->tools.count || fr_plan_constrains_text(plan);
+    return limited || plan->tools.count || plan->barred || fr_plan_constrains_text(plan);
 }
 
 /* Tools that each compile may still pass a limit together. */
@@ -299,4 +299,6 @@ void fr_plan_write_key(const fr_plan *plan, fr_buffer *key)
         write_value(key, plan->tools.items[i].parameters);
         fr_buffer_putc(key, plan->tools.items[i].strict ? 's' : '-');
     }
+    for (size_t i = plan->tools.count; i < plan->tools.count + plan->barred; i++)
+        fr_buffer_printf(key, "\n%s", plan->tools.items[i].name);
 }

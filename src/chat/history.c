@@ -5,7 +5,7 @@
 #include "chat/rewrites.h"
 
 /* In the order in which they are applied and, after a refusal, tried: the mildest first. Two come
- * again at the end, since text makes new system messages and turns. */
+ * again near the end, since text makes new system messages and turns. */
 #define REWRITES(X) \
     X(NEAREST_EFFORT, fr_nearest_effort) \
     X(JOIN_PARTS, fr_join_parts) \
@@ -19,13 +19,13 @@
     X(FLATTEN_SCHEMAS, fr_flatten_schemas) \
     X(DESCRIBE_SCHEMAS, fr_describe_schemas) \
     X(REASONING_APART, fr_reasoning_apart) \
-    X(SHIELD_MARKERS, fr_shield_markers) \
     X(FOLD_LATE_SYSTEM, fr_fold_late_system) \
     X(ORPHANS_INTO_TEXT, fr_orphans_into_text) \
     X(KEEP_TEXT_BESIDE_CALLS, fr_keep_text_beside_calls) \
     X(DROP_EMPTY_TURNS, fr_drop_empty_turns) \
     X(ALTERNATE, fr_alternate) \
     X(FOLD_ALL_SYSTEM, fr_fold_all_system) \
+    X(SHIELD_MARKERS, fr_shield_markers) \
     X(EMPTY_REASONING, fr_empty_reasoning) \
     X(CALLS_INTO_TEXT, fr_calls_into_text) \
     X(RESULTS_INTO_TEXT, fr_results_into_text) \
@@ -33,7 +33,8 @@
     X(TOOLS_INTO_TEXT, fr_tools_into_text) \
     X(EMPTY_TOOLS, fr_empty_tools) \
     X(FOLD_AGAIN, fr_fold_all_system) \
-    X(ALTERNATE_AGAIN, fr_alternate)
+    X(ALTERNATE_AGAIN, fr_alternate) \
+    X(OPEN_WITH_USER, fr_open_with_user)
 
 #define AS_NUMBER(name, function) name##_NUMBER,
 #define AS_BIT(name, function) name = 1 << name##_NUMBER,
@@ -42,7 +43,10 @@ enum { REWRITES(AS_NUMBER) REWRITE_COUNT };
 enum { REWRITES(AS_BIT) ANY_REWRITE = ((1 << REWRITE_COUNT) - 1) & ~NAME_IDS };
 static fr_rewrite *const FUNCTIONS[] = {REWRITES(AS_FUNCTION)};
 
-enum { MAX_WISHES = 8 };
+enum {
+    OF_TOOLS = COMPLETE_TOOLS | COMPLETE_CALLS | SEPARATE_CALLS | SHORTEN_IDS | FLATTEN_SCHEMAS,
+    MAX_WISHES = 8,
+};
 
 /* Sets of rewrites. From each, the first that changes something is to be added. */
 typedef struct wishes {
@@ -283,7 +287,8 @@ static void swap(attempt **one, attempt **other)
 static fr_status find_rewrites(search *s, attempt **best, attempt **spare)
 {
     const unsigned fixed = rewrites_for(s->plan->format);
-    const wishes anything = {{ANY_REWRITE}, 1}, nothing = {0};
+    const unsigned moot = fixed & CALLS_INTO_TEXT ? OF_TOOLS : 0;
+    const wishes anything = {{ANY_REWRITE & ~moot}, 1}, nothing = {0};
     try_rewrites(s, fixed, nothing, *best);
     while ((*best)->status != FR_OK) {
         if (!may_retry(*best)) return (*best)->status;

@@ -101,6 +101,17 @@ static fr_status read_choice(const char *field, const fr_json *choice, fr_plan *
     return keep_tools(field, choice, 1, &plan->tools, error);
 }
 
+static bool has_called(const fr_json *request)
+{
+    const fr_json *messages = fr_json_get(request, "messages");
+    for (size_t i = 0; fr_json_is(messages, FR_JSON_ARRAY) && i < messages->count; i++) {
+        const fr_json *calls = fr_json_get(&messages->items[i], "tool_calls");
+        if ((calls && calls->count) || fr_json_get(&messages->items[i], "function_call"))
+            return true;
+    }
+    return false;
+}
+
 static fr_status read_tools(fr_arena *arena, const fr_json *request, fr_plan *plan, fr_error *error)
 {
     FR_TRY(list_tools(arena, request, &plan->listed, error));
@@ -113,7 +124,11 @@ static fr_status read_tools(fr_arena *arena, const fr_json *request, fr_plan *pl
     plan->parallel = fr_json_bool(parallel, true) && !plan->format->single_call && !older;
 
     const char *field = fr_json_get(request, "tool_choice") ? "tool_choice" : "function_call";
+    const size_t given = plan->tools.count;
     FR_TRY(read_choice(field, fr_json_get(request, field), plan, error));
+    /* A model that is shown no tools still copies the calls that it has made. */
+    if (!plan->must_call && (plan->listed || has_called(request)))
+        plan->barred = given - plan->tools.count;
     if (plan->must_call && plan->tools.count == 0)
         return refuse(error, "%s is required, with no tools", field);
     return FR_OK;

@@ -17,6 +17,7 @@ typedef struct fr_plan {
     const fr_call_format *format;
     const fr_json *listed; /* an array of the tools to tell the model of, or NULL */
     fr_tools tools;        /* those that may be called */
+    size_t barred;         /* how many more follow those, which the model knows of and may not */
     fr_constraint constraint;
     fr_start start;
     int32_t reasoning_budget; /* or -1 */

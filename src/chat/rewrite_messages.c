@@ -238,6 +238,22 @@ bool fr_alternate(jinja_vm *vm, fr_rendering *job, const fr_losses *losses)
     return changed;
 }
 
+/* For templates that look for the user's question, and do not take a result for one. */
+bool fr_open_with_user(jinja_vm *vm, fr_rendering *job, const fr_losses *losses)
+{
+    (void)losses;
+    const jinja_value old = job->messages;
+    const size_t first = fr_chat_is_system(vm, old.items[0]);
+    if (first == old.count || !fr_jinja_has_at(fr_chat_text_of(vm, old.items[first]), 0,
+                                               fr_jinja_string("<tool_response>")))
+        return false;
+    job->messages = fr_jinja_list();
+    fr_jinja_extend(vm, &job->messages, old.items, first);
+    fr_jinja_push(vm, &job->messages, fr_new_message(vm, "user", fr_jinja_string("")));
+    fr_jinja_extend(vm, &job->messages, old.items + first, old.count - first);
+    return true;
+}
+
 /* ---- Reasoning ---- */
 
 static bool holds(jinja_vm *vm, jinja_value text, const char *part)

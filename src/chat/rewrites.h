@@ -12,7 +12,7 @@ typedef bool fr_rewrite(jinja_vm *vm, fr_rendering *job, const fr_losses *losses
 
 fr_rewrite fr_join_parts, fr_developer_as_system, fr_known_roles, fr_reasoning_apart,
     fr_shield_markers, fr_fold_late_system, fr_fold_all_system, fr_drop_empty_turns, fr_alternate,
-    fr_empty_reasoning, fr_nearest_effort, fr_documents_into_text;
+    fr_open_with_user, fr_empty_reasoning, fr_nearest_effort, fr_documents_into_text;
 
 /* Takes out of a prompt what fr_shield_markers put into its texts. */
 jinja_value fr_unshield(jinja_vm *vm, jinja_value prompt);

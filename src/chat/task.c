@@ -104,7 +104,7 @@ static fr_status fill(preparation *work, const char *request, size_t size, fr_er
     FR_TRY(fr_chat_parse_request(&task->arena, request, size, &json, error));
     *plan = chat->defaults;
     FR_TRY(fr_plan_read(&task->arena, json, plan, error));
-    plan->special_text |= plan->tools.count && chat->special_calls;
+    plan->special_text |= (plan->tools.count || plan->barred) && chat->special_calls;
 
     FR_TRY(fr_history_render(chat, plan, json, size, &work->job, &work->begun, error));
     FR_TRY(fr_jinja_protect(&work->job.vm, find_start, work));

@@ -269,6 +269,7 @@ OWN = "<|channel|>analysis<|message|>Plan.<|end|><|start|>assistantHi"
             {"chat_template_kwargs": {"enable_thinking": "false"}},
             ["<think>\n\n</think>"],
         ),
+        ("qwen3.6", {"messages": [result("sunny")]}, ["sunny"]),
         ("qwen3", {"documents": [{"title": "Fruit", "text": "plum"}]}, ["Fruit", "plum"]),
     ],
 )

@@ -2,7 +2,18 @@
 
 import pytest
 from chat_support import MALFORMED
-from tool_support import ASK, PLAIN, function, job, prepare, run_jobs, written
+from tool_support import (
+    ASK,
+    PLAIN,
+    calling,
+    function,
+    job,
+    prepare,
+    read,
+    result,
+    run_jobs,
+    written,
+)
 
 TOOLS = [function("first"), function("second"), function("third")]
 HERMES = {"format": "hermes"}
@@ -23,6 +34,16 @@ def test_allowed_tools_limit_the_calls_and_leave_the_prompt(build, mode):
         prompt, found = allowed(build, tools=TOOLS, tool_choice={"type": "allowed_tools"} | fields)
         assert prompt == allowed(build, tools=TOOLS)[0]
         assert found == [mode == "auto", True, False, True, True]
+
+
+@pytest.mark.parametrize("format", ["hermes", "llama-3"])
+def test_a_call_that_is_ruled_out_cannot_be_written_as_text(build, format):
+    history = [ASK, calling(("first", {})), result("Done.")]
+    only = [{"type": "allowed_tools", "tools": names} for names in ([], [{"name": "second"}])]
+    for choice in "none", *only:
+        answers = "Hi", written(build, format, ("first", {}))
+        found = read(build, format, *answers, messages=history, tools=TOOLS, tool_choice=choice)
+        assert [message["allowed"] for message in found] == [True, False]
 
 
 def test_a_deferred_tool_is_callable_and_not_shown(build):
