@@ -198,4 +198,5 @@ void fr_shape_check(fr_settings *s, fr_shape *shape)
         windowed |= shape->layer[i].windowed;
     }
     if (!windowed) shape->window = 0;
+    if (shape->qk_norms) fr_setting(s, (fr_key){NULL, "use_qk_norm"}); /* Qwen3-Coder says so */
 }

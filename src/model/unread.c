@@ -55,8 +55,11 @@ static const char CONFIG_HARMLESS[] =
     "hidden_act hidden_activation activation_function layer_norm_eps layer_norm_epsilon norm_eps "
     "sliding_window_size max_window_layers sliding_window_pattern no_rope_layer_interval "
     "use_scaled_rope ffn_dim_multiplier "
+    "layernorm_epsilon rms_norm use_rms_norm use_rope scale_attn_weights "
     /* A model without experts has no use for these. */
     "norm_topk_prob routed_scaling_factor";
+
+static const char READ_BY_LAYER[] = "head_dim num_key_value_heads intermediate_size";
 
 /* Settings whose usual value is a name. */
 static const struct {
@@ -174,6 +177,19 @@ static void check_rope_group(fr_settings *s, const char *title, const fr_json *g
     }
 }
 
+static void check_layer_exceptions(fr_settings *s)
+{
+    static const char TITLE[] = "per_layer_config";
+    const fr_json *layers = fr_setting(s, (fr_key){NULL, TITLE});
+    for (size_t i = 0; fr_json_is(layers, FR_JSON_OBJECT) && i < layers->count; i++) {
+        const fr_json *layer = &layers->members[i].value;
+        for (size_t k = 0; layer->kind == FR_JSON_OBJECT && k < layer->count; k++) {
+            const char *name = layer->members[k].key;
+            if (!lists(READ_BY_LAYER, name)) refuse(s, TITLE, name);
+        }
+    }
+}
+
 void fr_refuse_unread(fr_settings *s)
 {
     static const char *const GROUPS[] = {"rope_scaling", "rope_parameters"};
@@ -187,4 +203,5 @@ void fr_refuse_unread(fr_settings *s)
     }
     for (size_t i = 0; i < FR_COUNT_OF(GROUPS); i++)
         check_rope_group(s, GROUPS[i], fr_setting(s, (fr_key){NULL, GROUPS[i]}));
+    check_layer_exceptions(s);
 }

@@ -1,6 +1,7 @@
 """LongRoPE's two sets of frequencies are chosen by an option, and by nothing else."""
 
 import family_models as families
+import forerun as package
 import model_support as support
 import numpy as np
 import pytest
@@ -72,3 +73,9 @@ def test_perplexity_and_the_server_name_the_option(build, forerun, path, tmp_pat
 
 def test_a_wrong_value(forerun, path):
     assert "expected short or long" in forerun.refusal("info", "-m", path, "--longrope", "both")
+
+
+def test_python_takes_the_option(path):
+    for choice, context in ((None, ORIGINAL), ("long", 4 * ORIGINAL)):
+        with package.Model(path, longrope=choice, threads=1) as model:
+            assert model.context == context

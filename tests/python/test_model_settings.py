@@ -218,6 +218,7 @@ def test_latent_attention_sharpens_with_the_position(forerun, file_with):
             {"rope_parameters": {FULL: rope(), SLIDING: rope(partial_rotary_factor=0.5)}},
             "partial_rotary_factor",
         ),
+        ("gemma3", {"per_layer_config": {"1": {"sliding_window": 9}}}, "per_layer_config.sliding"),
         ("deepseek-v3", {"sliding_window": 16}, None),
         ("deepseek-v3", {"layer_types": [SLIDING, FULL, FULL]}, None),
         ("gpt-oss", {"rope_parameters": {FULL: rope(), SLIDING: rope(rope_theta=9.0)}}, SLIDING),
@@ -261,6 +262,7 @@ CLUTTER = {
         "sliding_window": 131072,
         "dual_chunk_attention_config": {"a": 1},
     },
+    "qwen3_moe": {"use_qk_norm": True, "qkv_bias": False, "shared_expert_intermediate_size": 0},
     "phi3": {"interpolate_factor": 1, "full_attn_mod": 1, "lm_head_bias": False},
     "gemma2": {"sliding_window_size": 4096, "hidden_act": "gelu_pytorch_tanh"},
     "gemma3_text": {"sliding_window_pattern": 6, "rope_local_base_freq": 1e4, "rope_theta": 1e6},
@@ -275,7 +277,7 @@ CLUTTER = {
 MODEL_TYPES = [
     *CLUTTER,
     *("mistral", "ministral", "mixtral", "ministral3", "smollm3", "granite", "granitemoe", "qwen3"),
-    *("qwen3_moe", "qwen3_5", "qwen3_5_moe", "gemma3", "gemma4", "gemma4_unified", "glm4_moe"),
+    *("qwen3_5", "qwen3_5_moe", "gemma3", "gemma4", "gemma4_unified", "glm4_moe"),
     *("deepseek_v2", "mistral3"),
 ]
 
