@@ -85,7 +85,8 @@ static bool settle(fr_answer *answer, bool last)
         in_scope += shown;
         end -= shown;
     }
-    const size_t stop = find_stop(answer, in_scope, end, false);
+    /* At the end, only a scope can have kept a stop string from being seen. */
+    const size_t stop = last && !in_scope ? end : find_stop(answer, in_scope, end, false);
     release(answer, stop < end || last ? stop : find_stop(answer, in_scope, end, true));
     return stop < end;
 }
