@@ -56,7 +56,7 @@ def file_with(converted, tmp_path):
         for key, value in keys.items():
             whole = key.startswith(("general.", "tokenizer.", "prism."))
             key = key if whole else f"{file.keys['general.architecture']}.{key}"
-            file.kinds.pop(key, None)
+            file.kinds[key] = [gguf.GGUFValueType.UINT32] if type(value) is int else None
             file.keys[key] = value
         file.keys = {key: value for key, value in file.keys.items() if value is not None}
         file.tensors |= tensors or {}
@@ -187,6 +187,26 @@ def test_latent_attention_sharpens_with_the_position(forerun, file_with):
     errors = np.linalg.norm(found - (expected := support.reference_logits(model, TOKENS)), axis=1)
     # Rounding may tip a near tie between two experts at a few positions.
     assert np.quantile(errors / np.linalg.norm(expected, axis=1), 0.8) < F16_ROUNDING
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("qwen2", {"rope.scaling.yarn_attn_factor": 0.5}),
+        ("deepseek-v3", {"attention.temperature_scale": 0.4, "attention.temperature_length": 32}),
+    ],
+    ids=case_name,
+)
+def test_llama_cpp_agrees(forerun, llama_cpp, file_with, tmp_path, name, keys):
+    # llama.cpp gives the latents' norms the model's epsilon, and must be told of a sigmoid router.
+    same = {"attention.layer_norm_rms_epsilon": 1e-6, "expert_gating_func": 2}
+    path = file_with(name, keys | same)
+    (tmp_path / "text").write_text(support.TEXT)
+    flags = ["-m", path, "-f", tmp_path / "text", "-c", 128, "--chunks", 1, "-t", 1]
+    llama_cpp("llama-perplexity", *flags, "--kl-divergence-base", tmp_path / "saved")
+    (tokens,), expected = support.read_saved_predictions(tmp_path / "saved")
+    found = support.log_softmax(forerun.logits(path, tokens)[64:-1])
+    assert np.median(np.abs(found - expected).max(axis=1)) < 0.05
 
 
 # ---- config.json ----

@@ -1,10 +1,9 @@
 """GGUF's names for ways of splitting text, and what else its tokenizer keys say."""
 
-import json
-import subprocess
-
+import family_models as families
 import pytest
 import tokenizer_support as support
+from model_support import Gguf, read_saved_predictions
 from test_tokenizer_files import TINY_GGUF, end_tokens
 from tokenizer_support import ADD_SPECIAL, Ours, Refused, byte_level, gguf_fields, write_gguf
 from tokenizers import pre_tokenizers as pre
@@ -61,16 +60,21 @@ def test_numbers_are_grouped_from_their_end_however_long(build, tmp_path):
     assert ids == one + three * 100_000
 
 
-@pytest.mark.parametrize("name", [*SPLITS, *ALIASES])
-def test_llama_cpp_agrees(build, llama_cpp_bin, tmp_path, name):
-    """On texts where its stand-ins for the models' patterns are exact."""
-    fields = gguf_fields(byte_level(pre.ByteLevel()), model="gpt2", pre=name, eos_token_id=2503)
-    path = write_gguf(tmp_path, fields | {"bos_token_id": 2502})
-    text = " Hello 20245 1234567 it's the.\n\n  The token, (and) $123...\r\n中文の 한 éß  \n a"
+def test_llama_cpp_agrees(build, forerun, llama_cpp, tmp_path):
+    """On a text where its stand-ins for the models' patterns are exact."""
+    folder = families.save(families.make("qwen3"), tmp_path)
+    file = Gguf(forerun.quantize(folder, "f32", tmp_path / "f32.gguf"))
+    del file.keys["tokenizer.ggml.add_bos_token"]
+    text = " Hello 20245 1234567 it's the.\n\n  The token, (and) $123...\r\n中文の 한 éß  \n a" * 6
     (tmp_path / "text").write_text(text, newline="")
-    flags = ["-m", path, "-f", tmp_path / "text", "--ids", "--no-escape", "--log-disable"]
-    done = subprocess.run([llama_cpp_bin / "llama-tokenize", *flags], capture_output=True)
-    assert Ours(build, path).encode([text], ADD_SPECIAL) == [json.loads(done.stdout)]
+    for name in [*SPLITS, *ALIASES]:
+        file.keys["tokenizer.ggml.pre"] = name
+        path = file.write(tmp_path / "named.gguf")
+        flags = ["-m", path, "-f", tmp_path / "text", "-c", 64, "--chunks", 1, "-t", 1]
+        llama_cpp("llama-perplexity", *flags, "--kl-divergence-base", tmp_path / "saved")
+        (expected,), _ = read_saved_predictions(tmp_path / "saved")
+        (found,) = Ours(build, path).encode([text], ADD_SPECIAL)
+        assert found[:64] == expected.tolist(), name
 
 
 @pytest.mark.parametrize("name", [None, "default"])
