@@ -1,6 +1,7 @@
 #include "prompt.h"
 
 #include <poll.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -45,6 +46,8 @@ static fr_status put_input_first(const arguments *given, fr_text *prompt, fr_err
     fr_text input;
     FR_TRY(fr_read_text(NULL, MAX_INPUT_BYTES, &input, error));
     if (!given->raw) tidy_line_ends(&input);
+    if (given->file && input.size == prompt->size && !memcmp(input.data, prompt->data, input.size))
+        input.size = 0; /* `cat FILE | forerun run -f FILE` */
     fr_buffer both = {0};
     fr_buffer_append(&both, input.data, input.size);
     if (input.size && prompt->size && !given->raw) fr_buffer_puts(&both, "\n\n");

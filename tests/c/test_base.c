@@ -214,6 +214,21 @@ static fr_status read_piped(size_t size, size_t limit, fr_text *bytes)
     return fr_read_bytes(NULL, limit, bytes, &error);
 }
 
+static void a_truncated_mapping_reads_as_zeros_and_fails_its_check(void **state)
+{
+    (void)state;
+    fr_file *file;
+    const char *path = scratch_file("mapped", BYTES("0123456789"));
+    assert_ok(fr_file_open(path, &file, &error));
+    assert_ok(fr_file_map(file, &error));
+    assert_ok(fr_file_check(file, &error));
+    fr_catch_truncation();
+    assert_int_equal(truncate(path, 0), 0);
+    assert_int_equal(((const volatile uint8_t *)file->mapping)[3], 0);
+    assert_fails(fr_file_check(file, &error), FR_ERR_IO, "truncated while in use");
+    fr_file_close(file);
+}
+
 static void whole_reads_keep_to_their_limit(void **state)
 {
     (void)state;
@@ -294,6 +309,7 @@ int main(void)
         cmocka_unit_test(every_half_round_trips),
         cmocka_unit_test(halves_round_to_nearest_even),
         cmocka_unit_test(files_are_read_within_bounds),
+        cmocka_unit_test(a_truncated_mapping_reads_as_zeros_and_fails_its_check),
         cmocka_unit_test(whole_reads_keep_to_their_limit),
         cmocka_unit_test(text_is_read_as_editors_save_it),
         cmocka_unit_test(new_files_appear_whole_or_not_at_all),

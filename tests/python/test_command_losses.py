@@ -50,6 +50,7 @@ def test_standard_input_is_read_once(build, scripted_model, bits, tmp_path):
         bits("--raw", "-p", "Hi", "--grammar", grammar)
     )
     (tmp_path / "text").write_text("Hi")
+    assert bits("-f", tmp_path / "text", stdin=b"Hi\n") == bits("-p", "Hi")
     for flags, size in ((["-f", "-"], 2), (["-f", "/dev/stdin"], 2), (["-p", "abc"], 5)):
         command = [build / "forerun", "run", "-m", scripted_model, "--raw", "--json", "-n", "1"]
         with open(tmp_path / "text") as text:

@@ -74,6 +74,13 @@ def test_so_does_a_later_part_of_a_split_file(build, original, tmp_path):
         assert f"{last}: the file was {CAUSE}" in str(server.post("/completion", ASK, 500))
 
 
+def test_so_does_a_draft_model(build, original, model):
+    with serving(build, original, "-md", model, *MAPPED) as server:
+        answer(server)
+        truncate(model)
+        assert f"{model}: the file was {CAUSE}" in str(server.post("/completion", ASK, 500))
+
+
 def test_truncation_in_the_middle_of_a_pass_ends_the_stream_with_its_cause(build, model):
     """A busy engine spends nearly all of its time in passes."""
     with (

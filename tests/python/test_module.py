@@ -51,7 +51,9 @@ def model(scripted_model):
 def command(build, scripted_model):
     def run(*flags):
         line = [build / "forerun", "run", "-m", scripted_model, "-t", 1, "--json", *flags]
-        return json.loads(subprocess.check_output(list(map(str, line)), stdin=subprocess.DEVNULL))
+        done = subprocess.run(list(map(str, line)), stdin=subprocess.DEVNULL, capture_output=True)
+        assert done.returncode == (b"the answer is incomplete" in done.stderr), done.stderr
+        return json.loads(done.stdout)
 
     return run
 

@@ -94,7 +94,8 @@ def read(build, scripted_model, tmp_path):
         output.unlink(missing_ok=True)
         names = {"MODEL": model, "FILE": path, "OUT": output, "CHAT": tmp_path / "chat.json"}
         command = [build / "forerun", *(names.get(word, word) for word in reader.command.split())]
-        done = subprocess.run(command, input=path.read_bytes(), capture_output=True)
+        piped = b"" if "FILE" in reader.command else path.read_bytes()
+        done = subprocess.run(command, input=piped, capture_output=True)
         if done.returncode:
             return done.returncode, os.fsdecode(done.stderr or done.stdout)
         result = (output.read_bytes() if output.exists() else done.stdout).decode(errors="replace")

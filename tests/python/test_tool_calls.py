@@ -398,7 +398,11 @@ def babble(forerun, tmp_path_factory):
         flags += ["--seed", seed, "--top-k", 0, "--min-p", 0, "--top-p", 1, "-n", 3000]
         for ending in ENDINGS:
             flags += ["-l", f"{words.token_to_id(ending)}+9"]
-        return forerun("run", *flags) if raw else forerun.json("run", *flags)
+        if raw:
+            return forerun("run", *flags)
+        status, out, errors = forerun.call("run", *flags, "--json")
+        assert status == ("the answer is incomplete" in errors), errors
+        return json.loads(out)
 
     run.token = words.token_to_id
     return run
