@@ -227,10 +227,10 @@ class fr_request_options(c.Structure):
     loras: Annotated[Any, c.POINTER(fr_lora_use)]
     lora_count: Size
     owner: Wide
+    group: Wide
     stop_scope: Address
     task_grammar: Address
     refusal: String
-    group: Wide
 
 
 @struct
