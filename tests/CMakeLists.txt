@@ -1,5 +1,15 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# Stands for checks that this machine cannot build, so that the report lists them.
+function(add_skipped_test name reason)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${reason}")
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
+endfunction()
+
+if(FORERUN_CUDA AND NOT TARGET cuda_kernels)
+    add_skipped_test(cuda_kernels "needs an nvcc that can compile the CUDA kernels")
+endif()
+
 file(GLOB support_sources CONFIGURE_DEPENDS c/support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC c)
@@ -15,6 +25,9 @@ foreach(source ${programs})
         add_test(NAME ${name} COMMAND ${name})
     endif()
 endforeach()
+
+add_library(heap_probe MODULE c/heap_probe.c)
+target_link_libraries(heap_probe PRIVATE Threads::Threads)
 
 # One harness checks and times every tier: natively, through SIMDe, and for ARM64 under qemu.
 set(harness kernels/check.c kernels/harness.c kernels/timing.c)
@@ -49,8 +62,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
         add_custom_target(arm64_harness DEPENDS check_kernels_arm64)
         add_dependencies(arm64 arm64_harness)
         add_test(NAME check_kernels_arm64 COMMAND ${ARM64_EMULATOR} -cpu max check_kernels_arm64)
+    elseif(NOT FORERUN_SANITIZE)
+        add_skipped_test(check_kernels_arm64 "needs aarch64-linux-gnu-gcc and qemu-aarch64")
     endif()
+else()
+    add_skipped_test(check_kernels_x86 "needs an x86-64 processor")
 endif()
+
+# Simulates the clock.
+target_link_libraries(test_same_answer PRIVATE -Wl,--wrap=fr_now_ms,--wrap=fr_runner_pass)
 
 # Counts the allocations in a pass.
 target_link_libraries(test_step PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap64)

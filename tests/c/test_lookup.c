@@ -188,19 +188,26 @@ static void the_longer_match_leads_and_misses_lower_its_chance(void **state)
 static void a_copy_is_guessed_in_long_runs_and_resumes_after_a_change(void **state)
 {
     (void)state;
-    enum { LENGTH = 400, CHANGE = 150 };
-    fr_token text[2 * LENGTH];
+    enum { TEXTS = 20, LENGTH = 400, CHANGE = 150, MOST = 31 };
     uint64_t seed = 1;
-    for (size_t i = 0; i < LENGTH; i++)
-        text[i] = text[LENGTH + i] = TINY_FIRST_BYTE + 'a' + (fr_token)random_below(&seed, 26);
-    text[LENGTH + CHANGE] = TINY_FIRST_BYTE + 'Z';
-    guesser g;
-    start(&g, (fr_engine_options){.spec = "ngram"});
-    guess(&g, text, LENGTH + 60, LENGTH, 31);
-    assert_in_range(right_guesses(&g, text + LENGTH + 60, 31), 20, 31);
-    guess(&g, text, LENGTH + CHANGE + 1, LENGTH, 31);
-    assert_in_range(right_guesses(&g, text + LENGTH + CHANGE + 1, 31), 1, 31);
-    stop(&g);
+    size_t copied = 0;
+    size_t resumed = 0;
+    for (size_t round = 0; round < TEXTS; round++) {
+        fr_token text[2 * LENGTH];
+        for (size_t i = 0; i < LENGTH; i++)
+            text[i] = text[LENGTH + i] = TINY_FIRST_BYTE + 'a' + (fr_token)random_below(&seed, 26);
+        text[LENGTH + CHANGE] = TINY_FIRST_BYTE + 'Z';
+        guesser g;
+        start(&g, (fr_engine_options){.spec = "ngram"});
+        guess(&g, text, LENGTH + 60, LENGTH, MOST);
+        copied += right_guesses(&g, text + LENGTH + 60, MOST);
+        guess(&g, text, LENGTH + CHANGE + 1, LENGTH, MOST);
+        resumed += right_guesses(&g, text + LENGTH + CHANGE + 1, MOST);
+        stop(&g);
+    }
+    assert_in_range(copied / TEXTS, MOST * 3 / 4, MOST);
+    /* Nothing has ever followed the Z, so only the place where the copy left off can help. */
+    assert_in_range(resumed / TEXTS, MOST / 2, MOST);
 }
 
 /* The model, asked after a wrong guess of 50, would have gone on with 60. */

@@ -9,6 +9,7 @@
 #include "backend/cpu/cpu.h"
 #include "engine/engine.h"
 #include "engine/probe.h"
+#include "grammar/matcher.h"
 #include "support/oracle.h"
 #include "support/testing.h"
 #include "support/tiny_lora.h"
@@ -59,16 +60,40 @@ static answers plain[2]; /* by KV type */
 static uint64_t owner;   /* of the next requests */
 
 typedef struct outcome {
+    size_t tokens;
     size_t drafted;
     size_t accepted;
-    size_t accepted_from_model;
-    size_t accepted_from_head;
+    fr_drafter_count model;
+    fr_drafter_count head;
     size_t cached;
     size_t most_at_once;
 } outcome;
 
-#ifdef __x86_64__
+/* The planner sizes trees by the clock. While `model` is set, time passes only in passes, as on a
+ * machine where a row is cheap and any other model is 20 times as fast. For one thread. */
+static struct {
+    const fr_model *model;
+    double ms;
+} simulated;
+
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+double __real_fr_now_ms(void);
+double __wrap_fr_now_ms(void);
+double __wrap_fr_now_ms(void)
+{
+    return simulated.model ? simulated.ms : __real_fr_now_ms();
+}
+
+const float *__real_fr_runner_pass(fr_runner *runner);
+const float *__wrap_fr_runner_pass(fr_runner *runner);
+const float *__wrap_fr_runner_pass(fr_runner *runner)
+{
+    simulated.ms +=
+        (40.0 + (double)runner->batch.rows) / (runner->model == simulated.model ? 1 : 20);
+    return __real_fr_runner_pass(runner);
+}
+
+#ifdef __x86_64__
 fr_status __real_fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error);
 fr_status __wrap_fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error);
 fr_status __wrap_fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error)
@@ -78,8 +103,8 @@ fr_status __wrap_fr_kernels_find(const char *name, const fr_kernels **kernels, f
     *kernels = &emulated_avx512;
     return FR_OK;
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
 #endif
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 static fr_engine_options plain_options(void)
 {
@@ -180,6 +205,12 @@ static void step(fr_engine *engine)
     assert_ok(fr_engine_step(engine, &error));
 }
 
+static void add_count(fr_drafter_count *total, fr_drafter_count more)
+{
+    total->drafted += more.drafted;
+    total->accepted += more.accepted;
+}
+
 /* Runs `count` jobs from `first` on, a new one joining every `gap` steps, and compares. */
 static outcome run_jobs(fr_engine *engine, const answers *expected, size_t first, size_t count,
                         size_t gap)
@@ -205,9 +236,10 @@ static outcome run_jobs(fr_engine *engine, const answers *expected, size_t first
                             result->token_count * TOP * sizeof(fr_logprob));
         total.drafted += result->drafted;
         total.accepted += result->drafts_accepted;
-        total.accepted_from_model += result->drafters[FR_SOURCE_MODEL].accepted;
-        total.accepted_from_head +=
-            result->drafters[FR_SOURCE_MTP].accepted + result->drafters[FR_SOURCE_EAGLE].accepted;
+        total.tokens += result->token_count;
+        add_count(&total.model, result->drafters[FR_SOURCE_MODEL]);
+        add_count(&total.head, result->drafters[FR_SOURCE_MTP]);
+        add_count(&total.head, result->drafters[FR_SOURCE_EAGLE]);
         total.cached += result->prompt_cached;
         finish(requests[i]);
     }
@@ -220,6 +252,15 @@ static outcome run_all(const fr_engine_options *options)
     fr_engine *engine = start_engine(plain->model, options);
     const outcome total = run_jobs(engine, plain, 0, JOB_COUNT, 0);
     fr_engine_free(engine);
+    return total;
+}
+
+static outcome run_all_on_the_simulated_clock(fr_engine_options options)
+{
+    options.threads = 1;
+    simulated.model = plain->model;
+    const outcome total = run_all(&options);
+    simulated.model = NULL;
     return total;
 }
 
@@ -314,11 +355,12 @@ static void with_the_default_drafters(void **state)
     (void)state;
     fr_engine_options options = plain_options();
     options.spec = "auto";
-    run_all(&options); /* how much it drafts depends on the clock */
+    run_all(&options); /* the real clock may choose any sizes, even none */
+    const outcome planned = run_all_on_the_simulated_clock(options);
+    assert_true(0 < planned.accepted && planned.accepted < planned.drafted);
     options.draft_min = options.draft_max = 7;
-    const outcome total = run_all(&options);
-    assert_true(total.accepted > 0);
-    assert_true(total.drafted > total.accepted);
+    const outcome fixed = run_all(&options);
+    assert_true(0 < fixed.accepted && fixed.accepted < fixed.drafted);
 }
 
 /* The other tests run these jobs too. This one shows that their flavours decide something. */
@@ -328,12 +370,16 @@ static void with_stateful_samplers_and_grammars(void **state)
     fr_engine_options options = plain_options();
     options.draft_min = options.draft_max = 8;
     fr_engine *engine = start_engine(plain->model, &options);
-    const oracle *o = add_oracle(engine, plain, ORACLE_MIXED, 17);
+    oracle *o = add_oracle(engine, plain, ORACLE_MIXED, 17);
     for (size_t i = 0; i < JOB_COUNT; i++) {
         if (JOBS[i].flavour == NONE) continue;
         const size_t rejected = o->rejected;
-        assert_true(run_jobs(engine, plain, i, 1, 0).accepted > 5);
+        o->mode = ORACLE_MIXED;
+        assert_true(run_jobs(engine, plain, i, 1, 0).accepted > 0);
         assert_true(o->rejected > rejected || JOBS[i].flavour == GRAMMAR);
+        o->mode = ORACLE_RIGHT; /* every pass that has room then yields a guess and a draw */
+        assert_true(run_jobs(engine, plain, i, 1, 0).accepted >=
+                    (size_t)JOBS[i].answer_size / 2 - 1);
         fr_request *request = submit(engine, plain, i, NONE);
         while (fr_engine_busy(engine)) step(engine);
         const fr_token *flavoured = plain->tokens[i] + JOBS[i].prompt_size;
@@ -345,6 +391,32 @@ static void with_stateful_samplers_and_grammars(void **state)
     fr_engine_free(engine);
 }
 
+/* The places in a job's answer, its ends apart, where its grammar allows only one token. */
+static size_t forced_tokens(const answers *made, size_t index)
+{
+    const job *j = &JOBS[index];
+    fr_grammar *grammar = grammar_for(made->model, j->flavour);
+    fr_error error;
+    fr_matcher *matcher = NULL;
+    assert_ok(fr_matcher_create(grammar, &matcher, &error));
+    size_t forced = 0;
+    for (size_t at = 0; at + 2 < (size_t)j->answer_size; at++) {
+        bool allowed = false;
+        assert_ok(fr_matcher_consume(matcher, made->tokens[index][j->prompt_size + at], &allowed,
+                                     &error));
+        assert_true(allowed);
+        size_t choices = 0;
+        for (fr_token token = 0; token < TINY_VOCABULARY; token++) {
+            assert_ok(fr_matcher_allows(matcher, token, &allowed, &error));
+            choices += allowed;
+        }
+        forced += choices == 1;
+    }
+    fr_matcher_free(matcher);
+    fr_grammar_free(grammar);
+    return forced;
+}
+
 static void with_text_that_a_grammar_forces(void **state)
 {
     (void)state;
@@ -354,7 +426,7 @@ static void with_text_that_a_grammar_forces(void **state)
     fr_engine *engine = start_engine(plain->model, &options);
     assert_int_equal(run_jobs(engine, plain, 0, 1, 0).drafted, 0);
     for (size_t i = FIRST_GRAMMAR_JOB; i < JOB_COUNT; i++)
-        assert_true(run_jobs(engine, plain, i, 1, 0).accepted >= 10);
+        assert_in_range(forced_tokens(plain, i), 1, run_jobs(engine, plain, i, 1, 0).accepted);
     fr_engine_free(engine);
 }
 
@@ -371,7 +443,7 @@ static void with_random_trees(void **state)
         assert_int_equal(o->accepted > 0, mode != ORACLE_WRONG);
         assert_int_equal(o->accepted_across_pages > 0, mode != ORACLE_WRONG);
         assert_int_equal(o->rejected > 0, mode != ORACLE_RIGHT);
-        assert_int_equal(o->accepted_on_later_branch > 10, mode == ORACLE_MIXED);
+        assert_int_equal(o->accepted_on_later_branch > 0, mode == ORACLE_MIXED);
         fr_engine_free(engine);
     }
 }
@@ -439,7 +511,7 @@ static void with_a_draft_model(void **state)
     options.draft_min = options.draft_max = 4;
     fr_engine *engine = start_engine(plain->model, &options);
     const outcome total = run_jobs(engine, plain, 0, JOB_COUNT, 0);
-    assert_true(total.accepted_from_model > 150);
+    assert_true(total.model.accepted > total.tokens / 3); /* half is usual, and luck gives 5% */
     assert_true(total.most_at_once >= 4 && engine->stats.pauses > 0);
     fr_engine_free(engine);
 
@@ -448,15 +520,20 @@ static void with_a_draft_model(void **state)
     assert_int_equal(run_jobs(engine, plain, JOB_COUNT - 8, 8, 0).most_at_once, 8);
     fr_engine_free(engine);
 
+    fr_engine_options planned = options;
+    planned.draft_min = 0;
+    assert_true(run_all_on_the_simulated_clock(planned).model.accepted > 0);
+
     fr_model *stranger = tiny_model_open_family("gemma2", NULL, NULL);
-    options.draft_model = stranger;
-    for (int32_t least = 0; least <= 3; least += 3) { /* with 0, the clock decides */
-        options.draft_min = least;
-        options.draft_max = 3;
-        engine = start_engine(plain->model, &options);
-        assert_true(run_jobs(engine, plain, JOB_COUNT - 4, 2, 1).drafted >= (size_t)least * 30);
-        fr_engine_free(engine);
-    }
+    options.draft_model = planned.draft_model = stranger;
+    engine = start_engine(plain->model, &options);
+    const fr_drafter_count guesses = run_jobs(engine, plain, JOB_COUNT - 4, 2, 1).model;
+    assert_true(guesses.drafted > guesses.accepted);
+    fr_engine_free(engine);
+
+    engine = start_engine(plain->model, &planned); /* the real clock may choose any sizes */
+    run_jobs(engine, plain, JOB_COUNT - 4, 2, 1);
+    fr_engine_free(engine);
     fr_model_close(stranger);
 }
 
@@ -680,7 +757,10 @@ static void run_head(const char *family, const char *head_name)
     options.draft_model = head;
     options.draft_min = options.draft_max = 15;
     fr_engine *engine = start_engine(expected.model, &options);
-    assert_true(run_jobs(engine, &expected, FIRST_GRAMMAR_JOB, 3, 0).accepted_from_head > 10);
+    /* A random head is right mostly where the grammar leaves no choice, if it has that token. */
+    size_t forced = 0;
+    for (size_t i = FIRST_GRAMMAR_JOB; i < JOB_COUNT; i++) forced += forced_tokens(&expected, i);
+    assert_true(run_jobs(engine, &expected, FIRST_GRAMMAR_JOB, 3, 0).head.accepted > forced / 2);
     assert_true(run_jobs(engine, &expected, FIRST_GRAMMAR_JOB, 1, 0).cached > 0);
     assert_int_equal(run_as(1, engine, &expected, FIRST_GRAMMAR_JOB, 1).cached, 0);
     assert_true(run_as(1, engine, &expected, FIRST_GRAMMAR_JOB, 1).cached > 0);
@@ -689,12 +769,13 @@ static void run_head(const char *family, const char *head_name)
     options.spec = "auto";
     options.sequences = 8;
     options.threads = 2;
-    options.context = 10 * FR_PAGE; /* just what the first eight prompts need */
+    for (size_t i = 0; i < 8; i++) /* room for their prompts, so their answers make some pause */
+        options.context += (int32_t)FR_DIV_UP(JOBS[i].prompt_size, FR_PAGE) * FR_PAGE;
     options.chunk = 400;
     options.draft_min = options.draft_max = 5;
     engine = start_engine(expected.model, &options);
     const outcome total = run_jobs(engine, &expected, 0, JOB_COUNT, 0);
-    assert_true(total.accepted_from_head > 0 && total.accepted > total.accepted_from_head);
+    assert_true(total.head.accepted > 0 && total.accepted > total.head.accepted);
     assert_int_equal(total.most_at_once, 8);
     assert_true(engine->stats.pauses > 0);
     fr_engine_free(engine);

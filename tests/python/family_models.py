@@ -1,8 +1,11 @@
 """A small random model of each family, with all of the family's features switched on."""
 
+import contextlib
 import math
+from unittest import mock
 
 import model_support as support
+import numpy as np
 import torch
 import transformers
 
@@ -197,17 +200,55 @@ def randomise(model, seed):
             noise *= (4 if clamped else 1.3) / math.sqrt(inputs)
         if model.config.model_type.startswith("gemma4") and "q_norm" in name:
             noise /= 4  # nothing else scales its scores
+        if "q_b_proj" in name:
+            noise /= 2  # sharper attention magnifies F16's rounding with depth
         if "A_log" in name:
             noise -= 2.5  # so that the state remembers for dozens of tokens
         weights.copy_(noise)
 
 
-# Keys and values are stored as F16, which can tip a near tie between two experts. These seeds have
-# no such tie.
-SEEDS = {"deepseek-v2-lite": 4, "gemma4-moe": 1, "qwen3-moe": 1}
+# Keys and values are stored as F16, which moves a router's scores by up to 0.5% of their spread.
+NEAR_TIE = 0.015
 
 
-def make(name, **changes):
+@contextlib.contextmanager
+def routing_margins(positions):
+    """For each position, the least lead of a chosen expert or group over one that was not, as a
+    share of the scores' spread. It is infinite where nothing is routed."""
+    margins, topk = np.full(positions, np.inf), torch.topk
+
+    def watched(scores, k, *others, **options):
+        if scores.numel() == positions * scores.shape[-1] and k < scores.shape[-1]:
+            rows = scores.reshape(positions, -1)
+            rows = rows.log() if torch.allclose(rows.sum(1), torch.ones(1)) else rows  # a softmax
+            best = topk(rows, k + 1).values
+            leads = (best[:, -2] - best[:, -1]) / rows[rows.isfinite()].std()
+            np.minimum(margins, leads.numpy(), out=margins)
+        return topk(scores, k, *others, **options)
+
+    with mock.patch("torch.topk", watched), mock.patch("torch.Tensor.topk", watched):
+        yield margins
+
+
+def break_ties(model, texts):
+    """Nudges tokens' embeddings until no choice of experts in the texts is a near tie. Leaving out
+    such positions would not do, since a tipped choice changes every position after it."""
+    embedding, generator = model.get_input_embeddings().weight, torch.Generator().manual_seed(0)
+    for _ in range(200):
+        tied = set()
+        for text in texts:
+            with routing_margins(len(text)) as margins:
+                support.reference_logits(model, text)
+            tied.update(np.array(text)[margins < NEAR_TIE].tolist())
+        if not tied:
+            return model
+        noise = torch.randn(len(tied), embedding.shape[1], generator=generator)
+        embedding[sorted(tied)] += 0.06 * embedding.std() * noise
+    raise AssertionError(f"the tokens {tied} stay tied")
+
+
+def make(name, texts=(TOKENS,), **changes):
+    """A mixture chooses its experts clearly at every position of the texts."""
     prefix, own = (FAMILIES | FOLDERS_ONLY)[name]
     settings = {
         "vocab_size": VOCABULARY,
@@ -218,8 +259,8 @@ def make(name, **changes):
     config = support.small_config(model_class.config_class, **settings | own | changes)
     config._attn_implementation = "eager"  # the others skip soft caps
     model = model_class(config).eval().requires_grad_(False)
-    randomise(model, SEEDS.get(name, 0))
-    return model
+    randomise(model, seed=0)
+    return break_ties(model, texts) if "experts" in str(model) else model
 
 
 save = support.save_pretrained

@@ -261,12 +261,6 @@ class Mtp(Head):
         if "lm_head" in own:
             self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
 
-    def randomised(self):
-        super().randomised()
-        if hasattr(attention := self.layer.mtp_block.self_attn, "q_b_proj"):
-            attention.q_b_proj.weight /= 2  # sharper attention magnifies F16's rounding with depth
-        return self
-
     def rotary(self, rows, positions):
         axes = positions.expand(3, 1, -1) if self.is_qwen else positions  # Qwen has an image's too
         return self.target.model.rotary_emb(rows, axes)

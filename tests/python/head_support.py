@@ -15,12 +15,16 @@ F16_ROUNDING = 0.005  # of the keys and values
 DEPTH = 4
 
 
+def make_model(name, **changes):
+    return families.make(name, [tokens for _, tokens in TEXTS], **changes)
+
+
 @functools.cache
 def target(name):
     """Nine layers keep EAGLE-3's taps apart from each other and from their neighbours."""
     if name == "gpt-oss":  # the only family whose last layer llama.cpp can tap
-        return families.make(name, num_hidden_layers=3, rope_parameters=families.rope())
-    return families.make(name, num_hidden_layers=9)
+        return make_model(name, num_hidden_layers=3, rope_parameters=families.rope())
+    return make_model(name, num_hidden_layers=9)
 
 
 def eagle(kind, layout, *switches, model="llama", **options):
@@ -29,7 +33,7 @@ def eagle(kind, layout, *switches, model="llama", **options):
 
 
 def mtp(model, own=(), **changes):
-    return lambda: Mtp(families.make(model, **changes), own)
+    return lambda: Mtp(make_model(model, **changes), own)
 
 
 OWN_TABLES = ("embed_tokens", "lm_head")
@@ -56,7 +60,6 @@ EAGLES = {
     "speculators-taps": eagle(Eagle3, "speculators", "fc_norm", "norm_output", taps=[1, 3, 5, 8]),
     "speculators-qwen3": eagle(Eagle3, "speculators", family="Qwen3", head_dim=24, **WINDOW),
 }
-# F16 keys can tip a near tie between two experts. With these settings and TEXTS there is none.
 MTPS = {
     "glm4-moe": mtp("glm4-moe", OWN_TABLES),
     "deepseek-v3": mtp("deepseek-v3", OWN_TABLES),
@@ -130,22 +133,35 @@ def drafted(build, model, draft, *taps, texts=TEXTS):
     return nodes
 
 
+@functools.cache
+def model_states(head, request):
+    return head.states(head.batch(TEXTS[request][1]))
+
+
+@functools.cache
+def score(head, request, length, path):
+    """The head's states and logits, and whether its choice of experts for this node or one above
+    it is a near tie. A head has one layer, so no other row's choice counts."""
+    if path:
+        known, _, tied = score(head, request, length, path[:-1])
+    else:
+        known, tied = model_states(head, request)[:, : length - 1], False
+    with families.routing_margins(known.shape[1]) as margins:
+        following, logits = head.step([*TEXTS[request][1][:length], *path], known)
+    return following, logits, tied or margins[-1] < families.NEAR_TIE
+
+
 def errors(head, nodes):
-    """For each node, relative to PyTorch's logits."""
-    states = functools.cache(lambda request: head.states(head.batch(TEXTS[request][1])))
-
-    @functools.cache
-    def score(request, length, path):
-        known = score(request, length, path[:-1])[0] if path else states(request)[:, : length - 1]
-        return head.step([*TEXTS[request][1][:length], *path], known)
-
-    found = []
+    """For each node, relative to PyTorch's logits. Near ties are masked."""
+    found, ties = [], []
     for node in nodes:
-        _, expected = score(node["request"], node["length"], tuple(node["path"]))
+        _, expected, tied = score(head, node["request"], node["length"], tuple(node["path"]))
         scored = np.isfinite(expected)
         assert np.array_equal(np.isfinite(node["logits"]), scored)
         found.append(support.relative_error(node["logits"][None, scored], expected[None, scored]))
-    return np.array(found)
+        ties.append(tied)
+    assert np.mean(ties) < 0.5
+    return np.ma.array(found, mask=ties)
 
 
 def assert_same_drafts(head, nodes):

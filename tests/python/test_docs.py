@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its commands and flags exist."""
 
 import fnmatch
+import functools
 import re
 import subprocess
 
@@ -39,6 +40,7 @@ def missing_flags():
 
 @pytest.fixture(scope="module")
 def takes(build):
+    @functools.cache
     def ask(command, flag):
         """The last flag is refused, so nothing runs."""
         words = [build / "forerun", *command.split(), f"{flag}=1", "--refused"]
@@ -85,16 +87,39 @@ def test_commands_take_the_flags_that_they_are_shown_with(takes, commands):
     assert [pair for pair in sorted(shown) if not takes(*pair)] == []
 
 
-def test_flags_that_stand_alone_exist():
-    """In the command's table, or in another program of the project."""
-    sources = [ROOT / "cli" / "flags.c", ROOT / "cli" / "main.c"]
-    for folder in ("scripts", "tools", "python", "tests/kernels", "tests/fuzz"):
-        sources += [p for p in (ROOT / folder).rglob("*") if p.suffix in (".c", ".py", ".sh")]
-    known = FOREIGN.union(*(re.findall(r"--?[\w-]+", path.read_text("utf-8")) for path in sources))
-    for page in PAGES:
-        for span in spans(prose(page).replace(missing_flags(), "")):
-            if re.match(r"-(?![DIL]\w\w)", span):  # those are CMake's and the compiler's
-                assert set(re.findall(FLAG, span)) <= known, (page.name, span)
+def declared_flags(source):
+    """Those that it gives to argparse, or compares its arguments with."""
+    text = source.read_text("utf-8")
+    lists = re.findall(
+        r'(?:\badd(?:_argument)?\(|\bstrcmp\([\w\[\]*]+,)((?:\s*"-[\w-]+",?)+)', text
+    )
+    return set(re.findall(r"-[\w-]+", " ".join(lists)))
+
+
+def other_programs():
+    """From the words by which a page names a program to its source."""
+    sources = [*(ROOT / "scripts").glob("*.py"), *(ROOT / "tools").glob("*.[cp]*")]
+    return {source.stem: source for source in sources} | {
+        "forerun": ROOT / "cli" / "main.c",
+        "forerun-train": ROOT / "python" / "forerun" / "train" / "command.py",
+        "check_kernels": ROOT / "tests" / "kernels" / "check.c",
+        "make gpu-check": ROOT / "scripts" / "gpu_check.py",
+        "make bench": ROOT / "scripts" / "bench.py",
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_flags_that_stand_alone_exist(takes, commands, page):
+    """A command takes each, or else another program that the page names."""
+    named = [path for name, path in other_programs().items() if name in page.read_text("utf-8")]
+    known = FOREIGN.union(["--help", "-h"], *map(declared_flags, named))
+    shown = {
+        flag
+        for span in spans(prose(page).replace(missing_flags(), ""))
+        if re.match(r"-(?![DIL]\w\w)", span)  # those are CMake's and the compiler's
+        for flag in re.findall(FLAG, span)
+    }
+    assert [flag for flag in shown - known if not any(takes(c, flag) for c in commands)] == []
 
 
 def test_the_flags_of_llama_server_are_taken_or_listed_as_missing(takes, llama_cpp_bin):

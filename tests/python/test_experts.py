@@ -19,7 +19,7 @@ ANSWER = ["--raw", "-p", PROMPT, "-n", 8, "--seed", 1, "--ignore-eos", "-t", 1]
 
 def mixture(name, folder, **changes):
     sizes = {"hidden_size": 128, "intermediate_size": 128, "num_local_experts": 32}
-    return families.save(families.make(name, **sizes | changes), folder)
+    return families.save(families.make(name, texts=[], **sizes | changes), folder)
 
 
 def pack_as_mxfp4(folder):

@@ -56,14 +56,24 @@ def test_a_folder_matches(check, sample, name):
     check(sample(name).folder, sample(name).expected)
 
 
+def use_every_expert(config):
+    """Rounding then changes no route, which would hide faults of a like size."""
+    settings = json.loads(config.read_text())
+    names = ("n_routed_experts", "num_local_experts", "num_experts")
+    count = next(filter(None, map(settings.get, names)), None)
+    chosen = {"num_experts_per_tok": count, "top_k_experts": count}
+    chosen["topk_group"] = settings.get("n_group")
+    edit_json(config, **{key: value for key, value in chosen.items() if key in settings})
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_quantising_while_loading(forerun, sample, tmp_path, name):
     (tmp_path / "text").write_text(support.TEXT)
-    folder = sample(name).folder
+    folder = sample(name).copy(tmp_path)
+    use_every_expert(folder / "config.json")
     flags = ["-m", folder, "--kl-base", folder, "-f", tmp_path / "text", "-c", 64, "--chunks", 1]
     flags += ["--longrope", "long"]
-    most = 0.15 if "experts" in str(sample(name).model) else 0.02  # rounding changes some routes
-    assert 0 < forerun.json("perplexity", *flags, "--quant", "q8_0", "-t", 1)["kl_mean"] < most
+    assert 0 < forerun.json("perplexity", *flags, "--quant", "q8_0", "-t", 1)["kl_mean"] < 0.02
 
 
 @pytest.mark.parametrize("name", FAMILIES | FOLDERS_ONLY)
@@ -157,6 +167,7 @@ def test_a_latent_file_from_before_its_expansion_was_split(check, sample, conver
 
 def test_rounding_the_ends_of_yarns_ramp_would_show(sample):
     rounded = families.make("gpt-oss", rope_parameters=families.yarn(truncate=True))
+    rounded.load_state_dict(sample("gpt-oss").model.state_dict())
     found = support.reference_logits(rounded, TOKENS)
     assert relative_error(found, sample("gpt-oss").expected) > 10 * F16_ROUNDING
 

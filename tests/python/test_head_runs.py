@@ -30,7 +30,7 @@ def small_glm():
     sizes = {"vocab_size": server_support.END + 1, "max_position_embeddings": 1024}
     sizes |= {"num_hidden_layers": 2, "n_routed_experts": 4, "n_group": 1, "topk_group": 1}
     ends = {"bos_token_id": None, "eos_token_id": server_support.END}
-    return Mtp(families.make("glm4-moe", **sizes, **ends)).randomised()
+    return Mtp(families.make("glm4-moe", texts=[], **sizes, **ends)).randomised()
 
 
 def train(head, steps=100, length=80):

@@ -29,22 +29,19 @@ PROBABILITY_ERROR = 0.005  # it prints three decimals
 
 
 @pytest.fixture(scope="module")
-def converted(llama_cpp_convert, tmp_path_factory):
-    saved = heads.library(tmp_path_factory.mktemp("converted"))
-    convert = functools.cache(llama_cpp_convert)
-
+def converted(saved_head, llama_cpp_convert, tmp_path_factory):
     @functools.cache
-    def folders(name):
-        own = saved(name)
-        convert(own.model)
-        if own.draft:
-            shutil.copytree(own.model, own.draft / "target")
-            convert(own.draft)
-        return own
+    def convert(folder, target=None):
+        copy = shutil.copytree(folder, tmp_path_factory.mktemp("converted") / folder.name)
+        if target:
+            shutil.copytree(target, copy / "target")
+        llama_cpp_convert(copy)
+        return copy
 
     def files(name, file="plain.gguf"):
-        own = folders(name)
-        return Saved(own.head, own.model / file, own.draft and own.draft / file)
+        own = saved_head(name)
+        draft = own.draft and convert(own.draft, own.model) / file
+        return Saved(own.head, convert(own.model) / file, draft)
 
     return files
 
@@ -138,7 +135,7 @@ def test_the_engine_drafts_after_quantize(build, forerun, converted, tmp_path, n
     (fusion,) = [kind for key, (_, kind) in Gguf(path).tensors.items() if "eh_proj" in key]
     assert fusion.name == "Q8_0"
     # Rounding changes some tokens' experts. Unrelated logits are off by more than 1.
-    assert np.median(heads.errors(own.head, heads.drafted(build, path, None))) < 0.2
+    assert np.ma.median(heads.errors(own.head, heads.drafted(build, path, None))) < 0.2
 
 
 @pytest.mark.parametrize("name", MTPS)

@@ -16,7 +16,6 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 MODEL = ROOT / "tests" / "data" / "release-0.1.gguf"
 ASK = ["run", "-m", MODEL, "-p", "the cat sat on a mat", "-n", 8, "--temp", 0, "-t", 1]
-ANSWER = "cn n  ag"
 ASK_IN_PYTHON = f"""
 import forerun
 model = forerun.Model({str(MODEL)!r}, threads=1)
@@ -49,6 +48,14 @@ def prefix(build, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def answer(build):
+    """The build's own, which every packed form of it should give."""
+    text = run(build.absolute() / "forerun", *ASK).strip()
+    assert text
+    return text
+
+
+@pytest.fixture(scope="module")
 def check_example(build, scripted_model):
     expected = run(build.absolute() / "example_answer", scripted_model)
     assert len(expected) > 20
@@ -68,8 +75,8 @@ def build_with_pkg_config(prefix, module, program):
     return program
 
 
-def test_the_installed_command_answers(prefix):
-    assert run(prefix / "bin/forerun", *ASK).strip() == ANSWER
+def test_the_installed_command_answers(prefix, answer):
+    assert run(prefix / "bin/forerun", *ASK).strip() == answer
 
 
 @pytest.mark.parametrize("module", ["forerun", "forerun-static"])
@@ -168,7 +175,7 @@ def test_each_shell_completes(prefix, tmp_path, shell):
         assert sorted(shown.split()) == expected, line
 
 
-def test_the_deb(build, check_example, tmp_path):
+def test_the_deb(build, answer, check_example, tmp_path):
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("needs Debian's packaging tools")
     run("cpack", "--config", build.absolute() / "CPackConfig.cmake", "-B", tmp_path)
@@ -178,7 +185,7 @@ def test_the_deb(build, check_example, tmp_path):
         assert name in depends
     run("dpkg-deb", "--raw-extract", package, tmp_path / "root")
     usr = tmp_path / "root/usr"
-    assert run(usr / "bin/forerun", *ASK).strip() == ANSWER
+    assert run(usr / "bin/forerun", *ASK).strip() == answer
     check_example(build_with_pkg_config(usr, "forerun", tmp_path / "answer"), shared=True)
     assert "ldconfig" in (tmp_path / "root/DEBIAN/postinst").read_text()
     assert {path.name for path in (tmp_path / "root").iterdir()} == {"DEBIAN", "usr"}
@@ -186,10 +193,10 @@ def test_the_deb(build, check_example, tmp_path):
     assert (usr / "share/man/man1/forerun.1.gz").is_file()
 
 
-def check_python_install(python, command, home, env=None):
-    assert run(command, *ASK, env=env).strip() == ANSWER
-    answer, paths = run(python, "-c", ASK_IN_PYTHON, env=env).split("\n", 1)
-    assert answer == ANSWER
+def check_python_install(answer, python, command, home, env=None):
+    assert run(command, *ASK, env=env).strip() == answer
+    text, paths = run(python, "-c", ASK_IN_PYTHON, env=env).split("\n", 1)
+    assert text.strip() == answer
     assert {Path(path).is_relative_to(home) for path in re.findall(r"/\S+", paths)} == {True}
 
 
@@ -207,7 +214,7 @@ model.generate("Hi", top_k="1")  # type: ignore[arg-type]
 """
 
 
-def test_the_wheel(build, tmp_path):
+def test_the_wheel(build, answer, tmp_path):
     pip, site = [sys.executable, "-m", "pip"], tmp_path / "site"
     flags = ["--no-build-isolation", "--no-deps", "--no-index", "-w", tmp_path]
     run(*pip, "wheel", *flags, ROOT, env={"FORERUN_PREBUILT": build.absolute()})
@@ -216,7 +223,7 @@ def test_the_wheel(build, tmp_path):
     assert all(name.startswith("forerun") for name in zipfile.ZipFile(wheel).namelist())
 
     run(*pip, "install", "--no-deps", "--no-index", "--no-compile", "--target", site, wheel)
-    check_python_install(sys.executable, site / "bin/forerun", site, {"PYTHONPATH": site})
+    check_python_install(answer, sys.executable, site / "bin/forerun", site, {"PYTHONPATH": site})
     (tmp_path / "mypy.ini").write_text(
         "[mypy]\nstrict = True\n[mypy-pydantic.*]\nfollow_imports = skip"
     )
@@ -226,7 +233,7 @@ def test_the_wheel(build, tmp_path):
 @pytest.mark.skipif(
     not os.environ.get("FORERUN_TEST_GIT"), reason="compiles everything again: `make test-install`"
 )
-def test_pip_builds_the_last_commit(tmp_path):
+def test_pip_builds_the_last_commit(answer, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path)
     run(tmp_path / "bin/pip", "install", f"git+{ROOT.as_uri()}")
-    check_python_install(tmp_path / "bin/python", tmp_path / "bin/forerun", tmp_path)
+    check_python_install(answer, tmp_path / "bin/python", tmp_path / "bin/forerun", tmp_path)

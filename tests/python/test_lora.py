@@ -51,9 +51,11 @@ def adapt(model, folder, seed=0, **settings):
 class Sample:
     def __init__(self, name, folder):
         self.model = families.make(name)
-        self.folder = families.save(self.model, folder)
         self.peft = folder / "peft"
         self.adapted = adapt(self.model, self.peft, target_modules=TARGETS[name])
+        families.break_ties(self.adapted, [TOKENS])  # the adapter changes the routes
+        self.model.get_input_embeddings().weight.copy_(self.adapted.get_input_embeddings().weight)
+        self.folder = families.save(self.model, folder)
         self.expected = support.reference_logits(self.adapted, TOKENS)
 
 

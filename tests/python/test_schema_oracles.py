@@ -9,11 +9,13 @@ import json
 import operator
 import os
 import random
+import re
 from collections import Counter
 from fractions import Fraction
 from pathlib import Path
 
 import pytest
+from conftest import ROOT
 from jsonschema import Draft202012Validator
 from random_schemas import random_instance, random_schema
 from schema_support import COMPLETE, FAILED, Refused, grammar_of_fixture  # noqa: F401
@@ -193,4 +195,7 @@ def test_maskbench(grammar_of, shared_data):
             outcome = "passed" if accepted == labels else "rejects" if accepted else "refused"
             counts[outcome, "odd" if number % 2 else "even"] += 1
     print(sorted(counts.items()))
-    assert counts["passed", "even"] + counts["passed", "odd"] >= 950
+    manual = (ROOT / "docs" / "json-schema.md").read_text("utf-8")
+    reported = dict(re.findall(r"(?m)^\| (Even|Odd)[^|]*\| (\d+) ", manual))
+    for half in ("Even", "Odd"):
+        assert counts["passed", half.lower()] >= int(reported[half])

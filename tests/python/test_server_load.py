@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -119,28 +120,48 @@ def act(server, seed):
     return response.status
 
 
-def resident_mib(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
+def soak(server, count):
+    with ThreadPoolExecutor(64) as pool:
+        outcomes = set(pool.map(lambda seed: act(server, seed), range(count)))
+    assert outcomes == {200, 400, "leaves", "walks out"}
+    server.wait_for_metric("forerun:http_connections", 1)
+    server.wait_until_idle()
+
+
+SOAK_FLAGS = ["-c", 2048, "-n", 16, "--seed", 1]
 
 
 def test_soak(build, scripted_model):
-    flags = ["-c", 2048, "-n", 16, "--seed", 1]
-    # Sanitizers keep freed memory, and find leaks themselves.
-    sanitized = "FORERUN_SANITIZE:STRING=\n" not in (build / "CMakeCache.txt").read_text()
-    with serving(build, scripted_model, *flags) as server, ThreadPoolExecutor(64) as pool:
-
-        def growth_in_mib(thousand):
-            before = resident_mib(server.process)
-            seeds = range(1000 * thousand, 1000 * (thousand + 1))
-            outcomes = set(pool.map(lambda seed: act(server, seed), seeds))
-            assert outcomes == {200, 400, "leaves", "walks out"}
-            server.wait_for_metric("forerun:http_connections", 1)
-            server.wait_until_idle()
-            return resident_mib(server.process) - before
-
-        growth_in_mib(0)
-        # How many requests coincide is chance, and a new peak grows the heap. Only a leak does so
-        # every time.
-        assert any(growth_in_mib(thousand) < 2 or sanitized for thousand in range(1, 11))
+    """`make test-sanitized` runs this too. Any block that is lost then fails the server's exit."""
+    with serving(build, scripted_model, *SOAK_FLAGS) as server:
+        soak(server, 1000)
         assert server.post("/completion", {"prompt": "x" * 2047})["tokens_predicted"] == 1
+
+
+def test_memory_stops_growing(build, scripted_model, tmp_path):
+    """This also finds what is kept for ever without being lost."""
+    count, probe = 300, str(tmp_path / "heap")
+    env = {"LD_PRELOAD": str(build.resolve() / "tests" / "libheap_probe.so"), "HEAP_PROBE": probe}
+    env["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"  # it counts as allocated
+    with serving(build, scripted_model, *SOAK_FLAGS, env=env) as server:
+
+        def bytes_after_a_round():
+            soak(server, count)
+            for word in range(32):  # these replace the grammars that chance has left in the cache
+                server.post(CHAT, {"messages": HI, "grammar": f'root ::= "{word}"'})
+            server.wait_for_metric("forerun:http_connections", 1)
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+            with socket.socket(socket.AF_UNIX) as client:
+                client.connect(probe)
+                return int(client.recv(32)), 1024 * int(re.search(r"VmRSS:\s*(\d+)", status)[1])
+
+        # The rounds are alike, so a leak shows in each, while caches and buffers soon have their
+        # size. malloc's smallest block has 32 bytes.
+        growths, before = [], bytes_after_a_round()
+        for _ in range(10):
+            after = bytes_after_a_round()
+            growths.append([new - old for new, old in zip(after, before, strict=True)])
+            before, (heap, resident) = after, growths[-1]
+            if heap < 16 * count and resident < 1024 * count:
+                return
+        pytest.fail(f"the heap and the resident memory grew by {growths} bytes")

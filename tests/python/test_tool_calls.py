@@ -375,7 +375,7 @@ BOUNDED = [
 SPECIALS = "<|channel|> <|message|> <|tool_call> <tool_call|> [TOOL_CALLS] [ARGS] <|tool_call|>"
 
 
-ENDINGS = "</s>", "<｜tool▁calls▁end｜>"  # favoured, or the model would call for ever
+ENDINGS = "</s>", "<｜tool▁calls▁end｜>"
 
 
 @pytest.fixture(scope="module")
@@ -391,13 +391,15 @@ def babble(forerun, tmp_path_factory):
     model_support.save(model, folder, words=words)
     (folder / "tools.json").write_text(json.dumps(BOUNDED))
 
-    def run(template, *flags, seed=1, raw=False):
+    def run(template, *flags, seed=1, raw=False, ends=True):
+        """It ends as soon as the grammar lets it, or else as late, and reasons until stopped."""
         (folder / "t.jinja").write_text(template)
         flags = [folder / flag if flag == "tools.json" else flag for flag in flags]
         flags += ["-m", folder, "--chat-template-file", folder / "t.jinja", "-p", "Go.", "-t", 1]
-        flags += ["--seed", seed, "--top-k", 0, "--min-p", 0, "--top-p", 1, "-n", 3000]
-        for ending in ENDINGS:
-            flags += ["-l", f"{words.token_to_id(ending)}+9"]
+        flags += ["--seed", seed, "--top-k", 0, "--min-p", 0, "--top-p", 1, "-n", 1000]
+        biases = dict.fromkeys(ENDINGS, 100 if ends else -100) | {"</think>": -100}
+        for token, bias in biases.items():
+            flags += ["-l", f"{words.token_to_id(token)}{bias:+}"]
         if raw:
             return forerun("run", *flags)
         status, out, errors = forerun.call("run", *flags, "--json")
@@ -411,14 +413,17 @@ def babble(forerun, tmp_path_factory):
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_model_forced_through_the_grammar_makes_valid_calls(babble, format):
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in BOUNDED}
-    for seed, choice in enumerate(["required", "move"]):
+    template = PLAIN + "{{ tools[0].function.description if tools }}"
+    for seed, (choice, ends) in enumerate(
+        [("required", True), ("move", True), ("required", False)]
+    ):
         flags = "--chat-format", format, "--tools", "tools.json", "--tool-choice", choice
-        flags += "--spec", "none"
-        answer = babble(PLAIN + "{{ tools[0].function.description if tools }}", *flags, seed=seed)
-        # It may go on calling until the limit, which then cuts its last call short.
-        whole = answer["tool_calls"][: -1 if answer["finish_reason"] == "length" else None]
-        assert whole and answer["finish_reason"] in ("tool_calls", "length"), answer["text"]
-        assert answer["content"] == "" or answer["finish_reason"] == "length", answer["text"]
+        answer = babble(template, *flags, "--spec", "none", seed=seed, ends=ends)
+        # The limit cuts the last call short.
+        cut = answer["finish_reason"] == "length" and not ends
+        whole = answer["tool_calls"][: -1 if cut else None]
+        assert whole, answer["text"]
+        assert cut or (answer["finish_reason"], answer["content"]) == ("tool_calls", "")
         for call in whole:
             given = json.loads(call["function"]["arguments"])
             jsonschema.validate(given, schemas[call["function"]["name"]])
