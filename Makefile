@@ -6,13 +6,16 @@ FUZZ_SECONDS ?= 600
 CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON
 C_FILES = $(shell find cli examples include server src tests tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 MAKEFLAGS += --no-print-directory
+unexport PYTHONDONTWRITEBYTECODE
 
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = Write a Python function that checks whether a number is prime, then explain it briefly.
 
 .PHONY: install package wheel test-install fuzz
 .PHONY: gpu-check gpu-kit gpu-build
-.PHONY: all demo test test-c test-sanitized test-python lint format bench test-build test-tools configure clean
+.PHONY: all demo lint lint-quick format bench clean
+.PHONY: check test test-c test-sanitized test-python test-llama-cpp
+.PHONY: test-packages test-tools pins configure test-build sanitized-build
 
 all:
 	@scripts/setup.sh build
@@ -37,41 +40,73 @@ wheel: all
 	FORERUN_PREBUILT="$(CURDIR)/build" build/pip/bin/pip wheel -q --no-deps -w build/dist .
 	@ls build/dist/*.whl
 
-# The Python tests mostly use one core, so the other checks run beside them.
-test:
-	@$(MAKE) -j 2 --output-sync=target test-python lint test-sanitized test-c
+CTEST = ctest -j $(JOBS) --output-on-failure --test-output-size-passed 1000000 --output-junit
+PYTEST = "$(VENV)/bin/python" -m pytest -q
+SIDE_BY_SIDE = -n $(JOBS) --dist loadfile
+REPORT = "$(VENV)/bin/python" scripts/report_tests.py $(ALLOWED_SKIPS:%=--allowed-skips %)
 
-test-tools:
+# The builds need no Python packages, so they run while those are installed.
+test:
+	@$(MAKE) -j 4 --output-sync=target test-python test-c test-sanitized lint
+	@$(REPORT) build/c.xml build/python.xml build/sanitized/c.xml build/sanitized/python.xml
+
+QUICK_TESTS = abi docs saved_files jinja grammar schema_keywords server_routes
+
+check: lint-quick test-c
+	$(PYTEST) $(SIDE_BY_SIDE) --junit-xml build/quick.xml $(QUICK_TESTS:%=tests/python/test_%.py)
+	@$(REPORT) build/c.xml build/quick.xml
+
+test-packages:
+	@scripts/setup.sh test
+
+test-tools: test-packages
 	@scripts/setup.sh test "$(VENV)"
 
-configure: test-tools
+pins: test-packages
+	python3 -m venv --clear build/pins
+	build/pins/bin/pip install -q --no-compile -r tests/requirements.txt
+	build/pins/bin/pip freeze -r tests/requirements.txt | sed '1,/added by pip freeze/d' >tests/constraints.txt
+	@rm -r build/pins
+
+configure: test-packages
 	@cmake -B build --log-level=WARNING $(CHECKED) -DFORERUN_CUDA=AUTO -DFORERUN_CUDA_ARCHITECTURES=all
 
 test-build: configure
 	@MAKEFLAGS=-s cmake --build build -j $(JOBS) --target all arm64
 
-test-c: test-build
-	ctest --test-dir build -j $(JOBS) --output-on-failure
-
-test-sanitized: test-tools
+sanitized-build: test-packages
 	@cmake -B build/sanitized --log-level=WARNING $(CHECKED) -DFORERUN_SANITIZE=address,undefined \
 		-DCMAKE_C_FLAGS_RELEASE=-O1
 	@MAKEFLAGS=-s cmake --build build/sanitized -j $(JOBS)
-	ctest --test-dir build/sanitized -j $(JOBS) --output-on-failure
 
-test-python: test-build
-	"$(VENV)/bin/python" -m pytest -q -rs
+test-c: test-build
+	$(CTEST) c.xml --test-dir build
+
+test-sanitized: sanitized-build test-tools
+	$(CTEST) c.xml --test-dir build/sanitized
+	FORERUN_BUILD=build/sanitized $(PYTEST) --junit-xml build/sanitized/python.xml \
+		tests/python/test_server_load.py::test_soak
+
+test-python: test-tools test-build
+	$(PYTEST) $(SIDE_BY_SIDE) --durations 20 --junit-xml build/python.xml
 
 test-install: all test-tools
-	FORERUN_TEST_GIT=1 "$(VENV)/bin/python" -m pytest -q tests/python/test_install.py
+	FORERUN_TEST_GIT=1 $(PYTEST) tests/python/test_install.py
 
-lint: configure
+# make test-llama-cpp PEER=llama.cpp/build
+test-llama-cpp: test-tools test-build
+	FORERUN_LLAMA_CPP="$(or $(PEER),$(error PEER should name a build of llama.cpp))/bin" $(PYTEST) -m llama_cpp
+
+lint-quick: test-tools
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/ruff" format --check
-	"$(VENV)/bin/mypy"
 	"$(VENV)/bin/python" scripts/check_includes.py
-	scripts/tidy.sh $(JOBS)
+
+# clang-tidy takes the time that the tests leave idle.
+lint: lint-quick configure
+	"$(VENV)/bin/mypy"
+	nice -n 19 scripts/tidy.sh $(JOBS)
 
 format: test-tools
 	@clang-format -i $(C_FILES)

@@ -5,11 +5,13 @@
 #   setup.sh package      that, and Debian's packaging tools
 #   setup.sh wheel        that, and Python
 #   setup.sh fuzz         that, and clang with libFuzzer
-#   setup.sh test VENV    all those but clang, linters, emulators, shells, and the Python packages in VENV
+#   setup.sh test         all those but clang, and linters, emulators and shells
+#   setup.sh test VENV    that, and the Python packages and llama.cpp's converter in VENV
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 has_nvcc() { PATH=$PATH:${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/bin command -v nvcc >/dev/null; }
+has_locale() { [ "$(LC_ALL=de_DE.UTF-8 locale decimal_point)" = , ]; }
 has_libfuzzer() { compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*"; }
 
 # Each is a Debian package, then a command that succeeds if its contents are here by any means.
@@ -43,6 +45,7 @@ if [ "$1" = test ]; then
         "openssl: command -v openssl"
         "time: test -x /usr/bin/time"
         "groff-base: command -v groff"
+        "locales-all: has_locale"
         "zsh: command -v zsh"
         "fish: command -v fish"
     )
@@ -69,14 +72,18 @@ if [ ${#missing[@]} -gt 0 ]; then
     fi
 fi
 
-if [ "$1" = test ] && ! cmp -s tests/requirements.txt "$2/requirements.txt"; then
+[ $# -gt 1 ] || exit 0
+
+# Most modules are never imported, so each is compiled at its first use.
+wanted() { cat tests/requirements.txt tests/constraints.txt; }
+if ! wanted | cmp -s - "$2/requirements.txt"; then
     echo "Installing the tests' Python packages in $2" >&2
     [ -x "$2/bin/pip" ] || python3 -m venv "$2"
-    "$2/bin/pip" install -q -r tests/requirements.txt
-    cp tests/requirements.txt "$2/requirements.txt"
+    "$2/bin/pip" install -q --no-compile -r tests/requirements.txt -c tests/constraints.txt
+    wanted >"$2/requirements.txt"
 fi
 
-if [ "$1" = test ] && ! cmp -s tests/converter.txt "$2/llama.cpp/converter.txt"; then
+if ! cmp -s tests/converter.txt "$2/llama.cpp/converter.txt"; then
     echo "Unpacking llama.cpp's converter in $2/llama.cpp" >&2
     rm -rf "$2/llama.cpp"
     "$2/bin/pip" download -q --no-deps --no-build-isolation --no-binary :all: -r tests/converter.txt -d "$2/llama.cpp"

@@ -182,7 +182,7 @@ static void writes_doubles_as_python_does(void **state)
 
 static void ignores_a_locale_with_a_decimal_comma(void **state)
 {
-    if (!setlocale(LC_ALL, "de_DE.UTF-8")) skip(); /* not installed */
+    if (!setlocale(LC_ALL, "de_DE.UTF-8")) skip_for("needs the locale de_DE.UTF-8");
     writes_doubles_as_python_does(state);
     fr_error_set(&error, FR_ERR_IO, "%.1f", 0.5);
     assert_string_equal(error.message, "0.5");

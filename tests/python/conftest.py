@@ -7,6 +7,20 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
+# scripts/setup.sh leaves the packages uncompiled, and compiling PyTorch at every start is slow.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Tests run side by side, where idle threads that spin take the others' time.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "llama_cpp_bin" in item.fixturenames:
+            item.add_marker("llama_cpp")
+
 
 @pytest.fixture(scope="session")
 def build():
@@ -65,7 +79,7 @@ def saved_head(tmp_path_factory):
 def llama_cpp_bin():
     folder = os.environ.get("FORERUN_LLAMA_CPP")
     if not folder:
-        pytest.skip("needs FORERUN_LLAMA_CPP, the bin folder of a llama.cpp build")
+        pytest.skip("needs llama.cpp's programs: `make test-llama-cpp`")
     return Path(folder)
 
 

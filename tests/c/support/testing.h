@@ -18,6 +18,9 @@
 #define assert_fails(call, status, words) \
     check_fails(call, &error, status, words, __FILE__, __LINE__)
 
+/* Skips the test, in the words that scripts/report_tests.py reads. */
+#define skip_for(reason) (print_message("skipped: %s\n", reason), skip())
+
 void check_ok(fr_status found, const fr_error *error, const char *file, int line);
 void check_fails(fr_status found, const fr_error *error, fr_status status, const char *words,
                  const char *file, int line);
