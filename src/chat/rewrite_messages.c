@@ -6,6 +6,8 @@
 #include "chat/request.h"
 #include "chat/rewrites.h"
 
+enum { STEPS_PER_SORTED_BYTE = 8 };
+
 static bool has_calls(jinja_vm *vm, jinja_value message)
 {
     return fr_chat_calls_of(vm, message).count > 0;
@@ -267,7 +269,7 @@ const char *fr_sort_past_text(jinja_vm *vm, const fr_chat *chat, jinja_value tex
     if (!holds(vm, text, format->reasoning->open) && !holds(vm, text, format->reasoning->close))
         return NULL;
     char *flags = fr_jinja_alloc(vm, text.size, 1);
-    fr_jinja_spend(vm, text.size);
+    fr_jinja_spend(vm, STEPS_PER_SORTED_BYTE * (uint64_t)text.size);
     if (!fr_reply_sort(format, text.data, text.size, flags))
         fr_jinja_stop(vm, FR_ERR_MEMORY, "out of memory");
     return flags;

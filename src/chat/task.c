@@ -63,7 +63,10 @@ static void continue_message(jinja_vm *vm, preparation *work)
     bool closed = text.size > 0;
     const bool inline_reasoning = split_reasoning(vm, plan, &text, &reasoning, &closed);
 
-    if (plan->start == FR_START_FRESH && (reasoning.size || inline_reasoning)) {
+    /* Reasoning that is still under way goes on, even with thinking off. */
+    const bool may_open =
+        plan->start == FR_START_FRESH || (plan->start == FR_START_ANSWER && !closed);
+    if (may_open && (reasoning.size || inline_reasoning)) {
         fr_jinja_puts(vm, prompt, markers->open);
         plan->start = FR_START_REASONING;
     }

@@ -137,6 +137,14 @@ def test_rewritten_text_cannot_hold_special_tokens(build, tmp_path):
             "",
             " a b",
         ),
+        (OPEN, says("assistant", "Hm</think>So"), "<think>Hm</think>\nSo", "", " a b"),
+        (
+            OPEN + "</think>",
+            says("assistant", "<think>Hm"),
+            "<think>\n</think><think>Hm",
+            " a",
+            "b",
+        ),
         (OPEN, says("assistant", ""), "<think>", "a", "b"),
     ],
 )
