@@ -182,7 +182,7 @@ static void serve_all_requests(const fr_model *model, const fr_chat *chat)
     fr_engine_options options;
     fr_engine_options_init(&options, sizeof options);
     options.sequences = OPTIONS.slots;
-    options.context = 512;
+    options.context = 1024;
     options.spec = "grammar";
     options.draft_min = options.draft_max = 2;
     options.isolate = true; /* or replies would count cached tokens */

@@ -9,6 +9,7 @@
 #include "support/testing.h"
 #include "support/tiny_lora.h"
 #include "support/tiny_model.h"
+#include "tokenizer/pipeline.h"
 #include "tokenizer/tokenizer.h"
 
 static fr_model *model;
@@ -290,6 +291,33 @@ static void open_adapters_count_against_the_budget(void **state)
     assert_int_equal(spare_bytes(), before);
 }
 
+/* Runs of one piece come closest, and other bytes take the fallback. */
+static void a_words_size_never_overstates_its_tokens(void **state)
+{
+    (void)state;
+    const fr_bpe *bpe = &model->tokenizer->bpe;
+    fr_bpe_scratch scratch = {0};
+    fr_error error;
+    size_t tight = 0;
+    for (uint64_t id = 0; id < bpe->vocabulary->piece_count; id++) {
+        uint64_t random = id;
+        fr_buffer word = {0};
+        for (size_t i = 0; i < 200; i++) {
+            fr_buffer_puts(&word, bpe->vocabulary->pieces[id].text);
+            if (id % 2) fr_buffer_putc(&word, (char)random_next(&random));
+        }
+        fr_token_list tokens = {0};
+        assert_ok(fr_bpe_encode(bpe, &scratch, word.data, word.size, &tokens, &error));
+        const size_t least = fr_bpe_least_tokens(bpe, word.data, word.size);
+        assert_in_range(least, 1, tokens.count);
+        tight += 2 * least > tokens.count;
+        fr_free(tokens.ids);
+        fr_buffer_free(&word);
+    }
+    assert_true(tight > 0);
+    fr_bpe_scratch_free(&scratch);
+}
+
 /* However often and wherever a matcher gives up, it ends with the masks of one that never did. */
 static void giving_up_changes_no_mask(void **state)
 {
@@ -356,6 +384,7 @@ int main(void)
         cmocka_unit_test(large_quotas_leave_room_for_small_ones),
         cmocka_unit_test(steps_go_on_while_a_save_waits_for_its_lock),
         cmocka_unit_test(open_adapters_count_against_the_budget),
+        cmocka_unit_test(a_words_size_never_overstates_its_tokens),
         cmocka_unit_test(giving_up_changes_no_mask),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
