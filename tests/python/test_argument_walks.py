@@ -176,7 +176,7 @@ def nested(value):
     return [value, *(deeper for item in inner for deeper in nested(item))]
 
 
-def can_be_spelled(format, arguments):
+def can_be_spelled(format, arguments, names):
     """The list in docs/tool-calls.md, as far as these keys and strings reach it."""
     parts = nested(arguments)
     keys = [key for part in parts if isinstance(part, dict) for key in part]
@@ -185,7 +185,7 @@ def can_be_spelled(format, arguments):
     texts = [value for value in arguments.values() if isinstance(value, str)]
     if format in TAGGED and any(f"\n{marker}\n" in texts for marker in MARKERS):
         return False
-    return format != "qwen3-coder" or not any(">" in key for key in arguments)
+    return format != "qwen3-coder" or not any(">" in key for key in arguments.keys() - names)
 
 
 def is_other_reading(format, given, read):
@@ -215,9 +215,7 @@ def valid_instances(rng, schema, format):
             continue
         if "additionalProperties" not in schema:
             value = {key: item for key, item in value.items() if key in names}
-        declared = {key: item for key, item in value.items() if key in names and key == "T<U>"}
-        others = {key: item for key, item in value.items() if key not in declared}
-        if can_be_spelled(format, others | {"": declared}) and is_valid(schema, value):
+        if can_be_spelled(format, value, names) and is_valid(schema, value):
             found[json.dumps(value)] = dict(rng.sample(list(value.items()), len(value)))
     return list(found.values())[:6]
 

@@ -279,6 +279,26 @@ def test_choices_past_the_limit_are_left_out_alone(build):
     check(build, "qwen3-coder", parameters, [{"n": 5}], [{"n": 6}, {}], [warning])
 
 
+def test_a_keyword_that_needs_too_long_a_search_is_left_out_alone(build):
+    schema = INTEGER | {"minimum": 1, "allOf": [{"multipleOf": 99_991}, {"multipleOf": 99_999_989}]}
+    warning = "'multipleOf' at /properties/v/allOf/1 is not enforced"
+    check_value(build, "hermes", schema, [99_991], [5, 0], warnings=[warning])
+
+
+def test_tools_that_pass_a_limit_together_say_so_and_spare_the_strict(build):
+    costly = {"$id": "x" * 100_000, "$defs": {str(i): {"$anchor": f"a{i}"} for i in range(100)}}
+    parameters = record({"v": INTEGER}, allOf=[{"$ref": "#a0"}] * 70) | costly
+    small = record({"v": INTEGER | {"maximum": 1}})
+    tools = [*(tool(parameters, f"t{i}") for i in range(5)), tool(small, strict=True)]
+    calls = ("t0", {"v": 2}), ("t0", {"v": "a"}), ("f", {"v": 2})
+    answers = [written(build, "hermes", call) for call in calls]
+    task = prepare(build, PLAIN, answers, {"format": "hermes"}, tools=tools)
+    assert [message["allowed"] for message in task["answers"]] == [True, False, False]
+    assert [warning.split(", ")[0] for warning in task["warnings"]] == [
+        f"tool 't{i}': only type" for i in range(5)
+    ]
+
+
 def test_a_schema_that_nothing_fits_is_named(build):
     parameters = record({"v": INTEGER | {"minimum": 2, "maximum": 1}}, "v")
     check(build, "hermes", parameters, [{"v": 1}], [{"v": "a"}], ["only type, enum, const"])

@@ -116,7 +116,7 @@ static fr_expr spellable(fr_compiler *c, fr_term term, fr_expr strings, fr_expr 
 static fr_expr quoted(fr_compiler *c, const fr_raw_syntax *raw, fr_term term)
 {
     fr_builder *b = c->builder;
-    const fr_expr text = fr_string_language(c, term, raw);
+    const fr_expr text = fr_scalar_decided(c, term, FR_STRINGS, fr_string_language(c, term, raw));
     if (raw)
         return FR_CONCAT(b, raw->before_string, spellable(c, term, text, raw->mistakable),
                          raw->value_end);
@@ -137,7 +137,8 @@ static fr_symbol strings(fr_compiler *c, fr_term term)
 
 static fr_expr unquoted(fr_compiler *c, fr_term term, fr_expr spellings)
 {
-    const fr_expr numbers = fr_scalar_language(c, term, FR_NUMBERS, FR_INNER);
+    const fr_expr numbers =
+        fr_scalar_decided(c, term, FR_NUMBERS, fr_scalar_language(c, term, FR_NUMBERS, FR_INNER));
     return FR_OR(c->builder, words(c, term, "null", "true", "false"),
                  c->notation.raw ? python_words(c, term) : FR_EXPR_NOTHING,
                  fr_expr_and(c->builder, numbers, spellings));

@@ -5,7 +5,7 @@
 #include "grammar/schema/formats.h"
 #include "grammar/schema/numbers.h"
 
-enum { EMPTINESS_BUDGET = 300 };
+enum { EMPTINESS_BUDGET = 300, TOOL_SEARCH_BUDGET = 1 << 13 };
 
 /* ---- Facts about strings ---- */
 
@@ -242,6 +242,32 @@ bool fr_scalar_is_empty(fr_compiler *c, fr_term term, unsigned type)
     const fr_verdict empty = fr_expr_is_empty(c->builder, expr, EMPTINESS_BUDGET);
     fr_terms_spend(c->terms, empty == FR_UNDECIDED ? 200 * EMPTINESS_BUDGET : 200);
     return empty == FR_YES;
+}
+
+/* The last keyword that makes a search among the term's values of a type long, or NULL. */
+static const fr_json *costly_keyword(fr_compiler *c, fr_term term, unsigned type)
+{
+    term = fr_term_for(c->terms, term, type);
+    const fr_fact *fact = fr_term_fact(c->terms, term);
+    if (fact->kind == FR_FACT_PATTERN || fact->kind == FR_FACT_FORMAT ||
+        fact->kind == FR_FACT_GRAMMAR || fact->kind == FR_FACT_MULTIPLE_OF)
+        return fact->source;
+    const fr_json *found = NULL;
+    for (size_t i = fact->kind == FR_FACT_ALL ? fact->size : 0; !found && i-- > 0;)
+        found = costly_keyword(c, fr_term_part(fact, term, i), type);
+    return found;
+}
+
+fr_expr fr_scalar_decided(fr_compiler *c, fr_term term, unsigned type, fr_expr expr)
+{
+    if (!c->terms->waivers || !fr_terms_ok(c->terms) ||
+        fr_expr_is_empty(c->builder, expr, TOOL_SEARCH_BUDGET) != FR_UNDECIDED)
+        return expr;
+    const fr_json *keyword = costly_keyword(c, term, type);
+    if (keyword)
+        fr_terms_fail(c->terms, FR_ERR_LIMIT, keyword,
+                      "it is too hard to find a value that fits it and the keywords around it");
+    return expr;
 }
 
 /* ---- Strings as they are written ---- */

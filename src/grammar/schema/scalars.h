@@ -23,6 +23,10 @@ bool fr_string_matches(fr_compiler *compiler, fr_term term, fr_term string, fr_b
 bool fr_scalar_candidates(fr_compiler *compiler, fr_term term, unsigned type, fr_bound bound,
                           fr_term_list *found);
 
+/* Where keywords may be left out, blames one of `term` if a text of `expr` is hard to find. That
+ * search could otherwise fail the grammar of all the tools, and name nothing. Returns `expr`. */
+fr_expr fr_scalar_decided(fr_compiler *compiler, fr_term term, unsigned type, fr_expr expr);
+
 /* What may be generated, with JSON's escapes or with none, and without quotes. */
 fr_expr fr_string_language(fr_compiler *compiler, fr_term term, bool raw);
 
