@@ -79,7 +79,7 @@ const flag FLAGS[] = {
               "--checkpoint-min-step --kv-unified-per-slot -mm --mmproj"},
 
     {FLAGS_PROMPT, "-p --prompt", ONE_TEXT, AT(prompt), "TEXT", "the prompt", 0},
-    {FLAGS_FILE, "-f --file", ONE_TEXT, AT(file), "FILE", "read this instead of standard input", 0},
+    {FLAGS_FILE, "-f --file", ONE_TEXT, AT(file), "FILE", "read the input from this file", 0},
 
     {FLAGS_ANSWER | FLAGS_NOT_SERVE, "--raw | -no-cnv --no-conversation", SWITCH, AT(raw), NULL,
      "continue the prompt as it is, without the chat template", 0},

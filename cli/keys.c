@@ -10,30 +10,48 @@
 
 enum { MAX_KEY_FILE_BYTES = 1 << 20 };
 
-static const char BLANKS[] = " \t\r\n"; /* a variable keeps the line end of the file that set it */
-
-/* A '#' inside a word is part of the key. */
-static void cut_comment(char *line)
+/* A variable keeps the line end of the file that set it, a pasted key brings spaces that nobody
+ * sees, and files that were joined keep their byte-order marks. None of these may be a key. */
+static size_t blank_at(const char *text)
 {
-    for (char *at = line; (at = strchr(at, '#')); at++) {
-        if (at > line && !strchr(BLANKS, at[-1])) continue;
-        *at = '\0';
-        return;
+    static const char *const WIDE[] = {"\u00A0", "\u200B", "\u202F", "\u2060", "\u3000", "\uFEFF"};
+    for (size_t i = 0; i < FR_COUNT_OF(WIDE); i++) {
+        if (strncmp(text, WIDE[i], strlen(WIDE[i])) == 0) return strlen(WIDE[i]);
     }
+    return *text && (uint8_t)*text <= ' ';
+}
+
+/* With `comments`, a '#' ends the text unless it is inside a word. */
+static char *trim(char *text, bool comments)
+{
+    while (blank_at(text)) text += blank_at(text);
+    char *end = text;
+    for (char *at = text; *at && !(comments && *at == '#' && (at == text || at > end));) {
+        const size_t blank = blank_at(at);
+        at += blank ? blank : 1;
+        if (!blank) end = at;
+    }
+    *end = '\0';
+    return text;
 }
 
 static fr_status split(fr_arena *arena, const char *text, bool by_lines, name_list *names,
                        fr_error *error)
 {
     const char **items = fr_arena_alloc(arena, names->count + strlen(text), sizeof *items);
-    char *copy = fr_arena_text(arena, text, strlen(text)), *rest = NULL;
-    if (!items || !copy) return fr_fail_memory(error);
+    char *rest = fr_arena_text(arena, text, strlen(text));
+    if (!items || !rest) return fr_fail_memory(error);
     for (size_t i = 0; i < names->count; i++) items[i] = names->items[i];
     names->items = items;
-    for (char *name; (name = strtok_r(copy, by_lines ? "\n" : ",\n", &rest)); copy = NULL) {
-        if (by_lines) cut_comment(name);
-        name += strspn(name, BLANKS);
-        for (size_t n = strlen(name); n > 0 && strchr(BLANKS, name[n - 1]); n--) name[n - 1] = '\0';
+    for (size_t line = 1; rest; line++) {
+        const char *name = trim(strsep(&rest, by_lines ? "\n" : ",\n"), by_lines);
+        for (const char *at = name; by_lines && (at = strchr(at, '#')); at++) {
+            if (!blank_at(at + 1)) continue;
+            return fr_fail(error, FR_ERR_MALFORMED,
+                           "line %zu: a '#' may be part of the key or start a comment; put a blank "
+                           "before a comment's",
+                           line);
+        }
         if (*name) items[names->count++] = name;
     }
     return FR_OK;
@@ -54,6 +72,7 @@ static fr_status add_key_file(fr_arena *arena, const char *path, name_list *keys
     fr_text text;
     FR_TRY(fr_read_lines(path, MAX_KEY_FILE_BYTES, &text, error));
     const fr_status status = split(arena, text.data, true, keys, error);
+    if (status != FR_OK) fr_error_prefix(error, "%s", path);
     fr_text_free(&text);
     return status;
 }

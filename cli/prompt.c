@@ -1,5 +1,6 @@
 #include "prompt.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -29,7 +30,9 @@ static bool has_spare_input(const arguments *given)
 {
     struct stat input;
     if (!given->prompt && !input_path(given->file)) return false;
-    if (fstat(STDIN_FILENO, &input) != 0 || S_ISCHR(input.st_mode)) return false;
+    if (fstat(STDIN_FILENO, &input) != 0 || S_ISCHR(input.st_mode) || S_ISDIR(input.st_mode) ||
+        (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) == O_WRONLY)
+        return false;
     const char *const paths[] = {
         given->file,          given->grammar_file, given->schema_file,        given->tools_file,
         given->template_file, given->model,        given->engine.ngram_static};

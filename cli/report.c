@@ -31,13 +31,13 @@ void clear_progress(void)
 
 void note(const char *format, ...)
 {
-    clear_progress();
     char line[LONGEST_NOTE];
     va_list values;
     va_start(values, format);
     vsnprintf(line, sizeof line, format, values);
     va_end(values);
     flockfile(stderr);
+    clear_progress();
     fputs(NOTE_START, stderr);
     write_name(stderr, line);
     fputc('\n', stderr);

@@ -7,7 +7,7 @@ enum { EXIT_FAILED = 1, EXIT_BAD_INPUT = 2, EXIT_INTERRUPTED = 130 };
 
 #define NOTE_START "forerun: "
 
-/* One line, which a terminal takes as text whatever it holds. */
+/* One line, which a terminal takes as text whatever it holds. Any thread may call it. */
 void note(const char *format, ...) FR_PRINTF(1, 2);
 
 /* Prints the error and returns its exit status. */

@@ -6,6 +6,7 @@
 #include "prompt.h"
 #include "report.h"
 #include "signals.h"
+#include "turns.h"
 
 static fr_status submit_raw(session *s, const fr_text *text, exchange *e, fr_error *error)
 {
@@ -16,6 +17,20 @@ static fr_status submit_raw(session *s, const fr_text *text, exchange *e, fr_err
                                               &s->options, &e->request, error);
     fr_tokens_free(&prompt);
     return status;
+}
+
+/* NULL unless the answer stops short of what its grammar, its schema or the tools promise. */
+static const char *remedy_if_cut(const session *s, const fr_result *result)
+{
+    const grammar_source *source = &s->sampling.source;
+    /* A stop string may be meant to end a grammar's text, but JSON is whole only at its own end. */
+    if (result->stop && source->text.data && source->kind == FR_GRAMMAR_JSON_SCHEMA &&
+        !has_triggers(s->given))
+        return "a --stop string has cut its JSON";
+    /* A budget for reasoning is a grammar too, but it promises nothing of the answer. */
+    if (!result->incomplete || !(source->text.data || s->tools.data)) return NULL;
+    return result->finish == FR_FINISH_LENGTH ? "allow more tokens with -n"
+                                              : "allow more tokens with -c";
 }
 
 static fr_status answer_once(session *s, const fr_text *text, int *exit_status, fr_error *error)
@@ -30,10 +45,9 @@ static fr_status answer_once(session *s, const fr_text *text, int *exit_status, 
         status = answer(s, &e, error);
         const fr_result *result = fr_request_result(e.request);
         if (result->finish == FR_FINISH_CANCELLED) *exit_status = EXIT_INTERRUPTED;
-        /* A budget for reasoning is a grammar too, but it promises nothing of the answer. */
-        if (result->incomplete && (s->sampling.source.text.data || s->tools.data)) {
-            note("the answer is incomplete; allow more tokens with %s",
-                 result->finish == FR_FINISH_LENGTH ? "-n" : "-c");
+        const char *remedy = remedy_if_cut(s, result);
+        if (remedy) {
+            note("the answer is incomplete; %s", remedy);
             *exit_status = EXIT_FAILED;
         }
     }

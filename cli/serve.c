@@ -10,7 +10,6 @@
 #include "open.h"
 #include "report.h"
 #include "sampling.h"
-#include "server/guard.h"
 #include "server/server.h"
 #include "turns.h"
 
@@ -22,8 +21,9 @@ static const char CHATML[] =
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}";
 
-/* All that lives as long as the server. Start from {0}. */
+/* All that lives as long as the server. */
 typedef struct service {
+    const arguments *given;
     fr_arena arena;
     sampling sampling;
     server_options options;
@@ -32,7 +32,6 @@ typedef struct service {
     fr_text template_text;
     fr_chat *chat;
     opened_loras loras;
-    fr_grammar **key_grammars;
     opened_engine engine;
     served_model served;
 } service;
@@ -61,18 +60,12 @@ static fr_status check_flags(const arguments *given, fr_error *error)
 
 static void log_line(const char *line)
 {
-    flockfile(stderr);
-    flockfile(stderr);
     note("%s", line);
-    funlockfile(stderr);
-    funlockfile(stderr);
 }
 
 static void log_warning(const char *sentence)
 {
-    flockfile(stderr);
     note("warning: in a request, %s", sentence);
-    funlockfile(stderr);
 }
 
 static fr_status read_options(service *s, const arguments *given, server_options *options,
@@ -151,16 +144,10 @@ static void between_steps(void *user)
     save_now_and_then(&((service *)user)->engine);
 }
 
-/* A grammar keeps the masks that answers have needed, so its speed tells what they said. */
-static fr_status give_keys_grammars(service *s, const arguments *given, fr_error *error)
+static fr_status compile_again(void *user, fr_grammar **grammar, fr_error *error)
 {
-    if (!s->served.defaults.grammar || !keys_are_apart(&s->options)) return FR_OK;
-    s->key_grammars = fr_alloc_zeroed(s->options.keys.count, sizeof(fr_grammar *));
-    if (!s->key_grammars) return fr_fail_memory(error);
-    for (size_t key = 0; key < s->options.keys.count; key++)
-        FR_TRY(copy_grammar(given, &s->sampling, s->model, &s->key_grammars[key], error));
-    s->served.key_grammars = s->key_grammars;
-    return FR_OK;
+    const service *s = user;
+    return copy_grammar(s->given, &s->sampling, s->model, grammar, error);
 }
 
 static fr_status load(service *s, const arguments *given, fr_error *error)
@@ -168,7 +155,6 @@ static fr_status load(service *s, const arguments *given, fr_error *error)
     served_model *served = &s->served;
     FR_TRY(open_model(given, false, &s->model, error));
     FR_TRY(apply_sampling(given, &s->sampling, s->model, &served->defaults, error));
-    FR_TRY(give_keys_grammars(s, given, error));
     FR_TRY(open_loras(given, s->model, &s->loras, &served->defaults, error));
     FR_TRY(load_chat(s, given, error));
     fr_engine_options options = given->engine;
@@ -188,6 +174,7 @@ static fr_status load(service *s, const arguments *given, fr_error *error)
     served->context = fr_engine_context(s->engine.engine);
     served->between_steps = between_steps;
     served->on_ready = announce;
+    served->copy_grammar = compile_again;
     served->user = s;
     return served->name ? FR_OK : fr_fail_memory(error);
 }
@@ -205,15 +192,12 @@ static fr_status run_service(service *s, const arguments *given, fr_error *error
 
 static fr_status serve(const arguments *given, int *exit_status, fr_error *error)
 {
-    service s = {0};
+    service s = {.given = given};
     const fr_status status = run_service(&s, given, error);
     server_free(s.server);
     if (!close_engine(&s.engine)) *exit_status = EXIT_FAILED;
     fr_chat_free(s.chat);
     fr_text_free(&s.template_text);
-    for (size_t key = 0; s.key_grammars && key < s.options.keys.count; key++)
-        fr_grammar_free(s.key_grammars[key]);
-    fr_free(s.key_grammars);
     free_sampling(&s.sampling);
     close_loras(&s.loras);
     fr_model_close(s.model);

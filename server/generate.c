@@ -58,6 +58,9 @@ static fr_status submit(generator *g, job *j, fr_error *error)
 static void admit(generator *g, job *j)
 {
     j->number = g->admitted++;
+    pthread_mutex_lock(&g->server->board.lock);
+    j->own_number = tenant_of(g->server, j->exchange->key)->admitted++;
+    pthread_mutex_unlock(&g->server->board.lock);
     j->status = check_wanted(j, &j->error);
     if (j->status == FR_OK) j->status = submit(g, j, &j->error);
     if (j->status != FR_OK) {
@@ -90,7 +93,7 @@ static void publish(generator *g)
                 const fr_result *r = fr_request_result(j->choices[i].request);
                 if (r->finish || r->running != running) continue;
                 b->slots[b->busy_slots++] =
-                    (slot){j->number,       j->exchange->key, j->options,
+                    (slot){j->own_number,   j->exchange->key, j->options,
                            r->prompt_count, r->prompt_read,   r->token_count};
             }
         }

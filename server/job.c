@@ -169,11 +169,20 @@ static fr_status read_body(job *j, fr_error *error)
 /* vLLM's cache_salt keeps one key's users apart. */
 static fr_status read_owner(job *j, fr_error *error)
 {
-    if (j->served->key_grammars) j->options.grammar = j->served->key_grammars[j->exchange->key];
     const fr_json *salt;
     FR_TRY(get_field(j->body, "cache_salt", FR_JSON_STRING, &salt, error));
     return find_owner(&j->server->options, j->exchange->key, salt ? salt->text : "",
                       salt ? salt->count : 0, &j->options.owner, error);
+}
+
+/* A grammar keeps the masks that answers have needed, so its speed tells what they said. */
+static fr_status unshare_grammar(job *j, fr_error *error)
+{
+    const fr_grammar *shared = j->served->defaults.grammar;
+    if (!shared || j->options.grammar != shared || j->options.owner == 0) return FR_OK;
+    FR_TRY(j->served->copy_grammar(j->served->user, &j->grammar, error));
+    j->options.grammar = j->grammar;
+    return FR_OK;
 }
 
 fr_status check_length(job *j, size_t count, fr_error *error)
@@ -256,6 +265,7 @@ static fr_status prepare(job *j, fr_error *error)
     }
     FR_TRY(r->handle(j, error));
     if (j->api) {
+        FR_TRY(unshare_grammar(j, error));
         FR_TRY(make_choices(j, error));
         FR_TRY(check_logprob_count(j, error));
         FR_TRY(drop_body(j, error));

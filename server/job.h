@@ -133,6 +133,7 @@ struct job {
     /* The engine thread's own */
     job *next;
     size_t number;
+    size_t own_number; /* counts only its tenant's jobs, so a client may see it */
     choice *choices;
     size_t choice_count;
     size_t submitted;

@@ -73,9 +73,20 @@ static void put_passes(job *j, const fr_engine_stats *s)
     put_metrics(j, metrics, FR_COUNT_OF(metrics));
 }
 
+/* An exact figure would tell one key how long another's text is. */
+static double shown_use(const job *j, size_t used, size_t all)
+{
+    enum { STEPS = 10 };
+    if (!keys_are_apart(&j->server->options) || all == 0) return (double)used;
+    const size_t step = FR_DIV_UP(all, STEPS);
+    return (double)FR_MIN(all, FR_DIV_UP(used, step) * step);
+}
+
 static void put_load(job *j, const fr_engine_stats *s)
 {
-    const double usage = ratio((double)s->pages_in_use, (double)s->pages);
+    const double pages = shown_use(j, s->pages_in_use, s->pages);
+    const double bytes = shown_use(j, j->server->memory.used, j->server->memory.size);
+    const double usage = ratio(pages, (double)s->pages);
     const metric metrics[] = {
         {"llamacpp:requests_processing", (double)s->running, "Requests running."},
         {"llamacpp:requests_deferred", (double)s->waiting, "Requests waiting."},
@@ -84,11 +95,11 @@ static void put_load(job *j, const fr_engine_stats *s)
         {"vllm:kv_cache_usage_perc", usage, "The share of KV pages in use, from 0 to 1."},
         {"vllm:gpu_cache_usage_perc", usage, "The same, under its older name."},
         {"forerun:kv_pages", (double)s->pages, "KV pages."},
-        {"forerun:kv_pages_in_use", (double)s->pages_in_use, "Pages that running requests hold."},
+        {"forerun:kv_pages_in_use", pages, "Pages that running requests hold."},
         {"forerun:http_requests_in_flight", (double)j->server->in_flight,
          "Requests taken and not yet answered."},
         {"forerun:http_connections", (double)j->server->connections.count, "Open connections."},
-        {"forerun:request_memory_bytes", (double)j->server->memory.used, "Held by requests."},
+        {"forerun:request_memory_bytes", bytes, "Held by requests."},
         {"forerun:request_memory_limit_bytes", (double)j->server->memory.size, "The most of that."},
     };
     put_metrics(j, metrics, FR_COUNT_OF(metrics));

@@ -41,12 +41,11 @@ typedef struct served_model {
     const char *name;
     const char *path;
     const fr_model *model;
-    const fr_chat *chat;             /* NULL if there is no template that works, */
-    fr_error chat_error;             /* and then why */
-    const char *chat_template;       /* may be NULL */
-    fr_request_options defaults;     /* under each request's own fields */
-    fr_grammar *const *key_grammars; /* unless NULL, each key's own copy of that grammar */
-    bool fixed_seed;                 /* otherwise a request without a seed gets a random one */
+    const fr_chat *chat;         /* NULL if there is no template that works, */
+    fr_error chat_error;         /* and then why */
+    const char *chat_template;   /* may be NULL */
+    fr_request_options defaults; /* under each request's own fields */
+    bool fixed_seed;             /* otherwise a request without a seed gets a random one */
     const fr_lora_use *loras;
     const char *const *lora_paths;
     size_t lora_count;
@@ -54,6 +53,8 @@ typedef struct served_model {
     int32_t context;
     void (*on_ready)(void *user);      /* requests and signals are taken from now on */
     void (*between_steps)(void *user); /* and every second while idle */
+    /* Compiles the defaults' grammar again. Any thread calls it. */
+    fr_status (*copy_grammar)(void *user, fr_grammar **grammar, fr_error *error);
     void *user;
 } served_model;
 

@@ -32,6 +32,7 @@ typedef struct tenant {
     fr_engine_stats totals; /* both over its requests that have ended */
     fr_drafter_count drafters[MAX_DRAFTERS];
     size_t drafter_count;
+    size_t admitted;
     float *lora_scales; /* NULL until it sets them */
 } tenant;
 

@@ -15,6 +15,7 @@ typedef struct fr_file {
     /* For fr_file_check */
     struct fr_guard *guard;
     uint64_t modified; /* in nanoseconds */
+    uint64_t noted;    /* the time of its last change of any kind */
     uint64_t samples;  /* a hash of some of its bytes, */
     bool watched;      /* if this is set */
     bool changed;
@@ -69,7 +70,10 @@ fr_status fr_file_check(fr_file *file, fr_error *error);
 /* For a file that stays in use: lets the check tell a `touch` from a write. */
 fr_status fr_file_watch(fr_file *file, fr_error *error);
 
-/* Notes the size and the time that the check compares with. */
+/* For every descriptor that reads a watched file, since the check goes by its access time. */
+void fr_keep_access_time(int descriptor);
+
+/* Notes the size and the times that the check compares with. */
 struct stat;
 void fr_file_stamp(fr_file *file, const struct stat *info);
 

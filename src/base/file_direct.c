@@ -30,6 +30,7 @@ void fr_direct_open(fr_direct_file *direct, const fr_file *file)
     const bool same = direct->descriptor >= 0 && fstat(direct->descriptor, &own) == 0 &&
                       fstat(file->descriptor, &first) == 0 && own.st_dev == first.st_dev &&
                       own.st_ino == first.st_ino;
+    if (same) fr_keep_access_time(direct->descriptor);
     atomic_init(&direct->refused, !same);
 }
 

@@ -2,6 +2,7 @@
 #include "base/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -13,6 +14,7 @@
 
 #ifdef __APPLE__
 #define st_atim st_atimespec
+#define st_ctim st_ctimespec
 #define st_mtim st_mtimespec
 #endif
 
@@ -111,6 +113,7 @@ void fr_file_stamp(fr_file *file, const struct stat *info)
 {
     file->size = (uint64_t)info->st_size;
     file->modified = nanoseconds(info->st_mtim);
+    file->noted = nanoseconds(info->st_ctim);
 }
 
 static fr_status hash_samples(const fr_file *file, uint64_t *hash, fr_error *error)
@@ -125,20 +128,35 @@ static fr_status hash_samples(const fr_file *file, uint64_t *hash, fr_error *err
     return FR_OK;
 }
 
+void fr_keep_access_time(int descriptor)
+{
+#ifdef O_NOATIME /* which only the file's owner may set */
+    fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NOATIME);
+#else
+    (void)descriptor;
+#endif
+}
+
 fr_status fr_file_watch(fr_file *file, fr_error *error)
 {
     if (file->watched) return FR_OK;
+    fr_keep_access_time(file->descriptor);
     FR_TRY(hash_samples(file, &file->samples, error));
     file->watched = true;
     return FR_OK;
 }
 
-/* `touch` sets both times alike, which a write does not. It may still have followed one. */
-static bool was_only_touched(const fr_file *file, const struct stat *info)
+static bool was_written(const fr_file *file, const struct stat *info)
 {
+    const uint64_t modified = nanoseconds(info->st_mtim);
+    if ((uint64_t)info->st_size != file->size) return true;
+    if (!file->watched) return modified != file->modified;
+    if (modified == file->modified && nanoseconds(info->st_ctim) == file->noted) return false;
+    /* `touch` sets both times alike, which a write does not. */
+    if (modified != file->modified && modified != nanoseconds(info->st_atim)) return true;
+    /* A write may still hide behind a `touch`, or behind the old time, as `cp -p` may leave it. */
     uint64_t samples = 0;
-    return file->watched && nanoseconds(info->st_atim) == nanoseconds(info->st_mtim) &&
-           hash_samples(file, &samples, NULL) == FR_OK && samples == file->samples;
+    return hash_samples(file, &samples, NULL) != FR_OK || samples != file->samples;
 }
 
 fr_status fr_file_check(fr_file *file, fr_error *error)
@@ -148,10 +166,10 @@ fr_status fr_file_check(fr_file *file, fr_error *error)
     pthread_mutex_lock(&lock);
     const bool known = fstat(file->descriptor, &info) == 0;
     const int cause = errno;
-    if (known && (uint64_t)info.st_size != file->size) file->changed = true;
-    if (known && !file->changed && nanoseconds(info.st_mtim) != file->modified) {
-        file->changed = !was_only_touched(file, &info);
+    if (known && !file->changed) {
+        file->changed = was_written(file, &info);
         file->modified = nanoseconds(info.st_mtim);
+        file->noted = nanoseconds(info.st_ctim);
     }
     const bool changed = file->changed;
     pthread_mutex_unlock(&lock);

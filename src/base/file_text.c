@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -32,7 +33,9 @@ static fr_status read_to_end(int descriptor, const char *name, size_t limit, fr_
         if (!FR_RESERVE(out->data, out->capacity, needed)) return fr_fail_memory(error);
         const ssize_t count = read(descriptor, out->data + out->size, needed - out->size - 1);
         if (count == 0) return FR_OK;
-        if (count < 0 && errno != EINTR) return fr_fail_errno(error, name);
+        if (count < 0 && errno != EINTR && errno != EAGAIN) return fr_fail_errno(error, name);
+        /* A parent such as Node may have left its pipe non-blocking. */
+        if (count < 0) poll(&(struct pollfd){descriptor, .events = POLLIN}, 1, -1);
         if (count > 0) out->size += (size_t)count;
         if (out->size > limit) return fail_too_large(name, limit, error);
     }

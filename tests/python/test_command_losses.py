@@ -5,13 +5,15 @@ import json
 import os
 import pty
 import re
+import select
 import shutil
+import socket
 import subprocess
 import tty
 
 import pytest
 from model_support import edit_json
-from server_support import HI, PIECES, SCRIPTS, TOOLS, serving
+from server_support import HI, PIECES, SCRIPTS, TOOLS, serving, wait_for
 
 CLIPBOARD = "\x1b]52;c;aGk=\x07\x9b2J\r\x7f"
 SPELLED = r"\x1b]52;c;aGk=\x07\u009b2J\x0d\u007f"
@@ -56,6 +58,33 @@ def test_standard_input_is_read_once(build, scripted_model, bits, tmp_path):
         with open(tmp_path / "text") as text:
             answer = json.loads(subprocess.check_output([*command, *flags], stdin=text))
         assert answer["timings"]["prompt_n"] == size
+
+
+def test_whatever_standard_input_a_parent_leaves(build, scripted_model, tmp_path):
+    command = [build / "forerun", "run", "-m", scripted_model, "--raw", "--json", "-n", "1"]
+
+    def start(stdin, **options):
+        return subprocess.Popen(
+            [*command, "-p", "Hi"], stdin=stdin, stdout=subprocess.PIPE, **options
+        )
+
+    def tokens(process):
+        return json.loads(process.communicate()[0])["timings"]["prompt_n"]
+
+    assert tokens(start(None, preexec_fn=lambda: os.close(0))) == 2
+    for path, mode in ((tmp_path, os.O_RDONLY), (tmp_path / "log", os.O_WRONLY | os.O_CREAT)):
+        descriptor = os.open(path, mode)
+        assert tokens(start(descriptor)) == 2
+        os.close(descriptor)
+    ours, theirs = socket.socketpair()  # as Node makes its pipes
+    with ours, theirs:
+        theirs.setblocking(False)
+        process = start(theirs)
+        for piece in (b"abc", b"de"):
+            ours.sendall(piece)
+            wait_for(lambda: not select.select([theirs], [], [], 0)[0] or process.poll())
+        ours.shutdown(socket.SHUT_WR)
+        assert tokens(process) == 7
 
 
 @pytest.mark.parametrize(
@@ -127,6 +156,10 @@ def test_an_unknown_kv_type_is_named(forerun, scripted_model, flags):
         (("-j", '{"const": [1000, 2000]}', "-n", 5, *DIRECT), 1),
         (("--raw", "--regex", "x{99}", "-c", 64, "--json"), 1),
         (("--raw", "--regex", "xyz", "-n", 2), 1),
+        (("-j", '{"const": [1, 2]}', "--stop", "2", *DIRECT), 1),
+        (("--raw", "-j", '{"const": [1, 2]}', "--stop", "]"), 1),
+        (("--raw", "-j", '{"const": [1, 2]}', "--stop", "3"), 0),
+        (("--raw", "--regex", "xyz", "--stop", "z"), 0),
         (("--raw", "--regex", "xyz", "-n", 3), 0),
         (("--raw", "--regex", "xyz", "--grammar-trigger", "xyz", "-n", 2), 0),
         (("-n", 2, "--reasoning-budget", 9), 0),

@@ -48,11 +48,19 @@ def overwrite_and_touch(path):
     os.utime(path)
 
 
+def overwrite_with_its_old_time(path):
+    old = path.stat()
+    path.write_bytes(path.read_bytes()[::-1])
+    os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
+
+
 def answer(server):
     return server.post("/completion", ASK)["completion_probabilities"]
 
 
-@pytest.mark.parametrize("harm", [overwrite, truncate, overwrite_and_touch])
+@pytest.mark.parametrize(
+    "harm", [overwrite, truncate, overwrite_and_touch, overwrite_with_its_old_time]
+)
 @pytest.mark.parametrize("flags", [MAPPED, STREAMED], ids=["mapped", "streamed"])
 def test_a_changed_file_fails_every_request(build, model, flags, harm):
     with serving(build, model, *flags) as server:
@@ -116,6 +124,18 @@ def test_touching_moving_and_replacing_do_no_harm(build, model, flags):
         os.replace(model.with_name("new"), model)
         moved.unlink()
         assert answer(server) == expected
+        server.get("/health")
+
+
+def test_nor_does_touching_a_file_while_its_experts_are_read(build, model):
+    with (
+        serving(build, model, *STREAMED, "-c", 1 << 16) as server,
+        server.open("POST", "/completion", ENDLESS) as response,
+    ):
+        events = read_events(response)
+        for _ in range(40):
+            os.utime(model)
+            assert not any("error" in next(events) for _ in range(16))
         server.get("/health")
 
 

@@ -1,11 +1,12 @@
 """API keys: which ones let a request in, and that nothing of one key's shows to another."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from server_support import HI, Server, read_events, serving, wait_for
+from server_support import HI, Server, read_events, says, serving, wait_for
 
 FIXED_TREES = ("--draft-min", 4, "--draft-max", 4)
 SECRET = {"prompt": "My code is 4711, and I keep it to myself. " * 3, "n_predict": 60, "seed": 1}
@@ -43,7 +44,13 @@ def adapter(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(build, scripted_model, adapter):
-    flags = ["--api-key", ",".join("abcdefghijkl"), "--lora", adapter, "--lora-init-without-apply"]
+    flags = [
+        "--api-key",
+        ",".join("abcdefghijklmn"),
+        "--lora",
+        adapter,
+        "--lora-init-without-apply",
+    ]
     with serving(build, scripted_model, *flags, *FIXED_TREES, "-c", 1 << 16) as running:
         yield running
 
@@ -82,6 +89,38 @@ def test_a_running_request_is_neither_listed_nor_followed(server):
         assert watcher.metrics()["vllm:num_requests_running"] == 1
         assert watcher.counts(SECRET | {"n_predict": 1})["cache_n"] == 0
     wait_for(lambda: sender.get("/slots") == idle)
+
+
+def test_ids_and_gauges_tell_nothing_of_anothers_requests(server):
+    def while_running(client, prompt):
+        endless = {"prompt": prompt, "ignore_eos": True, "stream": True}
+        with server.open("POST", "/completion", endless, client.headers) as response:
+            next(read_events(response))
+            gauges = Client(server, "a").metrics()
+            task = client.get("/slots")[0]["id_task"]
+        wait_for(lambda: client.metrics()["forerun:kv_pages_in_use"] == 0)
+        return task, [v for k, v in gauges.items() if re.search("usage|in_use|memory_bytes", k)]
+
+    one, other = Client(server, "m"), Client(server, "n")
+    runs = [while_running(*run) for run in ((one, "a"), (one, "b" * 300), (other, "c" * 600))]
+    tasks, gauges = zip(*runs, strict=True)
+    assert tasks == (0, 1, 0)
+    assert gauges[0] == gauges[1] == gauges[2] and len(gauges[0]) == 4 and min(gauges[0]) > 0
+
+
+@pytest.mark.parametrize("trigger", [(), ("--grammar-trigger", "Hello")])
+def test_the_servers_grammar_holds_for_every_owner(build, scripted_model, trigger):
+    flags = ["--api-key", "a,b", "--regex", "Hello[0-9]{3}", "--reasoning-format", "none", *trigger]
+    with serving(build, scripted_model, *flags) as server:
+        for key, salt in ("a", ""), ("b", ""), ("b", "x"):
+            client = Client(server, key)
+            body = says("greeting") | {"cache_salt": salt, "n": 2, "max_tokens": 9}
+            texts = client.post("/v1/completions", body | {"prompt": "a"})["choices"]
+            chats = client.post("/v1/chat/completions", body | {"messages": HI})["choices"]
+            for answer in [c["text"] for c in texts] + [c["message"]["content"] for c in chats]:
+                assert re.fullmatch("Hello[0-9]{3}", answer)
+            own = {"prompt": "a", "grammar": 'root ::= "x"'}
+            assert client.post("/completion", own)["content"] == "x"
 
 
 def test_adapter_scales_are_a_keys_own(server):
@@ -135,7 +174,7 @@ def test_a_request_cannot_undo_no_cache_prompt(build, scripted_model):
         assert [Client(server, "").counts(body)["cache_n"] for _ in range(2)] == [0, 0]
 
 
-@pytest.mark.parametrize("value", ["", " ", "\r", "\n", ",", " , "])
+@pytest.mark.parametrize("value", ["", " ", "\r", "\n", ",", " , ", "\xa0", "\ufeff\f"])
 @pytest.mark.parametrize("name", ["LLAMA_API_KEY", "LLAMA_ARG_API_KEY", "LLAMA_ARG_API_KEY_FILE"])
 def test_a_blank_variable_never_opens_the_server(forerun, name, value):
     """The keys are read first, so the model's name is never looked at."""
@@ -144,22 +183,31 @@ def test_a_blank_variable_never_opens_the_server(forerun, name, value):
     assert "no key" in done.stderr or (name.endswith("FILE") and "no such file" in done.stderr)
 
 
-@pytest.mark.parametrize("text", ["", "\n\n", "# one\n  # two\r\n", "\ufeff \t\n"])
+@pytest.mark.parametrize(
+    "text", ["", "\n\n", "# one\n  # two\r\n", "\ufeff \t\n", "\ufeff\n\ufeff# joined\n\xa0\n\x1a"]
+)
 def test_a_file_without_keys_is_refused(forerun, tmp_path, text):
     (tmp_path / "keys").write_text(text, "utf-8")
     flags = ["--port", 0, "--api-key-file", tmp_path / "keys"]
     assert "holds no key" in forerun.refusal("serve", "-m", "/no/model", *flags)
 
 
+def test_a_comment_that_touches_its_key_is_refused(forerun, tmp_path):
+    (tmp_path / "keys").write_text("one\n\nsecret# Ann\n")
+    message = forerun.refusal("serve", "-m", "/no/model", "--api-key-file", tmp_path / "keys")
+    assert "keys: line 3: a '#'" in message and "secret" not in message
+
+
 def test_flags_win_over_variables_and_files_add_up(build, scripted_model, tmp_path):
-    files = {"one": "first # Ann\r\n#gone\nwith#hash\t# Bob\n", "two": "second", "old": "stale"}
+    files = {"one": "first # Ann\r\n#gone\nwith#hash\t# Bob\n", "old": "stale"}
+    files["two"] = "second\n\ufeffjoined\u200b\npasted\xa0# Cy\nends# # Di"
     for name, text in files.items():
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(text, "utf-8")
     flags = ["--api-key", "a,,b", "--slots"]
     flags += ["--api-key-file", tmp_path / "one", "--api-key-file", tmp_path / "two"]
     env = {"LLAMA_API_KEY": "old", "LLAMA_ARG_API_KEY_FILE": str(tmp_path / "old")}
     env |= {"LLAMA_ARG_ENDPOINT_SLOTS": "0"}
-    right = ["a", "b", "first", "with#hash", "second"]
+    right = ["a", "b", "first", "with#hash", "second", "joined", "pasted", "ends#"]
     wrong = ["", "old", "stale", "first # Ann", "Ann", "#gone", "gone", "with"]
     with serving(build, scripted_model, *flags, env=env) as server:
         statuses = {key: Client(server, key).request("GET", "/slots")[0] for key in right + wrong}
