@@ -61,11 +61,32 @@ static bool swallows_a_call(const fr_plan *plan, const fr_grammar *grammar, fr_c
     return false;
 }
 
+/* The start of the closing marker at which the calls stopped matching, if so far nothing follows
+ * it. Otherwise NULL. */
+static const char *last_close(const fr_reasoning_markers *markers, fr_cursor cursor, size_t matched)
+{
+    for (size_t back = 0; back <= FR_MIN(matched, strlen(markers->close)); back++) {
+        const char *const start = cursor.at + matched - back;
+        fr_cursor rest = cursor;
+        rest.at = start;
+        const fr_outcome closed = fr_pattern_take(&rest, markers->close, markers->after);
+        while (closed == FR_HIT && rest.at < rest.end && fr_is_blank(*rest.at)) rest.at++;
+        if (closed == FR_WAIT || (closed == FR_HIT && rest.at == rest.end)) return start;
+    }
+    return NULL;
+}
+
 fr_outcome fr_judge_unclosed_calls(const fr_plan *plan, const fr_grammar *grammar, fr_cursor cursor,
                                    size_t *quoted, bool *failed)
 {
     const fr_match match = check(plan, grammar, &cursor, quoted, failed);
-    if (match == FR_MATCH_FAILED) return FR_MISS;
+    if (match == FR_MATCH_FAILED) {
+        cursor.end = last_close(plan->format->reasoning, cursor, *quoted);
+        if (!cursor.end || !cursor.last) return cursor.end ? FR_WAIT : FR_MISS;
+        size_t matched;
+        return check(plan, grammar, &cursor, &matched, failed) == FR_MATCH_COMPLETE ? FR_HIT
+                                                                                    : FR_MISS;
+    }
     if (!cursor.last) return FR_WAIT;
     const bool whole =
         match == FR_MATCH_COMPLETE || first_is_whole(plan->format, grammar, cursor, failed);

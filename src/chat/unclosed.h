@@ -1,5 +1,5 @@
 /* unclosed.h - calls inside reasoning, which count only if they fit their tools and end the answer.
- * Any other is a quotation, and part of the reasoning. */
+ * Only the closing marker may follow them. Any other is a quotation, and part of the reasoning. */
 #pragma once
 
 #include "chat/pattern.h"

@@ -116,6 +116,15 @@ def test_calls_in_unclosed_reasoning_and_the_other_settings(build):
     assert one(thought)["streamed"]["reasoning"] == thought
 
 
+@pytest.mark.parametrize("format", ["generic", "qwen3-coder", "gemma-4", "gpt-oss"])
+def test_a_call_that_only_the_closing_marker_follows_is_a_call(build, format):
+    close, call = markers(format)[1], written(build, format, CALL)
+    answers = [f"Hm. {call}\n{close}\n{rest}" for rest in ("", "Hi")]
+    template = thinker(format, opened=True)
+    found = read(build, format, *answers, template=template, tools=[READ])
+    assert [parts(message) for message in found] == [("Hm.", "", [CALL]), (f"Hm. {call}", "Hi", [])]
+
+
 def test_a_quotation_that_breaks_off_swallows_nothing(build):
     call = written(build, "qwen3-coder", CALL)
     thought = "Like " + call[: call.index("a.txt")] + "and so on."
