@@ -596,11 +596,15 @@ static void with_other_owners(void **state)
     const outcome bobs_again = run_as(BOB, engine, plain, FIRST, COUNT);
     assert_memory_equal(&bobs_again, &again, sizeof again);
 
-    /* One that is not listed reuses its prompts, but starts to learn anew each time. */
-    const outcome guests = run_as(GUEST, engine, plain, FIRST + 1, 1);
-    const outcome guests_again = run_as(GUEST, engine, plain, FIRST + 1, 1);
-    assert_true(guests.cached == 0 && guests_again.cached > 0);
-    assert_true(guests_again.accepted <= guests.accepted + 2);
+    /* One that is not listed reuses its prompts, but neither learns from others nor teaches. */
+    const outcome guests = run_as(GUEST, engine, plain, FIRST, COUNT);
+    assert_true(run_as(GUEST, engine, plain, FIRST, COUNT).cached > guests.cached);
+    fr_engine_free(engine);
+    engine = start_engine(plain->model, &options);
+    const outcome guests_alone = run_as(GUEST, engine, plain, FIRST, COUNT);
+    assert_memory_equal(&guests_alone, &guests, sizeof guests);
+    const outcome after_a_guest = run_as(ANN, engine, plain, FIRST, COUNT);
+    assert_memory_equal(&after_a_guest, &first, sizeof first);
     fr_engine_free(engine);
 }
 
