@@ -65,7 +65,7 @@ test-tools: test-packages
 pins: test-packages
 	python3 -m venv --clear build/pins
 	build/pins/bin/pip install -q --no-compile -r tests/requirements.txt
-	build/pins/bin/pip freeze -r tests/requirements.txt | sed '1,/added by pip freeze/d' >tests/constraints.txt
+	build/pins/bin/pip freeze --all --exclude pip -r tests/requirements.txt | sed '1,/added by pip freeze/d' >tests/constraints.txt
 	@rm -r build/pins
 
 configure: test-packages
