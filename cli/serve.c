@@ -34,6 +34,7 @@ typedef struct service {
     opened_loras loras;
     opened_engine engine;
     served_model served;
+    int32_t shared_context; /* under LongRoPE it may be longer than one text can be */
 } service;
 
 static fr_status check_flags(const arguments *given, fr_error *error)
@@ -136,7 +137,7 @@ static void announce(void *user)
     const service *s = user;
     note_longrope(s->served.model);
     note("listening on %s with %s; up to %d requests at once share a context of %d",
-         server_url(s->server), s->served.name, s->options.slots, s->served.context);
+         server_url(s->server), s->served.name, s->options.slots, s->shared_context);
 }
 
 static void between_steps(void *user)
@@ -172,6 +173,7 @@ static fr_status load(service *s, const arguments *given, fr_error *error)
     served->fixed_seed = given->seed && strcmp(given->seed, "-1") != 0;
     served->speculates = !options.spec || strcmp(options.spec, "none") != 0;
     served->context = fr_engine_context(s->engine.engine);
+    s->shared_context = options.context ? options.context : served->context;
     served->between_steps = between_steps;
     served->on_ready = announce;
     served->copy_grammar = compile_again;

@@ -36,6 +36,7 @@ typedef struct fr_checkpoint {
     size_t tensor_count;
     fr_file **files;
     size_t file_count;
+    bool is_start; /* only the header has arrived, so no tensor can be read */
     fr_arena arena;
     /* GGUF only: setting i is stored in files[0] from offset i up to offset i + 1. */
     const uint64_t *setting_offsets;

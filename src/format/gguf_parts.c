@@ -129,6 +129,7 @@ fr_status fr_gguf_read_start(fr_checkpoint *checkpoint, uint64_t size, fr_error 
     fr_gguf_header header;
     FR_TRY(fr_checkpoint_add_file(checkpoint, checkpoint->path, &file, error));
     file->size = size;
+    checkpoint->is_start = true;
     FR_TRY(fr_gguf_read_settings(file, &checkpoint->arena, &header, error));
     checkpoint->settings = header.settings;
     checkpoint->setting_offsets = header.setting_offsets;

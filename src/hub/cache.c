@@ -110,9 +110,9 @@ static fr_status require_file(snapshot *self, const char *path, fr_error *error)
     return fr_fail(error, FR_ERR_NOT_FOUND, "the cache lacks %s", path);
 }
 
-static fr_status obtain_cached(void *user, const char *path, bool has_settings, fr_error *error)
+static fr_status obtain_cached(void *user, const char *path, bool is_gguf, fr_error *error)
 {
-    (void)has_settings;
+    (void)is_gguf;
     return require_file(user, path, error);
 }
 

@@ -20,8 +20,8 @@ const char *const fr_hub_folder_files[] = {
     "additional_chat_templates/tool_use.jinja",
     "tokenizer.json",
     "tokenizer.model",
-    WEIGHTS,
     INDEX,
+    WEIGHTS,
     NULL,
 };
 
@@ -49,9 +49,9 @@ static bool stays_inside(const char *path)
     }
 }
 
-static fr_status obtain_file(const chooser *self, const char *path, bool has_settings)
+static fr_status obtain_file(const chooser *self, const char *path, bool is_gguf)
 {
-    if (stays_inside(path)) return self->obtain(self->user, path, has_settings, self->error);
+    if (stays_inside(path)) return self->obtain(self->user, path, is_gguf, self->error);
     return fr_fail(self->error, FR_ERR_MALFORMED, "the file name \"%s\" would leave the cache",
                    path);
 }
@@ -143,7 +143,7 @@ static fr_status obtain_gguf(const chooser *self, const char *path, char model[P
         char part[PATH_MAX];
         FR_TRY(fr_hub_format(part, self->error, "%.*s-%05ld-of-%05ld.gguf", (int)(suffix - path),
                              path, number, count));
-        FR_TRY(obtain_file(self, part, number == 1));
+        FR_TRY(obtain_file(self, part, true));
         if (number == 1) FR_TRY(fr_hub_format(model, self->error, "%s/%s", self->snapshot, part));
     }
     return FR_OK;

@@ -6,9 +6,8 @@
 #include "hub/repo.h"
 
 /* Succeeds if the file is in the snapshot when it returns. `path` never leaves the snapshot.
- * `has_settings` marks the GGUF file whose start tells whether the model can run. */
-typedef fr_status (*fr_hub_obtain_fn)(void *user, const char *path, bool has_settings,
-                                      fr_error *error);
+ * `is_gguf` marks a GGUF file, whose start tells whether the model can run. */
+typedef fr_status (*fr_hub_obtain_fn)(void *user, const char *path, bool is_gguf, fr_error *error);
 
 /* Every name that a safetensors model is looked for under, shards aside. NULL ends the list. */
 extern const char *const fr_hub_folder_files[];

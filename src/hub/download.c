@@ -198,8 +198,7 @@ static fr_status wait_for_lock(const fr_hub_job *job, int lock, fr_error *error)
     return FR_OK;
 }
 
-fr_status fr_hub_download(fr_hub_remote *remote, const char *path, bool has_settings,
-                          fr_error *error)
+fr_status fr_hub_download(fr_hub_remote *remote, const char *path, bool is_gguf, fr_error *error)
 {
     const fr_hub_job *job = remote->job;
     const char *commit = remote->listing.commit;
@@ -215,7 +214,7 @@ fr_status fr_hub_download(fr_hub_remote *remote, const char *path, bool has_sett
     if (lock < 0) return fr_hub_fail_write(lock_path, error);
 
     fr_status status = wait_for_lock(job, lock, error);
-    if (status == FR_OK) status = fetch_blob(remote, &file, has_settings && job->check, error);
+    if (status == FR_OK) status = fetch_blob(remote, &file, is_gguf && job->check, error);
     if (status == FR_OK) status = fr_hub_cache_link(job, commit, &file, error);
     close(lock);
     return status;

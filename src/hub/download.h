@@ -4,7 +4,6 @@
 #include "hub/remote.h"
 
 /* Resumes what an earlier run left, and checks the size and the hash before the file gets its name.
- * Waits for any other process that is fetching the same file. With `has_settings`, the job's check
+ * Waits for any other process that is fetching the same file. With `is_gguf`, the job's check
  * sees the file's start, and may end the download. */
-fr_status fr_hub_download(fr_hub_remote *remote, const char *path, bool has_settings,
-                          fr_error *error);
+fr_status fr_hub_download(fr_hub_remote *remote, const char *path, bool is_gguf, fr_error *error);

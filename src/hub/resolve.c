@@ -40,7 +40,7 @@ typedef struct fetcher {
     bool has_begun;
 } fetcher;
 
-static fr_status fetch_file(void *user, const char *path, bool has_settings, fr_error *error)
+static fr_status fetch_file(void *user, const char *path, bool is_gguf, fr_error *error)
 {
     fetcher *self = user;
     fr_hub_remote *remote = &self->remote;
@@ -49,7 +49,7 @@ static fr_status fetch_file(void *user, const char *path, bool has_settings, fr_
         FR_TRY(fr_hub_cache_save_listing(remote->job, &remote->listing, error));
     }
     self->has_begun = true;
-    return fr_hub_download(remote, path, has_settings, error);
+    return fr_hub_download(remote, path, is_gguf, error);
 }
 
 static fr_status fetch_model(fr_hub_job *job, char model[PATH_MAX], fr_error *error)

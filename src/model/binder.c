@@ -139,7 +139,7 @@ float fr_bind_number(fr_binder *binder, fr_place place)
 {
     fr_settings *s = binder->settings;
     const fr_tensor *tensor = bind_floats(binder, place, 1);
-    if (!tensor) return 1;
+    if (!tensor || s->checkpoint->is_start) return 1;
     uint64_t stored = 0; /* no type takes more */
     float number = 1;
     s->status = fr_file_read(tensor->file, tensor->offset, &stored, tensor->bytes, s->error);
@@ -251,6 +251,15 @@ static bool is_spare(const fr_binder *binder, const char *name)
            layer - binder->shape->layers < binder->shape->spare_layers;
 }
 
+void fr_refuse_matrix_scale(fr_settings *s, const char *name)
+{
+    if (!fr_is_gguf(s) || !has_suffix(name, ".scale")) return;
+    fr_settings_fail(s, FR_ERR_UNSUPPORTED,
+                     "tensor %s scales a whole matrix, as in NVFP4 and FP8 files, which is not "
+                     "supported; use a file of another type, such as Q4_K_M or Q8_0",
+                     name);
+}
+
 void fr_bind_finish(fr_binder *binder)
 {
     fr_settings *s = binder->settings;
@@ -260,12 +269,7 @@ void fr_bind_finish(fr_binder *binder)
         if (binding->type || binding->spare) continue;
         binding->spare = is_spare(binder, name);
         if (binding->spare) continue;
-        if (fr_is_gguf(s) && has_suffix(name, ".scale")) {
-            fr_settings_fail(s, FR_ERR_UNSUPPORTED,
-                             "tensor %s scales a whole matrix, as in NVFP4 and FP8 files, which is "
-                             "not supported; use a file of another type, such as Q4_K_M or Q8_0",
-                             name);
-        }
+        fr_refuse_matrix_scale(s, name);
         fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s has no place in a %s model of %zu layers",
                          name, s->architecture, binder->shape->layers);
     }

@@ -64,5 +64,8 @@ const void *fr_bind_made(fr_binder *binder, const void *made);
 /* Whether the embedding is also the output layer. */
 bool fr_output_is_tied(const fr_settings *settings);
 
+/* Fails if a tensor that has no place is the scale of a GGUF file's matrix. */
+void fr_refuse_matrix_scale(fr_settings *settings, const char *name);
+
 /* A tensor left over means a feature that would be silently missing, so it is a failure. */
 void fr_bind_finish(fr_binder *binder);

@@ -4,39 +4,28 @@
 #include <string.h>
 
 #include "base/alloc.h"
-
-#define QWEN "\"use_sliding_window\": false, \"max_window_layers\": 28"
-#define QWEN35 "\"head_dim\": 256, \"partial_rotary_factor\": 0.25"
-#define GEMMA \
-    "\"num_attention_heads\": 8, \"num_key_value_heads\": 4, \"head_dim\": 256, " \
-    "\"query_pre_attn_scalar\": 256, \"hidden_activation\": \"gelu_pytorch_tanh\""
+#include "model/defaults.h"
 
 /* clang-format off */
 static const fr_family FAMILIES[] = {
     {"llama", {"llama", "mistral", "ministral", "mixtral"}, fr_describe_llama,
      .gguf_pairs_adjacent = true, .writable = true},
     {"mistral3", {"ministral3"}, fr_describe_ministral3, .gguf_pairs_adjacent = true},
-    {"smollm3", {"smollm3"}, fr_describe_smollm3, .gguf_pairs_adjacent = true, .writable = true,
-     .defaults = "{\"rope_theta\": 2e6, \"use_sliding_window\": false}"},
-    {"phi3", {"phi3"}, fr_describe_phi3, .writable = true, .defaults = "{\"rms_norm_eps\": 1e-5}"},
+    {"smollm3", {"smollm3"}, fr_describe_smollm3, .gguf_pairs_adjacent = true, .writable = true},
+    {"phi3", {"phi3"}, fr_describe_phi3, .writable = true},
     {"granite", {"granite"}, fr_describe_granite, .gguf_pairs_adjacent = true, .writable = true},
     {"granitemoe", {"granitemoe"}, fr_describe_granite_moe, .gguf_pairs_adjacent = true},
-    {"qwen2", {"qwen2"}, fr_describe_qwen2, .writable = true, .defaults = "{" QWEN "}"},
-    {"qwen3", {"qwen3"}, fr_describe_qwen3, .writable = true,
-     .defaults = "{" QWEN ", \"head_dim\": 128}"},
-    {"qwen3moe", {"qwen3_moe"}, fr_describe_qwen3_moe, .writable = true, .defaults = "{" QWEN "}"},
-    {"qwen35", {"qwen3_5_text"}, fr_describe_qwen35, .defaults = "{" QWEN35 "}"},
-    {"qwen35moe", {"qwen3_5_moe_text"}, fr_describe_qwen35_moe, .defaults = "{" QWEN35 "}"},
-    {"gemma2", {"gemma2"}, fr_describe_gemma2, .defaults = "{" GEMMA "}"},
-    {"gemma3", {"gemma3_text"}, fr_describe_gemma3, .writable = true,
-     .defaults = "{" GEMMA ", \"rope_theta\": 1e6, \"max_position_embeddings\": 131072}"},
-    {"gemma4", {"gemma4_text", "gemma4_unified_text"}, fr_describe_gemma4,
-     .defaults = "{" GEMMA "}"},
-    {"glm4moe", {"glm4_moe"}, fr_describe_glm4_moe, .writable = true,
-     .defaults = "{\"partial_rotary_factor\": 0.5}"},
+    {"qwen2", {"qwen2"}, fr_describe_qwen2, .writable = true},
+    {"qwen3", {"qwen3"}, fr_describe_qwen3, .writable = true},
+    {"qwen3moe", {"qwen3_moe"}, fr_describe_qwen3_moe, .writable = true},
+    {"qwen35", {"qwen3_5_text"}, .describe = fr_describe_qwen35},
+    {"qwen35moe", {"qwen3_5_moe_text"}, .describe = fr_describe_qwen35_moe},
+    {"gemma2", {"gemma2"}, .describe = fr_describe_gemma2},
+    {"gemma3", {"gemma3_text"}, fr_describe_gemma3, .writable = true},
+    {"gemma4", {"gemma4_text", "gemma4_unified_text"}, .describe = fr_describe_gemma4},
+    {"glm4moe", {"glm4_moe"}, fr_describe_glm4_moe, .writable = true},
     {"deepseek2", {"deepseek_v2", "deepseek_v3", "glm4_moe_lite"}, .describe = fr_describe_deepseek},
-    {"gpt-oss", {"gpt_oss"}, fr_describe_gpt_oss,
-     .defaults = "{\"rope_theta\": 1.5e5, \"head_dim\": 64}"},
+    {"gpt-oss", {"gpt_oss"}, .describe = fr_describe_gpt_oss},
 };
 /* clang-format on */
 
@@ -45,14 +34,6 @@ static const char *name_of(const fr_family *family, bool gguf, size_t index)
 {
     if (gguf) return index == 0 ? family->architecture : NULL;
     return index < FR_COUNT_OF(family->model_types) ? family->model_types[index] : NULL;
-}
-
-static void adopt(fr_settings *settings, const fr_family *family, fr_arena *arena)
-{
-    settings->architecture = family->architecture;
-    if (settings->status != FR_OK || fr_is_gguf(settings) || !family->defaults) return;
-    settings->status = fr_json_parse(arena, family->defaults, strlen(family->defaults),
-                                     &settings->scopes[FR_SCOPE_DEFAULTS], settings->error);
 }
 
 const fr_family *fr_family_find(fr_settings *settings, fr_arena *arena)
@@ -76,7 +57,8 @@ const fr_family *fr_family_find(fr_settings *settings, fr_arena *arena)
         }
     }
     if (found) {
-        adopt(settings, found, arena);
+        settings->architecture = found->architecture;
+        fr_adopt_defaults(settings, wanted, arena);
     } else {
         fr_settings_fail(settings, FR_ERR_UNSUPPORTED,
                          "unsupported architecture '%s'; this release runs %s", wanted,

@@ -8,7 +8,6 @@ typedef struct fr_family {
     const char *model_types[4]; /* config.json's model_type */
     /* Changes what fr_shape_read gave. A failure sticks in the settings. */
     void (*describe)(fr_settings *settings, fr_shape *shape);
-    const char *defaults;     /* JSON: what config.json may leave out, beyond Llama's; or NULL */
     bool gguf_pairs_adjacent; /* the converter reorders each head's query and key rows */
     bool writable;            /* fr_quantize can make a GGUF file of its folder */
 } fr_family;

@@ -61,8 +61,7 @@ fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t emb
     return settings->status;
 }
 
-/* A head may leave settings unread, since its guesses cannot change an answer. */
-static fr_status read_whole_shape(fr_model *model, fr_settings *settings, size_t embedded)
+fr_status fr_model_read_whole_shape(fr_model *model, fr_settings *settings, size_t embedded)
 {
     fr_settings_log log = {0};
     settings->log = &log;
@@ -97,7 +96,7 @@ static void split_layers(fr_model *model, int32_t gpu_layers, fr_settings *setti
     }
 }
 
-static fr_status read_structure(fr_model *model, const fr_model_options *options, fr_error *error)
+fr_status fr_model_read_structure(fr_model *model, const fr_model_options *options, fr_error *error)
 {
     const fr_checkpoint *checkpoint = model->checkpoint;
     fr_settings settings = fr_settings_of(checkpoint, error);
@@ -115,7 +114,7 @@ static fr_status read_structure(fr_model *model, const fr_model_options *options
                          "model (-md)");
     }
     const fr_tensor *embedding = fr_find(&settings, fr_at(FR_ROLE_EMBEDDING, 0));
-    FR_TRY(read_whole_shape(model, &settings, embedding ? embedding->shape[1] : 1));
+    FR_TRY(fr_model_read_whole_shape(model, &settings, embedding ? embedding->shape[1] : 1));
     split_layers(model, options->gpu_layers, &settings);
     FR_TRY(settings.status);
 
@@ -127,7 +126,7 @@ static fr_status read_structure(fr_model *model, const fr_model_options *options
     return settings.status;
 }
 
-static fr_status read_tokenizer(fr_model *model, fr_error *error)
+fr_status fr_model_read_tokenizer(fr_model *model, fr_error *error)
 {
     FR_TRY(fr_tokenizer_load(model->checkpoint, &model->tokenizer, error));
     const size_t size = fr_tokenizer_size(model->tokenizer);
@@ -243,8 +242,8 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
 
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
     FR_TRY(open_device(model, options, error));
-    FR_TRY(read_structure(model, options, error));
-    FR_TRY(read_tokenizer(model, error));
+    FR_TRY(fr_model_read_structure(model, options, error));
+    FR_TRY(fr_model_read_tokenizer(model, error));
     FR_TRY(fr_generation_read(model, error));
     FR_TRY(fr_budget_plan(model, options, error));
     fr_model_describe(model);
@@ -269,65 +268,6 @@ fr_status fr_model_open(const char *path, const fr_model_options *options, fr_mo
     }
     *model = opened;
     return FR_OK;
-}
-
-static fr_status check_folder(fr_model *model, const char *path, fr_error *error)
-{
-    FR_TRY(fr_checkpoint_open_settings(path, &model->checkpoint, error));
-    fr_settings settings = fr_settings_of(model->checkpoint, error);
-    /* Only its tensors tell a first-version EAGLE head, but no model has just one layer. */
-    const fr_json *layers = fr_setting(&settings, (fr_key){NULL, "num_hidden_layers"});
-    if (fr_has_eagle(model->checkpoint) || fr_json_number(layers, 0) == 1) {
-        fr_read_eagle_shape(model, &settings, 1);
-        return settings.status;
-    }
-    FR_TRY(read_whole_shape(model, &settings, FR_MAX_VOCABULARY));
-
-    char *tokenizer = fr_path_join(path, "tokenizer.json");
-    if (!tokenizer) return fr_fail_memory(error);
-    fr_path_info found;
-    const fr_status status = fr_path_look(tokenizer, &found, error);
-    fr_free(tokenizer);
-    FR_TRY(status);
-    if (found.exists) FR_TRY(read_tokenizer(model, error));
-    return fr_generation_read(model, error);
-}
-
-fr_status fr_model_check_folder(const char *path, fr_error *error)
-{
-    fr_model *model = fr_alloc_zeroed(1, sizeof *model);
-    if (!model) return fr_fail_memory(error);
-    const fr_status status = check_folder(model, path, error);
-    fr_model_close(model);
-    return status;
-}
-
-static fr_status check_start(fr_model *model, const char *path, uint64_t size, fr_error *error)
-{
-    FR_TRY(fr_checkpoint_open_start(path, size, &model->checkpoint, error));
-    const fr_json *keys = model->checkpoint->settings;
-    const char *type = fr_json_string(fr_json_get(keys, "general.type"), "model");
-    if (strcmp(type, "adapter") == 0 || fr_head_kind_of(model->checkpoint)) return FR_OK;
-    if (fr_json_number(fr_json_get(keys, "split.count"), 0) > 1) {
-        /* The shape depends on tensors that other parts list. */
-        fr_settings settings = fr_settings_of(model->checkpoint, error);
-        fr_refuse_ollama_dialect(&settings);
-        fr_family_find(&settings, &model->arena);
-        FR_TRY(settings.status);
-        return fr_tokenizer_load(model->checkpoint, &model->tokenizer, error);
-    }
-    FR_TRY(fr_weights_create(NULL, &model->weights, error));
-    FR_TRY(read_structure(model, &DEFAULTS, error));
-    return read_tokenizer(model, error);
-}
-
-fr_status fr_model_check_start(const char *path, uint64_t size, fr_error *error)
-{
-    fr_model *model = fr_alloc_zeroed(1, sizeof *model);
-    if (!model) return fr_fail_memory(error);
-    const fr_status status = check_start(model, path, size, error);
-    fr_model_close(model);
-    return status;
 }
 
 void fr_model_close(fr_model *model)

@@ -29,13 +29,6 @@ struct fr_model {
     char weight_types[256];
 };
 
-/* Says from a folder's config.json, and its tokenizer if it has one, whether the model or head can
- * run, so that its weights need not be there yet. It fails as opening the folder would. */
-fr_status fr_model_check_folder(const char *path, fr_error *error);
-
-/* The same from the header of a GGUF file that will have `size` bytes, or of its first part. */
-fr_status fr_model_check_start(const char *path, uint64_t size, fr_error *error);
-
 /* Refuses a text of so many tokens if the model's RoPE does not reach that far. */
 fr_status fr_model_check_text(const fr_model *model, size_t count, fr_error *error);
 
@@ -44,3 +37,10 @@ fr_status fr_model_check_text(const fr_model *model, size_t count, fr_error *err
 fr_status fr_model_read_shape(fr_model *model, fr_settings *settings, size_t embedded);
 void fr_model_describe(fr_model *model);
 fr_status fr_model_load(fr_model *model, const fr_model_options *options, fr_error *error);
+
+/* Those that check.h shares. The first also refuses settings that nothing read, which a head may
+ * leave, since its guesses cannot change an answer. The second goes on to bind the tensors. */
+fr_status fr_model_read_whole_shape(fr_model *model, fr_settings *settings, size_t embedded);
+fr_status fr_model_read_structure(fr_model *model, const fr_model_options *options,
+                                  fr_error *error);
+fr_status fr_model_read_tokenizer(fr_model *model, fr_error *error);

@@ -112,7 +112,7 @@ static void divide_by_tensor(fr_settings *s, const fr_tensor *tensor, fr_rope_ta
         fr_settings_fail(s, FR_ERR_MALFORMED, "tensor %s should hold %zu f32 values", tensor->name,
                          table->rope.pairs);
     }
-    if (s->status != FR_OK) return;
+    if (s->status != FR_OK || s->checkpoint->is_start) return;
     s->status = fr_file_read(tensor->file, tensor->offset, table->scaling.divisors, tensor->bytes,
                              s->error);
     divide(table);

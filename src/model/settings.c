@@ -4,9 +4,21 @@
 #include <float.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/c_locale.h"
+
+void fr_settings_find_rope(fr_settings *s)
+{
+    const fr_json *scaling = fr_setting(s, (fr_key){NULL, "rope_scaling"});
+    const fr_json *rope = fr_setting(s, (fr_key){NULL, "rope_parameters"});
+    const fr_json *without_window = fr_json_get(rope, "full_attention");
+    s->scopes[FR_SCOPE_ROPE_SCALING] = scaling;
+    /* Stated scaling replaces the default group, and takes nothing from it. */
+    if (scaling && rope == fr_json_get(s->scopes[FR_SCOPE_DEFAULTS], "rope_parameters")) return;
+    s->scopes[FR_SCOPE_ROPE] = without_window ? without_window : rope;
+}
 
 fr_settings fr_settings_of(const fr_checkpoint *checkpoint, fr_error *error)
 {
@@ -16,15 +28,17 @@ fr_settings fr_settings_of(const fr_checkpoint *checkpoint, fr_error *error)
     s.scopes[FR_SCOPE_TEXT] = fr_json_get(checkpoint->settings, "text_config");
     if (!s.scopes[FR_SCOPE_TEXT]) /* a head's, in the speculators layout */
         s.scopes[FR_SCOPE_TEXT] = fr_json_get(checkpoint->settings, "transformer_layer_config");
-    s.scopes[FR_SCOPE_ROPE_SCALING] = fr_setting(&s, (fr_key){NULL, "rope_scaling"});
-    const fr_json *rope = fr_setting(&s, (fr_key){NULL, "rope_parameters"});
-    const fr_json *without_window = fr_json_get(rope, "full_attention");
-    s.scopes[FR_SCOPE_ROPE] = without_window ? without_window : rope;
+    fr_settings_find_rope(&s);
     for (size_t i = 0; i < FR_COUNT_OF(ROOTS); i++) {
         s.root = ROOTS[i];
         if (fr_find(&s, fr_at(FR_ROLE_EMBEDDING, 0))) break;
     }
     return s;
+}
+
+const fr_json *fr_own_settings(const fr_settings *settings)
+{
+    return settings->scopes[settings->scopes[FR_SCOPE_TEXT] ? FR_SCOPE_TEXT : FR_SCOPE_OUTER];
 }
 
 fr_key_text fr_key_name(const fr_settings *settings, fr_key key)
@@ -144,9 +158,21 @@ size_t fr_setting_of_layer(fr_settings *settings, fr_key key, size_t layer, size
     return whole_number(settings, key, value, 1, most, fallback);
 }
 
+/* For what can be switched off: a null then does so, where an absent key takes the default. */
+static const fr_json *unless_null(const fr_settings *settings, fr_key key)
+{
+    const fr_json *value = fr_setting(settings, key);
+    if (value != fr_json_get(settings->scopes[FR_SCOPE_DEFAULTS], key.config)) return value;
+    const fr_json *own = fr_own_settings(settings);
+    for (size_t i = 0; value && fr_json_is(own, FR_JSON_OBJECT) && i < own->count; i++) {
+        if (strcmp(own->members[i].key, key.config) == 0) return NULL;
+    }
+    return value;
+}
+
 size_t fr_setting_or_zero(fr_settings *settings, fr_key key, size_t most)
 {
-    return whole_number(settings, key, fr_setting(settings, key), 0, most, 0);
+    return whole_number(settings, key, unless_null(settings, key), 0, most, 0);
 }
 
 double fr_setting_number(fr_settings *settings, fr_key key, double fallback)
@@ -163,7 +189,7 @@ double fr_setting_number(fr_settings *settings, fr_key key, double fallback)
 
 double fr_setting_amount(fr_settings *settings, fr_key key)
 {
-    const fr_json *value = fr_setting(settings, key);
+    const fr_json *value = unless_null(settings, key);
     return !value || fr_json_number(value, 1) == 0 ? 0 : fr_setting_number(settings, key, 0);
 }
 

@@ -50,6 +50,12 @@ typedef struct fr_key_text {
     char text[128];
 } fr_key_text;
 
+/* The language model's own, without those of the towers around it. */
+const fr_json *fr_own_settings(const fr_settings *settings);
+
+/* Sets RoPE's scopes from the others. */
+void fr_settings_find_rope(fr_settings *settings);
+
 fr_key_text fr_key_name(const fr_settings *settings, fr_key key);
 
 /* NULL when absent. A setting that is looked up counts as obeyed: see unread.h. */

@@ -23,6 +23,15 @@ static void refuse_what_we_lack(fr_settings *s)
                          "use the original weights or a GGUF file",
                          *method ? method : "so");
     }
+    if (fr_setting(s, (fr_key){NULL, "dflash_config"}))
+        fr_settings_fail(s, FR_ERR_UNSUPPORTED, "DFlash and DSpark drafters are not supported");
+    const fr_json *classes = fr_json_get(s->scopes[FR_SCOPE_OUTER], "architectures");
+    const bool named = fr_json_is(classes, FR_JSON_ARRAY) && classes->count;
+    const char *class = fr_json_string(named ? classes->items : NULL, "");
+    if (strstr(class, "Classification") || strstr(class, "ForQuestionAnswering")) {
+        fr_settings_fail(s, FR_ERR_UNSUPPORTED, "it is a %.100s, so it cannot generate text",
+                         class);
+    }
     const fr_json *both_ways = fr_setting(s, (fr_key){NULL, "use_bidirectional_attention"});
     if (!fr_setting_flag(s, (fr_key){"attention.causal", "is_causal"}, true) ||
         fr_json_bool(both_ways, false) || strcmp(fr_json_string(both_ways, ""), "all") == 0) {

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "model/shape.h"
 
 /* Lists are of words between spaces. One that ends in '*' is a prefix. */
 
@@ -16,6 +17,7 @@ static const char GGUF_HARMLESS[] =
     "expert_shared_count expert_group_count expert_group_used_count expert_gating_func "
     "expert_weights_norm expert_weights_scale leading_dense_block_count tensor_data_layout "
     "attention.layer_norm_epsilon attention.temperature_length "
+    "ssm.conv_kernel ssm.state_size ssm.group_count ssm.inner_size ssm.time_step_rank "
     /* Each is read under the kind of scaling that it belongs to. */
     "rope.scaling.factor rope.scaling.original_context_length rope.scaling.finetuned "
     "rope.scaling.yarn_beta_fast rope.scaling.yarn_beta_slow rope.scaling.yarn_truncate "
@@ -142,6 +144,10 @@ static bool matters_in_gguf(const fr_settings *s, const fr_json_member *member)
     if (lists("prism.*", member->key)) return true; /* its matrices expect rotated inputs */
     if (strncmp(member->key, s->architecture, size) != 0 || member->key[size] != '.') return false;
     const char *name = member->key + size + 1;
+    /* Early converters wrote this one into every such file, and it meant nothing. */
+    if (strcmp(name, "use_parallel_residual") == 0 &&
+        (lists("qwen2", s->architecture) || fr_layer_has_router(s, 0)))
+        return false;
     if (lists(GGUF_IDLE_AT_ONE, name) && is_all(&member->value, 1)) return false;
     return !lists(GGUF_HARMLESS, name) && !is_off(&member->value);
 }
@@ -193,15 +199,16 @@ static void check_layer_exceptions(fr_settings *s)
 void fr_refuse_unread(fr_settings *s)
 {
     static const char *const GROUPS[] = {"rope_scaling", "rope_parameters"};
-    /* Around a language model's own settings lie those of its towers. */
-    const fr_json *own = s->scopes[s->scopes[FR_SCOPE_TEXT] ? FR_SCOPE_TEXT : FR_SCOPE_OUTER];
+    const fr_json *own = fr_own_settings(s);
     for (size_t i = 0; own->kind == FR_JSON_OBJECT && i < own->count; i++) {
         const fr_json_member *member = &own->members[i];
         if (!is_unread(s, member)) continue;
         if (fr_is_gguf(s) ? matters_in_gguf(s, member) : matters_in_config(member))
             refuse(s, "", member->key);
     }
+    fr_settings stated = *s;
+    stated.scopes[FR_SCOPE_DEFAULTS] = NULL;
     for (size_t i = 0; i < FR_COUNT_OF(GROUPS); i++)
-        check_rope_group(s, GROUPS[i], fr_setting(s, (fr_key){NULL, GROUPS[i]}));
+        check_rope_group(s, GROUPS[i], fr_setting(&stated, (fr_key){NULL, GROUPS[i]}));
     check_layer_exceptions(s);
 }

@@ -268,6 +268,17 @@ def test_a_folder_is_refused_before_its_weights(user, hub, scripted_model, name,
     assert contents(user.gets()) == whole
 
 
+@pytest.mark.parametrize("ending", ["weight_scale", "scales", "qweight"])
+def test_a_quantised_folder_is_known_by_its_index(user, hub, scripted_model, ending):
+    """NVIDIA's NVFP4 and FP8 folders have no quantization_config."""
+    name = f"model.layers.1.mlp.up_proj.{ending}"
+    index = {"weight_map": dict.fromkeys(["lm_head.weight", name], next(iter(SHARDS)))}
+    hub.files = contents(scripted_model) | SHARDS | {INDEX: json.dumps(index).encode()}
+    del hub.files[WEIGHTS]
+    user.fails(UNSUPPORTED, name)
+    assert not downloads(hub)
+
+
 @pytest.fixture(scope="module")
 def gguf(forerun, scripted_model, tmp_path_factory):
     path = tmp_path_factory.mktemp("hub") / "m.gguf"
@@ -294,6 +305,12 @@ def test_a_gguf_file_is_refused_by_its_header(user, hub, gguf, spoil, words):
 
     hub.commit, hub.files = "b" * 40, {name: gguf + weights}
     assert user.gets(REPO, "refresh").read_bytes() == hub.files[name]
+
+
+def test_a_later_part_is_refused_by_its_header(user, hub, gguf):
+    hub.files = named(PARTS) | {PARTS[1]: with_private_type(gguf)}
+    user.fails(UNSUPPORTED, "type 139")
+    assert downloads(hub) == PARTS[:2]
 
 
 def test_a_split_model_is_refused_by_its_first_part(user, hub, tmp_path):

@@ -69,6 +69,7 @@ def test_perplexity_and_the_server_name_the_option(build, forerun, path, tmp_pat
     with serving(build, path, "-c", 4 * ORIGINAL) as server:
         reply = server.post("/completion", {"prompt": LONG}, status=400)
     assert "--longrope long" in reply["error"]["message"]
+    assert f"share a context of {4 * ORIGINAL}" in "".join(server.log)
 
 
 def test_a_wrong_value(forerun, path):

@@ -54,7 +54,7 @@ def file_with(converted, tmp_path):
     def edit(name, keys, tensors=None):
         file = Gguf(converted(name))
         for key, value in keys.items():
-            whole = key.startswith(("general.", "tokenizer.", "prism."))
+            whole = key.startswith(("general.", "tokenizer.", "prism.", "split."))
             key = key if whole else f"{file.keys['general.architecture']}.{key}"
             file.kinds[key] = [gguf.GGUFValueType.UINT32] if type(value) is int else None
             file.keys[key] = value
@@ -123,6 +123,8 @@ GOOGLES_GEMMA["tokenizer.ggml.add_padding_token"] = False
         ("llama", {"pooling_type": 3, "general.something": 1, "tokenizer.something": 1}),
         ("qwen2", {"rope.scaling.yarn_ext_factor": 1.0, "rope.dimension_sections": [4, 2, 2, 0]}),
         ("qwen2", {"rope.scaling.yarn_attn_factor": 0.878}),
+        ("qwen2", {"use_parallel_residual": True}),
+        ("mixtral", {"use_parallel_residual": True}),
         ("gemma3", GOOGLES_GEMMA),
         ("gpt-oss", {"rope.freq_base_swa": 500.0}),
     ],
@@ -153,6 +155,24 @@ def test_a_harmless_key_changes_nothing(forerun, converted, file_with, name, key
 def test_ollamas_own_files_are_refused_as_such(forerun, file_with, name, keys, tensors, sign):
     message = forerun.refusal("info", "-m", file_with(name, keys, tensors))
     assert "Ollama's own" in message and sign in message and "llama.cpp's converter" in message
+
+
+def test_granite_4_without_mamba_layers(forerun, llama_cpp_convert, tmp_path):
+    """The converter calls it granite, and still writes the sizes of layers that it lacks."""
+    own = {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "mamba_n_heads": 4}
+    own |= {"num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": 96}
+    config = support.small_config(
+        transformers.GraniteMoeHybridConfig,
+        vocab_size=families.VOCABULARY,
+        **families.GRANITE | own,
+    )
+    model = transformers.GraniteMoeHybridForCausalLM(config).eval().requires_grad_(False)
+    families.randomise(model, 0)
+    edit_json(families.save(model, tmp_path) / "config.json", layer_types=own["layer_types"])
+    llama_cpp_convert(tmp_path)
+    assert "granite.ssm.state_size" in Gguf(tmp_path / "plain.gguf").keys
+    found = forerun.logits(tmp_path / "plain.gguf", TOKENS)
+    assert relative_error(found, support.reference_logits(model, TOKENS)) < F16_ROUNDING
 
 
 def test_scaled_matrices_are_refused_as_such(forerun, file_with):
@@ -209,12 +229,53 @@ def test_llama_cpp_agrees(forerun, llama_cpp, file_with, tmp_path, name, keys):
     assert np.median(np.abs(found - expected).max(axis=1)) < 0.05
 
 
+# ---- Before the weights arrive ----
+
+
+@pytest.fixture
+def check_start(build, tmp_path):
+    def check(path):
+        """Spoils all that follows the file's header."""
+        size, start = path.stat().st_size, tmp_path / "start.gguf"
+        header = path.read_bytes()[: gguf.GGUFReader(path).data_offset]
+        start.write_bytes(header.ljust(size, b"\xff"))
+        command = [build / "tests" / "check_folder", f"--size={size}", start]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    return check
+
+
+FIRST_PART = {"split.count": 2, "split.no": 0}
+
+
+@pytest.mark.parametrize("name", ["llama", "phi4-mini", "gemma4-moe", "deepseek-v3", "qwen35-moe"])
+def test_a_header_is_enough(converted, file_with, check_start, tmp_path, name):
+    """The first three keep some of their settings in tensors."""
+    assert check_start(converted(name)) == "ok"
+    for split in ({}, FIRST_PART):
+        for keys, tensors, words in (
+            ({"attention.clamp_kqv": 8.0}, {}, "clamp_kqv"),
+            ({"tokenizer.ggml.model": "t5"}, {}, "t5"),
+            ({}, {"blk.0.ffn_up_exps.scale": ONE}, "NVFP4"),
+        ):
+            message = check_start(file_with(name, keys | split, tensors))
+            assert message.startswith("unsupported: ") and words in message
+    extra = check_start(file_with(name, {}, {"blk.0.invented.weight": ONE}))
+    assert extra.startswith("unsupported: ") and "has no place" in extra
+    part = Gguf(file_with(name, FIRST_PART))
+    for count in (len(part.tensors), 3, 0):
+        part.tensors = dict(list(part.tensors.items())[:count])
+        assert check_start(part.write(tmp_path / "part.gguf")) == "ok"
+
+
 # ---- config.json ----
 
 
 @pytest.mark.parametrize(
     ("name", "changes", "key"),
     [
+        ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "cannot generate text"),
+        ("qwen3", {"dflash_config": {"mask_token_id": 7}}, "DFlash"),
         ("llama", {"clip_qkv": 8.0}, None),
         ("llama", {"attn_logit_softcapping": 50.0}, None),
         ("llama", {"embedding_multiplier": 12.0}, None),
@@ -252,7 +313,7 @@ def test_an_unknown_setting_is_refused(forerun, check_folders, folder_with, name
     assert (key or next(iter(changes))) in message
     (folder / "model.safetensors").unlink()
     (early,) = check_folders(folder)
-    assert message.endswith(early)
+    assert message.endswith(early.removeprefix("unsupported: ")) and early.startswith("unsup")
 
 
 def test_gemmas_activation_is_obeyed(forerun, tmp_path):
