@@ -1,13 +1,16 @@
 /* request.c - the server's routes, from a body to the end of its reply, with no socket and no
  * threads. The parts of an input are a path, a body and, if it wants its own, a chat template. */
+#include <event2/buffer.h>
 #include <event2/event.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "models.h"
 #include "server/job.h"
 #include "server/state.h"
 
-enum { CONTEXT = 1024, SLOTS = 2, MAX_TOKENS = 3, MOST_STEPS = 8 };
+enum { CONTEXT = 1024, SLOTS = 2, MAX_TOKENS = 3, CHUNK = 32 };
+enum { MOST_STEPS = CONTEXT / CHUNK + 8 };
 
 static const char TEMPLATE[] = "{# <think> <tool_call> #}{{ tools | tojson if tools }}"
                                "{% for m in messages %}{{ m.content }}{% endfor %}";
@@ -15,6 +18,7 @@ static const char TEMPLATE[] = "{# <think> <tool_call> #}{{ tools | tojson if to
 typedef struct fixture {
     server server;
     slot slots[SLOTS];
+    tenant everyone;
     served_model served;
     size_t steps;
 } fixture;
@@ -24,9 +28,17 @@ static void do_nothing(void *user)
     (void)user;
 }
 
+static void do_workers_chores(server *s)
+{
+    for (queue *q = s->lanes; q < s->lanes + LANES; q++) {
+        for (chore *work; (work = queue_pop(q, 0));) work->run(work);
+    }
+}
+
 static void count_step(void *user)
 {
     fixture *f = user;
+    do_workers_chores(&f->server);
     if (++f->steps == MOST_STEPS) f->server.stopping = true;
 }
 
@@ -48,9 +60,12 @@ static void set_up(fixture *f, const fr_chat *chat)
     *f = (fixture){
         .server = {.options.slots = SLOTS,
                    .served = &f->served,
+                   .memory.size = WANTED_REQUEST_BYTES,
+                   .lanes = {EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE},
                    .to_generate = EMPTY_QUEUE,
                    .outbox = {PTHREAD_MUTEX_INITIALIZER, .wake = idle_event()},
-                   .board = {PTHREAD_MUTEX_INITIALIZER, .slots = f->slots}},
+                   .board = {PTHREAD_MUTEX_INITIALIZER, .tenants = &f->everyone,
+                             .slots = f->slots}},
         .served = {"least", "least.gguf", fuzz_model(), chat, .fixed_seed = true,
                    .context = CONTEXT, .on_ready = do_nothing, .between_steps = count_step,
                    .user = f},
@@ -65,7 +80,7 @@ static void generate(fixture *f)
     fr_engine_options_init(&options, sizeof options);
     options.context = CONTEXT;
     options.sequences = SLOTS;
-    options.chunk = 32;
+    options.chunk = CHUNK;
     options.spec = "none";
     fr_engine *engine;
     REQUIRE(fr_engine_create(fuzz_model(), &options, &engine, NULL) == FR_OK);
@@ -94,13 +109,16 @@ static bool check_reply(server *s, const exchange *e)
     REQUIRE(outbox_take(&s->outbox, &reply) == e && reply.last && !reply.bytes.failed);
     const char *text = fr_buffer_text(&reply.bytes);
     if (reply.status == STATUS_FAILED) fuzz_fail(__FILE__, __LINE__, text); /* blame the body */
+    if (reply.status != STATUS_OK && fuzz_shows_failures) puts(text);
     if (reply.status != STATUS_OK) REQUIRE(!strstr(text, "\"message\":\"\""));
     if (reply.streamed) {
+        for (char *c = reply.bytes.data; c && (c = strchr(c, SEQUENCE_NUMBER));) *c = '0';
         check_events(text);
     } else {
         REQUIRE(fuzz_is_json(text, reply.bytes.size));
     }
     fr_buffer_free(&reply.bytes);
+    fr_buffer_free(&reply.keep_alive);
     return reply.status == STATUS_OK;
 }
 
@@ -108,10 +126,14 @@ static bool serve(const route *r, fuzz_input body, const fr_chat *chat)
 {
     fixture f;
     set_up(&f, chat);
-    exchange e = {.route = r, .body = {fuzz_string(body), body.size}};
-    take_exchange(&f.server, &e);
+    exchange e = {.server = &f.server,
+                  .route = r,
+                  .received = evbuffer_new(),
+                  .quota.pool = &f.server.memory};
+    REQUIRE(e.received && evbuffer_add(e.received, body.data, body.size) == 0);
+    take_exchange(&e.chore);
     if (!e.posted) generate(&f);
-    fr_free(e.body.data);
+    fr_free(f.everyone.lora_scales);
     return check_reply(&f.server, &e);
 }
 
