@@ -129,21 +129,42 @@ static fr_status calls(const composer *c, fr_symbol *symbol, fr_symbol *aside, f
     return status;
 }
 
-/* Whatever commits the model to a call. */
-static fr_expr call_opening(const composer *c)
+/* A call, as far as its arguments. */
+static fr_expr call_head(const composer *c)
 {
     fr_builder *b = c->builder;
     const fr_plan *plan = c->plan;
     const size_t known = plan->tools.count + plan->barred;
-    if (known == 0) return FR_EXPR_NOTHING;
     fr_fillers any = {.name = FR_EXPR_NOTHING};
     for (size_t i = 0; i < known; i++)
         any.name = fr_expr_or(b, any.name, fr_expr_text(b, plan->tools.items[i].name));
     fr_expr head = fr_pattern_expr(b, plan->format->head, &any);
     if (plan->format->unnamed_head)
         head = fr_expr_or(b, head, fr_pattern_expr(b, plan->format->unnamed_head, NULL));
-    const fr_expr opening = fr_expr_concat(b, fr_pattern_expr(b, plan->format->open, NULL), head);
-    return fr_expr_or(b, fr_pattern_expr(b, plan->format->trigger, NULL), opening);
+    return fr_expr_concat(b, fr_pattern_expr(b, plan->format->open, NULL), head);
+}
+
+/* Whatever commits the model to a call. */
+static fr_expr call_opening(const composer *c)
+{
+    if (c->plan->tools.count + c->plan->barred == 0) return FR_EXPR_NOTHING;
+    return fr_expr_or(c->builder, fr_pattern_expr(c->builder, c->plan->format->trigger, NULL),
+                      call_head(c));
+}
+
+/* Text that begins no call. Between two backticks, a call's marker is only spoken of. */
+static fr_expr free_text(const composer *c)
+{
+    fr_builder *b = c->builder;
+    if (c->plan->tools.count + c->plan->barred == 0) return FR_EXPR_ANYTHING;
+    const fr_expr any = FR_EXPR_ANYTHING, tick = fr_expr_text(b, "`");
+    const fr_expr trigger = fr_pattern_expr(b, c->plan->format->trigger, NULL);
+    const fr_expr no_tick_before = fr_expr_not(b, fr_expr_concat(b, any, tick));
+    const fr_expr no_tick_after = fr_expr_not(b, fr_expr_concat(b, tick, any));
+    const fr_expr bare =
+        fr_expr_or(b, fr_expr_concat(b, no_tick_before, fr_expr_concat(b, trigger, any)),
+                   fr_expr_concat(b, any, fr_expr_concat(b, trigger, no_tick_after)));
+    return fr_expr_and(b, fr_expr_not(b, bare), fr_expr_without(b, call_head(c)));
 }
 
 static fr_status constrained_text(const composer *c, fr_composition *composition, fr_symbol *text,
@@ -211,7 +232,7 @@ static fr_status compose(void *user, fr_composition *composition, fr_error *erro
 
     fr_symbol answer = called;
     if (fr_plan_is_free(plan)) {
-        fr_expr text = fr_expr_without(b, call_opening(c));
+        fr_expr text = free_text(c);
         if (plan->start != FR_START_TEXT)
             text =
                 fr_expr_and(b, text, fr_expr_not(b, fr_expr_concat(b, opening, FR_EXPR_ANYTHING)));

@@ -197,6 +197,7 @@ static void enter_reasoning(fr_reply *reply)
     fr_buffer_truncate(&out->held, 0);
     out->skips_blanks = out->owes_break = true;
     out->ends_in_word = out->shown.size > 0;
+    fr_mentions_follow(&reply->mentions, '\n');
     reply->reasoned = true;
     reply->phase = IN_REASONING;
 }
@@ -316,6 +317,28 @@ static fr_outcome take_wrapper(fr_reply *reply, fr_cursor *cursor)
     return FR_MISS;
 }
 
+static bool is_at_marker(const fr_reply *reply, fr_cursor cursor)
+{
+    const fr_call_format *format = reply->plan->format;
+    const char *const markers[] = {any_open(reply), format->reasoning->close, format->text_open,
+                                   format->text_close, format->strays};
+    for (size_t i = 0; i < FR_COUNT_OF(markers); i++)
+        if (markers[i] && fr_pattern_take(&cursor, markers[i], NULL) != FR_MISS) return true;
+    return false;
+}
+
+/* Takes any marker but a call's. */
+static fr_outcome take_text_marker(fr_reply *reply, fr_cursor *cursor)
+{
+    if (!reply->plan->format->reasoning->quotable && is_at_marker(reply, *cursor)) {
+        const fr_outcome quoted = fr_mentions_in_code(&reply->mentions, cursor);
+        if (quoted != FR_MISS) return quoted == FR_HIT ? FR_MISS : FR_WAIT;
+    }
+    fr_outcome marker = take_late_marker(reply, cursor, true);
+    if (marker == FR_MISS) marker = take_wrapper(reply, cursor);
+    return marker == FR_MISS ? take_late_marker(reply, cursor, false) : marker;
+}
+
 static bool holds_trigger(const fr_call_format *format, fr_cursor cursor)
 {
     for (; cursor.at < cursor.end; cursor.at++)
@@ -340,9 +363,7 @@ static bool read_text(fr_reply *reply, fr_cursor *cursor)
     while (cursor->at < cursor->end && reply->phase == IN_TEXT) {
         const fr_outcome called = take_first_call(reply, cursor);
         if (called != FR_MISS) return called == FR_HIT && open_call(reply, cursor->found.tool);
-        fr_outcome marker = take_late_marker(reply, cursor, true);
-        if (marker == FR_MISS) marker = take_wrapper(reply, cursor);
-        if (marker == FR_MISS) marker = take_late_marker(reply, cursor, false);
+        const fr_outcome marker = take_text_marker(reply, cursor);
         if (marker == FR_WAIT) return false;
         if (marker == FR_HIT) continue;
 

@@ -145,6 +145,9 @@ def test_no_marker_of_reasoning_reaches_the_content(build, format, tools):
         (fresh, f"{close}Hi", "", "Hi"),
         (fresh, f"One.\n{open}A{close}\nTwo.", "A", "One.\nTwo."),
         (fresh, f"One.{close} Two.", "", "One. Two."),
+        (fresh, f"One.{open}A{close} Two.", "A", "One. Two."),
+        (fresh, f"好。{open}A{close} Two.", "A", "好。 Two."),
+        (fresh, f"One (so){close} Two.", "", "One (so) Two."),
         (opened, f"{open}A{close}Hi", "A", "Hi"),
         (opened, f"A{close}{open}B{close}Hi", "A\n\nB", "Hi"),
         (opened + close.removesuffix("<|start|>assistant"), f"{open}A{close}Hi", "A", "Hi"),
@@ -161,11 +164,44 @@ def test_no_marker_of_reasoning_reaches_the_content(build, format, tools):
         'Split it:\n```python\ntext.split("x</think>")\n<think>\n```\nDone.',
         "It reasons between <think> and </think>, and then answers.",
         'The tag "</think>" ends it.',
+        "clean = re.sub(r'<think>.*?</think>', '', text)\nprint(clean)",
+        "re.sub(r'^.*?</think>', '', text)",
+        "The </think> tag ends it.",
+        "Models write <think>some thoughts</think> first.",
+        "It starts with <think>\nand goes on.",
+        "Like so:\n<think>\nHm.\n</think>\nDone.",
+        "See.\n~~~\nx\n<think>\n~~~\nDone.",
+        "See.\n\n    <think>\n    Hm.\n\nDone.",
+        '{"text": "Hi.<think>Hm.</think> So."}',
+        "模型使用<think>标签来思考。",
+        "<code><think></code> opens it.",
     ],
 )
 def test_an_answer_may_speak_of_the_markers(build, text):
     [message] = read(build, "hermes", f"<think>A</think>{text}", template=THINKS)
     assert parts(message) == ("A", text, [])
+
+
+@pytest.mark.parametrize("format", MARKERS)
+def test_special_markers_are_text_in_code_that_is_closed(build, format):
+    open, close = (marker.strip() for marker in markers(format))
+    texts = [f"Use `{open}` and `{close}` here.", f"So\n```\n{open}A{close}\n```\nDone."]
+    unclosed = [f"{start}{open}A{close}Hi" for start in ("A ` tick.\n", "A ` tick. ", "```\nx\n")]
+    found = read(build, format, *texts, *unclosed, template=thinker(format))
+    assert [parts(message) for message in found[:2]] == [("", text, []) for text in texts]
+    assert [message["reasoning"] for message in found[2:]] == ["A"] * 3
+
+
+@pytest.mark.parametrize(
+    ("format", "marker"),
+    [("hermes", "<tool_call>"), ("ministral", "[TOOL_CALLS]"), ("gemma-4", "<|tool_call>")],
+)
+def test_the_marker_of_a_call_binds_the_model_unless_it_is_quoted(build, format, marker):
+    text, call = f"Calls begin with `{marker}` here.", written(build, format, CALL)
+    answers = [text, text + call, f"`{call}", f"Say {marker}` so.", f"`{marker} so.", f"`{marker}"]
+    found = read(build, format, *answers, tools=[READ])
+    assert [message["allowed"] for message in found] == [True] * 3 + [False] * 3
+    assert [parts(message) for message in found[:2]] == [("", text, []), ("", text, [CALL])]
 
 
 def test_markers_are_text_in_json_and_to_a_model_that_has_none(build):
