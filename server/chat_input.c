@@ -55,6 +55,10 @@ static fr_status put_part(job *j, fr_buffer *out, const fr_json *item, bool from
         put(out, "%p", item);
         return FR_OK;
     }
+    if (field_is(item, "type", "reasoning") && fr_json_get(item, "text")) {
+        put(out, "{'type':'thinking','thinking':%p}", fr_json_get(item, "text"));
+        return FR_OK;
+    }
     if (field_is(item, "type", "refusal")) {
         FR_TRY(require_field(item, "refusal", FR_JSON_STRING, &text, error));
         put(out, "{'type':'text','text':%p}", text);
@@ -113,6 +117,8 @@ static fr_status put_message(job *j, fr_buffer *out, const fr_json *message, boo
         return fr_fail(error, FR_ERR_MALFORMED, "a message must be an object");
     if (fr_json_get(message, "audio"))
         warn(j, "a message's audio is left out, since the model reads only text");
+    if (items_begin(fr_json_get(message, "images")))
+        warn(j, "a message's images are left out, since the model reads only text");
     put(out, "{");
     for (size_t i = 0; i < message->count; i++) {
         const fr_json_member *m = &message->members[i];
@@ -179,11 +185,37 @@ static void put_choice(fr_buffer *out, const fr_json *wanted)
     }
 }
 
+/* Thinking, as the clients of Qwen, Ollama, OpenRouter and DeepSeek ask for it. The request's own
+ * reasoning_effort and chat_template_kwargs come later, and so win. */
+static void put_thinking(fr_buffer *out, const fr_json *body)
+{
+    const fr_json *reasoning = fr_json_get(body, "reasoning"), *think = fr_json_get(body, "think");
+    const fr_json *thinking = fr_json_get(body, "thinking");
+    const fr_json *kwargs = fr_json_get(body, "chat_template_kwargs");
+    put_member(out, "reasoning_effort",
+               fr_json_is(think, FR_JSON_STRING) ? think : fr_json_get(reasoning, "effort"));
+    put(out, "'chat_template_kwargs':{");
+    if (fr_json_get(thinking, "type"))
+        put(out, "'enable_thinking':%i", !field_is(thinking, "type", "disabled"));
+    if (fr_json_is(think, FR_JSON_BOOL)) put_member(out, "enable_thinking", think);
+    put_member(out, "enable_thinking", fr_json_get(reasoning, "enabled"));
+    put_member(out, "enable_thinking", fr_json_get(body, "enable_thinking"));
+    for (size_t i = 0; fr_json_is(kwargs, FR_JSON_OBJECT) && i < kwargs->count; i++) {
+        put_key(out, &kwargs->members[i]);
+        put(out, "%p", &kwargs->members[i].value);
+    }
+    put(out, "}");
+}
+
 static fr_status put_request(job *j, fr_buffer *out, fr_error *error)
 {
     put(out, "{");
+    put_thinking(out, j->body);
     for (size_t i = 0; i < j->body->count; i++) {
         const fr_json_member *m = &j->body->members[i];
+        if (m->value.kind == FR_JSON_NULL ||
+            (is_named(m, "chat_template_kwargs") && m->value.kind == FR_JSON_OBJECT))
+            continue;
         const bool is_array = m->value.kind == FR_JSON_ARRAY;
         put_key(out, m);
         if (is_array && is_named(m, "messages")) {
@@ -210,6 +242,7 @@ static fr_status check_fields(job *j, fr_error *error)
     }
     warn_of_field(j, j->body, "audio");
     warn_of_field(j, j->body, "moderation");
+    warn_of_field(j, j->body, "system");
     warn_of_field(j, j->body, "web_search_options");
     if (!field_is(j->body, "verbosity", "medium")) warn_of_field(j, j->body, "verbosity");
     warn_of_format(j, fr_json_get(fr_json_get(j->body, "response_format"), "json_schema"));

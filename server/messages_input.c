@@ -17,18 +17,42 @@ static const char *type_of(const fr_json *block)
 
 /* ---- Tools ---- */
 
-/* `*added` is NULL for a tool that Anthropic runs or defines, such as web search. */
+/* Tools that the client runs, and whose arguments Anthropic's models know without being told. */
+static const char *definition_of(const fr_json *source)
+{
+    static const char BASH[] =
+        "{\"description\":\"Runs a command in a bash shell that keeps its state, or restarts the "
+        "shell.\",\"input_schema\":{\"type\":\"object\",\"properties\":{"
+        "\"command\":{\"type\":\"string\"},\"restart\":{\"type\":\"boolean\"}}}}";
+    static const char EDITOR[] =
+        "{\"description\":\"Reads and changes files. view shows a folder, a file, or its lines in "
+        "view_range. create writes file_text. str_replace puts new_str in place of old_str, which "
+        "must occur once. insert puts insert_text after line insert_line.\",\"input_schema\":{"
+        "\"type\":\"object\",\"required\":[\"command\",\"path\"],\"properties\":{"
+        "\"command\":{\"type\":\"string\",\"enum\":[\"view\",\"create\",\"str_replace\",\"insert\"]"
+        "},"
+        "\"path\":{\"type\":\"string\"},\"file_text\":{\"type\":\"string\"},"
+        "\"view_range\":{\"type\":\"array\",\"items\":{\"type\":\"integer\"}},"
+        "\"old_str\":{\"type\":\"string\"},\"new_str\":{\"type\":\"string\"},"
+        "\"insert_line\":{\"type\":\"integer\"},\"insert_text\":{\"type\":\"string\"}}}}";
+    if (strncmp(type_of(source), "bash_2", strlen("bash_2")) == 0) return BASH;
+    return is_type(source, "text_editor_20250728") ? EDITOR : NULL;
+}
+
+/* `*added` is NULL for any other tool that Anthropic runs or defines, such as web search. */
 static fr_status read_tool(job *j, const fr_json *source, bool listed, tool **added,
                            fr_error *error)
 {
     *added = NULL;
-    if (fr_json_get(source, "type") && !is_type(source, "custom")) {
+    const char *known = definition_of(source);
+    if (!known && fr_json_get(source, "type") && !is_type(source, "custom")) {
         leave_out_tool(j, source);
         return FR_OK;
     }
     tool wanted = {TOOL_FUNCTION, .source = source, .listed = listed};
     FR_TRY(get_tool_name(source, "name", &wanted.name, error));
-    FR_TRY(get_field(source, "input_schema", FR_JSON_OBJECT, &wanted.input, error));
+    if (known) FR_TRY(fr_json_parse(&j->arena, known, strlen(known), &wanted.source, error));
+    FR_TRY(get_field(wanted.source, "input_schema", FR_JSON_OBJECT, &wanted.input, error));
     return add_tool(j, wanted, added, error);
 }
 
@@ -242,6 +266,7 @@ static fr_status add_block(transcript *t, const char *role, const fr_json *block
     if (strcmp(role, "assistant") != 0)
         return fr_fail(error, FR_ERR_MALFORMED, "only an assistant's message may hold %.100s",
                        type_of(block));
+    t->apart |= calls;
     if (calls) return add_tool_use(t, block, error);
     if (is_type(block, "redacted_thinking")) {
         warn(t->job, "redacted_thinking is left out, since it is not text");
@@ -249,7 +274,7 @@ static fr_status add_block(transcript *t, const char *role, const fr_json *block
     }
     const fr_json *thinking;
     FR_TRY(require_field(block, "thinking", FR_JSON_STRING, &thinking, error));
-    fr_buffer_append(&t->reasoning, thinking->text, thinking->count);
+    add_thought(t, thinking);
     return FR_OK;
 }
 
@@ -276,6 +301,7 @@ static fr_status add_message(transcript *t, const fr_json *message, fr_error *er
     const fr_json *content = fr_json_get(message, "content");
     if (!content && fr_json_get(message, "output_config")) return FR_OK;
     if (!content) return fr_fail(error, FR_ERR_MALFORMED, "content is missing");
+    t->apart = true;
     EACH_ITEM (block, content) FR_TRY(add_block(t, *role, block, error));
     if (items_begin(content)) return FR_OK;
     join_message(t, *role);

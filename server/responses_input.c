@@ -210,6 +210,7 @@ static fr_status add_message(transcript *t, const fr_json *item, fr_error *error
     const fr_json *role;
     FR_TRY(require_field(item, "role", FR_JSON_STRING, &role, error));
     (field_is(item, "role", "assistant") ? join_message : start_message)(t, role->text);
+    t->apart = true;
     return add_content(t, item, "content", error);
 }
 
@@ -221,10 +222,7 @@ static fr_status add_reasoning(transcript *t, const fr_json *item, fr_error *err
         warn(t->job, "the encrypted_content of past reasoning is left out, since it is not text");
     if (!items_begin(content)) content = fr_json_get(item, "summary");
     if (items_begin(content)) join_message(t, "assistant");
-    EACH_ITEM (piece, content) {
-        if (t->reasoning.size) fr_buffer_puts(&t->reasoning, "\n\n");
-        fr_buffer_puts(&t->reasoning, fr_json_string(fr_json_get(piece, "text"), ""));
-    }
+    EACH_ITEM (piece, content) add_thought(t, fr_json_get(piece, "text"));
     return FR_OK;
 }
 

@@ -114,7 +114,7 @@ fr_status read_custom_tool(tool *custom, fr_error *error)
 
 void leave_out_tool(job *j, const fr_json *source)
 {
-    warn(j, "the tool of type '%.100s' is left out, since only the API's own servers provide it",
+    warn(j, "the tool of type '%.100s' is left out, since only the API's own models know it",
          fr_json_string(fr_json_get(source, "type"), ""));
 }
 

@@ -1,5 +1,6 @@
 #include "transcript.h"
 
+#include <ctype.h>
 #include <openssl/evp.h>
 #include <string.h>
 
@@ -71,10 +72,25 @@ static void start_line(transcript *t, const char *text)
     fr_buffer_puts(&t->text, text);
 }
 
+/* Keeps two texts from running into one word. */
+static void add_paragraph(fr_buffer *out, const char *text, size_t size)
+{
+    if (out->size && size && !isspace((uint8_t)out->data[out->size - 1]) &&
+        !isspace((uint8_t)*text))
+        fr_buffer_puts(out, "\n\n");
+    fr_buffer_append(out, text, size);
+}
+
 void add_text(transcript *t, const char *text, size_t size)
 {
     if (strcmp(t->role, "assistant") != 0) start_line(t, "");
-    fr_buffer_append(&t->text, text, size);
+    t->apart ? add_paragraph(&t->text, text, size) : fr_buffer_append(&t->text, text, size);
+    t->apart &= size == 0;
+}
+
+void add_thought(transcript *t, const fr_json *text)
+{
+    if (fr_json_is(text, FR_JSON_STRING)) add_paragraph(&t->reasoning, text->text, text->count);
 }
 
 void add_labelled(transcript *t, const char *label, const fr_json *value)
@@ -85,62 +101,6 @@ void add_labelled(transcript *t, const char *label, const fr_json *value)
 }
 
 /* ---- What a model cannot read ---- */
-
-/* FR_ERR_MALFORMED unless the URL holds a text file. */
-static fr_status decode_text_file(const char *url, fr_text *text)
-{
-    static const char MARK[] = ";base64,";
-    const char *data = strstr(url, MARK);
-    const bool is_text =
-        strncmp(url, "data:text/", strlen("data:text/")) == 0 ||
-        strncmp(url, "data:application/json", strlen("data:application/json")) == 0;
-    if (!data || !is_text) return FR_ERR_MALFORMED;
-    data += strlen(MARK);
-    const size_t size = strlen(data);
-    text->data = fr_alloc_zeroed(size + 1, 1);
-    if (!text->data) return FR_ERR_MEMORY;
-    const int padded = EVP_DecodeBlock((uint8_t *)text->data, (const uint8_t *)data, (int)size);
-    if (padded < 0) return FR_ERR_MALFORMED;
-    text->size = (size_t)padded;
-    for (size_t i = size; text->size && i + 2 > size && data[i - 1] == '='; i--) text->size--;
-    return fr_text_decode(text, NULL);
-}
-
-fr_status write_media(job *j, const fr_json *content, bool is_newest, fr_buffer *note,
-                      fr_error *error)
-{
-    const fr_json *type, *file = fr_json_get(content, "file");
-    FR_TRY(require_field(content, "type", FR_JSON_STRING, &type, error));
-    if (!file) file = content;
-    const char *name = fr_json_string(fr_json_get(file, "filename"), "");
-    fr_text text = {0};
-    const fr_status status =
-        decode_text_file(fr_json_string(fr_json_get(file, "file_data"), ""), &text);
-    if (status == FR_OK) {
-        fr_buffer_printf(note, "<document>\nTitle: %s\n", name);
-        fr_buffer_append(note, text.data, text.size);
-        fr_buffer_puts(note, "\n</document>");
-    }
-    fr_text_free(&text);
-    if (status == FR_OK) return FR_OK;
-    if (status == FR_ERR_MEMORY) return fr_fail_memory(error);
-
-    if (is_newest && !items_begin(fr_json_get(j->body, "tools")))
-        return fr_fail(error, FR_ERR_UNSUPPORTED,
-                       "content of type '%.100s' is not supported: the model reads only text",
-                       type->text);
-    warn(j, "content of type '%.100s' is left out, since the model reads only text", type->text);
-    fr_buffer_printf(note, "[%s%s%s left out: you can read only text]", type->text,
-                     *name ? " " : "", name);
-    return FR_OK;
-}
-
-fr_status add_media(transcript *t, const fr_json *content, fr_error *error)
-{
-    start_line(t, "");
-    return write_media(t->job, content, t->in_last_message && strcmp(t->role, "tool") != 0,
-                       &t->text, error);
-}
 
 static bool is_bookkeeping(const char *key)
 {
@@ -158,7 +118,9 @@ static bool is_opaque(const fr_json *holder, const fr_json_member *m)
     if (!*text) return false;
     return strncmp(m->key, "encrypted_", strlen("encrypted_")) == 0 ||
            (strncmp(text, "data:", strlen("data:")) == 0 && strstr(text, ";base64,")) ||
-           (field_is(holder, "type", "base64") && strcmp(m->key, "data") == 0) ||
+           strcmp(m->key, "blob") == 0 ||
+           (strcmp(m->key, "data") == 0 &&
+            (field_is(holder, "type", "base64") || fr_json_get(holder, "mimeType"))) ||
            (field_is(holder, "type", "image_generation_call") && strcmp(m->key, "result") == 0);
 }
 
@@ -186,6 +148,90 @@ static void put_readable(job *j, fr_buffer *out, const fr_json *value, bool oute
     } else {
         put(out, "%p", value);
     }
+}
+
+/* FR_ERR_MALFORMED unless `data`, base64 with or without a URL's head, holds a text file. Clients
+ * label source code in many ways, so its bytes decide. */
+static fr_status decode_text_file(const char *data, fr_text *text)
+{
+    static const char MARK[] = ";base64,";
+    if (strstr(data, MARK)) data = strstr(data, MARK) + strlen(MARK);
+    const size_t size = strlen(data);
+    if (size == 0) return FR_ERR_MALFORMED;
+    text->data = fr_alloc_zeroed(size + 1, 1);
+    if (!text->data) return FR_ERR_MEMORY;
+    const int padded = EVP_DecodeBlock((uint8_t *)text->data, (const uint8_t *)data, (int)size);
+    if (padded < 0) return FR_ERR_MALFORMED;
+    text->size = (size_t)padded;
+    for (size_t i = size; text->size && i + 2 > size && data[i - 1] == '='; i--) text->size--;
+    FR_TRY(fr_text_decode(text, NULL));
+    const bool is_pdf = strncmp(text->data, "%PDF-", strlen("%PDF-")) == 0;
+    return is_pdf || memchr(text->data, 0, text->size) ? FR_ERR_MALFORMED : FR_OK;
+}
+
+/* Anthropic's documents have their tags already. */
+static fr_status write_text_file(const fr_json *content, const fr_json *file, fr_buffer *out)
+{
+    const bool tagged = field_is(content, "type", "document");
+    const fr_json *data = tagged ? fr_json_get(fr_json_get(content, "source"), "data")
+                                 : fr_json_get(file, "file_data");
+    fr_text text = {0};
+    const fr_status status = decode_text_file(fr_json_string(data, ""), &text);
+    if (status == FR_OK) {
+        if (!tagged)
+            fr_buffer_printf(out, "<document>\nTitle: %s\n",
+                             fr_json_string(fr_json_get(file, "filename"), ""));
+        fr_buffer_append(out, text.data, text.size);
+        if (!tagged) fr_buffer_puts(out, "\n</document>");
+    }
+    fr_text_free(&text);
+    return status;
+}
+
+static bool is_media(const char *type)
+{
+    static const char *const WORDS[] = {"image", "screenshot", "audio",  "video",
+                                        "file",  "document",   "upload", "encrypted"};
+    for (size_t i = 0; i < FR_COUNT_OF(WORDS); i++) {
+        if (strstr(type, WORDS[i])) return true;
+    }
+    return false;
+}
+
+fr_status write_media(job *j, const fr_json *content, bool is_newest, fr_buffer *out,
+                      fr_error *error)
+{
+    const fr_json *type, *file = fr_json_get(content, "file"), *text = fr_json_get(content, "text");
+    FR_TRY(require_field(content, "type", FR_JSON_STRING, &type, error));
+    if (fr_json_is(text, FR_JSON_STRING) && !is_media(type->text)) {
+        fr_buffer_append(out, text->text, text->count);
+        return FR_OK;
+    }
+    if (!file) file = content;
+    const fr_status status = write_text_file(content, file, out);
+    if (status == FR_OK) return FR_OK;
+    if (status == FR_ERR_MEMORY) return fr_fail_memory(error);
+
+    if (is_newest && !items_begin(fr_json_get(j->body, "tools")))
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "content of type '%.100s' is not supported: the model reads only text",
+                       type->text);
+    if (!is_media(type->text)) {
+        put_readable(j, out, content, false);
+        return FR_OK;
+    }
+    const char *name = fr_json_string(fr_json_get(file, "filename"), "");
+    warn(j, "content of type '%.100s' is left out, since the model reads only text", type->text);
+    fr_buffer_printf(out, "[%s%s%s left out: you can read only text]", type->text, *name ? " " : "",
+                     name);
+    return FR_OK;
+}
+
+fr_status add_media(transcript *t, const fr_json *content, fr_error *error)
+{
+    start_line(t, "");
+    return write_media(t->job, content, t->in_last_message && strcmp(t->role, "tool") != 0,
+                       &t->text, error);
 }
 
 void add_record(transcript *t, const char *label, const fr_json *record)

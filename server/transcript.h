@@ -12,6 +12,7 @@ typedef struct transcript {
     fr_buffer text;
     fr_buffer reasoning;
     fr_buffer calls;
+    bool apart; /* the next text does not go on from the last */
     bool in_last_message;
 
     /* Settings that a message may change. Any may be NULL. */
@@ -27,8 +28,10 @@ void start_result(transcript *t, const fr_json *call_id);
 /* Starts a message unless the one being gathered has this role. */
 void join_message(transcript *t, const char *role);
 
-/* Separate texts in one message go on separate lines, but an assistant's are one reply. */
+/* Separate texts in one message go on separate lines, but an assistant's are one reply, unless
+ * they are `apart`. */
 void add_text(transcript *t, const char *text, size_t size);
+void add_thought(transcript *t, const fr_json *text);
 
 /* A line with the label and the value, if that is a string. */
 void add_labelled(transcript *t, const char *label, const fr_json *value);
@@ -69,8 +72,9 @@ fr_status transcribe_responses(const fr_json *body, transcript *t, fr_error *err
 /* chat_input.c: makes a chat completion's messages the job's prompt. */
 fr_status read_chat_completion(job *j, fr_error *error);
 
-/* Appends a text file's text. For any other media, appends a note for the model, and warns: an
- * agent sends its history again in every turn, so a refusal would end its conversation. Only what
- * the caller can still take back is refused: the newest message of a request without tools. */
-fr_status write_media(job *j, const fr_json *content, bool is_newest, fr_buffer *note,
+/* For a part that is not of its API's own text type. Appends its text, or a text file's, or else
+ * its JSON. For media, appends a note for the model, and warns: an agent sends its history again in
+ * every turn, so a refusal would end its conversation. Only what the caller can still take back is
+ * refused: the newest message of a request without tools. */
+fr_status write_media(job *j, const fr_json *content, bool is_newest, fr_buffer *out,
                       fr_error *error);

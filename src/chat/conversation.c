@@ -42,11 +42,11 @@ void fr_conversation_add_reasoning(jinja_vm *vm, jinja_value message, jinja_valu
 
 /* ---- Content ---- */
 
-/* The string in a part such as {"type": "refusal", "refusal": "No."}, or NULL. */
-static const jinja_value *string_of(jinja_vm *vm, jinja_value part, const char *type)
+/* The value in a part such as {"type": "refusal", "refusal": "No."}, or NULL. */
+static const jinja_value *value_of(jinja_vm *vm, jinja_value part, const char *type)
 {
-    const jinja_value *its = fr_chat_field(vm, part, "type"), *text = fr_chat_field(vm, part, type);
-    return its && fr_jinja_is(*its, type) && text && text->kind == KIND_STRING ? text : NULL;
+    const jinja_value *its = fr_chat_field(vm, part, "type");
+    return its && fr_jinja_is(*its, type) ? fr_chat_field(vm, part, type) : NULL;
 }
 
 /* Leaves only parts of text. */
@@ -55,11 +55,11 @@ static void tidy_parts(jinja_vm *vm, jinja_value message, size_t index)
     jinja_value parts = *fr_chat_field(vm, message, "content");
     size_t kept = 0;
     for (size_t i = 0; i < parts.count; i++) {
-        const jinja_value part = parts.items[i], *thinking = string_of(vm, part, "thinking");
-        const jinja_value *text = part.kind == KIND_STRING ? &part : string_of(vm, part, "refusal");
-        if (thinking)
-            fr_conversation_add_reasoning(vm, message, *thinking);
-        else if (text || fr_chat_part_text(vm, part))
+        const jinja_value part = parts.items[i], *thinking = value_of(vm, part, "thinking");
+        const jinja_value *text = part.kind == KIND_STRING ? &part : value_of(vm, part, "refusal");
+        if (thinking) /* in which Mistral's clients nest more parts */
+            fr_conversation_add_reasoning(vm, message, fr_chat_content_text(vm, *thinking));
+        else if ((text && text->kind == KIND_STRING) || fr_chat_part_text(vm, part))
             parts.items[kept++] = text ? fr_content_part(vm, "text", *text) : part;
         else
             fr_jinja_fail(vm,

@@ -189,13 +189,18 @@ jinja_value fr_chat_json(jinja_vm *vm, jinja_value value)
     return fr_jinja_to_json(vm, value, &style);
 }
 
+jinja_value fr_chat_content_text(jinja_vm *vm, jinja_value content)
+{
+    if (content.kind == KIND_STRING) return content;
+    const jinja_value texts = content.kind == KIND_LIST ? part_texts(vm, content) : content;
+    return texts.kind == KIND_LIST ? fr_jinja_join(vm, fr_jinja_string("\n"), texts)
+                                   : fr_chat_json(vm, content);
+}
+
 jinja_value fr_chat_text_of(jinja_vm *vm, jinja_value message)
 {
     const jinja_value *content = fr_chat_field(vm, message, "content");
-    if (!content || content->kind == KIND_STRING) return content ? *content : fr_jinja_string("");
-    const jinja_value texts = content->kind == KIND_LIST ? part_texts(vm, *content) : *content;
-    return texts.kind == KIND_LIST ? fr_jinja_join(vm, fr_jinja_string("\n"), texts)
-                                   : fr_chat_json(vm, *content);
+    return content ? fr_chat_content_text(vm, *content) : fr_jinja_string("");
 }
 
 bool fr_chat_adapt_text_parts(jinja_vm *vm, jinja_value messages, bool only_misread)

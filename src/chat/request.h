@@ -28,6 +28,7 @@ jinja_value fr_chat_json(jinja_vm *vm, jinja_value value);
 
 /* A message's content as one string. What is not text becomes JSON. */
 jinja_value fr_chat_text_of(jinja_vm *vm, jinja_value message);
+jinja_value fr_chat_content_text(jinja_vm *vm, jinja_value content);
 
 static inline bool fr_chat_has_role(jinja_vm *vm, jinja_value message, const char *role)
 {
