@@ -54,7 +54,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
         get_directory_property(options COMPILE_OPTIONS)
         add_custom_command(
             OUTPUT check_kernels_arm64
-            COMMAND ${ARM64_COMPILER} -O2 -static -march=armv8.2-a+dotprod -D_GNU_SOURCE ${options}
+            COMMAND ${ARM64_COMPILER} -O2 -static -march=armv8.2-a+dotprod -D_GNU_SOURCE -DXXH_INLINE_ALL ${options}
                     -I../include -I../src -Ic ${arm64_sources} -lm -pthread
                     -o ${CMAKE_CURRENT_BINARY_DIR}/check_kernels_arm64
             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
