@@ -27,6 +27,7 @@
     X(FOLD_ALL_SYSTEM, fr_fold_all_system) \
     X(SHIELD_MARKERS, fr_shield_markers) \
     X(EMPTY_REASONING, fr_empty_reasoning) \
+    X(INTERRUPTED_INTO_TEXT, fr_interrupted_into_text) \
     X(CALLS_INTO_TEXT, fr_calls_into_text) \
     X(RESULTS_INTO_TEXT, fr_results_into_text) \
     X(DOCUMENTS_INTO_TEXT, fr_documents_into_text) \
@@ -260,7 +261,8 @@ static wishes wishes_after(const attempt *a)
         unsigned set = text->origin.remedies;
         if (text->arrived && text->text.kind == KIND_STRING)
             set |= REASONING_APART | SHIELD_MARKERS;
-        set &= ~a->rewrites;
+        /* Tools in the system message are lost only with it. */
+        set &= ~a->rewrites & ~(a->rewrites & TOOLS_INTO_TEXT ? DESCRIBE_SCHEMAS : 0U);
         /* A text that an earlier wish may already bring back waits its turn. */
         if (set && !is_wished(&w, set)) w.sets[w.count++] = set;
     }

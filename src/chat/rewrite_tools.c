@@ -334,6 +334,40 @@ bool fr_calls_into_text(jinja_vm *vm, fr_rendering *job, const fr_losses *losses
 
 /* ---- Results ---- */
 
+static jinja_value response_text(jinja_vm *vm, jinja_value result)
+{
+    jinja_value text = fr_jinja_string("<tool_response>\n");
+    fr_jinja_put(vm, &text, fr_chat_text_of(vm, result));
+    fr_jinja_puts(vm, &text, "\n</tool_response>");
+    return text;
+}
+
+/* Mistral's templates want an answer between a result and the user's next words, and agents give
+ * none. Only such a round becomes text, so that the prompt before it stays as it was. */
+bool fr_interrupted_into_text(jinja_vm *vm, fr_rendering *job, const fr_losses *losses)
+{
+    (void)losses;
+    const jinja_value old = job->messages;
+    jinja_value messages = fr_jinja_list();
+    bool changed = false;
+    for (size_t i = 0; i < old.count; i++) {
+        fr_jinja_push(vm, &messages, old.items[i]);
+        if (fr_chat_calls_of(vm, old.items[i]).count == 0) continue;
+        size_t end = i + 1;
+        while (end < old.count && fr_chat_is_result(vm, old.items[end])) end++;
+        if (end == old.count || !fr_chat_has_role(vm, old.items[end], "user") ||
+            fr_chat_calls_of(vm, old.items[end]).count)
+            continue;
+        write_into_content(vm, job, old.items[i]);
+        while (++i < end) fr_say(vm, &messages, "user", response_text(vm, old.items[i]));
+        fr_say(vm, &messages, "user", fr_chat_text_of(vm, old.items[end]));
+        changed = true;
+    }
+    job->messages = messages;
+    if (changed) fr_chat_adapt_nulls(vm, messages);
+    return changed;
+}
+
 /* With `only_orphans`, those that follow calls stay as they are. */
 static bool results_into_text(jinja_vm *vm, fr_rendering *job, bool only_orphans)
 {
@@ -351,9 +385,7 @@ static bool results_into_text(jinja_vm *vm, fr_rendering *job, bool only_orphans
             fr_jinja_push(vm, &messages, message);
             continue;
         }
-        jinja_value text = fr_jinja_string("<tool_response>\n");
-        fr_jinja_put(vm, &text, fr_chat_text_of(vm, message));
-        fr_jinja_puts(vm, &text, "\n</tool_response>");
+        jinja_value text = response_text(vm, message);
         const bool more =
             i + 1 < job->messages.count && fr_chat_is_result(vm, job->messages.items[i + 1]);
         if (untrained && !more) fr_jinja_puts(vm, &text, REMINDER);

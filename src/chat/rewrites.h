@@ -36,4 +36,5 @@ void fr_instruct(jinja_vm *vm, fr_rendering *job, jinja_value text);
 
 fr_rewrite fr_complete_tools, fr_describe_schemas, fr_flatten_schemas, fr_tools_into_text,
     fr_empty_tools, fr_complete_calls, fr_shorten_ids, fr_name_ids, fr_separate_calls,
-    fr_keep_text_beside_calls, fr_calls_into_text, fr_orphans_into_text, fr_results_into_text;
+    fr_keep_text_beside_calls, fr_interrupted_into_text, fr_calls_into_text, fr_orphans_into_text,
+    fr_results_into_text;

@@ -317,6 +317,25 @@ def test_a_rewrite_that_is_not_needed_is_taken_back(build):
     assert text == "[user]A\n\nB[end][critic]C[end]" + "[user]Go.[end]" * 2 + "[assistant]"
 
 
+@pytest.mark.parametrize(
+    ("name", "role"),
+    [
+        ("ministral-3-reasoning", "user"),
+        ("ministral-3-reasoning", "system"),
+        ("deepseek-r1-distill-qwen", "developer"),
+    ],
+)
+def test_words_after_a_result_leave_the_earlier_prompt_alone(build, templates, name, role):
+    earlier = [says("system", "Be brief."), *CALLED, result("sunny")]
+    later = [*earlier, calling(("read", '{"path":"b"}')), result("rainy"), says(role, "plum")]
+    first, second = (
+        prepare(build, templates[name], messages=messages, tools=[READ])["text"]
+        for messages in (earlier, later)
+    )
+    assert second.startswith(first[: first.index("sunny")])
+    assert second.index("rainy") < second.index("plum")
+
+
 def test_more_texts_than_marks(build):
     parts = [{"type": "text", "text": "a"}] * 70_000
     template = "{% set c = messages[0].content %}{{ c if c is string else c[0].text }}"
