@@ -8,9 +8,10 @@
 typedef struct fr_argument_reader {
     const fr_call_format *format;
     const fr_tool *tool;
-    const fr_grammar *grammar; /* of the answer */
-    fr_buffer json;            /* only grows; `failed` tells of any lack of memory */
-    fr_buffer brackets;        /* those that are open, in JSON or with bare keys */
+    const fr_grammar
+        *grammar;       /* of the answer; NULL leaves the types of tagged values to a guess */
+    fr_buffer json;     /* only grows; `failed` tells of any lack of memory */
+    fr_buffer brackets; /* those that are open, in JSON or with bare keys */
     bool in_string;
     bool escaped;
     bool at_key;

@@ -146,11 +146,12 @@ fr_readings *fr_readings_create(const fr_grammar *grammar, const char *tool, fr_
     json->failed |= !r;
     if (!r) return NULL;
     r->json = json;
+    r->now.count = 1;
+    fr_buffer_putc(json, '{');
+    if (!grammar) return r;
     fr_automaton_init(&r->automaton, fr_grammar_rules(grammar));
     const fr_state named = feed(r, fr_automaton_start_aside(&r->automaton), tool, strlen(tool));
     r->now.states[0] = feed(r, named, "{", 1);
-    r->now.count = 1;
-    fr_buffer_putc(json, '{');
     return r;
 }
 

@@ -14,7 +14,8 @@ typedef struct fr_readings fr_readings;
 typedef enum fr_value_kind { FR_VALUE_EITHER, FR_VALUE_STRING, FR_VALUE_JSON } fr_value_kind;
 
 /* The grammar's second root is a tool's name and then its arguments. They are written to `json`,
- * whose `failed` tells of any lack of memory. That also gives NULL. */
+ * whose `failed` tells of any lack of memory. That also gives NULL. Without a grammar, whatever is
+ * JSON is read as that. */
 fr_readings *fr_readings_create(const fr_grammar *grammar, const char *tool, fr_buffer *json);
 void fr_readings_free(fr_readings *readings);
 

@@ -166,8 +166,10 @@ static bool open_call(fr_reply *reply, const fr_tool *tool)
     const unsigned long long high = next_random(&reply->random), low = next_random(&reply->random);
     snprintf(made->id, sizeof made->id, "call_%016llx%08llx", high, low >> 32);
     made->view = (fr_tool_call){.id = made->id, .name = tool->name, .arguments = ""};
-    made->reader = (fr_argument_reader){
-        .format = reply->plan->format, .tool = tool, .grammar = reply->grammar};
+    /* A stop scope runs on the engine's thread, and needs only the place where arguments end. */
+    made->reader = (fr_argument_reader){.format = reply->plan->format,
+                                        .tool = tool,
+                                        .grammar = reply->keeps_flags ? NULL : reply->grammar};
     reply->calls[reply->message.call_count++] = &made->view;
     reply->phase = IN_ARGUMENTS;
     return true;

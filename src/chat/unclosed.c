@@ -34,11 +34,10 @@ static fr_match check(const fr_plan *plan, const fr_grammar *grammar, const fr_c
 }
 
 /* An answer that is cut off among its calls has still made those that are whole. */
-static bool first_is_whole(const fr_call_format *format, const fr_grammar *grammar,
-                           fr_cursor cursor, bool *failed)
+static bool first_is_whole(const fr_call_format *format, fr_cursor cursor, bool *failed)
 {
     if (fr_pattern_take(&cursor, format->open, format->head) != FR_HIT) return false;
-    fr_argument_reader reader = {.format = format, .tool = cursor.found.tool, .grammar = grammar};
+    fr_argument_reader reader = {.format = format, .tool = cursor.found.tool};
     const bool whole = fr_read_arguments(&reader, &cursor);
     *failed |= reader.json.failed;
     fr_argument_reader_free(&reader);
@@ -88,7 +87,6 @@ fr_outcome fr_judge_unclosed_calls(const fr_plan *plan, const fr_grammar *gramma
                                                                                     : FR_MISS;
     }
     if (!cursor.last) return FR_WAIT;
-    const bool whole =
-        match == FR_MATCH_COMPLETE || first_is_whole(plan->format, grammar, cursor, failed);
+    const bool whole = match == FR_MATCH_COMPLETE || first_is_whole(plan->format, cursor, failed);
     return whole && !swallows_a_call(plan, grammar, cursor, failed) ? FR_HIT : FR_MISS;
 }
