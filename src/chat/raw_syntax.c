@@ -40,16 +40,23 @@ static fr_expr short_texts(fr_builder *b)
     return fr_expr_repeat(b, fr_expr_byte_range(b, 0, 255), 0, FR_MAX_KEY);
 }
 
-/* A model that ends a call too early must be stopped at the start of the closing tag. If the value
- * could go on there, it would swallow the tag but for its last byte. So a value cannot hold the
- * marker as the format lays it out, with a tag or the value's real end on a later line. */
+/* A model that closes a value and goes on with a wrong tag must be stopped at that tag's start, or
+ * the value would swallow it and all that follows. So a value cannot hold the marker as the format
+ * lays it out, with a tag or its real end on a later line, unless that closes an element which the
+ * value itself has opened. */
 static fr_expr mistakable(fr_builder *b, const fr_call_format *format, const fr_tags *tags)
 {
     const fr_expr newline = fr_expr_text(b, "\n");
     const fr_expr tag = FR_CONCAT(b, fr_expr_text(b, "<"), FR_EXPR_ANYTHING);
-    return FR_CONCAT(b, tags->first_pad ? fr_expr_byte_range(b, 0, 255) : FR_EXPR_EMPTY,
-                     FR_EXPR_ANYTHING, format->padded ? newline : FR_EXPR_EMPTY,
-                     fr_expr_text(b, format->value_end),
+    const fr_expr closer = fr_expr_text(b, format->value_end);
+    const char *name = format->value_end + strlen("</");
+    const fr_expr opener =
+        fr_expr_concat(b, fr_expr_text(b, "<"), fr_expr_literal(b, name, strcspn(name, ">")));
+    const fr_expr start = tags->first_pad ? fr_expr_byte_range(b, 0, 255) : FR_EXPR_EMPTY;
+    const fr_expr none_open =
+        fr_expr_concat(b, FR_OR(b, start, fr_expr_concat(b, FR_EXPR_ANYTHING, closer)),
+                       fr_expr_without(b, opener));
+    return FR_CONCAT(b, none_open, format->padded ? newline : FR_EXPR_EMPTY, closer,
                      fr_expr_repeat(b, newline, 1, FR_UNBOUNDED), FR_OR(b, FR_EXPR_EMPTY, tag));
 }
 
@@ -87,6 +94,8 @@ static fr_raw_syntax bare_syntax(fr_builder *b, const fr_call_format *format)
     const fr_expr early_end = FR_CONCAT(b, FR_EXPR_ANYTHING, colon, FR_EXPR_ANYTHING,
                                         fr_expr_byte_of(b, FR_PAST_BARE_KEY));
     const fr_expr misread = fr_expr_concat(b, FR_OR(b, bad_start, early_end), FR_EXPR_ANYTHING);
+    const fr_expr ends_call = FR_CONCAT(b, quote, gap, fr_pattern_expr(b, format->tail, NULL));
+    const fr_expr opens_string = fr_expr_concat(b, fr_expr_byte_of(b, ":,["), quote);
     return (fr_raw_syntax){
         .separator = fr_pattern_expr(b, "," GAP, NULL),
         .key_end = colon,
@@ -95,9 +104,9 @@ static fr_raw_syntax bare_syntax(fr_builder *b, const fr_call_format *format)
         .value_end = quote,
         .keys = fr_expr_and(b, short_texts(b), fr_expr_not(b, misread)),
         .closing = FR_CONCAT(b, quote, gap, fr_expr_byte_of(b, FR_AFTER_BARE_VALUE)),
-        /* Or a model that forgets its brace would never leave the string. */
-        .mistakable = FR_CONCAT(b, FR_EXPR_ANYTHING, quote, gap,
-                                fr_pattern_expr(b, format->tail, NULL), FR_EXPR_ANYTHING),
+        /* Or a model that forgets its brace or a closing quote would never leave the string. */
+        .mistakable =
+            FR_CONCAT(b, FR_EXPR_ANYTHING, FR_OR(b, ends_call, opens_string), FR_EXPR_ANYTHING),
     };
 }
 

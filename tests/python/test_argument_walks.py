@@ -29,6 +29,7 @@ STRINGS = [
     *(f"a{marker}b" for marker in MARKERS),
     *(f"\n{marker}\n" for marker in MARKERS),
     *(f"\n{marker}\na" for marker in MARKERS),
+    *(f"{marker.replace('/', '')}\n{marker}\n<b>" for marker in MARKERS),
     *MARKERS,
 ]
 ENDS = [

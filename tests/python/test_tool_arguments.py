@@ -162,6 +162,29 @@ def test_a_value_may_hold_a_closing_marker(build, format):
 
 
 @pytest.mark.parametrize("format", RAW[:-1])
+def test_a_value_may_close_the_elements_that_it_opens(build, format):
+    for name in "parameter", "arg_value", "｜DSML｜parameter":
+        element = f'<{name} id="1">\nx\n</{name}>'
+        texts = element, element + "\n", f"<all>\n{element}\n<div>\n{element}\n\n</all>\n"
+        good = [{"text": text, "path": "p"} for text in texts]
+        check(build, format, record({"path": STRING, "text": STRING}, "path", "text"), good)
+        check_value(build, format, STRING | {"minLength": 1}, texts)
+        check_value(build, format, {"enum": [f"a\n</{name}>\n<b>"]}, [f"a\n</{name}>\n<b>"])
+
+
+@pytest.mark.parametrize("format", RAW[:-1])
+def test_a_value_does_not_swallow_a_tag_that_the_model_makes_up(build, format):
+    closer = written(build, format, ("f", {"v": "@"})).split("@")[1].split(">")[0] + ">"
+    element = closer.replace("/", "") + closer
+    check_value(build, format, STRING, bad=[f"{text}{closer}\n<type>" for text in ("a", element)])
+
+
+def test_a_bare_string_does_not_swallow_the_start_of_the_next(build):
+    unclosed = [f"x{before}{QUOTE}y" for before in (",b:", ",", ",b:[")]
+    check_value(build, "gemma-4", STRING, [f"x: {QUOTE}y", "x,b:"], unclosed)
+
+
+@pytest.mark.parametrize("format", RAW[:-1])
 def test_a_value_does_not_swallow_an_end_that_comes_too_early(build, format):
     whole = written(build, format, ("f", {"a": "@", "b": "y"}))
     closing = written(build, format, ("f", {"a": "@"})).split("@")[1]
@@ -207,6 +230,11 @@ def test_a_wrong_bare_value_is_not_taken_for_part_of_a_key(build):
     assert [message["allowed"] for message in found] == [True, False, False]
 
 
+def test_a_bare_key_may_end_in_a_number_that_would_fit(build):
+    counts = {"localhost:8080": 1, "12:30:15": 2, "12": 30}
+    check_value(build, "gemma-4", {"additionalProperties": INTEGER}, [counts], [{"a:1.5": 1}])
+
+
 # ---- Distinct items ----
 
 
@@ -234,6 +262,8 @@ LEFT_OUT = [
     ("$ref", {"$ref": "other.json", "enum": [1]}, 1, 2),
     ("$ref", {"$ref": "#/nowhere", "enum": [1]}, 1, 2),
     ("minimum", INTEGER | {"minimum": "0", "maximum": 5}, 5, 6),
+    ("minLength", STRING | {"minLength": "1", "maxLength": 2}, "", "abc"),
+    ("maxLength", STRING | {"minLength": 1, "maxLength": -1}, "abc", ""),
     ("type", {"type": "Mode", "enum": [1]}, 1, 2),
     ("enum", INTEGER | {"enum": []}, 1, 1.5),
     ("multipleOf", INTEGER | {"multipleOf": 2**40, "minimum": 0}, 2**40, -(2**40)),

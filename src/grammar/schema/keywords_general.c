@@ -187,11 +187,20 @@ static fr_term read_multiple_of(const keyword *k)
                               .size = strlen(k->value->text)});
 }
 
+/* A malformed bound is a fault of its own keyword only. */
+static uint32_t length_bound(const keyword *k, const char *name, uint32_t fallback)
+{
+    const fr_json *value = sibling(k, name);
+    int64_t count = 0;
+    const bool sound = value && fr_json_integer(value, &count) && count >= 0;
+    return sound || value == k->value ? count_of(k, value, fallback) : fallback;
+}
+
 /* Either keyword reads both, as one counted repeat is cheaper than the intersection of two. */
 static fr_term read_length(const keyword *k)
 {
-    const uint32_t min = count_of(k, sibling(k, "minLength"), 0);
-    return size_between(k, FR_STRINGS, min, count_of(k, sibling(k, "maxLength"), FR_NO_MAXIMUM));
+    const uint32_t min = length_bound(k, "minLength", 0);
+    return size_between(k, FR_STRINGS, min, length_bound(k, "maxLength", FR_NO_MAXIMUM));
 }
 
 static fr_term read_pattern(const keyword *k)

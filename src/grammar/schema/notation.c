@@ -99,12 +99,14 @@ static fr_expr python_words(fr_compiler *c, fr_term term)
     return words(c, term, "None", "True", "False");
 }
 
-/* `strings` are those of `term`. Lists of them are common, and seldom need the intersection. */
+/* `strings` are those of `term`. Lists of them are common, swallow nothing by mistake, and seldom
+ * need the intersection. */
 static fr_expr spellable(fr_compiler *c, fr_term term, fr_expr strings, fr_expr mistakable)
 {
     if (c->unspellable == FR_EXPR_NOTHING) return strings;
     fr_term_list listed = {0};
     bool harmless = fr_scalar_candidates(c, term, FR_STRINGS, FR_OUTER, &listed);
+    if (harmless) mistakable = FR_EXPR_NOTHING;
     for (size_t i = 0; harmless && i < listed.count; i++) {
         const fr_fact *fact = fr_term_fact(c->terms, listed.items[i]);
         harmless = !memchr(fact->text, FR_MARKER_START, fact->size);
@@ -172,19 +174,24 @@ fr_expr fr_write_key(fr_compiler *c, const fr_notation *notation, fr_term name)
 }
 
 /* A bare key may hold colons. Without this, the 15 of n:15 would not be masked where 9 is the
- * maximum, but would become part of another key. */
+ * maximum, but would become part of another key. A number that fits, as in 12:30:5, can. */
 fr_expr fr_unmistakable_keys(fr_compiler *c, const fr_notation *notation, fr_expr keys,
                              fr_expr named, fr_term value)
 {
     fr_builder *b = c->builder;
     if (!notation->raw || notation->raw->tagged) return keys;
     const fr_term numbers = fr_term_for(c->terms, value, FR_NUMBERS);
-    if (numbers != FR_TERM_ANY && numbers != FR_TERM_NONE)
-        named =
-            fr_expr_or(b, named,
-                       FR_CONCAT(b, FR_EXPR_ANYTHING, notation->raw->key_end,
-                                 notation->raw->before_value, fr_expr_byte_of(b, "-0123456789")));
-    return fr_expr_and(b, keys, fr_expr_not(b, fr_expr_concat(b, named, FR_EXPR_ANYTHING)));
+    fr_expr mistakable = fr_expr_concat(b, named, FR_EXPR_ANYTHING);
+    if (numbers != FR_TERM_ANY && numbers != FR_TERM_NONE) {
+        const fr_expr colon = notation->raw->key_end;
+        const fr_expr any = FR_CONCAT(b, fr_expr_byte_of(b, "-0123456789"), FR_EXPR_ANYTHING);
+        const fr_expr fitting = FR_CONCAT(b, fr_scalar_language(c, value, FR_NUMBERS, FR_INNER),
+                                          colon, FR_EXPR_ANYTHING);
+        mistakable = fr_expr_or(b, mistakable,
+                                FR_CONCAT(b, FR_EXPR_ANYTHING, colon, notation->raw->before_value,
+                                          fr_expr_and(b, any, fr_expr_not(b, fitting))));
+    }
+    return fr_expr_and(b, keys, fr_expr_not(b, mistakable));
 }
 
 /* The reader drops one newline from each end of a padded value, if it is there. */
