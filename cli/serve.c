@@ -154,7 +154,9 @@ static fr_status compile_again(void *user, fr_grammar **grammar, fr_error *error
 static fr_status load(service *s, const arguments *given, fr_error *error)
 {
     served_model *served = &s->served;
-    FR_TRY(open_model(given, false, &s->model, error));
+    arguments own_flags = *given;
+    own_flags.loading.kept_bytes = WANTED_REQUEST_BYTES / 8;
+    FR_TRY(open_model(&own_flags, false, &s->model, error));
     FR_TRY(apply_sampling(given, &s->sampling, s->model, &served->defaults, error));
     FR_TRY(open_loras(given, s->model, &s->loras, &served->defaults, error));
     FR_TRY(load_chat(s, given, error));

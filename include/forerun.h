@@ -261,6 +261,8 @@ typedef struct fr_model_options {
     /* Which of a LongRoPE model's frequencies: "short" (also NULL), which hold a text to the
      * original context, or "long". It changes the output. */
     const char *longrope;
+
+    uint64_t kept_bytes; /* of the budget, that weights leave free if they can: see wanted_bytes */
 } fr_model_options;
 
 typedef struct fr_model_info {
@@ -392,8 +394,9 @@ typedef struct fr_engine_options {
     /* If not NULL, a failure to read ngram_static or ngram_warm stores that pointer here. */
     const char **unreadable_cache;
 
-    /* What you would like to have of the memory budget, as a server does for waiting requests. At
-     * most a quarter of the room is kept for it: see the engine's spare_bytes. */
+    /* What you would like to have of the memory budget, as a server does for waiting requests. A
+     * default context leaves it up to a quarter of the room. Any context must leave an eighth of
+     * it, or half of the room if that is less. See the engine's spare_bytes. */
     uint64_t wanted_bytes;
 
     /* The owners of requests for whom drafters keep what they learn; with none, just owner 0.
@@ -664,7 +667,7 @@ FR_API fr_status fr_engine_record_routes(fr_engine *engine, const char *path, fr
 FR_API const fr_result *fr_request_result(const fr_request *request);
 
 /* A request that is held sits out the steps, so the arrays of its result stay as they are, and any
- * thread may read them. It keeps its seat as a running one would. */
+ * thread may read them. After a second, it gives up its seat and pages to any that needs them. */
 FR_API void fr_request_hold(fr_request *request, bool held);
 
 /* Finishes the request now. What it has produced stays readable. */

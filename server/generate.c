@@ -112,7 +112,6 @@ static fr_status look_at_choices(job *j, fr_error *error)
     for (choice *c = j->choices; c < j->choices + j->submitted; c++) {
         if (c->seen.finish) continue;
         c->seen = *fr_request_result(c->request);
-        if (c->seen.running || c->seen.finish) j->exchange->quota.running = true;
         if (c->seen.finish != FR_FINISH_ERROR) continue;
         /* What is malformed here is the model, which is no fault of a request's. */
         return fr_fail(error, c->seen.status == FR_ERR_MALFORMED ? FR_ERR_IO : c->seen.status, "%s",

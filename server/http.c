@@ -139,8 +139,8 @@ void on_request(struct evhttp_request *request, void *user)
     } else {
         e->counted = true;
         s->in_flight++;
-        e->chore.run = take_exchange;
         const bool heavy = evbuffer_get_length(e->received) > HEAVY_BODY;
+        e->chore.run = heavy ? take_exchange : take_small_exchange;
         queue_push(&s->lanes[heavy ? LANE_HEAVY : LANE_REQUESTS], &e->chore);
     }
 }

@@ -8,13 +8,14 @@
 #include <time.h>
 
 #include "base/alloc.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "guard.h"
 #include "heap.h"
 #include "report.h"
 #include "state.h"
 
-enum { QUICK_TO_FREE = 8 << 20 };
+enum { QUICK_TO_FREE = 8 << 20, QUICK_TO_PREPARE_MS = 50 };
 
 static void destroy(job *j)
 {
@@ -152,7 +153,7 @@ static fr_status read_body(job *j, fr_error *error)
     *body = (fr_text){fr_alloc_zeroed(size + 1, 1), size};
     if (!body->data) return fr_fail_memory(error);
     evbuffer_copyout(j->exchange->received, body->data, size);
-    drop_received(j->exchange);
+    if (j->exchange->quota.deadline_ms == 0) drop_received(j->exchange); /* or it may start again */
     fr_status status = fr_text_decode(body, error); /* it may be a file that curl has sent */
     if (status == FR_OK)
         status = fr_json_parse(&j->parsed, body->data, body->size, &j->body, error);
@@ -274,6 +275,21 @@ static fr_status prepare(job *j, fr_error *error)
     return j->out.failed ? fr_fail_memory(error) : FR_OK;
 }
 
+/* Whatever it has made so far was made with failing allocations, so none of it is kept. */
+static void start_again(job *j)
+{
+    exchange *e = j->exchange;
+    fr_buffer_free(&j->out);
+    fr_buffer_free(&j->keep_alive);
+    destroy(j);
+    fr_quota_close(&e->quota);
+    fr_quota_force(&e->quota, evbuffer_get_length(e->received));
+    e->quota.refusal = FR_REFUSED_NOTHING;
+    e->quota.tokens_reached = 0;
+    e->chore.run = take_exchange;
+    queue_push(&e->server->lanes[LANE_HEAVY], &e->chore);
+}
+
 void take_exchange(chore *work)
 {
     exchange *e = (exchange *)work;
@@ -295,12 +311,26 @@ void take_exchange(chore *work)
     };
     fr_quota_enter(e->route->method == POST ? &e->quota : NULL);
     j->status = prepare(j, &j->error);
-    drop_received(e);
+    e->quota.deadline_ms = 0;
+    const bool late = e->quota.refusal == FR_REFUSED_AS_LATE;
+    if (!late) drop_received(e);
     fr_text_free(&e->body);
     fr_quota_enter(NULL);
-    if (j->status == FR_OK && j->api) {
+    if (late) {
+        start_again(j);
+    } else if (j->status == FR_OK && j->api) {
         queue_push(&s->to_generate, &j->chore);
     } else {
         end_now(&j->chore);
     }
+}
+
+void take_small_exchange(chore *work)
+{
+    exchange *e = (exchange *)work;
+    server *s = e->server;
+    if (++s->preparing == REQUEST_WORKERS)
+        e->quota.deadline_ms = fr_thread_ms() + QUICK_TO_PREPARE_MS;
+    take_exchange(work);
+    s->preparing--;
 }

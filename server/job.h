@@ -146,6 +146,9 @@ struct job {
 /* Runs the exchange's handler. Then either the reply is posted or the job waits for the engine. */
 void take_exchange(chore *work);
 
+/* The same in LANE_REQUESTS, whose last free worker leaves a slow one to LANE_HEAVY. */
+void take_small_exchange(chore *work);
+
 /* Posts what a stream has written. */
 void job_post(job *j);
 

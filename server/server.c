@@ -108,11 +108,11 @@ static fr_status set_up(server *s, fr_error *error)
     set_up_http(s);
     FR_TRY(listen_on_host(s, error));
     FR_TRY(start_thread(s, run_http, s, error));
-    static const lane LANE_OF[WORKERS] = {LANE_REQUESTS, LANE_REQUESTS, LANE_REQUESTS,
-                                          LANE_REQUESTS, LANE_REPLIES,  LANE_HEAVY,
-                                          LANE_HEAVY};
-    for (size_t i = 0; i < WORKERS; i++)
-        FR_TRY(start_thread(s, run_worker, &s->lanes[LANE_OF[i]], error));
+    static const size_t WORKERS_OF[LANES] = {REQUEST_WORKERS, REPLY_WORKERS, HEAVY_WORKERS};
+    for (size_t l = 0; l < LANES; l++) {
+        for (size_t i = 0; i < WORKERS_OF[l]; i++)
+            FR_TRY(start_thread(s, run_worker, &s->lanes[l], error));
+    }
     return FR_OK;
 }
 
@@ -159,7 +159,8 @@ fr_status server_run(server *s, const served_model *served, fr_engine *engine, f
             continue; /* under nohup */
         if (event_add(s->signals[i], NULL) != 0) return fr_fail_memory(error);
     }
-    const uint64_t spare = FR_MAX(fr_engine_get_stats(engine)->spare_bytes, LEAST_REQUEST_BYTES);
+    const uint64_t spare = fr_engine_get_stats(engine)->spare_bytes /
+                           (FR_QUOTA_CACHE_SHARE + FR_QUOTA_CACHES) * FR_QUOTA_CACHE_SHARE;
     if (spare < s->memory.size) s->memory.size = spare;
     run_engine(s, served, engine);
     join_threads(s);

@@ -60,9 +60,8 @@ typedef struct served_model {
 
 typedef struct server server;
 
-/* Requests share what the engine leaves of the memory budget, but at least this much. A default
- * context should leave the second. */
-enum { LEAST_REQUEST_BYTES = 32 << 20, WANTED_REQUEST_BYTES = 256 << 20 };
+/* Requests, and the grammars kept for them, share what the engine leaves of the memory budget. */
+enum { WANTED_REQUEST_BYTES = 288 << 20 };
 
 /* Listens at once, and answers 503 until server_run. */
 fr_status server_start(const server_options *options, server **s, fr_error *error);

@@ -12,11 +12,11 @@ enum { MAX_DRAFTERS = 16 };
 typedef enum lane {
     LANE_REQUESTS, /* prepares ordinary bodies */
     LANE_REPLIES,  /* writes or frees what is only a little too much for the engine thread */
-    LANE_HEAVY,    /* large bodies and large replies */
+    LANE_HEAVY,    /* large or slow bodies, and large replies */
     LANES
 } lane;
 
-enum { WORKERS = 7 };
+enum { REQUEST_WORKERS = 4, REPLY_WORKERS = 1, HEAVY_WORKERS = 2 };
 
 typedef struct slot {
     size_t task;
@@ -56,11 +56,12 @@ struct server {
     atomic_bool stopping;                 /* unfinished requests are to fail */
     fr_quota_pool memory;                 /* for all that requests hold */
     queue lanes[LANES];
-    queue to_generate; /* of jobs that are new, or back from a worker */
+    atomic_size_t preparing; /* workers of LANE_REQUESTS that are busy */
+    queue to_generate;       /* of jobs that are new, or back from a worker */
     outbox outbox;
     board board;
 
-    pthread_t threads[1 + WORKERS];
+    pthread_t threads[1 + REQUEST_WORKERS + REPLY_WORKERS + HEAVY_WORKERS];
     size_t thread_count;
 
     /* The HTTP thread's own, once it runs */

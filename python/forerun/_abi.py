@@ -105,6 +105,7 @@ class fr_model_options(c.Structure):
     gpu_layers: Int
     expert_cpu_share: Float
     longrope: String
+    kept_bytes: Wide
 
 
 @struct

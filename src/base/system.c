@@ -169,6 +169,13 @@ fr_machine fr_machine_read(const char *root)
     return machine;
 }
 
+double fr_thread_ms(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (double)used.tv_sec * 1e3 + (double)used.tv_nsec / 1e6;
+}
+
 double fr_now_ms(void)
 {
     struct timespec now;

@@ -17,6 +17,9 @@ fr_machine fr_machine_read(const char *root);
 /* A monotonic clock. */
 double fr_now_ms(void);
 
+/* The processor's time that this thread has used. */
+double fr_thread_ms(void);
+
 /* Zeroed address space that takes memory only where it is touched. NULL when there is none.
  * Ask for `huge` pages where memory is filled densely and streamed. */
 void *fr_pages_reserve(size_t size, bool huge);

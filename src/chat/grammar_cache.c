@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/quota.h"
 
 enum { CAPACITY = 8, MAX_KEY_BYTES = 1 << 20 };
 
@@ -62,12 +63,24 @@ static fr_cached_grammar *find(fr_grammar_cache *cache, const fr_buffer *key)
     return found;
 }
 
-static void keep(fr_grammar_cache *cache, fr_cached_grammar *entry)
+/* Forgets the oldest, and any more that no longer fit in `room`. */
+static void keep(fr_grammar_cache *cache, fr_cached_grammar *entry, size_t room)
 {
+    if (entry->key.size > MAX_KEY_BYTES || entry->bytes > room) return;
+    fr_cached_grammar *forgotten[CAPACITY] = {0};
     pthread_mutex_lock(&cache->lock);
-    fr_cached_grammar *oldest = promote(cache, CAPACITY - 1, entry);
+    forgotten[0] = promote(cache, CAPACITY - 1, entry);
+    size_t total = entry->bytes;
+    for (size_t i = 1; i < CAPACITY && cache->recent[i]; i++) {
+        total += cache->recent[i]->bytes;
+        if (total <= room) continue;
+        forgotten[i] = cache->recent[i];
+        cache->recent[i] = NULL;
+    }
     pthread_mutex_unlock(&cache->lock);
-    fr_cached_grammar_release(oldest);
+    fr_quota *outer = fr_quota_enter(NULL); /* they were never this request's */
+    for (size_t i = 0; i < CAPACITY; i++) fr_cached_grammar_release(forgotten[i]);
+    fr_quota_enter(outer);
 }
 
 /* Compiling holds no lock. Two threads may then compile the same plan, which costs only time. */
@@ -75,6 +88,8 @@ fr_status fr_grammar_cache_get(fr_grammar_cache *cache, uint64_t owner, const fr
                                fr_cached_grammar **cached, fr_error *error)
 {
     *cached = NULL;
+    const fr_quota *quota = fr_quota_current();
+    const size_t held = quota ? quota->held : 0;
     fr_cached_grammar *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->holders = 1;
@@ -88,7 +103,8 @@ fr_status fr_grammar_cache_get(fr_grammar_cache *cache, uint64_t owner, const fr
         fr_cached_grammar_release(made);
         return status;
     }
-    if (made->key.size <= MAX_KEY_BYTES) keep(cache, made);
+    if (quota && quota->held > held) made->bytes = quota->held - held;
+    keep(cache, made, fr_quota_cache_room(quota, SIZE_MAX));
     *cached = made;
     return FR_OK;
 }

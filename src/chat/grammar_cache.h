@@ -10,6 +10,7 @@ typedef struct fr_cached_grammar {
     fr_grammar *grammar;
     fr_warnings warnings;
     fr_buffer key;
+    size_t bytes; /* 0 unless it was made under a quota */
     _Atomic size_t holders;
 } fr_cached_grammar;
 

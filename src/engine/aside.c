@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/alloc.h"
 #include "base/float_modes.h"
@@ -13,7 +12,6 @@ enum {
     STEP_WORK = 1 << 18, /* for all guesses, and again for all draws: a few milliseconds each */
     SLOW_DRAW_MS = 8,
     STACK_BYTES = 8 << 20,
-    NAP_NS = 500 * 1000,
 };
 
 struct fr_aside {
@@ -44,7 +42,8 @@ static bool is_paced(const fr_request *request)
 bool fr_aside_is_due(const fr_request *request)
 {
     const fr_engine *engine = request->engine;
-    if (request->draw_ms < FR_MAX(SLOW_DRAW_MS, engine->speculation.unit_ms / 2)) return false;
+    const double expected_ms = request->group->draws_ms + request->draw_ms;
+    if (expected_ms < FR_MAX(SLOW_DRAW_MS, engine->speculation.unit_ms / 2)) return false;
     const fr_request *other = engine->queue;
     while (other && (other->group == request->group || !other->result.running)) other = other->next;
     return other && may_go_aside(request);
@@ -171,11 +170,4 @@ fr_status fr_aside_collect(fr_engine *engine, fr_error *error)
         if (request->aside && !request->group->drawing && !request->aside->done) start(request);
     }
     return FR_OK;
-}
-
-void fr_aside_wait(const fr_engine *engine)
-{
-    const fr_request *request = engine->queue;
-    while (request && !request->aside) request = request->next;
-    if (request) nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
 }

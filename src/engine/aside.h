@@ -12,7 +12,8 @@ typedef struct fr_aside fr_aside;
 /* Shares out, among the turns with a grammar, the work that the engine's thread will do next. */
 void fr_aside_pace(fr_engine *engine);
 
-/* Whether its last draw was so slow that the next should not even be tried beside other groups. */
+/* Whether its draw, to judge by the last, would be too slow beside other groups, after those that
+ * its own group has made in this step. */
 bool fr_aside_is_due(const fr_request *request);
 
 /* Keeps what the draw needs, for the next step to start it. */
@@ -24,9 +25,6 @@ void fr_aside_keep_taps(fr_aside *aside, const float *taps, size_t count);
 /* Adds the tokens that have been drawn, and starts one waiting draw for each group that has none
  * under way. A request that this finishes is retired. */
 fr_status fr_aside_collect(fr_engine *engine, fr_error *error);
-
-/* For a step with nothing to run: sleeps for a moment if a draw is under way. */
-void fr_aside_wait(const fr_engine *engine);
 
 /* Ends the request's draw, if it has one. */
 void fr_aside_cancel(fr_request *request);

@@ -61,11 +61,20 @@ static void add_checkpoints(const fr_model *model, const fr_engine_options *o, f
     if (size->window_pages) size->window_pages += bytes / fr_kv_page_bytes(&model->kv, true);
 }
 
-/* What can do with less takes only a part of the room. Returns the caller's bytes. */
-static uint64_t set_aside(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size)
+/* The caller's bytes that no context may take. */
+static uint64_t least_for_caller(const fr_model *model, uint64_t wanted, fr_runner_size size)
+{
+    size.context = 0;
+    return FR_MIN(wanted / 8, fr_budget_claimable(model, size) / 2);
+}
+
+/* What can do with less takes only a part of the room. Returns the caller's bytes beyond `least`.
+ */
+static uint64_t set_aside(fr_engine *engine, const fr_engine_options *o, uint64_t least,
+                          fr_runner_size *size)
 {
     const uint64_t room = fr_budget_claimable(engine->model, *size);
-    const uint64_t callers = FR_MIN(o->wanted_bytes, room / 4);
+    const uint64_t callers = FR_MAX(least, FR_MIN(o->wanted_bytes, (room + least) / 4)) - least;
     fr_speculation_count_tables(engine, o, size, room / (o->context ? 4 : FR_TABLES_SHARE));
     size->set_aside += callers;
     return callers;
@@ -85,17 +94,18 @@ static fr_status plan_memory(fr_engine *engine, const fr_engine_options *o, fr_r
         .taps = engine->taps,
     };
     FR_TRY(fr_speculation_count_files(engine, o, &size, error));
-    /* A default context gives way to those, but they give way to whatever the user has asked for.
-     */
-    uint64_t callers = o->context ? 0 : set_aside(engine, o, &size);
+    const uint64_t least = least_for_caller(model, o->wanted_bytes, size);
+    size.set_aside += least;
+    /* A default context gives way to the rest, which gives way to one that the user asks for. */
+    uint64_t callers = o->context ? 0 : set_aside(engine, o, least, &size);
     add_checkpoints(model, o, &size);
     /* The model's default context left room for one request, without checkpoints. */
     if (!o->context)
         size.context = FR_MIN(engine->context, FR_MAX(fr_budget_fit(model, size), FR_PAGE));
     size.window_pages = FR_MIN(size.window_pages, FR_DIV_UP(size.context, FR_PAGE));
     FR_TRY(fr_speculation_fit(engine, o, &size, error));
-    if (o->context) callers = set_aside(engine, o, &size);
-    engine->stats.spare_bytes = callers + fr_budget_unclaimed(model, size);
+    if (o->context) callers = set_aside(engine, o, least, &size);
+    engine->stats.spare_bytes = least + callers + fr_budget_unclaimed(model, size);
     *planned = size;
     return FR_OK;
 }

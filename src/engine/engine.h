@@ -13,9 +13,10 @@
 /* Requests that count as one when seats and pages are shared out. */
 typedef struct fr_group {
     uint64_t id;
-    size_t members; /* unfinished */
-    size_t seats;   /* while a step is being scheduled */
-    bool drawing;   /* a thread is at work for one of them: see aside.h */
+    size_t members;  /* unfinished */
+    size_t seats;    /* while a step is being scheduled */
+    double draws_ms; /* in this step so far, one draw for each member */
+    bool drawing;    /* a thread is at work for one of them: see aside.h */
 } fr_group;
 
 struct fr_request {
@@ -24,9 +25,10 @@ struct fr_request {
     uint64_t number;  /* counts the engine's requests */
     fr_group *group;  /* while unfinished */
     bool held;        /* by the caller */
-    bool seated;      /* while a step is being scheduled */
-    fr_aside *aside;  /* a draw that it waits for, or NULL */
-    double draw_ms;   /* the processor's time for its last draw */
+    double held_since_ms;
+    bool seated;     /* while a step is being scheduled */
+    fr_aside *aside; /* a draw that it waits for, or NULL */
+    double draw_ms;  /* the processor's time for its last draw */
     fr_chain chain;
     size_t max_tokens;
     fr_adapter_set adapters;

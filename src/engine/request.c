@@ -1,6 +1,5 @@
 /* A request from its submission to its last token. */
 #include <string.h>
-#include <time.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
@@ -163,13 +162,6 @@ static bool make_room(fr_request *request)
            fr_guessing_reserve(request);
 }
 
-static double thread_ms(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return (double)used.tv_sec * 1e3 + (double)used.tv_nsec / 1e6;
-}
-
 fr_status fr_request_draw(fr_request *request, fr_candidates *scratch, const float *logits,
                           fr_logprob *choice)
 {
@@ -179,9 +171,9 @@ fr_status fr_request_draw(fr_request *request, fr_candidates *scratch, const flo
     const fr_history history = {request->tokens, request->count};
     fr_logprob *top =
         result->top_count ? request->top_logprobs + result->token_count * result->top_count : NULL;
-    const double start = thread_ms();
+    const double start = fr_thread_ms();
     const fr_status status = fr_chain_choose(chain, scratch, history, logits, choice, top, error);
-    request->draw_ms = thread_ms() - start;
+    request->draw_ms = fr_thread_ms() - start;
     if (status == FR_ERR_MALFORMED)
         fr_error_prefix(error, "%s", request->engine->model->checkpoint->path);
     return status == FR_OK ? fr_chain_accept(chain, choice->token, error) : status;
@@ -249,6 +241,7 @@ const fr_result *fr_request_result(const fr_request *request)
 
 void fr_request_hold(fr_request *request, bool held)
 {
+    if (!request->held) request->held_since_ms = fr_now_ms();
     request->held = held;
 }
 

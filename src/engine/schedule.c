@@ -5,12 +5,14 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/system.h"
 #include "engine/engine.h"
 #include "model/budget.h"
 
 enum {
     WORTH_WAITING = 16, /* shared tokens for which a request lets another go first */
     OLDEST_SHARE = 4,   /* the oldest prompt gets at least this fraction of a chunk */
+    STALLED_MS = 1000,  /* for which a request may be held and keep what others need */
 };
 
 static size_t unread(const fr_request *request)
@@ -72,13 +74,19 @@ static void take_seat(fr_request *request)
     request->group->seats++;
 }
 
-/* The youngest running request of the group with the most seats, or NULL. */
+static bool is_stalled(const fr_request *request)
+{
+    return request->held && fr_now_ms() - request->held_since_ms > STALLED_MS;
+}
+
+/* A stalled request, or the youngest running one of the group with the most seats, or NULL. */
 static fr_request *first_to_yield(const fr_engine *engine)
 {
     fr_request *found = NULL;
     for (fr_request *request = engine->queue; request; request = request->next) {
-        if (request->result.running && (!found || request->group->seats >= found->group->seats))
-            found = request;
+        if (!request->result.running) continue;
+        if (is_stalled(request)) return request;
+        if (!found || request->group->seats >= found->group->seats) found = request;
     }
     return found;
 }
@@ -150,11 +158,12 @@ static fr_request *next_in_line(const fr_engine *engine)
     return found;
 }
 
-/* Pauses a request whose group would still have as many seats as this one's. */
+/* Pauses a request that is stalled, or whose group would still have as many seats as this one's. */
 static bool make_way_for(const fr_request *request)
 {
     fr_request *other = first_to_yield(request->engine);
-    if (!other || other->group->seats < request->group->seats + 2) return false;
+    if (!other) return false;
+    if (!is_stalled(other) && other->group->seats < request->group->seats + 2) return false;
     pause_request(other);
     return true;
 }
@@ -176,6 +185,7 @@ static fr_status admit(fr_engine *engine, size_t seats, fr_error *error)
         take_seat(request);
         seats--;
         if (waits) continue;
+        fr_quota_start(request->chain.pace.quota);
         fr_result *result = &request->result;
         if (result->pauses == 0) {
             result->prompt_cached = result->prompt_read = request->kv.length;
@@ -257,6 +267,7 @@ fr_status fr_schedule(fr_engine *engine, fr_error *error)
     for (fr_request *request = engine->queue; request; request = request->next) {
         request->seated = false;
         request->group->seats = 0;
+        request->group->draws_ms = 0;
     }
     for (fr_request *request = engine->queue; request; request = request->next) {
         if (request->result.running) take_seat(request);

@@ -1,9 +1,13 @@
 /* The one loop: schedule, draft, run, accept, learn. Plain decoding is a tree of one node, and
  * reading a prompt is a chain. */
+#include <time.h>
+
 #include "base/alloc.h"
 #include "base/float_modes.h"
 #include "base/system.h"
 #include "engine/engine.h"
+
+enum { NAP_NS = 500 * 1000 };
 
 /* Guesses never pause another request: those that get no page are dropped. Returns the position
  * past the deepest that is left. */
@@ -107,6 +111,7 @@ static fr_status accept_turn(fr_engine *engine, fr_turn *turn, const float *logi
     const float *own = logits + turn->part->first_output * request->chain.vocabulary;
     const fr_status status = turn->decoding ? accept_tree(engine, turn, own, error)
                                             : accept_chain(engine, turn, own, error);
+    if (request->count > before) request->group->draws_ms += request->draw_ms;
     stats->prompt_tokens += turn->prompt_rows;
     stats->generated_tokens += request->count - before;
     stats->longest_sequence = FR_MAX(stats->longest_sequence, request->count);
@@ -144,7 +149,8 @@ static fr_status step(fr_engine *engine, fr_error *error)
     FR_TRY(fr_aside_collect(engine, error));
     FR_TRY(fr_schedule(engine, error));
     if (engine->turn_count == 0) {
-        fr_aside_wait(engine);
+        /* All that is left waits for a draw or a hold, and the caller will ask again at once. */
+        if (engine->queue) nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
         return FR_OK;
     }
     if (fr_speculation_check_files(engine, &engine->runner->failure) != FR_OK)

@@ -171,11 +171,12 @@ void fr_matcher_free(fr_matcher *matcher)
 {
     if (!matcher) return;
     matcher->count = 0;
+    const fr_pace *pace = meter_of(matcher)->pace;
+    const size_t room = fr_quota_cache_room(pace ? pace->quota : NULL, MAX_ALL_IDLE_BYTES);
     meter_of(matcher)->pace = NULL;
     matcher->idle_bytes = fr_automaton_bytes(&matcher->automaton);
     all_idle_bytes += matcher->idle_bytes;
-    const bool reusable = all_idle_bytes <= MAX_ALL_IDLE_BYTES &&
-                          matcher->idle_bytes <= MAX_IDLE_BYTES &&
+    const bool reusable = all_idle_bytes <= room && matcher->idle_bytes <= MAX_IDLE_BYTES &&
                           meter_of(matcher)->status == FR_OK;
     fr_grammar *grammar = (fr_grammar *)matcher->grammar;
     for (size_t i = 0; reusable && i < FR_IDLE_MATCHERS; i++) {

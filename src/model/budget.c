@@ -14,7 +14,7 @@ enum {
     ROOMY_CONTEXT = 16384,  /* nor may a cache of experts below this, or an eighth of the room */
     FIXED_BYTES = 32 << 20, /* the tokenizer, threads, and the unfilled ends of huge pages */
     DEVICE_FIXED_BYTES = 128 << 20, /* attention's scratch, graphs, and the ends of allocations */
-    TABLES_BYTES = 40 << 20, /* all that drafters would like, for one request at a time */
+    TABLES_BYTES = 40 << 20,        /* all that drafters would like, for one request at a time */
     TOKEN_BYTES = 64,               /* a token's text, log-probability and drafter index */
 };
 
@@ -178,7 +178,8 @@ static fr_status refuse_device(const side *on, fr_runner_size size, fr_error *er
 static fr_status plan_weights(fr_model *model, const fr_model_options *options,
                               fr_weights_size *size, fr_error *error)
 {
-    const fr_runner_size usual = usual_size(model, options);
+    fr_runner_size usual = usual_size(model, options);
+    usual.set_aside = FR_MIN(options->kept_bytes, model->info.memory_budget / 2);
     const side chief = side_of(model, true);
     const side host = side_of(model, false);
     const uint64_t room = less(chief.budget, working_bytes(&chief, usual));
@@ -223,7 +224,8 @@ static fr_status fit_host(const fr_model *model, const fr_model_options *options
     const uint64_t room = host.budget - working - FR_MIN(tables, TABLES_BYTES);
     const size_t useful = FR_MIN(model->shape.trained_context, USEFUL_CONTEXT);
     const uint64_t beside_all = context_in(&host, less(room, size.resident + size.mapped), windows);
-    const uint64_t beside_resident = FR_MAX(FR_PAGE, context_in(&host, room - size.resident, windows));
+    const uint64_t beside_resident =
+        FR_MAX(FR_PAGE, context_in(&host, room - size.resident, windows));
     const uint64_t modest = FR_MIN(
         beside_resident, FR_MAX(useful, FR_MIN(4096, beside_resident / 4 / FR_PAGE * FR_PAGE)));
     *context = beside_all >= useful ? beside_all : modest;

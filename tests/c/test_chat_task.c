@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/quota.h"
+#include "chat/task.h"
 #include "support/testing.h"
 
 static fr_status open_chat(const char *format, fr_chat **chat, fr_error *error)
@@ -58,6 +60,28 @@ static void a_grammar_is_reused_and_outlives_its_place_in_the_cache(void **state
     }
     assert_true(allows(first, 0) && !allows(first, 1));
     fr_chat_task_free(first);
+    fr_chat_free(chat);
+}
+
+static void the_cache_keeps_to_its_share_of_a_pool(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_chat *chat;
+    fr_chat_task *tasks[4];
+    assert_ok(open_chat("hermes", &chat, &error));
+    fr_quota_pool pool = {.size = 1 << 30};
+    fr_quota quota = {.pool = &pool};
+    fr_quota_enter(&quota);
+    for (int i = 0; i < 4; i++) {
+        assert_ok(prepare(chat, i, &tasks[i], &error));
+        pool.size = tasks[0]->grammar->bytes * 5 / 2 * FR_QUOTA_CACHE_SHARE;
+    }
+    fr_quota_enter(NULL);
+    for (int i = 0; i < 4; i++) {
+        assert_int_equal(tasks[i]->grammar->holders, i < 2 ? 1 : 2);
+        fr_chat_task_free(tasks[i]);
+    }
     fr_chat_free(chat);
 }
 
@@ -154,6 +178,7 @@ static void a_callers_grammar_is_refused_rather_than_dropped(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_cache_keeps_to_its_share_of_a_pool),
         cmocka_unit_test(owners_share_no_grammar),
         cmocka_unit_test(a_grammar_is_reused_and_outlives_its_place_in_the_cache),
         cmocka_unit_test(threads_share_a_chat),

@@ -1,4 +1,5 @@
 /* Requests that share an engine: seats, costly grammars, holds and quotas. */
+#include <math.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -72,6 +73,15 @@ static void step(fr_engine *engine)
     assert_ok(fr_engine_step(engine, &error));
 }
 
+static void assert_same_answer(const fr_result *a, const fr_result *b)
+{
+    assert_int_equal(a->finish, b->finish);
+    assert_int_equal(a->token_count, b->token_count);
+    assert_string_equal(a->text, b->text);
+    assert_memory_equal(a->logprobs, b->logprobs, a->token_count * sizeof *a->logprobs);
+    assert_memory_equal(a->top_logprobs, b->top_logprobs, a->token_count * 2 * sizeof(fr_logprob));
+}
+
 /* Frees the request. */
 static void assert_as_alone(const fr_model *m, fr_request *request, const fr_grammar *grammar)
 {
@@ -79,12 +89,7 @@ static void assert_as_alone(const fr_model *m, fr_request *request, const fr_gra
     fr_engine *engine = open_engine(m, 1, 256);
     fr_request *alone = submit(engine, o->seed, o->max_tokens, 0, grammar);
     while (fr_engine_busy(engine)) step(engine);
-    const fr_result *a = &alone->result, *b = &request->result;
-    assert_int_equal(a->finish, b->finish);
-    assert_int_equal(a->token_count, b->token_count);
-    assert_string_equal(a->text, b->text);
-    assert_memory_equal(a->logprobs, b->logprobs, a->token_count * sizeof *a->logprobs);
-    assert_memory_equal(a->top_logprobs, b->top_logprobs, a->token_count * 2 * sizeof(fr_logprob));
+    assert_same_answer(&alone->result, &request->result);
     fr_request_free(alone);
     fr_request_free(request);
     fr_engine_free(engine);
@@ -142,6 +147,30 @@ static void a_held_request_sits_out(void **state)
     fr_engine_free(engine);
 }
 
+/* It has the only seat, or else the only page. */
+static void a_request_that_is_held_for_long_gives_way(void **state)
+{
+    (void)state;
+    for (int32_t seats = 1; seats <= 2; seats++) {
+        fr_engine *engine = open_engine(model, seats, seats == 1 ? 256 : FR_PAGE);
+        fr_request *held = submit(engine, 1, 20, 0, NULL);
+        step(engine);
+        fr_request_hold(held, true);
+        fr_request *other = submit(engine, 2, 20, 0, NULL);
+        held->held_since_ms = INFINITY;
+        step(engine);
+        assert_false(other->result.running);
+        held->held_since_ms = -INFINITY;
+        step(engine);
+        assert_true(other->result.running);
+        fr_request_hold(held, false);
+        while (fr_engine_busy(engine)) step(engine);
+        assert_as_alone(model, held, NULL);
+        assert_as_alone(model, other, NULL);
+        fr_engine_free(engine);
+    }
+}
+
 static void costly_draws_are_set_aside_with_the_same_bits(void **state)
 {
     (void)state;
@@ -190,6 +219,102 @@ static void a_slow_sampler_goes_aside_only_beside_others(void **state)
         fr_request_free(other);
         fr_engine_free(engine);
     }
+}
+
+/* Samplers with a memory, and a grammar, show any draw that is lost, repeated or out of place. */
+static fr_request *submit_varied(fr_engine *engine, uint64_t seed, const fr_grammar *grammar)
+{
+    fr_request_options o;
+    fr_request_options_init(&o, sizeof o);
+    o.seed = seed;
+    o.group = 1 + seed % 3;
+    o.max_tokens = 70;
+    o.ignore_eos = true;
+    o.top_logprobs = 2;
+    o.sampled_logprobs = seed % 2;
+    o.temperature = seed % 5 == 4 ? 0 : 1.5F;
+    o.mirostat = seed % 5 == 0 ? 2 : 0;
+    o.adaptive_target = seed % 5 == 1 ? 0.3F : -1;
+    o.dry_multiplier = seed % 5 == 2 ? 1 : 0;
+    o.xtc_probability = seed % 5 == 3 ? 0.5F : 0;
+    o.grammar = seed % 2 ? grammar : NULL;
+    fr_token prompt[12];
+    tiny_prompt(seed / 2, prompt, FR_COUNT_OF(prompt));
+    fr_error error;
+    fr_request *request = NULL;
+    assert_ok(fr_engine_submit(engine, prompt, FR_COUNT_OF(prompt), &o, &request, &error));
+    return request;
+}
+
+/* Clocks decide which draws go aside and who gives way, so here chance sets the clocks. */
+static void no_clock_changes_a_bit(void **state)
+{
+    (void)state;
+    enum { COUNT = 10 };
+    static const char *const FAMILIES[] = {"llama", "gemma3", "qwen35+mtp"};
+    for (uint64_t f = 0; f < FR_COUNT_OF(FAMILIES); f++) {
+        fr_model *m = tiny_model_open_family(FAMILIES[f], NULL, NULL);
+        fr_grammar *grammar = compile(m, FR_GRAMMAR_REGEX, "([a-d]{2,3}[0-1] ){99}");
+        fr_engine *engine = open_engine(m, 4, 5 * FR_PAGE), *lone = open_engine(m, 1, 256);
+        fr_request *requests[COUNT];
+        for (size_t i = 0; i < COUNT; i++) requests[i] = submit_varied(engine, i, grammar);
+        size_t paused_aside = 0;
+        for (uint64_t random = f; fr_engine_busy(engine); step(engine)) {
+            for (fr_request *r = engine->queue; r; r = r->next) {
+                paused_aside += r->aside && !r->result.running;
+                if (!r->aside && random_next(&random) % 3 == 0) r->draw_ms = 1e6;
+                fr_request_hold(r, random_next(&random) % 8 == 0);
+                r->held_since_ms = random_next(&random) % 2 ? INFINITY : -INFINITY;
+            }
+        }
+        assert_true(paused_aside > 0);
+        for (size_t i = 0; i < COUNT; i++) {
+            fr_request *alone = submit_varied(lone, i, grammar);
+            while (fr_engine_busy(lone)) step(lone);
+            assert_same_answer(&alone->result, &requests[i]->result);
+            fr_request_free(alone);
+            fr_request_free(requests[i]);
+        }
+        fr_engine_free(engine);
+        fr_engine_free(lone);
+        fr_grammar_free(grammar);
+        fr_model_close(m);
+    }
+}
+
+static void a_groups_draws_add_up(void **state)
+{
+    (void)state;
+    fr_engine *engine = open_engine(model, 2, 256);
+    fr_request *one = submit(engine, 1, 9, 1, NULL), *other = submit(engine, 2, 9, 2, NULL);
+    step(engine);
+    assert_true(one->group->draws_ms == one->draw_ms);
+    one->draw_ms = 0;
+    assert_false(fr_aside_is_due(one));
+    one->group->draws_ms = 1e6;
+    assert_true(fr_aside_is_due(one));
+    step(engine);
+    assert_null(one->aside);
+    fr_request_free(one);
+    fr_request_free(other);
+    fr_engine_free(engine);
+}
+
+/* It is large, and small ones have taken all that they can before it gets its seat. */
+static void those_that_wait_cannot_end_one_that_runs(void **state)
+{
+    (void)state;
+    fr_engine *engine = open_engine(model, 2, 256);
+    fr_quota_pool pool = {.size = 1 << 20};
+    fr_quota large = {.pool = &pool}, small = {.pool = &pool};
+    assert_true(fr_quota_take(&large, 500 << 10));
+    fr_quota_enter(&large);
+    fr_request *request = submit(engine, 1, 40, 0, NULL);
+    fr_quota_enter(NULL);
+    while (fr_quota_take(&small, 16)) small.held = 0;
+    while (fr_engine_busy(engine)) step(engine);
+    assert_as_alone(model, request, NULL);
+    fr_engine_free(engine);
 }
 
 static void a_draw_that_is_aside_can_be_cancelled_and_keeps_to_its_quota(void **state)
@@ -381,6 +506,10 @@ int main(void)
         cmocka_unit_test(costly_draws_are_set_aside_with_the_same_bits),
         cmocka_unit_test(a_slow_sampler_goes_aside_only_beside_others),
         cmocka_unit_test(a_draw_that_is_aside_can_be_cancelled_and_keeps_to_its_quota),
+        cmocka_unit_test(a_request_that_is_held_for_long_gives_way),
+        cmocka_unit_test(no_clock_changes_a_bit),
+        cmocka_unit_test(a_groups_draws_add_up),
+        cmocka_unit_test(those_that_wait_cannot_end_one_that_runs),
         cmocka_unit_test(large_quotas_leave_room_for_small_ones),
         cmocka_unit_test(steps_go_on_while_a_save_waits_for_its_lock),
         cmocka_unit_test(open_adapters_count_against_the_budget),

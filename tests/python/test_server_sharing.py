@@ -178,6 +178,57 @@ def test_large_bodies_leave_workers_for_the_rest_and_end_with_their_clients(serv
     assert not any("steps" in line for line in server.log)
 
 
+def test_small_bodies_that_are_slow_leave_a_worker_too(server):
+    slow = {"messages": HI, "chat_template_kwargs": {"spin": 90_000}}
+    modest = {"messages": HI, "chat_template_kwargs": {"spin": 2000}, **says("greeting")}
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(server.connect(http_bytes(CHAT, slow))) for _ in range(4)]
+        server.wait_for_metric("forerun:http_requests_in_flight", 4)
+        assert server.post("/completion", SHORT)["content"] == "Hello there, friend"
+        assert not any(map(has_answered, clients))
+        reply = server.post(CHAT, modest)  # which starts again in the other lane
+        assert reply["choices"][0]["message"]["content"] == "Hello there, friend"
+    server.wait_for_metric("forerun:request_memory_bytes", 0)
+
+
+def test_a_client_that_is_behind_gives_up_the_only_seat(build, scripted_model):
+    body = WIDE | {"n_predict": 1200}
+    with (
+        serving(build, scripted_model, "-np", 1) as server,
+        server.open("POST", "/completion", body | {"stream": True}) as stream,
+    ):
+        assert server.post("/completion", SHORT)["content"] == "Hello there, friend"
+        events = list(read_events(stream))
+        alone = server.post("/completion", body | {"n_probs": 0})
+    assert "".join(event["content"] for event in events) == alone["content"]
+    assert events[-1]["tokens_predicted"] == 1200
+
+
+def test_the_longest_context_leaves_requests_their_memory(build, scripted_model):
+    """Both with the context that a refusal offers, and with the default in a tiny budget."""
+
+    def offered(*command):
+        flags = ["-m", scripted_model, "-t", 1, "--memory-mib", BUDGET_MIB, "-c", 1_000_000]
+        done = subprocess.run(
+            [*map(str, [build / "forerun", *command, *flags]), "--no-warm-cache"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=DEADLINE,
+        )
+        return int(re.search(r"has room for (\d+) tokens", done.stderr)[1])
+
+    def limit_mib(*flags):
+        with serving(build, scripted_model, "--memory-mib", *flags) as server:
+            assert server.post("/completion", SHORT)["content"] == "Hello there, friend"
+            return server.metrics()["forerun:request_memory_limit_bytes"] / 2**20
+
+    longest = offered("serve", "--port", 0, "-np", 1)
+    assert longest < 0.75 * offered("run", "-p", "a")
+    assert 31.9 < limit_mib(BUDGET_MIB, "-np", 1, "-c", longest) < 33
+    assert limit_mib(48) < 16
+
+
 def test_a_full_queue_stays_within_the_budget(build, scripted_model):
     def encode(body):
         return json.dumps(body, separators=(",", ":")).encode()
