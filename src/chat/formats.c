@@ -32,7 +32,7 @@ static const fr_reasoning_markers HARMONY_ANALYSIS = {"<|channel|>analysis<|mess
 #define COMMENTARY "<|channel|>commentary"
 #define HARMONY_CHANNELS COMMENTARY OR "<|channel|>analysis"
 #define HARMONY_RECIPIENT \
-    EITHER(HARMONY_CHANNELS, "") " to=functions." NAME EITHER("", HARMONY_CHANNELS)
+    EITHER(HARMONY_CHANNELS, "") " to=" USUALLY("functions.") NAME EITHER("", HARMONY_CHANNELS)
 #define DSML "｜DSML｜"
 #define DSML_CALLS(usual, other) \
     .reasoning = &THINK, .trigger = "<" DSML EITHER(usual, other) ">", \

@@ -354,7 +354,9 @@ static fr_outcome take_first_call(fr_reply *reply, fr_cursor *cursor)
     const fr_call_format *format = reply->plan->format;
     if (!reply->may_call) return FR_MISS;
     const fr_outcome outcome = fr_take_call_head(cursor, format, format->open);
-    if (outcome != FR_MISS || !cursor->ran_out || !holds_trigger(format, *cursor)) return outcome;
+    if (outcome != FR_MISS || !cursor->ran_out) return outcome;
+    const bool only_calls = reply->plan->must_call && fr_plan_checks_calls(reply->plan);
+    if (!only_calls && !holds_trigger(format, *cursor)) return FR_MISS;
     drop_held_content(reply);
     return FR_WAIT;
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 
 import pytest
 from tool_support import (
@@ -92,7 +93,8 @@ def test_the_grammar_and_the_reader_agree_on_random_answers(build, format):
             assert all(list(given) == ["path"] for _, given in calls_of(message)), answer
             assert message["calls"] or "tool_choice" not in fields, answer
             assert message["calls"] or "json_schema" not in fields or int(content), answer
-            assert "json_schema" in fields or not (open in content or close in content), answer
+            unquoted = re.sub(r'"[^"\n]*"?', "", content)  # half a call may leave a string open
+            assert "json_schema" in fields or not (open in unquoted or close in unquoted), answer
 
 
 def test_calls_in_unclosed_reasoning_and_the_other_settings(build):
@@ -245,6 +247,15 @@ def test_a_call_that_is_cut_off_before_its_arguments_is_no_content(build, format
     assert parts(message) == ("", "So:", [])
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_required_call_is_no_content_wherever_it_is_cut(build, format):
+    call = written(build, format, CALL)
+    cuts = [call[:end] for end in range(1, call.index("read") + 4, 3)]
+    cuts += ['<function_call>\n{"na'] * (format == "hermes")
+    found = read(build, format, *cuts, tools=[READ], tool_choice="required")
+    assert [message["content"] for message in found] == [""] * len(cuts)
+
+
 DSML = (
     '<｜DSML｜{0}>\n<｜DSML｜invoke name="read">\n<｜DSML｜parameter name="path" string="true">'
     "a.txt</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜{0}>"
@@ -275,6 +286,7 @@ DSML = (
         ("deepseek-v3.2", DSML.format("function_calls")),
         ("gpt-oss", " to=functions.read<|channel|>analysis <|constrain|>json<|message|>@"),
         ("gpt-oss", "<|channel|>analysis to=functions.read code<|message|>@"),
+        ("gpt-oss", "<|channel|>commentary to=read <|constrain|>json<|message|>@"),
     ],
 )
 def test_other_spellings_of_a_call(build, format, answer):
