@@ -97,7 +97,8 @@ void job_end(job *j)
     /* A finished request no longer belongs to the engine thread. */
     for (size_t i = 0; i < j->submitted; i++) fr_request_cancel(j->choices[i].request);
     j->chore.run = end_now;
-    if (j->exchange->quota.held <= QUICK_TO_FREE) {
+    const bool repeats_much = j->status != FR_OK && j->api->fail && j->logprobs;
+    if (j->exchange->quota.held <= QUICK_TO_FREE && !repeats_much) {
         end_now(&j->chore);
     } else {
         queue_push(&j->server->lanes[LANE_REPLIES], &j->chore);

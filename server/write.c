@@ -23,7 +23,10 @@ size_t cost_of_writing(const job *j)
         } else if (!c->ended && (r->token_count > c->tokens_read || r->finish)) {
             now += (r->token_count - c->tokens_sent) * per_token + ENTRIES_PER_EVENT;
             if (!c->begun) now += echo;
-            if (r->finish) now += ending + (j->task ? r->token_count * per_token : 0);
+            if (r->finish) now += ending;
+            /* A part is repeated as it closes, which any token may cause if it starts a call. */
+            const bool may_close = r->finish || (j->logprobs && j->api->close && j->tool_count);
+            if (j->task && may_close) now += r->token_count * per_token;
         }
     }
     return now + (all_finished ? at_the_end : 0);

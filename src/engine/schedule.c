@@ -1,7 +1,8 @@
 /* Who runs in a step, and with how many rows.
  *
- * The next seat goes to the group with the fewest, and within that in order. A request is paused
- * for a younger one only while another of its group goes on, so each finishes in the end. */
+ * The next seat goes to the group with the fewest, then to the owner with the fewest, and then in
+ * order. A request is paused for a younger one only while another of its group goes on, so each
+ * finishes in the end. */
 #include <string.h>
 
 #include "base/alloc.h"
@@ -147,13 +148,27 @@ static void add_turn(fr_engine *engine, fr_request *request)
     turn->prompt_rows = 0;
 }
 
-/* The oldest waiting request of the group with the fewest seats, or NULL. */
+static bool goes_before(const fr_request *request, const fr_request *older)
+{
+    if (request->group->seats != older->group->seats)
+        return request->group->seats < older->group->seats;
+    const fr_engine *engine = request->engine;
+    const uint64_t its = request->chain.options.owner, theirs = older->chain.options.owner;
+    ptrdiff_t lead = 0;
+    for (size_t i = 0; its != theirs && i < engine->turn_count; i++) {
+        const uint64_t owner = engine->turns[i].request->chain.options.owner;
+        lead += (owner == theirs) - (owner == its);
+    }
+    return lead > 0;
+}
+
+/* The waiting request whose group, and then whose owner, has the fewest seats, or NULL. */
 static fr_request *next_in_line(const fr_engine *engine)
 {
     fr_request *found = NULL;
     for (fr_request *request = engine->queue; request; request = request->next) {
         if (request->seated || sits_out(request)) continue;
-        if (!found || request->group->seats < found->group->seats) found = request;
+        if (!found || goes_before(request, found)) found = request;
     }
     return found;
 }

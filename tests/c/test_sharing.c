@@ -131,6 +131,23 @@ static void groups_take_turns_at_one_seat(void **state)
     fr_engine_free(engine);
 }
 
+static void a_free_seat_goes_to_the_owner_with_the_fewest(void **state)
+{
+    (void)state;
+    fr_engine *engine = open_engine(model, 2, 256);
+    fr_request *requests[5];
+    for (size_t i = 0; i < 5; i++) {
+        if (i == 4) step(engine);
+        requests[i] = submit(engine, i, i ? 20 : 2, 0, NULL);
+        requests[i]->chain.options.owner = i / 4;
+    }
+    while (!requests[0]->result.finish) step(engine);
+    step(engine);
+    assert_true(requests[4]->result.running && !requests[2]->result.running);
+    for (size_t i = 0; i < 5; i++) fr_request_free(requests[i]);
+    fr_engine_free(engine);
+}
+
 static void a_held_request_sits_out(void **state)
 {
     (void)state;
@@ -502,6 +519,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_newcomer_is_seated_at_the_next_step),
         cmocka_unit_test(groups_take_turns_at_one_seat),
+        cmocka_unit_test(a_free_seat_goes_to_the_owner_with_the_fewest),
         cmocka_unit_test(a_held_request_sits_out),
         cmocka_unit_test(costly_draws_are_set_aside_with_the_same_bits),
         cmocka_unit_test(a_slow_sampler_goes_aside_only_beside_others),
