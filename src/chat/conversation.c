@@ -89,6 +89,7 @@ static bool lacks_content(jinja_vm *vm, jinja_value message)
     static const char *const others[] = {"tool_calls", "function_call", "refusal"};
     if (has_key(vm, message, "content")) return false;
     if (!fr_chat_has_role(vm, message, "assistant")) return true;
+    if (message.dict->count == 1) return false; /* an empty reply, from a client that drops nulls */
     for (size_t i = 0; i < FR_COUNT_OF(others); i++)
         if (has_key(vm, message, others[i])) return false;
     return fr_conversation_reasoning_of(vm, message).size == 0;

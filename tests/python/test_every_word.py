@@ -283,7 +283,7 @@ def test_reported_conversations(build, shared_data, name, request_, words):
     ("template", "request_", "words"),
     [
         (PLAIN, {"messages": [{"role": "user", "text": "2+2?"}]}, "messages[0].content is missing"),
-        (PLAIN, {"messages": [ASK, {"role": "assistant"}, ASK]}, "messages[1].content is missing"),
+        (PLAIN, {"messages": [ASK, {"role": "assistant", "text": "4"}]}, "messages[1].content is missing"),
         (PLAIN, {"messages": [says("user", [{"type": "image"}])]}, "content[0] is not text"),
         (PLAIN, {"messages": [ASK, says("assistant", "", tool_calls=[{}])]}, "names no function"),
         (PLAIN, {"chat_template_kwargs": {"enable_thinking": "off"}}, "enable_thinking must be"),
@@ -308,6 +308,11 @@ def test_an_effort_that_the_template_refuses_becomes_the_nearest(build, asked, t
     template = check + PLAIN + "{{ reasoning_effort }}"
     assert prepare(build, template, reasoning_effort=asked)["text"].endswith("]" + taken)
     assert run_jobs(build, [job(template, reasoning_effort="tiny")])[0]["status"] == MALFORMED
+
+
+def test_an_empty_reply_comes_back_without_its_null(build):
+    text = prepare(build, PLAIN, messages=[ASK, {"role": "assistant"}, ASK])["text"]
+    assert text == "[user]Go.[end][assistant][end][user]Go.[end][assistant]"
 
 
 def test_a_rewrite_that_is_not_needed_is_taken_back(build):
