@@ -252,6 +252,7 @@ static fr_request *submit_varied(fr_engine *engine, uint64_t seed, const fr_gram
     o.temperature = seed % 5 == 4 ? 0 : 1.5F;
     o.mirostat = seed % 5 == 0 ? 2 : 0;
     o.adaptive_target = seed % 5 == 1 ? 0.3F : -1;
+    o.samplers = seed % 5 == 1 ? "kta" : NULL;
     o.dry_multiplier = seed % 5 == 2 ? 1 : 0;
     o.xtc_probability = seed % 5 == 3 ? 0.5F : 0;
     o.grammar = seed % 2 ? grammar : NULL;
