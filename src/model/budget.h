@@ -32,5 +32,5 @@ uint64_t fr_budget_expert_cache(const fr_model *model, fr_runner_size size);
 enum {
     FR_DEFAULT_CHUNK = 128,
     FR_TABLES_SHARE = 16, /* of its room, at most, goes to the tables in which drafters learn */
-    FR_SCORED_ROWS = 32, /* prompt rows that may have logits, however large the trees */
+    FR_SCORED_ROWS = 32,  /* prompt rows that may have logits, however large the trees */
 };

@@ -283,7 +283,11 @@ def test_reported_conversations(build, shared_data, name, request_, words):
     ("template", "request_", "words"),
     [
         (PLAIN, {"messages": [{"role": "user", "text": "2+2?"}]}, "messages[0].content is missing"),
-        (PLAIN, {"messages": [ASK, {"role": "assistant", "text": "4"}]}, "messages[1].content is missing"),
+        (
+            PLAIN,
+            {"messages": [ASK, {"role": "assistant", "text": "4"}]},
+            "messages[1].content is missing",
+        ),
         (PLAIN, {"messages": [says("user", [{"type": "image"}])]}, "content[0] is not text"),
         (PLAIN, {"messages": [ASK, says("assistant", "", tool_calls=[{}])]}, "names no function"),
         (PLAIN, {"chat_template_kwargs": {"enable_thinking": "off"}}, "enable_thinking must be"),

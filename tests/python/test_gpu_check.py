@@ -33,7 +33,9 @@ def script(path, text):
 def test_it_prints_every_figure_and_fails_for_what_is_wrong(rehearse, build, tmp_path):
     """One test program fails, and one kind of run is made to give another answer."""
     real = (build / "forerun").resolve()
-    spoiled = f'case "$*" in *-ngl*) exec {real} "$@" --temp 9 --seed 1;; *) exec {real} "$@";; esac'
+    spoiled = (
+        f'case "$*" in *-ngl*) exec {real} "$@" --temp 9 --seed 1;; *) exec {real} "$@";; esac'
+    )
     script(tmp_path / "forerun", spoiled)
     script(tmp_path / "tests/cuda/test_cuda_right", "exit 0")
     script(tmp_path / "tests/cuda/test_cuda_wrong", "echo its reason; exit 1")
