@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 
-enum { FIRST_WAIT = 8, SHORTEST_WAIT = 64, MOST_DOUBLINGS = 5, FEWEST_PAIRS = 4, MOST_PAIRS = 16 };
+enum { FIRST_WAIT = 8, SHORTEST_WAIT = 256, MOST_DOUBLINGS = 3, FEWEST_PAIRS = 4, MOST_PAIRS = 16 };
 
 /* Passes that wait for less than this share of their time have too little to gain. */
 static const double LEAST_STALL = 0.05;
@@ -50,9 +50,12 @@ static void compare(fr_look_ahead *self, double cost)
     self->gain += gain;
     self->gain_squared += gain * gain;
     const size_t pairs = self->passes / 2;
-    if (pairs < FEWEST_PAIRS || (pairs < MOST_PAIRS && fabs(confidence(self)) < 3)) return;
+    if (pairs < FEWEST_PAIRS) return;
+    /* A trial that loses costs time, so it ends on weaker evidence than one that wins. */
+    const double sure = confidence(self);
+    if (pairs < MOST_PAIRS && sure > -1 && sure < 3) return;
 
-    const bool verdict = confidence(self) > 1.5;
+    const bool verdict = sure > 1.5;
     self->rests = verdict == self->verdict ? self->rests + 1 : 1;
     self->verdict = verdict;
     self->in_trial = false;

@@ -40,8 +40,8 @@ static void passes_that_hardly_wait_never_try_it(void **state)
 static void a_loss_is_only_paid_in_trials(void **state)
 {
     (void)state;
-    assert_true(mean_share((machine){0.5, 1.13}) < 0.03);
-    assert_true(mean_share((machine){0.5, 1.04}) < 0.06);
+    assert_true(mean_share((machine){0.5, 1.13}) < 0.01);
+    assert_true(mean_share((machine){0.5, 1.04}) < 0.03);
 }
 
 static void a_gain_is_kept(void **state)
