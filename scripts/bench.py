@@ -79,16 +79,20 @@ def serving(*command: object) -> Iterator[Callable[[str, object], Any]]:
 class Forerun:
     threads: int
     name: str = "forerun"
+    flags: tuple[str, ...] = ()
+
+    def command(self, name: str, model: Path, *flags: object) -> Any:
+        usual = ["-m", model, "-t", self.threads, "--json", *self.flags]
+        return run_json(FORERUN, name, *usual, *flags)
 
     def bench(self, model: Path, *flags: object) -> Any:
-        return run_json(FORERUN, "bench", "-m", model, "-t", self.threads, "--json", *flags)
+        return self.command("bench", model, *flags)
 
     def short(self, model: Path) -> Times:
         sizes = ",".join(map(str, ROWS))
         found = self.bench(model, "--rows", sizes, "--prefill", PREFILL, "--repeats", 5)
         start = time.perf_counter()
-        flags = ["--raw", "-p", FIRST_PROMPT, "-n", 1, "--json"]
-        run_json(FORERUN, "run", "-m", model, "-t", self.threads, *flags)
+        self.command("run", model, "--raw", "-p", FIRST_PROMPT, "-n", 1)
         return {
             **found["pass_ms"],
             "first": (time.perf_counter() - start) * 1e3,
@@ -209,6 +213,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", type=Path, help="GGUF files (default: SmolLM2-1.7B)")
     parser.add_argument("--llama", type=Path, help="llama.cpp's build folder")
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's build folder")
+    parser.add_argument("--tier", help="a lower CPU tier of forerun's, to time as a peer")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--deep-rounds", type=int, default=1, help="these take minutes each")
@@ -216,6 +221,8 @@ def main() -> None:
     given = parser.parse_args()
 
     engines: list[Forerun | Peer] = [Forerun(given.threads)]
+    if given.tier:
+        engines.append(Forerun(given.threads, given.tier, ("--cpu-tier", given.tier)))
     for name, folder in (("llama.cpp", given.llama), ("ik_llama.cpp", given.ik)):
         if folder:
             peer = Peer(name, folder.expanduser(), given.threads, is_ik=name != "llama.cpp")

@@ -1,4 +1,4 @@
-"""Measures how long heavy requests hold up another user's stream: see docs/limits.md.
+"""Measures how long heavy requests hold up another user's stream: see docs/performance.md.
 
 Each gets a server of its own. A bystander streams without guesses, so that each event is one pass.
 Linux only, since peak memory comes from /proc.
@@ -7,6 +7,7 @@ Linux only, since peak memory comes from /proc.
 import argparse
 import contextlib
 import fcntl
+import gc
 import http.client
 import json
 import os
@@ -180,6 +181,7 @@ def main() -> None:
     parser.add_argument("--memory-mib", default="1024")
     parser.add_argument("--only", default="", help="a part of a request's name")
     given = parser.parse_args()
+    gc.disable()  # walking the large bodies would stop the bystander's clock for 100 ms
     command = [given.binary, "serve", "-m", given.model, "-t", given.threads, "--port", "0"]
     command += ["--memory-mib", given.memory_mib, "--spec", "none"]
     print(
