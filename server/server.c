@@ -7,14 +7,13 @@
 
 #include "base/alloc.h"
 #include "base/system.h"
+#include "base/thread.h"
 #include "event_memory.h"
 #include "heap.h"
 #include "state.h"
 
 enum {
     MAX_HEADER_BYTES = 64 << 10,
-    STACK_BYTES =
-        8 << 20, /* templates and grammars recurse, and some systems give threads little */
     DRAIN_TICK_US = 10000,
     BODIES_IN_MEMORY = 64,  /* of the largest size, or 1 GiB, is the most that requests get */
     LAST_WORDS_TICKS = 100, /* for clients to read why their requests ended */
@@ -58,13 +57,7 @@ static void *run_worker(void *chores)
 
 static fr_status start_thread(server *s, void *(*run)(void *), void *user, fr_error *error)
 {
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    const int failure = pthread_create(&s->threads[s->thread_count], &attributes, run, user);
-    pthread_attr_destroy(&attributes);
-    if (failure)
-        return fr_fail(error, FR_ERR_MEMORY, "cannot start a thread: %s", strerror(failure));
+    FR_TRY(fr_thread_start(&s->threads[s->thread_count], run, user, error));
     s->thread_count++;
     return FR_OK;
 }

@@ -1,17 +1,16 @@
 #include "engine/aside.h"
 
-#include <pthread.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/float_modes.h"
 #include "base/system.h"
+#include "base/thread.h"
 #include "engine/engine.h"
 
 enum {
     STEP_WORK = 1 << 18, /* for all guesses, and again for all draws: a few milliseconds each */
     SLOW_DRAW_MS = 8,
-    STACK_BYTES = 8 << 20,
 };
 
 struct fr_aside {
@@ -107,18 +106,13 @@ static void start(fr_request *request)
 {
     fr_aside *aside = request->aside;
     fr_pace_allow(&request->chain.pace, SIZE_MAX);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    const int failure = pthread_create(&aside->thread, &attributes, draw, request);
-    pthread_attr_destroy(&attributes);
-    aside->started = !failure;
+    const fr_status status = fr_thread_start(&aside->thread, draw, request, &request->failure);
+    aside->started = status == FR_OK;
     if (aside->started) {
         request->group->drawing = true;
         return;
     }
-    aside->status =
-        fr_fail(&request->failure, FR_ERR_MEMORY, "cannot start a thread: %s", strerror(failure));
+    aside->status = status;
     aside->done = true;
 }
 
