@@ -179,7 +179,8 @@ def test_large_bodies_leave_workers_for_the_rest_and_end_with_their_clients(serv
 
 
 def test_small_bodies_that_are_slow_leave_a_worker_too(server):
-    slow = {"messages": HI, "chat_template_kwargs": {"spin": 90_000}}
+    # A template may take more steps for a longer request, so these outlast the test.
+    slow = {"messages": HI, "chat_template_kwargs": {"spin": 90_000}, "padding": "x" * 700_000}
     modest = {"messages": HI, "chat_template_kwargs": {"spin": 2000}, **says("greeting")}
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(server.connect(http_bytes(CHAT, slow))) for _ in range(4)]
