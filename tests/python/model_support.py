@@ -208,3 +208,12 @@ def read_saved_predictions(path):
     row = np.dtype([("scale", "f4", (1,)), ("least", "f4", (1,)), ("steps", "u2", (vocabulary,))])
     rows = np.fromfile(path, row, offset=20 + tokens.nbytes)
     return tokens, rows["least"] + rows["scale"] * rows["steps"]
+
+
+def llama_cpp_predictions(llama_cpp, path, folder):
+    """The first 128 tokens of TEXT, and llama.cpp's log-probabilities for their second half."""
+    (folder / "text").write_text(TEXT)
+    flags = ["-m", path, "-f", folder / "text", "-c", 128, "--chunks", 1, "-t", 1]
+    llama_cpp("llama-perplexity", *flags, "--kl-divergence-base", folder / "saved")
+    (tokens,), predictions = read_saved_predictions(folder / "saved")
+    return tokens, predictions

@@ -87,10 +87,7 @@ def test_quantize_writes_the_same_model_or_refuses(forerun, check, sample, tmp_p
 
 
 def check_in_llama_cpp(run, path, model, tmp_path):
-    (tmp_path / "text").write_text(support.TEXT)
-    flags = ["-m", path, "-f", tmp_path / "text", "-c", 128, "--chunks", 1, "-t", 1]
-    run("llama-perplexity", *flags, "--kl-divergence-base", tmp_path / "saved")
-    (tokens,), found = support.read_saved_predictions(tmp_path / "saved")
+    tokens, found = support.llama_cpp_predictions(run, path, tmp_path)
     expected = support.log_softmax(support.reference_logits(model, tokens)[64:-1])
     assert np.median(np.abs(found - expected).max(axis=1)) < 0.05
 

@@ -221,10 +221,7 @@ def test_llama_cpp_agrees(forerun, llama_cpp, file_with, tmp_path, name, keys):
     # llama.cpp gives the latents' norms the model's epsilon, and must be told of a sigmoid router.
     same = {"attention.layer_norm_rms_epsilon": 1e-6, "expert_gating_func": 2}
     path = file_with(name, keys | same)
-    (tmp_path / "text").write_text(support.TEXT)
-    flags = ["-m", path, "-f", tmp_path / "text", "-c", 128, "--chunks", 1, "-t", 1]
-    llama_cpp("llama-perplexity", *flags, "--kl-divergence-base", tmp_path / "saved")
-    (tokens,), expected = support.read_saved_predictions(tmp_path / "saved")
+    tokens, expected = support.llama_cpp_predictions(llama_cpp, path, tmp_path)
     found = support.log_softmax(forerun.logits(path, tokens)[64:-1])
     assert np.median(np.abs(found - expected).max(axis=1)) < 0.05
 
