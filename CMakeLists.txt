@@ -92,6 +92,7 @@ include(cmake/install.cmake)
 if(FORERUN_TESTS)
     enable_testing()
     add_subdirectory(tests)
+    add_subdirectory(tools/replay)
 endif()
 
 # For work on the drafters: see docs/internals/speculation.md.

@@ -263,7 +263,7 @@ void fr_ngram_learn_row(const fr_ngram_drafter *d, const fr_draft_job *job,
     s->owner = job->request->owner;
     s->teaches = !d->isolated && s->owner != FR_UNLISTED;
     if (d->ngrams && s->teaches && written) count_last_token(&s->own.counts, &row->suffix);
-    if (!d->recycles) return;
+    if (!d->recycles || row->prediction.count == 0) return;
 
     const float weight = written ? 1 : WRONG_ROW_WEIGHT;
     fr_continuation list[FR_PREDICTED];
