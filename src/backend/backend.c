@@ -119,6 +119,7 @@ void fr_begin_pass(fr_backend *b, const fr_batch *batch)
 {
     assert(batch->rows <= b->options.max_rows && batch->output_count <= b->options.max_outputs);
     fr_backend_wait(b); /* so that a GPU's list for a pass is the same whatever came before */
+    if (b->options.lender) fr_backend_wait(b->options.lender); /* it may still be keeping a path */
     b->adapted = NULL;
     for (const fr_segment *segment = batch->segments;
          segment < batch->segments + batch->segment_count; segment++) {
@@ -217,6 +218,12 @@ void fr_rows_write(fr_backend *b, fr_rows *rows, const float *const *from, size_
     for (size_t i = 0; i < count; i++) {
         if (from[i]) memcpy(fr_row(rows, i), from[i], width * sizeof(float));
     }
+}
+
+float *fr_rows_fill(fr_backend *b, fr_rows *rows, size_t count, size_t width)
+{
+    fr_will_write(b, FR_HOST, rows, count, width);
+    return rows->data;
 }
 
 /* ---- Logits, of which a GPU may send only the top ---- */
@@ -418,6 +425,7 @@ void fr_attend(fr_backend *b, const fr_batch *batch, const fr_attention *attenti
     const fr_kv_shape *kv = &b->options.kv;
     fr_attention a = *attention;
     assert(a.layer < kv->layers && b->options.query_heads % kv->layer[a.layer].heads == 0);
+    assert(!b->options.lender || !a.keys.rows);
     const fr_side side = a.layer < kv->host_layers ? FR_HOST : FR_GPU;
     const fr_rows *read[] = {a.queries.rows,     a.keys.rows,  a.values.rows,
                              a.query_tails.rows, a.gates.rows, a.rope ? a.angles : NULL};

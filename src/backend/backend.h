@@ -35,6 +35,9 @@ typedef struct fr_backend_options {
     fr_kv_shape kv;
     fr_recurrent_shape recurrent;
     size_t states; /* slots of recurrent state */
+    /* Or NULL. Its KV pages take the place of ours, to be read by chains that bring no keys. It has
+     * the same devices and layers of KV, and must outlive this one. */
+    fr_backend *lender;
 } fr_backend_options;
 
 fr_status fr_backend_create(const fr_weights *weights, const fr_backend_options *options,
@@ -77,6 +80,9 @@ fr_logits *fr_rows_read_logits(fr_backend *backend, const fr_rows *rows, bool to
 /* Row i becomes a copy of the host's `from[i]`, or stays as it is where that is NULL. */
 void fr_rows_write(fr_backend *backend, fr_rows *rows, const float *const *from, size_t count,
                    size_t width);
+
+/* Gives the rows this shape, for the host to write all of. */
+float *fr_rows_fill(fr_backend *backend, fr_rows *rows, size_t count, size_t width);
 
 void fr_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table, fr_rows *out);
 

@@ -119,6 +119,14 @@ const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *ten
                   declare(weights, fr_view_rows(tensor, 0, tensor->shape[1]), type, false, side));
 }
 
+const fr_matrix *fr_weights_add_listed(fr_weights *weights, const fr_tensor *tensor,
+                                       const int32_t *rows, size_t count, const fr_type_info *type)
+{
+    fr_view view = fr_view_rows(tensor, 0, count);
+    view.listed = rows;
+    return append(weights, declare(weights, view, type, false, FR_HOST));
+}
+
 const fr_matrix *fr_weights_add_table(fr_weights *weights, const fr_tensor *tensor,
                                       const fr_type_info *type)
 {

@@ -1,5 +1,6 @@
 #include "format/view.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -31,7 +32,7 @@ const fr_type_info *fr_view_type(const fr_view *view)
 
 bool fr_view_is_plain(const fr_view *view)
 {
-    return !view->scales && !view->transposed && view->step == 1;
+    return !view->scales && !view->transposed && !view->listed && view->step == 1;
 }
 
 static const fr_tensor *tensor_of(const fr_view *view, size_t which)
@@ -47,6 +48,7 @@ static size_t row_bytes(const fr_view *view, size_t which)
 
 fr_extents fr_view_extents(const fr_view *view)
 {
+    assert(!view->listed);
     const size_t rows = view->transposed ? view->inputs : (view->outputs - 1) * view->step + 1;
     fr_extents extents = {.count = view->scales ? 2 : 1};
     for (size_t i = 0; i < extents.count; i++) {
@@ -140,11 +142,12 @@ fr_status fr_view_read(const fr_view *view, const fr_extents *held, size_t first
     if (fr_view_is_plain(view)) return fetch(&r, WEIGHTS, first, 0, count * bytes, rows);
     for (size_t done = 0, taken; done < count; done += taken) {
         const size_t output = first + done;
+        const size_t row = view->listed ? (size_t)view->listed[output] : output * view->step;
         uint8_t *out = rows + done * bytes;
         taken = view->transposed ? count - done : 1;
         FR_TRY(view->transposed ? read_columns(&r, output, &taken, out)
-               : view->scales   ? read_split_row(&r, output * view->step, out)
-                                : fetch(&r, WEIGHTS, output * view->step, 0, bytes, out));
+               : view->scales   ? read_split_row(&r, row, out)
+                                : fetch(&r, WEIGHTS, row, 0, bytes, out));
     }
     return FR_OK;
 }

@@ -19,6 +19,7 @@ typedef struct fr_view {
     size_t first_column;
     size_t step;
     bool transposed;
+    const int32_t *listed; /* or NULL. Output `o` is then the stored row first_row + listed[o] */
 } fr_view;
 
 /* Consecutive rows, which is where other views start from. */

@@ -44,6 +44,7 @@ static fr_status create(fr_layer_stack layers, fr_runner_size size, uint64_t exp
         .kv = *layers.kv,
         .recurrent = layers.shape->recurrent,
         .states = FR_MAX(size.states, 1),
+        .lender = size.lender,
     };
     fr_status status = fr_backend_create(layers.weights, &options, &made->pass.backend, error);
     if (status == FR_OK)

@@ -16,6 +16,7 @@ typedef struct fr_runner_size {
     uint64_t set_aside;     /* of the host's budget, for n-gram caches and the engine's caller */
     size_t max_captured;    /* layers whose hidden states one pass may return */
     const fr_matrix *output_matrix; /* a draft vocabulary's, in place of the model's; or NULL */
+    fr_backend *lender;             /* whose KV pages it reads, in place of having any; or NULL */
 } fr_runner_size;
 
 typedef struct fr_runner {

@@ -27,6 +27,16 @@ uint64_t fr_cpu_draft_bytes(const fr_kv_shape *shape, size_t outputs)
     return outputs * floats * sizeof(float);
 }
 
+static void reserve_pages(fr_cpu *cpu)
+{
+    fr_backend *b = cpu->backend;
+    const fr_backend_options *o = &cpu->options;
+    cpu->pages[false] = fr_backend_reserve(b, FR_HOST, FR_DENSE, o->pages, cpu->page_bytes[false]);
+    cpu->pages[true] =
+        fr_backend_reserve(b, FR_HOST, FR_DENSE, o->window_pages, cpu->page_bytes[true]);
+    cpu->drafts = fr_backend_reserve(b, FR_HOST, FR_SPARSE, o->max_outputs, cpu->draft_bytes);
+}
+
 void fr_cpu_start_pages(fr_cpu *cpu)
 {
     fr_backend *b = cpu->backend;
@@ -41,10 +51,11 @@ void fr_cpu_start_pages(fr_cpu *cpu)
         cpu->page_bytes[layer->windowed] += layer->heads * cpu->layers[i].head_bytes;
         cpu->draft_bytes += layer->heads * fr_entry_size(layer) * sizeof(float);
     }
-    cpu->pages[false] = fr_backend_reserve(b, FR_HOST, FR_DENSE, o->pages, cpu->page_bytes[false]);
-    cpu->pages[true] =
-        fr_backend_reserve(b, FR_HOST, FR_DENSE, o->window_pages, cpu->page_bytes[true]);
-    cpu->drafts = fr_backend_reserve(b, FR_HOST, FR_SPARSE, o->max_outputs, cpu->draft_bytes);
+    if (o->lender) {
+        memcpy(cpu->pages, fr_cpu_of(o->lender)->pages, sizeof cpu->pages);
+    } else {
+        reserve_pages(cpu);
+    }
     cpu->partials = fr_backend_reserve(b, FR_HOST, FR_SPARSE, 1, FR_PARTIAL_BYTES);
     cpu->blocks = fr_backend_alloc(b, o->max_rows, sizeof *cpu->blocks);
 }

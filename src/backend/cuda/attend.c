@@ -119,7 +119,8 @@ void fr_cuda_start_attention(fr_cuda *cuda)
     }
     const size_t counts[] = {o->pages, o->window_pages, FR_DIV_UP(o->max_outputs, FR_PAGE)};
     for (size_t i = 0; i <= DRAFTS; i++)
-        p->pools[i] = fr_cuda_alloc(cuda, counts[i] * p->page_bytes[i]);
+        p->pools[i] = o->lender ? fr_cuda_of(o->lender)->attention->pools[i]
+                                : fr_cuda_alloc(cuda, counts[i] * p->page_bytes[i]);
     p->queries = fr_cuda_alloc(cuda, queries * (key_size + 1) * sizeof *p->queries);
     p->partials = fr_cuda_alloc(cuda, p->partial_bytes);
     p->carried = fr_cuda_alloc(cuda, shared_out * quads * sizeof *p->carried);
