@@ -105,7 +105,8 @@ typedef struct fr_drafter {
     void (*pause)(void *self, const fr_draft_job *job);
 } fr_drafter;
 
-extern const fr_drafter fr_drafter_grammar, fr_drafter_ngram, fr_drafter_head, fr_drafter_model;
+extern const fr_drafter fr_drafter_grammar, fr_drafter_ngram, fr_drafter_head, fr_drafter_block,
+    fr_drafter_model;
 
 /* fr_tree_add, in the drafter's own name. */
 static inline size_t fr_draft_add(const fr_draft_job *job, size_t parent, fr_token token,

@@ -28,6 +28,8 @@ static const struct row {
      "an MTP layer, which this model's files lack"},
     {"eagle", &fr_drafter_head, FR_USES_DRAFT_MODEL, "draft-eagle3",
      "an EAGLE head as the draft model"},
+    {"dflash", &fr_drafter_block, FR_USES_DRAFT_MODEL, "draft-dflash draft-dspark draft-dflash2",
+     "a DFlash, DSpark or DFlash2 drafter as the draft model"},
 };
 
 enum { ROWS = FR_COUNT_OF(REGISTRY), ALL = (1 << ROWS) - 1 };

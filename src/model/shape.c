@@ -23,14 +23,13 @@ static void refuse_what_we_lack(fr_config *s)
                        "use the original weights or a GGUF file",
                        *method ? method : "so");
     }
-    if (fr_config_value(s, (fr_config_key){NULL, "dflash_config"}))
-        fr_config_fail(s, FR_ERR_UNSUPPORTED, "DFlash and DSpark drafters are not supported");
     const fr_json *classes = fr_json_get(s->scopes[FR_SCOPE_OUTER], "architectures");
     const bool named = fr_json_is(classes, FR_JSON_ARRAY) && classes->count;
     const char *class = fr_json_string(named ? classes->items : NULL, "");
     if (strstr(class, "Classification") || strstr(class, "ForQuestionAnswering")) {
         fr_config_fail(s, FR_ERR_UNSUPPORTED, "it is a %.100s, so it cannot generate text", class);
     }
+    if (s->may_look_ahead) return;
     const fr_json *both_ways =
         fr_config_value(s, (fr_config_key){NULL, "use_bidirectional_attention"});
     if (!fr_config_flag(s, (fr_config_key){"attention.causal", "is_causal"}, true) ||

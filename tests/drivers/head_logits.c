@@ -3,7 +3,8 @@
  *
  * Each line of input is a request: the length of its prompt, and then the prompt and the answer
  * that is forced, as token ids. Each line of output is JSON for one node that the head scored:
- * after the first `length` tokens and the guesses in `path`. */
+ * after the first `length` tokens and the guesses in `path`, and for a block drafter in a block
+ * that guesses to `depth`. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "draft/drafter.h"
-#include "draft/neural/neural.h"
+#include "draft/neural/block.h"
 #include "engine/engine.h"
 #include "forerun_tools.h"
 
@@ -48,12 +49,14 @@ static void print_node(const fr_neural *neural, const fr_draft_job *job, size_t 
     printf("{\"request\":%zu,\"cached\":%zu,\"accepted\":%zu,\"length\":%zu,\"path\":[",
            text.number, result->prompt_cached, result->drafts_accepted, job->text.count);
     print_path(job->tree, node);
-    printf("],\"logits\":[");
+    const fr_block_sequence *block = neural->network.step ? job->sequence : NULL;
+    printf("],\"depth\":%zu,\"logits\":[", block ? block->depth : 0);
     for (size_t token = 0; token < neural->picker.target->shape.vocabulary; token++) {
         const int32_t column = fr_draft_column(&neural->vocabulary, (fr_token)token);
         if (token) putchar(',');
-        if (column < 0) printf("null");
-        if (column >= 0) printf("%.9g", logits[column]);
+        const bool scored = column >= 0 && logits[column] != -INFINITY;
+        if (!scored) printf("null");
+        if (scored) printf("%.9g", logits[column]);
     }
     printf("]}\n");
 }
@@ -118,6 +121,7 @@ static fr_status run_requests(fr_engine *engine, char *input, fr_error *error)
 {
     static fr_drafter watched;
     fr_running_drafter *head = fr_speculator_find(fr_engine_speculator(engine), &fr_drafter_head);
+    if (!head) head = fr_speculator_find(fr_engine_speculator(engine), &fr_drafter_block);
     fr_neural *neural = head->self;
     watched = *head->table;
     watched.propose_batch = propose_planted;

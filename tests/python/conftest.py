@@ -76,6 +76,14 @@ def saved_head(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def saved_block(tmp_path_factory):
+    """The same for DFlash, DSpark and DFlash2: see block_support.py."""
+    from block_support import library
+
+    return library(tmp_path_factory.mktemp("blocks"))
+
+
+@pytest.fixture(scope="session")
 def llama_cpp_bin():
     folder = os.environ.get("FORERUN_LLAMA_CPP")
     if not folder:

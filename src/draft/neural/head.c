@@ -7,18 +7,19 @@
  * even while it backs off. That overwrites whatever it wrote from its own states. The last pair is
  * the root of the next tree, whose row is written again: it is kept out of the index until then,
  * since a page there may be shared. */
+#include "draft/neural/head.h"
+
 #include <assert.h>
 #include <string.h>
 
 #include "base/alloc.h"
-#include "draft/neural/neural.h"
 
 enum { STATES = 1 + FR_MAX_GUESSES };
 
 /* A head is less sure than a draft model, so it names more children, but its softmax is a fair
  * estimate as it is. The weights are near those that were fitted for a head of SmolLM2-135M on
  * tools/ranker/requests.jsonl. */
-static const fr_draft_trust TRUST = {
+const fr_draft_trust fr_head_trust = {
     .children = 10,
     .sharpness = 1,
     .counts_tail = true,
@@ -44,18 +45,19 @@ static fr_kv_match find(const fr_neural *n, const fr_draft_job *job, size_t most
                       FR_MIN(most, job->text.count - 1));
 }
 
-static size_t reach(void *self, const fr_draft_job *job, size_t most)
+size_t fr_head_reach(void *self, const fr_draft_job *job, size_t most)
 {
     return find(self, job, most).length;
 }
 
 /* A text that once finds no page goes without until it is attached again. */
-static void attach(void *self, const fr_draft_job *job, size_t position)
+void fr_head_attach(void *self, const fr_draft_job *job, size_t position)
 {
     fr_neural *n = self;
     fr_neural_sequence *s = job->sequence;
     assert(!s->attached && !s->ready);
-    if (!s->states) s->states = fr_alloc(STATES * width_of(n), sizeof *s->states);
+    const size_t states = n->network.by_levels ? STATES : 1;
+    if (!s->states) s->states = fr_alloc(states * width_of(n), sizeof *s->states);
     const fr_kv_match match = find(n, job, position);
     s->kv.key = key_of(job);
     s->absorbed = position;
@@ -63,7 +65,7 @@ static void attach(void *self, const fr_draft_job *job, size_t position)
                   fr_kv_start(n->pages, &s->kv, match, position) == FR_OK;
 }
 
-static void detach(void *self, const fr_draft_job *job)
+void fr_head_detach(void *self, const fr_draft_job *job)
 {
     fr_neural *n = self;
     fr_neural_sequence *s = job->sequence;
@@ -103,14 +105,14 @@ static void enqueue(fr_neural *n, queue *q, const fr_draft_job *job)
     const fr_draft_outcome *o = job->outcome;
     fr_neural_sequence *s = job->sequence;
     const size_t width = fr_captured_width(n->head.head);
-    if (o->position != s->absorbed) detach(n, job);
+    if (o->position != s->absorbed) fr_head_detach(n, job);
     if (!s->attached) return;
     s->ahead.count = 0;
     fr_kv_trim(n->pages, &s->kv);
     for (size_t i = 0; i < o->kept;) {
         const size_t end = FR_MIN(o->kept, i + FR_DRAFT_ROWS - batch->rows);
         if (!fr_neural_open(n, s, o->position + end)) {
-            detach(n, job);
+            fr_head_detach(n, job);
             return;
         }
         q->jobs[batch->segment_count - 1] = job;
@@ -122,7 +124,7 @@ static void enqueue(fr_neural *n, queue *q, const fr_draft_job *job)
     }
 }
 
-static void observe(void *self, const fr_draft_pass *pass, const fr_draft_job *jobs, size_t count)
+void fr_head_observe(void *self, const fr_draft_pass *pass, const fr_draft_job *jobs, size_t count)
 {
     fr_neural *n = self;
     fr_neural_observe(self, pass, jobs, count);
@@ -135,11 +137,11 @@ static void observe(void *self, const fr_draft_pass *pass, const fr_draft_job *j
 /* ---- Guessing ---- */
 
 /* Only the target's states could fill a gap, and memory may have been short for a late row's. */
-static void skip_gaps(fr_neural *n, const fr_draft_job *jobs, size_t count)
+void fr_head_skip_gaps(fr_neural *n, const fr_draft_job *jobs, size_t count)
 {
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         const fr_neural_sequence *s = job->sequence;
-        if (s->ready && fr_neural_backlog(n, job) > 0) detach(n, job);
+        if (s->ready && fr_neural_backlog(n, job) > 0) fr_head_detach(n, job);
     }
 }
 
@@ -185,8 +187,8 @@ static fr_draft_network network_of(const fr_draft_setup *setup)
         /* Its text may part from others a page before the target's, and guess into one more. */
         .spare_pages = 2,
         .by_levels = true,
-        .trust = &TRUST,
-        .catch_up = skip_gaps,
+        .trust = &fr_head_trust,
+        .catch_up = fr_head_skip_gaps,
         .forward = forward,
     };
 }
@@ -198,13 +200,18 @@ static fr_draft_memory memory(const fr_draft_setup *setup)
     return fr_neural_memory(&network, setup->options);
 }
 
-static fr_status start(void *self, const fr_draft_setup *setup, fr_error *error)
+fr_status fr_head_start(fr_neural *n, fr_draft_network network, const fr_draft_setup *setup,
+                        fr_error *error)
 {
-    fr_neural *n = self;
     if (!setup->head->loaded)
         return fr_fail(error, FR_ERR_ARGUMENT, "the model was opened with `describe_only`");
-    FR_TRY(fr_neural_start(n, network_of(setup), setup, error));
+    FR_TRY(fr_neural_start(n, network, setup, error));
     return fr_head_runner_init(&n->head, setup->head, n->runner) ? FR_OK : fr_fail_memory(error);
+}
+
+static fr_status start(void *self, const fr_draft_setup *setup, fr_error *error)
+{
+    return fr_head_start(self, network_of(setup), setup, error);
 }
 
 const fr_drafter fr_drafter_head = {
@@ -218,8 +225,8 @@ const fr_drafter fr_drafter_head = {
     .forget = fr_neural_forget,
     .propose_batch = fr_neural_propose,
     .learn = fr_neural_learn,
-    .observe = observe,
-    .reach = reach,
-    .resume = attach,
-    .pause = detach,
+    .observe = fr_head_observe,
+    .reach = fr_head_reach,
+    .resume = fr_head_attach,
+    .pause = fr_head_detach,
 };

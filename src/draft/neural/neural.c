@@ -27,8 +27,8 @@ static size_t outputs_for(const fr_engine_options *options)
     return FR_MIN(FR_DRAFT_ROWS, 32 * (size_t)options->sequences);
 }
 
-static fr_draft_vocabulary_size vocabulary_size(const fr_draft_network *network,
-                                                const fr_engine_options *options)
+fr_draft_vocabulary_size fr_neural_vocabulary_size(const fr_draft_network *network,
+                                                   const fr_engine_options *options)
 {
     /* Isolated requests and owners must not learn even this much of each other's text. */
     const bool whole = options->isolate || options->owner_count > 1 ||
@@ -47,7 +47,7 @@ fr_draft_memory fr_neural_memory(const fr_draft_network *network, const fr_engin
         .fixed = network->bytes + network->spare_pages * (size_t)options->sequences * page +
                  FR_DRAFT_ROWS * fr_mixture_row_bytes(l->weights) +
                  fr_draft_vocabulary_bytes(l->network->output.matrix, l->shape->vocabulary,
-                                           vocabulary_size(network, options)) +
+                                           fr_neural_vocabulary_size(network, options)) +
                  fr_pass_bytes(l->shape, 0, FR_DRAFT_ROWS, outputs) +
                  fr_kv_draft_bytes(l->weights, l->kv, outputs),
         .page = page,
@@ -73,7 +73,7 @@ fr_status fr_neural_start(fr_neural *n, fr_draft_network network, const fr_draft
     n->context = FR_MIN(context, network.longest);
     n->outputs = outputs_for(setup->options);
     FR_TRY(fr_draft_vocabulary_init(&n->vocabulary, l->network->output.matrix, l->shape->vocabulary,
-                                    vocabulary_size(&network, setup->options), error));
+                                    fr_neural_vocabulary_size(&network, setup->options), error));
     if (network.tokens)
         FR_TRY(fr_draft_vocabulary_map(&n->vocabulary, network.tokens, network.embedded, error));
     const fr_runner_size size = {
@@ -193,7 +193,6 @@ typedef struct step_terms {
     size_t nodes;   /* the most that it may score */
     size_t rows;
     size_t outputs;
-    size_t pins; /* the most guesses that it may force the planner to run */
     bool by_levels;
 } step_terms;
 
@@ -274,10 +273,13 @@ static void list_nodes(choice *c, size_t node, fr_draft_step *step)
     }
 }
 
-static size_t pins_left(const fr_tree *tree, size_t most)
+size_t fr_neural_most_scored(const fr_draft_job *job)
 {
-    for (size_t i = 1; i < tree->count && most > 0; i++) most -= tree->nodes[i].chosen;
-    return most;
+    if (job->request->residual_temperature <= 0) return SIZE_MAX;
+    const fr_tree *tree = job->tree;
+    size_t pins = FR_MIN(job->terms->most_pinned, MOST_DRAWS - 1);
+    for (size_t i = 1; i < tree->count && pins > 0; i++) pins -= tree->nodes[i].chosen;
+    return !((const fr_neural_sequence *)job->sequence)->scored[0] + pins;
 }
 
 /* Picks the nodes whose children promise the most. `scored` marks those of earlier steps. */
@@ -292,8 +294,8 @@ static fr_draft_step plan_step(const fr_draft_job *job, const bool *scored,
     if (step.backlog >= terms.rows || outputs_before >= terms.outputs) return step;
     const size_t most_rows = FR_MIN(FR_MIN(terms.rows - step.backlog, FR_MAX_TREE - outputs_before),
                                     terms.outputs - outputs_before);
-    if (job->request->residual_temperature > 0)
-        terms.nodes = FR_MIN(terms.nodes, !scored[0] + pins_left(tree, terms.pins));
+    const size_t most_scored = fr_neural_most_scored(job);
+    terms.nodes = FR_MIN(terms.nodes, most_scored);
 
     /* A new guess has to pay for the target's row, or to push another out of a full tree. */
     const float row_cost = pass->token_ms > 0 ? (float)(pass->row_ms / pass->token_ms) : 1;
@@ -335,18 +337,22 @@ bool fr_neural_retry_is_due(const fr_neural *n, double token_ms)
     return n->idle >= PATIENCE && (double)n->idle * token_ms * RETRY_SHARE >= n->step_ms;
 }
 
+bool fr_neural_is_on_trial(const fr_neural *n, double token_ms)
+{
+    return n->timed_steps < TRIAL_STEPS || fr_neural_retry_is_due(n, token_ms);
+}
+
 /* Plans each sequence's rows, and tells whether they are worth a pass. */
 static bool plan(fr_neural *n, const fr_draft_job *jobs, size_t count)
 {
     const double token_ms = jobs->terms->token_ms;
-    const bool retry = n->timed_steps < TRIAL_STEPS || fr_neural_retry_is_due(n, token_ms);
+    const bool retry = fr_neural_is_on_trial(n, token_ms);
     const double row_ms = n->row_ms > 0 ? n->row_ms : n->step_ms / NODES_IN_STEP;
     step_terms terms = {
         .row_cost = token_ms > 0 ? (float)(row_ms / token_ms) : 1,
         .nodes = FR_MAX(1, FR_MIN(NODES_IN_STEP, n->outputs / count / 2)),
         .rows = FR_DRAFT_ROWS,
         .outputs = n->outputs,
-        .pins = FR_MIN(jobs->terms->most_pinned, MOST_DRAWS - 1),
         .by_levels = n->network.by_levels,
     };
     double gain = 0;
@@ -390,7 +396,7 @@ static fr_proposal *begin_draw(fr_neural_sequence *s, fr_node *node)
     return &s->proposals[s->proposal_count++];
 }
 
-static void expand(fr_neural *n, const fr_draft_job *job, fr_logits *logits)
+void fr_neural_expand(fr_neural *n, const fr_draft_job *job, fr_logits *logits)
 {
     fr_neural_sequence *s = job->sequence;
     fr_neural_learned *learned = job->learned;
@@ -411,6 +417,7 @@ static void expand(fr_neural *n, const fr_draft_job *job, fr_logits *logits)
 
 bool fr_neural_step(fr_neural *n, const fr_draft_job *jobs, size_t count)
 {
+    if (n->network.step) return n->network.step(n, jobs, count);
     if (!plan(n, jobs, count)) return false;
     const double began = fr_now_ms();
     fr_batch_clear(&n->runner->batch);
@@ -428,7 +435,7 @@ bool fr_neural_step(fr_neural *n, const fr_draft_job *jobs, size_t count)
         if (!logits) s->ahead.count = 0;
         if (!logits || !s->step.segment) continue;
         keep_step(n, job);
-        expand(n, job, logits);
+        fr_neural_expand(n, job, logits);
     }
     /* A backlog has to be read some time, so it is no part of a step's price. */
     if (backlog < NODES_IN_STEP / 2) {

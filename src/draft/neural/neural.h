@@ -35,6 +35,8 @@ typedef struct fr_draft_network {
     void (*catch_up)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
     /* Runs the batch that the jobs' steps have made, and returns its logits, or NULL. */
     fr_logits *(*forward)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
+    /* In place of the usual step, for a network whose rows are not a tree's nodes. Optional. */
+    bool (*step)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
 } fr_draft_network;
 
 /* A neural drafter's `self`. */
@@ -100,6 +102,8 @@ typedef struct fr_neural_sequence {
     size_t proposal_count;
 } fr_neural_sequence;
 
+fr_draft_vocabulary_size fr_neural_vocabulary_size(const fr_draft_network *network,
+                                                   const fr_engine_options *options);
 fr_draft_memory fr_neural_memory(const fr_draft_network *network, const fr_engine_options *options);
 fr_status fr_neural_start(fr_neural *neural, fr_draft_network network, const fr_draft_setup *setup,
                           fr_error *error);
@@ -118,11 +122,20 @@ bool fr_neural_step(fr_neural *neural, const fr_draft_job *jobs, size_t count);
 
 bool fr_neural_can_expand(const fr_neural *neural, const fr_draft_job *job);
 
+/* How many nodes its next step may score: drawing below a guess forces the planner to run it. */
+size_t fr_neural_most_scored(const fr_draft_job *job);
+
+/* Ends a step: gives the job's nodes children from their rows of `logits`. */
+void fr_neural_expand(fr_neural *neural, const fr_draft_job *job, fr_logits *logits);
+
 /* The tokens before a job's root that have not been read. */
 size_t fr_neural_backlog(const fr_neural *neural, const fr_draft_job *job);
 
 /* Idleness teaches nothing, so now and then it takes a step whatever the estimates say. */
 bool fr_neural_retry_is_due(const fr_neural *neural, double token_ms);
+
+/* That, or its steps have not been timed yet. */
+bool fr_neural_is_on_trial(const fr_neural *neural, double token_ms);
 
 /* Moves an estimate of a time. */
 void fr_neural_time(double *estimate, double ms);

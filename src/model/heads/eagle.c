@@ -1,7 +1,5 @@
 /* EAGLE heads (arXiv:2401.15077, 2503.01840): the original layout, which SpecForge shares, that of
  * the speculators library, and llama.cpp's GGUF. */
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -59,8 +57,10 @@ static void read_shape(fr_draft_head *head, fr_config *s, size_t embedded, bool 
     const char *kind = stated_kind(s);
     const bool third = strcmp(kind, ARCHITECTURE) == 0;
     if (*kind && !third && strcmp(kind, "eagle") != 0) {
-        fr_config_fail(s, FR_ERR_UNSUPPORTED,
-                       "heads of the type '%s' are not supported, only eagle and eagle3", kind);
+        fr_config_fail(
+            s, FR_ERR_UNSUPPORTED,
+            "heads of the type '%s' are not supported, only eagle, eagle3, dflash and dspark",
+            kind);
     }
     *shape = fr_shape_read(s, embedded, &head->arena);
     if (shape->layers != 1) {
@@ -81,15 +81,7 @@ static void read_shape(fr_draft_head *head, fr_config *s, size_t embedded, bool 
     head->embedded = shape->vocabulary;
 }
 
-/* Only its tensors tell a first-version head, but no model has just one layer. */
-bool fr_config_is_head(const fr_checkpoint *checkpoint)
-{
-    fr_config config = fr_config_of(checkpoint, NULL);
-    const fr_json *layers = fr_json_get(fr_text_config(&config), "num_hidden_layers");
-    return holds(checkpoint) || fr_json_number(layers, 0) == 1;
-}
-
-fr_status fr_check_head_config(fr_config *config)
+static fr_status check(fr_config *config)
 {
     fr_draft_head head = {0};
     read_shape(&head, config, 1, false);
@@ -99,21 +91,6 @@ fr_status fr_check_head_config(fr_config *config)
 
 /* ---- Which of the target's states it reads ---- */
 
-static void capture(fr_draft_head *head, fr_config *s, int64_t layer)
-{
-    const size_t layers = head->target->shape.layers;
-    if (layer < 0 || (uint64_t)layer > layers) {
-        fr_config_fail(s, FR_ERR_ARGUMENT,
-                       "this head reads layer %" PRId64 " of its model, but the model has %zu "
-                       "layers",
-                       layer, layers);
-    } else if (head->captured.count == FR_MAX_CAPTURED) {
-        fr_config_fail(s, FR_ERR_LIMIT, "a head may read at most %d layers", FR_MAX_CAPTURED);
-    } else {
-        head->captured.layer[head->captured.count++] = (size_t)layer;
-    }
-}
-
 static void read_given_layers(fr_draft_head *head, fr_config *s, const char *list)
 {
     int64_t layers[FR_MAX_CAPTURED + 1]; /* one too many is refused as a head's own would be */
@@ -121,7 +98,7 @@ static void read_given_layers(fr_draft_head *head, fr_config *s, const char *lis
     if (count == 0)
         fr_config_fail(s, FR_ERR_ARGUMENT, "expected layers to read such as 2,16,29, but got '%s'",
                        list);
-    for (size_t i = 0; i < count; i++) capture(head, s, layers[i]);
+    for (size_t i = 0; i < count; i++) fr_head_capture(head, s, layers[i]);
 }
 
 static void read_stated_layers(fr_draft_head *head, fr_config *s)
@@ -138,7 +115,7 @@ static void read_stated_layers(fr_draft_head *head, fr_config *s)
         numbers = fr_json_integer(&list->items[i], &layer);
         /* SpecForge numbers the layers' outputs, and its lists start at 1. */
         if (i == 0 && nested && layer == 1) shift = 1;
-        if (numbers) capture(head, s, FR_MIN(layer, INT32_MAX) + shift);
+        if (numbers) fr_head_capture(head, s, FR_MIN(layer, INT32_MAX) + shift);
     }
     if (!numbers) {
         fr_config_fail(s, FR_ERR_MALFORMED, "the setting %s is not a list of layers",
@@ -147,49 +124,7 @@ static void read_stated_layers(fr_draft_head *head, fr_config *s)
     if (head->captured.count > 0) return;
     const int64_t layers = (int64_t)head->target->shape.layers;
     const int64_t usual[USUAL_LAYERS] = {2, layers / 2, layers - 3};
-    for (size_t i = 0; i < USUAL_LAYERS; i++) capture(head, s, usual[i]);
-}
-
-/* ---- Its vocabulary ---- */
-
-static const fr_tensor *claim(fr_binder *binder, const char *name)
-{
-    const fr_checkpoint *checkpoint = binder->config->checkpoint;
-    char rooted[32];
-    snprintf(rooted, sizeof rooted, "%s%s", binder->config->root, name);
-    const fr_tensor *tensor = fr_checkpoint_find(checkpoint, rooted);
-    if (!tensor) tensor = fr_checkpoint_find(checkpoint, name);
-    if (tensor) binder->bindings[tensor - checkpoint->tensors].spare = true;
-    return tensor;
-}
-
-/* A folder holds each token's distance from its logit's index, and GGUF the token itself. */
-static void read_tokens(fr_draft_head *head, fr_binder *binder, const fr_tensor *map)
-{
-    fr_config *s = binder->config;
-    const size_t count = map->shape[0];
-    const bool wide = map->type->type == FR_TYPE_I64;
-    if ((!wide && map->type->type != FR_TYPE_I32) ||
-        map->bytes != fr_type_bytes(map->type, count) || count == 0 || count > head->embedded) {
-        fr_config_fail(s, FR_ERR_MALFORMED, "tensor %s is not a list of 1 to %zu integers",
-                       map->name, head->embedded);
-    }
-    if (s->status != FR_OK) return;
-    void *stored = fr_arena_alloc(binder->arena, count, sizeof(int64_t));
-    fr_token *tokens = fr_arena_alloc(binder->arena, count, sizeof *tokens);
-    if (!fr_bind_made(binder, stored) || !fr_bind_made(binder, tokens)) return;
-    s->status = fr_file_read(map->file, map->offset, stored, map->bytes, s->error);
-    for (size_t i = 0; s->status == FR_OK && i < count; i++) {
-        const int64_t value = wide ? ((const int64_t *)stored)[i] : ((const int32_t *)stored)[i];
-        const uint64_t token = (uint64_t)value + (fr_is_gguf(s) ? 0 : i);
-        tokens[i] = (fr_token)token;
-        if (token < head->embedded) continue;
-        fr_config_fail(s, FR_ERR_MALFORMED,
-                       "entry %zu of tensor %s lies outside the vocabulary of %zu", i, map->name,
-                       head->embedded);
-    }
-    head->tokens = tokens;
-    head->shape.vocabulary = count;
+    for (size_t i = 0; i < USUAL_LAYERS; i++) fr_head_capture(head, s, usual[i]);
 }
 
 /* ---- Its tensors ---- */
@@ -272,18 +207,10 @@ static void read_head(fr_draft_head *head, fr_binder *binder, const char *layers
     fr_network_bind_layers(&head->network, binder, &head->kv);
 
     s->block = "";
-    static const char *const FOR_TRAINING[] = {"t2d", "verifier_norm.weight",
-                                               "verifier_lm_head.weight"};
-    for (size_t i = 0; i < FR_COUNT_OF(FOR_TRAINING); i++) claim(binder, FOR_TRAINING[i]);
-    const fr_tensor *map = claim(binder, "d2t");
-    if (map) read_tokens(head, binder, map);
-    const size_t stated = fr_config_or_zero(s, DRAFT_VOCABULARY, INT32_MAX);
-    if (!map && stated && stated != head->shape.vocabulary) {
-        fr_config_fail(s, FR_ERR_MALFORMED,
-                       "tensor d2t is missing, which says what its %zu tokens are", stated);
-    }
+    fr_head_bind_tokens(head, binder);
     fr_head_bind_output(head, binder);
     fr_bind_finish(binder);
 }
 
-const fr_head_layout fr_eagle_layout = {"eagle", holds, read_head, .takes_layers = true};
+const fr_head_layout fr_eagle_layout = {"eagle", holds, read_head, .takes_layers = true,
+                                        .check = check};

@@ -1,5 +1,8 @@
 #include "model/heads/head.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "backend/streaming.h"
 #include "base/alloc.h"
 #include "base/float_modes.h"
@@ -9,7 +12,8 @@
 /* Guesses need no precision, and a draft step's time is all reading. */
 static const char DRAFT_QUANT[] = "q8_0";
 
-static const fr_head_layout *const LAYOUTS[] = {&fr_eagle_layout, &fr_mtp_layout};
+static const fr_head_layout *const LAYOUTS[] = {&fr_dflash_layout, &fr_eagle_layout,
+                                                &fr_mtp_layout};
 
 const fr_head_layout *fr_head_layout_of(const fr_checkpoint *checkpoint)
 {
@@ -17,6 +21,25 @@ const fr_head_layout *fr_head_layout_of(const fr_checkpoint *checkpoint)
         if (LAYOUTS[i]->holds(checkpoint)) return LAYOUTS[i];
     }
     return NULL;
+}
+
+/* Only its tensors tell EAGLE's first version, but no model has just one layer. */
+static const fr_head_layout *layout_of_config(const fr_checkpoint *checkpoint)
+{
+    const fr_head_layout *layout = fr_head_layout_of(checkpoint);
+    const fr_config config = fr_config_of(checkpoint, NULL);
+    const fr_json *layers = fr_json_get(fr_text_config(&config), "num_hidden_layers");
+    return !layout && fr_json_number(layers, 0) == 1 ? &fr_eagle_layout : layout;
+}
+
+bool fr_config_is_head(const fr_checkpoint *checkpoint)
+{
+    return layout_of_config(checkpoint) != NULL;
+}
+
+fr_status fr_check_head_config(fr_config *config)
+{
+    return layout_of_config(config->checkpoint)->check(config);
 }
 
 /* ---- What layouts share ---- */
@@ -38,6 +61,87 @@ void fr_head_check_target(const fr_draft_head *head, fr_config *config, size_t l
                        "this head was made for a model of %zu layers, but the model has %zu",
                        layers, has->layers);
     }
+}
+
+void fr_head_capture(fr_draft_head *head, fr_config *s, int64_t layer)
+{
+    const size_t layers = head->target->shape.layers;
+    if (layer < 0 || (uint64_t)layer > layers) {
+        fr_config_fail(s, FR_ERR_ARGUMENT,
+                       "this head reads layer %" PRId64 " of its model, but the model has %zu "
+                       "layers",
+                       layer, layers);
+    } else if (head->captured.count == FR_MAX_CAPTURED) {
+        fr_config_fail(s, FR_ERR_LIMIT, "a head may read at most %d layers", FR_MAX_CAPTURED);
+    } else {
+        head->captured.layer[head->captured.count++] = (size_t)layer;
+    }
+}
+
+static const fr_tensor *claim(fr_binder *binder, const char *name)
+{
+    const fr_checkpoint *checkpoint = binder->config->checkpoint;
+    char rooted[32];
+    snprintf(rooted, sizeof rooted, "%s%s", binder->config->root, name);
+    const fr_tensor *tensor = fr_checkpoint_find(checkpoint, rooted);
+    if (!tensor) tensor = fr_checkpoint_find(checkpoint, name);
+    if (tensor) binder->bindings[tensor - checkpoint->tensors].spare = true;
+    return tensor;
+}
+
+/* A folder holds each token's distance from its logit's index, and GGUF the token itself. */
+static void read_tokens(fr_draft_head *head, fr_binder *binder, const fr_tensor *map)
+{
+    fr_config *s = binder->config;
+    const size_t count = map->shape[0];
+    const bool wide = map->type->type == FR_TYPE_I64;
+    if ((!wide && map->type->type != FR_TYPE_I32) ||
+        map->bytes != fr_type_bytes(map->type, count) || count == 0 || count > head->embedded) {
+        fr_config_fail(s, FR_ERR_MALFORMED, "tensor %s is not a list of 1 to %zu integers",
+                       map->name, head->embedded);
+    }
+    if (s->status != FR_OK) return;
+    void *stored = fr_arena_alloc(binder->arena, count, sizeof(int64_t));
+    fr_token *tokens = fr_arena_alloc(binder->arena, count, sizeof *tokens);
+    if (!fr_bind_made(binder, stored) || !fr_bind_made(binder, tokens)) return;
+    s->status = fr_file_read(map->file, map->offset, stored, map->bytes, s->error);
+    for (size_t i = 0; s->status == FR_OK && i < count; i++) {
+        const int64_t value = wide ? ((const int64_t *)stored)[i] : ((const int32_t *)stored)[i];
+        const uint64_t token = (uint64_t)value + (fr_is_gguf(s) ? 0 : i);
+        tokens[i] = (fr_token)token;
+        if (token < head->embedded) continue;
+        fr_config_fail(s, FR_ERR_MALFORMED,
+                       "entry %zu of tensor %s lies outside the vocabulary of %zu", i, map->name,
+                       head->embedded);
+    }
+    head->tokens = tokens;
+    head->shape.vocabulary = count;
+}
+
+void fr_head_bind_tokens(fr_draft_head *head, fr_binder *binder)
+{
+    static const char *const FOR_TRAINING[] = {"t2d", "verifier_norm.weight",
+                                               "verifier_lm_head.weight"};
+    fr_config *s = binder->config;
+    for (size_t i = 0; i < FR_COUNT_OF(FOR_TRAINING); i++) claim(binder, FOR_TRAINING[i]);
+    const fr_tensor *map = claim(binder, "d2t");
+    if (map) read_tokens(head, binder, map);
+    const size_t stated =
+        fr_config_or_zero(s, (fr_config_key){NULL, "draft_vocab_size"}, INT32_MAX);
+    if (!map && stated && stated != head->shape.vocabulary) {
+        fr_config_fail(s, FR_ERR_MALFORMED,
+                       "tensor d2t is missing, which says what its %zu tokens are", stated);
+    }
+}
+
+const fr_matrix *fr_bind_table(fr_binder *binder, fr_role role, size_t width, size_t rows)
+{
+    fr_binder stored = *binder;
+    stored.recipe = NULL;
+    const fr_type_info *type = NULL;
+    const fr_tensor *table = fr_bind_tensor(&stored, fr_place_at(role, 0), width, rows, &type);
+    if (table) table = fr_tensor_rows(binder, table, 0, rows);
+    return table ? fr_bind_made(binder, fr_weights_add_table(binder->weights, table, type)) : NULL;
 }
 
 const fr_vector *fr_bind_optional_norm(fr_binder *binder, fr_role role)
@@ -64,15 +168,7 @@ void fr_head_bind_embedding(fr_draft_head *head, fr_binder *binder)
         head->network.embedding = head->target->network.embedding;
         return;
     }
-    fr_binder stored = *binder; /* it is only looked up, so it stays in the file */
-    stored.recipe = NULL;
-    const fr_type_info *type = NULL;
-    const size_t rows = head->embedded;
-    const fr_tensor *table = fr_bind_tensor(&stored, place, head->shape.width, rows, &type);
-    if (table) table = fr_tensor_rows(binder, table, 0, rows);
-    if (!table) return;
-    head->network.embedding =
-        fr_bind_made(binder, fr_weights_add_table(binder->weights, table, type));
+    head->network.embedding = fr_bind_table(binder, place.role, head->shape.width, head->embedded);
 }
 
 void fr_head_bind_output(fr_draft_head *head, fr_binder *binder)
@@ -282,11 +378,20 @@ static fr_pass enter(const fr_head_runner *h)
     return pass;
 }
 
+/* Every layer of a block drafter attends to the same rows, which know nothing of the next token. */
+static fr_pass enter_state(const fr_head_runner *h)
+{
+    const fr_pass *pass = h->pass;
+    fr_rope_angles(pass->backend, pass->batch, &h->head->network.rope[0].rope, pass->angles[0]);
+    norm(pass, h->state, h->head->state_norm, pass->normed);
+    return *pass;
+}
+
 const float *fr_draft_head_absorb(const fr_head_runner *h, const float **hidden)
 {
     read_captured(h, hidden);
-    const fr_pass pass = enter(h);
-    fr_layer_store(&h->head->network, &pass, 0);
+    const fr_pass pass = h->head->block ? enter_state(h) : enter(h);
+    for (size_t i = 0; i < pass.shape->layers; i++) fr_layer_store(&h->head->network, &pass, i);
     return fr_rows_read(pass.backend, h->state);
 }
 

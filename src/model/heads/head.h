@@ -1,4 +1,4 @@
-/* head.h - a draft head: one layer that guesses what a model will say, from its hidden states.
+/* head.h - a draft head: layers that guess what a model will say, from its hidden states.
  *
  * Row i joins the target's state at position i with token i + 1, and scores token i + 2. To go
  * deeper it takes its own result for the state:
@@ -6,7 +6,9 @@
  *   EAGLE-3        state = capture_fusion(captured);  g = layer(state, attending to [token; state])
  *   MTP, EAGLE-2   state = the one captured;          g = layer(fusion([token; state]))
  *
- * It borrows the embedding and the output matrix from its target unless it has its own. */
+ * A block drafter absorbs states in the same way, but guesses differently: see block.h.
+ *
+ * A head borrows the embedding and the output matrix from its target unless it has its own. */
 #pragma once
 
 #include "model/runner.h"
@@ -18,9 +20,11 @@ typedef struct fr_head_layout {
     /* Fills in the head's shape and declares its weights. A failure sticks in the config. */
     void (*read)(fr_draft_head *head, fr_binder *binder, const char *layers);
     bool takes_layers; /* the user may say which are captured */
+    /* For a layout that a config alone can tell: what `read` would refuse without any tensor. */
+    fr_status (*check)(fr_config *config);
 } fr_head_layout;
 
-extern const fr_head_layout fr_eagle_layout, fr_mtp_layout;
+extern const fr_head_layout fr_dflash_layout, fr_eagle_layout, fr_mtp_layout;
 
 /* What a layout leaves out is NULL. */
 struct fr_draft_head {
@@ -33,7 +37,7 @@ struct fr_draft_head {
     fr_weights_size size; /* which counts against the target's budget */
     bool loaded;          /* false if it was only described */
 
-    fr_shape shape; /* of one layer, whose vocabulary is what the head scores */
+    fr_shape shape; /* its vocabulary is what the head scores */
     fr_kv_shape kv;
     fr_network network;
     size_t embedded;        /* the tokens that it can read */
@@ -49,6 +53,8 @@ struct fr_draft_head {
     fr_linear fusion;
     bool normed_residual; /* without a fusion, the stream starts from the state after its norm */
     bool normed_result;   /* the next state is taken after the output norm */
+
+    const struct fr_block *block; /* if it is a block drafter */
 };
 
 static inline fr_layer_stack fr_head_layers(const fr_draft_head *head)
@@ -117,6 +123,15 @@ fr_head_results fr_draft_head_propose(const fr_head_runner *head_runner, const f
  * (0 for any). */
 void fr_head_check_target(const fr_draft_head *head, fr_config *config, size_t layers, size_t width,
                           size_t vocabulary);
+
+/* Adds the state that enters one of the target's layers to those that the head reads. */
+void fr_head_capture(fr_draft_head *head, fr_config *config, int64_t layer);
+
+/* Reads which tokens its logits stand for, if it scores only some. */
+void fr_head_bind_tokens(fr_draft_head *head, fr_binder *binder);
+
+/* A matrix whose rows are only looked up, so that it stays in its file. */
+const fr_matrix *fr_bind_table(fr_binder *binder, fr_role role, size_t width, size_t rows);
 
 /* NULL if the checkpoint has none. */
 const fr_vector *fr_bind_optional_norm(fr_binder *binder, fr_role role);

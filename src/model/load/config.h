@@ -14,7 +14,8 @@ enum { FR_FORMAT_VERSION = 1 };
 typedef enum fr_scope {
     FR_SCOPE_ROPE_SCALING,
     FR_SCOPE_ROPE,
-    FR_SCOPE_TEXT, /* the language model's own, in a checkpoint that also sees or hears */
+    FR_SCOPE_BLOCK, /* a block drafter's dflash_config */
+    FR_SCOPE_TEXT,  /* the language model's own, in a checkpoint that also sees or hears */
     FR_SCOPE_OUTER,
     FR_SCOPE_DEFAULTS, /* the family's */
     FR_SCOPES,
@@ -32,7 +33,8 @@ typedef struct fr_config {
     const char *root;  /* of the language model's tensor names, in a folder */
     const char *block; /* or NULL; where a head's tensors are, which then stands for every layer */
     const fr_json *scopes[FR_SCOPES];
-    fr_config_log *log; /* or NULL */
+    fr_config_log *log;  /* or NULL */
+    bool may_look_ahead; /* its reader can run attention that is not causal */
     fr_status status;
     fr_error *error;
 } fr_config;

@@ -62,6 +62,12 @@ static const char CONFIG_HARMLESS[] =
     /* A model without experts has no use for these. */
     "norm_topk_prob routed_scaling_factor";
 
+/* In a block drafter's own group all else counts. These are of training, or the tensors show them.
+ */
+static const char BLOCK_HARMLESS[] = "num_anchors max_anchors loss_* num_target_layers "
+                                     "target_layer_ids markov_rank attention_sink_bias "
+                                     "enable_confidence_head use_confidence_head confidence_head_*";
+
 static const char READ_BY_LAYER[] = "head_dim num_key_value_heads intermediate_size";
 
 /* Settings whose usual value is a name. */
@@ -197,6 +203,16 @@ static void check_layer_exceptions(fr_config *s)
     }
 }
 
+static void check_block_group(fr_config *s)
+{
+    const fr_json *group = s->scopes[FR_SCOPE_BLOCK];
+    for (size_t i = 0; fr_json_is(group, FR_JSON_OBJECT) && i < group->count; i++) {
+        const fr_json_member *member = &group->members[i];
+        if (is_unread(s, member) && !lists(BLOCK_HARMLESS, member->key) && !is_off(&member->value))
+            refuse(s, "dflash_config", member->key);
+    }
+}
+
 void fr_refuse_unread(fr_config *config)
 {
     static const char *const GROUPS[] = {"rope_scaling", "rope_parameters"};
@@ -213,6 +229,7 @@ void fr_refuse_unread(fr_config *config)
         check_rope_group(config, GROUPS[i],
                          fr_config_value(&stated, (fr_config_key){NULL, GROUPS[i]}));
     check_layer_exceptions(config);
+    check_block_group(config);
 }
 
 /* ---- Ollama's own conversions ---- */

@@ -120,6 +120,26 @@ static const char *const NAMES[][2][SPELLINGS] = {
                                 {"embed_tokens.weight"}},
     [FR_ROLE_HEAD_OUTPUT] = {{"nextn.shared_head_head.weight", "output.weight"},
                              {"lm_head.weight", "shared_head.head.weight"}},
+
+    [FR_ROLE_BLOCK_STATE_NORM] = {{"enc.output_norm.weight"}, {"hidden_norm.weight"}},
+    [FR_ROLE_BLOCK_ATTENTION_TAPS] = {{"attn_conv_base"}, {"attention_conv.base_kernel"}},
+    [FR_ROLE_BLOCK_ATTENTION_TAP_PROJECTION] = {{"attn_conv_proj.weight"},
+                                                {"attention_conv.kernel_projection.weight"}},
+    [FR_ROLE_BLOCK_FFN_TAPS] = {{"ffn_conv_base"}, {"mlp_conv.base_kernel"}},
+    [FR_ROLE_BLOCK_FFN_TAP_PROJECTION] = {{"ffn_conv_proj.weight"},
+                                          {"mlp_conv.kernel_projection.weight"}},
+    [FR_ROLE_BLOCK_MARKOV_IN] = {{"markov_w1.weight"}, {"markov_head.markov_w1.weight"}},
+    [FR_ROLE_BLOCK_MARKOV_OUT] = {{"markov_w2.weight"}, {"markov_head.markov_w2.weight"}},
+    [FR_ROLE_BLOCK_CONFIDENCE] = {{"conf_proj.weight"},
+                                  {"confidence_head.proj.weight", "confidence_proj.weight"}},
+    [FR_ROLE_BLOCK_PREDECESSORS] = {{"selector_predecessor.weight"},
+                                    {"candidate_selector.predecessor_codebook",
+                                     "candidate_selector.predecessor_codebook.weight"}},
+    [FR_ROLE_BLOCK_SUCCESSORS] = {{"selector_successor.weight"},
+                                  {"candidate_selector.successor_codebook",
+                                   "candidate_selector.successor_codebook.weight"}},
+    [FR_ROLE_BLOCK_GATE] = {{"selector_hidden.weight"},
+                            {"candidate_selector.hidden_projection.weight"}},
 };
 
 static void append(fr_tensor_name *name, const char *text)

@@ -148,7 +148,6 @@ def test_a_missing_tensor(copy_of, refusal, name, tensor, named):
         ("eagle3", {"norm_output": "yes"}, "norm_output"),
         ("norm_before_fc", {"norm_before_fc": False}, "input_norm.weight has no place"),
         ("speculators", {"transformer_layer_config": None}, "is missing"),
-        ("speculators", {"speculators_model_type": "dflash"}, "dflash"),
         ("speculators", {"speculators_model_type": "peagle"}, "peagle"),
     ],
 )
