@@ -3,11 +3,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/alloc.h"
 #include "base/float_modes.h"
 #include "base/options.h"
 #include "model/heads/head.h"
+#include "quantize/calibrate.h"
 #include "quantize/metadata.h"
 
 enum { SLAB_WEIGHTS = 4 << 20, TASK_WEIGHTS = 16 << 10 };
@@ -35,6 +37,8 @@ typedef struct job {
     const fr_quantize_options *options;
     fr_gguf_writer *writer;
     fr_pool *pool;
+    bool calibrated;
+    uint8_t **rounded; /* for each of the checkpoint's tensors, any rows that calibration made */
     item *items;
     size_t item_count;
     uint64_t done_bytes;
@@ -125,7 +129,8 @@ static fr_status plan(job *j, fr_error *error)
     const fr_checkpoint *input = model->checkpoint;
     const bool reorder = input->format != FR_FORMAT_GGUF && model->family->gguf_pairs_adjacent;
     j->items = fr_alloc(input->tensor_count, sizeof *j->items);
-    if (!j->items) return fr_fail_memory(error);
+    j->rounded = fr_alloc_zeroed(input->tensor_count, sizeof *j->rounded);
+    if (!j->items || !j->rounded) return fr_fail_memory(error);
     size_t widest = 0, largest = 0;
     for (size_t i = 0; i < input->tensor_count; i++) {
         const fr_tensor *source = &input->tensors[i];
@@ -134,6 +139,10 @@ static fr_status plan(job *j, fr_error *error)
             if (input->format != FR_FORMAT_GGUF) continue;
             binding.type = source->type;
         }
+        /* Values lose the most for their size, and are small where heads share them. */
+        if (j->calibrated && !binding.spare && binding.place.role == FR_ROLE_VALUE &&
+            binding.type->type == FR_TYPE_Q4_0)
+            binding.type = fr_type_by_number(FR_TYPE_Q8_0);
         item it = {source, i, binding, .rows = 1, .width = source->shape[0]};
         for (size_t d = 1; d < source->dims; d++) it.rows *= source->shape[d];
         if (it.width == 0) it = (item){source, i, binding, .width = 1};
@@ -169,7 +178,12 @@ static fr_status convert_row(const job *j, size_t row, size_t thread, fr_error *
     const fr_type_info *type = it->binding.type;
     float *weights = j->scratch + 2 * thread * j->scratch_row;
     uint8_t *raw = (uint8_t *)(weights + j->scratch_row);
-    uint8_t *out = j->slab + (row - j->first_row) * fr_type_bytes(type, it->width);
+    const size_t written = fr_type_bytes(type, it->width);
+    uint8_t *out = j->slab + (row - j->first_row) * written;
+    if (j->rounded[it->index]) {
+        memcpy(out, j->rounded[it->index] + source_row(it, row) * written, written);
+        return FR_OK;
+    }
 
     const size_t size = fr_type_bytes(source->type, it->width);
     const uint64_t offset = source->offset + source_row(it, row) * size;
@@ -273,6 +287,7 @@ static fr_status write_file(job *j, const char *output, const fr_recipe *recipe,
     FR_TRY(plan(j, error));
     FR_TRY(fr_gguf_writer_create(output, &j->writer, error));
     FR_TRY(fr_metadata_write(j->model, j->mtp, recipe, j->writer, error));
+    if (j->calibrated) FR_TRY(fr_calibrate(j->model, j->options, j->pool, j->rounded, error));
     FR_TRY(write_tensors(j, error));
     assert(j->done_bytes == j->total_bytes);
     FR_TRY(fr_checkpoint_check(j->model->checkpoint, error));
@@ -286,6 +301,8 @@ fr_status fr_quantize(const char *input, const char *quant, const char *output,
         return fr_fail(error, FR_ERR_ARGUMENT, "quantising needs an input, a type and an output");
     fr_quantize_options own = DEFAULTS;
     FR_TRY(fr_options_read(&own, sizeof own, options, error));
+    const bool calibrated = strcasecmp(quant, "q4_0_gptq") == 0;
+    if (calibrated) quant = "q4_0";
     const fr_recipe *recipe = NULL;
     FR_TRY(fr_recipe_find(quant, &recipe, error));
 
@@ -300,12 +317,14 @@ fr_status fr_quantize(const char *input, const char *quant, const char *output,
     FR_TRY(fr_model_open(input, &describing, &model, error));
 
     const fenv_t callers = fr_use_default_float_modes();
-    job j = {.model = model, .options = &own};
+    job j = {.model = model, .options = &own, .calibrated = calibrated};
     const fr_status status = write_file(&j, output, recipe, error);
     fesetenv(&callers);
 
     fr_gguf_writer_close(j.writer);
     fr_pool_free(j.pool);
+    for (size_t i = 0; j.rounded && i < model->checkpoint->tensor_count; i++) fr_free(j.rounded[i]);
+    fr_free((void *)j.rounded);
     fr_free(j.items);
     fr_free(j.scratch);
     fr_free(j.slab);

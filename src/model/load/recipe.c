@@ -23,7 +23,8 @@ fr_status fr_recipe_find(const char *name, const fr_recipe **recipe, fr_error *e
     *recipe = NULL;
     return fr_fail(
         error, FR_ERR_ARGUMENT,
-        "unknown quantisation '%s': expected q4_0, q4_k_m, q5_k_m, q6_k, q8_0, f16, bf16 or f32",
+        "unknown quantisation '%s': expected q4_0, q4_k_m, q5_k_m, q6_k, q8_0, f16, bf16 "
+        "or f32 (or q4_0_gptq, but only to write a file)",
         name);
 }
 
