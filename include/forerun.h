@@ -869,6 +869,18 @@ typedef struct fr_runtime_options {
     uint64_t wanted_bytes;   /* as in fr_engine_options */
 } fr_runtime_options;
 
+/* The learned drafter that a runtime uses: see docs/reference/drafters.md. */
+typedef struct fr_drafter_choice {
+    /* "given", "own", "beside", "repository", "manifest", "published", "sibling", "general" or
+     * "none" */
+    const char *source;
+    const char *path; /* NULL for none */
+    const char *reason;
+    const char *const *passed_over; /* a line for each better one, with why it is not used */
+    size_t passed_over_count;
+    bool wants_general; /* it has none, and would use the general drafter if that were fetched */
+} fr_drafter_choice;
+
 typedef struct fr_runtime_info {
     const char *path; /* the local file or folder */
     const fr_model *model;
@@ -878,16 +890,25 @@ typedef struct fr_runtime_info {
     const char *const *lora_paths; /* one for each */
     size_t lora_count;
     int32_t sequences;
+    const fr_drafter_choice *drafter;
 } fr_runtime_info;
 
 FR_API void fr_runtime_options_init(fr_runtime_options *options, size_t size);
 
 /* `name` is as for fr_resolve. `settings` may be NULL; those about requests become their defaults.
  * In a host, a runtime may take all of the budget that is left, so set `memory_budget` or `context`
- * to leave room for the next. */
+ * to leave room for the next. It uses the best drafter on this machine, and downloads one only if
+ * it has to download the model. */
 FR_API fr_status fr_runtime_open(const char *name, const fr_settings *settings,
                                  const fr_runtime_options *options, fr_runtime **runtime,
                                  fr_error *error);
+
+/* Downloads the best drafter for the file or folder `model`, unless it is here, and gives its path.
+ * If none can be had, that is no failure, and the path has no data. A NULL `model` asks for the
+ * general drafter, which serves any model, and does fail. */
+FR_API fr_status fr_fetch_drafter(const char *model, const fr_settings *settings,
+                                  const fr_runtime_options *options, fr_text *path,
+                                  fr_error *error);
 
 /* Saves what the drafters learned, ends a routing trace, and frees the runtime even if those fail.
  * While it has completions, it is refused with FR_ERR_ARGUMENT and stays open. */

@@ -40,6 +40,12 @@ FR_API fr_status fr_runtime_copy_grammar(const fr_runtime *runtime, fr_grammar *
 /* The options point into the settings. No draft model and no warm cache is looked for. */
 FR_API void fr_settings_engine_options(const fr_settings *settings, fr_engine_options *options);
 
+/* What a runtime would choose. It reads no weights, writes nothing, and uses no network. The result
+ * may point into the model and the settings. */
+FR_API fr_status fr_describe_drafter(const fr_model *model, const fr_settings *settings,
+                                     fr_drafter_choice **choice, fr_error *error);
+FR_API void fr_drafter_choice_free(fr_drafter_choice *choice);
+
 /* For tools that add a drafter of their own: see src/draft/drafter.h. */
 FR_API struct fr_speculator *fr_engine_speculator(fr_engine *engine);
 
@@ -254,6 +260,9 @@ FR_API fr_status fr_warm_cache(const fr_model *model, const char *path,
 
 /* How a download's report of progress starts while it waits, for a lock or as the hub asks. */
 #define FR_HUB_WAITING "waiting for "
+
+/* And how one starts that tells of work on a drafter, which nobody has asked for by name. */
+#define FR_DRAFTER_NOTICE "drafter: "
 
 #ifdef __cplusplus
 }

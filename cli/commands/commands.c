@@ -17,6 +17,8 @@ static bool show_opening(void *user, const char *what, uint64_t done, uint64_t t
 const fr_runtime_options REPORTING = {
     .size = sizeof REPORTING, .progress = show_opening, .log = note_warning};
 
+const char DRAFTER_ADVICE[] = "`forerun pull --drafter` would make this model faster";
+
 static fr_status after_progress(fr_status status)
 {
     clear_progress();
@@ -49,7 +51,9 @@ fr_status open_runtime(const arguments *a, uint64_t wanted_bytes, fr_runtime **r
     FR_TRY(need_model(a, error));
     fr_runtime_options options = REPORTING;
     options.wanted_bytes = wanted_bytes;
-    return after_progress(fr_runtime_open(a->model, a->settings, &options, runtime, error));
+    FR_TRY(after_progress(fr_runtime_open(a->model, a->settings, &options, runtime, error)));
+    if (fr_runtime_get_info(*runtime)->drafter->wants_general) note("%s", DRAFTER_ADVICE);
+    return FR_OK;
 }
 
 void close_runtime(arguments *a, fr_runtime *runtime)

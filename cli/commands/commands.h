@@ -37,6 +37,9 @@ enum { MAX_INPUT_BYTES = 256 << 20 };
 /* Shows progress and warnings on standard error. */
 extern const fr_runtime_options REPORTING;
 
+/* For a model that would use the general drafter, if it were here. */
+extern const char DRAFTER_ADVICE[];
+
 /* Each of these fails without -m, and downloads a repository that is not in the cache. */
 fr_status need_model(const arguments *a, fr_error *error);
 fr_status open_tokenizer(const arguments *a, fr_tokenizer **tokenizer, fr_error *error);

@@ -4,6 +4,19 @@ static bool as_json;
 
 static const flag FLAGS[] = {{JSON_FLAG(&as_json)}, {0}};
 
+static void print_drafter(const fr_drafter_choice *drafter)
+{
+    printf("drafter       ");
+    write_name(stdout, drafter->path ? drafter->path : "none");
+    printf(", since %s\n", with_flags(drafter->reason).text);
+    for (size_t i = 0; i < drafter->passed_over_count; i++) {
+        printf("              not ");
+        write_name(stdout, with_flags(drafter->passed_over[i]).text);
+        putchar('\n');
+    }
+    if (drafter->wants_general) printf("              %s\n", DRAFTER_ADVICE);
+}
+
 static void print_table(const fr_model_info *m, uint64_t context)
 {
     const double millions = (double)m->parameters / 1e6;
@@ -51,44 +64,65 @@ static void print_table(const fr_model_info *m, uint64_t context)
            format_bytes(m->memory_budget).text);
 }
 
-static fr_status print_object(const fr_model_info *m, uint64_t context, fr_error *error)
+static void put_drafter(fr_json_writer *json, const fr_drafter_choice *drafter)
 {
-    return print_json(
-        FR_OBJECT(
-            FR_FIELD("name", m->name), FR_FIELD("format", m->format),
-            FR_FIELD("architecture", m->architecture), FR_FIELD("parameters", m->parameters),
-            FR_FIELD("layers", m->layers), FR_FIELD("width", m->width),
-            FR_FIELD("ffn_width", m->ffn_width), FR_FIELD("heads", m->heads),
-            FR_FIELD("kv_heads", m->kv_heads), FR_FIELD("head_size", m->head_size),
-            FR_FIELD("vocabulary", m->vocabulary), FR_FIELD("mtp_layers", (int)m->has_mtp),
-            FR_FIELD("context", context), FR_FIELD("trained_context", m->trained_context),
-            FR_FIELD("cpu_tier", m->cpu_tier), FR_FIELD("threads", m->threads),
-            FR_FIELD("weight_types", m->weight_types), FR_FIELD("weight_bytes", m->weight_bytes),
-            FR_FIELD("mapped_bytes", m->mapped_bytes), FR_FIELD("experts", m->experts),
-            FR_FIELD("experts_chosen", m->experts_chosen),
-            FR_FIELD("expert_bytes", m->expert_bytes),
-            FR_FIELD("expert_cache_bytes", m->expert_cache_bytes), FR_FIELD("kv_type", m->kv_type),
-            FR_FIELD("kv_bytes_per_token", m->kv_bytes_per_token),
-            FR_FIELD("state_bytes", m->state_bytes), FR_FIELD("memory_budget", m->memory_budget),
-            FR_FIELD("device", m->device ? m->device : "cpu"),
-            FR_FIELD("gpu_layers", m->gpu_layers), FR_FIELD("device_bytes", m->device_bytes),
-            FR_FIELD("device_budget", m->device_budget)),
-        error);
+    FR_IN_OBJECT (json, "drafter") {
+        FR_PUT(json, FR_FIELD("source", drafter->source), FR_FIELD("path", drafter->path),
+               FR_FIELD("reason", drafter->reason),
+               FR_FIELD("wants_general", drafter->wants_general));
+        FR_IN_ARRAY (json, "passed_over") {
+            for (size_t i = 0; i < drafter->passed_over_count; i++)
+                FR_PUT_ITEM(json, drafter->passed_over[i]);
+        }
+    }
+}
+
+static fr_status print_object(const fr_model_info *m, uint64_t context,
+                              const fr_drafter_choice *drafter, fr_error *error)
+{
+    fr_json_writer json = {.spaced = true};
+    FR_IN_OBJECT (&json, NULL) {
+        FR_PUT(&json, FR_FIELD("name", m->name), FR_FIELD("format", m->format),
+               FR_FIELD("architecture", m->architecture), FR_FIELD("parameters", m->parameters),
+               FR_FIELD("layers", m->layers), FR_FIELD("width", m->width),
+               FR_FIELD("ffn_width", m->ffn_width), FR_FIELD("heads", m->heads),
+               FR_FIELD("kv_heads", m->kv_heads), FR_FIELD("head_size", m->head_size),
+               FR_FIELD("vocabulary", m->vocabulary), FR_FIELD("mtp_layers", (int)m->has_mtp),
+               FR_FIELD("context", context), FR_FIELD("trained_context", m->trained_context),
+               FR_FIELD("cpu_tier", m->cpu_tier), FR_FIELD("threads", m->threads),
+               FR_FIELD("weight_types", m->weight_types), FR_FIELD("weight_bytes", m->weight_bytes),
+               FR_FIELD("mapped_bytes", m->mapped_bytes), FR_FIELD("experts", m->experts),
+               FR_FIELD("experts_chosen", m->experts_chosen),
+               FR_FIELD("expert_bytes", m->expert_bytes),
+               FR_FIELD("expert_cache_bytes", m->expert_cache_bytes),
+               FR_FIELD("kv_type", m->kv_type),
+               FR_FIELD("kv_bytes_per_token", m->kv_bytes_per_token),
+               FR_FIELD("state_bytes", m->state_bytes), FR_FIELD("memory_budget", m->memory_budget),
+               FR_FIELD("device", m->device ? m->device : "cpu"),
+               FR_FIELD("gpu_layers", m->gpu_layers), FR_FIELD("device_bytes", m->device_bytes),
+               FR_FIELD("device_budget", m->device_budget));
+        put_drafter(&json, drafter);
+    }
+    return print_line(&json.text, error);
 }
 
 static fr_status info(arguments *a, fr_error *error)
 {
     fr_model *model = NULL;
+    FR_TRY(fr_settings_set(a->settings, "sequences", "1", error));
     FR_TRY(open_model(a, true, &model, error));
     const fr_model_info *m = fr_model_get_info(model);
     const int32_t asked = engine_options(a).context;
     const uint64_t context = asked ? asked : m->default_context;
-    fr_status status = FR_OK;
-    if (as_json) {
-        status = print_object(m, context, error);
-    } else {
+    fr_drafter_choice *drafter;
+    fr_status status = fr_describe_drafter(model, a->settings, &drafter, error);
+    if (status == FR_OK && as_json) {
+        status = print_object(m, context, drafter, error);
+    } else if (status == FR_OK) {
         print_table(m, context);
+        print_drafter(drafter);
     }
+    fr_drafter_choice_free(drafter);
     fr_model_close(model);
     return status;
 }
@@ -96,7 +130,7 @@ static fr_status info(arguments *a, fr_error *error)
 const command INFO_COMMAND = {
     .name = "info",
     .usage = "-m MODEL",
-    .summary = "Describe a model and the memory that it needs",
+    .summary = "Describe a model, the memory that it needs, and its drafter",
     .flags = FLAGS,
     .groups = FR_ABOUT_HUB | FR_ABOUT_LOADING | FR_ABOUT_ENGINE | FR_ABOUT_DRAFTING,
     .left_out = SERVING_SETTINGS,

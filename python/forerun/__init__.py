@@ -8,6 +8,7 @@ The compiled library is loaded with the first model.
 
 from ._answer import Answer, Delta, Guesses, Stats, ToolCall
 from ._chat import Chat
+from ._drafter import Drafter, pull_drafter
 from ._errors import (
     ArgumentError,
     Error,
@@ -35,6 +36,7 @@ __all__ = [
     "ArgumentError",
     "Chat",
     "Delta",
+    "Drafter",
     "Error",
     "FileError",
     "Guesses",
@@ -55,4 +57,5 @@ __all__ = [
     "UnsupportedError",
     "catch_truncation",
     "find_executable",
+    "pull_drafter",
 ]

@@ -91,6 +91,16 @@ class fr_runtime_options(c.Structure):
 
 
 @struct
+class fr_drafter_choice(c.Structure):
+    source: String
+    path: String
+    reason: String
+    passed_over: Strings
+    passed_over_count: Size
+    wants_general: Bool
+
+
+@struct
 class fr_runtime_info(c.Structure):
     path: String
     model: Address
@@ -100,6 +110,7 @@ class fr_runtime_info(c.Structure):
     lora_paths: Address
     lora_count: Size
     sequences: Int
+    drafter: Annotated[Any, c.POINTER(fr_drafter_choice)]
 
 
 @struct
@@ -245,6 +256,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "fr_settings_use_lora": (_STATUS, _P, _P, c.c_float, _P),
     "fr_runtime_options_init": (None, _P, _SIZE),
     "fr_runtime_open": (_STATUS, _P, _P, _P, _P, _P),
+    "fr_fetch_drafter": (_STATUS, _P, _P, _P, _P, _P),
     "fr_runtime_close": (_STATUS, _P, _P),
     "fr_runtime_get_info": (c.POINTER(fr_runtime_info), _P),
     "fr_runtime_chat": (_STATUS, _P, _P, _SIZE, _P, _P, _P),

@@ -55,6 +55,8 @@ class ModelOptions(TypedDict, total=False):
     """the drafters: auto, none, or their names with commas (default: auto)."""
     draft_model: str | PathLike[str] | None
     """a smaller model with the same tokens, or a draft head, to guess with."""
+    no_auto_draft: bool | None
+    """neither look for a drafter nor download one."""
     eagle_layers: str | None
     """the layers whose input an EAGLE-3 head reads, such as 2,16,29 (default: as its files say)."""
     draft_min: int | None

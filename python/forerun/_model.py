@@ -1,7 +1,7 @@
 """The front door."""
 
+import logging
 import os
-import sys
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -27,15 +27,10 @@ from ._options import (
     setting_names,
     spell,
 )
+from ._progress import Reporter, show_progress
 from ._request import Request
 from ._stream import Stream, raise_warnings
 from ._worker import Worker
-
-
-def _show_progress(what: str, done: int, total: int) -> None:
-    if sys.stderr and sys.stderr.isatty():
-        line = f"{what}: {100 * done // total}%" if done < total else ""
-        print(f"\r{line}\033[K", end="", file=sys.stderr, flush=True)
 
 
 class Model:
@@ -51,7 +46,7 @@ class Model:
         self,
         name: Path,
         *,
-        progress: Progress | None = _show_progress,
+        progress: Progress | None = show_progress,
         **options: Unpack[ModelOptions],
     ) -> None:
         path = path_to_c("a model's name", name)
@@ -59,24 +54,24 @@ class Model:
         self._worker = worker = Worker()
         self._runtime = runtime = worker.runtime
         weakref.finalize(self, worker.close)
-        failures: list[BaseException] = []
+        reporter = Reporter(progress)
 
         def report(what: str, done: int, total: int) -> bool:
-            try:
-                if progress:
-                    progress(what, done, total)
-            except BaseException as error:  # it cannot pass through C
-                failures.append(error)
-            return not (failures or worker.closing)
+            return reporter(what, done, total) and not worker.closing
 
-        try:
-            worker.call(lambda: runtime.open(path, given, report))
-            raise_warnings(runtime.warnings)
-        except BaseException:
-            worker.close()
-            if failures:
-                raise failures[0] from None
-            raise
+        with reporter:
+            try:
+                worker.call(lambda: runtime.open(path, given, report))
+                raise_warnings(runtime.warnings)
+            except BaseException:
+                worker.close()
+                raise
+        self.drafter = runtime.drafter
+        """The learned drafter that was found or given, and why it was chosen."""
+        if self.drafter.wants_general:  # advice, which no filter of warnings should make an error
+            logging.getLogger("forerun").warning(
+                "`forerun pull --drafter` or forerun.pull_drafter() would make this model faster"
+            )
         self.path = os.fsdecode(runtime.path)
         self.info = runtime.info
         self.context = runtime.context

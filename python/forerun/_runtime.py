@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from . import _abi
+from ._drafter import read_drafter
 from ._library import call, create, decode, library, read
 from ._options import Spelled, make_settings
 
@@ -58,6 +59,7 @@ class Runtime:
         self._tokenizer = lib.fr_model_tokenizer(parts.model)
         self.path: bytes = parts.path
         self.sequences = parts.sequences
+        self.drafter = read_drafter(parts.drafter.contents)
         self.context: int = lib.fr_engine_context(parts.engine)
         found = lib.fr_model_get_info(parts.model).contents
         values: list[Any] = [getattr(found, field.name) for field in fields(ModelInfo)]

@@ -291,6 +291,8 @@ fr_status fr_speculator_claim(fr_speculator *s, fr_draft_claim claim, fr_runner_
     }
     const fr_draft_head *head = s->setup.head;
     list_names(s->setup.drafters, s->info.drafters);
+    s->info.has_own_head = s->own_head != NULL;
+    s->info.lost_context += whole - size->context;
     s->info.captured = head ? head->captured : (fr_capture){0};
     s->info.lookahead = head ? 1 : 0; /* its row pairs a hidden state with the next token */
     if (size->context < whole && (s->own_head || s->info.draft_model)) {

@@ -46,6 +46,8 @@ typedef struct fr_speculator_info {
     /* These are known once the weights have been claimed. */
     char drafters[FR_DRAFTER_LIST]; /* those that run, with commas between them */
     const fr_model *draft_model;    /* the options', if it is in use */
+    bool has_own_head;              /* the model's MTP layer is */
+    size_t lost_context;            /* the tokens that those two have taken from it */
     fr_capture captured;            /* the layers whose hidden states it must be shown */
     size_t lookahead; /* tokens past a position that must match too, to resume there */
 

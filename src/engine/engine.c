@@ -191,6 +191,25 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
     return made ? FR_OK : fr_fail_memory(error);
 }
 
+fr_status fr_engine_plan_for(const fr_model *model, const fr_engine_options *options,
+                             fr_engine_plan *plan, fr_error *error)
+{
+    fr_engine_options own = *options;
+    own.log = NULL;
+    FR_TRY(check_options(&own, error));
+    fr_engine engine = {.env = {model, .slots = (size_t)own.sequences}};
+    fr_runner_size size;
+    fr_status status = fr_speculator_create(model, &own, &engine.env.speculator, error);
+    if (status == FR_OK) status = plan_size(&engine, &own, &size, error);
+    if (status == FR_OK) {
+        const fr_speculator_info *drafting = fr_speculator_get_info(engine.env.speculator);
+        *plan = (fr_engine_plan){size.context, drafting->lost_context, fr_budget_spare(model, size),
+                                 drafting->draft_model != NULL, drafting->has_own_head};
+    }
+    fr_speculator_free(engine.env.speculator);
+    return status;
+}
+
 fr_status fr_engine_create_observed(const fr_model *model, const fr_engine_options *options,
                                     fr_observer observer, fr_engine **engine, fr_error *error)
 {

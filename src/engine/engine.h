@@ -14,6 +14,19 @@ typedef struct fr_observer {
 fr_status fr_engine_create_observed(const fr_model *model, const fr_engine_options *options,
                                     fr_observer observer, fr_engine **engine, fr_error *error);
 
+/* What fr_engine_create would decide. */
+typedef struct fr_engine_plan {
+    size_t context;
+    size_t lost_context;  /* that it would also have without a draft model or a head */
+    uint64_t spare_bytes; /* which a further drafter could take */
+    bool uses_draft_model;
+    bool has_own_head;
+} fr_engine_plan;
+
+/* The model and the draft model need only be described. It logs nothing. */
+fr_status fr_engine_plan_for(const fr_model *model, const fr_engine_options *options,
+                             fr_engine_plan *plan, fr_error *error);
+
 /* Its model, scheduler, speculator and sizes. */
 const fr_request_env *fr_engine_env(const fr_engine *engine);
 

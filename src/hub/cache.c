@@ -16,10 +16,6 @@
 
 enum { LISTING_VERSION = 1, LARGEST_REF = 256 };
 
-/* We keep out of trees/: with a listing there, huggingface_hub calls a snapshot incomplete unless
- * it has every file of the repository. */
-#define OWN_LISTINGS ".forerun"
-
 fr_status fr_hub_cache_locate(fr_hub_job *job, fr_error *error)
 {
     char root[PATH_MAX];
@@ -50,8 +46,8 @@ bool fr_hub_cache_has(const fr_hub_job *job, const char *commit, const fr_hub_fi
     return has_entry(job, "snapshots", commit, file);
 }
 
-/* Adds the files under the folder `path`, named from `root_size` on. Extends `path` as it goes. */
-static fr_status list_files(fr_arena *arena, char path[PATH_MAX], size_t root_size,
+/* Extends `path` as it goes, and names the files from `root_size` on. */
+static fr_status list_files(fr_arena *arena, char path[PATH_MAX], size_t root_size, size_t depth,
                             fr_hub_listing *listing, fr_error *error)
 {
     DIR *folder = opendir(path);
@@ -59,29 +55,38 @@ static fr_status list_files(fr_arena *arena, char path[PATH_MAX], size_t root_si
     const size_t size = strlen(path);
     fr_status status = FR_OK;
     for (const struct dirent *entry; status == FR_OK && (entry = readdir(folder)) != NULL;) {
-        struct stat info;
+        struct stat info = {0};
         if (entry->d_name[0] == '.' ||
             snprintf(path + size, PATH_MAX - size, "/%s", entry->d_name) >=
                 (int)(PATH_MAX - size) ||
-            lstat(path, &info) != 0) {
+            (depth > 0 && lstat(path, &info) != 0)) {
             continue;
         }
         const fr_hub_file file = {.path = path + root_size + 1, .size = -1};
-        status = S_ISDIR(info.st_mode) ? list_files(arena, path, root_size, listing, error)
-                                       : fr_hub_listing_add(arena, listing, file, error);
+        status = S_ISDIR(info.st_mode)
+                     ? list_files(arena, path, root_size, depth - 1, listing, error)
+                     : fr_hub_listing_add(arena, listing, file, error);
     }
     closedir(folder);
     return status;
 }
 
+fr_status fr_hub_list_folder(fr_arena *arena, const char *root, const char *under, size_t depth,
+                             fr_hub_listing *listing, fr_error *error)
+{
+    char path[PATH_MAX];
+    FR_TRY(fr_hub_format(path, error, "%s%s%s", root, *under ? "/" : "", under));
+    return list_files(arena, path, strlen(root), depth, listing, error);
+}
+
 /* Adds nothing if the record is absent, damaged or of another version. */
-static fr_status read_listing(fr_hub_job *job, const char *kind, fr_hub_listing *listing,
-                              fr_error *error)
+static fr_status read_listing(fr_arena *arena, const char *folder, const char *kind,
+                              fr_hub_listing *listing, fr_error *error)
 {
     char path[PATH_MAX];
     const fr_json *root;
-    FR_TRY(fr_hub_format(path, error, "%s/%s/%s.json", job->folder, kind, listing->commit));
-    if (fr_json_parse_file(&job->arena, path, &root, error) == FR_ERR_MEMORY) return FR_ERR_MEMORY;
+    FR_TRY(fr_hub_format(path, error, "%s/%s/%s.json", folder, kind, listing->commit));
+    if (fr_json_parse_file(arena, path, &root, error) == FR_ERR_MEMORY) return FR_ERR_MEMORY;
     const fr_json *files = fr_json_get(root, "files");
     if (fr_json_number(fr_json_get(root, "format_version"), 0) != LISTING_VERSION ||
         !fr_json_is(files, FR_JSON_OBJECT)) {
@@ -90,9 +95,42 @@ static fr_status read_listing(fr_hub_job *job, const char *kind, fr_hub_listing 
     for (size_t i = 0; i < files->count; i++) {
         fr_hub_file file = {.path = files->members[i].key, .size = -1};
         fr_json_integer(fr_json_get(&files->members[i].value, "size"), &file.size);
-        FR_TRY(fr_hub_listing_add(&job->arena, listing, file, error));
+        FR_TRY(fr_hub_listing_add(arena, listing, file, error));
     }
     return FR_OK;
+}
+
+static fr_status read_record(fr_arena *arena, const char *folder, fr_hub_listing *listing,
+                             fr_error *error)
+{
+    FR_TRY(read_listing(arena, folder, "trees", listing, error));
+    return listing->count ? FR_OK : read_listing(arena, folder, FR_HUB_OWN, listing, error);
+}
+
+fr_status fr_hub_cache_read_snapshot(fr_arena *arena, const char *path, size_t *root_size,
+                                     const char **repo, fr_hub_listing *listing, fr_error *error)
+{
+    static const char MODELS[] = "/models--", SNAPSHOTS[] = "/snapshots/";
+    *repo = NULL;
+    const char *start = strstr(path, MODELS);
+    if (!start) return FR_OK;
+    const char *owner = start + strlen(MODELS), *end = owner + strcspn(owner, "/");
+    const char *dashes = strstr(owner, "--");
+    if (!dashes || dashes > end || strncmp(end, SNAPSHOTS, strlen(SNAPSHOTS)) != 0) return FR_OK;
+    const char *commit = end + strlen(SNAPSHOTS);
+    *root_size = (size_t)(commit - path) + strcspn(commit, "/");
+
+    char text[PATH_MAX];
+    FR_TRY(fr_hub_format(text, error, "%.*s/%.*s", (int)(dashes - owner), owner,
+                         (int)(end - dashes - 2), dashes + 2));
+    *repo = fr_arena_text(arena, text, strlen(text));
+    listing->commit = fr_arena_text(arena, commit, strcspn(commit, "/"));
+    if (!*repo || !listing->commit) return fr_fail_memory(error);
+    FR_TRY(fr_hub_format(text, error, "%.*s", (int)(end - path), path));
+    FR_TRY(read_record(arena, text, listing, error));
+    if (listing->count) return FR_OK;
+    FR_TRY(fr_hub_format(text, error, "%.*s", (int)*root_size, path));
+    return fr_hub_list_folder(arena, text, "", SIZE_MAX, listing, error);
 }
 
 typedef struct snapshot {
@@ -132,13 +170,12 @@ static fr_status check_snapshot(snapshot *self, char model[PATH_MAX], fr_error *
 {
     fr_hub_job *job = self->job;
     fr_hub_listing *listing = &self->listing;
-    FR_TRY(read_listing(job, "trees", listing, error));
-    if (!listing->count) FR_TRY(read_listing(job, OWN_LISTINGS, listing, error));
+    FR_TRY(read_record(&job->arena, job->folder, listing, error));
     if (listing->count) return fr_hub_choose(job, listing, obtain_cached, self, model, error);
 
     char path[PATH_MAX];
     FR_TRY(fr_hub_format(path, error, "%s/snapshots/%s", job->folder, listing->commit));
-    FR_TRY(list_files(&job->arena, path, strlen(path), listing, error));
+    FR_TRY(fr_hub_list_folder(&job->arena, path, "", SIZE_MAX, listing, error));
     FR_TRY(fr_hub_choose(job, listing, obtain_cached, self, model, error));
     if (!fr_path_is_folder(model)) return FR_OK;
     return !job->options.tokenizer_only && job->loader->is_draft_head(model)
@@ -152,7 +189,7 @@ static fr_status read_refs(fr_hub_job *job, fr_hub_listing *refs, fr_error *erro
     char path[PATH_MAX];
     fr_hub_listing names = {0};
     FR_TRY(fr_hub_format(path, error, "%s/refs", job->folder));
-    FR_TRY(list_files(&job->arena, path, strlen(path), &names, error));
+    FR_TRY(fr_hub_list_folder(&job->arena, path, "", SIZE_MAX, &names, error));
     for (size_t i = 0; i < names.count; i++) {
         fr_text text;
         FR_TRY(fr_hub_format(path, error, "%s/refs/%s", job->folder, names.files[i].path));
@@ -251,7 +288,7 @@ fr_status fr_hub_cache_link(const fr_hub_job *job, const char *commit, const fr_
     return rename(blob, link) == 0 ? FR_OK : fr_hub_fail_write(link, error);
 }
 
-static fr_status write_file(const char *path, const char *bytes, size_t size, fr_error *error)
+fr_status fr_hub_write_file(const char *path, const char *bytes, size_t size, fr_error *error)
 {
     fr_new_file *file;
     FR_TRY(fr_make_folders_above(path, error));
@@ -266,7 +303,7 @@ fr_status fr_hub_cache_save_listing(const fr_hub_job *job, const fr_hub_listing 
                                     fr_error *error)
 {
     char path[PATH_MAX];
-    FR_TRY(fr_hub_format(path, error, "%s/" OWN_LISTINGS "/%s.json", job->folder, listing->commit));
+    FR_TRY(fr_hub_format(path, error, "%s/" FR_HUB_OWN "/%s.json", job->folder, listing->commit));
     fr_buffer json = {0};
     fr_buffer_printf(&json, "{\"format_version\": %d, \"files\": {", LISTING_VERSION);
     for (size_t i = 0; i < listing->count; i++) {
@@ -277,7 +314,7 @@ fr_status fr_hub_cache_save_listing(const fr_hub_job *job, const fr_hub_listing 
     }
     fr_buffer_puts(&json, "\n}}\n");
     const fr_status status =
-        json.failed ? fr_fail_memory(error) : write_file(path, json.data, json.size, error);
+        json.failed ? fr_fail_memory(error) : fr_hub_write_file(path, json.data, json.size, error);
     fr_buffer_free(&json);
     return status;
 }
@@ -286,5 +323,5 @@ fr_status fr_hub_cache_set_main(const fr_hub_job *job, const char *commit, fr_er
 {
     char path[PATH_MAX];
     FR_TRY(fr_hub_format(path, error, "%s/refs/main", job->folder));
-    return write_file(path, commit, strlen(commit), error);
+    return fr_hub_write_file(path, commit, strlen(commit), error);
 }

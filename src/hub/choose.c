@@ -1,122 +1,46 @@
 #include "hub/choose.h"
 
-#include <curl/curl.h> /* compares strings without regard to case or locale */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/json.h"
+#include "hub/names.h"
 
 /* ---- Which GGUF file a tag means, by the names that publishers give them ---- */
-
-/* The defaults in order: near four bits first, and floats, the largest download, last. */
-static const char *const TYPES[] = {
-    "Q4_K_M", "Q8_0", "Q4_K", "Q4",  "IQ4", "MXFP4", "Q5",   "Q6",  "Q8",   "Q3",  "IQ3",
-    "Q2",     "IQ2",  "TQ2",  "IQ1", "TQ1", "Q1",    "BF16", "F16", "FP16", "F32", "FP32",
-};
-enum { QUANTISED_TYPES = 17 };
-
-static const char *const DRAFTER_WORDS[] = {"mtp",     "eagle",  "eagle3", "dflash",
-                                            "dflash2", "dspark", "draft",  "drafter"};
-
-/* The first place where `word` starts a word of `text` and is followed by one of `ends`, or by the
- * text's end. */
-static const char *find_word(const char *text, const char *word, const char *ends)
-{
-    const size_t size = strlen(word);
-    for (const char *c = text; *c; c++) {
-        const bool starts_word = c == text || strchr("-._/", c[-1]);
-        if (starts_word && curl_strnequal(c, word, size) && strchr(ends, c[size])) return c;
-    }
-    return NULL;
-}
-
-/* The tag must stand as a word: F16 is not BF16, and Q4_K is not Q4_K_M. */
-static bool carries_tag(const char *path, const char *tag)
-{
-    return find_word(path, tag, "-./") != NULL;
-}
-
-static const char *holds_word(const char *text, const char *word)
-{
-    return find_word(text, word, "-._/");
-}
-
-/* Its place in TYPES, or their count. */
-static size_t type_of(const char *path)
-{
-    size_t type = 0;
-    while (type < FR_COUNT_OF(TYPES) && !holds_word(path, TYPES[type])) type++;
-    return type;
-}
-
-static const char *base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-/* A model may have "imatrix" in its name too, but then it also names its type. */
-static bool is_importance_matrix(const fr_hub_job *job, const char *name)
-{
-    const size_t types = holds_word(job->repo, "imatrix") ? FR_COUNT_OF(TYPES) : QUANTISED_TYPES;
-    return holds_word(name, "imatrix") && type_of(name) >= types;
-}
 
 /* How surely a file is something other than the repository's model. */
 typedef enum doubt { NO_DOUBT, MAY_BE_DRAFTER, IS_DRAFTER, IS_NO_MODEL } doubt;
 
 static doubt doubt_of(const fr_hub_job *job, const char *path)
 {
-    const char *name = base_name(path);
-    if (!fr_hub_has_suffix(name, ".gguf") || holds_word(name, "mmproj") ||
-        is_importance_matrix(job, name))
-        return IS_NO_MODEL;
+    const char *name = fr_hub_base_name(path);
+    if (!fr_hub_is_gguf_model(name, job->repo)) return IS_NO_MODEL;
     doubt found = NO_DOUBT;
-    for (size_t i = 0; i < FR_COUNT_OF(DRAFTER_WORDS); i++) {
-        const char *word = DRAFTER_WORDS[i], *at = holds_word(path, word);
-        if (!at || (job->tag && holds_word(job->tag, word))) continue;
-        if (at == path || holds_word(name, word) == name) return IS_DRAFTER;
+    for (size_t i = 0; i < FR_HUB_DRAFTER_WORDS; i++) {
+        const char *word = fr_hub_drafter_words[i], *at = fr_hub_holds_word(path, word);
+        if (!at || (job->tag && fr_hub_holds_word(job->tag, word))) continue;
+        if (at == path || fr_hub_holds_word(name, word) == name) return IS_DRAFTER;
         /* Models that have an MTP layer are published under that word. */
-        if (!holds_word(job->repo, word)) found = MAY_BE_DRAFTER;
+        if (!fr_hub_holds_word(job->repo, word)) found = MAY_BE_DRAFTER;
     }
     return found;
-}
-
-/* Where the name of a split file says which part it is; NULL if it is not split. */
-static const char *part_suffix(const char *path)
-{
-    static const char pattern[] = "-00000-of-00000.gguf";
-    if (strlen(path) < strlen(pattern)) return NULL;
-    const char *suffix = path + strlen(path) - strlen(pattern);
-    for (size_t i = 0; pattern[i]; i++) {
-        const bool is_digit = suffix[i] >= '0' && suffix[i] <= '9';
-        if (pattern[i] == '0' ? !is_digit : suffix[i] != pattern[i]) return NULL;
-    }
-    return suffix;
-}
-
-/* A name that tells no type comes just before the floats. */
-static size_t default_rank(const char *path)
-{
-    const size_t type = type_of(path);
-    return type == FR_COUNT_OF(TYPES) ? QUANTISED_TYPES : type + (type >= QUANTISED_TYPES);
 }
 
 /* Of equals the shortest wins, so that Q4_K_M is not taken for a variant of it. */
 static bool is_better(const fr_hub_job *job, const char *path, const char *best)
 {
     if (!best) return true;
-    if (!job->tag && default_rank(path) != default_rank(best))
-        return default_rank(path) < default_rank(best);
+    if (!job->tag && fr_hub_type_rank(path) != fr_hub_type_rank(best))
+        return fr_hub_type_rank(path) < fr_hub_type_rank(best);
     return strlen(path) != strlen(best) ? strlen(path) < strlen(best) : strcmp(path, best) < 0;
 }
 
 /* Appends " TAG," for the last word of the file's name, unless the list has it. */
 static void list_tag(fr_buffer *tags, const char *path)
 {
-    const char *end = part_suffix(path) ? part_suffix(path) : strrchr(path, '.');
+    const char *end = fr_hub_part_suffix(path) ? fr_hub_part_suffix(path) : strrchr(path, '.');
     const char *start = end;
     while (start > path && !strchr("-./", start[-1])) start--;
     const size_t before = tags->size;
@@ -135,7 +59,7 @@ static fr_status fail_unknown_tag(const fr_hub_job *job, const fr_hub_listing *l
         const char *path = listing->files[i].path;
         const doubt its = doubt_of(job, path);
         if (its == least && tags.size < sizeof(fr_error)) list_tag(&tags, path);
-        if (its != IS_NO_MODEL && carries_tag(path, job->tag)) drafter = path;
+        if (its != IS_NO_MODEL && fr_hub_carries_tag(path, job->tag)) drafter = path;
     }
     fr_buffer_truncate(&tags, tags.size - 1);
     if (drafter) {
@@ -151,7 +75,6 @@ static fr_status fail_unknown_tag(const fr_hub_job *job, const fr_hub_listing *l
     return FR_ERR_NOT_FOUND;
 }
 
-/* A drafter that lies beside its model is only fetched by name. */
 /* The file for the job's tag, or the default one if it has none. `path` is NULL, without a failure,
  * if the repository has no GGUF model at all. */
 static fr_status pick_gguf(const fr_hub_job *job, const fr_hub_listing *listing, const char **path,
@@ -170,7 +93,7 @@ static fr_status pick_gguf(const fr_hub_job *job, const fr_hub_listing *listing,
 
     for (size_t i = 0; i < listing->count; i++) {
         const char *other = listing->files[i].path;
-        if (doubt_of(job, other) == least && (!job->tag || carries_tag(other, job->tag)) &&
+        if (doubt_of(job, other) == least && (!job->tag || fr_hub_carries_tag(other, job->tag)) &&
             is_better(job, other, *path))
             *path = other;
     }
@@ -295,7 +218,7 @@ static fr_status obtain_folder(const chooser *self, char model[PATH_MAX])
 
 static fr_status obtain_gguf(const chooser *self, const char *path, char model[PATH_MAX])
 {
-    const char *suffix = part_suffix(path);
+    const char *suffix = fr_hub_part_suffix(path);
     const long count = suffix ? strtol(suffix + strlen("-00000-of-"), NULL, 10) : 0;
     if (!count) {
         FR_TRY(obtain_file(self, path, true));

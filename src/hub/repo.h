@@ -22,6 +22,8 @@ typedef struct fr_hub_job {
     const char *repo; /* "owner/repo" */
     const char *tag;  /* what followed the colon, or NULL */
     const fr_hub_loader *loader;
+    bool is_drafter;                  /* which nobody named, so its weights are announced */
+    const struct fr_hub_listing *pin; /* the commit to read in place of the newest, or NULL */
     bool checking;         /* weights are being downloaded, so the loader may refuse them */
     char folder[PATH_MAX]; /* the repository's folder in the cache */
     char locks[PATH_MAX];

@@ -203,6 +203,16 @@ static fr_status wait_for_lock(const fr_hub_job *job, int lock, fr_error *error)
     return FR_OK;
 }
 
+static fr_status announce(const fr_hub_job *job, const fr_hub_file *file, fr_error *error)
+{
+    if (!fr_hub_has_suffix(file->path, ".gguf") && !fr_hub_has_suffix(file->path, ".safetensors"))
+        return FR_OK;
+    char line[PATH_MAX];
+    FR_TRY(fr_hub_format(line, error, FR_DRAFTER_NOTICE "downloading %s of %s, %" PRId64 " MiB",
+                         file->path, job->repo, FR_DIV_UP(file->size, 1 << 20)));
+    return fr_hub_report(job, line, 0, 0, error);
+}
+
 /* Resumes what an earlier run left, and checks the size and the hash before the file gets its name.
  * Waits for any other process that is fetching the same file. With `is_gguf`, the job's check
  * sees the file's start, and may end the download. */
@@ -214,6 +224,7 @@ static fr_status download(fr_hub_remote *remote, const char *path, bool is_gguf,
     fr_hub_file file = listed ? *listed : (fr_hub_file){.path = path, .size = -1};
     if (fr_hub_cache_has(job, commit, &file)) return FR_OK;
     FR_TRY(fr_hub_remote_describe(remote, &file, error));
+    if (job->is_drafter) FR_TRY(announce(job, &file, error));
 
     char lock_path[PATH_MAX];
     FR_TRY(fr_hub_format(lock_path, error, "%s/%s.lock", job->locks, file.blob));
@@ -225,6 +236,57 @@ static fr_status download(fr_hub_remote *remote, const char *path, bool is_gguf,
     if (status == FR_OK) status = fetch_blob(remote, &file, is_gguf && job->checking, error);
     if (status == FR_OK) status = fr_hub_cache_link(job, commit, &file, error);
     close(lock);
+    return status;
+}
+
+/* ---- A pinned commit ---- */
+
+static fr_status check_hash(const char *path, const fr_hub_file *file, fr_error *error)
+{
+    fr_file *opened;
+    FR_TRY(fr_file_open(path, &opened, error));
+    blob_sink self = {.sink.total = opened->size, .file = file, .digest = EVP_MD_CTX_new()};
+    fr_status status = self.digest ? start_digest(&self, error) : fr_fail_memory(error);
+    char bytes[READ_SIZE];
+    for (uint64_t at = 0; status == FR_OK && at < opened->size; at += sizeof bytes) {
+        const size_t size = FR_MIN(sizeof bytes, opened->size - at);
+        status = fr_file_read(opened, at, bytes, size, error);
+        if (status == FR_OK) EVP_DigestUpdate(self.digest, bytes, size);
+    }
+    if (status == FR_OK && !digest_matches(&self))
+        status = fr_fail(error, FR_ERR_MALFORMED, "%s is damaged in the cache", file->path);
+    EVP_MD_CTX_free(self.digest);
+    fr_file_close(opened);
+    return status;
+}
+
+static fr_status obtain_pinned(void *user, const char *path, bool is_gguf, fr_error *error)
+{
+    fr_hub_remote *remote = user;
+    const fr_hub_job *job = remote->job;
+    const fr_hub_file *file = fr_hub_listing_find(job->pin, path);
+    if (file && remote->http) FR_TRY(download(remote, path, is_gguf, error));
+    if (!file || !fr_hub_cache_has(job, job->pin->commit, file))
+        return fr_fail(error, FR_ERR_NOT_FOUND, "the cache lacks %s", path);
+    if (!file->blob) return FR_OK;
+
+    char link[PATH_MAX], blob[PATH_MAX];
+    FR_TRY(fr_hub_format(link, error, "%s/snapshots/%s/%s", job->folder, job->pin->commit, path));
+    FR_TRY(fr_hub_format(blob, error, "%s/blobs/%s", job->folder, file->blob));
+    const fr_status status = check_hash(link, file, error);
+    if (status != FR_ERR_MALFORMED || !remote->http) return status;
+    unlink(link);
+    unlink(blob);
+    return download(remote, path, is_gguf, error);
+}
+
+static fr_status resolve_pinned(fr_hub_job *job, char model[PATH_MAX], fr_error *error)
+{
+    fr_hub_remote remote = {.job = job, .listing = *job->pin};
+    job->checking = !job->options.offline && !fr_hub_env_offline();
+    if (job->checking) FR_TRY(fr_http_create(job, &remote.http, error));
+    const fr_status status = fr_hub_choose(job, job->pin, obtain_pinned, &remote, model, error);
+    fr_http_free(remote.http);
     return status;
 }
 
@@ -289,11 +351,13 @@ static fr_status fetch_model(fr_hub_job *job, char model[PATH_MAX], fr_error *er
 static fr_status find_or_fetch(fr_hub_job *job, char model[PATH_MAX], fr_error *error)
 {
     FR_TRY(fr_hub_cache_locate(job, error));
+    if (job->pin) return resolve_pinned(job, model, error);
     fr_error cause = {.message = "cannot ask for the newest revision"};
     if (!job->options.refresh) {
         const fr_status status = fr_hub_cache_find(job, model, &cause);
         if (status == FR_OK) return FR_OK;
-        if (status != FR_ERR_NOT_FOUND) return fr_fail(error, status, "%s", cause.message);
+        if (status != FR_ERR_NOT_FOUND || (job->is_drafter && job->options.offline))
+            return fr_fail(error, status, "%s", cause.message);
     }
     job->checking = !job->options.tokenizer_only;
     if (!job->options.offline && !fr_hub_env_offline()) return fetch_model(job, model, error);
@@ -310,7 +374,7 @@ static fr_status resolve(fr_hub_job *job, const char *name, char model[PATH_MAX]
     const bool may_be_remote = is_repository(repo);
 
     struct stat info;
-    if (stat(name, &info) == 0) return fr_hub_format(model, error, "%s", name);
+    if (!job->is_drafter && stat(name, &info) == 0) return fr_hub_format(model, error, "%s", name);
     if (!may_be_remote) return fr_fail_errno(error, name);
     if (colon && !colon[1]) {
         return fr_fail(error, FR_ERR_ARGUMENT, "%s: a tag such as Q4_0 must follow the colon",
@@ -319,16 +383,16 @@ static fr_status resolve(fr_hub_job *job, const char *name, char model[PATH_MAX]
     job->repo = repo;
     job->tag = colon ? colon + 1 : NULL;
     const fr_status status = find_or_fetch(job, model, error);
-    if (status != FR_OK) fr_error_prefix(error, "%s", name);
+    if (status != FR_OK && !job->is_drafter) fr_error_prefix(error, "%s", name);
     return status;
 }
 
-fr_status fr_hub_resolve(const char *name, const fr_resolve_options *options,
-                         const fr_hub_loader *loader, fr_text *path, fr_error *error)
+static fr_status run_job(fr_hub_job job, const char *name, const fr_resolve_options *options,
+                         fr_text *path, fr_error *error)
 {
     *path = (fr_text){0};
     if (!name || !*name) return fr_fail(error, FR_ERR_ARGUMENT, "the model's name is empty");
-    fr_hub_job job = {.options = default_options, .loader = loader};
+    job.options = default_options;
     FR_TRY(fr_options_read(&job.options, sizeof job.options, options, error));
 
     char model[PATH_MAX];
@@ -338,4 +402,18 @@ fr_status fr_hub_resolve(const char *name, const fr_resolve_options *options,
     fr_buffer result = {0};
     fr_buffer_puts(&result, model);
     return fr_buffer_finish(&result, path, error);
+}
+
+fr_status fr_hub_resolve(const char *name, const fr_resolve_options *options,
+                         const fr_hub_loader *loader, fr_text *path, fr_error *error)
+{
+    return run_job((fr_hub_job){.loader = loader}, name, options, path, error);
+}
+
+fr_status fr_hub_resolve_drafter(const char *name, const fr_hub_listing *pin,
+                                 const fr_resolve_options *options, const fr_hub_loader *loader,
+                                 fr_text *path, fr_error *error)
+{
+    const fr_hub_job job = {.loader = loader, .is_drafter = true, .pin = pin};
+    return run_job(job, name, options, path, error);
 }

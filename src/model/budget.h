@@ -10,7 +10,7 @@ bool fr_budget_can_split(const fr_shape *shape);
 /* Decides whether the weights are repacked, whether experts stream, and the default context. */
 fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error);
 
-/* The longest context that fits beside the weights in memory and passes of this size. */
+/* The default context that fits beside the weights in memory and passes of this size. */
 size_t fr_budget_fit(const fr_model *model, fr_runner_size size);
 
 /* Refuses a longer one. */

@@ -223,6 +223,15 @@ fr_status fr_model_load(const fr_model *files, fr_weights *weights, const fr_mod
     return status == FR_OK ? fr_checkpoint_check(files->checkpoint, error) : status;
 }
 
+fr_status fr_model_read_weights(fr_model *model, const fr_model_options *options, fr_error *error)
+{
+    const fenv_t callers = fr_use_default_float_modes();
+    const fr_status status = fr_model_load(model, model->weights, options, error);
+    fesetenv(&callers);
+    model->loaded = status == FR_OK;
+    return status == FR_OK ? fr_model_watch_files(model, error) : status;
+}
+
 static fr_status open_model(fr_model *model, const char *path, const fr_model_options *options,
                             fr_error *error)
 {
@@ -243,10 +252,7 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
                       model->plan.weights);
     describe_plan(model, &model->info);
     model->info.has_mtp = fr_has_mtp(model->checkpoint);
-    if (options->describe_only) return FR_OK;
-    FR_TRY(fr_model_load(model, model->weights, options, error));
-    model->loaded = true;
-    return fr_model_watch_files(model, error);
+    return options->describe_only ? FR_OK : fr_model_read_weights(model, options, error);
 }
 
 fr_status fr_model_open(const char *path, const fr_model_options *options, fr_model **model,

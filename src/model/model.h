@@ -58,6 +58,9 @@ static inline fr_layer_stack fr_layers_of(const fr_model *model)
 /* For a call that needs a whole model, and may have been given a draft head's handle. */
 fr_status fr_refuse_draft_head(const fr_model *model, fr_error *error);
 
+/* Finishes opening a model, but no head, that was only described. */
+fr_status fr_model_read_weights(fr_model *model, const fr_model_options *options, fr_error *error);
+
 /* Refuses a text of so many tokens if the model's RoPE does not reach that far. */
 fr_status fr_model_check_text(const fr_model *model, size_t count, fr_error *error);
 
@@ -82,3 +85,6 @@ fr_status fr_model_read_tokenizer(fr_model *model, fr_error *error);
  * file of `size` bytes. FR_ERR_UNSUPPORTED is final; any other failure may mean that too little is
  * there. */
 fr_status fr_model_check(const char *path, uint64_t size, fr_error *error);
+
+/* Tells the hub which models can run. */
+extern const struct fr_hub_loader fr_model_loader;

@@ -22,16 +22,23 @@ static fr_status copy_text(const char *source, fr_text *text, fr_error *error)
 
 /* ---- Models ---- */
 
-fr_status fr_open_path(const char *name, const fr_settings *settings,
-                       const fr_runtime_options *options, bool tokenizer_only, fr_text *path,
-                       fr_error *error)
+fr_resolve_options fr_finding_options(const fr_settings *settings,
+                                      const fr_runtime_options *options)
 {
     fr_resolve_options finding;
     fr_resolve_options_init(&finding, sizeof finding);
     finding.offline = fr_settings_values(settings)->offline;
-    finding.tokenizer_only = tokenizer_only;
     finding.progress = options->progress;
     finding.progress_user = options->user;
+    return finding;
+}
+
+fr_status fr_open_path(const char *name, const fr_settings *settings,
+                       const fr_runtime_options *options, bool tokenizer_only, fr_text *path,
+                       fr_error *error)
+{
+    fr_resolve_options finding = fr_finding_options(settings, options);
+    finding.tokenizer_only = tokenizer_only;
     return fr_resolve(name, &finding, path, error);
 }
 
@@ -43,6 +50,20 @@ fr_model_options fr_loading_options(const fr_settings *settings, const fr_runtim
     loading.kept_bytes = options->wanted_bytes / 8;
     loading.progress = options->progress;
     loading.progress_user = options->user;
+    return loading;
+}
+
+fr_model_options fr_draft_loading_options(const fr_model *target, const fr_settings *settings,
+                                          const fr_runtime_options *options)
+{
+    fr_model_options loading = fr_loading_options(settings, options);
+    loading.quant = NULL;
+    loading.kept_bytes = 0;
+    loading.expert_cache_bytes = 0;
+    loading.gpu_layers = target->info.device ? -1 : 0;
+    loading.threads = target->info.threads;
+    /* The engine checks the sum, but by then the weights would have taken other models' memory. */
+    if (options->host) loading.memory_budget = target->info.memory_budget - target->plan.resident;
     return loading;
 }
 

@@ -7,9 +7,10 @@
 #include "base/file.h"
 #include "base/options.h"
 #include "base/system.h"
+#include "draft/speculator.h"
 #include "engine/host.h"
 #include "model/model.h"
-#include "runtime/runtime.h"
+#include "runtime/drafter.h"
 
 enum { SAVE_EVERY_MS = 3 * 60 * 1000 };
 
@@ -25,6 +26,9 @@ struct fr_runtime {
     fr_text draft_path; /* no data unless a drafter may use it */
     fr_model *model;
     fr_model *draft_model;
+    fr_drafter_choice drafter;
+    fr_engine_options engine_options; /* but for its draft model */
+    fr_text warm_path;
     fr_given_grammar given_grammar;
     fr_grammar *grammar;
     fr_request_options defaults;
@@ -137,34 +141,41 @@ static fr_status open_chat(fr_runtime *r, fr_error *error)
     return status;
 }
 
-static fr_status open_draft_model(fr_runtime *r, fr_error *error)
+static fr_status find_warm_cache(fr_runtime *r, fr_error *error)
 {
-    const fr_model_info *target = fr_model_get_info(r->model);
-    fr_model_options loading = fr_loading_options(r->settings, &r->options);
-    loading.quant = NULL;
-    loading.kept_bytes = 0;
-    loading.expert_cache_bytes = 0;
-    loading.gpu_layers = target->device ? -1 : 0;
-    loading.threads = target->threads;
-    /* The engine checks the sum, but by then the weights would have taken other models' memory. */
-    if (r->options.host) loading.memory_budget = target->memory_budget - r->model->plan.resident;
-    return fr_model_open_draft(r->model, r->draft_path.data, &loading, &r->draft_model, error);
+    if (fr_warm_cache_path(r->model, &r->warm_path, error) == FR_ERR_MEMORY)
+        return FR_ERR_MEMORY; /* anything else means that there is no folder for caches */
+    if (r->warm_path.data && fr_path_exists(r->warm_path.data))
+        r->engine_options.ngram_warm = r->warm_path.data;
+    return FR_OK;
 }
 
-static fr_status create_engine(fr_runtime *r, fr_engine_options options, bool finds_warm_cache,
-                               fr_error *error)
+/* With a drafter that was found, or else with the one that was given, if any. */
+static fr_status create_engine(void *runtime, fr_model *found, fr_error *error)
 {
-    fr_text warm = {0};
-    if (finds_warm_cache && fr_warm_cache_path(r->model, &warm, error) == FR_ERR_MEMORY)
-        return FR_ERR_MEMORY; /* anything else means that there is no folder for caches */
-    if (warm.data && fr_path_exists(warm.data)) options.ngram_warm = warm.data;
+    fr_runtime *r = runtime;
+    fr_engine_options options = r->engine_options;
+    options.draft_model = found ? found : r->draft_model;
     const char *unreadable = NULL;
     options.unreadable_cache = &unreadable;
     const fr_status status = fr_engine_create(r->model, &options, &r->info.engine, error);
-    if (unreadable && unreadable == warm.data)
+    if (unreadable && unreadable == r->warm_path.data)
         fr_error_prefix(error, "delete the warm cache, or give `no_warm_cache`");
-    fr_text_free(&warm);
+    if (status == FR_OK && found) r->draft_model = found;
     return status;
+}
+
+static fr_status choose_drafter(fr_runtime *r, bool has_own_head, fr_error *error)
+{
+    const fr_drafter_search search = {FR_TO_RUN,         r->model,     r->settings,   &r->options,
+                                      r->engine_options, has_own_head, create_engine, r};
+    FR_TRY(fr_choose_drafter(&search, &r->arena, &r->drafter, error));
+    r->info.drafter = &r->drafter;
+    const fr_speculator_info *used = fr_speculator_get_info(fr_engine_speculator(r->info.engine));
+    if (used->draft_model && r->draft_path.data) r->drafter.path = r->draft_path.data;
+    if (!used->draft_model && r->drafter.path)
+        r->drafter = fr_own_head_choice(r->model, used->has_own_head);
+    return FR_OK;
 }
 
 static void warn_unused(const fr_runtime *r, const char *spec, const char *path)
@@ -174,19 +185,17 @@ static void warn_unused(const fr_runtime *r, const char *spec, const char *path)
                 "%s is ignored, since no drafter of `spec` %s uses it", path, spec ? spec : "auto");
 }
 
-static fr_status open_engine(fr_runtime *r, fr_error *error)
+static fr_status open_engine(fr_runtime *r, bool has_own_head, fr_error *error)
 {
     const fr_setting_values *values = fr_settings_values(r->settings);
-    fr_engine_options options = values->engine;
-    if (r->draft_path.data) FR_TRY(open_draft_model(r, error));
-    options.draft_model = r->draft_model;
-    options.wanted_bytes = r->options.wanted_bytes;
-    options.host = r->options.host;
-    options.log = r->options.log;
-    options.log_user = r->options.user;
+    const fr_engine_options options = values->engine;
+    const fr_model_options loading = fr_draft_loading_options(r->model, r->settings, &r->options);
+    if (r->draft_path.data)
+        FR_TRY(fr_model_open_draft(r->model, r->draft_path.data, &loading, &r->draft_model, error));
     const bool uses_ngrams = r->uses & FR_USES_NGRAM_STATIC;
-    FR_TRY(create_engine(r, options, uses_ngrams && !options.ngram_warm && !values->no_warm_cache,
-                         error));
+    if (uses_ngrams && !options.ngram_warm && !values->no_warm_cache)
+        FR_TRY(find_warm_cache(r, error));
+    FR_TRY(choose_drafter(r, has_own_head, error));
     r->info.sequences = options.sequences;
     r->saved_at = fr_now_ms();
 
@@ -203,7 +212,18 @@ static fr_status open_engine(fr_runtime *r, fr_error *error)
 
 static fr_status load(fr_runtime *r, const fr_model_options *loading, fr_error *error)
 {
-    FR_TRY(fr_model_open(r->path.data, loading, &r->model, error));
+    fr_engine_options *engine = &r->engine_options;
+    *engine = fr_settings_values(r->settings)->engine;
+    engine->wanted_bytes = r->options.wanted_bytes;
+    engine->host = r->options.host;
+    engine->log = r->options.log;
+    engine->log_user = r->options.user;
+
+    fr_model_options describing = *loading;
+    describing.describe_only = true;
+    FR_TRY(fr_model_open(r->path.data, &describing, &r->model, error));
+    const bool has_own_head = fr_plans_own_head(r->model, *engine);
+    FR_TRY(fr_model_read_weights(r->model, loading, error));
     r->info.model = r->model;
     fr_request_options_init_for(r->model, &r->defaults, sizeof r->defaults);
     fr_settings_apply(r->settings, &r->defaults);
@@ -211,7 +231,7 @@ static fr_status load(fr_runtime *r, const fr_model_options *loading, fr_error *
     r->defaults.grammar = r->grammar;
     FR_TRY(open_loras(r, error));
     FR_TRY(open_chat(r, error));
-    return open_engine(r, error);
+    return open_engine(r, has_own_head, error);
 }
 
 /* Plans within what the host has left, and then holds just what that plan may come to use. */
@@ -238,6 +258,23 @@ static fr_status load_in_host(fr_runtime *r, fr_model_options loading, fr_error 
     return status;
 }
 
+static bool needs_download(const char *name)
+{
+    const fr_resolve_options offline = {sizeof offline, .offline = true};
+    fr_text path;
+    const fr_status status = fr_resolve(name, &offline, &path, NULL);
+    fr_text_free(&path);
+    return status == FR_ERR_NETWORK;
+}
+
+static fr_status fetch_drafter(const fr_runtime *r, fr_error *error)
+{
+    fr_text path;
+    const fr_status status = fr_fetch_drafter(r->path.data, r->settings, &r->options, &path, error);
+    fr_text_free(&path);
+    return status;
+}
+
 static fr_status open_runtime(fr_runtime *r, const char *name, const fr_settings *settings,
                               const fr_runtime_options *options, fr_error *error)
 {
@@ -245,6 +282,7 @@ static fr_status open_runtime(fr_runtime *r, const char *name, const fr_settings
     FR_TRY(fr_options_read(&r->options, sizeof r->options, options, error));
     FR_TRY(fr_settings_create(&r->settings, error));
     FR_TRY(fr_settings_merge(r->settings, settings, error));
+    const bool downloads = needs_download(name);
     FR_TRY(read_settings(r, name, error));
     FR_TRY(fr_open_path(name, r->settings, &r->options, false, &r->path, error));
     r->info.path = r->path.data;
@@ -252,6 +290,7 @@ static fr_status open_runtime(fr_runtime *r, const char *name, const fr_settings
     const char *draft = fr_settings_values(r->settings)->draft_model;
     if (draft && (r->uses & FR_USES_DRAFT_MODEL))
         FR_TRY(fr_open_path(draft, r->settings, &r->options, false, &r->draft_path, error));
+    if (downloads) FR_TRY(fetch_drafter(r, error));
     const fr_model_options loading = fr_loading_options(r->settings, &r->options);
     return r->options.host ? load_in_host(r, loading, error) : load(r, &loading, error);
 }
@@ -269,6 +308,7 @@ static void destroy(fr_runtime *r)
     fr_text_free(&r->given_grammar.text);
     fr_text_free(&r->path);
     fr_text_free(&r->draft_path);
+    fr_text_free(&r->warm_path);
     fr_settings_free(r->settings);
     fr_arena_free(&r->arena);
     fr_free(r);

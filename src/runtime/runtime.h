@@ -6,8 +6,13 @@
 
 /* ---- parts.c: what settings make of each part ---- */
 
-/* The result points into the settings. */
+fr_resolve_options fr_finding_options(const fr_settings *settings,
+                                      const fr_runtime_options *options);
+
+/* The results point into the settings. */
 fr_model_options fr_loading_options(const fr_settings *settings, const fr_runtime_options *options);
+fr_model_options fr_draft_loading_options(const fr_model *target, const fr_settings *settings,
+                                          const fr_runtime_options *options);
 
 /* The grammar that settings name, read once, since its file may be a pipe. Free its `text`. */
 typedef struct fr_given_grammar {

@@ -31,6 +31,7 @@ typedef struct fr_setting_values {
 
     bool offline;
     const char *draft_model;
+    bool no_auto_draft;
     bool no_warm_cache;
     const char *route_trace;
 

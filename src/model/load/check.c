@@ -116,9 +116,10 @@ fr_status fr_model_check(const char *path, uint64_t size, fr_error *error)
 }
 
 /* The hub knows nothing of models, so this is where it is told which of them can run. */
+const fr_hub_loader fr_model_loader = {fr_model_check, folder_is_draft_head};
+
 fr_status fr_resolve(const char *name, const fr_resolve_options *options, fr_text *path,
                      fr_error *error)
 {
-    static const fr_hub_loader loader = {fr_model_check, folder_is_draft_head};
-    return fr_hub_resolve(name, options, &loader, path, error);
+    return fr_hub_resolve(name, options, &fr_model_loader, path, error);
 }
