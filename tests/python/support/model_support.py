@@ -58,7 +58,7 @@ class Forerun:
         """The one line that a failure prints."""
         found, out, err = self.call(*arguments)
         assert (found, out) == (status, ""), err
-        progress = ("quantising: ", "scoring: ")
+        progress = ("calibrating: ", "quantising: ", "scoring: ")
         lines = [line for line in err.splitlines() if not line.startswith(progress)]
         (line,) = [line for line in lines if " weights, context " not in line]
         return line
