@@ -361,8 +361,8 @@ typedef struct fr_quantize_options {
 FR_API void fr_quantize_options_init(fr_quantize_options *options, size_t size);
 
 /* Writes a float GGUF file or a Hugging Face folder as a GGUF file of the type `quant`: "q4_0",
- * "q4_k_m", "q5_k_m", "q6_k", "q8_0", "f16", "bf16" or "f32". `output` changes only on success,
- * and may not be part of the input. */
+ * "q4_0_gptq" (which runs the model, to calibrate it), "q4_k_m", "q5_k_m", "q6_k", "q8_0", "f16",
+ * "bf16" or "f32". `output` changes only on success, and may not be part of the input. */
 FR_API fr_status fr_quantize(const char *input, const char *quant, const char *output,
                              const fr_quantize_options *options, fr_error *error);
 

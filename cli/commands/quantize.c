@@ -5,9 +5,11 @@
 
 static const char *output;
 
+#define TYPES "q4_0, q4_0_gptq, q4_k_m, q5_k_m, q6_k, q8_0, f16, bf16 or f32"
+
 static const flag FLAGS[] = {
     {"-o --output", "FILE", "the GGUF file to write", .input = &output},
-    {.setting = "quant"},
+    {"--quant", "TYPE", TYPES, .setting = "quant"},
     {.setting = "threads"},
     {0},
 };
@@ -15,11 +17,7 @@ static const flag FLAGS[] = {
 static fr_status quantize(arguments *a, fr_error *error)
 {
     const char *type = fr_settings_get(a->settings, "quant");
-    if (!type) {
-        return fr_fail(
-            error, FR_ERR_ARGUMENT,
-            "which type? Give --quant q4_0, q4_k_m, q5_k_m, q6_k, q8_0, f16, bf16 or f32");
-    }
+    if (!type) return fr_fail(error, FR_ERR_ARGUMENT, "which type? Give --quant " TYPES);
     if (!output) return fr_fail(error, FR_ERR_ARGUMENT, "where to? Give -o a file to write");
     FR_TRY(need_model(a, error));
     fr_text path;

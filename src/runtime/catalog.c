@@ -51,10 +51,10 @@ static const fr_catalog CATALOG = {
     .general.repo = "HuggingFaceTB/SmolLM2-135M-Instruct",
     .general.pin = {"12fd25f77366fa6b3b4b768ec3050bf629380bac", GENERAL_FILES,
                     .count = FR_COUNT_OF(GENERAL_FILES)},
-    .general.recipe = "q8_0",
+    .general.recipe = "q4_0_gptq",
     .general.version = 1,
-    .general.size = {135e6, 143e6, 30},
-    .general.memory = 200 << 20,
+    .general.size = {135e6, 90e6, 30},
+    .general.memory = 150 << 20,
 };
 
 const fr_catalog *fr_catalog_get(void)

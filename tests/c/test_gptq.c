@@ -1,4 +1,5 @@
-/* Rounding against sample inputs, judged on inputs that it has not seen; and calibration's calls. */
+/* Rounding against sample inputs, judged on inputs that it has not seen; and calibration's calls.
+ */
 #include "support/testing.h"
 
 #include <float.h>
@@ -24,7 +25,8 @@ static void fill(float shared, float outlying)
     float effects[CAUSES][WIDTH];
     for (size_t i = 0; i < WIDTH; i++) {
         for (size_t c = 0; c < CAUSES; c++) effects[c][i] = shared * random_signed(&seed);
-        for (size_t r = 0; r < ROWS; r++) weights[r][i] = random_signed(&seed) + random_signed(&seed);
+        for (size_t r = 0; r < ROWS; r++)
+            weights[r][i] = random_signed(&seed) + random_signed(&seed);
     }
     for (size_t s = 0; s < 2 * SAMPLES; s++) {
         emphasis[s / 2] = 1;
@@ -58,7 +60,8 @@ static double loss_on_unseen(void)
     for (size_t s = SAMPLES; s < 2 * SAMPLES; s++) {
         for (size_t r = 0; r < ROWS; r++) {
             double error = 0;
-            for (size_t i = 0; i < WIDTH; i++) error += ((double)decoded[r][i] - weights[r][i]) * inputs[s][i];
+            for (size_t i = 0; i < WIDTH; i++)
+                error += ((double)decoded[r][i] - weights[r][i]) * inputs[s][i];
             loss += error * error;
         }
     }
@@ -146,7 +149,8 @@ static void calibrating_can_be_cancelled(void **state)
     fr_error error;
     const char *path = scratch_path("cancelled.gguf");
     const fr_quantize_options options = {sizeof options, .threads = 1, .progress = go_halfway};
-    assert_int_equal(fr_quantize(micro_folder(MICRO_DENSE), "q4_0_gptq", path, &options, &error), FR_ERR_CANCELLED);
+    assert_int_equal(fr_quantize(micro_folder(MICRO_DENSE), "q4_0_gptq", path, &options, &error),
+                     FR_ERR_CANCELLED);
     assert_int_not_equal(access(path, F_OK), 0);
 }
 

@@ -61,7 +61,9 @@ def test_real_layers_lose_far_less_than_with_plain_rounding(forerun, smol135, tm
 @pytest.fixture(scope="module")
 def narrow(tmp_path_factory):
     """Its down projections fit no block."""
-    return support.save(support.random_model(intermediate_size=40, vocab_size=2800), tmp_path_factory.mktemp("n"))
+    return support.save(
+        support.random_model(intermediate_size=40, vocab_size=2800), tmp_path_factory.mktemp("n")
+    )
 
 
 def test_threads_change_nothing(forerun, narrow, tmp_path):
