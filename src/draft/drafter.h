@@ -14,8 +14,9 @@ typedef struct fr_draft_setup {
     unsigned drafters;         /* those that are wanted: a bit for each id */
     const fr_draft_head *head; /* if one of them runs one */
     unsigned halvings;         /* of the tables that learn, where the budget is short */
-    size_t context;            /* these two are known only at the start */
+    size_t context;            /* these three are known only at the start */
     fr_pool *pool;
+    fr_backend *target_pages; /* the back end that has them, or NULL */
 } fr_draft_setup;
 
 /* A drafter's id is its place in the registry. The name must be there. */
@@ -68,9 +69,10 @@ typedef struct fr_draft_job {
     void *learned;  /* and for the request's owner */
     const fr_draft_terms *terms;
 
-    fr_tree *tree;    /* for proposing: the root is the text's last token */
-    size_t first_new; /* the first node that it has not seen */
-    size_t room;      /* tokens that the request may still be given */
+    fr_tree *tree;            /* for proposing: the root is the text's last token */
+    size_t first_new;         /* the first node that it has not seen */
+    size_t room;              /* tokens that the request may still be given */
+    const fr_kv_sequence *kv; /* the target's pages of the text before the root */
 
     const fr_draft_outcome *outcome; /* for observing */
 } fr_draft_job;
@@ -107,6 +109,7 @@ typedef struct fr_drafter {
 
 extern const fr_drafter fr_drafter_grammar, fr_drafter_ngram, fr_drafter_head, fr_drafter_block,
     fr_drafter_model;
+extern const fr_drafter fr_drafter_assistant; /* in place of fr_drafter_head, for such a head */
 
 /* fr_tree_add, in the drafter's own name. */
 static inline size_t fr_draft_add(const fr_draft_job *job, size_t parent, fr_token token,

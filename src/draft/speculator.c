@@ -181,6 +181,13 @@ static fr_status choose(fr_speculator *s, const fr_model *model, const fr_engine
                     : FR_OK;
 }
 
+static const fr_drafter *table_of(const fr_draft_setup *setup, size_t id)
+{
+    const fr_drafter *table = REGISTRY[id].table;
+    const bool assists = table == &fr_drafter_head && setup->head && setup->head->assistant;
+    return assists ? &fr_drafter_assistant : table;
+}
+
 /* ---- Memory ---- */
 
 static fr_draft_memory memory_of(const fr_draft_setup *setup)
@@ -188,7 +195,7 @@ static fr_draft_memory memory_of(const fr_draft_setup *setup)
     fr_draft_memory all = {0};
     const fr_drafter *counted = NULL; /* rows that share a table stand together */
     for (size_t id = 0; id < ROWS; id++) {
-        const fr_drafter *table = REGISTRY[id].table;
+        const fr_drafter *table = table_of(setup, id);
         if (!(setup->drafters >> id & 1) || !table->memory || table == counted) continue;
         const fr_draft_memory own = table->memory(setup);
         all.fixed += own.fixed;
@@ -294,7 +301,8 @@ fr_status fr_speculator_claim(fr_speculator *s, fr_draft_claim claim, fr_runner_
     s->info.has_own_head = s->own_head != NULL;
     s->info.lost_context += whole - size->context;
     s->info.captured = head ? head->captured : (fr_capture){0};
-    s->info.lookahead = head ? 1 : 0; /* its row pairs a hidden state with the next token */
+    /* A row in a head's own pages pairs a hidden state with the next token. */
+    s->info.lookahead = head && !head->assistant ? 1 : 0;
     if (size->context < whole && (s->own_head || s->info.draft_model)) {
         fr_warn(s->setup.options->log, s->setup.options->log_user,
                 "%s shortens the context from %zu to %zu tokens, to fit the memory budget",
@@ -366,6 +374,11 @@ void *fr_speculator_add(fr_speculator *s, const fr_drafter *table)
     return self;
 }
 
+void fr_speculator_lend_pages(fr_speculator *s, fr_backend *backend)
+{
+    s->setup.target_pages = backend;
+}
+
 fr_status fr_speculator_start(fr_speculator *s, size_t context, fr_pool *pool, fr_error *error)
 {
     fr_draft_setup *setup = &s->setup;
@@ -373,7 +386,7 @@ fr_status fr_speculator_start(fr_speculator *s, size_t context, fr_pool *pool, f
     setup->pool = pool;
     for (unsigned left = setup->drafters, cost = 0; left; cost++) {
         for (size_t id = 0; id < ROWS; id++) {
-            const fr_drafter *table = REGISTRY[id].table;
+            const fr_drafter *table = table_of(setup, id);
             if (!(left >> id & 1) || table->cost != cost) continue;
             left &= ~(1U << id);
             s->by_id[id] = fr_speculator_find(s, table);
@@ -498,6 +511,7 @@ static bool job_for(const fr_draft_input *input, const fr_running_drafter *d, fr
     const bool ready = fr_speculation_job(input->speculation, d, input->text, job);
     job->tree = input->tree;
     job->room = input->room;
+    job->kv = input->kv;
     return ready;
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "draft/tree.h"
+#include "kv/pages.h"
 #include "model/runner.h"
 #include "sample/chain.h"
 
@@ -33,6 +34,9 @@ typedef enum fr_draft_claim {
 /* Takes a share of the model's budget beside a runner of this size, and notes it there. */
 fr_status fr_speculator_claim(fr_speculator *speculator, fr_draft_claim claim, fr_runner_size *size,
                               fr_error *error);
+
+/* Before it starts, lets drafters read the model's KV pages. The back end must outlive it. */
+void fr_speculator_lend_pages(fr_speculator *speculator, fr_backend *backend);
 
 /* Drafters run on the engine's threads. */
 fr_status fr_speculator_start(fr_speculator *speculator, size_t context, fr_pool *pool,
@@ -90,6 +94,7 @@ typedef struct fr_draft_input {
     size_t paged_depth;  /* guesses down to here are sure to get a KV page */
     fr_matcher *matcher; /* or NULL. It is left as it was, unless fr_tree_broke_matcher says so */
     fr_tree *tree;       /* receives the guesses */
+    const fr_kv_sequence *kv; /* its pages, if those were lent */
 } fr_draft_input;
 
 /* The pass will also hold `prompt_rows`. */

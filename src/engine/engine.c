@@ -161,12 +161,13 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
     if (o->host) engine->pool = fr_host_pool(o->host);
     if (!o->host) FR_TRY(fr_pool_create(size.threads, &engine->pool, error));
     size.pool = engine->pool;
+    FR_TRY(fr_runner_create(model, size, &engine->runner, error));
+    fr_speculator_lend_pages(env->speculator, engine->runner->pass.backend);
     FR_TRY(fr_host_enter(o->host, error));
     const fr_status started =
         fr_speculator_start(env->speculator, size.context, engine->pool, error);
     fr_host_leave(o->host);
     FR_TRY(started);
-    FR_TRY(fr_runner_create(model, size, &engine->runner, error));
     FR_TRY(fr_candidates_init(&engine->candidates,
                               fr_backend_logit_kernels(engine->runner->pass.backend),
                               model->shape.vocabulary, error));

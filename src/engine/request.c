@@ -520,6 +520,7 @@ fr_draft_input fr_request_draft_input(fr_request_rows *rows, bool spare_page)
         .paged_depth = spare_page ? SIZE_MAX : s->kv.page_count * FR_PAGE - s->count,
         .matcher = request->chain.matcher,
         .tree = &rows->tree,
+        .kv = &s->kv,
     };
 }
 

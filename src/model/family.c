@@ -247,7 +247,7 @@ static void add_experts(fr_config *s, fr_shape *shape)
     }
 }
 
-static void describe_gemma4(fr_config *s, fr_shape *shape)
+void fr_describe_gemma4_layers(fr_config *s, fr_shape *shape)
 {
     const fr_config_key layer_inputs = {"embedding_length_per_layer_input",
                                         "hidden_size_per_layer_input"};
@@ -257,8 +257,13 @@ static void describe_gemma4(fr_config *s, fr_shape *shape)
     shape->score_scale = 1;
     shape->layer_input_width = fr_config_or_zero(s, layer_inputs, FR_MAX_WIDTH / shape->layers);
     for (size_t i = 0; i < shape->layers; i++) size_heads(s, shape, i);
-    share_kv(s, shape);
     add_experts(s, shape);
+}
+
+static void describe_gemma4(fr_config *s, fr_shape *shape)
+{
+    fr_describe_gemma4_layers(s, shape);
+    share_kv(s, shape);
 }
 
 /* ---- GLM-4.5 to 4.7. The Flash model is a DeepSeek ---- */

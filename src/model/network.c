@@ -113,7 +113,7 @@ static void list_kv_layers(fr_network *network, fr_binder *binder, fr_kv_shape *
     *kv = (fr_kv_shape){.type = kv->type, .layer = list, .window = s->window};
     for (size_t i = 0; i < s->layers; i++) {
         const fr_layer_shape *layer = &s->layer[i];
-        if (layer->kind == FR_DELTA_NET) continue;
+        if (layer->kind == FR_DELTA_NET || layer->kv_source == FR_TARGETS_KV) continue;
         assert(layer->kv_source <= i);
         if (layer->kv_source != i) {
             network->layers[i].kv_layer = network->layers[layer->kv_source].kv_layer;

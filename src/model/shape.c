@@ -52,13 +52,14 @@ static fr_activation read_activation(fr_config *s, const char *key)
     return FR_SILU;
 }
 
-/* GGUF counts the MTP layers among its blocks. */
+/* GGUF counts the MTP layers among its blocks, and calls all of an assistant's so. */
 void fr_shape_count_layers(fr_config *config, fr_shape *shape)
 {
     const fr_config_key mtp = {"nextn_predict_layers", "num_nextn_predict_layers"};
     shape->layers = fr_config_count(config, (fr_config_key){"block_count", "num_hidden_layers"}, 0,
                                     FR_MAX_LAYERS);
-    const bool counted = fr_is_gguf(config);
+    const bool counted =
+        fr_is_gguf(config) && strcmp(config->architecture, FR_ASSISTANT_ARCHITECTURE) != 0;
     shape->mtp_layers = fr_config_or_zero(config, mtp, counted ? shape->layers - 1 : FR_MAX_LAYERS);
     if (counted) shape->layers -= shape->mtp_layers;
 }

@@ -8,6 +8,10 @@
 
 enum { FR_MAX_LAYERS = 1024, FR_MAX_WIDTH = 1 << 20, FR_MAX_VOCABULARY = 1 << 22 };
 
+/* A layer's kv_source, if it reads the keys and values of the model that it drafts for. */
+#define FR_TARGETS_KV SIZE_MAX
+#define FR_ASSISTANT_ARCHITECTURE "gemma4-assistant"
+
 /* What lets a layer see earlier tokens. */
 typedef enum fr_layer_kind { FR_ATTENTION, FR_LATENT_ATTENTION, FR_DELTA_NET } fr_layer_kind;
 

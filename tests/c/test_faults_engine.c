@@ -18,6 +18,7 @@ typedef struct rig {
     fr_engine_options options;
     const char *drafter; /* one that must make guesses */
 
+    const char *head_path;
     fr_engine *engine;
     fr_grammar *grammar;
     uint64_t answers[USERS]; /* as they came the first time */
@@ -195,26 +196,38 @@ static fr_status open_head_and_generate(void *user, uint64_t *digest, fr_error *
     rig *r = user;
     const fr_model_options options = micro_options(MICRO_DENSE);
     fr_model *head = NULL;
-    FR_TRY(fr_model_open_draft(r->model, micro_eagle(), &options, &head, error));
+    FR_TRY(fr_model_open_draft(r->model, r->head_path, &options, &head, error));
     r->options.draft_model = head;
     const fr_status status = start_and_generate(r, digest, error);
     fr_model_close(head);
     return status;
 }
 
-static void with_an_eagle_head(void **state)
+static void sweep_head(const char *name, rig r, const char *path)
 {
-    (void)state;
     fr_error error;
-    rig r = rig_for(micro_open(MICRO_DENSE), "eagle");
-    r.options.spec = "eagle";
-    sweep(&(scenario){"an EAGLE head", &r, open_head_and_generate, .uses_files = true});
+    r.head_path = path;
+    r.options.spec = r.drafter;
+    sweep(&(scenario){name, &r, open_head_and_generate, .uses_files = true});
     fr_model *head = NULL;
-    assert_ok(fr_model_open_draft(r.model, micro_eagle(), NULL, &head, &error));
+    assert_ok(fr_model_open_draft(r.model, path, NULL, &head, &error));
     r.options.draft_model = head;
     sweep_requests(&r, false);
     fr_model_close(head);
     fr_model_close(r.model);
+}
+
+static void with_an_eagle_head(void **state)
+{
+    (void)state;
+    sweep_head("an EAGLE head", rig_for(micro_open(MICRO_DENSE), "eagle"), micro_eagle());
+}
+
+static void with_an_assistant(void **state)
+{
+    (void)state;
+    sweep_head("an assistant", rig_for(tiny_model_open_family("gemma4", NULL, NULL), "mtp"),
+               micro_assistant());
 }
 
 /* test_experts.c shows that their passes allocate nothing. */
@@ -289,6 +302,7 @@ int main(void)
         cmocka_unit_test(with_an_mtp_layer),
         cmocka_unit_test(with_a_runtime),
         cmocka_unit_test(with_an_eagle_head),
+        cmocka_unit_test(with_an_assistant),
         cmocka_unit_test(with_streamed_experts),
         cmocka_unit_test(with_recurrent_layers_and_threads),
     };

@@ -2,6 +2,7 @@
  * nothing but the text decides those logits, and check how a head is chosen and refused. */
 #include <string.h>
 
+#include "backend/cpu/cpu.h"
 #include "base/alloc.h"
 #include "draft/drafter.h"
 #include "draft/neural/neural.h"
@@ -10,6 +11,7 @@
 #include "model/budget.h"
 #include "sample/noise.h"
 #include "support/drafting.h"
+#include "support/micro_model.h"
 #include "support/oracle.h"
 #include "support/testing.h"
 #include "support/tiny_lora.h"
@@ -92,7 +94,9 @@ static fr_engine_options fixed_options(const char *spec)
 
 static fr_neural *neural_of(fr_engine *engine)
 {
-    return fr_speculator_find(fr_engine_speculator(engine), &fr_drafter_head)->self;
+    fr_speculator *speculator = fr_engine_speculator(engine);
+    const fr_running_drafter *head = fr_speculator_find(speculator, &fr_drafter_head);
+    return (head ? head : fr_speculator_find(speculator, &fr_drafter_assistant))->self;
 }
 
 static fr_engine *start_watched(const fr_engine_options *options)
@@ -181,12 +185,14 @@ static void run_together(fr_engine_options options, bool cramped)
     fr_engine_free(engine);
 }
 
-static void check_head(const char *family, const char *head, const char *spec)
+/* `path` is NULL for the model's own layer. */
+static void check_head(const char *family, const char *path, const char *spec)
 {
+    fr_error error;
     memset(&given, 0, sizeof given);
     memset(&seen, 0, sizeof seen);
     given.model = tiny_model_open_family(family, NULL, NULL);
-    given.head = head ? tiny_head_open(given.model, head) : NULL;
+    if (path) assert_ok(fr_model_open_draft(given.model, path, NULL, &given.head, &error));
     given.lora = tiny_lora_open(given.model, 4, FR_TYPE_F32);
     fr_engine_options options = fixed_options(spec);
     options.draft_model = given.head;
@@ -203,8 +209,8 @@ static void check_head(const char *family, const char *head, const char *spec)
 static void only_the_text_decides_an_eagle_heads_logits(void **state)
 {
     (void)state;
-    check_head("qwen3", "+eagle", "eagle");
-    check_head("mistral", "+eagle", "draft-eagle3");
+    check_head("qwen3", tiny_family_path("+eagle"), "eagle");
+    check_head("mistral", tiny_family_path("+eagle"), "draft-eagle3");
 }
 
 static void only_the_text_decides_an_mtp_layers_logits(void **state)
@@ -212,7 +218,56 @@ static void only_the_text_decides_an_mtp_layers_logits(void **state)
     (void)state;
     check_head("deepseek2+mtp", NULL, "mtp");
     check_head("qwen35+mtp", NULL, "draft-mtp");
-    check_head("glm4moe", "+mtp", "mtp");
+    check_head("glm4moe", tiny_family_path("+mtp"), "mtp");
+}
+
+static void only_the_text_decides_an_assistants_logits(void **state)
+{
+    (void)state;
+    check_head("gemma4", micro_assistant(), "draft-mtp");
+}
+
+static uint64_t hash_pages(const fr_backend *backend)
+{
+    const fr_cpu *cpu = fr_cpu_of(backend);
+    return hash_bytes(hash_bytes(0, cpu->pages[false], cpu->options.pages * cpu->page_bytes[false]),
+                      cpu->pages[true], cpu->options.window_pages * cpu->page_bytes[true]);
+}
+
+static fr_logits *run_and_compare_pages(fr_neural *neural, const fr_draft_job *jobs, size_t count)
+{
+    const fr_backend *lender = fr_backend_options_of(neural->runner->pass.backend)->lender;
+    const uint64_t before = hash_pages(lender);
+    fr_logits *logits = seen.run(neural, jobs, count);
+    assert_int_equal(hash_pages(lender), before);
+    seen.roots++;
+    return logits;
+}
+
+/* Nor does it have pages of its own, so a longer context costs it nothing. */
+static void an_assistant_only_reads_its_models_pages(void **state)
+{
+    (void)state;
+    memset(&given, 0, sizeof given);
+    given.model = tiny_model_open_family("gemma4", NULL, NULL);
+    given.head = tiny_head_open(given.model, "+assistant");
+    fr_engine_options options = fixed_options("mtp");
+    options.draft_model = given.head;
+    options.context = 3 * FR_PAGE;
+    const fr_draft_memory memory = fr_drafter_assistant.memory(
+        &(fr_draft_setup){given.model, &options, .head = given.head->draft_head});
+    assert_true(memory.fixed > given.head->info.weight_bytes && memory.page == 0);
+
+    fr_engine *engine = start_watched(&options);
+    neural_of(engine)->network.forward = run_and_compare_pages;
+    seen.roots = 0;
+    tiny_prompt(0, given.tokens[3], PROMPTS[3]);
+    submit(engine, 3, PROMPTS[3]);
+    finish(engine, 3);
+    assert_true(seen.roots > ANSWER / 2);
+    fr_engine_free(engine);
+    fr_model_close(given.head);
+    fr_model_close(given.model);
 }
 
 /* The guesses that a drafter makes in a short answer. */
@@ -512,6 +567,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_the_text_decides_an_eagle_heads_logits),
         cmocka_unit_test(only_the_text_decides_an_mtp_layers_logits),
+        cmocka_unit_test(only_the_text_decides_an_assistants_logits),
+        cmocka_unit_test(an_assistant_only_reads_its_models_pages),
         cmocka_unit_test(a_models_own_layer_is_on_unless_another_head_is),
         cmocka_unit_test(an_unusable_layer_stops_only_those_who_ask_for_it),
         cmocka_unit_test(a_head_fits_only_its_own_model),

@@ -494,6 +494,7 @@ static const struct learned_drafter {
 } LEARNED_DRAFTERS[] = {
     {"eagle", "gemma3", "+eagle", "f16"},
     {"mtp", "qwen35+mtp", NULL, "f16"},
+    {"mtp", "gemma4", "+assistant", "q8_0"},
 };
 
 /* Alone, and then for eight users who pause, with n-grams, grammars and adapters. */

@@ -122,6 +122,7 @@ static fr_status run_requests(fr_engine *engine, char *input, fr_error *error)
     static fr_drafter watched;
     fr_running_drafter *head = fr_speculator_find(fr_engine_speculator(engine), &fr_drafter_head);
     if (!head) head = fr_speculator_find(fr_engine_speculator(engine), &fr_drafter_block);
+    if (!head) head = fr_speculator_find(fr_engine_speculator(engine), &fr_drafter_assistant);
     fr_neural *neural = head->self;
     watched = *head->table;
     watched.propose_batch = propose_planted;

@@ -32,7 +32,8 @@ fr_draft_vocabulary_size fr_neural_vocabulary_size(const fr_draft_network *netwo
 {
     /* Isolated requests and owners must not learn even this much of each other's text. */
     const bool whole = options->isolate || options->owner_count > 1 ||
-                       network->layers.network->output.bias || network->tokens;
+                       network->layers.network->output.bias || network->tokens ||
+                       network->picks_tokens;
     const size_t all = network->layers.shape->vocabulary;
     return (fr_draft_vocabulary_size){whole ? all : FR_MAX(COMMON_TOKENS, all / 8), RECENT_TOKENS};
 }
@@ -40,8 +41,9 @@ fr_draft_vocabulary_size fr_neural_vocabulary_size(const fr_draft_network *netwo
 fr_draft_memory fr_neural_memory(const fr_draft_network *network, const fr_engine_options *options)
 {
     const fr_layer_stack *l = &network->layers;
+    const fr_kv_shape own = network->borrows_pages ? (fr_kv_shape){.layer = l->kv->layer} : *l->kv;
     const uint64_t page =
-        fr_kv_page_bytes(l->weights, l->kv, false) + fr_kv_page_bytes(l->weights, l->kv, true);
+        fr_kv_page_bytes(l->weights, &own, false) + fr_kv_page_bytes(l->weights, &own, true);
     const size_t outputs = outputs_for(options);
     return (fr_draft_memory){
         .fixed = network->bytes + network->spare_pages * (size_t)options->sequences * page +
@@ -49,7 +51,7 @@ fr_draft_memory fr_neural_memory(const fr_draft_network *network, const fr_engin
                  fr_draft_vocabulary_bytes(l->network->output.matrix, l->shape->vocabulary,
                                            fr_neural_vocabulary_size(network, options)) +
                  fr_pass_bytes(l->shape, 0, FR_DRAFT_ROWS, outputs) +
-                 fr_kv_draft_bytes(l->weights, l->kv, outputs),
+                 fr_kv_draft_bytes(l->weights, &own, outputs),
         .page = page,
     };
 }
@@ -83,6 +85,7 @@ fr_status fr_neural_start(fr_neural *n, fr_draft_network network, const fr_draft
         .max_rows = FR_DRAFT_ROWS,
         .max_outputs = n->outputs,
         .output_matrix = n->vocabulary.reduced,
+        .lender = network.borrows_pages ? setup->target_pages : NULL,
     };
     FR_TRY(network.model ? fr_runner_create(network.model, size, &n->runner, error)
                          : fr_runner_create_bare(*l, size, &n->runner, error));
@@ -140,7 +143,23 @@ size_t fr_neural_backlog(const fr_neural *n, const fr_draft_job *job)
 {
     const fr_neural_sequence *s = job->sequence;
     assert(s->kv.length <= root_position(n, job));
-    return root_position(n, job) - s->kv.length;
+    return n->network.borrows_pages ? 0 : root_position(n, job) - s->kv.length;
+}
+
+/* Such rows do not attend to each other, so they need no ancestors and can pass for a chain. */
+static void add_borrowing_step(fr_neural *n, const fr_draft_job *job)
+{
+    fr_neural_sequence *s = job->sequence;
+    fr_draft_step *step = &s->step;
+    assert(n->network.by_levels && job->kv->length == root_position(n, job));
+    step->segment = fr_batch_add_segment(&n->runner->batch, job->kv->pages);
+    step->segment->window_pages = job->kv->window_pages;
+    step->output = step->segment->first_output;
+    for (const uint8_t *node = step->nodes; node < step->nodes + step->count; node++) {
+        if (s->scored[*node]) continue;
+        fr_neural_add_row(n, job->tree->nodes[*node].token, job->kv->length + step->segment->rows,
+                          true);
+    }
 }
 
 /* Adds a job's step to the batch, unless pages are short: then its segment stays NULL. */
@@ -425,7 +444,7 @@ bool fr_neural_step(fr_neural *n, const fr_draft_job *jobs, size_t count)
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         const fr_neural_sequence *s = job->sequence;
         if (s->step.count == 0) continue;
-        add_step(n, job);
+        (n->network.borrows_pages ? add_borrowing_step : add_step)(n, job);
         backlog = FR_MAX(backlog, s->step.backlog);
     }
     if (n->runner->batch.rows == 0) return false;
@@ -434,7 +453,7 @@ bool fr_neural_step(fr_neural *n, const fr_draft_job *jobs, size_t count)
         fr_neural_sequence *s = job->sequence;
         if (!logits) s->ahead.count = 0;
         if (!logits || !s->step.segment) continue;
-        keep_step(n, job);
+        if (!n->network.borrows_pages) keep_step(n, job);
         fr_neural_expand(n, job, logits);
     }
     /* A backlog has to be read some time, so it is no part of a step's price. */

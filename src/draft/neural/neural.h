@@ -28,7 +28,9 @@ typedef struct fr_draft_network {
     size_t longest;         /* text that it can read */
     size_t shift;           /* tokens at a text's start that have no position here */
     size_t spare_pages;     /* beyond the context, for each sequence */
-    bool by_levels; /* a node is scored in a later step than its parent, and gets logits once */
+    bool by_levels;     /* a node is scored in a later step than its parent, and gets logits once */
+    bool borrows_pages; /* it reads the target's, and has a row only for each node that it scores */
+    bool picks_tokens;  /* each row chooses which to score, so it needs no draft vocabulary */
     const fr_draft_trust *trust;
 
     /* Brings the sequences' pages up to date, as far as that pays. Optional, and not charged. */

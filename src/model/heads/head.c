@@ -12,8 +12,8 @@
 /* Guesses need no precision, and a draft step's time is all reading. */
 static const char DRAFT_QUANT[] = "q8_0";
 
-static const fr_head_layout *const LAYOUTS[] = {&fr_dflash_layout, &fr_eagle_layout,
-                                                &fr_mtp_layout};
+static const fr_head_layout *const LAYOUTS[] = {&fr_assistant_layout, &fr_dflash_layout,
+                                                &fr_eagle_layout, &fr_mtp_layout};
 
 const fr_head_layout *fr_head_layout_of(const fr_checkpoint *checkpoint)
 {
@@ -78,10 +78,10 @@ void fr_head_capture(fr_draft_head *head, fr_config *s, int64_t layer)
     }
 }
 
-static const fr_tensor *claim(fr_binder *binder, const char *name)
+const fr_tensor *fr_head_claim(fr_binder *binder, const char *name)
 {
     const fr_checkpoint *checkpoint = binder->config->checkpoint;
-    char rooted[32];
+    char rooted[64];
     snprintf(rooted, sizeof rooted, "%s%s", binder->config->root, name);
     const fr_tensor *tensor = fr_checkpoint_find(checkpoint, rooted);
     if (!tensor) tensor = fr_checkpoint_find(checkpoint, name);
@@ -89,33 +89,32 @@ static const fr_tensor *claim(fr_binder *binder, const char *name)
     return tensor;
 }
 
-/* A folder holds each token's distance from its logit's index, and GGUF the token itself. */
-static void read_tokens(fr_draft_head *head, fr_binder *binder, const fr_tensor *map)
+const fr_token *fr_head_read_tokens(fr_binder *binder, const fr_tensor *list, size_t vocabulary,
+                                    bool distances)
 {
     fr_config *s = binder->config;
-    const size_t count = map->shape[0];
-    const bool wide = map->type->type == FR_TYPE_I64;
-    if ((!wide && map->type->type != FR_TYPE_I32) ||
-        map->bytes != fr_type_bytes(map->type, count) || count == 0 || count > head->embedded) {
+    const size_t count = list->shape[0];
+    const bool wide = list->type->type == FR_TYPE_I64;
+    if ((!wide && list->type->type != FR_TYPE_I32) ||
+        list->bytes != fr_type_bytes(list->type, count) || count == 0 || count > vocabulary) {
         fr_config_fail(s, FR_ERR_MALFORMED, "tensor %s is not a list of 1 to %zu integers",
-                       map->name, head->embedded);
+                       list->name, vocabulary);
     }
-    if (s->status != FR_OK) return;
+    if (s->status != FR_OK) return NULL;
     void *stored = fr_arena_alloc(binder->arena, count, sizeof(int64_t));
     fr_token *tokens = fr_arena_alloc(binder->arena, count, sizeof *tokens);
-    if (!fr_bind_made(binder, stored) || !fr_bind_made(binder, tokens)) return;
-    s->status = fr_file_read(map->file, map->offset, stored, map->bytes, s->error);
+    if (!fr_bind_made(binder, stored) || !fr_bind_made(binder, tokens)) return NULL;
+    s->status = fr_file_read(list->file, list->offset, stored, list->bytes, s->error);
     for (size_t i = 0; s->status == FR_OK && i < count; i++) {
         const int64_t value = wide ? ((const int64_t *)stored)[i] : ((const int32_t *)stored)[i];
-        const uint64_t token = (uint64_t)value + (fr_is_gguf(s) ? 0 : i);
+        const uint64_t token = (uint64_t)value + (distances ? i : 0);
         tokens[i] = (fr_token)token;
-        if (token < head->embedded) continue;
+        if (token < vocabulary) continue;
         fr_config_fail(s, FR_ERR_MALFORMED,
-                       "entry %zu of tensor %s lies outside the vocabulary of %zu", i, map->name,
-                       head->embedded);
+                       "entry %zu of tensor %s lies outside the vocabulary of %zu", i, list->name,
+                       vocabulary);
     }
-    head->tokens = tokens;
-    head->shape.vocabulary = count;
+    return s->status == FR_OK ? tokens : NULL;
 }
 
 void fr_head_bind_tokens(fr_draft_head *head, fr_binder *binder)
@@ -123,9 +122,11 @@ void fr_head_bind_tokens(fr_draft_head *head, fr_binder *binder)
     static const char *const FOR_TRAINING[] = {"t2d", "verifier_norm.weight",
                                                "verifier_lm_head.weight"};
     fr_config *s = binder->config;
-    for (size_t i = 0; i < FR_COUNT_OF(FOR_TRAINING); i++) claim(binder, FOR_TRAINING[i]);
-    const fr_tensor *map = claim(binder, "d2t");
-    if (map) read_tokens(head, binder, map);
+    for (size_t i = 0; i < FR_COUNT_OF(FOR_TRAINING); i++) fr_head_claim(binder, FOR_TRAINING[i]);
+    const fr_tensor *map = fr_head_claim(binder, "d2t");
+    /* A folder holds distances, and GGUF the tokens themselves. */
+    if (map) head->tokens = fr_head_read_tokens(binder, map, head->embedded, !fr_is_gguf(s));
+    if (head->tokens) head->shape.vocabulary = map->shape[0];
     const size_t stated =
         fr_config_or_zero(s, (fr_config_key){NULL, "draft_vocab_size"}, INT32_MAX);
     if (!map && stated && stated != head->shape.vocabulary) {

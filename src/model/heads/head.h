@@ -7,6 +7,7 @@
  *   MTP, EAGLE-2   state = the one captured;          g = layer(fusion([token; state]))
  *
  * A block drafter absorbs states in the same way, but guesses differently: see block.h.
+ * An assistant absorbs nothing: see assistant.h.
  *
  * A head borrows the embedding and the output matrix from its target unless it has its own. */
 #pragma once
@@ -24,7 +25,7 @@ typedef struct fr_head_layout {
     fr_status (*check)(fr_config *config);
 } fr_head_layout;
 
-extern const fr_head_layout fr_dflash_layout, fr_eagle_layout, fr_mtp_layout;
+extern const fr_head_layout fr_assistant_layout, fr_dflash_layout, fr_eagle_layout, fr_mtp_layout;
 
 /* What a layout leaves out is NULL. */
 struct fr_draft_head {
@@ -54,7 +55,8 @@ struct fr_draft_head {
     bool normed_residual; /* without a fusion, the stream starts from the state after its norm */
     bool normed_result;   /* the next state is taken after the output norm */
 
-    const struct fr_block *block; /* if it is a block drafter */
+    const struct fr_block *block;         /* if it is a block drafter */
+    const struct fr_assistant *assistant; /* if it is one of Gemma 4's assistants */
 };
 
 static inline fr_layer_stack fr_head_layers(const fr_draft_head *head)
@@ -126,6 +128,14 @@ void fr_head_check_target(const fr_draft_head *head, fr_config *config, size_t l
 
 /* Adds the state that enters one of the target's layers to those that the head reads. */
 void fr_head_capture(fr_draft_head *head, fr_config *config, int64_t layer);
+
+/* A tensor that is no weight, which then counts as used; or NULL. */
+const fr_tensor *fr_head_claim(fr_binder *binder, const char *name);
+
+/* A tensor's list of tokens, all below `vocabulary`. It may hold each as its distance from its
+ * index. NULL after a failure. */
+const fr_token *fr_head_read_tokens(fr_binder *binder, const fr_tensor *list, size_t vocabulary,
+                                    bool distances);
 
 /* Reads which tokens its logits stand for, if it scores only some. */
 void fr_head_bind_tokens(fr_draft_head *head, fr_binder *binder);

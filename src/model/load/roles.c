@@ -120,6 +120,10 @@ static const char *const NAMES[][2][SPELLINGS] = {
                                 {"embed_tokens.weight"}},
     [FR_ROLE_HEAD_OUTPUT] = {{"nextn.shared_head_head.weight", "output.weight"},
                              {"lm_head.weight", "shared_head.head.weight"}},
+    [FR_ROLE_HEAD_PRE_PROJECTION] = {{"nextn.pre_projection.weight"}, {"pre_projection.weight"}},
+    [FR_ROLE_HEAD_POST_PROJECTION] = {{"nextn.post_projection.weight"}, {"post_projection.weight"}},
+    [FR_ROLE_HEAD_CENTROIDS] = {{"masked_embd_centroids.weight"},
+                                {"masked_embedding.centroids.weight"}},
 
     [FR_ROLE_BLOCK_STATE_NORM] = {{"enc.output_norm.weight"}, {"hidden_norm.weight"}},
     [FR_ROLE_BLOCK_ATTENTION_TAPS] = {{"attn_conv_base"}, {"attention_conv.base_kernel"}},

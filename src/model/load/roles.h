@@ -83,6 +83,9 @@ typedef enum fr_role {
     FR_ROLE_HEAD_OUTPUT_NORM,
     FR_ROLE_HEAD_EMBEDDING,
     FR_ROLE_HEAD_OUTPUT,
+    FR_ROLE_HEAD_PRE_PROJECTION, /* these three are an assistant's */
+    FR_ROLE_HEAD_POST_PROJECTION,
+    FR_ROLE_HEAD_CENTROIDS,
 
     FR_ROLE_BLOCK_STATE_NORM, /* and these a block drafter's: see block.h */
     FR_ROLE_BLOCK_ATTENTION_TAPS,

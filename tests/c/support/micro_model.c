@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "support/quoted.h"
 #include "support/testing.h"
+#include "support/tiny_model.h"
 #include "tokenizer/alphabet.h"
 
 enum { WIDTH = 32, KEYS = 16, HIDDEN = 64, EXPERTS = 8, RANK = 2, EXPERT_CACHE_BYTES = 160 << 10 };
@@ -60,6 +61,14 @@ static void add(tensors *t, const char *stem, const char *name, int outputs, int
     if (inputs) fr_buffer_printf(&t->header, ",%d", inputs);
     fr_buffer_printf(&t->header, "],\"data_offsets\":[%zu,%zu]}", start, t->data.size);
     fr_buffer_printf(&t->index, "%s\"%s%s.weight\":\"shard.safetensors\"", gap, stem, name);
+}
+
+static void add_integers(tensors *t, const char *name, const int32_t *values, size_t count)
+{
+    fr_buffer_printf(&t->header,
+                     ",\"%s\":{\"dtype\":\"I32\",\"shape\":[%zu],\"data_offsets\":[%zu,%zu]}", name,
+                     count, t->data.size, t->data.size + count * sizeof *values);
+    fr_buffer_append(&t->data, values, count * sizeof *values);
 }
 
 static void save_tensors(const char *folder, const char *name, tensors *t)
@@ -193,13 +202,50 @@ const char *micro_eagle(void)
     add(&t, "", "norm", WIDTH, 0);
     add(&t, "", "lm_head", DRAFTED, WIDTH);
     const int32_t distances[DRAFTED] = {0};
-    fr_buffer_printf(&t.header,
-                     ",\"d2t\":{\"dtype\":\"I32\",\"shape\":[%d],\"data_offsets\":[%zu,%zu]}",
-                     DRAFTED, t.data.size, t.data.size + sizeof distances);
-    fr_buffer_append(&t.data, distances, sizeof distances);
+    add_integers(&t, "d2t", distances, DRAFTED);
     save_tensors("eagle", "model.safetensors", &t);
     write_config("eagle", "'model_type':'llama','eagle_aux_hidden_state_layer_ids':[0,0,1]");
     return path = scratch_path("eagle");
+}
+
+static void add_assistant_layer(tensors *t, const char *layer, int head_size)
+{
+    add(t, layer, "input_layernorm", WIDTH, 0);
+    add(t, layer, "self_attn.q_proj", 2 * head_size, WIDTH);
+    add(t, layer, "self_attn.q_norm", head_size, 0);
+    add(t, layer, "self_attn.o_proj", WIDTH, 2 * head_size);
+    add(t, layer, "post_attention_layernorm", WIDTH, 0);
+    add(t, layer, "pre_feedforward_layernorm", WIDTH, 0);
+    add(t, layer, "mlp.gate_proj", HIDDEN, WIDTH);
+    add(t, layer, "mlp.up_proj", HIDDEN, WIDTH);
+    add(t, layer, "mlp.down_proj", WIDTH, HIDDEN);
+    add(t, layer, "post_feedforward_layernorm", WIDTH, 0);
+}
+
+const char *micro_assistant(void)
+{
+    enum { TARGET_WIDTH = 64, CENTROIDS = 7 };
+    static const char *path;
+    if (path) return path;
+    tensors t = {.seed = 11};
+    add(&t, "model.", "embed_tokens", TINY_VOCABULARY, WIDTH);
+    add_assistant_layer(&t, "model.layers.0.", 32);
+    add_assistant_layer(&t, "model.layers.1.", 64);
+    add(&t, "model.", "norm", WIDTH, 0);
+    add(&t, "", "pre_projection", WIDTH, 2 * TARGET_WIDTH);
+    add(&t, "", "post_projection", TARGET_WIDTH, WIDTH);
+    add(&t, "masked_embedding.", "centroids", CENTROIDS, WIDTH);
+    int32_t ordering[TINY_VOCABULARY];
+    for (int32_t i = 0; i < TINY_VOCABULARY; i++) ordering[i] = 2 * i % TINY_VOCABULARY;
+    add_integers(&t, "masked_embedding.token_ordering", ordering, TINY_VOCABULARY);
+    save_tensors("assistant", "model.safetensors", &t);
+    save_json("assistant", "config.json",
+              "{'model_type':'gemma4_assistant','backbone_hidden_size':64,"
+              "'use_ordered_embeddings':true,'num_centroids':7,'centroid_intermediate_top_k':3,"
+              "'text_config':{'model_type':'gemma4_text','num_hidden_layers':2,'hidden_size':32,"
+              "'intermediate_size':64,'num_attention_heads':2,'num_key_value_heads':1,"
+              "'head_dim':32,'global_head_dim':64,'sliding_window':40}}");
+    return path = scratch_path("assistant");
 }
 
 const char *micro_gguf(micro_kind kind)

@@ -18,6 +18,9 @@ const char *micro_gguf(micro_kind kind);
 const char *micro_adapter(void);
 const char *micro_eagle(void);
 
+/* The folder of an assistant with clusters, for the Gemma 4 of tiny_model.h. */
+const char *micro_assistant(void);
+
 /* One thread, a fixed budget, and for a mixture an expert cache that holds a few experts. */
 fr_model_options micro_options(micro_kind kind);
 

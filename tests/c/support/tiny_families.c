@@ -97,6 +97,8 @@ LIST(EAGLE, NAMED("fc.weight", 3 * WIDTH, WIDTH), NAMED("blk.0.attn_norm_2.weigh
      MATRIX(QUERY, 2 * WIDTH, Q), MATRIX(KEY, 2 * WIDTH, KV), MATRIX(VALUE, 2 * WIDTH, KV),
      MATRIX(ATTENTION_OUTPUT, Q, WIDTH), VECTOR(OUTPUT_NORM, WIDTH),
      MATRIX(OUTPUT, WIDTH, DRAFTED));
+LIST(PROJECTIONS, NAMED("nextn.pre_projection.weight", 2 * WIDTH, WIDTH),
+     NAMED("nextn.post_projection.weight", WIDTH, WIDTH));
 
 typedef struct family {
     const char *name;
@@ -214,6 +216,18 @@ static const family FAMILIES[] = {
      "glm4moe",
      GLM ONE_MORE,
      {{QUERIES, MTP}, {KEYS_VALUES, MTP}, {ROUTED, MTP}, {CHOICE_BIAS, MTP}, {NEXT_TOKEN, MTP}}},
+    {"+assistant",
+     "gemma4-assistant",
+     WINDOW
+     ",'attention.sliding_window_pattern': [1, 0, 1, 0], 'nextn_predict_layers': 4,"
+     "'attention.key_length': 64, 'attention.key_length_swa': 32, 'embedding_length_out': 64",
+     {{ENDS, ALL},
+      {PROJECTIONS, 1},
+      {QUERIES, 5},
+      {QK_NORMS, 5},
+      {WIDE_HEADS, 0xA},
+      {POST_NORMS, ALL},
+      {DENSE, ALL}}},
     {"+eagle",
      "eagle3",
      ",'block_count': 1, 'target_layers': [1, 2, 4], 'vocab_size': 301",

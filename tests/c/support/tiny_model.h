@@ -28,8 +28,8 @@ const char *tiny_family_path(const char *name);
 fr_model *tiny_model_open_family(const char *name, const char *tier, const char *kv_type);
 
 /* Those two also take "glm4moe+mtp", "deepseek2+mtp" and "qwen35+mtp", which have an MTP layer, and
- * "qwen35+half", which has part of one. This opens "+mtp", which is such a layer for "glm4moe", or
- * "+eagle", an EAGLE-3 head for any of the other families. */
+ * "qwen35+half", which has part of one. This opens "+mtp", which is such a layer for "glm4moe",
+ * "+assistant", for "gemma4", or "+eagle", an EAGLE-3 head for any of the other families. */
 fr_model *tiny_head_open(const fr_model *target, const char *name);
 
 struct fr_gguf_writer;

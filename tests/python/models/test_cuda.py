@@ -3,6 +3,7 @@
 import json
 import re
 
+import assistant_support
 import head_support
 import model_support as support
 import numpy as np
@@ -60,9 +61,14 @@ def test_every_split_gives_the_bits_of_the_cpu(forerun, on_gpu, tmp_path, tied):
         assert bits(on_gpu(*command, "-ngl", layers)) == expected
 
 
-@pytest.mark.parametrize(("name", "layers"), [("eagle3", 2), ("eagle2", 1), ("glm4-moe", -1)])
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [("eagle3", 2), ("eagle2", 1), ("glm4-moe", -1), ("clusters", -1), ("keys-as-values", 1)],
+)
 def test_a_head_guesses_as_on_the_cpu(build, stand_in, tmp_path, monkeypatch, name, layers):
-    head = head_support.library(tmp_path)(name)
+    """The last is an assistant that reads pages on both sides."""
+    kind = assistant_support if name in assistant_support.ASSISTANTS else head_support
+    head = kind.library(tmp_path)(name)
     texts = [(3, head_support.TEXTS[0][1][:7])]
     expected = head_support.drafted(build, head.model, head.draft, texts=texts)
     monkeypatch.setenv("LD_LIBRARY_PATH", stand_in)

@@ -164,12 +164,16 @@ def errors(head, nodes):
     return np.ma.array(found, mask=ties)
 
 
-def assert_same_drafts(head, nodes):
+def assert_all_cases_ran(nodes):
     for request in range(len(TEXTS)):
         own = [node for node in nodes if node["request"] == request]
         assert {len(node["path"]) + 1 for node in own} == set(range(1, DEPTH + 1))
         advances = set(np.diff(sorted({node["length"] for node in own})))
         assert advances >= {1, 2, 3}  # passes that accepted none, one and two of a deeper tree
     assert any(node["cached"] for node in nodes)
+
+
+def assert_same_drafts(head, nodes):
+    assert_all_cases_ran(nodes)
     found = errors(head, nodes)
     assert found.max() < F16_ROUNDING, f"{np.sum(found >= F16_ROUNDING)} of {len(found)} differ"
