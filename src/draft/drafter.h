@@ -48,6 +48,7 @@ typedef struct fr_draft_memory {
 /* What holds for a request's whole life. */
 typedef struct fr_draft_request {
     size_t prompt_count;
+    size_t most_tokens; /* of its answer */
     size_t owner;
     uint64_t key;    /* only texts with the same one may share a draft model's KV pages */
     uint64_t kv_key; /* and only those with this one have the same hidden states */
@@ -75,6 +76,7 @@ typedef struct fr_draft_job {
     const fr_kv_sequence *kv; /* the target's pages of the text before the root */
 
     const fr_draft_outcome *outcome; /* for observing */
+    struct fr_mirror *mirror;        /* if a draft model with another tokenizer has made this job */
 } fr_draft_job;
 
 /* States start zeroed, and every function is optional. */

@@ -426,6 +426,7 @@ fr_speculation *fr_speculation_create(fr_speculator *s, fr_draft_ticket ticket)
     made->speculator = s;
     made->request = (fr_draft_request){
         .prompt_count = ticket.prompt_count,
+        .most_tokens = o->max_tokens < 0 ? SIZE_MAX : (size_t)o->max_tokens,
         .owner = owner < s->owner_count ? owner : FR_UNLISTED,
         .key = s->isolate ? ticket.number : o->owner,
         .kv_key = ticket.kv_key,

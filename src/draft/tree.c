@@ -14,6 +14,7 @@ void fr_tree_start(fr_tree *tree, fr_token root, size_t max_depth)
     tree->end_count = 0;
     tree->matcher = NULL;
     tree->matcher_status = FR_OK;
+    tree->filter = NULL;
 }
 
 void fr_tree_constrain(fr_tree *tree, const fr_tokenizer *tokenizer, fr_matcher *matcher)
@@ -59,7 +60,7 @@ fr_matcher *fr_tree_matcher_at(fr_tree *tree, size_t node)
 
 bool fr_tree_allows(fr_tree *tree, size_t parent, fr_token token)
 {
-    if (!tree->matcher) return true;
+    if (!tree->matcher) return !tree->filter || tree->filter(tree, parent, token);
     bool allowed = false;
     fr_matcher *matcher = fr_tree_matcher_at(tree, parent);
     return matcher && fr_tree_note(tree, fr_matcher_allows(matcher, token, &allowed, NULL)) &&

@@ -40,6 +40,9 @@ typedef struct fr_tree {
     fr_status matcher_status; /* of its first call that was not FR_OK, after which it is not used */
     size_t root_count;        /* the matcher's, at the root */
     uint8_t path[FR_MAX_TREE]; /* the nodes that it has consumed since */
+
+    /* In place of a matcher, for a tree that is not in the target's tokens; or NULL. */
+    bool (*filter)(struct fr_tree *tree, size_t parent, fr_token token);
 } fr_tree;
 
 void fr_tree_start(fr_tree *tree, fr_token root, size_t max_depth);

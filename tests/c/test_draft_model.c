@@ -10,7 +10,6 @@
 #include "support/oracle.h"
 #include "support/testing.h"
 #include "support/tiny_model.h"
-#include "tokenizer/pipeline.h"
 
 enum { TEXTS = 6, LONGEST = 400, ANSWER = 60 };
 
@@ -165,27 +164,29 @@ static fr_running_drafter *drafter_of(fr_engine *engine)
     return fr_speculator_find(fr_engine_speculator(engine), &fr_drafter_model);
 }
 
-/* A model that drafts for itself has the target's own logits, unless its pages go wrong. */
+/* A model that drafts for itself has the target's own logits, unless its pages or states go wrong.
+ */
 static void a_self_draft_is_always_right(void **state)
 {
     (void)state;
     size_t windowed = 0;
+    size_t recurrent = 0;
     for (size_t i = 0; i == 0 || tiny_family(i - 1); i++) {
         fr_model *own = tiny_model_open_family(i ? tiny_family(i - 1) : "llama", NULL, NULL);
-        if (!own->shape.recurrent.layers) {
-            text t;
-            write_text(&t, own, 50, 0);
-            fr_engine *engine = start(own, drafting_with(own));
-            const spy *s = add_spy(engine, &t);
+        text t;
+        write_text(&t, own, 50, 0);
+        fr_engine *engine = start(own, drafting_with(own));
+        const spy *s = add_spy(engine, &t);
+        for (int again = 0; again < 2; again++)
             assert_true(finish(engine, submit(engine, &t), &t) >= ANSWER / 2 - 1);
-            assert_int_equal(s->wrong, 0);
-            assert_true(s->deepest >= (i ? 2 : 4));
-            windowed += own->kv.window > 0;
-            fr_engine_free(engine);
-        }
+        assert_int_equal(s->wrong, 0);
+        assert_true(s->deepest >= (i ? 2 : 4));
+        windowed += own->kv.window > 0;
+        recurrent += own->shape.recurrent.layers > 0;
+        fr_engine_free(engine);
         fr_model_close(own);
     }
-    assert_true(windowed > 0);
+    assert_true(windowed > 0 && recurrent > 0);
 }
 
 static void it_shares_the_targets_noise(void **state)
@@ -229,7 +230,7 @@ static void it_survives_pauses_and_cancellations(void **state)
     fr_engine_free(engine);
 }
 
-static void it_reads_a_long_prompt_in_slices_and_only_once(void **state)
+static void it_reads_an_owners_prompt_only_once(void **state)
 {
     (void)state;
     static text t;
@@ -239,14 +240,14 @@ static void it_reads_a_long_prompt_in_slices_and_only_once(void **state)
         options.isolate = isolate;
         fr_engine *engine = start(model, options);
         const spy *s = add_spy(engine, &t);
-        finish(engine, submit(engine, &t), &t);
-        assert_int_equal(s->undrafted, 2);
-        finish(engine, submit(engine, &t), &t);
-        assert_int_equal(s->undrafted, isolate ? 4 : 2);
-        t.owner = 1;
-        finish(engine, submit(engine, &t), &t);
-        t.owner = 0;
-        assert_int_equal(s->undrafted, isolate ? 6 : 4);
+        fr_neural *neural = drafter_of(engine)->self;
+        for (size_t turn = 0; turn < 3; turn++) {
+            t.owner = turn / 2;
+            neural->row_ms = 0; /* which only reading sets */
+            finish(engine, submit(engine, &t), &t);
+            assert_int_equal(neural->row_ms > 0, isolate || turn != 1);
+        }
+        assert_int_equal(s->undrafted, 0);
         assert_int_equal(s->wrong, 0);
         fr_engine_free(engine);
     }
@@ -346,40 +347,6 @@ static void a_draft_vocabulary_has_the_common_and_the_recent_tokens(void **state
     }
     fr_draft_vocabulary_free(&list);
     fr_runner_free(runner);
-}
-
-static void unsuitable_models_are_refused(void **state)
-{
-    (void)state;
-    fr_model *other = tiny_model_open(NULL, NULL);
-    fr_engine_options options = drafting_with(other);
-    fr_error error;
-    fr_engine *engine = NULL;
-    fr_vocabulary *vocabulary = &other->tokenizer->vocabulary;
-    vocabulary->pieces[TINY_BOS].text = "<b>";
-    vocabulary->pieces[290].kind = FR_PIECE_CONTROL;
-    fr_engine_free(start(model, options));
-    vocabulary->piece_count = 100;
-    assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_ARGUMENT,
-                 "another vocabulary, of 100 tokens against 301");
-    vocabulary->piece_count = TINY_VOCABULARY;
-    vocabulary->pieces[280] = vocabulary->pieces[281];
-    assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_ARGUMENT,
-                 "different text, the first being 280");
-    fr_model_close(other);
-
-    size_t refused = 0;
-    for (size_t i = 0; tiny_family(i); i++) {
-        options.draft_model = other = tiny_model_open_family(tiny_family(i), NULL, NULL);
-        if (other->shape.recurrent.layers) {
-            assert_fails(fr_engine_create(model, &options, &engine, &error), FR_ERR_UNSUPPORTED,
-                         "recurrent layers");
-            refused++;
-        }
-        fr_model_close(other);
-    }
-    assert_true(refused > 0);
-    assert_null(engine);
 }
 
 static void its_memory_counts_against_the_budget(void **state)
@@ -526,11 +493,10 @@ int main(void)
         cmocka_unit_test(a_self_draft_is_always_right),
         cmocka_unit_test(it_shares_the_targets_noise),
         cmocka_unit_test(it_survives_pauses_and_cancellations),
-        cmocka_unit_test(it_reads_a_long_prompt_in_slices_and_only_once),
+        cmocka_unit_test(it_reads_an_owners_prompt_only_once),
         cmocka_unit_test(it_lowers_the_chance_of_another_drafters_wrong_guess),
         cmocka_unit_test(the_two_tables_may_differ_in_length),
         cmocka_unit_test(a_draft_vocabulary_has_the_common_and_the_recent_tokens),
-        cmocka_unit_test(unsuitable_models_are_refused),
         cmocka_unit_test(its_memory_counts_against_the_budget),
         cmocka_unit_test(a_useless_drafter_backs_off_until_it_is_useful),
         cmocka_unit_test(catching_up_is_paid_for_only_where_it_can_be_earned),

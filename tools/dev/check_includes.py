@@ -14,8 +14,8 @@ from pathlib import Path
 # Lowest first. A folder of src/ may use those before it.
 LAYERS = [
     *("base", "settings", "format", "hub", "tokenizer"),
-    *("backend", "kv", "experts", "model", "quantize", "grammar", "sample", "draft"),
-    *("engine", "chat", "runtime", "measure"),
+    *("backend", "kv", "experts", "model", "quantize", "grammar", "sample", "chat"),
+    *("draft", "engine", "runtime", "measure"),
 ]
 
 # What the other folders may include, beside their own files.

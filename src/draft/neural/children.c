@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "draft/neural/mirror.h"
 #include "model/model.h"
 #include "sample/noise.h"
 #include "tokenizer/tokenizer.h"
@@ -190,13 +191,13 @@ static float listed_share(const fr_child_picker *p, fr_logits *logits, size_t co
 }
 
 /* The target will take the largest logit plus noise, and so do we. */
-static beliefs rank(const fr_child_picker *p, const fr_draft_job *job, size_t depth,
+static beliefs rank(const fr_child_picker *p, const fr_draft_job *job, size_t node,
                     fr_logits *logits, size_t count)
 {
     const bool whole = p->trust->counts_tail && count > 0 && !job->tree->matcher;
     const float listed = whole ? listed_share(p, logits, count) : 1;
     fr_candidate *list = p->candidates.list;
-    for (size_t i = 0; i < count; i++) list[i].logit += fr_draft_noise(job, depth, list[i].token);
+    for (size_t i = 0; i < count; i++) list[i].logit += fr_mirror_noise(job, node, list[i].token);
     fr_sort_best_first(list, count);
     beliefs b = {.count = count, .offered = FR_MIN(count, p->trust->children)};
     float total = 0;
@@ -290,7 +291,7 @@ float fr_pick_children(fr_child_picker *p, const fr_expansion *e)
                                                                : FR_GREEDY;
     const size_t found = find_candidates(p, job, e->node, e->logits, how);
     const beliefs b = e->proposal ? draw(job, e->node, p->candidates.list, found, e->proposal)
-                                  : rank(p, job, parent->depth, e->logits, found);
+                                  : rank(p, job, e->node, e->logits, found);
     if (b.count == 0) return 0;
 
     verdict verdicts[FR_MAX_GUESSES + FR_MAX_CHILDREN];

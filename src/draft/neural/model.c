@@ -1,19 +1,20 @@
-/* Guesses from a smaller model with the same vocabulary. */
-#include <string.h>
-
+/* Guesses from a smaller model of any family. The shared code in neural.c is given jobs of our own
+ * making: their text is a transcript, and where the tokenizers differ their tree is a mirror. */
 #include "base/alloc.h"
 #include "base/system.h"
+#include "draft/neural/mirror.h"
 #include "draft/neural/neural.h"
-#include "tokenizer/detokenizer.h"
-#include "tokenizer/tokenizer.h"
+#include "draft/neural/transcript.h"
 
 enum {
-    LEAST_SLICE = 24,    /* rows of catching up */
-    USUAL_ANSWER = 256,  /* tokens that we expect to come, or as many as have */
-    MOST_UNSHARED = 128, /* tokens that only one of the two models has */
+    WINDOW = 1024,      /* tokens of a long text that it reads */
+    LEAST_SLICE = 24,   /* rows of catching up */
+    USUAL_ANSWER = 256, /* tokens that we expect to come, or as many as have */
+    MOST_STATES = 64,   /* sequences that a recurrent model serves at once */
 };
 
-static const double SLICE_TOKENS = 1.5; /* catching up delays a pass by this many tokens' time */
+static const double SLICE_TOKENS = 1.5;   /* catching up delays a pass by this many tokens' time */
+static const double PREFILL_SHARE = 0.03; /* by which reading a prompt may delay the first token */
 
 /* A model agrees with a larger one more often than its own softmax says. Beyond that, it starts out
  * taken at its word. */
@@ -23,12 +24,52 @@ static const fr_draft_trust TRUST = {
     .weights = {{-0.2F, 0.9F, 0, 0.2F, 0}, {0.9F, 0.8F, 0.3F, 0.2F, 0}},
 };
 
-static fr_logits *forward(fr_neural *n, const fr_draft_job *jobs, size_t count)
+typedef struct drafter {
+    fr_neural neural;
+    fr_bridge bridge;
+    size_t target_vocabulary;
+    size_t window;
+    fr_draft_job *jobs;   /* room for every sequence */
+    uint64_t held_states; /* a bit for each pair of slots */
+    double reading_ms;    /* what it may still spend on prompts before their first tokens */
+} drafter;
+
+typedef struct learned {
+    fr_neural_learned neural;
+    fr_token_growth growth;
+} learned;
+
+typedef struct sequence {
+    fr_neural_sequence neural;
+    fr_transcript transcript;
+    fr_draft_request request;
+    fr_mirror mirror;
+    fr_draft_terms terms; /* in its tokens */
+    bool mirrored;        /* that is of the tree in this pass */
+    fr_state_save save;   /* into its slot of recurrent state. Guesses run in the next slot */
+} sequence;
+
+/* ---- Pages and states ---- */
+
+static bool is_recurrent(const drafter *d)
 {
-    (void)jobs, (void)count;
-    fr_pass_result pass;
-    return fr_runner_pass(n->runner, &(fr_pass_wants){0}, &pass, NULL) == FR_OK ? pass.logits
-                                                                                : NULL;
+    return d->neural.network.states > 0;
+}
+
+static void let_go(drafter *d, sequence *s)
+{
+    if (s->neural.ready) d->held_states &= ~((uint64_t)1 << s->save.slot / 2);
+    fr_neural_release(&d->neural, &s->neural);
+}
+
+static bool take_state(drafter *d, sequence *s)
+{
+    uint32_t pair = 0;
+    while (2 * pair < d->neural.network.states && d->held_states >> pair & 1) pair++;
+    if (2 * pair == d->neural.network.states) return false;
+    d->held_states |= (uint64_t)1 << pair;
+    s->save.slot = 2 * pair;
+    return true;
 }
 
 static void keep_right_guesses(fr_neural *n, fr_neural_sequence *s, fr_history text)
@@ -51,14 +92,118 @@ static void skip_what_is_known(fr_neural *n, fr_neural_sequence *s, fr_history t
     fr_kv_start(n->pages, kv, match, match.length); /* or else it starts from nothing */
 }
 
-static void reuse_pages(fr_neural *n, const fr_draft_job *job)
+static void reuse_pages(drafter *d, const fr_draft_job *job)
 {
     fr_neural_sequence *s = job->sequence;
+    if (!s->ready && is_recurrent(d) && !take_state(d, job->sequence)) return;
     if (!s->ready) s->kv.key = fr_kv_key_of(&job->request->key, sizeof job->request->key);
-    keep_right_guesses(n, s, job->text);
-    if (s->kv.length == 0 || job->text.count - s->kv.length > FR_MAX_BACKLOG)
-        skip_what_is_known(n, s, job->text);
+    keep_right_guesses(&d->neural, s, job->text);
+    if (!is_recurrent(d) && (s->kv.length == 0 || job->text.count - s->kv.length > FR_MAX_BACKLOG))
+        skip_what_is_known(&d->neural, s, job->text);
     s->ready = true;
+}
+
+/* ---- Steps ---- */
+
+/* The sizes of tree that are wanted count the target's tokens. */
+static void prepare(fr_neural *n, const fr_draft_job *jobs, size_t count)
+{
+    for (const fr_draft_job *job = jobs; job < jobs + count && job->mirror; job++) {
+        if (!fr_neural_can_expand(n, job)) continue;
+        sequence *s = job->sequence;
+        const fr_token_growth *growth = &((learned *)job->learned)->growth;
+        s->terms.least = fr_mirror_nodes_for(&s->mirror, growth, s->mirror.real.terms->least);
+        s->terms.most = fr_mirror_nodes_for(&s->mirror, growth, s->mirror.real.terms->most);
+    }
+}
+
+static fr_logits *run(fr_neural *n)
+{
+    fr_pass_result pass;
+    return fr_runner_pass(n->runner, &(fr_pass_wants){0}, &pass, NULL) == FR_OK ? pass.logits
+                                                                                : NULL;
+}
+
+/* Recurrent state cannot be taken back, so a step runs on a copy, of which only what follows the
+ * backlog is kept. */
+static void lend_state(fr_neural *n, sequence *s)
+{
+    const fr_draft_step *step = &s->neural.step;
+    fr_copy_state(n->runner->pass.backend, s->save.slot, s->save.slot + 1);
+    step->segment->state = s->save.slot + 1;
+    s->save.rows = step->backlog;
+    step->segment->saves = &s->save;
+    step->segment->save_count = step->backlog > 0 && !step->branches;
+}
+
+static void keep_backlog(fr_neural *n, const sequence *s)
+{
+    const fr_draft_step *step = &s->neural.step;
+    const fr_pass *pass = &n->runner->pass;
+    if (step->backlog == 0 || !step->branches) return;
+    uint32_t path[FR_MAX_BACKLOG];
+    for (uint32_t row = 0; row < FR_MAX_BACKLOG; row++) path[row] = row;
+    fr_keep_path(pass->backend, pass->batch, step->segment, path, step->backlog);
+    fr_copy_state(pass->backend, s->save.slot + 1, s->save.slot);
+}
+
+/* Nodes inside the text that is already there get no other children. */
+static void heal(fr_neural *n, sequence *s, const fr_logits *logits)
+{
+    if (!s->mirrored || s->mirror.stem == 0 || s->neural.scored[0]) return;
+    fr_mirror_heal(&s->mirror, &n->vocabulary, logits + s->neural.step.output);
+    for (size_t node = 0; node < s->mirror.stem; node++) s->neural.scored[node] = true;
+}
+
+static fr_logits *forward(fr_neural *n, const fr_draft_job *jobs, size_t count)
+{
+    const bool recurrent = is_recurrent((drafter *)n);
+    for (const fr_draft_job *job = jobs; recurrent && job < jobs + count; job++) {
+        sequence *s = job->sequence;
+        if (s->neural.step.segment) lend_state(n, s);
+    }
+    fr_logits *logits = run(n);
+    for (const fr_draft_job *job = jobs; logits && job < jobs + count; job++) {
+        sequence *s = job->sequence;
+        if (!s->neural.step.segment) continue;
+        if (recurrent) keep_backlog(n, s);
+        heal(n, s, logits);
+    }
+    return logits;
+}
+
+/* ---- Reading ---- */
+
+/* The texts that one pass reads on in. */
+typedef struct reading {
+    size_t count;
+    const fr_draft_job *jobs[FR_DRAFT_ROWS];
+} reading;
+
+static void add_slice(fr_neural *n, reading *r, const fr_draft_job *job, size_t rows)
+{
+    sequence *s = job->sequence;
+    const size_t end = s->neural.kv.length + rows;
+    fr_segment *segment = fr_neural_open(n, &s->neural, end);
+    if (!segment) return;
+    segment->state = s->save.slot;
+    r->jobs[r->count++] = job;
+    for (size_t at = s->neural.kv.length; at < end; at++)
+        fr_neural_add_row(n, job->text.tokens[at], at, false);
+}
+
+static bool read_slices(fr_neural *n, const reading *r)
+{
+    const fr_batch *batch = &n->runner->batch;
+    const double began = fr_now_ms();
+    if (r->count == 0 || !run(n)) return false;
+    fr_neural_time(&n->row_ms, (fr_now_ms() - began) / (double)batch->rows);
+    for (size_t i = 0; i < r->count; i++) {
+        fr_neural_sequence *s = r->jobs[i]->sequence;
+        fr_kv_advance(n->pages, &s->kv, r->jobs[i]->text.tokens,
+                      s->kv.length + batch->segments[i].rows);
+    }
+    return true;
 }
 
 static bool pays_to_read(fr_neural *n, const fr_draft_job *job, size_t sharers, size_t rows)
@@ -66,9 +211,9 @@ static bool pays_to_read(fr_neural *n, const fr_draft_job *job, size_t sharers, 
     const fr_draft_terms *t = job->terms;
     if (t->least) return true;
     /* Only if a step would follow: not while cheaper drafters have the text in hand. */
-    const fr_neural_learned *learned = job->learned;
-    const double gain_ms =
-        fr_tree_uncovered(job->tree, 0) * learned->coverage * t->token_ms - t->row_ms;
+    const fr_neural_learned *known = job->learned;
+    const fr_tree *tree = job->mirror ? job->mirror->real.tree : job->tree;
+    const double gain_ms = fr_tree_uncovered(tree, 0) * known->coverage * t->token_ms - t->row_ms;
     if (gain_ms * (double)sharers <= n->step_ms && !fr_neural_retry_is_due(n, t->token_ms))
         return false;
     const size_t written = job->text.count - job->request->prompt_count;
@@ -85,43 +230,190 @@ static size_t slice_rows(const fr_neural *n, const fr_draft_terms *terms)
 }
 
 /* Reads a slice of the texts that it has fallen behind on, oldest request first. */
-static void catch_up(fr_neural *n, const fr_draft_job *jobs, size_t count)
+static bool read_on(fr_neural *n, const fr_draft_job *jobs, size_t count)
 {
-    for (const fr_draft_job *job = jobs; job < jobs + count; job++) reuse_pages(n, job);
     fr_batch *batch = &n->runner->batch;
     fr_batch_clear(batch);
     const size_t slice = slice_rows(n, jobs->terms);
-    const fr_draft_job *behind[FR_DRAFT_ROWS]; /* by segment */
-    size_t segments = 0;
+    reading r = {0};
     for (const fr_draft_job *job = jobs; job < jobs + count && batch->rows < slice; job++) {
         const size_t backlog = fr_neural_backlog(n, job);
         if (!fr_neural_can_expand(n, job) || backlog <= FR_MAX_BACKLOG) continue;
-        fr_neural_sequence *s = job->sequence;
         const size_t rows = FR_MIN(backlog, slice - batch->rows);
-        const size_t end = s->kv.length + rows;
-        if (!pays_to_read(n, job, count, rows) || !fr_neural_open(n, s, end)) continue;
-        behind[segments++] = job;
-        for (size_t at = s->kv.length; at < end; at++)
-            fr_neural_add_row(n, job->text.tokens[at], at, false);
+        if (pays_to_read(n, job, count, rows)) add_slice(n, &r, job, rows);
     }
-    const double began = fr_now_ms();
-    if (segments == 0 || !forward(n, jobs, count)) return;
-    fr_neural_time(&n->row_ms, (fr_now_ms() - began) / (double)batch->rows);
-    for (size_t i = 0; i < segments; i++) {
-        fr_neural_sequence *s = behind[i]->sequence;
-        fr_kv_advance(n->pages, &s->kv, behind[i]->text.tokens,
-                      s->kv.length + batch->segments[i].rows);
+    return read_slices(n, &r);
+}
+
+static void catch_up(fr_neural *n, const fr_draft_job *jobs, size_t count)
+{
+    for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
+        reuse_pages((drafter *)n, job);
+        if (!job->mirror || job->request->owner == FR_UNLISTED) continue;
+        for (size_t i = 0; i < job->mirror->ending_count; i++)
+            fr_draft_vocabulary_touch(&n->vocabulary, job->mirror->endings[i]);
+    }
+    while (read_on(n, jobs, count) && jobs->terms->least) continue;
+}
+
+/* While the target reads a prompt, so that the first passes have guesses. */
+static void read_ahead(drafter *d, fr_draft_job job)
+{
+    fr_neural *n = &d->neural;
+    const fr_neural_sequence *s = job.sequence;
+    if (job.text.count <= s->kv.length + FR_MAX_BACKLOG) return;
+    job.text.count -= FR_LOOSE_TOKENS;
+    reuse_pages(d, &job);
+    for (bool going = s->ready; going;) {
+        const size_t backlog = fr_neural_backlog(n, &job);
+        const double affordable = n->row_ms > 0 ? d->reading_ms / n->row_ms : LEAST_SLICE;
+        const size_t rows = (size_t)FR_MIN(affordable, (double)FR_MIN(backlog, FR_DRAFT_ROWS));
+        if (rows < FR_MAX_BACKLOG) return;
+        const double began = fr_now_ms();
+        reading r = {0};
+        fr_batch_clear(&n->runner->batch);
+        add_slice(n, &r, &job, rows);
+        going = read_slices(n, &r);
+        d->reading_ms = FR_MAX(0, d->reading_ms - (fr_now_ms() - began));
     }
 }
 
-static void release(void *self, const fr_draft_job *job)
+/* ---- Jobs ---- */
+
+/* Brings a transcript up to date. False if it has begun again. */
+static bool follow(drafter *d, const fr_draft_job *job)
 {
-    fr_neural_release(self, job->sequence);
+    sequence *s = job->sequence;
+    if (fr_transcript_follow(&s->transcript, &d->bridge, d->window, job->text, s->neural.kv.length))
+        return true;
+    let_go(d, s);
+    s->neural.touched = 0;
+    return false;
 }
 
-static fr_draft_network network_of(const fr_model *model)
+static fr_history transcript_of(const sequence *s)
 {
-    return (fr_draft_network){
+    return (fr_history){s->transcript.tokens.ids, s->transcript.tokens.count};
+}
+
+/* The job with `text` in place of its own, and as much of it counted as the answer. */
+static fr_draft_job with_text(const fr_draft_job *job, fr_history text)
+{
+    sequence *s = job->sequence;
+    s->request = *job->request;
+    s->request.prompt_count += text.count - job->text.count; /* which may wrap around */
+    fr_draft_job own = *job;
+    own.request = &s->request;
+    own.text = text;
+    return own;
+}
+
+static fr_draft_job with_mirror(drafter *d, const fr_draft_job *job)
+{
+    sequence *s = job->sequence;
+    fr_history text = transcript_of(s);
+    fr_mirror_open(&s->mirror, &d->bridge, job, text, s->neural.kv.length);
+    s->mirrored = true;
+    s->neural.scored[0] = false;
+    text.count = s->mirror.root + 1;
+    fr_draft_job own = with_text(job, text);
+    /* Our draws are not of the target's tokens, so they can only be tried as plain guesses. */
+    s->request.residual_temperature = 0;
+    own.mirror = &s->mirror;
+    own.tree = &s->mirror.tree;
+    /* Where it takes several of our tokens to make one of the target's, each is worth a part. */
+    const fr_transcript *t = &s->transcript;
+    const double worth = t->target_tokens / FR_MAX(t->draft_tokens, t->target_tokens);
+    s->terms = *job->terms;
+    s->terms.token_ms *= worth;
+    s->terms.row_ms *= worth;
+    own.terms = &s->terms;
+    return own;
+}
+
+static double propose(void *self, const fr_draft_job *jobs, size_t count)
+{
+    drafter *d = self;
+    size_t ready = 0;
+    for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
+        sequence *s = job->sequence;
+        s->mirrored = false;
+        if (job->tree->max_depth == 0) continue;
+        follow(d, job);
+        if (s->transcript.tokens.count == 0) continue;
+        d->jobs[ready++] = d->bridge.same ? with_text(job, transcript_of(s)) : with_mirror(d, job);
+    }
+    if (ready == 0) return 0;
+    const double ms = fr_neural_propose(&d->neural, d->jobs, ready);
+    for (const fr_draft_job *job = d->jobs; job < d->jobs + ready && job->mirror; job++) {
+        fr_neural_sequence *s = job->sequence;
+        fr_mirror_close(job->mirror, s->scored, &((learned *)job->learned)->growth,
+                        d->target_vocabulary, s->rescued);
+    }
+    return ms;
+}
+
+/* ---- Learning ---- */
+
+/* Estimates that were made in a mirror are judged there. */
+static void learn(void *self, void *known, const fr_node *guess, uint32_t note, bool right)
+{
+    if (((drafter *)self)->bridge.same) fr_neural_learn(self, known, guess, note, right);
+}
+
+static void judge_mirror(drafter *d, const fr_draft_job *job)
+{
+    const sequence *s = job->sequence;
+    learned *known = job->learned;
+    if (!s->neural.scored[0] || !follow(d, job)) return;
+    fr_mirror_verdict verdicts[FR_MAX_GUESSES];
+    const size_t count =
+        fr_mirror_judge(&s->mirror, job->text, transcript_of(s), &known->growth, verdicts);
+    for (const fr_mirror_verdict *v = verdicts; v < verdicts + count; v++)
+        fr_neural_learn(d, known, &s->mirror.tree.nodes[v->node], v->note, v->right);
+}
+
+/* Not for a short answer, nor while it is of no use. A fixed size of tree needs no clock. */
+static bool reads_ahead(const drafter *d, const fr_draft_job *job)
+{
+    return !job->outcome->tree && job->terms->most > 0 && !job->terms->least &&
+           job->request->most_tokens > FR_MAX_BACKLOG && d->neural.backoff.profit_ms >= 0;
+}
+
+static void observe(void *self, const fr_draft_pass *pass, const fr_draft_job *jobs, size_t count)
+{
+    drafter *d = self;
+    size_t rows = 0;
+    for (size_t i = 0; i < count; i++) {
+        sequence *s = jobs[i].sequence;
+        rows += jobs[i].outcome->rows;
+        d->jobs[i] = jobs[i];
+        d->jobs[i].mirror = s->mirrored ? &s->mirror : NULL;
+    }
+    fr_neural_observe(&d->neural, pass, d->jobs, count);
+    bool prompts = false;
+    for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
+        sequence *s = job->sequence;
+        if (s->mirrored && fr_was_verified(job->outcome)) judge_mirror(d, job);
+        s->mirrored = false;
+        if (!pass || !reads_ahead(d, job)) continue;
+        prompts = true;
+        d->reading_ms += PREFILL_SHARE * pass->ms * (double)job->outcome->rows / (double)rows;
+        follow(d, job);
+        read_ahead(d, with_text(job, transcript_of(s)));
+        /* What one prompt has left over must not delay the next. */
+        if (job->text.count > job->request->prompt_count) d->reading_ms = 0;
+    }
+    if (!prompts) d->reading_ms = 0;
+}
+
+/* ---- Setting up ---- */
+
+static fr_draft_network network_of(const fr_engine_options *options)
+{
+    const fr_model *model = options->draft_model;
+    const fr_recurrent_shape *recurrent = &model->shape.recurrent;
+    fr_draft_network network = {
         .layers = fr_layers_of(model),
         .model = model,
         .bytes = model->plan.resident + model->info.device_bytes + model->info.mapped_bytes,
@@ -129,83 +421,91 @@ static fr_draft_network network_of(const fr_model *model)
         .longest = model->shape.trained_context,
         .trust = &TRUST,
         .catch_up = catch_up,
+        .prepare = prepare,
         .forward = forward,
     };
+    if (!recurrent->layers) return network;
+    network.states = 2 * FR_MIN((size_t)options->sequences, MOST_STATES);
+    network.bytes += network.states * fr_recurrent_slot_bytes(recurrent) +
+                     fr_recurrent_pass_bytes(recurrent, FR_DRAFT_ROWS, FR_DRAFT_ROWS);
+    return network;
+}
+
+/* Positions in its pages, however long the target's context is. */
+static size_t most_positions(const fr_engine_options *options)
+{
+    return ((size_t)options->sequences + 1) * WINDOW;
 }
 
 static fr_draft_memory memory(const fr_draft_setup *setup)
 {
-    const fr_draft_network network = network_of(setup->options->draft_model);
-    return fr_neural_memory(&network, setup->options);
+    const fr_engine_options *o = setup->options;
+    const fr_draft_network network = network_of(o);
+    fr_draft_memory needed = fr_neural_memory(&network, o);
+    needed.fixed += FR_BRIDGE_BYTES * (uint64_t)(setup->model->shape.vocabulary + network.embedded);
+    const size_t context = (size_t)(o->context ? o->context : setup->model->info.default_context);
+    if (context > most_positions(o)) {
+        needed.fixed += most_positions(o) / FR_PAGE * needed.page;
+        needed.page = 0;
+    }
+    return needed;
 }
 
-/* Leaves the buffer empty for a special token, and for an id that is not in use. */
-static void spell(const fr_tokenizer *tokenizer, size_t id, fr_buffer *bytes)
+static fr_status set_up(drafter *d, fr_draft_setup setup, fr_error *error)
 {
-    fr_buffer_truncate(bytes, 0);
-    if (fr_token_bytes(tokenizer, (fr_token)id, bytes)) fr_buffer_truncate(bytes, 0);
-}
-
-/* Ids are passed between the two as they are, so ordinary tokens must have the same ids in both.
- * Special tokens and padding may differ, and so may a few tokens that only one of them has. */
-static fr_status vocabularies_agree(const fr_tokenizer *target, const fr_tokenizer *draft,
-                                    fr_error *error)
-{
-    const size_t sizes[] = {fr_tokenizer_size(target), fr_tokenizer_size(draft)};
-    fr_buffer ours = {0};
-    fr_buffer theirs = {0};
-    size_t unshared = 0;
-    size_t different = 0;
-    size_t first = 0;
-    for (size_t id = 0; id < FR_MAX(sizes[0], sizes[1]); id++) {
-        spell(target, id, &ours);
-        spell(draft, id, &theirs);
-        if (ours.size == 0 || theirs.size == 0) {
-            unshared += ours.size != theirs.size;
-        } else if (ours.size != theirs.size || memcmp(ours.data, theirs.data, ours.size) != 0) {
-            if (different++ == 0) first = id;
-        }
-    }
-    const bool failed = ours.failed || theirs.failed;
-    fr_buffer_free(&ours);
-    fr_buffer_free(&theirs);
-    if (failed) return fr_fail_memory(error);
-    if (different) {
-        return fr_fail(error, FR_ERR_ARGUMENT,
-                       "the draft model has another vocabulary: %zu ids stand for different text, "
-                       "the first being %zu; use a smaller model of the same family",
-                       different, first);
-    }
-    if (unshared <= MOST_UNSHARED) return FR_OK;
-    return fr_fail(error, FR_ERR_ARGUMENT,
-                   "the draft model has another vocabulary, of %zu tokens against %zu: %zu are in "
-                   "only one of them, and at most %d may be",
-                   sizes[1], sizes[0], unshared, MOST_UNSHARED);
+    const fr_model *model = setup.options->draft_model;
+    d->target_vocabulary = setup.model->shape.vocabulary;
+    d->jobs = fr_alloc((size_t)setup.options->sequences, sizeof *d->jobs);
+    if (!d->jobs) return fr_fail_memory(error);
+    FR_TRY(fr_bridge_init(&d->bridge, setup.model->tokenizer, model->tokenizer, error));
+    if (!d->bridge.same) setup.model = model; /* whose tokens a mirror holds */
+    setup.context = FR_MIN(setup.context, most_positions(setup.options));
+    FR_TRY(fr_neural_start(&d->neural, network_of(setup.options), &setup, error));
+    d->window = FR_MIN(WINDOW, FR_DIV_UP(d->neural.context * 3, 5));
+    return FR_OK;
 }
 
 static fr_status start(void *self, const fr_draft_setup *setup, fr_error *error)
 {
-    const fr_model *model = setup->options->draft_model;
-    fr_status status = vocabularies_agree(setup->model->tokenizer, model->tokenizer, error);
-    if (status == FR_OK && model->shape.recurrent.layers)
-        status = fr_fail(error, FR_ERR_UNSUPPORTED,
-                         "a model with recurrent layers cannot be a draft model");
-    if (status == FR_OK) status = fr_neural_start(self, network_of(model), setup, error);
-    if (status != FR_OK) fr_error_prefix(error, "%s", model->checkpoint->path);
+    const fr_status status = set_up(self, *setup, error);
+    if (status != FR_OK)
+        fr_error_prefix(error, "%s", setup->options->draft_model->checkpoint->path);
     return status;
 }
 
+static void stop(void *self)
+{
+    drafter *d = self;
+    fr_neural_stop(&d->neural);
+    fr_bridge_free(&d->bridge);
+    fr_free(d->jobs);
+}
+
+static void release(void *self, const fr_draft_job *job)
+{
+    let_go(self, job->sequence);
+}
+
+static void forget(void *self, void *state)
+{
+    sequence *s = state;
+    let_go(self, s);
+    fr_neural_forget(self, s);
+    fr_free(s->transcript.tokens.ids);
+    fr_free(s->mirror.scratch.ids);
+}
+
 const fr_drafter fr_drafter_model = {
-    .size = sizeof(fr_neural),
-    .learned_size = sizeof(fr_neural_learned),
-    .sequence_size = sizeof(fr_neural_sequence),
+    .size = sizeof(drafter),
+    .learned_size = sizeof(learned),
+    .sequence_size = sizeof(sequence),
     .cost = 2,
     .memory = memory,
     .start = start,
-    .stop = fr_neural_stop,
-    .forget = fr_neural_forget,
-    .propose_batch = fr_neural_propose,
-    .learn = fr_neural_learn,
-    .observe = fr_neural_observe,
+    .stop = stop,
+    .forget = forget,
+    .propose_batch = propose,
+    .learn = learn,
+    .observe = observe,
     .pause = release,
 };

@@ -84,6 +84,7 @@ fr_status fr_neural_start(fr_neural *n, fr_draft_network network, const fr_draft
         .context = context,
         .max_rows = FR_DRAFT_ROWS,
         .max_outputs = n->outputs,
+        .states = network.states,
         .output_matrix = n->vocabulary.reduced,
         .lender = network.borrows_pages ? setup->target_pages : NULL,
     };
@@ -198,6 +199,7 @@ static void keep_step(fr_neural *n, const fr_draft_job *job)
         const fr_pass *pass = &n->runner->pass;
         fr_keep_path(pass->backend, pass->batch, step->segment, path, step->backlog + length);
     }
+    if (n->network.states) s->ahead.count = 0;
     if (step->backlog) fr_kv_advance(n->pages, &s->kv, job->text.tokens, job->text.count - 1);
 }
 
@@ -374,6 +376,7 @@ static bool plan(fr_neural *n, const fr_draft_job *jobs, size_t count)
         .outputs = n->outputs,
         .by_levels = n->network.by_levels,
     };
+    if (n->network.prepare) n->network.prepare(n, jobs, count);
     double gain = 0;
     bool required = false;
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {

@@ -27,6 +27,7 @@ typedef struct fr_draft_network {
     const fr_token *tokens; /* the target's id for each logit, if they differ */
     size_t longest;         /* text that it can read */
     size_t shift;           /* tokens at a text's start that have no position here */
+    size_t states;          /* slots of recurrent state. With any, no guess is kept */
     size_t spare_pages;     /* beyond the context, for each sequence */
     bool by_levels;     /* a node is scored in a later step than its parent, and gets logits once */
     bool borrows_pages; /* it reads the target's, and has a row only for each node that it scores */
@@ -35,6 +36,8 @@ typedef struct fr_draft_network {
 
     /* Brings the sequences' pages up to date, as far as that pays. Optional, and not charged. */
     void (*catch_up)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
+    /* Before each step is planned. Optional. */
+    void (*prepare)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
     /* Runs the batch that the jobs' steps have made, and returns its logits, or NULL. */
     fr_logits *(*forward)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
     /* In place of the usual step, for a network whose rows are not a tree's nodes. Optional. */

@@ -34,8 +34,3 @@ def test_a_draft_model_saves_passes_and_changes_nothing(answer, drafting, temper
 def test_residual_verification_accepts_a_models_own_draws(answer, drafting):
     timings = answer("--spec-verify", "residual", *drafting)["timings"]
     assert timings["passes"] < timings["predicted_n"] / 2
-
-
-def test_a_draft_model_with_other_tokens_is_refused(forerun, smol135_q8_0, scripted_model):
-    done = forerun("run", "-m", smol135_q8_0, "-md", scripted_model, "-p", "Hi", status=2)
-    assert "the draft model has another vocabulary" in done.stderr

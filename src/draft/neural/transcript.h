@@ -1,0 +1,31 @@
+/* transcript.h - a request's text as a draft model reads it: in its own tokens and chat template,
+ * and only the end of a long one.
+ *
+ * A small model gains little from distant text, and pays for it in reading and in every step. So
+ * it gets the first few tokens, on which attention rests; the start of the turn that was cut, which
+ * tends to say what is wanted; and the last `window` tokens or somewhat fewer. When those have
+ * grown by half, the window moves and is read again. */
+#pragma once
+
+#include "draft/neural/bridge.h"
+#include "sample/chain.h"
+
+/* Start from {0}, and free `tokens.ids`. */
+typedef struct fr_transcript {
+    fr_token_list tokens;
+    size_t followed; /* tokens of the target's text */
+
+    /* Both models' counts for the same recent text. */
+    float target_tokens;
+    float draft_tokens;
+} fr_transcript;
+
+static inline size_t fr_transcript_longest(size_t window)
+{
+    return window + window / 2;
+}
+
+/* Takes in what has been added to `text`, without changing the first `fixed` tokens. Returns false
+ * if it has instead begun again. When out of memory it is left empty. */
+bool fr_transcript_follow(fr_transcript *transcript, const fr_bridge *bridge, size_t window,
+                          fr_history text, size_t fixed);

@@ -1,0 +1,262 @@
+/* Drafting across tokenizers, with models that recite one text in different tokens. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "draft/neural/transcript.h"
+#include "support/reciter.h"
+#include "support/testing.h"
+#include "support/tiny_model.h"
+
+enum { ANSWER = 48, USERS = 8 };
+
+/* Each has tokens that are several of the other's: words, digits, and the bytes of a character. */
+static const char ONE[] =
+    " photosynthesis| ma|kes|123|45|.\n|世|~🙂| un|fort|unately|<call>| it";
+static const char OTHER[] =
+    " photo|synthesis| makes|1|2|3|4|5|.|\n|~世|🙂| unfortunately|<|call|>| it";
+
+static fr_model *one;
+static fr_model *other;
+
+static int set_up(void **state)
+{
+    (void)state;
+    one =
+        reciter_open((reciter){"one.gguf", ONE,
+                               .chat_template = "{% for m in messages %}<call>{{ m.role }}: "
+                                                "{{ m.content }}\n{% endfor %}<call>assistant: "});
+    other = reciter_open((reciter){"other.gguf", OTHER,
+                                   .chat_template = "Be brief.{% for m in messages %}[{{ m.role }}]"
+                                                    "{{ m.content }}{% endfor %}[assistant]"});
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    fr_model_close(one);
+    fr_model_close(other);
+    return 0;
+}
+
+static fr_tokens tokenize(const fr_model *model, const char *text)
+{
+    fr_error error;
+    fr_tokens tokens;
+    assert_ok(fr_tokenize(fr_model_tokenizer(model), text, strlen(text),
+                          FR_TOKENIZE_ADD_SPECIAL | FR_TOKENIZE_PARSE_SPECIAL, &tokens, &error));
+    return tokens;
+}
+
+typedef struct trial {
+    const fr_model *target;
+    const fr_model *draft; /* NULL for plain decoding */
+    int32_t guesses;
+    const char *prompt;
+    size_t cut; /* of its last tokens, for the first user; one more for each of the others */
+    size_t users;
+    float temperature;
+    const char *verify;
+    const fr_grammar *grammar;
+} trial;
+
+typedef struct tally {
+    fr_token tokens[USERS][ANSWER];
+    size_t passes;
+    size_t accepted;
+} tally;
+
+static tally run(trial t)
+{
+    fr_engine_options options;
+    fr_engine_options_init(&options, sizeof options);
+    options.spec = t.draft ? "model" : "none";
+    options.draft_model = t.draft;
+    options.draft_min = options.draft_max = t.guesses;
+    options.verify = t.verify;
+    fr_error error;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(t.target, &options, &engine, &error));
+    fr_tokens prompt = tokenize(t.target, t.prompt);
+    fr_request *requests[USERS];
+    for (size_t i = 0; i < t.users; i++) {
+        fr_request_options o;
+        fr_request_options_init(&o, sizeof o);
+        o.max_tokens = ANSWER;
+        o.temperature = t.temperature;
+        o.seed = i;
+        o.grammar = t.grammar;
+        assert_ok(fr_engine_submit(engine, prompt.ids, prompt.count - t.cut - i, &o, &requests[i],
+                                   &error));
+    }
+    while (fr_engine_busy(engine)) assert_ok(fr_engine_step(engine, &error));
+    tally all = {0};
+    for (size_t i = 0; i < t.users; i++) {
+        const fr_result *result = fr_request_result(requests[i]);
+        assert_int_equal(result->token_count, ANSWER);
+        memcpy(all.tokens[i], result->tokens, sizeof all.tokens[i]);
+        all.passes += result->passes;
+        all.accepted += result->drafts_accepted;
+        fr_request_free(requests[i]);
+    }
+    fr_tokens_free(&prompt);
+    fr_engine_free(engine);
+    return all;
+}
+
+/* Returns the share of the rows for guesses that gave a token. */
+static double run_beside_plain(trial t)
+{
+    const tally drafted = run(t);
+    t.draft = NULL;
+    assert_memory_equal(drafted.tokens, run(t).tokens, sizeof drafted.tokens);
+    return (double)drafted.accepted / (double)(drafted.passes * (size_t)t.guesses);
+}
+
+#define RECITED " photosynthesis makes12345.\n世🙂 unfortunately<call> it"
+
+/* The text stops everywhere: inside the draft model's tokens, and inside characters. Some guesses
+ * go to learning which tokens grow, and an answer's last pass has room for fewer. */
+static void guesses_are_right_wherever_the_boundaries_fall(void **state)
+{
+    (void)state;
+    for (int32_t guesses = 1; guesses <= 3; guesses += 2) {
+        for (size_t cut = 0; cut <= USERS; cut += USERS) {
+            trial t = {one, other, guesses, RECITED RECITED, cut, .users = USERS};
+            assert_true(run_beside_plain(t) > 0.75);
+            t.target = other;
+            t.draft = one;
+            assert_true(run_beside_plain(t) > 0.75);
+        }
+    }
+}
+
+static void either_tokenizer_may_put_a_space_first(void **state)
+{
+    (void)state;
+    fr_model *spaced = reciter_open((reciter){"a.gguf", " we| rec|ite|12|3", .adds_space = true});
+    fr_model *plain = reciter_open((reciter){"b.gguf", .tokens = " w|e| recite|1|23"});
+    const char *prompt = "we recite123 we recite123";
+    assert_true(run_beside_plain((trial){spaced, plain, 3, prompt, .users = 4}) > 0.9);
+    assert_true(run_beside_plain((trial){plain, spaced, 3, prompt, .users = 4}) > 0.9);
+    fr_model_close(spaced);
+    fr_model_close(plain);
+}
+
+/* Any of three words follows any other, so only the noise tells which. One is two tokens for the
+ * second model, and no id is the same. */
+static const char DICE[] = " red| red| blue| red| green| blue| blue| green| green";
+static const char OTHER_DICE[] = " gr|een| gr|een| red| red| blue| red| gr|een| blue| blue";
+
+static void it_shares_the_targets_noise(void **state)
+{
+    (void)state;
+    fr_model *a = reciter_open((reciter){"a.gguf", .tokens = DICE});
+    fr_model *b = reciter_open((reciter){"b.gguf", .tokens = OTHER_DICE});
+    trial t = {b, a, 1, " red blue red blue red", .users = 4, .temperature = 1};
+    assert_true(run_beside_plain(t) > 0.9);
+
+    /* A residual draw's noise is hidden from it, and plain guesses leave that draw as it is. */
+    t.verify = "residual";
+    const double blind = run_beside_plain(t);
+    assert_true(blind > 0.3 && blind < 0.7);
+    fr_model_close(a);
+    fr_model_close(b);
+}
+
+static void it_guesses_within_the_grammar(void **state)
+{
+    (void)state;
+    static const char SOURCE[] = "root ::= (\" blue\" \" green\" \" green\" \" red\")+";
+    fr_model *a = reciter_open((reciter){"a.gguf", .tokens = DICE});
+    fr_model *b = reciter_open((reciter){"b.gguf", .tokens = OTHER_DICE});
+    for (int swapped = 0; swapped < 2; swapped++) {
+        trial t = {swapped ? b : a, swapped ? a : b, 3, " blue red", .users = 2};
+        fr_error error;
+        fr_grammar *grammar = NULL;
+        assert_ok(fr_grammar_compile(fr_model_tokenizer(t.target), FR_GRAMMAR_GBNF, SOURCE,
+                                     strlen(SOURCE), NULL, &grammar, &error));
+        t.grammar = grammar;
+        assert_true(run_beside_plain(t) > 0.9);
+        fr_grammar_free(grammar);
+    }
+    fr_model_close(a);
+    fr_model_close(b);
+}
+
+/* ---- What it reads ---- */
+
+static void assert_reads(const fr_model *draft, const char *prompt, size_t window,
+                         const char *expected)
+{
+    fr_error error;
+    fr_bridge bridge = {0};
+    assert_ok(fr_bridge_init(&bridge, fr_model_tokenizer(one), fr_model_tokenizer(draft), &error));
+    fr_tokens tokens = tokenize(one, prompt);
+    fr_transcript t = {0};
+    fr_transcript_follow(&t, &bridge, window, (fr_history){tokens.ids, tokens.count}, 0);
+    fr_buffer text = {0};
+    fr_spell(&bridge.draft, t.tokens.ids, t.tokens.count, &text);
+    assert_string_equal(fr_buffer_text(&text), expected);
+    fr_buffer_free(&text);
+    fr_free(t.tokens.ids);
+    fr_tokens_free(&tokens);
+    fr_bridge_free(&bridge);
+}
+
+static void it_reads_the_conversation_in_its_own_template(void **state)
+{
+    (void)state;
+    assert_reads(other, "<call>user: Hi\n<call>assistant: Yes?\n<call>user: Go\n<call>assistant: I",
+                 1024, "<s>Be brief.[user]Hi[assistant]Yes?[user]Go[assistant]I");
+    assert_reads(other, "<call>system: No\n<call>tool: 7\n<call>user: Hi\n<call>assistant: ", 1024,
+                 "<s>Be brief.[system]No\n<call>tool: 7[user]Hi[assistant]");
+    assert_reads(other, "Once upon a time", 1024, "<s>Once upon a time");
+}
+
+#define TEN(text) text text text text text text text text text text
+
+static void of_a_long_text_it_reads_the_start_the_turns_start_and_the_end(void **state)
+{
+    (void)state;
+    assert_reads(one, "ABC" TEN("D") "<call>EFG" TEN(TEN("H")) TEN("IJKLM"), 64,
+                 "<s>ABC<call>EFGHHHHHH" TEN("IJKLM"));
+}
+
+static void the_window_moves_rarely(void **state)
+{
+    (void)state;
+    enum { WINDOW = 64, LENGTH = 2000 };
+    static fr_token tokens[LENGTH];
+    tiny_prompt(1, tokens, LENGTH);
+    for (int same = 0; same < 2; same++) {
+        fr_error error;
+        fr_bridge bridge = {0};
+        assert_ok(fr_bridge_init(&bridge, fr_model_tokenizer(one),
+                                 fr_model_tokenizer(same ? one : other), &error));
+        fr_transcript t = {0};
+        size_t moves = 0;
+        for (size_t count = 1; count <= LENGTH; count++) {
+            const size_t fixed = t.tokens.count ? t.tokens.count - 1 : 0;
+            moves += !fr_transcript_follow(&t, &bridge, WINDOW, (fr_history){tokens, count}, fixed);
+            assert_in_range(t.tokens.count, FR_MIN(count, WINDOW / 2), WINDOW * 3 / 2);
+        }
+        assert_in_range(moves, LENGTH / WINDOW, LENGTH / (WINDOW / 4));
+        fr_free(t.tokens.ids);
+        fr_bridge_free(&bridge);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(guesses_are_right_wherever_the_boundaries_fall),
+        cmocka_unit_test(either_tokenizer_may_put_a_space_first),
+        cmocka_unit_test(it_shares_the_targets_noise),
+        cmocka_unit_test(it_guesses_within_the_grammar),
+        cmocka_unit_test(it_reads_the_conversation_in_its_own_template),
+        cmocka_unit_test(of_a_long_text_it_reads_the_start_the_turns_start_and_the_end),
+        cmocka_unit_test(the_window_moves_rarely),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
