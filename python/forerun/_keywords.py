@@ -54,7 +54,7 @@ class ModelOptions(TypedDict, total=False):
     spec: str | None
     """the drafters: auto, none, or their names with commas (default: auto)."""
     draft_model: str | PathLike[str] | None
-    """a smaller model with the same tokens, or a draft head, to guess with."""
+    """any smaller model, or a draft head, to guess with."""
     no_auto_draft: bool | None
     """neither look for a drafter nor download one."""
     eagle_layers: str | None

@@ -91,7 +91,7 @@ const fr_setting_row FR_SETTING_ROWS[] = {
     ROW(DRAFTING, spec, engine.spec, FLAG("--spec", "LIST"),
         .help = "the drafters: auto, none, or their names with commas", .default_text = "auto"),
     PATH(DRAFTING, draft_model, draft_model, FLAG("-md --model-draft", "MODEL"),
-         .help = "a smaller model with the same tokens, or a draft head, to guess with"),
+         .help = "any smaller model, or a draft head, to guess with"),
     ROW(DRAFTING, no_auto_draft, no_auto_draft, .flags = "--no-auto-draft",
         .help = "neither look for a drafter nor download one"),
     ROW(DRAFTING, eagle_layers, model.eagle_layers, FLAG("--eagle-layers", "LIST"),
