@@ -173,7 +173,7 @@ static void count_wrong_rows(const fr_segment *segment, const uint32_t *path, si
 #define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
 WRAP(time);
 WRAP(fr_now_ms);
-WRAP(fr_model_open);
+WRAP(fr_model_read_weights);
 WRAP(fr_runner_pass);
 WRAP(fr_runner_keep);
 WRAP(fr_copy_page);
@@ -190,16 +190,13 @@ double __wrap_fr_now_ms(void)
     return sim.machine && !sim.in_real_pass ? sim.machine->counts.ms : __real_fr_now_ms();
 }
 
-fr_status __wrap_fr_model_open(const char *path, const fr_model_options *options, fr_model **model,
-                               fr_error *error)
+fr_status __wrap_fr_model_read_weights(fr_model *model, const fr_model_options *options,
+                                       fr_error *error)
 {
-    if (sim.target || options->describe_only)
-        return __real_fr_model_open(path, options, model, error);
-    fr_model_options own = *options;
-    own.describe_only = !sim.machine->trace->out;
-    FR_TRY(__real_fr_model_open(path, &own, model, error));
-    sim.target = *model;
-    sim.target->loaded = true; /* none of its weights will be asked for */
+    if (!sim.target) sim.target = model;
+    if (model != sim.target || sim.machine->trace->out)
+        return __real_fr_model_read_weights(model, options, error);
+    model->loaded = true; /* none of its weights will be asked for */
     return FR_OK;
 }
 

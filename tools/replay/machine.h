@@ -39,6 +39,6 @@ typedef struct machine {
     machine_counts counts;
 } machine;
 
-/* For this thread, before the runtime is opened. The first model that opens is the target. */
+/* For this thread, before the runtime is opened. The first model that loads is the target. */
 void machine_start(machine *m);
 void machine_stop(void);
