@@ -1,5 +1,5 @@
-"""The draft logits of every layout of DFlash, DSpark and DFlash2 against PyTorch: at four depths,
-in whole and shortened blocks, after passes that accept part of a tree, and after a reused prefix."""
+"""The draft logits of each layout of DFlash, DSpark and DFlash2 against PyTorch: at four depths, in
+whole and shortened blocks, after passes that accept part of a tree, and after a reused prefix."""
 
 import functools
 import shutil
