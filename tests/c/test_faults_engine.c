@@ -230,6 +230,13 @@ static void with_an_assistant(void **state)
                micro_assistant());
 }
 
+static void with_block_drafters(void **state)
+{
+    (void)state;
+    sweep_head("a DSpark drafter", rig_for(micro_open(MICRO_DENSE), "dflash"), micro_block(true));
+    sweep_head("a DFlash2 drafter", rig_for(micro_open(MICRO_DENSE), "dflash"), micro_block(false));
+}
+
 /* test_experts.c shows that their passes allocate nothing. */
 static void with_streamed_experts(void **state)
 {
@@ -303,6 +310,7 @@ int main(void)
         cmocka_unit_test(with_a_runtime),
         cmocka_unit_test(with_an_eagle_head),
         cmocka_unit_test(with_an_assistant),
+        cmocka_unit_test(with_block_drafters),
         cmocka_unit_test(with_streamed_experts),
         cmocka_unit_test(with_recurrent_layers_and_threads),
     };

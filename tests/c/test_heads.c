@@ -5,7 +5,7 @@
 #include "backend/cpu/cpu.h"
 #include "base/alloc.h"
 #include "draft/drafter.h"
-#include "draft/neural/neural.h"
+#include "draft/neural/block.h"
 #include "engine/engine.h"
 #include "forerun_tools.h"
 #include "model/budget.h"
@@ -41,6 +41,7 @@ static struct {
     size_t compared[3]; /* at the root, below it, and deeper */
     fr_logits *(*run)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
     const fr_running_drafter *head;
+    bool blocks;
 } seen;
 
 static void note(const fr_draft_job *job, size_t node, uint64_t logits)
@@ -52,6 +53,7 @@ static void note(const fr_draft_job *job, size_t node, uint64_t logits)
     input = hash_bytes(input, job->text.tokens, job->text.count * sizeof(fr_token));
     for (size_t i = node; i; i = nodes[i].parent)
         input = hash_bytes(input, &nodes[i].token, sizeof(fr_token));
+    if (seen.blocks) input = fr_noise_mix(input, ((fr_block_sequence *)job->sequence)->depth);
     size_t at = input % SIGHTINGS;
     while (seen.inputs[at] && seen.inputs[at] != input) at = (at + 1) % SIGHTINGS;
     if (seen.inputs[at]) {
@@ -96,6 +98,7 @@ static fr_neural *neural_of(fr_engine *engine)
 {
     fr_speculator *speculator = fr_engine_speculator(engine);
     const fr_running_drafter *head = fr_speculator_find(speculator, &fr_drafter_head);
+    if (!head) head = fr_speculator_find(speculator, &fr_drafter_block);
     return (head ? head : fr_speculator_find(speculator, &fr_drafter_assistant))->self;
 }
 
@@ -193,6 +196,7 @@ static void check_head(const char *family, const char *path, const char *spec)
     memset(&seen, 0, sizeof seen);
     given.model = tiny_model_open_family(family, NULL, NULL);
     if (path) assert_ok(fr_model_open_draft(given.model, path, NULL, &given.head, &error));
+    seen.blocks = given.head && given.head->draft_head->block;
     given.lora = tiny_lora_open(given.model, 4, FR_TYPE_F32);
     fr_engine_options options = fixed_options(spec);
     options.draft_model = given.head;
@@ -268,6 +272,14 @@ static void an_assistant_only_reads_its_models_pages(void **state)
     fr_engine_free(engine);
     fr_model_close(given.head);
     fr_model_close(given.model);
+}
+
+/* With the length of its block, but not the blocks beside it. */
+static void only_the_text_decides_a_block_drafters_logits(void **state)
+{
+    (void)state;
+    check_head("qwen3", tiny_family_path("+dspark"), "dflash");
+    check_head("mistral", tiny_family_path("+dflash2"), "draft-dflash2");
 }
 
 /* The guesses that a drafter makes in a short answer. */
@@ -569,6 +581,7 @@ int main(void)
         cmocka_unit_test(only_the_text_decides_an_mtp_layers_logits),
         cmocka_unit_test(only_the_text_decides_an_assistants_logits),
         cmocka_unit_test(an_assistant_only_reads_its_models_pages),
+        cmocka_unit_test(only_the_text_decides_a_block_drafters_logits),
         cmocka_unit_test(a_models_own_layer_is_on_unless_another_head_is),
         cmocka_unit_test(an_unusable_layer_stops_only_those_who_ask_for_it),
         cmocka_unit_test(a_head_fits_only_its_own_model),

@@ -183,13 +183,14 @@ static void count_answer(outcome *o, fr_request *request)
 }
 
 /* Without nodes, it samples plainly. `extra` is a second drafter, or NULL. */
-static outcome answer_many(int32_t nodes, const fr_drafter *extra)
+static outcome answer_with(const char *spec, const fr_model *draft, int32_t nodes,
+                           const fr_drafter *extra)
 {
     fr_engine_options options;
     fr_engine_options_init(&options, sizeof options);
-    options.spec = nodes ? "model" : "none";
+    options.spec = nodes ? spec : "none";
     options.verify = nodes ? "residual" : "exact";
-    options.draft_model = model;
+    options.draft_model = draft;
     options.draft_min = options.draft_max = nodes;
     options.sequences = USERS;
     fr_error error;
@@ -206,6 +207,11 @@ static outcome answer_many(int32_t nodes, const fr_drafter *extra)
     }
     fr_engine_free(engine);
     return o;
+}
+
+static outcome answer_many(int32_t nodes, const fr_drafter *extra)
+{
+    return answer_with("model", model, nodes, extra);
 }
 
 static void chains_keep_the_distribution(void **state)
@@ -240,6 +246,16 @@ static void mixed_drafters_keep_the_distribution(void **state)
     assert_true(difference(&plain_answers, &o.answers) < SAME);
 }
 
+static void a_blocks_draws_keep_the_distribution(void **state)
+{
+    (void)state;
+    fr_model *draft = tiny_head_open(model, "+dspark");
+    const outcome o = answer_with("dflash", draft, 4, &(fr_drafter){.propose = guess_letters});
+    assert_true(o.accepted > ANSWERS);
+    assert_true(difference(&plain_answers, &o.answers) < SAME);
+    fr_model_close(draft);
+}
+
 /* Makes the verifier accept each node's first drawn child too readily. */
 static double understate_first_draws(void *self, const fr_draft_job *jobs, size_t count)
 {
@@ -272,16 +288,27 @@ static void an_unknown_verifier_is_refused(void **state)
                  "expects exact or residual");
 }
 
-static int set_up(void **state)
+static int set_up(const char *family)
 {
-    (void)state;
     static const char LETTERS[] = "X[XYZ]{3}";
-    model = tiny_model_open(NULL, NULL);
+    model = tiny_model_open_family(family, NULL, NULL);
     fr_error error;
     assert_ok(fr_grammar_compile(fr_model_tokenizer(model), FR_GRAMMAR_REGEX, LETTERS,
                                  strlen(LETTERS), NULL, &grammar, &error));
     plain_answers = answer_many(0, NULL).answers;
     return 0;
+}
+
+static int set_up_llama(void **state)
+{
+    (void)state;
+    return set_up("llama");
+}
+
+static int set_up_for_heads(void **state)
+{
+    (void)state;
+    return set_up("qwen3");
 }
 
 static int tear_down(void **state)
@@ -304,5 +331,7 @@ int main(void)
         cmocka_unit_test(a_biased_verifier_is_detected),
         cmocka_unit_test(an_unknown_verifier_is_refused),
     };
-    return cmocka_run_group_tests(tests, set_up, tear_down);
+    const struct CMUnitTest heads[] = {cmocka_unit_test(a_blocks_draws_keep_the_distribution)};
+    return cmocka_run_group_tests(tests, set_up_llama, tear_down) +
+           cmocka_run_group_tests(heads, set_up_for_heads, tear_down);
 }

@@ -228,7 +228,7 @@ static void begin_reading(fr_config *s, fr_config_log *log)
     s->log = log;
     s->scopes[FR_SCOPE_BLOCK] = fr_json_get(s->checkpoint->settings, GROUP);
     s->root = "model.";
-    if (!has_tensor(s, FR_ROLE_ATTENTION_OUTPUT)) s->root = "";
+    if (fr_is_gguf(s) || !has_tensor(s, FR_ROLE_ATTENTION_OUTPUT)) s->root = "";
 }
 
 static fr_status check(fr_config *s)

@@ -48,7 +48,8 @@ typedef struct tensors {
 } tensors;
 
 /* With no inputs it is a norm. */
-static void add(tensors *t, const char *stem, const char *name, int outputs, int inputs)
+static void add_named(tensors *t, const char *stem, const char *name, const char *ending,
+                      int outputs, int inputs)
 {
     const size_t start = t->data.size;
     for (int i = 0; i < outputs * (inputs ? inputs : 1); i++) {
@@ -56,11 +57,16 @@ static void add(tensors *t, const char *stem, const char *name, int outputs, int
         fr_buffer_append(&t->data, &weight, sizeof weight);
     }
     const char *gap = start ? "," : "";
-    fr_buffer_printf(&t->header, "%s\"%s%s.weight\":{\"dtype\":\"F32\",\"shape\":[%d", gap, stem,
-                     name, outputs);
+    fr_buffer_printf(&t->header, "%s\"%s%s%s\":{\"dtype\":\"F32\",\"shape\":[%d", gap, stem, name,
+                     ending, outputs);
     if (inputs) fr_buffer_printf(&t->header, ",%d", inputs);
     fr_buffer_printf(&t->header, "],\"data_offsets\":[%zu,%zu]}", start, t->data.size);
-    fr_buffer_printf(&t->index, "%s\"%s%s.weight\":\"shard.safetensors\"", gap, stem, name);
+    fr_buffer_printf(&t->index, "%s\"%s%s%s\":\"shard.safetensors\"", gap, stem, name, ending);
+}
+
+static void add(tensors *t, const char *stem, const char *name, int outputs, int inputs)
+{
+    add_named(t, stem, name, ".weight", outputs, inputs);
 }
 
 static void add_integers(tensors *t, const char *name, const int32_t *values, size_t count)
@@ -246,6 +252,43 @@ const char *micro_assistant(void)
               "'intermediate_size':64,'num_attention_heads':2,'num_key_value_heads':1,"
               "'head_dim':32,'global_head_dim':64,'sliding_window':40}}");
     return path = scratch_path("assistant");
+}
+
+static void add_dflash2(tensors *t)
+{
+    static const char *const CONVOLUTIONS[] = {"layers.0.attention_conv.", "layers.0.mlp_conv."};
+    for (size_t i = 0; i < 2; i++) {
+        add_named(t, CONVOLUTIONS[i], "base_kernel", "", 4, WIDTH);
+        add(t, CONVOLUTIONS[i], "kernel_projection", 8, WIDTH);
+    }
+    add(t, "candidate_selector.", "predecessor_codebook", MICRO_VOCABULARY, RANK);
+    add(t, "candidate_selector.", "successor_codebook", MICRO_VOCABULARY, RANK);
+    add(t, "candidate_selector.", "hidden_projection", RANK, WIDTH);
+}
+
+const char *micro_block(bool dspark)
+{
+    static const char *paths[2];
+    const char *name = dspark ? "dspark" : "dflash2";
+    if (paths[dspark]) return paths[dspark];
+    tensors t = {.seed = 11};
+    add_dense_layer(&t, "layers.0.", WIDTH);
+    add(&t, "layers.0.", "self_attn.q_norm", KEYS, 0);
+    add(&t, "layers.0.", "self_attn.k_norm", KEYS, 0);
+    add(&t, "", "fc", WIDTH, WIDTH);
+    add(&t, "", "hidden_norm", WIDTH, 0);
+    add(&t, "", "norm", WIDTH, 0);
+    if (dspark) {
+        add(&t, "markov_head.", "markov_w1", MICRO_VOCABULARY, RANK);
+        add(&t, "markov_head.", "markov_w2", MICRO_VOCABULARY, RANK);
+    } else {
+        add_dflash2(&t);
+    }
+    save_tensors(name, "model.safetensors", &t);
+    write_config(name, dspark ? "'architectures':['Qwen3DSparkModel'],'mask_token_id':0"
+                              : "'dflash_config':{'mask_token_id':0,'conv_kernel_size':2,"
+                                "'conv_group_size':16,'selector_rank':2,'selector_top_k':16}");
+    return paths[dspark] = scratch_path(name);
 }
 
 const char *micro_gguf(micro_kind kind)

@@ -14,9 +14,10 @@ typedef enum micro_kind { MICRO_DENSE, MICRO_MIXTURE, MICRO_WITH_MTP, MICRO_KIND
 const char *micro_folder(micro_kind kind);
 const char *micro_gguf(micro_kind kind);
 
-/* A PEFT folder and an EAGLE-3 folder, for any of them. */
+/* A PEFT folder, an EAGLE-3 folder, and one of DSpark or else DFlash2, for any of them. */
 const char *micro_adapter(void);
 const char *micro_eagle(void);
+const char *micro_block(bool dspark);
 
 /* The folder of an assistant with clusters, for the Gemma 4 of tiny_model.h. */
 const char *micro_assistant(void);

@@ -99,6 +99,15 @@ LIST(EAGLE, NAMED("fc.weight", 3 * WIDTH, WIDTH), NAMED("blk.0.attn_norm_2.weigh
      MATRIX(OUTPUT, WIDTH, DRAFTED));
 LIST(PROJECTIONS, NAMED("nextn.pre_projection.weight", 2 * WIDTH, WIDTH),
      NAMED("nextn.post_projection.weight", WIDTH, WIDTH));
+LIST(BLOCK, NAMED("fc.weight", 2 * WIDTH, WIDTH), NAMED("enc.output_norm.weight", WIDTH),
+     VECTOR(OUTPUT_NORM, WIDTH), VECTOR(ATTENTION_NORM, WIDTH), VECTOR(FFN_NORM, WIDTH));
+LIST(MARKOV, NAMED("markov_w1.weight", RANK, TINY_VOCABULARY),
+     NAMED("markov_w2.weight", RANK, TINY_VOCABULARY));
+LIST(SELECTOR, NAMED("selector_predecessor.weight", RANK, TINY_VOCABULARY),
+     NAMED("selector_successor.weight", RANK, TINY_VOCABULARY),
+     NAMED("selector_hidden.weight", WIDTH, RANK), MATRIX(BLOCK_ATTENTION_TAPS, WIDTH, 2, 2),
+     MATRIX(BLOCK_ATTENTION_TAP_PROJECTION, WIDTH, 16), MATRIX(BLOCK_FFN_TAPS, WIDTH, 2, 2),
+     MATRIX(BLOCK_FFN_TAP_PROJECTION, WIDTH, 16));
 
 typedef struct family {
     const char *name;
@@ -119,6 +128,12 @@ typedef struct family {
     "'block_count': 4, 'embedding_length': 64, 'feed_forward_length': 96, 'context_length': 1024," \
     "'attention.head_count': 8, 'attention.head_count_kv': 2, 'attention.key_length': 32," \
     "'attention.layer_norm_rms_epsilon': 1e-6"
+#define BLOCK_KEYS ",'block_count': 2, 'target_layers': [1, 3], 'block_size': 7"
+#define BLOCK_PARTS \
+    {BLOCK, 3}, {QUERIES, 3}, {KEYS_VALUES, 3}, {QK_NORMS, 3}, \
+    { \
+        DENSE, 3 \
+    }
 #define WINDOW ",'attention.sliding_window': 40"
 #define MIXTURE ",'expert_count': 8, 'expert_used_count': 3"
 #define GROUPS ",'expert_group_count': 4, 'expert_group_used_count': 2, 'expert_weights_scale': 0.7"
@@ -232,6 +247,16 @@ static const family FAMILIES[] = {
      "eagle3",
      ",'block_count': 1, 'target_layers': [1, 2, 4], 'vocab_size': 301",
      {{EAGLE, 1}, {DENSE, 1}}},
+    {"+dflash",
+     "dflash",
+     BLOCK_KEYS WINDOW ",'attention.sliding_window_pattern': [1, 0]",
+     {BLOCK_PARTS}},
+    {"+dspark", "dflash", BLOCK_KEYS, {BLOCK_PARTS, {MARKOV, 3}}},
+    {"+dflash2",
+     "dflash",
+     BLOCK_KEYS
+     ",'conv_kernel_size': 2, 'conv_group_size': 16, 'selector_rank': 64, 'selector_top_k': 64",
+     {BLOCK_PARTS, {SELECTOR, 3}}},
 };
 
 const char *tiny_family(size_t index)
@@ -326,6 +351,8 @@ static void write_family(const family *f, const char *path)
     assert_ok(fr_gguf_writer_create(path, &writer, &error));
     set_keys(writer, f);
     tiny_set_vocabulary(writer);
+    if (strcmp(f->architecture, "dflash") == 0)
+        fr_gguf_set_u32(writer, "tokenizer.ggml.mask_token_id", TINY_UNKNOWN);
     uint64_t seed = 1;
     for (int writing = 0; writing < 2; writing++) {
         if (f->name[0] != '+') put_tensors(writer, ENDS, ALL, writing ? &seed : NULL);

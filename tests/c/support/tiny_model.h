@@ -29,7 +29,8 @@ fr_model *tiny_model_open_family(const char *name, const char *tier, const char 
 
 /* Those two also take "glm4moe+mtp", "deepseek2+mtp" and "qwen35+mtp", which have an MTP layer, and
  * "qwen35+half", which has part of one. This opens "+mtp", which is such a layer for "glm4moe",
- * "+assistant", for "gemma4", or "+eagle", an EAGLE-3 head for any of the other families. */
+ * "+assistant", for "gemma4", or for any of the other families "+eagle", "+dflash", "+dspark" or
+ * "+dflash2". */
 fr_model *tiny_head_open(const fr_model *target, const char *name);
 
 struct fr_gguf_writer;

@@ -4,6 +4,7 @@ import json
 import re
 
 import assistant_support
+import block_support
 import head_support
 import model_support as support
 import numpy as np
@@ -62,12 +63,19 @@ def test_every_split_gives_the_bits_of_the_cpu(forerun, on_gpu, tmp_path, tied):
 
 
 @pytest.mark.parametrize(
-    ("name", "layers"),
-    [("eagle3", 2), ("eagle2", 1), ("glm4-moe", -1), ("clusters", -1), ("keys-as-values", 1)],
+    ("kind", "name", "layers"),
+    [
+        (head_support, "eagle3", 2),
+        (head_support, "eagle2", 1),
+        (head_support, "glm4-moe", -1),
+        (assistant_support, "clusters", -1),
+        (assistant_support, "keys-as-values", 1),  # it reads pages on both sides
+        (block_support, "dflash-windows", -1),
+        (block_support, "dspark", 2),
+        (block_support, "dflash2", -1),
+    ],
 )
-def test_a_head_guesses_as_on_the_cpu(build, stand_in, tmp_path, monkeypatch, name, layers):
-    """The last is an assistant that reads pages on both sides."""
-    kind = assistant_support if name in assistant_support.ASSISTANTS else head_support
+def test_a_head_guesses_as_on_the_cpu(build, stand_in, tmp_path, monkeypatch, kind, name, layers):
     head = kind.library(tmp_path)(name)
     texts = [(3, head_support.TEXTS[0][1][:7])]
     expected = head_support.drafted(build, head.model, head.draft, texts=texts)

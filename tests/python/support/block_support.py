@@ -18,7 +18,9 @@ GEMMA4 = families.KEYS_AS_VALUES | {
     "global_head_dim": 32,
     "hidden_size_per_layer_input": 0,
     "rope_parameters": families.GEMMA4["rope_parameters"],
-    "stated": {"global_head_dim": 32, "num_global_key_value_heads": 1},
+    # As in DeepSpec's own. Under its true model_type, transformers would now rewrite these keys.
+    "stated": {"global_head_dim": 32, "num_global_key_value_heads": 1}
+    | {"per_layer_config": None, "model_type": "gemma4_dspark"},
     "scales": (8, 1, None),
 }
 SECOND = {"conv_taps": 2, "selected": 16}

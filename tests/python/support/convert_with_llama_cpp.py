@@ -39,6 +39,15 @@ def set_vocab(self):
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(self.gguf_writer)
 
 
+def tests_vocabulary(writer):
+    if writer.model_arch != gguf.MODEL_ARCH.DFLASH:
+        return mock.patch.object(writer, "set_vocab", functools.partial(set_vocab, writer))
+    # A block drafter's converter calls its target's, and then adds the mask token.
+    settings = conversion.ModelBase.load_hparams(writer.target_model_dir, False)
+    kind = conversion.get_model_architecture(settings, conversion.ModelType.TEXT)
+    return mock.patch.object(conversion.get_model_class(kind), "set_vocab", set_vocab)
+
+
 def random_model(path):
     folder = Path(path)
     settings = conversion.ModelBase.load_hparams(folder, False)
@@ -58,8 +67,8 @@ def random_model(path):
             }
             model = converter(folder, gguf.LlamaFileType.ALL_F32, output, **options)
             writer = getattr(model, "impl", model)  # Mistral 3's passes the work on
-            writer.set_vocab = functools.partial(set_vocab, writer)
-            model.write()
+            with tests_vocabulary(writer):
+                model.write()
         if (folder / "peft").exists():
             flags = ["--base", folder, "--outtype", "f32", "--outfile", folder / "lora.gguf"]
             script("convert_lora_to_gguf.py", *flags, folder / "peft")
