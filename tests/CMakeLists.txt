@@ -33,6 +33,11 @@ target_link_libraries(forerun_on_shared PRIVATE forerun_shared PkgConfig::COMMAN
 add_dependencies(forerun_on_shared forerun)
 add_test(NAME forerun_on_shared COMMAND forerun_on_shared --version)
 
+# The command, with tiny models in its catalog of drafters.
+add_executable(small_catalog c/small_catalog.c)
+target_link_libraries(small_catalog PRIVATE forerun_command -Wl,--wrap=fr_catalog_get)
+set_target_properties(small_catalog PROPERTIES OUTPUT_NAME forerun RUNTIME_OUTPUT_DIRECTORY small_catalog)
+
 add_library(heap_probe MODULE c/heap_probe.c)
 target_link_libraries(heap_probe PRIVATE Threads::Threads)
 

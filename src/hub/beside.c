@@ -9,6 +9,8 @@
 #include "hub/names.h"
 #include "hub/ollama.h"
 
+enum { MOST_RANKED = 256 };
+
 /* The files around a model, all named from one folder. */
 typedef struct place {
     char root[PATH_MAX];
@@ -19,11 +21,12 @@ typedef struct place {
 
 /* A listed file, as a GGUF file or a folder of safetensors. */
 typedef struct entry {
-    char path[PATH_MAX];
-    size_t word; /* its place among the words for drafters, or their count */
+    char path[512]; /* a longer one is passed over */
+    size_t word;    /* its place among the words for drafters, or their count */
     fr_hub_stem stem;
     size_t shared; /* how much of that is the model's */
     int64_t size;
+    bool is_here;
 } entry;
 
 /* A model with an MTP layer is published under that word, so a word that the model has counts only
@@ -47,7 +50,9 @@ static bool read_entry(const place *in, const fr_hub_file *file, entry *e)
     if (!is_folder && !fr_hub_is_gguf_model(name, in->repo)) return false;
     if (part && strncmp(part, "-00001-", strlen("-00001-")) != 0) return false;
     const size_t size = is_folder ? (size_t)(name - 1 - file->path) : strlen(file->path);
-    if (fr_hub_format(e->path, NULL, "%.*s", (int)size, file->path) != FR_OK) return false;
+    if (size >= sizeof e->path) return false;
+    memcpy(e->path, file->path, size);
+    e->path[size] = '\0';
     e->word = drafter_word(in, e->path);
     e->stem = fr_hub_stem_of(fr_hub_base_name(e->path));
     e->size = file->size;
@@ -85,12 +90,14 @@ static bool is_meant_for(const place *in, const entry *drafter, const char *stem
     return true;
 }
 
-static bool is_better(const entry *a, const entry *b)
+static int by_merit(const void *first, const void *second)
 {
-    if (a->shared != b->shared) return a->shared > b->shared;
-    if (a->word != b->word) return a->word < b->word;
+    const entry *a = first, *b = second;
+    if (a->shared != b->shared) return a->shared > b->shared ? -1 : 1;
+    if (a->word != b->word) return a->word < b->word ? -1 : 1;
+    if (a->is_here != b->is_here) return a->is_here ? -1 : 1;
     const size_t ranks[] = {fr_hub_type_rank(a->path), fr_hub_type_rank(b->path)};
-    return ranks[0] != ranks[1] ? ranks[0] < ranks[1] : strcmp(a->path, b->path) < 0;
+    return ranks[0] != ranks[1] ? (ranks[0] < ranks[1] ? -1 : 1) : strcmp(a->path, b->path);
 }
 
 static const char *join(fr_arena *arena, const char *start, char between, const char *end)
@@ -103,27 +110,30 @@ static const char *join(fr_arena *arena, const char *start, char between, const 
 static fr_status rank(fr_arena *arena, const place *in, fr_hub_companions *found, fr_error *error)
 {
     const fr_hub_stem stem = fr_hub_stem_of(fr_hub_base_name(*in->model ? in->model : in->repo));
-    entry *best = fr_arena_alloc(arena, FR_HUB_MOST_COMPANIONS + 1, sizeof *best);
+    entry *best = fr_arena_alloc(arena, MOST_RANKED, sizeof *best);
     if (!best) return fr_fail_memory(error);
     size_t count = 0;
-    for (size_t i = 0; i < in->files.count; i++) {
-        entry e;
-        if (!read_entry(in, &in->files.files[i], &e) || e.word == FR_HUB_DRAFTER_WORDS) continue;
-        e.shared = likeness(e.stem.text, stem.text);
-        if (!is_meant_for(in, &e, stem.text)) continue;
-        size_t at = count;
-        for (; at > 0 && is_better(&e, &best[at - 1]); at--) best[at] = best[at - 1];
-        best[at] = e;
-        count = FR_MIN(count + 1, FR_HUB_MOST_COMPANIONS);
+    for (size_t i = 0; i < in->files.count && count < MOST_RANKED; i++) {
+        entry *e = &best[count];
+        char path[PATH_MAX];
+        if (!read_entry(in, &in->files.files[i], e) || e->word == FR_HUB_DRAFTER_WORDS) continue;
+        e->shared = likeness(e->stem.text, stem.text);
+        e->is_here =
+            !*in->repo || (fr_hub_format(path, NULL, "%s/%s", in->root, e->path) == FR_OK &&
+                           fr_path_exists(path));
+        count += is_meant_for(in, e, stem.text);
     }
-    for (const entry *e = best; e < best + count; e++) {
+    qsort(best, count, sizeof *best, by_merit);
+    for (const entry *e = best; e < best + count && found->count < FR_HUB_MOST_COMPANIONS; e++) {
+        /* If a drafter does not serve, the same in another type is not worth a download. */
+        if (!e->is_here && e > best && e->word == e[-1].word && e->shared == e[-1].shared) continue;
         const fr_hub_companion companion = {
             .path = join(arena, in->root, '/', e->path),
-            .name = *in->repo ? join(arena, in->repo, ':', e->path) : NULL,
+            .name = e->is_here ? NULL : join(arena, in->repo, ':', e->path),
             .size = e->size,
             .is_head = e->word < FR_HUB_DRAFTER_WORDS - FR_HUB_ANY_DRAFTERS,
         };
-        if (!companion.path || (*in->repo && !companion.name)) return fr_fail_memory(error);
+        if (!companion.path || (!e->is_here && !companion.name)) return fr_fail_memory(error);
         found->items[found->count++] = companion;
     }
     return FR_OK;

@@ -7,7 +7,7 @@ enum { FR_HUB_MOST_COMPANIONS = 8 };
 
 typedef struct fr_hub_companion {
     const char *path; /* on this machine, where a repository's file may not be yet */
-    const char *name; /* "owner/repo:FILE" for a repository's; otherwise NULL */
+    const char *name; /* "owner/repo:FILE" if it is not; otherwise NULL */
     int64_t size;     /* of a repository's, or -1 */
     bool is_head;     /* its name says so, and anything else under that name is another model */
 } fr_hub_companion;

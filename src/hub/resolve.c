@@ -266,12 +266,15 @@ static fr_status obtain_pinned(void *user, const char *path, bool is_gguf, fr_er
     const fr_hub_job *job = remote->job;
     const fr_hub_file *file = fr_hub_listing_find(job->pin, path);
     if (file && remote->http) FR_TRY(download(remote, path, is_gguf, error));
-    if (!file || !fr_hub_cache_has(job, job->pin->commit, file))
+
+    char link[PATH_MAX], blob[PATH_MAX];
+    fr_path_info found;
+    FR_TRY(fr_hub_format(link, error, "%s/snapshots/%s/%s", job->folder, job->pin->commit, path));
+    FR_TRY(fr_path_look(link, &found, error));
+    if (!file || !found.is_regular)
         return fr_fail(error, FR_ERR_NOT_FOUND, "the cache lacks %s", path);
     if (!file->blob) return FR_OK;
 
-    char link[PATH_MAX], blob[PATH_MAX];
-    FR_TRY(fr_hub_format(link, error, "%s/snapshots/%s/%s", job->folder, job->pin->commit, path));
     FR_TRY(fr_hub_format(blob, error, "%s/blobs/%s", job->folder, file->blob));
     const fr_status status = check_hash(link, file, error);
     if (status != FR_ERR_MALFORMED || !remote->http) return status;

@@ -204,7 +204,7 @@ static fr_status try_companions(walk *w, fr_error *error)
     for (size_t i = 0; i < all->count && !w->choice->source; i++) {
         const fr_hub_companion *c = &all->items[i];
         const draft_kind *kind = c->is_head ? &COMPANION_HEAD : &COMPANION;
-        if (!c->name || fr_path_exists(c->path)) {
+        if (!c->name) {
             FR_TRY(settle(w, c->path, try_path(w, all->source, kind, c->path), true, error));
         } else if (c->is_head || c->size < (int64_t)target->info.weight_bytes) {
             FR_TRY(try_repository(w, all->source, kind, c->name, &all->snapshot, error));

@@ -45,25 +45,27 @@ class Handler(BaseHTTPRequestHandler):
         hub, url = self.server.hub, urlsplit(self.path)
         path = unquote(url.path)
         hub.requests.append(Request(self.server.role, self.command, path, self.headers))
+        self.repo = repo = next((name for name in hub.others if f"/{name}/" in f"{path}/"), REPO)
+        self.files = hub.others.get(repo, hub.files)
         try:
             if hub.drops:
                 hub.drops -= 1
                 self.close_connection = True
             elif self.server.role == "storage":
-                self.send_file(path[1:])
+                self.send_file(path[1:].removeprefix(f"{repo}/"))
             elif self.headers["Authorization"] == "Bearer hf_expired":
                 self.reply(401)
             elif hub.refusal:
                 self.reply(hub.refusal[0], b"refused", hub.refusal[1])
-            elif path.startswith(f"/{REPO}/resolve/"):
+            elif path.startswith(f"/{repo}/resolve/"):
                 self.resolve(path.split("/", 5)[5])
-            elif path.startswith(f"/api/models/{REPO}/tree/") and "tree" in hub.routes:
+            elif path.startswith(f"/api/models/{repo}/tree/") and "tree" in hub.routes:
                 self.send_tree(int(url.query.partition("cursor=")[2].split("&")[0] or 0))
-            elif path.removesuffix("/revision/main") == f"/api/models/{REPO}" and hub.routes:
-                siblings = [{"rfilename": name} for name in hub.files]
-                info = {"id": REPO, "sha": hub.commit, "siblings": siblings}
+            elif path.removesuffix("/revision/main") == f"/api/models/{repo}" and hub.routes:
+                siblings = [{"rfilename": name} for name in self.files]
+                info = {"id": repo, "sha": hub.commit, "siblings": siblings}
                 self.reply(200, json.dumps(info).encode())
-            elif REPO + "/" in path + "/":
+            elif repo + "/" in path + "/":
                 self.reply(404)
             else:
                 self.reply(401, headers={"X-Error-Code": "RepoNotFound"})
@@ -75,14 +77,14 @@ class Handler(BaseHTTPRequestHandler):
     def send_tree(self, start):
         hub = self.server.hub
         entries = [{"type": "directory", "path": "folder.gguf", "oid": "0" * 40, "size": 0}]
-        for path, data in hub.files.items():
+        for path, data in self.files.items():
             entries.append({"type": "file", "path": path, "size": len(data), "oid": git_id(data)})
             if is_large(path):
                 lfs = {"oid": blob_name(path, data), "size": len(data), "pointerSize": 130}
                 lfs |= hub.listed
                 entries[-1] |= {"oid": git_id(path.encode()), "lfs": lfs}
         end = start + PAGE_SIZE
-        link = f"<{hub.url}/api/models/{REPO}/tree/{hub.commit}?recursive=true&cursor={end}>"
+        link = f"<{hub.url}/api/models/{self.repo}/tree/{hub.commit}?recursive=true&cursor={end}>"
         headers = {"Link": f'{link}; rel="next"'} if end < len(entries) else {}
         self.reply(200, json.dumps(entries[start:end]).encode(), headers)
 
@@ -92,18 +94,19 @@ class Handler(BaseHTTPRequestHandler):
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             code = 403 if self.headers["Authorization"] else 401
             return self.reply(code, headers={"X-Error-Code": "GatedRepo"})
-        if path not in hub.files:
+        if path not in self.files:
             return self.reply(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
-        data = hub.files[path]
+        data = self.files[path]
         etag = f'"{hub.etag or blob_name(path, data)}"'
         if not is_large(path):
             return self.send_file(path, headers | {"ETag": f"W/{etag}"})
         headers |= {"X-Linked-Etag": etag, "X-Linked-Size": len(data), "ETag": '"redirect"'}
-        self.reply(302, b"moved", headers | {"Location": f"{hub.storage_url}/{quote(path)}"})
+        stored = quote(path if self.repo == REPO else f"{self.repo}/{path}")
+        self.reply(302, b"moved", headers | {"Location": f"{hub.storage_url}/{stored}"})
 
     def send_file(self, path, headers=None):
         hub = self.server.hub
-        data, headers, code = hub.files[path], dict(headers or {}), 200
+        data, headers, code = self.files[path], dict(headers or {}), 200
         faults = hub.faults.get(path) if self.command == "GET" else None
         fault = faults.pop(0) if faults else {}
         if "code" in fault:
@@ -125,6 +128,7 @@ class Handler(BaseHTTPRequestHandler):
 class MockHub:
     def __init__(self, tls=None):
         self.files = {}
+        self.others = {}  # the files of further repositories, by name
         self.faults = {}  # for each path, what goes wrong with its next downloads
         self.routes = {"model", "tree"}
         self.commit = "a" * 40
