@@ -1,5 +1,5 @@
 /* EAGLE heads (arXiv:2401.15077, 2503.01840): the original layout, which SpecForge shares, that of
- * the speculators library, and llama.cpp's GGUF. */
+ * the speculators library, Model-Optimizer's, and llama.cpp's GGUF. */
 #include <string.h>
 
 #include "base/alloc.h"
@@ -10,6 +10,29 @@ enum { USUAL_LAYERS = 3 };
 
 static const char ARCHITECTURE[] = "eagle3";
 static const fr_config_key DRAFT_VOCABULARY = {NULL, "draft_vocab_size"};
+
+static const fr_config_key NESTED = {NULL, "eagle_config"};
+
+static const fr_json *nested(const fr_config *s, const char *name)
+{
+    return fr_json_get(fr_config_value(s, NESTED), name);
+}
+
+static bool nested_flag(fr_config *s, const char *name, bool fallback)
+{
+    const fr_json *value = nested(s, name);
+    if (value && value->kind != FR_JSON_BOOL) {
+        fr_config_fail(s, FR_ERR_MALFORMED, "the setting %s.%s is not true or false", NESTED.config,
+                       name);
+    }
+    return fr_json_bool(value, fallback);
+}
+
+/* Otherwise it reads only the target's last state, after its norm. */
+static bool reads_several_layers(fr_config *s)
+{
+    return nested_flag(s, "use_aux_hidden_state", true);
+}
 
 /* Leaves the settings at the tensors around the layer. */
 static bool find_root(fr_config *s)
@@ -71,7 +94,8 @@ static void read_shape(fr_draft_head *head, fr_config *s, size_t embedded, bool 
     if (s->status != FR_OK) return;
     shape->rope.adjacent = fr_is_gguf(s);
     shape->qk_norms = fr_find_tensor(s, fr_place_at(FR_ROLE_QUERY_NORM, 0));
-    shape->doubled_input = third || fr_find_tensor(s, fr_place_at(FR_ROLE_HEAD_STATE_NORM, 0));
+    shape->doubled_input = (third && reads_several_layers(s)) ||
+                           fr_find_tensor(s, fr_place_at(FR_ROLE_HEAD_STATE_NORM, 0));
     shape->unnormed_input =
         shape->doubled_input || !fr_find_tensor(s, fr_place_at(FR_ROLE_ATTENTION_NORM, 0));
     fr_shape_read_windows(s, shape, 0);
@@ -101,30 +125,40 @@ static void read_given_layers(fr_draft_head *head, fr_config *s, const char *lis
     for (size_t i = 0; i < count; i++) fr_head_capture(head, s, layers[i]);
 }
 
+/* SpecForge and Model-Optimizer number the layers whose outputs they take. Others write the same
+ * key as vLLM numbers it, by inputs, which shows if they name the last output or the usual list. */
+static bool numbers_outputs(const fr_draft_head *head, const fr_capture *usual)
+{
+    const fr_capture *own = &head->captured;
+    for (size_t i = 0; i < own->count; i++) {
+        if (own->layer[i] == head->target->shape.layers) return false;
+    }
+    return own->count != usual->count ||
+           memcmp(own->layer, usual->layer, own->count * sizeof *own->layer) != 0;
+}
+
 static void read_stated_layers(fr_draft_head *head, fr_config *s)
 {
     const fr_config_key key = {"target_layers", "eagle_aux_hidden_state_layer_ids"};
-    const fr_json *list = fr_config_value(s, key);
-    const bool nested = !list;
-    if (nested)
-        list = fr_json_get(fr_config_value(s, (fr_config_key){NULL, "eagle_config"}), key.config);
+    const fr_json *outer = fr_config_value(s, key);
+    const fr_json *list = outer ? outer : nested(s, key.config);
     bool numbers = !list || list->kind == FR_JSON_ARRAY;
-    int64_t shift = 0;
     for (size_t i = 0; list && numbers && i < list->count; i++) {
         int64_t layer = 0;
         numbers = fr_json_integer(&list->items[i], &layer);
-        /* SpecForge numbers the layers' outputs, and its lists start at 1. */
-        if (i == 0 && nested && layer == 1) shift = 1;
-        if (numbers) fr_head_capture(head, s, FR_MIN(layer, INT32_MAX) + shift);
+        if (numbers) fr_head_capture(head, s, layer);
     }
     if (!numbers) {
         fr_config_fail(s, FR_ERR_MALFORMED, "the setting %s is not a list of layers",
                        fr_config_name_of(s, key).text);
     }
-    if (head->captured.count > 0) return;
-    const int64_t layers = (int64_t)head->target->shape.layers;
-    const int64_t usual[USUAL_LAYERS] = {2, layers / 2, layers - 3};
-    for (size_t i = 0; i < USUAL_LAYERS; i++) fr_head_capture(head, s, usual[i]);
+    const size_t layers = head->target->shape.layers;
+    const fr_capture usual = {USUAL_LAYERS, {2, layers / 2, layers - 3}};
+    if (head->captured.count == 0) {
+        for (size_t i = 0; i < usual.count; i++) fr_head_capture(head, s, (int64_t)usual.layer[i]);
+    } else if (!outer && numbers_outputs(head, &usual)) {
+        for (size_t i = 0; i < head->captured.count; i++) head->captured.layer[i]++;
+    }
 }
 
 /* ---- Its tensors ---- */
@@ -145,7 +179,7 @@ static size_t target_width(fr_config *s, const fr_shape *shape)
                            FR_MAX_WIDTH);
 }
 
-static void bind_third_version(fr_draft_head *head, fr_binder *binder, const char *layers)
+static void bind_capture_fusion(fr_draft_head *head, fr_binder *binder, const char *layers)
 {
     fr_config *s = binder->config;
     const size_t width = head->target->shape.width;
@@ -161,12 +195,35 @@ static void bind_third_version(fr_draft_head *head, fr_binder *binder, const cha
         head->captured_norms[i] =
             fr_bind_norm(binder, (fr_place){FR_ROLE_HEAD_EACH_NORM, .expert = i}, width);
     }
-    if (is_on(s, "norm_before_fc"))
+    if (is_on(s, "norm_before_fc") || nested_flag(s, "norm_before_fc", false))
         head->captured_norm = fr_bind_norm(binder, fr_place_at(FR_ROLE_HEAD_CAPTURED_NORM, 0), all);
     head->capture_fusion =
         fr_bind_linear(binder, fr_place_at(FR_ROLE_HEAD_FUSION, 0), all, head->shape.width);
+}
+
+static void read_last_state(fr_draft_head *head, fr_config *s, const char *layers)
+{
+    fr_head_check_target(head, s, 0, head->shape.width, head->embedded);
+    if (layers)
+        fr_config_fail(
+            s, FR_ERR_ARGUMENT,
+            "this head reads only its model's last state, so it has no layers to choose");
+    head->captured = (fr_capture){1, {head->target->shape.layers + 1}};
+}
+
+static void bind_third_version(fr_draft_head *head, fr_binder *binder, const char *layers)
+{
+    fr_config *s = binder->config;
+    if (reads_several_layers(s)) {
+        bind_capture_fusion(head, binder, layers);
+    } else {
+        read_last_state(head, s, layers);
+        /* Beside such a layer, vLLM passes over one too. */
+        if (head->shape.doubled_input) fr_bind_spare(binder, fr_place_at(FR_ROLE_HEAD_FUSION, 0));
+    }
     head->normed_residual = is_on(s, "norm_before_residual");
-    head->normed_result = is_on(s, "norm_output");
+    head->normed_result =
+        is_on(s, "norm_output") || nested_flag(s, "return_hidden_post_norm", false);
     head->network.output_norm =
         fr_bind_norm(binder, fr_place_at(FR_ROLE_HEAD_OUTPUT_NORM, 0), head->shape.width);
 }
@@ -175,9 +232,7 @@ static void bind_first_version(fr_draft_head *head, fr_binder *binder, const cha
 {
     fr_config *s = binder->config;
     const size_t width = head->shape.width;
-    fr_head_check_target(head, s, 0, width, head->embedded);
-    if (layers) fr_config_fail(s, FR_ERR_ARGUMENT, "only an EAGLE-3 head has layers to read");
-    head->captured = (fr_capture){1, {head->target->shape.layers + 1}};
+    read_last_state(head, s, layers);
     head->token_norm = fr_bind_optional_norm(binder, FR_ROLE_HEAD_TOKEN_NORM);
     head->fusion = fr_bind_linear(binder, fr_place_at(FR_ROLE_HEAD_FUSION, 0), 2 * width, width);
     head->normed_result = true;
@@ -192,14 +247,14 @@ static void read_head(fr_draft_head *head, fr_binder *binder, const char *layers
     const char *layer = s->block = find_layer(*s);
     read_shape(head, s, head->target->shape.vocabulary, head->target->long_rope);
     if (s->status != FR_OK) return;
-    const bool third = head->shape.doubled_input;
+    const bool third = head->shape.doubled_input || strcmp(stated_kind(s), ARCHITECTURE) == 0;
     head->architecture = third ? ARCHITECTURE : "eagle";
 
     s->block = s->root;
     (third ? bind_third_version : bind_first_version)(head, binder, layers);
     fr_head_bind_embedding(head, binder);
     s->block = layer;
-    if (third) {
+    if (head->shape.doubled_input) {
         const size_t width = head->shape.width;
         head->token_norm = fr_bind_norm(binder, fr_place_at(FR_ROLE_ATTENTION_NORM, 0), width);
         head->state_norm = fr_bind_norm(binder, fr_place_at(FR_ROLE_HEAD_STATE_NORM, 0), width);

@@ -371,11 +371,12 @@ static fr_pass enter(const fr_head_runner *h)
     fr_place_rows(pass.backend, state, h->joined, pass.shape->width);
     if (head->fusion.matrix) {
         fr_run_linear(&pass, h->joined, &(fr_linear_use){&head->fusion, pass.residual}, 1);
-        pass.normed = norm(&pass, pass.residual, network->layers->attention_norm, pass.normed);
     } else {
         fr_place_rows(pass.backend, head->normed_residual ? state : h->state, pass.residual, 0);
-        pass.normed = h->joined;
     }
+    pass.normed = pass.shape->doubled_input
+                      ? h->joined
+                      : norm(&pass, pass.residual, network->layers->attention_norm, pass.normed);
     return pass;
 }
 

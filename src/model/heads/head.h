@@ -6,6 +6,9 @@
  *   EAGLE-3        state = capture_fusion(captured);  g = layer(state, attending to [token; state])
  *   MTP, EAGLE-2   state = the one captured;          g = layer(fusion([token; state]))
  *
+ * Some EAGLE-3 heads have one captured state and no fusion, and the layer of some of those attends
+ * to the state alone.
+ *
  * A block drafter absorbs states in the same way, but guesses differently: see block.h.
  * An assistant absorbs nothing: see assistant.h.
  *

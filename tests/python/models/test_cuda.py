@@ -68,8 +68,7 @@ def test_every_split_gives_the_bits_of_the_cpu(forerun, on_gpu, tmp_path, tied):
         (head_support, "eagle3", 2),
         (head_support, "eagle2", 1),
         (head_support, "glm4-moe", -1),
-        (assistant_support, "clusters", -1),
-        (assistant_support, "keys-as-values", 1),  # it reads pages on both sides
+        (assistant_support, "clusters", 1),  # it reads pages on both sides
         (block_support, "dflash-windows", -1),
         (block_support, "dspark", 2),
         (block_support, "dflash2", -1),

@@ -55,7 +55,7 @@ def test_a_folder_matches(saved, nodes, name):
     assert_same_drafts(saved(name).head, nodes(name))
 
 
-@pytest.mark.parametrize("name", ["clusters", "keys-as-values"])
+@pytest.mark.parametrize("name", ["shared-layers", "clusters"])
 def test_the_converters_files_match(build, saved, llama_cpp_convert, tmp_path, name):
     """It drops the clusters, so all tokens are scored."""
     own = saved(name)
@@ -70,7 +70,7 @@ def test_the_converters_files_match(build, saved, llama_cpp_convert, tmp_path, n
 
 def test_the_reference_drafts_as_transformers_generates(saved):
     """Within the window. Past it, what transformers sees depends on the length of its last pass."""
-    reference, seen = saved("keys-as-values").head, []
+    reference, seen = saved("unified-untied").head, []
     hook = reference.assistant.register_forward_hook(lambda *call: seen.append(call[2].logits))
     reference.assistant.generation_config.num_assistant_tokens = 3
     prompt = torch.tensor([TEXTS[0][1][:9]])

@@ -146,6 +146,9 @@ def test_a_missing_tensor(copy_of, refusal, name, tensor, named):
         ("eagle3", {"num_attention_heads": 4}, "q_proj.weight"),
         ("eagle3", {"norm_before_fc": True}, "input_norm.weight is missing"),
         ("eagle3", {"norm_output": "yes"}, "norm_output"),
+        ("eagle3", {"eagle_config": {"norm_before_fc": True}}, "input_norm.weight is missing"),
+        ("eagle3", {"eagle_config": {"use_aux_hidden_state": 0}}, "use_aux_hidden_state is not"),
+        ("eagle3", {"eagle_config": {TAPS: [2, 4, 10]}}, "reads layer 10"),
         ("norm_before_fc", {"norm_before_fc": False}, "input_norm.weight has no place"),
         ("speculators", {"transformer_layer_config": None}, "is missing"),
         ("speculators", {"speculators_model_type": "peagle"}, "peagle"),
@@ -167,6 +170,13 @@ def test_settings_as_windows_saves_them(copy_of, assert_unchanged, encoding):
     config = copy_of("speculators-taps") / "config.json"
     config.write_text(config.read_text(), encoding=encoding, newline="\r\n")
     assert_unchanged("speculators-taps", config.parent)
+
+
+def test_the_outer_list_of_layers_wins(copy_of, assert_unchanged):
+    """Our trainer writes the same inputs in both places."""
+    folder, taps = copy_of("speculators-taps"), [1, 3, 5, 8]
+    edit_json(folder / "config.json", eagle_config={TAPS: taps})
+    assert_unchanged("speculators-taps", folder)
 
 
 def test_what_only_training_needs_is_ignored(copy_of, assert_unchanged):

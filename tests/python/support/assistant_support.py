@@ -18,8 +18,7 @@ WINDOW = 20
 # name: (the model's family, its assistant's own settings)
 ASSISTANTS = {
     "shared-layers": ("gemma4-e2b", {}),
-    "clusters": ("gemma4-e2b", {"use_ordered_embeddings": True} | CENTROIDS),
-    "keys-as-values": ("gemma4-31b", {}),
+    "clusters": ("gemma4-31b", {"use_ordered_embeddings": True} | CENTROIDS),
     "unified-untied": ("gemma4-unified", {"tie_word_embeddings": False}),
 }
 

@@ -241,10 +241,39 @@ class Eagle3(Eagle):
             if self.named_taps:  # it numbers the layers whose outputs it takes
                 ids = [tap - 1 for tap in self.named_taps]
                 settings["eagle_config"] = {taps_key: ids, "use_aux_hidden_state": True}
+        elif self.layout == "nested":  # where TensorRT-LLM reads the switches
+            settings |= self.flat_settings("LlamaForCausalLMEagle3")
+            settings["eagle_config"] = {
+                taps_key: self.named_taps,
+                "use_aux_hidden_state": bool(self.taps),
+                "norm_before_fc": settings.pop("norm_before_fc", False),
+                "return_hidden_post_norm": settings.pop("norm_output", False),
+            }
+            return self.write(folder, settings, {"block.": "layers.0."}, maps)
         else:
             settings |= self.flat_settings("LlamaForCausalLM")
             settings |= {taps_key: self.named_taps} if self.named_taps else {}
         return self.write(folder, settings, {"block.": "midlayer."}, maps)
+
+
+class LastStateEagle3(Eagle3):
+    """With use_aux_hidden_state false, as vLLM runs it. With `plain`, as Model-Optimizer now trains
+    it: an ordinary block, which never sees the token."""
+
+    states = Head.states
+
+    def __init__(self, target, layout, plain=False):
+        super().__init__(target, layout)
+        self.plain, self.taps = plain, []
+        del self.fc
+        if plain:
+            self.block = type(self.block)(self.config, 0)
+
+    def forward(self, tokens, states):
+        if not self.plain:
+            return super().forward(tokens, states)
+        rows = self.block(states, **self.places(states))
+        return rows, self.norm(rows)
 
 
 class Mtp(Head):

@@ -9,7 +9,7 @@ import subprocess
 import family_models as families
 import model_support as support
 import numpy as np
-from head_models import Eagle2, Eagle3, Mtp
+from head_models import Eagle2, Eagle3, LastStateEagle3, Mtp
 
 F16_ROUNDING = 0.005  # of the keys and values
 DEPTH = 4
@@ -54,7 +54,12 @@ EAGLES = {
     "eagle3-last-tap": eagle(Eagle3, "original", "norm_before_fc", taps=[1, 2, 3], model="gpt-oss"),
     "eagle3-biases": eagle(Eagle3, "original", attention_bias=True),
     "specforge": eagle(Eagle3, "specforge"),
-    "specforge-taps": eagle(Eagle3, "specforge", "fc_norm", taps=[2, 5, 8], own=ALL_TABLES),
+    "specforge-taps": eagle(Eagle3, "specforge", "fc_norm", taps=[3, 5, 9], own=ALL_TABLES),
+    # Both lists number inputs, as in heads that NVIDIA and others have published.
+    "nested-switches": eagle(Eagle3, "nested", "norm_before_fc", "norm_output", taps=[5, 7, 9]),
+    "nested-usual-taps": eagle(Eagle3, "nested", taps=[2, 4, 6]),
+    "last-state": eagle(LastStateEagle3, "nested"),
+    "last-state-plain": eagle(LastStateEagle3, "nested", plain=True),
     "speculators": eagle(Eagle3, "speculators", own=ALL_TABLES),
     **{switch: eagle(Eagle3, "speculators", switch) for switch in Eagle3.SWITCHES},
     "speculators-taps": eagle(Eagle3, "speculators", "fc_norm", "norm_output", taps=[1, 3, 5, 8]),
