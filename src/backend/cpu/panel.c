@@ -1,7 +1,6 @@
 #include "backend/cpu/panel.h"
 
-/* Several times what arrives within memory's latency, which under load varies widely, and still a
- * third of the smallest L1 cache. */
+/* Several times what arrives within memory's latency, which under load varies widely. */
 enum { PREFETCH_DISTANCE = 10 << 10 };
 
 static size_t float_panel_size(size_t inputs)

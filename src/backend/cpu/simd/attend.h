@@ -48,7 +48,7 @@ INLINE void pair_tile(size_t vectors, size_t queries, pair_product *p, size_t fi
     const int16_t *end = left + 2 * p->depth;
     do {
         EACH (i, FR_DIV_UP(PREFETCHES * vectors, PAIR_VECTORS)) {
-            __builtin_prefetch(upcoming);
+            prefetch_line(upcoming);
             upcoming += step;
         }
         words columns[PAIR_VECTORS];
@@ -167,7 +167,7 @@ static void attend(const fr_page_attention *a)
         attend_batch(a, first, FR_MIN(QUERY_BATCH, a->count - first), &p);
     const uint8_t *end = a->upcoming + a->upcoming_bytes;
     for (; a->visible == FR_PAGE && p.upcoming < end; p.upcoming += FR_CACHE_LINE)
-        __builtin_prefetch(p.upcoming);
+        prefetch_line(p.upcoming);
 }
 
 typedef int16_t pairs __attribute__((vector_size(sizeof(words))));

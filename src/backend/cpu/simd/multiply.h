@@ -59,7 +59,7 @@ INLINE bool is_crowded(kind k, size_t rows)
 
 INLINE const uint8_t *prefetch(const uint8_t *bytes, size_t size)
 {
-    for (size_t at = 0; at < size; at += FR_CACHE_LINE) __builtin_prefetch(bytes + at);
+    for (size_t at = 0; at < size; at += FR_CACHE_LINE) prefetch_line(bytes + at);
     return bytes + size;
 }
 
@@ -358,7 +358,8 @@ enum { FLOAT_ROWS = FR_MIN(TILE_ROWS, (REGISTERS - VECTORS - 1) / VECTORS) };
 #define IS_COMMON(type) \
     (!NARROW_SUMS && \
      ((type) == FR_TYPE_Q5_K || (type) == FR_TYPE_Q5_0 || (type) == FR_TYPE_IQ4_XS || \
-      (type) == FR_TYPE_IQ4_NL || (type) == FR_TYPE_MXFP4))
+      (type) == FR_TYPE_IQ4_NL || (type) == FR_TYPE_MXFP4 || (type) == FR_TYPE_Q4_1 || \
+      (type) == FR_TYPE_Q5_1))
 #define FUSED_ROWS(type) \
     ((type) == FR_TYPE_Q4_0 || (type) == FR_TYPE_Q4_K || (type) == FR_TYPE_Q6_K || \
              (type) == FR_TYPE_Q8_0 || IS_COMMON(type) \

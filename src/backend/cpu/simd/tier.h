@@ -13,7 +13,7 @@ static uint32_t read_memory(const uint8_t *bytes, size_t size)
 {
     words sum = {0};
     for (size_t at = 0; at < size; at += FR_CACHE_LINE) {
-        __builtin_prefetch(bytes + at + 4096);
+        prefetch_line(bytes + at + 4096);
         EACH (i, FR_CACHE_LINE / sizeof sum) sum += load_words(bytes + at + i * sizeof sum);
     }
     uint32_t total = 0;

@@ -26,6 +26,13 @@ typedef uint16_t shorts __attribute__((vector_size(2 * LANES)));
 /* Hides a value's origin, so that the compiler reloads what it points to instead of spilling it. */
 #define FORGET(pointer) __asm__ volatile("" : "+r"(pointer))
 
+/* Into the second cache. In the first, what lies ahead would push out the inputs, and lines on
+ * their way there would hold up the loads of those. */
+INLINE void prefetch_line(const void *bytes)
+{
+    __builtin_prefetch(bytes, 0, 2);
+}
+
 INLINE words load_words(const void *bytes)
 {
     words value;
