@@ -40,8 +40,7 @@ static bool translate(const fr_lexicon *from, const fr_lexicon *to, fr_token tok
         if (count) result->first = ends[0];
         return true;
     }
-    /* A single byte may have two tokens, and only the tokenizer knows which it uses. */
-    if (bytes.size > 1) result->first = fr_lexicon_find(to, bytes, (fr_bytes){0});
+    result->first = fr_lexicon_find(to, bytes, (fr_bytes){0});
     if (result->first != FR_NO_TOKEN) return true;
     split->count = 0;
     if (!fr_lexicon_append(to, split, 0, bytes)) return false;

@@ -44,6 +44,11 @@ typedef struct subtrie {
     size_t end;
 } subtrie;
 
+static subtrie root_of(const fr_trie *trie)
+{
+    return (subtrie){trie->nodes, trie->token_count};
+}
+
 static subtrie descend(const fr_trie *trie, subtrie at, fr_bytes text)
 {
     for (size_t i = 0; at.node && i < text.size; i++) {
@@ -60,7 +65,7 @@ fr_completions fr_lexicon_complete(const fr_lexicon *lexicon, fr_bytes start)
     fr_completions found = {0};
     for (size_t class = 0; class < FR_TOKEN_END; class ++) {
         const fr_trie *trie = &lexicon->index->tries[class];
-        const subtrie at = descend(trie, (subtrie){trie->nodes, trie->token_count}, start);
+        const subtrie at = descend(trie, root_of(trie), start);
         if (!at.node) continue;
         found.tokens[class] = trie->tokens + at.node->first_token;
         found.total += found.counts[class] = at.end - at.node->first_token;
@@ -72,8 +77,13 @@ fr_token fr_lexicon_find(const fr_lexicon *lexicon, fr_bytes first, fr_bytes sec
 {
     for (size_t class = 0; class < FR_TOKEN_END; class ++) {
         const fr_trie *trie = &lexicon->index->tries[class];
-        const subtrie at = descend(trie, descend(trie, (subtrie){trie->nodes, 0}, first), second);
-        if (at.node && at.node->is_token) return trie->tokens[at.node->first_token];
+        const subtrie at = descend(trie, descend(trie, root_of(trie), first), second);
+        if (!at.node || !at.node->is_token) continue;
+        /* SentencePiece has two tokens for most letters, and uses the later. */
+        const fr_token *own = trie->tokens + at.node->first_token;
+        const bool twice = at.node->first_token + 1 < at.end &&
+                           fr_spelling(lexicon, own[1]).size == first.size + second.size;
+        return FR_MAX(own[0], own[twice]);
     }
     return FR_NO_TOKEN;
 }
