@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "support/faults.h"
 #include "support/micro_model.h"
+#include "support/reciter.h"
 #include "support/testing.h"
 #include "support/tiny_model.h"
 
@@ -181,6 +182,19 @@ static void with_an_adapter_and_a_draft_model(void **state)
     fr_model_close(r.model);
 }
 
+static void with_a_draft_model_of_another_family(void **state)
+{
+    (void)state;
+    rig r = rig_for(micro_open(MICRO_DENSE), "model");
+    fr_model *draft = reciter_open(
+        (reciter){"reciter.gguf", "abc|d|=the|c", .chat_template = "{{ messages[0].content }}"});
+    r.options.draft_model = draft;
+    sweep_start("an engine with two tokenizers", &r);
+    sweep_requests(&r, false);
+    fr_model_close(draft);
+    fr_model_close(r.model);
+}
+
 static void with_an_mtp_layer(void **state)
 {
     (void)state;
@@ -306,6 +320,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(with_an_adapter_and_a_draft_model),
+        cmocka_unit_test(with_a_draft_model_of_another_family),
         cmocka_unit_test(with_an_mtp_layer),
         cmocka_unit_test(with_a_runtime),
         cmocka_unit_test(with_an_eagle_head),

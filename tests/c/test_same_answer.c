@@ -492,9 +492,10 @@ static const struct learned_drafter {
     const char *file; /* NULL if the model holds it */
     const char *kv_type;
 } LEARNED_DRAFTERS[] = {
-    {"eagle", "gemma3", "+eagle", "f16"},    {"mtp", "qwen35+mtp", NULL, "f16"},
-    {"mtp", "gemma4", "+assistant", "q8_0"}, {"dflash", "qwen35", "+dflash", "f16"},
-    {"dflash", "qwen3", "+dspark", "q8_0"},  {"dflash", "gemma3", "+dflash2", "f16"},
+    {"model", "llama", "qwen35+foreign", "f16"}, /* other tokens, recurrent, and a short window */
+    {"eagle", "gemma3", "+eagle", "f16"},        {"mtp", "qwen35+mtp", NULL, "f16"},
+    {"mtp", "gemma4", "+assistant", "q8_0"},     {"dflash", "qwen35", "+dflash", "f16"},
+    {"dflash", "qwen3", "+dspark", "q8_0"},      {"dflash", "gemma3", "+dflash2", "f16"},
 };
 
 /* Alone, and then for eight users who pause, with n-grams, grammars and adapters. */

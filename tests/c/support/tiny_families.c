@@ -226,6 +226,7 @@ static const family FAMILIES[] = {
       {QK_NORMS, MTP},
       {DENSE, ALL | MTP},
       {NEXT_TOKEN, MTP}}},
+    {"qwen35+foreign", "qwen35", HYBRID ",'context_length': 96", {HYBRID_PARTS, {DENSE, ALL}}},
     {"qwen35+half", "qwen35", HYBRID ONE_MORE, {HYBRID_PARTS, {DENSE, ALL}, {NEXT_TOKEN, MTP}}},
     {"+mtp",
      "glm4moe",
@@ -350,7 +351,7 @@ static void write_family(const family *f, const char *path)
     fr_gguf_writer *writer = NULL;
     assert_ok(fr_gguf_writer_create(path, &writer, &error));
     set_keys(writer, f);
-    tiny_set_vocabulary(writer);
+    (strstr(f->name, "+foreign") ? tiny_set_foreign_vocabulary : tiny_set_vocabulary)(writer);
     if (strcmp(f->architecture, "dflash") == 0)
         fr_gguf_set_u32(writer, "tokenizer.ggml.mask_token_id", TINY_UNKNOWN);
     uint64_t seed = 1;

@@ -32,7 +32,7 @@ static const tensor TENSORS[] = {
     {FR_ROLE_DOWN, {FR_TYPE_Q8_0, FR_TYPE_Q5_0}, {FFN_WIDTH, WIDTH}, 0.1F},
 };
 
-void tiny_set_vocabulary(fr_gguf_writer *writer)
+static void set_vocabulary(fr_gguf_writer *writer, bool foreign)
 {
     static const char *const SPECIAL[] = {"<unk>", "<s>", "</s>"};
     static const char *const WORDS[TINY_VOCABULARY - 256 - TINY_FIRST_BYTE] = {
@@ -41,6 +41,7 @@ void tiny_set_vocabulary(fr_gguf_writer *writer)
         "世", "界", "{",    "}",     "\"", ":",  ",",        "{\"",  "\":", "\",",     "\"}",
         "1",  "12", "true", "false", "<",  ">",  "</think>", "Sure", "..",
     };
+    static const char *const OTHERS[] = {"R", "U", "N", "RU", "RUN", "tr", "ue", "=", "[", "=["};
     enum { NORMAL = 1, UNKNOWN = 2, CONTROL = 3, BYTE = 6 };
     char spellings[TINY_VOCABULARY][16];
     fr_text pieces[TINY_VOCABULARY];
@@ -48,12 +49,15 @@ void tiny_set_vocabulary(fr_gguf_writer *writer)
     int32_t kinds[TINY_VOCABULARY];
     for (int id = 0; id < TINY_VOCABULARY; id++) {
         const int byte = id - TINY_FIRST_BYTE;
+        const int word = byte - 256;
         kinds[id] = id == TINY_UNKNOWN ? UNKNOWN : byte < 0 ? CONTROL : byte < 256 ? BYTE : NORMAL;
         if (kinds[id] == BYTE) {
             snprintf(spellings[id], sizeof spellings[id], "<0x%02X>", byte);
         } else {
             snprintf(spellings[id], sizeof spellings[id], "%s",
-                     byte < 0 ? SPECIAL[id] : WORDS[byte - 256]);
+                     byte < 0                   ? SPECIAL[id]
+                     : foreign && word % 4 == 3 ? OTHERS[word / 4]
+                                                : WORDS[word]);
         }
         pieces[id] = (fr_text){spellings[id], strlen(spellings[id])};
         scores[id] = (float)-id;
@@ -65,6 +69,16 @@ void tiny_set_vocabulary(fr_gguf_writer *writer)
     fr_gguf_set_u32(writer, "tokenizer.ggml.bos_token_id", TINY_BOS);
     fr_gguf_set_u32(writer, "tokenizer.ggml.eos_token_id", TINY_EOS);
     fr_gguf_set_bool(writer, "tokenizer.ggml.add_space_prefix", false);
+}
+
+void tiny_set_vocabulary(fr_gguf_writer *writer)
+{
+    set_vocabulary(writer, false);
+}
+
+void tiny_set_foreign_vocabulary(fr_gguf_writer *writer)
+{
+    set_vocabulary(writer, true);
 }
 
 static void set_shape(fr_gguf_writer *writer)
