@@ -105,15 +105,15 @@ static bool has_word(const char *words, const char *word, size_t size)
     return false;
 }
 
-static bool is_auto(const char *spec)
+bool fr_spec_is_auto(const char *spec)
 {
     return !spec || strcmp(spec, "auto") == 0;
 }
 
 static fr_status read_spec(const char *spec, unsigned *drafters, fr_error *error)
 {
-    *drafters = is_auto(spec) ? ALL : 0;
-    if (is_auto(spec) || strcmp(spec, "none") == 0) return FR_OK;
+    *drafters = fr_spec_is_auto(spec) ? ALL : 0;
+    if (fr_spec_is_auto(spec) || strcmp(spec, "none") == 0) return FR_OK;
     do {
         spec += strspn(spec, " ");
         const size_t size = strcspn(spec, ",");
@@ -150,7 +150,7 @@ static fr_status choose(fr_speculator *s, const fr_model *model, const fr_engine
                         fr_error *error)
 {
     s->setup = (fr_draft_setup){.model = model, .options = options};
-    s->named = !is_auto(options->spec);
+    s->named = !fr_spec_is_auto(options->spec);
     unsigned *drafters = &s->setup.drafters;
     FR_TRY(read_spec(options->spec, drafters, error));
     const fr_model *draft = options->draft_model;

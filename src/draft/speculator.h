@@ -18,6 +18,8 @@ typedef struct fr_speculator fr_speculator;
 /* A request's state in the speculator. */
 typedef struct fr_speculation fr_speculation;
 
+bool fr_spec_is_auto(const char *spec);
+
 /* ---- Setting up: create, claim memory three times, start ---- */
 
 /* Chooses the drafters. `options` must last until it has started. Free it even if this fails. */

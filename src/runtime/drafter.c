@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/options.h"
+#include "draft/speculator.h"
 #include "engine/engine.h"
 #include "hub/beside.h"
 #include "hub/environment.h"
@@ -34,7 +35,7 @@ static const draft_kind COMPANION_HEAD = {"it came with the model", 1, true};
 static const draft_kind COMPANION = {"it came with the model", 2 / 3., false};
 static const draft_kind PUBLISHED = {"it was published for this model", 1, true};
 static const draft_kind SIBLING = {"it is a small model of the same family", 1 / 10., false};
-static const draft_kind GENERAL = {"it is the general drafter", 1 / 5., false};
+static const draft_kind GENERAL = {"it is the general drafter", FR_GENERAL_SHARE, false};
 
 typedef struct walk {
     const fr_drafter_search *search;
@@ -125,7 +126,11 @@ static fr_status judge_and_start(const fr_drafter_search *s, const draft_kind *k
     fr_model_options loading = fr_draft_loading_options(s->target, s->settings, s->options);
     if (kind->is_head) FR_TRY(check_is_head(path, error));
     loading.describe_only = true;
-    FR_TRY(fr_model_open_draft(s->target, path, &loading, draft, error));
+    if (kind == &GENERAL && s->general) {
+        *draft = *s->general;
+        *s->general = NULL;
+    }
+    if (!*draft) FR_TRY(fr_model_open_draft(s->target, path, &loading, draft, error));
     const bool is_head = (*draft)->draft_head;
     if (kind != &GENERAL && kind != &SIBLING) /* which the catalog's figures have judged */
         FR_TRY(check_speed(s->target, step_of(*draft), is_head ? &COMPANION_HEAD : kind, error));
@@ -267,9 +272,8 @@ static fr_status try_general(walk *w, fr_error *error)
     fr_text_free(&path);
 
     fr_engine_plan plan;
-    const bool is_auto = !s->engine.spec || strcmp(s->engine.spec, "auto") == 0;
     w->choice->wants_general = (status == FR_ERR_NOT_FOUND || status == FR_ERR_MALFORMED) &&
-                               is_auto &&
+                               fr_spec_is_auto(s->engine.spec) &&
                                fr_engine_plan_for(s->target, &s->engine, &plan, NULL) == FR_OK &&
                                plan.spare_bytes >= general->memory;
     return settle(w, general->repo, status, was_obtained, error);

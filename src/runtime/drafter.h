@@ -2,8 +2,14 @@
  */
 #pragma once
 
+#include <limits.h>
+#include <pthread.h>
+
 #include "base/arena.h"
 #include "runtime/runtime.h"
+
+/* The most that a step of the general drafter may cost, as a share of the target's. */
+#define FR_GENERAL_SHARE 0.2
 
 typedef enum fr_search_purpose {
     FR_TO_DESCRIBE, /* which writes nothing */
@@ -25,6 +31,7 @@ typedef struct fr_drafter_search {
      * if none was found. */
     fr_status (*start)(void *user, fr_model *draft, fr_error *error);
     void *user;
+    fr_model **general; /* if it has been described already, it is taken from here; or NULL */
 } fr_drafter_search;
 
 /* Whether an engine would run the model's own MTP layer. Ask before the model's weights are read,
@@ -45,3 +52,21 @@ fr_status fr_choose_drafter(const fr_drafter_search *search, fr_arena *arena,
 fr_status fr_general_drafter_find(fr_search_purpose purpose, const fr_settings *settings,
                                   const fr_runtime_options *options, fr_text *path,
                                   fr_error *error);
+
+/* Whether that copy is there and whole. */
+bool fr_general_drafter_is_ready(char path[PATH_MAX]);
+
+/* ---- early.c: other threads prepare the general drafter, in case it is chosen ---- */
+
+typedef struct fr_early_work {
+    fr_model *general; /* described, or NULL; the caller's once it has waited */
+    fr_model_options loading;
+    pthread_t threads[2];
+    size_t count;
+} fr_early_work;
+
+/* Before the model at this path is opened, and once it has been described. */
+void fr_early_work_begin(fr_early_work *early, const char *model, const fr_settings *settings,
+                         const fr_runtime_options *options);
+void fr_early_work_go_on(fr_early_work *early, fr_model *target);
+void fr_early_work_wait(fr_early_work *early);

@@ -105,6 +105,15 @@ static fr_status make_in_turn(const fr_general_drafter *general, const char *sou
     return status;
 }
 
+bool fr_general_drafter_is_ready(char path[PATH_MAX])
+{
+    kept_copy copy;
+    bool whole = false;
+    if (locate(&fr_catalog_get()->general, &copy, NULL) != FR_OK) return false;
+    memcpy(path, copy.path, PATH_MAX);
+    return check(&copy, false, &whole, NULL) == FR_OK && whole;
+}
+
 fr_status fr_general_drafter_find(fr_search_purpose purpose, const fr_settings *settings,
                                   const fr_runtime_options *options, fr_text *path, fr_error *error)
 {

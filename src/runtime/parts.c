@@ -60,6 +60,7 @@ fr_model_options fr_draft_loading_options(const fr_model *target, const fr_setti
     loading.quant = NULL;
     loading.kept_bytes = 0;
     loading.expert_cache_bytes = 0;
+    if (!target) return loading;
     loading.gpu_layers = target->info.device ? -1 : 0;
     loading.threads = target->info.threads;
     /* The engine checks the sum, but by then the weights would have taken other models' memory. */

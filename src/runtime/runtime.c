@@ -27,6 +27,7 @@ struct fr_runtime {
     fr_model *model;
     fr_model *draft_model;
     fr_drafter_choice drafter;
+    fr_early_work early;
     fr_engine_options engine_options; /* but for its draft model */
     fr_text warm_path;
     fr_given_grammar given_grammar;
@@ -168,8 +169,12 @@ static fr_status create_engine(void *runtime, fr_model *found, fr_error *error)
 static fr_status choose_drafter(fr_runtime *r, bool has_own_head, fr_error *error)
 {
     const fr_drafter_search search = {FR_TO_RUN,         r->model,     r->settings,   &r->options,
-                                      r->engine_options, has_own_head, create_engine, r};
+                                      r->engine_options, has_own_head, create_engine, r,
+                                      &r->early.general};
+    fr_early_work_wait(&r->early);
     FR_TRY(fr_choose_drafter(&search, &r->arena, &r->drafter, error));
+    fr_model_close(r->early.general);
+    r->early.general = NULL;
     r->info.drafter = &r->drafter;
     const fr_speculator_info *used = fr_speculator_get_info(fr_engine_speculator(r->info.engine));
     if (used->draft_model && r->draft_path.data) r->drafter.path = r->draft_path.data;
@@ -221,8 +226,10 @@ static fr_status load(fr_runtime *r, const fr_model_options *loading, fr_error *
 
     fr_model_options describing = *loading;
     describing.describe_only = true;
+    fr_early_work_begin(&r->early, r->path.data, r->settings, &r->options);
     FR_TRY(fr_model_open(r->path.data, &describing, &r->model, error));
     const bool has_own_head = fr_plans_own_head(r->model, *engine);
+    if (!has_own_head) fr_early_work_go_on(&r->early, r->model);
     FR_TRY(fr_model_read_weights(r->model, loading, error));
     r->info.model = r->model;
     fr_request_options_init_for(r->model, &r->defaults, sizeof r->defaults);
@@ -297,6 +304,8 @@ static fr_status open_runtime(fr_runtime *r, const char *name, const fr_settings
 
 static void destroy(fr_runtime *r)
 {
+    fr_early_work_wait(&r->early);
+    fr_model_close(r->early.general);
     fr_engine_free(r->info.engine);
     fr_model_close(r->draft_model);
     fr_chat_free(r->chat);

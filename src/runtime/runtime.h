@@ -9,7 +9,7 @@
 fr_resolve_options fr_finding_options(const fr_settings *settings,
                                       const fr_runtime_options *options);
 
-/* The results point into the settings. */
+/* The results point into the settings. Without a device or a host, `target` may be NULL. */
 fr_model_options fr_loading_options(const fr_settings *settings, const fr_runtime_options *options);
 fr_model_options fr_draft_loading_options(const fr_model *target, const fr_settings *settings,
                                           const fr_runtime_options *options);

@@ -111,7 +111,8 @@ static void keeping_the_general_drafter(void **state)
 {
     (void)state;
     keeping k = {one_thread(), scratch_path(COPY)};
-    sweep(&(scenario){"keeping a drafter", &k, keep, remove_copy, .uses_files = true, .starts_afresh = true});
+    sweep(&(scenario){"keeping a drafter", &k, keep, remove_copy, .uses_files = true,
+                      .starts_afresh = true});
     sweep(&(scenario){"a kept drafter", &k, keep, .uses_files = true});
     fr_settings_free(k.settings);
 }
@@ -155,7 +156,7 @@ static void sweep_choice(const char *path, const char *source)
     fr_settings *settings = one_thread();
     const fr_runtime_options options = {.size = sizeof options};
     choosing c = {.search = {FR_TO_RUN, target, settings, &options,
-                             fr_settings_values(settings)->engine, false, start, &c}};
+                             fr_settings_values(settings)->engine, false, start, .user = &c}};
     sweep(&(scenario){source, &c, choose, .uses_files = true});
     assert_ok(choose(&c, &(uint64_t){0}, &error));
     assert_string_equal(c.source, source);

@@ -185,6 +185,7 @@ def test_a_local_file_is_advised_and_then_uses_what_was_pulled(user, hub):
     hub.requests.clear()
     again, guessed, err = user.run(model)
     assert (again, guessed) == (tokens, {"model"}) and ADVICE not in err
+    assert user.run(model, "-t", 2)[:2] == (tokens, {"model"})  # other threads then prepare it
     assert user.choice(model)["path"] == out[:-1] and out[:-1] in user("info", "-m", model)[0]
     assert user("pull", "--drafter") == (out, "")
     assert not hub.requests
