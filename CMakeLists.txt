@@ -94,9 +94,3 @@ if(FORERUN_TESTS)
     add_subdirectory(tests)
     add_subdirectory(tools/replay)
 endif()
-
-# For work on the drafters: see docs/internals/speculation.md.
-foreach(tool record_guesses replay_guesses)
-    add_executable(${tool} tools/ranker/${tool}.c)
-    target_link_libraries(${tool} PRIVATE forerun_static)
-endforeach()

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "examples.h"
 #include "forerun_tools.h"
 #include "machine.h"
 
@@ -18,6 +19,7 @@ static const char USAGE[] =
     "  --jitter SHARE     vary each time at random, by about this much\n"
     "  --jitter-seed N\n"
     "  --hide-wrong-rows  give no scores to any guess that proves wrong\n"
+    "  --examples FILE    write what fit_ranker.py learns from\n"
     "  --each             report each answer too\n";
 
 /* SmolLM3-3B and SmolLM2-135M, both in Q4_0, on two cores with AVX2. */
@@ -39,6 +41,7 @@ typedef struct replay {
     const char *chosen;
     size_t users;
     bool each;
+    FILE *examples;
     fr_settings *settings;
     trace trace;
     machine machine;
@@ -55,11 +58,13 @@ typedef struct replay {
 
 /* ---- What to run ---- */
 
+/* What was set first stands. */
 static fr_status set(fr_settings *settings, char *assignment, fr_error *error)
 {
     char *value = strchr(assignment, '=');
     if (!value) return fr_fail(error, FR_ERR_ARGUMENT, "'%s' is not SETTING=VALUE", assignment);
     *value = '\0';
+    if (fr_settings_get(settings, assignment)) return FR_OK;
     return fr_settings_set(settings, assignment, value + 1, error);
 }
 
@@ -73,6 +78,10 @@ static fr_status read_flag(replay *r, int flag, fr_error *error)
     case 'w': r->machine.hides_wrong_rows = true; break;
     case 'j': r->machine.jitter = strtod(optarg, NULL); break;
     case 'J': r->machine.seed = strtoull(optarg, NULL, 10); break;
+    case 'x':
+        if (r->examples) return FR_ERR_ARGUMENT;
+        r->examples = fopen(optarg, "wb");
+        return r->examples ? FR_OK : fr_fail_errno(error, optarg);
     case 'p': return cost_curve_read(optarg, &r->machine.pass_cost, error);
     case 's': return cost_curve_read(optarg, &r->machine.step_cost, error);
     case 'u':
@@ -102,12 +111,11 @@ static fr_status read_arguments(replay *r, int argc, char **argv, fr_error *erro
         {"jitter", 1, NULL, 'j'},
         {"jitter-seed", 1, NULL, 'J'},
         {"hide-wrong-rows", 0, NULL, 'w'},
+        {"examples", 1, NULL, 'x'},
         {"each", 0, NULL, 'e'},
         {0},
     };
     FR_TRY(fr_settings_create(&r->settings, error));
-    char defaults[][32] = {"threads=1", "sequences=1", "context=8192", "no_warm_cache=true"};
-    for (size_t i = 0; i < FR_COUNT_OF(defaults); i++) FR_TRY(set(r->settings, defaults[i], error));
     FR_TRY(cost_curve_read(PASS_MS, &r->machine.pass_cost, error));
     FR_TRY(cost_curve_read(STEP_MS, &r->machine.step_cost, error));
     for (int flag; (flag = getopt_long(argc, argv, "", FLAGS, NULL)) != -1;)
@@ -116,6 +124,8 @@ static fr_status read_arguments(replay *r, int argc, char **argv, fr_error *erro
     if (r->requests_path && r->machine.hides_wrong_rows)
         return fr_fail(error, FR_ERR_ARGUMENT, "only a replay can hide rows");
     for (int i = optind + 2; i < argc; i++) FR_TRY(set(r->settings, argv[i], error));
+    char defaults[][32] = {"threads=1", "sequences=1", "context=8192", "no_warm_cache=true"};
+    for (size_t i = 0; i < FR_COUNT_OF(defaults); i++) FR_TRY(set(r->settings, defaults[i], error));
     return FR_OK;
 }
 
@@ -263,7 +273,9 @@ static fr_status start(replay *r, int argc, char **argv, fr_error *error)
     r->machine.trace = &r->trace;
     machine_start(&r->machine);
     const fr_runtime_options options = {sizeof options, .log = warn};
-    return fr_runtime_open(argv[optind], r->settings, &options, &r->runtime, error);
+    FR_TRY(fr_runtime_open(argv[optind], r->settings, &options, &r->runtime, error));
+    if (!r->examples) return FR_OK;
+    return examples_start(fr_runtime_get_info(r->runtime)->engine, r->examples, error);
 }
 
 int main(int argc, char **argv)
@@ -275,7 +287,10 @@ int main(int argc, char **argv)
     if (status == FR_OK) status = run(&r, running, &error);
     if (status == FR_OK) report(&r);
     for (size_t u = 0; u < MOST_USERS; u++) fr_completion_free(running[u]);
-    if (status == FR_OK) status = fr_runtime_close(r.runtime, &error);
+    const fr_status closed = fr_runtime_close(r.runtime, status == FR_OK ? &error : NULL);
+    if (status == FR_OK) status = closed;
+    if (r.examples && fclose(r.examples) != 0 && status == FR_OK)
+        status = fr_fail_errno(&error, "the examples");
     if (!trace_close(&r.trace) && status == FR_OK) status = fr_fail_errno(&error, "the trace");
     machine_stop();
     fr_settings_free(r.settings);

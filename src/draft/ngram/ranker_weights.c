@@ -1,4 +1,4 @@
-/* Written by tools/ranker/fit_ranker.sh. */
+/* Written by tools/replay/fit_ranker.sh. */
 #include "draft/ngram/features.h"
 
 const fr_ranker FR_RANKER = {

@@ -24,7 +24,7 @@ SOUND = {
     "src/engine/step.c": 'void fr_run(void)\n{\n    say("UTF-8, -1, python -m x"); // --no\n}\n',
     "server/server.h": '#include "base/error.h"\n// #include "engine/engine.h"\n',
     "cli/main.c": '#include "server/server.h"\n#include <forerun_tools.h>\nchar *a = "--help";\n',
-    "tools/ranker/replay.c": '#include "draft/tree.h"\n',
+    "tools/replay/replay.c": '#include "draft/tree.h"\n',
     "tests/helper.h": '#include "engine/engine.h"\n',
     "cli/table.def": '#include "engine/engine.h"\n',
 }
@@ -42,7 +42,7 @@ FAULTS = [
     ("server/a.inc", '#include "draft/tree.h"', "server/ may use"),
     ("server/a.c", '#include "cli/main.c"', "server/ may use"),
     ("examples/a.c", '#include "base/error.h"', "examples/ may use"),
-    ("tools/ranker/a.c", '#include "engine/engine.h"', "tools/ may use"),
+    ("tools/replay/a.c", '#include "engine/engine.h"', "tools/ may use"),
     ("include/more.h", '#include "base/error.h"', "include/ may use"),
     ("src/base/a.h", '#include "engine/engine.h"', "base lies below"),
     ("src/engine/a.c", '#include "server/server.h"', "engine lies below"),

@@ -11,17 +11,16 @@ trap 'rm -r "$scratch"' EXIT
 
 count=0
 while [ $# -ge 3 ]; do
-    for flags in "--alone" "" "--alone --temp 0.8" "--temp 1.3" "--spec ngram" \
-        "--alone --spec recycle --temp 0.4" "WARM --alone" "WARM" "WARM --temp 0.8" \
-        "WARM --alone --temp 0.6"; do
-        read -ra words <<<"${flags#WARM}"
-        [[ $flags != WARM* ]] || words+=(--static "$3")
-        printf '%-36s' "$flags"
-        "${BUILD:-$root/build}/replay_guesses" "$1" "$2" "${words[@]}" --examples "$scratch/$((count += 1))"
+    for settings in "isolate=true" "" "spec=ngram" "isolate=true spec=recycle" "WARM isolate=true" "WARM"; do
+        read -ra words <<<"${settings#WARM}"
+        [[ $settings != WARM* ]] || words+=("ngram_static=$3")
+        echo "$2 $settings"
+        "${BUILD:-$root/build}/replay" "$1" "$2" --rows 8 --examples "$scratch/$((count += 1))" \
+            no_auto_draft=true "${words[@]}"
     done
     shift 3
 done
 
 weights=$root/src/draft/ngram/ranker_weights.c
-"${PYTHON:-python3}" "$root/tools/ranker/fit_ranker.py" "$scratch"/* >"$scratch/.weights"
+"${PYTHON:-python3}" "$root/tools/replay/fit_ranker.py" "$scratch"/* >"$scratch/.weights"
 clang-format --assume-filename="$weights" <"$scratch/.weights" >"$weights"

@@ -1,4 +1,4 @@
-"""Fits the n-gram drafter's ranker to examples from replay_guesses, and prints it as C."""
+"""Fits the n-gram drafter's ranker to examples from `replay --examples`, and prints it as C."""
 
 import argparse
 import sys
