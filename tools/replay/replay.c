@@ -221,7 +221,7 @@ static void count_answer(replay *r, size_t answer, const fr_result *result)
 
 static fr_status run(replay *r, fr_completion **running, fr_error *error)
 {
-    size_t answers[MOST_USERS];
+    size_t answers[MOST_USERS] = {0};
     for (size_t next = 0; r->totals.answers < r->count;) {
         for (size_t u = 0; u < r->users && next < r->count; u++) {
             if (!running[u]) FR_TRY(submit(r, answers[u] = r->order[next++], &running[u], error));
