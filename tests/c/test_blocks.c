@@ -1,8 +1,12 @@
-/* Where a block drafter cuts its blocks, and how it is chosen. */
+/* Where a block drafter cuts its blocks, and how it is chosen and checked. */
+#include <sys/stat.h>
+
 #include "base/alloc.h"
 #include "draft/neural/block.h"
 #include "engine/engine.h"
 #include "forerun_tools.h"
+#include "model/model.h"
+#include "support/quoted.h"
 #include "support/testing.h"
 #include "support/tiny_model.h"
 
@@ -88,12 +92,48 @@ static void llama_cpps_types_name_it(void **state)
     fr_model_close(model);
 }
 
+/* With the shape and the keys of a published drafter. */
+static fr_status check_config(const char *own, fr_error *error)
+{
+    fr_buffer json = {0};
+    put_json(&json, "{'model_type':'qwen3','num_hidden_layers':2,'hidden_size':4096,'head_dim':128,"
+                    "'num_attention_heads':32,'num_key_value_heads':8,'intermediate_size':12288,"
+                    "'vocab_size':151936,'hidden_act':'silu','rms_norm_eps':1e-6,"
+                    "'max_window_layers':36,'num_target_layers':36,'tie_word_embeddings':false,"
+                    "'rope_parameters':{'rope_theta':1e6,'rope_type':'default'},");
+    put_json(&json, own);
+    mkdir(scratch_path("drafter"), 0700);
+    scratch_file("drafter/config.json", json.data, json.size);
+    fr_buffer_free(&json);
+    return fr_model_check(scratch_path("drafter"), 0, error);
+}
+
+static void a_download_is_judged_by_its_config(void **state)
+{
+    (void)state;
+    fr_error error;
+    assert_ok(check_config("'architectures':['Qwen3DSparkModel'],'block_size':7,'markov_rank':256,"
+                           "'markov_head_type':'vanilla','mask_token_id':151669,'num_anchors':512,"
+                           "'target_layer_ids':[1,9,17,25,33],'use_sliding_window':false}",
+                           &error));
+    assert_ok(check_config("'is_causal':false,'use_sliding_window':true,'sliding_window':2048,"
+                           "'layer_types':['sliding_attention','sliding_attention'],"
+                           "'dflash_config':{'block_size':8,'conv_group_size':16,"
+                           "'conv_kernel_size':2,'mask_token_id':7,'selector_rank':256,"
+                           "'selector_top_k':16,'target_layer_ids':[5,19,33]}}",
+                           &error));
+    assert_fails(
+        check_config("'dflash_config':{'mask_token_id':7,'attention_value_scale':0.6}}", &error),
+        FR_ERR_UNSUPPORTED, "dflash_config.attention_value_scale");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dearer_rows_and_worse_guesses_make_shorter_blocks),
         cmocka_unit_test(a_block_reaches_past_others_guesses_but_does_not_repeat_them),
         cmocka_unit_test(the_users_bounds_and_the_answers_end_hold),
+        cmocka_unit_test(a_download_is_judged_by_its_config),
         cmocka_unit_test(llama_cpps_types_name_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -271,7 +271,7 @@ static void read_captured(fr_draft_head *head, fr_config *s)
         capture_usual(head, s);
         return;
     }
-    bool numbers = fr_json_is(list, FR_JSON_ARRAY) && list->count > 0;
+    bool numbers = list && list->kind == FR_JSON_ARRAY && list->count > 0;
     for (size_t i = 0; numbers && i < list->count; i++) {
         int64_t layer = 0;
         numbers = fr_json_integer(&list->items[i], &layer);

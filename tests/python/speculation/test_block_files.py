@@ -88,7 +88,7 @@ def test_damaged_taps_are_named(changed, refusal):
 
 
 def test_other_spellings_give_the_same_logits(build, saved_block, changed):
-    """As SpecForge and NVIDIA's trainer save them."""
+    """As other trainers save them."""
 
     def logits(name, draft):
         nodes = drafted(build, saved_block(name).model, draft, texts=TEXTS[3:])

@@ -30,6 +30,7 @@ def test_a_folder_matches(saved_block, nodes, name):
 CONVERTED = {
     "dflash-windows": {"causal": []},
     "dflash-causal": {},
+    "dflash-swa": {},
     "dflash-interleaved": {},
     "dflash-for-gemma": {},
     "dspark": {"lm_head": None},  # it takes this for a copy of the model's, and drops it

@@ -46,6 +46,12 @@ BLOCKS = {
     ),
     "dflash-windows": block("z-lab", causal=[SLIDING], **WINDOWS),
     "dflash-causal": block("z-lab", causal=[FULL], stated=grouped(causal=True)),
+    "dflash-swa": block(
+        "z-lab",
+        stated={"layer_types": None, "sliding_window": None, "use_sliding_window": False}
+        | grouped(use_swa=True, swa_window_size=21),
+        **WINDOWS | {"layer_types": [SLIDING, SLIDING]},
+    ),
     "dflash-interleaved": block(
         "z-lab", stated={"rope_is_neox_style": False}, rope_parameters=families.yarn()
     ),
