@@ -63,16 +63,16 @@ void fr_head_check_target(const fr_draft_head *head, fr_config *config, size_t l
     }
 }
 
-void fr_head_capture(fr_draft_head *head, fr_config *s, int64_t layer)
+void fr_head_capture(fr_draft_head *head, fr_config *config, int64_t layer)
 {
     const size_t layers = head->target->shape.layers;
     if (layer < 0 || (uint64_t)layer > layers) {
-        fr_config_fail(s, FR_ERR_ARGUMENT,
+        fr_config_fail(config, FR_ERR_ARGUMENT,
                        "this head reads layer %" PRId64 " of its model, but the model has %zu "
                        "layers",
                        layer, layers);
     } else if (head->captured.count == FR_MAX_CAPTURED) {
-        fr_config_fail(s, FR_ERR_LIMIT, "a head may read at most %d layers", FR_MAX_CAPTURED);
+        fr_config_fail(config, FR_ERR_LIMIT, "a head may read at most %d layers", FR_MAX_CAPTURED);
     } else {
         head->captured.layer[head->captured.count++] = (size_t)layer;
     }

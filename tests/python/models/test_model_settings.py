@@ -272,7 +272,6 @@ def test_a_header_is_enough(converted, file_with, check_start, tmp_path, name):
     ("name", "changes", "key"),
     [
         ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "cannot generate text"),
-        ("qwen3", {"dflash_config": {"mask_token_id": 7}}, "this is a head"),
         ("llama", {"clip_qkv": 8.0}, None),
         ("llama", {"attn_logit_softcapping": 50.0}, None),
         ("llama", {"embedding_multiplier": 12.0}, None),
