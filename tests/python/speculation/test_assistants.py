@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import shutil
+import subprocess
 
 import assistant_support as assistants
 import family_models as families
@@ -120,6 +121,15 @@ def test_the_command_drafts_with_one(forerun, tmp_path, spec, flags):
     assert answer["timings"]["draft_n"] >= 6 * 3
 
 
+@pytest.mark.parametrize("flags", [(), ("--min-p", 0, "--grammar", "root ::= [a-e ]+")])
+def test_clusters_change_no_answer(forerun, saved, flags):
+    """Most of their logits are infinite, and a grammar may allow no others."""
+    command = (*RUN, "-m", saved("clusters").model, *flags)
+    guesses = ("-md", saved("clusters").draft, "--spec", "mtp", "--draft-min", 6)
+    plain, guessed = forerun.json(*command, "--spec", "none"), forerun.json(*command, *guesses)
+    assert guessed["logprobs"] == plain["logprobs"] and guessed["timings"]["draft_n"] > 0
+
+
 # ---- Refusals ----
 
 
@@ -177,6 +187,17 @@ def test_bad_tensors(folder, refusal, tensor, damage, message):
 
     edit_tensors(folder, edit)
     assert message in refusal()
+
+
+def test_its_settings_are_judged_before_a_download(build, folder):
+    def verdict():
+        return subprocess.check_output([build / "tests" / "check_folder", folder], text=True)
+
+    (folder / "model.safetensors").unlink()
+    assert verdict() == "ok\n"
+    text = json.loads((folder / "config.json").read_text())["text_config"]
+    edit_json(folder / "config.json", text_config=text | {"use_double_wide_mlp": True})
+    assert verdict().startswith("unsupported") and "use_double_wide_mlp" in verdict()
 
 
 def test_it_needs_a_gemma_4(forerun, saved, tmp_path):
