@@ -1,7 +1,10 @@
 /* Drafting across tokenizers, with models that recite one text in different tokens. */
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "draft/neural/mirror.h"
 #include "draft/neural/transcript.h"
 #include "support/reciter.h"
 #include "support/testing.h"
@@ -247,6 +250,85 @@ static void the_window_moves_rarely(void **state)
     }
 }
 
+/* ---- Tokenizers with habits of their own ---- */
+
+static fr_tokenizer *open_tokenizer(const char *name, const char *json)
+{
+    const char *folder = scratch_path(name);
+    assert_int_equal(mkdir(folder, 0700), 0);
+    char file[64];
+    snprintf(file, sizeof file, "%s/tokenizer.json", name);
+    scratch_file(file, json, strlen(json));
+    fr_error error;
+    fr_tokenizer *tokenizer = NULL;
+    assert_ok(fr_tokenizer_open(folder, &tokenizer, &error));
+    return tokenizer;
+}
+
+/* Its pattern splits a blank line before a word, though not at the end of a text. */
+static const char LIKE_GPT2[] =
+    "{\"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false},"
+    " \"decoder\": {\"type\": \"ByteLevel\"}, \"model\": {\"type\": \"BPE\","
+    " \"vocab\": {\"A\": 0, \".\": 1, \"Ċ\": 2, \"ĊĊ\": 3}, \"merges\": [\"Ċ Ċ\"]}}";
+enum { LETTER, STOP, LINE, LINES };
+
+/* Its token for a new line comes before the one for that byte. */
+static const char LIKE_GEMMA[] =
+    "{\"decoder\": {\"type\": \"ByteFallback\"}, \"model\": {\"type\": \"BPE\","
+    " \"byte_fallback\": true, \"merges\": [[\"\\n\", \"\\n\"]], \"vocab\": {\"\\n\": 0,"
+    " \"\\n\\n\": 1, \"<0x0A>\": 2, \"<0x2E>\": 3, \".\": 4, \"A\": 5}}}";
+enum { G_LINE, G_LINES, G_STOP = 4, G_LETTER };
+
+static void blank_lines_are_split_as_before_a_word(void **state)
+{
+    (void)state;
+    fr_tokenizer *gpt2 = open_tokenizer("gpt2", LIKE_GPT2);
+    fr_tokenizer *gemma = open_tokenizer("gemma", LIKE_GEMMA);
+    fr_error error;
+    fr_bridge bridge = {0};
+    assert_ok(fr_bridge_init(&bridge, gemma, gpt2, &error));
+    assert_int_equal(fr_bridge_to_target(&bridge, LINE), G_LINE);
+    assert_int_equal(fr_bridge_to_target(&bridge, STOP), G_STOP);
+    assert_int_equal(fr_bridge_to_target(&bridge, LINES), G_LINES);
+
+    static const fr_token TEXT[] = {G_LETTER, G_STOP, G_LINES};
+    static const fr_token READ[] = {LETTER, STOP, LINE, LINE};
+    static fr_mirror mirror;
+    fr_tree tree;
+    const fr_draft_job job = {.tree = &tree, .terms = &(fr_draft_terms){.most = 4}};
+    for (size_t prompt = 1; prompt <= FR_COUNT_OF(TEXT); prompt++) {
+        fr_transcript t = {0};
+        for (size_t count = prompt; count <= FR_COUNT_OF(TEXT); count++)
+            fr_transcript_follow(&t, &bridge, 64, (fr_history){TEXT, count}, 0);
+        assert_int_equal(t.tokens.count, FR_COUNT_OF(READ));
+        assert_memory_equal(t.tokens.ids, READ, sizeof READ);
+        fr_free(t.tokens.ids);
+    }
+    /* The draft model may still choose the one token, as it would before a digit. */
+    fr_tree_start(&tree, G_LINES, 4);
+    fr_mirror_open(&mirror, &bridge, &job, (fr_history){READ, FR_COUNT_OF(READ)}, 0);
+    assert_int_equal(mirror.ending_count, 1);
+    assert_int_equal(mirror.endings[0], LINES);
+    fr_bridge_free(&bridge);
+
+    /* A target that splits so gets its second new line, though it has a token for both. */
+    bridge = (fr_bridge){0};
+    assert_ok(fr_bridge_init(&bridge, gpt2, gemma, &error));
+    static const fr_token ONE_LINE[] = {G_LETTER, G_STOP, G_LINE};
+    fr_tree_start(&tree, LINE, 4);
+    fr_mirror_open(&mirror, &bridge, &job, (fr_history){ONE_LINE, FR_COUNT_OF(ONE_LINE)}, 2);
+    assert_int_equal(fr_tree_add(&mirror.tree, 0, G_LINE, 0.9F, (fr_estimator){0}), 1);
+    static const fr_token_growth GROWTH;
+    bool rescued[FR_MAX_GUESSES];
+    fr_mirror_close(&mirror, (bool[FR_MAX_GUESSES]){true}, &GROWTH, LINES + 1, rescued);
+    assert_int_equal(tree.count, 2);
+    assert_int_equal(tree.nodes[1].token, LINE);
+    fr_free(mirror.scratch.ids);
+    fr_bridge_free(&bridge);
+    fr_tokenizer_close(gpt2);
+    fr_tokenizer_close(gemma);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -257,6 +339,7 @@ int main(void)
         cmocka_unit_test(it_reads_the_conversation_in_its_own_template),
         cmocka_unit_test(of_a_long_text_it_reads_the_start_the_turns_start_and_the_end),
         cmocka_unit_test(the_window_moves_rarely),
+        cmocka_unit_test(blank_lines_are_split_as_before_a_word),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

@@ -73,24 +73,38 @@ fr_completions fr_lexicon_complete(const fr_lexicon *lexicon, fr_bytes start)
     return found;
 }
 
+static bool ends_line(fr_bytes text)
+{
+    return text.size > 0 && text.data[text.size - 1] == '\n';
+}
+
+static fr_token ask_tokenizer(const fr_lexicon *lexicon, fr_bytes text)
+{
+    fr_token_list split = {0};
+    fr_lexicon_append(lexicon, &split, 0, text);
+    const fr_token token = split.count == 1 ? split.ids[0] : FR_NO_TOKEN;
+    fr_free(split.ids);
+    return token;
+}
+
 fr_token fr_lexicon_find(const fr_lexicon *lexicon, fr_bytes first, fr_bytes second)
 {
     for (size_t class = 0; class < FR_TOKEN_END; class ++) {
         const fr_trie *trie = &lexicon->index->tries[class];
         const subtrie at = descend(trie, descend(trie, root_of(trie), first), second);
         if (!at.node || !at.node->is_token) continue;
-        /* SentencePiece has two tokens for most letters, and uses the later. */
         const fr_token *own = trie->tokens + at.node->first_token;
-        const bool twice = at.node->first_token + 1 < at.end &&
-                           fr_spelling(lexicon, own[1]).size == first.size + second.size;
-        return FR_MAX(own[0], own[twice]);
+        const fr_bytes text = fr_spelling(lexicon, own[0]);
+        /* SentencePiece has two tokens for most bytes. */
+        const bool twice =
+            at.node->first_token + 1 < at.end && fr_spelling(lexicon, own[1]).size == text.size;
+        return twice || ends_line(text) ? ask_tokenizer(lexicon, text) : own[0];
     }
     return FR_NO_TOKEN;
 }
 
 bool fr_lexicon_append(const fr_lexicon *lexicon, fr_token_list *list, size_t fixed, fr_bytes text)
 {
-    if (text.size == 0) return true;
     size_t kept = list->count;
     while (kept > fixed && kept + FR_LOOSE_TOKENS > list->count &&
            !fr_spells_special(lexicon, list->ids[kept - 1]))
@@ -98,12 +112,16 @@ bool fr_lexicon_append(const fr_lexicon *lexicon, fr_token_list *list, size_t fi
     fr_buffer tail = {0};
     if (kept < list->count) fr_spell(lexicon, list->ids + kept, list->count - kept, &tail);
     fr_buffer_append(&tail, text.data, text.size);
+    /* GPT-2's pattern makes one token of "\n\n" at the end of a text, but two before a word. */
+    const bool looks_ahead = ends_line((fr_bytes){tail.data, tail.size});
+    if (looks_ahead) fr_buffer_putc(&tail, 'A');
     fr_tokens split = {0};
     const bool done = !tail.failed &&
                       (lexicon->adds_space ? fr_tokenize_continuation : fr_tokenize)(
                           lexicon->index->tokenizer, tail.data, tail.size,
                           FR_TOKENIZE_PARSE_SPECIAL, &split, NULL) == FR_OK &&
                       FR_RESERVE(list->ids, list->capacity, kept + split.count);
+    if (looks_ahead && split.count) split.count--;
     if (done) list->count = kept + split.count;
     if (done && split.count) memcpy(list->ids + kept, split.ids, split.count * sizeof *split.ids);
     fr_tokens_free(&split);

@@ -38,9 +38,9 @@ typedef struct fr_completions {
 
 fr_completions fr_lexicon_complete(const fr_lexicon *lexicon, fr_bytes start);
 
-/* The token that is spelled `first` and then `second`, or FR_NO_TOKEN. */
+/* The one token that `first` and then `second` make, or FR_NO_TOKEN. */
 fr_token fr_lexicon_find(const fr_lexicon *lexicon, fr_bytes first, fr_bytes second);
 
-/* Adds text to a list, splitting its last tokens anew but never the first `fixed`. When out of
- * memory it returns false, and the list is as it was. */
+/* Adds text to a list, splitting its last tokens anew but never the first `fixed`. A line's end is
+ * split as if a word followed. When out of memory it returns false, and the list is as it was. */
 bool fr_lexicon_append(const fr_lexicon *lexicon, fr_token_list *list, size_t fixed, fr_bytes text);

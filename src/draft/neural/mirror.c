@@ -95,8 +95,9 @@ static bool allows(fr_tree *tree, size_t parent, fr_token token)
 /* ---- Healing ---- */
 
 /* Lists the commonest tokens that start with `text` and that the target would cut right after it.
- * Returns how common they are, taking an id for a rank. */
-static float find_endings(fr_mirror *m, fr_bytes text)
+ * If we have it in `pieces`, one may be just that text. Returns how common they are, taking an id
+ * for a rank. */
+static float find_endings(fr_mirror *m, fr_bytes text, bool pieces)
 {
     const fr_completions all = fr_lexicon_complete(&m->bridge->draft, text);
     float frequency = 0;
@@ -105,7 +106,8 @@ static float find_endings(fr_mirror *m, fr_bytes text)
     for (size_t list = 0; list < FR_COUNT_OF(all.counts); list++) {
         for (size_t i = 0; i < all.counts[list]; i++) {
             fr_token token = all.tokens[list][i];
-            if (!(m->bridge->tokens[token].cuts >> text.size & 1)) continue;
+            const bool whole = pieces && fr_spelling(&m->bridge->draft, token).size == text.size;
+            if (!whole && !(m->bridge->tokens[token].cuts >> text.size & 1)) continue;
             frequency += 1 / (float)(token + 1);
             for (size_t k = 0; k < m->ending_count; k++) {
                 const fr_token rarer = FR_MAX(token, m->endings[k]);
@@ -125,7 +127,7 @@ static void choose_root(fr_mirror *m, fr_history text, size_t fixed)
         const fr_token *tail = text.tokens + text.count - loose;
         fr_buffer bytes = {0};
         fr_spell(&m->bridge->draft, tail, loose, &bytes);
-        const float frequency = find_endings(m, (fr_bytes){bytes.data, bytes.size});
+        const float frequency = find_endings(m, (fr_bytes){bytes.data, bytes.size}, loose > 1);
         m->pending = bytes.size;
         m->root = text.count - 1 - loose;
         fr_buffer_free(&bytes);

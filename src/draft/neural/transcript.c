@@ -62,7 +62,8 @@ static bool translate(const fr_bridge *bridge, fr_token_list *list)
         !theirs.failed && !ours.failed &&
         fr_tokenize(bridge->draft.index->tokenizer, ours.data, ours.size,
                     FR_TOKENIZE_ADD_SPECIAL | FR_TOKENIZE_PARSE_SPECIAL, &split, NULL) == FR_OK &&
-        copy_tokens(list, split.ids, split.count);
+        copy_tokens(list, split.ids, split.count) &&
+        fr_lexicon_append(&bridge->draft, list, 0, (fr_bytes){"", 0}); /* as text that goes on */
     fr_tokens_free(&split);
     fr_buffer_free(&theirs);
     fr_buffer_free(&ours);
