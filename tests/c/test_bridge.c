@@ -250,6 +250,27 @@ static void the_window_moves_rarely(void **state)
     }
 }
 
+/* Reading must pay before it moves, which is sooner where a character takes three tokens. */
+static void it_knows_when_the_window_will_move(void **state)
+{
+    (void)state;
+    enum { WINDOW = 64, PROMPT = 100 };
+    fr_error error;
+    fr_bridge bridge = {0};
+    assert_ok(fr_bridge_init(&bridge, fr_model_tokenizer(one), fr_model_tokenizer(other), &error));
+    fr_tokens tokens = tokenize(one, TEN(TEN("世世")));
+    fr_transcript t = {0};
+    size_t count = PROMPT;
+    fr_transcript_follow(&t, &bridge, WINDOW, (fr_history){tokens.ids, count}, 0);
+    const size_t expected = count + fr_transcript_lasts(&t, WINDOW);
+    while (fr_transcript_follow(&t, &bridge, WINDOW, (fr_history){tokens.ids, ++count}, 0))
+        assert_true(count <= expected + 1);
+    assert_true(count >= expected);
+    fr_free(t.tokens.ids);
+    fr_tokens_free(&tokens);
+    fr_bridge_free(&bridge);
+}
+
 /* ---- Tokenizers with habits of their own ---- */
 
 static fr_tokenizer *open_tokenizer(const char *name, const char *json)
@@ -339,6 +360,7 @@ int main(void)
         cmocka_unit_test(it_reads_the_conversation_in_its_own_template),
         cmocka_unit_test(of_a_long_text_it_reads_the_start_the_turns_start_and_the_end),
         cmocka_unit_test(the_window_moves_rarely),
+        cmocka_unit_test(it_knows_when_the_window_will_move),
         cmocka_unit_test(blank_lines_are_split_as_before_a_word),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

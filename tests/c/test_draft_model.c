@@ -253,6 +253,28 @@ static void it_reads_an_owners_prompt_only_once(void **state)
     }
 }
 
+/* Before any reading is timed, its size tells what a row costs: here, as much as the target's. */
+static void it_reads_ahead_only_what_a_prompts_time_affords(void **state)
+{
+    (void)state;
+    for (size_t count = 100; count <= 700; count += 600) {
+        fr_token prompt[700];
+        tiny_prompt(1, prompt, count);
+        fr_engine_options options = drafting_with(model);
+        options.draft_min = 0;
+        options.chunk = 700;
+        fr_engine *engine = start(model, options);
+        fr_error error;
+        fr_request *request = NULL;
+        assert_ok(fr_engine_submit(engine, prompt, count, NULL, &request, &error));
+        step(engine);
+        assert_int_equal(fr_request_result(request)->token_count, 1);
+        assert_int_equal(((fr_neural *)drafter_of(engine)->self)->row_ms > 0, count == 700);
+        fr_request_free(request);
+        fr_engine_free(engine);
+    }
+}
+
 static void it_lowers_the_chance_of_another_drafters_wrong_guess(void **state)
 {
     (void)state;
@@ -494,6 +516,7 @@ int main(void)
         cmocka_unit_test(it_shares_the_targets_noise),
         cmocka_unit_test(it_survives_pauses_and_cancellations),
         cmocka_unit_test(it_reads_an_owners_prompt_only_once),
+        cmocka_unit_test(it_reads_ahead_only_what_a_prompts_time_affords),
         cmocka_unit_test(it_lowers_the_chance_of_another_drafters_wrong_guess),
         cmocka_unit_test(the_two_tables_may_differ_in_length),
         cmocka_unit_test(a_draft_vocabulary_has_the_common_and_the_recent_tokens),

@@ -492,7 +492,8 @@ static const struct learned_drafter {
     const char *file; /* NULL if the model holds it */
     const char *kv_type;
 } LEARNED_DRAFTERS[] = {
-    {"model", "llama", "qwen35+foreign", "f16"}, /* other tokens, recurrent, and a short window */
+    {"model", "llama", "qwen3+foreign", "f16"},  /* other tokens, as the general drafter has */
+    {"model", "llama", "qwen35+foreign", "f16"}, /* recurrent too, and with a short window */
     {"eagle", "gemma3", "+eagle", "f16"},        {"mtp", "qwen35+mtp", NULL, "f16"},
     {"mtp", "gemma4", "+assistant", "q8_0"},     {"dflash", "qwen35", "+dflash", "f16"},
     {"dflash", "qwen3", "+dspark", "q8_0"},      {"dflash", "gemma3", "+dflash2", "f16"},

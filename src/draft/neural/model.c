@@ -31,6 +31,7 @@ typedef struct drafter {
     size_t window;
     fr_draft_job *jobs;   /* room for every sequence */
     uint64_t held_states; /* a bit for each pair of slots */
+    double size_share;    /* of the target's parameters */
     double reading_ms;    /* what it may still spend on prompts before their first tokens */
 } drafter;
 
@@ -217,9 +218,12 @@ static bool pays_to_read(fr_neural *n, const fr_draft_job *job, size_t sharers, 
     if (gain_ms * (double)sharers <= n->step_ms && !fr_neural_retry_is_due(n, t->token_ms))
         return false;
     const size_t written = job->text.count - job->request->prompt_count;
+    const size_t expected = FR_MIN(job->room, FR_MAX(USUAL_ANSWER, written));
+    const size_t served =
+        fr_transcript_lasts(&((sequence *)job->sequence)->transcript, ((drafter *)n)->window);
     return fr_backoff_may_catch_up(&n->backoff, n->row_ms * (double)rows,
                                    n->row_ms * (double)fr_neural_backlog(n, job),
-                                   FR_MIN(job->room, FR_MAX(USUAL_ANSWER, written)), t->token_ms);
+                                   FR_MIN(expected, served), t->token_ms);
 }
 
 static size_t slice_rows(const fr_neural *n, const fr_draft_terms *terms)
@@ -257,16 +261,18 @@ static void catch_up(fr_neural *n, const fr_draft_job *jobs, size_t count)
 }
 
 /* While the target reads a prompt, so that the first passes have guesses. */
-static void read_ahead(drafter *d, fr_draft_job job)
+static void read_ahead(drafter *d, fr_draft_job job, double target_row_ms)
 {
     fr_neural *n = &d->neural;
     const fr_neural_sequence *s = job.sequence;
-    if (job.text.count <= s->kv.length + FR_MAX_BACKLOG) return;
+    if (job.text.count <= s->kv.length + FR_MAX_BACKLOG || d->reading_ms <= 0) return;
     job.text.count -= FR_LOOSE_TOKENS;
     reuse_pages(d, &job);
     for (bool going = s->ready; going;) {
         const size_t backlog = fr_neural_backlog(n, &job);
-        const double affordable = n->row_ms > 0 ? d->reading_ms / n->row_ms : LEAST_SLICE;
+        const double affordable =
+            n->row_ms > 0 ? d->reading_ms / n->row_ms
+                          : FR_MIN(d->reading_ms / (target_row_ms * d->size_share), LEAST_SLICE);
         const size_t rows = (size_t)FR_MIN(affordable, (double)FR_MIN(backlog, FR_DRAFT_ROWS));
         if (rows < FR_MAX_BACKLOG) return;
         const double began = fr_now_ms();
@@ -321,9 +327,7 @@ static fr_draft_job with_mirror(drafter *d, const fr_draft_job *job)
     s->request.residual_temperature = 0;
     own.mirror = &s->mirror;
     own.tree = &s->mirror.tree;
-    /* Where it takes several of our tokens to make one of the target's, each is worth a part. */
-    const fr_transcript *t = &s->transcript;
-    const double worth = t->target_tokens / FR_MAX(t->draft_tokens, t->target_tokens);
+    const double worth = fr_transcript_worth(&s->transcript);
     s->terms = *job->terms;
     s->terms.token_ms *= worth;
     s->terms.row_ms *= worth;
@@ -400,7 +404,7 @@ static void observe(void *self, const fr_draft_pass *pass, const fr_draft_job *j
         prompts = true;
         d->reading_ms += PREFILL_SHARE * pass->ms * (double)job->outcome->rows / (double)rows;
         follow(d, job);
-        read_ahead(d, with_text(job, transcript_of(s)));
+        read_ahead(d, with_text(job, transcript_of(s)), pass->ms / (double)rows);
         /* What one prompt has left over must not delay the next. */
         if (job->text.count > job->request->prompt_count) d->reading_ms = 0;
     }
@@ -455,6 +459,7 @@ static fr_status set_up(drafter *d, fr_draft_setup setup, fr_error *error)
 {
     const fr_model *model = setup.options->draft_model;
     d->target_vocabulary = setup.model->shape.vocabulary;
+    d->size_share = (double)model->info.parameters / (double)setup.model->info.parameters;
     d->jobs = fr_alloc((size_t)setup.options->sequences, sizeof *d->jobs);
     if (!d->jobs) return fr_fail_memory(error);
     FR_TRY(fr_bridge_init(&d->bridge, setup.model->tokenizer, model->tokenizer, error));

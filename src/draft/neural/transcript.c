@@ -14,6 +14,11 @@ enum {
 static const float COUNTS_KEPT = 0.97F; /* by each addition */
 static const float FIRST_COUNT = 32;
 
+static size_t longest(size_t window)
+{
+    return window + window / 2;
+}
+
 static bool copy_tokens(fr_token_list *list, const fr_token *tokens, size_t count)
 {
     if (!FR_RESERVE(list->ids, list->capacity, list->count + count)) return false;
@@ -112,8 +117,19 @@ bool fr_transcript_follow(fr_transcript *t, const fr_bridge *bridge, size_t wind
     t->followed = text.count;
     if (t->tokens.count > 0 &&
         add(t, bridge, (fr_history){text.tokens + from, text.count - from}, fixed) &&
-        t->tokens.count > fixed && t->tokens.count <= fr_transcript_longest(window))
+        t->tokens.count > fixed && t->tokens.count <= longest(window))
         return true;
     if (!begin(t, bridge, window, text)) t->tokens.count = 0;
     return false;
+}
+
+double fr_transcript_worth(const fr_transcript *t)
+{
+    return t->target_tokens / FR_MAX(t->draft_tokens, t->target_tokens);
+}
+
+size_t fr_transcript_lasts(const fr_transcript *t, size_t window)
+{
+    const size_t room = longest(window) - FR_MIN(longest(window), t->tokens.count);
+    return (size_t)((double)room * fr_transcript_worth(t));
 }

@@ -20,12 +20,13 @@ typedef struct fr_transcript {
     float draft_tokens;
 } fr_transcript;
 
-static inline size_t fr_transcript_longest(size_t window)
-{
-    return window + window / 2;
-}
-
 /* Takes in what has been added to `text`, without changing the first `fixed` tokens. Returns false
  * if it has instead begun again. When out of memory it is left empty. */
 bool fr_transcript_follow(fr_transcript *transcript, const fr_bridge *bridge, size_t window,
                           fr_history text, size_t fixed);
+
+/* The part of one of the target's tokens that one of the draft model's has lately made. */
+double fr_transcript_worth(const fr_transcript *transcript);
+
+/* About how many more of the target's tokens it can take in before it begins again. */
+size_t fr_transcript_lasts(const fr_transcript *transcript, size_t window);

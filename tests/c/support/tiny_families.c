@@ -226,6 +226,7 @@ static const family FAMILIES[] = {
       {QK_NORMS, MTP},
       {DENSE, ALL | MTP},
       {NEXT_TOKEN, MTP}}},
+    {"qwen3+foreign", "qwen3", "", {ATTENTION, {QK_NORMS, ALL}, {DENSE, ALL}}},
     {"qwen35+foreign", "qwen35", HYBRID ",'context_length': 96", {HYBRID_PARTS, {DENSE, ALL}}},
     {"qwen35+half", "qwen35", HYBRID ONE_MORE, {HYBRID_PARTS, {DENSE, ALL}, {NEXT_TOKEN, MTP}}},
     {"+mtp",

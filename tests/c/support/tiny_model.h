@@ -36,7 +36,8 @@ fr_model *tiny_head_open(const fr_model *target, const char *name);
 struct fr_gguf_writer;
 void tiny_set_vocabulary(struct fr_gguf_writer *writer);
 
-/* Some of its words are others. "qwen35+foreign" has it, and a context of only 96. */
+/* Some of its words are others. "qwen3+foreign" has it. So has "qwen35+foreign", with a context of
+ * only 96. */
 void tiny_set_foreign_vocabulary(struct fr_gguf_writer *writer);
 
 /* Random tokens with repeats, so that there is something to guess from. */
