@@ -1,5 +1,6 @@
 /* head_logits MODEL HEAD [EAGLE_LAYERS]: shows what a head computes inside an engine. HEAD is "-"
  * for the model's own MTP layer. TEST_DEVICE and TEST_GPU_LAYERS in the environment choose a GPU.
+ * The head's weights are F32, unless TEST_USUAL_QUANT is set.
  *
  * Each line of input is a request: the length of its prompt, and then the prompt and the answer
  * that is forced, as token ids. Each line of output is JSON for one node that the head scored:
@@ -161,7 +162,7 @@ int main(int argc, char **argv)
     fr_model *head = NULL;
     fr_status status = fr_read_text(NULL, MOST_BYTES, &input, &error);
     if (status == FR_OK) status = fr_model_open(argv[1], &loading, &model, &error);
-    loading.quant = "f32";
+    loading.quant = getenv("TEST_USUAL_QUANT") ? NULL : "f32";
     loading.eagle_layers = argc > 3 ? argv[3] : NULL;
     if (status == FR_OK && strcmp(argv[2], "-") != 0)
         status = fr_model_open_draft(model, argv[2], &loading, &head, &error);

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 
-enum { USUAL_TARGET_WIDTH = 1536, USUAL_CENTROIDS = 2048, USUAL_CHOSEN = 32 };
+enum { USUAL_TARGET_WIDTH = 1536, USUAL_CENTROIDS = 2048, USUAL_CHOSEN = 32, MOST_CHOSEN = 1024 };
 
 static bool holds(const fr_checkpoint *checkpoint)
 {
@@ -156,7 +156,7 @@ static void bind_output(fr_draft_head *head, fr_assistant *assistant, fr_binder 
     const size_t count = fr_config_count(s, (fr_config_key){NULL, "num_centroids"}, USUAL_CENTROIDS,
                                          shape->vocabulary);
     const size_t chosen = fr_config_count(s, (fr_config_key){NULL, "centroid_intermediate_top_k"},
-                                          FR_MIN(USUAL_CHOSEN, count), count);
+                                          FR_MIN(USUAL_CHOSEN, count), FR_MIN(MOST_CHOSEN, count));
     if (!ordering) fr_config_fail(s, FR_ERR_MALFORMED, "tensor %s is missing", ORDERING);
     if (s->status != FR_OK) return;
     assistant->clusters = fr_bind_clusters(binder, count, chosen, ordering, place);

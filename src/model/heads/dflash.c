@@ -95,34 +95,51 @@ static void read_gemma_layers(fr_config *s, fr_shape *shape)
     }
 }
 
-static void read_windows(fr_config *s, fr_shape *shape)
+static size_t count_windowed(const fr_shape *shape)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < shape->layers; i++) count += shape->layer[i].windowed;
+    return count;
+}
+
+/* Returns whether the windowed layers are causal unless a setting says otherwise. Those that a
+ * config lists are, as in z-lab's code and vLLM, and those of use_swa are not. A GGUF file lists
+ * both kinds alike, but use_swa leaves no layer without a window. */
+static bool read_windows(fr_config *s, fr_shape *shape)
 {
     const bool listed = fr_is_gguf(s) || fr_config_value(s, in_folder("layer_types"));
     /* Without a list of layers, Qwen's configs state a window that they do not use. */
     fr_shape_read_windows(s, shape, listed ? 0 : 1);
+    if (fr_is_gguf(s)) return count_windowed(shape) < shape->layers;
+
     const size_t own = fr_config_or_zero(s, in_folder("swa_window_size"), FR_MAX_CONTEXT);
     if (own) shape->window = own;
-    if (!fr_config_flag(s, in_folder("use_swa"), false)) return;
+    for (size_t i = 0; own && i < shape->layers; i++)
+        shape->layer[i].windowed = fr_layer_has_type(s, shape, i, NULL, "sliding_attention", 1);
+    if (!fr_config_flag(s, in_folder("use_swa"), false) || count_windowed(shape)) return true;
     if (!shape->window)
         fr_config_fail(s, FR_ERR_MALFORMED, "the setting use_swa needs swa_window_size");
     for (size_t i = 0; i < shape->layers; i++) shape->layer[i].windowed = true;
+    return false;
 }
 
-/* Unless told, the layers that a folder lists as windowed are causal, as in vLLM. In llama.cpp
- * no layer is. */
-static void read_masks(fr_config *s, fr_block *block)
+static fr_attention_mask read_mask(fr_config *s, bool usually_causal)
 {
-    const bool usual = fr_is_gguf(s) || fr_config_flag(s, in_folder("use_swa"), false);
-    bool causal[] = {false, !fr_config_flag(s, in_folder("sliding_window_non_causal"), usual)};
-    for (size_t i = 0; i < FR_COUNT_OF(causal); i++) {
-        causal[i] = fr_config_flag(s, (fr_config_key){"attention.causal", "is_causal"},
-                                   fr_config_flag(s, in_folder("causal"), causal[i]));
-    }
-    block->full_mask = causal[0] ? FR_CAUSAL : FR_BIDIRECTIONAL;
-    block->window_mask = causal[1] ? FR_CAUSAL : FR_BIDIRECTIONAL;
+    const bool causal = fr_config_flag(s, (fr_config_key){"attention.causal", "is_causal"},
+                                       fr_config_flag(s, in_folder("causal"), usually_causal));
+    return causal ? FR_CAUSAL : FR_BIDIRECTIONAL;
 }
 
-static void read_layers(fr_draft_head *head, fr_config *s, size_t embedded, bool long_rope)
+static void read_attention(fr_config *s, fr_shape *shape, fr_block *block)
+{
+    const bool causal_windows = read_windows(s, shape);
+    block->full_mask = read_mask(s, fr_config_flag(s, in_folder("full_attention_causal"), false));
+    block->window_mask =
+        read_mask(s, !fr_config_flag(s, in_folder("sliding_window_non_causal"), !causal_windows));
+}
+
+static void read_layers(fr_draft_head *head, fr_config *s, fr_block *block, size_t embedded,
+                        bool long_rope)
 {
     fr_shape *shape = &head->shape;
     read_choice(s, in_folder("attention_mode"), "gqa", "mha");
@@ -140,7 +157,7 @@ static void read_layers(fr_draft_head *head, fr_config *s, size_t embedded, bool
     } else {
         fr_shape_read_partial_rope(s, shape);
     }
-    read_windows(s, shape);
+    read_attention(s, shape, block);
     fr_shape_check(s, shape);
     /* Of a target's two kinds of RoPE, the speculators library gives all layers the windows'. */
     const fr_json *group =
@@ -162,26 +179,27 @@ static fr_token read_mask_token(const fr_draft_head *head, fr_config *s)
     return 0;
 }
 
-/* DeepSpec's all guess from the first row on, even those that it calls DFlash. */
-static bool usually_from_anchor(const fr_config *s)
+/* DeepSpec's all guess from the first row on, even those that it calls DFlash. The speculators
+ * library, which numbers inputs, trained only the masks until it began to state which. */
+static bool read_from_anchor(fr_config *s)
 {
-    if (fr_is_gguf(s)) return fr_checkpoint_find(s->checkpoint, "markov_w1.weight");
-    if (*speculators_kind(s)) return strstr(speculators_kind(s), "dspark");
-    return class_has(s, "DSpark") && !fr_config_value(s, INPUTS);
+    const bool projects = read_choice(s, in_folder("projector_type"), "dflash", "dspark");
+    bool usual = fr_is_gguf(s)
+                     ? fr_checkpoint_find(s->checkpoint, "markov_w1.weight") != NULL
+                     : (projects || class_has(s, "DSpark")) && !fr_config_value(s, INPUTS);
+    usual = !fr_config_flag(s, in_folder("dspark_bonus_anchor"), !usual);
+    usual = fr_config_flag(s, in_folder("shift_label"), usual);
+    return fr_config_flag(s, in_both("sample_from_anchor"), usual);
 }
 
 static void read_block(const fr_draft_head *head, fr_config *s, fr_block *block)
 {
     const size_t width = head->shape.width;
-    read_choice(s, in_folder("projector_type"), "dflash", "dspark");
     block->rows = fr_config_count(s, in_both("block_size"), USUAL_ROWS, FR_MAX_TREE);
     block->mask_token = read_mask_token(head, s);
-    block->from_anchor =
-        fr_config_flag(s, in_both("sample_from_anchor"),
-                       fr_config_flag(s, in_folder("shift_label"), usually_from_anchor(s)));
+    block->from_anchor = read_from_anchor(s);
     if (fr_block_depth(block) == 0)
         fr_config_fail(s, FR_ERR_MALFORMED, "the setting block_size leaves no row to guess from");
-    read_masks(s, block);
 
     block->taps = fr_config_or_zero(s, in_both("conv_kernel_size"), FR_MAX_TAPS);
     const size_t group = fr_config_count(s, in_both("conv_group_size"), !block->taps, width);
@@ -198,14 +216,14 @@ static void read_block(const fr_draft_head *head, fr_config *s, fr_block *block)
 }
 
 /* Its logits are as it was trained, whatever the target does to its own. Of the ways to scale an
- * embedding only Gemma's is inside the module that z-lab's code borrows. */
+ * embedding only Gemma's is inside the module that z-lab's drafters were trained on. */
 static void read_scales(const fr_draft_head *head, fr_config *s, fr_shape *shape)
 {
     const float root = sqrtf((float)shape->width);
     const bool borrows = head->target && head->network.embedding == head->target->network.embedding;
     const bool gemma =
         shape->post_norms || (borrows && head->target->shape.embedding_scale == root);
-    const bool scaled = gemma && !fr_is_gguf(s) && !*speculators_kind(s);
+    const bool scaled = gemma && !*speculators_kind(s);
     shape->embedding_scale = (float)fr_config_number(
         s, (fr_config_key){"embedding_scale", "input_embedding_scale"}, scaled ? root : 1);
     shape->logit_scale =
@@ -235,10 +253,11 @@ static fr_status check(fr_config *s)
 {
     fr_config_log log = {0};
     fr_draft_head head = {0};
+    fr_block block = {0};
     begin_reading(s, &log);
-    read_layers(&head, s, FR_MAX_VOCABULARY, false);
+    read_layers(&head, s, &block, FR_MAX_VOCABULARY, false);
     if (s->status == FR_OK) {
-        read_block(&head, s, &(fr_block){0});
+        read_block(&head, s, &block);
         read_scales(&head, s, &head.shape);
         refuse_unread(s);
     }
@@ -262,24 +281,47 @@ static void capture_usual(fr_draft_head *head, fr_config *s)
     }
 }
 
+static bool numbers_inputs(const fr_config *s)
+{
+    return fr_is_gguf(s) || *speculators_kind(s) || fr_config_value(s, INPUTS);
+}
+
 static void read_captured(fr_draft_head *head, fr_config *s)
 {
-    const bool inputs = fr_is_gguf(s) || *speculators_kind(s) || fr_config_value(s, INPUTS);
+    const bool inputs = numbers_inputs(s);
     const fr_config_key key = inputs ? INPUTS : OUTPUTS;
     const fr_json *list = fr_config_value(s, key);
     if (!list && !inputs) {
         capture_usual(head, s);
-        return;
+    } else {
+        fr_head_capture_list(head, s, key, list, !inputs);
     }
-    bool numbers = list && list->kind == FR_JSON_ARRAY && list->count > 0;
-    for (size_t i = 0; numbers && i < list->count; i++) {
-        int64_t layer = 0;
-        numbers = fr_json_integer(&list->items[i], &layer);
-        if (numbers) fr_head_capture(head, s, FR_MIN(layer, INT32_MAX) + !inputs);
-    }
-    if (numbers) return;
+    if (head->captured.count) return;
     fr_config_fail(s, FR_ERR_MALFORMED, "the setting %s is %s", fr_config_name_of(s, key).text,
-                   list ? "not a list of layers" : "missing");
+                   list ? "empty" : "missing");
+}
+
+/* Or 0. Some trainers count the layers that are read under this name, and some an MTP layer too. */
+static size_t read_target_depth(const fr_draft_head *head, fr_config *s)
+{
+    const size_t stated = fr_config_or_zero(s, in_folder("num_target_layers"), FR_MAX_LAYERS);
+    const size_t own = fr_config_or_zero(s, in_folder("target_num_hidden_layers"), FR_MAX_LAYERS);
+    const fr_json *read = fr_config_value(s, numbers_inputs(s) ? INPUTS : OUTPUTS);
+    const bool counts_others = (fr_json_is(read, FR_JSON_ARRAY) && stated == read->count) ||
+                               stated == head->target->shape.layers + 1;
+    return own || counts_others ? own : stated;
+}
+
+/* A GGUF file states no vocabulary, but has a copy of its target's tokenizer. */
+static void check_target(const fr_draft_head *head, fr_config *s)
+{
+    const size_t depth = read_target_depth(head, s);
+    const size_t width =
+        fr_config_count(s, in_folder("target_hidden_size"), head->shape.width, FR_MAX_WIDTH);
+    const fr_json *tokens = fr_json_get(s->checkpoint->settings, "tokenizer.ggml.tokens");
+    if (fr_json_is(tokens, FR_JSON_ARRAY) && tokens->count)
+        fr_head_check_target(head, s, depth, width, tokens->count);
+    fr_head_check_target(head, s, depth, width, head->embedded);
 }
 
 /* ---- Its tensors ---- */
@@ -393,17 +435,14 @@ static void read_head(fr_draft_head *head, fr_binder *binder, const char *layers
     begin_reading(s, &log);
     fr_block *block = fr_arena_alloc(&head->arena, 1, sizeof *block);
     head->block = fr_bind_made(binder, block);
-    read_layers(head, s, target->shape.vocabulary, target->long_rope);
-    if (s->status == FR_OK) {
+    if (block) read_layers(head, s, block, target->shape.vocabulary, target->long_rope);
+    if (block && s->status == FR_OK) {
+        check_target(head, s);
         read_block(head, s, block);
-        fr_head_check_target(
-            head, s, fr_config_or_zero(s, in_folder("num_target_layers"), FR_MAX_LAYERS),
-            fr_config_count(s, in_folder("target_hidden_size"), head->shape.width, FR_MAX_WIDTH),
-            head->embedded);
         read_captured(head, s);
         if (!fr_is_gguf(s)) refuse_mask_embedding(s);
     }
-    if (s->status == FR_OK) {
+    if (block && s->status == FR_OK) {
         bind(head, binder, block);
         read_scales(head, s, &head->shape);
         refuse_unread(s);

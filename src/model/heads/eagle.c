@@ -1,5 +1,5 @@
-/* EAGLE heads (arXiv:2401.15077, 2503.01840): the original layout, which SpecForge shares, that of
- * the speculators library, Model-Optimizer's, and llama.cpp's GGUF. */
+/* EAGLE heads (arXiv:2401.15077, 2503.01840): the original layout, which SpecForge and DeepSpec
+ * share, that of the speculators library, Model-Optimizer's, and llama.cpp's GGUF. */
 #include <string.h>
 
 #include "base/alloc.h"
@@ -141,22 +141,18 @@ static void read_stated_layers(fr_draft_head *head, fr_config *s)
 {
     const fr_config_key key = {"target_layers", "eagle_aux_hidden_state_layer_ids"};
     const fr_json *outer = fr_config_value(s, key);
-    const fr_json *list = outer ? outer : nested(s, key.config);
-    bool numbers = !list || list->kind == FR_JSON_ARRAY;
-    for (size_t i = 0; list && numbers && i < list->count; i++) {
-        int64_t layer = 0;
-        numbers = fr_json_integer(&list->items[i], &layer);
-        if (numbers) fr_head_capture(head, s, layer);
-    }
-    if (!numbers) {
-        fr_config_fail(s, FR_ERR_MALFORMED, "the setting %s is not a list of layers",
-                       fr_config_name_of(s, key).text);
+    const fr_json *inner = outer ? NULL : nested(s, key.config);
+    if (outer || inner) {
+        fr_head_capture_list(head, s, key, outer ? outer : inner, false);
+    } else {
+        const fr_config_key deepspecs = {NULL, "target_layer_ids"};
+        fr_head_capture_list(head, s, deepspecs, fr_config_value(s, deepspecs), true);
     }
     const size_t layers = head->target->shape.layers;
     const fr_capture usual = {USUAL_LAYERS, {2, layers / 2, layers - 3}};
     if (head->captured.count == 0) {
         for (size_t i = 0; i < usual.count; i++) fr_head_capture(head, s, (int64_t)usual.layer[i]);
-    } else if (!outer && numbers_outputs(head, &usual)) {
+    } else if (inner && numbers_outputs(head, &usual)) {
         for (size_t i = 0; i < head->captured.count; i++) head->captured.layer[i]++;
     }
 }

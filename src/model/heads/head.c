@@ -78,6 +78,20 @@ void fr_head_capture(fr_draft_head *head, fr_config *config, int64_t layer)
     }
 }
 
+void fr_head_capture_list(fr_draft_head *head, fr_config *config, fr_config_key key,
+                          const fr_json *list, bool outputs)
+{
+    bool numbers = !list || list->kind == FR_JSON_ARRAY;
+    for (size_t i = 0; list && numbers && i < list->count; i++) {
+        int64_t layer = 0;
+        numbers = fr_json_integer(&list->items[i], &layer);
+        if (numbers) fr_head_capture(head, config, FR_MIN(layer, INT32_MAX) + outputs);
+    }
+    if (numbers) return;
+    fr_config_fail(config, FR_ERR_MALFORMED, "the setting %s is not a list of layers",
+                   fr_config_name_of(config, key).text);
+}
+
 const fr_tensor *fr_head_claim(fr_binder *binder, const char *name)
 {
     const fr_checkpoint *checkpoint = binder->config->checkpoint;

@@ -132,6 +132,11 @@ void fr_head_check_target(const fr_draft_head *head, fr_config *config, size_t l
 /* Adds the state that enters one of the target's layers to those that the head reads. */
 void fr_head_capture(fr_draft_head *head, fr_config *config, int64_t layer);
 
+/* The same for the list in a setting, if it has one. With `outputs` it numbers the layers that the
+ * states leave. */
+void fr_head_capture_list(fr_draft_head *head, fr_config *config, fr_config_key key,
+                          const fr_json *list, bool outputs);
+
 /* A tensor that is no weight, which then counts as used; or NULL. */
 const fr_tensor *fr_head_claim(fr_binder *binder, const char *name);
 

@@ -64,9 +64,11 @@ static const char CONFIG_HARMLESS[] =
 
 /* In a block drafter's own group all else counts. These are of training, or the tensors show them.
  */
-static const char BLOCK_HARMLESS[] = "num_anchors max_anchors loss_* num_target_layers "
-                                     "target_layer_ids markov_rank attention_sink_bias "
-                                     "enable_confidence_head use_confidence_head confidence_head_*";
+static const char BLOCK_HARMLESS[] =
+    "num_anchors max_anchors loss_* num_target_layers "
+    "target_num_hidden_layers target_hidden_size draft_vocab_size "
+    "target_layer_ids markov_rank attention_sink_bias use_aux_hidden_state "
+    "enable_confidence_head use_confidence_head confidence_head_*";
 
 static const char READ_BY_LAYER[] = "head_dim num_key_value_heads intermediate_size";
 

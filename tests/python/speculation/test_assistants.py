@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 from assistant_support import ASSISTANTS, WINDOW
-from head_support import F16_ROUNDING, TEXTS, assert_all_cases_ran, drafted
+from head_support import F16_ROUNDING, Q8_ROUNDING, TEXTS, assert_all_cases_ran, drafted
 from model_support import edit_json, edit_tensors
 
 RUN = ("run", "--raw", "-p", "the token the token", "-n", 12, "-t", 1, "--seed", 1, "--ignore-eos")
@@ -67,6 +67,14 @@ def test_the_converters_files_match(build, saved, llama_cpp_convert, tmp_path, n
     whole = type(own.head.assistant).from_pretrained(draft, use_ordered_embeddings=False)
     reference = dataclasses.replace(own.head, assistant=whole.requires_grad_(False))
     assert_same_drafts(reference, drafted(build, model / "plain.gguf", draft / "plain.gguf"))
+
+
+def test_quantised_clusters_guess_alike(build, saved, monkeypatch):
+    """Their rows are reordered and quantised at once."""
+    own = saved("clusters")
+    monkeypatch.setenv("TEST_USUAL_QUANT", "1")
+    found = errors(own.head, drafted(build, own.model, own.draft, texts=TEXTS[:1])[::5])
+    assert F16_ROUNDING < np.median(found) < Q8_ROUNDING
 
 
 def test_the_reference_drafts_as_transformers_generates(saved):
@@ -149,6 +157,11 @@ def refusal(forerun, saved, folder):
         ({"backbone_hidden_size": 96}, {}, "made for a model of width 96"),
         ({"num_centroids": 7}, {}, "do not divide among 7 centroids"),
         ({"centroid_intermediate_top_k": 999}, {}, "centroid_intermediate_top_k is 999"),
+        (
+            {"num_centroids": families.VOCABULARY, "centroid_intermediate_top_k": 1025},
+            {},
+            "1 to 1024",
+        ),
         ({"use_ordered_embeddings": "yes"}, {}, "use_ordered_embeddings"),
         ({"tie_word_embeddings": False}, {}, "lm_head.weight is missing"),
         ({}, {"sliding_window": 512}, f"sliding_window of 512, but the model has {WINDOW}"),

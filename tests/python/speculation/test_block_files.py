@@ -1,6 +1,7 @@
 """Block drafters through the command: every setting is obeyed or refused by name, and none changes
 a bit of the answer."""
 
+import functools
 import json
 import shutil
 
@@ -50,6 +51,8 @@ def refusal(forerun, saved_block):
         ("dflash", {"use_swa": True}, "use_swa needs swa_window_size"),
         ("dflash", {"outer": {"attn_logit_softcapping": 30}}, "attn_logit_softcapping"),
         ("dflash", {"outer": {"num_target_layers": 36}}, "of 36 layers, but the model has 9"),
+        ("dflash", {"outer": {"target_num_hidden_layers": 36}}, "of 36 layers, but the model"),
+        ("dflash", {"target_layer_ids": []}, "target_layer_ids is empty"),
         ("dspark", {"markov_head_type": "rnn"}, "markov_head_type is 'rnn'"),
         ("dspark", {"markov_rank": 0}, "markov_w1.weight has no place"),
         ("dspark", {"markov_rank": 64}, "markov_w1.weight has"),
@@ -87,17 +90,63 @@ def test_damaged_taps_are_named(changed, refusal):
     assert f"{name} is not finite" in refusal(folder)
 
 
-def test_other_spellings_give_the_same_logits(build, saved_block, changed):
-    """As other trainers save them."""
-
-    def logits(name, draft):
-        nodes = drafted(build, saved_block(name).model, draft, texts=TEXTS[3:])
+@pytest.fixture(scope="module")
+def logits(build, saved_block):
+    @functools.cache
+    def of(name, draft=None):
+        own = saved_block(name)
+        nodes = drafted(build, own.model, draft or own.draft, texts=TEXTS[3:])
+        assert nodes
         return [node["logits"].tobytes() for node in nodes]
 
-    group = {"projector_type": "dspark", "shift_label": True, "confidence_head_alpha": 1.0}
-    folder = changed("dspark", architectures=["DFlashDraftModel"], dflash_config=group)
+    return of
+
+
+AS_DFLASH = {"architectures": ["DFlashDraftModel"]}
+NO_WINDOW = {"use_sliding_window": False, "sliding_window": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("dspark", AS_DFLASH | {"dflash_config": {"projector_type": "dspark"}}),
+        ("dspark", AS_DFLASH | {"dflash_config": {"shift_label": True, "loss_decay_gamma": 4}}),
+        ("dflash", {"outer": {"architectures": ["DSparkDraftModel"], "dspark_bonus_anchor": True}}),
+        ("speculators-dspark-masks", {"sample_from_anchor": None}),  # from before it had that key
+        ("dflash", {"use_aux_hidden_state": True}),
+        ("dflash", {"outer": {"num_target_layers": 3}}),  # those that it reads
+        ("dflash", {"outer": {"num_target_layers": 10}}),  # with an MTP layer
+        ("dflash", {"outer": {"num_target_layers": 5, "target_num_hidden_layers": 9}}),
+        ("dflash-causal", {"causal": None, "outer": {"full_attention_causal": True}}),
+        ("dflash-windows", {"use_swa": True}),  # a list of windowed layers comes first
+        ("dflash-windows", {"swa_window_size": 21, "outer": NO_WINDOW}),
+    ],
+)
+def test_other_trainers_settings_give_the_same_logits(logits, changed, name, changes):
+    assert logits(name, changed(name, **changes)) == logits(name)
+
+
+def test_its_tensors_may_have_a_prefix(logits, changed):
+    folder = changed("dspark")
     edit_tensors(folder, lambda tensors: {f"model.{k}": v for k, v in tensors.items()})
-    assert logits("dspark", folder) == logits("dspark", saved_block("dspark").draft) != []
+    assert logits("dspark", folder) == logits("dspark")
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [
+        ("dspark", "markov_head.markov_w1.weight"),
+        ("dflash2", "candidate_selector.successor_codebook"),
+    ],
+)
+@pytest.mark.parametrize("damage", [torch.nan, torch.inf])
+def test_a_damaged_table_changes_nothing(forerun, saved_block, changed, name, tensor, damage):
+    """Tables stay in their files, where nothing checks them. Some rows are left whole."""
+    folder, run = changed(name), (*RUN, "-m", saved_block(name).model)
+    rows = torch.arange(0, families.VOCABULARY, 2)
+    edit_tensors(folder, lambda all: all | {tensor: all[tensor].index_fill(0, rows, damage)})
+    found = forerun.json(*run, "-md", folder, "--spec", "dflash", "--draft-min", 7)
+    assert found["logprobs"] == forerun.json(*run, "--spec", "none")["logprobs"]
 
 
 @pytest.mark.parametrize(("name", "temperature"), [("speculators-dspark", 0), ("dflash2", 0.9)])

@@ -6,12 +6,16 @@ import shutil
 
 import block_support as blocks
 import family_models as families
+import gguf
 import numpy as np
 import pytest
 from block_models import Block
 from block_support import BLOCKS, assert_same_drafts
 from family_models import FULL, SLIDING
-from head_support import F16_ROUNDING, TEXTS, altered, drafted
+from head_support import F16_ROUNDING, Q8_ROUNDING, TEXTS, altered, drafted
+from model_support import Gguf
+
+Q8_0 = gguf.GGMLQuantizationType.Q8_0
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +30,9 @@ def test_a_folder_matches(saved_block, nodes, name):
     assert_same_drafts(saved_block(name).head, nodes(name))
 
 
-# name: what the converter's file makes of a folder's settings. It marks no single layer as causal.
+# name: what the converter's file makes of a folder's settings.
 CONVERTED = {
-    "dflash-windows": {"causal": []},
+    "dflash-windows": {},
     "dflash-causal": {},
     "dflash-swa": {},
     "dflash-interleaved": {},
@@ -41,14 +45,51 @@ CONVERTED = {
 }
 
 
+@pytest.fixture(scope="module")
+def converted(saved_block, llama_cpp_convert, tmp_path_factory):
+    @functools.cache
+    def file(name):
+        folder = shutil.copytree(saved_block(name).draft, tmp_path_factory.mktemp("gguf") / name)
+        shutil.copytree(saved_block(name).model, folder / "target")
+        llama_cpp_convert(folder)
+        return folder / "plain.gguf"
+
+    return file
+
+
 @pytest.mark.parametrize("name", CONVERTED)
-def test_the_converters_file_matches(build, saved_block, llama_cpp_convert, tmp_path, name):
+def test_the_converters_file_matches(build, saved_block, converted, name):
     own = saved_block(name)
-    folder = shutil.copytree(own.draft, tmp_path / name)
-    shutil.copytree(own.model, folder / "target")
-    llama_cpp_convert(folder)
-    nodes = drafted(build, own.model, folder / "plain.gguf")
+    nodes = drafted(build, own.model, converted(name))
     assert_same_drafts(altered(own.head, **CONVERTED[name]), nodes)
+
+
+def test_an_older_converters_file_takes_gemmas_scale(build, saved_block, converted, tmp_path):
+    own, file = saved_block("dflash-for-gemma"), Gguf(converted("dflash-for-gemma"))
+    del file.keys["dflash.embedding_scale"]
+    assert_same_drafts(own.head, drafted(build, own.model, file.write(tmp_path / "older.gguf")))
+
+
+def test_a_file_for_other_tokens_is_refused(forerun, saved_block, converted, tmp_path):
+    """Only its tokenizer shows that, since it borrows the embedding and the output matrix."""
+    file = Gguf(converted("dflash-windows"))
+    file.keys["tokenizer.ggml.tokens"] = file.keys["tokenizer.ggml.tokens"][:900]
+    drafter = ("-md", file.write(tmp_path / "other.gguf"))
+    model = ("-m", saved_block("dflash-windows").model)
+    assert "with 900 tokens" in forerun.refusal("run", "--raw", "-p", "the", *model, *drafter)
+
+
+@pytest.mark.parametrize("name", ["speculators-dspark-masks", "dflash2"])
+def test_quantised_weights_guess_alike(build, saved_block, converted, tmp_path, monkeypatch, name):
+    """A folder is quantised as it loads. In the file so are the tables, and even the taps."""
+    own, file = saved_block(name), Gguf(converted(name))
+    for key, (data, _) in file.tensors.items():
+        if data.ndim > 1 and data.shape[-1] % 32 == 0:
+            file.tensors[key] = gguf.quantize(data, Q8_0), Q8_0
+    monkeypatch.setenv("TEST_USUAL_QUANT", "1")
+    for draft in (own.draft, file.write(tmp_path / "q8_0.gguf")):
+        found = blocks.errors(own.head, drafted(build, own.model, draft, texts=TEXTS[:1]))
+        assert F16_ROUNDING < np.median(found) < Q8_ROUNDING
 
 
 def test_the_markov_head_follows_a_draft_vocabulary(build, tmp_path):

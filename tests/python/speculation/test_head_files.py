@@ -179,6 +179,12 @@ def test_the_outer_list_of_layers_wins(copy_of, assert_unchanged):
     assert_unchanged("speculators-taps", folder)
 
 
+def test_deepspecs_list_numbers_outputs(copy_of, assert_unchanged):
+    folder = copy_of("speculators-taps")
+    edit_json(folder / "config.json", target_layer_ids=[0, 2, 4, 7], **{TAPS: None})
+    assert_unchanged("speculators-taps", folder)
+
+
 def test_what_only_training_needs_is_ignored(copy_of, assert_unchanged):
     folder = copy_of("speculators")
     extra = dict.fromkeys(["verifier_norm.weight", "verifier_lm_head.weight"], torch.ones(3))

@@ -23,6 +23,14 @@ GEMMA4 = families.KEYS_AS_VALUES | {
     | {"per_layer_config": None, "model_type": "gemma4_dspark"},
     "scales": (8, 1, None),
 }
+# With the other keys of deepseek-ai/dspark_gemma4_12b_block7, whose cap the converter refuses.
+PUBLISHED_GEMMA4 = {
+    "scales": (8, 1, 1.5),
+    "stated": GEMMA4["stated"]
+    | {"model_type": "gemma4_text", "final_logit_softcapping": 1.5}
+    | {"sliding_window": 21, "use_bidirectional_attention": "vision"}
+    | {"rope_parameters": GEMMA4["rope_parameters"] | {"rope_theta": None, "rope_type": "default"}},
+}
 SECOND = {"conv_taps": 2, "selected": 16}
 SCALES = {"input_embedding_scale": 3.0, "output_multiplier": 0.5, "final_logit_softcapping": 1.5}
 
@@ -60,6 +68,7 @@ BLOCKS = {
     "deepspec-dflash": deepspec(taps=[0, 3]),
     "dspark": deepspec(*MARKOV, attention_bias=True),
     "dspark-gemma4": deepspec(*MARKOV, **GEMMA4),
+    "dspark-gemma4-published": deepspec(*MARKOV, **GEMMA4 | PUBLISHED_GEMMA4),
     "speculators-dflash": block("speculators", own=ALL_TABLES, causal=[SLIDING], **WINDOWS),
     "speculators-dspark": block(
         "speculators",

@@ -12,6 +12,7 @@ import numpy as np
 from head_models import Eagle2, Eagle3, LastStateEagle3, Mtp
 
 F16_ROUNDING = 0.005  # of the keys and values
+Q8_ROUNDING = 0.1  # of weights and activations
 DEPTH = 4
 
 
