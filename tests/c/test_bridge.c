@@ -187,6 +187,52 @@ static void it_guesses_within_the_grammar(void **state)
     fr_model_close(b);
 }
 
+/* The draft model has many tokens that start with the text's last, and the right one is the rarest.
+ * Under the grammar it is the only one that may come. */
+static void healing_finds_a_rare_ending(void **state)
+{
+    (void)state;
+    static const char SOURCE[] = "root ::= \"z\" [.-z]*";
+    fr_model *letters = reciter_open((reciter){"a.gguf", .tokens = ".|z"});
+    fr_model *pairs = reciter_open(
+        (reciter){"b.gguf", .tokens = ".a|.b|.c|.d|.e|.f|.g|.h|.i|.j|.k|.l|.m|.n|.o|.p|.q|.r|.z"});
+    fr_error error;
+    fr_bridge bridge = {0};
+    assert_ok(
+        fr_bridge_init(&bridge, fr_model_tokenizer(letters), fr_model_tokenizer(pairs), &error));
+    fr_grammar *grammar = NULL;
+    fr_matcher *matcher = NULL;
+    assert_ok(fr_grammar_compile(fr_model_tokenizer(letters), FR_GRAMMAR_GBNF, SOURCE,
+                                 strlen(SOURCE), NULL, &grammar, &error));
+    assert_ok(fr_matcher_create(grammar, &matcher, &error));
+    fr_tokens real = tokenize(letters, ".z");
+    fr_tokens read = tokenize(pairs, ".");
+    const fr_token right = (fr_token)bridge.draft.index->size - 1;
+    const fr_draft_vocabulary whole = {.vocabulary = bridge.draft.index->size};
+    for (int constrained = 0; constrained < 2; constrained++) {
+        float logits[512] = {0};
+        logits[right] = 10;
+        logits[right - 2] = constrained ? 20 : 0;
+        fr_tree tree;
+        fr_tree_start(&tree, real.ids[1], 4);
+        fr_tree_constrain(&tree, fr_model_tokenizer(letters), constrained ? matcher : NULL);
+        fr_mirror mirror = {0};
+        fr_mirror_open(&mirror, &bridge, &(fr_draft_job){.tree = &tree},
+                       (fr_history){read.ids, read.count}, 0);
+        fr_mirror_heal(&mirror, &whole, &(fr_logits){.values = logits});
+        const size_t child = fr_tree_child(&mirror.tree, 0, right);
+        assert_true(child > 0 && mirror.tree.nodes[child].chance > 0.99F);
+        fr_free(mirror.scratch.ids);
+    }
+    fr_tokens_free(&real);
+    fr_tokens_free(&read);
+    fr_matcher_free(matcher);
+    fr_grammar_free(grammar);
+    fr_bridge_free(&bridge);
+    fr_model_close(letters);
+    fr_model_close(pairs);
+}
+
 /* ---- What it reads ---- */
 
 static void assert_reads(const fr_model *draft, const char *prompt, size_t window,
@@ -357,6 +403,7 @@ int main(void)
         cmocka_unit_test(either_tokenizer_may_put_a_space_first),
         cmocka_unit_test(it_shares_the_targets_noise),
         cmocka_unit_test(it_guesses_within_the_grammar),
+        cmocka_unit_test(healing_finds_a_rare_ending),
         cmocka_unit_test(it_reads_the_conversation_in_its_own_template),
         cmocka_unit_test(of_a_long_text_it_reads_the_start_the_turns_start_and_the_end),
         cmocka_unit_test(the_window_moves_rarely),

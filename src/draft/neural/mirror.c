@@ -148,6 +148,17 @@ static float logit_at_root(const fr_mirror *m, const fr_draft_vocabulary *vocabu
     return isfinite(logit) ? logit + logf(1 + SUPPORT_WEIGHT * support) : -INFINITY;
 }
 
+/* Whether the grammar, if there is one, allows what an ending adds to the text. */
+static bool may_end(fr_mirror *m, fr_token ending)
+{
+    if (!m->image.matcher) return true;
+    const fr_bytes bytes = fr_spelling(&m->bridge->draft, ending);
+    m->scratch.count = 0;
+    fr_lexicon_append(&m->bridge->target, &m->scratch, 0,
+                      (fr_bytes){bytes.data + m->pending, bytes.size - m->pending});
+    return m->scratch.count == 0 || fr_tree_allows(&m->image, 0, m->scratch.ids[0]);
+}
+
 void fr_mirror_heal(fr_mirror *m, const fr_draft_vocabulary *vocabulary, const fr_logits *logits)
 {
     fr_candidate list[FR_MOST_ENDINGS + FR_MAX_GUESSES];
@@ -156,7 +167,8 @@ void fr_mirror_heal(fr_mirror *m, const fr_draft_vocabulary *vocabulary, const f
         if (m->tree.nodes[i].parent == 0) list[count++].token = m->tree.nodes[i].token;
     }
     for (size_t i = 0; i < m->ending_count; i++) {
-        if (!fr_tree_child(&m->tree, 0, m->endings[i])) list[count++].token = m->endings[i];
+        if (!fr_tree_child(&m->tree, 0, m->endings[i]) && may_end(m, m->endings[i]))
+            list[count++].token = m->endings[i];
     }
     for (size_t i = 0; i < count; i++)
         list[i].logit = logit_at_root(m, vocabulary, logits, list[i].token);

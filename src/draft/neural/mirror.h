@@ -10,7 +10,11 @@
 #include "draft/neural/bridge.h"
 #include "draft/neural/vocabulary.h"
 
-enum { FR_NO_NODE = FR_MAX_GUESSES, FR_MOST_ENDINGS = 16, FR_GROWTH_SLOTS = 1021 };
+enum {
+    FR_NO_NODE = FR_MAX_GUESSES,
+    FR_MOST_ENDINGS = 128, /* a new line has one for each indentation */
+    FR_GROWTH_SLOTS = 1021,
+};
 
 /* How often each of the target's tokens, by a hash, has turned out to be only the start of a longer
  * one. Start from {0}. */
@@ -31,7 +35,7 @@ typedef struct fr_mirror {
      * that, and its children spell what is `pending` first. */
     size_t pending; /* bytes */
     size_t stem;    /* the node that spells just those; its ancestors are the nodes before it */
-    fr_token endings[FR_MOST_ENDINGS]; /* the tokens that spell those and more */
+    fr_token endings[FR_MOST_ENDINGS]; /* tokens that start with those, lowest first */
     size_t ending_count;
 
     uint8_t of_real[FR_MAX_GUESSES]; /* the node for each of the real tree's first `real_count` */

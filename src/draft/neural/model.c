@@ -10,6 +10,7 @@ enum {
     WINDOW = 1024,      /* tokens of a long text that it reads */
     LEAST_SLICE = 24,   /* rows of catching up */
     USUAL_ANSWER = 256, /* tokens that we expect to come, or as many as have */
+    SURE_ENDINGS = 16,  /* of a mirror's, that are brought into the draft vocabulary */
     MOST_STATES = 64,   /* sequences that a recurrent model serves at once */
 };
 
@@ -254,7 +255,7 @@ static void catch_up(fr_neural *n, const fr_draft_job *jobs, size_t count)
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         reuse_pages((drafter *)n, job);
         if (!job->mirror || job->request->owner == FR_UNLISTED) continue;
-        for (size_t i = 0; i < job->mirror->ending_count; i++)
+        for (size_t i = 0; i < FR_MIN(job->mirror->ending_count, SURE_ENDINGS); i++)
             fr_draft_vocabulary_touch(&n->vocabulary, job->mirror->endings[i]);
     }
     while (read_on(n, jobs, count) && jobs->terms->least) continue;
@@ -318,6 +319,8 @@ static fr_draft_job with_mirror(drafter *d, const fr_draft_job *job)
 {
     sequence *s = job->sequence;
     fr_history text = transcript_of(s);
+    /* The last root may have become a longer token. */
+    s->neural.touched = FR_MIN(s->neural.touched, s->mirror.root);
     fr_mirror_open(&s->mirror, &d->bridge, job, text, s->neural.kv.length);
     s->mirrored = true;
     s->neural.scored[0] = false;
