@@ -91,7 +91,8 @@ static fr_status plan_memory(const fr_model *model, const fr_engine_options *o,
     uint64_t callers = o->context ? 0 : set_aside(model, o, speculator, least, size);
     add_checkpoints(model, o, size);
     /* The model's default context left room for one request, without checkpoints. */
-    if (!o->context) size->context = FR_MIN(wanted, FR_MAX(fr_budget_fit(model, *size), FR_PAGE));
+    const size_t fits = fr_budget_fit(model, *size, (size_t)o->sequences);
+    if (!o->context) size->context = FR_MIN(wanted, FR_MAX(fits, FR_PAGE));
     size->window_pages = FR_MIN(size->window_pages, FR_DIV_UP(size->context, FR_PAGE));
     FR_TRY(fr_speculator_claim(speculator, FR_CLAIM_WEIGHTS, size, error));
     if (o->context) callers = set_aside(model, o, speculator, least, size);

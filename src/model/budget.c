@@ -16,6 +16,7 @@ enum {
     TABLES_BYTES = 40 << 20,        /* all that drafters would like, for one request at a time */
     DRAFTER_BYTES = 256 << 20,      /* the most that a default context leaves for a small one, */
     LONG_CONTEXT = 8192,            /* if it stays this long */
+    DRAFTED_REQUESTS = 8,           /* the most that it leaves room to guess for */
     TOKEN_BYTES = 64,               /* a token's text, log-probability and drafter index */
 };
 
@@ -97,10 +98,11 @@ static uint64_t context_in(const side *on, uint64_t bytes, size_t window_pages)
 
 /* A drafter that is found may not shorten the context, so one that fills the memory would keep it
  * out. The room is left whether there is one or not, so that no context depends on the cache. */
-static uint64_t beside_drafter(const side *on, uint64_t context)
+static uint64_t beside_drafter(const side *on, uint64_t context, size_t requests)
 {
-    const fr_weights_size *weights = &on->model->plan.weights;
-    const uint64_t pages = FR_MIN(DRAFTER_BYTES, weights->bytes / 4) / page_bytes(on);
+    const uint64_t wanted =
+        DRAFTER_BYTES + (FR_MIN(requests, DRAFTED_REQUESTS) - 1) * FR_DRAFTER_REQUEST_BYTES;
+    const uint64_t pages = FR_MIN(wanted, on->model->plan.weights.bytes / 2) / page_bytes(on);
     return FR_MAX(FR_MIN(context, LONG_CONTEXT), less(context, pages * FR_PAGE));
 }
 
@@ -222,7 +224,7 @@ static fr_status fit_host(const fr_model *model, const fr_model_options *options
         FR_MAX(FR_PAGE, context_in(&host, room - size.resident, windows));
     const uint64_t modest = FR_MIN(
         beside_resident, FR_MAX(useful, FR_MIN(4096, beside_resident / 4 / FR_PAGE * FR_PAGE)));
-    *context = beside_all >= useful ? beside_drafter(&host, beside_all) : modest;
+    *context = beside_all >= useful ? beside_drafter(&host, beside_all, 1) : modest;
     return FR_OK;
 }
 
@@ -265,7 +267,7 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
             return refuse_device(&device, usual, error);
         const uint64_t left = less(device.budget, size.device + working_bytes(&device, usual));
         const uint64_t fits = FR_MAX(usual.context, context_in(&device, left, usual.window_pages));
-        context = FR_MIN(context, FR_MAX(usual.context, beside_drafter(&device, fits)));
+        context = FR_MIN(context, FR_MAX(usual.context, beside_drafter(&device, fits, 1)));
     }
     plan->default_context = FR_MIN(model->shape.trained_context, context);
     plan->kv_bytes_per_token = fr_kv_page_bytes(model->weights, &model->kv, false) / FR_PAGE;
@@ -311,12 +313,12 @@ static size_t fit_on(const side *on, fr_runner_size size)
     return context_in(on, spare_on(on, size), size.window_pages);
 }
 
-size_t fr_budget_fit(const fr_model *model, fr_runner_size size)
+size_t fr_budget_fit(const fr_model *model, fr_runner_size size, size_t requests)
 {
     const side host = side_of(model, FR_HOST);
     const side device = side_of(model, FR_GPU);
-    return FR_MIN(beside_drafter(&host, fit_on(&host, size)),
-                  beside_drafter(&device, fit_on(&device, size)));
+    return FR_MIN(beside_drafter(&host, fit_on(&host, size), requests),
+                  beside_drafter(&device, fit_on(&device, size), requests));
 }
 
 fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *error)

@@ -10,8 +10,9 @@ bool fr_budget_can_split(const fr_shape *shape);
 /* Decides whether the weights are repacked, whether experts stream, and the default context. */
 fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error);
 
-/* The default context that fits beside the weights in memory and passes of this size. */
-size_t fr_budget_fit(const fr_model *model, fr_runner_size size);
+/* The default context that fits beside the weights in memory, passes of this size, and a small
+ * drafter for so many requests at once. */
+size_t fr_budget_fit(const fr_model *model, fr_runner_size size, size_t requests);
 
 /* Refuses a longer one. */
 fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *error);
@@ -33,4 +34,5 @@ enum {
     FR_DEFAULT_CHUNK = 128,
     FR_TABLES_SHARE = 16, /* of its room, at most, goes to the tables in which drafters learn */
     FR_SCORED_ROWS = 32,  /* prompt rows that may have logits, however large the trees */
+    FR_DRAFTER_REQUEST_BYTES = 24 << 20, /* what each further request adds to a small drafter */
 };

@@ -54,7 +54,7 @@ static const fr_catalog CATALOG = {
     .general.recipe = "q4_0_gptq",
     .general.version = 1,
     .general.size = {135e6, 90e6, 30},
-    .general.memory = 150 << 20,
+    .general.memory = 176 << 20,
 };
 
 const fr_catalog *fr_catalog_get(void)

@@ -32,7 +32,7 @@ typedef struct fr_general_drafter {
     const char *recipe;
     int version;       /* raise it when the recipe gives other bytes */
     fr_step_size size; /* once quantised */
-    uint64_t memory;   /* about what it takes of the budget */
+    uint64_t memory;   /* about what it takes of the budget, for one request */
 } fr_general_drafter;
 
 /* Each list is best first, and ends with a row that has no drafter. */
