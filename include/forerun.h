@@ -878,7 +878,7 @@ typedef struct fr_drafter_choice {
     const char *reason;
     const char *const *passed_over; /* a line for each better one, with why it is not used */
     size_t passed_over_count;
-    bool wants_general; /* it has none, and would use the general drafter if that were fetched */
+    bool wants_general; /* it would be faster if the general drafter were fetched */
 } fr_drafter_choice;
 
 typedef struct fr_runtime_info {

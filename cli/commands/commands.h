@@ -37,7 +37,7 @@ enum { MAX_INPUT_BYTES = 256 << 20 };
 /* Shows progress and warnings on standard error. */
 extern const fr_runtime_options REPORTING;
 
-/* For a model that would use the general drafter, if it were here. */
+/* For a model that the general drafter's copy would make faster. */
 extern const char DRAFTER_ADVICE[];
 
 /* Each of these fails without -m, and downloads a repository that is not in the cache. */

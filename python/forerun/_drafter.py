@@ -20,7 +20,7 @@ class Drafter:
     passed_over: tuple[str, ...]
     """Each better one, with why it is not used."""
     wants_general: bool
-    """There is none, and `pull_drafter` would help."""
+    """`pull_drafter` would make the model faster."""
 
 
 def read_drafter(choice: _abi.fr_drafter_choice) -> Drafter:

@@ -10,6 +10,7 @@ _DRAFTER_NOTICE = "drafter: "
 
 
 def show_progress(what: str, done: int, total: int) -> None:
+    what = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in what)  # a stranger's name
     if sys.stderr and what.startswith(_DRAFTER_NOTICE):
         print(f"forerun: {what}", file=sys.stderr, flush=True)
     elif sys.stderr and sys.stderr.isatty():

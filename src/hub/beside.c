@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
 #include "hub/cache.h"
 #include "hub/names.h"
 #include "hub/ollama.h"
@@ -16,6 +16,7 @@ typedef struct place {
     char root[PATH_MAX];
     const char *model; /* "" if the root itself is the model */
     const char *repo;  /* or "" */
+    fr_hub_stem stem;  /* the model's */
     fr_hub_listing files;
 } place;
 
@@ -43,18 +44,35 @@ static size_t drafter_word(const place *in, const char *path)
     return i;
 }
 
+static bool holds_weights(const char *name)
+{
+    return strcmp(name, "model.safetensors") == 0 ||
+           strcmp(name, "model.safetensors.index.json") == 0;
+}
+
+/* A name such as model.gguf or draft says nothing, and then that of its folder counts. */
+static fr_hub_stem stem_in_folder(const char *path)
+{
+    const char *name = fr_hub_base_name(path);
+    const fr_hub_stem own = fr_hub_stem_of(name);
+    if (*own.text || name == path) return own;
+    char folder[PATH_MAX];
+    fr_hub_format(folder, NULL, "%.*s", (int)(name - 1 - path), path);
+    return fr_hub_stem_of(fr_hub_base_name(folder));
+}
+
 static bool read_entry(const place *in, const fr_hub_file *file, entry *e)
 {
     const char *name = fr_hub_base_name(file->path), *part = fr_hub_part_suffix(name);
-    const bool is_folder = !*in->repo && name > file->path && strcmp(name, "config.json") == 0;
+    const bool is_folder = !*in->repo && name > file->path && holds_weights(name);
     if (!is_folder && !fr_hub_is_gguf_model(name, in->repo)) return false;
     if (part && strncmp(part, "-00001-", strlen("-00001-")) != 0) return false;
     const size_t size = is_folder ? (size_t)(name - 1 - file->path) : strlen(file->path);
-    if (size >= sizeof e->path) return false;
+    if (size >= sizeof e->path || !fr_hub_stays_inside(file->path)) return false;
     memcpy(e->path, file->path, size);
     e->path[size] = '\0';
     e->word = drafter_word(in, e->path);
-    e->stem = fr_hub_stem_of(fr_hub_base_name(e->path));
+    e->stem = *in->repo ? fr_hub_stem_of(name) : stem_in_folder(e->path);
     e->size = file->size;
     return strcmp(e->path, in->model) != 0;
 }
@@ -75,9 +93,9 @@ static size_t likeness(const char *drafter, const char *model)
 
 /* One name must go on from the other. A draft model has a size of its own in its name, so it need
  * only be of the family. Either belongs to the model here whose name is most like its own. */
-static bool is_meant_for(const place *in, const entry *drafter, const char *stem)
+static bool is_meant_for(const place *in, const entry *drafter)
 {
-    const char *own = drafter->stem.text;
+    const char *own = drafter->stem.text, *stem = in->stem.text;
     const size_t shared = shared_start(own, stem);
     const bool is_head = drafter->word < FR_HUB_DRAFTER_WORDS - FR_HUB_ANY_DRAFTERS;
     if (own[shared] && stem[shared] && (is_head || shared == 0)) return false;
@@ -107,21 +125,27 @@ static const char *join(fr_arena *arena, const char *start, char between, const 
     return fits ? fr_arena_text(arena, text, strlen(text)) : "";
 }
 
+/* Whatever may be only partly here is left to the downloader, which can tell and can mend it. */
+static bool has_arrived(const place *in, const entry *e)
+{
+    char path[PATH_MAX];
+    struct stat info;
+    return !fr_hub_part_suffix(e->path) &&
+           fr_hub_format(path, NULL, "%s/%s", in->root, e->path) == FR_OK &&
+           stat(path, &info) == 0 && (e->size < 0 || info.st_size == e->size);
+}
+
 static fr_status rank(fr_arena *arena, const place *in, fr_hub_companions *found, fr_error *error)
 {
-    const fr_hub_stem stem = fr_hub_stem_of(fr_hub_base_name(*in->model ? in->model : in->repo));
     entry *best = fr_arena_alloc(arena, MOST_RANKED, sizeof *best);
     if (!best) return fr_fail_memory(error);
     size_t count = 0;
     for (size_t i = 0; i < in->files.count && count < MOST_RANKED; i++) {
         entry *e = &best[count];
-        char path[PATH_MAX];
         if (!read_entry(in, &in->files.files[i], e) || e->word == FR_HUB_DRAFTER_WORDS) continue;
-        e->shared = likeness(e->stem.text, stem.text);
-        e->is_here =
-            !*in->repo || (fr_hub_format(path, NULL, "%s/%s", in->root, e->path) == FR_OK &&
-                           fr_path_exists(path));
-        count += is_meant_for(in, e, stem.text);
+        e->shared = likeness(e->stem.text, in->stem.text);
+        e->is_here = !*in->repo || has_arrived(in, e);
+        count += is_meant_for(in, e);
     }
     qsort(best, count, sizeof *best, by_merit);
     for (const entry *e = best; e < best + count && found->count < FR_HUB_MOST_COMPANIONS; e++) {
@@ -139,8 +163,8 @@ static fr_status rank(fr_arena *arena, const place *in, fr_hub_companions *found
     return FR_OK;
 }
 
-/* Only folders that are named as drafters are looked into, since the model's may be anyone's home.
- * A model that is a folder may also hold its drafter. */
+/* Only folders that are named as drafters or as the model's kin are looked into, since the model's
+ * may be anyone's home. A model that is a folder may also hold its drafter. */
 static fr_status list_folder(fr_arena *arena, place *in, fr_error *error)
 {
     fr_hub_listing top = {0};
@@ -151,7 +175,8 @@ static fr_status list_folder(fr_arena *arena, place *in, fr_error *error)
             FR_TRY(fr_hub_listing_add(arena, &in->files, top.files[i], error));
         } else if (strcmp(name, in->model) == 0) {
             FR_TRY(fr_hub_list_folder(arena, in->root, name, 1, &in->files, error));
-        } else if (drafter_word(in, name) < FR_HUB_DRAFTER_WORDS) {
+        } else if (drafter_word(in, name) < FR_HUB_DRAFTER_WORDS ||
+                   shared_start(fr_hub_stem_of(name).text, in->stem.text)) {
             FR_TRY(fr_hub_list_folder(arena, in->root, name, 0, &in->files, error));
         }
     }
@@ -169,6 +194,8 @@ fr_status fr_hub_find_companions(fr_arena *arena, const char *model, fr_hub_comp
     char path[PATH_MAX];
     FR_TRY(fr_hub_format(path, error, "%s", model));
     for (size_t end = strlen(path); end > 1 && path[end - 1] == '/';) path[--end] = '\0';
+    const char *name = fr_hub_base_name(path);
+    if (!fr_hub_stays_inside(name) && !realpath(model, path)) return FR_OK; /* "." tells nothing */
     place in = {.repo = ""};
     size_t root_size = 0;
     FR_TRY(
@@ -184,7 +211,8 @@ fr_status fr_hub_find_companions(fr_arena *arena, const char *model, fr_hub_comp
         in.model = fr_hub_base_name(path);
         if (in.model == path) in.root[0] = '.';
         if (in.model > path) memcpy(in.root, path, (size_t)(in.model - 1 - path));
-        FR_TRY(list_folder(arena, &in, error));
     }
+    found->stem = in.stem = fr_hub_stem_of(fr_hub_base_name(*in.model ? in.model : in.repo));
+    if (!found->repo) FR_TRY(list_folder(arena, &in, error));
     return rank(arena, &in, found, error);
 }

@@ -1,7 +1,7 @@
 /* beside.h - the drafters that came with a model: in its folder, its repository or its manifest. */
 #pragma once
 
-#include "hub/repo.h"
+#include "hub/names.h"
 
 enum { FR_HUB_MOST_COMPANIONS = 8 };
 
@@ -17,6 +17,7 @@ typedef struct fr_hub_companions {
     const char *source;                             /* "beside", "repository" or "manifest" */
     const char *repo;                               /* of which the model is a snapshot, or NULL */
     fr_hub_listing snapshot;                        /* that commit's files */
+    fr_hub_stem stem;                               /* of the model's own name */
     fr_hub_companion items[FR_HUB_MOST_COMPANIONS]; /* best first */
     size_t count;
 } fr_hub_companions;

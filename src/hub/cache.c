@@ -2,10 +2,13 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,7 +17,7 @@
 #include "hub/choose.h"
 #include "hub/environment.h"
 
-enum { LISTING_VERSION = 1, LARGEST_REF = 256 };
+enum { LISTING_VERSION = 1, LARGEST_REF = 256, LOCK_POLL_MS = 100 };
 
 fr_status fr_hub_cache_locate(fr_hub_job *job, fr_error *error)
 {
@@ -50,7 +53,7 @@ bool fr_hub_cache_has(const fr_hub_job *job, const char *commit, const fr_hub_fi
 static fr_status list_files(fr_arena *arena, char path[PATH_MAX], size_t root_size, size_t depth,
                             fr_hub_listing *listing, fr_error *error)
 {
-    DIR *folder = opendir(path);
+    DIR *folder = opendir(*path ? path : "/");
     if (!folder) return FR_OK;
     const size_t size = strlen(path);
     fr_status status = FR_OK;
@@ -258,6 +261,24 @@ fr_status fr_hub_fail_write(const char *path, fr_error *error)
     const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
     return fr_fail(error, FR_ERR_IO, "cannot write to the cache: %s: %s%s", path, strerror(errno),
                    full ? "; what has arrived is kept, so make room and try again" : "");
+}
+
+/* Polls, so that the wait can be cancelled. A file system without locks goes ahead. */
+fr_status fr_hub_cache_lock(const fr_hub_job *job, const char *name, int *lock, fr_error *error)
+{
+    char path[PATH_MAX];
+    FR_TRY(fr_hub_format(path, error, "%s/%s.lock", job->locks, name));
+    FR_TRY(fr_make_folders_above(path, error));
+    *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (*lock < 0) return fr_hub_fail_write(path, error);
+    fr_status status = FR_OK;
+    while (status == FR_OK && flock(*lock, LOCK_EX | LOCK_NB) != 0 &&
+           (errno == EWOULDBLOCK || errno == EINTR)) {
+        status = fr_hub_report(job, FR_HUB_WAITING "another download", 0, 0, error);
+        poll(NULL, 0, LOCK_POLL_MS);
+    }
+    if (status != FR_OK) close(*lock);
+    return status;
 }
 
 fr_status fr_hub_cache_link(const fr_hub_job *job, const char *commit, const fr_hub_file *file,

@@ -33,6 +33,9 @@ fr_status fr_hub_cache_find(fr_hub_job *job, char model[PATH_MAX], fr_error *err
 /* Whether the snapshot has the file, at its size if that is known. */
 bool fr_hub_cache_has(const fr_hub_job *job, const char *commit, const fr_hub_file *file);
 
+/* Waits until no other process is writing `name`. Closing the descriptor lets the next one go. */
+fr_status fr_hub_cache_lock(const fr_hub_job *job, const char *name, int *lock, fr_error *error);
+
 /* Puts a file whose blob is whole into the snapshot. */
 fr_status fr_hub_cache_link(const fr_hub_job *job, const char *commit, const fr_hub_file *file,
                             fr_error *error);

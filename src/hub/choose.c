@@ -135,19 +135,9 @@ static bool has(const chooser *self, const char *path)
     return fr_hub_listing_find(self->listing, path) != NULL;
 }
 
-static bool stays_inside(const char *path)
-{
-    for (const char *part = path;; part++) {
-        const size_t size = strcspn(part, "/");
-        if (size <= 2 && strspn(part, ".") == size) return false; /* "", "." or ".." */
-        part += size;
-        if (!*part) return true;
-    }
-}
-
 static fr_status obtain_file(const chooser *self, const char *path, bool is_gguf)
 {
-    if (stays_inside(path)) return self->obtain(self->user, path, is_gguf, self->error);
+    if (fr_hub_stays_inside(path)) return self->obtain(self->user, path, is_gguf, self->error);
     return fr_fail(self->error, FR_ERR_MALFORMED, "the file name \"%s\" would leave the cache",
                    path);
 }

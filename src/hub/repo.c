@@ -43,6 +43,16 @@ bool fr_hub_is_plain_name(const char *name)
     return length > 0 && length <= LONGEST_NAME && !name[length];
 }
 
+bool fr_hub_stays_inside(const char *path)
+{
+    for (const char *part = path;; part++) {
+        const size_t size = strcspn(part, "/");
+        if (size <= 2 && strspn(part, ".") == size) return false; /* "", "." or ".." */
+        part += size;
+        if (!*part) return true;
+    }
+}
+
 bool fr_hub_has_suffix(const char *text, const char *suffix)
 {
     const size_t length = strlen(text);

@@ -51,6 +51,9 @@ const fr_hub_file *fr_hub_listing_find(const fr_hub_listing *listing, const char
 /* Whether `name`, which may be NULL, is safe as one part of a path and of a URL. */
 bool fr_hub_is_plain_name(const char *name);
 
+/* Whether a repository's name for a file leads to a place in its snapshot. */
+bool fr_hub_stays_inside(const char *path);
+
 bool fr_hub_has_suffix(const char *text, const char *suffix);
 
 /* Formats a path or a URL, and refuses one that does not fit. */

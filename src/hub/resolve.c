@@ -1,13 +1,10 @@
 #include "hub/resolve.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -21,7 +18,7 @@
 
 /* ---- Bringing one file into the cache ---- */
 
-enum { LOCK_POLL_MS = 100, READ_SIZE = 32 << 10, SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
+enum { READ_SIZE = 32 << 10, SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
 
 /* A GGUF header's size is only known once it has been read, so the check sees ever more of it. */
 enum { FIRST_CHECK = 1 << 20, LAST_CHECK = 64 << 20, CHECK_GROWTH = 4 };
@@ -193,16 +190,6 @@ static fr_status fetch_blob(fr_hub_remote *remote, const fr_hub_file *file, bool
     return status;
 }
 
-/* Polls, so that the wait can be cancelled. A file system without locks goes ahead. */
-static fr_status wait_for_lock(const fr_hub_job *job, int lock, fr_error *error)
-{
-    while (flock(lock, LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || errno == EINTR)) {
-        FR_TRY(fr_hub_report(job, FR_HUB_WAITING "another download", 0, 0, error));
-        poll(NULL, 0, LOCK_POLL_MS);
-    }
-    return FR_OK;
-}
-
 static fr_status announce(const fr_hub_job *job, const fr_hub_file *file, fr_error *error)
 {
     if (!fr_hub_has_suffix(file->path, ".gguf") && !fr_hub_has_suffix(file->path, ".safetensors"))
@@ -226,14 +213,9 @@ static fr_status download(fr_hub_remote *remote, const char *path, bool is_gguf,
     FR_TRY(fr_hub_remote_describe(remote, &file, error));
     if (job->is_drafter) FR_TRY(announce(job, &file, error));
 
-    char lock_path[PATH_MAX];
-    FR_TRY(fr_hub_format(lock_path, error, "%s/%s.lock", job->locks, file.blob));
-    FR_TRY(fr_make_folders_above(lock_path, error));
-    const int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (lock < 0) return fr_hub_fail_write(lock_path, error);
-
-    fr_status status = wait_for_lock(job, lock, error);
-    if (status == FR_OK) status = fetch_blob(remote, &file, is_gguf && job->checking, error);
+    int lock;
+    FR_TRY(fr_hub_cache_lock(job, file.blob, &lock, error));
+    fr_status status = fetch_blob(remote, &file, is_gguf && job->checking, error);
     if (status == FR_OK) status = fr_hub_cache_link(job, commit, &file, error);
     close(lock);
     return status;

@@ -15,6 +15,7 @@
 #include "hub/environment.h"
 #include "hub/names.h"
 #include "hub/resolve.h"
+#include "model/budget.h"
 #include "model/heads/head.h"
 #include "runtime/catalog.h"
 
@@ -79,6 +80,26 @@ bool fr_plans_own_head(const fr_model *target, fr_engine_options engine)
     fr_engine_plan plan;
     return target->info.has_mtp && fr_engine_plan_for(target, &engine, &plan, NULL) == FR_OK &&
            plan.has_own_head;
+}
+
+/* Any model can stand in for a draft model. */
+static bool takes_model(const fr_drafter_search *s)
+{
+    fr_engine_options engine = s->engine;
+    engine.draft_model = s->target;
+    fr_speculator *speculator = NULL;
+    const bool takes = fr_speculator_create(s->target, &engine, &speculator, NULL) == FR_OK &&
+                       fr_speculator_get_info(speculator)->draft_model;
+    fr_speculator_free(speculator);
+    return takes;
+}
+
+/* Before anything is downloaded. A list that names `model` has no place for a head. */
+static fr_status check_spec(const fr_drafter_search *s, const draft_kind *kind, fr_error *error)
+{
+    if (fr_spec_is_auto(s->engine.spec) || kind == &COMPANION || kind->is_head != takes_model(s))
+        return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT, "`spec` leaves it out");
 }
 
 static fr_status check_room(const fr_drafter_search *s, const fr_model *draft, fr_error *error)
@@ -189,8 +210,10 @@ static fr_status try_repository(walk *w, const char *source, const draft_kind *k
     finding.offline |= s->purpose != FR_TO_FETCH;
     fr_hub_loader loader = fr_model_loader;
     if (kind->is_head) loader.check = check_head_download;
-    fr_text path;
-    fr_status status = fr_hub_resolve_drafter(name, pin, &finding, &loader, &path, &w->why);
+    fr_text path = {0};
+    fr_status status = check_spec(s, kind, &w->why);
+    if (status == FR_OK)
+        status = fr_hub_resolve_drafter(name, pin, &finding, &loader, &path, &w->why);
     const bool was_obtained = status == FR_OK;
     if (was_obtained) status = try_path(w, source, kind, path.data);
     fr_text_free(&path);
@@ -221,13 +244,13 @@ static fr_status try_companions(walk *w, fr_error *error)
 static bool is_called(const walk *w, const char *model)
 {
     const fr_model *target = w->search->target;
-    const char *names[] = {target->checkpoint->path, target->info.name, w->companions.repo};
+    const char *names[] = {target->info.name, w->companions.repo};
     const fr_hub_stem wanted = fr_hub_stem_of(model);
     for (size_t i = 0; i < FR_COUNT_OF(names); i++) {
         if (names[i] && strcmp(fr_hub_stem_of(fr_hub_base_name(names[i])).text, wanted.text) == 0)
             return true;
     }
-    return false;
+    return strcmp(w->companions.stem.text, wanted.text) == 0;
 }
 
 static fr_status try_published(walk *w, fr_error *error)
@@ -259,23 +282,31 @@ static fr_status try_sibling(walk *w, fr_error *error)
                           : settle(w, sibling->drafter, speed, false, error);
 }
 
+static bool has_room_for(const fr_drafter_search *s, const fr_general_drafter *general)
+{
+    const uint64_t further = (uint64_t)(s->engine.sequences - 1) * FR_DRAFTER_REQUEST_BYTES;
+    fr_engine_plan plan;
+    return fr_engine_plan_for(s->target, &s->engine, &plan, NULL) == FR_OK &&
+           plan.spare_bytes >= general->memory + further;
+}
+
 static fr_status try_general(walk *w, fr_error *error)
 {
     const fr_drafter_search *s = w->search;
     const fr_general_drafter *general = &fr_catalog_get()->general;
-    const fr_status speed = check_speed(s->target, general->size, &GENERAL, &w->why);
-    if (speed != FR_OK) return settle(w, general->repo, speed, false, error);
-    fr_text path;
-    fr_status status = fr_general_drafter_find(s->purpose, s->settings, s->options, &path, &w->why);
-    const bool was_obtained = status == FR_OK;
-    if (was_obtained) status = try_path(w, "general", &GENERAL, path.data);
-    fr_text_free(&path);
+    fr_status status = check_spec(s, &GENERAL, &w->why);
+    if (status == FR_OK) status = check_speed(s->target, general->size, &GENERAL, &w->why);
+    if (status != FR_OK) return settle(w, general->repo, status, false, error);
 
-    fr_engine_plan plan;
-    w->choice->wants_general = (status == FR_ERR_NOT_FOUND || status == FR_ERR_MALFORMED) &&
-                               fr_spec_is_auto(s->engine.spec) &&
-                               fr_engine_plan_for(s->target, &s->engine, &plan, NULL) == FR_OK &&
-                               plan.spare_bytes >= general->memory;
+    char path[PATH_MAX];
+    bool is_copy = true;
+    status = s->purpose == FR_TO_FETCH
+                 ? fr_general_drafter_fetch(s->settings, s->options, path, &w->why)
+                 : fr_general_drafter_find(path, &is_copy, &w->why);
+    const bool was_obtained = status == FR_OK;
+    if (was_obtained) status = try_path(w, "general", &GENERAL, path);
+    w->choice->wants_general = (!is_copy || status == FR_ERR_MALFORMED) &&
+                               fr_spec_is_auto(s->engine.spec) && has_room_for(s, general);
     return settle(w, general->repo, status, was_obtained, error);
 }
 
@@ -390,11 +421,7 @@ static fr_status fetch_for(const char *model, const fr_settings *settings,
     }
     kept_choice kept = {0};
     fr_status status = choose_for(FR_TO_FETCH, target, settings, options, &kept, error);
-    if (status == FR_OK && kept.choice.path) {
-        fr_buffer result = {0};
-        fr_buffer_puts(&result, kept.choice.path);
-        status = fr_buffer_finish(&result, path, error);
-    }
+    if (status == FR_OK && kept.choice.path) status = fr_copy_text(kept.choice.path, path, error);
     fr_arena_free(&kept.arena);
     fr_model_close(target);
     return status;
@@ -403,13 +430,15 @@ static fr_status fetch_for(const char *model, const fr_settings *settings,
 static fr_status fetch_general(const fr_settings *settings, const fr_runtime_options *options,
                                fr_text *path, fr_error *error)
 {
-    fr_status status = fr_general_drafter_find(FR_TO_FETCH, settings, options, path, error);
+    char copy[PATH_MAX];
+    fr_status status = fr_general_drafter_fetch(settings, options, copy, error);
+    if (status == FR_OK) return fr_copy_text(copy, path, error);
     const bool offline = fr_settings_values(settings)->offline;
     if (status == FR_ERR_NOT_FOUND && (offline || fr_hub_env_offline())) {
         status = fr_fail(error, FR_ERR_NETWORK, "not in the cache, and %s forbids downloads",
                          offline ? "offline mode" : "HF_HUB_OFFLINE");
     }
-    if (status != FR_OK) fr_error_prefix(error, "%s", fr_catalog_get()->general.repo);
+    fr_error_prefix(error, "%s", fr_catalog_get()->general.repo);
     return status;
 }
 

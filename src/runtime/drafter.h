@@ -12,9 +12,9 @@
 #define FR_GENERAL_SHARE 0.2
 
 typedef enum fr_search_purpose {
-    FR_TO_DESCRIBE, /* which writes nothing */
+    FR_TO_DESCRIBE,
     FR_TO_RUN,
-    FR_TO_FETCH, /* the only one that uses the network */
+    FR_TO_FETCH, /* the only one that uses the network, or writes */
 } fr_search_purpose;
 
 /* ---- drafter.c ---- */
@@ -47,14 +47,14 @@ fr_status fr_choose_drafter(const fr_drafter_search *search, fr_arena *arena,
 
 /* ---- general.c ---- */
 
-/* Gives its quantised copy, which is made first if the cache has only the source; to describe, it
- * gives that source. FR_ERR_NOT_FOUND, without the network, means that there is neither. */
-fr_status fr_general_drafter_find(fr_search_purpose purpose, const fr_settings *settings,
-                                  const fr_runtime_options *options, fr_text *path,
-                                  fr_error *error);
+/* Gives its quantised copy, or else its source, which is slower. It writes nothing, and is quick.
+ */
+fr_status fr_general_drafter_find(char path[PATH_MAX], bool *is_copy, fr_error *error);
 
-/* Whether that copy is there and whole. */
-bool fr_general_drafter_is_ready(char path[PATH_MAX]);
+/* Gives the copy, which it checks, and makes from a checked source if it must. FR_ERR_NOT_FOUND,
+ * when offline, means that there is no source. */
+fr_status fr_general_drafter_fetch(const fr_settings *settings, const fr_runtime_options *options,
+                                   char path[PATH_MAX], fr_error *error);
 
 /* ---- early.c: other threads prepare the general drafter, in case it is chosen ---- */
 

@@ -16,12 +16,17 @@ static void *index_tokens(void *model)
     return NULL;
 }
 
+static bool find_copy(char path[PATH_MAX])
+{
+    bool is_copy;
+    return fr_general_drafter_find(path, &is_copy, NULL) == FR_OK && is_copy;
+}
+
 static void *describe_general(void *user)
 {
     fr_early_work *early = user;
     char path[PATH_MAX];
-    if (fr_general_drafter_is_ready(path) &&
-        fr_model_open(path, &early->loading, &early->general, NULL) == FR_OK)
+    if (find_copy(path) && fr_model_open(path, &early->loading, &early->general, NULL) == FR_OK)
         index_tokens(early->general);
     return NULL;
 }
@@ -48,14 +53,15 @@ void fr_early_work_begin(fr_early_work *early, const char *model, const fr_setti
     early->loading.describe_only = true;
     const bool needs_model = options->host || values->model.device; /* to tell how to open it */
     if (!needs_model && values->model.threads != 1 && !values->no_auto_draft &&
-        !values->draft_model && fr_spec_is_auto(values->engine.spec) && is_large(model))
+        !values->draft_model && values->engine.draft_max != 0 &&
+        fr_spec_is_auto(values->engine.spec) && is_large(model))
         launch(early, describe_general, early);
 }
 
 void fr_early_work_go_on(fr_early_work *early, fr_model *target)
 {
     char path[PATH_MAX];
-    if (early->count && fr_general_drafter_is_ready(path)) launch(early, index_tokens, target);
+    if (early->count && find_copy(path)) launch(early, index_tokens, target);
 }
 
 void fr_early_work_wait(fr_early_work *early)

@@ -1,5 +1,7 @@
 /* The general drafter's quantised copy. It lies in its repository's folder of the Hugging Face
  * cache, so it moves and goes with the source, and a file beside it holds its checksum. */
+#include <dirent.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,16 +20,17 @@
 enum { SUM_DIGITS = 16 };
 
 typedef struct kept_copy {
+    fr_hub_job job;
     char path[PATH_MAX];
     char sum_path[PATH_MAX];
 } kept_copy;
 
 static fr_status locate(const fr_general_drafter *general, kept_copy *copy, fr_error *error)
 {
-    fr_hub_job job = {.repo = general->repo};
-    FR_TRY(fr_hub_cache_locate(&job, error));
-    FR_TRY(fr_hub_format(copy->path, error, "%s/" FR_HUB_OWN "/%s-%.12s-%s-v%d.gguf", job.folder,
-                         fr_hub_base_name(general->repo),
+    copy->job = (fr_hub_job){.repo = general->repo};
+    FR_TRY(fr_hub_cache_locate(&copy->job, error));
+    FR_TRY(fr_hub_format(copy->path, error, "%s/" FR_HUB_OWN "/%s-%.12s-%s-v%d.gguf",
+                         copy->job.folder, fr_hub_base_name(general->repo),
                          general->pin.files[general->pin.count - 1].blob, general->recipe,
                          general->version));
     return fr_hub_format(copy->sum_path, error, "%s.xxh3", copy->path);
@@ -69,12 +72,50 @@ static fr_status check(const kept_copy *copy, bool thorough, bool *whole, fr_err
     return status == FR_ERR_NOT_FOUND ? FR_OK : status;
 }
 
-static fr_status make(const fr_general_drafter *general, const char *source, const kept_copy *copy,
-                      const fr_quantize_options *options, fr_error *error)
+fr_status fr_general_drafter_find(char path[PATH_MAX], bool *is_copy, fr_error *error)
+{
+    const fr_general_drafter *general = &fr_catalog_get()->general;
+    kept_copy copy;
+    *is_copy = false;
+    FR_TRY(locate(general, &copy, error));
+    FR_TRY(check(&copy, false, is_copy, error));
+    if (*is_copy) return fr_hub_format(path, error, "%s", copy.path);
+    for (size_t i = 0; i < general->pin.count; i++) {
+        if (!fr_hub_cache_has(&copy.job, general->pin.commit, &general->pin.files[i]))
+            return fr_fail(error, FR_ERR_NOT_FOUND, "it is not in the cache");
+    }
+    return fr_hub_format(path, error, "%s/snapshots/%s", copy.job.folder, general->pin.commit);
+}
+
+/* ---- Making the copy ---- */
+
+/* A damaged one, and whatever a process that was killed at this work has left. */
+static void clear_away(const kept_copy *copy)
 {
     unlink(copy->sum_path);
     unlink(copy->path);
-    FR_TRY(fr_quantize(source, general->recipe, copy->path, options, error));
+    char path[PATH_MAX];
+    if (fr_hub_format(path, NULL, "%s/" FR_HUB_OWN, copy->job.folder) != FR_OK) return;
+    DIR *folder = opendir(path);
+    if (!folder) return;
+    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
+        if (fnmatch(".forerun-*.tmp", entry->d_name, 0) == 0)
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    }
+    closedir(folder);
+}
+
+static fr_status make(const char *recipe, const char *source, const kept_copy *copy,
+                      int32_t threads, fr_error *error)
+{
+    FR_TRY(fr_hub_report(&copy->job, FR_DRAFTER_NOTICE "quantising it, which is done only once", 0,
+                         0, error));
+    clear_away(copy);
+    FR_TRY(fr_make_folders_above(copy->path, error));
+    const fr_resolve_options *told = &copy->job.options;
+    const fr_quantize_options options = {sizeof options, threads, told->progress,
+                                         told->progress_user};
+    FR_TRY(fr_quantize(source, recipe, copy->path, &options, error));
     fr_file *file;
     char sum[SUM_DIGITS + 1];
     FR_TRY(fr_file_open(copy->path, &file, error));
@@ -83,60 +124,37 @@ static fr_status make(const fr_general_drafter *general, const char *source, con
     return status == FR_OK ? fr_hub_write_file(copy->sum_path, sum, SUM_DIGITS, error) : status;
 }
 
-/* The lock only saves work: two processes would write the same bytes, each atomically. */
-static fr_status make_in_turn(const fr_general_drafter *general, const char *source,
-                              const kept_copy *copy, const fr_quantize_options *options,
-                              fr_error *error)
+/* Another process may have made it while this one waited. */
+static fr_status make_in_turn(const fr_general_drafter *general, const kept_copy *copy,
+                              int32_t threads, fr_error *error)
 {
-    char folder[PATH_MAX];
-    FR_TRY(fr_make_folders_above(copy->path, error));
-    FR_TRY(fr_hub_format(folder, error, "%.*s", (int)(fr_hub_base_name(copy->path) - copy->path),
-                         copy->path));
-    if (access(folder, W_OK) != 0) return fr_hub_fail_write(folder, error);
-    if (options->progress &&
-        !options->progress(options->progress_user,
-                           FR_DRAFTER_NOTICE "quantising it, which is done only once", 0, 0))
-        return fr_fail(error, FR_ERR_CANCELLED, "quantising was cancelled");
-    const int lock = fr_lock_folder_of(copy->path);
     bool whole = false;
-    fr_status status = check(copy, true, &whole, error);
-    if (status == FR_OK && !whole) status = make(general, source, copy, options, error);
-    fr_unlock_folder(lock);
+    FR_TRY(check(copy, true, &whole, error));
+    if (whole) return FR_OK;
+    fr_text source;
+    FR_TRY(fr_hub_resolve_drafter(general->repo, &general->pin, &copy->job.options,
+                                  &fr_model_loader, &source, error));
+    const fr_status status = make(general->recipe, source.data, copy, threads, error);
+    fr_text_free(&source);
     return status;
 }
 
-bool fr_general_drafter_is_ready(char path[PATH_MAX])
+fr_status fr_general_drafter_fetch(const fr_settings *settings, const fr_runtime_options *options,
+                                   char path[PATH_MAX], fr_error *error)
 {
-    kept_copy copy;
-    bool whole = false;
-    if (locate(&fr_catalog_get()->general, &copy, NULL) != FR_OK) return false;
-    memcpy(path, copy.path, PATH_MAX);
-    return check(&copy, false, &whole, NULL) == FR_OK && whole;
-}
-
-fr_status fr_general_drafter_find(fr_search_purpose purpose, const fr_settings *settings,
-                                  const fr_runtime_options *options, fr_text *path, fr_error *error)
-{
-    *path = (fr_text){0};
     const fr_general_drafter *general = &fr_catalog_get()->general;
     kept_copy copy;
     bool whole = false;
     FR_TRY(locate(general, &copy, error));
-    FR_TRY(check(&copy, purpose == FR_TO_FETCH, &whole, error));
-    if (!whole) {
-        fr_resolve_options finding = fr_finding_options(settings, options);
-        finding.offline |= purpose != FR_TO_FETCH;
-        FR_TRY(fr_hub_resolve_drafter(general->repo, &general->pin, &finding, &fr_model_loader,
-                                      path, error));
-        if (purpose == FR_TO_DESCRIBE) return FR_OK;
-        const fr_quantize_options quantising = {sizeof quantising,
-                                                fr_settings_values(settings)->model.threads,
-                                                options->progress, options->user};
-        const fr_status status = make_in_turn(general, path->data, &copy, &quantising, error);
-        fr_text_free(path);
-        FR_TRY(status);
-    }
-    fr_buffer result = {0};
-    fr_buffer_puts(&result, copy.path);
-    return fr_buffer_finish(&result, path, error);
+    memcpy(path, copy.path, PATH_MAX);
+    FR_TRY(check(&copy, true, &whole, error));
+    if (whole) return FR_OK; /* even in a cache that is read-only */
+
+    copy.job.options = fr_finding_options(settings, options);
+    int lock;
+    FR_TRY(fr_hub_cache_lock(&copy.job, fr_hub_base_name(copy.path), &lock, error));
+    const fr_status status =
+        make_in_turn(general, &copy, fr_settings_values(settings)->model.threads, error);
+    close(lock);
+    return status;
 }

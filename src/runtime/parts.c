@@ -14,7 +14,7 @@
 
 enum { MAX_TEMPLATE_BYTES = 16 << 20, MAX_GRAMMAR_BYTES = 64 << 20 };
 
-static fr_status copy_text(const char *source, fr_text *text, fr_error *error)
+fr_status fr_copy_text(const char *source, fr_text *text, fr_error *error)
 {
     *text = (fr_text){fr_strdup(source), strlen(source)};
     return text->data ? FR_OK : fr_fail_memory(error);
@@ -58,6 +58,7 @@ fr_model_options fr_draft_loading_options(const fr_model *target, const fr_setti
 {
     fr_model_options loading = fr_loading_options(settings, options);
     loading.quant = NULL;
+    loading.context = 0; /* it reads only a window */
     loading.kept_bytes = 0;
     loading.expert_cache_bytes = 0;
     if (!target) return loading;
@@ -152,7 +153,7 @@ fr_status fr_given_grammar_read(const fr_settings *settings, fr_given_grammar *g
     if (!way) return FR_OK;
     given->kind = way->kind;
     given->name = way->is_path ? way->value : way->name;
-    if (!way->is_path) return copy_text(way->value, &given->text, error);
+    if (!way->is_path) return fr_copy_text(way->value, &given->text, error);
     const char *suffix = strrchr(way->value, '.');
     if (way->kind == FR_GRAMMAR_GBNF && suffix && strcasecmp(suffix, ".lark") == 0)
         given->kind = FR_GRAMMAR_LARK;
@@ -239,7 +240,7 @@ fr_status fr_given_template_read(const fr_settings *settings, const fr_runtime_o
                        "`chat_template` takes Jinja or chatml, not '%.100s'; leave it out to use "
                        "the model's own",
                        text);
-    if (text) return copy_text(text, source, error);
+    if (text) return fr_copy_text(text, source, error);
     if (!path) return FR_OK;
     FR_TRY(fr_read_lines(path, MAX_TEMPLATE_BYTES, source, error));
     if (source->size == 0) fr_warn(options->log, options->user, "%s: the template is empty", path);

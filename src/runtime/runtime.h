@@ -6,6 +6,8 @@
 
 /* ---- parts.c: what settings make of each part ---- */
 
+fr_status fr_copy_text(const char *source, fr_text *text, fr_error *error);
+
 fr_resolve_options fr_finding_options(const fr_settings *settings,
                                       const fr_runtime_options *options);
 

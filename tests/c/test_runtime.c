@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "settings/settings.h"
+#include "runtime/runtime.h"
 #include "support/testing.h"
 #include "support/tiny_lora.h"
 #include "support/tiny_model.h"
@@ -451,6 +451,26 @@ static void runtimes_in_a_host_stay_within_its_budget(void **state)
     fr_host_free(options.host);
 }
 
+/* It reads only a window, so its weights need leave no room for that much KV. */
+static void a_draft_model_is_repacked_beside_any_context(void **state)
+{
+    (void)state;
+    fr_error error;
+    uint64_t mapped[2];
+    for (int vast = 0; vast < 2; vast++) {
+        fr_settings *settings =
+            SETTINGS("memory_budget", "134217728", "context", vast ? "1000000" : "256");
+        const fr_model_options loading =
+            fr_draft_loading_options(NULL, settings, &(fr_runtime_options){0});
+        fr_model *draft;
+        assert_ok(fr_model_open(tiny_family_path("llama"), &loading, &draft, &error));
+        mapped[vast] = fr_model_get_info(draft)->mapped_bytes;
+        fr_model_close(draft);
+        fr_settings_free(settings);
+    }
+    assert_int_equal(mapped[1], mapped[0]);
+}
+
 static void a_host_counts_a_draft_model_and_overrules_threads(void **state)
 {
     (void)state;
@@ -544,6 +564,7 @@ int main(void)
         cmocka_unit_test(warnings_go_to_the_log_once),
         cmocka_unit_test(runtimes_in_a_host_answer_at_once_with_their_own_bits),
         cmocka_unit_test(runtimes_in_a_host_stay_within_its_budget),
+        cmocka_unit_test(a_draft_model_is_repacked_beside_any_context),
         cmocka_unit_test(a_host_counts_a_draft_model_and_overrules_threads),
         cmocka_unit_test(a_callback_does_not_wait_for_its_own_host),
     };

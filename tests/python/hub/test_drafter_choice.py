@@ -3,6 +3,8 @@
 The command is linked with tests/c/small_catalog.c, whose drafters a mock hub serves.
 """
 
+import ctypes
+import fcntl
 import hashlib
 import json
 import os
@@ -10,12 +12,13 @@ import shutil
 import struct
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from gguf import GGUFWriter
 from mock_hub import REPO, MockHub, blob_name
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from server_support import END, Server, write_tokenizer
 
 GENERAL, PAIR, SIBLING = "lab/general", "lab/tiny_eagle3", "lab/small-GGUF"
@@ -228,7 +231,7 @@ def test_a_drafter_never_shortens_the_context(user):
 
     def context(*flags):
         _, guessed, err = user.run(model, *tight, *flags)
-        return int(err.split("weights, context ")[1].split(",")[0]), guessed, err
+        return int(err.split(", context ")[1].split(",")[0]), guessed, err
 
     whole, _, err = context()
     assert ADVICE not in err
@@ -236,11 +239,13 @@ def test_a_drafter_never_shortens_the_context(user):
     assert context()[:2] == (whole, set())
     assert "would shorten the context" in user.choice(model, *tight)["passed_over"][0]
     assert context("-c", 256)[:2] == (256, {"model"})
-    assert context("-c", whole)[:2] == (whole, set())
+    refusal = user("run", "-m", model, *ANSWER, *tight, "-c", 1 << 20, status=2)[1]
+    longest = int(refusal.split("has room for ")[1].split()[0])
+    assert context("-c", longest)[:2] == (longest, set())
 
 
 @pytest.mark.parametrize("damage", ["cut", "overwritten", "no checksum", "removed"])
-def test_a_damaged_copy_is_made_again_without_the_network(user, hub, damage):
+def test_the_source_stands_in_for_a_damaged_copy_until_a_pull(user, hub, damage):
     model = user.has(target=OTHER)
     copy = user.home / user("pull", "--drafter")[0][:-1]
     whole, checksum = copy.read_bytes(), copy.with_suffix(".gguf.xxh3")
@@ -250,27 +255,50 @@ def test_a_damaged_copy_is_made_again_without_the_network(user, hub, damage):
     else:
         (copy if damage == "removed" else checksum).unlink()
     hub.requests.clear()
-    before = sorted(copy.parent.iterdir())
-    assert user.choice(model)["source"] == "general" and sorted(copy.parent.iterdir()) == before
-    assert user.run(model)[1] == {"model"} and copy.read_bytes() == whole and not hub.requests
+
+    def cache():
+        return {path: path.lstat().st_mtime_ns for path in user.general.parent.rglob("*")}
+
+    before = cache()
+    assert user.chosen(model) == ("general", "b" * 40)
+    _, guessed, err = user.run(model, "-t", 2)
+    assert guessed == {"model"} and ADVICE in err and not warnings(err) and cache() == before
+    user("pull", "--drafter", "--offline")
+    assert copy.read_bytes() == whole and ADVICE not in user.run(model)[2] and not hub.requests
 
 
-def test_a_damaged_source_is_left_out_until_a_pull_mends_it(user):
-    model = user.has(target=OTHER)
+def test_a_pull_mends_what_a_run_cannot_see(user):
     copy = user.home / user("pull", "--drafter")[0][:-1]
     whole = copy.read_bytes()
-    copy.unlink()
     (weights,) = user.general.glob("snapshots/*/model.safetensors")
-    weights.write_bytes(weights.read_bytes()[:-4] + b"1234")
-    _, guessed, err = user.run(model)
-    assert not guessed and "is damaged" in err and ADVICE in err
+    for path in (copy, weights):
+        path.write_bytes(path.read_bytes()[:-4] + b"1234")
+        os.utime(path, (1, 1))  # as when the disk did it
+    assert "is damaged" in user("pull", "--drafter", "--offline", status=2)[1]
     user("pull", "--drafter")
     assert copy.read_bytes() == whole
 
-    copy.write_bytes(whole[:-4] + b"1234")
-    os.utime(copy, (1, 1))  # as when the disk did it
-    user("pull", "--drafter")
-    assert copy.read_bytes() == whole
+
+def test_only_a_pull_waits_for_a_pull_and_it_clears_up_after_one_that_was_killed(user):
+    model = user.has(target=OTHER)
+    copy = user.home / user("pull", "--drafter")[0][:-1]
+    unfinished = copy.rename(copy.with_name(".forerun-1-0.tmp"))
+    (path,) = user.general.parent.glob(f".locks/*/{copy.name}.lock")
+    with path.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        pull = user.start("pull", "--drafter")
+        assert "waiting for" in pull.stderr.readline()
+        assert user.run(model)[1] == {"model"} and unfinished.exists()
+    assert pull.communicate(timeout=60)[0] == f"{copy}\n" and not unfinished.exists()
+
+
+def test_a_cache_that_cannot_take_the_copy_fails_only_its_own_pull(user):
+    user.general.mkdir(parents=True)
+    (user.general / ".forerun").touch()
+    assert "cannot write" in user("pull", "--drafter", status=1)[1]
+    _, guessed, err = user.run(REPO)
+    assert guessed == {"model"} and "cannot write" in warnings(err)[0]
+    assert not warnings(user.run(REPO)[2])
 
 
 def test_other_bytes_than_the_pinned_ones_are_refused(user, hub):
@@ -336,6 +364,32 @@ def test_a_repository_gives_one_drafter_and_no_second_model(user, hub, files):
     assert {str(p.relative_to(snapshot)) for p in snapshot.rglob("*.gguf")} == {OTHER, heads[1]}
     assert user.choice(REPO)["source"] == "repository" and not user.general.exists()
     assert user.run(REPO)[1] == {"eagle"}
+
+
+def test_a_pull_mends_a_drafter_that_was_cut_short(user, hub, files):
+    hub.files["eagle3-Other-2B.gguf"] = files["head"]
+    user("pull", REPO)
+    os.truncate(user.choice(REPO)["path"], 1000)
+    _, guessed, err = user.run(REPO)
+    assert not guessed and len(warnings(err)) == 1
+    user("pull", REPO)
+    assert user.run(REPO)[1] == {"eagle"}
+
+
+def test_a_repository_cannot_name_a_file_outside_its_snapshot(user, hub, files):
+    hub.files["../../../../../../eagle3.gguf"] = files["head"]
+    user.has(head="eagle3.gguf")
+    assert not warnings(user("pull", REPO)[1]) and user.choice(REPO)["source"] == "general"
+
+
+@pytest.mark.parametrize(
+    ("spec", "name", "fetched"),
+    [("ngram,draft-simple", MODEL, [f"{GENERAL}/model.safetensors"]), ("eagle", OTHER, [])],
+)
+def test_nothing_is_fetched_that_a_list_has_no_use_for(user, hub, files, spec, name, fetched):
+    hub.files = {name: files["target"]}
+    user("run", "-m", REPO, *ANSWER, "--spec", spec, status=0 if fetched else 2)
+    assert user.downloads() == [name, *fetched]
 
 
 def test_each_kind_gives_way_to_the_next(user, hub, files):
@@ -427,6 +481,24 @@ def test_a_folder_finds_a_folder(user):
     assert user.chosen(user.home / "Tiny") == ("beside", "draft")
 
 
+def test_other_folders_are_not_taken_for_its_drafter(user):
+    for name in ("Tiny-8B", "Tiny-8B-Coder"):
+        write_folder(user.home / name, 12, 64)
+    user.has(head=["Tiny-8B-Coder-eagle3.gguf", "Other-2B-eagle3/model.gguf"])
+    (user.home / "assistant").mkdir()
+    (user.home / "assistant/config.json").write_text("{}")
+    assert user.chosen("Tiny-8B-Coder") == ("beside", "Tiny-8B-Coder-eagle3.gguf")
+    _, guessed, err = user.run("Tiny-8B")
+    assert not guessed and not warnings(err)
+
+
+@pytest.mark.parametrize("spelling", ["Tiny-1.5-8B/", "Tiny-1.5-8B/."])
+def test_a_folder_has_its_name_however_it_is_typed(user, spelling):
+    write_folder(user.home / "Tiny-1.5-8B", 12, 64)
+    user("pull", PAIR)
+    assert user.choice(spelling)["source"] == "published"
+
+
 def test_weights_that_are_not_numbers_change_no_answer(user):
     model = user.has(target=MODEL)
     tokens = user.run(model)[0]
@@ -503,6 +575,64 @@ def test_python_gets_the_same_choice(user, monkeypatch):
     assert not user.hub.requests
     with pytest.raises(fr.NotFoundError, match="SmolLM2-135M-Instruct"):
         fr.pull_drafter()
+
+
+def test_python_shows_a_repositorys_names_as_text(user, hub, files, monkeypatch, capsys):
+    import forerun as fr
+
+    monkeypatch.setenv("HF_HUB_CACHE", str(user.home / "cache"))
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+    hub.files["\x1b[2J/eagle3.gguf"] = files["head"]
+    with fr.Model(REPO, threads=1) as opened:
+        assert opened.drafter.source == "repository"
+    assert r"downloading \x1b[2J/eagle3.gguf" in capsys.readouterr().err
+
+
+def write_hollow_folder(folder):
+    """A billion parameters and a vast context, in a file that takes no room."""
+    write_folder(folder, 16, 32, context=1 << 20)
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"hidden_size": 3072, "intermediate_size": 3072, "vocab_size": 151936}
+    config |= {"num_attention_heads": 24, "num_key_value_heads": 24}
+    (folder / "config.json").write_text(json.dumps(config))
+    header, end = {}, 0
+    for name, tensor in load_file(folder / "model.safetensors").items():
+        shape = [3072 if size == 32 else 151936 for size in tensor.shape]
+        start, end = end, end + 2 * int(np.prod(shape))
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text)
+    os.truncate(folder / "model.safetensors", 8 + len(text) + end)
+    return folder
+
+
+@pytest.mark.parametrize("sequences", [b"1", b"8"])
+def test_a_context_that_fills_the_memory_leaves_it_room(smol135, tmp_path, monkeypatch, sequences):
+    """Even for its source. `info` plans for one request, so this asks the library."""
+    from forerun import _abi, _drafter, _library, _options
+
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    model, lib = bytes(write_hollow_folder(tmp_path / "model")), _library.library()
+    with ExitStack() as owned:
+        spelled = [(b"memory_budget", b"%d" % (8 << 30)), (b"sequences", sequences)]
+        settings = ctypes.c_void_p(_options.make_settings(owned, spelled))
+        options, target = _abi.fr_runtime_options(), ctypes.c_void_p()
+        opening = (ctypes.byref(options), True, ctypes.byref(target))
+        _library.call(lib.fr_open_model, model, settings, *opening)
+        owned.callback(lib.fr_model_close, target)
+
+        def choice():
+            found = ctypes.POINTER(_abi.fr_drafter_choice)()
+            _library.call(lib.fr_describe_drafter, target, settings, ctypes.byref(found))
+            owned.callback(lib.fr_drafter_choice_free, found)
+            return _drafter.read_drafter(found.contents)
+
+        assert choice().wants_general
+        snapshots = tmp_path / "models--HuggingFaceTB--SmolLM2-135M-Instruct/snapshots"
+        snapshots.mkdir(parents=True)
+        (snapshots / "12fd25f77366fa6b3b4b768ec3050bf629380bac").symlink_to(smol135)
+        assert choice().passed_over == () and choice().source == "general"
 
 
 def test_no_model_of_these_tests_can_take_a_drafter_from_the_cache(forerun, smol135):
