@@ -51,6 +51,17 @@ static fr_tokens tokenize(const fr_model *model, const char *text)
     return tokens;
 }
 
+static fr_bridge bridge_between(const fr_tokenizer *target, const fr_tokenizer *draft)
+{
+    fr_error error;
+    fr_pool *pool = NULL;
+    assert_ok(fr_pool_create(2, &pool, &error));
+    fr_bridge bridge = {0};
+    assert_ok(fr_bridge_init(&bridge, target, draft, pool, &error));
+    fr_pool_free(pool);
+    return bridge;
+}
+
 typedef struct trial {
     const fr_model *target;
     const fr_model *draft; /* NULL for plain decoding */
@@ -197,14 +208,13 @@ static void healing_finds_a_rare_ending(void **state)
     fr_model *pairs = reciter_open(
         (reciter){"b.gguf", .tokens = ".a|.b|.c|.d|.e|.f|.g|.h|.i|.j|.k|.l|.m|.n|.o|.p|.q|.r|.z"});
     fr_error error;
-    fr_bridge bridge = {0};
-    assert_ok(
-        fr_bridge_init(&bridge, fr_model_tokenizer(letters), fr_model_tokenizer(pairs), &error));
+    fr_bridge bridge = bridge_between(fr_model_tokenizer(letters), fr_model_tokenizer(pairs));
     fr_grammar *grammar = NULL;
     fr_matcher *matcher = NULL;
     assert_ok(fr_grammar_compile(fr_model_tokenizer(letters), FR_GRAMMAR_GBNF, SOURCE,
                                  strlen(SOURCE), NULL, &grammar, &error));
     assert_ok(fr_matcher_create(grammar, &matcher, &error));
+    assert_int_equal(fr_bridge_to_target(&bridge, TINY_EOS), TINY_EOS);
     fr_tokens real = tokenize(letters, ".z");
     fr_tokens read = tokenize(pairs, ".");
     const fr_token right = (fr_token)bridge.draft.index->size - 1;
@@ -238,9 +248,7 @@ static void healing_finds_a_rare_ending(void **state)
 static void assert_reads(const fr_model *draft, const char *prompt, size_t window,
                          const char *expected)
 {
-    fr_error error;
-    fr_bridge bridge = {0};
-    assert_ok(fr_bridge_init(&bridge, fr_model_tokenizer(one), fr_model_tokenizer(draft), &error));
+    fr_bridge bridge = bridge_between(fr_model_tokenizer(one), fr_model_tokenizer(draft));
     fr_tokens tokens = tokenize(one, prompt);
     fr_transcript t = {0};
     fr_transcript_follow(&t, &bridge, window, (fr_history){tokens.ids, tokens.count}, 0);
@@ -279,10 +287,8 @@ static void the_window_moves_rarely(void **state)
     static fr_token tokens[LENGTH];
     tiny_prompt(1, tokens, LENGTH);
     for (int same = 0; same < 2; same++) {
-        fr_error error;
-        fr_bridge bridge = {0};
-        assert_ok(fr_bridge_init(&bridge, fr_model_tokenizer(one),
-                                 fr_model_tokenizer(same ? one : other), &error));
+        fr_bridge bridge =
+            bridge_between(fr_model_tokenizer(one), fr_model_tokenizer(same ? one : other));
         fr_transcript t = {0};
         size_t moves = 0;
         for (size_t count = 1; count <= LENGTH; count++) {
@@ -301,9 +307,7 @@ static void it_knows_when_the_window_will_move(void **state)
 {
     (void)state;
     enum { WINDOW = 64, PROMPT = 100 };
-    fr_error error;
-    fr_bridge bridge = {0};
-    assert_ok(fr_bridge_init(&bridge, fr_model_tokenizer(one), fr_model_tokenizer(other), &error));
+    fr_bridge bridge = bridge_between(fr_model_tokenizer(one), fr_model_tokenizer(other));
     fr_tokens tokens = tokenize(one, TEN(TEN("世世")));
     fr_transcript t = {0};
     size_t count = PROMPT;
@@ -351,9 +355,7 @@ static void blank_lines_are_split_as_before_a_word(void **state)
     (void)state;
     fr_tokenizer *gpt2 = open_tokenizer("gpt2", LIKE_GPT2);
     fr_tokenizer *gemma = open_tokenizer("gemma", LIKE_GEMMA);
-    fr_error error;
-    fr_bridge bridge = {0};
-    assert_ok(fr_bridge_init(&bridge, gemma, gpt2, &error));
+    fr_bridge bridge = bridge_between(gemma, gpt2);
     assert_int_equal(fr_bridge_to_target(&bridge, LINE), G_LINE);
     assert_int_equal(fr_bridge_to_target(&bridge, STOP), G_STOP);
     assert_int_equal(fr_bridge_to_target(&bridge, LINES), G_LINES);
@@ -379,8 +381,7 @@ static void blank_lines_are_split_as_before_a_word(void **state)
     fr_bridge_free(&bridge);
 
     /* A target that splits so gets its second new line, though it has a token for both. */
-    bridge = (fr_bridge){0};
-    assert_ok(fr_bridge_init(&bridge, gpt2, gemma, &error));
+    bridge = bridge_between(gpt2, gemma);
     static const fr_token ONE_LINE[] = {G_LETTER, G_STOP, G_LINE};
     fr_tree_start(&tree, LINE, 4);
     fr_mirror_open(&mirror, &bridge, &job, (fr_history){ONE_LINE, FR_COUNT_OF(ONE_LINE)}, 2);

@@ -4,7 +4,10 @@
 
 #include "base/alloc.h"
 
-enum { MOST_UNSHARED = 128 }; /* tokens that only one of two like vocabularies has */
+enum {
+    MOST_UNSHARED = 128, /* tokens that only one of two like vocabularies has */
+    TASK_TOKENS = 1024,
+};
 
 static fr_bytes ordinary_spelling(const fr_lexicon *lexicon, size_t id)
 {
@@ -52,8 +55,49 @@ static bool translate(const fr_lexicon *from, const fr_lexicon *to, fr_token tok
     return true;
 }
 
+typedef struct translation {
+    fr_bridge *bridge;
+    const fr_token *tokens;
+    size_t count;
+    _Atomic bool failed;
+} translation;
+
+static void translate_some(void *job, size_t task, size_t thread)
+{
+    (void)thread;
+    translation *t = job;
+    fr_bridge *b = t->bridge;
+    fr_token_list split = {0};
+    for (size_t i = task * TASK_TOKENS; i < FR_MIN(t->count, (task + 1) * TASK_TOKENS); i++) {
+        if (!translate(&b->draft, &b->target, t->tokens[i], &split, &b->tokens[t->tokens[i]]))
+            t->failed = true;
+    }
+    fr_free(split.ids);
+}
+
+static bool translate_list(fr_bridge *b, const fr_token *tokens, size_t count, fr_pool *pool)
+{
+    translation t = {b, tokens, count, false};
+    fr_pool_run(pool, translate_some, &t, FR_DIV_UP(count, TASK_TOKENS));
+    return !t.failed;
+}
+
+/* In the order of their spellings, so that each finds what it reads of the target in the cache. */
+static bool translate_all(fr_bridge *b, fr_pool *pool)
+{
+    const fr_token_index *index = b->draft.index;
+    for (size_t id = 0; id < index->size; id++)
+        b->tokens[id] = (fr_bridged_token){.first = FR_NO_TOKEN};
+    for (const fr_trie *trie = index->tries; trie < index->tries + FR_TOKEN_END; trie++) {
+        if (!translate_list(b, trie->tokens, trie->token_count, pool)) return false;
+    }
+    size_t count = 0;
+    const fr_token *ends = fr_tokenizer_end_tokens(index->tokenizer, &count);
+    return translate_list(b, ends, count, pool);
+}
+
 fr_status fr_bridge_init(fr_bridge *b, const fr_tokenizer *target, const fr_tokenizer *draft,
-                         fr_error *error)
+                         fr_pool *pool, fr_error *error)
 {
     FR_TRY(fr_lexicon_init(&b->target, target, error));
     FR_TRY(fr_lexicon_init(&b->draft, draft, error));
@@ -61,12 +105,8 @@ fr_status fr_bridge_init(fr_bridge *b, const fr_tokenizer *target, const fr_toke
     if (b->same) return FR_OK;
 
     b->tokens = fr_alloc(b->draft.index->size, sizeof *b->tokens);
-    fr_token_list split = {0};
-    bool made = b->tokens != NULL;
-    for (size_t id = 0; made && id < b->draft.index->size; id++)
-        made = translate(&b->draft, &b->target, (fr_token)id, &split, &b->tokens[id]);
-    fr_free(split.ids);
-    return made ? fr_turns_probe(&b->turns, &b->target, &b->draft, error) : fr_fail_memory(error);
+    if (!b->tokens || !translate_all(b, pool)) return fr_fail_memory(error);
+    return fr_turns_probe(&b->turns, &b->target, &b->draft, error);
 }
 
 void fr_bridge_free(fr_bridge *b)

@@ -1,6 +1,7 @@
 /* bridge.h - how a draft model's tokens stand to its target's. Made once, and never changed. */
 #pragma once
 
+#include "base/pool.h"
 #include "draft/neural/turns.h"
 
 enum { FR_BRIDGE_BYTES = 64 }; /* about, for each token of either, with its tokenizer's index */
@@ -21,7 +22,7 @@ typedef struct fr_bridge {
 
 /* Start from {0}, and free it even if this fails. */
 fr_status fr_bridge_init(fr_bridge *bridge, const fr_tokenizer *target, const fr_tokenizer *draft,
-                         fr_error *error);
+                         fr_pool *pool, fr_error *error);
 void fr_bridge_free(fr_bridge *bridge);
 
 /* The token that the other one's text starts with, or FR_NO_TOKEN. An end token gives an end token.

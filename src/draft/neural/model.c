@@ -465,7 +465,7 @@ static fr_status set_up(drafter *d, fr_draft_setup setup, fr_error *error)
     d->size_share = (double)model->info.parameters / (double)setup.model->info.parameters;
     d->jobs = fr_alloc((size_t)setup.options->sequences, sizeof *d->jobs);
     if (!d->jobs) return fr_fail_memory(error);
-    FR_TRY(fr_bridge_init(&d->bridge, setup.model->tokenizer, model->tokenizer, error));
+    FR_TRY(fr_bridge_init(&d->bridge, setup.model->tokenizer, model->tokenizer, setup.pool, error));
     if (!d->bridge.same) setup.model = model; /* whose tokens a mirror holds */
     setup.context = FR_MIN(setup.context, most_positions(setup.options));
     FR_TRY(fr_neural_start(&d->neural, network_of(setup.options), &setup, error));
