@@ -78,11 +78,12 @@ static fr_status check(fr_config *config)
 
 /* ---- The target's pages ---- */
 
-/* The last of the target's layers that is of this one's kind, or NULL. */
+/* The layer whose pages the target's last of this one's kind reads, or NULL. */
 static const fr_layer_shape *source_of(const fr_shape *target, const fr_layer_shape *layer)
 {
     for (size_t i = target->layers; i-- > 0;) {
-        if (target->layer[i].windowed == layer->windowed) return &target->layer[i];
+        const fr_layer_shape *last = &target->layer[i];
+        if (last->windowed == layer->windowed) return &target->layer[last->kv_source];
     }
     return NULL;
 }
