@@ -139,11 +139,12 @@ def test_commands_take_the_flags_that_they_are_shown_with(takes, commands):
 
 
 def declared_flags(source):
-    """Those that it gives to argparse, or compares its arguments with."""
+    """Those that it gives to argparse or getopt_long, or compares its arguments with."""
     text = source.read_text("utf-8")
     lists = re.findall(
         r'(?:\badd(?:_argument)?\(|\bstrcmp\([\w\[\]*]+,)((?:\s*"-[\w-]+",?)+)', text
     )
+    lists += [f"--{name}" for name in re.findall(r'\{"([\w-]+)", \d, NULL,', text)]
     return set(re.findall(r"-[\w-]+", " ".join(lists)))
 
 
@@ -194,14 +195,16 @@ def shell(build, scripted_model, tmp_path):
     """
 
     def run(example):
-        script = re.sub(r"\bMODEL\b|HuggingFaceTB/\S+", str(scripted_model), example)
+        script = re.sub(
+            r"\bMODEL\b|(?:HuggingFaceTB|Qwen|deepseek-ai)/\S+", str(scripted_model), example
+        )
         variables = {"FORERUN": str(build.absolute() / "forerun"), "XDG_CACHE_HOME": str(tmp_path)}
         done = subprocess.run(
             ["bash", "-ec", prelude + script],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             cwd=tmp_path,
-            env=os.environ | variables,
+            env=os.environ | variables | {"HF_HUB_OFFLINE": "1"},
         )
         assert done.returncode == 0 and done.stdout.strip(), (example, done.stderr)
         return done.stdout.decode(errors="replace")
