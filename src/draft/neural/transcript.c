@@ -7,7 +7,7 @@
 enum {
     FIRST_TOKENS = 4,
     MARKER_TOKENS = 8, /* special tokens as close as this belong to one marker */
-    STRIDES = 4,     /* in a window. It starts at a whole one, so a chat's next prompt shares it */
+    STRIDES = 4,     /* in a window. It starts at a whole one, so that like prompts share it */
     TURN_SHARE = 16, /* of a window, for the start of the turn that was cut */
 };
 
