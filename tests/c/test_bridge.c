@@ -243,6 +243,53 @@ static void healing_finds_a_rare_ending(void **state)
     fr_model_close(pairs);
 }
 
+static fr_token token_for(const fr_lexicon *lexicon, const char *text)
+{
+    const fr_token token = fr_lexicon_find(lexicon, (fr_bytes){text, strlen(text)}, (fr_bytes){0});
+    assert_int_not_equal(token, FR_NO_TOKEN);
+    return token;
+}
+
+/* The text ends in a full stop, and the target has one token for that and a new line. */
+static void candidates_follow_the_targets_tokens(void **state)
+{
+    (void)state;
+    static const char SOURCE[] = "root ::= [^2]*";
+    fr_bridge bridge = bridge_between(fr_model_tokenizer(one), fr_model_tokenizer(other));
+    const fr_lexicon *target = &bridge.target;
+    const fr_lexicon *draft = &bridge.draft;
+    fr_error error;
+    fr_grammar *grammar = NULL;
+    fr_matcher *matcher = NULL;
+    assert_ok(fr_grammar_compile(fr_model_tokenizer(one), FR_GRAMMAR_GBNF, SOURCE, strlen(SOURCE),
+                                 NULL, &grammar, &error));
+    assert_ok(fr_matcher_create(grammar, &matcher, &error));
+    const fr_token stop = token_for(draft, ".");
+    const fr_token line = token_for(draft, "\n");
+    fr_tree tree;
+    fr_tree_start(&tree, token_for(target, "."), 4);
+    fr_tree_constrain(&tree, fr_model_tokenizer(one), matcher);
+    const fr_draft_job real = {&(fr_draft_request){.temperature = 1}, .tree = &tree};
+    fr_mirror mirror = {0};
+    fr_mirror_open(&mirror, &bridge, &real, (fr_history){&stop, 1}, 0);
+    assert_true(fr_tree_allows(&mirror.tree, 0, token_for(draft, "1")));
+    assert_false(fr_tree_allows(&mirror.tree, 0, token_for(draft, "2")));
+    assert_false(fr_tree_allows(&mirror.tree, 0, line));
+
+    /* After a guessed full stop, a new line gets the noise that decides between the two tokens. */
+    const fr_draft_job own = {real.request, .tree = &mirror.tree, .mirror = &mirror};
+    const size_t node = fr_tree_add(&mirror.tree, 0, stop, 1, (fr_estimator){0});
+    const float lead = fr_draft_noise(&real, 0, token_for(target, ".\n")) -
+                       fr_draft_noise(&real, 0, token_for(target, "."));
+    assert_float_equal(fr_mirror_noise(&own, node, line), lead + 0.5772F, 1e-4);
+    assert_true(fr_mirror_noise(&own, node, token_for(draft, " makes")) ==
+                fr_draft_noise(&real, 1, token_for(target, " ma")));
+    fr_free(mirror.scratch.ids);
+    fr_matcher_free(matcher);
+    fr_grammar_free(grammar);
+    fr_bridge_free(&bridge);
+}
+
 /* ---- What it reads ---- */
 
 static void assert_reads(const fr_model *draft, const char *prompt, size_t window,
@@ -405,6 +452,7 @@ int main(void)
         cmocka_unit_test(it_shares_the_targets_noise),
         cmocka_unit_test(it_guesses_within_the_grammar),
         cmocka_unit_test(healing_finds_a_rare_ending),
+        cmocka_unit_test(candidates_follow_the_targets_tokens),
         cmocka_unit_test(it_reads_the_conversation_in_its_own_template),
         cmocka_unit_test(of_a_long_text_it_reads_the_start_the_turns_start_and_the_end),
         cmocka_unit_test(the_window_moves_rarely),
