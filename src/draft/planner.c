@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "model/model.h"
+#include "sample/select.h"
 
 /* ---- The cost of experts ---- */
 
@@ -142,6 +143,7 @@ void fr_cost_observe(fr_cost_model *model, size_t rows, double ms, const fr_expe
 
 /* No row is cheap enough for a guess less likely than this. */
 static const float LEAST_CHANCE = 0.01F;
+static const double PAST_KEPT = 1 - 1.0 / 16;
 
 fr_planner fr_planner_start(const fr_model *model, const fr_engine_options *o)
 {
@@ -157,20 +159,76 @@ fr_planner fr_planner_start(const fr_model *model, const fr_engine_options *o)
     return planner;
 }
 
+/* What a token takes in the long run, in the cost model's unit. Guesses that have done worse than
+ * none do not raise it. */
+static double token_cost(const fr_planner *p, size_t trees)
+{
+    const double plain = cost_of(&p->cost, trees) / (double)trees;
+    return p->past_time < p->past_tokens ? plain * p->past_time / p->past_tokens : plain;
+}
+
+/* Cost rises in steps, and the row that climbs one may make the next ones cheap. So rows are priced
+ * along the convex hull of the curve, as if all trees grew alike. */
+static void price_rows(const fr_planner *p, size_t trees, float prices[FR_MAX_TREE])
+{
+    const size_t most = FR_MIN(p->most, FR_DIV_UP(p->budget, trees));
+    const double unit = token_cost(p, trees) * (double)trees;
+    double costs[FR_MAX_TREE]; /* by guesses in each tree */
+    for (size_t i = 0; i <= most; i++) costs[i] = cost_of(&p->cost, trees * (1 + i)) / unit;
+    for (size_t from = 0; from < most;) {
+        size_t to = from;
+        double least = INFINITY;
+        for (size_t end = from + 1; end <= most; end++) {
+            const double slope = (costs[end] - costs[from]) / (double)(end - from);
+            if (slope >= least) continue;
+            least = slope;
+            to = end;
+        }
+        do prices[from++] = (float)least;
+        while (from < to);
+    }
+    for (size_t i = most; i < FR_MAX_TREE; i++) prices[i] = 1;
+}
+
 fr_draft_terms fr_planner_terms(const fr_planner *p, size_t trees)
 {
-    /* A row is priced at about the size that passes have had. */
     enum { SPAN = 4 };
-    const size_t rows = FR_MAX(1, (size_t)((double)trees * (1 + p->usual_guesses / 2)));
-    return (fr_draft_terms){
+    trees = FR_MAX(trees, 1);
+    const size_t rows = (size_t)((double)trees * (1 + p->usual_guesses / 2));
+    fr_draft_terms terms = {
         .least = p->least,
         .most = p->most,
         .usual = 4 + (size_t)(1.5 * FR_MAX(p->usual_guesses, (double)p->least)),
-        .most_pinned = FR_MIN(p->most, p->budget / FR_MAX(trees, 1)),
+        .most_pinned = FR_MIN(p->most, p->budget / trees),
         .least_chance = p->least ? 0 : LEAST_CHANCE,
-        .token_ms = p->token_ms + p->overhead_ms,
+        .token_ms = p->pass_ms * token_cost(p, trees),
         .row_ms = p->pass_ms * (cost_of(&p->cost, rows + SPAN) - cost_of(&p->cost, rows)) / SPAN,
     };
+    price_rows(p, trees, terms.prices);
+    return terms;
+}
+
+float fr_tree_bar(const fr_tree *tree, size_t known, const fr_draft_terms *terms)
+{
+    fr_candidate guesses[FR_MAX_GUESSES];
+    size_t count = 0;
+    for (size_t i = 1 + known; i < tree->count; i++)
+        guesses[count++] = (fr_candidate){(fr_token)i, tree->nodes[i].chance};
+    fr_sort_best_first(guesses, count);
+    float weakest = 1;
+    for (size_t i = 0; i < FR_MIN(terms->most, FR_MAX_TREE); i++) {
+        if (i == count || guesses[i].logit <= terms->prices[i])
+            return FR_MIN(weakest, terms->prices[i]);
+        weakest = guesses[i].logit;
+    }
+    return weakest;
+}
+
+float fr_price_of(const fr_draft_terms *terms, size_t guesses)
+{
+    float price = 0;
+    for (size_t i = 0; i < guesses; i++) price += terms->prices[i];
+    return price;
 }
 
 /* Moves an average over recent passes towards the last one's value. */
@@ -209,44 +267,44 @@ static fr_node *next_of_all(fr_tree *const *trees, size_t count, size_t most)
     return best;
 }
 
-static double step_cost(const fr_planner *planner, size_t rows)
+/* With its drafting, in the cost model's unit. */
+static double step_cost(const fr_planner *p, size_t rows)
 {
-    const double drafting = planner->pass_ms > 0 ? planner->drafting_ms / planner->pass_ms : 0;
-    return drafting + cost_of(&planner->cost, rows);
+    return cost_of(&p->cost, rows) + (p->pass_ms > 0 ? p->drafting_ms / p->pass_ms : 0);
 }
 
 void fr_planner_choose(fr_planner *planner, fr_tree *const *trees, size_t count, size_t prompt_rows,
                        double drafting_ms)
 {
-    /* Guesses that a drafter has pinned run in any case, as a prompt's rows do. */
-    size_t pinned = 0;
-    for (size_t i = 0; i < count; i++) {
-        for (size_t n = 1; n < trees[i]->count; n++) pinned += trees[i]->nodes[n].chosen;
-    }
-    planner->drafting_ms = drafting_ms;
-    const size_t certain = count + prompt_rows + pinned;
-    double tokens = (double)certain;
+    /* These run in any case: those that a drafter has pinned, and the least that is wanted. */
     size_t guesses = 0;
+    double tokens = (double)count;
     for (size_t i = 0; i < count; i++) {
-        for (fr_node *node; (node = next_in(trees[i], planner->least)) != NULL; guesses++) {
+        for (fr_node *node; (node = next_in(trees[i], planner->least)) != NULL;)
             node->chosen = true;
-            tokens += node->chance;
+        for (const fr_node *n = trees[i]->nodes + 1; n < trees[i]->nodes + trees[i]->count; n++) {
+            guesses += n->chosen;
+            tokens += n->chosen ? n->chance : 0;
         }
     }
+    planner->trees = count;
+    planner->planned_tokens = tokens;
+    planner->drafting_ms = drafting_ms;
+    if (count == 0) return;
 
     /* Cost rises in steps, so every size is tried, and the choices past the best are undone. */
+    const size_t rows = count + prompt_rows + guesses;
+    double best_rate = ((double)prompt_rows + tokens) / step_cost(planner, rows);
     fr_node *optional[FR_MAX_TREE];
     size_t tried = 0;
     size_t kept = 0;
-    planner->planned_tokens = tokens;
-    double best_rate = tokens / step_cost(planner, certain + guesses);
-    while (tried < FR_MAX_TREE && pinned + guesses + tried < planner->budget) {
+    while (tried < FR_MAX_TREE && guesses + tried < planner->budget) {
         fr_node *node = next_of_all(trees, count, planner->most);
         if (!node) break;
         node->chosen = true;
         optional[tried++] = node;
         tokens += node->chance;
-        const double rate = tokens / step_cost(planner, certain + guesses + tried);
+        const double rate = ((double)prompt_rows + tokens) / step_cost(planner, rows + tried);
         if (rate > best_rate) {
             best_rate = rate;
             kept = tried;
@@ -254,14 +312,16 @@ void fr_planner_choose(fr_planner *planner, fr_tree *const *trees, size_t count,
         }
     }
     while (tried > kept) optional[--tried]->chosen = false;
-    assert(pinned + guesses + kept <= planner->budget);
-    if (count > 0) average(&planner->usual_guesses, (double)(guesses + kept) / (double)count);
+    assert(guesses + kept <= planner->budget);
+    average(&planner->usual_guesses, (double)(guesses + kept) / (double)count);
 }
 
-void fr_planner_observe(fr_planner *planner, size_t rows, double ms, const fr_expert_work *work)
+void fr_planner_observe(fr_planner *p, size_t rows, double ms, const fr_expert_work *work)
 {
-    average_time(&planner->pass_ms, ms / cost_of(&planner->cost, rows));
-    average_time(&planner->token_ms, ms / planner->planned_tokens);
-    average(&planner->overhead_ms, planner->drafting_ms / planner->planned_tokens);
-    fr_cost_observe(&planner->cost, rows, ms, work);
+    average_time(&p->pass_ms, ms / cost_of(&p->cost, rows));
+    if (p->trees > 0) {
+        p->past_time = p->past_time * PAST_KEPT + step_cost(p, rows) / cost_of(&p->cost, p->trees);
+        p->past_tokens = p->past_tokens * PAST_KEPT + p->planned_tokens / (double)p->trees;
+    }
+    fr_cost_observe(&p->cost, rows, ms, work);
 }

@@ -1,5 +1,6 @@
 /* planner.h - chooses the guesses that run: the likeliest of all sequences, as many as give the
- * most expected tokens for the time that the pass will take. That may be none. */
+ * most expected tokens for the time that the pass will take. That may be none. It also tells the
+ * drafters what a token is worth, and what each row costs. */
 #pragma once
 
 #include "backend/experts.h"
@@ -42,8 +43,17 @@ typedef struct fr_draft_terms {
     size_t most_pinned; /* that a drafter may itself mark as chosen */
     float least_chance; /* below which a node is not worth adding */
     double token_ms;    /* what a token has lately taken, and so what a right guess saves */
-    double row_ms;      /* what one more node adds to the pass */
+    double row_ms;      /* what one more node adds to a pass of the usual size */
+    /* The chance at which a tree's first guess pays for its row, and then each later one. */
+    float prices[FR_MAX_TREE];
 } fr_draft_terms;
+
+/* The chance that a new guess must beat, to pay for a new row or to take another's. The tree's
+ * first `known` guesses spell text that is already there, and need no rows. */
+float fr_tree_bar(const fr_tree *tree, size_t known, const fr_draft_terms *terms);
+
+/* What a tree's first so many guesses cost together, in tokens. */
+float fr_price_of(const fr_draft_terms *terms, size_t guesses);
 
 typedef struct fr_planner {
     size_t least; /* guesses in each tree, as far as it has them */
@@ -51,14 +61,17 @@ typedef struct fr_planner {
     size_t budget; /* guesses in all trees together */
     fr_cost_model cost;
 
-    double planned_tokens; /* what the last plan is expected to give, */
+    size_t trees;          /* in the last plan, */
+    double planned_tokens; /* what it is expected to give, */
     double drafting_ms;    /* and what its guesses took */
 
-    /* Averages over recent passes. The times are 0 until one has been timed. */
+    /* Averages over recent passes. All start from 0. */
     double usual_guesses; /* in a tree */
     double pass_ms;       /* of one row: the cost model's unit */
-    double token_ms;      /* of the pass, for each token, */
-    double overhead_ms;   /* and of drafting */
+
+    /* Fading sums over more of them, which tell what a token takes in the long run. */
+    double past_time;   /* with drafting, where a pass without guesses counts as 1 */
+    double past_tokens; /* that were expected, of each tree */
 } fr_planner;
 
 fr_planner fr_planner_start(const fr_model *model, const fr_engine_options *options);

@@ -434,8 +434,7 @@ static void blank_lines_are_split_as_before_a_word(void **state)
     fr_mirror_open(&mirror, &bridge, &job, (fr_history){ONE_LINE, FR_COUNT_OF(ONE_LINE)}, 2);
     assert_int_equal(fr_tree_add(&mirror.tree, 0, G_LINE, 0.9F, (fr_estimator){0}), 1);
     static const fr_token_growth GROWTH;
-    bool rescued[FR_MAX_GUESSES];
-    fr_mirror_close(&mirror, (bool[FR_MAX_GUESSES]){true}, &GROWTH, LINES + 1, rescued);
+    fr_mirror_close(&mirror, (bool[FR_MAX_GUESSES]){true}, &GROWTH, LINES + 1);
     assert_int_equal(tree.count, 2);
     assert_int_equal(tree.nodes[1].token, LINE);
     fr_free(mirror.scratch.ids);

@@ -416,8 +416,17 @@ static void a_useless_drafter_backs_off_until_it_is_useful(void **state)
     fr_backoff backoff = {0};
     assert_in_range(run_passes(&backoff, PASSES, 0), 10, PASSES / 50);
     assert_in_range(run_passes(&backoff, PASSES, 1), 10, PASSES / 50);
-    assert_true(run_passes(&backoff, PASSES, 7) >= PASSES - 1024);
+    assert_true(run_passes(&backoff, PASSES, 7) >= PASSES - 512);
     assert_int_equal(backoff.last_pause, 0);
+}
+
+static void so_does_one_that_loses_a_little_in_each_pass(void **state)
+{
+    (void)state;
+    fr_backoff backoff = {0};
+    run_passes(&backoff, PASSES, 9);
+    /* It loses a thirtieth of a token, and its earlier savings do not cover that for long. */
+    assert_in_range(run_passes(&backoff, PASSES, 3), 10, PASSES / 4);
 }
 
 static void catching_up_is_paid_for_only_where_it_can_be_earned(void **state)
@@ -430,7 +439,7 @@ static void catching_up_is_paid_for_only_where_it_can_be_earned(void **state)
     run_passes(&backoff, 200, 9);
     assert_true(fr_backoff_may_catch_up(&backoff, TOKEN_MS, 60 * TOKEN_MS, 256, TOKEN_MS));
 
-    /* One that has proved useless gets a hundredth of the time to try again. */
+    /* One that has proved useless gets half a percent of the time to try again. */
     backoff = (fr_backoff){0};
     run_passes(&backoff, 200, 0);
     size_t tries = 0;
@@ -438,12 +447,19 @@ static void catching_up_is_paid_for_only_where_it_can_be_earned(void **state)
         run_passes(&backoff, 1, 0);
         tries += fr_backoff_may_catch_up(&backoff, 10 * TOKEN_MS, 10 * TOKEN_MS, 256, TOKEN_MS);
     }
-    assert_in_range(tries, 1, PASSES / 100 / 10);
+    assert_in_range(tries, 1, PASSES / 200 / 10);
+}
+
+static fr_draft_terms terms_at(double token_ms, float price)
+{
+    fr_draft_terms terms = {.most = 7, .token_ms = token_ms, .row_ms = price * token_ms};
+    for (size_t i = 0; i < terms.most; i++) terms.prices[i] = price;
+    return terms;
 }
 
 /* Drafts once for a text, on made-up terms, and returns the tree's guesses. Before that,
  * `slow_steps` have each taken far longer than a token. */
-static size_t guesses_when(double token_ms, double row_ms, size_t slow_steps)
+static size_t guesses_when(double token_ms, float price, size_t slow_steps)
 {
     fr_engine_options options = drafting_with(model);
     options.draft_min = 0;
@@ -456,12 +472,13 @@ static size_t guesses_when(double token_ms, double row_ms, size_t slow_steps)
     neural->step_ms = slow_steps ? 1000 * token_ms : 0;
     const fr_draft_ticket ticket = {.options = &(fr_request_options){0}};
     fr_speculation *own = fr_speculation_create(fr_engine_speculator(engine), ticket);
+    const fr_draft_terms terms = terms_at(token_ms, price);
     fr_tree tree;
     for (size_t count = 1; count <= 2; count++) { /* the first time, a step has no price yet */
         fr_draft_job job;
         assert_true(fr_speculation_job(own, drafter, (fr_history){tokens, count}, &job));
         fr_tree_start(job.tree = &tree, tokens[count - 1], 20);
-        job.terms = &(fr_draft_terms){.most = 7, .token_ms = token_ms, .row_ms = row_ms};
+        job.terms = &terms;
         fr_neural_propose(neural, &job, 1);
     }
     fr_speculation_free(own);
@@ -472,40 +489,63 @@ static size_t guesses_when(double token_ms, double row_ms, size_t slow_steps)
 static void a_step_is_taken_only_if_it_can_pay(void **state)
 {
     (void)state;
-    assert_true(guesses_when(1e12, 1e10, 0) >= 7);
-    assert_int_equal(guesses_when(1e12, 1e12, 0), 0);
+    assert_true(guesses_when(1e12, 0.01F, 0) >= 7);
+    assert_int_equal(guesses_when(1e12, 1, 0), 0);
     assert_int_equal(guesses_when(1e-9, 0, 0), 0);
-    assert_true(guesses_when(1e12, 1e10, 1) >= 7);
-    assert_int_equal(guesses_when(1e12, 1e10, 100), 0);
+    assert_true(guesses_when(1e12, 0.01F, 1) >= 7);
+    assert_int_equal(guesses_when(1e12, 0.01F, 100), 0);
 }
 
-/* Of four guesses that ran, the first is its own, and the third it has rescued. */
-static void it_is_credited_with_the_guesses_that_ran_thanks_to_it(void **state)
+static float root_gain(float hit_rate, float others_best, float price)
 {
-    (void)state;
-    const fr_estimator own = {.drafter = fr_drafter_id("model")};
-    const fr_estimator other = {.drafter = fr_drafter_id("ngram")};
+    const fr_draft_terms terms = terms_at(TOKEN_MS, price);
     fr_tree tree;
     fr_tree_start(&tree, 1, 4);
-    for (size_t node = 0; node < 4; node++) fr_tree_add(&tree, node, 2, 0.5F, node ? other : own);
-    static const double SAVED_MS[] = {-2 * 3, 30 - 2 * 3, 30 - 2 * 3, 2 * 30 - 2 * 3,
-                                      2 * 30 - 2 * 3};
-    for (size_t right = 0; right <= 4; right++) {
+    if (others_best > 0) fr_tree_add(&tree, 0, 2, others_best, (fr_estimator){0});
+    return fr_neural_root_gain(&(fr_draft_job){
+        .terms = &terms, .tree = &tree, .learned = &(fr_neural_learned){.hit_rate = hit_rate}});
+}
+
+static void a_node_promises_what_other_drafters_and_the_price_leave(void **state)
+{
+    (void)state;
+    const float whole = root_gain(1, 0, 0);
+    assert_true(whole >= 1);
+    assert_float_equal(root_gain(0.6F, 0, 0) / whole, 0.6, 1e-6);
+    assert_float_equal(root_gain(0.6F, 0.9F, 0) / whole, 0.06, 1e-6);
+    assert_float_equal(root_gain(0, 0, 0.25F), 0, 1e-6);
+    /* An even spread about 1/2 passes 1/2 by 1/8. */
+    assert_float_equal(root_gain(0.5F, 0, 0.5F) / whole, 0.125, 1e-6);
+}
+
+/* A chain of three has run. Without it, the first of those would have, and a rival of the second.
+ */
+static void it_is_credited_with_what_the_pass_would_have_lacked(void **state)
+{
+    (void)state;
+    fr_tree tree;
+    fr_tree_start(&tree, 1, 4);
+    for (size_t node = 0; node < 3; node++) fr_tree_add(&tree, node, 2, 0.5F, (fr_estimator){0});
+    fr_tree_add(&tree, 1, 3, 0.1F, (fr_estimator){0});
+    const fr_draft_terms terms = terms_at(TOKEN_MS, 0.25F);
+    static const struct {
+        fr_token text[5];
+        size_t kept;
+        double tokens;
+    } CASES[] = {{{1, 9}, 1, 0}, {{1, 2, 9}, 2, 0}, {{1, 2, 3}, 2, -1}, {{1, 2, 2, 2, 9}, 4, 2}};
+    for (size_t i = 0; i < FR_COUNT_OF(CASES); i++) {
         fr_neural neural = {0};
-        fr_neural_sequence sequence = {.rescued = {[3] = true}};
-        const fr_draft_outcome outcome = {.rows = 5,
-                                          .kept = 1 + right,
+        fr_neural_sequence sequence = {.unaided = {[1] = true, [4] = true}, .took_part = true};
+        const fr_draft_outcome outcome = {.text = {CASES[i].text, CASES[i].kept + 1},
+                                          .rows = 4,
+                                          .kept = CASES[i].kept,
                                           .tree = &tree,
-                                          .order = (uint8_t[]){0, 1, 2, 3, 4},
-                                          .path = (uint32_t[]){0, 1, 2, 3, 4},
-                                          .scored = 5};
-        const fr_draft_job job = {.id = own.drafter,
-                                  .sequence = &sequence,
-                                  .terms = &(fr_draft_terms){.token_ms = 30, .row_ms = 3},
-                                  .outcome = &outcome};
-        fr_neural_observe(&neural, NULL, &job, 1);
-        assert_true(neural.backoff.balance_ms == SAVED_MS[right]);
-        assert_false(sequence.rescued[3]);
+                                          .scored = 4};
+        const fr_draft_job job = {.sequence = &sequence, .terms = &terms, .outcome = &outcome};
+        for (size_t again = 0; again < 2; again++) { /* when it has taken no part */
+            fr_neural_observe(&neural, NULL, &job, 1);
+            assert_true(neural.backoff.balance_ms == (CASES[i].tokens - 0.25) * TOKEN_MS);
+        }
     }
 }
 
@@ -522,9 +562,11 @@ int main(void)
         cmocka_unit_test(a_draft_vocabulary_has_the_common_and_the_recent_tokens),
         cmocka_unit_test(its_memory_counts_against_the_budget),
         cmocka_unit_test(a_useless_drafter_backs_off_until_it_is_useful),
+        cmocka_unit_test(so_does_one_that_loses_a_little_in_each_pass),
         cmocka_unit_test(catching_up_is_paid_for_only_where_it_can_be_earned),
         cmocka_unit_test(a_step_is_taken_only_if_it_can_pay),
-        cmocka_unit_test(it_is_credited_with_the_guesses_that_ran_thanks_to_it),
+        cmocka_unit_test(a_node_promises_what_other_drafters_and_the_price_leave),
+        cmocka_unit_test(it_is_credited_with_what_the_pass_would_have_lacked),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

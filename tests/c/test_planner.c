@@ -32,7 +32,7 @@ static double settled_size(double free_rows, float probability)
         fr_planner_choose(&planner, (fr_tree *[]){&tree}, 1, 0, 0);
         const size_t rows = 1 + chosen_guesses(&tree);
         const double load = (pass / 50 % 2 ? 1.3 : 1) * (1 + 0.05 * random_signed(&seed));
-        fr_cost_observe(&planner.cost, rows, 40 * FR_MAX(1, (double)rows / free_rows) * load, NULL);
+        fr_planner_observe(&planner, rows, 40 * FR_MAX(1, (double)rows / free_rows) * load, NULL);
         if (pass >= 100) total += (double)rows / 200;
     }
     return total;
@@ -99,6 +99,67 @@ static void sequences_share_the_rows_within_the_bounds(void **state)
     assert_int_equal(chosen_guesses(&unlikely), 1);
 }
 
+enum { WARM_UP = 300 };
+
+/* After so many passes, on a machine whose second row is nearly free and whose fourth is dear. */
+static fr_planner warmed_up(double drafting_ms)
+{
+    static const double MS[] = {0, 50, 52, 60, 76};
+    fr_planner planner = {.most = FR_MAX_TREE - 1, .budget = FR_MAX_TREE - 1};
+    for (size_t pass = 0; pass < WARM_UP; pass++) {
+        fr_tree tree;
+        make_chain(&tree, 0.9F);
+        tree.count = 1 + pass % 5; /* so that it sees each size */
+        fr_planner_choose(&planner, (fr_tree *[]){&tree}, 1, 0, drafting_ms);
+        const size_t rows = 1 + chosen_guesses(&tree);
+        fr_planner_observe(&planner, rows, rows <= 4 ? MS[rows] : 19 * (double)rows, NULL);
+    }
+    return planner;
+}
+
+static fr_draft_terms terms_after(double drafting_ms, size_t trees)
+{
+    const fr_planner planner = warmed_up(drafting_ms);
+    return fr_planner_terms(&planner, trees);
+}
+
+static void each_row_has_its_own_price(void **state)
+{
+    (void)state;
+    const fr_draft_terms one = terms_after(0, 1);
+    assert_true(one.prices[0] < 0.2F && one.prices[2] > 0.5F);
+    assert_float_equal(fr_price_of(&one, 3) * one.token_ms, 26, 4);
+    for (size_t i = 1; i < FR_MAX_TREE - 1; i++) assert_true(one.prices[i] >= one.prices[i - 1]);
+    /* Many sequences have used up the cheap rows. */
+    assert_true(terms_after(0, 8).prices[0] > 0.7F);
+}
+
+static void a_token_is_worth_what_it_takes_but_no_more_than_without_guesses(void **state)
+{
+    (void)state;
+    assert_float_equal(terms_after(0, 1).token_ms, 25, 2);
+    assert_float_equal(terms_after(20, 1).token_ms, 33, 2);
+    const fr_planner losing = warmed_up(500);
+    assert_true(fr_planner_terms(&losing, 1).token_ms == losing.pass_ms);
+}
+
+static void a_new_guess_must_pay_for_a_row_or_beat_the_weakest_that_has_one(void **state)
+{
+    (void)state;
+    fr_draft_terms terms = {.most = 4, .prices = {0.125F, 0.25F, 0.5F, 0.5F}};
+    fr_tree tree;
+    fr_tree_start(&tree, 0, 4);
+    assert_true(fr_tree_bar(&tree, 0, &terms) == 0.125F);
+    const size_t first = fr_tree_add(&tree, 0, 1, 0.75F, ANYONE);
+    assert_true(fr_tree_bar(&tree, 0, &terms) == 0.25F);
+    assert_true(fr_tree_bar(&tree, 1, &terms) == 0.125F);
+    fr_tree_add(&tree, first, 1, 0.5F, ANYONE);
+    fr_tree_add(&tree, 0, 2, 0.0625F, ANYONE);
+    assert_true(fr_tree_bar(&tree, 0, &terms) == 0.375F);
+    terms.most = 1;
+    assert_true(fr_tree_bar(&tree, 0, &terms) == 0.75F);
+}
+
 static void rows_come_depth_first_and_likeliest_first(void **state)
 {
     (void)state;
@@ -125,6 +186,9 @@ int main(void)
         cmocka_unit_test(it_shrinks_to_nothing_where_guessing_does_not_pay),
         cmocka_unit_test(a_mixtures_rows_cost_their_experts_and_their_misses),
         cmocka_unit_test(sequences_share_the_rows_within_the_bounds),
+        cmocka_unit_test(each_row_has_its_own_price),
+        cmocka_unit_test(a_token_is_worth_what_it_takes_but_no_more_than_without_guesses),
+        cmocka_unit_test(a_new_guess_must_pay_for_a_row_or_beat_the_weakest_that_has_one),
         cmocka_unit_test(rows_come_depth_first_and_likeliest_first),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

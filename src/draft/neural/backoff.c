@@ -2,27 +2,29 @@
 
 #include "base/alloc.h"
 
-enum { FIRST_PAUSE = 16, LONGEST_PAUSE = 1024 };
+enum { FIRST_PAUSE = 16, LONGEST_PAUSE = 512 };
 
-/* A drafter may run this many tokens' time into debt, so that a few misses do not stop it. */
-static const double CREDIT = 3;
-static const double BALANCE_KEPT = 0.97; /* by each pass that it works in */
+/* A drafter may run this many tokens' time into debt, so that a few misses do not stop it, and its
+ * savings count up to as much. Debts do not fade, so a small but steady loss does stop it. */
+static const double CREDIT = 6;
+static const double CREDIT_AFTER_PAUSE = 1.5;
 static const double PROFIT_KEPT = 0.995; /* by each token */
 
 /* At first we expect it to save this share of the time, as if seen over so many tokens. */
 static const double FIRST_SAVING = 0.2;
 static const double FIRST_TOKENS = 16;
 
-static const double ALLOWANCE = 0.01; /* of a token's time, for each pass */
+static const double ALLOWANCE = 0.005; /* of a token's time, for each pass */
 
 bool fr_backoff_may_run(fr_backoff *backoff, double token_ms)
 {
     backoff->allowance_ms += ALLOWANCE * token_ms;
-    if (backoff->balance_ms > CREDIT * token_ms) backoff->last_pause = 0;
+    backoff->balance_ms = FR_MIN(backoff->balance_ms, CREDIT * token_ms);
+    if (backoff->balance_ms > CREDIT * token_ms / 2) backoff->last_pause = 0;
     if (token_ms > 0 && backoff->balance_ms < -CREDIT * token_ms) {
         backoff->last_pause = FR_MIN(LONGEST_PAUSE, FR_MAX(FIRST_PAUSE, 2 * backoff->last_pause));
         backoff->pause = backoff->last_pause;
-        backoff->balance_ms = -CREDIT * token_ms / 2;
+        backoff->balance_ms = (CREDIT_AFTER_PAUSE - CREDIT) * token_ms;
     }
     if (backoff->pause == 0) return true;
     backoff->pause--;
@@ -31,7 +33,7 @@ bool fr_backoff_may_run(fr_backoff *backoff, double token_ms)
 
 void fr_backoff_charge(fr_backoff *backoff, double ms)
 {
-    backoff->balance_ms = backoff->balance_ms * BALANCE_KEPT - ms;
+    backoff->balance_ms -= ms;
     backoff->profit_ms -= ms;
 }
 

@@ -280,7 +280,7 @@ static size_t judge(const fr_child_picker *p, const fr_expansion *e, const belie
     return count;
 }
 
-float fr_pick_children(fr_child_picker *p, const fr_expansion *e)
+void fr_pick_children(fr_child_picker *p, const fr_expansion *e)
 {
     const fr_draft_job *job = e->job;
     const fr_draft_terms *terms = job->terms;
@@ -292,7 +292,7 @@ float fr_pick_children(fr_child_picker *p, const fr_expansion *e)
     const size_t found = find_candidates(p, job, e->node, e->logits, how);
     const beliefs b = e->proposal ? draw(job, e->node, p->candidates.list, found, e->proposal)
                                   : rank(p, job, e->node, e->logits, found);
-    if (b.count == 0) return 0;
+    if (b.count == 0) return;
 
     verdict verdicts[FR_MAX_GUESSES + FR_MAX_CHILDREN];
     const size_t count = judge(p, e, &b, how, verdicts);
@@ -300,17 +300,12 @@ float fr_pick_children(fr_child_picker *p, const fr_expansion *e)
     for (size_t i = 0; i < count; i++) total += verdicts[i].probability;
     /* A guess far behind those that could run would only take up the tree's room. */
     const float floor = FR_MAX(terms->least_chance, fr_tree_nth_chance(tree, terms->most) / 2);
-    float covered = 0;
     for (const verdict *v = verdicts; v < verdicts + count; v++) {
         const float probability = v->probability / FR_MAX(total, 1);
-        size_t child = fr_tree_child(tree, e->node, v->token);
-        if (child) {
-            e->rescued[child] = tree->nodes[child].chance * terms->token_ms < terms->row_ms;
+        const size_t child = fr_tree_child(tree, e->node, v->token);
+        if (child)
             fr_tree_revise(tree, child, probability, (fr_estimator){v->note, job->id});
-        } else if (parent->chance * probability >= floor) {
-            child = fr_draft_add(job, e->node, v->token, probability, v->note);
-        }
-        covered += child ? probability : 0;
+        else if (parent->chance * probability >= floor)
+            fr_draft_add(job, e->node, v->token, probability, v->note);
     }
-    return covered;
 }

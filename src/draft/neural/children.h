@@ -50,9 +50,7 @@ typedef struct fr_expansion {
     fr_logits *logits;
     const fr_calibration *calibration;
     fr_proposal *proposal; /* receives the draw under residual verification; otherwise NULL */
-    bool *rescued; /* by node: is set for others' guesses that would not have run without it */
 } fr_expansion;
 
-/* Adds children to the node, and revises the chances of those that it has. Returns the probability
- * that one of them is right. */
-float fr_pick_children(fr_child_picker *picker, const fr_expansion *expansion);
+/* Adds children to the node, and revises the chances of those that it has. */
+void fr_pick_children(fr_child_picker *picker, const fr_expansion *expansion);

@@ -336,15 +336,13 @@ static void find_judged(const fr_mirror *m, bool *judged)
     }
 }
 
-static void take_back(fr_mirror *m, size_t vocabulary, bool *rescued)
+static void take_back(fr_mirror *m, size_t vocabulary)
 {
     const fr_draft_terms *terms = m->real.terms;
     fr_tree *real = m->real.tree;
     const fr_estimator by = {.drafter = m->real.id};
     bool judged[FR_MAX_GUESSES] = {false};
     find_judged(m, judged);
-    float before[FR_MAX_GUESSES];
-    for (size_t i = 0; i < m->real_count; i++) before[i] = real->nodes[i].chance;
 
     const float floor = FR_MAX(terms->least_chance, fr_tree_nth_chance(&m->image, terms->most) / 2);
     uint8_t in_real[FR_MAX_GUESSES] = {0};
@@ -356,7 +354,6 @@ static void take_back(fr_mirror *m, size_t vocabulary, bool *rescued)
         const float probability = fr_tree_probability(&m->image, guess);
         size_t node = fr_tree_child(real, parent, guess->token);
         if (node && judged[i]) {
-            rescued[node] = before[node] * terms->token_ms < terms->row_ms;
             fr_tree_revise(real, node, probability, by);
         } else if (!node && guess->chance > 0 && guess->chance >= floor) {
             node = fr_tree_add(real, parent, guess->token, probability, by);
@@ -375,15 +372,14 @@ static void take_back(fr_mirror *m, size_t vocabulary, bool *rescued)
 }
 
 void fr_mirror_close(fr_mirror *m, const bool *scored, const fr_token_growth *growth,
-                     size_t vocabulary, bool *rescued)
+                     size_t vocabulary)
 {
     if (scored[0]) image_of(m, m->tree.count - 1);
     fr_tree_release(&m->image);
     fr_tree_note(m->real.tree, m->image.matcher_status);
-    memset(rescued, 0, FR_MAX_GUESSES * sizeof *rescued);
     if (!scored[0]) return;
     weigh_image(m, scored, growth);
-    take_back(m, vocabulary, rescued);
+    take_back(m, vocabulary);
 }
 
 /* ---- After the pass ---- */

@@ -59,10 +59,10 @@ size_t fr_mirror_nodes_for(fr_mirror *mirror, const fr_token_growth *growth, siz
 void fr_mirror_heal(fr_mirror *mirror, const fr_draft_vocabulary *vocabulary,
                     const fr_logits *logits);
 
-/* Adds to the real tree and revises it, given which nodes were `scored`. `rescued` is as in
- * fr_expansion, by the real tree's nodes. Ids from `vocabulary` on are left out. */
+/* Adds to the real tree and revises it, given which nodes were `scored`. Ids from `vocabulary`
+ * on are left out. */
 void fr_mirror_close(fr_mirror *mirror, const bool *scored, const fr_token_growth *growth,
-                     size_t vocabulary, bool *rescued);
+                     size_t vocabulary);
 
 typedef struct fr_mirror_verdict {
     size_t node;

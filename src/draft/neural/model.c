@@ -22,7 +22,7 @@ static const double PREFILL_SHARE = 0.03; /* by which reading a prompt may delay
 static const fr_draft_trust TRUST = {
     .children = 4,
     .sharpness = 1.25F,
-    .weights = {{-0.2F, 0.9F, 0, 0.2F, 0}, {0.9F, 0.8F, 0.3F, 0.2F, 0}},
+    .weights = {{-0.5F, 0.8F, 0, 0.2F, 0}, {0.6F, 0.7F, 0.25F, 0.15F, 0}},
 };
 
 typedef struct drafter {
@@ -213,9 +213,7 @@ static bool pays_to_read(fr_neural *n, const fr_draft_job *job, size_t sharers, 
     const fr_draft_terms *t = job->terms;
     if (t->least) return true;
     /* Only if a step would follow: not while cheaper drafters have the text in hand. */
-    const fr_neural_learned *known = job->learned;
-    const fr_tree *tree = job->mirror ? job->mirror->real.tree : job->tree;
-    const double gain_ms = fr_tree_uncovered(tree, 0) * known->coverage * t->token_ms - t->row_ms;
+    const double gain_ms = fr_neural_root_gain(job) * t->token_ms;
     if (gain_ms * (double)sharers <= n->step_ms && !fr_neural_retry_is_due(n, t->token_ms))
         return false;
     const size_t written = job->text.count - job->request->prompt_count;
@@ -355,7 +353,7 @@ static double propose(void *self, const fr_draft_job *jobs, size_t count)
     for (const fr_draft_job *job = d->jobs; job < d->jobs + ready && job->mirror; job++) {
         fr_neural_sequence *s = job->sequence;
         fr_mirror_close(job->mirror, s->scored, &((learned *)job->learned)->growth,
-                        d->target_vocabulary, s->rescued);
+                        d->target_vocabulary);
     }
     return ms;
 }

@@ -1,10 +1,12 @@
 #include "draft/neural/neural.h"
 
 #include <assert.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/system.h"
+#include "draft/neural/mirror.h"
 
 enum {
     COMMON_TOKENS = 12288, /* in the draft vocabulary, or an eighth of a larger one */
@@ -17,7 +19,12 @@ enum {
 };
 
 static const double RETRY_SHARE = 0.005; /* of the time */
-static const float FIRST_COVERAGE = 0.75F;
+static const float FIRST_HIT_RATE = 0.5F;
+static const float HIT_RATE_WINDOW = 32; /* nodes that the text reaches */
+/* Scoring a node also gives it lesser children, corrects others' guesses and opens later steps. */
+static const float WIDER_GAIN = 1.5F;
+/* Where the trees' size is fixed, a node is scored if a child this probable would get in. */
+static const float HOPED_FOR = 0.75F;
 static const float UNLIKELY = 0.1F;
 
 /* ---- The runner and its pages ---- */
@@ -203,12 +210,55 @@ static void keep_step(fr_neural *n, const fr_draft_job *job)
     if (step->backlog) fr_kv_advance(n->pages, &s->kv, job->text.tokens, job->text.count - 1);
 }
 
+/* ---- What scoring a node is worth, in tokens ---- */
+
+static float best_probability(const fr_tree *tree, size_t node)
+{
+    float best = 0;
+    for (const fr_node *child = tree->nodes + node + 1; child < tree->nodes + tree->count;
+         child++) {
+        if (child->parent == node) best = FR_MAX(best, fr_tree_probability(tree, child));
+    }
+    return best;
+}
+
+/* The probability of a node's best child once it is scored, if that is `known` before. */
+static float expected_best(float known, float hit_rate)
+{
+    return known + (1 - known) * hit_rate;
+}
+
+/* It follows from how much further the node's best child will pass the bar. Only the step will tell
+ * that child's probability, so it is taken to be spread as Beta(mean / (1 - mean), 1). */
+static float expected_gain(float chance, float known, float hit_rate, float bar)
+{
+    if (chance <= bar) return 0;
+    const float mean = expected_best(known, hit_rate);
+    const float needed = bar / chance;
+    const float surplus = mean - needed + (1 - mean) * powf(needed, 1 / FR_MAX(1 - mean, 0.01F));
+    return WIDER_GAIN * chance * FR_MAX(0, surplus - FR_MAX(0, known - needed));
+}
+
+/* The job as it is in the target's tokens. */
+static const fr_draft_job *real_job(const fr_draft_job *job)
+{
+    return job->mirror ? &job->mirror->real : job;
+}
+
+float fr_neural_root_gain(const fr_draft_job *job)
+{
+    const fr_tree *tree = real_job(job)->tree;
+    return expected_gain(1, best_probability(tree, 0),
+                         ((const fr_neural_learned *)job->learned)->hit_rate,
+                         fr_tree_bar(tree, 0, job->terms));
+}
+
 /* ---- Choosing a step's nodes. A page holds one path, so the nodes to be scored run along with
  * their ancestors, back to where they part or to where the path in the page leaves them. ---- */
 
 /* What a step may cost and can give. Gains and costs are in tokens. */
 typedef struct step_terms {
-    float coverage;
+    float hit_rate;
     float row_cost; /* of one more row in the drafter's pass */
     size_t backlog; /* tokens before the root that have not been read */
     size_t nodes;   /* the most that it may score */
@@ -318,20 +368,22 @@ static fr_draft_step plan_step(const fr_draft_job *job, const bool *scored,
     const size_t most_scored = fr_neural_most_scored(job);
     terms.nodes = FR_MIN(terms.nodes, most_scored);
 
-    /* A new guess has to pay for the target's row, or to push another out of a full tree. */
-    const float row_cost = pass->token_ms > 0 ? (float)(pass->row_ms / pass->token_ms) : 1;
-    const float bar = FR_MAX(row_cost, fr_tree_nth_chance(tree, pass->most));
+    const size_t stem = job->mirror ? job->mirror->stem : 0;
+    const float bar = fr_tree_bar(tree, stem, pass);
     const float required_bar = pass->least ? fr_tree_nth_chance(tree, pass->least) : 1;
     choice c = {tree, terms.by_levels, .needed = {true}, .needed_count = 1};
     for (size_t taken = 0; taken < terms.nodes; taken++) {
         const size_t node = next_node(&c, scored, tree->max_depth, chain);
         if (node == FR_MAX_GUESSES) break;
-        const float promise = tree->nodes[node].chance * terms.coverage;
-        const bool required = promise > required_bar;
-        if (node && !required && promise <= bar + terms.row_cost) break;
+        const float chance = tree->nodes[node].chance;
+        const bool required = chance * HOPED_FOR > required_bar;
+        /* Its row is cheap beside the step, so it is scored even if another drafter is sure. */
+        const float promise = expected_gain(chance, 0, terms.hit_rate, bar);
+        if (node > stem && !required && promise <= terms.row_cost) break;
         if (!take(&c, node, most_rows)) break;
         step.required |= required;
-        step.gain += FR_MAX(0, fr_tree_uncovered(tree, node) * terms.coverage - bar);
+        if (node >= stem)
+            step.gain += expected_gain(chance, best_probability(tree, node), terms.hit_rate, bar);
     }
     const size_t top = find_top(&c, path);
     if (c.wanted[c.last]) list_nodes(&c, top, &step);
@@ -386,7 +438,7 @@ static bool plan(fr_neural *n, const fr_draft_job *jobs, size_t count)
         if (!fr_neural_can_expand(n, job)) continue;
         terms.backlog = fr_neural_backlog(n, job);
         if (terms.backlog > FR_MAX_BACKLOG) continue;
-        terms.coverage = FR_MAX(learned->coverage, retry || job->terms->least ? FIRST_COVERAGE : 0);
+        terms.hit_rate = FR_MAX(learned->hit_rate, retry ? FIRST_HIT_RATE : 0);
         s->step = plan_step(job, s->scored, &s->ahead, terms);
         if (s->step.count == 0) continue;
         terms.rows -= s->step.backlog + s->step.count;
@@ -425,15 +477,19 @@ void fr_neural_expand(fr_neural *n, const fr_draft_job *job, fr_logits *logits)
     const bool draws = job->request->residual_temperature > 0 && s->proposals;
     for (size_t i = 0, output = s->step.output; i < s->step.count; i++) {
         const size_t node = s->step.nodes[i];
-        fr_expansion e = {job, node, logits + output, &learned->calibration, NULL, s->rescued};
+        fr_expansion e = {job, node, logits + output, &learned->calibration, NULL};
         output += !(s->scored[node] && n->network.by_levels);
         if (s->scored[node]) continue;
-        s->scored[node] = true;
+        s->scored[node] = s->took_part = true;
         if (draws && !worth_pinning(job, node)) continue;
         /* Another drafter's draw must stand: we saw it before we chose to take this step. */
         if (draws && !job->tree->nodes[node].drawn)
             e.proposal = begin_draw(s, &job->tree->nodes[node]);
-        learned->coverage += (fr_pick_children(&n->picker, &e) - learned->coverage) / 32;
+        const float expected = expected_best(best_probability(job->tree, node), learned->hit_rate);
+        fr_pick_children(&n->picker, &e);
+        const float surprise = best_probability(job->tree, node) - expected;
+        learned->hit_rate = FR_MAX(0, learned->hit_rate + job->tree->nodes[node].chance * surprise /
+                                                              HIT_RATE_WINDOW);
     }
 }
 
@@ -483,6 +539,10 @@ static void begin_tree(fr_neural *n, const fr_draft_job *job)
     fr_neural_sequence *s = job->sequence;
     memset(s->scored, 0, sizeof s->scored);
     s->proposal_count = 0;
+    const fr_tree *before = real_job(job)->tree;
+    const float bar = fr_tree_bar(before, 0, job->terms);
+    for (size_t i = 0; i < FR_MAX_GUESSES; i++)
+        s->unaided[i] = i < before->count && before->nodes[i].chance >= bar;
     if (job->request->residual_temperature > 0 && !s->proposals)
         s->proposals = fr_alloc(MOST_DRAWS, sizeof *s->proposals);
     for (size_t i = 1; job->request->owner != FR_UNLISTED && i < job->tree->count; i++) {
@@ -497,7 +557,7 @@ void fr_neural_begin(fr_neural *n, const fr_draft_job *jobs, size_t count)
         fr_neural_learned *learned = job->learned;
         show_text(n, job);
         if (learned->started) continue;
-        *learned = (fr_neural_learned){.started = true, .coverage = FIRST_COVERAGE};
+        *learned = (fr_neural_learned){.started = true, .hit_rate = FIRST_HIT_RATE};
         fr_calibration_start(&learned->calibration, n->network.trust->weights);
     }
     if (n->network.catch_up) n->network.catch_up(n, jobs, count);
@@ -511,7 +571,8 @@ double fr_neural_propose(void *self, const fr_draft_job *jobs, size_t count)
 {
     fr_neural *n = self;
     /* Where the user has fixed the trees' size, it never backs off. */
-    if (!jobs->terms->least && !fr_backoff_may_run(&n->backoff, jobs->terms->token_ms)) return 0;
+    const fr_draft_terms *terms = real_job(jobs)->terms;
+    if (!terms->least && !fr_backoff_may_run(&n->backoff, terms->token_ms)) return 0;
     fr_neural_begin(n, jobs, count);
     const double start = fr_now_ms();
     while (fr_neural_step(n, jobs, count)) continue;
@@ -528,31 +589,31 @@ void fr_neural_learn(void *self, void *learned, const fr_node *guess, uint32_t n
     fr_calibration_learn(&((fr_neural_learned *)learned)->calibration, note, right);
 }
 
-/* It has earned a token's time for each right guess that ran thanks to it, less their rows'. */
-static void settle(fr_neural *n, const fr_draft_job *job)
+/* What the pass has gained in tokens, less the price of its rows, against one without it. */
+static float gain_of(const fr_draft_job *job)
 {
     const fr_draft_outcome *o = job->outcome;
-    const fr_neural_sequence *s = job->sequence;
-    bool took_part = false;
-    for (const fr_node *node = o->tree->nodes + 1; node < o->tree->nodes + o->tree->count; node++)
-        took_part |= (node->revised ? node->reviser : node->proposer).drafter == job->id;
-    double saved_ms = 0;
-    for (size_t row = 1; row < o->rows; row++) {
-        const fr_node *node = &o->tree->nodes[o->order[row]];
-        const bool right = node->depth < o->kept && o->path[node->depth] == row;
-        if (node->proposer.drafter == job->id || s->rescued[o->order[row]])
-            saved_ms += (right ? job->terms->token_ms : 0) - job->terms->row_ms;
+    const bool *unaided = ((const fr_neural_sequence *)job->sequence)->unaided;
+    size_t guesses = 0;
+    for (size_t i = 1; i < o->tree->count; i++) guesses += unaided[i];
+    size_t kept = 1;
+    for (size_t node = 0; kept <= o->kept; kept++) {
+        node = fr_tree_child(o->tree, node, o->text.tokens[o->position + kept]);
+        if (!node || !unaided[node]) break;
     }
-    fr_backoff_settle(&n->backoff, took_part ? o->kept : 0, saved_ms);
+    return (float)o->kept - fr_price_of(job->terms, o->rows - 1) -
+           ((float)kept - fr_price_of(job->terms, FR_MIN(guesses, FR_MAX_TREE)));
 }
 
 void fr_neural_observe(void *self, const fr_draft_pass *pass, const fr_draft_job *jobs,
                        size_t count)
 {
     (void)pass;
+    fr_neural *n = self;
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         fr_neural_sequence *s = job->sequence;
-        if (fr_was_verified(job->outcome)) settle(self, job);
-        memset(s->rescued, 0, sizeof s->rescued);
+        if (s->took_part && fr_was_verified(job->outcome))
+            fr_backoff_settle(&n->backoff, job->outcome->kept, gain_of(job) * job->terms->token_ms);
+        s->took_part = false;
     }
 }

@@ -66,7 +66,7 @@ struct fr_neural {
 typedef struct fr_neural_learned {
     bool started;
     fr_calibration calibration;
-    float coverage; /* the probability that scoring a node gives it the right child */
+    float hit_rate; /* how often its best guess is right, where another drafter's is not */
 } fr_neural_learned;
 
 /* The guessed path, from the root on, whose keys and values are in a sequence's pages. */
@@ -101,7 +101,8 @@ typedef struct fr_neural_sequence {
 
     /* For the tree that is being expanded: */
     bool scored[FR_MAX_GUESSES];
-    bool rescued[FR_MAX_GUESSES];
+    bool unaided[FR_MAX_GUESSES]; /* the target's nodes that would have run without it */
+    bool took_part;
     fr_draft_step step;
     fr_proposal *proposals; /* from the first draw on */
     size_t proposal_count;
@@ -126,6 +127,9 @@ void fr_neural_begin(fr_neural *neural, const fr_draft_job *jobs, size_t count);
 bool fr_neural_step(fr_neural *neural, const fr_draft_job *jobs, size_t count);
 
 bool fr_neural_can_expand(const fr_neural *neural, const fr_draft_job *job);
+
+/* The tokens that scoring the root is expected to gain, beyond the price of their rows. */
+float fr_neural_root_gain(const fr_draft_job *job);
 
 /* How many nodes its next step may score: drawing below a guess forces the planner to run it. */
 size_t fr_neural_most_scored(const fr_draft_job *job);
