@@ -84,7 +84,7 @@ def serving(*command: object) -> Iterator[Post]:
         while process.poll() is None and time.monotonic() < deadline:
             try:
                 url = f"http://127.0.0.1:{port}{route}"
-                return read(direct.open(url, json.dumps(body).encode(), timeout=300))
+                return read(direct.open(url, json.dumps(body).encode(), timeout=3600))
             except OSError:
                 time.sleep(0.02)
         sys.exit(f"{command[0]} did not answer")

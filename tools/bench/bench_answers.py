@@ -53,7 +53,9 @@ Pair = tuple[Any, Any]
 Row = tuple[str, list[Pair]]
 
 
-def questions_by_group(path: Path, per_group: int) -> dict[str, list[list[str]]]:
+def questions_by_group(
+    path: Path, per_group: int, groups: list[str] = GROUPS
+) -> dict[str, list[list[str]]]:
     """The turns of evenly spaced questions. MT-Bench's categories together are "chat"."""
     found: dict[str, list[list[str]]] = {group: [] for group in GROUPS}
     for row in map(json.loads, path.read_text(encoding="utf-8").splitlines()):
@@ -61,6 +63,7 @@ def questions_by_group(path: Path, per_group: int) -> dict[str, list[list[str]]]
     return {
         group: [turns[i * len(turns) // per_group] for i in range(per_group)]
         for group, turns in found.items()
+        if group in groups
     }
 
 

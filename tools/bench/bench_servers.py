@@ -4,12 +4,14 @@
     bench_servers.py MODEL.gguf QUESTIONS.jsonl --draft HEAD --head trees
 
 QUESTIONS is Spec-Bench's file. The servers take turns, and each sees a prompt once. Answers are
-greedy, with reasoning off. See docs/performance.md.
+greedy, with reasoning off, unless --request says otherwise. See docs/performance.md.
 """
 
 import argparse
 import json
 import random
+import shlex
+import statistics
 import sys
 import time
 from collections.abc import Iterable
@@ -18,11 +20,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from bench import FORERUN, Peer, Post, processor, serving
+from bench import FORERUN, Peer, Post, processor, read_articles, serving
 from bench_answers import GROUPS, questions_by_group
 
 CONTEXT_PER_USER = 4096  # holds Spec-Bench's longest prompt and its answer
+LEAST_CHARACTERS = 3  # in a token of English, on average
 
 
 @dataclass
@@ -31,9 +35,11 @@ class Answer:
     tokens: int
     seconds: float  # from its first token to its last
     guessed: int = 0  # of its tokens
+    wait: float = 0  # for its first token
+    prompt_tokens: int = 0
 
 
-def read_stream(lines: Iterable[bytes]) -> Answer:
+def read_stream(asked: float, lines: Iterable[bytes]) -> Answer:
     events = [
         (time.perf_counter(), json.loads(line.removeprefix(b"data:")))
         for line in lines
@@ -49,23 +55,29 @@ def read_stream(lines: Iterable[bytes]) -> Answer:
     ]
     if not pieces:
         return Answer("", 1, 0)
-    tokens = events[-1][1]["usage"]["completion_tokens"]
-    guessed = events[-1][1].get("timings", {}).get("draft_n_accepted", 0)
+    last = events[-1][1]
     return Answer(
-        "".join(text for _, text in pieces), tokens, pieces[-1][0] - pieces[0][0], guessed
+        text="".join(text for _, text in pieces),
+        tokens=last["usage"]["completion_tokens"],
+        seconds=pieces[-1][0] - pieces[0][0],
+        guessed=last.get("timings", {}).get("draft_n_accepted", 0),
+        wait=pieces[0][0] - asked,
+        prompt_tokens=last["usage"]["prompt_tokens"],
     )
 
 
-def answer(post: Post, max_tokens: int, prompt: str) -> Answer:
+def answer(post: Post, fields: dict[str, Any], prompt: str) -> Answer:
     request = {
-        "messages": [{"role": "user", "content": prompt}],
         "chat_template_kwargs": {"enable_thinking": False},
         "temperature": 0,
-        "max_tokens": max_tokens,
+        "seed": 1,
         "stream": True,
         "stream_options": {"include_usage": True},
+        **fields,
+        "messages": [*fields.get("messages", []), {"role": "user", "content": prompt}],
     }
-    streamed: Answer = post("/v1/chat/completions", request, read_stream)
+    read = partial(read_stream, time.perf_counter())
+    streamed: Answer = post("/v1/chat/completions", request, read)
     return streamed
 
 
@@ -80,10 +92,11 @@ def tokens_per_pass(answers: list[Answer]) -> float:
     return tokens / (tokens - sum(a.guessed for a in answers) or float("nan"))
 
 
-def with_and_without_head(part: str, plain: list[object], head: Path) -> dict[str, list[object]]:
-    def rows(count: int) -> list[object]:
-        return ["--draft-min", count - 1, "--draft-max", count - 1]
+def rows(count: int) -> list[object]:
+    return ["--draft-min", count - 1, "--draft-max", count - 1]
 
+
+def with_and_without_head(part: str, plain: list[object], head: Path) -> dict[str, list[object]]:
     both = [*plain, "-md", head]
     alone = [*both, "--spec", "eagle"]
     servers = {"N-grams": plain, "The head": alone, "Both": both}
@@ -94,21 +107,22 @@ def with_and_without_head(part: str, plain: list[object], head: Path) -> dict[st
 
 
 def commands(given: argparse.Namespace, llama_server: Path | None) -> dict[str, list[object]]:
-    users = given.users
-    common = ["-m", given.model, "-t", given.threads, "-np", users, "-c", CONTEXT_PER_USER * users]
-    warm = [FORERUN, "serve", *common]
+    context = (CONTEXT_PER_USER + given.articles // LEAST_CHARACTERS) * given.users
+    common = ["-m", given.model, "-t", given.threads, "-np", given.users, "-c", context]
+    warm = [FORERUN, "serve", *common, *["--cpu-tier", given.cpu_tier] * bool(given.cpu_tier)]
     cold = [*warm, "--no-warm-cache"]
     servers: dict[str, list[object]] = {}
     if llama_server:
         servers["llama-server"] = [llama_server, *common]
-        servers["llama-server `-fa off`"] = [llama_server, *common, "-fa", "off"]
-        for length in (1, 3) if given.llama_head else ():
-            chain = ["--spec-type", "draft-eagle3", "--spec-draft-n-max", length]
-            words = [llama_server, *common, "-fa", "off", "-md", given.llama_head, *chain]
-            servers[f"llama-server, a chain of {length}"] = words
+        for flags in given.llama_with:
+            servers[f"llama-server `{flags}`"] = [llama_server, *common, *shlex.split(flags)]
     if given.head:
-        return servers | with_and_without_head(given.head, [*cold, "--isolate"], given.draft)
-    servers["forerun `--spec none`"] = [*cold, "--spec", "none"]
+        plain = [*cold, "--isolate", "--no-auto-draft"]
+        return servers | with_and_without_head(given.head, plain, given.draft)
+    if given.rows:
+        return servers | {f"forerun, {count} rows": [*cold, *rows(count)] for count in given.rows}
+    for flags in given.forerun_with or ["--spec none", "--no-auto-draft"]:
+        servers[f"forerun `{flags}`"] = [*cold, *shlex.split(flags)]
     servers["**forerun**"] = cold
     if given.warm:
         servers["forerun after `ngram warm`"] = warm
@@ -117,43 +131,58 @@ def commands(given: argparse.Namespace, llama_server: Path | None) -> dict[str, 
     return servers
 
 
-def compare(servers: dict[str, list[object]], given: argparse.Namespace) -> None:
-    questions = questions_by_group(given.questions, given.per_group)
-    prompts = [questions[group][i][0] for i in range(given.per_group) for group in GROUPS]
+def race(
+    servers: dict[str, list[object]], given: argparse.Namespace
+) -> tuple[dict[str, list[Answer]], dict[str, float]]:
+    """Each server's answers, with the groups interleaved, and the time that it took in all."""
+    questions = questions_by_group(given.questions, given.per_group, given.groups)
+    prompts = [questions[group][i][0] for i in range(given.per_group) for group in given.groups]
+    fields = {"max_tokens": given.max_tokens, **given.request}
+    if given.articles:
+        articles = read_articles(given.questions)[: given.articles]
+        fields["messages"] = [{"role": "system", "content": articles}]
     answers: dict[str, list[Answer]] = {name: [] for name in servers}
     elapsed = dict.fromkeys(servers, 0.0)
     order = random.Random(0)  # so that none always runs in the wake of the same other
     with ExitStack() as stack, ThreadPoolExecutor(given.users) as clients:
         posts = {name: stack.enter_context(serving(*words)) for name, words in servers.items()}
-        for post in posts.values():
-            answer(post, 8, "Hello")  # waits for the model to load
+        for name, post in posts.items():  # waits for the model to load, and reads the articles
+            wait = answer(post, fields | {"max_tokens": 8}, "Hello").wait
+            print(f"{name} first answered after {wait:.1f} s", file=sys.stderr)
         for first in range(0, len(prompts), given.users):
             print(f"prompt {first + 1} of {len(prompts)}", file=sys.stderr)
             for name in order.sample(list(posts), len(posts)):
                 start = time.perf_counter()
-                ask = partial(answer, posts[name], given.max_tokens)
+                ask = partial(answer, posts[name], fields)
                 answers[name] += clients.map(ask, prompts[first : first + given.users])
                 elapsed[name] += time.perf_counter() - start
     if len({tuple(a.text for a in answers[n]) for n in servers if servers[n][0] == FORERUN}) > 1:
         sys.exit("speculation changed an answer")
+    return answers, elapsed
 
-    alone = given.users == 1
+
+def report(
+    answers: dict[str, list[Answer]], elapsed: dict[str, float], given: argparse.Namespace
+) -> None:
+    alone, groups = given.users == 1, given.groups
     rates = {
         name: decoding_rate(each) if alone else sum(a.tokens for a in each) / elapsed[name]
         for name, each in answers.items()
     }
-    base = next(iter(servers))
-    print(f"{given.model.name}, {len(prompts)} prompts, {given.users} at a time.")
-    print(f"{processor()}, {given.threads} threads.\n")
-    print(f"| Server | Tokens a second | × {base} |\n|---|--:|--:|")
+    base, asked = next(iter(answers.items()))
+    length = statistics.mean(a.prompt_tokens for a in asked)
+    print(f"{given.model.name}, {len(asked)} prompts of {length:,.0f} tokens on average.")
+    print(f"{processor()}, {given.threads} threads, {given.users} at a time.\n")
+    print(f"| Server | Tokens a second | × {base} | First token, s |\n|---|--:|--:|--:|")
     for name, rate in rates.items():
-        print(f"| {name} | {rate:.1f} | {rate / rates[base]:.2f} |")
+        wait = statistics.mean(a.wait for a in answers[name])
+        print(f"| {name} | {rate:.1f} | {rate / rates[base]:.2f} | {wait:.2f} |")
     tables = [("Tokens a second", decoding_rate, ".1f"), ("Tokens a pass", tokens_per_pass, ".2f")]
     for title, measure, style in tables if alone else []:
-        print(f"\n| {title} | All | {' | '.join(GROUPS)} |\n|---|--:|{'--:|' * len(GROUPS)}")
+        print(f"\n| {title} | All | {' | '.join(groups)} |\n|---|--:|{'--:|' * len(groups)}")
         for name, each in answers.items():
-            groups = [each, *(each[i :: len(GROUPS)] for i in range(len(GROUPS)))]
-            print(f"| {name} | {' | '.join(format(measure(g), style) for g in groups)} |")
+            parts = [each, *(each[i :: len(groups)] for i in range(len(groups)))]
+            print(f"| {name} | {' | '.join(format(measure(part), style) for part in parts)} |")
 
 
 def main() -> None:
@@ -162,23 +191,30 @@ def main() -> None:
     add("model", type=Path)
     add("questions", type=Path)
     add("--llama", type=Path, help="llama.cpp's build folder")
-    add("--per-group", type=int, default=2, help="prompts from each of the six groups")
+    flags: dict[str, Any] = {"action": "append", "default": [], "metavar": "FLAGS"}
+    add("--llama-with", **flags, help="also llama-server with these, as --llama-with='-fa off'")
+    add("--forerun-with", **flags, help="in place of --spec none and --no-auto-draft")
+    add("--rows", type=int, nargs="+", help="instead, forerun with trees of these sizes")
+    add("--groups", nargs="+", choices=GROUPS, default=GROUPS)
+    add("--per-group", type=int, default=2, help="prompts from each group")
+    add("--request", type=json.loads, default={}, help="more fields of each request, as JSON")
+    add("--articles", type=int, default=0, help="characters of news in a system message")
     add("--users", type=int, default=1, help="with several, the rates include reading prompts")
     add("--warm", action="store_true", help="also with the cache that `ngram warm` has made")
     add("--draft", type=Path, help="also with this draft model or draft head")
     add("--head", choices=("trees", "speed"), help="instead, what the --draft head gains")
-    add("--llama-head", type=Path, help="also llama-server with this head, as GGUF")
     add("--max-tokens", type=int, default=128)
     add("--threads", type=int, default=2)
+    add("--cpu-tier", help="for forerun")
     given = parser.parse_args()
-    if (given.head and not given.draft) or (given.llama_head and not given.llama):
-        parser.error("--head needs --draft, and --llama-head needs --llama")
+    if (given.head and not given.draft) or (given.llama_with and not given.llama):
+        parser.error("--head needs --draft, and --llama-with needs --llama")
     llama_server = None
     if given.llama:
         llama_server = Peer("llama.cpp", given.llama, given.threads, False).program("llama-server")
         if not llama_server:
             parser.error(f"there is no llama-server in {given.llama}")
-    compare(commands(given, llama_server), given)
+    report(*race(commands(given, llama_server), given), given)
 
 
 if __name__ == "__main__":

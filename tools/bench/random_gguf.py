@@ -1,4 +1,4 @@
-"""Writes a Q4_K_M file of random blocks in a real model's shape, for benchmarks.
+"""Writes a Q4_K_M or low-bit file of random blocks in a real model's shape, for benchmarks.
 
 Speed does not depend on the weights' values, so this stands in for a model that is too large to
 download. llama.cpp loads the files too. What they generate is nonsense. Needs the gguf package.
@@ -29,13 +29,25 @@ class Shape:
     vocabulary: int
     context: int
     delta_heads: int = 0  # the value heads of a hybrid's DeltaNet layers
+    kind: Type | None = None  # of every layer's matrices, in place of Q4_K_M's mix
 
 
 SHAPES = {
     "qwen3.5-27b": Shape("qwen35", 8, 5120, 17408, 24, 4, 256, 248320, 262144, delta_heads=48),
     "qwen3-8b": Shape("qwen3", 36, 4096, 12288, 32, 8, 128, 151936, 40960),
     "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, 40960),
+    "qwen3-1.7b": Shape("qwen3", 28, 2048, 6144, 16, 8, 128, 151936, 40960),
     "grouped": Shape("qwen3", 4, 1024, 3072, 16, 4, 128, 32000, 40960),
+}
+
+# Where a block's half-precision factors lie, and their ratios. A minimum cancels the quants' mean.
+FACTORS: dict[Type, dict[int, float]] = {
+    Type.Q4_K: {0: 1, 2: 7.5},
+    Type.Q6_K: {208: 1},
+    Type.Q2_K: {80: 1, 82: 1.5},
+    Type.IQ2_XS: {0: 1},
+    Type.IQ3_XXS: {0: 1},
+    Type.IQ3_S: {0: 1},
 }
 DELTA_KEY_HEADS, DELTA_HEAD_SIZE, DELTA_TAPS, ATTENTION_PERIOD = 16, 128, 4, 4
 
@@ -88,7 +100,9 @@ def layer(s: Shape, index: int) -> Iterator[Tensor]:
 def tensors(s: Shape) -> Iterator[Tensor]:
     yield Tensor("token_embd.weight", (s.vocabulary, s.width), Type.Q4_K)
     for index in range(s.layers):
-        yield from (replace(t, name=f"blk.{index}.{t.name}") for t in layer(s, index))
+        for t in layer(s, index):
+            kind = s.kind if s.kind and t.kind != Type.F32 else t.kind
+            yield replace(t, name=f"blk.{index}.{t.name}", kind=kind)
     yield Tensor("output_norm.weight", (s.width,))
     yield Tensor("output.weight", (s.vocabulary, s.width), Type.Q6_K)
 
@@ -98,10 +112,13 @@ def random_blocks(tensor: Tensor, rng: np.random.Generator) -> NDArray[np.uint8]
     rows, inputs = tensor.shape
     size, block_bytes = gguf.GGML_QUANT_SIZES[tensor.kind]
     pool = rng.integers(0, 256, (POOL_BLOCKS, block_bytes), np.uint8)
-    if tensor.kind == Type.Q4_K:  # weights are d * scale * q - dmin * minimum, with q near 7.5
-        pool[:, :4] = (np.array([1, 7.5]) / (260 * inputs**0.5)).astype(np.float16).view(np.uint8)
-    else:
-        pool[:, -2:] = np.array([1 / (1370 * inputs**0.5)], np.float16).view(np.uint8)
+
+    def set_scale(scale: float) -> None:
+        for at, ratio in FACTORS[tensor.kind].items():
+            pool[:, at : at + 2] = np.array([scale * ratio], np.float16).view(np.uint8)
+
+    set_scale(1)
+    set_scale(1 / (float(gguf.dequantize(pool[:256], tensor.kind).std()) * inputs**0.5))
     return pool[rng.integers(0, POOL_BLOCKS, rows * inputs // size)].reshape(rows, -1)
 
 
@@ -167,10 +184,12 @@ def main() -> None:
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("output", type=Path)
     parser.add_argument("--layers", type=int, help="in place of the shape's own count")
+    kinds = {kind.name: kind for kind in FACTORS}
+    parser.add_argument("--type", choices=kinds, help="of every layer's matrices")
     arguments = parser.parse_args()
     if arguments.layers is not None and arguments.layers < 1:
         parser.error("--layers must be at least 1")
-    shape = SHAPES[arguments.shape]
+    shape = replace(SHAPES[arguments.shape], kind=kinds.get(arguments.type))
     write(replace(shape, layers=arguments.layers or shape.layers), arguments.output)
 
 
