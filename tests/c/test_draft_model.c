@@ -378,6 +378,7 @@ static void its_memory_counts_against_the_budget(void **state)
     fr_engine_options options = drafting_with(model);
     fr_error error;
     fr_engine *engine = NULL;
+    options.isolate = true; /* so that it has no tables, which would shrink first */
     target->plan.budget[FR_HOST] = 40 << 20;
     for (int32_t context = TINY_CONTEXT; context == TINY_CONTEXT;) {
         target->plan.budget[FR_HOST] -= 1 << 18;

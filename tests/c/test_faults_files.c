@@ -1,11 +1,13 @@
 /* The fault sweep over what reads and writes files: models, adapters, quantising and caches. */
 #include <dirent.h>
+#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "draft/neural/lessons.h"
 #include "draft/ngram/cache.h"
 #include "draft/ngram/counter.h"
 #include "forerun_tools.h"
@@ -141,6 +143,7 @@ typedef struct stored {
     const char *input;
     const fr_model *model;
     fr_ngram_layout layout;
+    const char *cache; /* if the file is the habits beside this */
 } stored;
 
 static stored store(const char *folder, const char *path)
@@ -295,7 +298,9 @@ static fr_status learn(void *user, uint64_t *digest, fr_error *error)
     options.draft_min = options.draft_max = 2;
     options.ngram_static = s->input;
     options.ngram_warm = old_cache;
-    options.ngram_dynamic = s->path;
+    options.ngram_dynamic = s->cache ? s->cache : s->path;
+    options.spec = s->cache ? "model" : NULL;
+    options.draft_model = s->cache ? s->model : NULL;
     fr_request_options asked;
     fr_request_options_init(&asked, sizeof asked);
     asked.max_tokens = 4;
@@ -336,11 +341,48 @@ static void caches(void **state)
     fr_model_close(model);
 }
 
+/* Whatever fails, the old lessons stay at the start of a sound file. */
+static void check_habits(void *user, fr_status status)
+{
+    enum { MODELS_AT = 16 };
+    const stored *s = user;
+    check_stored(user, status);
+    fr_error error;
+    fr_lessons now = {.limit = FR_MAX_LESSONS};
+    memcpy(&now.models, s->old.data + MODELS_AT, sizeof now.models);
+    fr_lessons old = now;
+    assert_ok(fr_lessons_read(&now, s->path, &error));
+    assert_ok(fr_lessons_parse(&old, (const uint8_t *)s->old.data, s->old.size, &error));
+    assert_in_range(old.count, 1, now.count);
+    assert_memory_equal(now.lessons, old.lessons, old.count * sizeof *old.lessons);
+    fr_lessons_free(&now);
+    fr_lessons_free(&old);
+}
+
+static void habits(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_model *model = micro_open(MICRO_DENSE);
+    stored s = store("habits", "habits/dynamic");
+    s.model = model;
+    s.cache = s.path;
+    assert_ok(learn(&s, &(uint64_t){0}, &error));
+    glob_t found;
+    assert_int_equal(glob(scratch_path("habits/*"), 0, NULL, &found), 0);
+    s.path = found.gl_pathv[0];
+    assert_ok(fr_read_bytes(s.path, 1 << 20, &s.old, &error));
+    sweep(&(scenario){"learning habits", &s, learn, restore, check_habits, .uses_files = true});
+    fr_text_free(&s.old);
+    globfree(&found);
+    fr_model_close(model);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tokenizers), cmocka_unit_test(models), cmocka_unit_test(adapters),
-        cmocka_unit_test(quantising), cmocka_unit_test(caches),
+        cmocka_unit_test(quantising), cmocka_unit_test(caches), cmocka_unit_test(habits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

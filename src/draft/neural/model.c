@@ -2,6 +2,7 @@
  * making: their text is a transcript, and where the tokenizers differ their tree is a mirror. */
 #include "base/alloc.h"
 #include "base/system.h"
+#include "draft/neural/habits.h"
 #include "draft/neural/mirror.h"
 #include "draft/neural/neural.h"
 #include "draft/neural/transcript.h"
@@ -28,6 +29,8 @@ static const fr_draft_trust TRUST = {
 typedef struct drafter {
     fr_neural neural;
     fr_bridge bridge;
+    fr_habits habits;
+    fr_pass_result pass; /* its last */
     size_t target_vocabulary;
     size_t window;
     fr_draft_job *jobs;   /* room for every sequence */
@@ -39,6 +42,7 @@ typedef struct drafter {
 typedef struct learned {
     fr_neural_learned neural;
     fr_token_growth growth;
+    fr_habit_trust trust;
 } learned;
 
 typedef struct sequence {
@@ -46,6 +50,7 @@ typedef struct sequence {
     fr_transcript transcript;
     fr_draft_request request;
     fr_mirror mirror;
+    fr_own_habits *habits;
     fr_draft_terms terms; /* in its tokens */
     bool mirrored;        /* that is of the tree in this pass */
     fr_state_save save;   /* into its slot of recurrent state. Guesses run in the next slot */
@@ -119,11 +124,10 @@ static void prepare(fr_neural *n, const fr_draft_job *jobs, size_t count)
     }
 }
 
-static fr_logits *run(fr_neural *n)
+static bool run(fr_neural *n, fr_capture capture)
 {
-    fr_pass_result pass;
-    return fr_runner_pass(n->runner, &(fr_pass_wants){0}, &pass, NULL) == FR_OK ? pass.logits
-                                                                                : NULL;
+    const fr_pass_wants wants = {.capture = capture};
+    return fr_runner_pass(n->runner, &wants, &((drafter *)n)->pass, NULL) == FR_OK;
 }
 
 /* Recurrent state cannot be taken back, so a step runs on a copy, of which only what follows the
@@ -164,14 +168,26 @@ static fr_logits *forward(fr_neural *n, const fr_draft_job *jobs, size_t count)
         sequence *s = job->sequence;
         if (s->neural.step.segment) lend_state(n, s);
     }
-    fr_logits *logits = run(n);
-    for (const fr_draft_job *job = jobs; logits && job < jobs + count; job++) {
+    const fr_capture normed = {1, {n->network.layers.shape->layers + 1}};
+    if (!run(n, normed)) return NULL;
+    fr_logits *logits = ((drafter *)n)->pass.logits;
+    for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         sequence *s = job->sequence;
         if (!s->neural.step.segment) continue;
         if (recurrent) keep_backlog(n, s);
         heal(n, s, logits);
     }
     return logits;
+}
+
+static fr_logits amend(fr_neural *n, const fr_draft_job *job, size_t node, fr_logits *logits)
+{
+    drafter *d = (drafter *)n;
+    const size_t place = n->runner->batch.outputs[logits - d->pass.logits];
+    const float *hidden = d->pass.hidden + place * n->network.layers.shape->width;
+    const fr_draft_row row = {job, node, hidden, logits, &n->vocabulary, &n->picker.candidates};
+    return fr_habits_amend(&d->habits, &((sequence *)job->sequence)->habits,
+                           &((learned *)job->learned)->trust, &row);
 }
 
 /* ---- Reading ---- */
@@ -198,7 +214,7 @@ static bool read_slices(fr_neural *n, const reading *r)
 {
     const fr_batch *batch = &n->runner->batch;
     const double began = fr_now_ms();
-    if (r->count == 0 || !run(n)) return false;
+    if (r->count == 0 || !run(n, (fr_capture){0})) return false;
     fr_neural_time(&n->row_ms, (fr_now_ms() - began) / (double)batch->rows);
     for (size_t i = 0; i < r->count; i++) {
         fr_neural_sequence *s = r->jobs[i]->sequence;
@@ -343,6 +359,7 @@ static double propose(void *self, const fr_draft_job *jobs, size_t count)
     for (const fr_draft_job *job = jobs; job < jobs + count; job++) {
         sequence *s = job->sequence;
         s->mirrored = false;
+        fr_habits_begin(s->habits);
         if (job->tree->max_depth == 0) continue;
         follow(d, job);
         if (s->transcript.tokens.count == 0) continue;
@@ -394,6 +411,9 @@ static void observe(void *self, const fr_draft_pass *pass, const fr_draft_job *j
         rows += jobs[i].outcome->rows;
         d->jobs[i] = jobs[i];
         d->jobs[i].mirror = s->mirrored ? &s->mirror : NULL;
+        if (!pass) continue;
+        fr_habits_learn(&d->habits, s->habits, &((learned *)jobs[i].learned)->trust, &d->jobs[i],
+                        pass->scratch, &d->neural.vocabulary);
     }
     fr_neural_observe(&d->neural, pass, d->jobs, count);
     bool prompts = false;
@@ -428,6 +448,7 @@ static fr_draft_network network_of(const fr_engine_options *options)
         .catch_up = catch_up,
         .prepare = prepare,
         .forward = forward,
+        .amend = amend,
     };
     if (!recurrent->layers) return network;
     network.states = 2 * FR_MIN((size_t)options->sequences, MOST_STATES);
@@ -448,6 +469,10 @@ static fr_draft_memory memory(const fr_draft_setup *setup)
     const fr_draft_network network = network_of(o);
     fr_draft_memory needed = fr_neural_memory(&network, o);
     needed.fixed += FR_BRIDGE_BYTES * (uint64_t)(setup->model->shape.vocabulary + network.embedded);
+    const fr_draft_memory habits = fr_habits_memory(setup);
+    needed.fixed += habits.fixed;
+    needed.files = habits.files;
+    needed.tables = habits.tables;
     const size_t context = (size_t)(o->context ? o->context : setup->model->info.default_context);
     if (context > most_positions(o)) {
         needed.fixed += most_positions(o) / FR_PAGE * needed.page;
@@ -476,7 +501,12 @@ static fr_status start(void *self, const fr_draft_setup *setup, fr_error *error)
     const fr_status status = set_up(self, *setup, error);
     if (status != FR_OK)
         fr_error_prefix(error, "%s", setup->options->draft_model->checkpoint->path);
-    return status;
+    return status == FR_OK ? fr_habits_init(&((drafter *)self)->habits, setup, error) : status;
+}
+
+static fr_status save(void *self, bool wait, fr_error *error)
+{
+    return fr_saver_save(&((drafter *)self)->habits.saver, wait, error);
 }
 
 static void stop(void *self)
@@ -484,6 +514,7 @@ static void stop(void *self)
     drafter *d = self;
     fr_neural_stop(&d->neural);
     fr_bridge_free(&d->bridge);
+    fr_habits_free(&d->habits);
     fr_free(d->jobs);
 }
 
@@ -497,6 +528,7 @@ static void forget(void *self, void *state)
     sequence *s = state;
     let_go(self, s);
     fr_neural_forget(self, s);
+    fr_habits_finish(&((drafter *)self)->habits, s->habits);
     fr_free(s->transcript.tokens.ids);
     fr_free(s->mirror.scratch.ids);
 }
@@ -508,6 +540,7 @@ const fr_drafter fr_drafter_model = {
     .cost = 2,
     .memory = memory,
     .start = start,
+    .save = save,
     .stop = stop,
     .forget = forget,
     .propose_batch = propose,

@@ -57,7 +57,7 @@ fr_draft_memory fr_neural_memory(const fr_draft_network *network, const fr_engin
                  FR_DRAFT_ROWS * fr_mixture_row_bytes(l->weights) +
                  fr_draft_vocabulary_bytes(l->network->output.matrix, l->shape->vocabulary,
                                            fr_neural_vocabulary_size(network, options)) +
-                 fr_pass_bytes(l->shape, 0, FR_DRAFT_ROWS, outputs) +
+                 fr_pass_bytes(l->shape, network->amend != NULL, FR_DRAFT_ROWS, outputs) +
                  fr_kv_draft_bytes(l->weights, &own, outputs),
         .page = page,
     };
@@ -92,6 +92,7 @@ fr_status fr_neural_start(fr_neural *n, fr_draft_network network, const fr_draft
         .max_rows = FR_DRAFT_ROWS,
         .max_outputs = n->outputs,
         .states = network.states,
+        .max_captured = network.amend != NULL,
         .output_matrix = n->vocabulary.reduced,
         .lender = network.borrows_pages ? setup->target_pages : NULL,
     };
@@ -485,6 +486,11 @@ void fr_neural_expand(fr_neural *n, const fr_draft_job *job, fr_logits *logits)
         /* Another drafter's draw must stand: we saw it before we chose to take this step. */
         if (draws && !job->tree->nodes[node].drawn)
             e.proposal = begin_draw(s, &job->tree->nodes[node]);
+        fr_logits amended;
+        if (n->network.amend) {
+            amended = n->network.amend(n, job, node, e.logits);
+            e.logits = &amended;
+        }
         const float expected = expected_best(best_probability(job->tree, node), learned->hit_rate);
         fr_pick_children(&n->picker, &e);
         const float surprise = best_probability(job->tree, node) - expected;

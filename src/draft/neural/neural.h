@@ -40,6 +40,9 @@ typedef struct fr_draft_network {
     void (*prepare)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
     /* Runs the batch that the jobs' steps have made, and returns its logits, or NULL. */
     fr_logits *(*forward)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
+    /* Gives the logits that a node's children are picked by. Optional. With it, a pass may capture
+     * one layer. */
+    fr_logits (*amend)(fr_neural *neural, const fr_draft_job *job, size_t node, fr_logits *logits);
     /* In place of the usual step, for a network whose rows are not a tree's nodes. Optional. */
     bool (*step)(fr_neural *neural, const fr_draft_job *jobs, size_t count);
 } fr_draft_network;
