@@ -6,6 +6,9 @@ enum {
     TASKS_PER_THREAD = 4, /* with fewer, threads idle for much of the last round */
     SMALLEST_BAND = 32,   /* rows: each band unpacks the weights again */
     MOST_BANDS = 8,
+    FEW_ROWS = 16,
+    FINE_TASKS = 6,  /* for each thread */
+    LONGEST_RUN = 8, /* of panels */
 };
 
 /* ---- Adapters ----
@@ -94,6 +97,7 @@ typedef struct job {
     const fr_rows *in;
     band bands[MOST_BANDS];
     size_t band_count;
+    size_t run; /* panels in a task */
     operand operands[FR_MAX_PROJECTIONS];
     size_t operand_count;
     const fr_projection *projections;
@@ -193,22 +197,27 @@ static void run_plain_panel(const job *j, const band *b, size_t index, const fr_
     store_results(j, &j->projections[which], b, index, space->sums[0]);
 }
 
-static void run_gated_panel(const job *j, const band *b, size_t index, const fr_workspace *space)
+static void run_gated_panels(const job *j, const band *b, size_t index, const fr_workspace *space)
 {
     const fr_kernels *kernels = j->cpu->kernels;
-    prefetch_results(j, j->projections, b, index);
-    multiply_panel(j, &j->operands[0], b, index, space, space->sums[0]);
-    multiply_panel(j, &j->operands[1], b, index, space, space->sums[1]);
-    kernels->activate(j->activation, (fr_clamp){0}, space->sums[0], space->sums[1],
-                      b->rows * kernels->panel);
-    store_results(j, j->projections, b, index, space->sums[0]);
+    const size_t first = index * j->run;
+    const size_t count = FR_MIN(j->run, j->operands[0].panels - first);
+    const size_t size = b->rows * kernels->panel;
+    for (size_t i = 0; i < count; i++) prefetch_results(j, j->projections, b, first + i);
+    for (size_t o = 0; o < 2; o++) {
+        for (size_t i = 0; i < count; i++)
+            multiply_panel(j, &j->operands[o], b, first + i, space, space->sums[o] + i * size);
+    }
+    kernels->activate(j->activation, (fr_clamp){0}, space->sums[0], space->sums[1], count * size);
+    for (size_t i = 0; i < count; i++)
+        store_results(j, j->projections, b, first + i, space->sums[0] + i * size);
 }
 
 static void panel_task(void *context, size_t task, size_t thread)
 {
     const job *j = context;
     const band *b = &j->bands[task % j->band_count];
-    const fr_workspace space = fr_workspace_of(j->cpu, thread, b->rows);
+    const fr_workspace space = fr_workspace_of(j->cpu, thread, b->rows * j->run);
     j->run_panel(j, b, task / j->band_count, &space);
 }
 
@@ -232,11 +241,11 @@ static void cut_bands(job *j, size_t panels)
 static void expect_next(fr_cpu *cpu, const job *j, size_t panels)
 {
     const fr_matrix *first = j->operands[0].matrix;
-    const uint8_t *up = j->run_panel == run_gated_panel ? j->operands[1].matrix->data : NULL;
+    const uint8_t *up = j->run_panel == run_gated_panels ? j->operands[1].matrix->data : NULL;
     const bool again = first->data == cpu->products[0].streams[0] || !cpu->products[0].streams[0];
     cpu->product = again ? 0 : (cpu->product + 1) % (FR_REMEMBERED_PRODUCTS - 1);
     cpu->products[cpu->product] =
-        (fr_reading){{first->data, up}, cpu->kernels->panel * fr_row_bytes(first), panels};
+        (fr_reading){{first->data, up}, j->run * cpu->kernels->panel * fr_row_bytes(first), panels};
     fr_pool_expect(cpu->pool, &cpu->products[cpu->product + 1]);
 }
 
@@ -259,10 +268,21 @@ void fr_cpu_project(fr_backend *backend, const fr_rows *in, const fr_projection 
                     size_t count)
 {
     fr_cpu *cpu = fr_cpu_of(backend);
-    job j = {.cpu = cpu, .in = in, .projections = projections, .run_panel = run_plain_panel};
+    job j = {
+        .cpu = cpu, .in = in, .run = 1, .projections = projections, .run_panel = run_plain_panel};
     size_t panels = 0;
     for (size_t i = 0; i < count; i++) panels += add_operand(&j, projections[i].matrix);
     run(cpu, &j, panels);
+}
+
+/* Each change between the two matrices restarts the processor's own prefetcher. So while memory is
+ * the limit and tasks are plenty, a task reads several panels of one before it turns to the other.
+ */
+static size_t run_length(const fr_cpu *cpu, const fr_matrix *gate, size_t rows)
+{
+    if (rows == 0 || rows > FEW_ROWS) return 1;
+    const size_t spare = fr_panel_count(gate) / (FINE_TASKS * cpu->options.threads);
+    return FR_MAX(1, FR_MIN(FR_MIN(spare, LONGEST_RUN), cpu->options.max_rows / rows));
 }
 
 void fr_cpu_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *gate,
@@ -274,10 +294,11 @@ void fr_cpu_project_gated(fr_backend *backend, const fr_rows *in, const fr_matri
              .in = in,
              .projections = &result,
              .activation = activation,
-             .run_panel = run_gated_panel};
+             .run_panel = run_gated_panels};
     const size_t panels = add_operand(&j, gate);
     add_operand(&j, up);
-    run(cpu, &j, panels);
+    j.run = run_length(cpu, gate, in->count);
+    run(cpu, &j, FR_DIV_UP(panels, j.run));
 }
 
 /* ---- A small matrix for each head. A task is one head and a block of rows. ---- */

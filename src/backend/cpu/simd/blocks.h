@@ -145,18 +145,21 @@ INLINE words nibbles(const uint8_t *block, size_t offset, size_t step, size_t v)
     return bits(word_at(block, offset + step % 4 * 4, v), step / 4 * 4, 4, 0);
 }
 
-/* In the file, half of each of four Q6_K groups lies in three runs of 16 bytes. This is run `i`. */
-INLINE size_t q6_k_run(size_t group, size_t half, size_t i)
+/* A Q6_K block lies in the order in which it is read, or the processor's own prefetcher loses the
+ * thread, and a fifth of the bandwidth with it. Its multipliers come first. */
+enum { Q6_K_SCALE = 16, Q6_K_QUANTS = 18 };
+
+/* Half a group has three words. Three of its steps are their low six bits, and the last is what is
+ * left. */
+INLINE size_t sextets_offset(size_t group, size_t half)
 {
-    return (i < 2 ? group / 4 * 64 + 32 * i : 128 + group / 4 * 32) + 16 * half;
+    return Q6_K_QUANTS + 12 * (2 * group + half);
 }
 
-/* In a panel, such a half has one word of each run. Three of its steps are their low six bits, and
- * the last is what is left. */
 INLINE words sextets(const uint8_t *block, size_t group, size_t step, size_t v)
 {
     words runs[3];
-    EACH (i, 3) runs[i] = word_at(block, q6_k_run(group, step / 4, i) + group % 4 * 4, v);
+    EACH (i, 3) runs[i] = word_at(block, sextets_offset(group, step / 4) + 4 * i, v);
     if (step % 4 < 3) return bits(runs[step % 4], 0, 6, 0);
     return bits(runs[0], 6, 2, 0) | bits(runs[1], 6, 2, 2) | bits(runs[2], 6, 2, 4);
 }
@@ -233,7 +236,7 @@ INLINE void load_iq4_xs_scales(const uint8_t *block, size_t v, group_scales out[
 INLINE ints load_multiplier(fr_type type, const uint8_t *block, size_t index, size_t v)
 {
     if (type == FR_TYPE_Q6_K) {
-        return (ints)(word_at(block, 192 + index / 4 * 4, v) << (24 - index % 4 * 8)) >> 24;
+        return (ints)(word_at(block, index / 4 * 4, v) << (24 - index % 4 * 8)) >> 24;
     }
     const words low = bits(word_at(block, 96 + index % 8 / 4 * 4, v), index / 8 * 4, 4, 0);
     return byte_of(low | bits(word_at(block, 104, v), index / 4 * 2, 2, 4), index % 4) - 32;
@@ -258,7 +261,8 @@ INLINE void load_scales(fr_type type, const uint8_t *block, group_scales out[MAX
         case FR_TYPE_Q3_K:
         case FR_TYPE_Q6_K:
             EACH (i, 16) {
-                out[i / 2].scale[v] = half_at(block, traits_of(type).body, v);
+                out[i / 2].scale[v] =
+                    half_at(block, type == FR_TYPE_Q6_K ? Q6_K_SCALE : traits_of(type).body, v);
                 out[i / 2].multiplier[i % 2][v] =
                     spread_multiplier(load_multiplier(type, block, i, v));
             }

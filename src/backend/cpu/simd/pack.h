@@ -151,23 +151,26 @@ INLINE void rearrange(fr_type type, uint8_t *block)
 
 /* The file spreads a Q6_K quant over two bytes, in another way for each of four groups. As
  * `sextets`, all groups are read alike, and with half the instructions. */
-INLINE void join_sextets(uint8_t *block)
+INLINE void join_sextets(const uint8_t *transposed, uint8_t *block)
 {
+    enum { HIGH_BITS = 128, MULTIPLIERS = 192 };
+    memcpy(block, transposed + MULTIPLIERS * PANEL, Q6_K_QUANTS * PANEL);
     for (size_t part = 0; part < 4; part++) {
-        uint8_t *runs[3];
-        EACH (i, 3) runs[i] = block + q6_k_run(part / 2 * 4, part % 2, i) * PANEL;
+        const size_t first = part / 2 * 4; /* of four groups */
+        const size_t half = part % 2;
+        const uint8_t *low = transposed + (16 * first + 16 * half) * PANEL;
+        const uint8_t *high = transposed + (HIGH_BITS + 8 * first + 16 * half) * PANEL;
         EACH (v, VECTORS) {
-            words joined[4][3];
             EACH (g, 4) {
                 words steps[4];
                 EACH (s, 4) {
-                    steps[s] = bits(word_at(runs[g % 2], 4 * s, v), g / 2 * 4, 4, 0) |
-                               bits(word_at(runs[2], 4 * s, v), 2 * g, 2, 4);
+                    steps[s] = bits(word_at(low, g % 2 * 32 + 4 * s, v), g / 2 * 4, 4, 0) |
+                               bits(word_at(high, 4 * s, v), 2 * g, 2, 4);
                 }
-                EACH (i, 3) joined[g][i] = steps[i] | bits(steps[3], 2 * i, 2, 6);
-            }
-            EACH (g, 4) {
-                EACH (i, 3) store_words(runs[i] + 4 * g * PANEL + v * sizeof(words), joined[g][i]);
+                EACH (i, 3) {
+                    set_word(block, sextets_offset(first + g, half) + 4 * i, v,
+                             steps[i] | bits(steps[3], 2 * i, 2, 6));
+                }
             }
         }
     }
@@ -201,7 +204,8 @@ INLINE void pack_blocks(fr_type type, const uint8_t *rows, size_t inputs, uint8_
     const size_t odd_words = t.body % 16 / 4;
     for (size_t at = 0; at < stride; at += size) {
         const uint8_t *blocks = rows + at;
-        uint8_t *out = panel + at * PANEL;
+        _Alignas(words) uint8_t staged[210 * PANEL];
+        uint8_t *out = type == FR_TYPE_Q6_K ? staged : panel + at * PANEL;
         if (t.head) pack_field(blocks, stride, 0, t.head, out);
         for (size_t i = 0; i < odd_words; i++) pack_field(blocks, stride, t.head + 4 * i, 4, out);
         for (size_t offset = t.head + 4 * odd_words; offset < t.head + t.body; offset += 16) {
@@ -212,7 +216,7 @@ INLINE void pack_blocks(fr_type type, const uint8_t *rows, size_t inputs, uint8_
         if (type == FR_TYPE_Q5_0 || type == FR_TYPE_Q5_1)
             spread_fifth_bits(out + (size - 20) * PANEL);
         if (type == FR_TYPE_Q3_K) join_triplets(out);
-        if (type == FR_TYPE_Q6_K) join_sextets(out);
+        if (type == FR_TYPE_Q6_K) join_sextets(staged, panel + at * PANEL);
     }
 }
 
