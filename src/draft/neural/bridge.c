@@ -96,6 +96,22 @@ static bool translate_all(fr_bridge *b, fr_pool *pool)
     return translate_list(b, ends, count, pool);
 }
 
+/* Single bytes and line ends are left to the tokenizer, which may have two ways to write them. */
+static bool find_twins(fr_bridge *b)
+{
+    b->twins = fr_alloc(b->target.index->size, sizeof *b->twins);
+    if (!b->twins) return false;
+    for (size_t id = 0; id < b->target.index->size; id++) b->twins[id] = FR_NO_TOKEN;
+    for (size_t id = 0; id < b->draft.index->size; id++) {
+        const fr_bytes bytes = ordinary_spelling(&b->draft, id);
+        const fr_token first = b->tokens[id].first;
+        if (bytes.size > 1 && bytes.data[bytes.size - 1] != '\n' && first != FR_NO_TOKEN &&
+            ordinary_spelling(&b->target, (size_t)first).size == bytes.size)
+            b->twins[first] = (fr_token)id;
+    }
+    return true;
+}
+
 fr_status fr_bridge_init(fr_bridge *b, const fr_tokenizer *target, const fr_tokenizer *draft,
                          fr_pool *pool, fr_error *error)
 {
@@ -105,7 +121,7 @@ fr_status fr_bridge_init(fr_bridge *b, const fr_tokenizer *target, const fr_toke
     if (b->same) return FR_OK;
 
     b->tokens = fr_alloc(b->draft.index->size, sizeof *b->tokens);
-    if (!b->tokens || !translate_all(b, pool)) return fr_fail_memory(error);
+    if (!b->tokens || !translate_all(b, pool) || !find_twins(b)) return fr_fail_memory(error);
     return fr_turns_probe(&b->turns, &b->target, &b->draft, error);
 }
 
@@ -113,6 +129,7 @@ void fr_bridge_free(fr_bridge *b)
 {
     fr_turns_free(&b->turns);
     fr_free(b->tokens);
+    fr_free(b->twins);
 }
 
 fr_token fr_bridge_to_target(const fr_bridge *b, fr_token draft_token)
@@ -122,6 +139,8 @@ fr_token fr_bridge_to_target(const fr_bridge *b, fr_token draft_token)
 
 fr_token fr_bridge_to_draft(const fr_bridge *b, fr_token target_token)
 {
+    if ((size_t)target_token < b->target.index->size && b->twins[target_token] != FR_NO_TOKEN)
+        return b->twins[target_token];
     fr_token_list split = {0};
     fr_bridged_token result;
     translate(&b->target, &b->draft, target_token, &split, &result);

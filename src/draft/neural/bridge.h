@@ -17,6 +17,7 @@ typedef struct fr_bridge {
     fr_lexicon draft;
     bool same; /* ids pass between the two as they are, and the rest is not used */
     fr_bridged_token *tokens;
+    fr_token *twins; /* by the target's token: one that is spelt the same, or FR_NO_TOKEN */
     fr_turn_markers turns;
 } fr_bridge;
 
