@@ -1,5 +1,6 @@
 /* What a draft model learns of its target: that it helps, whom it serves, and its files. */
 #include <glob.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -7,7 +8,9 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "draft/neural/habits.h"
+#include "draft/neural/neighbours.h"
 #include "model/model.h"
+#include "sample/noise.h"
 #include "support/reciter.h"
 #include "support/testing.h"
 
@@ -283,6 +286,93 @@ static void processes_that_share_a_file_keep_each_others_newest_lessons(void **s
     }
 }
 
+/* Equal signatures make the covariance singular, and a file may hold any bytes. */
+static void lessons_that_say_the_same_count_once(void **state)
+{
+    (void)state;
+    static const int8_t VALUES[] = {0, 16, INT8_MIN, INT8_MAX};
+    static const size_t POSITIONS[2 * FR_NEIGHBOURS];
+    for (size_t run = 0; run < 2 * FR_COUNT_OF(VALUES); run++) {
+        fr_signature same;
+        memset(same.values, VALUES[run / 2], sizeof same.values);
+        fr_lessons ring = {.limit = FR_COUNT_OF(POSITIONS)};
+        const fr_lessons none = {0};
+        while (ring.count < ring.limit) {
+            assert_true(fr_lessons_add(&ring, &same, &(fr_lesson){0}));
+            const fr_neighbours near =
+                fr_neighbours_of(&same, 0, run & 1 ? &ring : &none, POSITIONS, &ring);
+            float total = 0;
+            for (size_t i = 0; i < near.count; i++) total += near.weights[i];
+            assert_true(fabsf(total - 1) < 0.05F);
+        }
+        fr_lessons_free(&ring);
+    }
+}
+
+static float scatter(uint64_t stream, size_t i)
+{
+    return 3 * (float)fr_gumbel(fr_noise_mix(stream, i));
+}
+
+/* Shows one row over and over, and returns the largest correction at the end. The target adds a
+ * fixed pattern to the draft model's logits, or else new noise each time. Some rows are broken. */
+static float correction_after(bool noisy)
+{
+    enum { SIZE = 60, ROWS = 600 }; /* so few that all are compared */
+    static const float BROKEN[] = {NAN, INFINITY, -INFINITY, 3e38F};
+    fr_error error;
+    const fr_engine_options options = drafting_with(sibling, NULL);
+    fr_habits habits = {0};
+    assert_ok(fr_habits_init(&habits, &(fr_draft_setup){target, .options = &options}, &error));
+    fr_candidates scratch;
+    assert_ok(fr_candidates_init(&scratch, NULL, SIZE, &error));
+    fr_draft_vocabulary vocabulary = {.vocabulary = SIZE, .columns = SIZE};
+    fr_tree tree;
+    fr_tree_start(&tree, 0, 1);
+    float ours[SIZE];
+    float theirs[SIZE];
+    float hidden[1024];
+    const fr_draft_outcome outcome = {.rows = 1,
+                                      .tree = &tree,
+                                      .order = (uint8_t[]){0},
+                                      .scored = 1,
+                                      .logits = &(fr_logits){.values = theirs}};
+    fr_draft_job job = {&(fr_draft_request){0}, .tree = &tree, .outcome = &outcome};
+    const fr_draft_row row = {&job, 0, hidden, &(fr_logits){.values = ours}, &vocabulary, &scratch};
+    fr_own_habits *own = NULL;
+    fr_habit_trust trust = {0};
+    float largest = 0;
+    for (size_t n = 0; n < ROWS; n++, job.text.count++) {
+        for (size_t i = 0; i < FR_COUNT_OF(hidden); i++) hidden[i] = 1;
+        for (size_t i = 0; i < SIZE; i++) {
+            ours[i] = scatter(0, i);
+            theirs[i] = ours[i] + scatter(noisy ? n + 1 : 1, i);
+        }
+        const bool broken = n < 3 * FR_COUNT_OF(BROKEN);
+        if (broken) (float *[]){ours, theirs, hidden}[n % 3][n] = BROKEN[n / 3];
+        fr_habits_begin(own);
+        const float *amended = fr_habits_amend(&habits, &own, &trust, &row).values;
+        largest = 0;
+        for (size_t i = 0; i < SIZE && !broken; i++) {
+            assert_true(isfinite(amended[i]));
+            largest = fmaxf(largest, fabsf(amended[i] - ours[i] - (amended[0] - ours[0])));
+        }
+        fr_habits_learn(&habits, own, &trust, &job, &scratch, &vocabulary);
+    }
+    fr_habits_finish(&habits, own);
+    fr_candidates_free(&scratch);
+    fr_habits_free(&habits);
+    return largest;
+}
+
+static void corrections_fade_where_they_predict_nothing(void **state)
+{
+    (void)state;
+    const float useful = correction_after(false);
+    const float useless = correction_after(true);
+    assert_true(useful > 5 && useless < useful / 10);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -292,6 +382,8 @@ int main(void)
         cmocka_unit_test(each_owner_and_pair_of_models_has_a_private_file),
         cmocka_unit_test(a_bad_file_costs_only_what_was_learned),
         cmocka_unit_test(lessons_that_have_a_file_count_whole_against_the_budget),
+        cmocka_unit_test(lessons_that_say_the_same_count_once),
+        cmocka_unit_test(corrections_fade_where_they_predict_nothing),
         cmocka_unit_test(processes_that_share_a_file_keep_each_others_newest_lessons),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "draft/neural/mirror.h"
+#include "draft/neural/neighbours.h"
 #include "model/model.h"
 #include "sample/noise.h"
 #include "tokenizer/tokenizer.h"
@@ -14,10 +15,9 @@
 enum {
     COMPARED = FR_LESSON_SHIFTS / 2, /* the best logits of each model */
     OWN_LESSONS = 256,               /* that a request keeps before its owner gets them */
-    NEIGHBOURS = 16,
-    CHECKED = 8,  /* the draft model's best, by which a correction is judged */
-    SPARED = 16,  /* and those that may be part of the target's last token */
-    EXPECTED = 8, /* the target's best, which the draft vocabulary takes in */
+    CHECKED = 8,                     /* the draft model's best, by which a correction is judged */
+    SPARED = 16,                     /* and those that may be part of the target's last token */
+    EXPECTED = 8,                    /* the target's best, which the draft vocabulary takes in */
 };
 
 /* A row as the draft model saw it. */
@@ -133,7 +133,7 @@ void fr_habits_free(fr_habits *h)
     fr_free(h->signs);
 }
 
-/* ---- Regression ---- */
+/* ---- Signatures ---- */
 
 /* Adds up the dimensions in turn, with random signs, which keeps angles about as they were. */
 static fr_signature sign(const fr_habits *h, const float *hidden)
@@ -150,114 +150,17 @@ static fr_signature sign(const fr_habits *h, const float *hidden)
     return signature;
 }
 
-/* One less the cosine. As half a squared distance, it keeps covariances positive definite whatever
- * a file holds. */
-static float distance(const fr_signature *a, const fr_signature *b)
-{
-    int32_t squares = 0;
-    for (size_t i = 0; i < FR_SIGNATURE_SIZE; i++) {
-        const int16_t difference = (int16_t)(a->values[i] - b->values[i]);
-        squares += difference * difference;
-    }
-    return (float)squares * (0.5F / (FR_SIGNATURE_LENGTH * FR_SIGNATURE_LENGTH));
-}
-
-/* A habit lasts, and shows only at very similar rows. A mood shows at most rows, but passes. These
- * were fitted to SmolLM3-3B's answers. */
-static const float HABIT_FALL = 7;     /* with distance */
-static const float MOOD_FALL = 1.1F;   /* the same */
-static const float MOOD_DECAY = 0.14F; /* with each token */
-static const float NOISE = 0.05F;      /* a lesson's own variance, where each of those has 1 */
-
-typedef struct point {
-    const fr_signature *signature;
-    const fr_lesson *lesson;
-    const size_t *position; /* NULL unless it is a recent row of this answer */
-} point;
-
-static float covariance(const point *a, const point *b)
-{
-    const float apart = distance(a->signature, b->signature);
-    const float habit = expf(-HABIT_FALL * apart);
-    if (!a->position || !b->position) return habit;
-    const size_t tokens = FR_MAX(*a->position, *b->position) - FR_MIN(*a->position, *b->position);
-    return habit + expf(-MOOD_FALL * apart - MOOD_DECAY * (float)tokens);
-}
-
-typedef struct neighbours {
-    size_t count;
-    point points[NEIGHBOURS];
-    float weights[NEIGHBOURS]; /* their covariances with the new row, largest first, until solved */
-} neighbours;
-
-static float least_wanted(const neighbours *n)
-{
-    return n->count == NEIGHBOURS ? n->weights[NEIGHBOURS - 1] : 1e-4F;
-}
-
-static void consider(neighbours *n, const point *row, point known)
-{
-    const float shared = covariance(row, &known);
-    if (shared <= least_wanted(n)) return;
-    size_t i = n->count < NEIGHBOURS ? n->count++ : NEIGHBOURS - 1;
-    for (; i > 0 && n->weights[i - 1] < shared; i--) {
-        n->weights[i] = n->weights[i - 1];
-        n->points[i] = n->points[i - 1];
-    }
-    n->weights[i] = shared;
-    n->points[i] = known;
-}
-
-static void search_own(neighbours *n, const point *row, const fr_own_habits *own)
-{
-    const fr_lessons *ring = &own->lessons;
-    for (size_t i = 0; i < ring->count; i++)
-        consider(n, row, (point){&ring->signatures[i], &ring->lessons[i], &own->positions[i]});
-}
-
-static void search_past(neighbours *n, const point *row, const fr_lessons *ring)
-{
-    float reach = -logf(least_wanted(n)) / HABIT_FALL;
-    for (size_t i = 0; i < ring->count; i++) {
-        if (distance(row->signature, &ring->signatures[i]) >= reach) continue;
-        consider(n, row, (point){&ring->signatures[i], &ring->lessons[i], NULL});
-        reach = -logf(least_wanted(n)) / HABIT_FALL;
-    }
-}
-
-/* Multiplies the weights by the inverse of the neighbours' covariance, through its Cholesky factor,
- * so that lessons which say the same count once. No pivot is below the noise. */
-static void solve(neighbours *n)
-{
-    float lower[NEIGHBOURS][NEIGHBOURS];
-    float *w = n->weights;
-    for (size_t i = 0; i < n->count; i++) {
-        for (size_t j = 0; j <= i; j++) {
-            float rest = covariance(&n->points[i], &n->points[j]);
-            for (size_t k = 0; k < j; k++) rest -= lower[i][k] * lower[j][k];
-            lower[i][j] = j < i ? rest / lower[j][j] : sqrtf(rest + NOISE);
-        }
-        for (size_t k = 0; k < i; k++) w[i] -= lower[i][k] * w[k];
-        w[i] /= lower[i][i];
-    }
-    for (size_t i = n->count; i-- > 0;) {
-        for (size_t k = i + 1; k < n->count; k++) w[i] -= lower[k][i] * w[k];
-        w[i] /= lower[i][i];
-    }
-}
-
 /* ---- Trust: the slope of a least-squares line through what was predicted and what came ---- */
 
-static const float FIRST_STRENGTH = 0.8F;
+static const float MOST_STRENGTH = 0.85F;
 static const float LEAST_STRENGTH = 0.01F; /* enough to tell what the corrections were */
-static const float FIRST_SQUARES = 200;    /* the evidence that the first strength stands for */
+static const float FIRST_SQUARES = 200;    /* the evidence that a slope of 1 starts with */
 static const float TRUST_KEPT = 0.998F;    /* at each row */
 
 static float strength_of(const fr_habit_trust *t)
 {
-    const float slope =
-        (t->products + FIRST_STRENGTH * FIRST_SQUARES) / (t->squares + FIRST_SQUARES);
-    return fminf(fmaxf(slope, LEAST_STRENGTH), 1);
+    const float slope = (t->products + FIRST_SQUARES) / (t->squares + FIRST_SQUARES);
+    return fmaxf(MOST_STRENGTH * fminf(slope, 1), LEAST_STRENGTH);
 }
 
 /* Only differences between logits matter, so the mean is taken out. */
@@ -265,23 +168,23 @@ static void judge(fr_habit_trust *t, const impression *seen, const float *shifts
 {
     float mean = 0;
     for (size_t i = 0; i < CHECKED; i++) mean += seen->corrections[i] / CHECKED;
-    fr_habit_trust next = {t->products * TRUST_KEPT, t->squares * TRUST_KEPT};
+    t->products *= TRUST_KEPT;
+    t->squares *= TRUST_KEPT;
     for (size_t i = 0; i < CHECKED; i++) {
         const float predicted = seen->corrections[i] - mean;
-        next.products += predicted * shifts[i];
-        next.squares += predicted * predicted;
+        t->products += predicted * shifts[i];
+        t->squares += predicted * predicted;
     }
-    if (isfinite(next.products + next.squares)) *t = next;
 }
 
 /* ---- Correcting ---- */
 
-static void apply(const neighbours *n, float strength, const fr_draft_vocabulary *vocabulary,
+static void apply(const fr_neighbours *n, float strength, const fr_draft_vocabulary *vocabulary,
                   float *logits)
 {
     for (size_t i = 0; i < n->count; i++) {
         const float step = strength * n->weights[i] / FR_SHIFT_STEPS;
-        const fr_shift *shifts = n->points[i].lesson->shifts;
+        const fr_shift *shifts = n->lessons[i]->shifts;
         for (const fr_shift *s = shifts; s < shifts + FR_LESSON_SHIFTS && s->steps; s++) {
             const int32_t column = fr_draft_column(vocabulary, (fr_token)s->token);
             if (column >= 0) logits[column] += step * (float)s->steps;
@@ -326,12 +229,10 @@ fr_logits fr_habits_amend(fr_habits *h, fr_own_habits **state, const fr_habit_tr
     seen->position = job->text.count - job->request->prompt_count +
                      job->tree->nodes[row->node].depth - (job->mirror ? job->mirror->stem : 0);
 
-    const point here = {&seen->signature, .position = &seen->position};
-    neighbours near = {0};
-    search_own(&near, &here, own);
-    if (job->request->owner != FR_UNLISTED)
-        search_past(&near, &here, h->saver.owners[job->request->owner].learned);
-    solve(&near);
+    const size_t owner = job->request->owner;
+    const fr_neighbours near =
+        fr_neighbours_of(&seen->signature, seen->position, &own->lessons, own->positions,
+                         owner == FR_UNLISTED ? &(fr_lessons){0} : h->saver.owners[owner].learned);
     const float strength = strength_of(trust);
     memcpy(h->amended, row->logits->values, row->vocabulary->columns * sizeof *h->amended);
     apply(&near, strength, row->vocabulary, h->amended);
@@ -423,6 +324,8 @@ static void compare(comparison *c, fr_token last)
     }
     if (c->mirror) spare_joined(c, last);
     for (size_t i = 0; i < c->count; i++) settle(c, i);
+    const float most = (float)INT8_MAX / FR_SHIFT_STEPS;
+    for (size_t i = 0; i < c->listed; i++) c->shifts[i] = FR_MIN(FR_MAX(c->shifts[i], -most), most);
 }
 
 static fr_lesson pack(const comparison *c)
@@ -430,9 +333,8 @@ static fr_lesson pack(const comparison *c)
     fr_lesson lesson = {0};
     fr_shift *next = lesson.shifts;
     for (size_t i = 0; i < c->listed; i++) {
-        const float steps = c->shifts[i] * FR_SHIFT_STEPS;
-        const long rounded = lrintf(FR_MIN(FR_MAX(steps, -INT8_MAX), INT8_MAX));
-        if (rounded) *next++ = (fr_shift){(uint32_t)c->tokens[i], (int32_t)rounded};
+        const long steps = lrintf(c->shifts[i] * FR_SHIFT_STEPS);
+        if (steps) *next++ = (fr_shift){(uint32_t)c->tokens[i], (int32_t)steps};
     }
     return lesson;
 }

@@ -50,7 +50,7 @@ typedef struct fr_draft_row {
 void fr_habits_begin(fr_own_habits *own);
 
 /* Gives the corrected logits, which last until the next call, and notes the row for learning. */
-fr_logits fr_habits_amend(fr_habits *habits, fr_own_habits **own, const fr_habit_trust *trust,
+fr_logits fr_habits_amend(fr_habits *habits, fr_own_habits **state, const fr_habit_trust *trust,
                           const fr_draft_row *row);
 
 /* After a pass, learns from the rows that were noted, and brings the target's best tokens into the

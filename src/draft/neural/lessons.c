@@ -149,15 +149,17 @@ static fr_status write_file(const fr_lessons *r, const char *path, fr_error *err
 
 static uint32_t hash_at(const fr_lessons *r, size_t place)
 {
-    return fr_hash_bytes(&r->lessons[place], sizeof *r->lessons);
+    return fr_hash_bytes(&r->signatures[place], sizeof *r->signatures);
 }
 
 static bool holds(const fr_lessons *r, const fr_hash_table *index, const fr_lessons *other,
                   size_t place)
 {
     const uint32_t hash = hash_at(other, place);
-    for (fr_hash_slot *slot = NULL; (slot = fr_hash_next(index, hash, slot));) {
-        if (memcmp(&r->lessons[slot->value], &other->lessons[place], sizeof *r->lessons) == 0)
+    for (fr_hash_slot *slot = NULL; r->count && (slot = fr_hash_next(index, hash, slot));) {
+        if (memcmp(&r->lessons[slot->value], &other->lessons[place], sizeof *r->lessons) == 0 &&
+            memcmp(&r->signatures[slot->value], &other->signatures[place], sizeof *r->signatures) ==
+                0)
             return true;
     }
     return false;
