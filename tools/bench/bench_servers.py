@@ -116,6 +116,9 @@ def commands(given: argparse.Namespace, llama_server: Path | None) -> dict[str, 
         servers["llama-server"] = [llama_server, *common]
         for flags in given.llama_with:
             servers[f"llama-server `{flags}`"] = [llama_server, *common, *shlex.split(flags)]
+    if given.against:
+        other = [given.against, "serve", *common, "--spec", "none"]
+        servers["other forerun `--spec none`"] = other
     if given.head:
         plain = [*cold, "--isolate", "--no-auto-draft"]
         return servers | with_and_without_head(given.head, plain, given.draft)
@@ -194,6 +197,7 @@ def main() -> None:
     flags: dict[str, Any] = {"action": "append", "default": [], "metavar": "FLAGS"}
     add("--llama-with", **flags, help="also llama-server with these, as --llama-with='-fa off'")
     add("--forerun-with", **flags, help="in place of --spec none and --no-auto-draft")
+    add("--against", type=Path, help="also this other forerun program, without guesses")
     add("--rows", type=int, nargs="+", help="instead, forerun with trees of these sizes")
     add("--groups", nargs="+", choices=GROUPS, default=GROUPS)
     add("--per-group", type=int, default=2, help="prompts from each group")
