@@ -103,7 +103,7 @@ def main() -> None:
         f"{len(examples.counts)} nodes, loss {ranker.loss(examples, sample):.4f}", file=sys.stderr
     )
 
-    print("/* Written by tools/ranker/fit_ranker.sh. */")
+    print("/* Written by tools/replay/fit_ranker.sh. */")
     print('#include "draft/ngram/features.h"\n')
     print("const fr_ranker FR_RANKER = {")
     print(f".node = {as_c(ranker.node.weight.T)},")

@@ -18,7 +18,7 @@ enum { STATES = 1 + FR_MAX_GUESSES };
 
 /* A head is less sure than a draft model, so it names more children, but its softmax is a fair
  * estimate as it is. The weights are near those that were fitted for a head of SmolLM2-135M on
- * tools/ranker/requests.jsonl. */
+ * tools/replay/requests.jsonl. */
 const fr_draft_trust fr_head_trust = {
     .children = 10,
     .sharpness = 1,
