@@ -192,9 +192,7 @@ static void price_rows(const fr_planner *p, size_t trees, float prices[FR_MAX_TR
 
 fr_draft_terms fr_planner_terms(const fr_planner *p, size_t trees)
 {
-    enum { SPAN = 4 };
     trees = FR_MAX(trees, 1);
-    const size_t rows = (size_t)((double)trees * (1 + p->usual_guesses / 2));
     fr_draft_terms terms = {
         .least = p->least,
         .most = p->most,
@@ -202,7 +200,6 @@ fr_draft_terms fr_planner_terms(const fr_planner *p, size_t trees)
         .most_pinned = FR_MIN(p->most, p->budget / trees),
         .least_chance = p->least ? 0 : LEAST_CHANCE,
         .token_ms = p->pass_ms * token_cost(p, trees),
-        .row_ms = p->pass_ms * (cost_of(&p->cost, rows + SPAN) - cost_of(&p->cost, rows)) / SPAN,
     };
     price_rows(p, trees, terms.prices);
     return terms;

@@ -43,7 +43,6 @@ typedef struct fr_draft_terms {
     size_t most_pinned; /* that a drafter may itself mark as chosen */
     float least_chance; /* below which a node is not worth adding */
     double token_ms;    /* what a token has lately taken, and so what a right guess saves */
-    double row_ms;      /* what one more node adds to a pass of the usual size */
     /* The chance at which a tree's first guess pays for its row, and then each later one. */
     float prices[FR_MAX_TREE];
 } fr_draft_terms;

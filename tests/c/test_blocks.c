@@ -16,7 +16,9 @@ static const float ROW_SHARE = 0.15F;
 
 static fr_draft_terms terms_at(double row_ms)
 {
-    return (fr_draft_terms){.most = 32, .token_ms = 100, .row_ms = row_ms};
+    fr_draft_terms terms = {.most = 32, .token_ms = 100};
+    for (size_t i = 0; i < FR_MAX_TREE; i++) terms.prices[i] = (float)(row_ms / terms.token_ms);
+    return terms;
 }
 
 /* For a tree that already has a chain of sure guesses. */
@@ -44,6 +46,15 @@ static void dearer_rows_and_worse_guesses_make_shorter_blocks(void **state)
     assert_int_equal(depth_at(100, 0.8F), 0);
     assert_in_range(depth_at(15, 0.4F), 1, 3);
     assert_int_equal(depth_at(15, 0.97F), BLOCK);
+}
+
+/* As on a processor whose first rows are nearly free. */
+static void a_block_ends_where_the_rows_become_dear(void **state)
+{
+    (void)state;
+    fr_draft_terms terms = terms_at(60);
+    for (size_t i = 0; i < 7; i++) terms.prices[i] = 0.01F;
+    assert_int_equal(plan(terms, 0.8F, 0, FR_MAX_TREE).depth, 7);
 }
 
 static void a_block_reaches_past_others_guesses_but_does_not_repeat_them(void **state)
@@ -131,6 +142,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dearer_rows_and_worse_guesses_make_shorter_blocks),
+        cmocka_unit_test(a_block_ends_where_the_rows_become_dear),
         cmocka_unit_test(a_block_reaches_past_others_guesses_but_does_not_repeat_them),
         cmocka_unit_test(the_users_bounds_and_the_answers_end_hold),
         cmocka_unit_test(a_download_is_judged_by_its_config),

@@ -453,7 +453,7 @@ static void catching_up_is_paid_for_only_where_it_can_be_earned(void **state)
 
 static fr_draft_terms terms_at(double token_ms, float price)
 {
-    fr_draft_terms terms = {.most = 7, .token_ms = token_ms, .row_ms = price * token_ms};
+    fr_draft_terms terms = {.most = 7, .token_ms = token_ms};
     for (size_t i = 0; i < terms.most; i++) terms.prices[i] = price;
     return terms;
 }

@@ -44,14 +44,6 @@ static float hit_rate(const fr_draft_job *job)
     return FIRST_HIT_RATE + ((const block_learned *)job->learned)->gain_in_hits;
 }
 
-/* The chance that a new guess needs, to pay for the target's row or to push another out. */
-static float bar_of(const fr_draft_job *job)
-{
-    const fr_draft_terms *terms = job->terms;
-    const float row_cost = terms->token_ms > 0 ? (float)(terms->row_ms / terms->token_ms) : 1;
-    return FR_MAX(row_cost, fr_tree_nth_chance(job->tree, terms->most));
-}
-
 /* ---- How long a block is ---- */
 
 /* By how much a guess's chance is expected to pass the bar. Its chance will be known only after the
@@ -65,17 +57,16 @@ fr_block_plan fr_block_plan_for(const fr_draft_job *job, float hits, float row_s
 {
     const fr_draft_terms *terms = job->terms;
     const fr_tree *tree = job->tree;
-    const float bar = bar_of(job);
-    const float row_cost =
-        terms->token_ms > 0 ? row_share * (float)(terms->row_ms / terms->token_ms) : 1;
+    const float bar = fr_tree_bar(tree, 0, terms);
     most = FR_MIN(most, FR_MIN(tree->max_depth, terms->most));
     fr_block_plan plan = {0};
     for (size_t node = 0; node < tree->count; node++) {
         float chance = fr_tree_uncovered(tree, node);
         for (size_t depth = tree->nodes[node].depth + 1U; depth <= most; depth++) {
             chance *= hits;
-            const float surplus = expected_surplus(chance, bar);
-            if (surplus <= row_cost) break;
+            const float price = terms->prices[depth - 1]; /* its ancestors take the cheaper rows */
+            const float surplus = expected_surplus(chance, FR_MAX(bar, price));
+            if (surplus <= row_share * price) break;
             plan.gain += surplus;
             plan.depth = FR_MAX(plan.depth, depth);
         }
@@ -221,7 +212,7 @@ static void choose_nodes(const fr_draft_job *job, size_t most)
     const bool *scored = s->neural.scored;
     const fr_node *nodes = job->tree->nodes;
     if (most && !scored[0]) step->nodes[step->count++] = 0;
-    float bar = bar_of(job);
+    float bar = fr_tree_bar(job->tree, 0, job->terms);
     if (job->terms->least) bar = FR_MIN(bar, fr_tree_nth_chance(job->tree, job->terms->least));
     bool taken[FR_MAX_GUESSES] = {0};
     while (step->count < most) {

@@ -344,10 +344,8 @@ static fr_draft_job with_mirror(drafter *d, const fr_draft_job *job)
     s->request.residual_temperature = 0;
     own.mirror = &s->mirror;
     own.tree = &s->mirror.tree;
-    const double worth = fr_transcript_worth(&s->transcript);
     s->terms = *job->terms;
-    s->terms.token_ms *= worth;
-    s->terms.row_ms *= worth;
+    s->terms.token_ms *= fr_transcript_worth(&s->transcript);
     own.terms = &s->terms;
     return own;
 }

@@ -459,7 +459,7 @@ static bool worth_pinning(const fr_draft_job *job, size_t node)
     if (node == 0) return true;
     if (!job->tree->nodes[guess->parent].chosen) return false;
     return terms->least ? guess->chance > UNLIKELY
-                        : guess->chance * terms->token_ms > terms->row_ms;
+                        : guess->chance >= fr_tree_bar(job->tree, 0, terms);
 }
 
 /* The node is pinned before the draw, so that whether the draw counts cannot depend on it. */
