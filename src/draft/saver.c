@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/system.h"
 
 fr_status fr_saver_init(fr_saver *s, const fr_saved_kind *kind, const fr_engine_options *options,
                         fr_error *error)
@@ -68,10 +69,7 @@ static fr_status start_writing(fr_saver *s, fr_error *error)
     }
     if (!any) return status;
     s->written = false;
-    const int failure = pthread_create(&s->thread, NULL, write_copies, s);
-    s->writing = !failure;
-    if (failure)
-        fr_error_set(&s->failure, FR_ERR_MEMORY, "cannot start a thread: %s", strerror(failure));
+    s->writing = fr_thread_start(&s->thread, write_copies, s, &s->failure) == FR_OK;
     return status;
 }
 

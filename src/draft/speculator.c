@@ -408,10 +408,13 @@ const fr_speculator_info *fr_speculator_get_info(const fr_speculator *s)
 
 fr_status fr_speculator_save(fr_speculator *s, bool wait, fr_error *error)
 {
+    fr_status status = FR_OK;
     for (const fr_running_drafter *d = s->running; d->table; d++) {
-        if (d->table->save) FR_TRY(d->table->save(d->self, wait, error));
+        if (!d->table->save) continue;
+        const fr_status saved = d->table->save(d->self, wait, status == FR_OK ? error : NULL);
+        if (status == FR_OK) status = saved; /* and the others still get their files */
     }
-    return FR_OK;
+    return status;
 }
 
 /* ---- A request ---- */

@@ -228,6 +228,21 @@ static void a_bad_file_costs_only_what_was_learned(void **state)
     fr_text_free(&good);
 }
 
+static void they_are_saved_even_if_the_ngram_cache_is_not(void **state)
+{
+    (void)state;
+    fr_engine_options options = drafting_with(sibling, "spoiled");
+    options.spec = "ngram,model";
+    fr_engine *engine = start(options);
+    right_guesses(engine, 0, 0);
+    scratch_file("spoiled", "some other file", 15);
+    fr_error error;
+    assert_int_not_equal(fr_engine_save(engine, &error), FR_OK);
+    fr_engine_free(engine);
+    char path[512];
+    assert_int_equal(find_files("spoiled.*.habits", path), 1);
+}
+
 /* In MiB. */
 static uint64_t least_budget(fr_engine_options options)
 {
@@ -256,6 +271,32 @@ static fr_lessons numbered(uint32_t first, uint32_t end, size_t limit)
     for (uint32_t i = first; i < end; i++)
         assert_true(fr_lessons_add(&ring, &(fr_signature){{(int8_t)i}}, &(fr_lesson){{{i, 1}}}));
     return ring;
+}
+
+/* Each has read the full file, and then learned a few more. */
+static void a_full_file_has_room_for_what_two_processes_learned(void **state)
+{
+    (void)state;
+    enum { MORE = 10, PROCESSES = 2 };
+    fr_error error;
+    const char *path = scratch_path("full");
+    for (uint32_t i = 0; i < PROCESSES; i++) {
+        fr_lessons ring = numbered(0, FR_MAX_LESSONS, FR_MAX_LESSONS);
+        fr_lessons more =
+            numbered(FR_MAX_LESSONS + i * MORE, FR_MAX_LESSONS + (i + 1) * MORE, MORE);
+        for (uint32_t n = 0; n < MORE - 3 * i; n++) /* the second has pushed out fewer */
+            assert_true(fr_lessons_add(&ring, &more.signatures[n], &more.lessons[n]));
+        assert_ok(fr_lessons_update(&ring, path, &error));
+        fr_lessons_free(&more);
+        fr_lessons_free(&ring);
+    }
+    fr_lessons saved = {.limit = FR_MAX_LESSONS};
+    assert_ok(fr_lessons_read(&saved, path, &error));
+    size_t learned = 0;
+    for (size_t n = 0; n < saved.count; n++)
+        learned += saved.lessons[n].shifts->token >= FR_MAX_LESSONS;
+    assert_int_equal(learned, PROCESSES * MORE - 3);
+    fr_lessons_free(&saved);
 }
 
 static void processes_that_share_a_file_keep_each_others_newest_lessons(void **state)
@@ -384,6 +425,8 @@ int main(void)
         cmocka_unit_test(lessons_that_have_a_file_count_whole_against_the_budget),
         cmocka_unit_test(lessons_that_say_the_same_count_once),
         cmocka_unit_test(corrections_fade_where_they_predict_nothing),
+        cmocka_unit_test(they_are_saved_even_if_the_ngram_cache_is_not),
+        cmocka_unit_test(a_full_file_has_room_for_what_two_processes_learned),
         cmocka_unit_test(processes_that_share_a_file_keep_each_others_newest_lessons),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

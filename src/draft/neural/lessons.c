@@ -1,5 +1,6 @@
 #include "draft/neural/lessons.h"
 
+#include <assert.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -165,20 +166,23 @@ static bool holds(const fr_lessons *r, const fr_hash_table *index, const fr_less
     return false;
 }
 
-/* Adds those that are not there yet, so that what both had read from the file counts once. */
+/* Adds those that are not there yet, so that what both had read from the file counts once. All are
+ * looked up first, or each would push out the next of ours, and so on through the whole file. */
 static bool take_in(fr_lessons *saved, const fr_lessons *own)
 {
+    bool held[FR_MAX_LESSONS];
+    assert(own->count <= FR_MAX_LESSONS);
     fr_hash_table index = {0};
-    bool added = fr_hash_reserve(&index, saved->count + own->count);
-    for (uint32_t i = 0; added && i < saved->count; i++) fr_hash_add(&index, hash_at(saved, i), i);
-    for (size_t i = 0; added && i < own->count; i++) {
-        const size_t place = place_of(own, i);
-        if (holds(saved, &index, own, place)) continue;
-        fr_hash_add(&index, hash_at(own, place), (uint32_t)saved->next);
-        added = fr_lessons_add(saved, &own->signatures[place], &own->lessons[place]);
-    }
+    if (!fr_hash_reserve(&index, saved->count)) return false;
+    for (uint32_t i = 0; i < saved->count; i++) fr_hash_add(&index, hash_at(saved, i), i);
+    for (size_t i = 0; i < own->count; i++) held[i] = holds(saved, &index, own, place_of(own, i));
     fr_hash_free(&index);
-    return added;
+    for (size_t i = 0; i < own->count; i++) {
+        const size_t place = place_of(own, i);
+        if (!held[i] && !fr_lessons_add(saved, &own->signatures[place], &own->lessons[place]))
+            return false;
+    }
+    return true;
 }
 
 fr_status fr_lessons_update(const fr_lessons *r, const char *path, fr_error *error)
