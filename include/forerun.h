@@ -320,9 +320,9 @@ FR_API fr_status fr_model_open_draft(const fr_model *target, const char *path,
                                      const fr_model_options *options, fr_model **draft,
                                      fr_error *error);
 
-/* Weights that are mapped or streamed come from the model's files for as long as it is open. This
- * fails, for good, once one of those has been overwritten or truncated, and so does every step.
- * Removing a file, or renaming another over it, does no harm. */
+/* Weights that are mapped or streamed come from the model's files while it is open. This fails, for
+ * good, once one has been overwritten or truncated. So does every step, but a drafter only stops
+ * guessing. Removing a file, or renaming another over it, does no harm. */
 FR_API fr_status fr_model_check_files(const fr_model *model, fr_error *error);
 
 /* A mapped file that is truncated in the middle of a step raises SIGBUS. This installs a handler

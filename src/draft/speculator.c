@@ -41,6 +41,7 @@ struct fr_speculator {
     fr_draft_setup setup;
     bool named;              /* the drafters were asked for, and are not merely all there are */
     fr_draft_head *own_head; /* the model's MTP layer, if that is in use */
+    uint8_t given_id;        /* of the drafter that runs the options' draft model */
     bool isolate;
     bool residual;
     uint64_t owners[FR_MAX_OWNERS];
@@ -174,6 +175,7 @@ static fr_status choose(fr_speculator *s, const fr_model *model, const fr_engine
     }
     if (!(*drafters & given)) return FR_OK;
     s->info.draft_model = draft;
+    s->given_id = fr_drafter_id(suited);
     s->setup.head = head;
     if (!head || !(*drafters & own & ~given)) return FR_OK;
     *drafters &= ~own; /* a head that was given takes the place of the model's */
@@ -417,6 +419,20 @@ fr_status fr_speculator_save(fr_speculator *s, bool wait, fr_error *error)
     return status;
 }
 
+/* Mapped weights are read from their file, so that is checked before each use of them. */
+static void check_draft_files(fr_speculator *s)
+{
+    fr_speculator_info *info = &s->info;
+    if (info->draft_model && info->draft_failure.status == FR_OK)
+        fr_model_check_files(info->draft_model, &info->draft_failure);
+}
+
+/* One that has lost its weights is only told to let go of what it holds. */
+static bool is_working(const fr_speculator *s, const fr_running_drafter *d)
+{
+    return s->info.draft_failure.status == FR_OK || d != s->by_id[s->given_id];
+}
+
 /* ---- A request ---- */
 
 fr_speculation *fr_speculation_create(fr_speculator *s, fr_draft_ticket ticket)
@@ -475,8 +491,9 @@ bool fr_speculation_job(fr_speculation *speculation, const fr_running_drafter *d
 size_t fr_speculation_reach(const fr_speculation *speculation, fr_history text, size_t most)
 {
     const fr_draft_job job = {.request = &speculation->request, .text = text};
-    for (const fr_running_drafter *d = speculation->speculator->running; d->table; d++) {
-        if (d->table->reach) most = d->table->reach(d->self, &job, most);
+    const fr_speculator *s = speculation->speculator;
+    for (const fr_running_drafter *d = s->running; d->table; d++) {
+        if (d->table->reach && is_working(s, d)) most = d->table->reach(d->self, &job, most);
     }
     return most;
 }
@@ -485,7 +502,8 @@ void fr_speculation_resume(fr_speculation *speculation, fr_history text, size_t 
 {
     fr_draft_job job;
     for (const fr_running_drafter *d = speculation->speculator->running; d->table; d++) {
-        if (d->table->resume && fr_speculation_job(speculation, d, text, &job))
+        if (d->table->resume && is_working(speculation->speculator, d) &&
+            fr_speculation_job(speculation, d, text, &job))
             d->table->resume(d->self, &job, position);
     }
 }
@@ -564,11 +582,12 @@ void fr_speculator_propose(fr_speculator *s, const fr_draft_input *inputs, size_
         start_tree(s, &inputs[i]);
         propose_cheaply(s, &inputs[i]);
     }
+    check_draft_files(s);
     double drafting_ms = 0;
     for (const fr_running_drafter *d = s->running; d->table; d++) {
+        if (!d->table->propose_batch || !is_working(s, d)) continue;
         size_t ready = 0;
-        for (size_t i = 0; d->table->propose_batch && i < count; i++)
-            ready += job_for(&inputs[i], d, &s->jobs[ready]);
+        for (size_t i = 0; i < count; i++) ready += job_for(&inputs[i], d, &s->jobs[ready]);
         if (ready) drafting_ms += d->table->propose_batch(d->self, s->jobs, ready);
     }
     for (size_t i = 0; i < count; i++) {
@@ -624,12 +643,14 @@ void fr_speculator_observe(fr_speculator *s, const fr_draft_pass *pass,
         assert(o->kept <= o->rows && o->scored <= o->rows && o->position + o->kept < o->text.count);
         if (fr_was_verified(o)) tell_verdicts(o);
     }
+    check_draft_files(s);
     for (const fr_running_drafter *d = s->running; d->table; d++) {
+        if (!d->table->observe || !is_working(s, d)) continue;
         size_t ready = 0;
-        for (const fr_draft_outcome *o = outcomes; d->table->observe && o < end; o++) {
+        for (const fr_draft_outcome *o = outcomes; o < end; o++) {
             if (fr_speculation_job(o->speculation, d, o->text, &s->jobs[ready]))
                 s->jobs[ready++].outcome = o;
         }
-        if (d->table->observe) d->table->observe(d->self, pass, s->jobs, ready);
+        d->table->observe(d->self, pass, s->jobs, ready);
     }
 }

@@ -57,7 +57,8 @@ typedef struct fr_speculator_info {
     fr_capture captured;            /* the layers whose hidden states it must be shown */
     size_t lookahead; /* tokens past a position that must match too, to resume there */
 
-    double pass_ms; /* what a pass of one row has lately taken */
+    double pass_ms;         /* what a pass of one row has lately taken */
+    fr_error draft_failure; /* once the draft model's file has changed, it guesses no more */
 } fr_speculator_info;
 
 const fr_speculator_info *fr_speculator_get_info(const fr_speculator *speculator);

@@ -408,14 +408,6 @@ static fr_status fail_pass(fr_engine *engine, const fr_error *failure, fr_error 
     return failure->status;
 }
 
-/* Drafters read their own files and the model's, before its pass would check those. */
-static fr_status check_files(const fr_engine *engine, fr_error *error)
-{
-    const fr_model *draft = fr_speculator_get_info(engine->env.speculator)->draft_model;
-    FR_TRY(fr_model_check_files(engine->env.model, error));
-    return draft ? fr_model_check_files(draft, error) : FR_OK;
-}
-
 /* The time since the last call. */
 static double lap(double *clock_ms)
 {
@@ -435,7 +427,9 @@ static fr_status step(fr_engine *engine, fr_error *error)
         return FR_OK;
     }
     fr_error failure;
-    if (check_files(engine, &failure) != FR_OK) return fail_pass(engine, &failure, error);
+    /* Drafters read the model's weights too, before its pass would check their files. */
+    if (fr_model_check_files(engine->env.model, &failure) != FR_OK)
+        return fail_pass(engine, &failure, error);
 
     fr_step_times times;
     double clock_ms = fr_now_ms();

@@ -41,6 +41,7 @@ struct fr_runtime {
 
     fr_completion *completions;
     double saved_at;
+    bool told_of_draft_failure;
 };
 
 /* ---- Opening ---- */
@@ -404,6 +405,15 @@ fr_completion **fr_runtime_completions(fr_runtime *runtime)
     return &runtime->completions;
 }
 
+static void tell_of_draft_failure(fr_runtime *r)
+{
+    const fr_error *failure =
+        &fr_speculator_get_info(fr_engine_speculator(r->info.engine))->draft_failure;
+    if (failure->status == FR_OK || r->told_of_draft_failure) return;
+    r->told_of_draft_failure = true;
+    fr_warn(r->options.log, r->options.user, "the drafter has stopped: %s", failure->message);
+}
+
 fr_status fr_runtime_step(fr_runtime *runtime, fr_error *error)
 {
     fr_engine *engine = runtime->info.engine;
@@ -411,6 +421,7 @@ fr_status fr_runtime_step(fr_runtime *runtime, fr_error *error)
     const fr_status updated =
         fr_completions_update(runtime->completions, status == FR_OK ? error : NULL);
     if (status == FR_OK) status = updated;
+    tell_of_draft_failure(runtime);
     if (fr_now_ms() - runtime->saved_at > SAVE_EVERY_MS) {
         fr_error why;
         if (fr_engine_start_save(engine, &why) != FR_OK)

@@ -1,9 +1,11 @@
 /* Heads inside an engine. tests/python compares their logits with PyTorch's. These tests show that
  * nothing but the text decides those logits, and check how a head is chosen and refused. */
 #include <string.h>
+#include <unistd.h>
 
 #include "backend/cpu/cpu.h"
 #include "base/alloc.h"
+#include "base/file.h"
 #include "draft/drafter.h"
 #include "draft/neural/block.h"
 #include "engine/engine.h"
@@ -502,6 +504,57 @@ static void a_head_that_missed_a_row_guesses_nothing(void **state)
     fr_model_close(model);
 }
 
+/* Truncating it while it is mapped would raise SIGBUS at the next use of its weights. */
+static void lose_file_in_an_answer(const char *family, const char *name, const char *drafter)
+{
+    fr_error error;
+    fr_text bytes;
+    assert_ok(fr_read_bytes(tiny_family_path(name), SIZE_MAX / 2, &bytes, &error));
+    const char *path = scratch_file("lost.gguf", bytes.data, bytes.size);
+    fr_text_free(&bytes);
+    memset(&given, 0, sizeof given);
+    given.model = tiny_model_open_family(family, NULL, NULL);
+    assert_ok(fr_model_open_draft(given.model, path, NULL, &given.head, &error));
+    assert_ok(fr_file_map(given.head->checkpoint->files[0], &error));
+    fr_engine_options options = fixed_options(drafter);
+    options.draft_model = given.head;
+    fr_engine *engine = NULL;
+    assert_ok(fr_engine_create(given.model, &options, &engine, &error));
+    tiny_prompt(0, given.tokens[0], PROMPTS[0]);
+    submit(engine, 0, PROMPTS[0]);
+    finish(engine, 0);
+
+    submit(engine, 0, PROMPTS[0]);
+    const fr_result *result = fr_request_result(given.requests[0]);
+    const size_t *drafted = &result->drafters[fr_drafter_id(drafter)].drafted;
+    while (*drafted == 0 && !result->finish) assert_ok(fr_engine_step(engine, &error));
+    assert_false(result->finish);
+    assert_int_equal(truncate(path, 0), 0);
+    const size_t before = *drafted;
+    while (fr_engine_busy(engine)) assert_ok(fr_engine_step(engine, &error));
+    assert_int_equal(*drafted, before);
+    finish(engine, 0);
+
+    /* Nor does it keep a text that it has not read from being reused. */
+    tiny_prompt(1, given.tokens[1], PROMPTS[1]);
+    for (int again = 0; again < 2; again++) {
+        submit(engine, 1, PROMPTS[1]);
+        assert_int_equal(finish(engine, 1) >= FR_PAGE, again);
+    }
+    fr_engine_free(engine);
+    fr_model_close(given.head);
+    fr_model_close(given.model);
+}
+
+static void a_drafter_that_loses_its_file_only_stops_guessing(void **state)
+{
+    (void)state;
+    lose_file_in_an_answer("qwen3", "+eagle", "eagle");
+    lose_file_in_an_answer("qwen3", "+dspark", "dflash");
+    lose_file_in_an_answer("gemma4", "+assistant", "mtp");
+    lose_file_in_an_answer("llama", "qwen3+foreign", "model");
+}
+
 /* Whether the second drafter steps depends on what the first drew, so replacing a draw is biased.
  */
 static void check_draws(void *revised, const fr_draft_pass *pass, const fr_draft_job *job,
@@ -587,6 +640,7 @@ int main(void)
         cmocka_unit_test(a_head_fits_only_its_own_model),
         cmocka_unit_test(a_head_is_refused_wherever_a_whole_model_is_needed),
         cmocka_unit_test(a_head_that_missed_a_row_guesses_nothing),
+        cmocka_unit_test(a_drafter_that_loses_its_file_only_stops_guessing),
         cmocka_unit_test(a_draft_model_leaves_a_heads_draws_standing),
         cmocka_unit_test(the_library_tells_what_a_list_uses_and_which_cache_failed),
     };

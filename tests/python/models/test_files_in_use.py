@@ -82,11 +82,12 @@ def test_so_does_a_later_part_of_a_split_file(build, original, tmp_path):
         assert f"{last}: the file was {CAUSE}" in str(server.post("/completion", ASK, 500))
 
 
-def test_so_does_a_draft_model(build, original, model):
+def test_a_draft_model_only_stops_guessing(build, original, model):
     with serving(build, original, "-md", model, *MAPPED) as server:
-        answer(server)
+        expected = answer(server)
         truncate(model)
-        assert f"{model}: the file was {CAUSE}" in str(server.post("/completion", ASK, 500))
+        assert answer(server) == answer(server) == expected
+    assert "".join(server.log).count(f"the drafter has stopped: {model}: the file was {CAUSE}") == 1
 
 
 def test_truncation_in_the_middle_of_a_pass_ends_the_stream_with_its_cause(build, model):
