@@ -424,6 +424,13 @@ typedef struct fr_engine_options {
     fr_host *host; /* whose threads to use, in place of `threads`; or NULL */
     fr_log_fn log; /* hears of a drafter that is left out, or that shortens the context */
     void *log_user;
+
+    /* A folder in which prompts' KV outlasts the engine, or NULL: see docs/guide/prefix-cache.md.
+     * With one, steps tell `log` of a failure to write, so `log_user` must outlive the engine. */
+    const char *prefix_cache;
+    int32_t prefix_cache_mib; /* the most that the folder holds; default 16384, and 0 only reads */
+    /* On disk a request's owner is `owner` XOR this, so give each user the same in every run. */
+    uint64_t owner_mask;
 } fr_engine_options;
 
 /* The options that only some drafters use. */
@@ -590,10 +597,11 @@ typedef struct fr_result {
     const float *prompt_logprobs;
     const fr_logprob *prompt_top_logprobs; /* top_count for each entry */
     size_t prompt_logprob_count;
-    size_t pauses;    /* how often it gave up its seat and pages to others */
-    bool running;     /* false while it waits, and once it has finished */
-    fr_status status; /* the cause that goes with FR_FINISH_ERROR */
-    bool incomplete;  /* max_tokens or the context ended it where its grammar allows no end */
+    size_t pauses;          /* how often it gave up its seat and pages to others */
+    bool running;           /* false while it waits, and once it has finished */
+    fr_status status;       /* the cause that goes with FR_FINISH_ERROR */
+    bool incomplete;        /* max_tokens or the context ended it where its grammar allows no end */
+    size_t prompt_restored; /* the part of prompt_cached that came from the prefix cache's folder */
 } fr_result;
 
 typedef struct fr_engine_stats {
@@ -619,6 +627,12 @@ typedef struct fr_engine_stats {
     double prompt_ms; /* a step's time is split between these two by its rows */
     double decode_ms;
     uint64_t spare_bytes; /* of the memory budget, which the engine will never use */
+
+    /* With a prefix cache: */
+    uint64_t restored_tokens;
+    uint64_t restored_bytes;
+    uint64_t saved_bytes;
+    uint64_t unsaved_bytes; /* that wait to be written now */
 } fr_engine_stats;
 
 /* An expert cache's figures, since its engine's creation. */
@@ -648,7 +662,8 @@ FR_API fr_status fr_engine_create(const fr_model *model, const fr_engine_options
 FR_API void fr_engine_free(fr_engine *engine);
 
 /* Writes what the engine has learned to its `ngram_dynamic` file, if it has one and there is
- * anything new. Call it now and then, and before freeing the engine, which does not save. */
+ * anything new. Call it now and then, and before freeing the engine, which does not save that.
+ * Both wait until the prefix cache has been written. */
 FR_API fr_status fr_engine_save(fr_engine *engine, fr_error *error);
 
 /* The same on a thread of its own, so that no step waits for a lock or a disk. It starts nothing

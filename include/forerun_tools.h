@@ -55,6 +55,36 @@ FR_API bool fr_engine_uses_draft_model(const fr_engine *engine);
 /* Where a runtime looks for the model's warm n-gram cache. */
 FR_API fr_status fr_warm_cache_path(const fr_model *model, fr_text *path, fr_error *error);
 
+/* ---- Slot files: all that an engine has cached of one text, in one file ----
+ *
+ * Of the options, which may be NULL, only `owner` and `loras` count. These run between steps, on
+ * the engine's thread, and need no prefix cache. An engine that isolates refuses them. */
+
+typedef struct fr_slot_report {
+    size_t cached;  /* of the text's tokens, from which a request can go on */
+    uint64_t bytes; /* of the file */
+} fr_slot_report;
+
+typedef struct fr_slot_file fr_slot_file;
+
+/* The text may be empty, and what is no longer cached is left out. The file is private to its
+ * owner, and may replace only another slot file. It appears when it is finished, which waits for
+ * the disk, and which any thread may do. That frees it, even if it fails. */
+FR_API fr_status fr_engine_save_slot(fr_engine *engine, const fr_token *tokens, size_t count,
+                                     const fr_request_options *options, const char *path,
+                                     fr_slot_file **file, fr_slot_report *report, fr_error *error);
+FR_API fr_status fr_slot_file_finish(fr_slot_file *file, fr_error *error);
+
+/* Reads it into the cache, and gives its text. FR_ERR_MALFORMED is a damaged or foreign file,
+ * FR_ERR_ARGUMENT one of another model, owner or adapters, and FR_ERR_LIMIT a lack of room. */
+FR_API fr_status fr_engine_restore_slot(fr_engine *engine, const fr_request_options *options,
+                                        const char *path, fr_tokens *tokens, fr_slot_report *report,
+                                        fr_error *error);
+
+/* Drops a text from memory, as far as no running request and no other cached text shares it. */
+FR_API fr_status fr_engine_erase_slot(fr_engine *engine, const fr_token *tokens, size_t count,
+                                      const fr_request_options *options, fr_error *error);
+
 /* ---- Requests that are parsed already ---- */
 
 struct fr_json;

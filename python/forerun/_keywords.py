@@ -49,6 +49,12 @@ class ModelOptions(TypedDict, total=False):
     """share no prompts or learned drafts between requests."""
     owners: int | Sequence[int] | None
     """the values of `owner` for which drafters keep what they learn (default: only 0)."""
+    prefix_cache: str | PathLike[str] | None
+    """keep what prompts computed in this folder, which then holds your texts."""
+    prefix_cache_mib: int | None
+    """the most MiB that this folder holds; 0 only reads it (default: 16384)."""
+    owner_mask: int | None
+    """on disk, a request's owner is its `owner` XOR this."""
     route_trace: str | PathLike[str] | None
     """record each token's experts, for 'forerun experts replay'."""
     spec: str | None

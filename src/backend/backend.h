@@ -232,3 +232,25 @@ typedef struct fr_delta_rule {
 void fr_gated_delta_rule(fr_backend *backend, const fr_batch *batch, const fr_delta_rule *rule);
 
 void fr_copy_state(fr_backend *backend, uint32_t from, uint32_t to);
+
+/* ---- Pages and states as bytes, which all CPU tiers lay out alike ----
+ *
+ * `parts` has one or more of these bits, and `id` is the number of each. Their bytes follow one
+ * another, and in each the host's layers come first. */
+
+typedef enum fr_kv_part { FR_FULL_PAGE = 1, FR_WINDOW_PAGE = 2, FR_STATE_SLOT = 4 } fr_kv_part;
+
+size_t fr_kv_part_bytes(const fr_backend *backend, unsigned parts);
+
+/* Where any thread can reach them, or NULL unless they lie together in the host's memory. */
+uint8_t *fr_kv_part_memory(const fr_backend *backend, unsigned parts, uint32_t id);
+
+void fr_kv_export(fr_backend *backend, unsigned parts, uint32_t id, uint8_t *bytes);
+void fr_kv_import(fr_backend *backend, unsigned parts, uint32_t id, const uint8_t *bytes);
+
+/* In a copy, zeroes a page's positions from `first` on, which hold whatever text had the page
+ * before. Any thread may call it. */
+void fr_kv_scrub(const fr_backend *backend, unsigned parts, size_t first, uint8_t *bytes);
+
+/* The name of the device whose layout the layers past the host's have, or "". */
+const char *fr_kv_device_layout(const fr_backend *backend);

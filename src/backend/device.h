@@ -56,7 +56,7 @@ typedef struct fr_mixture_extremes {
 #define FR_OPERATIONS(X) \
     FR_ROW_OPERATIONS(X) FR_MODEL_OPERATIONS(X) \
     X(keep_state) X(choose_experts) X(run_experts) X(mixture_row_bytes) X(page_bytes) \
-    X(draft_bytes) X(start) X(stop)
+    X(draft_bytes) X(locate_page) X(locate_state) X(scrub_page) X(start) X(stop)
 /* clang-format on */
 
 typedef struct fr_device_ops {
@@ -82,6 +82,11 @@ typedef struct fr_device_ops {
      */
     uint64_t (*page_bytes)(const fr_kv_shape *shape, bool windowed);
     uint64_t (*draft_bytes)(const fr_kv_shape *shape, size_t outputs);
+
+    /* Addresses in its own memory. `scrub_page` takes a copy of its share, as fr_kv_scrub. */
+    uint8_t *(*locate_page)(const fr_backend *backend, bool windowed, uint32_t page);
+    uint8_t *(*locate_state)(const fr_backend *backend, uint32_t slot);
+    void (*scrub_page)(const fr_backend *backend, bool windowed, size_t first, uint8_t *page);
 
     /* Sets up its `state` in a back end, for the layers in `options`. Failures stick there. */
     void (*start)(fr_backend *backend, const fr_backend_options *options);

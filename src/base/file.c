@@ -113,6 +113,20 @@ static uint64_t nanoseconds(struct timespec time)
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
+static fr_file_stamp stamp_from(const struct stat *info)
+{
+    return (fr_file_stamp){info->st_dev, info->st_ino, (uint64_t)info->st_size,
+                           nanoseconds(info->st_mtim), nanoseconds(info->st_ctim)};
+}
+
+bool fr_file_stamp_of(int descriptor, fr_file_stamp *stamp)
+{
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) return false;
+    *stamp = stamp_from(&info);
+    return true;
+}
+
 static fr_status open_regular(fr_file *file, fr_error *error)
 {
     /* Without O_NONBLOCK, opening a pipe would wait for its writer. */
@@ -125,9 +139,10 @@ static fr_status open_regular(fr_file *file, fr_error *error)
         return fr_fail(error, FR_ERR_ARGUMENT, "%s: is a %s, not a file", file->path,
                        S_ISDIR(info.st_mode) ? "folder" : "pipe or a device");
     }
-    file->size = (uint64_t)info.st_size;
-    file->modified = nanoseconds(info.st_mtim);
-    file->noted = nanoseconds(info.st_ctim);
+    file->opened = stamp_from(&info);
+    file->size = file->opened.size;
+    file->modified = file->opened.modified;
+    file->noted = file->opened.noted;
     return FR_OK;
 }
 

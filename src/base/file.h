@@ -6,11 +6,21 @@
 /* What errors call a NULL path. */
 #define FR_STANDARD_INPUT "standard input"
 
+/* Changes whenever a file's content does. Times are in nanoseconds. */
+typedef struct fr_file_stamp {
+    uint64_t device;
+    uint64_t inode;
+    uint64_t size;
+    uint64_t modified;
+    uint64_t noted;
+} fr_file_stamp;
+
 typedef struct fr_file {
     char *path;
     int descriptor;
     uint64_t size;
     const uint8_t *mapping; /* NULL until fr_file_map */
+    fr_file_stamp opened;
 
     /* For fr_file_check */
     struct fr_mapping_guard *guard;
@@ -52,6 +62,9 @@ char *fr_path_join(const char *folder, const char *name);
 /* Opens a regular file for reading. */
 fr_status fr_file_open(const char *path, fr_file **file, fr_error *error);
 void fr_file_close(fr_file *file);
+
+/* As it is now. False leaves the cause in errno. */
+bool fr_file_stamp_of(int descriptor, fr_file_stamp *stamp);
 
 /* Reads exactly `size` bytes. Threads may read one file at once. */
 fr_status fr_file_read(const fr_file *file, uint64_t offset, void *bytes, size_t size,

@@ -219,6 +219,16 @@ fr_status fr_thread_start(pthread_t *thread, void *(*run)(void *), void *user, f
     return fr_fail(error, FR_ERR_MEMORY, "cannot start a thread: %s", strerror(failure));
 }
 
+void fr_thread_lower_priority(void)
+{
+#ifdef __linux__ /* where both are a thread's own. SCHED_IDLE would starve beside a long prompt */
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
+    setpriority(PRIO_PROCESS, 0, 19);
+#elif defined(__APPLE__)
+    pthread_set_qos_class_self_np(QOS_CLASS_UTILITY, 0);
+#endif
+}
+
 double fr_thread_ms(void)
 {
     struct timespec used;

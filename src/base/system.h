@@ -34,6 +34,9 @@ fr_ulimits fr_ulimits_read(size_t threads);
 /* Its stack is deep enough for nested templates and grammars, whatever the system's default. */
 fr_status fr_thread_start(pthread_t *thread, void *(*run)(void *), void *user, fr_error *error);
 
+/* From now on this thread gets only the time that others leave, and a hundredth or so besides. */
+void fr_thread_lower_priority(void);
+
 /* A monotonic clock. */
 double fr_now_ms(void);
 

@@ -85,6 +85,13 @@ const fr_setting_row FR_SETTING_ROWS[] = {
     ROW_OF(PLAIN, ENGINE, FR_SETTING_UNSIGNED, owners, engine.owners, .is_list = true,
            .help = "the values of `owner` for which drafters keep what they learn",
            .default_text = "only 0"),
+    PATH(ENGINE, prefix_cache, engine.prefix_cache, FLAG("--prefix-cache", "DIR"),
+         .help = "keep what prompts computed in this folder, which then holds your texts"),
+    ROW(ENGINE, prefix_cache_mib, engine.prefix_cache_mib, FLAG("--prefix-cache-mib", "N"),
+        DEFAULT(16384), AT_LEAST(0),
+        .help = "the most MiB that this folder holds; 0 only reads it"),
+    ROW(ENGINE, owner_mask, engine.owner_mask,
+        .help = "on disk, a request's owner is its `owner` XOR this"),
     PATH(ENGINE, route_trace, route_trace, FLAG("--moe-trace", "FILE"),
          .help = "record each token's experts, for 'forerun experts replay'"),
 

@@ -68,6 +68,12 @@ void fr_cpu_copy_page(fr_backend *backend, bool windowed, uint32_t from, uint32_
     if (bytes) memcpy(pages + to * bytes, pages + from * bytes, bytes);
 }
 
+uint8_t *fr_cpu_locate_page(const fr_backend *backend, bool windowed, uint32_t page)
+{
+    const fr_cpu *cpu = fr_cpu_of(backend);
+    return cpu->pages[windowed] + page * cpu->page_bytes[windowed];
+}
+
 /* Turns a vector's 16-bit integers into bytes, in place. */
 static void narrow(int16_t *quants, size_t size, uint8_t *multipliers, size_t stride)
 {
@@ -123,6 +129,20 @@ void fr_store_entry(const fr_cpu *cpu, const fr_stored_layer *layer, uint8_t *pa
     ((float *)(page + layout->value_scales))[slot] =
         cpu->kernels->quantize_head(entry + shape->key_size, shape->value_size, quants);
     store_value(layout, page, slot, quants, shape->value_size);
+}
+
+void fr_cpu_scrub_page(const fr_backend *backend, bool windowed, size_t first, uint8_t *page)
+{
+    static const float NOTHING[2 * FR_MAX_HEAD_SIZE];
+    const fr_cpu *cpu = fr_cpu_of(backend);
+    for (size_t i = 0; i < cpu->options.kv.layers; i++) {
+        const fr_stored_layer *layer = &cpu->layers[i];
+        if (layer->shape.windowed != windowed) continue;
+        for (size_t head = 0; head < layer->shape.heads; head++, page += layer->head_bytes) {
+            for (size_t slot = first; slot < FR_PAGE; slot++)
+                fr_store_entry(cpu, layer, page, slot, NOTHING);
+        }
+    }
 }
 
 typedef int16_t eight __attribute__((vector_size(16), aligned(2), may_alias));

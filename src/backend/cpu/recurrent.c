@@ -387,3 +387,8 @@ void fr_cpu_copy_state(fr_backend *backend, uint32_t from, uint32_t to)
     const fr_rows *slots = fr_cpu_of(backend)->recurrent->slots;
     memcpy(fr_row(slots, to), fr_row(slots, from), slots->width * sizeof(float));
 }
+
+uint8_t *fr_cpu_locate_state(const fr_backend *backend, uint32_t slot)
+{
+    return (uint8_t *)state_of(fr_cpu_of(backend)->recurrent, slot, 0);
+}

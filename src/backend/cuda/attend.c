@@ -269,3 +269,33 @@ void fr_cuda_copy_page(fr_backend *backend, bool windowed, uint32_t from, uint32
     const size_t bytes = cuda->attention->page_bytes[windowed];
     fr_cuda_copy(cuda, pool + to * bytes, pool + from * bytes, bytes);
 }
+
+uint8_t *fr_cuda_locate_page(const fr_backend *backend, bool windowed, uint32_t page)
+{
+    const pages *p = fr_cuda_of(backend)->attention;
+    return p->pools[windowed] + page * p->page_bytes[windowed];
+}
+
+static void scrub_vectors(const fr_paged_vectors *v, bool quantized, size_t slot, uint8_t *head)
+{
+    for (size_t piece = 0; piece < vector_bytes(quantized, v->size) / FR_LANE_BYTES; piece++)
+        memset(head + v->first + piece * v->piece_stride + slot * v->slot_stride, 0, FR_LANE_BYTES);
+    memset(head + v->scales + slot * sizeof(float), 0, sizeof(float));
+    for (size_t group = 0; quantized && group < v->size / FR_KV_GROUP; group++)
+        head[v->multipliers + group * FR_PAGE + slot] = 0;
+}
+
+void fr_cuda_scrub_page(const fr_backend *backend, bool windowed, size_t first, uint8_t *page)
+{
+    const fr_cuda *cuda = fr_cuda_of(backend);
+    for (size_t i = 0; i < cuda->options.kv.layers; i++) {
+        const fr_paged_layer *layer = &cuda->attention->layers[i];
+        if ((layer->window != 0) != windowed) continue;
+        for (size_t head = 0; head < layer->heads; head++, page += layer->head_bytes) {
+            for (size_t slot = first; slot < FR_PAGE; slot++) {
+                scrub_vectors(&layer->keys, layer->quantized, slot, page);
+                scrub_vectors(&layer->values, layer->quantized, slot, page);
+            }
+        }
+    }
+}

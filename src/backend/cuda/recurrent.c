@@ -85,3 +85,9 @@ void fr_cuda_copy_state(fr_backend *backend, uint32_t from, uint32_t to)
     const size_t size = at->layers * at->slot;
     fr_cuda_copy(cuda, at->slots + to * size, at->slots + from * size, size * sizeof(float));
 }
+
+uint8_t *fr_cuda_locate_state(const fr_backend *backend, uint32_t slot)
+{
+    const fr_delta_layout *at = &fr_cuda_of(backend)->recurrent.at;
+    return (uint8_t *)(at->slots + (size_t)slot * at->layers * at->slot);
+}
