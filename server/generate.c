@@ -122,8 +122,8 @@ static void publish(served_model *m)
                 const fr_result *r = fr_request_result(j->choices[i].request);
                 if (r->finish || r->running != running) continue;
                 shot->slots[shot->busy_slots++] =
-                    (slot){j->run.own_number, j->exchange->key, j->options,
-                           r->prompt_count,   r->prompt_read,   r->token_count};
+                    (slot_status){j->run.own_number, j->exchange->key, j->options,
+                                  r->prompt_count,   r->prompt_read,   r->token_count};
             }
         }
     }

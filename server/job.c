@@ -16,6 +16,7 @@ enum { QUICK_TO_FREE = 8 << 20, QUICK_TO_PREPARE_MS = 50 };
 
 static void destroy(job *j)
 {
+    if (j->api && j->api->drop) j->api->drop(j);
     for (size_t k = 0; k < j->choice_count; k++) {
         choice *c = &j->choices[k];
         fr_request_free(c->request);
@@ -141,6 +142,7 @@ static fr_status name_job(job *j, fr_error *error)
 static fr_status parse_body(job *j, fr_error *error)
 {
     exchange *e = j->exchange;
+    if (e->route->needs_no_body && e->body_size == 0) return FR_OK;
     fr_text body = {fr_alloc_zeroed(e->body_size + 1, 1), e->body_size};
     if (!body.data) return fr_fail_memory(error);
     exchange_copy_body(e, body.data);

@@ -97,6 +97,8 @@ typedef struct api {
     /* An event that says nothing new, for clients that leave a quiet stream. A stream that has one
      * begins before its prompt is read. `p` is the open part, or NULL before the first. */
     void (*keep_alive)(job *j, const choice *c, const part *p);
+
+    void (*drop)(job *j); /* however it has ended, just before it is freed; writes nothing */
 } api;
 
 /* The tools that the server knows by another name or kind than the model does: see toolbox.h. */
@@ -156,6 +158,7 @@ struct job {
     fr_chat_task *task;
     fr_grammar *grammar;
     toolbox tools;
+    struct stored_response *stored; /* what the Responses API is to keep of it */
 
     report_options wants;
     const char **warnings;

@@ -62,6 +62,8 @@ static const route ROUTES[] = {
     {"POST", "/v1/responses /responses", OPENAI, .prepare = serve_responses, .generates = true},
     {"POST", "/v1/responses/input_tokens /responses/input_tokens", OPENAI,
      .prepare = read_responses, put_count},
+    {"GET, DELETE", "/v1/responses/resp_* /responses/resp_*", OPENAI,
+     .prepare = serve_stored_response, .needs_no_body = true},
     {"GET", "/v1/models /models", OPENAI, .answer = serve_models},
     {"GET", "/v1/models/*", OPENAI, .answer = serve_model},
 
@@ -112,7 +114,7 @@ static bool is_among(const char *path, const char *paths)
 
 bool route_takes(const route *r, const char *method)
 {
-    return strcmp(r->method, strcmp(method, "HEAD") == 0 ? "GET" : method) == 0;
+    return strstr(r->methods, strcmp(method, "HEAD") == 0 ? "GET" : method) != NULL;
 }
 
 const route *find_route(const char *path, const char *method)

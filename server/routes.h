@@ -7,7 +7,7 @@
 
 #define LOADING_MODEL "Loading model" /* scripts look for these words */
 
-/* A request without a body. The HTTP thread answers it, so that must be quick. */
+/* A request that the HTTP thread answers. It has no body, and must be quick. */
 typedef struct query {
     server *server;
     served_model *served; /* NULL while it loads, which only a route that needs none can see */
@@ -25,8 +25,8 @@ typedef struct job job;
 typedef fr_status job_handler(job *j, fr_error *error);
 
 typedef struct route {
-    const char *method;
-    const char *paths; /* separated by spaces; a final * matches anything */
+    const char *methods; /* as an Allow header lists them */
+    const char *paths;   /* separated by spaces; a final * matches anything */
     dialect dialect;
     query_handler *answer; /* it has one of these two */
     job_handler *prepare;
@@ -34,6 +34,7 @@ typedef struct route {
     bool needs_no_key;
     bool needs_no_model;
     bool generates;           /* so its prompts must fit the context */
+    bool needs_no_body;       /* though it is a job */
     bool takes_array;         /* as its body, instead of an object */
     const char *content_type; /* of a query's answer; NULL is JSON */
 } route;
@@ -46,5 +47,6 @@ const route *find_route(const char *path, const char *method);
 job_handler read_chat_completion, read_responses, read_messages; /* these make only a prompt */
 job_handler serve_chat, serve_responses, serve_messages, serve_completions, serve_native;
 job_handler serve_completions_render, serve_tokenize, serve_detokenize, serve_lora_scales;
+job_handler serve_stored_response;
 query_handler serve_health, serve_models, serve_model, serve_props, serve_slots;
 query_handler serve_loras, serve_metrics;

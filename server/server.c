@@ -3,12 +3,14 @@
 
 #include "base/alloc.h"
 #include "base/system.h"
+#include "server/api/openai/response_store.h"
 #include "server/job.h"
 
 enum {
     HEAVY_BODY = 1 << 20,
     BODIES_IN_MEMORY = 64, /* of the largest size, or 1 GiB, is the most that requests get */
     KEEP_ALIVE_S = 5,
+    RESPONSE_STORE_SHARE = 8, /* it gets at most this part of the spare memory */
 };
 
 /* ---- Requests ---- */
@@ -151,15 +153,25 @@ bool server_on_loopback(const server *s)
     return s->http->on_loopback;
 }
 
+static fr_status share_out_memory(server *s, uint64_t spare, fr_error *error)
+{
+    const uint64_t for_responses =
+        FR_MIN((uint64_t)s->options.response_store_mib << 20, spare / RESPONSE_STORE_SHARE);
+    const uint64_t for_requests =
+        (spare - for_responses) / (FR_QUOTA_CACHE_SHARE + FR_QUOTA_CACHES) * FR_QUOTA_CACHE_SHARE;
+    if (for_requests < s->memory.size) s->memory.size = for_requests;
+    if (s->options.response_store_mib == 0) return FR_OK;
+    s->responses = open_response_store(for_responses, s->model.snapshot.tenant_count);
+    return s->responses ? FR_OK : fr_fail_memory(error);
+}
+
 fr_status server_add_model(server *s, fr_runtime *runtime, const char *name, const char *path,
                            fr_error *error)
 {
     s->model.name = name;
     s->model.path = path;
     FR_TRY(open_served_model(&s->model, s, runtime, error));
-    const uint64_t spare = s->model.snapshot.stats.spare_bytes /
-                           (FR_QUOTA_CACHE_SHARE + FR_QUOTA_CACHES) * FR_QUOTA_CACHE_SHARE;
-    if (spare < s->memory.size) s->memory.size = spare;
+    FR_TRY(share_out_memory(s, s->model.snapshot.stats.spare_bytes, error));
     /* Until now there was nothing to finish or save, so a signal just ended the process. */
     FR_TRY(transport_catch_signals(s->transport, error));
     s->served = &s->model;
@@ -179,6 +191,7 @@ void server_free(server *s)
     join_threads(s);
     transport_close(s->transport);
     close_served_model(&s->model);
+    close_response_store(s->responses);
     fr_free(s->key_digests);
     fr_free(s);
 }

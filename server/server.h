@@ -25,6 +25,7 @@ typedef struct server_options {
     name_list hosts;   /* names that a server on loopback answers to, besides local ones */
     int32_t max_queue; /* requests that may wait for a slot */
     int32_t max_body_mib;
+    int32_t response_store_mib;
     int32_t timeout_s; /* for a request to arrive whole, and for a client to read anything */
     int32_t drain_s;
     int32_t ping_s; /* 0 sends no comments, and an API's own keep-alive at the usual pace */
@@ -46,8 +47,9 @@ fr_status find_owner(const server_options *options, size_t key, const char *salt
 
 typedef struct server server;
 
-/* Requests, and the grammars kept for them, share what the engine leaves of the memory budget. */
-enum { WANTED_REQUEST_BYTES = 288 << 20 };
+/* Requests, the grammars kept for them and stored responses share what the engine leaves of the
+ * memory budget. */
+enum { WANTED_REQUEST_BYTES = 330 << 20 };
 
 /* Listens at once, and answers 503 until it has a model. */
 fr_status server_start(const server_options *options, server **s, fr_error *error);

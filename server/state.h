@@ -16,14 +16,14 @@ typedef enum lane {
 
 enum { REQUEST_WORKERS = 4, REPLY_WORKERS = 1, HEAVY_WORKERS = 2 };
 
-typedef struct slot {
+typedef struct slot_status {
     size_t task;
     size_t key;
     fr_request_options options; /* only the numbers may be read */
     size_t prompt_count;
     size_t prompt_read;
     size_t decoded;
-} slot;
+} slot_status;
 
 /* What is one key's own, or everyone's unless keys are apart. */
 typedef struct tenant {
@@ -41,7 +41,7 @@ typedef struct snapshot {
     fr_expert_stats experts; /* no slots unless they stream */
     tenant *tenants;         /* one for each key, or just one */
     size_t tenant_count;
-    slot *slots;
+    slot_status *slots;
     size_t busy_slots;
 } snapshot;
 
@@ -71,7 +71,8 @@ struct server {
     int64_t started; /* Unix time */
     transport *transport;
     const transport_status *http;
-    fr_quota_pool memory; /* for all that requests hold */
+    fr_quota_pool memory;             /* for all that requests hold */
+    struct response_store *responses; /* NULL if none are stored */
 
     served_model model;
     _Atomic(served_model *) served; /* that one, or NULL while it loads */
@@ -90,10 +91,15 @@ static inline served_model *find_model(const server *s, const char *name)
     return s->served;
 }
 
+static inline size_t tenant_index(const server *s, size_t key)
+{
+    return keys_are_apart(&s->options) ? key : 0;
+}
+
 /* Use it under the snapshot's lock. */
 static inline tenant *tenant_of(const served_model *m, size_t key)
 {
-    return &m->snapshot.tenants[m->snapshot.tenant_count > 1 ? key : 0];
+    return &m->snapshot.tenants[tenant_index(m->server, key)];
 }
 
 /* generate.c: `m` starts with only its queue and its lock, and must be closed even after a failure.

@@ -13,6 +13,7 @@ static server_options options = {.host = "127.0.0.1",
                                  .port = 8080,
                                  .max_queue = 256,
                                  .max_body_mib = 16,
+                                 .response_store_mib = 256,
                                  .timeout_s = 60,
                                  .drain_s = 60};
 
@@ -41,6 +42,8 @@ static const flag FLAGS[] = {
     {"--max-queue", "N", "requests that may wait (default: 256)", .integer = &options.max_queue},
     {"--max-body-mib", "N", "the largest request (default: 16)", .integer = &options.max_body_mib,
      .least = 1, .most = MAX_BODY_MIB},
+    {"--response-store-mib", "N", "memory for past responses; 0 stores none (default: 256)",
+     .integer = &options.response_store_mib},
     {"--timeout", "S", "seconds that a slow or idle client gets (default: 60)",
      .integer = &options.timeout_s, .least = 1},
     {"--drain-timeout", "S", "seconds that requests get after SIGTERM (default: 60)",
@@ -199,7 +202,10 @@ static void log_warning(const char *sentence)
 
 static fr_status read_options(service *s, fr_error *error)
 {
-    options.no_slots |= engine_options(s->a).isolate;
+    if (engine_options(s->a).isolate) {
+        options.no_slots = true;
+        options.response_store_mib = 0;
+    }
     options.log = given.verbose ? log_line : NULL;
     options.warn = log_warning;
     FR_TRY(read_keys(&s->arena, given.keys, given.key_files, &options.keys, error));

@@ -62,8 +62,8 @@ void write_failure(fr_buffer *out, dialect d, const failure *f)
     const fr_json details =
         FR_OBJECT(FR_FIELD_IF(d == LLAMA, "code", f->status), FR_FIELD("message", f->message),
                   FR_FIELD("type", d == ANTHROPIC ? names->anthropic_type : names->type),
-                  FR_FIELD_IF(d == OPENAI, "param", FR_NULL),
-                  FR_FIELD_IF(d == OPENAI, "code", names->openai_code),
+                  FR_FIELD_IF(d == OPENAI, "param", f->param),
+                  FR_FIELD_IF(d == OPENAI, "code", f->code ? f->code : names->openai_code),
                   FR_FIELD_IF(f->prompt_count, "n_prompt_tokens", f->prompt_count),
                   FR_FIELD_IF(f->prompt_count, "n_ctx", f->context));
     fr_json_write(

@@ -11,6 +11,8 @@ typedef struct failure {
     const char *message;
     size_t prompt_count; /* not 0 if the prompt overflows `context` */
     int32_t context;
+    const char *param; /* for OpenAI's clients; either may be NULL */
+    const char *code;
 } failure;
 
 /* Sets the message, and is the HTTP status. */

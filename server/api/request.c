@@ -100,6 +100,14 @@ fr_status read_settings(job *j, fr_error *error)
     return read_switches(j, error);
 }
 
+fr_status get_parameter(job *j, const char *name, const char **value, fr_error *error)
+{
+    fr_buffer text = {0};
+    const bool found = exchange_parameter(j->exchange, name, &text);
+    *value = found ? fr_json_keep_text(&j->tree, &text).text : NULL;
+    return j->tree.failed ? fr_fail_memory(error) : FR_OK;
+}
+
 fr_status read_copies(job *j, fr_error *error)
 {
     FR_TRY(get_integer(j->body, "n", 1, MAX_CHOICES, &j->copies, error));

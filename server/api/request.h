@@ -10,6 +10,9 @@ fr_status read_settings(job *j, fr_error *error);
 /* Its part for `lora`, in llama/lora.c. */
 fr_status read_loras(job *j, fr_error *error);
 
+/* From the URL's query. `*value` is NULL if it is not there. */
+fr_status get_parameter(job *j, const char *name, const char **value, fr_error *error);
+
 /* `n`, for the APIs that have choices. */
 fr_status read_copies(job *j, fr_error *error);
 

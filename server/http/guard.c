@@ -77,7 +77,7 @@ static int check_browser(const server *s, exchange *e, fr_error *why)
     exchange_add_header(e, "Vary", "Origin");
     exchange_add_header(e, "Access-Control-Allow-Origin", origin);
     if (strcmp(e->method, "OPTIONS") != 0) return STATUS_OK;
-    exchange_add_header(e, "Access-Control-Allow-Methods", "GET, POST");
+    exchange_add_header(e, "Access-Control-Allow-Methods", "GET, POST, DELETE");
     exchange_add_header(e, "Access-Control-Allow-Headers",
                         exchange_header(e, "Access-Control-Request-Headers"));
     return STATUS_NO_CONTENT;
@@ -152,8 +152,8 @@ static int check_route(const server *s, exchange *e, fr_error *why)
         return REFUSE(why, STATUS_UNAUTHORIZED, "the API key is missing or wrong");
     }
     if (route_takes(r, e->method)) return STATUS_OK;
-    exchange_add_header(e, "Allow", r->method);
-    return REFUSE(why, STATUS_WRONG_METHOD, "%.200s takes only %s", e->path, r->method);
+    exchange_add_header(e, "Allow", r->methods);
+    return REFUSE(why, STATUS_WRONG_METHOD, "%.200s takes only %s", e->path, r->methods);
 }
 
 static int check_room(const server *s, const exchange *e, fr_error *why)

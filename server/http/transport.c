@@ -44,6 +44,8 @@ typedef struct whole_exchange {
     reply_piece unsent;
     struct whole_exchange *next_posted;
     bool posted;
+
+    char target[]; /* the path, and then the query */
 } whole_exchange;
 
 struct transport {
@@ -65,6 +67,8 @@ struct transport {
     int last_words_ticks;
 };
 
+static void give_back(void *memory); /* frees what libevent has allocated */
+
 /* ---- Requests ---- */
 
 static const char *method_of(const struct evhttp_request *request)
@@ -78,7 +82,11 @@ static const char *method_of(const struct evhttp_request *request)
 static void on_request(struct evhttp_request *request, void *user)
 {
     transport *t = user;
-    whole_exchange *w = fr_alloc_zeroed(1, sizeof *w);
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
+    const char *path = evhttp_uri_get_path(uri) ? evhttp_uri_get_path(uri) : "";
+    const char *query = evhttp_uri_get_query(uri) ? evhttp_uri_get_query(uri) : "";
+    const size_t path_size = strlen(path) + 1, query_size = strlen(query) + 1;
+    whole_exchange *w = fr_alloc_zeroed(1, sizeof *w + path_size + query_size);
     if (!w || !connection_begin(&t->connections, request, &w->exchange, &w->connection)) {
         fr_free(w);
         evhttp_send_error(request, STATUS_UNAVAILABLE, NULL);
@@ -87,10 +95,10 @@ static void on_request(struct evhttp_request *request, void *user)
     w->transport = t;
     w->request = request;
     struct evbuffer *body = evhttp_request_get_input_buffer(request);
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     exchange *e = &w->exchange;
     e->method = method_of(request);
-    e->path = path ? path : "";
+    e->path = memcpy(w->target, path, path_size);
+    memcpy(w->target + path_size, query, query_size);
     e->body_size = evbuffer_get_length(body);
     e->quota.pool = t->options.memory;
     snprintf(e->name, sizeof e->name, "%s %s", e->method, e->path);
@@ -107,13 +115,27 @@ const char *exchange_header(const exchange *e, const char *name)
         evhttp_request_get_input_headers(((const whole_exchange *)e)->request), name);
 }
 
-/* evhttp's own parser refuses the whole query if one name has no value. */
-bool exchange_has_parameter(const exchange *e, const char *name)
+static void append_decoded(fr_buffer *out, const char *text, size_t size)
 {
-    const char *at =
-        evhttp_uri_get_query(evhttp_request_get_evhttp_uri(((const whole_exchange *)e)->request));
-    for (; at && *at; at += strcspn(at, "&"), at += *at == '&') {
-        if (strcspn(at, "=&") == strlen(name) && strncmp(at, name, strlen(name)) == 0) return true;
+    fr_buffer encoded = {0};
+    fr_buffer_append(&encoded, text, size);
+    char *decoded = evhttp_uridecode(fr_buffer_text(&encoded), true, &size);
+    if (decoded) fr_buffer_append(out, decoded, size);
+    out->failed |= encoded.failed || !decoded;
+    give_back(decoded);
+    fr_buffer_free(&encoded);
+}
+
+/* evhttp's own parser refuses the whole query if one name has no value. */
+bool exchange_parameter(const exchange *e, const char *name, fr_buffer *value)
+{
+    const char *at = e->path + strlen(e->path) + 1;
+    for (; *at; at += strcspn(at, "&"), at += *at == '&') {
+        if (strcspn(at, "=&") != strlen(name) || strncmp(at, name, strlen(name)) != 0) continue;
+        at += strlen(name);
+        at += *at == '=';
+        if (value) append_decoded(value, at, strcspn(at, "&"));
+        return true;
     }
     return false;
 }

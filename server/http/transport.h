@@ -43,7 +43,7 @@ typedef struct exchange {
 
     char name[128]; /* the method and the path, for the log */
     const char *method;
-    const char *path; /* only during on_request */
+    const char *path;
     size_t body_size;
     fr_quota quota;        /* counts all its memory; cancelled once the client has left */
     atomic_size_t backlog; /* bytes that the client has yet to read */
@@ -106,7 +106,6 @@ void transport_stop(transport *t);
 
 /* NULL if there is none. */
 const char *exchange_header(const exchange *e, const char *name);
-bool exchange_has_parameter(const exchange *e, const char *name);
 
 /* To the reply, unless `value` is NULL. */
 void exchange_add_header(exchange *e, const char *name, const char *value);
@@ -115,6 +114,9 @@ void exchange_add_header(exchange *e, const char *name, const char *value);
 bool exchange_keep_body(exchange *e);
 
 /* ---- On whichever thread holds the exchange ---- */
+
+/* Whether the URL's query has this name. Appends its value, decoded, unless `value` is NULL. */
+bool exchange_parameter(const exchange *e, const char *name, fr_buffer *value);
 
 /* `out` has room for `body_size` bytes. */
 void exchange_copy_body(const exchange *e, char *out);

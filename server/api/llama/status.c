@@ -76,10 +76,10 @@ int serve_props(query *q)
     return STATUS_OK;
 }
 
-static void put_slot(query *q, size_t id, const slot *running)
+static void put_slot(query *q, size_t id, const slot_status *running)
 {
     const bool busy = running != NULL;
-    const slot *s = busy ? running : &(slot){.options = q->served->defaults};
+    const slot_status *s = busy ? running : &(slot_status){.options = q->served->defaults};
     const int remaining = s->options.max_tokens < 0 ? -1 : s->options.max_tokens - (int)s->decoded;
     const fr_json next =
         FR_OBJECT(FR_FIELD("has_next_token", busy), FR_FIELD("n_remain", remaining),
@@ -105,14 +105,14 @@ int serve_slots(query *q)
     pthread_mutex_lock(&shot->lock);
     FR_IN_ARRAY (&q->out, NULL) {
         size_t id = 0;
-        for (const slot *s = shot->slots; s < shot->slots + shot->busy_slots; s++) {
+        for (const slot_status *s = shot->slots; s < shot->slots + shot->busy_slots; s++) {
             if (tenant_of(m, s->key) == tenant_of(m, q->exchange->key)) put_slot(q, id++, s);
         }
         while (id < m->slot_count) put_slot(q, id++, NULL);
     }
     const bool full = shot->busy_slots == m->slot_count;
     pthread_mutex_unlock(&shot->lock);
-    if (full && exchange_has_parameter(q->exchange, "fail_on_no_slot"))
+    if (full && exchange_parameter(q->exchange, "fail_on_no_slot", NULL))
         return REFUSE(&q->why, STATUS_UNAVAILABLE, "no slot available");
     return STATUS_OK;
 }

@@ -1,7 +1,8 @@
-/* OpenAI's Responses API, without storage. A part is an output item. */
+/* OpenAI's Responses API. A part is an output item. */
 #include <stdio.h>
 #include <string.h>
 
+#include "server/api/openai/history.h"
 #include "server/api/report.h"
 #include "server/api/toolbox.h"
 
@@ -94,7 +95,7 @@ static void put_echoes(job *j)
     const fr_json defaults = FR_OBJECT(
         FR_FIELD("instructions", FR_NULL), FR_FIELD("max_output_tokens", FR_NULL),
         FR_FIELD("metadata", FR_EMPTY_OBJECT), FR_FIELD("parallel_tool_calls", FR_BOOL(true)),
-        FR_FIELD("reasoning", FR_NULL),
+        FR_FIELD("previous_response_id", FR_NULL), FR_FIELD("reasoning", FR_NULL),
         FR_FIELD("text", FR_OBJECT(FR_FIELD("format", FR_OBJECT(FR_FIELD("type", "text"))))),
         FR_FIELD("tool_choice", "auto"), FR_FIELD("tools", FR_EMPTY_ARRAY));
     for (const fr_json_member *m = defaults.members; m < defaults.members + defaults.count; m++) {
@@ -102,14 +103,14 @@ static void put_echoes(job *j)
         fr_json_put(&j->out, m->key, given ? *given : m->value);
     }
     FR_PUT(&j->out, FR_FIELD("temperature", j->options.temperature),
-           FR_FIELD("top_p", j->options.top_p), FR_FIELD("store", FR_BOOL(false)));
+           FR_FIELD("top_p", j->options.top_p), FR_FIELD("store", FR_BOOL(j->stored != NULL)));
 }
 
 /* `ending` has the members that follow the output. */
 static void put_response(job *j, const char *status, fr_json ending)
 {
     const choice *c = j->choices;
-    FR_IN_OBJECT (&j->out, j->wants.stream ? "response" : NULL) {
+    FR_IN_OBJECT (&j->out, j->out.inside == FR_JSON_OBJECT ? "response" : NULL) {
         put_id(j);
         FR_PUT(&j->out, FR_FIELD("object", "response"), FR_FIELD("created_at", j->created),
                FR_FIELD("model", j->served->name), FR_FIELD("status", status));
@@ -121,6 +122,58 @@ static void put_response(job *j, const char *status, fr_json ending)
         }
         fr_json_put_members(&j->out, ending);
     }
+}
+
+/* These two write in an `out` of their own. Later requests have no use for log-probabilities. */
+static bool store_output(job *j)
+{
+    const bool logprobs = j->wants.logprobs;
+    bool added = true;
+    j->wants.logprobs = false;
+    for (size_t i = 0; added && i < j->choices->part_count; i++) {
+        FR_IN_OBJECT (&j->out, NULL) put_item(j, &j->choices->parts[i]);
+        added = add_stored_item(j->stored, &j->out.text, false);
+        fr_buffer_free(&j->out.text);
+    }
+    j->wants.logprobs = logprobs;
+    return added;
+}
+
+static bool store_whole(job *j, const char *status, fr_json ending)
+{
+    put_response(j, status, ending);
+    const bool published = publish_response(j->stored, &j->out.text);
+    fr_buffer_free(&j->out.text);
+    return published;
+}
+
+/* Before the client hears of the ending, which then says whether it was stored. */
+static void store(job *j, const char *status, fr_json ending)
+{
+    if (!j->stored || j->stored->published) return;
+    const fr_json_writer reply = j->out;
+    j->out = (fr_json_writer){0};
+    const bool stored = store_output(j) && store_whole(j, status, ending);
+    j->out = reply;
+    if (stored) return;
+    release_response(j->stored);
+    j->stored = NULL;
+    warn(j, "the response is not stored, since there is no room for it and its history; see "
+            "--response-store-mib");
+}
+
+static void conclude(job *j, const char *status, fr_json ending)
+{
+    store(j, status, ending);
+    put_response(j, status, ending);
+}
+
+/* A client that leaves a stream has its ids, and may refer to what it has read. */
+static void drop(job *j)
+{
+    j->wants.logprobs = false; /* they are not written for a client that has left */
+    if (j->streaming) store(j, "cancelled", FR_OBJECT(FR_FIELD("error", FR_NULL)));
+    release_response(j->stored);
 }
 
 static void whole(job *j)
@@ -135,9 +188,9 @@ static void whole(job *j)
                   FR_FIELD("output_tokens", u.generated), FR_FIELD("output_tokens_details", output),
                   FR_FIELD("total_tokens", u.prompt + u.generated));
     const fr_json cut = was_cut(c) ? FR_OBJECT(FR_FIELD("reason", "max_output_tokens")) : FR_NULL;
-    put_response(j, was_cut(c) ? "incomplete" : "completed",
-                 FR_OBJECT(FR_FIELD("error", FR_NULL), FR_FIELD("incomplete_details", cut),
-                           FR_FIELD("usage", counts)));
+    conclude(j, was_cut(c) ? "incomplete" : "completed",
+             FR_OBJECT(FR_FIELD("error", FR_NULL), FR_FIELD("incomplete_details", cut),
+                       FR_FIELD("usage", counts)));
 }
 
 static void send_response_so_far(job *j, const char *type)
@@ -223,7 +276,7 @@ static void fail(job *j, const failure *f)
 {
     const fr_json why =
         FR_OBJECT(FR_FIELD("code", "server_error"), FR_FIELD("message", f->message));
-    IN_EVENT (j, "response.failed") put_response(j, "failed", FR_OBJECT(FR_FIELD("error", why)));
+    IN_EVENT (j, "response.failed") conclude(j, "failed", FR_OBJECT(FR_FIELD("error", why)));
 }
 
 /* Clients may take an event's response for all there is, so a growing item gets an empty delta. */
@@ -237,8 +290,8 @@ static void keep_alive(job *j, const choice *c, const part *p)
 }
 
 static const api RESPONSES = {
-    &SERVER_SENT_EVENTS, "resp_", .numbers_events = true, .begin = begin, open_part, grow,
-    close_part,          finish,  .fail = fail,           whole,          keep_alive};
+    &SERVER_SENT_EVENTS, RESPONSE_PREFIX, .numbers_events = true, .begin = begin, open_part,  grow,
+    close_part,          finish,          .fail = fail,           whole,          keep_alive, drop};
 
 static fr_status read_logprobs(job *j, fr_error *error)
 {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "server/api/openai/history.h"
 #include "server/api/transcript.h"
 
 static const char SEARCH[] = "tool_search";
@@ -272,11 +273,8 @@ static fr_status add_search_output(transcript *t, const fr_json *item, fr_error 
     return FR_OK;
 }
 
-/* Some clients give all their tools this way, before the conversation. */
 static fr_status add_more_tools(transcript *t, const fr_json *item, fr_error *error)
 {
-    if (t->job->tools.count == 0 && item == items_begin(fr_json_get(t->job->body, "input")))
-        return read_tools(t, item, placing_of(fr_json_get(item, "tools")), error);
     start_message(t, "developer");
     return read_tools(t, item, IN_MESSAGE, error);
 }
@@ -310,8 +308,8 @@ static fr_status refuse_item(transcript *t, const fr_json *item, fr_error *error
 {
     (void)t;
     return fr_fail(error, FR_ERR_UNSUPPORTED,
-                   "items of type '%s' are not supported: this server neither stores nor compacts",
-                   fr_json_get(item, "type")->text);
+                   "items of type '%s' are not supported: this server does not compact",
+                   type_of(item));
 }
 
 static bool ends_with(const char *text, const char *end)
@@ -359,7 +357,6 @@ static fr_status add_item(transcript *t, const fr_json *item, fr_error *error)
         {"tool_search_output", add_search_output},
         {"additional_tools", add_more_tools},
         {"configuration_update", add_update},
-        {"item_reference", refuse_item},
         {"compaction_trigger", refuse_item},
     };
     FR_TRY(check_size(t, error));
@@ -370,22 +367,33 @@ static fr_status add_item(transcript *t, const fr_json *item, fr_error *error)
     return add_foreign_item(t, type, item, error);
 }
 
+/* Some clients give all their tools in an item, before the conversation. */
+static fr_status add_first_item(transcript *t, const fr_json *item, fr_error *error)
+{
+    if (t->job->tools.count || !is_type(item, "additional_tools")) return add_item(t, item, error);
+    return read_tools(t, item, placing_of(fr_json_get(item, "tools")), error);
+}
+
 static fr_status add_input(transcript *t, const fr_json *body, fr_error *error)
 {
-    const fr_json *instructions, *input = fr_json_get(body, "input");
+    const fr_json *instructions;
     FR_TRY(get_field(body, "instructions", FR_JSON_STRING, &instructions, error));
     if (instructions && instructions->count) {
         start_message(t, "system");
         add_text(t, instructions->text, instructions->count);
     }
-    if (!fr_json_is(input, FR_JSON_ARRAY)) {
-        start_message(t, "user");
-        return add_content(t, body, "input", error);
-    }
-    if (input->count == 0) return fr_fail(error, FR_ERR_MALFORMED, "input is empty");
-    EACH_ITEM (item, input) {
-        t->in_last_message = item + 1 == items_end(input);
-        FR_TRY(in_item("input", input, item, add_item(t, item, error), error));
+    full_input input;
+    FR_TRY(gather_input(t->job, &input, error));
+    for (size_t i = 0; i < input.items.count; i++) {
+        t->in_last_message = i + 1 == input.items.count;
+        const fr_status status = (i ? add_item : add_first_item)(t, &input.items.items[i], error);
+        if (status == FR_OK) continue;
+        if (i < input.inherited) {
+            fr_error_prefix(error, "item %zu of the previous response's history", i);
+        } else {
+            fr_error_prefix(error, "input[%zu]", i - input.inherited);
+        }
+        return status;
     }
     return FR_OK;
 }
@@ -394,13 +402,12 @@ static fr_status add_input(transcript *t, const fr_json *body, fr_error *error)
 
 static fr_status check_fields(job *j, const fr_json *body, fr_error *error)
 {
-    if (fr_json_get(body, "previous_response_id") || fr_json_get(body, "conversation") ||
+    if (fr_json_get(body, "conversation") ||
         fr_json_is(fr_json_get(body, "prompt"), FR_JSON_OBJECT))
         return fr_fail(error, FR_ERR_UNSUPPORTED,
-                       "this server stores nothing, so it takes no previous_response_id, "
-                       "conversation or prompt; send the earlier items as input");
-    static const char *const UNSUPPORTED[] = {"background", "context_management", "moderation",
-                                              "store"};
+                       "this server stores no conversation or prompt; give previous_response_id, "
+                       "or send the earlier items as input");
+    static const char *const UNSUPPORTED[] = {"background", "context_management", "moderation"};
     for (size_t i = 0; i < FR_COUNT_OF(UNSUPPORTED); i++) warn_of_field(j, body, UNSUPPORTED[i]);
     if (!field_is(body, "truncation", "disabled")) warn_of_field(j, body, "truncation");
     return FR_OK;

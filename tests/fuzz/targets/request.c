@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "models.h"
+#include "server/api/openai/response_store.h"
 #include "server/job.h"
 
 enum { MOST_STEPS = 40 }; /* a few more than a whole context takes */
@@ -22,9 +23,9 @@ typedef struct fixture {
     server server;
 } fixture;
 
-bool exchange_has_parameter(const exchange *e, const char *name)
+bool exchange_parameter(const exchange *e, const char *name, fr_buffer *value)
 {
-    (void)e, (void)name;
+    (void)e, (void)name, (void)value;
     return false;
 }
 
@@ -107,16 +108,19 @@ static bool check_reply(reply_piece reply)
     return reply.status == STATUS_OK;
 }
 
-static bool serve(const route *r, fuzz_input body, fr_runtime *runtime)
+static bool serve(const route *r, const char *path, fuzz_input body, fr_runtime *runtime)
 {
     fixture f = {
         .exchange = {.server = &f.server,
                      .route = r,
+                     .method = "POST",
+                     .path = path,
                      .body_size = body.size,
                      .quota.pool = &f.server.memory},
         .body = body,
         .server = {.http = &f.status,
                    .memory.size = WANTED_REQUEST_BYTES,
+                   .responses = open_response_store(1 << 20, 1),
                    .model = {.name = "least",
                              .path = "least.gguf",
                              .arrivals = EMPTY_QUEUE,
@@ -134,6 +138,7 @@ static bool serve(const route *r, fuzz_input body, fr_runtime *runtime)
     }
     run_workers(&f.server);
     close_served_model(m);
+    close_response_store(f.server.responses);
     return check_reply(f.reply);
 }
 
@@ -167,15 +172,18 @@ static bool run(fuzz_input input)
 {
     char *path = fuzz_string(fuzz_take_part(&input));
     const route *r = find_route(path, "POST");
-    fr_free(path);
-    if (!r || !r->prepare) return false;
+    if (!r || !r->prepare) {
+        fr_free(path);
+        return false;
+    }
 
     const fuzz_input body = fuzz_take_part(&input);
     char *source = fuzz_string(input);
     fr_runtime *runtime = open_runtime(input.size ? source : TEMPLATE);
-    const bool served = runtime && serve(r, body, runtime);
+    const bool served = runtime && serve(r, path, body, runtime);
     fr_runtime_close(runtime, NULL);
     fr_free(source);
+    fr_free(path);
     return served;
 }
 

@@ -82,6 +82,18 @@ def test_so_does_a_later_part_of_a_split_file(build, original, tmp_path):
         assert f"{last}: the file was {CAUSE}" in str(server.post("/completion", ASK, 500))
 
 
+def test_a_response_that_failed_is_stored(build, model):
+    with serving(build, model, *MAPPED, "--chat-template", "chatml") as server:
+        overwrite(model)
+        failed = server.stream("/v1/responses", {"input": "the"})[-1]["response"]
+        assert CAUSE in failed["error"]["message"]
+        assert server.get(f"/v1/responses/{failed['id']}") == failed
+        chained = {"input": "token", "previous_response_id": failed["id"]}
+        in_full = {"input": [{"role": "user", "content": text} for text in ("the", "token")]}
+        render = "/v1/responses/render"
+        assert server.post(render, chained) == server.post(render, in_full)
+
+
 def test_a_draft_model_only_stops_guessing(build, original, model):
     with serving(build, original, "-md", model, *MAPPED) as server:
         expected = answer(server)

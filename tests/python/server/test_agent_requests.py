@@ -18,8 +18,8 @@ from agent_support import (
     rendered,
     user,
 )
+from client_support import connect
 from server_support import CITIES, CITY, HI, TOOLS, WEATHER, says, serving, wait_for
-from test_server_clients import connect
 
 NOTHING = {"type": "object", "properties": {}, "additionalProperties": False}
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
@@ -446,7 +446,7 @@ REPORTED = [
     ("/completion", {"prompt": "a", "samplers": "k", "temperature": 2}, "temperature"),
     ("/v1/completions", {"prompt": "a", "samplers": "k", "dry_multiplier": 1}, "dry_multiplier"),
     (RESPONSES, {"tools": [{"type": "web_search"}]}, "web_search"),
-    (RESPONSES, {"store": True, "background": False}, "store"),
+    (RESPONSES, {"store": True, "background": True}, "background"),
     (RESPONSES, {"input": [{"type": "compaction", **SECRET}, *HI]}, "compaction"),
     (RESPONSES, {"input": [{"type": "reasoning", "summary": [], **SECRET}, *HI]}, "reasoning"),
     (MESSAGES, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search"),
@@ -469,7 +469,7 @@ def test_what_is_left_out_is_reported(server, path, fields, cause):
 REFUSED = [
     (CHAT, {"modalities": ["text", "audio"]}, "audio"),
     (CHAT, {"tools": [{"type": "custom", "custom": {}}]}, "name is missing"),
-    (RESPONSES, {"prompt": {"id": "p"}}, "stores nothing"),
+    (RESPONSES, {"prompt": {"id": "p"}}, "stores no"),
     (RESPONSES, {"tools": [{"type": "web_search"}], "tool_choice": {"type": "mcp"}}, "mcp"),
     (RESPONSES, {"tools": [namespace("a", function("b"), function("b"))]}, "two tools"),
     (RESPONSES, {"tools": [PATCH | {"format": {"type": "grammar"}}]}, "lark or regex"),

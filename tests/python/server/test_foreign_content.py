@@ -15,8 +15,8 @@ from agent_support import (
     rendered,
     user,
 )
+from client_support import connect
 from server_support import HI, TEMPLATE, serving
-from test_server_clients import connect
 
 USE = {"type": "tool_use", "id": "1", "name": "look", "input": {}}
 SOURCE = base64.b64encode("print('plüm')".encode()).decode()

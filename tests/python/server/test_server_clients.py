@@ -1,4 +1,4 @@
-"""The official OpenAI and Anthropic clients, told to check every reply against their own types."""
+"""Each API, through its official client."""
 
 import json
 from typing import Literal
@@ -7,10 +7,10 @@ import anthropic
 import openai
 import pydantic
 import pytest
+from client_support import KEY, connect, respond
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from server_support import CITIES, CITY, HI, TOOLS, WEATHER, says, serving
 
-KEY = "open sesame"
 ANTHROPIC_TOOLS = [{"name": "weather", "description": WEATHER["description"], "input_schema": CITY}]
 FLAT_TOOLS = [{"type": "function", "strict": False, **WEATHER}]
 
@@ -24,18 +24,6 @@ class Verdict(pydantic.BaseModel):
 def server(build, scripted_model):
     with serving(build, scripted_model, "-a", "tiny", "-c", 2048) as running:
         yield running
-
-
-def connect(kind, url, key=KEY):
-    transport = kind.DefaultHttpxClient(trust_env=False)
-    make = openai.OpenAI if kind is openai else anthropic.Anthropic
-    return make(
-        base_url=url + ("/v1" if kind is openai else ""),
-        api_key=key,
-        max_retries=0,
-        http_client=transport,
-        _strict_response_validation=True,
-    )
 
 
 @pytest.fixture(scope="module")
@@ -57,23 +45,6 @@ def chat(gpt, streamed, **fields):
     for chunk in gpt.chat.completions.create(**fields, stream=True, stream_options=options):
         state.handle_chunk(chunk)
     return state.current_completion_snapshot
-
-
-def respond(gpt, streamed, **fields):
-    fields = {"model": "tiny", "input": "Hi"} | fields
-    if not streamed:
-        return gpt.responses.create(**fields)
-    with gpt.responses.stream(**fields) as stream:
-        events = list(stream)
-    assert [event.sequence_number for event in events] == list(range(len(events)))
-    response = events[-1].response
-    done = [event.item for event in events if event.type == "response.output_item.done"]
-    assert [item.id for item in done] == [item.id for item in response.output]
-    for item in response.output:
-        deltas = [e.delta for e in events if e.type.endswith(".delta") and e.item_id == item.id]
-        whole = item.arguments if item.type == "function_call" else item.content[0].text
-        assert "".join(deltas) == whole
-    return response
 
 
 def message(claude, streamed, **fields):
@@ -172,11 +143,6 @@ def test_responses_tools(gpt, streamed):
     tools = [*FLAT_TOOLS, {"type": "web_search"}]
     response = respond(gpt, streamed, tools=tools, extra_body=says("calls"))
     assert [json.loads(item.arguments) for item in response.output] == CITIES
-
-
-def test_responses_are_not_stored(gpt):
-    with pytest.raises(openai.BadRequestError, match="previous_response_id"):
-        respond(gpt, False, previous_response_id="resp_1")
 
 
 @both_ways
