@@ -89,6 +89,29 @@ const fr_tokenizer *fuzz_tokenizer(void)
     return fr_model_tokenizer(fuzz_model());
 }
 
+uint64_t fuzz_answer(fr_engine_options options, int32_t tokens)
+{
+    static const fr_token PROMPT[] = {10, 11, 12, 10, 11};
+    options.context = 64;
+    fr_request_options settings;
+    fr_request_options_init(&settings, sizeof settings);
+    settings.max_tokens = tokens;
+
+    fr_engine *engine;
+    fr_request *request;
+    REQUIRE(fr_engine_create(fuzz_model(), &options, &engine, NULL) == FR_OK);
+    REQUIRE(fr_engine_submit(engine, PROMPT, FR_COUNT_OF(PROMPT), &settings, &request, NULL) ==
+            FR_OK);
+    while (fr_engine_busy(engine)) REQUIRE(fr_engine_step(engine, NULL) == FR_OK);
+    const fr_result *result = fr_request_result(request);
+    const uint64_t hash = fuzz_hash(
+        (fuzz_input){(const char *)result->tokens, result->token_count * sizeof(fr_token)});
+    fr_request_free(request);
+    REQUIRE(fr_engine_save(engine, NULL) == FR_OK);
+    fr_engine_free(engine);
+    return hash;
+}
+
 const fr_checkpoint *fuzz_family(fuzz_input name)
 {
     static fr_checkpoint *opened[64];

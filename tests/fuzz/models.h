@@ -10,6 +10,9 @@ const fr_model *fuzz_model(void);
 const fr_tokenizer *fuzz_tokenizer(void);
 const char *fuzz_model_path(void);
 
+/* The hash of that model's answer, from an engine that then saves what it has learned. */
+uint64_t fuzz_answer(fr_engine_options options, int32_t tokens);
+
 /* The tiny model of the family that `name` spells, which stays open; or NULL. */
 const fr_checkpoint *fuzz_family(fuzz_input name);
 

@@ -25,28 +25,13 @@ static uint64_t generate(bool learns)
 {
     fr_engine_options options;
     fr_engine_options_init(&options, sizeof options);
-    options.context = 64;
     options.sequences = 1;
     options.spec = "model";
     options.draft_model = fuzz_model();
     options.draft_min = options.draft_max = 2;
     options.ngram_dynamic = known.cache;
     options.isolate = !learns;
-    fr_request_options settings;
-    fr_request_options_init(&settings, sizeof settings);
-    settings.max_tokens = ANSWER;
-
-    fr_engine *engine;
-    fr_request *request;
-    REQUIRE(fr_engine_create(fuzz_model(), &options, &engine, NULL) == FR_OK);
-    REQUIRE(fr_engine_submit(engine, (fr_token[]){10, 11}, 2, &settings, &request, NULL) == FR_OK);
-    while (fr_engine_busy(engine)) REQUIRE(fr_engine_step(engine, NULL) == FR_OK);
-    const fr_result *result = fr_request_result(request);
-    const uint64_t hash = XXH3_64bits(result->tokens, result->token_count * sizeof(fr_token));
-    fr_request_free(request);
-    REQUIRE(fr_engine_save(engine, NULL) == FR_OK);
-    fr_engine_free(engine);
-    return hash;
+    return fuzz_answer(options, ANSWER);
 }
 
 static void learn_once(void)

@@ -22,25 +22,8 @@ static void name_files(void)
 /* Returns the hash of an answer. The engine learns from it if it has a dynamic cache. */
 static uint64_t generate(fr_engine_options options)
 {
-    static const fr_token PROMPT[] = {10, 11, 12, 10, 11};
-    options.context = 64;
     options.draft_min = options.draft_max = 4;
-    fr_request_options settings;
-    fr_request_options_init(&settings, sizeof settings);
-    settings.max_tokens = ANSWER;
-
-    fr_engine *engine;
-    fr_request *request;
-    REQUIRE(fr_engine_create(fuzz_model(), &options, &engine, NULL) == FR_OK);
-    REQUIRE(fr_engine_submit(engine, PROMPT, FR_COUNT_OF(PROMPT), &settings, &request, NULL) ==
-            FR_OK);
-    while (fr_engine_busy(engine)) REQUIRE(fr_engine_step(engine, NULL) == FR_OK);
-    const fr_result *result = fr_request_result(request);
-    const uint64_t hash = XXH3_64bits(result->tokens, result->token_count * sizeof(fr_token));
-    fr_request_free(request);
-    REQUIRE(fr_engine_save(engine, NULL) == FR_OK);
-    fr_engine_free(engine);
-    return hash;
+    return fuzz_answer(options, ANSWER);
 }
 
 static fr_engine_options no_caches(void)
