@@ -113,9 +113,13 @@ static fr_status fill(preparation *work, const fr_json *json, size_t size, fr_er
         FR_TRY(fr_constraint_compile(&task->arena, chat->tokenizer, json, plan->constraint,
                                      &task->lazy_grammar, error));
     } else if (fr_chat_plan_needs_grammar(plan)) {
+        /* In a raw format, whitespace helps to tell where a value ends. */
+        if (fr_chat_plan_checks_calls(plan) && plan->format->syntax == FR_ARGUMENTS_JSON)
+            FR_TRY(fr_prints_usual_spacing(chat, &plan->steered, error));
         FR_TRY(fr_grammar_cache_get(chat->grammars, work->owner, plan, &task->grammar, error));
     }
     task->hooks = FR_CONTENT_HOOKS;
+    task->hooks.steered = task->grammar ? task->grammar->steered : NULL;
     task->info = (fr_chat_task_info){
         .prompt = task->prompt.data,
         .prompt_size = task->prompt.size,

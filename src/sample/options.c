@@ -11,6 +11,8 @@ fr_status fr_request_options_read(fr_request_options *options, const fr_request_
     FR_TRY(fr_options_take(FR_OPTIONS_OF(request), options, given, error));
     const fr_task_hooks *hooks = options->task.hooks;
     if (hooks && hooks->refusal) return fr_fail(error, FR_ERR_ARGUMENT, "%s", hooks->refusal);
+    if (hooks && hooks->steered && options->grammar == options->task.grammar)
+        options->grammar = hooks->steered;
     if (options->repeat_penalty <= 0)
         return fr_fail(error, FR_ERR_ARGUMENT, "`repeat_penalty` must be above 0; 1 turns it off");
     /* llama.cpp's clients count on these being put right rather than refused. */

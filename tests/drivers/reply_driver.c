@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "chat/task.h"
 #include "engine/answer.h"
 #include "support/chat_cases.h"
 #include "support/replies.h"
@@ -65,18 +66,27 @@ static void write_stoppable(const fr_chat_task *task, const fr_json *answer, fr_
     fr_buffer_free(&text);
 }
 
+static bool matches(const fr_grammar *grammar, const fr_json *answer)
+{
+    fr_match match = FR_MATCH_COMPLETE;
+    require(!grammar ||
+                fr_grammar_check(grammar, answer->text, answer->count, &match, NULL, NULL) == FR_OK,
+            "cannot check", answer);
+    return match == FR_MATCH_COMPLETE;
+}
+
 static void read_answer(const fr_chat_task *task, const fr_json *answer, fr_buffer *out)
 {
-    const fr_grammar *grammar = fr_chat_task_get_info(task)->grammar;
-    fr_match match = FR_MATCH_COMPLETE;
+    const bool allowed = matches(task->info.grammar, answer);
+    const bool drawable = task->hooks.steered ? matches(task->hooks.steered, answer) : allowed;
+    require(allowed || !drawable, "steering has widened the grammar", answer);
     fr_reply *reply = NULL;
-    require((!grammar ||
-             fr_grammar_check(grammar, answer->text, answer->count, &match, NULL, NULL) == FR_OK) &&
-                fr_reply_create(task, 1, &reply, NULL) == FR_OK &&
+    require(fr_reply_create(task, 1, &reply, NULL) == FR_OK &&
                 fr_reply_push(reply, answer->text, answer->count, true, NULL) == FR_OK,
             "cannot read", answer);
     const fr_message *whole = fr_reply_message(reply);
-    fr_buffer_printf(out, "{\"allowed\": %s, ", match == FR_MATCH_COMPLETE ? "true" : "false");
+    fr_buffer_printf(out, "{\"allowed\": %s, \"drawable\": %s, ", allowed ? "true" : "false",
+                     drawable ? "true" : "false");
     write_message(out, whole);
     write_stoppable(task, answer, out);
     fr_buffer_puts(out, ", \"streamed\": {");

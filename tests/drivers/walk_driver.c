@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "chat/task.h"
 #include "grammar/grammar.h"
 #include "sample/noise.h"
 #include "support/chat_cases.h"
@@ -124,10 +125,12 @@ static fr_status run(const fr_chat *chat, const char *request, const fr_json *te
     fr_chat_task *task = NULL;
     FR_TRY(fr_chat_prepare(chat, request, strlen(request), &task, error));
     const fr_chat_task_info *info = fr_chat_task_get_info(task);
-    walker w = {.index = info->grammar->index,
+    const bool steers = task->hooks.steered && fr_json_bool(fr_json_get(test, "steered"), false);
+    const fr_grammar *grammar = steers ? task->hooks.steered : info->grammar;
+    walker w = {.index = grammar->index,
                 .closers = fr_json_get(test, "closers"),
                 .seed = (uint64_t)fr_json_number(fr_json_get(test, "seed"), 0)};
-    require(fr_matcher_create(info->grammar, &w.matcher, NULL) == FR_OK, "no matcher", request);
+    require(fr_matcher_create(grammar, &w.matcher, NULL) == FR_OK, "no matcher", request);
     fr_buffer_printf(out, ", \"warnings\": %zu, \"walks\": [", info->warning_count);
     for (int i = 0; i < fr_json_number(fr_json_get(test, "walks"), 0); i++)
         if (walk(&w)) read_answer(task, w.text.data, w.text.size, out);

@@ -13,7 +13,7 @@
 
 enum { BYTES_PER_TOKEN = 4, FEW_STATES = 16 };
 
-/* ---- A tool's arguments ---- */
+/* ---- Warnings ---- */
 
 FR_PRINTF(2, 3) static void add_warning(fr_grammar_warnings *warnings, const char *format, ...)
 {
@@ -42,27 +42,6 @@ static void warn_of_tool(void *user, const char *sentence)
     add_warning(l->warnings, "tool '%s': %s", l->tool->name, sentence);
 }
 
-/* A strict tool is enforced whole or refused, whatever `rigour` says. */
-static fr_status argument_grammar(fr_grammar_builder *builder, const fr_call_format *format,
-                                  const fr_tool *tool, fr_rigour rigour,
-                                  fr_grammar_warnings *warnings, fr_argument_symbols *symbols,
-                                  fr_error *error)
-{
-    fr_raw_syntax syntax;
-    fr_arguments_options options = {.rigour = tool->strict ? FR_RIGOUR_STRICT : rigour,
-                                    .warn = warn_of_tool,
-                                    .user = &(listener){tool, warnings}};
-    if (format->syntax != FR_ARGUMENTS_JSON) {
-        syntax = fr_raw_syntax_of(builder, format, tool);
-        options.raw = &syntax;
-    }
-    const fr_status status =
-        fr_schema_compile_arguments(builder, tool->parameters, options, symbols, error);
-    if (status != FR_OK && status != FR_ERR_MEMORY)
-        fr_error_prefix(error, "%stool '%s'", tool->strict ? "strict " : "", tool->name);
-    return warnings->failed ? fr_fail_memory(error) : status;
-}
-
 /* ---- The answer ---- */
 
 typedef struct composer {
@@ -70,6 +49,7 @@ typedef struct composer {
     const fr_tokenizer *tokenizer;
     fr_grammar_builder *builder;
     fr_rigour rigour; /* for the tools that are not strict */
+    bool steered;
     fr_grammar_warnings *warnings;
 } composer;
 
@@ -149,36 +129,92 @@ static fr_status reasoning_block(const composer *c, block *made, fr_error *error
 
 /* ---- Calls and text ---- */
 
-/* `aside` gets what the reader of tagged values needs (readings.h). */
+/* A strict tool is enforced whole or refused, whatever the rigour is. */
+static fr_status argument_grammar(const composer *c, const fr_tool *tool,
+                                  fr_argument_symbols *symbols, fr_error *error)
+{
+    fr_raw_syntax syntax;
+    fr_arguments_options options = {.one_line = c->steered,
+                                    .rigour = tool->strict ? FR_RIGOUR_STRICT : c->rigour,
+                                    .warn = warn_of_tool,
+                                    .user = &(listener){tool, c->warnings}};
+    if (c->plan->format->syntax != FR_ARGUMENTS_JSON) {
+        syntax = fr_raw_syntax_of(c->builder, c->plan->format, tool);
+        options.raw = &syntax;
+    }
+    const fr_status status =
+        fr_schema_compile_arguments(c->builder, tool->parameters, options, symbols, error);
+    if (status != FR_OK && status != FR_ERR_MEMORY)
+        fr_error_prefix(error, "%stool '%s'", tool->strict ? "strict " : "", tool->name);
+    return c->warnings->failed ? fr_fail_memory(error) : status;
+}
+
+/* A pattern inside a call. */
+static fr_symbol spaced(const composer *c, const char *text, fr_expr name)
+{
+    const fr_pattern_fillers fillers = {.name = name, .as_written = c->steered};
+    return fr_symbol_terminal(c->builder, fr_pattern_expr(c->builder, text, &fillers));
+}
+
+/* A first call that lacks the trigger is free text until its head is whole, which is too late to
+ * steer that. */
+static fr_symbol unmarked(const composer *c, const char *head, fr_expr name)
+{
+    fr_grammar_builder *b = c->builder;
+    const fr_call_format *format = c->plan->format;
+    const fr_expr any =
+        fr_expr_concat(b, fr_pattern_expr(b, format->open, NULL),
+                       fr_pattern_expr(b, head, &(fr_pattern_fillers){.name = name}));
+    const fr_expr marked =
+        fr_expr_concat(b, fr_pattern_expr(b, format->trigger, NULL), FR_EXPR_ANYTHING);
+    return fr_symbol_terminal(b, fr_expr_and(b, any, fr_expr_not(b, marked)));
+}
+
+/* A call without its tail. */
+static fr_symbol call_of(const composer *c,
+                         fr_symbol (*head)(const composer *, const char *, fr_expr), fr_expr name,
+                         fr_symbol arguments)
+{
+    fr_grammar_builder *b = c->builder;
+    const fr_call_format *format = c->plan->format;
+    const fr_symbol named = FR_SEQUENCE(b, head(c, format->head, name), arguments);
+    if (!format->unnamed_head) return named;
+    return FR_CHOICE(b, named,
+                     FR_SEQUENCE(b, head(c, format->unnamed_head, name), arguments,
+                                 spaced(c, format->late_name, name)));
+}
+
+/* `aside` gets what the reader of tagged values needs (readings.h). Whitespace between calls is
+ * never steered, since the choice to make another hangs on it. */
 static fr_status calls(const composer *c, fr_symbol *symbol, fr_symbol *aside, fr_error *error)
 {
     fr_grammar_builder *b = c->builder;
     const fr_call_format *format = c->plan->format;
-    fr_symbol *each = fr_alloc(2 * c->plan->tools.count, sizeof *each);
+    const size_t count = c->plan->tools.count;
+    const size_t unmarked_count = c->steered && !c->plan->must_call ? count : 0;
+    fr_symbol *each = fr_alloc(2 * count + unmarked_count, sizeof *each);
     if (!each) return fr_fail_memory(error);
-    fr_symbol *as_json = each + c->plan->tools.count;
+    fr_symbol *as_json = each + count, *each_unmarked = as_json + count;
     fr_status status = FR_OK;
-    for (size_t i = 0; i < c->plan->tools.count && status == FR_OK; i++) {
+    for (size_t i = 0; i < count && status == FR_OK; i++) {
         const fr_tool *tool = &c->plan->tools.items[i];
-        const fr_pattern_fillers fillers = {.name = fr_expr_text(b, tool->name)};
+        const fr_expr name = fr_expr_text(b, tool->name);
         fr_argument_symbols arguments = {0};
-        status = argument_grammar(b, format, tool, c->rigour, c->warnings, &arguments, error);
-        as_json[i] = FR_SEQUENCE(b, fr_symbol_terminal(b, fillers.name), arguments.json);
-        each[i] = FR_SEQUENCE(b, fr_symbol_terminal(b, fr_pattern_expr(b, format->head, &fillers)),
-                              arguments.written);
-        if (!format->unnamed_head) continue;
-        const fr_expr name = fr_pattern_expr(b, format->late_name, &fillers);
-        each[i] = FR_CHOICE(b, each[i],
-                            FR_SEQUENCE(b, pattern(c, format->unnamed_head), arguments.written,
-                                        fr_symbol_terminal(b, name)));
+        status = argument_grammar(c, tool, &arguments, error);
+        as_json[i] = FR_SEQUENCE(b, fr_symbol_terminal(b, name), arguments.json);
+        each[i] = call_of(c, spaced, name, arguments.written);
+        if (unmarked_count) each_unmarked[i] = call_of(c, unmarked, name, arguments.written);
     }
     if (status == FR_OK) {
-        *aside = fr_symbol_choice(b, as_json, c->plan->tools.count);
-        const fr_symbol call = FR_SEQUENCE(b, fr_symbol_choice(b, each, c->plan->tools.count),
-                                           pattern(c, format->tail));
-        const fr_symbol more = FR_SEQUENCE(b, pattern(c, format->separator), call);
+        *aside = fr_symbol_choice(b, as_json, count);
+        const fr_symbol call = fr_symbol_choice(b, each, count);
+        const fr_symbol tail = spaced(c, format->tail, FR_EXPR_NOTHING);
+        const fr_symbol first =
+            FR_CHOICE(b, FR_SEQUENCE(b, spaced(c, format->open, FR_EXPR_NOTHING), call),
+                      fr_symbol_choice(b, each_unmarked, unmarked_count));
+        const fr_symbol more = FR_SEQUENCE(b, pattern(c, format->separator), call, tail);
         /* Without the last gap, a newline after a call would commit the model to another. */
-        *symbol = FR_SEQUENCE(b, pattern(c, format->open), call,
+        *symbol = FR_SEQUENCE(b, first, tail,
                               fr_symbol_repeat(b, more, 0, c->plan->parallel ? FR_UNBOUNDED : 0),
                               pattern(c, format->close), pattern(c, GAP));
     }
@@ -251,8 +287,9 @@ static fr_symbol ending_unclosed(const composer *c, const block *reasoning, fr_s
     const fr_symbol with_calls = FR_SEQUENCE(b, reasoning->unclosed, called);
     if (c->plan->reasoning_budget >= 0) {
         /* If a call may begin with a space, the budget's last word could commit to one. */
-        const fr_expr spaced = fr_expr_concat(b, fr_expr_text(b, " "), FR_EXPR_ANYTHING);
-        const fr_verdict marked = fr_expr_is_empty(b, fr_expr_and(b, opening, spaced), FEW_STATES);
+        const fr_expr indented = fr_expr_concat(b, fr_expr_text(b, " "), FR_EXPR_ANYTHING);
+        const fr_verdict marked =
+            fr_expr_is_empty(b, fr_expr_and(b, opening, indented), FEW_STATES);
         return marked == FR_YES ? with_calls : FR_SYMBOL_NOTHING;
     }
     if (!fr_chat_plan_is_free(c->plan)) return with_calls;
@@ -327,17 +364,31 @@ bool fr_chat_plan_needs_grammar(const fr_chat_plan *plan)
 }
 
 /* Tools that each compile may still pass a limit together. */
-static fr_status compile_plan(const fr_chat_plan *plan, const fr_tokenizer *tokenizer,
-                              fr_grammar **grammar, fr_grammar_warnings *warnings, fr_error *error)
+static fr_status compile_loosening(composer *c, fr_grammar **grammar, fr_error *error)
 {
+    const fr_tools *tools = &c->plan->tools;
     bool may_loosen = false;
-    for (size_t i = 0; i < plan->tools.count; i++) may_loosen |= !plan->tools.items[i].strict;
-    for (fr_rigour rigour = FR_RIGOUR_USUAL;; rigour++) {
-        composer c = {.plan = plan, .tokenizer = tokenizer, .rigour = rigour, .warnings = warnings};
-        warnings->count = 0;
-        const fr_status status = fr_grammar_compose(tokenizer, compose, &c, NULL, grammar, error);
-        if (status != FR_ERR_LIMIT || !may_loosen || rigour == FR_RIGOUR_NONE) return status;
+    for (size_t i = 0; i < tools->count; i++) may_loosen |= !tools->items[i].strict;
+    for (c->rigour = FR_RIGOUR_USUAL;; c->rigour++) {
+        c->warnings->count = 0;
+        const fr_status status = fr_grammar_compose(c->tokenizer, compose, c, NULL, grammar, error);
+        if (status != FR_ERR_LIMIT || !may_loosen || c->rigour == FR_RIGOUR_NONE) return status;
     }
+}
+
+/* Steering only saves time, so no request fails for it. */
+static fr_status compile_plan(const fr_chat_plan *plan, const fr_tokenizer *tokenizer,
+                              fr_cached_grammar *made, fr_error *error)
+{
+    composer c = {.plan = plan, .tokenizer = tokenizer, .warnings = &made->warnings};
+    FR_TRY(compile_loosening(&c, &made->grammar, error));
+    if (!plan->steered) return FR_OK;
+    fr_grammar_warnings repeated = {0};
+    c.warnings = &repeated;
+    c.steered = true;
+    const fr_status status = fr_grammar_compose(tokenizer, compose, &c, NULL, &made->steered, NULL);
+    fr_arena_free(&repeated.arena);
+    return status == FR_ERR_MEMORY ? fr_fail_memory(error) : FR_OK;
 }
 
 /* ---- Keys ---- */
@@ -415,6 +466,7 @@ void fr_cached_grammar_release(fr_cached_grammar *cached)
     assert(cached->holders > 0);
     if (--cached->holders > 0) return;
     fr_grammar_free(cached->grammar);
+    fr_grammar_free(cached->steered);
     fr_arena_free(&cached->warnings.arena);
     fr_buffer_free(&cached->key);
     fr_free(cached);
@@ -477,8 +529,7 @@ fr_status fr_grammar_cache_get(fr_grammar_cache *cache, uint64_t owner, const fr
     write_key(plan, &made->key);
     fr_status status = made->key.failed ? fr_fail_memory(error) : FR_OK;
     if (status == FR_OK) *cached = find(cache, &made->key);
-    if (status == FR_OK && !*cached)
-        status = compile_plan(plan, cache->tokenizer, &made->grammar, &made->warnings, error);
+    if (status == FR_OK && !*cached) status = compile_plan(plan, cache->tokenizer, made, error);
     if (status != FR_OK || *cached) {
         fr_cached_grammar_release(made);
         return status;

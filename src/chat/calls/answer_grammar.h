@@ -25,6 +25,7 @@ typedef struct fr_grammar_cache fr_grammar_cache;
 
 typedef struct fr_cached_grammar {
     fr_grammar *grammar;
+    fr_grammar *steered; /* the part of that in which calls have the usual spacing; or NULL */
     fr_grammar_warnings warnings;
     fr_buffer key;
     size_t bytes; /* 0 unless it was made under a quota */

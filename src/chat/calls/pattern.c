@@ -148,7 +148,10 @@ static fr_expr branch_expr(fr_grammar_builder *b, const char **pattern,
         break;
     case P_GAP:
     case ' ':
-    case '\n': first = fr_expr_repeat(b, fr_expr_byte_of(b, BLANKS), 0, FR_MAX_GAP); break;
+    case '\n':
+        first = fillers->as_written ? fr_expr_literal(b, piece, *piece != P_GAP)
+                                    : fr_expr_repeat(b, fr_expr_byte_of(b, BLANKS), 0, FR_MAX_GAP);
+        break;
     case P_NAME: first = fillers->name; break;
     case P_KEY: first = fillers->key; break;
     case P_ID: first = fr_expr_repeat(b, fr_expr_byte_of(b, ID_BYTES), 1, MAX_ID); break;

@@ -61,6 +61,7 @@ typedef struct fr_pattern_fillers {
     fr_expr name;
     fr_expr key;
     bool is_string;
+    bool as_written; /* whitespace has only the spelling that fr_pattern_write gives it */
 } fr_pattern_fillers;
 
 /* `fillers` may be NULL for a pattern without blanks. A NULL pattern is an empty one. */

@@ -23,6 +23,7 @@ typedef struct fr_chat_plan {
     bool reasons;             /* the template knows of reasoning */
     bool grammar_has_calls;   /* the request's own grammar stands for the calls too */
     bool lazy;                /* that grammar, or its schema, waits for the request's triggers */
+    bool steered;             /* calls are drawn only with the spacing that the template prints */
     bool must_call;
     bool parallel;
     bool special_text; /* some marker is a special token */

@@ -39,6 +39,12 @@ fr_status fr_history_render(const fr_chat *chat, const fr_chat_plan *plan, const
 /* Each returns whether it changed anything. All keep every text, with its marks. */
 typedef bool fr_rewrite(jinja_vm *vm, fr_rendering *job, const fr_lost_texts *losses);
 
+/* ---- spacing.c ---- */
+
+/* Whether past calls appear in prompts with the format's usual spacing, and JSON on one line. Fails
+ * only when memory runs out. */
+fr_status fr_prints_usual_spacing(const fr_chat *chat, bool *usual, fr_error *error);
+
 /* ---- rewrite_messages.c ---- */
 
 fr_rewrite fr_rewrite_join_parts, fr_rewrite_developer_as_system, fr_rewrite_known_roles,

@@ -93,6 +93,7 @@ static fr_status attempt(job *j, fr_argument_symbols *symbols, bool *again, fr_e
     if (j->options.rigour != FR_RIGOUR_STRICT) terms.waivers = &j->waivers;
     fr_schema_compiler c;
     fr_schema_compiler_init(&c, j->builder, &terms, false);
+    if (j->options.one_line) c.notation = fr_notation_one_line(j->builder);
     const fr_term root = read_arguments(j, &c);
     if (fr_terms_ok(&terms)) *symbols = write_arguments(&c, j->options.raw, root);
     if (symbols->written == FR_SYMBOL_NOTHING)

@@ -48,6 +48,19 @@ fr_notation fr_notation_json(fr_grammar_builder *b, bool compact)
                          .colon = separator(b, ":", space)};
 }
 
+/* Whitespace before a closing bracket stays free, since a model may be ending its value with it. */
+fr_notation fr_notation_one_line(fr_grammar_builder *b)
+{
+    const fr_notation any = fr_notation_json(b, false);
+    const fr_symbol comma = fr_symbol_terminal(b, fr_expr_text(b, ", "));
+    fr_notation made = {.array = brackets_of(b, "[]", FR_EXPR_EMPTY, comma),
+                        .object = brackets_of(b, "{}", FR_EXPR_EMPTY, comma),
+                        .colon = fr_symbol_terminal(b, fr_expr_text(b, ": "))};
+    made.array.close = any.array.close;
+    made.object.close = any.object.close;
+    return made;
+}
+
 fr_notation fr_notation_raw(fr_grammar_builder *b, const fr_raw_syntax *syntax)
 {
     const fr_symbol comma = fr_symbol_terminal(b, syntax->separator);

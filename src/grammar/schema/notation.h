@@ -4,6 +4,7 @@
 #include "grammar/schema/compiler.h"
 
 fr_notation fr_notation_json(fr_grammar_builder *builder, bool compact);
+fr_notation fr_notation_one_line(fr_grammar_builder *builder);
 fr_notation fr_notation_raw(fr_grammar_builder *builder, const fr_raw_syntax *syntax);
 
 /* A term's scalars, in the compiler's notation. */

@@ -44,6 +44,7 @@ typedef enum fr_rigour {
 
 typedef struct fr_arguments_options {
     const fr_raw_syntax *raw; /* NULL for JSON */
+    bool one_line;            /* JSON is spaced as Python's json.dumps does it */
     fr_rigour rigour;         /* unless it is strict, it falls until the schema compiles */
     void (*warn)(void *user, const char *sentence); /* of each thing that is left out */
     void *user;

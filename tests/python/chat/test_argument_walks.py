@@ -242,7 +242,7 @@ def test_walks_are_valid_and_valid_calls_can_be_written(build, words, format):
         job(
             PLAIN,
             [next(texts) for _ in instances],
-            words | {"format": format, "seed": seed, "walks": 6},
+            words | {"format": format, "seed": seed, "walks": 6, "steered": seed % 2 == 1},
             tools=[{"type": "function", "function": {"name": "f", "parameters": schema}}],
             tool_choice={"name": "f"},
         )

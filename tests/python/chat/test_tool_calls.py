@@ -100,7 +100,7 @@ def test_what_jinja2_renders_is_allowed_and_read_back(build, shared_data, name):
     task = prepare(build, template, [answer], **request)
     [message] = task["answers"]
     assert task["format"] == format
-    assert message["allowed"], answer
+    assert message["allowed"] and message["drawable"], answer
     assert calls_of(message) == calls_for(format)
     assert message["content"] == ""
     assert message["reasoning"] == ("Let me see." if "Let me see." in answer else "")
