@@ -127,20 +127,6 @@ static fr_status add_tool_choice(transcript *t, const fr_json *body, fr_error *e
 static fr_status add_content(transcript *t, const fr_json *object, const char *key,
                              fr_error *error);
 
-/* Claude Code starts its system prompt with a line that changes in every request, which would
- * leave no prefix to reuse. */
-static void add_without_billing_line(transcript *t, const fr_json *text)
-{
-    static const char BILLING[] = "x-anthropic-billing-header:";
-    size_t skipped = 0;
-    if (strcmp(t->role, "system") == 0 && strncmp(text->text, BILLING, strlen(BILLING)) == 0) {
-        skipped = strcspn(text->text, "\n");
-        skipped += strspn(text->text + skipped, "\n");
-        if (skipped == text->count) return;
-    }
-    add_text(t, text->text + skipped, text->count - skipped);
-}
-
 /* A document or a search result. Tags tell it from the words around it. */
 static fr_status add_document(transcript *t, const fr_json *block, fr_error *error)
 {
@@ -171,7 +157,7 @@ static fr_status add_piece(transcript *t, const fr_json *block, fr_error *error)
     const fr_json *text;
     if (is_type(block, "text")) {
         FR_TRY(require_field(block, "text", FR_JSON_STRING, &text, error));
-        add_without_billing_line(t, text);
+        add_text(t, text->text, text->count);
     } else if (is_type(block, "document") || is_type(block, "search_result")) {
         return add_document(t, block, error);
     } else if (is_type(block, "tool_reference")) {
@@ -195,7 +181,7 @@ static fr_status add_content(transcript *t, const fr_json *object, const char *k
 {
     const fr_json *content = fr_json_get(object, key);
     if (fr_json_is(content, FR_JSON_STRING)) {
-        add_without_billing_line(t, content);
+        add_text(t, content->text, content->count);
         return FR_OK;
     }
     FR_TRY(get_field(object, key, FR_JSON_ARRAY, &content, error));

@@ -114,6 +114,28 @@ static void tidy_content(jinja_vm *vm, jinja_value message, size_t index)
     fr_chat_define(vm, message.dict, "refusal", fr_jinja_none());
 }
 
+/* Claude Code starts its system prompt with a line that changes in every request, which would leave
+ * no prefix to reuse. Proxies pass it on to the other APIs. */
+static void drop_billing_line(jinja_vm *vm, fr_rendering *job)
+{
+    const jinja_value first = job->messages.items[0];
+    jinja_value *content = fr_chat_field(vm, first, "content");
+    if (!content || !fr_chat_is_system(vm, first) || job->messages.count == 1) return;
+    const bool parts = content->kind == KIND_LIST && content->count;
+    jinja_value *text = parts ? fr_chat_part_text(vm, content->items[0]) : content;
+    if (!text || text->kind != KIND_STRING ||
+        !fr_jinja_has_at(*text, 0, fr_jinja_string("x-anthropic-billing-header:")))
+        return;
+    size_t end = FR_MIN(text->size, fr_jinja_find(vm, *text, fr_jinja_string("\n"), 0));
+    while (end < text->size && text->data[end] == '\n') end++;
+    *text = fr_jinja_substring(*text, end, text->size);
+    if (text->size) return;
+    jinja_value *holder = parts && content->count > 1 ? content : &job->messages;
+    const jinja_value all = *holder;
+    *holder = fr_jinja_list();
+    fr_jinja_extend(vm, holder, all.items + 1, all.count - 1);
+}
+
 /* ---- Calls ---- */
 
 /* The older `function_call` becomes a tool call, and the `function` message after it its result. */
@@ -238,6 +260,7 @@ void fr_conversation_tidy(jinja_vm *vm, fr_rendering *job, const fr_json *tools)
         tidy_content(vm, job->messages.items[i], i);
         tidy_calls(vm, job->messages.items[i], i);
     }
+    drop_billing_line(vm, job);
     fr_chat_adapt_nulls(vm, job->messages);
     fr_chat_adapt_broken_arguments(vm, job->messages);
     show_functions(vm, job, tools);
