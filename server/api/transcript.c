@@ -309,6 +309,8 @@ static fr_status add_settings_of_chat(transcript *t, fr_error *error)
 {
     /* Other servers' own fields. They come first, so they win over what an API's have made. */
     static const char *const PASSED_ON[] = {"grammar",
+                                            "grammar_lazy",
+                                            "grammar_triggers",
                                             "lark",
                                             "regex",
                                             "json_schema",
