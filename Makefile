@@ -13,7 +13,7 @@ DEMO_PROMPT = Write a Python function that checks whether a number is prime, the
 
 .PHONY: install package wheel test-install fuzz
 .PHONY: gpu-check gpu-kit gpu-build
-.PHONY: all demo lint lint-quick format bench clean
+.PHONY: all demo lint lint-quick format bench bench-agent clean
 .PHONY: check test test-c test-sanitized test-python test-llama-cpp test-quality
 .PHONY: test-packages test-tools pins configure test-build sanitized-build
 
@@ -145,6 +145,10 @@ bench: all
 	python3 tools/bench/bench.py $(MODELS) $(if $(PEER),--llama "$(PEER)") $(if $(IK),--ik "$(IK)") \
 		$(if $(AGAINST),--against "$(AGAINST)") $(if $(ROWS_OF),--rows-of $(ROWS_OF)) \
 		$(if $(TYPES_OF),--types-of $(TYPES_OF)) $(if $(DEPTH_OF),--depth-of $(DEPTH_OF)) $(BENCH_FLAGS)
+
+# make bench-agent MODEL=model.gguf [PEER=llama.cpp/build] [BENCH_FLAGS="--first-prompt 12000"]
+bench-agent: all
+	python3 tools/bench/bench_agent.py $(MODEL) $(if $(PEER),--llama "$(PEER)") $(BENCH_FLAGS)
 
 # For a machine with a GPU, and for one that prepares it: see docs/internals/devices.md. Neither installs anything.
 PYTHON ?= $(or $(wildcard $(VENV)/bin/python),python3)
