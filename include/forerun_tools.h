@@ -107,6 +107,31 @@ FR_API fr_status fr_settings_read_request(fr_settings *settings, const struct fr
  * `samplers` lacks it or Mirostat replaces it. */
 FR_API bool fr_sampler_is_skipped(const fr_request_options *options, const char *name);
 
+/* ---- Reading ahead: see docs/reference/next-turn.md ---- */
+
+/* `request` is fr_chat_prepare's, and ends with the assistant's answer. Gives the tokens with which
+ * the next turn's prompt will begin, whatever the user or the tools say in it. */
+FR_API fr_status fr_chat_foresee(const fr_chat *chat, const char *request, size_t size,
+                                 fr_tokens *tokens, fr_error *error);
+
+typedef struct fr_next_turn {
+    const fr_token *tokens;
+    size_t count;
+    size_t shared;  /* with the last turn's prompt; if those are no longer cached, none is read */
+    bool is_due;    /* it is all but sure to come, so it may take all the pages that it will need */
+    uint64_t owner; /* these three as in the turn's own options */
+    const fr_lora_use *loras;
+    size_t lora_count;
+} fr_next_turn;
+
+/* For an engine with no other request. `*request` reads as many of the tokens as there is room for,
+ * a few in each pass, and is NULL if that is none. Free it before you submit another. */
+FR_API fr_status fr_engine_submit_ahead(fr_engine *engine, const fr_next_turn *turn,
+                                        fr_request **request, fr_error *error);
+
+/* fr_engine_step for that request, which then counts in none of the engine's figures. */
+FR_API fr_status fr_engine_step_ahead(fr_engine *engine, fr_error *error);
+
 /* ---- Probes: forward passes without an engine ---- */
 
 /* One sequence over one model. */

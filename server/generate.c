@@ -254,6 +254,7 @@ static void advance_jobs(served_model *m)
         }
         *link = j->run.next;
         count_job(m, j);
+        expect_next_turn(m, j);
         job_end(j);
     }
 }
@@ -263,19 +264,23 @@ static int32_t time_to_wait(const served_model *m)
     for (const job *j = m->jobs; j; j = j->run.next) {
         if (!j->run.held) return 0;
     }
-    return m->jobs ? HELD_WAIT_MS : IDLE_WAIT_MS;
+    if (m->jobs) return HELD_WAIT_MS;
+    const int32_t ahead_ms = time_to_read_ahead(m);
+    return ahead_ms < 0 ? IDLE_WAIT_MS : ahead_ms;
 }
 
 bool step_served_model(served_model *m)
 {
     int32_t wait_ms = time_to_wait(m);
     for (job *j; (j = (job *)queue_pop(&m->arrivals, wait_ms)); wait_ms = 0) {
+        pause_reading_ahead(m);
         if (!j->run.lent) {
             admit(m, j);
         } else {
             j->run.lent = false;
         }
     }
+    if (!m->jobs && read_ahead(m)) return !queue_is_spent(&m->arrivals);
     publish(m);
     transport_flush(m->server->transport);
     fr_runtime_step(m->runtime, NULL); /* a failure shows in the results that it touched */
@@ -307,6 +312,7 @@ fr_status open_served_model(served_model *m, server *s, fr_runtime *runtime, fr_
 void close_served_model(served_model *m)
 {
     assert(!m->jobs);
+    stop_reading_ahead(m);
     for (size_t i = 0; m->snapshot.tenants && i < m->snapshot.tenant_count; i++)
         fr_free(m->snapshot.tenants[i].loras);
     fr_free(m->snapshot.tenants);

@@ -287,6 +287,7 @@ void take_exchange(work_item *work)
     if (!j) {
         exchange_post(e, (reply_piece){.last = true, .bytes.failed = true});
         transport_flush(s->transport);
+        s->unprepared--;
         return;
     }
     *j = (job){.server = s, .exchange = e, .tree.arena = &j->parsed, .copies = 1};
@@ -303,6 +304,7 @@ void take_exchange(work_item *work)
     } else {
         end_now(&j->work);
     }
+    s->unprepared -= !late;
 }
 
 void take_small_exchange(work_item *work)

@@ -17,6 +17,8 @@ enum {
 
 static void queue_job(server *s, exchange *e)
 {
+    s->unprepared++;
+    interrupt_reading_ahead(&s->model.ahead);
     const bool heavy = e->body_size > HEAVY_BODY;
     e->work.run = heavy ? take_exchange : take_small_exchange;
     queue_push(&s->lanes[heavy ? LANE_HEAVY : LANE_REQUESTS], &e->work);
@@ -71,6 +73,7 @@ static void *run_http(void *user)
 {
     server *s = user;
     transport_run(s->transport);
+    interrupt_reading_ahead(&s->model.ahead);
     for (size_t i = 0; i < LANES; i++) queue_close(&s->lanes[i]);
     queue_close(&s->model.arrivals);
     return NULL;

@@ -31,6 +31,7 @@ typedef struct server_options {
     int32_t ping_s; /* 0 sends no comments, and an API's own keep-alive at the usual pace */
     bool no_page;
     bool no_slots;
+    bool no_read_ahead;
     void (*log)(const char *line);      /* may be NULL; any thread calls it */
     void (*warn)(const char *sentence); /* may be NULL; any thread calls it */
 } server_options;

@@ -1,6 +1,7 @@
 /* state.h - the server's insides, shared by the files of this folder. */
 #pragma once
 
+#include "server/ahead.h"
 #include "server/http/transport.h"
 #include "server/server.h"
 
@@ -31,6 +32,8 @@ typedef struct tenant {
     fr_drafter_count drafters[MAX_DRAFTERS];
     size_t drafter_count;
     size_t admitted;
+    size_t turns_ahead; /* that are yet to be read */
+    uint64_t tokens_ahead;
     fr_lora_use *loras; /* NULL until it sets their scales */
 } tenant;
 
@@ -63,6 +66,7 @@ typedef struct served_model {
     struct job *jobs; /* oldest first */
     size_t admitted;
     size_t free_slots; /* that no submitted choice is waiting for */
+    reading_ahead ahead;
 } served_model;
 
 struct server {
@@ -78,7 +82,8 @@ struct server {
     _Atomic(served_model *) served; /* that one, or NULL while it loads */
 
     queue lanes[LANES];
-    atomic_size_t preparing; /* workers of LANE_REQUESTS that are busy */
+    atomic_size_t unprepared; /* requests that wait for a worker, or are in its hands */
+    atomic_size_t preparing;  /* workers of LANE_REQUESTS that are busy */
     pthread_t threads[1 + REQUEST_WORKERS + REPLY_WORKERS + HEAVY_WORKERS];
     size_t thread_count;
 };

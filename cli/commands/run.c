@@ -11,6 +11,7 @@
 #include "cli/commands/commands.h"
 #include "cli/terminal/answer.h"
 #include "cli/terminal/editor.h"
+#include "cli/terminal/meanwhile.h"
 #include "cli/terminal/signals.h"
 
 enum {
@@ -372,6 +373,18 @@ static void explain_keys(void)
         "Ctrl-C stops an answer, Ctrl-D or /exit leaves, /clear starts again, \\ continues a line");
 }
 
+/* The template may render the last answer otherwise than the model wrote it. */
+static const char *wait_for_message(const session *s, const transcript *t, editor *input)
+{
+    meanwhile reading = {0};
+    fr_text request;
+    if (t->count && write_request(s, t->turns, t->count, &request, NULL) == FR_OK)
+        start_meanwhile(&reading, s->runtime, request);
+    const char *message = read_message(input);
+    stop_meanwhile(&reading);
+    return message;
+}
+
 /* Returns when the user leaves. */
 static fr_status converse(session *s, fr_error *error)
 {
@@ -383,7 +396,7 @@ static fr_status converse(session *s, fr_error *error)
 
     transcript t = {0};
     fr_status status = fr_settings_create(&t.next, error);
-    for (const char *message; status == FR_OK && (message = read_message(input)) != NULL;) {
+    for (const char *message; status == FR_OK && (message = wait_for_message(s, &t, input));) {
         if (is_command(message, "/exit") || is_command(message, "/quit")) break;
         if (is_command(message, "/help")) {
             explain_keys();

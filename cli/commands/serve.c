@@ -53,6 +53,8 @@ static const flag FLAGS[] = {
      .integer = &options.ping_s, .least = -1},
     {"--no-webui", NULL, "do not serve the web page", .on = &options.no_page},
     {"--no-slots", NULL, "do not serve /slots", .on = &options.no_slots},
+    {"--no-read-ahead", NULL, "do not prepare conversations' next turns while idle",
+     .on = &options.no_read_ahead},
     {"-v --verbose", NULL, "log each request", .on = &given.verbose},
     {.setting = "max_tokens",
      .help = "the max_tokens of requests that give none (default: -1, no limit)"},
@@ -203,7 +205,7 @@ static void log_warning(const char *sentence)
 static fr_status read_options(service *s, fr_error *error)
 {
     if (engine_options(s->a).isolate) {
-        options.no_slots = true;
+        options.no_slots = options.no_read_ahead = true;
         options.response_store_mib = 0;
     }
     options.log = given.verbose ? log_line : NULL;

@@ -462,6 +462,14 @@ fr_status fr_engine_step(fr_engine *engine, fr_error *error)
     return status;
 }
 
+fr_status fr_engine_step_ahead(fr_engine *engine, fr_error *error)
+{
+    const fr_engine_stats shown = engine->stats;
+    const fr_status status = fr_engine_step(engine, error);
+    engine->stats = shown;
+    return status;
+}
+
 /* ---- What it shows ---- */
 
 bool fr_engine_busy(const fr_engine *engine)

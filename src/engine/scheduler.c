@@ -10,6 +10,7 @@
 enum {
     WORTH_WAITING = 16, /* shared tokens for which a sequence lets another go first */
     OLDEST_SHARE = 4,   /* the oldest prompt gets at least this fraction of a chunk */
+    AHEAD_ROWS = 16,    /* a request that arrives waits for the pass that is under way */
     STALLED_MS = 1000,  /* for which a sequence may be held and keep what others need */
 };
 
@@ -391,7 +392,7 @@ typedef struct allowance {
 static size_t wanted_rows(const fr_sequence *s, allowance left)
 {
     if (s->decoding || (s->unscored && left.scored == 0)) return 0;
-    const size_t wanted = readable(s) - s->prompt_rows;
+    const size_t wanted = FR_MIN(readable(s), s->ahead ? AHEAD_ROWS : SIZE_MAX) - s->prompt_rows;
     return wanted > left.rows && fr_is_bidirectional(s, s->kv.length) ? 0 : wanted;
 }
 

@@ -41,6 +41,7 @@ struct fr_sequence {
     size_t unscored; /* prompt tokens, at its end, whose log-probabilities are still wanted */
     size_t message_ends[FR_MESSAGE_ENDS]; /* where other prompts are likely to part from it, or 0 */
     bool fresh;                           /* it reuses nothing that others computed */
+    bool ahead;                           /* nobody waits for it, so its passes are short */
     bool failed;                          /* its recurrent state cannot be trusted */
     bool deferred;                        /* it waits for a draw on another thread */
     double draw_ms;                       /* the processor's time for its last draw */

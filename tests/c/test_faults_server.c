@@ -19,8 +19,11 @@
 
 enum { LONGEST_REPLY = 64 << 10, PATIENCE_S = 600 };
 
-static const server_options OPTIONS = {
-    .host = "127.0.0.1", .max_queue = 64, .max_body_mib = 1, .timeout_s = 2 * PATIENCE_S};
+static const server_options OPTIONS = {.host = "127.0.0.1",
+                                       .max_queue = 64,
+                                       .max_body_mib = 1,
+                                       .timeout_s = 2 * PATIENCE_S,
+                                       .no_read_ahead = true};
 
 static struct {
     server *server;

@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "chat/task.h"
+#include "forerun_tools.h"
 #include "support/faults.h"
 #include "support/micro_model.h"
 #include "support/quoted.h"
@@ -212,6 +214,7 @@ static fr_status add_task(const fr_chat_task *task, uint64_t *digest, fr_error *
     *digest = hash_bytes(*digest, info->prompt, info->prompt_size);
     *digest = hash_bytes(*digest, info->tokens, info->token_count * sizeof(fr_token));
     *digest = hash_bytes(*digest, info->format, strlen(info->format));
+    *digest += task->hooks.steered != NULL;
     for (size_t i = 0; i < info->warning_count; i++)
         *digest = hash_bytes(*digest, info->warnings[i], strlen(info->warnings[i]));
     for (size_t i = 0; info->grammar && i < FR_COUNT_OF(WRONG); i++) {
@@ -239,6 +242,11 @@ static fr_status converse(void *user, uint64_t *digest, fr_error *error)
     if (status == FR_OK)
         status = fr_chat_prepare(chat, t->request.data, t->request.size, &task, error);
     if (status == FR_OK) status = add_task(task, digest, error);
+    fr_tokens next = {0};
+    if (status == FR_OK && !t->turn->format) /* that conversation ends with an answer */
+        status = fr_chat_foresee(chat, t->request.data, t->request.size, &next, error);
+    if (next.count) *digest = hash_bytes(*digest, next.ids, next.count * sizeof *next.ids);
+    fr_tokens_free(&next);
     if (status == FR_OK) status = fr_reply_create(task, 0, &reply, error);
     for (const char *c = t->turn->answer; status == FR_OK && *c; c++)
         status = fr_reply_push(reply, c, 1, !c[1], error);

@@ -133,6 +133,15 @@ static void put_drafters(query *q, const tenant *t)
     }
 }
 
+static void put_reading_ahead(query *q, const tenant *t)
+{
+    const metric metrics[] = {
+        {"forerun:read_ahead_turns", (double)t->turns_ahead, "Next turns yet to be read ahead."},
+        {"forerun:read_ahead_tokens_total", (double)t->tokens_ahead, "Tokens read while idle."},
+    };
+    put_metrics(q, metrics, FR_COUNT_OF(metrics));
+}
+
 int serve_metrics(query *q)
 {
     snapshot *shot = &q->served->snapshot;
@@ -142,6 +151,7 @@ int serve_metrics(query *q)
     put_load(q, &shot->stats);
     put_counters(q, apart ? &own->totals : &shot->stats);
     put_drafters(q, own);
+    put_reading_ahead(q, own);
     if (!apart) put_passes(q, &shot->stats);
     if (!apart && shot->experts.slots) put_experts(q, &shot->experts);
     pthread_mutex_unlock(&shot->lock);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/quota.h"
+
 enum {
     BASE_STEPS = 10000000,
     STEPS_PER_INPUT_BYTE = 512, /* some published templates compare every pair of messages */
@@ -67,4 +69,10 @@ void *fr_jinja_grow(jinja_vm *vm, void *array, size_t count, size_t *capacity, s
     void *larger = fr_jinja_alloc(vm, *capacity, item_size);
     if (count) memcpy(larger, array, count * item_size);
     return larger;
+}
+
+void fr_jinja_check_wanted(jinja_vm *vm)
+{
+    const fr_quota *quota = fr_quota_current();
+    if (quota && quota->cancelled) fr_jinja_stop(vm, FR_ERR_MEMORY, "out of memory");
 }

@@ -18,6 +18,7 @@ enum {
     JINJA_MAX_RANGE = 100000, /* as in jinja2's sandbox */
     JINJA_BYTES_PER_STEP = 16,
     JINJA_STEPS_PER_FLOAT = 100, /* printed */
+    JINJA_STEPS_PER_LOOK = 1 << 16,
 };
 
 typedef struct jinja_vm {
@@ -54,8 +55,12 @@ void *fr_jinja_alloc(jinja_vm *vm, size_t count, size_t size) __attribute__((ret
 /* Returns `array`, or a larger copy, with room for one item after its `count`. */
 void *fr_jinja_grow(jinja_vm *vm, void *array, size_t count, size_t *capacity, size_t item_size);
 
+/* Stops as a refused allocation would if the thread's quota has been cancelled. */
+void fr_jinja_check_wanted(jinja_vm *vm);
+
 static inline void fr_jinja_spend(jinja_vm *vm, uint64_t steps)
 {
+    if (vm->steps % JINJA_STEPS_PER_LOOK + steps >= JINJA_STEPS_PER_LOOK) fr_jinja_check_wanted(vm);
     vm->steps += steps;
     if (vm->steps > vm->max_steps)
         fr_jinja_stop(vm, FR_ERR_LIMIT, "the template takes more than %llu steps",

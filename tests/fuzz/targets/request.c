@@ -130,6 +130,7 @@ static bool serve(const route *r, const char *path, fuzz_input body, fr_runtime 
     };
     served_model *m = &f.server.model;
     REQUIRE(open_served_model(m, &f.server, runtime, NULL) == FR_OK);
+    f.server.unprepared++;
     take_exchange(&f.exchange.work);
     queue_close(&m->arrivals);
     for (size_t steps = 1; step_served_model(m); steps++) {

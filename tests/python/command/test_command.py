@@ -343,6 +343,19 @@ def test_chat_edits_lines_and_reuses_earlier_turns(chat, answer):
     assert terminal.exit_status() == 0
 
 
+def test_chat_reads_a_rewritten_answer_while_it_waits(chat, tmp_path):
+    template = tmp_path / "shouting.jinja"
+    template.write_text("{% for m in messages %}Q: {{ m.content | upper }}\n{% endfor %}A: Once")
+    terminal = chat("-n", 24, "--ignore-eos", "--json", "--chat-template-file", template)
+    threads = os.listdir(f"/proc/{terminal.pid}/task")
+    terminal.type("Tell a story.\r")
+    terminal.prompt()
+    wait_for(lambda: os.listdir(f"/proc/{terminal.pid}/task") == threads)
+    terminal.type("Why?\r")
+    timings = last_json(terminal.prompt())["timings"]
+    assert timings["prompt_n"] < 12 < 24 < timings["cache_n"]
+
+
 def test_ctrl_c_stops_the_answer_and_not_the_chat(chat):
     terminal = chat("--ignore-eos", "--spec", "none")  # so that the story is far from its end
     terminal.type("Tell a long story.\r")
