@@ -128,6 +128,9 @@ format: test-tools
 test-agents: all test-tools
 	@[ -x "$(VENV)-agents/bin/pip" ] || python3 -m venv "$(VENV)-agents"
 	"$(VENV)-agents/bin/pip" install -q --no-deps -r tests/agents-requirements.txt
+	@[ -d "$(VENV)-agents/aider" ] || python3 -m venv --without-pip "$(VENV)-agents/aider"
+	"$(VENV)-agents/bin/pip" --python "$(VENV)-agents/aider/bin/python" install -q --no-compile \
+		-r tests/aider-requirements.txt
 	FORERUN_AGENTS="$(VENV)-agents" unshare -rn sh -c \
 		'ip link set lo up && "$(VENV)/bin/python" -m pytest -q tests/python/server/real_agents.py'
 

@@ -1,4 +1,4 @@
-"""The real Claude Code and Codex, set up as docs/guide/agents.md says, for `make test-agents`.
+"""The real Claude Code, Codex and aider, set up as docs/guide/agents.md says: `make test-agents`.
 
 A proxy adds a grammar to each request, so that the tiny model's answers follow a script."""
 
@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from agent_support import MESSAGES, PNG, RESPONSES, call_text, dictate, rendered
+from agent_support import CHAT, MESSAGES, PNG, RESPONSES, call_text, dictate, rendered
 from server_support import DEADLINE, serving
 
 PROGRAMS = Path(os.environ["FORERUN_AGENTS"])
@@ -25,8 +25,8 @@ CONTEXT = 250_000  # the tiny model has a token for each byte
 DONE = "The order is in Lima."
 
 
-def from_guide(language, url):
-    settings = re.search(f"```{language}\n(.*?)```", GUIDE, re.S)[1]
+def from_guide(agent, language, url):
+    settings = re.search(f"## {agent}\n.*?```{language}\n(.*?)```", GUIDE, re.S)[1]
     return settings.replace("65536", str(CONTEXT)).replace("http://127.0.0.1:8080", url)
 
 
@@ -67,17 +67,18 @@ def scripted(server, answers):
         proxy.shutdown()
 
 
-def run(command, home, **variables):
+def run(command, home, typed="", **variables):
     done = subprocess.run(
         command,
         cwd=home / "work",
         env={"HOME": str(home), "PATH": "/usr/bin:/bin", **variables},
-        stdin=subprocess.DEVNULL,
+        input=typed,
         capture_output=True,
         text=True,
         timeout=3 * DEADLINE,
     )
     assert done.returncode == 0 and DONE in done.stdout, done.stdout + done.stderr
+    return done.stdout
 
 
 def check(server, path, seen, answers, left_out):
@@ -103,7 +104,7 @@ def test_claude_code(server, home):
     command += ["--mcp-config", json.dumps({"mcpServers": {"shop": SHOP}})]
     command += ["--allowedTools", "mcp__shop__get_order"]
     with scripted(server, answers) as (url, seen):
-        settings = dict(re.findall(r"export (\w+)=(\S+)", from_guide("sh", url)))
+        settings = dict(re.findall(r"export (\w+)=(\S+)", from_guide("Claude Code", "sh", url)))
         run(command, home, **settings, DISABLE_TELEMETRY="1")
     check(server, MESSAGES, seen, answers, ["image"])
     assert "tool_reference" in json.dumps(seen[-1][0]["messages"])
@@ -135,7 +136,30 @@ def test_codex(server, home, model):
         command += ["-c", f"mcp_servers.shop.{key}={json.dumps(value)}"]
     with scripted(server, answers) as (url, seen):
         (home / ".codex").mkdir()
-        (home / ".codex" / "config.toml").write_text(from_guide("toml", url))
+        (home / ".codex" / "config.toml").write_text(from_guide("Codex", "toml", url))
         run(command, home)
     check(server, RESPONSES, seen, answers, left_out)
     assert model == "local" or (home / "work" / "note.txt").read_text() == "Lima\n"
+
+
+def test_aider(server, home):
+    """It calls no tools. Its prompt ends with the files to edit, and all before them must last."""
+    work = home / "work"
+    (work / "note.txt").write_text("Oslo\n")
+    for name in ("orders", "cities"):
+        (work / f"{name}.py").write_text(f"def find_{name}():\n    pass\n")
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        subprocess.run(git + words, cwd=work, check=True, capture_output=True)
+    answers = ["note.txt\n```\nLima\n```\n", "Note the city", DONE]
+    command = [PROGRAMS / "aider/bin/aider", "note.txt", "--yes-always", "--no-analytics"]
+    command += ["--no-check-update", "--no-show-release-notes", "--no-pretty", "--no-fancy-input"]
+    with scripted(server, answers) as (url, seen):
+        (home / ".aider.conf.yml").write_text(from_guide("aider", "yaml", url))
+        (home / ".aider.model.metadata.json").write_text(from_guide("aider", "json", url))
+        typed = "Where does find_orders put 7?\nAnd find_cities?\n"
+        shown = run(command, home, typed, LITELLM_LOCAL_MODEL_COST_MAP="True")
+    assert [status for _, status in seen] == [200] * len(answers) and "Warning" not in shown
+    assert (work / "note.txt").read_text() == "Lima\n"
+    first, _, last = (rendered(server, CHAT, body)[0] for body, _ in seen)
+    assert "def find_cities" in os.path.commonprefix([first, last])
