@@ -107,6 +107,7 @@ typedef struct fr_drafter {
     size_t (*reach)(void *self, const fr_draft_job *job, size_t most);
     void (*resume)(void *self, const fr_draft_job *job, size_t position);
     void (*pause)(void *self, const fr_draft_job *job);
+    fr_head_pages (*pages)(void *self); /* if it has a `reach` */
 } fr_drafter;
 
 extern const fr_drafter fr_drafter_grammar, fr_drafter_ngram, fr_drafter_head, fr_drafter_block,

@@ -408,6 +408,14 @@ const fr_speculator_info *fr_speculator_get_info(const fr_speculator *s)
     return &s->info;
 }
 
+fr_head_pages fr_speculator_head_pages(const fr_speculator *s)
+{
+    for (const fr_running_drafter *d = s->running; d->table; d++) {
+        if (d->table->pages) return d->table->pages(d->self);
+    }
+    return (fr_head_pages){0};
+}
+
 fr_status fr_speculator_save(fr_speculator *s, bool wait, fr_error *error)
 {
     fr_status status = FR_OK;

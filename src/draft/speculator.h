@@ -63,6 +63,23 @@ typedef struct fr_speculator_info {
 
 const fr_speculator_info *fr_speculator_get_info(const fr_speculator *speculator);
 
+/* A head that has KV pages of its own. Their text is the target's without its first token. */
+typedef struct fr_head_pages {
+    const fr_draft_head *head; /* NULL if there is none */
+    fr_kv_pool *pool;
+    fr_backend *backend;
+} fr_head_pages;
+
+/* Once it has started. */
+fr_head_pages fr_speculator_head_pages(const fr_speculator *speculator);
+
+/* Their key, for a text with a ticket's `kv_key`. */
+static inline fr_kv_key fr_head_key(uint64_t kv_key, fr_token first)
+{
+    const uint64_t both[] = {kv_key, (uint64_t)first};
+    return fr_kv_key_of(both, sizeof both);
+}
+
 /* Saves what the drafters have learned. Without `wait`, that goes on in the background. */
 fr_status fr_speculator_save(fr_speculator *speculator, bool wait, fr_error *error);
 

@@ -9,6 +9,7 @@
 #include "base/float_modes.h"
 #include "base/system.h"
 #include "engine/host.h"
+#include "engine/prefix/cache.h"
 #include "forerun_tools.h"
 #include "model/budget.h"
 #include "settings/settings.h"
@@ -23,7 +24,7 @@ enum {
 };
 
 struct fr_engine {
-    fr_request_env env; /* whose scheduler and speculator it owns */
+    fr_request_env env; /* whose scheduler, speculator and prefix cache it owns */
     fr_host *host;      /* whose pool it uses, or NULL */
     fr_pool *pool;      /* neural drafters share these threads */
     fr_runner *runner;
@@ -184,13 +185,16 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
         .states = size.states,
         .copy_state = copy_state,
         .stats = &engine->stats,
+        .mark_every = fr_prefix_cache_interval(model, o),
     });
     engine->rows = fr_alloc(env->slots, sizeof *engine->rows);
     engine->draft_inputs = fr_alloc(env->slots, sizeof *engine->draft_inputs);
     engine->draft_outcomes = fr_alloc(env->slots, sizeof *engine->draft_outcomes);
     const bool made =
         env->scheduler && engine->rows && engine->draft_inputs && engine->draft_outcomes;
-    return made ? FR_OK : fr_fail_memory(error);
+    if (!made) return fr_fail_memory(error);
+    return fr_prefix_cache_create(env, engine->runner->pass.backend, o, &engine->stats,
+                                  &env->prefix_cache, error);
 }
 
 fr_status fr_engine_plan_for(const fr_model *model, const fr_engine_options *options,
@@ -224,8 +228,9 @@ fr_status fr_engine_create_observed(const fr_model *model, const fr_engine_optio
     FR_TRY(fr_refuse_draft_head(model, error));
     fr_engine *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
-    made->env = (fr_request_env){model, .candidates = &made->candidates,
-                                 .slots = (size_t)own.sequences, .isolate = own.isolate};
+    made->env =
+        (fr_request_env){model, .candidates = &made->candidates, .slots = (size_t)own.sequences,
+                         .isolate = own.isolate, .owner_mask = own.owner_mask};
     made->host = own.host;
     made->observer = observer;
     const fr_status status = set_up(made, &own, error);
@@ -249,6 +254,7 @@ void fr_engine_free(fr_engine *engine)
     fr_scheduler *scheduler = engine->env.scheduler;
     while (scheduler && fr_engine_busy(engine))
         fr_request_cancel(fr_request_of(fr_scheduler_queue(scheduler)));
+    fr_prefix_cache_free(engine->env.prefix_cache);
     fr_speculator_free(engine->env.speculator);
     fr_scheduler_free(scheduler);
     fr_candidates_free(&engine->candidates);
@@ -285,6 +291,8 @@ static fr_status collect_draws(fr_engine *engine, fr_error *error)
 
 static fr_status schedule(fr_engine *engine, double now_ms, fr_error *error)
 {
+    for (fr_sequence *s = fr_scheduler_queue(engine->env.scheduler); s; s = s->next)
+        fr_request_collect_restore(fr_request_of(s));
     const fr_schedule plan = fr_scheduler_plan(engine->env.scheduler, now_ms);
     for (engine->count = 0; engine->count < plan.count; engine->count++) {
         engine->rows[engine->count].request = fr_request_of(plan.sequences[engine->count]);
@@ -396,8 +404,9 @@ static void end_step(fr_engine *engine, fr_step_times times)
     for (const fr_request_rows *rows = engine->rows; rows < engine->rows + engine->count; rows++) {
         *(rows->decoding ? &stats->decode_ms : &stats->prompt_ms) +=
             times.total_ms * (double)rows->segment->rows / (double)all;
-        fr_request_end_step(rows, times);
     }
+    for (size_t i = 0; i < engine->count; i++) fr_request_end_step(&engine->rows[i], times);
+    fr_prefix_cache_tend(engine->env.prefix_cache, fr_engine_busy(engine) ? times.total_ms : 0);
 }
 
 /* Nothing of the pass is kept, and requests that were not in it go on. */
@@ -422,7 +431,8 @@ static fr_status step(fr_engine *engine, fr_error *error)
     FR_TRY(collect_draws(engine, error));
     FR_TRY(schedule(engine, start, error));
     if (engine->count == 0) {
-        /* All that is left waits for a draw or a hold, and the caller will ask again at once. */
+        /* All that is left waits for a draw, a disk or a hold, and the caller asks again at once.
+         */
         if (fr_engine_busy(engine)) nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
         return FR_OK;
     }
@@ -485,6 +495,7 @@ int32_t fr_engine_context(const fr_engine *engine)
 const fr_engine_stats *fr_engine_get_stats(fr_engine *engine)
 {
     fr_scheduler_count(engine->env.scheduler);
+    fr_prefix_cache_count(engine->env.prefix_cache);
     return &engine->stats;
 }
 
@@ -500,6 +511,7 @@ fr_status fr_engine_record_routes(fr_engine *engine, const char *path, fr_error 
 
 fr_status fr_engine_save(fr_engine *engine, fr_error *error)
 {
+    fr_prefix_cache_flush(engine->env.prefix_cache);
     return fr_speculator_save(engine->env.speculator, true, error);
 }
 

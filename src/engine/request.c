@@ -9,6 +9,8 @@
 #include "base/options.h"
 #include "base/system.h"
 #include "engine/answer.h"
+#include "engine/prefix/restore.h"
+#include "engine/prefix/save.h"
 #include "model/lora.h"
 #include "tokenizer/tokenizer.h"
 
@@ -41,6 +43,8 @@ struct fr_request {
     size_t max_tokens;
     fr_speculation *speculation; /* while unfinished */
     deferred_draw *deferred;     /* or NULL */
+    fr_restore *restore;         /* or NULL */
+    fr_saving saving;
     fr_answer answer;
     fr_error failure;
 
@@ -124,18 +128,48 @@ static void started(fr_sequence *s)
     fr_speculation_resume(request->speculation, fr_request_text(request), s->kv.length);
     fr_quota_start(request->chain.pace.quota);
     if (s->preemptions == 0) result->prompt_cached = result->prompt_read = s->kv.length;
+    result->prompt_restored = FR_MIN(result->prompt_restored, result->prompt_cached);
     result->running = true;
+    fr_saving_start(&request->saving, request->env.prefix_cache, s);
+}
+
+static bool restore(fr_sequence *s, size_t most)
+{
+    fr_request *request = fr_request_of(s);
+    request->restore = fr_restore_start(request->env.prefix_cache, s, most);
+    return request->restore != NULL;
+}
+
+static void end_restore(fr_request *request)
+{
+    fr_result *result = &request->result;
+    const fr_restored restored = fr_restore_end(request->restore);
+    request->restore = NULL;
+    if (request->sequence.preemptions == 0) result->prompt_restored = restored.tokens;
+    *(result->token_count ? &result->decode_ms : &result->prompt_ms) += restored.ms;
+}
+
+void fr_request_collect_restore(fr_request *request)
+{
+    if (!request->restore || request->sequence.held || !fr_restore_poll(request->restore)) return;
+    end_restore(request);
+    fr_scheduler_restored(request->env.scheduler, &request->sequence);
 }
 
 static void stopping(fr_sequence *s)
 {
     fr_request *request = fr_request_of(s);
+    if (s->restoring) {
+        end_restore(request);
+        return;
+    }
     fr_speculation_pause(request->speculation, fr_request_text(request));
+    fr_saving_stop(&request->saving, s);
     request->result.running = false;
     request->result.pauses = s->preemptions;
 }
 
-static const fr_sequence_hooks HOOKS = {reach, started, stopping};
+static const fr_sequence_hooks HOOKS = {reach, started, stopping, restore};
 
 /* A message ends with a special token, and more follow closely to head the next. The first message
  * is often a system prompt that others share. The last two ends are where the next turn will differ
@@ -212,8 +246,7 @@ static fr_status join(fr_request *request, const fr_request_options *o, fr_error
     FR_TRY(
         fr_lora_choose(env->model, o->loras, o->lora_count, &request->adapters, &adapters, error));
     if (!fr_scheduler_add(env->scheduler, s, o->group)) return fr_fail_memory(error);
-    const uint64_t sharers = env->isolate ? s->number : o->owner;
-    const fr_digest root = fr_digest_chain(adapters, &sharers, sizeof sharers);
+    const fr_digest root = fr_root_of(env, adapters, env->isolate ? s->number : o->owner);
     s->kv.key = (fr_kv_key){root, request->prompt.spans, request->prompt.span_count};
 
     const fr_speculator_info *info = fr_speculator_get_info(env->speculator);
@@ -668,6 +701,7 @@ void fr_request_end_step(const fr_request_rows *rows, fr_step_times times)
     result->draft_ms += (rows->decoding ? times.propose_ms : 0) + times.observe_ms;
     result->model_ms += times.pass_ms;
     *(rows->answering ? &result->decode_ms : &result->prompt_ms) += times.total_ms;
+    fr_saving_go_on(&rows->request->saving, &rows->request->sequence);
     if (result->finish) retire(rows->request);
 }
 

@@ -17,7 +17,16 @@ typedef struct fr_request_env {
     size_t chunk;
     size_t slots;
     bool isolate;
+    uint64_t owner_mask;
+    struct fr_prefix_cache *prefix_cache;
 } fr_request_env;
+
+/* What the keys of an owner's texts start from, with these adapters. */
+static inline fr_digest fr_root_of(const fr_request_env *env, fr_digest adapters, uint64_t owner)
+{
+    owner ^= env->owner_mask;
+    return fr_digest_chain(adapters, &owner, sizeof owner);
+}
 
 /* fr_engine_submit, of which a prompt of tokens is one span. The spans are copied, and the new
  * request joins the scheduler's queue. */
@@ -77,11 +86,15 @@ typedef struct fr_step_times {
     double total_ms;
 } fr_step_times;
 
-/* Adds a step's times to its result, and retires it if it has finished. */
+/* Adds a step's times to its result, saves what it has computed, and retires it if it has
+ * finished. */
 void fr_request_end_step(const fr_request_rows *rows, fr_step_times times);
 
 /* Finishes and retires it with a failure, and passes that on. */
 fr_status fr_request_abort(fr_request *request, const fr_error *failure, fr_error *error);
+
+/* Moves on the reading of its prefix from disk, if that is under way, and starts it after that. */
+void fr_request_collect_restore(fr_request *request);
 
 /* ---- Deferred draws ----
  *

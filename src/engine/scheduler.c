@@ -54,6 +54,11 @@ fr_kv_pool *fr_scheduler_pages(const fr_scheduler *self)
     return self->pages;
 }
 
+fr_state_pool *fr_scheduler_states(const fr_scheduler *self)
+{
+    return self->states;
+}
+
 void fr_scheduler_count(const fr_scheduler *self)
 {
     fr_engine_stats *stats = self->options.stats;
@@ -79,38 +84,55 @@ typedef struct prefix {
     size_t most; /* the furthest that would be of use */
 } prefix;
 
+fr_kv_match fr_scheduler_find(fr_scheduler *self, fr_kv_key key, const fr_token *tokens,
+                              size_t count, uint32_t *state)
+{
+    *state = FR_NO_STATE;
+    fr_kv_match match = fr_kv_find(self->pages, key, tokens, count);
+    const size_t known = match.known;
+    while (self->states) {
+        const size_t saved = fr_state_find(self->states, key, tokens, match.length, state);
+        if (saved == match.length) break;
+        match = fr_kv_find(self->pages, key, tokens, saved);
+    }
+    match.known = known;
+    return match;
+}
+
 static prefix find_prefix(fr_scheduler *self, fr_sequence *s)
 {
     /* The last token always runs, for its logits, and so does each before one that is scored. */
-    prefix p = {.state = FR_NO_STATE,
-                .most = s->fresh && !s->preemptions ? 0 : s->count - 1 - s->unscored};
-    p.match = fr_kv_find(self->pages, s->kv.key, s->tokens, s->hooks->reach(s, p.most));
-    const size_t known = p.match.known;
-    while (self->states) {
-        const size_t saved =
-            fr_state_find(self->states, s->kv.key, s->tokens, p.match.length, &p.state);
-        if (saved == p.match.length) break;
-        p.match = fr_kv_find(self->pages, s->kv.key, s->tokens, saved);
+    prefix p = {.most = s->fresh && !s->preemptions ? 0 : s->count - 1 - s->unscored};
+    const size_t reach = s->hooks->reach(s, p.most);
+    if (fr_goes_without_head(reach, p.most, p.most)) {
+        p.match = fr_scheduler_find(self, s->kv.key, s->tokens, p.most, &p.state);
+        if (fr_goes_without_head(reach, p.match.length, p.most)) return p;
     }
-    p.match.known = known;
+    p.match = fr_scheduler_find(self, s->kv.key, s->tokens, reach, &p.state);
     return p;
 }
 
 /* Asks a running sequence to make resuming possible at or just before a position ahead of it. */
 static void mark(fr_sequence *s, size_t position)
 {
-    if (position <= s->kv.length || s->mark_count == FR_MAX_MARKS) return;
+    if (position <= s->kv.length) return;
+    size_t passed = FR_MAX_MARKS;
     for (size_t i = 0; i < s->mark_count; i++) {
         if (s->marks[i] <= position && position < s->marks[i] + FR_NEAR_MARK) return;
+        if (s->marks[i] <= s->kv.length) passed = i;
     }
-    s->marks[s->mark_count++] = position;
+    const size_t place = s->mark_count < FR_MAX_MARKS ? s->mark_count++ : passed;
+    if (place < FR_MAX_MARKS) s->marks[place] = position;
 }
 
 /* Also reserves pages for all of its tokens. Fails as fr_kv_start does. */
-static fr_status start(fr_scheduler *self, fr_sequence *s, prefix p)
+static fr_status start(fr_scheduler *self, fr_sequence *s, prefix p, bool may_restore)
 {
     const fr_scheduler_options *o = &self->options;
     FR_TRY(fr_kv_start(self->pages, &s->kv, p.match, s->count));
+    s->running = true;
+    s->restoring = may_restore && s->hooks->restore && s->hooks->restore(s, p.most);
+    if (s->restoring) return FR_OK;
     s->marks[0] = p.match.length;
     s->mark_count = 1;
     if (self->states) {
@@ -121,19 +143,28 @@ static fr_status start(fr_scheduler *self, fr_sequence *s, prefix p)
     }
     if (self->states || o->kv.window) {
         for (size_t i = 0; i < FR_MESSAGE_ENDS; i++) mark(s, s->message_ends[i]);
-        mark(s, p.match.known); /* two prompts have parted there already */
+        mark(s, FR_MAX(p.match.known, s->parts_at)); /* two prompts have parted there already */
         mark(s, s->prompt_count - 1);
     }
     if (!s->preemptions) o->stats->cached_tokens += s->kv.length;
-    s->running = true;
     s->hooks->started(s);
     return FR_OK;
+}
+
+void fr_scheduler_restored(fr_scheduler *self, fr_sequence *s)
+{
+    assert(s->restoring);
+    fr_kv_release(self->pages, &s->kv);
+    s->running = s->restoring = false;
+    (void)start(self, s, find_prefix(self, s), false); /* or else it waits again */
 }
 
 void fr_scheduler_open(fr_scheduler *self, fr_sequence *s, size_t end, fr_segment *segment)
 {
     assert(s->running && s->save_count == 0);
     fr_kv_open_window(self->pages, &s->kv, end);
+    const size_t every = self->options.mark_every;
+    if (every && !s->decoding) mark(s, end - end % every);
     for (const size_t *at = s->marks; at < s->marks + s->mark_count; at++) {
         if (*at <= s->kv.length || *at > end) continue;
         fr_kv_mark(self->pages, &s->kv, *at);
@@ -166,13 +197,13 @@ void fr_scheduler_advance(fr_scheduler *self, fr_sequence *s, size_t rows)
 /* Leaves what a running sequence computed to the caches. */
 static void stop(fr_scheduler *self, fr_sequence *s)
 {
-    if (self->states) {
+    if (self->states && !s->restoring) {
         for (size_t i = 0; i < s->save_count; i++) give_state(self, s, s->saves[i].slot, 0);
         give_state(self, s, s->state, s->failed ? 0 : s->kv.length);
     }
     s->hooks->stopping(s);
     fr_kv_release(self->pages, &s->kv);
-    s->running = false;
+    s->running = s->restoring = false;
 }
 
 /* ---- The queue ---- */
@@ -236,7 +267,7 @@ static void schedule(fr_scheduler *self, fr_sequence *s)
 {
     assert(self->count < self->options.slots);
     self->scheduled[self->count++] = s;
-    s->decoding = s->count == s->kv.length + 1 && s->count > s->prompt_count;
+    s->decoding = !s->restoring && s->count == s->kv.length + 1 && s->count > s->prompt_count;
     s->prompt_rows = 0;
 }
 
@@ -260,7 +291,7 @@ static fr_sequence *first_to_yield(const fr_scheduler *self)
 /* It resumes later from whatever is left in the caches, and computes the same bits again. */
 static void preempt(fr_scheduler *self, fr_sequence *s)
 {
-    s->preemptions++;
+    s->preemptions += !s->restoring;
     self->options.stats->pauses++;
     stop(self, s);
     s->has_slot = false;
@@ -341,7 +372,7 @@ static fr_sequence *admit(fr_scheduler *self, size_t slots)
         slots += slots == 0;
         const prefix p = find_prefix(self, s);
         const bool waits = waits_for_shared_prefix(self, s, p); /* and keeps its slot meanwhile */
-        const fr_status status = waits ? FR_OK : start(self, s, p);
+        const fr_status status = waits ? FR_OK : start(self, s, p, true);
         if (status == FR_ERR_LIMIT) {
             if (!make_way_for(self, s)) break;
             slots++;
@@ -391,7 +422,7 @@ typedef struct allowance {
 /* What is left of a bidirectional span runs in one pass, or waits. */
 static size_t wanted_rows(const fr_sequence *s, allowance left)
 {
-    if (s->decoding || (s->unscored && left.scored == 0)) return 0;
+    if (s->decoding || s->restoring || (s->unscored && left.scored == 0)) return 0;
     const size_t wanted = FR_MIN(readable(s), s->ahead ? AHEAD_ROWS : SIZE_MAX) - s->prompt_rows;
     return wanted > left.rows && fr_is_bidirectional(s, s->kv.length) ? 0 : wanted;
 }
@@ -416,7 +447,7 @@ static void share_chunk(fr_scheduler *self)
     for (size_t i = 0; i < self->count; i++) {
         fr_sequence *s = self->scheduled[i];
         if (s->decoding) left = (allowance){o->streaming_chunk, o->streaming_scored};
-        if (!s->decoding && (!oldest || s->number < oldest->number)) oldest = s;
+        if (!s->decoding && !s->restoring && (!oldest || s->number < oldest->number)) oldest = s;
     }
     if (!oldest) return;
     const bool whole = fr_is_bidirectional(oldest, oldest->kv.length);

@@ -11,6 +11,14 @@ enum { FR_MAX_MARKS = 8, FR_MESSAGE_ENDS = 3 };
 /* Reading this many tokens again is better than another checkpoint. */
 enum { FR_NEAR_MARK = 8 };
 
+/* Whether to resume at `length` of `most` positions without a draft head, which has only `reach`.
+ * That text then never has the head's guesses, so it must save much. */
+static inline bool fr_goes_without_head(size_t reach, size_t length, size_t most)
+{
+    enum { WORTH_A_HEAD = 512 };
+    return length > reach + WORTH_A_HEAD && length - reach > most - length;
+}
+
 /* Sequences that count as one when slots and pages are shared out. */
 typedef struct fr_sequence_group {
     uint64_t id;
@@ -28,6 +36,10 @@ typedef struct fr_sequence_hooks {
     /* Told after it gains a slot and pages, and before it loses them. */
     void (*started)(fr_sequence *s);
     void (*stopping)(fr_sequence *s);
+    /* Optional, and asked before `started`: whether it will first bring more of its `most`
+     * positions into the caches. It keeps its slot and may use its `kv` for that, until
+     * fr_scheduler_restored or `stopping`. */
+    bool (*restore)(fr_sequence *s, size_t most);
 } fr_sequence_hooks;
 
 /* A request, as far as the scheduler cares. Start from {0}. */
@@ -40,19 +52,21 @@ struct fr_sequence {
     size_t prompt_count;
     size_t unscored; /* prompt tokens, at its end, whose log-probabilities are still wanted */
     size_t message_ends[FR_MESSAGE_ENDS]; /* where other prompts are likely to part from it, or 0 */
-    bool fresh;                           /* it reuses nothing that others computed */
-    bool ahead;                           /* nobody waits for it, so its passes are short */
-    bool failed;                          /* its recurrent state cannot be trusted */
-    bool deferred;                        /* it waits for a draw on another thread */
-    double draw_ms;                       /* the processor's time for its last draw */
-    bool held;                            /* by the caller */
+    size_t parts_at; /* and where it has parted from one that is not in memory, or 0 */
+    bool fresh;      /* it reuses nothing that others computed */
+    bool ahead;      /* nobody waits for it, so its passes are short */
+    bool failed;     /* its recurrent state cannot be trusted */
+    bool deferred;   /* it waits for a draw on another thread */
+    double draw_ms;  /* the processor's time for its last draw */
+    bool held;       /* by the caller */
     double held_since_ms;
 
     /* The scheduler sets these. */
     fr_sequence *next; /* in the queue */
     uint64_t number;   /* counts the arrivals */
     fr_sequence_group *group;
-    bool running; /* it holds a slot and pages */
+    bool running;   /* it holds a slot and pages */
+    bool restoring; /* but has not started yet */
     size_t preemptions;
     bool decoding;      /* in this step it runs a tree, rather than tokens that it already has */
     size_t prompt_rows; /* otherwise, this many of those */
@@ -87,6 +101,7 @@ typedef struct fr_scheduler_options {
     size_t states;                                              /* 0 without recurrent layers */
     void (*copy_state)(void *user, uint32_t from, uint32_t to); /* with kv.user */
     fr_engine_stats *stats; /* whose figures on the queue and the caches it keeps */
+    size_t mark_every;      /* positions of a prompt, or 0 */
 } fr_scheduler_options;
 
 typedef struct fr_scheduler fr_scheduler;
@@ -113,6 +128,16 @@ typedef struct fr_schedule {
 /* Admits waiting sequences, preempts others when slots or pages run out, and shares the chunk among
  * prompts. The result lasts until the next call. */
 fr_schedule fr_scheduler_plan(fr_scheduler *self, double now_ms);
+
+/* Starts a sequence that has been restoring, from what the caches now have. */
+void fr_scheduler_restored(fr_scheduler *self, fr_sequence *s);
+
+/* The furthest of these tokens from which the model can go on, and the checkpoint for that. */
+fr_kv_match fr_scheduler_find(fr_scheduler *self, fr_kv_key key, const fr_token *tokens,
+                              size_t count, uint32_t *state);
+
+/* NULL without recurrent layers. */
+fr_state_pool *fr_scheduler_states(const fr_scheduler *self);
 
 /* For guesses, which get pages only while some are available, and never preempt anyone. */
 fr_kv_pool *fr_scheduler_pages(const fr_scheduler *self);

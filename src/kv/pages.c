@@ -25,20 +25,9 @@ typedef struct page {
     bool marked;
 } page;
 
-/* Stands for a position: a token is {0, id}, and a span's row is its digest plus its number. */
-typedef struct symbol {
-    uint64_t words[2];
-} symbol;
-
-typedef struct page_content {
-    fr_digest prefix; /* of all that comes before */
-    size_t count;
-    symbol symbols[FR_PAGE];
-} page_content;
-
 typedef struct entry {
-    page_content content; /* with a count of 0 if the page is not in the index */
-    fr_digest digest;     /* once it is full */
+    fr_page_content content; /* with a count of 0 if the page is not in the index */
+    fr_digest digest;        /* once it is full */
 } entry;
 
 struct fr_kv_pool {
@@ -53,6 +42,8 @@ struct fr_kv_pool {
     size_t cached_count;
     size_t held_count;
     link *cached_windows; /* two: of unmarked pages, and of marked ones */
+    fr_kv_dropping_fn dropping;
+    void *watcher;
 };
 
 static void ring_add(link *links, uint32_t head, uint32_t id)
@@ -128,6 +119,12 @@ void fr_kv_pool_free(fr_kv_pool *pool)
     fr_free(pool);
 }
 
+void fr_kv_watch(fr_kv_pool *pool, fr_kv_dropping_fn dropping, void *user)
+{
+    pool->dropping = dropping;
+    pool->watcher = user;
+}
+
 size_t fr_kv_cached(const fr_kv_pool *pool)
 {
     return pool->cached_count;
@@ -146,37 +143,17 @@ size_t fr_kv_available(const fr_kv_pool *pool)
  * partial match is always a neighbour of the place where a binary search ends. */
 
 /* Up to a page of positions that follow `parent`, from `first` on and before `end`. */
-static page_content content_after(const fr_kv_pool *pool, uint32_t parent, fr_kv_key key,
-                                  const fr_token *tokens, size_t first, size_t end)
+static fr_page_content content_after(const fr_kv_pool *pool, uint32_t parent, fr_kv_key key,
+                                     const fr_token *tokens, size_t first, size_t end)
 {
     assert(parent == FR_NO_PAGE || pool->entries[parent].content.count == FR_PAGE);
     const fr_digest prefix = parent == FR_NO_PAGE ? key.root : pool->entries[parent].digest;
-    end = FR_MIN(end, first + FR_PAGE);
-    page_content content = {prefix, .count = end - first};
-    for (size_t at = first; at < end; at++)
-        content.symbols[at - first].words[1] = (uint32_t)tokens[at];
-    for (size_t i = 0; i < key.span_count; i++) {
-        const fr_kv_span *span = &key.spans[i];
-        const uint64_t *digest = span->digest.words;
-        for (size_t at = FR_MAX(first, span->first); at < FR_MIN(end, span->first + span->count);
-             at++)
-            content.symbols[at - first] = (symbol){{digest[0] | 1, digest[1] + at - span->first}};
-    }
-    return content;
-}
-
-static size_t shared(const page_content *a, const page_content *b)
-{
-    if (memcmp(&a->prefix, &b->prefix, sizeof a->prefix) != 0) return 0;
-    size_t at = 0;
-    while (at < FR_MIN(a->count, b->count) &&
-           !memcmp(&a->symbols[at], &b->symbols[at], sizeof *a->symbols))
-        at++;
-    return at;
+    return fr_content_of(prefix, key, tokens, first, end);
 }
 
 /* Pages with equal contents go by their numbers. */
-static bool precedes(const page_content *a, uint32_t a_id, const page_content *b, uint32_t b_id)
+static bool precedes(const fr_page_content *a, uint32_t a_id, const fr_page_content *b,
+                     uint32_t b_id)
 {
     int order = memcmp(&a->prefix, &b->prefix, sizeof a->prefix);
     if (!order)
@@ -186,7 +163,7 @@ static bool precedes(const page_content *a, uint32_t a_id, const page_content *b
 }
 
 /* How many entries precede this one. */
-static size_t rank_of(const fr_kv_pool *pool, const page_content *content, uint32_t id)
+static size_t rank_of(const fr_kv_pool *pool, const fr_page_content *content, uint32_t id)
 {
     size_t low = 0;
     for (size_t high = pool->sorted_count; low < high;) {
@@ -207,11 +184,11 @@ static void shift(fr_kv_pool *pool, size_t first, size_t end, size_t to)
 }
 
 /* Enters a page, or lengthens its content. */
-static void index_extend(fr_kv_pool *pool, uint32_t id, const page_content *content)
+static void index_extend(fr_kv_pool *pool, uint32_t id, const fr_page_content *content)
 {
     entry *own = &pool->entries[id];
     if (content->count <= own->content.count) return;
-    assert(shared(&own->content, content) == own->content.count);
+    assert(fr_content_shared(&own->content, content) == own->content.count);
     size_t rank = rank_of(pool, content, id);
     if (own->content.count == 0) {
         shift(pool, rank, pool->sorted_count++, rank + 1);
@@ -221,13 +198,12 @@ static void index_extend(fr_kv_pool *pool, uint32_t id, const page_content *cont
     }
     pool->sorted[rank] = id;
     own->content = *content;
-    if (content->count == FR_PAGE)
-        own->digest = fr_digest_chain(content->prefix, content->symbols, sizeof content->symbols);
+    if (content->count == FR_PAGE) own->digest = fr_content_digest(content);
 }
 
 static void index_remove(fr_kv_pool *pool, uint32_t id)
 {
-    page_content *own = &pool->entries[id].content;
+    fr_page_content *own = &pool->entries[id].content;
     if (own->count == 0) return;
     const size_t rank = rank_of(pool, own, id);
     assert(pool->sorted[rank] == id);
@@ -236,18 +212,54 @@ static void index_remove(fr_kv_pool *pool, uint32_t id)
 }
 
 /* How much of the content the best page begins with. */
-static size_t index_find(const fr_kv_pool *pool, const page_content *content, uint32_t *id)
+static size_t index_find(const fr_kv_pool *pool, const fr_page_content *content, uint32_t *id)
 {
     const size_t rank = rank_of(pool, content, 0);
     size_t best = 0;
     *id = FR_NO_PAGE;
     for (size_t i = rank ? rank - 1 : 0; i <= rank && i < pool->sorted_count; i++) {
-        const size_t length = shared(&pool->entries[pool->sorted[i]].content, content);
+        const size_t length = fr_content_shared(&pool->entries[pool->sorted[i]].content, content);
         if (length <= best) continue;
         best = length;
         *id = pool->sorted[i];
     }
     return best;
+}
+
+fr_kv_page fr_kv_look_up(const fr_kv_pool *pool, const fr_page_content *content)
+{
+    fr_kv_page found = {.window = FR_NO_PAGE};
+    found.shared = index_find(pool, content, &found.id);
+    if (found.shared == 0) return found;
+    found.window = pool->pages[found.id].window;
+    found.content = &pool->entries[found.id].content;
+    return found;
+}
+
+/* How many full pages of these tokens there are, and the last of them. */
+static size_t find_whole(const fr_kv_pool *pool, fr_kv_key key, const fr_token *tokens,
+                         size_t count, uint32_t *last)
+{
+    size_t whole = 0;
+    for (*last = FR_NO_PAGE; whole < count / FR_PAGE; whole++) {
+        const fr_page_content content =
+            content_after(pool, *last, key, tokens, whole * FR_PAGE, count);
+        uint32_t id = FR_NO_PAGE;
+        if (index_find(pool, &content, &id) < FR_PAGE) break;
+        *last = id;
+    }
+    return whole;
+}
+
+static size_t rank_of_first_child(const fr_kv_pool *pool, fr_digest prefix)
+{
+    return rank_of(pool, &(fr_page_content){.prefix = prefix}, 0);
+}
+
+static bool is_child(const fr_kv_pool *pool, size_t rank, fr_digest prefix)
+{
+    return rank < pool->sorted_count &&
+           fr_digests_equal(pool->entries[pool->sorted[rank]].content.prefix, prefix);
 }
 
 /* ---- Single pages ---- */
@@ -268,6 +280,7 @@ static void free_window(fr_kv_pool *pool, uint32_t id)
 {
     page *p = &pool->pages[id];
     if (p->window == FR_NO_PAGE) return;
+    if (pool->dropping) pool->dropping(pool->watcher, true, p->window);
     if (p->window_holders == 0) ring_remove(pool->cached_windows, id);
     pool->free_windows.items[pool->free_windows.count++] = p->window;
     *p = (page){p->holders, p->parent, .window = FR_NO_PAGE};
@@ -305,6 +318,7 @@ static void let_go(fr_kv_pool *pool, uint32_t id)
 static void free_page(fr_kv_pool *pool, uint32_t id)
 {
     assert(pool->pages[id].holders == 1);
+    if (pool->dropping) pool->dropping(pool->watcher, false, id);
     pool->held_count--;
     free_window(pool, id);
     index_remove(pool, id);
@@ -327,11 +341,26 @@ static uint32_t take_page(fr_kv_pool *pool)
 
 /* ---- Sequences ---- */
 
-/* The first page that a token at `position` sees in a windowed layer. */
 static size_t window_start(const fr_kv_pool *pool, size_t position)
 {
-    const size_t window = pool->options.window;
-    return position < window ? 0 : (position + 1 - window) / FR_PAGE;
+    return fr_kv_window_start(pool->options.window, position);
+}
+
+/* index_find among the nearest pages that have their window pages. A page that was restored up to a
+ * checkpoint may stand beside a longer one that has lost its own. */
+static size_t index_find_windowed(const fr_kv_pool *pool, const fr_page_content *content,
+                                  uint32_t *id)
+{
+    enum { NEAR = 8 };
+    const size_t rank = rank_of(pool, content, 0);
+    size_t best = 0;
+    for (size_t i = rank - FR_MIN(rank, NEAR); i < FR_MIN(rank + NEAR, pool->sorted_count); i++) {
+        const size_t length = fr_content_shared(&pool->entries[pool->sorted[i]].content, content);
+        if (length <= best || pool->pages[pool->sorted[i]].window == FR_NO_PAGE) continue;
+        best = length;
+        *id = pool->sorted[i];
+    }
+    return best;
 }
 
 fr_kv_match fr_kv_find(const fr_kv_pool *pool, fr_kv_key key, const fr_token *tokens, size_t count)
@@ -340,14 +369,18 @@ fr_kv_match fr_kv_find(const fr_kv_pool *pool, fr_kv_key key, const fr_token *to
     size_t unbroken = 0; /* from here on, the pages have their window pages */
     uint32_t id = FR_NO_PAGE;
     for (size_t i = 0; match.known == i * FR_PAGE && match.known < count; i++) {
-        const page_content content = content_after(pool, id, key, tokens, match.known, count);
+        const fr_page_content content = content_after(pool, id, key, tokens, match.known, count);
         const size_t found = index_find(pool, &content, &id);
         if (found == 0) break;
         match.known += found;
-        if (pool->options.window && pool->pages[id].window == FR_NO_PAGE) unbroken = i + 1;
-        if (unbroken > window_start(pool, match.known)) continue;
-        match.length = match.known;
-        match.last = id;
+        const bool is_bare = pool->options.window && pool->pages[id].window == FR_NO_PAGE;
+        uint32_t last = id;
+        const size_t usable = is_bare ? index_find_windowed(pool, &content, &last) : found;
+        if (usable > 0 && unbroken <= window_start(pool, i * FR_PAGE + usable)) {
+            match.length = i * FR_PAGE + usable;
+            match.last = last;
+        }
+        if (is_bare) unbroken = i + 1;
     }
     return match;
 }
@@ -395,7 +428,7 @@ static void copy_page(fr_kv_pool *pool, fr_kv_sequence *sequence, uint32_t sourc
     const fr_kv_pool_options *o = &pool->options;
     const uint32_t source_window = pool->pages[source].window;
     const uint32_t parent = pool->pages[source].parent;
-    page_content content = pool->entries[source].content;
+    fr_page_content content = pool->entries[source].content;
     content.count = count;
 
     const uint32_t id = sequence->pages[sequence->page_count++] = take_page(pool);
@@ -420,8 +453,9 @@ static fr_status refuse(fr_kv_sequence *sequence, fr_status status)
     return status;
 }
 
-fr_status fr_kv_start(fr_kv_pool *pool, fr_kv_sequence *sequence, fr_kv_match match,
-                      size_t positions)
+/* Its window will be that of the position `resumed`. */
+static fr_status start(fr_kv_pool *pool, fr_kv_sequence *sequence, fr_kv_match match,
+                       size_t resumed, size_t positions)
 {
     assert(sequence->page_count == 0 && match.length <= positions);
     const size_t whole = match.length / FR_PAGE;
@@ -437,7 +471,7 @@ fr_status fr_kv_start(fr_kv_pool *pool, fr_kv_sequence *sequence, fr_kv_match ma
 
     sequence->length = match.length;
     if (pool->options.window)
-        sequence->window_first = sequence->window_end = window_start(pool, match.length);
+        sequence->window_first = sequence->window_end = window_start(pool, resumed);
     for (size_t i = 0; i < whole; i++) join_page(pool, sequence, sequence->pages[i]);
     if (rest && pool->pages[match.last].holders == 0 &&
         pool->entries[match.last].content.count == rest) {
@@ -446,6 +480,38 @@ fr_status fr_kv_start(fr_kv_pool *pool, fr_kv_sequence *sequence, fr_kv_match ma
         copy_page(pool, sequence, match.last, rest);
     }
     return fr_kv_reserve(pool, sequence, positions);
+}
+
+fr_status fr_kv_start(fr_kv_pool *pool, fr_kv_sequence *sequence, fr_kv_match match,
+                      size_t positions)
+{
+    return start(pool, sequence, match, match.length, positions);
+}
+
+static size_t available_windows(const fr_kv_pool *pool)
+{
+    size_t count = pool->free_windows.count;
+    for (int marked = 0; marked < 2; marked++) {
+        const uint32_t head = head_of(pool, marked);
+        for (uint32_t id = head; (id = pool->cached_windows[id].newer) != head;) count++;
+    }
+    return count;
+}
+
+/* Pages in the window are its own, since others must not find a window page before it is filled. */
+fr_status fr_kv_start_ahead(fr_kv_pool *pool, fr_kv_sequence *sequence, const fr_token *tokens,
+                            size_t end, size_t positions)
+{
+    size_t shared = end;
+    if (pool->options.window) {
+        shared = window_start(pool, end) * FR_PAGE;
+        if (FR_DIV_UP(end - shared, FR_PAGE) > available_windows(pool)) return FR_ERR_LIMIT;
+    }
+    fr_kv_match match = {0};
+    match.length = FR_PAGE * find_whole(pool, sequence->key, tokens, shared, &match.last);
+    FR_TRY(start(pool, sequence, match, end, positions));
+    fr_kv_open_window(pool, sequence, end);
+    return FR_OK;
 }
 
 void fr_kv_mark(fr_kv_pool *pool, const fr_kv_sequence *sequence, size_t position)
@@ -462,10 +528,10 @@ static void merge_page(fr_kv_pool *pool, fr_kv_sequence *sequence, size_t i, uin
     page *own = &pool->pages[sequence->pages[i]];
     page *kept = &pool->pages[equal];
     hold(pool, equal);
-    if (kept->window != FR_NO_PAGE) {
+    if (own->window != FR_NO_PAGE && kept->window != FR_NO_PAGE) {
         hold_window(pool, equal);
         sequence->window_pages[i] = kept->window;
-    } else {
+    } else if (own->window != FR_NO_PAGE) {
         kept->window = own->window;
         kept->window_holders = own->window_holders;
         own->window = FR_NO_PAGE;
@@ -481,7 +547,7 @@ void fr_kv_advance(fr_kv_pool *pool, fr_kv_sequence *sequence, const fr_token *t
     assert(sequence->length <= length && length <= sequence->page_count * FR_PAGE);
     for (size_t i = sequence->length / FR_PAGE; i * FR_PAGE < length; i++) {
         const uint32_t parent = i ? sequence->pages[i - 1] : FR_NO_PAGE;
-        const page_content content =
+        const fr_page_content content =
             content_after(pool, parent, sequence->key, tokens, i * FR_PAGE, length);
         assert(pool->pages[sequence->pages[i]].holders == 1); /* a shared page never changes */
         uint32_t equal = FR_NO_PAGE;
@@ -511,7 +577,7 @@ void fr_kv_trim(fr_kv_pool *pool, fr_kv_sequence *sequence)
 /* A page that begins with all of an unfinished one's content, or FR_NO_PAGE. */
 static uint32_t cover_of(fr_kv_pool *pool, uint32_t id)
 {
-    const page_content content = pool->entries[id].content;
+    const fr_page_content content = pool->entries[id].content;
     uint32_t other = FR_NO_PAGE;
     index_remove(pool, id);
     const size_t found = index_find(pool, &content, &other);
@@ -532,4 +598,32 @@ void fr_kv_release(fr_kv_pool *pool, fr_kv_sequence *sequence)
         let_window_go(pool, sequence->pages[--sequence->window_end]);
     while (sequence->page_count > 0) let_go(pool, sequence->pages[--sequence->page_count]);
     empty(sequence);
+}
+
+static bool is_needed(const fr_kv_pool *pool, uint32_t id)
+{
+    const entry *e = &pool->entries[id];
+    return pool->pages[id].holders > 0 ||
+           (e->content.count == FR_PAGE &&
+            is_child(pool, rank_of_first_child(pool, e->digest), e->digest));
+}
+
+void fr_kv_forget(fr_kv_pool *pool, fr_kv_key key, const fr_token *tokens, size_t count)
+{
+    uint32_t parent = FR_NO_PAGE;
+    for (size_t i = find_whole(pool, key, tokens, count, &parent) + 1; i-- > 0;) {
+        const fr_page_content own = content_after(pool, parent, key, tokens, i * FR_PAGE, count);
+        for (size_t rank = rank_of_first_child(pool, own.prefix);
+             is_child(pool, rank, own.prefix);) {
+            const uint32_t id = pool->sorted[rank];
+            const fr_page_content *other = &pool->entries[id].content;
+            if (fr_content_shared(other, &own) < other->count || is_needed(pool, id)) {
+                rank++;
+                continue;
+            }
+            hold(pool, id);
+            free_page(pool, id);
+        }
+        if (i > 0) parent = pool->pages[parent].parent;
+    }
 }

@@ -44,12 +44,22 @@ typedef struct fr_kv_match {
 
 typedef struct fr_kv_pool fr_kv_pool;
 
+/* The first page that a token at `position` sees in a windowed layer. */
+static inline size_t fr_kv_window_start(size_t window, size_t position)
+{
+    return position < window ? 0 : (position + 1 - window) / FR_PAGE;
+}
+
 /* The window pages with which none ever lacks one, if a pass has up to `chunk` rows of prompts. */
 size_t fr_kv_window_pages(size_t window, size_t sequences, size_t chunk);
 
 /* NULL when out of memory. */
 fr_kv_pool *fr_kv_pool_create(const fr_kv_pool_options *options);
 void fr_kv_pool_free(fr_kv_pool *pool);
+
+/* Is told of each page that is about to lose its content, while that is still there. */
+typedef void (*fr_kv_dropping_fn)(void *user, bool windowed, uint32_t page);
+void fr_kv_watch(fr_kv_pool *pool, fr_kv_dropping_fn dropping, void *user);
 
 size_t fr_kv_cached(const fr_kv_pool *pool);
 
@@ -58,11 +68,27 @@ size_t fr_kv_available(const fr_kv_pool *pool);
 
 fr_kv_match fr_kv_find(const fr_kv_pool *pool, fr_kv_key key, const fr_token *tokens, size_t count);
 
+/* The page that begins with the most of some content. Valid until the pool next changes. */
+typedef struct fr_kv_page {
+    size_t shared; /* with 0 there is none */
+    uint32_t id;
+    uint32_t window; /* or FR_NO_PAGE */
+    const fr_page_content *content;
+} fr_kv_page;
+
+fr_kv_page fr_kv_look_up(const fr_kv_pool *pool, const fr_page_content *content);
+
 /* Both make room for `positions` in all; the first starts an empty sequence from a match. On
  * FR_ERR_LIMIT (too few pages) and on FR_ERR_MEMORY nothing has changed. */
 fr_status fr_kv_start(fr_kv_pool *pool, fr_kv_sequence *sequence, fr_kv_match match,
                       size_t positions);
 fr_status fr_kv_reserve(fr_kv_pool *pool, fr_kv_sequence *sequence, size_t positions);
+
+/* fr_kv_start, for a sequence whose positions up to `end` will be filled in from elsewhere. It
+ * starts with whole pages that are cached, and has only the window pages that `end` needs, so it
+ * must be advanced to there at once, or released. */
+fr_status fr_kv_start_ahead(fr_kv_pool *pool, fr_kv_sequence *sequence, const fr_token *tokens,
+                            size_t end, size_t positions);
 
 /* Before a pass: adds window pages up to `positions`, which have been reserved. */
 void fr_kv_open_window(fr_kv_pool *pool, fr_kv_sequence *sequence, size_t positions);
@@ -80,3 +106,6 @@ void fr_kv_trim(fr_kv_pool *pool, fr_kv_sequence *sequence);
 
 /* Leaves the sequence empty but for its key, and what it computed cached. */
 void fr_kv_release(fr_kv_pool *pool, fr_kv_sequence *sequence);
+
+/* Frees the cached pages of a text, as far as no sequence and no other text has them. */
+void fr_kv_forget(fr_kv_pool *pool, fr_kv_key key, const fr_token *tokens, size_t count);

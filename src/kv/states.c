@@ -16,6 +16,8 @@ typedef struct entry {
 } entry;
 
 struct fr_state_pool {
+    void (*dropping)(void *user, uint32_t slot);
+    void *watcher;
     uint64_t clock;
     size_t count;
     entry slots[];
@@ -32,6 +34,12 @@ void fr_state_pool_free(fr_state_pool *pool)
 {
     for (size_t i = 0; pool && i < pool->count; i++) fr_free((void *)pool->slots[i].key.spans);
     fr_free(pool);
+}
+
+void fr_state_watch(fr_state_pool *pool, void (*dropping)(void *user, uint32_t slot), void *user)
+{
+    pool->dropping = dropping;
+    pool->watcher = user;
 }
 
 size_t fr_state_checkpoints(const fr_state_pool *pool)
@@ -83,6 +91,16 @@ static double worth(const fr_state_pool *pool, const entry *e)
            (double)(pool->clock + 1 - e->text_used);
 }
 
+static void evict(fr_state_pool *pool, entry *old)
+{
+    if (pool->dropping) pool->dropping(pool->watcher, (uint32_t)(old - pool->slots));
+    for (entry *e = pool->slots; e < pool->slots + pool->count; e++) {
+        if (e->parent == old) e->parent = old->parent;
+    }
+    fr_free((void *)old->key.spans);
+    *old = (entry){0};
+}
+
 uint32_t fr_state_take(fr_state_pool *pool)
 {
     entry *const end = pool->slots + pool->count;
@@ -91,11 +109,8 @@ uint32_t fr_state_take(fr_state_pool *pool)
         if (!e->held && (!least || worth(pool, e) < worth(pool, least))) least = e;
     }
     if (!least) return FR_NO_STATE;
-    for (entry *e = pool->slots; e < end; e++) {
-        if (e->parent == least) e->parent = least->parent;
-    }
-    fr_free((void *)least->key.spans);
-    *least = (entry){.held = true};
+    evict(pool, least);
+    least->held = true;
     return (uint32_t)(least - pool->slots);
 }
 
@@ -122,4 +137,11 @@ void fr_state_give(fr_state_pool *pool, uint32_t slot, fr_kv_key key, const fr_t
             e->parent = own;
     }
     touch(pool, own);
+}
+
+void fr_state_forget(fr_state_pool *pool, fr_kv_key key, const fr_token *tokens, size_t count,
+                     size_t kept)
+{
+    for (entry *e; (e = longest_within(pool, key, tokens, count)) && e->count > kept;)
+        evict(pool, e);
 }

@@ -265,9 +265,9 @@ static const fr_tensor *find_leftover(const lora_file *file)
 struct fr_lora {
     const fr_model *model;
     fr_adapter *adapter;
-    uint64_t number; /* never reused, unlike an address, so cached prefixes cannot be mistaken */
-    size_t rank;     /* the largest */
-    size_t bytes;    /* that the model's budget counts */
+    fr_digest digest; /* of its changes, which names cached prefixes in any process */
+    size_t rank;      /* the largest */
+    size_t bytes;     /* that the model's budget counts */
 };
 
 /* How llama.cpp's converter reorders channels: from `first` on they form grids, whose cells are
@@ -347,6 +347,12 @@ static fr_status check_shapes(const target *t, const lora_pair *pair, fr_error *
                    name, up->shape[1], down->shape[0], outputs, inputs);
 }
 
+static fr_digest chain_factor(fr_digest digest, fr_factor factor, size_t count)
+{
+    digest = fr_digest_chain(digest, factor.type->name, strlen(factor.type->name));
+    return fr_digest_chain_bulk(digest, factor.values, count * sizeof *factor.values);
+}
+
 static fr_status add_pair(loader *l, const target *t, const lora_pair *pair, fr_arena *scratch)
 {
     if (!pair->down || !pair->up)
@@ -367,6 +373,10 @@ static fr_status add_pair(loader *l, const target *t, const lora_pair *pair, fr_
         const float *from = stored_down + source_of(l, t->inputs, column);
         for (size_t row = 0; row < rank; row++) down[row * inputs + column] = from[row * inputs];
     }
+    fr_digest *digest = &l->lora->digest;
+    *digest = fr_digest_chain(*digest, pair->module.text, strlen(pair->module.text));
+    *digest = fr_digest_chain(*digest, &change.scale, sizeof change.scale);
+    *digest = chain_factor(*digest, change.down, rank * inputs);
     for (size_t i = 0; i < FR_MAX_PROJECTIONS && t->matrices[i]; i++) {
         const size_t outputs = fr_matrix_outputs(t->matrices[i]);
         for (size_t row = 0; row < outputs; row++) {
@@ -375,6 +385,7 @@ static fr_status add_pair(loader *l, const target *t, const lora_pair *pair, fr_
         }
         if (!fr_adapter_add(l->lora->adapter, t->matrices[i], &change))
             return fr_fail_memory(l->error);
+        *digest = chain_factor(*digest, change.up, outputs * rank);
         stored_up += outputs * rank;
     }
     return FR_OK;
@@ -520,12 +531,11 @@ static fr_status load(fr_lora *lora, const char *path, fr_error *error)
 
 fr_status fr_lora_open(const fr_model *model, const char *path, fr_lora **lora, fr_error *error)
 {
-    static atomic_uint_fast64_t opened;
     *lora = NULL;
     FR_TRY(fr_refuse_draft_head(model, error));
     fr_lora *made = fr_alloc(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
-    *made = (fr_lora){model, fr_adapter_create(), .number = ++opened};
+    *made = (fr_lora){model, .adapter = fr_adapter_create()};
     const fenv_t modes = fr_use_default_float_modes();
     const fr_status status = made->adapter ? load(made, path, error) : fr_fail_memory(error);
     fesetenv(&modes);
@@ -569,7 +579,7 @@ fr_status fr_lora_choose(const fr_model *model, const fr_lora_use *uses, size_t 
         }
         set->adapters[set->count] = lora->adapter;
         set->scales[set->count++] = scale;
-        chosen = fr_digest_chain(chosen, &lora->number, sizeof lora->number);
+        chosen = fr_digest_chain(chosen, &lora->digest, sizeof lora->digest);
         chosen = fr_digest_chain(chosen, &scale, sizeof scale);
         set->key = chosen.words[0] | 1;
     }

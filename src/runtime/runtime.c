@@ -8,7 +8,9 @@
 #include "base/options.h"
 #include "base/system.h"
 #include "draft/speculator.h"
+#include "engine/engine.h"
 #include "engine/host.h"
+#include "engine/prefix/cache.h"
 #include "model/model.h"
 #include "runtime/drafter.h"
 
@@ -95,6 +97,10 @@ static fr_status read_settings(fr_runtime *r, const char *name, fr_error *error)
     if (values->model.eagle_layers && !values->draft_model)
         return fr_fail(error, FR_ERR_ARGUMENT,
                        "`eagle_layers` needs a head: give one with `draft_model`");
+    if (values->engine.prefix_cache && values->engine.isolate)
+        fr_warn(r->options.log, r->options.user,
+                "`prefix_cache` is ignored, since `isolate` shares no prompts");
+    FR_TRY(fr_prefix_cache_check(&values->engine, error));
     FR_TRY(try_samplers(r->settings, error));
     FR_TRY(fr_given_template_read(r->settings, &r->options, &r->template, error));
     FR_TRY(fr_given_grammar_read(r->settings, &r->given_grammar, error));
@@ -418,6 +424,7 @@ fr_status fr_runtime_step(fr_runtime *runtime, fr_error *error)
 {
     fr_engine *engine = runtime->info.engine;
     fr_status status = fr_engine_busy(engine) ? fr_engine_step(engine, error) : FR_OK;
+    if (!fr_engine_busy(engine)) fr_prefix_cache_tend(fr_engine_env(engine)->prefix_cache, 0);
     const fr_status updated =
         fr_completions_update(runtime->completions, status == FR_OK ? error : NULL);
     if (status == FR_OK) status = updated;

@@ -360,4 +360,5 @@ const fr_drafter fr_drafter_block = {
     .reach = fr_head_reach,
     .resume = fr_head_attach,
     .pause = fr_head_detach,
+    .pages = fr_head_show_pages,
 };

@@ -35,8 +35,7 @@ static size_t width_of(const fr_neural *n)
 
 static fr_kv_key key_of(const fr_draft_job *job)
 {
-    const uint64_t both[] = {job->request->kv_key, (uint64_t)job->text.tokens[0]};
-    return fr_kv_key_of(both, sizeof both);
+    return fr_head_key(job->request->kv_key, job->text.tokens[0]);
 }
 
 static fr_kv_match find(const fr_neural *n, const fr_draft_job *job, size_t most)
@@ -73,6 +72,12 @@ void fr_head_detach(void *self, const fr_draft_job *job)
     if (s->absorbed > s->kv.length)
         fr_kv_advance(n->pages, &s->kv, job->text.tokens + 1, s->absorbed);
     fr_neural_release(n, s);
+}
+
+fr_head_pages fr_head_show_pages(void *self)
+{
+    const fr_neural *n = self;
+    return (fr_head_pages){n->head.head, n->pages, n->runner->pass.backend};
 }
 
 /* Pairs that wait for a pass, which is run whenever it is full. */
@@ -229,4 +234,5 @@ const fr_drafter fr_drafter_head = {
     .reach = fr_head_reach,
     .resume = fr_head_attach,
     .pause = fr_head_detach,
+    .pages = fr_head_show_pages,
 };

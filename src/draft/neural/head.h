@@ -14,5 +14,6 @@ fr_status fr_head_start(fr_neural *neural, fr_draft_network network, const fr_dr
 size_t fr_head_reach(void *self, const fr_draft_job *job, size_t most);
 void fr_head_attach(void *self, const fr_draft_job *job, size_t position);
 void fr_head_detach(void *self, const fr_draft_job *job);
+fr_head_pages fr_head_show_pages(void *self);
 void fr_head_observe(void *self, const fr_draft_pass *pass, const fr_draft_job *jobs, size_t count);
 void fr_head_skip_gaps(fr_neural *neural, const fr_draft_job *jobs, size_t count);
