@@ -78,6 +78,7 @@ static void count_result(tenant *t, const fr_result *r)
     fr_engine_stats *sum = &t->totals;
     sum->prompt_tokens += r->prompt_read - r->prompt_cached;
     sum->cached_tokens += r->prompt_cached;
+    sum->restored_tokens += r->prompt_restored;
     sum->generated_tokens += r->token_count;
     sum->passes += r->passes;
     sum->pauses += r->pauses;
@@ -94,8 +95,16 @@ static void count_result(tenant *t, const fr_result *r)
     }
 }
 
+static void tell_of_long_prompt(const served_model *m, const fr_result *r)
+{
+    enum { LONG_PROMPT_MS = 10 * 1000 };
+    if (m->server->options.on_long_prompt && r->prompt_ms > LONG_PROMPT_MS)
+        m->server->options.on_long_prompt(r->prompt_read - r->prompt_cached, r->prompt_ms / 1e3);
+}
+
 static void count_job(served_model *m, const job *j)
 {
+    if (j->run.submitted) tell_of_long_prompt(m, &j->choices->result);
     pthread_mutex_lock(&m->snapshot.lock);
     for (const choice *c = j->choices; c < j->choices + j->run.submitted; c++)
         count_result(tenant_of(m, j->exchange->key), &c->result);

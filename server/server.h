@@ -32,8 +32,10 @@ typedef struct server_options {
     bool no_page;
     bool no_slots;
     bool no_read_ahead;
-    void (*log)(const char *line);      /* may be NULL; any thread calls it */
-    void (*warn)(const char *sentence); /* may be NULL; any thread calls it */
+    void (*on_long_prompt)(size_t tokens,
+                           double seconds); /* may be NULL; the engine's thread calls it */
+    void (*log)(const char *line);          /* may be NULL; any thread calls it */
+    void (*warn)(const char *sentence);     /* may be NULL; any thread calls it */
 } server_options;
 
 static inline bool keys_are_apart(const server_options *options)
@@ -45,6 +47,10 @@ static inline bool keys_are_apart(const server_options *options)
  * same across restarts, and nobody can choose a salt that gives another's. */
 fr_status find_owner(const server_options *options, size_t key, const char *salt, size_t salt_size,
                      uint64_t *owner, fr_error *error);
+
+/* The same for a key that is kept apart, by its text. */
+fr_status owner_of_secret(const char *secret, const char *salt, size_t salt_size, uint64_t *owner,
+                          fr_error *error);
 
 typedef struct server server;
 

@@ -1,7 +1,7 @@
 # The calls that c/support/faults.c stands in front of.
 set(fallible
     malloc calloc realloc free fr_arena_alloc fr_arena_text mmap64 munmap pthread_create pthread_join
-    open64 stat64 fstat64 read pread64 write fsync rename)
+    open64 openat64 stat64 fstat64 read pread64 write fsync rename renameat)
 list(TRANSFORM fallible PREPEND -Wl,--wrap=)
 foreach(source ${programs})
     get_filename_component(name ${source} NAME_WE)

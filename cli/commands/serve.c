@@ -163,6 +163,23 @@ static fr_status read_keys(fr_arena *arena, text_list texts, text_list files, na
     return FR_OK;
 }
 
+/* Keys that are not kept apart are all owner 0, but the next server may have others. So on disk a
+ * single key stands for the owner that it would be among several, and shared keys for all of
+ * theirs. */
+static fr_status mask_owners(fr_settings *settings, fr_error *error)
+{
+    if (keys_are_apart(&options)) return FR_OK;
+    uint64_t mask = 0;
+    for (size_t i = 0; i < options.keys.count; i++) {
+        uint64_t owner = 0;
+        FR_TRY(owner_of_secret(options.keys.items[i], "", 0, &owner, error));
+        mask ^= owner;
+    }
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, mask);
+    return fr_settings_set(settings, "owner_mask", text, error);
+}
+
 /* Tells the engine whose learning to keep apart. */
 static fr_status list_owners(fr_settings *settings, fr_error *error)
 {
@@ -202,6 +219,16 @@ static void log_warning(const char *sentence)
     note("warning: in a request, %s", sentence);
 }
 
+static void suggest_prefix_cache(size_t tokens, double seconds)
+{
+    static bool suggested;
+    if (suggested) return;
+    suggested = true;
+    note("reading %zu tokens of a prompt took %.0f s; --prefix-cache DIR keeps that work on disk, "
+         "for after a restart",
+         tokens, seconds);
+}
+
 static fr_status read_options(service *s, fr_error *error)
 {
     if (engine_options(s->a).isolate) {
@@ -210,6 +237,8 @@ static fr_status read_options(service *s, fr_error *error)
     }
     options.log = given.verbose ? log_line : NULL;
     options.warn = log_warning;
+    const fr_engine_options engine = engine_options(s->a);
+    if (!engine.prefix_cache && !engine.isolate) options.on_long_prompt = suggest_prefix_cache;
     FR_TRY(read_keys(&s->arena, given.keys, given.key_files, &options.keys, error));
     FR_TRY(add_names(&s->arena, given.origins, &options.origins, error));
     return add_names(&s->arena, given.hosts, &options.hosts, error);
@@ -229,6 +258,7 @@ static const char *default_name(service *s, const char *model)
 static fr_status load(service *s, fr_error *error)
 {
     const arguments *a = s->a;
+    FR_TRY(mask_owners(a->settings, error));
     FR_TRY(list_owners(a->settings, error));
     FR_TRY(open_runtime(a, WANTED_REQUEST_BYTES, &s->runtime, error));
     const fr_chat *chat = NULL;

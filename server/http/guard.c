@@ -133,6 +133,12 @@ fr_status find_owner(const server_options *options, size_t key, const char *salt
     *owner = 0;
     if (!keys_are_apart(options) && salt_size == 0) return FR_OK;
     const char *secret = keys_are_apart(options) ? options->keys.items[key] : "";
+    return owner_of_secret(secret, salt, salt_size, owner, error);
+}
+
+fr_status owner_of_secret(const char *secret, const char *salt, size_t salt_size, uint64_t *owner,
+                          fr_error *error)
+{
     uint8_t digest[EVP_MAX_MD_SIZE];
     if (!HMAC(EVP_sha256(), secret, (int)strlen(secret), (const uint8_t *)salt, salt_size, digest,
               NULL))

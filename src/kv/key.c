@@ -80,5 +80,6 @@ size_t fr_content_shared(const fr_page_content *a, const fr_page_content *b)
 
 fr_digest fr_content_digest(const fr_page_content *content)
 {
-    return fr_digest_chain(content->prefix, content->symbols, content->count * sizeof(fr_kv_symbol));
+    return fr_digest_chain(content->prefix, content->symbols,
+                           content->count * sizeof(fr_kv_symbol));
 }

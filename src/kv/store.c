@@ -395,7 +395,8 @@ static bool is_welcome(int folder, const fr_store_addition *entry, const char *n
 }
 
 /* Nothing waits for the disk: what a power cut spoils fails its checksum. */
-fr_status fr_store_write(fr_store *store, int folder, const fr_store_addition *entry, fr_error *error)
+fr_status fr_store_write(fr_store *store, int folder, const fr_store_addition *entry,
+                         fr_error *error)
 {
     const fr_kv_header *header = entry->header;
     const fr_store_name own = fr_store_name_of(header->kind, header->parent, header->own);

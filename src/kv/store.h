@@ -71,7 +71,8 @@ typedef struct fr_store_addition {
 } fr_store_addition;
 
 /* Makes room first. FR_ERR_CANCELLED is no failure: it was not worth writing, or not steady. */
-fr_status fr_store_write(fr_store *store, int folder, const fr_store_addition *entry, fr_error *error);
+fr_status fr_store_write(fr_store *store, int folder, const fr_store_addition *entry,
+                         fr_error *error);
 
 void fr_store_remove(int folder, const fr_store_name *name);
 

@@ -9,6 +9,9 @@
 enum {
     MOST_JOBS = 1 << 14,
     MOST_COPIED = 128 << 20, /* bytes, beside those of the first job */
+    /* Bytes that it writes before it lowers its priority. That cannot be raised again, and on a
+     * busy machine even the end of such a thread takes long. */
+    UNNOTICED = 16 << 20,
 };
 
 typedef struct job {
@@ -144,7 +147,7 @@ static fr_status write_record(fr_kv_writer *w, const job *j, const uint8_t *byte
     const fr_store_name parent =
         fr_store_name_of(FR_PAGE_RECORD, fr_shelf_name(shelf, j->order.grandparent), header.parent);
     const fr_store_addition entry = {&header, bytes, header.depth ? &parent : NULL,
-                                  in_place ? was_steady : NULL, w};
+                                     in_place ? was_steady : NULL, w};
     int folder = -1;
     FR_TRY(fr_store_open(w->options.store, &folder, error));
     const fr_status status = fr_store_write(w->options.store, folder, &entry, error);
@@ -242,11 +245,17 @@ static void *run(void *user)
     fr_error failure;
     const fr_status status = w->options.prepare(w->options.user, &w->closing, &failure);
     tidy(w, status == FR_OK);
-    fr_thread_lower_priority();
     end_work(w);
     w->nameless = status != FR_OK;
     if (status != FR_OK && status != FR_ERR_CANCELLED) report(w, &failure);
-    while (!w->closing) {
+    for (bool is_lowered = false; !w->closing;) {
+        if (!is_lowered && w->saved_bytes >= UNNOTICED) {
+            begin_work(w);
+            fr_thread_lower_priority();
+            end_work(w);
+            is_lowered = true;
+            continue;
+        }
         if (w->flushing || !work(w)) pthread_cond_wait(&w->changed, &w->lock);
     }
     pthread_mutex_unlock(&w->lock);

@@ -50,6 +50,8 @@ static void put_counters(query *q, const fr_engine_stats *s)
         {"vllm:gpu_prefix_cache_hits_total", cached, "Prompt tokens found in the cache."},
         {"vllm:gpu_prefix_cache_queries_total", read + cached, "Prompt tokens looked up."},
         {"forerun:pauses_total", (double)s->pauses, "Requests paused for lack of pages."},
+        {"forerun:prefix_cache_restored_tokens_total", (double)s->restored_tokens,
+         "Prompt tokens restored from disk."},
     };
     put_metrics(q, metrics, FR_COUNT_OF(metrics));
 }
@@ -63,6 +65,12 @@ static void put_passes(query *q, const fr_engine_stats *s)
          "Mean requests in a pass."},
         {"forerun:rows_total", (double)s->rows, "Rows in all passes."},
         {"forerun:kv_pages_cached", (double)s->pages_cached, "Pages kept for later prompts."},
+        {"forerun:prefix_cache_read_bytes_total", (double)s->restored_bytes,
+         "Bytes restored from disk."},
+        {"forerun:prefix_cache_written_bytes_total", (double)s->saved_bytes,
+         "Bytes saved to disk."},
+        {"forerun:prefix_cache_unwritten_bytes", (double)s->unsaved_bytes,
+         "Bytes that wait to be saved."},
     };
     put_metrics(q, metrics, FR_COUNT_OF(metrics));
 }

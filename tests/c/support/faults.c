@@ -143,6 +143,15 @@ WRAP(int, open64, const char *path, int flags, ...)
     return strikes(DISK, EIO) ? -1 : __real_open64(path, flags, mode);
 }
 
+WRAP(int, openat64, int folder, const char *path, int flags, ...)
+{
+    va_list arguments;
+    va_start(arguments, flags);
+    const mode_t mode = flags & O_CREAT ? va_arg(arguments, mode_t) : 0;
+    va_end(arguments);
+    return strikes(DISK, EIO) ? -1 : __real_openat64(folder, path, flags, mode);
+}
+
 WRAP(int, stat64, const char *path, struct stat *info)
 {
     return strikes(DISK, EIO) ? -1 : __real_stat64(path, info);
@@ -177,6 +186,11 @@ WRAP(int, fsync, int descriptor)
 WRAP(int, rename, const char *from, const char *to)
 {
     return strikes(DISK, EIO) ? -1 : __real_rename(from, to);
+}
+
+WRAP(int, renameat, int from_folder, const char *from, int to_folder, const char *to)
+{
+    return strikes(DISK, EIO) ? -1 : __real_renameat(from_folder, from, to_folder, to);
 }
 /* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
 
