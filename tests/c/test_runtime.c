@@ -474,7 +474,7 @@ static void a_draft_model_is_repacked_beside_any_context(void **state)
 static void a_host_counts_a_draft_model_and_overrules_threads(void **state)
 {
     (void)state;
-    enum { BUDGET = 256 * MIB };
+    enum { BUDGET = 1024 * MIB }; /* ample, or the drafters' tables would shrink to make room */
     fr_error error;
     fr_buffer log = {0};
     fr_runtime_options options = {sizeof options, .log = keep_warning, .user = &log};
