@@ -16,6 +16,7 @@ enum {
 typedef struct turn {
     struct turn *later;
     size_t key;
+    size_t slot;
     fr_buffer request; /* a chat request that ends with the answer */
     size_t opening;    /* its bytes up to the user's first message, which name the conversation */
     fr_tokens tokens;  /* once it has been rendered */
@@ -105,6 +106,7 @@ static turn *make_turn(const job *j)
     turn *t = fr_alloc_zeroed(1, sizeof *t + o->lora_count * sizeof *t->loras);
     if (!t) return NULL;
     t->key = j->exchange->key;
+    t->slot = j->slot.id;
     t->next = (fr_next_turn){.is_due = answer->call_count > 0, o->owner, t->loras, o->lora_count};
     for (size_t i = 0; i < o->lora_count; i++) t->loras[i] = o->loras[i];
     write_request(t, &j->chat, answer);
@@ -209,6 +211,7 @@ static void start(served_model *m)
     if (status == FR_OK) fr_engine_submit_ahead(m->info->engine, &t->next, &m->ahead.request, NULL);
     if (m->ahead.request) {
         t->next.count = fr_request_result(m->ahead.request)->prompt_count;
+        note_read_ahead(m, t->key, t->slot, &t->next);
     } else {
         drop_turn(m, &m->ahead.turns);
     }

@@ -64,6 +64,7 @@ static void admit(served_model *m, job *j)
         job_end(j);
         return;
     }
+    place_in_slot(m, j);
     job **last = &m->jobs;
     while (*last) last = &(*last)->run.next;
     *last = j;
@@ -131,8 +132,13 @@ static void publish(served_model *m)
                 const fr_result *r = fr_request_result(j->choices[i].request);
                 if (r->finish || r->running != running) continue;
                 shot->slots[shot->busy_slots++] =
-                    (slot_status){j->run.own_number, j->exchange->key, j->options,
-                                  r->prompt_count,   r->prompt_read,   r->token_count};
+                    (slot_status){j->run.own_number,
+                                  j->exchange->key,
+                                  j->options,
+                                  r->prompt_count,
+                                  r->prompt_read,
+                                  r->token_count,
+                                  j->slot.placed && i == 0 ? j->slot.id : SIZE_MAX};
             }
         }
     }
@@ -262,6 +268,7 @@ static void advance_jobs(served_model *m)
             continue;
         }
         *link = j->run.next;
+        leave_slot(m, j);
         count_job(m, j);
         expect_next_turn(m, j);
         job_end(j);
@@ -280,15 +287,18 @@ static int32_t time_to_wait(const served_model *m)
 
 bool step_served_model(served_model *m)
 {
-    int32_t wait_ms = time_to_wait(m);
+    int32_t wait_ms = slot_action_is_due(m) ? 0 : time_to_wait(m);
     for (job *j; (j = (job *)queue_pop(&m->arrivals, wait_ms)); wait_ms = 0) {
         pause_reading_ahead(m);
-        if (!j->run.lent) {
+        if (j->slot.reply) {
+            queue_slot_action(m, j);
+        } else if (!j->run.lent) {
             admit(m, j);
         } else {
             j->run.lent = false;
         }
     }
+    run_slot_action(m);
     if (!m->jobs && read_ahead(m)) return !queue_is_spent(&m->arrivals);
     publish(m);
     transport_flush(m->server->transport);
@@ -320,8 +330,9 @@ fr_status open_served_model(served_model *m, server *s, fr_runtime *runtime, fr_
 
 void close_served_model(served_model *m)
 {
-    assert(!m->jobs);
+    assert(!m->jobs && !m->slot_actions);
     stop_reading_ahead(m);
+    free_slots(m);
     for (size_t i = 0; m->snapshot.tenants && i < m->snapshot.tenant_count; i++)
         fr_free(m->snapshot.tenants[i].loras);
     fr_free(m->snapshot.tenants);

@@ -98,7 +98,7 @@ void job_end(job *j)
     for (size_t i = 0; i < j->choice_count && j->choices[i].request; i++)
         fr_request_cancel(j->choices[i].request);
     j->work.run = end_now;
-    const bool repeats_much = j->status != FR_OK && j->api->fail && j->wants.logprobs;
+    const bool repeats_much = j->status != FR_OK && j->api && j->api->fail && j->wants.logprobs;
     if (j->exchange->quota.held <= QUICK_TO_FREE && !repeats_much) {
         end_now(&j->work);
     } else {
@@ -301,6 +301,8 @@ void take_exchange(work_item *work)
         start_again(j);
     } else if (j->status == FR_OK && j->api) {
         queue_push(&j->served->arrivals, &j->work);
+    } else if (j->status == FR_OK && j->slot.reply) {
+        start_slot_action(j);
     } else {
         end_now(&j->work);
     }

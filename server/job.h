@@ -171,6 +171,7 @@ struct job {
     choice *choices;
     size_t choice_count;
     bool streaming; /* the headers have gone, so a failure can only be an event */
+    slot_use slot;
     job_run run;
 };
 

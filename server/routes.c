@@ -80,6 +80,7 @@ static const route ROUTES[] = {
     {"GET", "/lora-adapters", LLAMA, .answer = serve_loras},
     {"POST", "/lora-adapters", LLAMA, .prepare = serve_lora_scales, .takes_array = true},
     {"GET", "/slots", LLAMA, .answer = serve_slots},
+    {"POST", "/slots/*", LLAMA, .prepare = serve_slot_action, .needs_no_body = true},
     {"GET", "/metrics", LLAMA, .answer = serve_metrics,
      .content_type = "text/plain; version=0.0.4"},
     {"POST",

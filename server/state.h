@@ -4,6 +4,7 @@
 #include "server/ahead.h"
 #include "server/http/transport.h"
 #include "server/server.h"
+#include "server/slots.h"
 
 enum { MAX_DRAFTERS = 16 };
 
@@ -24,6 +25,7 @@ typedef struct slot_status {
     size_t prompt_count;
     size_t prompt_read;
     size_t decoded;
+    size_t id; /* SIZE_MAX unless it is placed in a slot */
 } slot_status;
 
 /* What is one key's own, or everyone's unless keys are apart. */
@@ -35,6 +37,7 @@ typedef struct tenant {
     size_t turns_ahead; /* that are yet to be read */
     uint64_t tokens_ahead;
     fr_lora_use *loras; /* NULL until it sets their scales */
+    slot_text *slots; /* NULL until it uses one; other threads may read only the counts of tokens */
 } tenant;
 
 /* The engine thread's latest figures, so that status routes never wait for a step. */
@@ -63,6 +66,8 @@ typedef struct served_model {
     snapshot snapshot;
 
     /* The engine thread's own */
+    struct job *slot_actions; /* that wait, oldest first */
+    size_t slot_uses;
     struct job *jobs; /* oldest first */
     size_t admitted;
     size_t free_slots; /* that no submitted choice is waiting for */

@@ -131,7 +131,7 @@ static const struct {
       "--mmproj-auto --log-jsonl --no-log-jsonl",
       .is_ignored = true}},
     {"--port",
-     {"--threads-http --cache-reuse --slot-save-path -sps --slot-prompt-similarity --keep "
+     {"--threads-http --cache-reuse -sps --slot-prompt-similarity --keep "
       "-dt --defrag-thold -ctxcp --ctx-checkpoints --swa-checkpoints --sleep-idle-seconds "
       "--log-file -lv --verbosity --log-verbosity --log-colors --cors-methods "
       "--cors-headers --tags -fitt --fit-target -fitc --fit-ctx -cms "
@@ -225,6 +225,7 @@ const variable LLAMA_VARIABLES[] = {
     {ARG("TIMEOUT", "--timeout")},
     {ARG("SSE_PING_INTERVAL", "--sse-ping-interval")},
     {ARG("UI", "--no-webui"), .negated = true},
+    {ARG("SLOT_SAVE_PATH", "--slot-save-path")},
     {ARG("ENDPOINT_SLOTS", "--no-slots"), .negated = true},
 
     {ARG("CHAT_TEMPLATE", "--chat-template")},

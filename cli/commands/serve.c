@@ -1,6 +1,8 @@
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -55,6 +57,8 @@ static const flag FLAGS[] = {
     {"--no-slots", NULL, "do not serve /slots", .on = &options.no_slots},
     {"--no-read-ahead", NULL, "do not prepare conversations' next turns while idle",
      .on = &options.no_read_ahead},
+    {"--slot-save-path", "DIR", "let clients save and restore slots in this folder",
+     .input = &options.slot_folder},
     {"-v --verbose", NULL, "log each request", .on = &given.verbose},
     {.setting = "max_tokens",
      .help = "the max_tokens of requests that give none (default: -1, no limit)"},
@@ -229,12 +233,25 @@ static void suggest_prefix_cache(size_t tokens, double seconds)
          tokens, seconds);
 }
 
+/* Its files hold users' texts, so a new one is private. */
+static fr_status make_slot_folder(const char *path, fr_error *error)
+{
+    if (mkdir(path, S_IRWXU) == 0 || (errno == EEXIST && fr_path_is_folder(path))) return FR_OK;
+    if (errno == EEXIST) errno = ENOTDIR;
+    const fr_status status = fr_fail_errno(error, path);
+    fr_error_prefix(error, "--slot-save-path");
+    return status;
+}
+
 static fr_status read_options(service *s, fr_error *error)
 {
     if (engine_options(s->a).isolate) {
         options.no_slots = options.no_read_ahead = true;
         options.response_store_mib = 0;
+        if (options.slot_folder) note("warning: --slot-save-path has no effect under --isolate");
+        options.slot_folder = NULL;
     }
+    if (options.slot_folder) FR_TRY(make_slot_folder(options.slot_folder, error));
     options.log = given.verbose ? log_line : NULL;
     options.warn = log_warning;
     const fr_engine_options engine = engine_options(s->a);

@@ -96,6 +96,7 @@ fr_status read_settings(job *j, fr_error *error)
                                       sizeof j->options, error));
     j->options.owner = owner;
     FR_TRY(read_loras(j, error));
+    FR_TRY(read_slot(j, error));
     warn_of_skipped(j);
     return read_switches(j, error);
 }

@@ -7,8 +7,9 @@
 /* Lays the body's fields over the job's options, and reads what it wants reported. */
 fr_status read_settings(job *j, fr_error *error);
 
-/* Its part for `lora`, in llama/lora.c. */
+/* Its parts for `lora` and `id_slot`, in llama/. */
 fr_status read_loras(job *j, fr_error *error);
+fr_status read_slot(job *j, fr_error *error);
 
 /* From the URL's query. `*value` is NULL if it is not there. */
 fr_status get_parameter(job *j, const char *name, const char **value, fr_error *error);

@@ -69,7 +69,9 @@ fr_status fr_kv_header_read(const fr_file *file, uint64_t offset, fr_kv_header *
     FR_TRY(fr_file_read(file, offset, header, FR_MIN(sizeof *header, left), error));
     const bool is_ours = memcmp(header->magic, FR_KV_MAGIC, sizeof header->magic) == 0;
     if (!is_ours && offset == 0)
-        return fr_fail(error, FR_ERR_MALFORMED, "%s: not a slot file of forerun's", file->path);
+        return fr_fail(error, FR_ERR_MALFORMED,
+                       "%s: not a slot file of forerun's, which cannot read llama.cpp's",
+                       file->path);
     if (is_ours && header->version > FR_KV_FORMAT) {
         return fr_fail(error, FR_ERR_UNSUPPORTED,
                        "%s: its format version is %" PRIu32 ", but this release reads up to %d",

@@ -8,10 +8,11 @@
 static void put_piece(job *j, const choice *c, fr_json text, size_t first_token, bool last)
 {
     const bool lists_tokens = j->wants.stream || j->wants.return_tokens;
+    const int id_slot = j->slot.placed && c->index == 0 ? (int)j->slot.id : -1;
     FR_PUT(&j->out, FR_FIELD("index", c->index), FR_FIELD("content", text));
     put_ids(j, "tokens", c->result.tokens + first_token,
             lists_tokens ? c->tokens_read - first_token : 0);
-    FR_PUT(&j->out, FR_FIELD("stop", last), FR_FIELD("id_slot", -1),
+    FR_PUT(&j->out, FR_FIELD("stop", last), FR_FIELD("id_slot", id_slot),
            FR_FIELD("tokens_predicted", c->tokens_read),
            FR_FIELD("tokens_evaluated", c->result.prompt_count));
     if (j->wants.logprobs && first_token != c->tokens_read)

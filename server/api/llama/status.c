@@ -79,7 +79,10 @@ int serve_props(query *q)
 static void put_slot(query *q, size_t id, const slot_status *running)
 {
     const bool busy = running != NULL;
-    const slot_status *s = busy ? running : &(slot_status){.options = q->served->defaults};
+    const slot_text *texts = tenant_of(q->served, q->exchange->key)->slots;
+    const slot_status idle = {.options = q->served->defaults,
+                              .prompt_count = texts ? texts[id].tokens.count : 0};
+    const slot_status *s = busy ? running : &idle;
     const int remaining = s->options.max_tokens < 0 ? -1 : s->options.max_tokens - (int)s->decoded;
     const fr_json next =
         FR_OBJECT(FR_FIELD("has_next_token", busy), FR_FIELD("n_remain", remaining),
@@ -95,6 +98,19 @@ static void put_slot(query *q, size_t id, const slot_status *running)
     }
 }
 
+/* Without --slot-save-path a request has no slot of its own, so the key's come first. */
+static const slot_status *running_in(const query *q, size_t id)
+{
+    const served_model *m = q->served;
+    const snapshot *shot = &m->snapshot;
+    size_t seen = 0;
+    for (const slot_status *s = shot->slots; s < shot->slots + shot->busy_slots; s++) {
+        if (tenant_of(m, s->key) != tenant_of(m, q->exchange->key)) continue;
+        if ((q->server->options.slot_folder ? s->id : seen++) == id) return s;
+    }
+    return NULL;
+}
+
 int serve_slots(query *q)
 {
     if (q->server->options.no_slots)
@@ -104,11 +120,7 @@ int serve_slots(query *q)
     snapshot *shot = &m->snapshot;
     pthread_mutex_lock(&shot->lock);
     FR_IN_ARRAY (&q->out, NULL) {
-        size_t id = 0;
-        for (const slot_status *s = shot->slots; s < shot->slots + shot->busy_slots; s++) {
-            if (tenant_of(m, s->key) == tenant_of(m, q->exchange->key)) put_slot(q, id++, s);
-        }
-        while (id < m->slot_count) put_slot(q, id++, NULL);
+        for (size_t id = 0; id < m->slot_count; id++) put_slot(q, id, running_in(q, id));
     }
     const bool full = shot->busy_slots == m->slot_count;
     pthread_mutex_unlock(&shot->lock);
