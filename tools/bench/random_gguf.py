@@ -30,6 +30,7 @@ class Shape:
     context: int
     delta_heads: int = 0  # the value heads of a hybrid's DeltaNet layers
     kind: Type | None = None  # of every layer's matrices, in place of Q4_K_M's mix
+    window: int = 0  # of five layers in six, as in Gemma 3
 
 
 SHAPES = {
@@ -38,6 +39,9 @@ SHAPES = {
     "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, 40960),
     "qwen3-1.7b": Shape("qwen3", 28, 2048, 6144, 16, 8, 128, 151936, 40960),
     "grouped": Shape("qwen3", 4, 1024, 3072, 16, 4, 128, 32000, 40960),
+    # One period of the layers of a 4B model, with about as large a share of its vocabulary.
+    "windowed": Shape("gemma3", 6, 2560, 10240, 8, 4, 256, 49152, 131072, window=1024),
+    "recurrent": Shape("qwen35", 4, 2560, 9216, 16, 4, 256, 32768, 262144, delta_heads=32),
 }
 
 # Where a block's half-precision factors lie, and their ratios. A minimum cancels the quants' mean.
@@ -92,6 +96,9 @@ def layer(s: Shape, index: int) -> Iterator[Tensor]:
     yield Tensor("attn_norm.weight", (s.width,))
     yield from (delta_net if recurrent else attention)(s, sensitive)
     yield Tensor("post_attention_norm.weight" if s.delta_heads else "ffn_norm.weight", (s.width,))
+    if s.window:
+        yield Tensor("post_attention_norm.weight", (s.width,))
+        yield Tensor("post_ffw_norm.weight", (s.width,))
     yield Tensor("ffn_gate.weight", (s.ffn_width, s.width), Type.Q4_K)
     yield Tensor("ffn_up.weight", (s.ffn_width, s.width), Type.Q4_K)
     yield Tensor("ffn_down.weight", (s.width, s.ffn_width), sensitive)
@@ -134,6 +141,8 @@ def add_settings(writer: gguf.GGUFWriter, s: Shape) -> None:
     writer.add_value_length(s.head_size)
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_rope_freq_base(1e6)
+    if s.window:
+        writer.add_sliding_window(s.window)
     if s.delta_heads:
         writer.add_rope_dimension_count(s.head_size // 4)
         writer.add_rope_dimension_sections([11, 11, 10, 0])
