@@ -98,9 +98,11 @@ static void count_result(tenant *t, const fr_result *r)
 
 static void tell_of_long_prompt(const served_model *m, const fr_result *r)
 {
-    enum { LONG_PROMPT_MS = 10 * 1000 };
-    if (m->server->options.on_long_prompt && r->prompt_ms > LONG_PROMPT_MS)
-        m->server->options.on_long_prompt(r->prompt_read - r->prompt_cached, r->prompt_ms / 1e3);
+    enum { LONG_PROMPT_MS = 5000, LONG_PROMPT_TOKENS = 4096 };
+    const size_t read = r->prompt_read - r->prompt_cached;
+    if (m->server->options.on_long_prompt &&
+        (r->prompt_ms > LONG_PROMPT_MS || read >= LONG_PROMPT_TOKENS))
+        m->server->options.on_long_prompt(read, r->prompt_ms / 1e3);
 }
 
 static void count_job(served_model *m, const job *j)

@@ -228,7 +228,7 @@ static void suggest_prefix_cache(size_t tokens, double seconds)
     static bool suggested;
     if (suggested) return;
     suggested = true;
-    note("reading %zu tokens of a prompt took %.0f s; --prefix-cache DIR keeps that work on disk, "
+    note("reading %zu tokens of a prompt took %.1f s; --prefix-cache DIR keeps that work on disk, "
          "for after a restart",
          tokens, seconds);
 }

@@ -239,6 +239,7 @@ static void note_statistics(const fr_result *r)
     if (r->token_count)
         fr_buffer_printf(&line, "; prompt of %zu read at %.0f tokens/s", read,
                          ratio((double)read * 1e3, r->prompt_ms));
+    if (r->prompt_restored) fr_buffer_printf(&line, ", after %zu from disk", r->prompt_restored);
     note("%s%s", fr_buffer_text(&line), ENDINGS[r->finish] ? ENDINGS[r->finish] : "");
     fr_buffer_free(&line);
 }

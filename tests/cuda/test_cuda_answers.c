@@ -8,6 +8,7 @@
 #include "engine/engine.h"
 #include "experts/cache.h"
 #include "support/oracle.h"
+#include "support/prefixes.h"
 #include "support/testing.h"
 #include "support/tiny_mixture.h"
 
@@ -331,6 +332,35 @@ static void what_a_device_cannot_do_with_experts_is_refused(void **state)
     assert_fails(fr_model_open(*state, &options, &model, &error), FR_ERR_ARGUMENT, "from 0 to 1");
 }
 
+static void with_prefixes_on_disk(void **state)
+{
+    (void)state;
+    const struct {
+        const char *family;
+        const char *kv_type;
+        int32_t gpu_layers;
+    } cases[] = {{"qwen3", "q8_0", -1}, {"gemma3", "f16", 2}, {"qwen35", "f16", -1}};
+    const size_t count = is_stand_in ? 18 : 300;
+    fr_token prompt[LONGEST];
+    random_words(1, prompt, count);
+    for (size_t i = 0; i < FR_COUNT_OF(cases); i++) {
+        const fr_engine_options shared = options_for_folder(fresh_folder());
+        fr_model *cpu = tiny_model_open_family(cases[i].family, NULL, cases[i].kv_type);
+        const uint64_t bits = ask_anew(cpu, shared, prompt, count).bits;
+        fr_model_close(cpu);
+        fr_model_options options = options_for("cuda");
+        options.kv_type = cases[i].kv_type;
+        options.gpu_layers = cases[i].gpu_layers;
+        fr_model *model = open_model(tiny_family_path(cases[i].family), &options);
+        for (size_t run = 0; run < 2; run++) { /* the CPU's pages have another layout */
+            const served answer = ask_anew(model, shared, prompt, count);
+            assert_int_equal(answer.restored, run * (count - 1));
+            assert_int_equal(answer.bits, bits);
+        }
+        fr_model_close(model);
+    }
+}
+
 static int set_up(void **state)
 {
     const fr_model_options options = options_for("cuda");
@@ -346,6 +376,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(in_graphs_and_with_split_layers),
         cmocka_unit_test(in_every_family),
+        cmocka_unit_test(with_prefixes_on_disk),
         cmocka_unit_test(with_resident_experts_and_their_routes),
         cmocka_unit_test(with_a_cache_of_experts),
         cmocka_unit_test(look_ahead_comes_with_the_routes),

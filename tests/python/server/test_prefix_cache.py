@@ -67,11 +67,23 @@ def test_a_server_that_isolates_keeps_nothing(build, scripted_model, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("has_one", [False, True])
+def test_a_server_suggests_it_once(build, scripted_model, tmp_path, has_one):
+    with serving(
+        build, scripted_model, "-c", 4200, *["--prefix-cache", tmp_path] * has_one
+    ) as server:
+        for seed in range(2):
+            complete(server, text(seed, 4100))
+    assert "".join(server.log).count("--prefix-cache DIR") == (not has_one)
+
+
 def test_python_shares_the_commands_files(forerun, scripted_model, tmp_path):
     with package.Model(scripted_model, threads=1, prefix_cache=tmp_path) as model:
         first = model.generate(text(0), raw=True, max_tokens=8, seed=1)
     again = forerun.json(*flags(scripted_model, text(0), "--prefix-cache", tmp_path))
     assert (again["timings"]["cache_n"], again["tokens"]) == (299, list(first.tokens))
+    done = forerun(*flags(scripted_model, text(0), "--prefix-cache", tmp_path))
+    assert "after 299 from disk" in done.stderr
     with package.Model(scripted_model, threads=1, prefix_cache=tmp_path) as model:
         assert model.generate(text(0), raw=True, max_tokens=1).stats.cached_tokens == 299
         assert model.generate(text(0), raw=True, max_tokens=1, owner=1).stats.cached_tokens == 0
