@@ -119,7 +119,8 @@ def race(plan: list[Work], ours: Server, peer: Server | None) -> dict[str, list[
 
 def report_times(plan: list[Work], times: dict[str, list[Timing]]) -> None:
     heads = "".join(f" Read by {name} | First token, s | All, s |" for name in times)
-    print(f"| Step | Prompt | New | Answer |{heads}\n|---|{'--:|' * (3 + 3 * len(times))}")
+    print(f"| Step | Prompt | In no earlier prompt | Answer |{heads}")
+    print(f"|---|{'--:|' * (3 + 3 * len(times))}")
     rows = []
     for i, work in enumerate(plan):
         known = max((common_prefix(work.prompt, w.prompt) for w in plan[:i]), default=0)

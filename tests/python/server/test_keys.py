@@ -46,7 +46,7 @@ def adapter(tmp_path_factory):
 def server(build, scripted_model, adapter):
     flags = [
         "--api-key",
-        ",".join("abcdefghijklmn"),
+        ",".join("abcdefghijklmnop"),
         "--lora",
         adapter,
         "--lora-init-without-apply",
@@ -131,6 +131,19 @@ def test_adapter_scales_are_a_keys_own(server):
     assert [client.get("/lora-adapters")[0]["scale"] for client in (setter, other)] == [2, 0]
     assert other.post("/completion", body)["content"] == plain
     assert setter.post("/completion", body)["content"] != plain
+
+
+def test_reading_ahead_uses_the_requests_key_and_adapters(server):
+    own, other = Client(server, "o"), Client(server, "p")
+    body = {"messages": HI, "lora": [{"id": 0, "scale": 2}], "max_tokens": 9} | says("greeting")
+    answer = own.post("/v1/chat/completions", body)["choices"][0]["message"]
+    wait_for(lambda: own.metrics()["forerun:read_ahead_turns"] == 0)
+    assert own.metrics()["forerun:read_ahead_tokens_total"] > 0
+    assert other.metrics()["forerun:read_ahead_tokens_total"] == 0
+    body["messages"] = [*HI, answer, *HI]
+    timings = own.post("/v1/chat/completions", body)["timings"]
+    assert timings["prompt_n"] <= len("\nHi|\n|assistant\n")
+    assert other.post("/v1/chat/completions", body)["timings"]["cache_n"] == 0
 
 
 def test_a_salt_divides_a_key_and_never_joins_two(server):

@@ -5,9 +5,9 @@ import re
 import family_models
 import pytest
 import tokenizer_support
-from agent_session import Server, read_session
+from agent_session import CLIENTS, Server, read_session
 from agent_support import CHAT, assistant, rendered, user
-from bench_agent import dictation, plan_work, race
+from bench_agent import added_up, count_reading, dictation, plan_work, race
 from server_support import serving, wait_for
 from tokenizers import Tokenizer
 
@@ -62,6 +62,24 @@ def restartable(build, folder, cache):
     return Server(build / "forerun", "serve", "-m", folder, *flags)
 
 
+@pytest.mark.parametrize(
+    ("name", "client", "thinks", "rewritten_at"),
+    [
+        ("smollm3", "chat", False, set()),
+        ("qwen3.5", "messages", True, {7}),  # the user's question, before which reasoning goes
+        ("gemma-4", "responses", True, {2, 4, 7}),  # and the two calls that follow text
+        ("gpt-oss", "forgetful", True, {2, 3, 4, 5, 6, 7, 8, 9}),
+    ],
+)
+def test_a_session_reads_what_is_new(build, model, tmp_path, name, client, thinks, rewritten_at):
+    with restartable(build, model(name), tmp_path / "cache") as server:
+        counts = count_reading(read_session(thinks), server, CLIENTS[client])
+    total = added_up(counts)
+    assert {i for i, count in enumerate(counts) if count.rewritten} == rewritten_at, counts
+    assert total.excess <= 0.05, counts
+    assert total.read <= 1.05 * total.new, counts  # no request waits for what was rewritten
+
+
 def test_both_sides_of_a_race_do_the_same_work(build, scripted_model, tmp_path):
     session = read_session(thinks=False)
     with restartable(build, scripted_model, tmp_path / "cache") as ours:
@@ -80,24 +98,14 @@ ANSWER = " ".join(f"Point {i} is settled." for i in range(40))
 QUESTION = [user("What is settled? " * 20)]
 
 
-def ask(server, messages, answer=ANSWER, key=None, **fields):
-    headers = {"Authorization": f"Bearer {key}"} if key else None
-    text = {"content": f"Let me see.\n</think>\n\n{answer}"}
-    tokens = server.request("POST", "/tokenize", text, headers)[1]["tokens"]
-    body = {"messages": messages} | dictation(tokens) | fields
-    status, reply, _ = server.request("POST", CHAT, body, headers)
-    assert status == 200, reply
-    return reply
+def ask(server, messages, **fields):
+    tokens = server.post("/tokenize", {"content": f"Let me see.\n</think>\n\n{ANSWER}"})["tokens"]
+    return server.post(CHAT, {"messages": messages} | dictation(tokens) | fields)
 
 
-def figure(server, name, key=None):
-    text = server.request("GET", "/metrics", headers={"Authorization": f"Bearer {key}"})[1]
-    return int(re.search(rf"^{name} (\d+)$", text, re.M)[1])
-
-
-def settle(server, key=None):
-    wait_for(lambda: figure(server, TURNS, key) == 0)
-    return figure(server, AHEAD, key)
+def settle(server):
+    wait_for(lambda: server.metrics()[TURNS] == 0)
+    return server.metrics()[AHEAD]
 
 
 def read_by(reply):
@@ -149,13 +157,6 @@ def test_flags_turn_it_off(build, model, flag):
         ask(server, QUESTION)
         assert settle(server) == 0
         assert read_by(follow_up(server)) > 200
-
-
-def test_a_key_sees_only_its_own_figures(build, model):
-    with serving(build, model("qwen3.5"), "-c", 4096, "--api-key", "a,b") as server:
-        ask(server, QUESTION, key="a")
-        assert settle(server, "a") > 200
-        assert settle(server, "b") == 0
 
 
 def test_a_turn_that_may_not_come_spares_a_full_cache(build, model):
