@@ -109,7 +109,8 @@ def with_and_without_head(part: str, plain: list[object], head: Path) -> dict[st
 def commands(given: argparse.Namespace, llama_server: Path | None) -> dict[str, list[object]]:
     context = (CONTEXT_PER_USER + given.articles // LEAST_CHARACTERS) * given.users
     common = ["-m", given.model, "-t", given.threads, "-np", given.users, "-c", context]
-    warm = [FORERUN, "serve", *common, *["--cpu-tier", given.cpu_tier] * bool(given.cpu_tier)]
+    warm = [FORERUN, "serve", *common, "--no-read-ahead"]  # that would take another's turn
+    warm += ["--cpu-tier", given.cpu_tier] * bool(given.cpu_tier)
     cold = [*warm, "--no-warm-cache"]
     servers: dict[str, list[object]] = {}
     if llama_server:
