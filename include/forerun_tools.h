@@ -57,29 +57,48 @@ FR_API fr_status fr_warm_cache_path(const fr_model *model, fr_text *path, fr_err
 
 /* ---- Slot files: all that an engine has cached of one text, in one file ----
  *
- * Of the options, which may be NULL, only `owner` and `loras` count. These run between steps, on
- * the engine's thread, and need no prefix cache. An engine that isolates refuses them. */
+ * Of the options, which may be NULL, only `owner` and `loras` count. No prefix cache is needed, and
+ * an engine that isolates refuses. A file is saved or restored in short steps, between which the
+ * engine can go on. Run one such transfer at a time, and free it before the engine. */
 
-typedef struct fr_slot_report {
-    size_t cached;  /* of the text's tokens, from which a request can go on */
+typedef struct fr_slot_transfer fr_slot_transfer;
+
+/* What the next step does. */
+typedef enum fr_slot_turn {
+    FR_SLOT_WAITS,  /* for the disk; any thread may take it, even while the engine steps */
+    FR_SLOT_COPIES, /* a few pages, on the engine's thread */
+    FR_SLOT_OVER,
+} fr_slot_turn;
+
+/* All but the turn are for when it is over, and has not failed. */
+typedef struct fr_slot_progress {
+    fr_slot_turn turn;
+    const fr_token *tokens;
+    size_t count;
+    size_t cached;  /* of those; a request for the text computes the rest */
     uint64_t bytes; /* of the file */
-} fr_slot_report;
-
-typedef struct fr_slot_file fr_slot_file;
+} fr_slot_progress;
 
 /* The text may be empty, and what is no longer cached is left out. The file is private to its
- * owner, and may replace only another slot file. It appears when it is finished, which waits for
- * the disk, and which any thread may do. That frees it, even if it fails. */
+ * owner, and may replace only another slot file. A step fails with FR_ERR_LIMIT if the slot files
+ * of its folder would take more than `most_bytes`, or if the disk is nearly full. */
 FR_API fr_status fr_engine_save_slot(fr_engine *engine, const fr_token *tokens, size_t count,
                                      const fr_request_options *options, const char *path,
-                                     fr_slot_file **file, fr_slot_report *report, fr_error *error);
-FR_API fr_status fr_slot_file_finish(fr_slot_file *file, fr_error *error);
+                                     uint64_t most_bytes, fr_slot_transfer **transfer,
+                                     fr_error *error);
 
-/* Reads it into the cache, and gives its text. FR_ERR_MALFORMED is a damaged or foreign file,
- * FR_ERR_ARGUMENT one of another model, owner or adapters, and FR_ERR_LIMIT a lack of room. */
+/* Gives a file's text, and caches what this engine can use of the rest. A step fails with
+ * FR_ERR_MALFORMED for a damaged or foreign file, FR_ERR_ARGUMENT for one of another tokenizer or
+ * owner, and FR_ERR_LIMIT for lack of room. */
 FR_API fr_status fr_engine_restore_slot(fr_engine *engine, const fr_request_options *options,
-                                        const char *path, fr_tokens *tokens, fr_slot_report *report,
+                                        const char *path, fr_slot_transfer **transfer,
                                         fr_error *error);
+
+FR_API fr_status fr_slot_transfer_step(fr_slot_transfer *transfer, fr_error *error);
+FR_API const fr_slot_progress *fr_slot_transfer_progress(const fr_slot_transfer *transfer);
+
+/* A save that is not over leaves the folder as it was. */
+FR_API void fr_slot_transfer_free(fr_slot_transfer *transfer);
 
 /* Drops a text from memory, as far as no running request and no other cached text shares it. */
 FR_API fr_status fr_engine_erase_slot(fr_engine *engine, const fr_token *tokens, size_t count,

@@ -282,7 +282,7 @@ static int32_t time_to_wait(const served_model *m)
     for (const job *j = m->jobs; j; j = j->run.next) {
         if (!j->run.held) return 0;
     }
-    if (m->jobs) return HELD_WAIT_MS;
+    if (m->jobs || m->slot_actions) return HELD_WAIT_MS;
     const int32_t ahead_ms = time_to_read_ahead(m);
     return ahead_ms < 0 ? IDLE_WAIT_MS : ahead_ms;
 }
@@ -293,15 +293,15 @@ bool step_served_model(served_model *m)
     for (job *j; (j = (job *)queue_pop(&m->arrivals, wait_ms)); wait_ms = 0) {
         pause_reading_ahead(m);
         if (j->slot.reply) {
-            queue_slot_action(m, j);
+            take_slot_action(m, j);
         } else if (!j->run.lent) {
             admit(m, j);
         } else {
             j->run.lent = false;
         }
     }
-    run_slot_action(m);
-    if (!m->jobs && read_ahead(m)) return !queue_is_spent(&m->arrivals);
+    run_slot_actions(m);
+    if (!m->jobs && !m->slot_actions && read_ahead(m)) return !queue_is_spent(&m->arrivals);
     publish(m);
     transport_flush(m->server->transport);
     fr_runtime_step(m->runtime, NULL); /* a failure shows in the results that it touched */
@@ -309,7 +309,7 @@ bool step_served_model(served_model *m)
     advance_jobs(m);
     publish(m);
     transport_flush(m->server->transport);
-    return m->jobs || !queue_is_spent(&m->arrivals);
+    return m->jobs || m->slot_actions || !queue_is_spent(&m->arrivals);
 }
 
 fr_status open_served_model(served_model *m, server *s, fr_runtime *runtime, fr_error *error)

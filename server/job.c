@@ -299,10 +299,8 @@ void take_exchange(work_item *work)
     fr_quota_enter(NULL);
     if (late) {
         start_again(j);
-    } else if (j->status == FR_OK && j->api) {
+    } else if (j->status == FR_OK && (j->api || j->slot.reply)) {
         queue_push(&j->served->arrivals, &j->work);
-    } else if (j->status == FR_OK && j->slot.reply) {
-        start_slot_action(j);
     } else {
         end_now(&j->work);
     }

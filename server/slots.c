@@ -3,13 +3,13 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
 #include "base/system.h"
 #include "server/job.h"
 
 enum {
     SIMILAR_SHARE = 10, /* a slot is like a prompt if it starts with more than this part of it */
-    READ_BYTES = 128 << 10,
+    SLICE_MS = 10,      /* for which an action may copy between two steps, */
+    SLICE_SHARE = 4,    /* or this part of the last step if that is more */
 };
 
 /* ---- Texts ---- */
@@ -103,44 +103,6 @@ void note_read_ahead(served_model *m, size_t key, size_t id, const fr_next_turn 
 
 /* ---- Actions. Workers wait for the disk, and the engine thread only copies. ---- */
 
-static void read_through(work_item *work)
-{
-    job *j = (job *)work;
-    char bytes[READ_BYTES];
-    fr_file *file = NULL;
-    fr_status status = fr_file_open(j->slot.path, &file, NULL); /* restoring reports a failure */
-    for (uint64_t at = 0; status == FR_OK && at < file->size; at += sizeof bytes) {
-        if (j->exchange->quota.cancelled || j->server->http->stopping) break;
-        status = fr_file_read(file, at, bytes, FR_MIN(sizeof bytes, file->size - at), NULL);
-    }
-    fr_file_close(file);
-    queue_push(&j->served->arrivals, work);
-}
-
-void start_slot_action(job *j)
-{
-    j->slot.start_ms = fr_now_ms();
-    j->work.run = read_through;
-    const bool reads = j->slot.action == SLOT_RESTORE;
-    queue_push(reads ? &j->server->lanes[LANE_HEAVY] : &j->served->arrivals, &j->work);
-}
-
-static void end_action(job *j, fr_status status)
-{
-    static const char *const VERBS[] = {"save", "restore", "erase"};
-    j->status = status == FR_OK && j->out.text.failed ? fr_fail_memory(&j->error) : status;
-    if (j->status != FR_OK) fr_error_prefix(&j->error, "Unable to %s slot", VERBS[j->slot.action]);
-    job_end(j);
-}
-
-static void finish_saving(work_item *work)
-{
-    job *j = (job *)work;
-    const fr_status status = fr_slot_file_finish(j->slot.file, &j->error);
-    if (status == FR_OK) j->slot.reply(j, j->slot.report.cached, j->slot.report.bytes);
-    end_action(j, status);
-}
-
 /* The job's own options stand for an empty slot's. */
 static fr_request_options options_of(const slot_text *text, const job *j)
 {
@@ -150,24 +112,6 @@ static fr_request_options options_of(const slot_text *text, const job *j)
         options.loras = text->loras;
     }
     return options;
-}
-
-static fr_status save(served_model *m, const slot_text *text, job *j)
-{
-    const fr_request_options options = options_of(text, j);
-    return fr_engine_save_slot(m->info->engine, text->tokens.ids, text->tokens.count, &options,
-                               j->slot.path, &j->slot.file, &j->slot.report, &j->error);
-}
-
-static fr_status restore(served_model *m, slot_text *text, job *j)
-{
-    fr_tokens tokens;
-    fr_slot_report report;
-    FR_TRY(fr_engine_restore_slot(m->info->engine, &j->options, j->slot.path, &tokens, &report,
-                                  &j->error));
-    set_text(m, text, tokens, j);
-    j->slot.reply(j, report.cached, report.bytes);
-    return FR_OK;
 }
 
 /* As after one file was restored into two slots. */
@@ -186,7 +130,7 @@ static fr_status erase(served_model *m, slot_text *slots, job *j)
     pthread_mutex_lock(&m->snapshot.lock);
     slots[j->slot.id] = (slot_text){0};
     pthread_mutex_unlock(&m->snapshot.lock);
-    j->slot.reply(j, text.tokens.count, 0);
+    j->slot.tokens = text.tokens.count;
 
     const fr_request_options options = options_of(&text, j);
     fr_status status = FR_OK;
@@ -199,50 +143,155 @@ static fr_status erase(served_model *m, slot_text *slots, job *j)
     return status;
 }
 
-static fr_status act(served_model *m, job *j)
+static fr_status begin_action(served_model *m, job *j)
 {
-    FR_TRY(check_wanted(j, &j->error));
+    fr_engine *engine = m->info->engine;
+    slot_use *use = &j->slot;
     slot_text *slots = slots_of(m, j);
     if (!slots) return fr_fail_memory(&j->error);
-    if (j->slot.action == SLOT_ERASE) return erase(m, slots, j);
-    slot_text *text = &slots[j->slot.id];
-    return j->slot.action == SLOT_SAVE ? save(m, text, j) : restore(m, text, j);
+    if (use->action == SLOT_ERASE) return erase(m, slots, j);
+    if (use->action == SLOT_RESTORE)
+        return fr_engine_restore_slot(engine, &j->options, use->path, &use->transfer, &j->error);
+    const fr_tokens *tokens = &slots[use->id].tokens;
+    const fr_request_options options = options_of(&slots[use->id], j);
+    return fr_engine_save_slot(engine, tokens->ids, tokens->count, &options, use->path,
+                               (uint64_t)m->server->options.slot_save_mib << 20, &use->transfer,
+                               &j->error);
 }
 
-void queue_slot_action(served_model *m, job *j)
+/* What this engine could not use of the file, as after an upgrade, it computes again. */
+static fr_status take_text(served_model *m, job *j, const fr_slot_progress *file)
 {
+    const fr_tokens tokens = {fr_alloc(file->count, sizeof *tokens.ids), file->count};
+    if (!tokens.ids) return fr_fail_memory(&j->error);
+    memcpy(tokens.ids, file->tokens, file->count * sizeof *tokens.ids);
+    set_text(m, &slots_of(m, j)[j->slot.id], tokens, j);
+
+    const size_t count = FR_MIN(file->count, (size_t)m->context - 1);
+    if (file->cached >= count) return FR_OK;
+    fr_request_options options;
+    fr_request_options_init(&options, sizeof options);
+    options.max_tokens = 0;
+    options.owner = j->options.owner;
+    options.loras = j->options.loras;
+    options.lora_count = j->options.lora_count;
+    return fr_engine_submit(m->info->engine, file->tokens, count, &options, &j->slot.reading,
+                            &j->error);
+}
+
+static void wait_for_disk(work_item *work)
+{
+    job *j = (job *)work;
+    j->status = fr_slot_transfer_step(j->slot.transfer, &j->error);
+    queue_push(&j->served->arrivals, work);
+}
+
+static fr_status run_transfer(served_model *m, job *j, double until_ms)
+{
+    slot_use *use = &j->slot;
+    const fr_slot_progress *progress = fr_slot_transfer_progress(use->transfer);
+    while (progress->turn == FR_SLOT_COPIES && fr_now_ms() < until_ms)
+        FR_TRY(fr_slot_transfer_step(use->transfer, &j->error));
+    j->run.lent = progress->turn == FR_SLOT_WAITS;
+    if (progress->turn != FR_SLOT_OVER) return FR_OK;
+    if (use->action == SLOT_RESTORE) FR_TRY(take_text(m, j, progress));
+    use->tokens = progress->count;
+    use->bytes = progress->bytes;
+    fr_slot_transfer_free(use->transfer);
+    use->transfer = NULL;
+    return FR_OK;
+}
+
+static fr_status check_reading(job *j)
+{
+    const fr_result *r = fr_request_result(j->slot.reading);
+    if (r->finish == FR_FINISH_ERROR) return fr_fail(&j->error, r->status, "%s", r->error);
+    if (!r->finish) return FR_OK;
+    fr_request_free(j->slot.reading);
+    j->slot.reading = NULL;
+    return FR_OK;
+}
+
+static fr_status advance_action(served_model *m, job *j, double until_ms)
+{
+    FR_TRY(j->status);
+    FR_TRY(check_wanted(j, &j->error));
+    if (j->slot.reading) return check_reading(j);
+    if (!j->slot.transfer) FR_TRY(begin_action(m, j));
+    return j->slot.transfer ? run_transfer(m, j, until_ms) : FR_OK;
+}
+
+static void end_action(job *j)
+{
+    static const char *const VERBS[] = {"save", "restore", "erase"};
+    fr_slot_transfer_free(j->slot.transfer);
+    fr_request_free(j->slot.reading);
+    if (j->status == FR_OK) j->slot.reply(j);
+    if (j->status == FR_OK && j->out.text.failed) j->status = fr_fail_memory(&j->error);
+    if (j->status != FR_OK) fr_error_prefix(&j->error, "Unable to %s slot", VERBS[j->slot.action]);
+    job_end(j);
+}
+
+/* ---- Their order ---- */
+
+void take_slot_action(served_model *m, job *j)
+{
+    if (j->run.lent) {
+        j->run.lent = false;
+        return;
+    }
     j->slot.follows = m->admitted;
     job **last = &m->slot_actions;
     while (*last) last = &(*last)->slot.next;
     *last = j;
 }
 
-/* The link to the first action that need not wait, or else the list's end. */
-static job **find_due(served_model *m)
+static bool share_a_slot(served_model *m, const job *a, const job *b)
 {
-    job **link = &m->slot_actions;
-    for (const job *j; (j = *link); link = &(*link)->slot.next) {
-        if (j->exchange->quota.cancelled || !is_busy(m, j, j->slot.id, j->slot.follows)) break;
+    return a->slot.id == b->slot.id &&
+           tenant_of(m, a->exchange->key) == tenant_of(m, b->exchange->key);
+}
+
+/* One transfer at a time keeps the count of a folder's bytes true. */
+static bool is_due(served_model *m, const job *j)
+{
+    if (j->run.lent) return false;
+    if (j->slot.transfer || j->slot.reading || j->exchange->quota.cancelled) return true;
+    for (const job *other = m->slot_actions; other; other = other->slot.next) {
+        if (other->slot.transfer || (other->slot.reading && share_a_slot(m, j, other)))
+            return false;
     }
-    return link;
+    return !is_busy(m, j, j->slot.id, j->slot.follows);
 }
 
 bool slot_action_is_due(served_model *m)
 {
-    return *find_due(m) != NULL;
+    const job *j = m->slot_actions;
+    while (j && !is_due(m, j)) j = j->slot.next;
+    return j != NULL;
 }
 
-void run_slot_action(served_model *m)
+void run_slot_actions(served_model *m)
 {
-    job **link = find_due(m), *j = *link;
-    if (!j) return;
-    *link = j->slot.next;
-    pause_reading_ahead(m);
-    const fr_status status = act(m, j);
-    if (status == FR_OK && j->slot.action == SLOT_SAVE) {
-        j->work.run = finish_saving;
-        queue_push(&m->server->lanes[LANE_HEAVY], &j->work);
-    } else {
-        end_action(j, status);
+    const double now_ms = fr_now_ms(), step_ms = m->slot_pause_ms ? now_ms - m->slot_pause_ms : 0;
+    const double until_ms = now_ms + FR_MAX(SLICE_MS, step_ms / SLICE_SHARE);
+    bool copies = false;
+    for (job **link = &m->slot_actions, *j; (j = *link);) {
+        if (!is_due(m, j) || fr_now_ms() > until_ms) {
+            link = &j->slot.next;
+            continue;
+        }
+        pause_reading_ahead(m);
+        j->status = advance_action(m, j, until_ms);
+        if (j->status != FR_OK || !(j->slot.transfer || j->slot.reading)) {
+            *link = j->slot.next;
+            end_action(j);
+            continue;
+        }
+        link = &j->slot.next;
+        copies |= j->slot.transfer && !j->run.lent;
+        j->work.run = wait_for_disk;
+        if (j->run.lent) queue_push(&m->server->lanes[LANE_HEAVY], &j->work);
     }
+    m->slot_pause_ms = copies ? fr_now_ms() : 0;
 }

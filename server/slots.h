@@ -19,16 +19,15 @@ typedef struct slot_use {
 
     slot_action action;
     const char *path;
-    void (*reply)(struct job *j, size_t tokens, uint64_t bytes); /* NULL unless it acts */
+    void (*reply)(struct job *j); /* NULL unless it acts */
+    size_t tokens;                /* which that tells */
+    uint64_t bytes;
     double start_ms;
     size_t follows; /* the jobs whose numbers are below this */
     struct job *next;
-    fr_slot_file *file;
-    fr_slot_report report;
+    fr_slot_transfer *transfer; /* one action at a time has one */
+    fr_request *reading;        /* of the tokens for which a file had nothing usable */
 } slot_use;
-
-/* Has a prepared action carried out, and ends its job. */
-void start_slot_action(struct job *j);
 
 /* ---- On the engine thread ---- */
 
@@ -39,11 +38,13 @@ void leave_slot(struct served_model *m, const struct job *j);
 /* So that erasing the slot forgets that text too. */
 void note_read_ahead(struct served_model *m, size_t key, size_t id, const fr_next_turn *next);
 
-/* An action waits for the slot's earlier requests. */
-void queue_slot_action(struct served_model *m, struct job *j);
+/* Takes an action that is new, or back from a worker. It waits for its slot's earlier requests. */
+void take_slot_action(struct served_model *m, struct job *j);
+
+/* Whether an action needs the engine's thread now. */
 bool slot_action_is_due(struct served_model *m);
 
-/* At most one, so that running requests get a step between any two. */
-void run_slot_action(struct served_model *m);
+/* Works for a short while, so that running requests get their steps. */
+void run_slot_actions(struct served_model *m);
 
 void free_slots(struct served_model *m);

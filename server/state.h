@@ -66,7 +66,8 @@ typedef struct served_model {
     snapshot snapshot;
 
     /* The engine thread's own */
-    struct job *slot_actions; /* that wait, oldest first */
+    struct job *slot_actions; /* oldest first */
+    double slot_pause_ms;     /* since when they have let requests go on */
     size_t slot_uses;
     struct job *jobs; /* oldest first */
     size_t admitted;

@@ -1,11 +1,10 @@
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/folder.h"
 #include "cli/commands/commands.h"
 #include "server/server.h"
 
@@ -16,6 +15,7 @@ static server_options options = {.host = "127.0.0.1",
                                  .max_queue = 256,
                                  .max_body_mib = 16,
                                  .response_store_mib = 256,
+                                 .slot_save_mib = 16384,
                                  .timeout_s = 60,
                                  .drain_s = 60};
 
@@ -59,6 +59,8 @@ static const flag FLAGS[] = {
      .on = &options.no_read_ahead},
     {"--slot-save-path", "DIR", "let clients save and restore slots in this folder",
      .input = &options.slot_folder},
+    {"--slot-save-mib", "N", "the most that each key may save there (default: 16384)",
+     .integer = &options.slot_save_mib},
     {"-v --verbose", NULL, "log each request", .on = &given.verbose},
     {.setting = "max_tokens",
      .help = "the max_tokens of requests that give none (default: -1, no limit)"},
@@ -233,13 +235,12 @@ static void suggest_prefix_cache(size_t tokens, double seconds)
          tokens, seconds);
 }
 
-/* Its files hold users' texts, so a new one is private. */
-static fr_status make_slot_folder(const char *path, fr_error *error)
+static fr_status make_slot_folder(fr_error *error)
 {
-    if (mkdir(path, S_IRWXU) == 0 || (errno == EEXIST && fr_path_is_folder(path))) return FR_OK;
-    if (errno == EEXIST) errno = ENOTDIR;
-    const fr_status status = fr_fail_errno(error, path);
-    fr_error_prefix(error, "--slot-save-path");
+    static char folder[PATH_MAX];
+    const fr_status status = fr_folder_make(options.slot_folder, folder, error);
+    if (status != FR_OK) fr_error_prefix(error, "--slot-save-path");
+    options.slot_folder = folder;
     return status;
 }
 
@@ -251,7 +252,7 @@ static fr_status read_options(service *s, fr_error *error)
         if (options.slot_folder) note("warning: --slot-save-path has no effect under --isolate");
         options.slot_folder = NULL;
     }
-    if (options.slot_folder) FR_TRY(make_slot_folder(options.slot_folder, error));
+    if (options.slot_folder) FR_TRY(make_slot_folder(error));
     options.log = given.verbose ? log_line : NULL;
     options.warn = log_warning;
     const fr_engine_options engine = engine_options(s->a);

@@ -103,12 +103,7 @@ static prefix find_prefix(fr_scheduler *self, fr_sequence *s)
 {
     /* The last token always runs, for its logits, and so does each before one that is scored. */
     prefix p = {.most = s->fresh && !s->preemptions ? 0 : s->count - 1 - s->unscored};
-    const size_t reach = s->hooks->reach(s, p.most);
-    if (fr_goes_without_head(reach, p.most, p.most)) {
-        p.match = fr_scheduler_find(self, s->kv.key, s->tokens, p.most, &p.state);
-        if (fr_goes_without_head(reach, p.match.length, p.most)) return p;
-    }
-    p.match = fr_scheduler_find(self, s->kv.key, s->tokens, reach, &p.state);
+    p.match = fr_scheduler_find(self, s->kv.key, s->tokens, s->hooks->reach(s, p.most), &p.state);
     return p;
 }
 

@@ -11,14 +11,6 @@ enum { FR_MAX_MARKS = 8, FR_MESSAGE_ENDS = 3 };
 /* Reading this many tokens again is better than another checkpoint. */
 enum { FR_NEAR_MARK = 8 };
 
-/* Whether to resume at `length` of `most` positions without a draft head, which has only `reach`.
- * That text then never has the head's guesses, so it must save much. */
-static inline bool fr_goes_without_head(size_t reach, size_t length, size_t most)
-{
-    enum { WORTH_A_HEAD = 512 };
-    return length > reach + WORTH_A_HEAD && length - reach > most - length;
-}
-
 /* Sequences that count as one when slots and pages are shared out. */
 typedef struct fr_sequence_group {
     uint64_t id;

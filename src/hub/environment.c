@@ -1,12 +1,12 @@
 #include "hub/environment.h"
 
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/folder.h"
 
 enum { DEFAULT_STALL_SECONDS = 20, LONGEST_STALL_SECONDS = 24 * 3600, LARGEST_TOKEN = 16 << 10 };
 
@@ -36,18 +36,9 @@ bool fr_hub_env_offline(void)
 /* `path` followed by `rest`, with a leading "~" expanded. */
 static fr_status expand(char out[PATH_MAX], const char *path, const char *rest, fr_error *error)
 {
-    if (path[0] != '~' || (path[1] && path[1] != '/')) {
-        return fr_hub_format(out, error, "%s%s", path, rest);
-    }
-    const char *home = variable("HOME");
-    struct passwd entry;
-    struct passwd *found = NULL;
-    char strings[4096];
-    if (!home && getpwuid_r(getuid(), &entry, strings, sizeof strings, &found) == 0 && found) {
-        home = found->pw_dir;
-    }
-    if (!home) return fr_fail(error, FR_ERR_NOT_FOUND, "there is no home folder; set HF_HOME");
-    return fr_hub_format(out, error, "%s%s%s", home, path + 1, rest);
+    char start[PATH_MAX];
+    FR_TRY(fr_expand_home(path, start, error));
+    return fr_hub_format(out, error, "%s%s", start, rest);
 }
 
 fr_status fr_hub_env_user_cache(char out[PATH_MAX], const char *name, fr_error *error)

@@ -514,6 +514,15 @@ fr_status fr_kv_start_ahead(fr_kv_pool *pool, fr_kv_sequence *sequence, const fr
     return FR_OK;
 }
 
+fr_status fr_kv_start_bare(fr_kv_pool *pool, fr_kv_sequence *sequence, const fr_token *tokens,
+                           size_t end)
+{
+    assert(end % FR_PAGE == 0);
+    fr_kv_match match = {0};
+    match.length = FR_PAGE * find_whole(pool, sequence->key, tokens, end, &match.last);
+    return start(pool, sequence, match, end + pool->options.window, end);
+}
+
 void fr_kv_mark(fr_kv_pool *pool, const fr_kv_sequence *sequence, size_t position)
 {
     const size_t end = FR_MIN(sequence->window_end, FR_DIV_UP(position, FR_PAGE));

@@ -90,6 +90,10 @@ fr_status fr_kv_reserve(fr_kv_pool *pool, fr_kv_sequence *sequence, size_t posit
 fr_status fr_kv_start_ahead(fr_kv_pool *pool, fr_kv_sequence *sequence, const fr_token *tokens,
                             size_t end, size_t positions);
 
+/* The same for whole pages without any window pages, on the way to a later position. */
+fr_status fr_kv_start_bare(fr_kv_pool *pool, fr_kv_sequence *sequence, const fr_token *tokens,
+                           size_t end);
+
 /* Before a pass: adds window pages up to `positions`, which have been reserved. */
 void fr_kv_open_window(fr_kv_pool *pool, fr_kv_sequence *sequence, size_t positions);
 

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,11 +11,11 @@
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/folder.h"
 #include "kv/eviction.h"
 
 enum {
@@ -24,20 +23,42 @@ enum {
     /* Eviction frees this fraction more than it must. A process also counts the folder again after
      * writing as much, which bounds how far several can overfill it. */
     SLACK = 16,
-    MOST_LEFT_FREE = 1 << 30, /* of the disk, or a twentieth if that is less */
 };
 
 /* ---- The folder ---- */
 
+/* With a descriptor of its own, since a listing has a position. */
+static DIR *start_listing(int folder)
+{
+    const int own = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = own >= 0 ? fdopendir(own) : NULL;
+    if (own >= 0 && !listing) close(own);
+    return listing;
+}
+
+/* Its group may write to it, as mkdir often allows: no file of another user's is ever read. */
 static fr_status check_private(int folder, const char *path, fr_error *error)
 {
     struct stat info;
     if (fstat(folder, &info) != 0) return fr_fail_errno(error, path);
-    if (info.st_uid != geteuid())
-        return fr_fail(error, FR_ERR_ARGUMENT, "%s: the folder belongs to another user", path);
-    if (!(info.st_mode & (S_IWGRP | S_IWOTH))) return FR_OK;
-    return fr_fail(error, FR_ERR_ARGUMENT,
-                   "%s: others can write to this folder; make it private with chmod 700", path);
+    if (info.st_uid == geteuid() && !(info.st_mode & S_IWOTH)) return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT, "%s: %s; name a new one, which may lie inside it", path,
+                   info.st_uid == geteuid() ? "others can write to this folder"
+                                            : "the folder belongs to another user");
+}
+
+/* Files' names would let others confirm a guess at a prompt. An empty folder was made for us, but
+ * one that has other uses keeps its mode. */
+static void hide_if_empty(int folder)
+{
+    DIR *listing = start_listing(folder);
+    if (!listing) return;
+    bool is_empty = true;
+    for (const struct dirent *entry; is_empty && (entry = readdir(listing));)
+        is_empty = !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..");
+    closedir(listing);
+    struct stat info;
+    if (is_empty && fstat(folder, &info) == 0) fchmod(folder, info.st_mode & S_IRWXU);
 }
 
 fr_status fr_store_open(const fr_store *store, int *folder, fr_error *error)
@@ -56,33 +77,15 @@ fr_status fr_store_open(const fr_store *store, int *folder, fr_error *error)
     return status;
 }
 
-static fr_status make_folder(char *path, fr_error *error)
-{
-    if (!*path) return fr_fail(error, FR_ERR_ARGUMENT, "the folder's name is empty");
-    for (size_t size = strlen(path); size > 1 && path[size - 1] == '/';) path[--size] = '\0';
-    struct stat info;
-    if (lstat(path, &info) != 0) {
-        FR_TRY(fr_make_folders_above(path, error));
-        return mkdir(path, 0700) == 0 || errno == EEXIST ? FR_OK : fr_fail_errno(error, path);
-    }
-    if (S_ISLNK(info.st_mode) && info.st_uid != geteuid())
-        return fr_fail(error, FR_ERR_ARGUMENT, "%s: is a link that another user made", path);
-    if (stat(path, &info) != 0) return fr_fail_errno(error, path);
-    return S_ISDIR(info.st_mode) ? FR_OK
-                                 : fr_fail(error, FR_ERR_ARGUMENT, "%s: is not a folder", path);
-}
-
 fr_status fr_store_init(fr_store *store, const char *path, uint64_t budget, fr_error *error)
 {
-    *store = (fr_store){.path = fr_strdup(path), .budget = budget};
-    if (!store->path) return fr_fail_memory(error);
-    FR_TRY(make_folder(store->path, error));
+    *store = (fr_store){.budget = budget};
     char absolute[PATH_MAX];
-    if (!realpath(store->path, absolute)) return fr_fail_errno(error, path);
-    fr_free(store->path);
+    FR_TRY(fr_folder_make(path, absolute, error));
     if (!(store->path = fr_strdup(absolute))) return fr_fail_memory(error);
     int folder = -1;
     FR_TRY(fr_store_open(store, &folder, error));
+    if (budget) hide_if_empty(folder);
     close(folder);
     return FR_OK;
 }
@@ -131,15 +134,6 @@ static bool is_unfinished(const char *text)
 {
     uint64_t number = 0;
     return take_word(&text, &number) && strcmp(text, UNFINISHED) == 0;
-}
-
-/* With a descriptor of its own, since a listing has a position. */
-static DIR *start_listing(int folder)
-{
-    const int own = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = own >= 0 ? fdopendir(own) : NULL;
-    if (own >= 0 && !listing) close(own);
-    return listing;
 }
 
 void fr_store_list(int folder, bool (*visit)(void *user, const fr_store_name *name), void *user)
@@ -315,11 +309,8 @@ static void evict(fr_store *store, int folder, uint64_t most_bytes)
 /* The budget, or less where the disk is nearly full. */
 static uint64_t limit_of(const fr_store *store, int folder)
 {
-    struct statvfs disk;
-    if (fstatvfs(folder, &disk) != 0 || disk.f_blocks == 0) return store->budget;
-    const uint64_t kept = FR_MIN(MOST_LEFT_FREE, (uint64_t)disk.f_blocks * disk.f_frsize / 20);
-    const uint64_t room = store->bytes + (uint64_t)disk.f_bavail * disk.f_frsize;
-    return FR_MIN(store->budget, room - FR_MIN(room, kept));
+    const int64_t room = (int64_t)store->bytes + fr_folder_disk_room(folder);
+    return FR_MIN(store->budget, (uint64_t)FR_MAX(room, 0));
 }
 
 static bool has_room(const fr_store *store, uint64_t limit, uint64_t bytes)

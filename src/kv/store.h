@@ -19,7 +19,8 @@ typedef struct fr_store {
     uint64_t added;
 } fr_store;
 
-/* Makes the folder if need be, and refuses one that others could change. Free `path` after. */
+/* Makes the folder if need be, and refuses another user's, or one that all can write to. Free
+ * `path` after. */
 fr_status fr_store_init(fr_store *store, const char *path, uint64_t budget, fr_error *error);
 
 /* A descriptor to close. It is opened for each job, and made again if it has been deleted. */

@@ -125,15 +125,11 @@ static void with_a_heads_pages(void **state)
 static fr_status move_through_slot(void *user, uint64_t *digest, fr_error *error)
 {
     rig *r = user;
-    fr_slot_file *file = NULL;
-    fr_slot_report report;
-    fr_tokens tokens;
+    fr_slot_progress done;
     FR_TRY(answer(r, PROMPT, digest, error));
-    FR_TRY(fr_engine_save_slot(r->engine, r->prompt, PROMPT, NULL, r->slot, &file, &report, error));
-    FR_TRY(fr_slot_file_finish(file, error));
+    FR_TRY(save_slot(r->engine, r->prompt, PROMPT, r->slot, &done, error));
     FR_TRY(fr_engine_erase_slot(r->engine, r->prompt, PROMPT, NULL, error));
-    FR_TRY(fr_engine_restore_slot(r->engine, NULL, r->slot, &tokens, &report, error));
-    fr_tokens_free(&tokens);
+    FR_TRY(restore_slot(r->engine, NULL, r->slot, &done, error));
     pause_faults();
     return answer(r, PROMPT, digest, error);
 }

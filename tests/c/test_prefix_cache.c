@@ -8,6 +8,7 @@
 #include "engine/engine.h"
 #include "engine/prefix/cache.h"
 #include "forerun_tools.h"
+#include "support/micro_model.h"
 #include "support/prefixes.h"
 #include "support/testing.h"
 #include "support/tiny_lora.h"
@@ -201,16 +202,19 @@ static void a_crowd_restores_and_pauses_with_the_same_bits(void **state)
     fr_engine_free(engine);
 }
 
-static void a_prefix_without_the_heads_pages_is_used_if_long(void **state)
+/* Or else every text that starts with it would go without the head's guesses for ever. */
+static void a_prefix_without_the_heads_pages_is_read_once_more(void **state)
 {
     const subject *s = *state;
     const char *folder = fresh_folder();
     const served plain = ask_anew(s->model, options_for_folder(folder), prompt, LONGEST);
-    const served headless = ask_anew(s->model, options_for(s, folder), prompt, LONGEST);
-    assert_int_equal(headless.restored, LONGEST - 1);
-    assert_int_equal(headless.bits, plain.bits);
-    const served brief = ask_anew(s->model, options_for(s, folder), prompt, PROMPT);
-    assert_true(brief.restored == 0 && brief.drafted > 0);
+    for (size_t again = 0; again < 2; again++) {
+        const served drafted = ask_anew(s->model, options_for(s, folder), prompt, LONGEST);
+        assert_int_equal(drafted.restored, again * (LONGEST - 1));
+        assert_true(drafted.bits == plain.bits && drafted.drafted > 0);
+    }
+    assert_int_equal(ask_anew(s->model, options_for_folder(folder), prompt, LONGEST).restored,
+                     LONGEST - 1);
 }
 
 static void a_slow_disk_is_passed_over_for_a_while(void **state)
@@ -300,11 +304,9 @@ static void weights_that_changed_after_loading_name_nothing(void **state)
     options.log = hear;
     options.log_user = heard;
     fr_engine *engine = engine_with(model, options);
-    fr_slot_file *file = NULL;
-    fr_slot_report report;
-    assert_fails(fr_engine_save_slot(engine, prompt, 0, NULL, scratch_path("no.slot"), &file,
-                                     &report, &error),
-                 FR_ERR_IO, "changed since it was loaded");
+    fr_slot_progress done;
+    assert_fails(save_slot(engine, prompt, 0, scratch_path("no.slot"), &done, &error), FR_ERR_IO,
+                 "changed since it was loaded");
     while (!*heard) assert_ok(fr_engine_save(engine, &error));
     assert_non_null(strstr(heard, "changed since it was loaded"));
     fr_engine_free(engine);
@@ -393,17 +395,6 @@ static void spans_count_by_their_hash(void **state)
 
 /* ---- Slot files ---- */
 
-static fr_slot_report save_slot(fr_engine *engine, const fr_token *tokens, size_t count,
-                                const char *path)
-{
-    fr_error error;
-    fr_slot_file *file = NULL;
-    fr_slot_report report;
-    assert_ok(fr_engine_save_slot(engine, tokens, count, NULL, path, &file, &report, &error));
-    assert_ok(fr_slot_file_finish(file, &error));
-    return report;
-}
-
 static void a_slot_file_brings_a_text_back(void **state)
 {
     const subject *s = *state;
@@ -413,10 +404,11 @@ static void a_slot_file_brings_a_text_back(void **state)
     fr_token text[PROMPT + SHORT_ANSWER];
     memcpy(text, prompt, PROMPT * sizeof *text);
     memcpy(text + PROMPT, first.tokens, sizeof first.tokens);
-    const fr_slot_report saved = save_slot(engine, text, FR_COUNT_OF(text), path);
+    fr_error error;
+    fr_slot_progress saved, restored;
+    assert_ok(save_slot(engine, text, FR_COUNT_OF(text), path, &saved, &error));
     assert_in_range(saved.cached, FR_COUNT_OF(text) - 1, FR_COUNT_OF(text));
 
-    fr_error error;
     assert_ok(fr_engine_erase_slot(engine, text, FR_COUNT_OF(text), NULL, &error));
     assert_int_equal(fr_engine_get_stats(engine)->pages_cached, 0);
     assert_int_equal(fr_engine_get_stats(engine)->checkpoints, 0);
@@ -424,18 +416,64 @@ static void a_slot_file_brings_a_text_back(void **state)
 
     engine = engine_with(s->model, options_for(s, NULL));
     for (int twice = 0; twice < 2; twice++) {
-        fr_tokens tokens;
-        fr_slot_report restored;
-        assert_ok(fr_engine_restore_slot(engine, NULL, path, &tokens, &restored, &error));
-        assert_int_equal(tokens.count, FR_COUNT_OF(text));
-        assert_memory_equal(tokens.ids, text, sizeof text);
-        assert_memory_equal(&restored, &saved, sizeof saved);
-        fr_tokens_free(&tokens);
+        assert_ok(restore_slot(engine, NULL, path, &restored, &error));
+        assert_int_equal(restored.count, FR_COUNT_OF(text));
+        assert_true(restored.cached == saved.cached && restored.bytes == saved.bytes);
         const served again = ask(engine, prompt, PROMPT, short_answer());
         assert_int_equal(again.cached, PROMPT - 1);
         assert_true(again.bits == first.bits && again.drafted == first.drafted);
     }
     fr_engine_free(engine);
+}
+
+/* After a transfer's first copy, another text is answered. Returns how many steps copied. */
+static size_t transfer_in_a_crowd(fr_engine *engine, fr_slot_transfer *transfer, size_t length,
+                                  uint64_t *bytes)
+{
+    fr_error error;
+    const fr_slot_progress *progress = fr_slot_transfer_progress(transfer);
+    size_t copies = 0;
+    for (fr_token other[LONGEST]; progress->turn != FR_SLOT_OVER;) {
+        copies += progress->turn == FR_SLOT_COPIES;
+        assert_ok(fr_slot_transfer_step(transfer, &error));
+        assert_int_equal(fr_engine_get_stats(engine)->pages_in_use, 0);
+        random_words(100 + copies, other, length);
+        if (copies == 1) ask(engine, other, length, short_answer());
+    }
+    assert_int_equal(progress->count, LONGEST);
+    assert_memory_equal(progress->tokens, prompt, sizeof prompt);
+    *bytes = progress->bytes;
+    fr_slot_transfer_free(transfer);
+    return copies;
+}
+
+static void requests_go_on_during_a_transfer(void **state)
+{
+    const subject *s = *state;
+    fr_engine_options options = options_for(s, NULL);
+    options.context = 13 * FR_PAGE;
+    /* The longer of the other texts evicts most of this one. */
+    for (size_t other = 20; other < LONGEST; other += 600) {
+        const char *path = fresh_folder();
+        fr_engine *engine = engine_with(s->model, options);
+        const uint64_t bits = ask(engine, prompt, LONGEST, short_answer()).bits;
+        fr_error error;
+        fr_slot_transfer *transfer = NULL;
+        uint64_t written = 0, read = 0;
+        assert_ok(
+            fr_engine_save_slot(engine, prompt, LONGEST, NULL, path, 1 << 30, &transfer, &error));
+        assert_true(transfer_in_a_crowd(engine, transfer, other, &written) > LONGEST / FR_PAGE);
+        fr_engine_free(engine);
+
+        engine = engine_with(s->model, options);
+        assert_ok(fr_engine_restore_slot(engine, NULL, path, &transfer, &error));
+        const size_t copies = transfer_in_a_crowd(engine, transfer, other, &read);
+        assert_int_equal(read, written);
+        const served again = ask(engine, prompt, LONGEST, short_answer());
+        assert_int_equal(again.bits, bits);
+        assert_int_equal(again.cached == LONGEST - 1 && copies > 3, other == 20);
+        fr_engine_free(engine);
+    }
 }
 
 static void erasing_spares_what_others_share(void **state)
@@ -457,9 +495,10 @@ static fr_text slot_file_of_prompt(fr_engine *engine)
 {
     const char *path = fresh_folder();
     ask(engine, prompt, PROMPT, short_answer());
-    save_slot(engine, prompt, PROMPT, path);
-    fr_engine_free(engine);
     fr_error error;
+    fr_slot_progress done;
+    assert_ok(save_slot(engine, prompt, PROMPT, path, &done, &error));
+    fr_engine_free(engine);
     fr_text bytes;
     assert_ok(fr_read_bytes(path, 1 << 30, &bytes, &error));
     return bytes;
@@ -486,11 +525,9 @@ static void a_wrong_slot_file_is_refused_by_its_cause(void **state)
     fr_text good = slot_file_of_prompt(engine_with(s->model, options_for(s, NULL)));
     fr_engine *engine = engine_with(s->model, options_for(s, NULL));
     fr_error error;
-    fr_tokens tokens;
-    fr_slot_report report;
+    fr_slot_progress done;
 #define REFUSED(path, options, status, words) \
-    assert_fails(fr_engine_restore_slot(engine, options, path, &tokens, &report, &error), status, \
-                 words)
+    assert_fails(restore_slot(engine, options, path, &done, &error), status, words)
     REFUSED(scratch_path("none"), NULL, FR_ERR_NOT_FOUND, "no such file");
     REFUSED(scratch_file("slot", "", 0), NULL, FR_ERR_MALFORMED, "not a slot file");
     REFUSED(scratch_file("slot", "qsgg\2\0\0\0....", 12), NULL, FR_ERR_MALFORMED,
@@ -512,15 +549,12 @@ static void a_wrong_slot_file_is_refused_by_its_cause(void **state)
     REFUSED(path, &stranger, FR_ERR_ARGUMENT, "another owner");
     assert_int_equal(fr_engine_get_stats(engine)->pages_cached, 0);
 
-    fr_slot_file *file = NULL;
-    assert_fails(fr_engine_save_slot(engine, prompt, 0, NULL, scratch_file("notes", "mine", 4),
-                                     &file, &report, &error),
+    assert_fails(save_slot(engine, prompt, 0, scratch_file("notes", "mine", 4), &done, &error),
                  FR_ERR_ARGUMENT, "will not overwrite");
     const char *empty = scratch_path("empty");
-    assert_int_equal(save_slot(engine, NULL, 0, empty).cached, 0);
-    assert_ok(fr_engine_restore_slot(engine, NULL, empty, &tokens, &report, &error));
-    assert_int_equal(tokens.count, 0);
-    fr_tokens_free(&tokens);
+    assert_ok(save_slot(engine, NULL, 0, empty, &done, &error));
+    assert_ok(restore_slot(engine, NULL, empty, &done, &error));
+    assert_int_equal(done.count, 0);
     fr_engine_free(engine);
 
     fr_engine_options small = options_for(s, NULL);
@@ -528,12 +562,33 @@ static void a_wrong_slot_file_is_refused_by_its_cause(void **state)
     engine = engine_with(s->model, small);
     REFUSED(path, NULL, FR_ERR_LIMIT, "the context holds");
     fr_engine_free(engine);
-    fr_model *other = tiny_model_open(NULL, "q8_0");
+    fr_model *other = micro_open(MICRO_DENSE);
     engine = engine_with(other, small);
-    REFUSED(path, NULL, FR_ERR_ARGUMENT, "another model");
+    REFUSED(empty, NULL, FR_ERR_ARGUMENT, "another tokenizer");
     fr_engine_free(engine);
     fr_model_close(other);
     fr_text_free(&good);
+}
+
+/* Its records have another identity, as they would in another release. */
+static void a_slot_files_text_outlasts_its_pages(void **state)
+{
+    const subject *s = *state;
+    fr_text bytes = slot_file_of_prompt(engine_with(s->model, options_for_folder(NULL)));
+    const char *path = scratch_file("slot", bytes.data, bytes.size);
+    fr_text_free(&bytes);
+    fr_model *other = tiny_model_open_family(s->family, NULL, "q8_0");
+    fr_engine *engines[] = {engine_with(other, options_for_folder(NULL)),
+                            engine_with(s->model, options_for(s, NULL))};
+    for (size_t i = 0; i < FR_COUNT_OF(engines); i++) {
+        fr_error error;
+        fr_slot_progress done;
+        assert_ok(restore_slot(engines[i], NULL, path, &done, &error));
+        assert_true(done.count == PROMPT && done.cached == 0);
+        assert_int_equal(fr_engine_get_stats(engines[i])->pages_cached, 0);
+        fr_engine_free(engines[i]);
+    }
+    fr_model_close(other);
 }
 
 #define WITH(test, ...) \
@@ -560,7 +615,7 @@ int main(void)
         WITH_EACH_KIND(what_memory_evicts_comes_back),
         WITH_EACH_KIND(a_crowd_restores_and_pauses_with_the_same_bits),
         WITH(a_crowd_restores_and_pauses_with_the_same_bits, "qwen35+mtp"),
-        WITH(a_prefix_without_the_heads_pages_is_used_if_long, "qwen3", .head = "+eagle"),
+        WITH(a_prefix_without_the_heads_pages_is_read_once_more, "qwen3", .head = "+eagle"),
         WITH(a_slow_disk_is_passed_over_for_a_while, "llama"),
         cmocka_unit_test(the_weights_count_by_their_content),
         cmocka_unit_test(weights_that_changed_after_loading_name_nothing),
@@ -569,6 +624,9 @@ int main(void)
         WITH(spans_count_by_their_hash, "llama"),
         WITH_EACH_KIND(a_slot_file_brings_a_text_back),
         WITH_HEADS(a_slot_file_brings_a_text_back),
+        WITH_EACH_KIND(requests_go_on_during_a_transfer),
+        WITH(requests_go_on_during_a_transfer, "qwen35+mtp"),
+        WITH(a_slot_files_text_outlasts_its_pages, "qwen3", .head = "+eagle"),
         WITH_EACH_KIND(erasing_spares_what_others_share),
         WITH(a_file_has_nothing_of_a_pages_earlier_text, "gemma3"),
         WITH(a_file_has_nothing_of_a_pages_earlier_text, "llama", .kv_type = "q8_0"),

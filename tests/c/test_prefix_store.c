@@ -87,6 +87,25 @@ static fr_status try_folder(const char *folder, fr_error *error)
     return status;
 }
 
+static void a_folder_from_mkdir_will_do(void **state)
+{
+    (void)state;
+    for (mode_t mode = 0755; mode <= 0775; mode += 020) {
+        const char *empty = fresh_folder(), *used = fresh_folder();
+        assert_true(!mkdir(empty, 0) && !chmod(empty, mode) && !mkdir(used, 0) &&
+                    !chmod(used, mode));
+        put_file(inside(used, "notes"), "mine");
+        fr_error error;
+        assert_ok(try_folder(empty, &error));
+        check_private(empty);
+        ask_anew(llama, options_for_folder(used), prompt, PROMPT);
+        assert_int_equal(ask_anew(llama, options_for_folder(used), prompt, PROMPT).restored,
+                         PROMPT - 1);
+        struct stat info;
+        assert_true(stat(used, &info) == 0 && (info.st_mode & 0777) == mode);
+    }
+}
+
 static void a_folder_that_others_control_is_refused(void **state)
 {
     (void)state;
@@ -96,12 +115,8 @@ static void a_folder_that_others_control_is_refused(void **state)
     assert_fails(try_folder(scratch_file("plain", "", 0), &error), FR_ERR_ARGUMENT, "not a folder");
     assert_true(mkdir(folder, 0700) == 0 && symlink(folder, link) == 0);
     assert_ok(try_folder(link, &error));
-    for (mode_t mode = 0702; mode <= 0720; mode += 016) {
-        assert_int_equal(chmod(folder, mode), 0);
-        assert_fails(try_folder(folder, &error), FR_ERR_ARGUMENT, "others can write");
-    }
-    assert_int_equal(chmod(folder, 0755), 0);
-    assert_ok(try_folder(folder, &error));
+    assert_int_equal(chmod(folder, 0702), 0);
+    assert_fails(try_folder(folder, &error), FR_ERR_ARGUMENT, "others can write");
     if (geteuid() != 0) return; /* only root can give a file away */
     assert_int_equal(lchown(link, 1, 1), 0);
     assert_fails(try_folder(link, &error), FR_ERR_ARGUMENT, "another user made");
@@ -310,6 +325,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_folder_is_private),
+        cmocka_unit_test(a_folder_from_mkdir_will_do),
         cmocka_unit_test(a_folder_that_others_control_is_refused),
         cmocka_unit_test(damage_costs_only_time_and_heals),
         cmocka_unit_test(the_pages_before_a_wrong_one_are_used),

@@ -96,14 +96,14 @@ static const struct action_names {
     [SLOT_ERASE] = {"erase", "n_erased", NULL, NULL},
 };
 
-static void reply(job *j, size_t tokens, uint64_t bytes)
+static void reply(job *j)
 {
     const struct action_names *names = &ACTIONS[j->slot.action];
     FR_IN_OBJECT (&j->out, NULL) {
-        FR_PUT(&j->out, FR_FIELD("id_slot", j->slot.id), FR_FIELD(names->tokens, tokens));
+        FR_PUT(&j->out, FR_FIELD("id_slot", j->slot.id), FR_FIELD(names->tokens, j->slot.tokens));
         if (j->slot.path)
             FR_PUT(&j->out, FR_FIELD("filename", fr_json_get(j->body, "filename")),
-                   FR_FIELD(names->bytes, bytes),
+                   FR_FIELD(names->bytes, j->slot.bytes),
                    FR_FIELD("timings",
                             FR_OBJECT(FR_FIELD(names->time, fr_now_ms() - j->slot.start_ms))));
     }
@@ -134,5 +134,6 @@ fr_status serve_slot_action(job *j, fr_error *error)
     FR_TRY(read_loras(j, error));
     if (j->slot.action != SLOT_ERASE) FR_TRY(read_filename(j, error));
     j->slot.reply = reply;
+    j->slot.start_ms = fr_now_ms();
     return FR_OK;
 }

@@ -62,7 +62,7 @@ void fr_prefix_cache_tend(fr_prefix_cache *cache, double step_ms);
 /* Brings its figures up to date. */
 void fr_prefix_cache_count(const fr_prefix_cache *cache);
 
-/* Waits until the shelves have their identities. */
+/* Waits until the shelves have their identities. For one thread at a time, which may be any. */
 fr_status fr_prefix_cache_name(fr_prefix_cache *cache, fr_error *error);
 
 /* What computing so many tokens of a prompt is likely to take. */

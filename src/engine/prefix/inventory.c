@@ -206,13 +206,12 @@ fr_restore_plan fr_inventory_plan_at(const fr_inventory *inv, size_t end)
     const uint64_t bytes = pages * all[FR_PAGE_SHELF].bytes + windows * all[FR_WINDOW_SHELF].bytes +
                            all[FR_STATE_SHELF].bytes +
                            FR_DIV_UP(head_end, FR_PAGE) * all[FR_HEAD_SHELF].bytes;
-    return (fr_restore_plan){end, head_end, bytes};
+    return (fr_restore_plan){end, head_end, .bytes = bytes};
 }
 
 fr_restore_plan fr_inventory_plan(const fr_inventory *inv)
 {
     const fr_restore_plan plan = fr_inventory_plan_at(inv, fr_inventory_resumable(inv, inv->most));
-    if (!inv->shelves->head.pool || fr_goes_without_head(plan.head_end, plan.end, inv->most))
-        return plan;
+    if (!inv->shelves->head.pool) return plan;
     return fr_inventory_plan_at(inv, fr_inventory_resumable(inv, plan.head_end));
 }

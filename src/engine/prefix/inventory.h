@@ -48,6 +48,7 @@ typedef struct fr_restore_plan {
     size_t end;      /* from which the model can go on */
     size_t head_end; /* which is no further */
     uint64_t bytes;  /* of all the records for that */
+    bool bare;       /* it leaves out the window and the state, as a step towards a later end */
 } fr_restore_plan;
 
 /* How far its pages go, and the furthest position up to `most` from which the model can go on. */

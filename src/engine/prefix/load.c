@@ -47,10 +47,12 @@ static fr_status take_room(fr_load *load, size_t positions)
     fr_kv_sequence *kv = load->kv;
     load->pieces = fr_alloc(3 * FR_DIV_UP(end, FR_PAGE) + 1, sizeof *load->pieces);
     if (!load->pieces) return FR_ERR_MEMORY;
-    FR_TRY(fr_kv_start_ahead(shelves->pages, kv, inv->texts[0].text.tokens, end, positions));
+    const fr_token *tokens = inv->texts[0].text.tokens;
+    FR_TRY(load->plan.bare ? fr_kv_start_bare(shelves->pages, kv, tokens, end)
+                           : fr_kv_start_ahead(shelves->pages, kv, tokens, end, positions));
     add_pages(load, FR_PAGE_SHELF, kv->pages, kv->length / FR_PAGE, end);
     if (shelves->window) add_pages(load, FR_WINDOW_SHELF, kv->window_pages, kv->window_first, end);
-    if (shelves->states) {
+    if (shelves->states && !load->plan.bare) {
         if ((load->state = fr_state_take(shelves->states)) == FR_NO_STATE) return FR_ERR_LIMIT;
         add_piece(load, fr_inventory_state(inv, end), load->state);
     }

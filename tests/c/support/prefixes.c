@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/error.h"
 #include "support/testing.h"
 #include "support/tiny_model.h"
 
@@ -85,6 +86,33 @@ served ask_anew(const fr_model *model, fr_engine_options options, const fr_token
     const served s = ask(engine, prompt, count, short_answer());
     fr_engine_free(engine);
     return s;
+}
+
+fr_status finish_transfer(fr_slot_transfer *transfer, fr_slot_progress *done, fr_error *error)
+{
+    const fr_slot_progress *progress = fr_slot_transfer_progress(transfer);
+    fr_status status = FR_OK;
+    while (progress->turn != FR_SLOT_OVER) status = fr_slot_transfer_step(transfer, error);
+    *done = *progress;
+    done->tokens = NULL;
+    fr_slot_transfer_free(transfer);
+    return status;
+}
+
+fr_status save_slot(fr_engine *engine, const fr_token *tokens, size_t count, const char *path,
+                    fr_slot_progress *done, fr_error *error)
+{
+    fr_slot_transfer *transfer = NULL;
+    FR_TRY(fr_engine_save_slot(engine, tokens, count, NULL, path, UINT64_MAX, &transfer, error));
+    return finish_transfer(transfer, done, error);
+}
+
+fr_status restore_slot(fr_engine *engine, const fr_request_options *options, const char *path,
+                       fr_slot_progress *done, fr_error *error)
+{
+    fr_slot_transfer *transfer = NULL;
+    FR_TRY(fr_engine_restore_slot(engine, options, path, &transfer, error));
+    return finish_transfer(transfer, done, error);
 }
 
 file_count each_file(const char *folder, const char *pattern, void (*visit)(const char *path))

@@ -1,7 +1,7 @@
 /* prefixes.h - engines that share a prefix cache, and a look into its folder. */
 #pragma once
 
-#include "forerun.h"
+#include "forerun_tools.h"
 
 /* Makes a new name in the scratch folder each time. */
 const char *fresh_folder(void);
@@ -33,6 +33,13 @@ served ask(fr_engine *engine, const fr_token *prompt, size_t count, fr_request_o
 /* The same with short_answer, on an engine of its own. */
 served ask_anew(const fr_model *model, fr_engine_options options, const fr_token *prompt,
                 size_t count);
+
+/* Takes all the steps of a slot's transfer, and frees it. `done` gets no tokens. */
+fr_status finish_transfer(fr_slot_transfer *transfer, fr_slot_progress *done, fr_error *error);
+fr_status save_slot(fr_engine *engine, const fr_token *tokens, size_t count, const char *path,
+                    fr_slot_progress *done, fr_error *error);
+fr_status restore_slot(fr_engine *engine, const fr_request_options *options, const char *path,
+                       fr_slot_progress *done, fr_error *error);
 
 /* The files that match a pattern of the shell's. `visit` may be NULL. */
 typedef struct file_count {

@@ -94,13 +94,10 @@ static bool run(fuzz_input input)
 
     fr_engine *engine = start(NULL);
     fr_error error;
-    fr_tokens tokens;
-    fr_slot_report report;
-    const bool read =
-        SUCCEEDS(fr_engine_restore_slot(engine, NULL, known.slot, &tokens, &report, &error));
-    REQUIRE(report.cached <= tokens.count && fr_engine_get_stats(engine)->pages_in_use == 0);
+    fr_slot_progress done = {0};
+    const bool read = SUCCEEDS(restore_slot(engine, NULL, known.slot, &done, &error));
+    REQUIRE(done.cached <= done.count && fr_engine_get_stats(engine)->pages_in_use == 0);
     REQUIRE(read || fr_engine_get_stats(engine)->pages_cached == 0);
-    fr_tokens_free(&tokens);
     REQUIRE(ask(engine, known.prompt, PROMPT, short_answer()).bits == known.bits);
     fr_engine_free(engine);
 
@@ -112,12 +109,9 @@ static bool run(fuzz_input input)
 
 static void add_seed(fuzz_corpus *corpus, fr_engine *engine, size_t count)
 {
-    fr_slot_file *file;
-    fr_slot_report report;
+    fr_slot_progress done;
     fr_text whole;
-    REQUIRE(fr_engine_save_slot(engine, known.prompt, count, NULL, known.slot, &file, &report,
-                                NULL) == FR_OK);
-    REQUIRE(fr_slot_file_finish(file, NULL) == FR_OK);
+    REQUIRE(save_slot(engine, known.prompt, count, known.slot, &done, NULL) == FR_OK);
     REQUIRE(fr_read_bytes(known.slot, 1 << 20, &whole, NULL) == FR_OK);
     fr_buffer seed = {0};
     fr_kv_header h;

@@ -89,6 +89,14 @@ def test_python_shares_the_commands_files(forerun, scripted_model, tmp_path):
         assert model.generate(text(0), raw=True, max_tokens=1, owner=1).stats.cached_tokens == 0
 
 
+def test_a_tilde_is_the_home_folder(scripted_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    with package.Model(scripted_model, threads=1, prefix_cache="~/prompts") as model:
+        model.generate(text(0), raw=True, max_tokens=1)
+    assert list(tmp_path.glob("home/prompts/*.page")) and not (tmp_path / "~").exists()
+
+
 def test_a_key_keeps_its_pages_whatever_other_keys_there_are(build, scripted_model, tmp_path):
     def cached(keys, *users, more=(), **fields):
         given = ["--prefix-cache", tmp_path, *["--api-key", keys] * bool(keys), *more]

@@ -1,12 +1,15 @@
 """llama-server's --slot-save-path, and its actions on slots."""
 
+import contextlib
+import copy
 import stat
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import family_models
 import pytest
-from server_support import HI, read_events, says, serving, wait_for
+from server_support import HI, http_bytes, read_events, reserved_port, says, serving, wait_for
 
 TEXT = "The quick brown fox jumps over the lazy dog. " * 5
 ASK = {"prompt": TEXT, "n_predict": 8, "seed": 1, "n_probs": 2}
@@ -50,6 +53,11 @@ def start(build, scripted_model, folder):
 def client(start):
     with start() as server:
         yield Client(server)
+
+
+def is_ready(server):
+    with contextlib.suppress(ConnectionError):
+        return server.request("GET", "/health")[0] == 200
 
 
 def mode_of(path):
@@ -175,12 +183,101 @@ def test_other_files_are_neither_read_nor_overwritten(client, folder):
     assert not (folder.parent / "new").exists() and client.slots() == [HELD, 0, 0]
 
 
-def test_a_file_of_another_model_is_refused(start):
+def test_a_file_whose_pages_do_not_suit_is_read_again(start):
     with start("-ctk", "q8_0", "-ctv", "q8_0") as server:
         Client(server).complete()
         Client(server).act("save", 0, "fox")
     with start() as server:
-        assert "model" in Client(server).act("restore", 0, "fox", 400)
+        client = Client(server)
+        assert client.act("restore", 1, "fox")["n_restored"] == HELD
+        again = client.complete()
+        assert (again["id_slot"], again["timings"]["prompt_n"]) == (1, 1)
+        fresh = client.complete(cache_prompt=False)
+        assert again["completion_probabilities"] == fresh["completion_probabilities"]
+
+
+def test_other_slots_go_on_meanwhile_and_its_client_may_leave(start):
+    with start("-ctk", "q8_0", "-ctv", "q8_0") as server:
+        Client(server).complete()
+        Client(server).act("save", 0, "fox")
+    with start("-c", 1 << 17) as server, contextlib.ExitStack() as streams:
+        for _ in range(3):
+            body = ENDLESS | {"id_slot": 2}
+            next(read_events(streams.enter_context(server.open("POST", "/completion", body))))
+        with server.connect(http_bytes("/slots/0?action=restore", {"filename": "fox"})):
+            server.wait_for_metric("llamacpp:requests_deferred", 1)
+            assert Client(server).act("save", 1, "empty")["n_saved"] == 0
+            assert server.metrics()["llamacpp:requests_deferred"] == 1
+        server.wait_for_metric("llamacpp:requests_deferred", 0)
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen35"])
+def test_windows_and_recurrent_states_are_saved(build, folder, family):
+    model = family_models.save(
+        family_models.make(family, max_position_embeddings=1024), folder.parent / family
+    )
+    prompt = [token % 2000 + 10 for token in range(0, 4900, 7)]
+    flags = (build, model, "--slot-save-path", folder, "-c", 1024)
+    with serving(*flags) as server:
+        first = Client(server).complete(prompt=prompt, ignore_eos=True)
+        assert Client(server).act("save", 0, "text")["n_saved"] == len(prompt) + 7
+    with serving(*flags) as server:
+        client = Client(server)
+        assert client.act("restore", 0, "text")["n_restored"] == len(prompt) + 7
+        assert server.metrics()["llamacpp:prompt_tokens_total"] < 8
+        again = client.complete(prompt=prompt, ignore_eos=True)
+        assert again["timings"]["prompt_n"] == 1
+        assert again["completion_probabilities"] == first["completion_probabilities"]
+        client.act("erase")
+        assert client.complete(prompt=prompt)["timings"]["cache_n"] == 0
+
+
+def test_each_key_has_a_quota(start, folder):
+    with (
+        start("--api-key", "ada,bob", "--slot-save-mib", 1) as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        ada, bob = Client(server, "ada"), Client(server, "bob")
+        ada.act("save", 0, "first")
+        (own,) = folder.iterdir()
+        (own / "notes").write_bytes(bytes(2 << 20))
+
+        def save(name):
+            path = "/slots/0?action=save"
+            return server.request("POST", path, {"filename": name}, ada.headers)[0]
+
+        assert sorted(pool.map(save, "abcdefgh")) == [200] * 3 + [400] * 5
+        assert "more than the limit of 1" in ada.act("save", 0, "more", 400)
+        assert len(list(own.iterdir())) == 5
+        ada.act("save", 0, "first")
+        bob.act("save", 0, "more")
+        (own / "first").unlink()
+        ada.act("save", 0, "more")
+
+
+def test_replies_are_llama_servers(build, llama_cpp_bin, smol135_q8_0, folder):
+    def replies(client, name):
+        client.complete(id_slot=1, temperature=0, ignore_eos=True)
+        found = [client.act(action, 1, name) for action in ("save", "restore", "erase")]
+        varying = {"filename", "n_written", "n_read", "timings"}
+        counts = [{key: reply[key] for key in reply.keys() - varying} for reply in found]
+        return counts, [(set(reply), set(reply.get("timings", ()))) for reply in found]
+
+    flags = ["--slot-save-path", folder, "-np", 2, "-c", 512]
+    with serving(build, smol135_q8_0, *flags) as server, reserved_port() as port:
+        command = [llama_cpp_bin / "llama-server", "-m", smol135_q8_0, "-t", 1, "--port", port]
+        peer = copy.copy(server)
+        peer.port = port
+        with subprocess.Popen(map(str, command + flags), stderr=subprocess.DEVNULL) as process:
+            try:
+                wait_for(lambda: process.poll() is not None or is_ready(peer))
+                assert replies(Client(peer), "theirs") == replies(Client(server), "ours")
+            finally:
+                process.kill()
+        theirs = (folder / "theirs").read_bytes()
+        assert "llama.cpp" in Client(server).act("restore", 0, "theirs", 400)
+        assert "will not overwrite" in Client(server).act("save", 0, "theirs", 400)
+        assert (folder / "theirs").read_bytes() == theirs
 
 
 def test_keys_are_apart(start, folder):
@@ -215,6 +312,13 @@ def test_slots_are_off_without_the_flag_and_under_isolate(build, scripted_model,
             assert "--slot-save-path" in Client(server).act("save", 0, "fox", 501)
             assert Client(server).complete(id_slot=1)["id_slot"] == -1
     assert not folder.exists()
+
+
+def test_the_folder_is_made_with_its_parents(build, scripted_model, tmp_path):
+    flag = "--slot-save-path=~/new/slots/"
+    with serving(build, scripted_model, flag, env={"HOME": str(tmp_path)}) as server:
+        Client(server).act("save", 0, "fox")
+    assert mode_of(tmp_path / "new/slots") == 0o700 and (tmp_path / "new/slots/fox").exists()
 
 
 def test_the_folder_must_be_one(build, scripted_model, folder):
