@@ -497,6 +497,62 @@ static void a_step_is_taken_only_if_it_can_pay(void **state)
     assert_int_equal(guesses_when(1e12, 0.01F, 100), 0);
 }
 
+enum { LONG_PROMPT = 600 }; /* nearly the window of a tiny model */
+
+/* How much of a prompt the draft model takes on, if a row takes it 1 ms. Unless `target_row_ms` is
+ * 0, it has seen the target start on that prompt. */
+static size_t window_when(fr_engine *engine, fr_draft_terms terms, double target_row_ms)
+{
+    fr_token tokens[LONG_PROMPT];
+    tiny_prompt(1, tokens, LONG_PROMPT);
+    const fr_running_drafter *drafter = drafter_of(engine);
+    ((fr_neural *)drafter->self)->row_ms = 1;
+    const fr_draft_ticket ticket = {.options = &(fr_request_options){.max_tokens = ANSWER},
+                                    .prompt_count = LONG_PROMPT};
+    fr_speculation *own = fr_speculation_create(fr_engine_speculator(engine), ticket);
+    fr_draft_job job;
+    assert_true(fr_speculation_job(own, drafter, (fr_history){tokens, LONG_PROMPT}, &job));
+    job.terms = &terms;
+    const fr_draft_outcome chunk = {.text = job.text, .rows = 100, .kept = 100};
+    job.outcome = &chunk;
+    if (target_row_ms > 0)
+        drafter->table->observe(drafter->self, &(fr_draft_pass){.ms = 100 * target_row_ms}, &job,
+                                1);
+    fr_tree tree;
+    fr_tree_start(job.tree = &tree, tokens[LONG_PROMPT - 1], 20);
+    drafter->table->propose_batch(drafter->self, &job, 1);
+    const size_t window = ((fr_neural_sequence *)job.sequence)->touched;
+    fr_speculation_free(own);
+    return window;
+}
+
+static void it_takes_on_only_as_much_of_a_prompt_as_a_short_answer_repays(void **state)
+{
+    (void)state;
+    static const struct {
+        double token_ms, target_row_ms;
+        size_t least, most;
+    } CASES[] = {
+        {0, 0, 100, 170},  {20, 0, 100, 170},  {170, 0, 220, 340}, {400, 0, 600, 600},
+        {20, 5, 100, 170}, {20, 17, 220, 340}, {20, 40, 600, 600},
+    };
+    for (size_t i = 0; i < FR_COUNT_OF(CASES); i++) {
+        fr_engine *engine = start(model, drafting_with(model));
+        const fr_draft_terms terms = terms_at(CASES[i].token_ms, 0.25F);
+        assert_in_range(window_when(engine, terms, CASES[i].target_row_ms), CASES[i].least,
+                        CASES[i].most);
+        fr_engine_free(engine);
+    }
+
+    /* With a fixed size of tree it reads it all, and what has been read costs nothing. */
+    fr_engine *engine = start(model, drafting_with(model));
+    fr_draft_terms terms = terms_at(20, 0.25F);
+    terms.least = 3;
+    assert_int_equal(window_when(engine, terms, 0), LONG_PROMPT);
+    assert_int_equal(window_when(engine, terms_at(20, 0.25F), 0), LONG_PROMPT);
+    fr_engine_free(engine);
+}
+
 static float root_gain(float hit_rate, float others_best, float price)
 {
     const fr_draft_terms terms = terms_at(TOKEN_MS, price);
@@ -566,6 +622,7 @@ int main(void)
         cmocka_unit_test(so_does_one_that_loses_a_little_in_each_pass),
         cmocka_unit_test(catching_up_is_paid_for_only_where_it_can_be_earned),
         cmocka_unit_test(a_step_is_taken_only_if_it_can_pay),
+        cmocka_unit_test(it_takes_on_only_as_much_of_a_prompt_as_a_short_answer_repays),
         cmocka_unit_test(a_node_promises_what_other_drafters_and_the_price_leave),
         cmocka_unit_test(it_is_credited_with_what_the_pass_would_have_lacked),
     };

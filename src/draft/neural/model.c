@@ -9,6 +9,7 @@
 
 enum {
     WINDOW = 1024,      /* tokens of a long text that it reads */
+    NARROWEST = 4,      /* a request starts with at least this part of the window */
     LEAST_SLICE = 24,   /* rows of catching up */
     USUAL_ANSWER = 256, /* tokens that we expect to come, or as many as have */
     SURE_ENDINGS = 16,  /* of a mirror's, that are brought into the draft vocabulary */
@@ -17,6 +18,7 @@ enum {
 
 static const double SLICE_TOKENS = 1.5;   /* catching up delays a pass by this many tokens' time */
 static const double PREFILL_SHARE = 0.03; /* by which reading a prompt may delay the first token */
+static const double STAKE_TOKENS = 2;     /* the time that a wider window may cost an answer */
 
 /* A model agrees with a larger one more often than its own softmax says. Beyond that, it starts out
  * taken at its word. */
@@ -99,11 +101,16 @@ static void skip_what_is_known(fr_neural *n, fr_neural_sequence *s, fr_history t
     fr_kv_start(n->pages, kv, match, match.length); /* or else it starts from nothing */
 }
 
+static fr_kv_key key_of(const fr_draft_job *job)
+{
+    return fr_kv_key_of(&job->request->key, sizeof job->request->key);
+}
+
 static void reuse_pages(drafter *d, const fr_draft_job *job)
 {
     fr_neural_sequence *s = job->sequence;
     if (!s->ready && is_recurrent(d) && !take_state(d, job->sequence)) return;
-    if (!s->ready) s->kv.key = fr_kv_key_of(&job->request->key, sizeof job->request->key);
+    if (!s->ready) s->kv.key = key_of(job);
     keep_right_guesses(&d->neural, s, job->text);
     if (!is_recurrent(d) && (s->kv.length == 0 || job->text.count - s->kv.length > FR_MAX_BACKLOG))
         skip_what_is_known(&d->neural, s, job->text);
@@ -275,6 +282,13 @@ static void catch_up(fr_neural *n, const fr_draft_job *jobs, size_t count)
     while (read_on(n, jobs, count) && jobs->terms->least) continue;
 }
 
+/* Until reading has been timed, the models' sizes tell what a row costs. 0 if nothing does. */
+static double rows_in(const drafter *d, double ms, double target_row_ms)
+{
+    const double row_ms = d->neural.row_ms > 0 ? d->neural.row_ms : target_row_ms * d->size_share;
+    return row_ms > 0 ? ms / row_ms : 0;
+}
+
 /* While the target reads a prompt, so that the first passes have guesses. */
 static void read_ahead(drafter *d, fr_draft_job job, double target_row_ms)
 {
@@ -285,10 +299,8 @@ static void read_ahead(drafter *d, fr_draft_job job, double target_row_ms)
     reuse_pages(d, &job);
     for (bool going = s->ready; going;) {
         const size_t backlog = fr_neural_backlog(n, &job);
-        const double affordable =
-            n->row_ms > 0 ? d->reading_ms / n->row_ms
-                          : FR_MIN(d->reading_ms / (target_row_ms * d->size_share), LEAST_SLICE);
-        const size_t rows = (size_t)FR_MIN(affordable, (double)FR_MIN(backlog, FR_DRAFT_ROWS));
+        const size_t most = FR_MIN(backlog, n->row_ms > 0 ? FR_DRAFT_ROWS : LEAST_SLICE);
+        const size_t rows = (size_t)FR_MIN(rows_in(d, d->reading_ms, target_row_ms), (double)most);
         if (rows < FR_MAX_BACKLOG) return;
         const double began = fr_now_ms();
         reading r = {0};
@@ -300,6 +312,31 @@ static void read_ahead(drafter *d, fr_draft_job job, double target_row_ms)
 }
 
 /* ---- Jobs ---- */
+
+static size_t unread(const drafter *d, const fr_draft_job *job)
+{
+    const fr_token_list *text = &((const sequence *)job->sequence)->transcript.tokens;
+    if (is_recurrent(d) || text->count == 0) return text->count;
+    return text->count - fr_kv_find(d->neural.pages, key_of(job), text->ids, text->count).length;
+}
+
+/* Nothing tells how long an answer will be, and a short one never repays a whole window. The last
+ * of the text gives most of the gain, since the n-grams copy from the rest. So the window is halved
+ * until what is not yet in the pages can be read beside the target's `prompt_rows`, or nearly. */
+static void choose_window(drafter *d, const fr_draft_job *job, size_t prompt_rows,
+                          double target_row_ms)
+{
+    fr_transcript *transcript = &((sequence *)job->sequence)->transcript;
+    if (transcript->followed > 0 || job->terms->least) return;
+    const double ms =
+        PREFILL_SHARE * target_row_ms * (double)prompt_rows + STAKE_TOKENS * job->terms->token_ms;
+    const size_t narrowest = FR_DIV_UP(d->window, NARROWEST);
+    const double affordable = FR_MAX(rows_in(d, ms, target_row_ms), (double)narrowest);
+    for (size_t window = d->window;; window = FR_DIV_UP(window, 2)) {
+        fr_transcript_begin(transcript, &d->bridge, window, job->text);
+        if (window <= narrowest || (double)unread(d, job) <= affordable) return;
+    }
+}
 
 /* Brings a transcript up to date. False if it has begun again. */
 static bool follow(drafter *d, const fr_draft_job *job)
@@ -359,6 +396,7 @@ static double propose(void *self, const fr_draft_job *jobs, size_t count)
         s->mirrored = false;
         fr_habits_begin(s->habits);
         if (job->tree->max_depth == 0) continue;
+        choose_window(d, job, 0, 0);
         follow(d, job);
         if (s->transcript.tokens.count == 0) continue;
         d->jobs[ready++] = d->bridge.same ? with_text(job, transcript_of(s)) : with_mirror(d, job);
@@ -421,9 +459,11 @@ static void observe(void *self, const fr_draft_pass *pass, const fr_draft_job *j
         s->mirrored = false;
         if (!pass || !reads_ahead(d, job)) continue;
         prompts = true;
-        d->reading_ms += PREFILL_SHARE * pass->ms * (double)job->outcome->rows / (double)rows;
+        const double target_row_ms = pass->ms / (double)rows;
+        d->reading_ms += PREFILL_SHARE * target_row_ms * (double)job->outcome->rows;
+        choose_window(d, job, job->text.count - job->outcome->position, target_row_ms);
         follow(d, job);
-        read_ahead(d, with_text(job, transcript_of(s)), pass->ms / (double)rows);
+        read_ahead(d, with_text(job, transcript_of(s)), target_row_ms);
         /* What one prompt has left over must not delay the next. */
         if (job->text.count > job->request->prompt_count) d->reading_ms = 0;
     }

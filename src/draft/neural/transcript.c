@@ -7,8 +7,8 @@
 enum {
     FIRST_TOKENS = 4,
     MARKER_TOKENS = 8, /* special tokens as close as this belong to one marker */
-    STRIDES = 4,     /* in a window. It starts at a whole one, so that like prompts share it */
-    TURN_SHARE = 16, /* of a window, for the start of the turn that was cut */
+    STRIDES = 4,       /* in a window. It starts at a whole one, so that like prompts share it */
+    TURN_SHARE = 16,   /* of a window, for the start of the turn that was cut */
 };
 
 static const float COUNTS_KEPT = 0.97F; /* by each addition */
@@ -110,6 +110,12 @@ static bool add(fr_transcript *t, const fr_bridge *bridge, fr_history more, size
     return added;
 }
 
+void fr_transcript_begin(fr_transcript *t, const fr_bridge *bridge, size_t window, fr_history text)
+{
+    t->followed = text.count;
+    if (!begin(t, bridge, window, text)) t->tokens.count = 0;
+}
+
 bool fr_transcript_follow(fr_transcript *t, const fr_bridge *bridge, size_t window, fr_history text,
                           size_t fixed)
 {
@@ -119,7 +125,7 @@ bool fr_transcript_follow(fr_transcript *t, const fr_bridge *bridge, size_t wind
         add(t, bridge, (fr_history){text.tokens + from, text.count - from}, fixed) &&
         t->tokens.count > fixed && t->tokens.count <= longest(window))
         return true;
-    if (!begin(t, bridge, window, text)) t->tokens.count = 0;
+    fr_transcript_begin(t, bridge, window, text);
     return false;
 }
 

@@ -20,8 +20,13 @@ typedef struct fr_transcript {
     float draft_tokens;
 } fr_transcript;
 
+/* Starts from the end of `text`. It may then be followed with a wider window, and grows into that.
+ * When out of memory it is left empty. */
+void fr_transcript_begin(fr_transcript *transcript, const fr_bridge *bridge, size_t window,
+                         fr_history text);
+
 /* Takes in what has been added to `text`, without changing the first `fixed` tokens. Returns false
- * if it has instead begun again. When out of memory it is left empty. */
+ * if it has instead begun again. */
 bool fr_transcript_follow(fr_transcript *transcript, const fr_bridge *bridge, size_t window,
                           fr_history text, size_t fixed);
 
