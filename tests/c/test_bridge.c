@@ -327,6 +327,23 @@ static void of_a_long_text_it_reads_the_start_the_turns_start_and_the_end(void *
                  "<s>ABC<call>EFGHHHHHH" TEN("IJKLM"));
 }
 
+static void an_abridged_text_keeps_both_ends_of_the_turn_and_grows(void **state)
+{
+    (void)state;
+    fr_bridge bridge = bridge_between(fr_model_tokenizer(one), fr_model_tokenizer(one));
+    fr_tokens tokens = tokenize(one, "ABC" TEN("D") "<call>" TEN("E") TEN(TEN("H")) TEN("IJKLM"));
+    fr_transcript t = {0};
+    fr_transcript_abridge(&t, &bridge, 24, (fr_history){tokens.ids, tokens.count - 40});
+    assert_true(fr_transcript_follow(&t, &bridge, 64, (fr_history){tokens.ids, tokens.count}, 0));
+    fr_buffer text = {0};
+    fr_spell(&bridge.draft, t.tokens.ids, t.tokens.count, &text);
+    assert_string_equal(fr_buffer_text(&text), "<s>ABC<call>" TEN("E") "HHH" TEN("IJKLM"));
+    fr_buffer_free(&text);
+    fr_free(t.tokens.ids);
+    fr_tokens_free(&tokens);
+    fr_bridge_free(&bridge);
+}
+
 static void the_window_moves_rarely(void **state)
 {
     (void)state;
@@ -454,6 +471,7 @@ int main(void)
         cmocka_unit_test(candidates_follow_the_targets_tokens),
         cmocka_unit_test(it_reads_the_conversation_in_its_own_template),
         cmocka_unit_test(of_a_long_text_it_reads_the_start_the_turns_start_and_the_end),
+        cmocka_unit_test(an_abridged_text_keeps_both_ends_of_the_turn_and_grows),
         cmocka_unit_test(the_window_moves_rarely),
         cmocka_unit_test(it_knows_when_the_window_will_move),
         cmocka_unit_test(blank_lines_are_split_as_before_a_word),

@@ -320,8 +320,8 @@ static size_t unread(const drafter *d, const fr_draft_job *job)
     return text->count - fr_kv_find(d->neural.pages, key_of(job), text->ids, text->count).length;
 }
 
-/* Nothing tells how long an answer will be, and a short one never repays a whole window. The last
- * of the text gives most of the gain, since the n-grams copy from the rest. So the window is halved
+/* Nothing tells how long an answer will be, and a short one never repays a whole window. A part
+ * gives most of the gain, since the n-grams copy from the rest. So a prompt's transcript is halved
  * until what is not yet in the pages can be read beside the target's `prompt_rows`, or nearly. */
 static void choose_window(drafter *d, const fr_draft_job *job, size_t prompt_rows,
                           double target_row_ms)
@@ -332,9 +332,10 @@ static void choose_window(drafter *d, const fr_draft_job *job, size_t prompt_row
         PREFILL_SHARE * target_row_ms * (double)prompt_rows + STAKE_TOKENS * job->terms->token_ms;
     const size_t narrowest = FR_DIV_UP(d->window, NARROWEST);
     const double affordable = FR_MAX(rows_in(d, ms, target_row_ms), (double)narrowest);
-    for (size_t window = d->window;; window = FR_DIV_UP(window, 2)) {
-        fr_transcript_begin(transcript, &d->bridge, window, job->text);
-        if (window <= narrowest || (double)unread(d, job) <= affordable) return;
+    fr_transcript_follow(transcript, &d->bridge, d->window, job->text, 0);
+    for (size_t size = d->window; size > narrowest && (double)unread(d, job) > affordable;) {
+        size = FR_DIV_UP(size, 2);
+        fr_transcript_abridge(transcript, &d->bridge, size, job->text);
     }
 }
 

@@ -44,13 +44,19 @@ static size_t excess(size_t count, size_t window)
     return count > window ? FR_MIN(FR_ROUND_UP(count - window, stride), count - 1) : 0;
 }
 
-static bool cut(const fr_lexicon *lexicon, size_t window, fr_history text, fr_token_list *kept)
+/* The most tokens that are kept of a long text. */
+typedef struct excerpt {
+    size_t opening; /* of the turn that was cut */
+    size_t end;
+} excerpt;
+
+static bool cut(const fr_lexicon *lexicon, excerpt most, fr_history text, fr_token_list *kept)
 {
-    const size_t start = excess(text.count, window);
+    const size_t start = excess(text.count, most.end);
     const size_t first = FR_MIN(FIRST_TOKENS, start);
     const size_t turn = FR_MAX(first, turn_before(lexicon, text.tokens, start));
     return copy_tokens(kept, text.tokens, first) &&
-           copy_tokens(kept, text.tokens + turn, FR_MIN(window / TURN_SHARE, start - turn)) &&
+           copy_tokens(kept, text.tokens + turn, FR_MIN(most.opening, start - turn)) &&
            copy_tokens(kept, text.tokens + start, text.count - start);
 }
 
@@ -75,20 +81,20 @@ static bool translate(const fr_bridge *bridge, fr_token_list *list)
     return done;
 }
 
-static bool begin(fr_transcript *t, const fr_bridge *bridge, size_t window, fr_history text)
+static bool begin(fr_transcript *t, const fr_bridge *bridge, excerpt most, fr_history text)
 {
     fr_token_list *list = &t->tokens;
     list->count = 0;
     t->target_tokens = t->draft_tokens = FIRST_COUNT;
-    if (!cut(&bridge->target, window, text, list)) return false;
+    if (!cut(&bridge->target, most, text, list)) return false;
     if (bridge->same) return true;
     const size_t theirs = list->count;
     if (!translate(bridge, list)) return false;
     t->draft_tokens *= FR_MAX(1, (float)list->count / (float)theirs);
 
     /* It may spend several tokens on each of the target's. */
-    const size_t head = FIRST_TOKENS + window / TURN_SHARE;
-    const size_t dropped = list->count > head ? excess(list->count - head, window) : 0;
+    const size_t head = FIRST_TOKENS + most.opening;
+    const size_t dropped = list->count > head ? excess(list->count - head, most.end) : 0;
     list->count -= dropped;
     if (dropped)
         memmove(list->ids + head, list->ids + head + dropped,
@@ -110,12 +116,6 @@ static bool add(fr_transcript *t, const fr_bridge *bridge, fr_history more, size
     return added;
 }
 
-void fr_transcript_begin(fr_transcript *t, const fr_bridge *bridge, size_t window, fr_history text)
-{
-    t->followed = text.count;
-    if (!begin(t, bridge, window, text)) t->tokens.count = 0;
-}
-
 bool fr_transcript_follow(fr_transcript *t, const fr_bridge *bridge, size_t window, fr_history text,
                           size_t fixed)
 {
@@ -125,8 +125,14 @@ bool fr_transcript_follow(fr_transcript *t, const fr_bridge *bridge, size_t wind
         add(t, bridge, (fr_history){text.tokens + from, text.count - from}, fixed) &&
         t->tokens.count > fixed && t->tokens.count <= longest(window))
         return true;
-    fr_transcript_begin(t, bridge, window, text);
+    if (!begin(t, bridge, (excerpt){window / TURN_SHARE, window}, text)) t->tokens.count = 0;
     return false;
+}
+
+void fr_transcript_abridge(fr_transcript *t, const fr_bridge *bridge, size_t size, fr_history text)
+{
+    t->followed = text.count;
+    if (!begin(t, bridge, (excerpt){size / 2, size - size / 2}, text)) t->tokens.count = 0;
 }
 
 double fr_transcript_worth(const fr_transcript *t)

@@ -20,15 +20,15 @@ typedef struct fr_transcript {
     float draft_tokens;
 } fr_transcript;
 
-/* Starts from the end of `text`. It may then be followed with a wider window, and grows into that.
- * When out of memory it is left empty. */
-void fr_transcript_begin(fr_transcript *transcript, const fr_bridge *bridge, size_t window,
-                         fr_history text);
-
 /* Takes in what has been added to `text`, without changing the first `fixed` tokens. Returns false
- * if it has instead begun again. */
+ * if it has instead begun again. When out of memory it is left empty. */
 bool fr_transcript_follow(fr_transcript *transcript, const fr_bridge *bridge, size_t window,
                           fr_history text, size_t fixed);
+
+/* Begins again with about `size` tokens of `text`, and may then grow as far as any other. Half are
+ * the start of the turn that was cut, since a long message says the most at its two ends. */
+void fr_transcript_abridge(fr_transcript *transcript, const fr_bridge *bridge, size_t size,
+                           fr_history text);
 
 /* The part of one of the target's tokens that one of the draft model's has lately made. */
 double fr_transcript_worth(const fr_transcript *transcript);
