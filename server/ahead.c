@@ -10,7 +10,7 @@
 enum {
     QUIET_MS = 50, /* a client that sends its next request at once should find no pass under way */
     MOST_TURNS = 4,
-    LARGEST_BODY = 4 << 20,
+    LARGEST_REQUEST = 4 << 20, /* the engine thread copies it while other streams wait */
 };
 
 typedef struct turn {
@@ -18,8 +18,10 @@ typedef struct turn {
     size_t key;
     size_t slot;
     fr_buffer request; /* a chat request that ends with the answer */
-    size_t opening;    /* its bytes up to the user's first message, which name the conversation */
-    fr_tokens tokens;  /* once it has been rendered */
+    size_t opening;    /* where the user's first message is in it */
+    size_t opening_size;
+    bool has_tools;
+    fr_tokens tokens; /* once it has been rendered */
     fr_next_turn next;
     fr_token *prompt; /* that was answered */
     size_t prompt_count;
@@ -78,8 +80,11 @@ static void write_request(turn *t, const fr_json *chat, const fr_message *answer
     FR_IN_OBJECT (&out, NULL) {
         FR_IN_ARRAY (&out, "messages") {
             EACH_ITEM (message, messages) {
+                const size_t start = out.text.size;
                 FR_PUT_ITEM(&out, message);
-                if (!t->opening && field_is(message, "role", "user")) t->opening = out.text.size;
+                if (t->opening_size || !field_is(message, "role", "user")) continue;
+                t->opening = start;
+                t->opening_size = out.text.size - start;
             }
             put_answer(&out, answer, returns_reasoning(messages));
         }
@@ -109,6 +114,7 @@ static turn *make_turn(const job *j)
     t->slot = j->slot.id;
     t->next = (fr_next_turn){.is_due = answer->call_count > 0, o->owner, t->loras, o->lora_count};
     for (size_t i = 0; i < o->lora_count; i++) t->loras[i] = o->loras[i];
+    t->has_tools = items_begin(fr_json_get(&j->chat, "tools")) != NULL;
     write_request(t, &j->chat, answer);
     t->prompt_count = j->prompts->count;
     t->prompt = fr_alloc(t->prompt_count, sizeof *t->prompt);
@@ -132,10 +138,13 @@ static void drop_turn(served_model *m, turn **link)
     free_turn(t);
 }
 
+/* The system prompt does not tell, since Claude Code changes its first line in every request. A
+ * side request may repeat the user's message, but has no tools. */
 static bool is_same_conversation(const turn *a, const turn *b)
 {
-    return a->next.owner == b->next.owner && a->opening == b->opening &&
-           memcmp(a->request.data, b->request.data, a->opening) == 0;
+    return a->next.owner == b->next.owner && a->has_tools == b->has_tools &&
+           a->opening_size == b->opening_size &&
+           memcmp(a->request.data + a->opening, b->request.data + b->opening, a->opening_size) == 0;
 }
 
 /* Nobody can tell how a client goes on from one of several choices, from an answer that was cut
@@ -150,7 +159,7 @@ void expect_next_turn(served_model *m, const job *j)
 {
     m->ahead.idle_since_ms = fr_now_ms();
     if (m->server->options.no_read_ahead || j->options.fresh || !is_predictable(j) ||
-        j->exchange->body_size > LARGEST_BODY)
+        j->exchange->body_size + j->recalled_bytes > LARGEST_REQUEST)
         return;
     turn *made = make_turn(j), **link = &m->ahead.turns;
     if (!made) return;

@@ -159,6 +159,7 @@ struct job {
     fr_grammar *grammar;
     toolbox tools;
     struct stored_response *stored; /* what the Responses API is to keep of it */
+    size_t recalled_bytes;          /* that stored responses have added to its body */
 
     report_options wants;
     const char **warnings;

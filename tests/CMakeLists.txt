@@ -26,6 +26,8 @@ foreach(source ${programs})
     endif()
 endforeach()
 
+target_link_libraries(test_response_store PRIVATE forerun_server)
+
 # That this links shows that the front ends need only base/ and what the library exports.
 add_executable(forerun_on_shared $<TARGET_OBJECTS:forerun_command> $<TARGET_OBJECTS:forerun_server>
                $<FILTER:$<TARGET_OBJECTS:forerun_objects>,INCLUDE,/src/base/>)

@@ -43,6 +43,7 @@ static fr_status parse_item(job *j, const fr_text *text, fr_json *item, fr_error
     const fr_json *parsed;
     FR_TRY(fr_json_parse(&j->parsed, text->data, text->size, &parsed, error));
     *item = *parsed;
+    j->recalled_bytes += text->size;
     return FR_OK;
 }
 

@@ -419,9 +419,10 @@ static void write_value(fr_buffer *key, const fr_json *value)
 /* Appends bytes that are equal only for plans of one chat that have the same grammar. */
 static void write_key(const fr_chat_plan *plan, fr_buffer *key)
 {
-    fr_buffer_printf(key, "%s %d %d %d %d %d %d %d %d ", plan->format->name, (int)plan->start,
+    fr_buffer_printf(key, "%s %d %d %d %d %d %d %d %d %d ", plan->format->name, (int)plan->start,
                      plan->reasoning_budget, plan->reasons, plan->must_call, plan->parallel,
-                     plan->special_text, plan->grammar_has_calls, (int)plan->constraint.kind);
+                     plan->special_text, plan->grammar_has_calls, plan->steered,
+                     (int)plan->constraint.kind);
     write_value(key, plan->constraint.schema);
     write_value(key, plan->constraint.source);
     for (size_t i = 0; i < plan->tools.count; i++) {

@@ -1,12 +1,13 @@
 """The prefix survives a turn: the agent benchmark's counts, and reading ahead while idle."""
 
 import re
+from dataclasses import replace
 
 import family_models
 import pytest
 import tokenizer_support
 from agent_session import CLIENTS, Server, read_session
-from agent_support import CHAT, assistant, rendered, user
+from agent_support import CHAT, RESPONSES, assistant, rendered, user
 from bench_agent import added_up, count_reading, dictation, plan_work, race
 from server_support import serving, wait_for
 from tokenizers import Tokenizer
@@ -78,6 +79,15 @@ def test_a_session_reads_what_is_new(build, model, tmp_path, name, client, think
     assert {i for i, count in enumerate(counts) if count.rewritten} == rewritten_at, counts
     assert total.excess <= 0.05, counts
     assert total.read <= 1.05 * total.new, counts  # no request waits for what was rewritten
+
+
+def test_a_server_that_forgets_at_the_restart_has_an_excess(build, model):
+    flags = ["-t", 1, "-c", 12000, "--no-warm-cache", "--spec", "grammar"]
+    session = read_session(thinks=False)
+    steps = [*session.steps[:2], replace(session.steps[2], restart=True)]
+    with Server(build / "forerun", "serve", "-m", model("smollm3"), *flags) as server:
+        counts = count_reading(replace(session, steps=steps), server, CLIENTS["chat"])
+    assert added_up(counts).excess > 0.5, counts
 
 
 def test_both_sides_of_a_race_do_the_same_work(build, scripted_model, tmp_path):
@@ -170,20 +180,47 @@ def test_a_turn_that_may_not_come_spares_a_full_cache(build, model):
         assert server.post("/completion", other)["timings"]["prompt_n"] <= 1024 / 16
 
 
-def test_it_gives_way_to_requests_and_to_shutdown(build, scripted_model, tmp_path):
-    """This template never ends once a conversation has an answer, short of its limit of steps."""
+@pytest.fixture
+def stuck(build, scripted_model, tmp_path):
+    """Its template never ends while a next turn is rendered, short of its limit of steps."""
     template = tmp_path / "slow.jinja"
     template.write_text(
-        "{% for m in messages %}{{ m.content }}{% endfor %}{% if messages | length > 1 %}"
+        "{% for m in messages %}{{ m.content }}{% endfor %}"
+        "{% if messages | length > 2 and messages[-1].content | length < 3 %}"
         "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}{% endif %}"
     )
     with serving(build, scripted_model, "--chat-template-file", template) as server:
-        server.post(CHAT, {"messages": [user("Hi")], "padding": " " * 2**20} | dictation([65]))
-        for _ in range(3):
-            wait_for(lambda: server.metrics()["forerun:request_memory_bytes"] > 2**20)
-            assert server.post("/completion", {"prompt": "a", "n_predict": 1})["tokens_predicted"]
-            assert server.metrics()[TURNS] == 1
-        wait_for(lambda: server.metrics()["forerun:request_memory_bytes"] > 2**20)
+        yield server
+
+
+PADDED = {"padding": " " * 2**20} | dictation([65])  # the limit of steps grows with the request
+
+
+def test_it_gives_way_to_requests_and_to_shutdown(stuck):
+    stuck.post(CHAT, {"messages": [user("Hi")]} | PADDED)
+    for _ in range(3):
+        wait_for(lambda: stuck.metrics()["forerun:request_memory_bytes"] > 2**20)
+        assert stuck.post("/completion", {"prompt": "a", "n_predict": 1})["tokens_predicted"]
+        assert stuck.metrics()[TURNS] == 1
+    wait_for(lambda: stuck.metrics()["forerun:request_memory_bytes"] > 2**20)
+
+
+def test_a_conversation_waits_once_and_four_wait_at_most(stuck):
+    waiting = []
+    for number, question in enumerate(["one", "one", "two", "one", "three", "four", "five"]):
+        line = f"x-anthropic-billing-header: cch={number};\nBe brief."
+        messages = [{"role": "system", "content": line}, user(question)]
+        stuck.post(CHAT, {"messages": messages} | PADDED)
+        waiting.append(stuck.metrics()[TURNS])
+    assert waiting == [1, 1, 2, 2, 3, 4, 4]
+
+
+def test_a_stored_history_counts_towards_the_largest_request(stuck):
+    thought = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "a" * 2**22}]}
+    given = [user("Hello"), thought, assistant("Yes"), user("Go on")]
+    first = stuck.post(RESPONSES, {"input": given} | dictation([65]))
+    stuck.post(RESPONSES, {"input": "More", "previous_response_id": first["id"]} | dictation([65]))
+    assert stuck.metrics()[TURNS] == 0
 
 
 def test_a_random_model_s_call_is_spaced_as_the_template_prints_it(build, scripted_model):
@@ -207,5 +244,5 @@ def test_a_billing_line_is_dropped_in_every_api(server):
         for system in ("Be brief.", f"{line}\n\nBe brief.", parts)
     }
     body = {"instructions": f"{line}\nBe brief.", "input": "Hi"}
-    assert prompts == {rendered(server, "/v1/responses", body)[0]}
+    assert prompts == {rendered(server, RESPONSES, body)[0]}
     assert line in rendered(server, CHAT, {"messages": [user(line)]})[0]
