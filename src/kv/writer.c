@@ -18,6 +18,7 @@ typedef struct job {
     struct job *next;
     fr_kv_order order;
     bool checked;  /* the store lacks it */
+    bool stored;   /* the store has it */
     bool in_place; /* its shelf still has it */
     uint8_t *copy; /* or else this does, unless it is over */
 } job;
@@ -105,15 +106,19 @@ static void report(fr_kv_writer *w, const fr_error *failure)
 
 /* ---- Files, without it ---- */
 
-static void remove_shorter(const fr_shelf *shelf, int folder, const fr_kv_order *order)
+static void remove_shorter(const fr_kv_writer *w, const job *j)
 {
-    fr_page_content content = order->item.content;
+    int folder = -1;
+    if (fr_store_open(w->options.store, &folder, NULL) != FR_OK) return;
+    const fr_shelf *shelf = shelf_of(w, j);
+    fr_page_content content = j->order.item.content;
     const fr_digest parent = fr_shelf_name(shelf, content.prefix);
-    while (order->lengthens && --content.count > 0) {
+    while (--content.count > 0) {
         const fr_store_name name = fr_store_name_of(
             shelf->kind, parent, fr_shelf_name(shelf, fr_content_digest(&content)));
         fr_store_remove(folder, &name);
     }
+    close(folder);
 }
 
 static bool is_stored(const fr_kv_writer *w, const job *j)
@@ -124,7 +129,6 @@ static bool is_stored(const fr_kv_writer *w, const job *j)
         w->options.keep_notes(w->options.user, folder);
     const fr_kv_header header = fr_kv_header_for(shelf_of(w, j), &j->order.item);
     const bool stored = fr_store_refresh(folder, &header);
-    if (stored) remove_shorter(shelf_of(w, j), folder, &j->order);
     close(folder);
     return stored;
 }
@@ -151,10 +155,7 @@ static fr_status write_record(fr_kv_writer *w, const job *j, const uint8_t *byte
     int folder = -1;
     FR_TRY(fr_store_open(w->options.store, &folder, error));
     const fr_status status = fr_store_write(w->options.store, folder, &entry, error);
-    if (status == FR_OK) {
-        w->saved_bytes += fr_kv_record_bytes(header.size);
-        remove_shorter(shelf, folder, &j->order);
-    }
+    if (status == FR_OK) w->saved_bytes += fr_kv_record_bytes(header.size);
     close(folder);
     return status;
 }
@@ -206,7 +207,7 @@ static void check_next(fr_kv_writer *w)
     bool is_over = w->nameless || !(j->in_place || j->copy);
     if (!is_over) {
         begin_work(w);
-        is_over = is_stored(w, j);
+        is_over = j->stored = is_stored(w, j);
         end_work(w);
     }
     if (is_over) end_job(w, j);
@@ -234,6 +235,12 @@ static bool work(fr_kv_writer *w)
         end_work(w);
         if (status == FR_ERR_CANCELLED && in_place && j->copy) return true; /* it was rescued */
         if (status != FR_OK && status != FR_ERR_CANCELLED) report(w, &failure);
+        j->stored = status == FR_OK;
+    }
+    if (j->stored && j->order.lengthens) { /* only now, since an earlier job may have written one */
+        begin_work(w);
+        remove_shorter(w, j);
+        end_work(w);
     }
     remove_first(w);
     return true;
