@@ -267,7 +267,24 @@ typedef struct fr_model_options {
     const char *longrope;
 
     uint64_t kept_bytes; /* of the budget, that weights leave free if they can: see wanted_bytes */
+
+    /* How a text's states become its vector: "mean", "cls", "last", "none" or "rank". NULL follows
+     * the model's files. With it, a model that would generate text embeds or reranks instead. */
+    const char *pooling;
 } fr_model_options;
+
+/* What a model that embeds or reranks texts gives: see docs/guide/embeddings.md. */
+typedef struct fr_embedder_info {
+    const char *pooling;
+    bool reranks;                    /* it scores a text against a query, and gives no vectors */
+    bool normalizes;                 /* by default: see fr_embedding_options */
+    int32_t dimensions;              /* of a vector; 1 if it reranks */
+    int32_t max_tokens;              /* of a text, with its prompt, query and special tokens */
+    const char *const *prompt_names; /* such as "query" and "document" */
+    const char *const *prompts;      /* one for each name */
+    size_t prompt_count;
+    const char *default_prompt_name; /* or NULL */
+} fr_embedder_info;
 
 typedef struct fr_model_info {
     const char *name;
@@ -303,6 +320,7 @@ typedef struct fr_model_info {
     uint64_t device_bytes;    /* what the weights take there, a cache of experts included */
     uint64_t device_budget;   /* for those, KV and drafters */
     int32_t longrope_context; /* the longest text, under LongRoPE's short frequencies; or 0 */
+    const fr_embedder_info *embedder; /* NULL for a model that generates; no model does both */
 } fr_model_info;
 
 FR_API void fr_model_options_init(fr_model_options *options, size_t size);
@@ -899,13 +917,14 @@ typedef struct fr_drafter_choice {
 typedef struct fr_runtime_info {
     const char *path; /* the local file or folder */
     const fr_model *model;
-    fr_engine *engine;
+    fr_engine *engine;             /* NULL, like the template, if the model embeds or reranks */
     const char *chat_template;     /* the source that its chat uses */
     const fr_lora_use *loras;      /* that the settings named, with their scales */
     const char *const *lora_paths; /* one for each */
     size_t lora_count;
     int32_t sequences;
     const fr_drafter_choice *drafter;
+    const fr_embedder_info *embedder; /* the model's, within `context`; NULL if it generates */
 } fr_runtime_info;
 
 FR_API void fr_runtime_options_init(fr_runtime_options *options, size_t size);
@@ -926,7 +945,8 @@ FR_API fr_status fr_fetch_drafter(const char *model, const fr_settings *settings
                                   fr_error *error);
 
 /* Saves what the drafters learned, ends a routing trace, and frees the runtime even if those fail.
- * While it has completions, it is refused with FR_ERR_ARGUMENT and stays open. */
+ * While it has completions or unfinished embeddings, it is refused with FR_ERR_ARGUMENT and stays
+ * open. */
 FR_API fr_status fr_runtime_close(fr_runtime *runtime, fr_error *error);
 
 /* The result lives as long as the runtime. Any thread may call this and the next two. */
@@ -966,8 +986,12 @@ FR_API fr_status fr_runtime_complete(fr_runtime *runtime, const fr_token *prompt
                                      fr_error *error);
 
 /* fr_engine_step, after which each completion's message is up to date. Every three minutes it
- * starts to save what the drafters learned, so call it now and then while idle too. */
+ * starts to save what the drafters learned, so call it now and then while idle too. For a model
+ * that embeds or reranks, it runs one pass over a few hundred tokens of the texts that wait. */
 FR_API fr_status fr_runtime_step(fr_runtime *runtime, fr_error *error);
+
+/* Whether any request or embedding is unfinished. */
+FR_API bool fr_runtime_busy(const fr_runtime *runtime);
 
 /* The struct lives as long as the completion; what it points to may move at each step. */
 FR_API const fr_completion_info *fr_completion_get_info(const fr_completion *completion);
@@ -975,6 +999,74 @@ FR_API const fr_completion_info *fr_completion_get_info(const fr_completion *com
 /* Finishes it now, and releases any text that its message held back. */
 FR_API fr_status fr_completion_cancel(fr_completion *completion, fr_error *error);
 FR_API void fr_completion_free(fr_completion *completion);
+
+/* ---- Embeddings and reranking: see docs/guide/embeddings.md ---- */
+
+/* The vectors, or the scores, of some texts. A text's bits do not depend on the others. */
+typedef struct fr_embedding fr_embedding;
+
+typedef struct fr_embedding_input {
+    const char *text; /* UTF-8, or NULL for tokens */
+    size_t size;
+    const fr_token *tokens; /* taken as they are, with no prompt, query or special tokens added */
+    size_t token_count;
+} fr_embedding_input;
+
+typedef struct fr_embedding_options {
+    size_t size;
+    const char *query; /* asks for the score of each text against this, in place of its vector */
+    size_t query_size;
+    const char *prompt_name; /* one of the model's; NULL takes its default, if it has one */
+    const char *prompt;      /* or this text; it goes before each text, or instructs a reranker */
+    int32_t dimensions;      /* the first to keep, before normalising; 0 keeps all */
+    /* Whether a vector gets length 1, and a score goes through a sigmoid: 0, 1, or -1, the default,
+     * to follow the model. */
+    int32_t normalize;
+    bool truncate; /* cut a text that is too long, which is otherwise refused with FR_ERR_LIMIT */
+} fr_embedding_options;
+
+typedef struct fr_embedding_info {
+    bool finished;
+    fr_status status;  /* once it has: FR_OK, FR_ERR_CANCELLED, or the failure of a step */
+    const char *error; /* the message that goes with a failure, or NULL */
+    /* [vector_count][dimensions], in the order of the inputs, once it has finished well. There is a
+     * vector for each input, or for each token if the pooling is "none". */
+    const float *vectors;
+    size_t vector_count;
+    size_t dimensions; /* 1 for scores */
+    size_t input_count;
+    const size_t *token_counts; /* for each input, as the model reads it */
+    size_t token_count;         /* their sum */
+    size_t tokens_done;
+    size_t truncated_count; /* of inputs that were cut */
+    double model_ms;        /* a pass that serves several counts in full for each */
+} fr_embedding_info;
+
+FR_API void fr_embedding_options_init(fr_embedding_options *options, size_t size);
+
+/* Tokenizes and checks the inputs, and sets aside room for the results. Any thread may call it. A
+ * model that generates, or that reranks where it should embed or the reverse, is
+ * FR_ERR_UNSUPPORTED. */
+FR_API fr_status fr_embedding_create(const fr_runtime *runtime, const fr_embedding_input *inputs,
+                                     size_t count, const fr_embedding_options *options,
+                                     fr_embedding **embedding, fr_error *error);
+
+/* Queues it, once, for fr_runtime_step, on the runtime that it was created for. Those that wait
+ * share the passes, so a small one is not held up by a large one. */
+FR_API void fr_embedding_submit(fr_runtime *runtime, fr_embedding *embedding);
+
+/* Both of those, and then steps until it has finished. */
+FR_API fr_status fr_runtime_embed(fr_runtime *runtime, const fr_embedding_input *inputs,
+                                  size_t count, const fr_embedding_options *options,
+                                  fr_embedding **embedding, fr_error *error);
+
+/* The struct and its arrays live as long as the embedding, and never move. */
+FR_API const fr_embedding_info *fr_embedding_get_info(const fr_embedding *embedding);
+
+/* Finishes it now. Freeing does so too. Before it is submitted and after it has finished, it does
+ * not need its runtime, and any thread may read or free it. */
+FR_API void fr_embedding_cancel(fr_embedding *embedding);
+FR_API void fr_embedding_free(fr_embedding *embedding);
 
 #ifdef __cplusplus
 }
