@@ -330,6 +330,95 @@ typedef struct fr_warm_options {
 FR_API fr_status fr_warm_cache(const fr_model *model, const char *path,
                                const fr_warm_options *options, size_t *count, fr_error *error);
 
+/* ---- The models on this machine: see docs/guide/models.md ----
+ *
+ * Any thread may make these calls. Only fr_store_pull uses the network. */
+
+/* In the order in which a name is looked for. */
+typedef enum fr_store_source {
+    FR_STORE_FOLDER, /* the options' `models_dir` */
+    FR_STORE_HUB,    /* the Hugging Face cache */
+    FR_STORE_PULLED, /* our cache of what came from Ollama's registry */
+    FR_STORE_OLLAMA, /* Ollama's own store, which is never written */
+} fr_store_source;
+
+enum {
+    FR_CAN_GENERATE = 1 << 0,
+    FR_CAN_EMBED = 1 << 1,
+    FR_CAN_RERANK = 1 << 2,
+    FR_CAN_CALL_TOOLS = 1 << 3,
+    FR_CAN_THINK = 1 << 4,
+    FR_CAN_INFILL = 1 << 5,
+};
+
+/* Only `problem` can be NULL. What is unknown is "" or 0. The texts come from users' files. */
+typedef struct fr_stored_model {
+    const char *name;    /* as in "llama3.2:latest", "owner/repo:Q4_K_M" or a file's stem */
+    const char *path;    /* for fr_runtime_open: a GGUF file, a folder or a manifest */
+    const char *problem; /* why it cannot run */
+    fr_store_source source;
+    uint64_t bytes;
+    int64_t modified;   /* in seconds since 1970 */
+    const char *digest; /* 64 hexadecimal digits, which change when the model does */
+    const char *format; /* "gguf" or "safetensors" */
+    const char *architecture;
+    const char *quantization; /* as in "Q4_K_M" or "BF16" */
+    uint64_t parameters;
+    uint64_t context; /* that it was trained for */
+    uint64_t width;
+    unsigned abilities; /* FR_CAN_ bits */
+} fr_stored_model;
+
+typedef struct fr_store_options {
+    const char *models_dir; /* or NULL */
+    bool with_problems;     /* also list what cannot run */
+} fr_store_options;
+
+typedef struct fr_store_listing {
+    const fr_stored_model *models; /* newest first, and no name twice */
+    size_t count;
+} fr_store_listing;
+
+/* `options` may be NULL, here and below. It fails only if `models_dir` cannot be read. Headers are
+ * remembered, so a second call costs little more than a look at each file's date. */
+FR_API fr_status fr_store_list(const fr_store_options *options, fr_store_listing **listing,
+                               fr_error *error);
+
+/* Gives a listing of one. A name is never taken for a path, its case does not matter, and its tag
+ * may be left out. FR_ERR_NOT_FOUND lists the near names. Any other failure is the model's problem,
+ * unless the options ask for those. */
+FR_API fr_status fr_store_find(const char *name, const fr_store_options *options,
+                               fr_store_listing **listing, fr_error *error);
+FR_API void fr_store_listing_free(fr_store_listing *listing);
+
+/* A JSON object with these members of Ollama's /api/show: "model_info", "tensors", "template",
+ * "system", "license", "parameters" and "messages". Unless `verbose`, long arrays are null. */
+FR_API fr_status fr_store_show(const char *path, bool verbose, fr_text *json, fr_error *error);
+
+typedef struct fr_store_removal {
+    const char *name; /* in full */
+    fr_store_source source;
+    const char *const *paths; /* of all the files and links that go */
+    size_t count;
+    uint64_t bytes;      /* that become free */
+    uint64_t kept_bytes; /* that stay, since other models use them */
+} fr_store_removal;
+
+/* Finds a model as fr_store_find does, even a broken one, and deletes nothing. A model in Ollama's
+ * store or in `models_dir` is refused with FR_ERR_UNSUPPORTED, and a name that could mean several
+ * with FR_ERR_ARGUMENT. */
+FR_API fr_status fr_store_plan_removal(const char *name, const fr_store_options *options,
+                                       fr_store_removal **removal, fr_error *error);
+FR_API fr_status fr_store_remove(const fr_store_removal *removal, fr_error *error);
+FR_API void fr_store_removal_free(fr_store_removal *removal);
+
+/* Downloads the newest version of a model, and gives its path. "owner/repo[:quant]", "hf.co/..."
+ * and the hub's addresses come from the hub, and "llama3.2[:tag]" and "ollama.com/..." from
+ * Ollama's registry. A name is never taken for a path, and one with any other host is
+ * FR_ERR_ARGUMENT. Progress names a file, or a layer as "sha256:HEX". It fetches no drafter. */
+FR_API fr_status fr_store_pull(const char *name, const fr_resolve_options *options, fr_text *path,
+                               fr_error *error);
+
 /* ---- Downloads ---- */
 
 /* How a download's report of progress starts while it waits, for a lock or as the hub asks. */
