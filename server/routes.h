@@ -33,6 +33,7 @@ typedef struct route {
     void (*describe)(job *j); /* puts members that tell of the prompt, instead of answering it */
     bool needs_no_key;
     bool needs_no_model;
+    bool changes_models;      /* on disk, which takes a flag and is never for a web page */
     bool generates;           /* so its prompts must fit the context */
     bool needs_no_body;       /* though it is a job */
     bool takes_array;         /* as its body, instead of an object */

@@ -41,6 +41,8 @@ static const flag FLAGS[] = {
      .list = &given.origins},
     {"--allowed-hosts", "LIST", "on loopback, names to answer to besides local ones",
      .list = &given.hosts},
+    {"--allow-model-changes", NULL, "let clients download and delete models",
+     .on = &options.allows_model_changes},
     {"--max-queue", "N", "requests that may wait (default: 256)", .integer = &options.max_queue},
     {"--max-body-mib", "N", "the largest request (default: 16)", .integer = &options.max_body_mib,
      .least = 1, .most = MAX_BODY_MIB},
@@ -244,8 +246,17 @@ static fr_status make_slot_folder(fr_error *error)
     return status;
 }
 
+/* They were set for another program, and would let more callers in. */
+static void note_ollama_variables(void)
+{
+    if (getenv("OLLAMA_HOST")) note("OLLAMA_HOST has no effect here; see --host and --port");
+    if (getenv("OLLAMA_ORIGINS") && given.origins.count == 0)
+        note("OLLAMA_ORIGINS has no effect here; see --cors-origins");
+}
+
 static fr_status read_options(service *s, fr_error *error)
 {
+    note_ollama_variables();
     if (engine_options(s->a).isolate) {
         options.no_slots = options.no_read_ahead = true;
         options.response_store_mib = 0;

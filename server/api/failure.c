@@ -55,6 +55,10 @@ int explain_refusal(const fr_quota *quota, fr_error *why)
 
 void write_failure(fr_buffer *out, dialect d, const failure *f)
 {
+    if (d == OLLAMA) {
+        fr_json_write(out, FR_OBJECT(FR_FIELD("error", f->message)));
+        return;
+    }
     const failure_names *names = NAMES;
     while (names->status != f->status && names->status != STATUS_FAILED) names++;
     if (f->prompt_count) names = &OVERFLOW_NAMES;

@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "base/quota.h"
 
-typedef enum dialect { OPENAI, ANTHROPIC, LLAMA } dialect;
+typedef enum dialect { OPENAI, ANTHROPIC, LLAMA, OLLAMA } dialect;
 
 typedef struct failure {
     int status;

@@ -57,12 +57,44 @@ static bool host_is_allowed(const server_options *options, const char *host)
            (*name && strcasecmp(name, options->host) == 0) || is_listed(options->hosts, name);
 }
 
+static bool is_own_origin(const char *origin, const char *host)
+{
+    const char *authority = strstr(origin, "://");
+    return authority && host && strcasecmp(authority + strlen("://"), host) == 0;
+}
+
+/* A pattern's one * stands for any text. */
+static bool matches_any(name_list patterns, const char *origin)
+{
+    const size_t size = strlen(origin);
+    for (size_t i = 0; i < patterns.count; i++) {
+        const char *pattern = patterns.items[i];
+        const size_t head = strcspn(pattern, "*");
+        const char *tail = pattern + head + (pattern[head] == '*');
+        const size_t fixed = head + strlen(tail);
+        if ((pattern[head] ? size >= fixed : size == fixed) &&
+            strncasecmp(origin, pattern, head) == 0 &&
+            strcasecmp(origin + size - strlen(tail), tail) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Browsers name the page that makes a request; other clients send no origin. */
 static bool origin_is_allowed(const server_options *options, const char *origin, const char *host)
 {
-    if (!origin || is_listed(options->origins, origin)) return true;
-    const char *authority = strstr(origin, "://");
-    return authority && host && strcasecmp(authority + strlen("://"), host) == 0;
+    /* Only a program that is installed has such pages, and it could as well send no origin. */
+    static const char *const APPS[] = {"app://*", "tauri://*", "vscode-file://*",
+                                       "vscode-webview://*"};
+    return !origin || is_own_origin(origin, host) || matches_any(options->origins, origin) ||
+           matches_any((name_list){APPS, FR_COUNT_OF(APPS)}, origin);
+}
+
+/* Beyond loopback any Host is answered, so there too a stranger's page can pass for our own. */
+static bool is_foreign_page(const server_options *options, const char *origin, const char *host)
+{
+    const server_options local = {.host = options->host};
+    return origin && !(is_own_origin(origin, host) && host_is_allowed(&local, host));
 }
 
 static int check_browser(const server *s, exchange *e, fr_error *why)
@@ -71,6 +103,10 @@ static int check_browser(const server *s, exchange *e, fr_error *why)
     if (s->http->on_loopback && !host_is_allowed(&s->options, host))
         return REFUSE(why, STATUS_FORBIDDEN,
                       "the host '%.200s' is not allowed; see --allowed-hosts", host);
+    if (e->route && e->route->changes_models && is_foreign_page(&s->options, origin, host))
+        return REFUSE(why, STATUS_FORBIDDEN,
+                      "the origin '%.200s' may not download or delete models, whatever the flags",
+                      origin);
     if (!origin_is_allowed(&s->options, origin, host))
         return REFUSE(why, STATUS_FORBIDDEN,
                       "the origin '%.200s' is not allowed; see --cors-origins", origin);
@@ -157,9 +193,14 @@ static int check_route(const server *s, exchange *e, fr_error *why)
         exchange_add_header(e, "WWW-Authenticate", "Bearer");
         return REFUSE(why, STATUS_UNAUTHORIZED, "the API key is missing or wrong");
     }
-    if (route_takes(r, e->method)) return STATUS_OK;
-    exchange_add_header(e, "Allow", r->methods);
-    return REFUSE(why, STATUS_WRONG_METHOD, "%.200s takes only %s", e->path, r->methods);
+    if (!route_takes(r, e->method)) {
+        exchange_add_header(e, "Allow", r->methods);
+        return REFUSE(why, STATUS_WRONG_METHOD, "%.200s takes only %s", e->path, r->methods);
+    }
+    if (!r->changes_models || s->options.allows_model_changes) return STATUS_OK;
+    return REFUSE(why, STATUS_FORBIDDEN,
+                  "clients may download or delete models only if the server is started with "
+                  "--allow-model-changes; or run 'forerun pull' or 'forerun rm' on its machine");
 }
 
 static int check_room(const server *s, const exchange *e, fr_error *why)
