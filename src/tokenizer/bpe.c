@@ -55,13 +55,6 @@ void fr_bpe_prepare(fr_bpe *bpe)
     }
 }
 
-fr_status fr_token_list_push(fr_token_list *list, fr_token id, fr_error *error)
-{
-    if (!FR_RESERVE(list->ids, list->capacity, list->count + 1)) return fr_fail_memory(error);
-    list->ids[list->count++] = id;
-    return FR_OK;
-}
-
 /* Stores the tokens for a character that is no piece, and returns their number. */
 static size_t fall_back(const fr_bpe *bpe, const char *text, size_t size, bool *after_unknown,
                         fr_token ids[4])

@@ -20,14 +20,6 @@ typedef struct fr_bpe {
 /* Fills in the last three fields, once the others are set. */
 void fr_bpe_prepare(fr_bpe *bpe);
 
-typedef struct fr_token_list {
-    fr_token *ids;
-    size_t count;
-    size_t capacity;
-} fr_token_list;
-
-fr_status fr_token_list_push(fr_token_list *list, fr_token id, fr_error *error);
-
 /* Start from {0}. */
 typedef struct fr_bpe_scratch {
     struct fr_bpe_symbol *symbols;

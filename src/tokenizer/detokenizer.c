@@ -89,15 +89,32 @@ static void push_text(fr_detokenizer *self, const fr_piece *piece, const char *m
     }
 }
 
+/* WordPiece keeps no spaces, so one is put before each word. */
+static void push_word_piece(fr_detokenizer *self, const fr_piece *piece, fr_buffer *text)
+{
+    const fr_piece_decoding *spelling = &self->tokenizer->spelling;
+    const size_t prefix_size = strlen(spelling->word_continues);
+    size_t at = 0;
+    if (!self->at_start && strncmp(piece->text, spelling->word_continues, prefix_size) == 0) {
+        at = prefix_size;
+    } else if (!spelling->joins_punctuation || strspn(piece->text, ".,?!") == 0) {
+        push_byte(self, ' ', text);
+    }
+    for (; at < piece->size; at++) push_byte(self, (uint8_t)piece->text[at], text);
+}
+
 void fr_detokenizer_push(fr_detokenizer *self, fr_token token, fr_buffer *text)
 {
     assert(self->held_size < sizeof self->held);
     const fr_piece_decoding *spelling = &self->tokenizer->spelling;
     const fr_piece *piece = piece_of(self->tokenizer, token);
     if (!piece || piece->kind == FR_PIECE_UNUSED) return;
+    if (fr_piece_is_special(piece) && !(self->flags & FR_DETOKENIZE_SPECIAL)) return;
 
-    if (fr_piece_is_special(piece)) {
-        if (self->flags & FR_DETOKENIZE_SPECIAL) push_text(self, piece, NULL, text);
+    if (spelling->word_continues && piece->text) {
+        push_word_piece(self, piece, text);
+    } else if (fr_piece_is_special(piece)) {
+        push_text(self, piece, NULL, text);
     } else if (piece->kind == FR_PIECE_BYTE && fr_piece_byte(piece) >= 0) {
         push_byte(self, (uint8_t)fr_piece_byte(piece), text);
     } else if (spelling->byte_level && piece->kind != FR_PIECE_USER_DEFINED &&

@@ -74,6 +74,8 @@ static fr_status encode(const fr_tokenizer *tokenizer, fr_passage input, unsigne
         .allow_special = flags & FR_TOKENIZE_PARSE_SPECIAL,
         .words = {.steps = &tokenizer->pre_tokenizer,
                   .bpe = &tokenizer->bpe,
+                  .wordpiece = tokenizer->model == FR_WORDPIECE ? &tokenizer->wordpiece : NULL,
+                  .unigram = tokenizer->model == FR_UNIGRAM ? &tokenizer->unigram : NULL,
                   .scanner = fr_pattern_scanner_create(),
                   .error = error,
                   .quota =

@@ -29,11 +29,10 @@ static fr_status replace(const fr_normalizer_step *edit, fr_pattern_scanner *sca
         .pattern = edit->pattern, .scanner = scanner, .text = in.text, .size = in.size};
     while (fr_pattern_next(&scan, error)) {
         const fr_passage part = fr_passage_slice(in, scan.stretch.start, scan.stretch.end);
-        if (scan.matched) {
-            substitute(out, part, edit->text, strlen(edit->text));
-        } else {
-            keep(out, part);
-        }
+        const bool surrounded = scan.matched && edit->kind == FR_NORMALIZE_SURROUND;
+        if (surrounded) substitute(out, part, edit->text, strlen(edit->text));
+        if (surrounded || !scan.matched) keep(out, part);
+        if (scan.matched) substitute(out, part, edit->text, strlen(edit->text));
         FR_TRY(fr_passage_check_growth("normalizer", original_size, out->text.size, error));
     }
     return scan.status;
@@ -123,6 +122,71 @@ static fr_status normalize_unicode(fr_normalizer_kind form, fr_normalize_scratch
     return FR_OK;
 }
 
+static void lowercase(fr_passage in, fr_normalized_text *out)
+{
+    enum { DOTTED_CAPITAL_I = 0x130 }; /* the one letter whose lower case is two characters */
+    for (size_t at = 0, end = 0; at < in.size; at = end) {
+        while (end < in.size && (uint8_t)in.text[end] < 0x80) end++;
+        if (end > at) {
+            const size_t start = out->text.size;
+            keep(out, fr_passage_slice(in, at, end));
+            for (size_t i = start; i < out->text.size; i++) {
+                char *letter = &out->text.data[i];
+                if (*letter >= 'A' && *letter <= 'Z') *letter += 'a' - 'A';
+            }
+            continue;
+        }
+        uint32_t character = 0;
+        end += fr_utf8_decode(in.text + at, in.size - at, &character);
+        uint8_t lower[8];
+        utf8proc_ssize_t size = utf8proc_encode_char(utf8proc_tolower((int32_t)character), lower);
+        if (character == DOTTED_CAPITAL_I) size += utf8proc_encode_char(0x307, lower + size);
+        substitute(out, fr_passage_slice(in, at, end), (const char *)lower, (size_t)size);
+    }
+}
+
+static size_t grapheme_size(const char *text, size_t size)
+{
+    uint32_t last = 0, next = 0;
+    int32_t state = 0;
+    size_t end = fr_utf8_decode(text, size, &last);
+    for (; end < size; last = next) {
+        const size_t length = fr_utf8_decode(text + end, size - end, &next);
+        if ((last | next) < 0x80 && last != '\r') break;
+        if (utf8proc_grapheme_break_stateful((int32_t)last, (int32_t)next, &state)) break;
+        end += length;
+    }
+    return end;
+}
+
+/* As Hugging Face does it: a short grapheme is looked up whole, and others by their characters. */
+static fr_status map_characters(const fr_charsmap *map, fr_passage in, size_t original_size,
+                                fr_normalized_text *out, fr_error *error)
+{
+    enum { LONGEST_WHOLE = 5 };
+    size_t kept = 0, grapheme_end = 0;
+    for (size_t at = 0, length = 0; at < in.size; at += length) {
+        const char *text = NULL;
+        if (at == grapheme_end) {
+            length = grapheme_size(in.text + at, in.size - at);
+            grapheme_end += length;
+            if (length <= LONGEST_WHOLE) text = fr_charsmap_find(map, in.text + at, length);
+            if (!text && length == 1) continue;
+        }
+        if (!text) {
+            length = fr_utf8_decode(in.text + at, in.size - at, &(uint32_t){0});
+            text = fr_charsmap_find(map, in.text + at, length);
+        }
+        if (!text) continue;
+        keep(out, fr_passage_slice(in, kept, at));
+        kept = at + length;
+        substitute(out, fr_passage_slice(in, at, kept), text, strlen(text));
+        FR_TRY(fr_passage_check_growth("normalizer", original_size, out->text.size, error));
+    }
+    keep(out, fr_passage_slice(in, kept, in.size));
+    return FR_OK;
+}
+
 static fr_status apply(const fr_normalizer_step *edit, fr_pattern_scanner *scanner,
                        fr_normalize_scratch *scratch, fr_passage in, size_t original_size,
                        fr_normalized_text *out, fr_error *error)
@@ -136,9 +200,15 @@ static fr_status apply(const fr_normalizer_step *edit, fr_pattern_scanner *scann
         fr_passage valid;
         fr_passage invalid;
         fr_passage_take_runs(&in, &valid, &invalid);
-        FR_TRY(edit->kind == FR_NORMALIZE_REPLACE
-                   ? replace(edit, scanner, valid, original_size, out, error)
-                   : normalize_unicode(edit->kind, scratch, valid, out, error));
+        if (edit->pattern) {
+            FR_TRY(replace(edit, scanner, valid, original_size, out, error));
+        } else if (edit->kind == FR_NORMALIZE_CHARSMAP) {
+            FR_TRY(map_characters(&edit->charsmap, valid, original_size, out, error));
+        } else if (edit->kind == FR_NORMALIZE_LOWERCASE) {
+            lowercase(valid, out);
+        } else {
+            FR_TRY(normalize_unicode(edit->kind, scratch, valid, out, error));
+        }
         keep(out, invalid);
     }
     return FR_OK;

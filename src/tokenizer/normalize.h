@@ -1,6 +1,7 @@
 /* normalize.h - the edits that a tokenizer makes to text before splitting it. */
 #pragma once
 
+#include "tokenizer/charsmap.h"
 #include "tokenizer/passage.h"
 #include "tokenizer/pattern.h"
 
@@ -13,12 +14,16 @@ typedef enum fr_normalizer_kind {
     FR_NORMALIZE_NFKD,
     FR_NORMALIZE_PREPEND,
     FR_NORMALIZE_REPLACE,
+    FR_NORMALIZE_SURROUND, /* puts the text on both sides of each match */
+    FR_NORMALIZE_LOWERCASE,
+    FR_NORMALIZE_CHARSMAP,
 } fr_normalizer_kind;
 
 typedef struct fr_normalizer_step {
     fr_normalizer_kind kind;
     fr_pattern *pattern; /* what is replaced */
     const char *text;    /* what is put in */
+    fr_charsmap charsmap;
 } fr_normalizer_step;
 
 typedef struct fr_normalizer {

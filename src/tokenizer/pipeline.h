@@ -1,7 +1,7 @@
 /* pipeline.h - the inside of a tokenizer, and what its loaders share. Private to this folder.
  *
  * Both formats load into one pipeline: cut out added tokens, normalise what lies between them, cut
- * out the added tokens that match normalised text, split the rest into words, merge each word. */
+ * out the added tokens that match normalised text, split the rest into words, spell each word. */
 #pragma once
 
 #include "tokenizer/added.h"
@@ -12,6 +12,9 @@
 
 #define FR_GPT2_PATTERN \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
+/* What BERT counts as punctuation, for use inside a character class. */
+#define FR_PUNCTUATION "\\p{P}$+<=>^`|~"
 
 enum { FR_MAX_LISTED_TOKENS = 1024 }; /* that end an answer, or that open or close a text */
 
@@ -26,7 +29,18 @@ typedef struct fr_piece_decoding {
     bool byte_level;
     const char *space_marker; /* or NULL */
     bool strip_first_space;
+    const char *word_continues; /* WordPiece: the prefix of a piece with no space before it */
+    bool joins_punctuation;     /* WordPiece: nor has a full stop, a comma and the like */
 } fr_piece_decoding;
+
+typedef enum fr_subword_model { FR_BPE, FR_WORDPIECE, FR_UNIGRAM } fr_subword_model;
+
+enum { FR_FIRST_TEXT = -2, FR_SECOND_TEXT = -3 };
+
+typedef struct fr_pair_frame {
+    fr_token_list items;     /* ids and the places of the two texts; none if it is not supported */
+    size_t second_type_from; /* the items before this one have token type 0, and the rest 1 */
+} fr_pair_frame;
 
 struct fr_tokenizer {
     fr_vocabulary vocabulary;
@@ -34,11 +48,15 @@ struct fr_tokenizer {
     fr_normalizer normalizer;
     fr_added_set normalized_added;
     fr_pre_tokenizer pre_tokenizer;
+    fr_subword_model model;
     fr_bpe bpe;
+    fr_wordpiece wordpiece;
+    fr_unigram unigram;
     fr_piece_decoding spelling;
 
     fr_token_list opening; /* what FR_TOKENIZE_ADD_SPECIAL puts around a text */
     fr_token_list closing;
+    fr_pair_frame pair;
     fr_token_list end_tokens;
     fr_token_list suppressed;
     fr_token_list suppressed_first; /* only at the start of an answer */
@@ -80,6 +98,24 @@ fr_status fr_pipeline_add_split(fr_tokenizer *tokenizer, const fr_pattern_source
                                 fr_split_rule rule, bool invert, fr_error *error);
 fr_status fr_pipeline_add_regex(fr_tokenizer *tokenizer, const char *regex, fr_split_rule rule,
                                 fr_error *error);
+fr_status fr_pipeline_add_replace(fr_tokenizer *tokenizer, const char *regex, const char *text,
+                                  fr_error *error);
+
+/* `bytes` lie in the tokenizer's arena, with a NUL after them. An empty map adds no step. */
+fr_status fr_pipeline_add_charsmap(fr_tokenizer *tokenizer, const char *bytes, size_t size,
+                                   fr_error *error);
+
+typedef struct fr_bert_normalizer {
+    bool cleans, isolates_ideographs, strips_accents, lowercases;
+} fr_bert_normalizer;
+
+fr_status fr_pipeline_add_bert_normalizer(fr_tokenizer *tokenizer, fr_bert_normalizer options,
+                                          fr_error *error);
+fr_status fr_pipeline_add_bert_split(fr_tokenizer *tokenizer, fr_error *error);
+
+/* Frames a pair with what opens and closes one text. Without a `separator` this is BERT's frame,
+ * whose second text has type 1. With one it is RoBERTa's, which has no types. */
+fr_status fr_pipeline_frame_pairs(fr_tokenizer *tokenizer, fr_token separator, fr_error *error);
 
 /* Copies the entry into `list`, where it hides any older one of that name. */
 fr_status fr_pipeline_add_named(fr_tokenizer *tokenizer, const fr_named_text **list,

@@ -104,7 +104,7 @@ static fr_status check_quota(const fr_word_encoder *encoder, fr_passage word)
 {
     fr_quota *quota = encoder->quota;
     if (quota->cancelled) return fr_fail(encoder->error, FR_ERR_CANCELLED, "cancelled");
-    const bool huge = word.size > FR_LARGE_TEXT;
+    const bool huge = word.size > FR_LARGE_TEXT && !encoder->wordpiece;
     const size_t least = encoder->tokens.count +
                          (huge ? fr_bpe_least_tokens(encoder->bpe, word.text, word.size) : 0);
     if (least <= quota->most_tokens * (huge ? 1 : 2)) return FR_OK;
@@ -135,6 +135,14 @@ static fr_status run_from(fr_word_encoder *encoder, size_t index, fr_passage wor
         word.size = out->size;
     }
     if (encoder->quota) FR_TRY(check_quota(encoder, word));
+    if (encoder->wordpiece) {
+        return fr_wordpiece_encode(encoder->wordpiece, word.text, word.size, &encoder->tokens,
+                                   encoder->error);
+    }
+    if (encoder->unigram) {
+        return fr_unigram_encode(encoder->unigram, &encoder->lattice, word.text, word.size,
+                                 &encoder->tokens, encoder->error);
+    }
     return fr_bpe_encode(encoder->bpe, &encoder->scratch, word.text, word.size, &encoder->tokens,
                          encoder->error);
 }
@@ -151,6 +159,7 @@ void fr_word_encoder_free(fr_word_encoder *encoder)
 {
     for (size_t i = 0; i < FR_PIPELINE_STEPS; i++) fr_buffer_free(&encoder->rewritten[i]);
     fr_bpe_scratch_free(&encoder->scratch);
+    fr_free(encoder->lattice.paths);
     fr_pattern_scanner_free(encoder->scanner);
     fr_free(encoder->tokens.ids);
 }

@@ -1,9 +1,11 @@
-/* pre_tokenize.h - the pre-tokenizer: cuts normalised text into the words that merging works on. */
+/* pre_tokenize.h - the pre-tokenizer: cuts normalised text into the words that a model spells. */
 #pragma once
 
 #include "base/quota.h"
 #include "tokenizer/bpe.h"
 #include "tokenizer/normalize.h"
+#include "tokenizer/unigram.h"
+#include "tokenizer/wordpiece.h"
 
 typedef enum fr_word_step_kind {
     FR_WORDS_SPLIT,
@@ -38,10 +40,12 @@ typedef struct fr_pre_tokenizer {
 
 enum { FR_LARGE_TEXT = 256 << 10 };
 
-/* One thread's work. Set the first five fields and zero the rest. */
+/* One thread's work. Set the first seven fields and zero the rest. */
 typedef struct fr_word_encoder {
     const fr_pre_tokenizer *steps;
     const fr_bpe *bpe;
+    const fr_wordpiece *wordpiece; /* either of these two, unless it is NULL, spells in its place */
+    const fr_unigram *unigram;
     fr_pattern_scanner *scanner;
     fr_error *error;
     fr_quota *quota; /* NULL unless the text is large, and the quota's limit holds for it */
@@ -50,6 +54,7 @@ typedef struct fr_word_encoder {
     size_t passage_size;
     size_t written[FR_PIPELINE_STEPS]; /* by each step, for this passage */
     fr_bpe_scratch scratch;
+    fr_unigram_lattice lattice;
 } fr_word_encoder;
 
 /* Appends the tokens of every word to the encoder's. */

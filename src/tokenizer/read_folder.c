@@ -203,6 +203,7 @@ static fr_status read_files(folder_reader *r, const fr_checkpoint *folder)
     if (!templated) {
         FR_TRY(add_if_asked(r, config, "add_bos_token", "bos_token", &tokenizer->opening));
         FR_TRY(add_if_asked(r, config, "add_eos_token", "eos_token", &tokenizer->closing));
+        FR_TRY(fr_pipeline_frame_pairs(tokenizer, FR_NO_TOKEN, r->error));
     }
     FR_TRY(read_token_lists(r, folder));
     return read_chat_templates(r, config);

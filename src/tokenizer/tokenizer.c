@@ -108,6 +108,10 @@ static fr_status load(fr_tokenizer *tokenizer, const fr_checkpoint *checkpoint, 
         FR_TRY(fr_tokenizer_read_folder(tokenizer, checkpoint, error));
     }
 
+    if (tokenizer->model == FR_WORDPIECE)
+        FR_TRY(fr_wordpiece_prepare(&tokenizer->wordpiece, vocabulary, error));
+    if (tokenizer->model == FR_UNIGRAM)
+        FR_TRY(fr_unigram_prepare(&tokenizer->unigram, vocabulary, error));
     fr_bpe_prepare(&tokenizer->bpe);
     for (size_t byte = 0; byte < 256; byte++) {
         const fr_token id = tokenizer->bpe.byte_tokens[byte];
@@ -160,6 +164,9 @@ void fr_tokenizer_close(fr_tokenizer *tokenizer)
     fr_tokenizer_index *index = tokenizer->index;
     if (index) index->destroy(index);
     fr_vocabulary_free(&tokenizer->vocabulary);
+    fr_piece_trie_free(&tokenizer->wordpiece.pieces);
+    fr_piece_trie_free(&tokenizer->unigram.pieces);
+    fr_free(tokenizer->pair.items.ids);
     fr_free(tokenizer->opening.ids);
     fr_free(tokenizer->closing.ids);
     fr_free(tokenizer->end_tokens.ids);
@@ -255,6 +262,22 @@ fr_status fr_pipeline_add_normalizer(fr_tokenizer *tokenizer, fr_normalizer_kind
     if (!pattern) return FR_OK;
     return fr_pattern_compile(pattern->text, pattern->size, pattern->literal, &edit->pattern,
                               error);
+}
+
+fr_status fr_pipeline_add_replace(fr_tokenizer *tokenizer, const char *regex, const char *text,
+                                  fr_error *error)
+{
+    const fr_pattern_source pattern = {.text = regex, .size = strlen(regex)};
+    return fr_pipeline_add_normalizer(tokenizer, FR_NORMALIZE_REPLACE, &pattern, text, error);
+}
+
+fr_status fr_pipeline_add_charsmap(fr_tokenizer *tokenizer, const char *bytes, size_t size,
+                                   fr_error *error)
+{
+    if (size == 0) return FR_OK;
+    FR_TRY(fr_pipeline_add_normalizer(tokenizer, FR_NORMALIZE_CHARSMAP, NULL, "", error));
+    fr_normalizer_step *edit = &tokenizer->normalizer.edits[tokenizer->normalizer.count - 1];
+    return fr_charsmap_open(bytes, size, &edit->charsmap, error);
 }
 
 fr_status fr_pipeline_add_rewrite(fr_tokenizer *tokenizer, fr_word_step_kind kind, const char *text,

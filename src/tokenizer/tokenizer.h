@@ -56,3 +56,12 @@ fr_status fr_tokenize_spans(const fr_tokenizer *tokenizer, const char *text, siz
  */
 fr_status fr_tokenize_continuation(const fr_tokenizer *tokenizer, const char *text, size_t size,
                                    unsigned flags, fr_tokens *tokens, fr_error *error);
+
+/* How many tokens fr_tokenizer_frame adds to one text, or to a pair. */
+size_t fr_tokenizer_frame_size(const fr_tokenizer *tokenizer, bool pair);
+
+/* Puts the model's special tokens around the ids of one text, or of two unless `second` is NULL.
+ * The tokens from `*second_type_from` on have token type 1, and the others 0. It may be NULL. */
+fr_status fr_tokenizer_frame(const fr_tokenizer *tokenizer, const fr_tokens *first,
+                             const fr_tokens *second, fr_tokens *framed, size_t *second_type_from,
+                             fr_error *error);

@@ -5,6 +5,13 @@
 
 #include "base/alloc.h"
 
+fr_status fr_token_list_push(fr_token_list *list, fr_token id, fr_error *error)
+{
+    if (!FR_RESERVE(list->ids, list->capacity, list->count + 1)) return fr_fail_memory(error);
+    list->ids[list->count++] = id;
+    return FR_OK;
+}
+
 static int hex_digit(char c)
 {
     if (c >= '0' && c <= '9') return c - '0';

@@ -30,6 +30,14 @@ typedef struct fr_piece {
     bool normalized : 1;  /* is sought in the normalised text */
 } fr_piece;
 
+typedef struct fr_token_list {
+    fr_token *ids;
+    size_t count;
+    size_t capacity;
+} fr_token_list;
+
+fr_status fr_token_list_push(fr_token_list *list, fr_token id, fr_error *error);
+
 typedef struct fr_bpe_merge {
     fr_token left;
     fr_token right;

@@ -391,6 +391,11 @@ static fr_status write_chat_templates(const fr_tokenizer *tokenizer, fr_gguf_wri
 fr_status fr_tokenizer_write_gguf(const fr_tokenizer *tokenizer, size_t size,
                                   fr_gguf_writer *writer, fr_error *error)
 {
+    if (tokenizer->model != FR_BPE) {
+        return fr_fail(
+            error, FR_ERR_UNSUPPORTED,
+            "only BPE tokenizers are written to GGUF; run the folder with `quant` instead");
+    }
     FR_TRY(tokenizer->spelling.byte_level ? write_byte_level(tokenizer, writer, error)
                                           : write_sentencepiece(tokenizer, size, writer, error));
     FR_TRY(write_pieces(&tokenizer->vocabulary, size, writer, error));

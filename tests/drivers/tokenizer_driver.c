@@ -2,6 +2,7 @@
  * line of JSON for each:
  *
  *   {"encode": HEX, "flags": N, "plain": [start, end, ...]}   the ids
+ *   {"frame": [TEXT] or [TEXT, TEXT]}                         [the ids, how many have type 0]
  *   {"decode": [ids], "flags": N}                             the text
  *   {"stream": [ids], "flags": N, "previous": ID}             the text of each push and the flush
  *   {"token": NAME} or {"template": NAME}                     the text, or null
@@ -74,6 +75,30 @@ static fr_status encode(const fr_tokenizer *tokenizer, const fr_json *hex, const
     return status;
 }
 
+static fr_status frame(const fr_tokenizer *tokenizer, const fr_json *texts, fr_error *error)
+{
+    const bool is_pair = texts->count == 2;
+    fr_tokens parts[2] = {0}, framed = {0};
+    size_t first_type = 0;
+    fr_status status = FR_OK;
+    for (size_t i = 0; status == FR_OK && i <= is_pair; i++) {
+        status = fr_tokenize(tokenizer, texts->items[i].text, texts->items[i].count,
+                             FR_TOKENIZE_PARSE_SPECIAL, &parts[i], error);
+    }
+    if (status == FR_OK)
+        status = fr_tokenizer_frame(tokenizer, parts, is_pair ? &parts[1] : NULL, &framed,
+                                    &first_type, error);
+    const size_t added = fr_tokenizer_frame_size(tokenizer, is_pair);
+    if (status == FR_OK && framed.count != parts[0].count + parts[1].count + added) abort();
+    putchar('[');
+    print_ids(framed.ids, framed.count);
+    printf(",%zu]", first_type);
+    fr_tokens_free(&framed);
+    fr_tokens_free(&parts[0]);
+    fr_tokens_free(&parts[1]);
+    return status;
+}
+
 static fr_status decode(const fr_tokenizer *tokenizer, const fr_json *list, unsigned flags,
                         fr_error *error)
 {
@@ -112,6 +137,7 @@ static fr_status answer(const fr_tokenizer *tokenizer, const fr_json *request, f
     if (strcmp(verb, "encode") == 0) {
         return encode(tokenizer, value, fr_json_get(request, "plain"), flags, error);
     }
+    if (strcmp(verb, "frame") == 0) return frame(tokenizer, value, error);
     if (strcmp(verb, "decode") == 0) return decode(tokenizer, value, flags, error);
     if (strcmp(verb, "stream") == 0) {
         const fr_token previous = (fr_token)fr_json_number(fr_json_get(request, "previous"), -1);

@@ -250,7 +250,7 @@ def downloads(hub):
     [
         ("config.json", {"quantization_config": {"quant_method": "fp8"}}, "says fp8"),
         ("config.json", {"architectures": ["NewForCausalLM"], "model_type": "new"}, "'new'"),
-        ("tokenizer.json", {"model": {"type": "WordPiece", "vocab": {}}}, "WordPiece"),
+        ("tokenizer.json", {"model": {"type": "WordLevel", "vocab": {}}}, "WordLevel"),
         ("tokenizer.json", None, "tekken.json is not supported"),
     ],
 )

@@ -252,7 +252,7 @@ def test_a_header_is_enough(converted, file_with, check_start, tmp_path, name):
     for split in ({}, FIRST_PART):
         for keys, tensors, words in (
             ({"attention.clamp_kqv": 8.0}, {}, "clamp_kqv"),
-            ({"tokenizer.ggml.model": "t5"}, {}, "t5"),
+            ({"tokenizer.ggml.model": "rwkv"}, {}, "rwkv"),
             ({}, {"blk.0.ffn_up_exps.scale": ONE}, "NVFP4"),
         ):
             message = check_start(file_with(name, keys | split, tensors))
@@ -377,7 +377,7 @@ def test_a_folder_is_judged_before_its_weights_arrive(check_folders, folder_with
     assert check_folders(folder) == ["ok"]
     edit_json(folder / "generation_config.json", num_beams=2)
     assert "num_beams is not supported" in check_folders(folder)[0]
-    edit_json(folder / "tokenizer.json", model={"type": "Unigram"})
-    assert "Unigram" in check_folders(folder)[0]
+    edit_json(folder / "tokenizer.json", model={"type": "WordLevel"})
+    assert "WordLevel" in check_folders(folder)[0]
     edit_json(folder / "config.json", quantization_config={"quant_method": "awq"})
     assert "quantization_config says awq" in check_folders(folder)[0]

@@ -202,6 +202,7 @@ def write_gguf(folder, fields, architecture="llama"):
     writer = gguf.GGUFWriter(path, architecture)
     adders = {
         list: writer.add_array,
+        bytes: writer.add_array,
         str: writer.add_string,
         bool: writer.add_bool,
         int: writer.add_uint32,

@@ -134,6 +134,10 @@ def split(regex, **options):
     return {"type": "Split", "pattern": {"Regex": regex}, **options}
 
 
+def charsmap(base64):
+    return {"type": "Precompiled", "precompiled_charsmap": base64}
+
+
 def template(ids):
     single = [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]
     return {"type": "TemplateProcessing", "single": single, "special_tokens": {"<s>": {"ids": ids}}}
@@ -143,7 +147,11 @@ def template(ids):
     ("key", "value", "status", "words"),
     [
         ("model", None, MALFORMED, '"model" is missing'),
-        ("model.type", "Unigram", UNSUPPORTED, '"Unigram"'),
+        ("model.type", "WordLevel", UNSUPPORTED, '"WordLevel"'),
+        ("model.type", "Unigram", MALFORMED, "pieces and scores"),
+        ("model.type", "WordPiece", MALFORMED, "needs an unk_token"),
+        ("model", {"type": "Unigram", "vocab": [["a", 0]], "unk_id": 9}, MALFORMED, "unk_id is 9"),
+        ("model", {"type": "Unigram", "byte_fallback": True}, UNSUPPORTED, "byte_fallback"),
         ("model.dropout", 0.1, UNSUPPORTED, "dropout"),
         ("model.end_of_word_suffix", "</w>", UNSUPPORTED, "end_of_word_suffix"),
         ("model.vocab", [], MALFORMED, '"vocab" object'),
@@ -157,7 +165,9 @@ def template(ids):
         ("added_tokens", [{"id": 0, "content": "x\ny"}], MALFORMED, "id 0 belongs to both"),
         ("added_tokens", [{"id": 5, "content": "a"}], MALFORMED, "both id 0 and id 5"),
         ("added_tokens", [{"id": 5}], MALFORMED, "no content"),
-        ("normalizer", {"type": "Precompiled"}, UNSUPPORTED, 'normalizer "Precompiled"'),
+        ("normalizer", {"type": "Nmt"}, UNSUPPORTED, 'normalizer "Nmt"'),
+        ("normalizer", charsmap("?"), MALFORMED, "not base64"),
+        ("normalizer", charsmap("CAAAAAAA"), MALFORMED, "cut short"),
         ("normalizer", {"type": "Prepend"}, MALFORMED, '"prepend"'),
         ("normalizer", {"type": "Sequence", "normalizers": [{"type": "NFC"}] * 33}, LIMIT, "32"),
         ("pre_tokenizer", {"type": "UnicodeScripts"}, UNSUPPORTED, '"UnicodeScripts"'),
@@ -169,10 +179,10 @@ def template(ids):
         ("pre_tokenizer", split(r"\h"), UNSUPPORTED, "unsupported syntax"),
         ("pre_tokenizer", split("a\\"), UNSUPPORTED, "unsupported syntax"),
         ("pre_tokenizer", split("(*ACCEPT)"), UNSUPPORTED, "unsupported syntax"),
-        ("post_processor", {"type": "BertProcessing"}, UNSUPPORTED, '"BertProcessing"'),
+        ("post_processor", {"type": "BertProcessing"}, MALFORMED, '"cls"'),
         ("post_processor", template([5]), MALFORMED, "is 5, but the ids run from 0 to 4"),
         ("post_processor", template(None), MALFORMED, 'no ids for "<s>"'),
-        ("decoder", {"type": "WordPiece"}, UNSUPPORTED, '"WordPiece"'),
+        ("decoder", {"type": "CTC"}, UNSUPPORTED, '"CTC"'),
         ("decoder", {"type": "Strip", "content": " ", "start": 2}, UNSUPPORTED, '"Strip"'),
     ],
 )
@@ -211,7 +221,10 @@ def test_a_pattern_that_explodes(build, tmp_path):
     ("fields", "status", "words"),
     [
         ({"model": None}, MALFORMED, "tokenizer.ggml.model is missing"),
-        ({"model": "bert"}, UNSUPPORTED, '"bert"'),
+        ({"model": "rwkv"}, UNSUPPORTED, '"rwkv"'),
+        ({"model": "bert"}, MALFORMED, "unknown_token_id is missing"),
+        ({"model": "t5"}, MALFORMED, "scores is missing"),
+        ({"model": "t5", "precompiled_charsmap": [256]}, MALFORMED, "is not bytes"),
         ({"model": "llama"}, MALFORMED, "scores is missing"),
         ({"model": "llama", "scores": [0.0]}, MALFORMED, "scores has 1 entries for 5 tokens"),
         ({"model": "llama", "remove_extra_whitespaces": True}, UNSUPPORTED, "remove_extra"),
