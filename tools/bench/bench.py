@@ -356,24 +356,30 @@ def engines_of(given: argparse.Namespace) -> list[Engine]:
     return engines
 
 
-def curves(results: Results) -> tuple[Curves, Limits]:
-    found = {name: {r: median_of(t, str(r)) or 0 for r in ROWS} for name, t in results.items()}
+def curves(results: Results, rows: list[int]) -> tuple[Curves, Limits]:
+    found = {name: {r: median_of(t, str(r)) or 0 for r in rows} for name, t in results.items()}
     return found, limits_of(results)
 
 
 def tables(given: argparse.Namespace) -> Iterator[tuple[str, Results]]:
     engines = engines_of(given)
     panels = {}
+
+    def draw(model: Path, results: Results, rows: list[int]) -> None:
+        panels[model.stem] = curves(results, rows)
+        (given.out / "pass-cost.svg").write_text(plot(panels), encoding="utf-8")
+
     parts = given.models or given.rows_of or given.types_of or given.depth_of
     for model in given.models if parts else [default_model(given.out)]:
         results = time_everything(engines, model, given.rounds, given.deep_rounds)
-        panels[model.stem] = curves(results)
-        (given.out / "pass-cost.svg").write_text(plot(panels), encoding="utf-8")
+        draw(model, results, ROWS)
         yield table(model.stem, results, WORK), results
     for models, rows in ((given.rows_of, list(range(1, 9))), (given.types_of, [1, 4])):
         work = Work(rows, prefill=128)
         for model in models:
             results = take_turns(engines, given.rounds, methodcaller("time", model, work))
+            if models is given.rows_of:
+                draw(model, results, rows)
             yield table(model.stem, results, work.labels(), with_shares=True), results
     work = Work([1, 4], prefill=256, depth=given.depth, repeats=21)
     for model in given.depth_of:

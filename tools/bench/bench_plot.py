@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
-COLOURS = ["#d1342f", "#2b6cb0", "#2f855a"]
+COLOURS = ["#d1342f", "#2b6cb0", "#2f855a", "#975a16", "#6b46c1"]
 WIDTH, HEIGHT = 340, 300
 LEFT, RIGHT, TOP, BOTTOM = 52, 14, 30, 42
 
