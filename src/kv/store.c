@@ -136,7 +136,7 @@ static bool is_unfinished(const char *text)
     return take_word(&text, &number) && strcmp(text, UNFINISHED) == 0;
 }
 
-void fr_store_list(int folder, bool (*visit)(void *user, const fr_store_name *name), void *user)
+void fr_store_visit(int folder, bool (*visit)(void *user, const fr_store_name *name), void *user)
 {
     DIR *listing = start_listing(folder);
     if (!listing) return;
@@ -201,7 +201,7 @@ bool fr_store_read(int folder, const fr_store_name *name,
                                  ? fr_kv_payload_read(&s.file, 0, &s.header, payload, NULL)
                                  : FR_ERR_NOT_FOUND;
     if (status == FR_OK) futimens(s.file.descriptor, NULL);
-    if (status == FR_ERR_MALFORMED) fr_store_remove(folder, name);
+    if (status == FR_ERR_MALFORMED) fr_store_unlink(folder, name);
     close_file(&s);
     return status == FR_OK;
 }
@@ -218,7 +218,7 @@ bool fr_store_refresh(int folder, const fr_kv_header *header)
 
 /* ---- Making room ---- */
 
-void fr_store_remove(int folder, const fr_store_name *name)
+void fr_store_unlink(int folder, const fr_store_name *name)
 {
     const stored_file s = open_record(folder, name);
     if (s.is_ours) unlinkat(folder, spell(name).text, 0);
@@ -290,7 +290,7 @@ static void evict(fr_store *store, int folder, uint64_t most_bytes)
 {
     const size_t most_files = FR_MAX_STORED_FILES - FR_MAX_STORED_FILES / SLACK;
     survey all = {.folder = folder};
-    fr_store_list(folder, add_to_survey, &all);
+    fr_store_visit(folder, add_to_survey, &all);
     if (!all.failed && all.count > 0 && fr_eviction_sort(all.records, all.count)) {
         const fr_evictable *const end = all.records + all.count;
         store->files = all.count;

@@ -46,7 +46,7 @@ static inline bool fr_store_means(const uint64_t half[2], fr_digest digest)
 /* ---- Reading, on any thread ---- */
 
 /* Visits each name that a record could have, until told to stop. */
-void fr_store_list(int folder, bool (*visit)(void *user, const fr_store_name *name), void *user);
+void fr_store_visit(int folder, bool (*visit)(void *user, const fr_store_name *name), void *user);
 
 /* False unless there is a whole record of that name. */
 bool fr_store_peek(int folder, const fr_store_name *name, fr_kv_header *header);
@@ -75,7 +75,7 @@ typedef struct fr_store_addition {
 fr_status fr_store_write(fr_store *store, int folder, const fr_store_addition *entry,
                          fr_error *error);
 
-void fr_store_remove(int folder, const fr_store_name *name);
+void fr_store_unlink(int folder, const fr_store_name *name);
 
 /* Counts the folder, removes what killed writers left, and evicts what is past the budget. */
 void fr_store_tidy(fr_store *store, int folder);

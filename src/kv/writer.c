@@ -116,7 +116,7 @@ static void remove_shorter(const fr_kv_writer *w, const job *j)
     while (--content.count > 0) {
         const fr_store_name name = fr_store_name_of(
             shelf->kind, parent, fr_shelf_name(shelf, fr_content_digest(&content)));
-        fr_store_remove(folder, &name);
+        fr_store_unlink(folder, &name);
     }
     close(folder);
 }

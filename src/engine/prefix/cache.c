@@ -85,7 +85,7 @@ static fr_status find_digest(fr_prefix_cache *c, size_t set, int folder,
     if (!fr_store_read(folder, &name, holds_digest, NULL, &note->digest)) {
         kin_search kin = {fields.parent,
                           .found = set > 0 || model->info.weight_bytes <= QUICKLY_HASHED};
-        if (!kin.found) fr_store_list(folder, look_for_kin, &kin);
+        if (!kin.found) fr_store_visit(folder, look_for_kin, &kin);
         if (!kin.found) c->naming = FR_NAME_NEW;
         fr_files_digest files;
         FR_TRY(fr_files_hash(model->checkpoint, cancelled, &files, error));

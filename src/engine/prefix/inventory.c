@@ -142,7 +142,7 @@ static int deepest_first(const void *left, const void *right)
 void fr_inventory_search(fr_inventory *inv, int folder, const atomic_bool *cancelled)
 {
     search s = {inv, .cancelled = cancelled};
-    fr_store_list(folder, sort_name, &s);
+    fr_store_visit(folder, sort_name, &s);
     if (s.count) qsort(s.doubtful, s.count, sizeof *s.doubtful, deepest_first);
     for (size_t i = 0, peeks = 0; i < s.count && peeks < MOST_PEEKS && !*cancelled; i++) {
         const fr_found *f = &s.doubtful[i];
