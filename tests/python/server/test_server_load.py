@@ -143,7 +143,8 @@ def test_memory_stops_growing(build, scripted_model, tmp_path):
     count, probe = 300, str(tmp_path / "heap")
     env = {"LD_PRELOAD": str(build.resolve() / "tests" / "libheap_probe.so"), "HEAP_PROBE": probe}
     env["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"  # it counts as allocated
-    with serving(build, scripted_model, *SOAK_FLAGS, env=env) as server:
+    flags = [*SOAK_FLAGS, "--response-store-mib", 0]  # which would grow up to its own limit
+    with serving(build, scripted_model, *flags, env=env) as server:
 
         def bytes_after_a_round():
             soak(server, count)
