@@ -4,7 +4,7 @@
 #include "kv/store.h"
 
 typedef struct fr_evictable {
-    fr_store_name name;
+    fr_kv_store_name name;
     uint64_t depth;
     uint64_t bytes;
     double saves_ms;

@@ -61,7 +61,7 @@ static void hide_if_empty(int folder)
     if (is_empty && fstat(folder, &info) == 0) fchmod(folder, info.st_mode & S_IRWXU);
 }
 
-fr_status fr_store_open(const fr_store *store, int *folder, fr_error *error)
+fr_status fr_kv_store_open(const fr_kv_store *store, int *folder, fr_error *error)
 {
     const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
     *folder = open(store->path, flags);
@@ -77,14 +77,14 @@ fr_status fr_store_open(const fr_store *store, int *folder, fr_error *error)
     return status;
 }
 
-fr_status fr_store_init(fr_store *store, const char *path, uint64_t budget, fr_error *error)
+fr_status fr_kv_store_init(fr_kv_store *store, const char *path, uint64_t budget, fr_error *error)
 {
-    *store = (fr_store){.budget = budget};
+    *store = (fr_kv_store){.budget = budget};
     char absolute[PATH_MAX];
     FR_TRY(fr_folder_make(path, absolute, error));
     if (!(store->path = fr_strdup(absolute))) return fr_fail_memory(error);
     int folder = -1;
-    FR_TRY(fr_store_open(store, &folder, error));
+    FR_TRY(fr_kv_store_open(store, &folder, error));
     if (budget) hide_if_empty(folder);
     close(folder);
     return FR_OK;
@@ -101,7 +101,7 @@ typedef struct spelling {
     char text[4 * WORD_DIGITS + 16];
 } spelling;
 
-static spelling spell(const fr_store_name *name)
+static spelling spell(const fr_kv_store_name *name)
 {
     spelling s;
     snprintf(s.text, sizeof s.text, "%016" PRIx64 "%016" PRIx64 "-%016" PRIx64 "%016" PRIx64 ".%s",
@@ -118,7 +118,7 @@ static bool take_word(const char **text, uint64_t *word)
     return true;
 }
 
-static bool read_name(const char *text, fr_store_name *name)
+static bool read_name(const char *text, fr_kv_store_name *name)
 {
     if (!take_word(&text, &name->parent[0]) || !take_word(&text, &name->parent[1]) ||
         *text++ != '-' || !take_word(&text, &name->own[0]) || !take_word(&text, &name->own[1]) ||
@@ -136,11 +136,12 @@ static bool is_unfinished(const char *text)
     return take_word(&text, &number) && strcmp(text, UNFINISHED) == 0;
 }
 
-void fr_store_visit(int folder, bool (*visit)(void *user, const fr_store_name *name), void *user)
+void fr_kv_store_visit(int folder, bool (*visit)(void *user, const fr_kv_store_name *name),
+                       void *user)
 {
     DIR *listing = start_listing(folder);
     if (!listing) return;
-    fr_store_name name;
+    fr_kv_store_name name;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         if (read_name(entry->d_name, &name) && !visit(user, &name)) break;
     }
@@ -175,16 +176,16 @@ static void close_file(const stored_file *s)
     if (s->file.descriptor >= 0) close(s->file.descriptor);
 }
 
-static stored_file open_record(int folder, const fr_store_name *name)
+static stored_file open_record(int folder, const fr_kv_store_name *name)
 {
     stored_file s = open_file(folder, spell(name).text);
     s.is_whole = s.is_whole && s.header.kind == name->kind &&
-                 fr_store_means(name->parent, s.header.parent) &&
-                 fr_store_means(name->own, s.header.own);
+                 fr_kv_store_means(name->parent, s.header.parent) &&
+                 fr_kv_store_means(name->own, s.header.own);
     return s;
 }
 
-bool fr_store_peek(int folder, const fr_store_name *name, fr_kv_header *header)
+bool fr_kv_store_peek(int folder, const fr_kv_store_name *name, fr_kv_header *header)
 {
     const stored_file s = open_record(folder, name);
     close_file(&s);
@@ -192,23 +193,23 @@ bool fr_store_peek(int folder, const fr_store_name *name, fr_kv_header *header)
     return s.is_whole;
 }
 
-bool fr_store_read(int folder, const fr_store_name *name,
-                   bool (*suits)(const void *user, const fr_kv_header *header), const void *user,
-                   void *payload)
+bool fr_kv_store_read(int folder, const fr_kv_store_name *name,
+                      bool (*suits)(const void *user, const fr_kv_header *header), const void *user,
+                      void *payload)
 {
     const stored_file s = open_record(folder, name);
     const fr_status status = s.is_whole && suits(user, &s.header)
                                  ? fr_kv_payload_read(&s.file, 0, &s.header, payload, NULL)
                                  : FR_ERR_NOT_FOUND;
     if (status == FR_OK) futimens(s.file.descriptor, NULL);
-    if (status == FR_ERR_MALFORMED) fr_store_unlink(folder, name);
+    if (status == FR_ERR_MALFORMED) fr_kv_store_unlink(folder, name);
     close_file(&s);
     return status == FR_OK;
 }
 
-bool fr_store_refresh(int folder, const fr_kv_header *header)
+bool fr_kv_store_refresh(int folder, const fr_kv_header *header)
 {
-    const fr_store_name name = fr_store_name_of(header->kind, header->parent, header->own);
+    const fr_kv_store_name name = fr_kv_store_name_of(header->kind, header->parent, header->own);
     const stored_file s = open_record(folder, &name);
     const bool is_there = s.is_whole && s.header.size == header->size;
     if (is_there) futimens(s.file.descriptor, NULL);
@@ -218,7 +219,7 @@ bool fr_store_refresh(int folder, const fr_kv_header *header)
 
 /* ---- Making room ---- */
 
-void fr_store_unlink(int folder, const fr_store_name *name)
+void fr_kv_store_unlink(int folder, const fr_kv_store_name *name)
 {
     const stored_file s = open_record(folder, name);
     if (s.is_ours) unlinkat(folder, spell(name).text, 0);
@@ -238,13 +239,13 @@ static void remove_if_abandoned(int folder, const char *name)
 }
 
 /* Sizes alone need no file to be opened, so this also counts others' files with names like ours. */
-static void count(fr_store *store, int folder)
+static void count(fr_kv_store *store, int folder)
 {
     DIR *listing = start_listing(folder);
     if (!listing) return;
     store->bytes = store->files = store->added = 0;
     for (const struct dirent *entry; (entry = readdir(listing));) {
-        fr_store_name name;
+        fr_kv_store_name name;
         struct stat info;
         if (is_unfinished(entry->d_name)) remove_if_abandoned(folder, entry->d_name);
         if (!read_name(entry->d_name, &name) ||
@@ -264,7 +265,7 @@ typedef struct survey {
     bool failed;
 } survey;
 
-static bool add_to_survey(void *user, const fr_store_name *name)
+static bool add_to_survey(void *user, const fr_kv_store_name *name)
 {
     survey *all = user;
     all->failed = !FR_RESERVE(all->records, all->capacity, all->count + 1);
@@ -286,11 +287,11 @@ static bool add_to_survey(void *user, const fr_store_name *name)
     return true;
 }
 
-static void evict(fr_store *store, int folder, uint64_t most_bytes)
+static void evict(fr_kv_store *store, int folder, uint64_t most_bytes)
 {
     const size_t most_files = FR_MAX_STORED_FILES - FR_MAX_STORED_FILES / SLACK;
     survey all = {.folder = folder};
-    fr_store_visit(folder, add_to_survey, &all);
+    fr_kv_store_visit(folder, add_to_survey, &all);
     if (!all.failed && all.count > 0 && fr_eviction_sort(all.records, all.count)) {
         const fr_evictable *const end = all.records + all.count;
         store->files = all.count;
@@ -307,30 +308,30 @@ static void evict(fr_store *store, int folder, uint64_t most_bytes)
 }
 
 /* The budget, or less where the disk is nearly full. */
-static uint64_t limit_of(const fr_store *store, int folder)
+static uint64_t limit_of(const fr_kv_store *store, int folder)
 {
     const int64_t room = (int64_t)store->bytes + fr_folder_disk_room(folder);
     return FR_MIN(store->budget, (uint64_t)FR_MAX(room, 0));
 }
 
-static bool has_room(const fr_store *store, uint64_t limit, uint64_t bytes)
+static bool has_room(const fr_kv_store *store, uint64_t limit, uint64_t bytes)
 {
     return store->bytes + bytes <= limit && store->files < FR_MAX_STORED_FILES;
 }
 
-static void evict_for(fr_store *store, int folder, uint64_t limit, uint64_t bytes)
+static void evict_for(fr_kv_store *store, int folder, uint64_t limit, uint64_t bytes)
 {
     if (!has_room(store, limit, bytes))
         evict(store, folder, limit - FR_MIN(limit, bytes + limit / SLACK));
 }
 
-void fr_store_tidy(fr_store *store, int folder)
+void fr_kv_store_tidy(fr_kv_store *store, int folder)
 {
     count(store, folder);
     evict_for(store, folder, store->budget, 0);
 }
 
-static fr_status make_room(fr_store *store, int folder, uint64_t bytes, fr_error *error)
+static fr_status make_room(fr_kv_store *store, int folder, uint64_t bytes, fr_error *error)
 {
     struct rlimit largest; /* past which a write would end the process */
     if (getrlimit(RLIMIT_FSIZE, &largest) == 0 && bytes > largest.rlim_cur)
@@ -376,7 +377,7 @@ static fr_status begin_file(int folder, unfinished *file, fr_error *error)
 }
 
 /* A regular file with the very name that we have derived is a damaged record. */
-static bool is_welcome(int folder, const fr_store_addition *entry, const char *name)
+static bool is_welcome(int folder, const fr_kv_store_addition *entry, const char *name)
 {
     struct stat info;
     if (entry->parent &&
@@ -386,11 +387,11 @@ static bool is_welcome(int folder, const fr_store_addition *entry, const char *n
 }
 
 /* Nothing waits for the disk: what a power cut spoils fails its checksum. */
-fr_status fr_store_write(fr_store *store, int folder, const fr_store_addition *entry,
-                         fr_error *error)
+fr_status fr_kv_store_write(fr_kv_store *store, int folder, const fr_kv_store_addition *entry,
+                            fr_error *error)
 {
     const fr_kv_header *header = entry->header;
-    const fr_store_name own = fr_store_name_of(header->kind, header->parent, header->own);
+    const fr_kv_store_name own = fr_kv_store_name_of(header->kind, header->parent, header->own);
     const spelling name = spell(&own);
     const uint64_t bytes = FR_ROUND_UP(fr_kv_record_bytes(header->size), BLOCK);
     if (!is_welcome(folder, entry, name.text)) return FR_ERR_CANCELLED;

@@ -109,14 +109,14 @@ static void report(fr_kv_writer *w, const fr_error *failure)
 static void remove_shorter(const fr_kv_writer *w, const job *j)
 {
     int folder = -1;
-    if (fr_store_open(w->options.store, &folder, NULL) != FR_OK) return;
+    if (fr_kv_store_open(w->options.store, &folder, NULL) != FR_OK) return;
     const fr_shelf *shelf = shelf_of(w, j);
     fr_page_content content = j->order.item.content;
     const fr_digest parent = fr_shelf_name(shelf, content.prefix);
     while (--content.count > 0) {
-        const fr_store_name name = fr_store_name_of(
+        const fr_kv_store_name name = fr_kv_store_name_of(
             shelf->kind, parent, fr_shelf_name(shelf, fr_content_digest(&content)));
-        fr_store_unlink(folder, &name);
+        fr_kv_store_unlink(folder, &name);
     }
     close(folder);
 }
@@ -124,11 +124,11 @@ static void remove_shorter(const fr_kv_writer *w, const job *j)
 static bool is_stored(const fr_kv_writer *w, const job *j)
 {
     int folder = -1;
-    if (fr_store_open(w->options.store, &folder, NULL) != FR_OK) return false;
+    if (fr_kv_store_open(w->options.store, &folder, NULL) != FR_OK) return false;
     if (j->order.shelf == 0 && j->order.item.depth == 0)
         w->options.keep_notes(w->options.user, folder);
     const fr_kv_header header = fr_kv_header_for(shelf_of(w, j), &j->order.item);
-    const bool stored = fr_store_refresh(folder, &header);
+    const bool stored = fr_kv_store_refresh(folder, &header);
     close(folder);
     return stored;
 }
@@ -148,13 +148,13 @@ static fr_status write_record(fr_kv_writer *w, const job *j, const uint8_t *byte
 {
     const fr_shelf *shelf = shelf_of(w, j);
     const fr_kv_header header = fr_kv_header_for(shelf, &j->order.item);
-    const fr_store_name parent =
-        fr_store_name_of(FR_PAGE_RECORD, fr_shelf_name(shelf, j->order.grandparent), header.parent);
-    const fr_store_addition entry = {&header, bytes, header.depth ? &parent : NULL,
-                                     in_place ? was_steady : NULL, w};
+    const fr_kv_store_name parent = fr_kv_store_name_of(
+        FR_PAGE_RECORD, fr_shelf_name(shelf, j->order.grandparent), header.parent);
+    const fr_kv_store_addition entry = {&header, bytes, header.depth ? &parent : NULL,
+                                        in_place ? was_steady : NULL, w};
     int folder = -1;
-    FR_TRY(fr_store_open(w->options.store, &folder, error));
-    const fr_status status = fr_store_write(w->options.store, folder, &entry, error);
+    FR_TRY(fr_kv_store_open(w->options.store, &folder, error));
+    const fr_status status = fr_kv_store_write(w->options.store, folder, &entry, error);
     if (status == FR_OK) w->saved_bytes += fr_kv_record_bytes(header.size);
     close(folder);
     return status;
@@ -179,9 +179,9 @@ static fr_status write_job(fr_kv_writer *w, const job *j, const uint8_t *bytes, 
 static void tidy(const fr_kv_writer *w, bool with_notes)
 {
     int folder = -1;
-    fr_store *store = w->options.store;
-    if (!store->budget || fr_store_open(store, &folder, NULL) != FR_OK) return;
-    fr_store_tidy(store, folder);
+    fr_kv_store *store = w->options.store;
+    if (!store->budget || fr_kv_store_open(store, &folder, NULL) != FR_OK) return;
+    fr_kv_store_tidy(store, folder);
     if (with_notes) w->options.keep_notes(w->options.user, folder);
     close(folder);
 }

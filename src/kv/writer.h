@@ -14,7 +14,7 @@
 typedef struct fr_kv_writer fr_kv_writer;
 
 typedef struct fr_kv_writer_options {
-    fr_store *store;
+    fr_kv_store *store;
     const fr_shelf *shelves;
     size_t shelf_count;
 

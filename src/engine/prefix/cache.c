@@ -23,10 +23,10 @@ static bool has_folder(const fr_engine_options *options)
     return options->prefix_cache && !options->isolate;
 }
 
-static fr_status open_store(fr_store *store, const fr_engine_options *o, fr_error *error)
+static fr_status open_store(fr_kv_store *store, const fr_engine_options *o, fr_error *error)
 {
     const fr_status status =
-        fr_store_init(store, o->prefix_cache, (uint64_t)o->prefix_cache_mib << 20, error);
+        fr_kv_store_init(store, o->prefix_cache, (uint64_t)o->prefix_cache_mib << 20, error);
     if (status != FR_OK) fr_error_prefix(error, "`prefix_cache`");
     return status;
 }
@@ -34,7 +34,7 @@ static fr_status open_store(fr_store *store, const fr_engine_options *o, fr_erro
 fr_status fr_prefix_cache_check(const fr_engine_options *options, fr_error *error)
 {
     if (!has_folder(options)) return FR_OK;
-    fr_store store;
+    fr_kv_store store;
     const fr_status status = open_store(&store, options, error);
     fr_free(store.path);
     return status;
@@ -60,10 +60,11 @@ typedef struct kin_search {
     bool found;
 } kin_search;
 
-static bool look_for_kin(void *user, const fr_store_name *name)
+static bool look_for_kin(void *user, const fr_kv_store_name *name)
 {
     kin_search *search = user;
-    search->found = name->kind == FR_MODEL_RECORD && fr_store_means(name->parent, search->outline);
+    search->found =
+        name->kind == FR_MODEL_RECORD && fr_kv_store_means(name->parent, search->outline);
     return !search->found;
 }
 
@@ -81,11 +82,11 @@ static fr_status find_digest(fr_prefix_cache *c, size_t set, int folder,
         .own = fr_files_stamp(model->checkpoint),
         .saves_ms = (float)model->info.weight_bytes / 1e6F,
     };
-    const fr_store_name name = fr_store_name_of(fields.kind, fields.parent, fields.own);
-    if (!fr_store_read(folder, &name, holds_digest, NULL, &note->digest)) {
+    const fr_kv_store_name name = fr_kv_store_name_of(fields.kind, fields.parent, fields.own);
+    if (!fr_kv_store_read(folder, &name, holds_digest, NULL, &note->digest)) {
         kin_search kin = {fields.parent,
                           .found = set > 0 || model->info.weight_bytes <= QUICKLY_HASHED};
-        if (!kin.found) fr_store_visit(folder, look_for_kin, &kin);
+        if (!kin.found) fr_kv_store_visit(folder, look_for_kin, &kin);
         if (!kin.found) c->naming = FR_NAME_NEW;
         fr_files_digest files;
         FR_TRY(fr_files_hash(model->checkpoint, cancelled, &files, error));
@@ -100,7 +101,7 @@ static fr_status name_shelves(void *user, const atomic_bool *cancelled, fr_error
 {
     fr_prefix_cache *c = user;
     int folder = -1;
-    if (c->store.path) (void)fr_store_open(&c->store, &folder, NULL);
+    if (c->store.path) (void)fr_kv_store_open(&c->store, &folder, NULL);
     fr_digest digests[FR_MOST_FILE_SETS] = {0};
     fr_status status = FR_OK;
     for (size_t i = 0; i < c->shelves.file_sets && status == FR_OK; i++) {
@@ -117,9 +118,9 @@ static void keep_notes(void *user, int folder)
 {
     fr_prefix_cache *c = user;
     for (const fr_model_note *note = c->notes; note < c->notes + c->shelves.file_sets; note++) {
-        const fr_store_addition entry = {&note->header, .payload = &note->digest};
-        if (!fr_store_refresh(folder, &note->header))
-            (void)fr_store_write(&c->store, folder, &entry, NULL);
+        const fr_kv_store_addition entry = {&note->header, .payload = &note->digest};
+        if (!fr_kv_store_refresh(folder, &note->header))
+            (void)fr_kv_store_write(&c->store, folder, &entry, NULL);
     }
 }
 

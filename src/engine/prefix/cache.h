@@ -31,7 +31,7 @@ typedef struct fr_prefix_cache {
 
     /* With a folder: */
     fr_kv_writer *writer;
-    fr_store store;
+    fr_kv_store store;
     fr_model_note notes[FR_MOST_FILE_SETS];
     size_t interval;
     double fetch_ms; /* that the engine's thread may still spend on copies from a GPU */

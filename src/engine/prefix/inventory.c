@@ -62,11 +62,12 @@ static const fr_digest *parent_of(const fr_inventory *inv, const fr_found *found
 }
 
 /* Finds the shelf and the depth at which a record of this name branches off the text. */
-static bool place(const fr_inventory *inv, fr_store_name name, fr_found *found)
+static bool place(const fr_inventory *inv, fr_kv_store_name name, fr_found *found)
 {
     for (fr_hash_slot *slot = NULL;
          (slot = fr_hash_next(&inv->by_parent, hash_of(name.parent), slot));) {
-        if (!fr_store_means(name.parent, inv->parents[slot->value]) || name.kind > FR_STATE_RECORD)
+        if (!fr_kv_store_means(name.parent, inv->parents[slot->value]) ||
+            name.kind > FR_STATE_RECORD)
             continue;
         const size_t shelf = slot->value < inv->depths ? name.kind : FR_HEAD_SHELF;
         *found = (fr_found){shelf, slot->value % inv->depths, .name = name};
@@ -78,7 +79,7 @@ static bool place(const fr_inventory *inv, fr_store_name name, fr_found *found)
 fr_found fr_inventory_match(const fr_inventory *inv, const fr_kv_header *header)
 {
     fr_found found;
-    if (!place(inv, fr_store_name_of(header->kind, header->parent, header->own), &found) ||
+    if (!place(inv, fr_kv_store_name_of(header->kind, header->parent, header->own), &found) ||
         !fr_digests_equal(header->parent, *parent_of(inv, &found)) ||
         header->size != inv->shelves->all[found.shelf].bytes)
         return (fr_found){0};
@@ -117,14 +118,14 @@ typedef struct search {
     size_t capacity;
 } search;
 
-static bool sort_name(void *user, const fr_store_name *name)
+static bool sort_name(void *user, const fr_kv_store_name *name)
 {
     search *s = user;
     fr_inventory *inv = s->inventory;
     fr_found found;
     if (!place(inv, *name, &found)) return !*s->cancelled;
     if (found.depth + 1 < text_on(inv, found.shelf)->known &&
-        fr_store_means(name->own, parent_of(inv, &found)[1])) {
+        fr_kv_store_means(name->own, parent_of(inv, &found)[1])) {
         found.end = (found.depth + 1) * FR_PAGE;
         return fr_inventory_add(inv, found);
     }
@@ -142,13 +143,13 @@ static int deepest_first(const void *left, const void *right)
 void fr_inventory_search(fr_inventory *inv, int folder, const atomic_bool *cancelled)
 {
     search s = {inv, .cancelled = cancelled};
-    fr_store_visit(folder, sort_name, &s);
+    fr_kv_store_visit(folder, sort_name, &s);
     if (s.count) qsort(s.doubtful, s.count, sizeof *s.doubtful, deepest_first);
     for (size_t i = 0, peeks = 0; i < s.count && peeks < MOST_PEEKS && !*cancelled; i++) {
         const fr_found *f = &s.doubtful[i];
         if (fr_inventory_page(inv, f->shelf, f->depth)->end == (f->depth + 1) * FR_PAGE) continue;
         fr_kv_header header;
-        if (fr_store_peek(folder, &f->name, &header))
+        if (fr_kv_store_peek(folder, &f->name, &header))
             fr_inventory_add(inv, fr_inventory_match(inv, &header));
         peeks++;
     }

@@ -11,9 +11,9 @@
 typedef struct fr_found {
     size_t shelf;
     size_t depth;
-    size_t end;         /* of the positions that it has in common; 0 if there is none */
-    fr_store_name name; /* in a folder */
-    uint64_t offset;    /* in a slot file */
+    size_t end;            /* of the positions that it has in common; 0 if there is none */
+    fr_kv_store_name name; /* in a folder */
+    uint64_t offset;       /* in a slot file */
 } fr_found;
 
 /* Start from {0}. */

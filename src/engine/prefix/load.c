@@ -119,7 +119,7 @@ static fr_status read_piece(const fr_load *load, const piece *p, fr_error *error
     const expectation expected = {load->inventory, p->found};
     const fr_file *file = load->slot_file;
     if (!file) {
-        const bool read = fr_store_read(load->folder, &p->found->name, suits, &expected, p->to);
+        const bool read = fr_kv_store_read(load->folder, &p->found->name, suits, &expected, p->to);
         return read ? FR_OK : fr_fail(error, FR_ERR_NOT_FOUND, "a record is missing or damaged");
     }
     fr_kv_header header;

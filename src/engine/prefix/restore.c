@@ -42,7 +42,7 @@ struct fr_restore {
 static void search(fr_restore *r)
 {
     r->searched = fr_inventory_init(&r->inventory, &r->cache->shelves, r->text, r->most) &&
-                  fr_store_open(&r->cache->store, &r->load.folder, NULL) == FR_OK;
+                  fr_kv_store_open(&r->cache->store, &r->load.folder, NULL) == FR_OK;
     if (r->searched) fr_inventory_search(&r->inventory, r->load.folder, &r->load.cancelled);
 }
 
