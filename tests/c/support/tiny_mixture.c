@@ -41,7 +41,7 @@ static void fill_row(author *a, const fr_type_info *type, size_t count, float si
     }
     for (size_t i = 0; i < type->block_bytes; i++) out[i] = (uint8_t)random_next(&a->seed);
     if (type->type == FR_TYPE_IQ2_XS) {
-        fr_kv_store_half(out, size / 100);
+        fr_store_half(out, size / 100);
         return;
     }
     const fr_half scales[] = {fr_half_from_float(size / 30), fr_half_from_float(size / 20)};
