@@ -126,6 +126,20 @@ FR_API fr_status fr_settings_read_request(fr_settings *settings, const struct fr
  * `samplers` lacks it or Mirostat replaces it. */
 FR_API bool fr_sampler_is_skipped(const fr_request_options *options, const char *name);
 
+/* ---- Filling in the middle ---- */
+
+typedef struct fr_infill_tokens {
+    fr_token opening; /* BOS, or -1 if the model wants none */
+    fr_token prefix;
+    fr_token suffix;
+    fr_token middle;
+    fr_token repository; /* these two head other files, and may be -1 */
+    fr_token file;
+} fr_infill_tokens;
+
+/* NULL unless the vocabulary has tokens for the prefix, the suffix and the middle. */
+FR_API const fr_infill_tokens *fr_tokenizer_infill_tokens(const fr_tokenizer *tokenizer);
+
 /* ---- Reading ahead: see docs/reference/next-turn.md ---- */
 
 /* `request` is fr_chat_prepare's, and ends with the assistant's answer. Gives the tokens with which

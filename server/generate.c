@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "base/alloc.h"
+#include "server/api/llama/line_limits.h"
 #include "server/api/report.h"
 
 enum {
@@ -214,6 +215,7 @@ static fr_status look_at_choices(job *j, fr_error *error)
     for (choice *c = j->choices; c < j->choices + j->run.submitted; c++) {
         if (c->result.finish) continue;
         c->result = *fr_request_result(c->request);
+        if (c->result.finish != FR_FINISH_ERROR) apply_line_limits(j, c);
         if (c->result.finish != FR_FINISH_ERROR) continue;
         /* What is malformed here is the model, which is no fault of a request's. */
         return fr_fail(error, c->result.status == FR_ERR_MALFORMED ? FR_ERR_IO : c->result.status,

@@ -119,6 +119,15 @@ typedef struct report_options {
     bool timings_per_token;
 } report_options;
 
+/* What only llama-server's own /completion and /infill have. */
+typedef struct llama_options {
+    int32_t least_indent;
+    float most_ms;
+    const char **fields; /* the paths that a result is cut down to */
+    size_t field_count;
+    bool prompt_was_cut;
+} llama_options;
+
 /* How far the engine thread has got with a job. Only generate.c touches it. */
 typedef struct job_run {
     job *next;
@@ -162,6 +171,7 @@ struct job {
     size_t recalled_bytes;          /* that stored responses have added to its body */
 
     report_options wants;
+    llama_options llama;
     const char **warnings;
     size_t warning_count;
 

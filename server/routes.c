@@ -24,7 +24,7 @@ static void put_prompt(job *j)
 static fr_status refuse(job *j, fr_error *error)
 {
     return fail_as(j, STATUS_NOT_SUPPORTED, error,
-                   "this server does not offer embeddings, reranking or infilling");
+                   "this server does not offer embeddings or reranking");
 }
 
 /* The files of page/, which embed.cmake has spelled as C. */
@@ -71,6 +71,7 @@ static const route ROUTES[] = {
     {"POST", "/v1/messages/count_tokens", ANTHROPIC, .prepare = read_messages, put_count},
 
     {"POST", "/completion /completions", LLAMA, .prepare = serve_native, .generates = true},
+    {"POST", "/infill", LLAMA, .prepare = serve_infill, .generates = true},
     {"POST", "/tokenize", LLAMA, .prepare = serve_tokenize},
     {"POST", "/detokenize", LLAMA, .prepare = serve_detokenize},
     {"POST", "/apply-template", LLAMA, .prepare = read_chat_completion, put_prompt},
@@ -83,8 +84,7 @@ static const route ROUTES[] = {
     {"POST", "/slots/*", LLAMA, .prepare = serve_slot_action, .needs_no_body = true},
     {"GET", "/metrics", LLAMA, .answer = serve_metrics,
      .content_type = "text/plain; version=0.0.4"},
-    {"POST",
-     "/v1/embeddings /embeddings /embedding /v1/rerank /rerank /v1/reranking /reranking /infill",
+    {"POST", "/v1/embeddings /embeddings /embedding /v1/rerank /rerank /v1/reranking /reranking",
      LLAMA, .prepare = refuse},
 
     /* Routers ask these which replica is likely to hold a prompt. */

@@ -48,6 +48,7 @@ const route *find_route(const char *path, const char *method);
 job_handler read_chat_completion, read_responses, read_messages; /* these make only a prompt */
 job_handler serve_chat, serve_responses, serve_messages, serve_completions, serve_native;
 job_handler serve_completions_render, serve_tokenize, serve_detokenize, serve_lora_scales;
+job_handler serve_infill;
 job_handler serve_stored_response, serve_slot_action;
 query_handler serve_health, serve_models, serve_model, serve_props, serve_slots;
 query_handler serve_loras, serve_metrics;

@@ -184,7 +184,7 @@ static bool is_list_of_prompts(const fr_json *value)
     return items_begin(value) != NULL;
 }
 
-fr_status read_prompts(job *j, fr_error *error)
+fr_status read_prompts(job *j, unsigned flags, fr_error *error)
 {
     const fr_json *field = fr_json_get(j->body, "prompt");
     if (!fr_json_is(field, FR_JSON_STRING) && !fr_json_is(field, FR_JSON_ARRAY))
@@ -196,7 +196,6 @@ fr_status read_prompts(job *j, fr_error *error)
                        MAX_CHOICES);
     j->prompts = fr_arena_alloc(&j->arena, count, sizeof *j->prompts);
     if (!j->prompts) return fr_fail_memory(error);
-    const unsigned flags = FR_TOKENIZE_ADD_SPECIAL | FR_TOKENIZE_PARSE_SPECIAL;
     for (; j->prompt_count < count; j->prompt_count++) {
         const fr_json *value = several ? &field->items[j->prompt_count] : field;
         prompt *p = &j->prompts[j->prompt_count];

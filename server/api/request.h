@@ -20,8 +20,9 @@ fr_status read_copies(job *j, fr_error *error);
 /* The prompt and the grammar of the job's `chat`. */
 fr_status read_chat(job *j, fr_error *error);
 
-/* From the body's `prompt`: a text, an array of ids and texts, or a list of either. */
-fr_status read_prompts(job *j, fr_error *error);
+/* From the body's `prompt`: a text, an array of ids and texts, or a list of either. `flags` are
+ * fr_tokenize's. */
+fr_status read_prompts(job *j, unsigned flags, fr_error *error);
 
 /* One text, or one array of ids and texts. `flags` are fr_tokenize's. */
 fr_status tokenize_value(job *j, const fr_json *value, unsigned flags, prompt *p, fr_error *error);

@@ -21,6 +21,7 @@ typedef struct fr_stage {
 } fr_stage;
 
 extern const fr_stage fr_stage_ignore_eos, fr_stage_dry, fr_stage_top_k, fr_stage_greedy;
+extern const fr_stage fr_stage_infill;
 
 /* Fills the chain's links from options.samplers, leaving out stages that can have no effect. */
 fr_status fr_chain_link(fr_chain *chain, const char *samplers, fr_error *error);

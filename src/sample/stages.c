@@ -424,6 +424,7 @@ static const struct {
     {{"x", "xtc"}, &XTC},
     {{"t", "temperature", "temp"}, &TEMPERATURE},
     {{"a", "adaptivep"}, &ADAPTIVE_P},
+    {{"i", "infill"}, &fr_stage_infill},
 };
 
 typedef struct order {
@@ -475,10 +476,11 @@ static fr_status parse(order *o, const char *text, fr_error *error)
             return fr_fail(error, FR_ERR_LIMIT, "more than %d samplers", FR_MAX_LISTED_SAMPLERS);
         o->links[o->count] = find(o, text, size);
         if (o->links[o->count++].stage) continue;
-        return fr_fail(error, FR_ERR_ARGUMENT,
-                       "unknown sampler '%.*s': expected penalties, dry, top_n_sigma, top_k, "
-                       "typ_p, top_p, min_p, xtc, temperature or adaptive_p, or their letters %sa",
-                       (int)FR_MIN(size, 64), text, DEFAULT_ORDER);
+        return fr_fail(
+            error, FR_ERR_ARGUMENT,
+            "unknown sampler '%.*s': expected penalties, dry, top_n_sigma, top_k, "
+            "typ_p, top_p, min_p, xtc, temperature, adaptive_p or infill, or their letters %sai",
+            (int)FR_MIN(size, 64), text, DEFAULT_ORDER);
     }
     return FR_OK;
 }
@@ -516,7 +518,7 @@ bool fr_sampler_is_skipped(const fr_request_options *options, const char *name)
 {
     order o = {0};
     const fr_stage *stage = find(&o, name, strlen(name)).stage;
-    if (!stage || (stage == &TEMPERATURE && is_greedy(options))) return false;
+    if (!stage || !stage->is_on || (stage == &TEMPERATURE && is_greedy(options))) return false;
     return stage->is_on(options) && read_order(&o, options, options->samplers, NULL) == FR_OK &&
            !lists(&o, stage, 0);
 }

@@ -18,7 +18,8 @@ fr_detokenizer fr_detokenizer_start(const fr_tokenizer *tokenizer, unsigned flag
     return (fr_detokenizer){
         .tokenizer = tokenizer,
         .flags = flags,
-        .at_start = previous < 0 || (piece && fr_piece_is_special(piece)),
+        .at_start = previous < 0 ||
+                    (piece && fr_piece_is_special(piece) && previous != tokenizer->infill.middle),
     };
 }
 
@@ -133,6 +134,24 @@ bool fr_token_bytes(const fr_tokenizer *tokenizer, fr_token token, fr_buffer *by
     fr_detokenizer_push(&self, token, bytes);
     const fr_piece *piece = piece_of(tokenizer, token);
     return piece && fr_piece_is_special(piece);
+}
+
+/* The spelling stands for the text, except in a byte's piece, which uses `room`. */
+static fr_passage spelling_of(const fr_tokenizer *tokenizer, fr_token token, char *room)
+{
+    const fr_piece *piece = piece_of(tokenizer, token);
+    if (!piece || !piece->indexed || fr_piece_is_special(piece)) return (fr_passage){.text = ""};
+    if (piece->kind != FR_PIECE_BYTE) return (fr_passage){.text = piece->text, .size = piece->size};
+    *room = (char)fr_piece_byte(piece);
+    return (fr_passage){.text = room, .size = 1};
+}
+
+bool fr_token_starts_with(const fr_tokenizer *tokenizer, fr_token whole, fr_token start)
+{
+    char room[2];
+    const fr_passage all = spelling_of(tokenizer, whole, &room[0]);
+    const fr_passage part = spelling_of(tokenizer, start, &room[1]);
+    return part.size && part.size <= all.size && memcmp(all.text, part.text, part.size) == 0;
 }
 
 fr_status fr_detokenize(const fr_tokenizer *tokenizer, const fr_token *ids, size_t count,

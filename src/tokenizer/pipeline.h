@@ -4,6 +4,7 @@
  * out the added tokens that match normalised text, split the rest into words, spell each word. */
 #pragma once
 
+#include "forerun_tools.h"
 #include "tokenizer/added.h"
 #include "tokenizer/pre_tokenize.h"
 
@@ -62,6 +63,7 @@ struct fr_tokenizer {
     fr_token_list suppressed_first; /* only at the start of an answer */
     const fr_named_text *named_tokens;
     const fr_named_text *chat_templates;
+    fr_infill_tokens infill;
     fr_tokenizer_info info;
     uint64_t hash;
     fr_arena arena;
@@ -120,6 +122,8 @@ fr_status fr_pipeline_frame_pairs(fr_tokenizer *tokenizer, fr_token separator, f
 /* Copies the entry into `list`, where it hides any older one of that name. */
 fr_status fr_pipeline_add_named(fr_tokenizer *tokenizer, const fr_named_text **list,
                                 const char *name, const char *text, fr_error *error);
+
+void fr_pipeline_find_infill_tokens(fr_tokenizer *tokenizer);
 
 bool fr_pipeline_is_end(const fr_tokenizer *tokenizer, fr_token id);
 

@@ -121,6 +121,7 @@ static fr_status load(fr_tokenizer *tokenizer, const fr_checkpoint *checkpoint, 
     FR_TRY(fr_added_set_build(&tokenizer->normalized_added, vocabulary, &tokenizer->normalizer,
                               &tokenizer->arena, error));
     FR_TRY(add_known_end_tokens(tokenizer, error));
+    fr_pipeline_find_infill_tokens(tokenizer);
     tokenizer->info = describe(tokenizer);
     tokenizer->hash = hash_ordinary_tokens(tokenizer);
     return FR_OK;

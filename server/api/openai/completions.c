@@ -1,5 +1,6 @@
 /* OpenAI's text completions. */
 #include "base/utf8.h"
+#include "server/api/infill.h"
 #include "server/api/report.h"
 #include "server/api/request.h"
 
@@ -177,17 +178,15 @@ fr_status serve_completions(job *j, fr_error *error)
         FR_TRY(get_integer(j->body, "logprobs", 0, INT32_MAX, &j->options.top_logprobs, error));
     }
     j->options.prompt_logprobs = j->wants.echo && j->wants.logprobs;
-    if (*fr_json_string(fr_json_get(j->body, "suffix"), ""))
-        return fr_fail(error, FR_ERR_UNSUPPORTED, "suffix is not supported");
     if (fr_json_number(fr_json_get(j->body, "best_of"), 1) > j->copies)
         return fr_fail(error, FR_ERR_UNSUPPORTED, "best_of is not supported");
-    FR_TRY(read_prompts(j, error));
+    FR_TRY(read_prompts_and_suffix(j, error));
     return read_constraint(j, error);
 }
 
 fr_status serve_completions_render(job *j, fr_error *error)
 {
-    FR_TRY(read_prompts(j, error));
+    FR_TRY(read_prompts_and_suffix(j, error));
     FR_IN_ARRAY (&j->out, NULL) {
         for (const prompt *p = j->prompts; p < j->prompts + j->prompt_count; p++)
             FR_IN_OBJECT (&j->out, NULL) put_ids(j, "token_ids", p->ids, p->count);
