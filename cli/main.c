@@ -7,6 +7,7 @@ static const command *const COMMANDS[] = {
     &RUN_COMMAND,
     &SERVE_COMMAND,
     &PULL_COMMAND,
+    &EMBED_COMMAND,
     &INFO_COMMAND,
     &QUANTIZE_COMMAND,
     &PERPLEXITY_COMMAND,

@@ -8,6 +8,7 @@
 extern const command RUN_COMMAND;
 extern const command SERVE_COMMAND;
 extern const command PULL_COMMAND;
+extern const command EMBED_COMMAND;
 extern const command INFO_COMMAND;
 extern const command QUANTIZE_COMMAND;
 extern const command PERPLEXITY_COMMAND;

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "cli/commands/commands.h"
 
 static bool as_json;
@@ -17,6 +19,26 @@ static void print_drafter(const fr_drafter_choice *drafter)
     if (drafter->wants_general) printf("              %s\n", DRAFTER_ADVICE);
 }
 
+static void print_embedder(const fr_embedder_info *e)
+{
+    if (e->reranks) {
+        printf("reranks       by a %s\n", e->normalizes ? "score from 0 to 1" : "logit");
+    } else {
+        printf("embeds        in %d dimensions, with %s pooling%s\n", e->dimensions,
+               strcmp(e->pooling, "none") == 0 ? "no" : e->pooling,
+               e->normalizes ? ", normalised" : "");
+    }
+    for (size_t i = 0; i < e->prompt_count; i++) {
+        const char *name = e->prompt_names[i];
+        printf("%s", i ? "              " : "prompts       ");
+        write_name(stdout, name);
+        const bool is_default = e->default_prompt_name && strcmp(name, e->default_prompt_name) == 0;
+        printf("%s: \"", is_default ? " (the default)" : "");
+        write_name(stdout, e->prompts[i]);
+        printf("\"\n");
+    }
+}
+
 static void print_table(const fr_model_info *m, uint64_t context)
 {
     const double millions = (double)m->parameters / 1e6;
@@ -32,7 +54,8 @@ static void print_table(const fr_model_info *m, uint64_t context)
            millions < 1000 ? "M" : "B");
     printf("shape         %d layers, width %d, feed-forward %d, %d heads of %d (%d for KV)\n",
            m->layers, m->width, m->ffn_width, m->heads, m->head_size, m->kv_heads);
-    if (m->has_mtp)
+    if (m->embedder) print_embedder(m->embedder);
+    if (m->has_mtp && !m->embedder)
         printf("head          an MTP layer, which guesses unless --spec leaves it out\n");
     printf("vocabulary    %d\n", m->vocabulary);
     printf("context       %d tokens (trained for %d)\n", (int)context, m->trained_context);
@@ -53,7 +76,9 @@ static void print_table(const fr_model_info *m, uint64_t context)
     }
     if (m->expert_cache_bytes)
         printf(", streamed through a cache of %s", format_bytes(m->expert_cache_bytes).text);
-    printf("\nKV cache      %s a token (%s), %s when the context is full\n",
+    putchar('\n');
+    if (m->embedder) return;
+    printf("KV cache      %s a token (%s), %s when the context is full\n",
            format_bytes(m->kv_bytes_per_token).text, m->kv_type, format_bytes(kv_bytes).text);
     if (m->state_bytes)
         printf("fixed state   %s of that, and again for each further request\n",
@@ -73,6 +98,20 @@ static void put_drafter(fr_json_writer *json, const fr_drafter_choice *drafter)
         FR_IN_ARRAY (json, "passed_over") {
             for (size_t i = 0; i < drafter->passed_over_count; i++)
                 FR_PUT_ITEM(json, drafter->passed_over[i]);
+        }
+    }
+}
+
+static void put_embedder(fr_json_writer *json, const fr_embedder_info *e)
+{
+    FR_IN_OBJECT (json, "embedder") {
+        FR_PUT(json, FR_FIELD("pooling", e->pooling), FR_FIELD("reranks", e->reranks),
+               FR_FIELD("normalizes", e->normalizes), FR_FIELD("dimensions", e->dimensions),
+               FR_FIELD("max_tokens", e->max_tokens),
+               FR_FIELD("default_prompt_name", e->default_prompt_name));
+        FR_IN_OBJECT (json, "prompts") {
+            for (size_t i = 0; i < e->prompt_count; i++)
+                FR_PUT(json, FR_FIELD(e->prompt_names[i], e->prompts[i]));
         }
     }
 }
@@ -101,6 +140,7 @@ static fr_status print_object(const fr_model_info *m, uint64_t context,
                FR_FIELD("device", m->device ? m->device : "cpu"),
                FR_FIELD("gpu_layers", m->gpu_layers), FR_FIELD("device_bytes", m->device_bytes),
                FR_FIELD("device_budget", m->device_budget));
+        if (m->embedder) put_embedder(&json, m->embedder);
         put_drafter(&json, drafter);
     }
     return print_line(&json.text, error);
@@ -113,14 +153,14 @@ static fr_status info(arguments *a, fr_error *error)
     FR_TRY(open_model(a, true, &model, error));
     const fr_model_info *m = fr_model_get_info(model);
     const int32_t asked = engine_options(a).context;
-    const uint64_t context = asked ? asked : m->default_context;
+    const uint64_t context = asked && !m->embedder ? asked : m->default_context;
     fr_drafter_choice *drafter;
     fr_status status = fr_describe_drafter(model, a->settings, &drafter, error);
     if (status == FR_OK && as_json) {
         status = print_object(m, context, drafter, error);
     } else if (status == FR_OK) {
         print_table(m, context);
-        print_drafter(drafter);
+        if (!m->embedder) print_drafter(drafter);
     }
     fr_drafter_choice_free(drafter);
     fr_model_close(model);

@@ -26,7 +26,7 @@ from ._library import catch_truncation
 from ._locate import find_executable
 from ._model import Model
 from ._options import Lora, Options
-from ._runtime import ModelInfo
+from ._runtime import EmbedderInfo, ModelInfo
 from ._stream import Stream
 
 __version__ = "0.1.0"
@@ -37,6 +37,7 @@ __all__ = [
     "Chat",
     "Delta",
     "Drafter",
+    "EmbedderInfo",
     "Error",
     "FileError",
     "Guesses",

@@ -101,6 +101,19 @@ class fr_drafter_choice(c.Structure):
 
 
 @struct
+class fr_embedder_info(c.Structure):
+    pooling: String
+    reranks: Bool
+    normalizes: Bool
+    dimensions: Int
+    max_tokens: Int
+    prompt_names: Strings
+    prompts: Strings
+    prompt_count: Size
+    default_prompt_name: String
+
+
+@struct
 class fr_runtime_info(c.Structure):
     path: String
     model: Address
@@ -111,6 +124,7 @@ class fr_runtime_info(c.Structure):
     lora_count: Size
     sequences: Int
     drafter: Annotated[Any, c.POINTER(fr_drafter_choice)]
+    embedder: Annotated[Any, c.POINTER(fr_embedder_info)]
 
 
 @struct
@@ -234,6 +248,38 @@ class fr_completion_info(c.Structure):
     seed: Wide
 
 
+@struct
+class fr_embedding_input(c.Structure):
+    text: String
+    size: Size
+    tokens: Ints
+    token_count: Size
+
+
+@struct
+class fr_embedding_options(c.Structure):
+    size: Size
+    query: String
+    query_size: Size
+    prompt_name: String
+    prompt: String
+    dimensions: Int
+    normalize: Int
+    truncate: Bool
+
+
+@struct
+class fr_embedding_info(c.Structure):
+    finished: Bool
+    status: Int
+    error: String
+    vectors: Floats
+    vector_count: Size
+    dimensions: Size
+    input_count: Size
+    token_counts: Annotated[Any, c.POINTER(c.c_size_t)]
+
+
 _P, _SIZE, _STATUS = c.c_void_p, c.c_size_t, c.c_int32
 
 # The result, then the parameters.
@@ -265,4 +311,9 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "fr_completion_get_info": (c.POINTER(fr_completion_info), _P),
     "fr_completion_cancel": (_STATUS, _P, _P),
     "fr_completion_free": (None, _P),
+    "fr_embedding_options_init": (None, _P, _SIZE),
+    "fr_embedding_create": (_STATUS, _P, _P, _SIZE, _P, _P, _P),
+    "fr_embedding_submit": (None, _P, _P),
+    "fr_embedding_get_info": (c.POINTER(fr_embedding_info), _P),
+    "fr_embedding_free": (None, _P),
 }

@@ -12,6 +12,7 @@ from typing_extensions import Self, Unpack
 from . import _abi
 from ._answer import Answer, T
 from ._chat import Chat
+from ._embedding import Asked, Text, run_embedding
 from ._job import Job
 from ._keywords import ModelOptions
 from ._library import path_to_c, tokens_to_c
@@ -76,6 +77,8 @@ class Model:
         self.info = runtime.info
         self.context = runtime.context
         """In tokens. A prompt and its answer together never exceed it."""
+        self.embedder = runtime.embedder
+        """What a model that embeds or reranks gives; None for one that generates."""
 
     def generate(
         self,
@@ -126,6 +129,42 @@ class Model:
         """
         request_options(options)
         return Chat(self, messages, max_rounds, options)
+
+    def embed(
+        self,
+        texts: str | Iterable[Text],
+        *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        dimensions: int | None = None,
+        normalize: bool | None = None,
+        truncate: bool = False,
+    ) -> list[Any]:
+        """Gives a text's vector as a list of floats, or for several texts a list of those.
+
+        A text may be token ids. `prompt`, or the model's own of `prompt_name`, goes before each.
+        One that is too long raises LimitError, unless you ask to `truncate` it.
+        """
+        asked = Asked(None, prompt_name, prompt, dimensions, normalize, truncate)
+        if isinstance(texts, str):
+            return list(run_embedding(self._worker, [texts], asked)[0])
+        return run_embedding(self._worker, texts, asked)
+
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        normalize: bool | None = None,
+        truncate: bool = False,
+    ) -> list[float]:
+        """Gives each document's score, in their order. A higher one answers the query better."""
+        if not isinstance(query, str) or isinstance(documents, str):
+            raise TypeError("rerank takes one query and a list of documents")
+        asked = Asked(query, prompt_name, prompt, None, normalize, truncate)
+        return [score for (score,) in run_embedding(self._worker, documents, asked)]
 
     def load_lora(self, path: Path) -> Lora:
         """Reads a PEFT folder or a GGUF adapter, for the `lora` option of any request."""

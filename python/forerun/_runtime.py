@@ -34,10 +34,35 @@ class ModelInfo:
     gpu_layers: int
 
 
+@dataclass(frozen=True)
+class EmbedderInfo:
+    pooling: str
+    reranks: bool
+    normalizes: bool
+    dimensions: int
+    max_tokens: int
+    prompts: dict[str, str]
+    default_prompt_name: str | None
+
+
+def _read_embedder(found: _abi.fr_embedder_info) -> EmbedderInfo:
+    names, prompts = found.prompt_names, found.prompts
+    return EmbedderInfo(
+        pooling=decode(found.pooling),
+        reranks=found.reranks,
+        normalizes=found.normalizes,
+        dimensions=found.dimensions,
+        max_tokens=found.max_tokens,
+        prompts={decode(names[i]): decode(prompts[i]) for i in range(found.prompt_count)},
+        default_prompt_name=decode(found.default_prompt_name) or None,
+    )
+
+
 class Runtime:
     def __init__(self) -> None:
         self.handle = self.sequences = 0
         self.warnings: deque[str] = deque()  # for a caller's thread to raise
+        self.embeddings: set[ExitStack] = set()  # what frees each that is under way
         self._lib = library()
         self._owned = ExitStack()
 
@@ -58,9 +83,12 @@ class Runtime:
         self._parts = parts = lib.fr_runtime_get_info(self.handle).contents
         self._tokenizer = lib.fr_model_tokenizer(parts.model)
         self.path: bytes = parts.path
-        self.sequences = parts.sequences
+        self.sequences = max(parts.sequences, 1)  # an embedder must start a job to refuse it
         self.drafter = read_drafter(parts.drafter.contents)
-        self.context: int = lib.fr_engine_context(parts.engine)
+        self.embedder = _read_embedder(parts.embedder.contents) if parts.embedder else None
+        self.context: int = (
+            self.embedder.max_tokens if self.embedder else lib.fr_engine_context(parts.engine)
+        )
         found = lib.fr_model_get_info(parts.model).contents
         values: list[Any] = [getattr(found, field.name) for field in fields(ModelInfo)]
         values = [value if isinstance(value, int) else decode(value) for value in values]
@@ -70,13 +98,16 @@ class Runtime:
         call(self._lib.fr_runtime_close, handle)
 
     def close(self) -> None:
+        while self.embeddings:
+            self.embeddings.pop().close()
         self._owned.close()
 
     def step(self) -> None:
         call(self._lib.fr_runtime_step, self.handle)
 
     def save(self) -> None:
-        call(self._lib.fr_engine_save, self._parts.engine)
+        if self._parts.engine:
+            call(self._lib.fr_engine_save, self._parts.engine)
 
     def open_lora(self, path: bytes) -> int:
         lib = self._lib

@@ -216,6 +216,17 @@ FR_INLINE float fr_softmax_weight(float x)
     return power * fr_float_from_bits(fr_float_bits(rounded) << 23);
 }
 
+/* GELU in its erf form, x Phi(x), within one part in a million of 1. That is max(x, 0) less
+ * |x| Phi(-|x|), and the logarithm of that tail is close to a polynomial. */
+FR_INLINE float fr_gelu(float x)
+{
+    const float a = fabsf(x) < 6 ? fabsf(x) : 6;
+    const float high = fmaf(a, fmaf(a, -0.000331900344F, 0.00493993564F), -0.0360051207F);
+    const float log_tail =
+        fmaf(a, fmaf(a, fmaf(a, high, -0.318742901F), -0.797717929F), -0.69316417F);
+    return fmaf(-a, fr_softmax_weight(log_tail), 0 > x ? 0 : x);
+}
+
 /* A query's online softmax, over the pages that it has seen. */
 typedef struct fr_softmax {
     float max;

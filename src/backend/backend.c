@@ -310,6 +310,13 @@ void fr_rms_norm(fr_backend *b, const fr_rows *in, const fr_vector *weight, floa
         ->rms_norm(b, in, weight, epsilon, out);
 }
 
+void fr_layer_norm(fr_backend *b, fr_rows *rows, const fr_vector *weight, const fr_vector *bias,
+                   float epsilon)
+{
+    assert(rows->width == weight->count && rows->width == bias->count);
+    updating(b, FR_HOST, NULL, rows)->layer_norm(b, rows, weight, bias, epsilon);
+}
+
 void fr_add_and_scale(fr_backend *b, fr_rows *total, const fr_rows *in, float scale)
 {
     assert(!in || (in->count == total->count && in->width == total->width));
@@ -378,6 +385,18 @@ void fr_project_gated(fr_backend *b, const fr_rows *in, const fr_matrix *gate, c
     assert(gate->side == up->side && gate->outputs == up->outputs && gate->inputs == in->width);
     replacing(b, gate->side, in, out, in->count, gate->outputs)
         ->project_gated(b, in, gate, up, activation, out);
+}
+
+void fr_project_through(fr_backend *b, const fr_rows *in, const fr_projection *up,
+                        const fr_projection *down)
+{
+    assert(!b->adapted && up->matrix->side == FR_HOST && down->matrix->side == FR_HOST);
+    assert(up->matrix->inputs == in->width && up->matrix->outputs == down->matrix->inputs);
+    assert(!up->add && up->scale == 0 && up->out != in && up->out != down->out);
+    if (down->add) fr_will_read(b, FR_HOST, down->out);
+    replacing(b, FR_HOST, in, up->out, in->count, up->matrix->outputs);
+    replacing(b, FR_HOST, NULL, down->out, in->count, down->matrix->outputs)
+        ->project_through(b, in, up, down);
 }
 
 void fr_project_heads(fr_backend *b, const fr_rows *in, const fr_matrix *const *matrices,

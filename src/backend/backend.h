@@ -90,6 +90,10 @@ void fr_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table
 void fr_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *weight, float epsilon,
                  fr_rows *out);
 
+/* LayerNorm, in place. Only the host has it. */
+void fr_layer_norm(fr_backend *backend, fr_rows *rows, const fr_vector *weight,
+                   const fr_vector *bias, float epsilon);
+
 /* total = (total + in) * scale. `in` may be NULL. */
 void fr_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, float scale);
 
@@ -119,6 +123,11 @@ void fr_project(fr_backend *backend, const fr_rows *in, const fr_projection *pro
 /* Joins gate * in and up * in, element by element. */
 void fr_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *gate,
                       const fr_matrix *up, fr_activation activation, fr_rows *out);
+
+/* down(GELU(up(in))), with GELU in its erf form. `up` neither scales nor adds, and its rows are
+ * left with no meaning. Only the host has it, and it takes no adapters. */
+void fr_project_through(fr_backend *backend, const fr_rows *in, const fr_projection *up,
+                        const fr_projection *down);
 
 /* Joins each row of `gate`, in place, with the columns of `up` from `first` on. */
 void fr_activate(fr_backend *backend, fr_activation activation, fr_rows *gate, const fr_rows *up,

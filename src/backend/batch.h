@@ -49,6 +49,7 @@ typedef struct fr_batch {
     const float **embeddings; /* a row's [width] input in place of its token's, or NULL */
     size_t max_rows;
     size_t max_outputs;
+    fr_token *types; /* for an encoder: 1 in the second text of a pair, and otherwise 0 */
 } fr_batch;
 
 /* The last position that a row's mask lets it see. */

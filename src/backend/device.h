@@ -52,7 +52,8 @@ typedef struct fr_mixture_extremes {
 #define FR_MODEL_OPERATIONS(X) \
     X(embed) X(project) X(project_gated) X(project_heads) X(attend) X(keep_path) X(copy_page) \
     X(gated_delta_rule) X(copy_state)
-/* Those, and the rest that every device has. */
+#define FR_HOST_OPERATIONS(X) X(layer_norm) X(project_through)
+/* The first two lists, and the rest that every device has. */
 #define FR_OPERATIONS(X) \
     FR_ROW_OPERATIONS(X) FR_MODEL_OPERATIONS(X) \
     X(keep_state) X(choose_experts) X(run_experts) X(mixture_row_bytes) X(page_bytes) \
@@ -95,6 +96,7 @@ typedef struct fr_device_ops {
 #define FR_MEMBER(name) __typeof__(fr_##name) *(name);
     FR_ROW_OPERATIONS(FR_MEMBER)
     FR_MODEL_OPERATIONS(FR_MEMBER)
+    FR_HOST_OPERATIONS(FR_MEMBER)
     FR_MEMBER(backend_read_rate)
     FR_MEMBER(backend_integer_rate) /* may be NULL */
 #undef FR_MEMBER

@@ -225,7 +225,7 @@ fr_status fr_engine_create_observed(const fr_model *model, const fr_engine_optio
     FR_TRY(fr_options_take(FR_OPTIONS_OF(engine), &own, options, error));
     if (own.host) own.threads = (int32_t)fr_pool_size(fr_host_pool(own.host));
     FR_TRY(check_options(&own, error));
-    FR_TRY(fr_refuse_draft_head(model, error));
+    FR_TRY(fr_require_generator(model, error));
     fr_engine *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->env =

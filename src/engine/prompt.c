@@ -104,7 +104,7 @@ bool fr_prompt_copy(fr_prompt *prompt, const fr_prompt_span *spans, size_t span_
 fr_input_row fr_prompt_row(const fr_prompt *prompt, fr_token token, size_t position, bool output)
 {
     if (position >= prompt->length)
-        return (fr_input_row){token, NULL, position, position - prompt->rope_lag, output};
+        return (fr_input_row){token, NULL, position, position - prompt->rope_lag, .output = output};
     return (fr_input_row){token, prompt->embeddings[position], position,
-                          prompt->rope_positions[position], output};
+                          prompt->rope_positions[position], .output = output};
 }

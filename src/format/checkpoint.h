@@ -58,6 +58,10 @@ fr_status fr_checkpoint_open_settings(const char *path, fr_checkpoint **checkpoi
 fr_status fr_checkpoint_open_start(const char *path, uint64_t size, fr_checkpoint **checkpoint,
                                    fr_error *error);
 
+/* Adds the weights of a sentence-transformers module, whose names then start with its `folder`,
+ * such as "2_Dense/". Tensors move, so earlier pointers to them are void. */
+fr_status fr_folder_add_module(fr_checkpoint *checkpoint, const char *folder, fr_error *error);
+
 void fr_checkpoint_close(fr_checkpoint *checkpoint);
 
 /* Fails if any of its files has been written to since it was opened. */

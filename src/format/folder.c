@@ -1,4 +1,5 @@
 /* folder.c - makes a checkpoint of a Hugging Face folder: config.json and safetensors files. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -136,4 +137,29 @@ fr_status fr_folder_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error 
     FR_TRY(find(checkpoint, "model.safetensors.index.json", &path, &exists, error));
     return exists ? read_shards(checkpoint, path, error)
                   : explain_missing_weights(checkpoint, error);
+}
+
+static const char *joined(fr_checkpoint *checkpoint, const char *folder, const char *name)
+{
+    const size_t size = strlen(folder) + strlen(name) + 1;
+    char *text = fr_arena_alloc(&checkpoint->arena, size, 1);
+    if (text) snprintf(text, size, "%s%s", folder, name);
+    return text;
+}
+
+fr_status fr_folder_add_module(fr_checkpoint *checkpoint, const char *folder, fr_error *error)
+{
+    const char *name = joined(checkpoint, folder, "model.safetensors"), *path;
+    bool exists;
+    if (!name) return fr_fail_memory(error);
+    FR_TRY(find(checkpoint, name, &path, &exists, error));
+    if (!exists)
+        return fr_fail(error, FR_ERR_NOT_FOUND, "%s: this module's weights are missing", path);
+    const size_t first = checkpoint->tensor_count;
+    FR_TRY(fr_safetensors_read(checkpoint, path, error));
+    for (size_t i = first; i < checkpoint->tensor_count; i++) {
+        checkpoint->tensors[i].name = joined(checkpoint, folder, checkpoint->tensors[i].name);
+        if (!checkpoint->tensors[i].name) return fr_fail_memory(error);
+    }
+    return fr_checkpoint_sort(checkpoint, error);
 }

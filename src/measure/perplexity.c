@@ -187,8 +187,8 @@ fr_status fr_perplexity_measure(const fr_model *model, fr_text text,
                                 fr_error *error)
 {
     *result = (fr_perplexity){0};
-    FR_TRY(fr_refuse_draft_head(model, error));
-    if (options->base) FR_TRY(fr_refuse_draft_head(options->base, error));
+    FR_TRY(fr_require_generator(model, error));
+    if (options->base) FR_TRY(fr_require_generator(options->base, error));
     if (options->chunk_size < 2 || options->most_chunks == 0)
         return fr_fail(error, FR_ERR_ARGUMENT, "scoring needs a chunk of 2 tokens or more");
     scorer s = {

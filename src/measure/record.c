@@ -182,7 +182,7 @@ static fr_status read_layers(const fr_model *model, const fr_record_options *opt
                              fr_capture *layers, fr_error *error)
 {
     static_assert((int)FR_MAX_RECORDED_LAYERS <= FR_MAX_CAPTURED, "a pass must hold them all");
-    FR_TRY(fr_refuse_draft_head(model, error));
+    FR_TRY(fr_require_generator(model, error));
     if (options->layer_count > FR_MAX_RECORDED_LAYERS)
         return fr_fail(error, FR_ERR_LIMIT, "more than %d layers", FR_MAX_RECORDED_LAYERS);
     for (layers->count = 0; layers->count < options->layer_count; layers->count++) {

@@ -222,7 +222,7 @@ static fr_status read_template(const fr_tokenizer *tokenizer, warming *all, fr_e
 fr_status fr_warm_cache(const fr_model *model, const char *path, const fr_warm_options *options,
                         size_t *count, fr_error *error)
 {
-    FR_TRY(fr_refuse_draft_head(model, error));
+    FR_TRY(fr_require_generator(model, error));
     warming all = {.options = options, .model = model};
     fr_ngram_cache cache = fr_ngram_cache_start(model->tokenizer, FR_MAX_NGRAMS);
     fr_status status = read_template(model->tokenizer, &all, error);

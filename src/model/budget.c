@@ -121,9 +121,25 @@ bool fr_budget_can_split(const fr_shape *shape)
     return shape->recurrent.layers == 0;
 }
 
+/* Each text starts a page, and a decoder's pages and states are far larger than an encoder's. */
+fr_runner_size fr_budget_embedding_size(const fr_model *model)
+{
+    const size_t texts = model->shape.is_encoder ? 64 : model->shape.recurrent.layers ? 4 : 16;
+    const size_t longest = (size_t)model->pooling.info.max_tokens;
+    const size_t rows = FR_MAX(FR_EMBEDDING_ROWS, model->pooling.bidirectional ? longest : 0);
+    const size_t carried = model->pooling.bidirectional ? 0 : FR_ROUND_UP(longest, FR_PAGE);
+    return (fr_runner_size){.context = carried + FR_ROUND_UP(rows, FR_PAGE) + texts * FR_PAGE,
+                            .max_rows = rows,
+                            .max_outputs = 1,
+                            .states = texts + 1,
+                            .max_captured = 1,
+                            .embeds = true};
+}
+
 /* The runner that a plan leaves room for. */
 static fr_runner_size usual_size(const fr_model *model, const fr_model_options *options)
 {
+    if (model->pooling.kind != FR_GENERATES) return fr_budget_embedding_size(model);
     const size_t useful = FR_MIN(model->shape.trained_context, USEFUL_CONTEXT);
     return (fr_runner_size){.context = options->context > 0 ? (size_t)options->context : useful,
                             .max_rows = FR_DEFAULT_CHUNK + FR_MAX_TREE,

@@ -29,10 +29,15 @@ uint64_t fr_budget_claimable(const fr_model *model, fr_runner_size size);
 /* The cache of experts that such a runner gets; 0 unless they stream. */
 uint64_t fr_budget_expert_cache(const fr_model *model, fr_runner_size size);
 
+/* The runner of a model that embeds, but for its threads. It has a state for each text that a pass
+ * may hold, and one more. */
+fr_runner_size fr_budget_embedding_size(const fr_model *model);
+
 /* The passes that the default context leaves room for. */
 enum {
     FR_DEFAULT_CHUNK = 128,
-    FR_TABLES_SHARE = 16, /* of its room, at most, goes to the tables in which drafters learn */
-    FR_SCORED_ROWS = 32,  /* prompt rows that may have logits, however large the trees */
+    FR_EMBEDDING_ROWS = 512, /* unless one text that attends both ways has more */
+    FR_TABLES_SHARE = 16,    /* of its room, at most, goes to the tables in which drafters learn */
+    FR_SCORED_ROWS = 32,     /* prompt rows that may have logits, however large the trees */
     FR_DRAFTER_REQUEST_BYTES = 24 << 20, /* what each further request adds to a small drafter */
 };

@@ -178,6 +178,7 @@ void fr_network_run(const fr_network *network, const fr_pass *pass, const fr_cap
     capture_rows(pass, capture, s->layers, pass->residual);
     norm(pass, pass->residual, network->output_norm, pass->normed);
     capture_rows(pass, capture, s->layers + 1, pass->normed);
+    if (!pass->output.matrix) return;
     if (captures_end) fr_keep_outputs(pass->backend, pass->batch, pass->normed);
     fr_compute_logits(pass, pass->normed); /* [output][vocabulary] */
 }

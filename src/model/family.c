@@ -387,6 +387,9 @@ static const fr_family FAMILIES[] = {
     {"glm4moe", {"glm4_moe"}, describe_glm4_moe, .writable = true},
     {"deepseek2", {"deepseek_v2", "deepseek_v3", "glm4_moe_lite"}, .describe = describe_deepseek},
     {"gpt-oss", {"gpt_oss"}, .describe = describe_gpt_oss},
+    {"gemma-embedding", {NULL}, describe_gemma3, .only_embeds = true},
+    {"bert", {"bert", "roberta", "xlm-roberta", "camembert"}, .only_embeds = true, .is_encoder = true},
+    {"nomic-bert", {"nomic_bert"}, .only_embeds = true, .is_encoder = true},
 };
 /* clang-format on */
 

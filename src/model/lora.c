@@ -533,6 +533,9 @@ fr_status fr_lora_open(const fr_model *model, const char *path, fr_lora **lora, 
 {
     *lora = NULL;
     FR_TRY(fr_refuse_draft_head(model, error));
+    if (model->pooling.kind != FR_GENERATES)
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "a model that embeds or reranks takes no adapters");
     fr_lora *made = fr_alloc(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     *made = (fr_lora){model, .adapter = fr_adapter_create()};

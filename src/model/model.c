@@ -8,6 +8,7 @@
 #include "base/float_modes.h"
 #include "base/system.h"
 #include "model/budget.h"
+#include "model/encoder.h"
 #include "model/heads/head.h"
 #include "model/load/generation.h"
 #include "tokenizer/tokenizer.h"
@@ -16,6 +17,13 @@ fr_status fr_refuse_draft_head(const fr_model *model, fr_error *error)
 {
     if (!model->draft_head) return FR_OK;
     return fr_fail(error, FR_ERR_ARGUMENT, "a draft head can only be an engine's draft model");
+}
+
+fr_status fr_require_generator(const fr_model *model, fr_error *error)
+{
+    if (model->pooling.kind == FR_GENERATES) return fr_refuse_draft_head(model, error);
+    return fr_fail(error, FR_ERR_UNSUPPORTED, "this model %s, so it cannot generate text",
+                   model->pooling.kind == FR_EMBEDS ? "embeds texts" : "reranks texts");
 }
 
 fr_status fr_model_check_text(const fr_model *model, size_t count, fr_error *error)
@@ -33,22 +41,34 @@ const fr_family *fr_read_family_shape(fr_config *config, size_t embedded, bool l
 {
     const fr_family *family = fr_family_find(config, arena);
     if (!family) return NULL;
-    *shape = fr_shape_read(config, embedded, arena);
+    *shape = (family->is_encoder ? fr_encoder_shape_read : fr_shape_read)(config, embedded, arena);
     if (config->status != FR_OK) return family;
-    shape->rope.adjacent = fr_is_gguf(config) && family->gguf_pairs_adjacent;
-    family->describe(config, shape);
+    shape->rope.adjacent |= fr_is_gguf(config) && family->gguf_pairs_adjacent;
+    if (family->describe) family->describe(config, shape);
     if (config->status != FR_OK) return family;
     fr_shape_check(config, shape);
     fr_rope_read(config, shape, long_rope, rope);
     return family;
 }
 
+/* EmbeddingGemma's window is the whole width of what a token sees, on both sides. */
+static void halve_window(fr_model *model, fr_config *config)
+{
+    if (!model->pooling.bidirectional || !model->shape.window) return;
+    model->shape.window = model->shape.window / 2 + 1;
+    if (strcmp(config->architecture, "gemma3") == 0 || model->family->only_embeds) return;
+    fr_config_fail(config, FR_ERR_UNSUPPORTED,
+                   "a %s model with sliding windows cannot attend both ways", config->architecture);
+}
+
 fr_status fr_model_read_whole_shape(fr_model *model, fr_config *config, size_t embedded)
 {
     fr_config_log log = {0};
     config->log = &log;
+    fr_pooling_read(config, model->asked_pooling, &model->arena, &model->pooling);
     model->family = fr_read_family_shape(config, embedded, model->long_rope, &model->arena,
                                          &model->shape, model->network.rope);
+    if (config->status == FR_OK) halve_window(model, config);
     if (config->status == FR_OK) fr_refuse_unread(config);
     config->log = NULL;
     return config->status;
@@ -57,8 +77,10 @@ fr_status fr_model_read_whole_shape(fr_model *model, fr_config *config, size_t e
 static fr_status open_device(fr_model *model, const fr_model_options *options, fr_error *error)
 {
     if (!options->device) return FR_OK;
-    return options->gpu_layers == 0 ? fr_device_check_name(options->device, error)
-                                    : fr_weights_use_device(model->weights, options->device, error);
+    const bool embeds = options->pooling || fr_model_kind_of(model->checkpoint) != FR_GENERATES;
+    return options->gpu_layers == 0 || embeds
+               ? fr_device_check_name(options->device, error)
+               : fr_weights_use_device(model->weights, options->device, error);
 }
 
 static void split_layers(fr_model *model, int32_t gpu_layers, fr_config *config)
@@ -97,11 +119,16 @@ fr_status fr_model_read_structure(fr_model *model, const fr_model_options *optio
     split_layers(model, options->gpu_layers, &config);
     FR_TRY(config.status);
 
+    for (size_t i = 0; i < model->pooling.dense_count; i++)
+        FR_TRY(fr_folder_add_module(model->checkpoint, model->pooling.dense[i].folder, error));
     model->bindings = fr_arena_alloc(&model->arena, checkpoint->tensor_count, sizeof(fr_binding));
     if (!model->bindings) return fr_fail_memory(error);
     fr_binder binder = {&config,        &model->shape,   model->recipe,
                         model->weights, model->bindings, &model->arena};
-    fr_network_bind(&model->network, &binder, &model->kv);
+    (model->shape.is_encoder ? fr_encoder_bind : fr_network_bind)(&model->network, &binder,
+                                                                  &model->kv);
+    if (config.embeds) fr_pooling_bind(&model->pooling, &binder);
+    fr_bind_finish(&binder);
     return config.status;
 }
 
@@ -183,6 +210,11 @@ static void describe_plan(const fr_model *model, fr_model_info *info)
     info->default_context = (int32_t)plan->default_context;
     info->kv_bytes_per_token = plan->kv_bytes_per_token;
     info->state_bytes = plan->state_bytes;
+    if (model->pooling.kind != FR_GENERATES) {
+        info->embedder = &model->pooling.info;
+        info->default_context = info->embedder->max_tokens;
+        return;
+    }
     const int32_t longest = info->longrope_context = (int32_t)model->network.rope[0].longest_text;
     if (longest) info->default_context = FR_MIN(info->default_context, longest);
 }
@@ -232,6 +264,16 @@ fr_status fr_model_read_weights(fr_model *model, const fr_model_options *options
     return status == FR_OK ? fr_model_watch_files(model, error) : status;
 }
 
+static fr_status read_use(fr_model *model, const fr_model_options *options, fr_error *error)
+{
+    if (model->pooling.kind == FR_GENERATES) return fr_generation_read(model, error);
+    FR_TRY(fr_pooling_finish(&model->pooling, &model->shape, model->tokenizer,
+                             (size_t)FR_MAX(options->context, 0), error));
+    const int32_t longest = (int32_t)model->network.rope[0].longest_text;
+    if (longest) model->pooling.info.max_tokens = FR_MIN(model->pooling.info.max_tokens, longest);
+    return FR_OK;
+}
+
 static fr_status open_model(fr_model *model, const char *path, const fr_model_options *options,
                             fr_error *error)
 {
@@ -240,13 +282,14 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     const bool kv_is_q8 = options->kv_type && strcmp(options->kv_type, "q8_0") == 0;
     model->kv.type = kv_is_q8 ? FR_KV_Q8_0 : FR_KV_F16;
     model->long_rope = options->longrope && strcmp(options->longrope, "long") == 0;
+    model->asked_pooling = options->pooling;
     FR_TRY(fr_weights_create(options->cpu_tier, &model->weights, error));
 
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
     FR_TRY(open_device(model, options, error));
     FR_TRY(fr_model_read_structure(model, options, error));
     FR_TRY(fr_model_read_tokenizer(model, error));
-    FR_TRY(fr_generation_read(model, error));
+    FR_TRY(read_use(model, options, error));
     FR_TRY(fr_budget_plan(model, options, error));
     fr_model_describe(model, model->family->architecture, fr_layers_of(model), model->bindings,
                       model->plan.weights);

@@ -3,6 +3,7 @@
 
 #include "model/family.h"
 #include "model/network.h"
+#include "model/pooling.h"
 
 typedef struct fr_draft_head fr_draft_head;
 
@@ -40,6 +41,8 @@ struct fr_model {
     fr_shape shape;
     fr_kv_shape kv;
     fr_network network;
+    const char *asked_pooling; /* the setting, while it opens */
+    fr_pooling pooling;
 
     fr_memory_plan plan;
     _Atomic uint64_t adapter_bytes; /* of those that are open */
@@ -57,6 +60,9 @@ static inline fr_layer_stack fr_layers_of(const fr_model *model)
 
 /* For a call that needs a whole model, and may have been given a draft head's handle. */
 fr_status fr_refuse_draft_head(const fr_model *model, fr_error *error);
+
+/* The same for one that needs logits, which an embedder does not have either. */
+fr_status fr_require_generator(const fr_model *model, fr_error *error);
 
 /* Finishes opening a model, but no head, that was only described. */
 fr_status fr_model_read_weights(fr_model *model, const fr_model_options *options, fr_error *error);

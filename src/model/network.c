@@ -149,14 +149,16 @@ void fr_network_bind_layers(fr_network *network, fr_binder *binder, fr_kv_shape 
 void fr_network_bind(fr_network *network, fr_binder *binder, fr_kv_shape *kv)
 {
     const fr_shape *s = binder->shape;
+    const bool embeds = binder->config->embeds;
     network->embedding =
-        fr_bind_matrix(binder, fr_place_at(FR_ROLE_EMBEDDING, 0), s->width, s->vocabulary);
+        embeds ? fr_bind_lookup(binder, FR_ROLE_EMBEDDING, s->vocabulary)
+               : fr_bind_matrix(binder, fr_place_at(FR_ROLE_EMBEDDING, 0), s->width, s->vocabulary);
     if (s->layer_input_width) bind_layer_embedding(network, binder);
     fr_network_bind_layers(network, binder, kv);
     network->output_norm = bind_norm(binder, FR_ROLE_OUTPUT_NORM, 0);
+    if (embeds) return;
     network->output.matrix =
         fr_output_is_tied(binder->config)
             ? network->embedding
             : fr_bind_matrix(binder, fr_place_at(FR_ROLE_OUTPUT, 0), s->width, s->vocabulary);
-    fr_bind_finish(binder);
 }

@@ -40,6 +40,8 @@ typedef struct fr_layer {
     uint64_t device_bytes; /* of its weights */
 } fr_layer;
 
+typedef struct fr_encoder fr_encoder;
+
 typedef struct fr_network {
     fr_rope_table rope[2];      /* the second is the windowed layers', where they have their own */
     const fr_matrix *embedding; /* [vocabulary][width] */
@@ -48,7 +50,8 @@ typedef struct fr_network {
     const fr_vector *layer_projection_norm;
     fr_layer *layers;
     const fr_vector *output_norm;
-    fr_linear output; /* the output matrix (LM head), which may be the embedding */
+    fr_linear output;          /* the LM head, which may be the embedding; an embedder has none */
+    const fr_encoder *encoder; /* or NULL; it takes the place of all but the embedding and RoPE */
 } fr_network;
 
 /* Also lists the layers' keys and values in `kv`, whose type is already set. */

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "model/budget.h"
+#include "model/encoder.h"
 
 static bool allocate(fr_runner *runner, fr_runner_size size)
 {
@@ -14,11 +15,12 @@ static bool allocate(fr_runner *runner, fr_runner_size size)
     batch->positions = fr_alloc(size.max_rows, sizeof *batch->positions);
     batch->rope_positions = fr_alloc(size.max_rows, sizeof *batch->rope_positions);
     batch->embeddings = fr_alloc(size.max_rows, sizeof *batch->embeddings);
+    batch->types = fr_alloc(size.max_rows, sizeof *batch->types);
     batch->segments = fr_alloc(size.max_rows, sizeof *batch->segments);
     batch->outputs = fr_alloc(size.max_outputs, sizeof *batch->outputs);
 
     return batch->tokens && batch->positions && batch->rope_positions && batch->embeddings &&
-           batch->segments && batch->outputs &&
+           batch->types && batch->segments && batch->outputs &&
            fr_pass_allocate(&runner->pass, size.max_rows, size.max_outputs);
 }
 
@@ -66,7 +68,7 @@ fr_status fr_runner_create(const fr_model *model, fr_runner_size size, fr_runner
                            fr_error *error)
 {
     *runner = NULL;
-    FR_TRY(fr_refuse_draft_head(model, error));
+    if (!size.embeds) FR_TRY(fr_require_generator(model, error));
     if (!model->loaded)
         return fr_fail(error, FR_ERR_ARGUMENT, "the model was opened with `describe_only`");
     if (size.context > FR_MAX_CONTEXT) {
@@ -95,6 +97,7 @@ void fr_runner_free(fr_runner *runner)
     fr_free(runner->batch.positions);
     fr_free(runner->batch.rope_positions);
     fr_free(runner->batch.embeddings);
+    fr_free(runner->batch.types);
     fr_free(runner->batch.segments);
     fr_free(runner->batch.outputs);
     fr_free(runner);
@@ -131,6 +134,7 @@ void fr_batch_add_input(fr_batch *batch, fr_input_row row)
     }
     if (row.output) batch->outputs[batch->output_count++] = (uint32_t)at;
     batch->tokens[at] = row.token;
+    batch->types[at] = row.type;
     batch->embeddings[at] = row.embedding;
     batch->positions[at] = (uint32_t)row.position;
     batch->rope_positions[at] = (uint32_t)row.rope_position;
@@ -138,7 +142,7 @@ void fr_batch_add_input(fr_batch *batch, fr_input_row row)
 
 void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool output)
 {
-    fr_batch_add_input(batch, (fr_input_row){token, NULL, position, position, output});
+    fr_batch_add_input(batch, (fr_input_row){token, NULL, position, position, .output = output});
 }
 
 fr_status fr_check_bidirectional(const fr_model *model, fr_error *error)
@@ -172,7 +176,11 @@ fr_status fr_runner_pass(fr_runner *runner, const fr_pass_wants *wants, fr_pass_
     FR_TRY(fr_model_check_files(runner->model, error));
     fr_begin_pass(pass->backend, &runner->batch);
     fr_mixtures_begin(pass->mixtures, &runner->batch);
-    fr_network_run(&runner->model->network, pass, &wants->capture);
+    if (runner->model->shape.is_encoder) {
+        fr_encoder_run(&runner->model->network, pass);
+    } else {
+        fr_network_run(&runner->model->network, pass, &wants->capture);
+    }
     FR_TRY(fr_mixtures_end(pass->mixtures, &result->experts, error));
     FR_TRY(fr_model_check_files(runner->model, error));
     if (wants->capture.count) result->hidden = fr_rows_read(pass->backend, pass->captured);

@@ -17,6 +17,7 @@ typedef struct fr_runner_size {
     size_t max_captured;    /* layers whose hidden states one pass may return */
     const fr_matrix *output_matrix; /* a draft vocabulary's, in place of the model's; or NULL */
     fr_backend *lender;             /* whose KV pages it reads, in place of having any; or NULL */
+    bool embeds;                    /* so it needs no logits, which only a generator has */
 } fr_runner_size;
 
 typedef struct fr_runner {
@@ -39,6 +40,7 @@ typedef struct fr_input_row {
     size_t position;
     size_t rope_position;
     bool output; /* its logits are wanted */
+    bool type;   /* it is in the second text of an encoder's pair */
 } fr_input_row;
 
 /* A batch is built a sequence at a time: start a segment, then add its rows, depth first. A causal

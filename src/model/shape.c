@@ -26,6 +26,7 @@ static void refuse_what_we_lack(fr_config *s)
     const fr_json *classes = fr_json_get(s->scopes[FR_SCOPE_OUTER], "architectures");
     const bool named = fr_json_is(classes, FR_JSON_ARRAY) && classes->count;
     const char *class = fr_json_string(named ? classes->items : NULL, "");
+    if (s->embeds) return;
     if (strstr(class, "Classification") || strstr(class, "ForQuestionAnswering")) {
         fr_config_fail(s, FR_ERR_UNSUPPORTED, "it is a %.100s, so it cannot generate text", class);
     }

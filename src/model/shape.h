@@ -41,6 +41,7 @@ typedef struct fr_rope_shape {
     bool fractional_ramp; /* the ends of YaRN's ramp, where the file does not say */
     double mscale;        /* YaRN's two settings of these names, likewise */
     double mscale_all_dim;
+    double base; /* likewise; 0 for the usual one */
 } fr_rope_shape;
 
 typedef struct fr_shape {
@@ -54,6 +55,9 @@ typedef struct fr_shape {
     float norm_epsilon;
     fr_activation activation;
     fr_layer_shape *layer;
+
+    bool is_encoder;       /* see encoder.h */
+    size_t first_position; /* the row of its table of positions that a text starts at */
 
     bool zero_centred_norms; /* the checkpoint holds each norm weight minus 1 */
     bool post_norms;         /* each block's result is normed before it is added */

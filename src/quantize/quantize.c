@@ -280,6 +280,10 @@ static fr_status write_tensors(job *j, fr_error *error)
 
 static fr_status write_file(job *j, const char *output, const fr_recipe *recipe, fr_error *error)
 {
+    if (j->model->info.embedder)
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "a model that embeds or reranks cannot be written as a file; give `quant` "
+                       "when you open it, or use llama.cpp's converter");
     FR_TRY(protect_input(j->model->checkpoint, output, error));
     FR_TRY(fr_check_replaceable(output, "GGUF", "a GGUF file", error));
     FR_TRY(fr_pool_create((size_t)j->model->info.threads, &j->pool, error));

@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/json_write.h"
 #include "chat/prompt/render.h"
+#include "model/model.h"
 #include "runtime/runtime.h"
 
 struct fr_completion {
@@ -120,6 +121,7 @@ static fr_status submit(fr_runtime *runtime, fr_completion *c, const fr_token *p
                         const fr_settings *settings, fr_error *error)
 {
     const fr_runtime_info *parts = fr_runtime_get_info(runtime);
+    FR_TRY(fr_require_generator(parts->model, error));
     FR_TRY(read_settings(c, fr_model_tokenizer(parts->model), settings, error));
     fr_request_options options;
     FR_TRY(fr_runtime_request_options(runtime, c->settings, &options, sizeof options, error));

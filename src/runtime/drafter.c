@@ -365,6 +365,9 @@ fr_status fr_choose_drafter(const fr_drafter_search *s, fr_arena *arena, fr_draf
     return FR_OK;
 }
 
+const fr_drafter_choice FR_EMBEDDERS_CHOICE = {.source = "none",
+                                               .reason = "the model generates no text"};
+
 /* ---- Without a runtime ---- */
 
 typedef struct kept_choice {
@@ -376,6 +379,10 @@ static fr_status choose_for(fr_search_purpose purpose, const fr_model *target,
                             const fr_settings *settings, const fr_runtime_options *options,
                             kept_choice *kept, fr_error *error)
 {
+    if (target->info.embedder) {
+        kept->choice = FR_EMBEDDERS_CHOICE;
+        return FR_OK;
+    }
     fr_drafter_search search = {purpose, target, settings, options,
                                 .engine = fr_settings_values(settings)->engine};
     search.engine.wanted_bytes = options->wanted_bytes;

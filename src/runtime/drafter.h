@@ -70,3 +70,6 @@ void fr_early_work_begin(fr_early_work *early, const char *model, const fr_setti
                          const fr_runtime_options *options);
 void fr_early_work_go_on(fr_early_work *early, fr_model *target);
 void fr_early_work_wait(fr_early_work *early);
+
+/* For a model that embeds or reranks. */
+extern const fr_drafter_choice FR_EMBEDDERS_CHOICE;

@@ -104,7 +104,7 @@ void fr_settings_engine_options(const fr_settings *settings, fr_engine_options *
 fr_status fr_warm_cache_path(const fr_model *model, fr_text *path, fr_error *error)
 {
     *path = (fr_text){0};
-    FR_TRY(fr_refuse_draft_head(model, error));
+    FR_TRY(fr_require_generator(model, error));
     const fr_model_info *info = fr_model_get_info(model);
     char folder[PATH_MAX];
     FR_TRY(fr_hub_env_user_cache(folder, "/forerun/ngram", error));

@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "base/system.h"
 #include "draft/speculator.h"
+#include "embed/embedder.h"
 #include "engine/engine.h"
 #include "engine/host.h"
 #include "engine/prefix/cache.h"
@@ -27,6 +28,7 @@ struct fr_runtime {
     fr_text path;
     fr_text draft_path; /* no data unless a drafter may use it */
     fr_model *model;
+    fr_embedder *embedder; /* in place of all that generates */
     fr_model *draft_model;
     fr_drafter_choice drafter;
     fr_early_work early;
@@ -222,6 +224,22 @@ static fr_status open_engine(fr_runtime *r, bool has_own_head, fr_error *error)
     return fr_engine_record_routes(r->info.engine, values->route_trace, error);
 }
 
+static fr_status open_embedder(fr_runtime *r, const fr_model_options *loading, fr_error *error)
+{
+    if (loading->device && strcmp(loading->device, "cpu") != 0)
+        fr_warn(r->options.log, r->options.user,
+                "`device` is ignored, since models that embed or rerank run on the CPU");
+    FR_TRY(fr_model_read_weights(r->model, loading, error));
+    FR_TRY(open_loras(r, error));
+    FR_TRY(fr_embedder_create(r->model, r->options.host, &r->embedder, error));
+    r->info.model = r->model;
+    r->info.embedder = r->model->info.embedder;
+    r->info.drafter = &FR_EMBEDDERS_CHOICE;
+    fr_request_options_init(&r->defaults, sizeof r->defaults);
+    fr_require_generator(r->model, &r->chat_error);
+    return FR_OK;
+}
+
 static fr_status load(fr_runtime *r, const fr_model_options *loading, fr_error *error)
 {
     fr_engine_options *engine = &r->engine_options;
@@ -235,6 +253,7 @@ static fr_status load(fr_runtime *r, const fr_model_options *loading, fr_error *
     describing.describe_only = true;
     fr_early_work_begin(&r->early, r->path.data, r->settings, &r->options);
     FR_TRY(fr_model_open(r->path.data, &describing, &r->model, error));
+    if (r->model->info.embedder) return open_embedder(r, loading, error);
     const bool has_own_head = fr_plans_own_head(r->model, *engine);
     if (!has_own_head) fr_early_work_go_on(&r->early, r->model);
     FR_TRY(fr_model_read_weights(r->model, loading, error));
@@ -265,7 +284,8 @@ static fr_status load_in_host(fr_runtime *r, fr_model_options loading, fr_error 
              : fr_fail(error, FR_ERR_LIMIT, "other models hold all of the memory budget");
     if (status == FR_OK) {
         const uint64_t budget = fr_model_get_info(r->model)->memory_budget;
-        const uint64_t spare = fr_engine_get_stats(r->info.engine)->spare_bytes;
+        const uint64_t spare = r->embedder ? fr_embedder_spare_bytes(r->embedder)
+                                           : fr_engine_get_stats(r->info.engine)->spare_bytes;
         r->held_bytes = budget - FR_MIN(budget, spare - FR_MIN(spare, r->options.wanted_bytes));
     }
     fr_host_settle(host, r->held_bytes);
@@ -313,6 +333,7 @@ static void destroy(fr_runtime *r)
 {
     fr_early_work_wait(&r->early);
     fr_model_close(r->early.general);
+    fr_embedder_free(r->embedder);
     fr_engine_free(r->info.engine);
     fr_model_close(r->draft_model);
     fr_chat_free(r->chat);
@@ -347,6 +368,13 @@ fr_status fr_runtime_close(fr_runtime *runtime, fr_error *error)
     if (!runtime) return FR_OK;
     if (runtime->completions)
         return fr_fail(error, FR_ERR_ARGUMENT, "free a runtime's completions before closing it");
+    if (runtime->embedder) {
+        if (fr_embedder_busy(runtime->embedder))
+            return fr_fail(error, FR_ERR_ARGUMENT,
+                           "cancel a runtime's embeddings before closing it");
+        destroy(runtime);
+        return FR_OK;
+    }
     fr_error trace;
     fr_status status = fr_engine_save(runtime->info.engine, error);
     if (status != FR_OK) fr_error_prefix(error, "the n-gram cache was not saved");
@@ -411,6 +439,17 @@ fr_completion **fr_runtime_completions(fr_runtime *runtime)
     return &runtime->completions;
 }
 
+fr_embedder *fr_runtime_embedder(fr_runtime *runtime)
+{
+    return runtime->embedder;
+}
+
+bool fr_runtime_busy(const fr_runtime *runtime)
+{
+    return runtime->embedder ? fr_embedder_busy(runtime->embedder)
+                             : fr_engine_busy(runtime->info.engine);
+}
+
 static void tell_of_draft_failure(fr_runtime *r)
 {
     const fr_error *failure =
@@ -422,6 +461,7 @@ static void tell_of_draft_failure(fr_runtime *r)
 
 fr_status fr_runtime_step(fr_runtime *runtime, fr_error *error)
 {
+    if (runtime->embedder) return fr_embedder_step(runtime->embedder, error);
     fr_engine *engine = runtime->info.engine;
     fr_status status = fr_engine_busy(engine) ? fr_engine_step(engine, error) : FR_OK;
     if (!fr_engine_busy(engine)) fr_prefix_cache_tend(fr_engine_env(engine)->prefix_cache, 0);

@@ -43,6 +43,9 @@ fr_status fr_given_chat_create(const fr_settings *settings, const fr_tokenizer *
 
 extern const char FR_CHATML[];
 
+/* NULL for a model that generates. */
+struct fr_embedder *fr_runtime_embedder(fr_runtime *runtime);
+
 /* ---- A runtime keeps a list of its completions, whose messages follow each step ---- */
 
 fr_completion **fr_runtime_completions(fr_runtime *runtime);

@@ -38,6 +38,10 @@ const fr_setting_row FR_SETTING_ROWS[] = {
 
     ROW(LOADING, quant, model.quant, FLAG("--quant", "TYPE"), .changes_output = true,
         .help = "quantise float weights: q4_0, q4_k_m, q5_k_m, q6_k or q8_0"),
+    ROW(LOADING, pooling, model.pooling, FLAG("--pooling", "KIND"), .changes_output = true,
+        .choices = "mean cls last none rank",
+        .help = "embed or rerank, even with a chat model: mean, cls, last, none or rank",
+        .default_text = "the model's own"),
     ROW(LOADING, threads, model.threads, FLAG("-t --threads", "N"), RANGE(0, FR_MAX_THREADS),
         .help = "threads that compute", .default_text = "the usable physical cores"),
     ROW(LOADING, cpu_tier, model.cpu_tier, FLAG("--cpu-tier", "TIER"),

@@ -42,7 +42,7 @@ static fr_status run_pass(fr_runner *runner, const fr_shape *shape, header h, si
         read_exactly(&r, sizeof r);
         if (r.has_embedding) read_exactly(embeddings[i], shape->width * sizeof(float));
         fr_batch_add_input(batch, (fr_input_row){r.token, r.has_embedding ? embeddings[i] : NULL,
-                                                 start + i, r.rope_position, h.logits});
+                                                 start + i, r.rope_position, .output = h.logits});
     }
     const fr_pass_wants wants = {.capture = {h.captured, {h.layers[0], h.layers[1], h.layers[2]}}};
     fr_pass_result result;

@@ -15,7 +15,7 @@ from pathlib import Path
 LAYERS = [
     *("base", "settings", "format", "hub", "tokenizer"),
     *("backend", "kv", "experts", "model", "quantize", "grammar", "sample", "chat"),
-    *("draft", "engine", "runtime", "measure"),
+    *("draft", "engine", "embed", "runtime", "measure"),
 ]
 
 # What the other folders may include, beside their own files.

@@ -8,6 +8,7 @@ extern const fr_device_ops fr_cpu_ops;
 
 #define FR_CPU_OPERATION(name) FR_OP_TYPE(name) fr_cpu_##name;
 FR_OPERATIONS(FR_CPU_OPERATION)
+FR_HOST_OPERATIONS(FR_CPU_OPERATION)
 
 /* The tier called `name`, if this processor runs it. NULL asks for the fastest that it does. */
 fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error *error);

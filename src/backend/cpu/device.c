@@ -183,4 +183,4 @@ const fr_device_ops fr_cpu_ops = {.name = "cpu",
                                   .logit_kernels = logit_kernels,
                                   .backend_read_rate = read_rate,
                                   .backend_integer_rate = integer_rate,
-                                  FR_OPERATIONS(MEMBER)};
+                                  FR_OPERATIONS(MEMBER) FR_HOST_OPERATIONS(MEMBER)};

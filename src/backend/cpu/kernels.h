@@ -120,6 +120,8 @@ typedef struct fr_kernels {
     void (*multiply)(const fr_product *product);
     /* Copies or adds a whole panel's sums to rows that are `stride` apart. */
     void (*store_sums)(const float *sums, size_t rows, float *out, size_t stride, bool add);
+    /* Adds a panel's worth of biases to each row of its sums. */
+    void (*add_bias)(float *sums, size_t rows, const float *bias);
     /* totals[rows[i]] += weights[i] * sums[i], fused, where a row of either is a panel wide. */
     void (*add_weighted)(const float *sums, size_t count, const uint32_t *rows,
                          const float *weights, float *totals);
@@ -128,6 +130,9 @@ typedef struct fr_kernels {
     void (*add_and_scale)(float *total, const float *in, float scale, size_t count);
     void (*rms_norm)(const float *in, const float *norm_weight, float epsilon, size_t count,
                      float *out);
+    void (*layer_norm)(float *row, const float *weight, const float *bias, float epsilon,
+                       size_t count);
+    void (*gelu)(float *values, size_t count);
     void (*activate)(fr_activation activation, fr_clamp clamp, float *gate, const float *up,
                      size_t count);
     void (*sigmoid_gate)(float *values, const float *gates, size_t count);

@@ -99,6 +99,11 @@ static void store_sums(const float *sums, size_t rows, float *out, size_t stride
         *out = add ? *out + sums[row] : sums[row];
 }
 
+static void add_bias(float *sums, size_t rows, const float *bias)
+{
+    for (size_t row = 0; row < rows; row++) sums[row] += *bias;
+}
+
 static void add_weighted(const float *sums, size_t count, const uint32_t *rows,
                          const float *weights, float *totals)
 {
@@ -175,6 +180,7 @@ const fr_kernels fr_kernels_portable = {
     .same_input = same_input,
     .multiply = multiply,
     .store_sums = store_sums,
+    .add_bias = add_bias,
     .add_weighted = add_weighted,
     .widen_page = widen_page,
     .attend = attend,

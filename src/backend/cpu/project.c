@@ -5,7 +5,9 @@ enum {
     PREFETCHED_ROWS = 16,
     TASKS_PER_THREAD = 4, /* with fewer, threads idle for much of the last round */
     SMALLEST_BAND = 32,   /* rows: each band unpacks the weights again */
-    MOST_BANDS = 8,
+    MOST_BANDS = 32,
+    MANY_ROWS = 256,   /* from here on, the input would not stay in a core's own cache */
+    CACHED_BAND = 128, /* rows */
     FEW_ROWS = 16,
     FINE_TASKS = 6,  /* for each thread */
     LONGEST_RUN = 8, /* of panels */
@@ -97,11 +99,13 @@ typedef struct job {
     const fr_rows *in;
     band bands[MOST_BANDS];
     size_t band_count;
-    size_t run; /* panels in a task */
+    size_t band_tasks; /* if a band's tasks are consecutive, and otherwise 0 */
+    size_t run;        /* panels in a task */
     operand operands[FR_MAX_PROJECTIONS];
     size_t operand_count;
     const fr_projection *projections;
     fr_activation activation;
+    const struct job *next; /* the product that takes this one's results through GELU */
     void (*run_panel)(const struct job *job, const band *b, size_t index,
                       const fr_workspace *space);
 } job;
@@ -169,6 +173,16 @@ static void prefetch_results(const job *j, const fr_projection *to, const band *
     }
 }
 
+static void add_bias(const fr_kernels *kernels, const fr_vector *bias, size_t index, size_t rows,
+                     float *sums)
+{
+    if (!bias) return;
+    const size_t first = index * kernels->panel;
+    float padded[FR_MAX_PANEL] = {0};
+    memcpy(padded, bias->data + first, FR_MIN(kernels->panel, bias->count - first) * sizeof(float));
+    kernels->add_bias(sums, rows, padded);
+}
+
 static void store_results(const job *j, const fr_projection *to, const band *b, size_t index,
                           float *sums)
 {
@@ -177,10 +191,7 @@ static void store_results(const job *j, const fr_projection *to, const band *b, 
     const size_t first = index * kernels->panel;
     const size_t channels = FR_MIN(kernels->panel, to->out->width - first);
     const float scale = to->scale;
-    for (size_t row = 0; to->bias && row < rows; row++) {
-        for (size_t c = 0; c < channels; c++)
-            sums[row * kernels->panel + c] += to->bias->data[first + c];
-    }
+    add_bias(kernels, to->bias, index, rows, sums);
     if (scale != 0 && scale != 1) {
         for (size_t i = 0; i < rows * kernels->panel; i++) sums[i] *= scale;
     }
@@ -216,9 +227,10 @@ static void run_gated_panels(const job *j, const band *b, size_t index, const fr
 static void panel_task(void *context, size_t task, size_t thread)
 {
     const job *j = context;
-    const band *b = &j->bands[task % j->band_count];
+    const size_t each = j->band_tasks;
+    const band *b = &j->bands[each ? task / each : task % j->band_count];
     const fr_workspace space = fr_workspace_of(j->cpu, thread, b->rows * j->run);
-    j->run_panel(j, b, task / j->band_count, &space);
+    j->run_panel(j, b, each ? task % each : task / j->band_count, &space);
 }
 
 /* Adapters' terms cut the rows in a way of their own, so with those there is one band. */
@@ -227,7 +239,8 @@ static void cut_bands(job *j, size_t panels)
     assert(panels > 0);
     const size_t rows = j->in->count;
     const size_t tile_rows = j->cpu->kernels->tile_rows;
-    const size_t wanted = FR_DIV_UP(TASKS_PER_THREAD * j->cpu->options.threads, panels);
+    const size_t wanted = FR_MAX(FR_DIV_UP(TASKS_PER_THREAD * j->cpu->options.threads, panels),
+                                 rows >= MANY_ROWS ? FR_DIV_UP(rows, CACHED_BAND) : 1);
     const size_t most = j->cpu->backend->adapted ? 1 : FR_MIN(MOST_BANDS, rows / SMALLEST_BAND);
     const size_t size = FR_ROUND_UP(FR_DIV_UP(rows, FR_MAX(1, FR_MIN(wanted, most))), tile_rows);
     for (size_t first = 0; first < rows; first += size) {
@@ -249,19 +262,33 @@ static void expect_next(fr_cpu *cpu, const job *j, size_t panels)
     fr_pool_expect(cpu->pool, &cpu->products[cpu->product + 1]);
 }
 
-static void run(fr_cpu *cpu, job *j, size_t panels)
+static void quantize_input(fr_cpu *cpu, job *j)
 {
-    if (j->in->count == 0) return;
-    cut_bands(j, panels);
     bool quantizes = false;
     for (size_t i = 0; i < j->operand_count; i++) quantizes |= j->operands[i].groups != NULL;
     if (quantizes) {
         fr_each_piece(cpu, quantize_piece, j, j->in->count * FR_DIV_UP(j->in->width, FR_K_SLICE),
                       FR_K_SLICE);
     }
-    reduce_terms(cpu, j->in, j->operands[j->operand_count - 1].terms);
+}
+
+/* A thread is dealt consecutive tasks. With few rows those are a stretch of the weights. With many
+ * they are a stretch of the rows, which then stay with that thread from one operation to the next.
+ */
+static void multiply_bands(fr_cpu *cpu, job *j, size_t panels)
+{
+    if (j->in->count >= MANY_ROWS) j->band_tasks = panels;
     expect_next(cpu, j, panels);
     fr_pool_run(cpu->pool, panel_task, j, panels * j->band_count);
+}
+
+static void run(fr_cpu *cpu, job *j, size_t panels)
+{
+    if (j->in->count == 0) return;
+    cut_bands(j, panels);
+    quantize_input(cpu, j);
+    reduce_terms(cpu, j->in, j->operands[j->operand_count - 1].terms);
+    multiply_bands(cpu, j, panels);
 }
 
 void fr_cpu_project(fr_backend *backend, const fr_rows *in, const fr_projection *projections,
@@ -299,6 +326,69 @@ void fr_cpu_project_gated(fr_backend *backend, const fr_rows *in, const fr_matri
     add_operand(&j, up);
     j.run = run_length(cpu, gate, in->count);
     run(cpu, &j, FR_DIV_UP(panels, j.run));
+}
+
+/* ---- Two products with GELU between them ----
+ *
+ * A task of the first computes one group of the second's inputs, and quantizes it while it is still
+ * in the cache. The wide rows between the two are then never written as floats. */
+
+static void hand_on(const job *j, const band *b, size_t group, const float *joined)
+{
+    const fr_kernels *kernels = j->cpu->kernels;
+    const operand *down = j->next->operands;
+    const fr_rows *between = j->next->in;
+    const size_t first = group * FR_INPUT_GROUP;
+    for (size_t row = 0; !down->groups && row < b->rows; row++) {
+        memcpy(fr_row(between, b->first + row) + first, joined + row * FR_INPUT_GROUP,
+               FR_MIN(FR_INPUT_GROUP, between->width - first) * sizeof *joined);
+    }
+    /* The rows of a tile lie side by side there, as a row's groups do in `joined`. */
+    for (size_t row = 0; down->groups && row < b->rows; row += kernels->tile_rows) {
+        const fr_input_place place =
+            fr_place_input(kernels, b->rows, between->width / FR_INPUT_GROUP, row, group);
+        kernels->quantize(down->matrix->type, joined + row * FR_INPUT_GROUP, place.stride,
+                          groups_of(j->next, down, b) + place.index, 1);
+    }
+}
+
+static void run_gelu_group(const job *j, const band *b, size_t group, const fr_workspace *space)
+{
+    const fr_kernels *kernels = j->cpu->kernels;
+    const size_t count = FR_INPUT_GROUP / kernels->panel;
+    float *sums = space->sums[0], *joined = count == 1 ? sums : space->joined;
+    for (size_t i = 0, index = group * count; i < count && index < j->operands->panels;
+         i++, index++) {
+        multiply_panel(j, j->operands, b, index, space, sums);
+        add_bias(kernels, j->projections->bias, index, b->rows, sums);
+        kernels->gelu(sums, b->rows * kernels->panel);
+        if (joined != sums)
+            kernels->store_sums(sums, b->rows, joined + i * kernels->panel, FR_INPUT_GROUP, false);
+    }
+    hand_on(j, b, group, joined);
+}
+
+void fr_cpu_project_through(fr_backend *backend, const fr_rows *in, const fr_projection *up,
+                            const fr_projection *down)
+{
+    if (in->count == 0) return;
+    fr_cpu *cpu = fr_cpu_of(backend);
+    job second = {
+        .cpu = cpu, .in = up->out, .run = 1, .projections = down, .run_panel = run_plain_panel};
+    job first = {.cpu = cpu,
+                 .in = in,
+                 .run = 1,
+                 .projections = up,
+                 .next = &second,
+                 .run_panel = run_gelu_group};
+    add_operand(&first, up->matrix);
+    const size_t panels = add_operand(&second, down->matrix);
+    if (second.operands->groups) second.operands->groups += cpu->groups_per_input;
+    cut_bands(&first, panels); /* alike, since the groups lie band by band */
+    cut_bands(&second, panels);
+    quantize_input(cpu, &first);
+    multiply_bands(cpu, &first, FR_DIV_UP(up->matrix->outputs, FR_INPUT_GROUP));
+    multiply_bands(cpu, &second, panels);
 }
 
 /* ---- A small matrix for each head. A task is one head and a block of rows. ---- */

@@ -84,6 +84,29 @@ void fr_cpu_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *we
                   out->width);
 }
 
+typedef struct layer_norm_job {
+    const fr_kernels *kernels;
+    fr_rows *rows;
+    const fr_vector *weight;
+    const fr_vector *bias;
+    float epsilon;
+} layer_norm_job;
+
+static void layer_norm_row(void *context, size_t row)
+{
+    const layer_norm_job *j = context;
+    j->kernels->layer_norm(fr_row(j->rows, row), j->weight->data, j->bias->data, j->epsilon,
+                           j->rows->width);
+}
+
+void fr_cpu_layer_norm(fr_backend *backend, fr_rows *rows, const fr_vector *weight,
+                       const fr_vector *bias, float epsilon)
+{
+    fr_cpu *cpu = fr_cpu_of(backend);
+    fr_each_piece(cpu, layer_norm_row, &(layer_norm_job){cpu->kernels, rows, weight, bias, epsilon},
+                  rows->count, rows->width);
+}
+
 typedef struct update_job {
     const fr_kernels *kernels;
     fr_rows *rows;

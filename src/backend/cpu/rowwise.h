@@ -47,6 +47,33 @@ static void rms_norm(const float *restrict in, const float *restrict norm_weight
         out[i] = norm_weight ? in[i] * scale * norm_weight[i] : in[i] * scale;
 }
 
+static inline float sum_of(const float *in, size_t count)
+{
+    float sums[FR_SUM_LANES] = {0};
+    size_t at = 0;
+    for (; at + FR_SUM_LANES <= count; at += FR_SUM_LANES) {
+#pragma GCC unroll 1
+        for (size_t i = 0; i < FR_SUM_LANES; i++) sums[i] += in[at + i];
+    }
+    for (size_t i = 0; at + i < count; i++) sums[i] += in[at + i];
+    return fr_sum_lanes(sums);
+}
+
+static void layer_norm(float *restrict row, const float *restrict weight,
+                       const float *restrict bias, float epsilon, size_t count)
+{
+    const float mean = sum_of(row, count) / (float)count;
+    for (size_t i = 0; i < count; i++) row[i] -= mean;
+    const float scale = fr_rms_factor(sum_of_squares(row, count), (float)count, epsilon);
+    for (size_t i = 0; i < count; i++) row[i] = fmaf(row[i] * scale, weight[i], bias[i]);
+}
+
+static void gelu(float *values, size_t count)
+{
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++) values[i] = fr_gelu(values[i]);
+}
+
 static void add_and_scale(float *restrict total, const float *restrict in, float scale,
                           size_t count)
 {
@@ -166,4 +193,5 @@ static double sum_exp(const float *logits, size_t count, float max)
 #define ROWWISE_KERNELS \
     .logits = {block_maxima, sum_exp}, .rms_norm = rms_norm, .activate = activate, \
     .rotate = rotate, .add_and_scale = add_and_scale, .sigmoid_gate = sigmoid_gate, \
-    .soft_cap = soft_cap, .quantize_head = quantize_head, .merge = merge
+    .soft_cap = soft_cap, .quantize_head = quantize_head, .merge = merge, \
+    .layer_norm = layer_norm, .gelu = gelu

@@ -303,7 +303,7 @@ fr_status fr_model_open_draft(const fr_model *target, const char *path,
     fr_model_options own;
     fr_model_options_init(&own, sizeof own);
     FR_TRY(fr_options_read(&own, sizeof own, options, error));
-    FR_TRY(fr_refuse_draft_head(target, error));
+    FR_TRY(fr_require_generator(target, error));
     fr_model *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     const fr_status status = open_handle(made, target, path, &own, error);
@@ -312,7 +312,15 @@ fr_status fr_model_open_draft(const fr_model *target, const char *path,
         return FR_OK;
     }
     fr_model_close(made);
-    return status == FR_OK ? fr_model_open(path, &own, draft, error) : status;
+    FR_TRY(status);
+    FR_TRY(fr_model_open(path, &own, &made, error));
+    if (fr_require_generator(made, error) == FR_OK) {
+        *draft = made;
+        return FR_OK;
+    }
+    fr_error_prefix(error, "%s", path);
+    fr_model_close(made);
+    return FR_ERR_UNSUPPORTED;
 }
 
 /* ---- Running ---- */

@@ -253,7 +253,8 @@ static bool start_table(fr_config *s, const fr_shape *shape, bool in_windows, do
 static void read_table(fr_config *s, const fr_shape *shape, bool in_windows, bool long_set,
                        fr_rope_table *table)
 {
-    const double base = fr_config_number(s, (fr_config_key){"rope.freq_base", "rope_theta"}, 10000);
+    const double base = fr_config_number(s, (fr_config_key){"rope.freq_base", "rope_theta"},
+                                         shape->rope.base != 0 ? shape->rope.base : 10000);
     if (!start_table(s, shape, in_windows, base, table)) return;
     apply_scaling(s, shape, long_set, table);
     for (size_t i = 0; i < table->rope.pairs; i++) {

@@ -43,8 +43,8 @@ static uint64_t rows_of(const fr_tensor *tensor)
     return rows;
 }
 
-/* No spelling is the usual one for a head's tensors. */
-static const fr_tensor *miss_in_head(fr_config *s, fr_place place)
+/* No spelling is the usual one for a head's tensors, or an embedder's. */
+static const fr_tensor *miss_any_spelling(fr_config *s, fr_place place)
 {
     fr_buffer names = {0};
     for (size_t i = 0; fr_spell_tensor(s, place, i).text[0]; i++)
@@ -59,7 +59,8 @@ static const fr_tensor *find_shaped(fr_config *s, fr_place place, size_t inputs,
                                     bool flat)
 {
     const fr_tensor *tensor = s->status == FR_OK ? fr_find_tensor(s, place) : NULL;
-    if (!tensor && place.role >= FR_ROLE_HEAD_FUSION) return miss_in_head(s, place);
+    if (!tensor && (place.role >= FR_ROLE_HEAD_FUSION || s->embeds))
+        return miss_any_spelling(s, place);
     if (!tensor) {
         fr_config_fail(s, FR_ERR_MALFORMED, "tensor %s is missing",
                        fr_spell_tensor(s, place, 0).text);
@@ -200,6 +201,17 @@ const fr_matrix *fr_bind_matrix(fr_binder *binder, fr_place place, size_t inputs
     const fr_type_info *type = NULL;
     const fr_tensor *tensor = fr_bind_tensor(binder, place, inputs, outputs, &type);
     return tensor ? add_matrix(binder, place, tensor, 0, outputs, type) : NULL;
+}
+
+const fr_matrix *fr_bind_lookup(fr_binder *binder, fr_role role, size_t rows)
+{
+    const fr_place place = fr_place_at(role, 0);
+    const fr_tensor *tensor = find_shaped(binder->config, place, binder->shape->width, rows, false);
+    if (!tensor) return NULL;
+    fr_bind_record(binder, tensor, place, tensor->type);
+    const fr_tensor *view = fr_tensor_rows(binder, tensor, 0, rows);
+    return view ? fr_bind_made(binder, fr_weights_add_table(binder->weights, view, view->type))
+                : NULL;
 }
 
 /* config.json says so for queries, keys and values. Otherwise the tensor tells. */

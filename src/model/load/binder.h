@@ -36,6 +36,10 @@ const fr_vector *fr_bind_norm(fr_binder *binder, fr_place place, size_t size);
 float fr_bind_number(fr_binder *binder, fr_place place);
 
 const fr_matrix *fr_bind_matrix(fr_binder *binder, fr_place place, size_t inputs, size_t outputs);
+
+/* [rows][width], for fr_embed alone. No recipe quantises it, since it is read in place. */
+const fr_matrix *fr_bind_lookup(fr_binder *binder, fr_role role, size_t rows);
+
 fr_linear fr_bind_linear(fr_binder *binder, fr_place place, size_t inputs, size_t outputs);
 
 /* Several linear layers that one tensor holds, one after another. */

@@ -66,7 +66,7 @@ static fr_status check_folder(fr_model *model, const char *path, fr_error *error
     const char *tokenizer;
     FR_TRY(find_file(model, "tokenizer.json", &tokenizer, error));
     if (tokenizer) FR_TRY(fr_model_read_tokenizer(model, error));
-    return fr_generation_read(model, error);
+    return config.embeds ? FR_OK : fr_generation_read(model, error);
 }
 
 /* ---- GGUF ---- */

@@ -35,6 +35,7 @@ typedef struct fr_config {
     const fr_json *scopes[FR_SCOPES];
     fr_config_log *log;  /* or NULL */
     bool may_look_ahead; /* its reader can run attention that is not causal */
+    bool embeds;         /* or reranks, so it need not be able to generate */
     fr_status status;
     fr_error *error;
 } fr_config;

@@ -8,7 +8,8 @@ enum { SPELLINGS = 5 };
 /* GGUF's, then Hugging Face's. The first that a checkpoint has is the one: a family with norms
  * after its blocks uses "post_attention" for another role. '#' stands for an expert's number. */
 static const char *const NAMES[][2][SPELLINGS] = {
-    [FR_ROLE_EMBEDDING] = {{"token_embd.weight"}, {"embed_tokens.weight"}},
+    [FR_ROLE_EMBEDDING] = {{"token_embd.weight"},
+                           {"embed_tokens.weight", "embeddings.word_embeddings.weight"}},
     [FR_ROLE_OUTPUT_NORM] = {{"output_norm.weight"}, {"norm.weight"}},
     [FR_ROLE_OUTPUT] = {{"output.weight"}, {"lm_head.weight", "language_model.lm_head.weight"}},
     [FR_ROLE_LAYER_EMBEDDING] = {{"per_layer_token_embd.weight"},
@@ -17,16 +18,30 @@ static const char *const NAMES[][2][SPELLINGS] = {
                                   {"per_layer_model_projection.weight"}},
     [FR_ROLE_LAYER_PROJECTION_NORM] = {{"per_layer_proj_norm.weight"},
                                        {"per_layer_projection_norm.weight"}},
+    [FR_ROLE_POSITIONS] = {{"position_embd.weight"}, {"embeddings.position_embeddings.weight"}},
+    [FR_ROLE_TOKEN_TYPES] = {{"token_types.weight"}, {"embeddings.token_type_embeddings.weight"}},
+    [FR_ROLE_EMBEDDING_NORM] = {{"token_embd_norm.weight"},
+                                {"embeddings.LayerNorm.weight", "embeddings.LayerNorm.gamma",
+                                 "emb_ln.weight"}},
+    [FR_ROLE_POOLER] = {{"cls.weight"}, {"classifier.dense.weight", "pooler.dense.weight"}},
+    [FR_ROLE_CLASSIFIER] = {{"cls.output.weight"},
+                            {"classifier.weight", "classifier.out_proj.weight", "score.weight"}},
+    [FR_ROLE_DENSE_2] = {{"dense_2.weight"}, {"linear.weight"}},
+    [FR_ROLE_DENSE_3] = {{"dense_3.weight"}},
 
     [FR_ROLE_ATTENTION_NORM] = {{"attn_norm.weight"}, {"input_layernorm.weight"}},
-    [FR_ROLE_QUERY] = {{"attn_q.weight"}, {"self_attn.q_proj.weight"}},
-    [FR_ROLE_KEY] = {{"attn_k.weight"}, {"self_attn.k_proj.weight"}},
-    [FR_ROLE_VALUE] = {{"attn_v.weight"}, {"self_attn.v_proj.weight"}},
-    [FR_ROLE_QKV] = {{"attn_qkv.weight"}, {"self_attn.qkv_proj.weight"}},
+    [FR_ROLE_QUERY] = {{"attn_q.weight"},
+                       {"self_attn.q_proj.weight", "attention.self.query.weight"}},
+    [FR_ROLE_KEY] = {{"attn_k.weight"}, {"self_attn.k_proj.weight", "attention.self.key.weight"}},
+    [FR_ROLE_VALUE] = {{"attn_v.weight"},
+                       {"self_attn.v_proj.weight", "attention.self.value.weight"}},
+    [FR_ROLE_QKV] = {{"attn_qkv.weight"}, {"self_attn.qkv_proj.weight", "attn.Wqkv.weight"}},
     [FR_ROLE_QUERY_NORM] = {{"attn_q_norm.weight"}, {"self_attn.q_norm.weight"}},
     [FR_ROLE_KEY_NORM] = {{"attn_k_norm.weight"}, {"self_attn.k_norm.weight"}},
     [FR_ROLE_SINKS] = {{"attn_sinks.weight"}, {"self_attn.sinks"}},
-    [FR_ROLE_ATTENTION_OUTPUT] = {{"attn_output.weight"}, {"self_attn.o_proj.weight"}},
+    [FR_ROLE_ATTENTION_OUTPUT] = {{"attn_output.weight"},
+                                  {"self_attn.o_proj.weight", "attention.output.dense.weight",
+                                   "attn.out_proj.weight"}},
     [FR_ROLE_ATTENTION_POST_NORM] = {{"post_attention_norm.weight"},
                                      {"post_attention_layernorm.weight"}},
 
@@ -53,10 +68,12 @@ static const char *const NAMES[][2][SPELLINGS] = {
 
     [FR_ROLE_FFN_NORM] = {{"ffn_norm.weight", "post_attention_norm.weight"},
                           {"pre_feedforward_layernorm.weight", "post_attention_layernorm.weight"}},
-    [FR_ROLE_GATE] = {{"ffn_gate.weight"}, {"mlp.gate_proj.weight"}},
-    [FR_ROLE_UP] = {{"ffn_up.weight"}, {"mlp.up_proj.weight"}},
+    [FR_ROLE_GATE] = {{"ffn_gate.weight"}, {"mlp.gate_proj.weight", "mlp.fc12.weight"}},
+    [FR_ROLE_UP] = {{"ffn_up.weight"},
+                    {"mlp.up_proj.weight", "intermediate.dense.weight", "mlp.fc11.weight"}},
     [FR_ROLE_GATE_UP] = {{"ffn_up.weight"}, {"mlp.gate_up_proj.weight"}},
-    [FR_ROLE_DOWN] = {{"ffn_down.weight"}, {"mlp.down_proj.weight"}},
+    [FR_ROLE_DOWN] = {{"ffn_down.weight"},
+                      {"mlp.down_proj.weight", "output.dense.weight", "mlp.fc2.weight"}},
     [FR_ROLE_FFN_POST_NORM] = {{"post_ffw_norm.weight"}, {"post_feedforward_layernorm.weight"}},
     [FR_ROLE_DENSE_POST_NORM] = {{"post_ffw_norm_1.weight"},
                                  {"post_feedforward_layernorm_1.weight"}},
@@ -102,6 +119,14 @@ static const char *const NAMES[][2][SPELLINGS] = {
     [FR_ROLE_LAYER_INPUT_OUTPUT] = {{"proj.weight"}, {"per_layer_projection.weight"}},
     [FR_ROLE_LAYER_INPUT_NORM] = {{"post_norm.weight"}, {"post_per_layer_input_norm.weight"}},
     [FR_ROLE_LAYER_SCALE] = {{"layer_output_scale.weight"}, {"layer_scalar"}},
+
+    [FR_ROLE_ENCODER_ATTENTION_NORM] = {{"attn_output_norm.weight"},
+                                        {"attention.output.LayerNorm.weight",
+                                         "attention.output.LayerNorm.gamma", "norm1.weight",
+                                         "post_attention_layernorm.weight"}},
+    [FR_ROLE_ENCODER_FFN_NORM] = {{"layer_output_norm.weight"},
+                                  {"output.LayerNorm.weight", "output.LayerNorm.gamma",
+                                   "norm2.weight", "post_mlp_layernorm.weight"}},
 
     [FR_ROLE_HEAD_FUSION] = {{"nextn.eh_proj.weight", "fc.weight"},
                              {"fc.weight", "eh_proj.weight", "fusion_fc.weight"}},
@@ -176,8 +201,10 @@ fr_tensor_name fr_place_spelling(fr_place place, fr_format format, const char *r
     append(&name, number ? number + 1 : stem);
     if (place.bias) {
         char *weight = strstr(name.text, ".weight");
+        char *gamma = strstr(name.text, ".gamma"); /* in the first BERT checkpoints */
         if (weight) *weight = '\0';
-        append(&name, weight ? ".bias" : "_bias");
+        if (gamma) *gamma = '\0';
+        append(&name, weight ? ".bias" : gamma ? ".beta" : "_bias");
     }
     if (place.suffix) append(&name, place.suffix);
     return name;

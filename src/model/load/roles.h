@@ -10,6 +10,13 @@ typedef enum fr_role {
     FR_ROLE_LAYER_EMBEDDING, /* these three make an input for each layer */
     FR_ROLE_LAYER_PROJECTION,
     FR_ROLE_LAYER_PROJECTION_NORM,
+    FR_ROLE_POSITIONS, /* these three are an encoder's */
+    FR_ROLE_TOKEN_TYPES,
+    FR_ROLE_EMBEDDING_NORM,
+    FR_ROLE_POOLER, /* and these four follow pooling */
+    FR_ROLE_CLASSIFIER,
+    FR_ROLE_DENSE_2,
+    FR_ROLE_DENSE_3,
 
     /* The rest belong to a layer. */
     FR_ROLE_ATTENTION_NORM,
@@ -74,6 +81,9 @@ typedef enum fr_role {
     FR_ROLE_LAYER_INPUT_OUTPUT,
     FR_ROLE_LAYER_INPUT_NORM,
     FR_ROLE_LAYER_SCALE,
+
+    FR_ROLE_ENCODER_ATTENTION_NORM, /* each comes after its block's residual sum */
+    FR_ROLE_ENCODER_FFN_NORM,
 
     FR_ROLE_HEAD_FUSION, /* the rest are a head's: see head.h */
     FR_ROLE_HEAD_TOKEN_NORM,

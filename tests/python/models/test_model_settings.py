@@ -120,7 +120,7 @@ GOOGLES_GEMMA["tokenizer.ggml.add_padding_token"] = False
         ("llama", {"attention.clamp_kqv": 0.0, "use_parallel_residual": False, "logit_scale": 1.0}),
         ("llama", {"attention.layer_norm_epsilon": 1e-5, "attention.head_dim": 16}),
         ("llama", {"rope.scaling.original_context_length": 8, "rope.scaling.finetuned": True}),
-        ("llama", {"pooling_type": 3, "general.something": 1, "tokenizer.something": 1}),
+        ("llama", {"pooling_type": 0, "general.something": 1, "tokenizer.something": 1}),
         ("qwen2", {"rope.scaling.yarn_ext_factor": 1.0, "rope.dimension_sections": [4, 2, 2, 0]}),
         ("qwen2", {"rope.scaling.yarn_attn_factor": 0.878}),
         ("qwen2", {"use_parallel_residual": True}),

@@ -36,6 +36,9 @@ def set_vocab(self):
     self.gguf_writer.add_tokenizer_model("gpt2")
     self.gguf_writer.add_tokenizer_pre("gpt-2")
     self.gguf_writer.add_token_list(sorted(ids, key=ids.get))
+    if getattr(self, "is_rerank", False):  # its template spells added tokens
+        added = {t["id"]: 3 if t["special"] else 4 for t in words["added_tokens"]}
+        self.gguf_writer.add_token_types([added.get(i, 1) for i in range(len(ids))])
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(self.gguf_writer)
 
 
@@ -63,8 +66,10 @@ def random_model(path):
                 "fuse_qkv": fuse and gguf.MODEL_TENSOR.ATTN_QKV in known,
                 "fuse_gate_up_exps": fuse and gguf.MODEL_TENSOR.FFN_GATE_UP_EXP in known,
                 "eager": True,
+                "sentence_transformers_dense_modules": (folder / "modules.json").exists(),
                 "target_model_dir": folder / "target" if (folder / "target").exists() else None,
             }
+            converter.module_paths = []  # EmbeddingGemma's would keep those of the last run
             model = converter(folder, gguf.LlamaFileType.ALL_F32, output, **options)
             writer = getattr(model, "impl", model)  # Mistral 3's passes the work on
             with tests_vocabulary(writer):

@@ -524,6 +524,15 @@ static void store_sums(const float *sums, size_t rows, float *out, size_t stride
     }
 }
 
+static void add_bias(float *sums, size_t rows, const float *bias)
+{
+    row_sums biases;
+    EACH (v, VECTORS) biases[v] = load_floats(bias + v * LANES);
+    for (size_t row = 0; row < rows; row++, sums += PANEL) {
+        EACH (v, VECTORS) store_floats(sums + v * LANES, load_floats(sums + v * LANES) + biases[v]);
+    }
+}
+
 static void add_weighted(const float *sums, size_t count, const uint32_t *rows,
                          const float *weights, float *totals)
 {

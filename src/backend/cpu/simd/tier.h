@@ -47,6 +47,6 @@ static uint64_t spin_dots(size_t rounds)
 #define VECTOR_KERNELS \
     .panel = PANEL, .tile_rows = TILE_ROWS, .pack = pack, .read_channel = read_channel, \
     .quantize = quantize, .same_input = same_input, .multiply = multiply, \
-    .store_sums = store_sums, .add_weighted = add_weighted, .widen_page = widen_page, \
-    .attend = attend, .read_memory = read_memory, .spin_dots = spin_dots, ROWWISE_KERNELS, \
-    RECURRENT_KERNELS
+    .store_sums = store_sums, .add_bias = add_bias, .add_weighted = add_weighted, \
+    .widen_page = widen_page, .attend = attend, .read_memory = read_memory, \
+    .spin_dots = spin_dots, ROWWISE_KERNELS, RECURRENT_KERNELS
