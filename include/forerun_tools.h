@@ -405,6 +405,10 @@ FR_API fr_status fr_store_find(const char *name, const fr_store_options *options
                                fr_store_listing **listing, fr_error *error);
 FR_API void fr_store_listing_free(fr_store_listing *listing);
 
+/* The same within a listing, which reads no file. The model may have a problem. */
+FR_API fr_status fr_store_match(const fr_store_listing *listing, const char *name,
+                                const fr_stored_model **model, fr_error *error);
+
 /* A JSON object with these members of Ollama's /api/show: "model_info", "tensors", "template",
  * "system", "license", "parameters" and "messages". Unless `verbose`, long arrays are null. */
 FR_API fr_status fr_store_show(const char *path, bool verbose, fr_text *json, fr_error *error);

@@ -3,6 +3,7 @@
 
 #include "base/utf8.h"
 #include "chat/prompt/render.h"
+#include "format/ollama/open.h"
 #include "settings/settings.h"
 #include "tokenizer/detokenizer.h"
 #include "tokenizer/tokenizer.h"
@@ -127,11 +128,19 @@ static fr_status read_default_grammar(fr_chat *chat, const fr_chat_options *opti
     return FR_OK;
 }
 
+static fr_status read_opening(fr_chat *chat, fr_error *error)
+{
+    const char *text =
+        chat->tokenizer ? fr_tokenizer_chat_template(chat->tokenizer, FR_OPENING_TURNS) : NULL;
+    return text ? fr_json_parse(&chat->arena, text, strlen(text), &chat->opening, error) : FR_OK;
+}
+
 static fr_status fill(fr_chat *chat, const fr_chat_options *options, fr_error *error)
 {
     const char *source = NULL;
     FR_TRY(read_settings(chat, options, error));
     FR_TRY(copy_tokens(chat, options, error));
+    FR_TRY(read_opening(chat, error));
     FR_TRY(compile_templates(chat, options, &source, error));
     FR_TRY(choose_format(chat, options, source, error));
     FR_TRY(read_default_grammar(chat, options, error));

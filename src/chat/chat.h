@@ -16,7 +16,8 @@ struct fr_chat {
     int64_t now;
 
     fr_arena arena;
-    const fr_json *kwargs; /* may be NULL */
+    const fr_json *kwargs;  /* may be NULL */
+    const fr_json *opening; /* or NULL; see FR_OPENING_TURNS */
     int32_t thinking;
     fr_chat_plan defaults;
     bool special_calls; /* some marker of a call is a special token */

@@ -11,6 +11,7 @@
 #include "engine/answer.h"
 #include "engine/prefix/restore.h"
 #include "engine/prefix/save.h"
+#include "format/ollama/manifest.h"
 #include "model/lora.h"
 #include "tokenizer/tokenizer.h"
 
@@ -67,6 +68,13 @@ void fr_request_options_init_for(const fr_model *model, fr_request_options *opti
     fr_request_options recommended;
     fr_request_options_init(&recommended, sizeof recommended);
     fr_request_options_recommend(&recommended, model->sampling);
+    const fr_manifest *manifest = model->checkpoint->manifest;
+    if (manifest) {
+        const double most = fr_json_number(fr_json_get(manifest->params, "num_predict"), 0);
+        if (most > 0) recommended.max_tokens = (int32_t)FR_MIN(most, INT32_MAX);
+        recommended.stop = manifest->stops;
+        recommended.stop_count = manifest->stop_count;
+    }
     fr_options_init(options, size, &recommended, sizeof recommended);
 }
 

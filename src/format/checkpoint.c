@@ -5,10 +5,26 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "format/ollama/open.h"
 #include "format/readers.h"
 
+typedef enum extent { SETTINGS, SKIMMED, WHOLE } extent;
+
+static fr_status read_gguf(fr_checkpoint *checkpoint, bool with_tensors, uint64_t final_size,
+                           fr_error *error)
+{
+    if (final_size) {
+        FR_TRY(fr_gguf_read_start(checkpoint, final_size, error));
+    } else if (fr_is_manifest(checkpoint->path)) {
+        FR_TRY(fr_ollama_read(checkpoint, with_tensors, error));
+    } else {
+        FR_TRY(fr_gguf_read(checkpoint, with_tensors, error));
+    }
+    return fr_ollama_translate(checkpoint, error);
+}
+
 /* `final_size` is 0, unless the file is still arriving. */
-static fr_status open_checkpoint(const char *path, bool with_tensors, uint64_t final_size,
+static fr_status open_checkpoint(const char *path, extent wanted, uint64_t final_size,
                                  fr_checkpoint **out, fr_error *error)
 {
     *out = NULL;
@@ -18,6 +34,8 @@ static fr_status open_checkpoint(const char *path, bool with_tensors, uint64_t f
     if (!checkpoint) return fr_fail_memory(error);
 
     fr_status status;
+    const bool with_tensors = wanted != SETTINGS;
+    checkpoint->is_skimmed = wanted == SKIMMED;
     checkpoint->path = fr_arena_text(&checkpoint->arena, path, strlen(path));
     if (!checkpoint->path) {
         status = fr_fail_memory(error);
@@ -26,8 +44,7 @@ static fr_status open_checkpoint(const char *path, bool with_tensors, uint64_t f
         status = fr_folder_read(checkpoint, with_tensors, error);
     } else {
         checkpoint->format = FR_FORMAT_GGUF;
-        status = final_size ? fr_gguf_read_start(checkpoint, final_size, error)
-                            : fr_gguf_read(checkpoint, with_tensors, error);
+        status = read_gguf(checkpoint, with_tensors, final_size, error);
     }
     if (status != FR_OK) {
         fr_checkpoint_close(checkpoint);
@@ -39,18 +56,23 @@ static fr_status open_checkpoint(const char *path, bool with_tensors, uint64_t f
 
 fr_status fr_checkpoint_open(const char *path, fr_checkpoint **checkpoint, fr_error *error)
 {
-    return open_checkpoint(path, true, 0, checkpoint, error);
+    return open_checkpoint(path, WHOLE, 0, checkpoint, error);
+}
+
+fr_status fr_checkpoint_skim(const char *path, fr_checkpoint **checkpoint, fr_error *error)
+{
+    return open_checkpoint(path, SKIMMED, 0, checkpoint, error);
 }
 
 fr_status fr_checkpoint_open_settings(const char *path, fr_checkpoint **checkpoint, fr_error *error)
 {
-    return open_checkpoint(path, false, 0, checkpoint, error);
+    return open_checkpoint(path, SETTINGS, 0, checkpoint, error);
 }
 
 fr_status fr_checkpoint_open_start(const char *path, uint64_t size, fr_checkpoint **checkpoint,
                                    fr_error *error)
 {
-    return open_checkpoint(path, true, size, checkpoint, error);
+    return open_checkpoint(path, WHOLE, size, checkpoint, error);
 }
 
 fr_status fr_checkpoint_check(const fr_checkpoint *checkpoint, fr_error *error)

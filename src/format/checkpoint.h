@@ -30,23 +30,31 @@ typedef struct fr_tensor {
 
 typedef struct fr_checkpoint {
     fr_format format;
-    const char *path;        /* the first GGUF file, or the folder */
+    const char *path;        /* the first GGUF file, the folder or the manifest */
     const fr_json *settings; /* an object: GGUF's metadata under its dotted keys, or config.json */
     fr_tensor *tensors;      /* sorted by name */
     size_t tensor_count;
     fr_file **files;
     size_t file_count;
     bool is_start; /* only the header has arrived, so no tensor can be read */
+    bool is_skimmed;
     fr_arena arena;
-    /* GGUF only: setting i is stored in files[0] from offset i up to offset i + 1. */
+    /* GGUF only: setting i is stored in files[0] from offset i up to offset i + 1. It is NULL if
+     * the settings were translated from Ollama's. */
     const uint64_t *setting_offsets;
+    const struct fr_manifest *manifest; /* or NULL */
+    const char *unobeyed; /* what its Go template says, and its Jinja one does not; or NULL */
     /* Folders only: how to generate. It is generation_config.json, or without one config.json. */
     const fr_json *generation;
     const char *generation_file;
 } fr_checkpoint;
 
-/* `path` is a GGUF file (any part of a split one) or a Hugging Face folder. */
+/* `path` is a GGUF file (any part of a split one), a Hugging Face folder or Ollama's manifest. */
 fr_status fr_checkpoint_open(const char *path, fr_checkpoint **checkpoint, fr_error *error);
+
+/* The same, but quick, and of no use to a tokenizer: of GGUF's long arrays it keeps only the
+ * strings that look like special tokens. */
+fr_status fr_checkpoint_skim(const char *path, fr_checkpoint **checkpoint, fr_error *error);
 
 /* The same without tensors, so a folder needs neither weights nor config.json (its settings are
  * then an empty object), and a GGUF file's tensor types do not matter. */

@@ -10,12 +10,14 @@
 #include "format/readers.h"
 
 enum { LEAST_SETTING_BYTES = 13, LEAST_TENSOR_BYTES = 24 };
+enum { LONGEST_UNSKIMMED = 8192, LONGEST_MARKER = 64 };
 
 /* Reads through a small window, since a mapping would count the header as the process's memory. */
 typedef struct cursor {
     fr_file *file;
     fr_arena *arena;
     fr_error *error;
+    bool skims;
     bool read_failed; /* such an error names the file already */
     uint64_t position;
     uint64_t array_values;
@@ -132,6 +134,36 @@ static fr_status read_scalar(cursor *in, fr_gguf_kind kind, fr_json *value)
     return value->text ? FR_OK : fr_fail_memory(in->error);
 }
 
+static fr_status skip_bytes(cursor *in, uint64_t size)
+{
+    FR_TRY(expect(in, size, 1));
+    in->window_at += FR_MIN(size, in->window_size - in->window_at);
+    in->position += size;
+    return FR_OK;
+}
+
+/* Keeps the strings that are in angle or square brackets. */
+static fr_status skim_array(cursor *in, fr_gguf_kind kind, uint64_t count, fr_json *value)
+{
+    *value = (fr_json){.kind = FR_JSON_ARRAY};
+    if (kind != FR_GGUF_STRING) return skip_bytes(in, count * fr_gguf_kind_bytes(kind));
+    fr_json *items = fr_arena_alloc(in->arena, LONGEST_UNSKIMMED, sizeof *items);
+    if (!items) return fr_fail_memory(in->error);
+    value->items = items;
+    for (uint64_t i = 0, size; i < count; i++) {
+        char text[LONGEST_MARKER];
+        FR_TRY(read_bytes(in, &size, sizeof size));
+        const bool fits = size > 2 && size <= sizeof text && value->count < LONGEST_UNSKIMMED;
+        FR_TRY(fits ? read_bytes(in, text, size) : skip_bytes(in, size));
+        if (!fits || (*text != '<' && *text != '[') || text[size - 1] != (*text == '<' ? '>' : ']'))
+            continue;
+        const char *kept = fr_arena_text(in->arena, text, size);
+        if (!kept) return fr_fail_memory(in->error);
+        items[value->count++] = (fr_json){FR_JSON_STRING, .count = size, .text = kept};
+    }
+    return FR_OK;
+}
+
 static fr_status read_value(cursor *in, fr_gguf_kind kind, int depth, fr_json *value)
 {
     if (kind == FR_GGUF_STRING) {
@@ -153,6 +185,8 @@ static fr_status read_value(cursor *in, fr_gguf_kind kind, int depth, fr_json *v
         return fr_fail(in->error, FR_ERR_LIMIT, "arrays hold more than %d values",
                        FR_MAX_GGUF_VALUES);
     }
+    if (in->skims && count > LONGEST_UNSKIMMED && item_kind != FR_GGUF_ARRAY && depth == 0)
+        return skim_array(in, item_kind, count, value);
     fr_json *items = fr_arena_alloc(in->arena, count, sizeof *items);
     if (!items) return fr_fail_memory(in->error);
     *value = (fr_json){.kind = FR_JSON_ARRAY, .count = count, .items = items};
@@ -236,10 +270,10 @@ static fr_status read_settings(cursor *in, fr_gguf_header *header)
     return refuse_repeated_keys(in, settings);
 }
 
-fr_status fr_gguf_read_settings(fr_file *file, fr_arena *arena, fr_gguf_header *header,
+fr_status fr_gguf_read_settings(fr_file *file, fr_checkpoint *checkpoint, fr_gguf_header *header,
                                 fr_error *error)
 {
-    cursor in = {.file = file, .arena = arena, .error = error};
+    cursor in = {file, &checkpoint->arena, error, .skims = checkpoint->is_skimmed};
     *header = (fr_gguf_header){.file = file};
     return name_file(&in, read_settings(&in, header));
 }

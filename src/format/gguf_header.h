@@ -10,8 +10,8 @@ typedef struct fr_gguf_header {
     uint64_t tensor_count;
 } fr_gguf_header;
 
-/* What `header` points to lives in `arena`. */
-fr_status fr_gguf_read_settings(fr_file *file, fr_arena *arena, fr_gguf_header *header,
+/* What `header` points to lives in the checkpoint's arena. */
+fr_status fr_gguf_read_settings(fr_file *file, fr_checkpoint *checkpoint, fr_gguf_header *header,
                                 fr_error *error);
 
 /* Appends the file's tensors to the checkpoint's. */

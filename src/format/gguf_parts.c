@@ -20,7 +20,7 @@ static fr_status open_part(fr_checkpoint *checkpoint, const char *path, part *ou
     fr_file *file;
     *out = (part){.count = 1, .all_tensors = -1};
     FR_TRY(fr_checkpoint_add_file(checkpoint, path, &file, error));
-    FR_TRY(fr_gguf_read_settings(file, &checkpoint->arena, &out->header, error));
+    FR_TRY(fr_gguf_read_settings(file, checkpoint, &out->header, error));
 
     const fr_json *settings = out->header.settings;
     const fr_json *count = fr_json_get(settings, "split.count");
@@ -97,6 +97,16 @@ static void move_given_file(fr_checkpoint *checkpoint, size_t number)
     files[number] = given;
 }
 
+static fr_status finish(fr_checkpoint *checkpoint, const part *any, fr_error *error)
+{
+    if (any->count > 1 && (int64_t)checkpoint->tensor_count != any->all_tensors) {
+        return fr_fail(error, FR_ERR_MALFORMED,
+                       "%s: the parts hold %zu tensors, but should hold %" PRId64, checkpoint->path,
+                       checkpoint->tensor_count, any->all_tensors);
+    }
+    return fr_checkpoint_sort(checkpoint, error);
+}
+
 fr_status fr_gguf_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *error)
 {
     part given;
@@ -115,12 +125,26 @@ fr_status fr_gguf_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *e
         if (with_tensors) FR_TRY(fr_gguf_read_tensors(&next.header, checkpoint, error));
     }
     move_given_file(checkpoint, (size_t)given.number);
-    if (with_tensors && given.count > 1 && (int64_t)checkpoint->tensor_count != given.all_tensors) {
-        return fr_fail(error, FR_ERR_MALFORMED,
-                       "%s: the parts hold %zu tensors, but should hold %" PRId64, checkpoint->path,
-                       checkpoint->tensor_count, given.all_tensors);
+    return with_tensors ? finish(checkpoint, &given, error) : FR_OK;
+}
+
+fr_status fr_gguf_read_shards(fr_checkpoint *checkpoint, const char *const *paths, size_t count,
+                              bool with_tensors, fr_error *error)
+{
+    part next = {0};
+    for (size_t i = 0; i < count; i++) {
+        FR_TRY(open_part(checkpoint, paths[i], &next, error));
+        if (next.count != (int64_t)count) {
+            return fr_fail(error, FR_ERR_MALFORMED,
+                           "%s: it names %zu GGUF files, but one says that there are %" PRId64,
+                           checkpoint->path, count, next.count);
+        }
+        if (next.number == 0) checkpoint->settings = next.header.settings;
+        if (with_tensors) FR_TRY(fr_gguf_read_tensors(&next.header, checkpoint, error));
     }
-    return fr_checkpoint_sort(checkpoint, error);
+    if (!checkpoint->settings)
+        return fr_fail(error, FR_ERR_MALFORMED, "%s: the first part is missing", checkpoint->path);
+    return with_tensors ? finish(checkpoint, &next, error) : FR_OK;
 }
 
 fr_status fr_gguf_read_start(fr_checkpoint *checkpoint, uint64_t size, fr_error *error)
@@ -130,7 +154,7 @@ fr_status fr_gguf_read_start(fr_checkpoint *checkpoint, uint64_t size, fr_error 
     FR_TRY(fr_checkpoint_add_file(checkpoint, checkpoint->path, &file, error));
     file->size = size;
     checkpoint->is_start = true;
-    FR_TRY(fr_gguf_read_settings(file, &checkpoint->arena, &header, error));
+    FR_TRY(fr_gguf_read_settings(file, checkpoint, &header, error));
     checkpoint->settings = header.settings;
     checkpoint->setting_offsets = header.setting_offsets;
     FR_TRY(fr_gguf_read_tensors(&header, checkpoint, error));

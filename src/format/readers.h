@@ -7,6 +7,9 @@
 
 fr_status fr_gguf_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *error);
 fr_status fr_gguf_read_start(fr_checkpoint *checkpoint, uint64_t size, fr_error *error);
+/* For parts that are named by something else than their own names. */
+fr_status fr_gguf_read_shards(fr_checkpoint *checkpoint, const char *const *paths, size_t count,
+                              bool with_tensors, fr_error *error);
 fr_status fr_folder_read(fr_checkpoint *checkpoint, bool with_tensors, fr_error *error);
 
 /* The checkpoint owns the file. */

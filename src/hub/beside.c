@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "format/ollama/open.h"
 #include "hub/cache.h"
 #include "hub/names.h"
 #include "hub/ollama.h"
@@ -189,7 +190,7 @@ fr_status fr_hub_find_companions(fr_arena *arena, const char *model, fr_hub_comp
     *found = (fr_hub_companions){.source = "manifest"};
     FR_TRY(fr_ollama_find_drafter(arena, model, &found->items[0].path, error));
     found->count = found->items[0].path != NULL;
-    if (found->count) return FR_OK;
+    if (found->count || fr_is_manifest(model)) return FR_OK;
 
     char path[PATH_MAX];
     FR_TRY(fr_hub_format(path, error, "%s", model));

@@ -94,7 +94,8 @@ static fr_status read_token(fr_arena *arena, const char **token, fr_error *error
     return status;
 }
 
-fr_status fr_hub_env_network(fr_arena *arena, fr_hub_network *network, fr_error *error)
+fr_status fr_hub_env_network(fr_arena *arena, bool is_registry, fr_hub_network *network,
+                             fr_error *error)
 {
     const char *ca_file = either_variable("SSL_CERT_FILE", "CURL_CA_BUNDLE");
     const char *timeout = variable("HF_HUB_DOWNLOAD_TIMEOUT");
@@ -106,10 +107,10 @@ fr_status fr_hub_env_network(fr_arena *arena, fr_hub_network *network, fr_error 
             seconds > 0 ? FR_MIN(seconds, LONGEST_STALL_SECONDS) : DEFAULT_STALL_SECONDS,
     };
 
-    const char *endpoint = variable("HF_ENDPOINT");
-    if (!endpoint) endpoint = "https://huggingface.co";
+    const char *endpoint = variable(is_registry ? "FORERUN_REGISTRY" : "HF_ENDPOINT");
+    if (!endpoint) endpoint = is_registry ? "https://registry.ollama.ai" : "https://huggingface.co";
     size_t size = strlen(endpoint);
     while (size && endpoint[size - 1] == '/') size--;
     FR_TRY(fr_hub_format(network->endpoint, error, "%.*s", (int)size, endpoint));
-    return read_token(arena, &network->token, error);
+    return is_registry ? FR_OK : read_token(arena, &network->token, error);
 }

@@ -19,4 +19,7 @@ bool fr_hub_env_offline(void);
 fr_status fr_hub_env_user_cache(char out[PATH_MAX], const char *name, fr_error *error);
 
 fr_status fr_hub_env_cache(char folder[PATH_MAX], fr_error *error);
-fr_status fr_hub_env_network(fr_arena *arena, fr_hub_network *network, fr_error *error);
+
+/* Ollama's registry is at FORERUN_REGISTRY, if that is set, and gets no token. */
+fr_status fr_hub_env_network(fr_arena *arena, bool is_registry, fr_hub_network *network,
+                             fr_error *error);

@@ -30,7 +30,8 @@ struct fr_http {
     fr_hub_network network;
     url_origin hub;
     CURL *curl;
-    bool has_answered; /* until then, a failure means that there is no network */
+    struct curl_slist *headers; /* for the endpoint; or NULL */
+    bool has_answered;          /* until then, a failure means that there is no network */
 };
 
 /* One attempt at a request, across its redirects. */
@@ -217,6 +218,7 @@ static CURLcode configure(attempt *self, const char *url, bool to_hub)
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, self);
+    if (to_hub) curl_easy_setopt(curl, CURLOPT_HTTPHEADER, self->http->headers);
 
     /* Strings are copied, which can fail. */
     CURLcode code = curl_easy_setopt(curl, CURLOPT_URL, url);
@@ -267,7 +269,9 @@ static fr_status fail_for_now(attempt *self, long answer, const url_origin *orig
         snprintf(when, sizeof when, "in %" PRId64 " s", (int64_t)self->retry_after);
     return fr_fail(self->error, FR_ERR_NETWORK, "%s %s (HTTP %ld); try again %s%s", origin->text,
                    limited ? "had too many requests" : "failed", answer, when,
-                   limited && !self->http->network.token ? ", or set HF_TOKEN" : "");
+                   limited && !self->http->network.token && !self->http->job->is_registry
+                       ? ", or set HF_TOKEN"
+                       : "");
 }
 
 /* One request and its response, following no redirect. */
@@ -370,10 +374,16 @@ static fr_status set_up(fr_http *http, fr_arena *arena, fr_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_libcurl);
-    FR_TRY(fr_hub_env_network(arena, &http->network, error));
+    FR_TRY(fr_hub_env_network(arena, http->job->is_registry, &http->network, error));
     if (!parse_origin(http->network.endpoint, &http->hub)) {
         return fr_fail(error, FR_ERR_ARGUMENT,
-                       "HF_ENDPOINT must be an address that starts with https:// or http://");
+                       "%s must be an address that starts with https:// or http://",
+                       http->job->is_registry ? "FORERUN_REGISTRY" : "HF_ENDPOINT");
+    }
+    if (http->job->is_registry) {
+        http->headers = curl_slist_append(
+            NULL, "Accept: application/vnd.docker.distribution.manifest.v2+json, */*");
+        if (!http->headers) return fr_fail_memory(error);
     }
     http->curl = curl_easy_init();
     return http->curl ? FR_OK : fr_fail_memory(error);
@@ -396,6 +406,7 @@ void fr_http_free(fr_http *http)
 {
     if (!http) return;
     curl_easy_cleanup(http->curl);
+    curl_slist_free_all(http->headers);
     fr_free(http);
 }
 

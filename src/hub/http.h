@@ -1,4 +1,5 @@
-/* http.h - requests to the hub, with redirects, retries, resuming and timeouts.
+/* http.h - requests to the hub or Ollama's registry, with redirects, retries, resuming and
+ * timeouts.
  *
  * The token goes only to the endpoint's own scheme, host and port. */
 #pragma once

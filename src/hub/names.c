@@ -70,6 +70,11 @@ static size_t type_of(const char *path)
     return type;
 }
 
+bool fr_hub_names_type(const char *path)
+{
+    return type_of(path) < FR_COUNT_OF(TYPES);
+}
+
 /* A name that tells no type comes just before the floats. */
 size_t fr_hub_type_rank(const char *path)
 {

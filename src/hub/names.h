@@ -17,6 +17,9 @@ const char *fr_hub_part_suffix(const char *path);
 /* Whether it is a GGUF file, and neither a vision tower nor an importance matrix. */
 bool fr_hub_is_gguf_model(const char *path, const char *repo);
 
+/* Whether one of its words is a weight type. */
+bool fr_hub_names_type(const char *path);
+
 /* Smaller for a weight type that is a better default. */
 size_t fr_hub_type_rank(const char *path);
 

@@ -1,110 +1,179 @@
 #include "hub/ollama.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
-#include "base/json.h"
+#include "base/folder.h"
+#include "format/ollama/manifest.h"
+#include "format/ollama/open.h"
+#include "hub/blob.h"
 #include "hub/cache.h"
+#include "hub/environment.h"
 
-#define BLOBS "/blobs/sha256-"
-#define LAYER "application/vnd.ollama.image."
+enum { NAME_DEPTH = 3, STORE_VERSION = 1 };
 
-enum { DIGITS = 64, LARGEST_MANIFEST = 1 << 20, NAME_DEPTH = 3 };
+/* A user's, then those of the Linux service as its script, Arch and Ubuntu's snap install it. */
+static const char *const USUAL_PLACES[] = {
+    "~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models",
+    "/var/lib/ollama",  "/var/snap/ollama/common/models",
+};
 
-typedef struct search {
-    char root[PATH_MAX];
-    const char *model;      /* its digits */
-    char drafter[PATH_MAX]; /* "" until one is found */
-    fr_arena arena;         /* for one manifest and those that it lists */
-} search;
-
-/* NULL unless they are fit to make a path of. */
-static const char *digits_after(const char *prefix, const char *text)
+fr_status fr_ollama_own_store(char root[PATH_MAX], fr_error *error)
 {
-    if (strncmp(text, prefix, strlen(prefix)) != 0) return NULL;
-    const char *digits = text + strlen(prefix);
-    return strspn(digits, "0123456789abcdef") == DIGITS && !digits[DIGITS] ? digits : NULL;
+    return fr_hub_env_user_cache(root, "/forerun/models", error);
 }
 
-static const char *digest_of(const fr_json *item)
+fr_status fr_ollama_check_version(const char *root, bool creates, fr_error *error)
 {
-    return digits_after("sha256:", fr_json_string(fr_json_get(item, "digest"), ""));
+    char path[PATH_MAX], record[64];
+    FR_TRY(fr_hub_format(path, error, "%s/store.json", root));
+    fr_arena arena = {0};
+    const fr_json *json = NULL;
+    const fr_status status = fr_json_parse_file(&arena, path, &json, error);
+    const double version = fr_json_number(fr_json_get(json, "format_version"), 0);
+    fr_arena_free(&arena);
+    if (status == FR_ERR_MEMORY) return status;
+    if (version > STORE_VERSION)
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "%s has format version %g, but this release reads up to %d", root, version,
+                       STORE_VERSION);
+    if (version == STORE_VERSION || !creates) return FR_OK;
+    snprintf(record, sizeof record, "{\"format_version\": %d}\n", STORE_VERSION);
+    return fr_hub_write_file(path, record, strlen(record), error);
 }
 
-static size_t count_of(const fr_json *list)
+fr_status fr_ollama_list(fr_arena *arena, const char *root, fr_hub_listing *names, fr_error *error)
 {
-    return fr_json_is(list, FR_JSON_ARRAY) ? list->count : 0;
+    FR_TRY(fr_hub_list_folder(arena, root, "manifests-v2", NAME_DEPTH, names, error));
+    return fr_hub_list_folder(arena, root, "manifests", NAME_DEPTH, names, error);
 }
 
-/* `*manifest` is NULL if it cannot be read. */
-static fr_status read_manifest(search *s, const char *path, const fr_json **manifest,
-                               fr_error *error)
-{
-    *manifest = NULL;
-    fr_text text = {0};
-    if (!fr_path_is_regular(path)) return FR_OK;
-    fr_status status = fr_read_text(path, LARGEST_MANIFEST, &text, error);
-    if (status == FR_OK) status = fr_json_parse(&s->arena, text.data, text.size, manifest, error);
-    fr_text_free(&text);
-    return status == FR_ERR_MEMORY ? status : FR_OK;
-}
+/* ---- Listing ---- */
 
-static fr_status look_at_layers(search *s, const fr_json *manifest, fr_error *error)
+/* From LAYOUT/HOST/NAMESPACE/MODEL/TAG to the name as Ollama shows it. */
+static void spell_name(const char *file, char name[PATH_MAX])
 {
-    const fr_json *layers = fr_json_get(manifest, "layers");
-    const char *draft = NULL;
-    bool has_model = false;
-    for (size_t i = 0; i < count_of(layers); i++) {
-        const char *type = fr_json_string(fr_json_get(&layers->items[i], "mediaType"), "");
-        const char *digits = digest_of(&layers->items[i]);
-        has_model |= digits && strcmp(type, LAYER "model") == 0 && strcmp(digits, s->model) == 0;
-        if (!draft && strcmp(type, LAYER "draft") == 0) draft = digits;
+    static const char *const USUAL_HOSTS[] = {FR_OLLAMA_HOST "/", "ollama.com/"};
+    const char *host = strchr(file, '/') + 1, *start = host;
+    for (size_t i = 0; i < FR_COUNT_OF(USUAL_HOSTS); i++) {
+        if (strncmp(host, USUAL_HOSTS[i], strlen(USUAL_HOSTS[i])) == 0)
+            start += strlen(USUAL_HOSTS[i]);
     }
-    if (!has_model || !draft) return FR_OK;
-    return fr_hub_format(s->drafter, error, "%s" BLOBS "%s", s->root, draft);
+    if (start > host && strncmp(start, "library/", strlen("library/")) == 0)
+        start += strlen("library/");
+    snprintf(name, PATH_MAX, "%s", start);
+    *strrchr(name, '/') = ':';
+    char *port = strstr(name, "%3A");
+    if (!port) return;
+    *port = ':';
+    memmove(port + 1, port + 3, strlen(port + 3) + 1);
 }
 
-static fr_status look_at(search *s, const char *name, fr_error *error)
+static fr_status add_manifest(fr_hub_stock *stock, fr_arena *scratch, fr_stored_model model,
+                              fr_error *error)
 {
-    char path[PATH_MAX];
-    const fr_json *root, *listed;
-    FR_TRY(fr_hub_format(path, error, "%s/%s", s->root, name));
-    FR_TRY(read_manifest(s, path, &root, error));
-    FR_TRY(look_at_layers(s, root, error));
-    const fr_json *list = fr_json_get(root, "manifests");
-    for (size_t i = 0; i < count_of(list) && !*s->drafter; i++) {
-        listed = &list->items[i];
-        if (!fr_json_get(listed, "layers") && digest_of(listed)) {
-            FR_TRY(fr_hub_format(path, error, "%s" BLOBS "%s", s->root, digest_of(listed)));
-            FR_TRY(read_manifest(s, path, &listed, error));
-        }
-        FR_TRY(look_at_layers(s, listed, error));
+    fr_manifest manifest;
+    fr_error why;
+    char digits[FR_SHA256_DIGITS + 1];
+    fr_hub_measure(model.path, &model);
+    model.bytes = 0;
+    fr_status status = fr_manifest_open(scratch, model.path, &manifest, &why);
+    if (status == FR_OK) status = fr_manifest_read_layers(scratch, &manifest, &why);
+    if (status == FR_ERR_MEMORY) return fr_fail_memory(error);
+    if (status != FR_OK && !model.problem) model.problem = why.message;
+    for (size_t i = 0; i < manifest.count; i++) {
+        fr_stored_model blob = {0};
+        if (fr_hub_measure(manifest.blobs[i].path, &blob)) model.bytes += blob.bytes;
+    }
+    if (manifest.source.data) {
+        FR_TRY(fr_hub_sha256(manifest.source.data, manifest.source.size, digits, error));
+        model.digest = digits;
+    }
+    return fr_hub_stock_add(stock, model, error);
+}
+
+static fr_status stock_store(fr_hub_stock *stock, const char *root, fr_store_source source,
+                             fr_error *error)
+{
+    fr_hub_listing names = {0};
+    fr_error version;
+    FR_TRY(fr_ollama_list(&stock->arena, root, &names, error));
+    const bool is_newer = names.count && source == FR_STORE_PULLED &&
+                          fr_ollama_check_version(root, false, &version) == FR_ERR_UNSUPPORTED;
+    for (size_t i = 0; i < names.count; i++) {
+        char path[PATH_MAX], name[PATH_MAX];
+        const char *file = names.files[i].path;
+        size_t root_size;
+        if (!fr_manifest_find_root(file, &root_size) || root_size > 0 ||
+            fr_hub_format(path, NULL, "%s/%s", root, file) != FR_OK)
+            continue;
+        spell_name(file, name);
+        fr_arena scratch = {0};
+        const fr_stored_model model = {name, path, is_newer ? version.message : NULL,
+                                       .source = source};
+        const fr_status status = add_manifest(stock, &scratch, model, error);
+        fr_arena_free(&scratch);
+        FR_TRY(status);
     }
     return FR_OK;
+}
+
+fr_status fr_ollama_stock(fr_hub_stock *stock, fr_store_source source, fr_error *error)
+{
+    char root[PATH_MAX];
+    if (source == FR_STORE_PULLED)
+        return fr_ollama_own_store(root, NULL) ? FR_OK : stock_store(stock, root, source, error);
+    const char *given = getenv("OLLAMA_MODELS");
+    const bool is_given = given && *given;
+    for (size_t i = 0; i < (is_given ? 1 : FR_COUNT_OF(USUAL_PLACES)); i++) {
+        if (fr_expand_home(is_given ? given : USUAL_PLACES[i], root, NULL) == FR_OK)
+            FR_TRY(stock_store(stock, root, source, error));
+    }
+    return FR_OK;
+}
+
+/* ---- Drafters ---- */
+
+/* Only if it has the model of these `digits`, unless they are NULL. A broken one has none. */
+static fr_status read_drafter(fr_arena *arena, const char *path, const char *digits,
+                              const char **drafter, fr_error *error)
+{
+    fr_arena scratch = {0};
+    fr_manifest manifest;
+    fr_status status = fr_manifest_open(&scratch, path, &manifest, error);
+    const fr_blob *model = status == FR_OK ? fr_manifest_blob(&manifest, FR_BLOB_MODEL) : NULL;
+    const fr_blob *draft = model ? fr_manifest_blob(&manifest, FR_BLOB_DRAFT) : NULL;
+    if (draft && (!digits || strcmp(model->digits, digits) == 0)) {
+        *drafter = fr_arena_text(arena, draft->path, strlen(draft->path));
+        if (!*drafter) status = fr_fail_memory(error);
+    }
+    fr_arena_free(&scratch);
+    return status == FR_ERR_MEMORY ? status : FR_OK;
 }
 
 fr_status fr_ollama_find_drafter(fr_arena *arena, const char *model, const char **drafter,
                                  fr_error *error)
 {
+    static const char BLOBS[] = "/blobs/sha256-";
     *drafter = NULL;
-    search s = {0};
-    const size_t tail = strlen(BLOBS) + DIGITS;
-    if (!realpath(model, s.root) || strlen(s.root) < tail) return FR_OK;
-    char *end = s.root + strlen(s.root) - tail;
-    if (!(s.model = digits_after(BLOBS, end))) return FR_OK;
+    if (fr_is_manifest(model)) return read_drafter(arena, model, NULL, drafter, error);
+
+    char root[PATH_MAX], path[PATH_MAX];
+    const size_t tail = strlen(BLOBS) + FR_DIGEST_DIGITS;
+    if (!realpath(model, root) || strlen(root) < tail) return FR_OK;
+    char *end = root + strlen(root) - tail;
+    const char *digits = end + strlen(BLOBS);
+    if (strncmp(end, BLOBS, strlen(BLOBS)) != 0 || !fr_is_digest(digits)) return FR_OK;
     *end = '\0';
 
     fr_hub_listing names = {0};
-    FR_TRY(fr_hub_list_folder(arena, s.root, "manifests-v2", NAME_DEPTH, &names, error));
-    FR_TRY(fr_hub_list_folder(arena, s.root, "manifests", NAME_DEPTH, &names, error));
-    for (size_t i = 0; i < names.count && !*s.drafter; i++) {
-        const fr_status status = look_at(&s, names.files[i].path, error);
-        fr_arena_free(&s.arena);
-        FR_TRY(status);
+    FR_TRY(fr_ollama_list(arena, root, &names, error));
+    for (size_t i = 0; i < names.count && !*drafter; i++) {
+        FR_TRY(fr_hub_format(path, error, "%s/%s", root, names.files[i].path));
+        FR_TRY(read_drafter(arena, path, digits, drafter, error));
     }
-    if (!*s.drafter) return FR_OK;
-    *drafter = fr_arena_text(arena, s.drafter, strlen(s.drafter));
-    return *drafter ? FR_OK : fr_fail_memory(error);
+    return FR_OK;
 }

@@ -1,12 +1,25 @@
-/* ollama.h - Ollama's store, which is only ever read.
- *
- *   blobs/sha256-HEX                        each layer
- *   manifests[-v2]/HOST/NAMESPACE/NAME/TAG  a model's layers, or a list of such manifests */
+/* ollama.h - stores in Ollama's layout: its own, which is only ever read, and the one that we pull
+ * into. format/ollama/manifest.h describes the layout. */
 #pragma once
 
-#include "hub/repo.h"
+#include "hub/local.h"
 
-/* If `model` leads to a blob, gives that of the draft layer which a manifest pairs it with.
+#define FR_OLLAMA_HOST "registry.ollama.ai"
+
+/* The folder of our own store. Creates nothing. */
+fr_status fr_ollama_own_store(char root[PATH_MAX], fr_error *error);
+
+/* Fails if a later release has changed the layout of our own store. With `creates`, a new one gets
+ * the record that says which it has. */
+fr_status fr_ollama_check_version(const char *root, bool creates, fr_error *error);
+
+/* Names each manifest from `root`. */
+fr_status fr_ollama_list(fr_arena *arena, const char *root, fr_hub_listing *names, fr_error *error);
+
+/* `source` is FR_STORE_PULLED or FR_STORE_OLLAMA. */
+fr_status fr_ollama_stock(fr_hub_stock *stock, fr_store_source source, fr_error *error);
+
+/* If `model` is a manifest, or leads to the blob of one, gives the blob of its draft layer.
  * Otherwise `*drafter` is NULL. */
 fr_status fr_ollama_find_drafter(fr_arena *arena, const char *model, const char **drafter,
                                  fr_error *error);

@@ -7,8 +7,6 @@
 
 #include "base/alloc.h"
 
-enum { LONGEST_NAME = 128 };
-
 fr_status fr_hub_listing_add(fr_arena *arena, fr_hub_listing *listing, fr_hub_file file,
                              fr_error *error)
 {
@@ -40,7 +38,7 @@ bool fr_hub_is_plain_name(const char *name)
     if (!name || name[0] == '.') return false;
     const size_t length =
         strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.");
-    return length > 0 && length <= LONGEST_NAME && !name[length];
+    return length > 0 && length <= FR_HUB_LONGEST_NAME && !name[length];
 }
 
 bool fr_hub_stays_inside(const char *path)
@@ -57,6 +55,11 @@ bool fr_hub_has_suffix(const char *text, const char *suffix)
 {
     const size_t length = strlen(text);
     return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+void fr_hub_lower(char *text)
+{
+    for (; *text; text++) *text = (char)(*text >= 'A' && *text <= 'Z' ? *text - 'A' + 'a' : *text);
 }
 
 fr_status fr_hub_format(char out[PATH_MAX], fr_error *error, const char *format, ...)

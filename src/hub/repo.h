@@ -24,6 +24,8 @@ typedef struct fr_hub_job {
     const fr_hub_loader *loader;
     bool is_drafter;                  /* which nobody named, so its weights are announced */
     const struct fr_hub_listing *pin; /* the commit to read in place of the newest, or NULL */
+    bool is_pull;                     /* so its name is no path */
+    bool is_registry;                 /* it talks to Ollama's, and not to the hub */
     bool checking;         /* weights are being downloaded, so the loader may refuse them */
     char folder[PATH_MAX]; /* the repository's folder in the cache */
     char locks[PATH_MAX];
@@ -48,6 +50,8 @@ fr_status fr_hub_listing_add(fr_arena *arena, fr_hub_listing *listing, fr_hub_fi
                              fr_error *error);
 const fr_hub_file *fr_hub_listing_find(const fr_hub_listing *listing, const char *path);
 
+enum { FR_HUB_LONGEST_NAME = 128 };
+
 /* Whether `name`, which may be NULL, is safe as one part of a path and of a URL. */
 bool fr_hub_is_plain_name(const char *name);
 
@@ -55,6 +59,9 @@ bool fr_hub_is_plain_name(const char *name);
 bool fr_hub_stays_inside(const char *path);
 
 bool fr_hub_has_suffix(const char *text, const char *suffix);
+
+/* Of ASCII, whatever the locale. */
+void fr_hub_lower(char *text);
 
 /* Formats a path or a URL, and refuses one that does not fit. */
 fr_status fr_hub_format(char out[PATH_MAX], fr_error *error, const char *format, ...)

@@ -1,193 +1,28 @@
 #include "hub/resolve.h"
 
-#include <fcntl.h>
+#include <errno.h>
 #include <inttypes.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/options.h"
+#include "hub/blob.h"
 #include "hub/cache.h"
 #include "hub/choose.h"
+#include "hub/local.h"
+#include "hub/match.h"
+#include "hub/registry.h"
 #include "hub/remote.h"
 
 /* ---- Bringing one file into the cache ---- */
 
-enum { READ_SIZE = 32 << 10, SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
-
-/* A GGUF header's size is only known once it has been read, so the check sees ever more of it. */
-enum { FIRST_CHECK = 1 << 20, LAST_CHECK = 64 << 20, CHECK_GROWTH = 4 };
-
-/* A file on its way into blobs/. The digest always covers just what the partial file holds. */
-typedef struct blob_sink {
-    fr_http_sink sink;
-    fr_hub_remote *remote;
-    const fr_hub_file *file;
-    char partial_path[PATH_MAX];
-    int descriptor;
-    EVP_MD_CTX *digest;
-    uint64_t next_check; /* the size at which that is due, or 0 */
-} blob_sink;
-
-static bool is_hash(const char *blob, size_t digits)
+static fr_status get_file(void *remote, const char *path, fr_http_sink *sink, fr_error *error)
 {
-    return strlen(blob) == digits && strspn(blob, "0123456789abcdef") == digits;
-}
-
-/* Large files are named by their SHA-256, and the others by their id in git. */
-static fr_status start_digest(blob_sink *self, fr_error *error)
-{
-    const bool in_git = is_hash(self->file->blob, SHA1_DIGITS);
-    char header[32];
-    const int length = snprintf(header, sizeof header, "blob %" PRIu64, self->sink.total);
-    if (EVP_DigestInit_ex(self->digest, in_git ? EVP_sha1() : EVP_sha256(), NULL) &&
-        (!in_git || EVP_DigestUpdate(self->digest, header, (size_t)length + 1))) {
-        return FR_OK;
-    }
-    return fr_fail(error, FR_ERR_UNSUPPORTED, "libcrypto cannot compute the file's hash");
-}
-
-/* A mirror may name a blob by something that is no hash, which leaves only its size to check. */
-static bool digest_matches(blob_sink *self)
-{
-    const char *blob = self->file->blob;
-    if (!is_hash(blob, SHA1_DIGITS) && !is_hash(blob, SHA256_DIGITS)) return true;
-    uint8_t bytes[EVP_MAX_MD_SIZE];
-    char digits[2 * EVP_MAX_MD_SIZE + 1] = "";
-    unsigned size = 0;
-    EVP_DigestFinal_ex(self->digest, bytes, &size);
-    for (size_t i = 0; i < size; i++) snprintf(digits + 2 * i, 3, "%02x", bytes[i]);
-    return strcmp(digits, blob) == 0;
-}
-
-static fr_status restart_blob(fr_http_sink *sink, fr_error *error)
-{
-    blob_sink *self = (blob_sink *)sink;
-    sink->size = 0;
-    if (ftruncate(self->descriptor, 0) != 0 || lseek(self->descriptor, 0, SEEK_SET) != 0) {
-        return fr_hub_fail_write(self->partial_path, error);
-    }
-    return start_digest(self, error);
-}
-
-static fr_status check_start(blob_sink *self, uint64_t held, fr_error *error)
-{
-    if (!self->next_check || held < FR_MIN(self->next_check, self->sink.total)) return FR_OK;
-    self->next_check = held < LAST_CHECK ? CHECK_GROWTH * held : 0;
-    const fr_status status =
-        fr_hub_check(self->remote->job, self->partial_path, self->sink.total, error);
-    if (status == FR_ERR_UNSUPPORTED) self->sink.size = 0; /* nothing worth resuming */
-    return status;
-}
-
-static fr_status write_blob(fr_http_sink *sink, const void *bytes, size_t size, fr_error *error)
-{
-    blob_sink *self = (blob_sink *)sink;
-    if (size > sink->total - sink->size) {
-        FR_TRY(restart_blob(sink, error));
-        return fr_fail(error, FR_ERR_NETWORK, "more arrived than the %" PRIu64 " bytes announced",
-                       sink->total);
-    }
-    if (!fr_write_all(self->descriptor, bytes, size)) {
-        return fr_hub_fail_write(self->partial_path, error);
-    }
-    EVP_DigestUpdate(self->digest, bytes, size);
-    return check_start(self, sink->size + size, error);
-}
-
-static fr_status report(const blob_sink *self, fr_error *error)
-{
-    return fr_hub_report(self->remote->job, self->file->path, self->sink.size, self->sink.total,
-                         error);
-}
-
-/* Hashes what an earlier run left, and stops at its end. */
-static fr_status adopt_partial(blob_sink *self, fr_error *error)
-{
-    FR_TRY(start_digest(self, error));
-    char bytes[READ_SIZE];
-    for (ssize_t count; (count = read(self->descriptor, bytes, sizeof bytes)) != 0;) {
-        if (count < 0) return fr_fail_errno(error, self->partial_path);
-        self->sink.size += (size_t)count;
-        if (self->sink.size > self->sink.total) return restart_blob(&self->sink, error);
-        EVP_DigestUpdate(self->digest, bytes, (size_t)count);
-        FR_TRY(report(self, error));
-    }
-    return FR_OK;
-}
-
-/* Better now than after an hour, with the disk full. Some file systems always report no room,
- * and where that is true the first write says so. */
-static fr_status check_room(const blob_sink *self, fr_error *error)
-{
-    struct statvfs disk;
-    if (fstatvfs(self->descriptor, &disk) != 0 || disk.f_bfree == 0) return FR_OK;
-    const uint64_t room = (uint64_t)disk.f_bfree * disk.f_frsize;
-    const uint64_t needed = self->sink.total - self->sink.size;
-    if (needed <= room) return FR_OK;
-    return fr_fail(error, FR_ERR_IO,
-                   "no space for %s: it needs %" PRIu64 " MiB, and the disk of %s has %" PRIu64
-                   "; make room, or set HF_HUB_CACHE",
-                   self->file->path, ((needed - 1) >> 20) + 1, self->remote->job->folder,
-                   room >> 20);
-}
-
-static fr_status fill_partial(blob_sink *self, fr_error *error)
-{
-    fr_http_sink *sink = &self->sink;
-    const char *path = self->file->path;
-    FR_TRY(adopt_partial(self, error));
-    FR_TRY(check_room(self, error));
-    for (bool resumed = sink->size > 0;; resumed = false) {
-        if (sink->size < sink->total) FR_TRY(fr_hub_remote_get(self->remote, path, sink, error));
-        if (sink->size < sink->total) {
-            return fr_fail(error, FR_ERR_NETWORK,
-                           "%s: only %" PRIu64 " of %" PRIu64 " bytes arrived; try again", path,
-                           sink->size, sink->total);
-        }
-        if (digest_matches(self)) return report(self, error);
-        FR_TRY(restart_blob(sink, error));
-        /* After resuming, the fault may lie in the old part, so start over once. */
-        if (!resumed) {
-            return fr_fail(error, FR_ERR_NETWORK,
-                           "%s arrived damaged: its hash is not the one that the hub gave", path);
-        }
-    }
-}
-
-static fr_status fetch_blob(fr_hub_remote *remote, const fr_hub_file *file, bool checked,
-                            fr_error *error)
-{
-    char path[PATH_MAX];
-    struct stat info;
-    FR_TRY(fr_hub_format(path, error, "%s/blobs/%s", remote->job->folder, file->blob));
-    if (stat(path, &info) == 0 && info.st_size == file->size) return FR_OK;
-
-    blob_sink self = {
-        .sink = {write_blob, restart_blob, .resumable = true, .total = (uint64_t)file->size},
-        .remote = remote,
-        .file = file,
-        .next_check = checked ? FIRST_CHECK : 0,
-    };
-    FR_TRY(fr_hub_format(self.partial_path, error, "%s.incomplete", path));
-    FR_TRY(fr_make_folders_above(path, error));
-    self.descriptor = open(self.partial_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (self.descriptor < 0) return fr_hub_fail_write(self.partial_path, error);
-    self.digest = EVP_MD_CTX_new();
-
-    fr_status status = self.digest ? fill_partial(&self, error) : fr_fail_memory(error);
-    if (status == FR_OK && (fsync(self.descriptor) != 0 || rename(self.partial_path, path) != 0)) {
-        status = fr_hub_fail_write(path, error);
-    }
-    if (status != FR_OK && !self.sink.size) unlink(self.partial_path);
-    EVP_MD_CTX_free(self.digest);
-    close(self.descriptor);
-    return status;
+    return fr_hub_remote_get(remote, path, sink, error);
 }
 
 static fr_status announce(const fr_hub_job *job, const fr_hub_file *file, fr_error *error)
@@ -213,34 +48,18 @@ static fr_status download(fr_hub_remote *remote, const char *path, bool is_gguf,
     FR_TRY(fr_hub_remote_describe(remote, &file, error));
     if (job->is_drafter) FR_TRY(announce(job, &file, error));
 
+    char blob[PATH_MAX];
+    const fr_hub_source source = {job, get_file, remote};
+    FR_TRY(fr_hub_format(blob, error, "%s/blobs/%s", job->folder, file.blob));
     int lock;
     FR_TRY(fr_hub_cache_lock(job, file.blob, &lock, error));
-    fr_status status = fetch_blob(remote, &file, is_gguf && job->checking, error);
+    fr_status status = fr_hub_fetch_blob(&source, &file, blob, is_gguf && job->checking, error);
     if (status == FR_OK) status = fr_hub_cache_link(job, commit, &file, error);
     close(lock);
     return status;
 }
 
 /* ---- A pinned commit ---- */
-
-static fr_status check_hash(const char *path, const fr_hub_file *file, fr_error *error)
-{
-    fr_file *opened;
-    FR_TRY(fr_file_open(path, &opened, error));
-    blob_sink self = {.sink.total = opened->size, .file = file, .digest = EVP_MD_CTX_new()};
-    fr_status status = self.digest ? start_digest(&self, error) : fr_fail_memory(error);
-    char bytes[READ_SIZE];
-    for (uint64_t at = 0; status == FR_OK && at < opened->size; at += sizeof bytes) {
-        const size_t size = FR_MIN(sizeof bytes, opened->size - at);
-        status = fr_file_read(opened, at, bytes, size, error);
-        if (status == FR_OK) EVP_DigestUpdate(self.digest, bytes, size);
-    }
-    if (status == FR_OK && !digest_matches(&self))
-        status = fr_fail(error, FR_ERR_MALFORMED, "%s is damaged in the cache", file->path);
-    EVP_MD_CTX_free(self.digest);
-    fr_file_close(opened);
-    return status;
-}
 
 static fr_status obtain_pinned(void *user, const char *path, bool is_gguf, fr_error *error)
 {
@@ -258,7 +77,7 @@ static fr_status obtain_pinned(void *user, const char *path, bool is_gguf, fr_er
     if (!file->blob) return FR_OK;
 
     FR_TRY(fr_hub_format(blob, error, "%s/blobs/%s", job->folder, file->blob));
-    const fr_status status = check_hash(link, file, error);
+    const fr_status status = fr_hub_check_hash(link, file, error);
     if (status != FR_ERR_MALFORMED || !remote->http) return status;
     unlink(link);
     unlink(blob);
@@ -282,25 +101,6 @@ static const fr_resolve_options default_options = {.size = sizeof default_option
 void fr_resolve_options_init(fr_resolve_options *options, size_t size)
 {
     fr_options_init(options, size, &default_options, sizeof default_options);
-}
-
-/* The hub's own rules. Without "--", no two repositories share a folder in the cache. */
-static bool is_name_part(const char *part)
-{
-    return fr_hub_is_plain_name(part) && part[0] != '-' && !strchr("-.", part[strlen(part) - 1]) &&
-           !strstr(part, "--") && !strstr(part, "..");
-}
-
-static bool is_repository(char *name)
-{
-    char *slash = strchr(name, '/');
-    if (!slash || fr_hub_has_suffix(name, ".gguf") || fr_hub_has_suffix(name, ".safetensors")) {
-        return false;
-    }
-    *slash = '\0';
-    const bool valid = is_name_part(name) && is_name_part(slash + 1);
-    *slash = '/';
-    return valid;
 }
 
 typedef struct fetcher {
@@ -333,8 +133,53 @@ static fr_status fetch_model(fr_hub_job *job, char model[PATH_MAX], fr_error *er
     return status;
 }
 
-static fr_status find_or_fetch(fr_hub_job *job, char model[PATH_MAX], fr_error *error)
+static fr_status check_online(const fr_hub_job *job, const char *cause, fr_error *error)
 {
+    if (!job->options.offline && !fr_hub_env_offline()) return FR_OK;
+    return fr_fail(error, FR_ERR_NETWORK, "%s, and %s forbids downloads", cause,
+                   job->options.offline ? "offline mode" : "HF_HUB_OFFLINE");
+}
+
+/* Looks where the hub's cache does not: in both stores, and among our quantised copies. `*model` is
+ * "" if the name is not there, and `near`, which may be NULL, then gets the names that are like it.
+ */
+static fr_status find_stored(const fr_hub_job *job, const char *name, char model[PATH_MAX],
+                             fr_buffer *near, fr_error *error)
+{
+    fr_hub_stock stock = {.loader = job->loader};
+    fr_status status = job->repo ? fr_hub_stock_copies(&stock, job->repo, error) : FR_OK;
+    if (status == FR_OK)
+        status =
+            fr_hub_take_stock(&stock, 1 << FR_STORE_PULLED | 1 << FR_STORE_OLLAMA, NULL, error);
+    const fr_hub_match match =
+        fr_hub_match_name(&(fr_store_listing){stock.models, stock.count}, name);
+    const fr_stored_model *found = match.is_loose ? NULL : match.model;
+    /* A broken copy of a repository's model is no reason not to download it. */
+    if (found && found->problem && job->repo && strncmp(found->name, "hf.co/", 6) == 0)
+        found = NULL;
+    snprintf(model, PATH_MAX, "%s", found ? found->path : "");
+    if (status == FR_OK && found && found->problem)
+        status = fr_fail(error, FR_ERR_UNSUPPORTED, "%s", found->problem);
+    if (status == FR_OK && !found && near) {
+        status = fr_hub_take_stock(&stock, 1 << FR_STORE_HUB, NULL, error);
+        fr_hub_suggest(&(fr_store_listing){stock.models, stock.count}, name, near);
+    }
+    fr_arena_free(&stock.arena);
+    return status;
+}
+
+static fr_status from_hub(fr_hub_job *job, const char *name, const fr_hub_address *address,
+                          char model[PATH_MAX], fr_error *error)
+{
+    char *repo = fr_arena_text(&job->arena, address->name, strlen(address->name));
+    if (!repo) return fr_fail_memory(error);
+    char *colon = strchr(repo, ':');
+    if (colon && !colon[1])
+        return fr_fail(error, FR_ERR_ARGUMENT, "a tag such as Q4_0 must follow the colon");
+    if (colon) *colon = '\0';
+    job->repo = repo;
+    job->tag = colon ? colon + 1 : NULL;
+
     FR_TRY(fr_hub_cache_locate(job, error));
     if (job->pin) return resolve_pinned(job, model, error);
     fr_error cause = {.message = "cannot ask for the newest revision"};
@@ -343,31 +188,88 @@ static fr_status find_or_fetch(fr_hub_job *job, char model[PATH_MAX], fr_error *
         if (status == FR_OK) return FR_OK;
         if (status != FR_ERR_NOT_FOUND || (job->is_drafter && job->options.offline))
             return fr_fail(error, status, "%s", cause.message);
+        *model = '\0';
+        if (!job->is_drafter) FR_TRY(find_stored(job, name, model, NULL, error));
+        if (*model) return FR_OK;
     }
     job->checking = !job->options.tokenizer_only;
-    if (!job->options.offline && !fr_hub_env_offline()) return fetch_model(job, model, error);
-    return fr_fail(error, FR_ERR_NETWORK, "%s, and %s forbids downloads", cause.message,
-                   job->options.offline ? "offline mode" : "HF_HUB_OFFLINE");
+    FR_TRY(check_online(job, cause.message, error));
+    return fetch_model(job, model, error);
+}
+
+static fr_status from_registry(fr_hub_job *job, const char *name, const fr_hub_address *address,
+                               char model[PATH_MAX], fr_error *error)
+{
+    fr_registry_name parsed;
+    if (!fr_registry_name_parse(address->name, &parsed))
+        return fr_fail(
+            error, FR_ERR_ARGUMENT,
+            "expected owner/repo[:quant] on huggingface.co, or model[:tag] on ollama.com");
+    *model = '\0';
+    if (!job->options.refresh) FR_TRY(find_stored(job, name, model, NULL, error));
+    if (*model) return FR_OK;
+    FR_TRY(check_online(
+        job, job->options.refresh ? "cannot ask for the newest version" : "not in the cache",
+        error));
+    return fr_registry_pull(job, &parsed, model, error);
+}
+
+/* A name that may as well be a mistyped path never causes a download. */
+static fr_status from_stores(const fr_hub_job *job, const char *name, char model[PATH_MAX],
+                             fr_error *error)
+{
+    fr_registry_name parsed;
+    const bool may_be_pulled = fr_registry_name_parse(name, &parsed);
+    fr_buffer near = {0};
+    fr_status status = find_stored(job, name, model, may_be_pulled ? &near : NULL, error);
+    if (status == FR_OK && !*model && !may_be_pulled) {
+        status = fr_fail(error, FR_ERR_NOT_FOUND, "no such file or folder");
+    } else if (status == FR_OK && !*model) {
+        status = fr_fail(error, FR_ERR_NOT_FOUND,
+                         "no such file or folder, and no model here has that name (\"forerun pull "
+                         "%s\" would ask "
+                         "Ollama's registry for it)%s",
+                         name, fr_buffer_text(&near));
+    }
+    fr_buffer_free(&near);
+    return status;
+}
+
+/* Ollama's clients say "user/model" for the registry, which is taken so if that model is here. */
+static fr_status is_from_registry(const fr_hub_job *job, const fr_hub_address *address, bool *is,
+                                  fr_error *error)
+{
+    *is = address->site == FR_OLLAMA_REGISTRY;
+    if (address->site || !job->is_pull) return FR_OK;
+    char name[PATH_MAX], model[PATH_MAX];
+    FR_TRY(fr_hub_format(name, error, "ollama.com/%s", address->name));
+    if (find_stored(job, name, model, NULL, error) == FR_ERR_MEMORY) return FR_ERR_MEMORY;
+    *is = *model || !fr_hub_is_repository(address->name);
+    return FR_OK;
+}
+
+static fr_status look_up(fr_hub_job *job, const char *name, char model[PATH_MAX], fr_error *error)
+{
+    fr_hub_address address;
+    bool in_registry;
+    FR_TRY(fr_hub_address_parse(name, &address, error));
+    FR_TRY(is_from_registry(job, &address, &in_registry, error));
+    if (in_registry) return from_registry(job, name, &address, model, error);
+    if (fr_hub_is_repository(address.name)) return from_hub(job, name, &address, model, error);
+    if (!address.site) return from_stores(job, name, model, error);
+    return fr_fail(error, FR_ERR_ARGUMENT, "expected owner/repo after the site's name");
 }
 
 static fr_status resolve(fr_hub_job *job, const char *name, char model[PATH_MAX], fr_error *error)
 {
-    char *repo = fr_arena_text(&job->arena, name, strlen(name));
-    if (!repo) return fr_fail_memory(error);
-    char *colon = strchr(repo, ':');
-    if (colon) *colon = '\0';
-    const bool may_be_remote = is_repository(repo);
-
     struct stat info;
-    if (!job->is_drafter && stat(name, &info) == 0) return fr_hub_format(model, error, "%s", name);
-    if (!may_be_remote) return fr_fail_errno(error, name);
-    if (colon && !colon[1]) {
-        return fr_fail(error, FR_ERR_ARGUMENT, "%s: a tag such as Q4_0 must follow the colon",
-                       name);
+    if (!job->is_drafter && !job->is_pull) {
+        if (stat(name, &info) == 0) return fr_hub_format(model, error, "%s", name);
+        const bool is_path = strchr("/.~", *name) ||
+                             (errno != ENOENT && !strchr(name, ':') && !fr_hub_is_repository(name));
+        if (is_path) return fr_fail_errno(error, name);
     }
-    job->repo = repo;
-    job->tag = colon ? colon + 1 : NULL;
-    const fr_status status = find_or_fetch(job, model, error);
+    const fr_status status = look_up(job, name, model, error);
     if (status != FR_OK && !job->is_drafter) fr_error_prefix(error, "%s", name);
     return status;
 }
@@ -379,6 +281,7 @@ static fr_status run_job(fr_hub_job job, const char *name, const fr_resolve_opti
     if (!name || !*name) return fr_fail(error, FR_ERR_ARGUMENT, "the model's name is empty");
     job.options = default_options;
     FR_TRY(fr_options_read(&job.options, sizeof job.options, options, error));
+    job.options.refresh |= job.is_pull;
 
     char model[PATH_MAX];
     const fr_status status = resolve(&job, name, model, error);
@@ -401,4 +304,10 @@ fr_status fr_hub_resolve_drafter(const char *name, const fr_hub_listing *pin,
 {
     const fr_hub_job job = {.loader = loader, .is_drafter = true, .pin = pin};
     return run_job(job, name, options, path, error);
+}
+
+fr_status fr_hub_pull(const char *name, const fr_resolve_options *options,
+                      const fr_hub_loader *loader, fr_text *path, fr_error *error)
+{
+    return run_job((fr_hub_job){.loader = loader, .is_pull = true}, name, options, path, error);
 }

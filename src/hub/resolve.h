@@ -1,4 +1,4 @@
-/* resolve.h - from a model's name to a local path: the disk first, then the cache, then the hub. */
+/* resolve.h - from a model's name to a local path: the disk, then the caches, then the network. */
 #pragma once
 
 #include "hub/repo.h"
@@ -6,6 +6,10 @@
 /* fr_resolve. What the loader refuses is not downloaded. */
 fr_status fr_hub_resolve(const char *name, const fr_resolve_options *options,
                          const fr_hub_loader *loader, fr_text *path, fr_error *error);
+
+/* fr_store_pull. */
+fr_status fr_hub_pull(const char *name, const fr_resolve_options *options,
+                      const fr_hub_loader *loader, fr_text *path, fr_error *error);
 
 /* The same for a drafter's repository. A `pin` gives the commit and its files: no branch is then
  * read or moved, and a file whose hash it has is checked even if it is in the cache already.

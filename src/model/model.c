@@ -108,7 +108,6 @@ fr_status fr_model_read_structure(fr_model *model, const fr_model_options *optio
                        "its format version is %g, but this release reads up to %d", version,
                        FR_FORMAT_VERSION);
     }
-    fr_refuse_ollama_dialect(&config);
     if (fr_head_layout_of(checkpoint)) {
         fr_config_fail(&config, FR_ERR_ARGUMENT,
                        "this is a head, which only guesses for a model: give it as "

@@ -1,5 +1,6 @@
 /* From settings to each part of a runtime: its model, its grammar and its chat. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -8,6 +9,7 @@
 #include "base/file.h"
 #include "base/json_write.h"
 #include "draft/ngram/cache.h"
+#include "format/ollama/manifest.h"
 #include "hub/environment.h"
 #include "model/model.h"
 #include "runtime/runtime.h"
@@ -93,6 +95,28 @@ fr_status fr_open_model(const char *name, const fr_settings *settings,
     const fr_status status = fr_model_open(path.data, &loading, model, error);
     fr_text_free(&path);
     return status;
+}
+
+fr_status fr_obey_manifest(const fr_model *model, fr_settings *settings,
+                           const fr_runtime_options *options, fr_error *error)
+{
+    const fr_manifest *manifest = model->checkpoint->manifest;
+    if (!manifest) return FR_OK;
+    const fr_setting_values *values = fr_settings_values(settings);
+    if (model->checkpoint->unobeyed && !values->chat.source && !values->chat_template_file)
+        fr_warn(options->log, options->user,
+                "the model's Go template cannot be run, and the one that stands in for it lacks "
+                "\"%s\"; give it as Jinja in `chat_template_file`",
+                model->checkpoint->unobeyed);
+    for (size_t i = 0; i < manifest->count; i++) {
+        if (manifest->blobs[i].kind == FR_BLOB_ADAPTER)
+            FR_TRY(fr_settings_set(settings, "loras", manifest->blobs[i].path, error));
+    }
+    const double seed = fr_json_number(fr_json_get(manifest->params, "seed"), -1);
+    if (seed < 0 || fr_settings_get(settings, "seed")) return FR_OK;
+    char digits[24];
+    snprintf(digits, sizeof digits, "%" PRIu64, (uint64_t)seed);
+    return fr_settings_set(settings, "seed", digits, error);
 }
 
 void fr_settings_engine_options(const fr_settings *settings, fr_engine_options *options)

@@ -259,6 +259,7 @@ static fr_status load(fr_runtime *r, const fr_model_options *loading, fr_error *
     FR_TRY(fr_model_read_weights(r->model, loading, error));
     r->info.model = r->model;
     fr_request_options_init_for(r->model, &r->defaults, sizeof r->defaults);
+    FR_TRY(fr_obey_manifest(r->model, r->settings, &r->options, error));
     fr_settings_apply(r->settings, &r->defaults);
     FR_TRY(fr_runtime_copy_grammar(r, &r->grammar, error));
     r->defaults.grammar = r->grammar;

@@ -13,6 +13,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Tests run side by side, where idle threads that spin take the others' time.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+# No test asks Ollama's registry, or sees the models of whoever runs it.
+os.environ |= {"FORERUN_REGISTRY": "none", "OLLAMA_MODELS": os.devnull}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -14,6 +14,32 @@ const jinja_template *fr_chosen_template(const fr_rendering *job)
     return fr_jinja_truth(job->tools) && chat->tool_use ? chat->tool_use : chat->standard;
 }
 
+static jinja_value make_message(jinja_vm *vm, const fr_json *role, const fr_json *content)
+{
+    const jinja_value message = fr_jinja_dict(vm);
+    fr_chat_define(vm, message.dict, "role", fr_jinja_string(fr_json_string(role, "system")));
+    fr_chat_define(vm, message.dict, "content", fr_jinja_string(fr_json_string(content, "")));
+    return message;
+}
+
+/* A request's own system message replaces the model's, and stays before the model's turns. */
+static jinja_value with_opening(jinja_vm *vm, const fr_json *opening, jinja_value messages)
+{
+    const fr_json *system = fr_json_get(opening, "system");
+    const fr_json *turns = fr_json_get(opening, "messages");
+    const size_t own = fr_chat_is_system(vm, messages.items[0]);
+    jinja_value all = fr_jinja_list();
+    fr_jinja_extend(vm, &all, messages.items, own);
+    if (system && !own) fr_jinja_push(vm, &all, make_message(vm, NULL, system));
+    for (size_t i = 0; fr_json_is(turns, FR_JSON_ARRAY) && i < turns->count; i++) {
+        const fr_json *turn = &turns->items[i];
+        fr_jinja_push(vm, &all,
+                      make_message(vm, fr_json_get(turn, "role"), fr_json_get(turn, "content")));
+    }
+    fr_jinja_extend(vm, &all, messages.items + own, messages.count - own);
+    return all;
+}
+
 static void prepare(jinja_vm *vm, void *user)
 {
     fr_rendering *job = user;
@@ -26,7 +52,8 @@ static void prepare(jinja_vm *vm, void *user)
         fr_chat_define(vm, &job->variables, "enable_thinking", fr_jinja_bool(chat->thinking));
     const fr_chat_request request =
         fr_chat_read_request(vm, job->json, chat->kwargs, &job->variables);
-    job->messages = request.messages;
+    job->messages =
+        chat->opening ? with_opening(vm, chat->opening, request.messages) : request.messages;
     job->tools = request.tools;
     if (job->rewrite) job->rewrite(vm, job);
     if (!fr_jinja_has_literal(fr_chosen_template(job), "developer"))

@@ -76,7 +76,6 @@ static fr_status check_part(fr_model *model, fr_error *error)
 {
     const fr_checkpoint *part = model->checkpoint;
     fr_config config = fr_config_of(part, error);
-    fr_refuse_ollama_dialect(&config);
     for (size_t i = 0; i < part->tensor_count; i++) {
         const char *name = part->tensors[i].name;
         if (!strstr(name, "ffn_gate_inp.") && !strstr(name, "ffn_down_exps.")) /* Gemma 4's own */

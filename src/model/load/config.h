@@ -102,7 +102,3 @@ void fr_config_fail_memory(fr_config *config);
  * it, unless it is known to be harmless. It needs the log, once the family has read all it obeys.
  */
 void fr_refuse_unread(fr_config *config);
-
-/* Ollama converts the newer families itself, into GGUF files whose keys and tensors differ from
- * llama.cpp's, and some would load and answer wrongly. This fails for one, naming what shows it. */
-void fr_refuse_ollama_dialect(fr_config *config);

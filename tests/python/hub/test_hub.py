@@ -58,6 +58,7 @@ class User:
         self.driver = build.resolve() / "tests" / "resolve"
         self.home = home
         self.env = {"HOME": str(home), "HF_ENDPOINT": hub.url, "HF_HUB_DISABLE_TELEMETRY": "1"}
+        self.env["FORERUN_REGISTRY"] = "none"
         self.cache = home / ".cache/huggingface/hub"
         self.folder = self.cache / "models--owner--model"
         self.snapshot = self.folder / "snapshots" / hub.commit

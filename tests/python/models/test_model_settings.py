@@ -135,28 +135,6 @@ def test_a_harmless_key_changes_nothing(forerun, converted, file_with, name, key
     assert np.array_equal(forerun.logits(file_with(name, keys), TOKENS[:20]), expected)
 
 
-@pytest.mark.parametrize(
-    ("name", "keys", "tensors", "sign"),
-    [
-        ("gemma3", {"rope.freq_base": None, "rope.global.freq_base": 500.0}, {}, "rope.global"),
-        ("gemma3", {"rope.local.freq_base": 90.0}, {}, "gemma3.rope.local.freq_base"),
-        ("gemma3", GOOGLES_GEMMA | {"rope.freq_base": None}, {}, "rope.freq_base"),
-        ("gemma3", GOOGLES_GEMMA | {"rope.scaling.factor": None}, {}, "rope.scaling.factor"),
-        ("gemma3", {}, {"v.patch_embd.weight": ONE}, "v.patch_embd.weight"),
-        ("gemma3", {}, {"mm.input_projection.weight": ONE}, "mm.input_projection.weight"),
-        ("gemma4-31b", {}, {"a.conv1d.0.weight": ONE}, "a.conv1d.0.weight"),
-        ("gemma4-31b", {"tokenizer.ggml.model": "llama"}, {}, "tokenizer"),
-        ("ministral3", {"rope.scaling_beta": 0.1}, {}, "mistral3.rope.scaling_beta"),
-        ("gpt-oss", {"general.architecture": "gptoss"}, {}, "gptoss"),
-        ("deepseek-v3", {"general.architecture": "glm4moelite"}, {}, "glm4moelite"),
-    ],
-    ids=case_name,
-)
-def test_ollamas_own_files_are_refused_as_such(forerun, file_with, name, keys, tensors, sign):
-    message = forerun.refusal("info", "-m", file_with(name, keys, tensors))
-    assert "Ollama's own" in message and sign in message and "llama.cpp's converter" in message
-
-
 def test_granite_4_without_mamba_layers(forerun, llama_cpp_convert, tmp_path):
     """The converter calls it granite, and still writes the sizes of layers that it lacks."""
     own = {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "mamba_n_heads": 4}
