@@ -34,6 +34,7 @@ typedef struct job {
     size_t slices;       /* of the largest block */
     size_t shared_pages; /* of a block's first, at most, that have partial results */
     fr_rows *out;
+    bool in_runs; /* its heads need no norm or RoPE, so they are quantized where they lie */
 } job;
 
 /* Some of a block's queries for one KV head, which are numbered [row][head of the group]. */
@@ -124,6 +125,27 @@ static void make_entry(const job *j, size_t row, size_t head, float *entry)
     apply_rope(j, entry, row, 1);
 }
 
+static fr_head_run run_of(const fr_heads *heads, size_t row, size_t rows, size_t head, size_t size,
+                          float factor)
+{
+    return (fr_head_run){head_of(heads, row, head), heads->rows->width, FR_MIN(rows, FR_HEAD_RUN),
+                         size, factor};
+}
+
+static void store_runs(const job *j, const fr_row_block *block, size_t head)
+{
+    const fr_attention *a = j->attention;
+    const fr_kv_layer *shape = &j->layer->shape;
+    const size_t position = j->batch->positions[block->first_row];
+    uint8_t *page = fr_page_of(j->cpu, j->layer, block->segment, position / FR_PAGE, head);
+    for (size_t i = 0; i < block->rows; i += FR_HEAD_RUN) {
+        const size_t row = block->first_row + i, left = block->rows - i;
+        const fr_head_run keys = run_of(&a->keys, row, left, head, shape->key_size, 1);
+        const fr_head_run values = run_of(&a->values, row, left, head, shape->value_size, 1);
+        fr_store_run(j->cpu, j->layer, page, position % FR_PAGE + i, &keys, &values);
+    }
+}
+
 /* A chain goes into its pages, and so does a tree's root. The other rows wait as drafts. */
 static void store_task(void *context, size_t task, size_t thread)
 {
@@ -133,6 +155,10 @@ static void store_task(void *context, size_t task, size_t thread)
     const fr_row_block *block = &cpu->blocks[task / j->layer->shape.heads];
     const fr_segment *segment = block->segment;
     const size_t head = task % j->layer->shape.heads;
+    if (j->in_runs && segment->mask != FR_TREE) {
+        store_runs(j, block, head);
+        return;
+    }
     for (size_t i = 0; i < block->rows; i++) {
         const size_t row = block->first_row + i;
         if (segment->mask == FR_TREE && i > 0) {
@@ -163,24 +189,37 @@ static size_t newest_visible(const job *j, const fr_segment *segment, size_t row
                              fr_last_visible(j->batch, segment, row));
 }
 
+/* Returns the scale. */
+static float quantize_query(const job *j, size_t row, size_t head, int16_t *quants)
+{
+    const fr_attention *a = j->attention;
+    const size_t size = j->layer->shape.key_size;
+    const size_t latent = latent_size(j);
+    float vector[FR_MAX_HEAD_SIZE];
+    read_head(j, &a->queries, row, head, latent ? latent : size, vector);
+    if (latent) read_head(j, &a->query_tails, row, head, size - latent, vector + latent);
+    apply_rope(
+        j, vector, row,
+        fr_query_scale(a->scale, a->growth, a->growth_period, j->batch->rope_positions[row]));
+    return j->cpu->kernels->quantize_head(vector, size, quants);
+}
+
 static void gather_queries(const slice *s)
 {
     const job *j = s->job;
     const fr_attention *a = j->attention;
-    const size_t size = j->layer->shape.key_size;
-    const size_t latent = latent_size(j);
+    float scales[FR_HEAD_RUN];
     for (size_t query = s->first, i = 0; query < s->end; query++, i++) {
         const size_t row = row_of(s, query);
         const size_t head = query_head_of(s, query);
-        float vector[FR_MAX_HEAD_SIZE];
-        read_head(j, &a->queries, row, head, latent ? latent : size, vector);
-        if (latent) read_head(j, &a->query_tails, row, head, size - latent, vector + latent);
-        apply_rope(
-            j, vector, row,
-            fr_query_scale(a->scale, a->growth, a->growth_period, j->batch->rope_positions[row]));
         int16_t *quants = s->vectors + i * 2 * j->layer->layout.key_pairs;
+        if (j->in_runs && i % FR_HEAD_RUN == 0) {
+            const fr_head_run run =
+                run_of(&a->queries, row, s->end - query, head, j->layer->shape.key_size, a->scale);
+            j->cpu->kernels->quantize_heads(&run, quants, scales);
+        }
         s->queries[i] = (fr_query){
-            .scale = j->cpu->kernels->quantize_head(vector, size, quants),
+            .scale = j->in_runs ? scales[i % FR_HEAD_RUN] : quantize_query(j, row, head, quants),
             .oldest = fr_oldest_visible(j->window, j->batch->positions[row]),
             .newest = (uint32_t)newest_visible(j, s->block->segment, row),
             .total = a->sinks ? (fr_softmax){a->sinks->data[head], 1} : EMPTY_SOFTMAX,
@@ -408,6 +447,16 @@ static void cut_slices(job *j, size_t blocks)
     }
 }
 
+/* As in BERT. */
+static bool has_plain_heads(const job *j)
+{
+    const fr_attention *a = j->attention;
+    const fr_kv_layer *shape = &j->layer->shape;
+    return j->group == 1 && !a->rope && !shape->latent && a->growth == 0 && !a->queries.normed &&
+           !a->keys.normed && !a->values.normed && shape->key_size % FR_SUM_LANES == 0 &&
+           shape->value_size % FR_SUM_LANES == 0;
+}
+
 void fr_cpu_attend(fr_backend *backend, const fr_batch *batch, const fr_attention *attention,
                    fr_rows *out)
 {
@@ -421,6 +470,7 @@ void fr_cpu_attend(fr_backend *backend, const fr_batch *batch, const fr_attentio
              query_heads / layer->shape.heads,
              layer->shape.windowed ? cpu->options.kv.window : 0,
              .out = out};
+    j.in_runs = has_plain_heads(&j);
     const size_t blocks = cut_blocks(batch, cpu->blocks);
     const size_t tasks = blocks * layer->shape.heads;
     if (!attention->queries.rows) {

@@ -87,6 +87,17 @@ typedef struct fr_page_attention {
     size_t upcoming_bytes;
 } fr_page_attention;
 
+enum { FR_HEAD_RUN = 16 };
+
+/* The same head of up to FR_HEAD_RUN consecutive rows. */
+typedef struct fr_head_run {
+    const float *first;
+    size_t stride;
+    size_t count;
+    size_t size;
+    float factor; /* that every element is first multiplied by */
+} fr_head_run;
+
 /* state = decay * state + key * change' */
 typedef struct fr_delta_update {
     float decay;
@@ -142,6 +153,9 @@ typedef struct fr_kernels {
 
     /* Returns the scale. An odd size is padded with a zero. */
     float (*quantize_head)(const float *head, size_t size, int16_t *quants);
+    /* The same for several, whose quants follow one another. Small heads are bound by the latency
+     * of their norms, which this hides. */
+    void (*quantize_heads)(const fr_head_run *run, int16_t *quants, float scales[FR_HEAD_RUN]);
     /* Restores the 16-bit keys, and values unless NULL, of a Q8_0 page's first positions. */
     void (*widen_page)(const fr_page_layout *layout, const uint8_t *page, size_t visible,
                        int16_t *keys, int16_t *values);

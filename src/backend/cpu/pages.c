@@ -131,6 +131,24 @@ void fr_store_entry(const fr_cpu *cpu, const fr_stored_layer *layer, uint8_t *pa
     store_value(layout, page, slot, quants, shape->value_size);
 }
 
+void fr_store_run(const fr_cpu *cpu, const fr_stored_layer *layer, uint8_t *page, size_t slot,
+                  const fr_head_run *keys, const fr_head_run *values)
+{
+    const fr_page_layout *layout = &layer->layout;
+    int16_t quants[FR_HEAD_RUN * FR_MAX_HEAD_SIZE];
+    float scales[FR_HEAD_RUN];
+    cpu->kernels->quantize_heads(keys, quants, scales);
+    for (size_t i = 0; i < keys->count; i++) {
+        ((float *)(page + layout->key_scales))[slot + i] = scales[i];
+        store_key(layout, page, slot + i, quants + i * keys->size);
+    }
+    cpu->kernels->quantize_heads(values, quants, scales);
+    for (size_t i = 0; i < values->count; i++) {
+        ((float *)(page + layout->value_scales))[slot + i] = scales[i];
+        store_value(layout, page, slot + i, quants + i * values->size, values->size);
+    }
+}
+
 void fr_cpu_scrub_page(const fr_backend *backend, bool windowed, size_t first, uint8_t *page)
 {
     static const float NOTHING[2 * FR_MAX_HEAD_SIZE];

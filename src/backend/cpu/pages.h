@@ -41,6 +41,10 @@ static inline float *fr_draft_of(const fr_cpu *cpu, const fr_stored_layer *layer
 void fr_store_entry(const fr_cpu *cpu, const fr_stored_layer *layer, uint8_t *page, size_t slot,
                     const float *entry);
 
+/* The same for a run of positions, none past the page's end, in a layer that is not latent. */
+void fr_store_run(const fr_cpu *cpu, const fr_stored_layer *layer, uint8_t *page, size_t slot,
+                  const fr_head_run *keys, const fr_head_run *values);
+
 /* Points `attention` at the page's first `visible` keys and values. Those that are not stored as
  * the kernel takes them, being bytes or latent, are written to `wide`. */
 void fr_read_page(const fr_cpu *cpu, const fr_stored_layer *layer, const uint8_t *page,

@@ -179,8 +179,9 @@ static void add_bias(const fr_kernels *kernels, const fr_vector *bias, size_t in
     if (!bias) return;
     const size_t first = index * kernels->panel;
     float padded[FR_MAX_PANEL] = {0};
-    memcpy(padded, bias->data + first, FR_MIN(kernels->panel, bias->count - first) * sizeof(float));
-    kernels->add_bias(sums, rows, padded);
+    const bool is_short = bias->count - first < kernels->panel;
+    if (is_short) memcpy(padded, bias->data + first, (bias->count - first) * sizeof(float));
+    kernels->add_bias(sums, rows, is_short ? padded : bias->data + first);
 }
 
 static void store_results(const job *j, const fr_projection *to, const band *b, size_t index,

@@ -136,6 +136,35 @@ static float quantize_head(const float *restrict head, size_t size, int16_t *res
     return fr_head_scale(norm);
 }
 
+/* `size` is a multiple of FR_SUM_LANES. */
+static void quantize_heads(const fr_head_run *run, int16_t *restrict quants,
+                           float scales[restrict FR_HEAD_RUN])
+{
+    const size_t size = run->size, count = run->count, stride = run->stride;
+    const float factor = run->factor, *restrict heads = run->first;
+    float squares[FR_HEAD_RUN][FR_SUM_LANES] = {{0}}, inverses[FR_HEAD_RUN];
+    for (size_t at = 0; at < size; at += FR_SUM_LANES) {
+        for (size_t h = 0; h < count; h++) {
+#pragma GCC unroll 1
+            for (size_t i = 0; i < FR_SUM_LANES; i++) {
+                const float x = heads[h * stride + at + i] * factor;
+                squares[h][i] += x * x;
+            }
+        }
+    }
+#pragma GCC unroll 1
+    for (size_t h = 0; h < FR_HEAD_RUN; h++) {
+        const float norm = fr_head_norm(fr_sum_lanes(squares[h]));
+        inverses[h] = fr_head_inverse(norm);
+        scales[h] = fr_head_scale(norm);
+    }
+    for (size_t h = 0; h < count; h++, quants += size) {
+        const float inverse = inverses[h], *head = heads + h * stride;
+        for (size_t i = 0; i < size; i++) quants[i] = fr_head_quant(head[i] * factor, inverse);
+        if (inverse == 0) memset(quants, 0, size * sizeof *quants);
+    }
+}
+
 static void merge(fr_softmax *total, float *restrict total_mixed, fr_softmax page,
                   const float *restrict mixed, size_t width)
 {
@@ -194,4 +223,4 @@ static double sum_exp(const float *logits, size_t count, float max)
     .logits = {block_maxima, sum_exp}, .rms_norm = rms_norm, .activate = activate, \
     .rotate = rotate, .add_and_scale = add_and_scale, .sigmoid_gate = sigmoid_gate, \
     .soft_cap = soft_cap, .quantize_head = quantize_head, .merge = merge, \
-    .layer_norm = layer_norm, .gelu = gelu
+    .quantize_heads = quantize_heads, .layer_norm = layer_norm, .gelu = gelu
