@@ -55,6 +55,26 @@ FR_API bool fr_engine_uses_draft_model(const fr_engine *engine);
 /* Where a runtime looks for the model's warm n-gram cache. */
 FR_API fr_status fr_warm_cache_path(const fr_model *model, fr_text *path, fr_error *error);
 
+/* ---- Several runtimes in one budget ---- */
+
+typedef struct fr_runtime_share {
+    uint64_t least_bytes;  /* the whole budget, for a model that cannot share it */
+    uint64_t wanted_bytes; /* with room for what only makes it faster */
+    uint64_t mapped_bytes; /* part of both, but not of the `memory_budget` to open it with */
+    int32_t context;       /* to open it with; 0 leaves the settings' */
+} fr_runtime_share;
+
+/* What a model gets of `budget`, whichever others are open. Its context is the settings', or else
+ * takes one of so many `parts` of what its weights leave. It reads no weights. */
+FR_API fr_status fr_plan_share(const char *path, const fr_settings *settings, uint64_t budget,
+                               size_t parts, fr_runtime_share *share, fr_error *error);
+
+/* The most memory that it may come to use, its mapped weights included. */
+FR_API uint64_t fr_runtime_bytes(const fr_runtime *runtime);
+
+/* `*copy` must be freed even if this fails. */
+FR_API fr_status fr_settings_copy(const fr_settings *settings, fr_settings **copy, fr_error *error);
+
 /* ---- Slot files: all that an engine has cached of one text, in one file ----
  *
  * Of the options, which may be NULL, only `owner` and `loras` count. No prefix cache is needed, and

@@ -183,7 +183,8 @@ void expect_next_turn(served_model *m, const job *j)
 
 static bool is_wanted_elsewhere(const served_model *m)
 {
-    return m->server->unprepared > 0 || m->server->http->stopping;
+    const server *s = m->server;
+    return s->unprepared > 0 || s->model_users > 0 || s->http->stopping;
 }
 
 /* FR_ERR_CANCELLED if a request came meanwhile. */

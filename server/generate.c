@@ -291,6 +291,7 @@ static int32_t time_to_wait(const served_model *m)
 
 bool step_served_model(served_model *m)
 {
+    if (m->info->embedder) return step_embedder(m);
     int32_t wait_ms = slot_action_is_due(m) ? 0 : time_to_wait(m);
     for (job *j; (j = (job *)queue_pop(&m->arrivals, wait_ms)); wait_ms = 0) {
         pause_reading_ahead(m);
@@ -319,26 +320,34 @@ fr_status open_served_model(served_model *m, server *s, fr_runtime *runtime, fr_
     m->server = s;
     m->runtime = runtime;
     m->info = fr_runtime_get_info(runtime);
-    m->context = fr_engine_context(m->info->engine);
-    m->slot_count = (size_t)m->info->sequences;
-    m->speculates = *fr_engine_drafters(m->info->engine) != '\0';
+    m->bytes = fr_runtime_bytes(runtime);
+    const fr_embedder_info *embedder = m->info->embedder;
+    m->context = embedder ? embedder->max_tokens : fr_engine_context(m->info->engine);
+    m->slot_count = (size_t)FR_MAX(m->info->sequences, 1);
+    m->speculates = !embedder && *fr_engine_drafters(m->info->engine) != '\0';
     FR_TRY(fr_runtime_request_options(runtime, NULL, &m->defaults, sizeof m->defaults, error));
     snapshot *shot = &m->snapshot;
-    shot->tenant_count = keys_are_apart(&s->options) ? s->options.keys.count : 1;
-    shot->tenants = fr_alloc_zeroed(shot->tenant_count, sizeof *shot->tenants);
+    shot->tenant_count = tenant_count(s);
+    if (!shot->tenants) shot->tenants = fr_alloc_zeroed(shot->tenant_count, sizeof *shot->tenants);
     shot->slots = fr_alloc_zeroed(m->slot_count, sizeof *shot->slots);
     if (!shot->tenants || !shot->slots) return fr_fail_memory(error);
-    publish(m);
+    if (!embedder) publish(m);
     return FR_OK;
 }
 
-void close_served_model(served_model *m)
+void vacate_served_model(served_model *m)
 {
     assert(!m->jobs && !m->slot_actions);
     stop_reading_ahead(m);
     free_slots(m);
-    for (size_t i = 0; m->snapshot.tenants && i < m->snapshot.tenant_count; i++)
-        fr_free(m->snapshot.tenants[i].loras);
-    fr_free(m->snapshot.tenants);
     fr_free(m->snapshot.slots);
+    m->snapshot.slots = NULL;
+}
+
+void close_served_model(served_model *m)
+{
+    vacate_served_model(m);
+    for (size_t i = 0; m->snapshot.tenants && i < m->snapshot.tenant_count; i++)
+        fr_free(m->snapshot.tenants[i].lora_scales);
+    fr_free(m->snapshot.tenants);
 }

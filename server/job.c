@@ -11,8 +11,9 @@
 #include "base/text.h"
 #include "forerun_tools.h"
 #include "server/api/report.h"
+#include "server/watchers.h"
 
-enum { QUICK_TO_FREE = 8 << 20, QUICK_TO_PREPARE_MS = 50 };
+enum { HEAVY_BODY = 1 << 20, QUICK_TO_FREE = 8 << 20, QUICK_TO_PREPARE_MS = 50 };
 
 static void destroy(job *j)
 {
@@ -24,6 +25,8 @@ static void destroy(job *j)
         for (size_t i = 0; i < c->part_count; i++) fr_buffer_free(&c->parts[i].text);
         fr_free(c->parts);
     }
+    fr_embedding_free(j->embedding);
+    free_model_list(&j->looked_up);
     fr_chat_task_free(j->task);
     fr_grammar_free(j->grammar);
     fr_settings_free(j->settings);
@@ -88,6 +91,7 @@ static void end_now(work_item *work)
     const bool left = e->quota.cancelled;
     reply_piece piece = take_piece(j, j->status == FR_OK || left ? STATUS_OK : put_error(j), true);
     destroy(j);
+    release_model(e);
     exchange_post(e, piece);
     transport_flush(t);
 }
@@ -146,8 +150,9 @@ static fr_status parse_body(job *j, fr_error *error)
     fr_text body = {fr_alloc_zeroed(e->body_size + 1, 1), e->body_size};
     if (!body.data) return fr_fail_memory(error);
     exchange_copy_body(e, body.data);
-    if (e->quota.deadline_ms == 0) exchange_drop_body(e); /* or it may start again */
-    fr_status status = fr_text_decode(&body, error);      /* it may be a file that curl has sent */
+    if (e->quota.deadline_ms == 0 && j->server->served)
+        exchange_drop_body(e);                       /* or it may start again */
+    fr_status status = fr_text_decode(&body, error); /* it may be a file that curl has sent */
     if (status == FR_OK) status = fr_json_parse(&j->parsed, body.data, body.size, &j->body, error);
     fr_text_free(&body);
     if (status != FR_OK) {
@@ -158,17 +163,6 @@ static fr_status parse_body(job *j, fr_error *error)
     if (j->body->kind == (array ? FR_JSON_ARRAY : FR_JSON_OBJECT)) return FR_OK;
     return fr_fail(error, FR_ERR_MALFORMED, "the body must be a JSON %s",
                    array ? "array" : "object");
-}
-
-static void bind_model(job *j)
-{
-    j->served = find_model(j->server, fr_json_string(fr_json_get(j->body, "model"), NULL));
-    assert(j->served);
-    j->tokenizer = fr_model_tokenizer(j->served->info->model);
-    j->options = j->served->defaults;
-    const size_t context = (size_t)j->served->context;
-    j->exchange->quota.most_tokens =
-        j->exchange->route->generates ? context - 1 : FR_MAX(context, MAX_COUNTED_TOKENS);
 }
 
 /* vLLM's cache_salt keeps one key's users apart. */
@@ -245,16 +239,16 @@ static fr_status prepare(job *j, fr_error *error)
     FR_TRY(check_wanted(j, error));
     FR_TRY(name_job(j, error));
     FR_TRY(parse_body(j, error));
-    bind_model(j);
     FR_TRY(read_owner(j, error));
     const route *r = j->exchange->route;
+    if (!r->needs_no_model) FR_TRY(use_model(j, error));
     FR_TRY(r->prepare(j, error));
     if (r->describe) {
         FR_IN_OBJECT (&j->out, NULL) {
             r->describe(j);
             put_warnings(j);
         }
-    } else if (j->api) {
+    } else if (j->api && !j->errand) {
         FR_TRY(unshare_grammar(j, error));
         FR_TRY(make_choices(j, error));
         FR_TRY(check_logprob_count(j, error));
@@ -268,6 +262,7 @@ static fr_status prepare(job *j, fr_error *error)
 static void start_again(job *j)
 {
     exchange *e = j->exchange;
+    const bool waits = j->waits;
     fr_buffer_free(&j->out.text);
     fr_buffer_free(&j->keep_alive);
     destroy(j);
@@ -275,8 +270,45 @@ static void start_again(job *j)
     fr_quota_force(&e->quota, e->body_size);
     e->quota.refusal = FR_REFUSED_NOTHING;
     e->quota.tokens_reached = 0;
+    if (waits) {
+        wait_for_model(e);
+        return;
+    }
+    e->server->unprepared++;
     e->work.run = take_exchange;
     queue_push(&e->server->lanes[LANE_HEAVY], &e->work);
+}
+
+static void run_errand(work_item *work)
+{
+    job *j = (job *)work;
+    j->status = check_wanted(j, &j->error);
+    if (j->status == FR_OK) j->status = j->errand(j, &j->error);
+    end_now(work);
+}
+
+static void pass_on(job *j)
+{
+    server *s = j->server;
+    const bool ready = j->status == FR_OK;
+    if (ready && j->errand) {
+        j->work.run = run_errand;
+        queue_push(&s->lanes[s->registry ? LANE_ERRANDS : LANE_HEAVY], &j->work);
+    } else if (ready && j->watches) {
+        add_watcher(j);
+    } else if (ready && (j->api || j->slot.reply || j->embedding)) {
+        queue_push(&j->served->arrivals, &j->work);
+    } else {
+        end_now(&j->work);
+    }
+}
+
+void queue_exchange(exchange *e)
+{
+    const bool heavy = e->route->prepare && e->body_size > HEAVY_BODY;
+    e->server->unprepared++;
+    e->work.run = e->route->answer ? take_query : heavy ? take_exchange : take_small_exchange;
+    queue_push(&e->server->lanes[heavy ? LANE_HEAVY : LANE_REQUESTS], &e->work);
 }
 
 void take_exchange(work_item *work)
@@ -285,6 +317,7 @@ void take_exchange(work_item *work)
     server *s = e->server;
     job *j = fr_alloc(1, sizeof *j);
     if (!j) {
+        release_model(e);
         exchange_post(e, (reply_piece){.last = true, .bytes.failed = true});
         transport_flush(s->transport);
         s->unprepared--;
@@ -294,17 +327,11 @@ void take_exchange(work_item *work)
     fr_quota_enter(&e->quota);
     j->status = prepare(j, &j->error);
     e->quota.deadline_ms = 0;
-    const bool late = e->quota.refusal == FR_REFUSED_AS_LATE;
-    if (!late) exchange_drop_body(e);
+    const bool again = j->waits || e->quota.refusal == FR_REFUSED_AS_LATE;
+    if (!again) exchange_drop_body(e);
     fr_quota_enter(NULL);
-    if (late) {
-        start_again(j);
-    } else if (j->status == FR_OK && (j->api || j->slot.reply)) {
-        queue_push(&j->served->arrivals, &j->work);
-    } else {
-        end_now(&j->work);
-    }
-    s->unprepared -= !late;
+    again ? start_again(j) : pass_on(j);
+    s->unprepared--;
 }
 
 void take_small_exchange(work_item *work)

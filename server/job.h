@@ -6,6 +6,7 @@
 #pragma once
 
 #include "server/api/fields.h"
+#include "server/registry.h"
 #include "server/routes.h"
 
 enum {
@@ -143,7 +144,10 @@ struct job {
     work_item work;
     server *server;
     exchange *exchange;
-    served_model *served; /* which the body chooses */
+    served_model *served; /* which the body chooses; see use_model */
+    double waited_ms;     /* for that to be loaded */
+    bool waits;           /* for it yet, and will be prepared again */
+    model_list looked_up;
     const fr_tokenizer *tokenizer;
     fr_arena arena;
     fr_arena parsed;       /* holds the body, */
@@ -156,6 +160,12 @@ struct job {
     failure failure; /* a handler may set all but the message */
     fr_json_writer out;
     fr_buffer keep_alive; /* a new one, to be posted with `out` */
+
+    /* A handler may leave one of these, instead of a reply or prompts. Each keeps the body. */
+    fr_embedding *embedding;
+    void (*write_embedding)(job *j); /* on a worker, once that has finished well */
+    job_handler *errand;             /* long work, on a worker of its own and under no quota */
+    bool watches;                    /* see watchers.h */
 
     /* What to generate */
     const api *api;
@@ -210,7 +220,34 @@ fr_status check_logprob_count(const job *j, fr_error *error);
 /* Refuses a prompt that has at least this many tokens, if that is too many for the route. */
 fr_status check_length(job *j, size_t count, fr_error *error);
 
-/* api/parts.c: writes what a stream can say as soon as its request is accepted. */
+/* ---- binding.c ---- */
+
+/* Gives the job the model that it names. If that must be loaded first, this fails, and the job is
+ * later prepared again from the start. Only a route that needs no model has to call it. */
+fr_status use_model(job *j, fr_error *error);
+
+/* Whether its keep_alive is 0. */
+bool asks_to_unload(const job *j);
+
+/* As soon as the model that it names is idle. The model of `serve -m` stays. */
+fr_status unload_model(job *j, fr_error *error);
+
+/* Loads nothing. The result lasts as long as the job. */
+fr_status look_up_model(job *j, const model_status **found, fr_error *error);
+
+/* From the body, or else from ?model=. `*name` is NULL if neither has one. */
+fr_status read_model_name(job *j, const char **name, fr_error *error);
+fr_status read_keep_alive(const job *j, claim_terms *terms, fr_error *error);
+
+/* By ?autoload=, or else by the server's flag. */
+bool may_load(const exchange *e);
+
+/* For one of the registry's results, whose message is in `error`. */
+fr_status fail_with_status(job *j, int status, fr_error *error);
+
+/* ---- api/parts.c ---- */
+
+/* Writes what a stream can say as soon as its request is accepted. */
 void begin_stream(job *j);
 
 /* Turns the choice's new tokens into parts, and for a stream into events. */

@@ -1,7 +1,5 @@
 #include "server/queue.h"
 
-#include <time.h>
-
 void queue_push(queue *q, work_item *item)
 {
     pthread_mutex_lock(&q->lock);
@@ -12,12 +10,17 @@ void queue_push(queue *q, work_item *item)
     pthread_mutex_unlock(&q->lock);
 }
 
+struct timespec time_after(int32_t ms)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    const int64_t ns = now.tv_nsec + (int64_t)ms * 1000000;
+    return (struct timespec){now.tv_sec + ns / 1000000000, ns % 1000000000};
+}
+
 work_item *queue_pop(queue *q, int32_t wait_ms)
 {
-    struct timespec end;
-    clock_gettime(CLOCK_REALTIME, &end);
-    const int64_t ns = end.tv_nsec + (int64_t)wait_ms * 1000000;
-    end = (struct timespec){end.tv_sec + ns / 1000000000, ns % 1000000000};
+    const struct timespec end = time_after(wait_ms);
     pthread_mutex_lock(&q->lock);
     for (bool waits = wait_ms != 0; waits && !q->first && !q->closed;) {
         waits = (wait_ms < 0 ? pthread_cond_wait(&q->changed, &q->lock)
@@ -34,6 +37,13 @@ void queue_close(queue *q)
     pthread_mutex_lock(&q->lock);
     q->closed = true;
     pthread_cond_broadcast(&q->changed);
+    pthread_mutex_unlock(&q->lock);
+}
+
+void queue_reopen(queue *q)
+{
+    pthread_mutex_lock(&q->lock);
+    q->closed = false;
     pthread_mutex_unlock(&q->lock);
 }
 

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 /* The first member of whatever is queued. */
 typedef struct work_item {
@@ -30,6 +31,10 @@ void queue_push(queue *q, work_item *item);
 work_item *queue_pop(queue *q, int32_t wait_ms);
 
 void queue_close(queue *q);
+void queue_reopen(queue *q);
 
 /* Whether it is closed and empty. */
 bool queue_is_spent(queue *q);
+
+/* For pthread_cond_timedwait. */
+struct timespec time_after(int32_t ms);

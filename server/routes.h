@@ -7,10 +7,10 @@
 
 #define LOADING_MODEL "Loading model" /* scripts look for these words */
 
-/* A request that the HTTP thread answers. It has no body, and must be quick. */
+/* A request that has no body, and is quick to answer. */
 typedef struct query {
     server *server;
-    served_model *served; /* NULL while it loads, which only a route that needs none can see */
+    served_model *served; /* NULL only for a route that needs none */
     exchange *exchange;
     fr_json_writer out;
     fr_error why;
@@ -31,8 +31,10 @@ typedef struct route {
     query_handler *answer; /* it has one of these two */
     job_handler *prepare;
     void (*describe)(job *j); /* puts members that tell of the prompt, instead of answering it */
-    bool needs_no_key;
-    bool needs_no_model;
+    bool needs_no_key;        /* and is answered while the only model loads */
+    bool needs_no_model;      /* a job may still take one, with use_model */
+    bool may_name_a_model;    /* a query that takes one only if it has ?model= */
+    bool reads_disk;          /* a query that lists the models, and takes none */
     bool changes_models;      /* on disk, which takes a flag and is never for a web page */
     bool generates;           /* so its prompts must fit the context */
     bool needs_no_body;       /* though it is a job */
@@ -45,6 +47,13 @@ bool route_takes(const route *r, const char *method);
 /* One of another method if the path has none of this one, or else NULL. */
 const route *find_route(const char *path, const char *method);
 
+/* query.c */
+bool takes_a_model(const exchange *e);
+bool needs_a_worker(const exchange *e);
+void take_query(work_item *work); /* on one */
+int run_query(query *q);
+void send_answer(query *q, int status);
+
 job_handler read_chat_completion, read_responses, read_messages; /* these make only a prompt */
 job_handler serve_chat, serve_responses, serve_messages, serve_completions, serve_native;
 job_handler serve_completions_render, serve_tokenize, serve_detokenize, serve_lora_scales;
@@ -52,3 +61,4 @@ job_handler serve_infill;
 job_handler serve_stored_response, serve_slot_action;
 query_handler serve_health, serve_models, serve_model, serve_props, serve_slots;
 query_handler serve_loras, serve_metrics;
+job_handler serve_load, serve_unload, serve_model_events;

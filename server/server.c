@@ -7,7 +7,6 @@
 #include "server/job.h"
 
 enum {
-    HEAVY_BODY = 1 << 20,
     BODIES_IN_MEMORY = 64, /* of the largest size, or 1 GiB, is the most that requests get */
     KEEP_ALIVE_S = 5,
     RESPONSE_STORE_SHARE = 8, /* it gets at most this part of the spare memory */
@@ -15,41 +14,32 @@ enum {
 
 /* ---- Requests ---- */
 
-static void queue_job(server *s, exchange *e)
+static void interrupt_engines(server *s)
 {
-    s->unprepared++;
     interrupt_reading_ahead(&s->model.ahead);
-    const bool heavy = e->body_size > HEAVY_BODY;
-    e->work.run = heavy ? take_exchange : take_small_exchange;
-    queue_push(&s->lanes[heavy ? LANE_HEAVY : LANE_REQUESTS], &e->work);
+    if (s->registry) interrupt_models(s->registry);
 }
 
 static void on_request(server *s, exchange *e)
 {
     e->server = s;
-    const route *r = e->route = find_route(e->path, e->method);
+    e->route = find_route(e->path, e->method);
     query q = {s, .exchange = e};
     int status = check_request(s, e, &q.why);
-    if (status == STATUS_OK && r->answer) {
-        q.served = find_model(s, NULL);
-        status = r->answer(&q);
-        if (q.out.text.failed) status = REFUSE(&q.why, STATUS_FAILED, "out of memory");
+    if (status == STATUS_OK && !needs_a_worker(e)) {
+        q.served = s->served;
+        status = run_query(&q);
     } else if (status == STATUS_OK) {
         if (exchange_keep_body(e)) {
-            queue_job(s, e);
+            s->unprepared++; /* or an engine could start to render between these two */
+            interrupt_engines(s);
+            queue_exchange(e);
+            s->unprepared--;
             return;
         }
         status = REFUSE(&q.why, STATUS_FAILED, "out of memory");
     }
-    if (status != STATUS_OK && status != STATUS_NO_CONTENT) {
-        log_line(s, "%s: %d %s", e->name, status, q.why.message);
-        fr_buffer_free(&q.out.text);
-        write_failure(&q.out.text, r ? r->dialect : LLAMA,
-                      &(failure){status, .message = q.why.message});
-    }
-    const char *type = status == STATUS_OK && r->content_type ? r->content_type : JSON_TYPE;
-    exchange_post(e, (reply_piece){status, type, .last = true, .bytes = q.out.text});
-    transport_flush(s->transport);
+    send_answer(&q, status);
 }
 
 /* Its route is not known yet, and the clients of all three APIs can read Anthropic's errors. */
@@ -73,9 +63,10 @@ static void *run_http(void *user)
 {
     server *s = user;
     transport_run(s->transport);
-    interrupt_reading_ahead(&s->model.ahead);
+    interrupt_engines(s);
     for (size_t i = 0; i < LANES; i++) queue_close(&s->lanes[i]);
     queue_close(&s->model.arrivals);
+    if (s->registry) close_registry(s->registry);
     return NULL;
 }
 
@@ -89,6 +80,12 @@ static fr_status start_thread(server *s, void *(*run)(void *), void *user, fr_er
 {
     FR_TRY(fr_thread_start(&s->threads[s->thread_count], run, user, error));
     s->thread_count++;
+    return FR_OK;
+}
+
+static fr_status start_workers(server *s, lane l, size_t count, fr_error *error)
+{
+    for (size_t i = 0; i < count; i++) FR_TRY(start_thread(s, run_worker, &s->lanes[l], error));
     return FR_OK;
 }
 
@@ -117,12 +114,9 @@ static fr_status set_up(server *s, fr_error *error)
     FR_TRY(transport_open(&options, &s->transport, error));
     s->http = transport_get_status(s->transport);
     FR_TRY(start_thread(s, run_http, s, error));
-    static const size_t WORKERS_OF[LANES] = {REQUEST_WORKERS, REPLY_WORKERS, HEAVY_WORKERS};
-    for (size_t l = 0; l < LANES; l++) {
-        for (size_t i = 0; i < WORKERS_OF[l]; i++)
-            FR_TRY(start_thread(s, run_worker, &s->lanes[l], error));
-    }
-    return FR_OK;
+    FR_TRY(start_workers(s, LANE_REQUESTS, REQUEST_WORKERS, error));
+    FR_TRY(start_workers(s, LANE_REPLIES, REPLY_WORKERS, error));
+    return start_workers(s, LANE_HEAVY, HEAVY_WORKERS, error);
 }
 
 fr_status server_start(const server_options *options, server **s, fr_error *error)
@@ -134,7 +128,8 @@ fr_status server_start(const server_options *options, server **s, fr_error *erro
         .options = *options,
         .started = time(NULL),
         .memory.size = FR_MAX(1 << 30, ((size_t)options->max_body_mib << 20) * BODIES_IN_MEMORY),
-        .lanes = {EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE},
+        .lanes = {EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE},
+        .watchers.lock = PTHREAD_MUTEX_INITIALIZER,
         .model = {.arrivals = EMPTY_QUEUE, .snapshot.lock = PTHREAD_MUTEX_INITIALIZER},
     };
     const fr_status status = set_up(made, error);
@@ -164,8 +159,15 @@ static fr_status share_out_memory(server *s, uint64_t spare, fr_error *error)
         (spare - for_responses) / (FR_QUOTA_CACHE_SHARE + FR_QUOTA_CACHES) * FR_QUOTA_CACHE_SHARE;
     if (for_requests < s->memory.size) s->memory.size = for_requests;
     if (s->options.response_store_mib == 0) return FR_OK;
-    s->responses = open_response_store(for_responses, s->model.snapshot.tenant_count);
+    s->responses = open_response_store(for_responses, tenant_count(s));
     return s->responses ? FR_OK : fr_fail_memory(error);
+}
+
+static uint64_t spare_bytes_of(const served_model *m)
+{
+    if (!m->info->embedder) return m->snapshot.stats.spare_bytes;
+    const uint64_t budget = fr_model_get_info(m->info->model)->memory_budget;
+    return FR_MAX(budget - FR_MIN(budget, m->bytes), FR_MIN(budget / 8, WANTED_REQUEST_BYTES));
 }
 
 fr_status server_add_model(server *s, fr_runtime *runtime, const char *name, const char *path,
@@ -174,16 +176,30 @@ fr_status server_add_model(server *s, fr_runtime *runtime, const char *name, con
     s->model.name = name;
     s->model.path = path;
     FR_TRY(open_served_model(&s->model, s, runtime, error));
-    FR_TRY(share_out_memory(s, s->model.snapshot.stats.spare_bytes, error));
+    FR_TRY(share_out_memory(s, spare_bytes_of(&s->model), error));
     /* Until now there was nothing to finish or save, so a signal just ended the process. */
     FR_TRY(transport_catch_signals(s->transport, error));
     s->served = &s->model;
+    s->slot_count = s->model.slot_count;
+    return FR_OK;
+}
+
+fr_status server_offer_models(server *s, const model_source *source, fr_error *error)
+{
+    struct registry *registry = NULL;
+    FR_TRY(share_out_memory(s, source->request_bytes, error));
+    FR_TRY(start_workers(s, LANE_ERRANDS, ERRAND_WORKERS, error));
+    FR_TRY(open_registry(s, source, &registry, error));
+    s->registry = registry;
+    FR_TRY(transport_catch_signals(s->transport, error));
+    s->slot_count = source->sequences * FR_MIN(source->most_models, USUAL_MODELS);
     return FR_OK;
 }
 
 void server_run(server *s)
 {
-    while (step_served_model(&s->model)) continue;
+    if (s->registry) run_registry(s->registry);
+    while (s->served && step_served_model(s->served)) continue;
     join_threads(s);
 }
 
@@ -194,6 +210,7 @@ void server_free(server *s)
     join_threads(s);
     transport_close(s->transport);
     close_served_model(&s->model);
+    free_registry(s->registry);
     close_response_store(s->responses);
     fr_free(s->key_digests);
     fr_free(s);

@@ -5,10 +5,13 @@
  *   HTTP thread    sockets, guards and the status routes; never waits for the others    server.c
  *   workers        JSON, templates, tokens, grammars and large replies, which are slow  job.c
  *   engine thread  submits, steps, and turns new tokens into each API's events          generate.c
+ *
+ * Each loaded model has an engine thread, and registry.c decides which are loaded.
  */
 #pragma once
 
 #include "base/error.h"
+#include "forerun_tools.h"
 
 typedef struct name_list {
     const char *const *items;
@@ -73,8 +76,44 @@ bool server_on_loopback(const server *s);
 fr_status server_add_model(server *s, fr_runtime *runtime, const char *name, const char *path,
                            fr_error *error);
 
-/* Makes the caller the engine thread until SIGTERM or SIGHUP has drained the requests, or SIGINT
- * has ended them. */
+enum { USUAL_MODELS = 4, MAX_MODELS = 256 };
+
+/* The room that has been made for a model. */
+typedef struct model_grant {
+    fr_runtime_share share;
+    uint64_t bytes;
+    fr_progress_fn progress; /* which cancels the load when the server stops */
+    void *progress_user;
+} model_grant;
+
+/* The models on this machine, and how to open them. */
+typedef struct model_source {
+    const char *models_dir; /* or NULL */
+    size_t most_models;
+    size_t sequences; /* of each */
+    double keep_alive_s;
+    bool no_autoload;
+    uint64_t budget;        /* for the models, */
+    uint64_t request_bytes; /* and besides it */
+
+    /* Each runs on a thread of that model's. The first two run for one model at a time. */
+    void *user;
+    fr_status (*measure)(void *user, const fr_stored_model *model, fr_runtime_share *share,
+                         fr_error *error);
+    fr_status (*open)(void *user, const fr_stored_model *model, const model_grant *given,
+                      fr_runtime **runtime, fr_error *error);
+    void (*close)(void *user, const fr_stored_model *model, fr_runtime *runtime);
+    void (*report)(void *user, const fr_stored_model *model, const fr_error *why);
+} model_source;
+
+/* In place of server_add_model: a request gets the model that it names. */
+fr_status server_offer_models(server *s, const model_source *source, fr_error *error);
+
+/* Reads seconds, or Go's form, as in "1h30m". A negative one, which is for ever, gives -1. */
+bool parse_duration(const char *text, double *seconds);
+
+/* Serves until SIGTERM or SIGHUP has drained the requests, or SIGINT has ended them. The caller
+ * becomes the engine thread of a model that was added. */
 void server_run(server *s);
 
 void server_free(server *s);

@@ -38,6 +38,7 @@ void free_slots(served_model *m)
         slot_text *slots = m->snapshot.tenants[t].slots;
         for (size_t id = 0; slots && id < m->slot_count; id++) clear_text(&slots[id]);
         fr_free(slots);
+        m->snapshot.tenants[t].slots = NULL;
     }
 }
 
@@ -261,7 +262,22 @@ static bool is_due(served_model *m, const job *j)
         if (other->slot.transfer || (other->slot.reading && share_a_slot(m, j, other)))
             return false;
     }
-    return !is_busy(m, j, j->slot.id, j->slot.follows);
+    const served_model *mover = m->server->moves_a_slot;
+    return (!mover || mover == m) && !is_busy(m, j, j->slot.id, j->slot.follows);
+}
+
+/* Models share the folder, so they take turns too. */
+static bool take_turn(served_model *m)
+{
+    served_model *mover = NULL;
+    return atomic_compare_exchange_strong(&m->server->moves_a_slot, &mover, m) || mover == m;
+}
+
+static void end_turn(served_model *m)
+{
+    const job *j = m->slot_actions;
+    while (j && !j->slot.transfer) j = j->slot.next;
+    if (!j && m->server->moves_a_slot == m) m->server->moves_a_slot = NULL;
 }
 
 bool slot_action_is_due(served_model *m)
@@ -277,7 +293,8 @@ void run_slot_actions(served_model *m)
     const double until_ms = now_ms + FR_MAX(SLICE_MS, step_ms / SLICE_SHARE);
     bool copies = false;
     for (job **link = &m->slot_actions, *j; (j = *link);) {
-        if (!is_due(m, j) || fr_now_ms() > until_ms) {
+        const bool moves = !j->slot.reading && !j->exchange->quota.cancelled;
+        if (!is_due(m, j) || fr_now_ms() > until_ms || (moves && !take_turn(m))) {
             link = &j->slot.next;
             continue;
         }
@@ -293,5 +310,6 @@ void run_slot_actions(served_model *m)
         j->work.run = wait_for_disk;
         if (j->run.lent) queue_push(&m->server->lanes[LANE_HEAVY], &j->work);
     }
+    end_turn(m);
     m->slot_pause_ms = copies ? fr_now_ms() : 0;
 }

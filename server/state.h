@@ -13,10 +13,11 @@ typedef enum lane {
     LANE_REQUESTS, /* prepares ordinary bodies */
     LANE_REPLIES,  /* writes or frees what is only a little too much for the engine thread */
     LANE_HEAVY,    /* large or slow bodies, and large replies */
+    LANE_ERRANDS,  /* downloads and removals, where there are several models */
     LANES
 } lane;
 
-enum { REQUEST_WORKERS = 4, REPLY_WORKERS = 1, HEAVY_WORKERS = 2 };
+enum { REQUEST_WORKERS = 4, REPLY_WORKERS = 1, HEAVY_WORKERS = 2, ERRAND_WORKERS = 2 };
 
 typedef struct slot_status {
     size_t task;
@@ -36,7 +37,7 @@ typedef struct tenant {
     size_t admitted;
     size_t turns_ahead; /* that are yet to be read */
     uint64_t tokens_ahead;
-    fr_lora_use *loras; /* NULL until it sets their scales */
+    float *lora_scales; /* NULL until it sets them */
     slot_text *slots; /* NULL until it uses one; other threads may read only the counts of tokens */
 } tenant;
 
@@ -58,6 +59,7 @@ typedef struct served_model {
     const fr_runtime_info *info;
     const char *name;
     const char *path;
+    uint64_t bytes;
     int32_t context;
     size_t slot_count;
     bool speculates;
@@ -75,6 +77,13 @@ typedef struct served_model {
     reading_ahead ahead;
 } served_model;
 
+/* The jobs of /models/sse. */
+typedef struct watchers {
+    pthread_mutex_t lock;
+    struct job *first;
+    atomic_size_t count;
+} watchers;
+
 struct server {
     server_options options;
     struct key_digest *key_digests;
@@ -84,22 +93,25 @@ struct server {
     fr_quota_pool memory;             /* for all that requests hold */
     struct response_store *responses; /* NULL if none are stored */
 
+    /* It has one model or a registry, and neither while the one loads. */
     served_model model;
-    _Atomic(served_model *) served; /* that one, or NULL while it loads */
+    _Atomic(served_model *) served;
+    _Atomic(struct registry *) registry;
+    atomic_size_t slot_count;  /* of all the models that it may hold; 0 until it is ready */
+    atomic_size_t model_users; /* jobs that hold one of the registry's */
+    _Atomic(served_model *) moves_a_slot; /* the one that has a slot's file open, if any */
+    watchers watchers;
 
     queue lanes[LANES];
     atomic_size_t unprepared; /* requests that wait for a worker, or are in its hands */
     atomic_size_t preparing;  /* workers of LANE_REQUESTS that are busy */
-    pthread_t threads[1 + REQUEST_WORKERS + REPLY_WORKERS + HEAVY_WORKERS];
+    pthread_t threads[1 + REQUEST_WORKERS + REPLY_WORKERS + HEAVY_WORKERS + ERRAND_WORKERS];
     size_t thread_count;
 };
 
-/* The model that answers to a name, which may be NULL. There is one, whatever a request calls it.
- */
-static inline served_model *find_model(const server *s, const char *name)
+static inline size_t tenant_count(const server *s)
 {
-    (void)name;
-    return s->served;
+    return keys_are_apart(&s->options) ? s->options.keys.count : 1;
 }
 
 static inline size_t tenant_index(const server *s, size_t key)
@@ -118,8 +130,15 @@ static inline tenant *tenant_of(const served_model *m, size_t key)
 fr_status open_served_model(served_model *m, server *s, fr_runtime *runtime, fr_error *error);
 void close_served_model(served_model *m);
 
+/* Frees all that needs the runtime. It keeps what its tenants have set, and can be opened again. */
+void vacate_served_model(served_model *m);
+
 /* Waits a while for jobs, and takes one step. False once its queue is closed and no job is left. */
 bool step_served_model(served_model *m);
+bool step_embedder(served_model *m); /* embedding.c */
+
+/* job.c: hands a request that has kept its body to a worker. */
+void queue_exchange(exchange *e);
 
 /* http/guard.c */
 fr_status digest_keys(server *s, fr_error *error);

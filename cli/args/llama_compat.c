@@ -73,6 +73,7 @@ static const flag SPELLINGS[] = {
     {"--timeout", .other_names = "-to"},
     {"--no-webui", .other_names = "--no-ui", .undoing_names = "--webui --ui"},
     {"--no-slots", .undoing_names = "--slots"},
+    {"--no-models-autoload", .undoing_names = "--models-autoload"},
     {"--no-cache-prompt", .undoing_names = "--cache-prompt"},
     {"--parallel", .translate = read_automatic},
 
@@ -226,6 +227,9 @@ const variable LLAMA_VARIABLES[] = {
     {ARG("SSE_PING_INTERVAL", "--sse-ping-interval")},
     {ARG("UI", "--no-webui"), .negated = true},
     {ARG("SLOT_SAVE_PATH", "--slot-save-path")},
+    {ARG("MODELS_DIR", "--models-dir")},
+    {ARG("MODELS_MAX", "--models-max")},
+    {ARG("MODELS_AUTOLOAD", "--no-models-autoload"), .negated = true},
     {ARG("ENDPOINT_SLOTS", "--no-slots"), .negated = true},
 
     {ARG("CHAT_TEMPLATE", "--chat-template")},

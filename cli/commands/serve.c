@@ -1,12 +1,12 @@
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/folder.h"
-#include "cli/commands/commands.h"
-#include "server/server.h"
+#include "cli/commands/serve_models.h"
 
 enum { MAX_BODY_MIB = 1024, MAX_KEY_FILE_BYTES = 1 << 20 };
 
@@ -21,18 +21,30 @@ static server_options options = {.host = "127.0.0.1",
 
 static struct {
     const char *alias;
+    const char *models_dir;
+    int32_t most_models;
+    const char *keep_alive;
+    bool no_autoload;
     text_list keys;
     text_list key_files;
     text_list origins;
     text_list hosts;
     bool verbose;
-} given;
+} given = {.most_models = USUAL_MODELS};
 
 static const flag FLAGS[] = {
     {"--host", "HOST", "the address to listen on (default: 127.0.0.1)", .input = &options.host},
     {"--port", "N", "the port; 0 takes any free one (default: 8080)", .integer = &options.port,
      .most = UINT16_MAX},
     {"-a --alias", "NAME", "what the APIs call the model", .input = &given.alias},
+    {"--models-dir", "DIR", "without -m, also offer the models in this folder",
+     .input = &given.models_dir},
+    {"--models-max", "N", "the most that are loaded at once; 0 is no limit (default: 4)",
+     .integer = &given.most_models, .most = MAX_MODELS},
+    {"--keep-alive", "TIME", "how long an idle model stays loaded; -1 is for ever (default: 5m)",
+     .text = &given.keep_alive},
+    {"--no-models-autoload", NULL, "load a model only when POST /models/load asks",
+     .on = &given.no_autoload},
     {"--api-key", "KEYS", "require one of these keys, separated by commas", .list = &given.keys},
     {"--api-key-file", "FILE", "the same, one on each line", .list = &given.key_files},
     {"--keys-share", NULL, "let the keys share prompts, learned drafts and figures",
@@ -214,7 +226,8 @@ typedef struct service {
     arguments *a;
     fr_arena arena;
     server *server;
-    fr_runtime *runtime;
+    fr_runtime *runtime; /* with -m, */
+    model_opener opener; /* and without */
 } service;
 
 static void log_line(const char *line)
@@ -229,9 +242,8 @@ static void log_warning(const char *sentence)
 
 static void suggest_prefix_cache(size_t tokens, double seconds)
 {
-    static bool suggested;
-    if (suggested) return;
-    suggested = true;
+    static atomic_bool suggested;
+    if (atomic_exchange(&suggested, true)) return;
     note("reading %zu tokens of a prompt took %.1f s; --prefix-cache DIR keeps that work on disk, "
          "for after a restart",
          tokens, seconds);
@@ -287,17 +299,20 @@ static const char *default_name(service *s, const char *model)
 static fr_status load(service *s, fr_error *error)
 {
     const arguments *a = s->a;
-    FR_TRY(mask_owners(a->settings, error));
-    FR_TRY(list_owners(a->settings, error));
     FR_TRY(open_runtime(a, WANTED_REQUEST_BYTES, &s->runtime, error));
     const fr_chat *chat = NULL;
-    if (fr_runtime_get_chat(s->runtime, &chat, error) != FR_OK)
+    const fr_runtime_info *info = fr_runtime_get_info(s->runtime);
+    if (!info->embedder && fr_runtime_get_chat(s->runtime, &chat, error) != FR_OK)
         note("warning: chats will be refused: %s", with_flags(error->message).text);
     const char *name = given.alias ? given.alias : default_name(s, a->model);
     if (!name) return fr_fail_memory(error);
     FR_TRY(server_add_model(s->server, s->runtime, name, a->model, error));
 
-    const fr_runtime_info *info = fr_runtime_get_info(s->runtime);
+    if (info->embedder) {
+        note("listening on %s with %s, which %s", server_url(s->server), name,
+             info->embedder->reranks ? "reranks" : "embeds");
+        return FR_OK;
+    }
     const int32_t asked = engine_options(a).context; /* LongRoPE may hold one text to less */
     note_longrope(info->model);
     note("listening on %s with %s; up to %d requests at once share a context of %d",
@@ -306,30 +321,74 @@ static fr_status load(service *s, fr_error *error)
     return FR_OK;
 }
 
+static fr_status count_models(size_t *count, fr_error *error)
+{
+    fr_store_listing *all = NULL;
+    const fr_status status =
+        fr_store_list(&(fr_store_options){.models_dir = given.models_dir}, &all, error);
+    if (status != FR_OK) fr_error_prefix(error, "--models-dir");
+    *count = all ? all->count : 0;
+    fr_store_listing_free(all);
+    return status;
+}
+
+static fr_status offer_models(service *s, fr_error *error)
+{
+    model_source source = {
+        given.models_dir, given.most_models ? (size_t)given.most_models : MAX_MODELS,
+        (size_t)engine_options(s->a).sequences, .no_autoload = given.no_autoload};
+    if (!parse_duration(given.keep_alive ? given.keep_alive : "5m", &source.keep_alive_s))
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "--keep-alive takes seconds, or a time such as 10m or 1h30m, not '%.100s'",
+                       given.keep_alive);
+    size_t count = 0;
+    FR_TRY(count_models(&count, error));
+    FR_TRY(start_opener(&s->opener, &source, error));
+    FR_TRY(server_offer_models(s->server, &source, error));
+    if (!count) note("no model is on this machine yet; see 'forerun pull' and --models-dir");
+    note("listening on %s with %zu model%s on offer, and %" PRIu64 " MiB for those in use",
+         server_url(s->server), count, count == 1 ? "" : "s", source.budget >> 20);
+    return FR_OK;
+}
+
+static fr_status check_mode(const arguments *a, fr_error *error)
+{
+    if (!a->model && given.alias)
+        return fr_fail(error, FR_ERR_ARGUMENT, "--alias is for one model: name that with -m");
+    if (a->model && (given.models_dir || given.keep_alive || given.no_autoload))
+        note("warning: with a model named, --models-dir, --keep-alive and --no-models-autoload "
+             "have no effect");
+    return FR_OK;
+}
+
 static fr_status run_service(service *s, fr_error *error)
 {
+    FR_TRY(check_mode(s->a, error));
     FR_TRY(read_options(s, error));
     FR_TRY(server_start(&options, &s->server, error));
     if (!server_on_loopback(s->server) && options.keys.count == 0)
         note("warning: anyone who can reach %s can use it; see --api-key", server_url(s->server));
-    FR_TRY(load(s, error));
+    FR_TRY(mask_owners(s->a->settings, error));
+    FR_TRY(list_owners(s->a->settings, error));
+    FR_TRY(s->a->model ? load(s, error) : offer_models(s, error));
     server_run(s->server);
     return FR_OK;
 }
 
 static fr_status serve(arguments *a, fr_error *error)
 {
-    service s = {.a = a};
+    service s = {a, .opener.a = a};
     const fr_status status = run_service(&s, error);
     server_free(s.server);
     close_runtime(a, s.runtime);
+    stop_opener(&s.opener);
     fr_arena_free(&s.arena);
     return status;
 }
 
 const command SERVE_COMMAND = {
     .name = "serve",
-    .usage = "-m MODEL [--host H] [--port P] [-np N] [-c N] [FLAGS]",
+    .usage = "[MODEL] [--host H] [--port P] [-np N] [-c N] [FLAGS]",
     .summary = "Serve OpenAI's, Anthropic's and llama-server's APIs over HTTP",
     .flags = FLAGS,
     .groups = FR_ABOUT_HUB | FR_ABOUT_LOADING | FR_ABOUT_ENGINE | FR_ABOUT_DRAFTING |

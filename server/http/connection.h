@@ -30,6 +30,3 @@ bool connection_begin(connections *all, struct evhttp_request *request, exchange
 
 /* It may take the piece's buffers. */
 void connection_send(connection *c, reply_piece *piece);
-
-/* transport.c: for any thread that has freed this many bytes in small pieces, as a body's are. */
-void trim_heap(size_t freed);

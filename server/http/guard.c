@@ -206,15 +206,15 @@ static int check_route(const server *s, exchange *e, fr_error *why)
 static int check_room(const server *s, const exchange *e, fr_error *why)
 {
     const server_options *o = &s->options;
-    const served_model *served = s->served;
     if (e->body_size > (size_t)o->max_body_mib << 20)
         return REFUSE(why, STATUS_TOO_LARGE,
                       "the body has %zu bytes, more than the limit of %d MiB", e->body_size,
                       o->max_body_mib);
     if (s->http->draining) return REFUSE(why, STATUS_UNAVAILABLE, "the server is shutting down");
-    if (e->route->needs_no_model) return STATUS_OK;
-    if (!served) return REFUSE(why, STATUS_UNAVAILABLE, LOADING_MODEL);
-    if (e->route->prepare && s->http->in_flight >= served->slot_count + (size_t)o->max_queue)
+    if (e->route->needs_no_key) return STATUS_OK;
+    if (!s->slot_count) return REFUSE(why, STATUS_UNAVAILABLE, LOADING_MODEL);
+    const size_t room = s->slot_count + (size_t)o->max_queue + s->watchers.count;
+    if (e->route->prepare && s->http->in_flight >= room)
         return REFUSE(why, STATUS_QUEUE_FULL, "the queue of %d requests is full", o->max_queue);
     return STATUS_OK;
 }

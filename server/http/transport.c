@@ -115,11 +115,11 @@ const char *exchange_header(const exchange *e, const char *name)
         evhttp_request_get_input_headers(((const whole_exchange *)e)->request), name);
 }
 
-static void append_decoded(fr_buffer *out, const char *text, size_t size)
+static void append_decoded(fr_buffer *out, const char *text, size_t size, bool plus_is_space)
 {
     fr_buffer encoded = {0};
     fr_buffer_append(&encoded, text, size);
-    char *decoded = evhttp_uridecode(fr_buffer_text(&encoded), true, &size);
+    char *decoded = evhttp_uridecode(fr_buffer_text(&encoded), plus_is_space, &size);
     if (decoded) fr_buffer_append(out, decoded, size);
     out->failed |= encoded.failed || !decoded;
     give_back(decoded);
@@ -134,10 +134,15 @@ bool exchange_parameter(const exchange *e, const char *name, fr_buffer *value)
         if (strcspn(at, "=&") != strlen(name) || strncmp(at, name, strlen(name)) != 0) continue;
         at += strlen(name);
         at += *at == '=';
-        if (value) append_decoded(value, at, strcspn(at, "&"));
+        if (value) append_decoded(value, at, strcspn(at, "&"), true);
         return true;
     }
     return false;
+}
+
+void exchange_path_tail(const exchange *e, size_t start, fr_buffer *out)
+{
+    append_decoded(out, e->path + start, strlen(e->path + start), false);
 }
 
 void exchange_add_header(exchange *e, const char *name, const char *value)

@@ -39,7 +39,8 @@ typedef struct exchange {
     work_item work;
     struct server *server;
     const struct route *route;
-    size_t key; /* the index of its API key; 0 if none is needed */
+    size_t key;          /* the index of its API key; 0 if none is needed */
+    struct claim *claim; /* on its model, where there are several */
 
     char name[128]; /* the method and the path, for the log */
     const char *method;
@@ -80,10 +81,10 @@ typedef struct transport_options {
 typedef struct transport_status {
     char url[96];
     bool on_loopback;
+    atomic_bool draining; /* no more requests are taken */
     atomic_bool stopping; /* unfinished requests are to fail */
 
     /* Only for the HTTP thread */
-    bool draining;
     size_t in_flight; /* exchanges that have kept their bodies */
     size_t connections;
 } transport_status;
@@ -102,6 +103,9 @@ fr_status transport_catch_signals(transport *t, fr_error *error);
 void transport_run(transport *t);
 void transport_stop(transport *t);
 
+/* For any thread that has freed this many bytes in small pieces, as a body's are. */
+void trim_heap(size_t freed);
+
 /* ---- During on_request ---- */
 
 /* NULL if there is none. */
@@ -117,6 +121,9 @@ bool exchange_keep_body(exchange *e);
 
 /* Whether the URL's query has this name. Appends its value, decoded, unless `value` is NULL. */
 bool exchange_parameter(const exchange *e, const char *name, fr_buffer *value);
+
+/* Appends the path from this byte on, decoded. */
+void exchange_path_tail(const exchange *e, size_t start, fr_buffer *out);
 
 /* `out` has room for `body_size` bytes. */
 void exchange_copy_body(const exchange *e, char *out);

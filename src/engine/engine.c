@@ -209,8 +209,14 @@ fr_status fr_engine_plan_for(const fr_model *model, const fr_engine_options *opt
     if (status == FR_OK) status = plan_size(&engine, &own, &size, error);
     if (status == FR_OK) {
         const fr_speculator_info *drafting = fr_speculator_get_info(engine.env.speculator);
-        *plan = (fr_engine_plan){size.context, drafting->lost_context, fr_budget_spare(model, size),
-                                 drafting->draft_model != NULL, drafting->has_own_head};
+        *plan =
+            (fr_engine_plan){size.context, drafting->lost_context, fr_budget_spare(model, size),
+                             drafting->draft_model != NULL, .has_own_head = drafting->has_own_head};
+        /* Tables can shrink, and checkpoints take a quarter before a drafter has its part. */
+        size.set_aside = 0;
+        status = fr_speculator_claim(engine.env.speculator, FR_CLAIM_FILES, &size, error);
+        plan->least_bytes =
+            model->info.memory_budget - fr_budget_claimable(model, size) + size.drafter_bytes / 3;
     }
     fr_speculator_free(engine.env.speculator);
     return status;

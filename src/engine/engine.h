@@ -21,6 +21,7 @@ typedef struct fr_engine_plan {
     uint64_t spare_bytes; /* which a further drafter could take */
     bool uses_draft_model;
     bool has_own_head;
+    uint64_t least_bytes; /* of the host's memory, with which it would plan the same context */
 } fr_engine_plan;
 
 /* The model and the draft model need only be described. It logs nothing. */

@@ -292,6 +292,12 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
     return FR_OK;
 }
 
+uint64_t fr_budget_usual(const fr_model *model, const fr_model_options *options)
+{
+    const side host = side_of(model, FR_HOST);
+    return weight_bytes(&host) + runner_bytes(&host, usual_size(model, options));
+}
+
 static uint64_t spare_on(const side *on, fr_runner_size size)
 {
     return less(on->budget, weight_bytes(on) + runner_bytes(on, size));

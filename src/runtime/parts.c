@@ -119,6 +119,12 @@ fr_status fr_obey_manifest(const fr_model *model, fr_settings *settings,
     return fr_settings_set(settings, "seed", digits, error);
 }
 
+fr_status fr_settings_copy(const fr_settings *settings, fr_settings **copy, fr_error *error)
+{
+    FR_TRY(fr_settings_create(copy, error));
+    return fr_settings_merge(*copy, settings, error);
+}
+
 void fr_settings_engine_options(const fr_settings *settings, fr_engine_options *options)
 {
     *options = fr_settings_values(settings)->engine;

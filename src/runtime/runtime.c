@@ -22,7 +22,7 @@ struct fr_runtime {
     fr_runtime_options options;
     fr_settings *settings; /* its own copy */
     fr_arena arena;
-    uint64_t held_bytes; /* of the host's budget */
+    uint64_t held_bytes; /* of its budget, and of any host's */
 
     unsigned uses; /* FR_USES_ bits, of its drafters */
     fr_text path;
@@ -268,6 +268,16 @@ static fr_status load(fr_runtime *r, const fr_model_options *loading, fr_error *
     return open_engine(r, has_own_head, error);
 }
 
+static fr_status load_and_count(fr_runtime *r, const fr_model_options *loading, fr_error *error)
+{
+    FR_TRY(load(r, loading, error));
+    const uint64_t budget = fr_model_get_info(r->model)->memory_budget;
+    const uint64_t spare = r->embedder ? fr_embedder_spare_bytes(r->embedder)
+                                       : fr_engine_get_stats(r->info.engine)->spare_bytes;
+    r->held_bytes = budget - FR_MIN(budget, spare - FR_MIN(spare, r->options.wanted_bytes));
+    return FR_OK;
+}
+
 /* Plans within what the host has left, and then holds just what that plan may come to use. */
 static fr_status load_in_host(fr_runtime *r, fr_model_options loading, fr_error *error)
 {
@@ -281,14 +291,8 @@ static fr_status load_in_host(fr_runtime *r, fr_model_options loading, fr_error 
     const uint64_t left = fr_host_spare_bytes(host);
     loading.memory_budget = loading.memory_budget ? FR_MIN(loading.memory_budget, left) : left;
     const fr_status status =
-        left ? load(r, &loading, error)
+        left ? load_and_count(r, &loading, error)
              : fr_fail(error, FR_ERR_LIMIT, "other models hold all of the memory budget");
-    if (status == FR_OK) {
-        const uint64_t budget = fr_model_get_info(r->model)->memory_budget;
-        const uint64_t spare = r->embedder ? fr_embedder_spare_bytes(r->embedder)
-                                           : fr_engine_get_stats(r->info.engine)->spare_bytes;
-        r->held_bytes = budget - FR_MIN(budget, spare - FR_MIN(spare, r->options.wanted_bytes));
-    }
     fr_host_settle(host, r->held_bytes);
     return status;
 }
@@ -327,7 +331,7 @@ static fr_status open_runtime(fr_runtime *r, const char *name, const fr_settings
         FR_TRY(fr_open_path(draft, r->settings, &r->options, false, &r->draft_path, error));
     if (downloads) FR_TRY(fetch_drafter(r, error));
     const fr_model_options loading = fr_loading_options(r->settings, &r->options);
-    return r->options.host ? load_in_host(r, loading, error) : load(r, &loading, error);
+    return r->options.host ? load_in_host(r, loading, error) : load_and_count(r, &loading, error);
 }
 
 static void destroy(fr_runtime *r)
@@ -341,7 +345,7 @@ static void destroy(fr_runtime *r)
     fr_grammar_free(r->grammar);
     for (size_t i = 0; i < r->info.lora_count; i++) fr_lora_close((fr_lora *)r->info.loras[i].lora);
     fr_model_close(r->model);
-    if (r->held_bytes) fr_host_give_back(r->options.host, r->held_bytes);
+    if (r->options.host) fr_host_give_back(r->options.host, r->held_bytes);
     fr_text_free(&r->template);
     fr_text_free(&r->given_grammar.text);
     fr_text_free(&r->path);
@@ -397,6 +401,11 @@ fr_status fr_runtime_close(fr_runtime *runtime, fr_error *error)
 const fr_runtime_info *fr_runtime_get_info(const fr_runtime *runtime)
 {
     return &runtime->info;
+}
+
+uint64_t fr_runtime_bytes(const fr_runtime *runtime)
+{
+    return runtime->held_bytes + fr_model_get_info(runtime->model)->mapped_bytes;
 }
 
 fr_status fr_runtime_get_chat(fr_runtime *runtime, const fr_chat **chat, fr_error *error)

@@ -3,10 +3,10 @@
 #include "server/api/request.h"
 
 /* Call it under the snapshot's lock. */
-static const fr_lora_use *current(served_model *m, size_t key)
+static fr_lora_use current(served_model *m, size_t key, size_t id)
 {
-    const fr_lora_use *own = tenant_of(m, key)->loras;
-    return own ? own : m->info->loras;
+    const float *own = tenant_of(m, key)->lora_scales;
+    return (fr_lora_use){m->info->loras[id].lora, own ? own[id] : m->info->loras[id].scale};
 }
 
 /* The adapters with the scales that hold now, in the job's memory. */
@@ -16,7 +16,7 @@ static fr_status copy_current(job *j, fr_lora_use **uses, fr_error *error)
     *uses = fr_arena_alloc(&j->arena, m->info->lora_count, sizeof **uses);
     if (!*uses) return fr_fail_memory(error);
     pthread_mutex_lock(&m->snapshot.lock);
-    for (size_t i = 0; i < m->info->lora_count; i++) (*uses)[i] = current(m, j->exchange->key)[i];
+    for (size_t i = 0; i < m->info->lora_count; i++) (*uses)[i] = current(m, j->exchange->key, i);
     pthread_mutex_unlock(&m->snapshot.lock);
     return FR_OK;
 }
@@ -57,7 +57,7 @@ int serve_loras(query *q)
         for (size_t i = 0; i < m->info->lora_count; i++)
             FR_PUT_ITEM(&q->out,
                         FR_OBJECT(FR_FIELD("id", i), FR_FIELD("path", m->info->lora_paths[i]),
-                                  FR_FIELD("scale", current(m, q->exchange->key)[i].scale)));
+                                  FR_FIELD("scale", current(m, q->exchange->key, i).scale)));
     }
     pthread_mutex_unlock(&m->snapshot.lock);
     return STATUS_OK;
@@ -69,13 +69,13 @@ fr_status serve_lora_scales(job *j, fr_error *error)
     fr_lora_use *uses = NULL;
     FR_TRY(copy_current(j, &uses, error));
     FR_TRY(read_scales(j->body, uses, count, error));
-    fr_lora_use *kept = fr_alloc(count, sizeof *kept);
+    float *kept = fr_alloc(count, sizeof *kept);
     if (!kept) return fr_fail_memory(error);
-    for (size_t i = 0; i < count; i++) kept[i] = uses[i];
+    for (size_t i = 0; i < count; i++) kept[i] = uses[i].scale;
     pthread_mutex_lock(&j->served->snapshot.lock);
     tenant *own = tenant_of(j->served, j->exchange->key);
-    fr_free(own->loras);
-    own->loras = kept;
+    fr_free(own->lora_scales);
+    own->lora_scales = kept;
     pthread_mutex_unlock(&j->served->snapshot.lock);
     FR_PUT_ITEM(&j->out, FR_OBJECT(FR_FIELD("success", FR_BOOL(true))));
     return FR_OK;

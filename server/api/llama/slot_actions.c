@@ -126,6 +126,8 @@ fr_status serve_slot_action(job *j, fr_error *error)
         return fail_as(j, STATUS_NOT_SUPPORTED, error,
                        "slots can be saved, restored and erased only with --slot-save-path, and "
                        "without --isolate");
+    if (j->served->info->embedder)
+        return fr_fail(error, FR_ERR_UNSUPPORTED, "a model that does not generate keeps no text");
     int64_t id;
     if (!fr_text_numbers(j->exchange->path + strlen("/slots/"), &id, 1) || id < 0)
         return fr_fail(error, FR_ERR_MALFORMED, "Invalid slot ID: it must be a number from 0");

@@ -4,40 +4,11 @@
 /* This route needs no key, so it names no path. */
 int serve_health(query *q)
 {
-    if (!q->served) return REFUSE(&q->why, STATUS_UNAVAILABLE, LOADING_MODEL);
-    if (fr_model_check_files(q->served->info->model, NULL) != FR_OK)
+    if (!q->server->slot_count) return REFUSE(&q->why, STATUS_UNAVAILABLE, LOADING_MODEL);
+    if (q->served && fr_model_check_files(q->served->info->model, NULL) != FR_OK)
         return REFUSE(&q->why, STATUS_UNAVAILABLE,
                       "a file of the model was overwritten or truncated; restart the server");
     FR_PUT_ITEM(&q->out, FR_OBJECT(FR_FIELD("status", "ok")));
-    return STATUS_OK;
-}
-
-int serve_model(query *q)
-{
-    const served_model *m = q->served;
-    const fr_model_info *info = fr_model_get_info(m->info->model);
-    const fr_json meta =
-        FR_OBJECT(FR_FIELD("n_vocab", info->vocabulary), FR_FIELD("n_ctx", m->context),
-                  FR_FIELD("n_ctx_train", info->trained_context), FR_FIELD("n_embd", info->width),
-                  FR_FIELD("n_params", info->parameters), FR_FIELD("size", info->weight_bytes));
-    FR_PUT_ITEM(&q->out,
-                FR_OBJECT(FR_FIELD("id", m->name), FR_FIELD("object", "model"),
-                          FR_FIELD("created", q->server->started), FR_FIELD("owned_by", "forerun"),
-                          FR_FIELD("max_model_len", m->context), FR_FIELD("meta", meta)));
-    return STATUS_OK;
-}
-
-int serve_models(query *q)
-{
-    const char *name = q->served->name;
-    /* llama-server lists it a second time, for clients that were written for Ollama. */
-    const fr_json again = FR_OBJECT(FR_FIELD("name", name), FR_FIELD("model", name),
-                                    FR_FIELD("capabilities", FR_ARRAY(FR_JSON("completion"))));
-    FR_IN_OBJECT (&q->out, NULL) {
-        FR_PUT(&q->out, FR_FIELD("object", "list"));
-        FR_IN_ARRAY (&q->out, "data") serve_model(q);
-        fr_json_put(&q->out, "models", FR_ARRAY(again));
-    }
     return STATUS_OK;
 }
 
@@ -46,9 +17,24 @@ static const char *or_empty(const char *text)
     return text ? text : "";
 }
 
+static int serve_router_props(query *q)
+{
+    const model_source *source = source_of(q->server->registry);
+    const fr_json no_model = FR_OBJECT(FR_FIELD("params", FR_EMPTY_OBJECT), FR_FIELD("n_ctx", 0));
+    FR_PUT_ITEM(&q->out,
+                FR_OBJECT(FR_FIELD("role", "router"),
+                          FR_FIELD("max_instances", source->most_models),
+                          FR_FIELD("models_autoload", FR_BOOL(!source->no_autoload)),
+                          FR_FIELD("model_alias", "forerun"), FR_FIELD("model_path", "none"),
+                          FR_FIELD("default_generation_settings", no_model),
+                          FR_FIELD("build_info", "forerun-" FR_VERSION)));
+    return STATUS_OK;
+}
+
 int serve_props(query *q)
 {
     const served_model *m = q->served;
+    if (!m) return serve_router_props(q);
     const fr_tokenizer_info *words = fr_tokenizer_get_info(fr_model_tokenizer(m->info->model));
     /* What a template lacks is made up for, so any that works can do these. */
     const fr_chat *chat = NULL;

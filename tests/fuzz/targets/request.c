@@ -29,6 +29,11 @@ bool exchange_parameter(const exchange *e, const char *name, fr_buffer *value)
     return false;
 }
 
+void exchange_path_tail(const exchange *e, size_t start, fr_buffer *out)
+{
+    fr_buffer_puts(out, e->path + start);
+}
+
 const char *exchange_header(const exchange *e, const char *name)
 {
     (void)e, (void)name;
@@ -126,7 +131,7 @@ static bool serve(const route *r, const char *path, fuzz_input body, fr_runtime 
                              .arrivals = EMPTY_QUEUE,
                              .snapshot.lock = PTHREAD_MUTEX_INITIALIZER},
                    .served = &f.server.model,
-                   .lanes = {EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE}},
+                   .lanes = {EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE}},
     };
     served_model *m = &f.server.model;
     REQUIRE(open_served_model(m, &f.server, runtime, NULL) == FR_OK);

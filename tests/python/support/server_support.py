@@ -150,7 +150,8 @@ class Server:
     """`forerun serve` on a loopback port. Leaving it checks that it stops cleanly."""
 
     def __init__(self, build, model, *flags, env=None, port=0, warm_cache=False):
-        command = [build / "forerun", "serve", "-m", model, "-t", 1, "--port", port]
+        command = [build / "forerun", "serve", "-t", 1, "--port", port]
+        command += ["-m", model] if model else []
         command += ["--timeout", 10 * DEADLINE, *flags]  # a busy machine makes any client slow
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("LLAMA_")}
         self.process = subprocess.Popen(

@@ -1,0 +1,27 @@
+/* residents.h - which of the loaded models must leave, so that another fits. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A model that holds a part of the budget. */
+typedef struct resident {
+    struct resident *next;
+    uint64_t bytes;
+    size_t users;
+    double loaded_ms; /* when its load ended, */
+    double load_ms;   /* and how long that took */
+    double used_ms;
+    bool is_closing;
+    bool must_leave; /* so it takes no new users */
+} resident;
+
+typedef struct capacity {
+    uint64_t bytes;
+    size_t models;
+} capacity;
+
+/* Returns the free bytes if a model that needs so many fits now. Otherwise returns 0, and sets
+ * `must_leave`, which all must start without. */
+uint64_t make_room(resident *first, capacity all, uint64_t needed, double now_ms);
