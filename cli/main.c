@@ -1,6 +1,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "base/alloc.h"
 #include "cli/commands/commands.h"
 
 static const command *const COMMANDS[] = {
@@ -8,6 +9,10 @@ static const command *const COMMANDS[] = {
     &SERVE_COMMAND,
     &PULL_COMMAND,
     &EMBED_COMMAND,
+    &LIST_COMMAND,
+    &PS_COMMAND,
+    &STOP_COMMAND,
+    &RM_COMMAND,
     &INFO_COMMAND,
     &QUANTIZE_COMMAND,
     &PERPLEXITY_COMMAND,
@@ -28,15 +33,21 @@ static const command *const COMMANDS[] = {
 
 static fr_status refuse_command(const char *word, fr_error *error)
 {
+    const char *advice = advice_on_command(word), *nearest = NULL;
+    if (advice) return fr_fail(error, FR_ERR_ARGUMENT, "unknown command '%s'; %s", word, advice);
+    size_t least = SIZE_MAX;
     for (size_t i = 0; COMMANDS[i]; i++) {
         const char *name = COMMANDS[i]->name;
         if (is_in_group(COMMANDS[i], word))
             return fr_fail(error, FR_ERR_ARGUMENT, "which '%s' command? See 'forerun %s --help'",
                            word, word);
-        if (typing_distance(word, name, strcspn(name, " ")) == SIZE_MAX) continue;
-        return fr_fail(error, FR_ERR_ARGUMENT, "unknown command '%s'; did you mean '%s'?", word,
-                       name);
+        const size_t distance = typing_distance(word, name, strcspn(name, " "));
+        if (distance < least) nearest = name;
+        least = FR_MIN(least, distance);
     }
+    if (nearest)
+        return fr_fail(error, FR_ERR_ARGUMENT, "unknown command '%s'; did you mean '%s'?", word,
+                       nearest);
     return fr_fail(error, FR_ERR_ARGUMENT, "unknown command '%s'; see 'forerun --help'", word);
 }
 
@@ -47,7 +58,7 @@ static bool asks_for_help(const char *word)
 
 static fr_status dispatch(char **argv, int *exit_status, fr_error *error)
 {
-    if (strcmp(argv[0], "--version") == 0) {
+    if (lists_name("--version -v version", argv[0])) {
         printf("forerun %s\n", fr_version());
         return FR_OK;
     }
@@ -58,6 +69,11 @@ static fr_status dispatch(char **argv, int *exit_status, fr_error *error)
     if (strcmp(argv[0], "--complete") == 0) {
         *exit_status = !print_completions(COMMANDS, argv + 1);
         return FR_OK;
+    }
+    if (strcmp(argv[0], "help") == 0 && argv[1] && argv[1][0] != '-') {
+        char **last = argv; /* `help run` is `run --help` */
+        for (; last[1]; last++) last[0] = last[1];
+        *last = "--help";
     }
     if (asks_for_help(argv[0])) {
         print_overview(COMMANDS, NULL, stdout);

@@ -1,15 +1,26 @@
 #include "cli/args/arguments.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/buffer.h"
 #include "cli/terminal/report.h"
 
 /* ---- Names ---- */
+
+const char *usual_name(const char *word)
+{
+    static const char *const NAMES[][2] = {{"show", "info"}, {"ls", "list"}, {"start", "serve"}};
+    for (size_t i = 0; i < FR_COUNT_OF(NAMES); i++) {
+        if (strcmp(word, NAMES[i][0]) == 0) return NAMES[i][1];
+    }
+    return word;
+}
 
 bool is_in_group(const command *c, const char *word)
 {
@@ -19,7 +30,8 @@ bool is_in_group(const command *c, const char *word)
 int match_name(const command *c, char **words)
 {
     const size_t first = strcspn(c->name, " ");
-    if (strlen(words[0]) != first || strncmp(words[0], c->name, first) != 0) return 0;
+    const char *word = usual_name(words[0]);
+    if (strlen(word) != first || strncmp(word, c->name, first) != 0) return 0;
     if (!c->name[first]) return 1;
     return words[1] && strcmp(words[1], c->name + first + 1) == 0 ? 2 : 0;
 }
@@ -44,11 +56,11 @@ size_t typing_distance(const char *typed, const char *meant, size_t meant_size)
 size_t next_name(const char **names)
 {
     if (!*names) return 0;
-    *names += strspn(*names, " ");
-    return strcspn(*names, " ");
+    *names += strspn(*names, " |");
+    return strcspn(*names, " |");
 }
 
-static bool lists_name(const char *names, const char *name)
+bool lists_name(const char *names, const char *name)
 {
     for (size_t size; (size = next_name(&names)) > 0; names += size) {
         if (size == strlen(name) && memcmp(names, name, size) == 0) return true;
@@ -68,6 +80,8 @@ flag *find_flag(arguments *a, const char *name)
 
 static fr_status refuse_flag(const arguments *a, const char *name, fr_error *error)
 {
+    const char *advice = advice_on_flag(a->command, name);
+    if (advice) return fr_fail(error, FR_ERR_ARGUMENT, "unknown flag '%s'; %s", name, advice);
     size_t least = SIZE_MAX;
     const char *nearest = NULL;
     for (const flag *f = a->flags; f < a->flags + a->flag_count && strlen(name) > 3; f++) {
@@ -118,7 +132,8 @@ void list_flags(const command *c, arguments *a)
     if (c->groups & FR_ABOUT_HUB) {
         add_flag(a,
                  (flag){"-m --model", "MODEL",
-                        "a GGUF file, a Hugging Face folder, or owner/repo[:quant]",
+                        "a GGUF file, a Hugging Face folder, owner/repo[:quant], or a name from "
+                        "'forerun list'",
                         .input = &a->model},
                  NULL);
     }
@@ -155,6 +170,13 @@ static fr_status append(text_list *list, const char *text, fr_error *error)
     return FR_OK;
 }
 
+fr_status refuse_as(const char *typed, const fr_error *refusal, fr_error *error)
+{
+    const char *rest = refusal->message[0] == '`' ? strchr(refusal->message + 1, '`') : NULL;
+    return fr_fail(error, refusal->status, "%s%s", rest ? typed : "",
+                   rest ? rest + 1 : refusal->message);
+}
+
 static fr_status set_setting(arguments *a, const flag *f, const char *value, fr_error *error)
 {
     const fr_setting *s = fr_setting_find(f->setting);
@@ -167,12 +189,9 @@ static fr_status set_setting(arguments *a, const flag *f, const char *value, fr_
     }
     fr_error refusal;
     if (fr_settings_set(a->settings, s->name, value, &refusal) == FR_OK) return FR_OK;
-    /* The message opens with the setting's name, but the user knows what they typed. */
-    const char *rest = refusal.message[0] == '`' ? strchr(refusal.message + 1, '`') : NULL;
     const char *name =
         s->is_list && strrchr(f->names, ' ') ? strrchr(f->names, ' ') + 1 : a->given_as;
-    return fr_fail(error, refusal.status, "%s%s", rest ? name : "",
-                   rest ? rest + 1 : refusal.message);
+    return refuse_as(name, &refusal, error);
 }
 
 fr_status store_value(arguments *a, const flag *f, const char *value, fr_error *error)
@@ -221,8 +240,9 @@ static fr_status read_flag(arguments *a, char ***next, fr_error *error)
         if (value && !f->is_ignored)
             return fr_fail(error, FR_ERR_ARGUMENT, "%s takes no value", name);
         value = lists_name(f->undoing_names, name) ? "false" : "true";
+    } else if (!value && f->value_is_optional) {
+        value = **next && lists_name(f->value_name, **next) ? *(*next)++ : "true";
     } else if (!value) {
-        if (f->value_is_optional && !(**next && lists_name(f->value_name, **next))) return FR_OK;
         if (!**next) return fr_fail(error, FR_ERR_ARGUMENT, "%s needs a value", name);
         value = *(*next)++;
     }
@@ -235,21 +255,60 @@ static fr_status read_flag(arguments *a, char ***next, fr_error *error)
     return give_flag(a, f, name, value, error);
 }
 
+bool model_may_lead(const command *c)
+{
+    return (c->groups & FR_ABOUT_HUB) && !c->most_operands && !c->model_needs_flag;
+}
+
+static fr_status give_operand(arguments *a, const char *name, const char *value, fr_error *error)
+{
+    flag *f = find_flag(a, name);
+    f->is_typed = true;
+    return give_flag(a, f, name, value, error);
+}
+
+/* Only now is it known whether a flag has named the model. */
+static fr_status settle_operands(arguments *a, fr_error *error)
+{
+    const command *c = a->command;
+    const char *const *words = a->operands.items;
+    const size_t count = a->operands.count;
+    size_t used = FR_MIN(count, c->most_operands);
+    if (count && model_may_lead(c) && !a->model)
+        FR_TRY(give_operand(a, "-m", words[used++], error));
+    if (used == count) return FR_OK;
+    if (!c->takes_prompt || find_flag(a, "-p")->value)
+        return fr_fail(error, FR_ERR_ARGUMENT, "unexpected argument '%s'; usage: forerun %s %s",
+                       words[used], c->name, c->usage);
+    fr_buffer prompt = {0};
+    for (size_t i = used; i < count; i++)
+        fr_buffer_printf(&prompt, "%s%s", i > used ? " " : "", words[i]);
+    FR_TRY(fr_buffer_finish(&prompt, &a->joined_words, error));
+    return give_operand(a, "-p", a->joined_words.data, error);
+}
+
+/* A prompt may open with a bullet or a negative number. */
+static bool is_flag(const command *c, const char *word)
+{
+    if (word[0] != '-' || !word[1]) return false;
+    return !c->takes_prompt || !(word[1] == ' ' || isdigit((unsigned char)word[1]));
+}
+
 fr_status parse_arguments(const command *c, char **argv, arguments *a, fr_error *error)
 {
     list_flags(c, a);
     FR_TRY(fr_settings_create(&a->settings, error));
-    for (char **next = argv; *next;) {
-        if ((*next)[0] == '-' && (*next)[1]) {
+    char **next = argv;
+    while (*next && strcmp(*next, "--") != 0) {
+        if (is_flag(c, *next))
             FR_TRY(read_flag(a, &next, error));
-        } else if (a->operands.count < c->most_operands) {
+        else
             FR_TRY(append(&a->operands, *next++, error));
-        } else {
-            return fr_fail(error, FR_ERR_ARGUMENT, "unexpected argument '%s'; usage: forerun %s %s",
-                           *next, c->name, c->usage);
-        }
     }
-    return a->help ? FR_OK : finish_llama_flags(a, error);
+    while (*next && *++next) FR_TRY(append(&a->operands, *next, error));
+    if (a->help) return FR_OK;
+    FR_TRY(settle_operands(a, error));
+    return finish_llama_flags(a, error);
 }
 
 void free_arguments(arguments *a)
@@ -260,4 +319,5 @@ void free_arguments(arguments *a)
     fr_free(a->operands.items);
     fr_settings_free(a->settings);
     fr_text_free(&a->model_in_hub);
+    fr_text_free(&a->joined_words);
 }

@@ -1,9 +1,11 @@
 /* The help, the man page and the answers to the scripts in shells/, all from the lists of flags. */
+#include <ctype.h>
 #include <string.h>
 
 #include "base/buffer.h"
 #include "cli/args/arguments.h"
 #include "cli/terminal/report.h"
+#include "forerun_tools.h"
 
 enum { HELP_COLUMN = 32 };
 
@@ -81,8 +83,8 @@ static const char OPENING[] =
     ".SH DESCRIPTION\n"
     "Every pass over a model's weights also checks a tree of guessed tokens, which makes the "
     "answer come sooner and changes none of it.\n.PP\n"
-    "A MODEL is a GGUF file, a Hugging Face folder, or owner/repo[:quant], which is downloaded "
-    "unless it is in the cache.\n"
+    "A MODEL is a GGUF file, a Hugging Face folder, a name from \\fBforerun list\\fR, or "
+    "owner/repo[:quant], which is downloaded unless it is in the cache.\n"
     "Results go to standard output; progress, statistics and errors go to standard error.\n";
 
 static const char ENVIRONMENT[] =
@@ -90,6 +92,8 @@ static const char ENVIRONMENT[] =
     ".TP\n.BR HF_HOME \", \" HF_HUB_CACHE\nWhere downloads are kept.\n"
     ".TP\n.BR HF_ENDPOINT \", \" HF_TOKEN\nThe hub or a mirror, and the access token for it.\n"
     ".TP\n.B HF_HUB_OFFLINE\nWhen 1, never use the network.\n"
+    ".TP\n.B OLLAMA_HOST\nThe server that \\fBps\\fR and \\fBstop\\fR ask.\n"
+    ".TP\n.B XDG_DATA_HOME\nWhere a chat's /save keeps conversations, in forerun/chats.\n"
     ".PP\nFor\n.BR serve ,\nthese stand for flags:\n.PP\n.nf\n";
 
 static const char CLOSING[] =
@@ -200,24 +204,50 @@ static void offer_first_words(const command *const *commands, const char *typed)
     }
 }
 
+/* A name comes from a file, so one that a shell would read as more than a word is left out. */
+static void offer_models(const char *typed)
+{
+    static const char PLAIN[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-+:/";
+    fr_store_listing *listing = NULL;
+    if (fr_store_list(NULL, &listing, NULL) != FR_OK) return;
+    for (const fr_stored_model *m = listing->models; m < listing->models + listing->count; m++) {
+        if (!m->name[strspn(m->name, PLAIN)])
+            offer(typed, m->name, strlen(m->name), format_bytes(m->bytes).text);
+    }
+    fr_store_listing_free(listing);
+}
+
 static bool complete_value(const flag *f, const char *typed)
 {
     const char *choices = f->value_name;
-    if (strstr(choices, "FILE") || strstr(choices, "MODEL")) return false;
-    for (size_t size; strchr(f->value_name, '|') && (size = strcspn(choices, "|")) > 0;) {
-        offer(typed, choices, size, f->help);
-        choices += size + (choices[size] == '|');
+    if (strstr(choices, "MODEL")) offer_models(typed);
+    if (strstr(choices, "FILE") || strstr(choices, "MODEL") || strstr(choices, "DIR")) return false;
+    for (size_t size; strchr(f->value_name, '|') && (size = next_name(&choices)) > 0;
+         choices += size) {
+        if (!isupper((unsigned char)*choices)) offer(typed, choices, size, f->help);
     }
     return true;
 }
 
-static bool complete_argument(const command *c, const char *previous, const char *typed)
+/* `words` are the whole ones after the command's name, and the one being typed follows them. */
+static bool complete_argument(const command *c, char **words, size_t count)
 {
     arguments a;
     list_flags(c, &a);
-    const flag *waiting = find_flag(&a, previous);
-    if (waiting && waiting->value_name && !waiting->value_is_optional)
-        return complete_value(waiting, typed);
+    const char *typed = words[count];
+    bool has_model = false;
+    for (size_t i = 0; i < count; i++) {
+        const flag *f = find_flag(&a, words[i]);
+        has_model |= words[i][0] != '-' || (f && f->input == &a.model);
+        if (!f || !f->value_name || f->value_is_optional) continue;
+        if (++i == count) return complete_value(f, typed);
+    }
+    const bool wants_model = model_may_lead(c) && !has_model;
+    if (*typed != '-' && (c->names_models || wants_model)) {
+        offer_models(typed);
+        return !wants_model;
+    }
     if (*typed != '-' && (*typed || c->most_operands > 1)) return false;
     for (const flag *f = a.flags; f < a.flags + a.flag_count; f++) {
         const char *names = f->help ? f->names : NULL;
@@ -239,10 +269,11 @@ bool print_completions(const command *const *commands, char **words)
     for (size_t i = 0; commands[i]; i++) {
         const command *c = commands[i];
         const char *second = is_in_group(c, words[0]) ? c->name + strlen(words[0]) + 1 : NULL;
+        const size_t named = (size_t)match_name(c, words);
         if (second && length == 2)
             offer(typed, second, strlen(second), c->summary);
-        else if (match_name(c, words))
-            return complete_argument(c, words[length - 2], typed);
+        else if (named)
+            return complete_argument(c, words + named, length - named - 1);
     }
     return true;
 }

@@ -28,8 +28,10 @@ static fr_status after_progress(fr_status status)
 fr_status need_model(const arguments *a, fr_error *error)
 {
     if (a->model) return FR_OK;
-    return fr_fail(error, FR_ERR_ARGUMENT,
-                   "which model? Give -m a GGUF file, a Hugging Face folder or owner/repo");
+    return fr_fail(
+        error, FR_ERR_ARGUMENT,
+        "which model? Give -m a GGUF file, a Hugging Face folder, owner/repo or a name from "
+        "'forerun list'");
 }
 
 fr_status open_tokenizer(const arguments *a, fr_tokenizer **tokenizer, fr_error *error)
@@ -80,6 +82,11 @@ bool is_set(const arguments *a, const char *setting)
 bool has_schema(const arguments *a)
 {
     return is_set(a, "json_schema") || is_set(a, "json_schema_file");
+}
+
+bool has_grammar(const arguments *a)
+{
+    return has_schema(a) || is_set(a, "grammar") || is_set(a, "grammar_file") || is_set(a, "regex");
 }
 
 fr_engine_options engine_options(const arguments *a)

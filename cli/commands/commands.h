@@ -9,6 +9,10 @@ extern const command RUN_COMMAND;
 extern const command SERVE_COMMAND;
 extern const command PULL_COMMAND;
 extern const command EMBED_COMMAND;
+extern const command LIST_COMMAND;
+extern const command PS_COMMAND;
+extern const command STOP_COMMAND;
+extern const command RM_COMMAND;
 extern const command INFO_COMMAND;
 extern const command QUANTIZE_COMMAND;
 extern const command PERPLEXITY_COMMAND;
@@ -54,8 +58,15 @@ void close_runtime(arguments *a, fr_runtime *runtime);
 /* Says so if LongRoPE's short frequencies keep texts below the trained context. */
 void note_longrope(const fr_model *model);
 
+/* The table of `list`, for names that start with `prefix`. `models_dir` may be NULL. */
+fr_status print_models(FILE *out, const char *models_dir, const char *prefix, fr_error *error);
+
+/* Prints a member of fr_store_show's object, such as "system", or notes that there is none. */
+fr_status print_model_text(FILE *out, const char *path, const char *part, fr_error *error);
+
 bool is_set(const arguments *a, const char *setting);
 bool has_schema(const arguments *a);
+bool has_grammar(const arguments *a); /* of any kind */
 fr_engine_options engine_options(const arguments *a);
 
 /* NULL, which is standard input, for "-" and for no name. */

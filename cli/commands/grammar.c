@@ -125,6 +125,7 @@ const command GRAMMAR_CHECK_COMMAND = {
     .summary = "Say whether a text matches a grammar, and if not, where it fails",
     .flags = CHECK_FLAGS,
     .groups = FR_ABOUT_HUB,
+    .model_needs_flag = true,
     .run = check,
 };
 
@@ -219,5 +220,6 @@ const command GRAMMAR_BENCH_COMMAND = {
     .summary = "Walk MaskBench cases token by token, and time the masks",
     .flags = BENCH_FLAGS,
     .groups = FR_ABOUT_HUB,
+    .model_needs_flag = true,
     .run = bench,
 };

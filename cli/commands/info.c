@@ -1,10 +1,55 @@
 #include <string.h>
 
+#include "base/alloc.h"
 #include "cli/commands/commands.h"
 
 static bool as_json;
 
-static const flag FLAGS[] = {{JSON_FLAG(&as_json)}, {0}};
+/* What Ollama's `show` prints on request. */
+static const char *const PARTS[] = {"template", "system", "parameters", "license"};
+static bool wants_part[FR_COUNT_OF(PARTS)];
+
+static const flag FLAGS[] = {
+    {JSON_FLAG(&as_json)},
+    {"--template", NULL, "print only the model's chat template", .on = &wants_part[0]},
+    {"--system", NULL, "print only the system message that it comes with", .on = &wants_part[1]},
+    {"--parameters", NULL, "print only the parameters that it comes with", .on = &wants_part[2]},
+    {"--license", NULL, "print only its licence", .on = &wants_part[3]},
+    {0},
+};
+
+fr_status print_model_text(FILE *out, const char *path, const char *part, fr_error *error)
+{
+    fr_text json;
+    FR_TRY(fr_store_show(path, false, &json, error));
+    fr_arena arena = {0};
+    const fr_json *shown = NULL;
+    const fr_status status = fr_json_parse(&arena, json.data, json.size, &shown, error);
+    const char *text = status == FR_OK ? fr_json_string(fr_json_get(shown, part), "") : "";
+    const size_t size = strlen(text);
+    write_text(out, text, size);
+    if (size && text[size - 1] != '\n') fputc('\n', out);
+    if (status == FR_OK && !size) note("the model's files give no %s text", part);
+    fr_arena_free(&arena);
+    fr_text_free(&json);
+    return status;
+}
+
+static fr_status print_part(const arguments *a, const char *part, fr_error *error)
+{
+    FR_TRY(need_model(a, error));
+    fr_resolve_options options;
+    fr_resolve_options_init(&options, sizeof options);
+    options.offline = is_set(a, "offline");
+    options.progress = show_progress;
+    fr_text path;
+    fr_status status = fr_resolve(a->model, &options, &path, error);
+    clear_progress();
+    FR_TRY(status);
+    status = print_model_text(stdout, path.data, part, error);
+    fr_text_free(&path);
+    return status;
+}
 
 static void print_drafter(const fr_drafter_choice *drafter)
 {
@@ -41,7 +86,6 @@ static void print_embedder(const fr_embedder_info *e)
 
 static void print_table(const fr_model_info *m, uint64_t context)
 {
-    const double millions = (double)m->parameters / 1e6;
     const uint64_t streamed = m->expert_cache_bytes ? m->expert_bytes : 0;
     const uint64_t held = m->weight_bytes - streamed + m->expert_cache_bytes;
     const uint64_t kv_bytes = context * m->kv_bytes_per_token + m->state_bytes;
@@ -50,8 +94,7 @@ static void print_table(const fr_model_info *m, uint64_t context)
     printf("\nformat        %s\n", m->format);
     printf("architecture  ");
     write_name(stdout, m->architecture);
-    printf("\nparameters    %.3g %s\n", millions < 1000 ? millions : millions / 1000,
-           millions < 1000 ? "M" : "B");
+    printf("\nparameters    %s\n", format_count(m->parameters).text);
     printf("shape         %d layers, width %d, feed-forward %d, %d heads of %d (%d for KV)\n",
            m->layers, m->width, m->ffn_width, m->heads, m->head_size, m->kv_heads);
     if (m->embedder) print_embedder(m->embedder);
@@ -148,6 +191,16 @@ static fr_status print_object(const fr_model_info *m, uint64_t context,
 
 static fr_status info(arguments *a, fr_error *error)
 {
+    const char *part = NULL;
+    for (size_t i = 0; i < FR_COUNT_OF(PARTS); i++) {
+        if (!wants_part[i]) continue;
+        if (part || as_json)
+            return fr_fail(error, FR_ERR_ARGUMENT, "give either --%s or --%s, not both",
+                           part ? part : "json", PARTS[i]);
+        part = PARTS[i];
+    }
+    if (part) return print_part(a, part, error);
+
     fr_model *model = NULL;
     FR_TRY(fr_settings_set(a->settings, "sequences", "1", error));
     FR_TRY(open_model(a, true, &model, error));
@@ -169,7 +222,7 @@ static fr_status info(arguments *a, fr_error *error)
 
 const command INFO_COMMAND = {
     .name = "info",
-    .usage = "-m MODEL",
+    .usage = "MODEL [FLAGS]",
     .summary = "Describe a model, the memory that it needs, and its drafter",
     .flags = FLAGS,
     .groups = FR_ABOUT_HUB | FR_ABOUT_LOADING | FR_ABOUT_ENGINE | FR_ABOUT_DRAFTING,

@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "base/file.h"
 #include "cli/commands/commands.h"
 
@@ -38,7 +36,8 @@ static fr_status pull_model(const arguments *a, const char *name, fr_error *erro
     options.progress = show_progress;
 
     fr_text path;
-    fr_status status = fr_resolve(name, &options, &path, error);
+    const bool is_here = options.offline || fr_path_exists(name);
+    fr_status status = (is_here ? fr_resolve : fr_store_pull)(name, &options, &path, error);
     clear_progress();
     if (status == FR_ERR_NETWORK) { /* a whole copy is still worth having */
         options.offline = true;
@@ -47,10 +46,7 @@ static fr_status pull_model(const arguments *a, const char *name, fr_error *erro
         note("warning: keeping the cached copy, which may be out of date: %s", error->message);
         status = FR_OK;
     }
-    if (status == FR_ERR_NOT_FOUND && (!strchr(name, '/') || strstr(name, "://")))
-        fr_fail(error, status, "%s: expected a repository's name, as OWNER/REPO[:QUANT]", name);
-    if (status == FR_OK && !options.offline && !fr_path_exists(name))
-        status = pull_drafter(a, path.data, false, error);
+    if (status == FR_OK && !is_here) status = pull_drafter(a, path.data, false, error);
     if (status == FR_OK) print_path(path);
     fr_text_free(&path);
     return status;
@@ -61,15 +57,16 @@ static fr_status pull(arguments *a, fr_error *error)
 {
     const char *name = a->operands.count ? a->operands.items[0] : a->model;
     if (!name && !wants_general)
-        return fr_fail(error, FR_ERR_ARGUMENT,
-                       "which repository? Usage: forerun pull OWNER/REPO[:QUANT]");
+        return fr_fail(
+            error, FR_ERR_ARGUMENT,
+            "which repository? Usage: forerun pull OWNER/REPO[:QUANT], or NAME[:TAG] as in Ollama");
     if (wants_general) FR_TRY(pull_drafter(a, NULL, !name, error));
     return name ? pull_model(a, name, error) : FR_OK;
 }
 
 const command PULL_COMMAND = {
     .name = "pull",
-    .usage = "OWNER/REPO[:QUANT] | --drafter",
+    .usage = "OWNER/REPO[:QUANT] | NAME[:TAG] | URL | --drafter",
     .summary = "Download a model and its drafter, and print the model's path",
     .flags = FLAGS,
     .groups = FR_ABOUT_HUB,

@@ -72,5 +72,6 @@ const command TEMPLATE_COMMAND = {
     .summary = "Print exactly the prompt for an OpenAI-style chat request",
     .flags = FLAGS,
     .groups = FR_ABOUT_HUB | FR_ABOUT_CHAT,
+    .model_needs_flag = true,
     .run = render,
 };

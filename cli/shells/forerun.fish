@@ -1,4 +1,4 @@
-# The command itself knows what may come next. It fails where that is a file.
+# The command itself knows what may come next. It fails where that may be a file.
 function __forerun_offers
     set -l words (commandline -opc)
     set -l typed (commandline -ct)

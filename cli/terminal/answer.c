@@ -47,7 +47,7 @@ static void end_reasoning(answer_view *view)
 
 static void show_message(answer_view *view, const fr_message *message)
 {
-    if (message->reasoning_size > view->reasoning_size) {
+    if (message->reasoning_size > view->reasoning_size && !view->hides_reasoning) {
         const bool dim = isatty(STDERR_FILENO) && !getenv("NO_COLOR");
         if (dim) fputs("\033[2m", stderr);
         write_text(stderr, message->reasoning + view->reasoning_size,
@@ -257,6 +257,8 @@ fr_status finish_answer(answer_view *view, const fr_runtime_info *runtime,
     FR_TRY(status);
 
     const fr_result *r = answer->result;
+    const bool is_cut = r->finish == FR_FINISH_LENGTH || r->finish == FR_FINISH_CONTEXT;
+    if (view->quiet && !is_cut) return FR_OK;
     if (view->verbose) {
         note("model %.1f ms, drafting %.2f ms, grammar %.2f ms, sampling %.2f ms; %zu of %zu "
              "guesses right; seed %" PRIu64,

@@ -4,12 +4,14 @@
 
 #include "base/error.h"
 
-/* Set the first four, and leave the rest 0. */
+/* Set the first group, and leave the rest 0. */
 typedef struct answer_view {
     bool json;
     bool has_tools;
     bool drafts; /* colour each token by the drafter that guessed it */
     bool verbose;
+    bool quiet; /* no figures, unless the answer was cut */
+    bool hides_reasoning;
 
     /* How much has been shown. */
     size_t content_size;

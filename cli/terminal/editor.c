@@ -18,6 +18,7 @@ struct editor {
     EditLine *line;
     History *past;
     fr_buffer message;
+    bool in_quotes; /* the message has opened """ and not closed it */
     bool abandoned;
 };
 
@@ -97,10 +98,77 @@ void close_editor(editor *e)
     fr_free(e);
 }
 
-static const char *read_lines(editor *e)
+/* ---- Messages of several lines ---- */
+
+static const char QUOTES[] = "\"\"\"";
+
+enum { QUOTES_SIZE = sizeof QUOTES - 1 };
+
+static bool has_odd_quotes(const char *text)
+{
+    bool odd = false;
+    for (; (text = strstr(text, QUOTES)); text += QUOTES_SIZE) odd = !odd;
+    return odd;
+}
+
+/* The size of a quoted text up to its closing marks, or SIZE_MAX while it has none. A last line
+ * that has them in pairs is a docstring. */
+static size_t size_if_closed(const char *text)
+{
+    size_t end = strlen(text);
+    while (end > 0 && strchr(" \t\n", text[end - 1])) end--;
+    if (end < QUOTES_SIZE || memcmp(text + end - QUOTES_SIZE, QUOTES, QUOTES_SIZE) != 0)
+        return SIZE_MAX;
+    size_t line = end;
+    while (line > 0 && text[line - 1] != '\n') line--;
+    return has_odd_quotes(text + line) ? end - QUOTES_SIZE : SIZE_MAX;
+}
+
+/* Marks that have a line to themselves take it along. */
+static void strip_quotes(fr_buffer *message, size_t opening, size_t size)
+{
+    const char *text = message->data + opening + QUOTES_SIZE;
+    if (size && text[size - 1] == '\n') size--;
+    if (size && *text == '\n') text++, size--;
+    memmove(message->data + opening, text, size);
+    fr_buffer_truncate(message, opening + size);
+}
+
+/* Adds a line or a paste, and returns whether the message is whole. */
+static bool take_line(editor *e, const char *line, text_start_fn *text_start, bool *is_quoted)
 {
     fr_buffer *message = &e->message;
-    fr_buffer_truncate(message, 0);
+    const bool is_first = message->size == 0;
+    size_t size = strlen(line);
+    while (size > 0 && (line[size - 1] == '\n' || line[size - 1] == '\r')) size--;
+    fr_buffer_append(message, line, size);
+    const char *text = fr_buffer_text(message);
+
+    const size_t opening = text_start(text);
+    size_t quoted_size = SIZE_MAX;
+    if (is_first || e->in_quotes) {
+        const bool opens = strncmp(text + opening, QUOTES, QUOTES_SIZE) == 0;
+        if (opens) quoted_size = size_if_closed(text + opening + QUOTES_SIZE);
+        /* Pasted code may start with a whole docstring, which is no quotation of the rest. */
+        e->in_quotes = opens && quoted_size == SIZE_MAX && (!is_first || has_odd_quotes(text));
+    }
+    const bool is_closed = quoted_size != SIZE_MAX;
+    const bool is_continued = !e->in_quotes && size > 0 && line[size - 1] == '\\';
+    if (is_continued) fr_buffer_truncate(message, message->size - 1);
+    if (is_continued || e->in_quotes) {
+        fr_buffer_putc(message, '\n');
+        return false;
+    }
+    if (text[strspn(text, " \t\n")]) history(e->past, &(HistEvent){0}, H_ENTER, text);
+    if (is_closed) strip_quotes(message, opening, quoted_size);
+    *is_quoted = is_closed && opening == 0;
+    return true;
+}
+
+static const char *read_lines(editor *e, text_start_fn *text_start, bool *is_quoted)
+{
+    fr_buffer *message = &e->message;
+    fr_buffer_free(message);
     while (!asked_to_leave()) {
         int count = 0;
         bracket_pastes(true);
@@ -109,33 +177,20 @@ static const char *read_lines(editor *e)
         const char *line = el_gets(e->line, &count);
         const bool interrupted = e->abandoned || (count < 0 && errno == EINTR);
         bracket_pastes(false);
-        if (!line) {
-            fputc('\n', stderr);
-            if (!interrupted) return NULL;
-            fr_buffer_truncate(message, 0);
-            continue;
-        }
-        size_t size = strlen(line);
-        while (size > 0 && (line[size - 1] == '\n' || line[size - 1] == '\r')) size--;
-        const bool goes_on = size > 0 && line[size - 1] == '\\';
-        fr_buffer_append(message, line, size - goes_on);
+        if (line && !take_line(e, line, text_start, is_quoted)) continue;
         const char *text = fr_buffer_text(message);
-        if (goes_on) {
-            fr_buffer_putc(message, '\n');
-        } else if (text[strspn(text, " \t\n")]) {
-            history(e->past, &(HistEvent){0}, H_ENTER, text);
-            return text;
-        } else {
-            fr_buffer_truncate(message, 0);
-        }
+        if (line && text[strspn(text, " \t\n")]) return text;
+        if (!line) fputc('\n', stderr);
+        if (!line && !interrupted) return NULL;
+        fr_buffer_free(message);
     }
     return NULL;
 }
 
-const char *read_message(editor *e)
+const char *read_message(editor *e, text_start_fn *text_start, bool *is_quoted)
 {
     set_waiting_for_keys(true);
-    const char *message = read_lines(e);
+    const char *message = read_lines(e, text_start, is_quoted);
     set_waiting_for_keys(false);
     return asked_to_leave() ? NULL : message;
 }

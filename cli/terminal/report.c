@@ -2,8 +2,10 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -139,6 +141,43 @@ size_text format_bytes(uint64_t bytes)
     size_text size;
     snprintf(size.text, sizeof size.text, "%.*f %s", amount < 100 ? 1 : 0, amount, UNITS[unit]);
     return size;
+}
+
+size_text format_count(uint64_t count)
+{
+    const double millions = (double)count / 1e6;
+    size_text size;
+    snprintf(size.text, sizeof size.text, "%.3g %s", millions < 1000 ? millions : millions / 1000,
+             millions < 1000 ? "M" : "B");
+    return size;
+}
+
+size_text format_moment(double seconds)
+{
+    static const struct {
+        const char *name;
+        double seconds;
+    } UNITS[] = {{"second", 1},  {"minute", 60},        {"hour", 3600},
+                 {"day", 86400}, {"month", 30 * 86400}, {"year", 365 * 86400}};
+    size_t unit = 0;
+    while (unit + 1 < FR_COUNT_OF(UNITS) && fabs(seconds) >= 2 * UNITS[unit + 1].seconds) unit++;
+    const double amount = round(fabs(seconds) / UNITS[unit].seconds);
+    size_text moment;
+    snprintf(moment.text, sizeof moment.text, "%.0f %s%s %s", amount, UNITS[unit].name,
+             amount == 1 ? "" : "s", seconds > 0 ? "from now" : "ago");
+    return moment;
+}
+
+/* A terminal gives one line to a read, so none of the next is taken from a line editor. */
+bool confirm(const char *question)
+{
+    fprintf(stderr, "%s [y/N] ", question);
+    char line[4096], word[8] = "", more[2] = "";
+    const ssize_t size = read(STDIN_FILENO, line, sizeof line - 1);
+    line[FR_MAX(size, 0)] = '\0';
+    if (!strchr(line, '\n')) fputc('\n', stderr);
+    return sscanf(line, "%7s %1s", word, more) == 1 &&
+           (strcasecmp(word, "y") == 0 || strcasecmp(word, "yes") == 0);
 }
 
 /* Ends and waits are reported again and again, and logged once. */

@@ -48,8 +48,17 @@ bool show_progress(void *unit, const char *what, uint64_t done, uint64_t total);
 void clear_progress(void);
 
 typedef struct size_text {
-    char text[24];
+    char text[32];
 } size_text;
 
 /* "1.5 GiB" */
 size_text format_bytes(uint64_t bytes);
+
+/* "135 M" or "1.24 B" */
+size_text format_count(uint64_t count);
+
+/* "3 days ago" for seconds below 0, or else "4 minutes from now" */
+size_text format_moment(double seconds);
+
+/* Asks on the terminal. Only a yes is true. */
+bool confirm(const char *question);

@@ -4,17 +4,16 @@ import hashlib
 import json
 import os
 import platform
-import pty
 import re
 import select
 import signal
 import socket
 import subprocess
 import termios
-import time
 
 import pytest
 from server_support import wait_for
+from terminal import Terminal, last_json
 from transformers import AutoTokenizer
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -166,14 +165,13 @@ def test_tuning_flags_of_llama_cpp_get_one_warning_each(forerun, model):
         ("run -m MODEL -p hi -c 16", "tokens, but the context holds 16"),
         ("run -m MODEL -p hi -f also.txt", "either -p or -f"),
         ("run -m MODEL -f missing.txt", "missing.txt"),
-        ("run -m MODEL hello", "unexpected argument 'hello'"),
+        ("run -m MODEL -p hi hello", "unexpected argument 'hello'"),
         ("run -m MODEL", "the prompt is empty"),
         ("run -m missing.gguf -p hi", "missing.gguf"),
         ("run -p hi", "which model?"),
         ("rnu", "did you mean 'run'?"),
         ("pull", "which repository?"),
-        ("pull SmolLM2", "OWNER/REPO"),
-        ("pull https://example.invalid/owner/repo", "OWNER/REPO"),
+        ("pull https://example.invalid/owner/repo", "only addresses on huggingface.co"),
         ("bench -m MODEL --rows 1,2,1", "--rows names 1 twice"),
         ("template", "which template?"),
         ("bench -m MODEL --rows 1,,2", "--rows expects"),
@@ -265,43 +263,6 @@ def test_the_example_program(build, smol135):
     assert b"scatter" in done.stdout
 
 
-class Terminal:
-    """The command on a pseudo-terminal of its own."""
-
-    def __init__(self, *command):
-        self.pid, self.fd = pty.fork()
-        if self.pid == 0:
-            os.execve(command[0], [str(word) for word in command], os.environ | {"TERM": "xterm"})
-        self.unread = b""
-
-    def type(self, keys):
-        os.write(self.fd, keys.encode())
-
-    def read_to(self, pattern):
-        deadline = time.monotonic() + 120
-        while not (found := re.search(pattern.encode(), self.unread)):
-            assert time.monotonic() < deadline, self.unread
-            if select.select([self.fd], [], [], 1)[0]:
-                self.unread += os.read(self.fd, 4096)
-        seen, self.unread = self.unread[: found.end()], self.unread[found.end() :]
-        return seen.decode(errors="replace")
-
-    def prompt(self):
-        """Waits until the editor is reading keys."""
-        seen = self.read_to(r"\?2004h[>.] ")
-        deadline = time.monotonic() + 120
-        # It shows the prompt before it takes the keys over from the terminal.
-        while termios.tcgetattr(self.fd)[3] & termios.ICANON:
-            assert time.monotonic() < deadline, seen
-            time.sleep(0.01)
-        return seen
-
-    def exit_status(self):
-        status = os.waitpid(self.pid, 0)[1]
-        self.pid = 0
-        return os.waitstatus_to_exitcode(status)
-
-
 @pytest.fixture
 def chat(build, model):
     terminals = []
@@ -313,14 +274,7 @@ def chat(build, model):
 
     yield start
     for terminal in terminals:
-        if terminal.pid:
-            os.kill(terminal.pid, signal.SIGKILL)
-            terminal.exit_status()
-        os.close(terminal.fd)
-
-
-def last_json(screen):
-    return json.loads(re.findall(r'\{"text".*\}', screen)[-1])
+        terminal.close()
 
 
 def test_chat_edits_lines_and_reuses_earlier_turns(chat, answer):
@@ -334,7 +288,7 @@ def test_chat_edits_lines_and_reuses_earlier_turns(chat, answer):
     assert last_json(terminal.prompt())["timings"]["cache_n"] > expected["timings"]["prompt_n"]
 
     terminal.type("/help\r")
-    assert "/clear starts again" in terminal.prompt()
+    assert "/clear" in terminal.prompt()
     terminal.type("/clear \r")
     terminal.prompt()
     terminal.type("\x1b[200~Name a café drink.\rOne word.\x1b[201~\r")
