@@ -156,20 +156,27 @@ function drawBlocks(cursor, isJson) {
   }
 }
 
-// Text only grows, which can change just the last two blocks, as when "2" becomes a list's next
-// item. One that has not changed is kept, and a selection in it too.
-function drawText(parent, runs, isJson) {
-  const shown = [...parent.children].slice(-2);
-  for (const block of drawBlocks(new Cursor(runs, Number(shown[0]?.dataset.start ?? 0)), isJson)) {
-    const old = shown.shift();
-    if (!old) parent.append(block);
-    else if (!old.isEqualNode(block)) old.replaceWith(block);
-  }
-  for (const old of shown) old.remove();
+// Keeps the nodes that have not changed, and so a selection in them, and their layout.
+function update(parent, shown, wanted) {
+  wanted.forEach((node, i) => {
+    const old = shown[i];
+    if (!old) parent.append(node);
+    else if (old.isEqualNode(node)) return;
+    else if (old.cloneNode().isEqualNode(node.cloneNode())) update(old, [...old.childNodes], [...node.childNodes]);
+    else old.replaceWith(node);
+  });
+  for (const old of shown.slice(wanted.length)) old.remove();
 }
 
-function describe({ timings, progress, finish }, isLive) {
-  const facts = [];
+// Text only grows, which can change just the last two blocks, as when "2" becomes a list's next item.
+function drawText(parent, runs, isJson) {
+  const shown = [...parent.children].slice(-2);
+  update(parent, shown, drawBlocks(new Cursor(runs, Number(shown[0]?.dataset.start ?? 0)), isJson));
+}
+
+function describe({ model, timings, progress, finish, awaitsModel }, isLive) {
+  if (awaitsModel && isLive) return "Loading the model…";
+  const facts = model && (timings || !isLive) ? [model] : [];
   if (timings) facts.push(`${timings.predicted_n} token${timings.predicted_n === 1 ? "" : "s"}`);
   if (timings?.passes) {
     // The first token comes from reading the prompt.

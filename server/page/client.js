@@ -12,8 +12,17 @@ async function call(path, key, options = {}) {
   throw Object.assign(new Error(`The server refused: ${cause}`), { status: response.status });
 }
 
-export async function getProperties(key) {
-  return (await call("props", key)).json();
+export async function getModels(key) {
+  return (await (await call("v1/models", key)).json()).data;
+}
+
+export async function getProperties(model, key) {
+  return (await call(`props?${new URLSearchParams({ model, autoload: false })}`, key)).json();
+}
+
+// It returns before the model is ready. Without a keep_alive, the model would stay for good.
+export function loadModel(model, key) {
+  return call("models/load", key, { method: "POST", body: JSON.stringify({ model, keep_alive: "5m" }) });
 }
 
 // Yields the events of an answer, and throws unless it comes to its end.

@@ -1,13 +1,18 @@
 // The conversation, the list of chats, and what the buttons and keys do.
 import { drawAnswer, element, isEmpty, newAnswer, takeEvent, textOf } from "./answer.js";
-import { getProperties, streamChat } from "./client.js";
+import { streamChat } from "./client.js";
+import { awaitModel, chosenModel, hasChoice, preferModel, refreshModels, takePick } from "./models.js";
 import { deleteChat, loadChat, loadChats, saveChat } from "./saved.js";
-import { apiKey, fields, requestFor, showDefaults, wantsJson } from "./settings.js";
+import { apiKey, fields, requestFor, wantsJson } from "./settings.js";
 
-const DRAW_EVERY_MS = 80; // the browser often shares its cores with the model
+// The browser often shares its cores with the model, so drawing takes a fifth of one at most.
+const DRAW_EVERY_MS = 80;
+const REST_PER_DRAW = 4;
 const PANELS = ["chats", "settings"];
 const narrow = matchMedia("(max-width: 60rem)");
 const $ = (id) => document.getElementById(id);
+const copyOf = (template) => $(template).content.firstElementChild.cloneNode(true);
+const newId = () => Math.random().toString(36).slice(2);
 
 let chat;
 let answering = null; // {aborter, ended} while an answer streams
@@ -28,27 +33,67 @@ function showError(error) {
   field.focus();
 }
 
-function setPrompt(text) {
-  const box = $("prompt");
+function fillBox(box, text) {
   if (box.value !== text) box.value = text;
   box.style.height = "auto";
-  if (text) box.style.height = `${box.scrollHeight + 1}px`; // it is rounded down;
+  if (text) box.style.height = `${box.scrollHeight + box.clientTop * 2 + 1}px`; // it is rounded down
 }
 
-function viewOf(message) {
-  if (message.role === "user") return element("div", { className: "user", dir: "auto" }, message.text);
-  const view = $("answer").content.firstElementChild.cloneNode(true);
+const setPrompt = (text) => fillBox($("prompt"), text);
+
+// The box grows with its text, and Enter sends its form.
+function equipBox(box) {
+  box.oninput = () => fillBox(box, box.value);
+  box.onkeydown = (event) => {
+    const isComposing = event.isComposing || event.keyCode === 229; // Safari tells only by the code
+    if (event.key !== "Enter" || event.shiftKey || isComposing) return;
+    event.preventDefault();
+    box.form.requestSubmit();
+  };
+}
+
+function startEditing(index, text) {
+  const editor = $("messages").children[index].querySelector(".editor");
+  editor.hidden = false;
+  fillBox(editor.firstElementChild, text);
+  editor.firstElementChild.focus();
+}
+
+function viewOfQuestion({ text }, index) {
+  const view = copyOf("question");
+  const [edit, editor, box] = [".edit", ".editor", "textarea"].map((part) => view.querySelector(part));
+  view.querySelector(".user").textContent = text;
+  equipBox(box);
+  edit.onclick = () => startEditing(index, text);
+  view.querySelector(".cancel").onclick = () => {
+    editor.hidden = true;
+    edit.focus();
+  };
+  editor.onsubmit = (event) => {
+    event.preventDefault();
+    const edited = box.value.trimEnd();
+    if (edited) ask([...chat.messages.slice(0, index), { role: "user", text: edited }], () => startEditing(index, edited));
+  };
+  return view;
+}
+
+function viewOf(message, index) {
+  if (message.role === "user") return viewOfQuestion(message, index);
+  const view = copyOf("answer");
   const copy = view.querySelector(".copy");
   copy.hidden = !navigator.clipboard; // plain HTTP has it only on loopback
   copy.onclick = () => navigator.clipboard.writeText(textOf(message.content)).catch(showError);
-  view.querySelector(".regenerate").onclick = () => ask(chat.messages.slice(0, -1));
+  view.querySelector(".regenerate").onclick = () => ask(chat.messages.slice(0, index));
   drawAnswer(view, message, false);
   return view;
 }
 
-function showMessages(messages) {
-  chat.messages = messages;
-  $("messages").replaceChildren(...messages.map(viewOf));
+// The address names the chat, so that reloading comes back to it.
+function showChat(shown) {
+  chat = shown;
+  history.replaceState(null, "", `#${chat.id}`);
+  $("notice").textContent = "";
+  $("messages").replaceChildren(...chat.messages.map(viewOf));
   $("scroller").scrollTop = $("scroller").scrollHeight;
 }
 
@@ -78,15 +123,13 @@ function listChats() {
   $("chat-list").replaceChildren(...items);
 }
 
-// The address names the chat, so that reloading comes back to it.
 async function openChat(id) {
   answering?.aborter.abort();
   await answering?.ended;
-  chat = loadChat(id) ?? { id: Math.random().toString(36).slice(2), messages: [] };
-  history.replaceState(null, "", `#${chat.id}`);
   if (narrow.matches) for (const name of PANELS) showPanel(name, false);
   $("error").textContent = "";
-  showMessages(chat.messages);
+  showChat(loadChat(id) ?? { id: newId(), messages: [] });
+  preferModel(chat.messages.at(-1)?.model).catch(showError);
   listChats();
   $("prompt").focus();
 }
@@ -97,15 +140,29 @@ function keepChat() {
   listChats();
 }
 
-async function receive(answer, body, signal) {
-  drawLast(true);
-  const drawing = setInterval(drawLast, DRAW_EVERY_MS, true);
+// Until the returned function is called. A table or a listing is one block, which is read whole.
+function keepDrawing() {
+  let timer;
+  const draw = () => {
+    const start = performance.now();
+    drawLast(true);
+    timer = setTimeout(draw, Math.max(DRAW_EVERY_MS, REST_PER_DRAW * (performance.now() - start)));
+  };
+  draw();
+  return () => clearTimeout(timer);
+}
+
+async function receive(answer, messages, signal) {
+  const stopDrawing = keepDrawing();
   try {
+    await awaitModel(signal, () => (answer.awaitsModel = true)).finally(() => delete answer.awaitsModel);
+    if (hasChoice()) answer.model = chosenModel();
+    const body = requestFor(messages, chosenModel());
     for await (const event of streamChat(body, apiKey(), signal)) takeEvent(answer, event);
   } catch (error) {
     if (!signal.aborted) showError(error);
   }
-  clearInterval(drawing);
+  stopDrawing();
   drawLast(false);
 }
 
@@ -115,76 +172,64 @@ function setAnswering(state) {
   if (document.activeElement === hidden) $("prompt").focus();
   shown.hidden = false;
   hidden.hidden = true;
+  $("picker").disabled = Boolean(state);
 }
 
-// Answers `messages`. If nothing comes of it, the chat is as it was and `typed` is back in its box.
-function ask(messages, typed) {
+// Answers `messages`. If nothing comes of it, the chat is as it was, and `giveBack` is called.
+function ask(messages, giveBack) {
   if (answering) return;
   $("error").textContent = "";
-  let body;
-  try {
-    body = requestFor(messages);
-  } catch (error) {
-    return showError(error);
-  }
-  const before = chat.messages;
+  const before = chat;
+  // Later exchanges would be lost, so they stay behind in a chat of their own.
+  const branches = messages.length + 1 < before.messages.length;
   const answer = newAnswer(wantsJson());
-  showMessages([...messages, answer]);
-  if (typed) setPrompt("");
+  showChat({ id: branches ? newId() : before.id, messages: [...messages, answer] });
+  if (branches) $("notice").textContent = "This is now a new chat. The one that it came from is under Chats.";
   $("prompt").focus();
 
   const aborter = new AbortController();
-  const ended = receive(answer, body, aborter.signal).then(() => {
+  const ended = receive(answer, messages, aborter.signal).then(() => {
     setAnswering(null);
-    if (answer.finish || !isEmpty(answer)) {
-      if (!$("model").textContent) describeServer();
-      return keepChat();
-    }
-    showMessages(before);
-    if (typed) setPrompt(`${typed}\n${$("prompt").value}`.trimEnd());
+    if (answer.finish || !isEmpty(answer)) return keepChat();
+    showChat(before);
+    giveBack?.();
   });
   setAnswering({ aborter, ended });
-}
-
-async function describeServer() {
-  try {
-    const properties = await getProperties(apiKey());
-    $("model").textContent = properties.model_alias;
-    showDefaults(properties.default_generation_settings.params);
-  } catch (error) {
-    showError(error);
-  }
 }
 
 $("composer").onsubmit = (event) => {
   event.preventDefault();
   const text = $("prompt").value.trimEnd();
-  if (text) ask([...chat.messages, { role: "user", text }], text);
+  if (!text || answering) return;
+  setPrompt("");
+  ask([...chat.messages, { role: "user", text }], () => setPrompt(`${text}\n${$("prompt").value}`.trimEnd()));
 };
-$("prompt").oninput = () => setPrompt($("prompt").value);
-$("prompt").onkeydown = (event) => {
-  const isComposing = event.isComposing || event.keyCode === 229; // Safari tells only by the code
-  if (event.key !== "Enter" || event.shiftKey || isComposing) return;
-  event.preventDefault();
-  $("composer").requestSubmit();
+equipBox($("prompt"));
+$("picker").onchange = () => {
+  $("error").textContent = "";
+  takePick().catch(showError);
 };
 $("stop").onclick = () => answering?.aborter.abort();
 $("new-chat").onclick = () => openChat();
 for (const name of PANELS) $(`show-${name}`).onclick = () => showPanel(name, $(name).hidden);
 fields.key.onchange = () => {
   $("error").textContent = "";
-  describeServer();
+  refreshModels().catch(showError);
 };
 
 addEventListener("keydown", (event) => {
   if (event.key !== "Escape" || event.isComposing) return;
   if (answering) return answering.aborter.abort();
+  const editor = event.target.closest?.(".editor");
+  if (editor) return editor.querySelector(".cancel").click();
   for (const name of PANELS) showPanel(name, false);
   $("prompt").focus();
 });
 addEventListener("resize", $("prompt").oninput);
 addEventListener("storage", listChats);
+// Models may have been pulled or unloaded meanwhile. A failure shows at the next message.
+addEventListener("focus", () => refreshModels().catch(() => {}));
 addEventListener("pagehide", () => answering && saveChat(chat));
 
 await openChat(location.hash.slice(1));
-describeServer();
+refreshModels().catch(showError);

@@ -1,7 +1,8 @@
 // What the browser keeps. Each chat has its own entry, so that tabs do not undo each other's work.
 //
 // A chat is {id, changed, messages}. A message is {role: "user", text}, or {role: "assistant",
-// reasoning, content, timings, finish, isJson} with reasoning and content as [text, drafter] runs.
+// reasoning, content, timings, finish, isJson, model} with reasoning and content as [text, drafter]
+// runs. It has a model only if there was a choice.
 
 const FORMAT = "forerun.1.";
 const CHAT = `${FORMAT}chat.`;
@@ -33,6 +34,9 @@ export function loadChats() {
 export const loadChat = (id) => read(CHAT + id);
 export const saveChat = (chat) => write(CHAT + chat.id, { ...chat, changed: Date.now() });
 export const deleteChat = (id) => attempt(() => localStorage.removeItem(CHAT + id));
+
+export const loadLastModel = () => read(`${FORMAT}model`);
+export const saveLastModel = (id) => write(`${FORMAT}model`, id);
 
 // The API key goes with the tab: other programs may use this address later.
 export function loadSettings() {

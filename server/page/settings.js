@@ -12,7 +12,7 @@ export const wantsJson = () => fields.schema.value.trim() !== "";
 // Greys the server's own values into the empty fields.
 export function showDefaults(defaults) {
   for (const field of numbers) {
-    const value = Number(defaults[field.name].toPrecision(6)); // they are 32-bit floats
+    const value = field.name in defaults ? Number(defaults[field.name].toPrecision(6)) : ""; // 32-bit floats
     field.placeholder = field.name === "max_tokens" && value < 0 ? "no limit" : value;
   }
 }
@@ -40,13 +40,14 @@ function toApi({ role, text, content, reasoning }) {
 }
 
 // Returns the body as text, or throws an error whose `field` is the one to correct.
-export function requestFor(messages) {
+export function requestFor(messages, model) {
   const invalid = form.querySelector("input:invalid");
   if (invalid) throw wrong(invalid, invalid.validationMessage);
   readObject(fields.schema);
 
   const system = fields.system.value.trim();
   const request = {
+    model,
     ...Object.fromEntries(numbers.filter((f) => f.value).map((f) => [f.name, f.valueAsNumber])),
     ...readObject(fields.other),
     messages: [...(system ? [{ role: "system", content: system }] : []), ...messages.map(toApi)],

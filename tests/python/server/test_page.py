@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import json
 import re
+import shutil
 import threading
 from pathlib import Path
 
@@ -52,6 +53,8 @@ class Relay(http.server.BaseHTTPRequestHandler):
 
     def pass_on(self):
         self.server.paths.append(self.path)
+        if self.path == "/models/load":
+            self.server.may_load.wait(DEADLINE)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with self.server.behind.open(self.command, self.path, body) as response:
             self.send_response(response.status)
@@ -78,14 +81,24 @@ class RelayServer(http.server.ThreadingHTTPServer):
     request_queue_size = 64  # a browser opens more connections at once than the default of 5
 
 
-@pytest.fixture
-def relay(server):
+@contextlib.contextmanager
+def relaying(server):
     with RelayServer(("127.0.0.1", 0), Relay) as running:
         running.behind, running.url = server, f"http://127.0.0.1:{running.server_port}"
         running.paths, running.ending, running.hung_up = [], None, threading.Event()
+        running.may_load = threading.Event()
         threading.Thread(target=running.serve_forever, args=[0.01]).start()
+        try:
+            yield running
+        finally:
+            running.may_load.set()
+            running.shutdown()
+
+
+@pytest.fixture
+def relay(server):
+    with relaying(server) as running:
         yield running
-        running.shutdown()
 
 
 def requests(tab):
@@ -93,7 +106,7 @@ def requests(tab):
 
 
 def sent(tab):
-    return [request["postData"] for request in requests(tab) if request["method"] == "POST"]
+    return [request["postData"] for request in requests(tab) if request["url"].endswith(CHAT)]
 
 
 def visit(tab, url=None):
@@ -139,7 +152,7 @@ def test_the_page_can_be_turned_off(build, scripted_model):
 
 
 def test_a_conversation_by_keyboard_with_reasoning_apart(page):
-    assert page.one("#model") == "<b>tiny</b>"
+    assert page.one("#model") == "<b>tiny</b>" and not page.shows("#picker")
     configure(page, system="Be brief.", other=says("thought"))
     page.press("Escape")
     assert not page.shows("#settings")
@@ -169,6 +182,60 @@ def test_a_conversation_by_keyboard_with_reasoning_apart(page):
     page.wait_to_show("#send")
     assert transcript(page)[2:] == ["Thanks", "Again: 5 €"]
     assert json.loads(sent(page)[2])["messages"] == json.loads(sent(page)[1])["messages"]
+
+
+def edit(tab, number, text):
+    question = f".question:nth-child({2 * number + 1})"
+    tab.click(f"{question} .edit")
+    tab.fill(f"{question} textarea", text)
+    tab.press("Enter")
+    tab.wait_to_show("#send")
+
+
+def test_editing_the_last_message_replaces_its_exchange(page):
+    configure(page, other=says("greeting"))
+    ask(page, "Frist")
+    page.click(".edit")
+    assert page.run("document.activeElement.value") == "Frist" and not page.shows(".user")
+    page.type(" thoughts")
+    page.press("Escape")
+    assert page.shows(".user") and not page.shows(".editor") and len(sent(page)) == 1
+
+    configure(page, other=saying("Better"))
+    edit(page, 0, "First <b>")
+    assert json.loads(sent(page)[1])["messages"] == [{"role": "user", "content": "First <b>"}]
+    visit(page)
+    assert transcript(page) == ["First <b>", "Better"]
+    assert page.each("#chats .open") == ["First <b>"]
+
+
+def test_changing_an_earlier_exchange_loses_no_later_one(page):
+    for number in "123":
+        configure(page, other=saying(f"A{number}"))
+        ask(page, f"Q{number}")
+    whole, address = transcript(page), page.run("location.href")
+
+    edit(page, 1, "long " * 300)
+    assert "prompt is too long" in page.one("#error") and transcript(page) == whole
+    assert page.run("[document.activeElement.value, location.href]") == [
+        ("long " * 300).strip(),
+        address,
+    ]
+    page.press("Escape")
+
+    configure(page, other=saying("B"))
+    edit(page, 1, "Other")
+    assert transcript(page) == ["Q1", "A1", "Other", "B"] and page.shows("#notice")
+    page.click(".assistant:nth-child(2) .regenerate")
+    page.wait_to_show("#send")
+    assert transcript(page) == ["Q1", "B"]
+
+    page.click("#show-chats")
+    kept = []
+    for number in (1, 2, 3):
+        page.click(f"#chats li:nth-child({number}) .open")
+        kept.append(transcript(page))
+    assert kept == [["Q1", "B"], ["Q1", "A1", "Other", "B"], whole]
 
 
 def test_chats_and_settings_are_kept(page):
@@ -347,6 +414,29 @@ def test_each_character_keeps_its_drafter_however_it_is_streamed(page, line_end)
         assert {at for at in range(start, start + len(words)) if at % 2} <= set(places), words
 
 
+# Selects a word of an answer, which then grows.
+SELECTED = """(async (start, more) => {
+  const { drawAnswer, newAnswer } = await import("./answer.js");
+  const view = document.querySelector("#answer").content.firstElementChild.cloneNode(true);
+  document.querySelector("#messages").append(view);
+  const answer = newAnswer(false);
+  answer.content.push([start, null], ["chosen", "ngram"], ["\\n", null]);
+  drawAnswer(view, answer, true);
+  getSelection().selectAllChildren(view.querySelector(".content [data-drafter]"));
+  answer.content.push([more, null]);
+  drawAnswer(view, answer, true);
+  return [getSelection().toString(), view.querySelector(".content").textContent];
+})"""
+
+
+@pytest.mark.parametrize(
+    ("start", "more"), [("```\n", "later"), ("- ", "- later"), ("|a|\n|-|\n|", "|later|")]
+)
+def test_a_block_that_grows_keeps_what_it_has_drawn(page, start, more):
+    selected, shown = page.run(f"{SELECTED}({json.dumps(start)}, {json.dumps(more)})")
+    assert selected == "chosen" and shown.endswith("later")
+
+
 # Draws an answer, and counts the characters that the lexer is given to search for closing marks.
 SEARCHED = """(async (text) => {
   const { drawAnswer, newAnswer } = await import("./answer.js");
@@ -445,6 +535,91 @@ def test_an_api_key_and_a_server_that_has_gone(tab, build, scripted_model):
         assert "sesame" not in tab.run("JSON.stringify(localStorage)")
     ask(tab)
     assert "cannot be reached" in tab.one("#error")
+
+
+@pytest.fixture
+def offering(build, scripted_model, tmp_path):
+    """Starts a server with an embedder, and a chat model for each name and default top-k."""
+
+    def start(models, *flags):
+        for name, top_k in models.items():
+            folder = shutil.copytree(scripted_model, tmp_path / "models" / name)
+            (folder / "generation_config.json").write_text(json.dumps({"top_k": top_k}))
+        embedder = shutil.copytree(scripted_model, tmp_path / "models" / "an-embedder")
+        modules = {"Transformer": "", "Pooling": "1_Pooling"}
+        listed = [
+            {"type": f"sentence_transformers.models.{m}", "path": p} for m, p in modules.items()
+        ]
+        (embedder / "modules.json").write_text(json.dumps(listed))
+        (embedder / "1_Pooling").mkdir()
+        (embedder / "1_Pooling/config.json").write_text('{"pooling_mode_lasttoken": true}')
+        stores = dict.fromkeys(["HF_HUB_CACHE", "OLLAMA_MODELS", "XDG_CACHE_HOME"], str(tmp_path))
+        flags = ["--models-dir", tmp_path / "models", "-c", 512, *flags]
+        return serving(build, None, *flags, env=stores)
+
+    return start
+
+
+def states(server):
+    return {model["id"]: model["status"]["value"] for model in server.get("/models")["data"]}
+
+
+def pick(tab, name):
+    assert tab.shows("#picker")
+    tab.one("#picker", f"(e.value = {json.dumps(name)}, e.dispatchEvent(new Event('change')))")
+
+
+def test_the_picker_loads_models_and_chats_remember_them(tab, offering):
+    odd = "b<i>&x=1"
+    with offering({"a": 11, odd: 22}) as server, relaying(server) as relay:
+        visit(tab, relay.url)
+        assert states(server) == dict.fromkeys(["a", odd, "an-embedder"], "unloaded")
+        assert tab.each("#picker option") == ["a", odd] and tab.one("#model-state") == "Not loaded"
+
+        configure(tab, other=saying("One"))
+        pick(tab, odd)
+        wait_for(lambda: tab.one("#model-state") == "Loading…")
+        send(tab)
+        wait_for(lambda: tab.one(".speed") == "Loading the model…")
+        relay.may_load.set()
+        tab.wait_to_show("#send")
+        assert transcript(tab) == ["Hi", "One"] and tab.one(".speed").startswith(f"{odd} · ")
+        assert tab.one("#model-state") == "" and tab.one("[name=top_k]", "e.placeholder") == "22"
+        assert states(server)["a"] == "unloaded"
+
+        tab.click("#new-chat")
+        pick(tab, "a")
+        ask(tab, "Second")
+        assert [json.loads(body)["model"] for body in sent(tab)] == [odd, "a"]
+        assert tab.one("[name=top_k]", "e.placeholder") == "11"
+        visit(tab)
+        assert tab.one("#picker", "e.value") == "a"
+        tab.click("#show-chats")
+        tab.click("#chats .open[title=Hi]")
+        wait_for(lambda: tab.one("[name=top_k]", "e.placeholder") == "22")
+        assert tab.one("#picker", "e.value") == odd
+
+        tab.resize(320, 600)
+        assert tab.shows("#picker") and tab.one("header", "e.scrollWidth - e.clientWidth") == 0
+
+
+def test_one_chat_model_needs_no_picker(tab, offering):
+    with offering({"only": 5}, "--no-models-autoload") as server:
+        visit(tab, server.url)
+        configure(tab, other=says("greeting"))
+        ask(tab)
+        assert transcript(tab) == ["Hi", "Hello there, friend"]
+        assert tab.shows("#model") and tab.one("#model") == "only" and not tab.shows("#picker")
+
+
+@pytest.mark.parametrize(
+    ("models", "message"), [({}, "no model to chat with"), ({"big": 5}, "big cannot be loaded: ")]
+)
+def test_a_server_that_cannot_answer_says_why(tab, offering, models, message):
+    with offering(models, "--memory-mib", 1, "-c", 4096) as server:
+        visit(tab, server.url)
+        ask(tab, "Keep me")
+        assert message in tab.one("#error") and tab.one("#prompt", "e.value") == "Keep me"
 
 
 def test_narrow_screens_and_themes(page):
