@@ -134,6 +134,14 @@ test-agents: all test-tools
 	FORERUN_AGENTS="$(VENV)-agents" unshare -rn sh -c \
 		'ip link set lo up && "$(VENV)/bin/python" -m pytest -q tests/python/server/real_agents.py'
 
+.PHONY: test-frameworks
+test-frameworks: all
+	@tools/dev/setup.sh wheel
+	@[ -x "$(VENV)-frameworks/bin/pip" ] || python3 -m venv "$(VENV)-frameworks"
+	"$(VENV)-frameworks/bin/pip" install -q --no-compile --no-deps -r tests/frameworks-requirements.txt
+	LANGSMITH_TRACING=false LANGCHAIN_TRACING_V2=false DO_NOT_TRACK=1 no_proxy=127.0.0.1 \
+		"$(VENV)-frameworks/bin/python" -m pytest -q tests/python/server/real_frameworks.py
+
 # make fuzz [FUZZ="jinja lark"] [FUZZ_SECONDS=60]
 fuzz:
 	@tools/dev/setup.sh fuzz

@@ -152,6 +152,8 @@ static bool is_same_conversation(const turn *a, const turn *b)
 static bool is_predictable(const job *j)
 {
     if (!j->task || !j->run.written || j->choice_count != 1 || was_cut(j->choices)) return false;
+    if (j->prompts->ids != fr_chat_task_get_info(j->task)->tokens)
+        return false; /* not the chat's */
     return !field_is(items_end(fr_json_get(&j->chat, "messages")) - 1, "role", "assistant");
 }
 

@@ -181,6 +181,7 @@ struct job {
     size_t recalled_bytes;          /* that stored responses have added to its body */
 
     report_options wants;
+    struct ollama_reply *ollama; /* what a reply of that API needs besides */
     llama_options llama;
     const char **warnings;
     size_t warning_count;

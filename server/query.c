@@ -12,7 +12,8 @@ void send_answer(query *q, int status)
         write_failure(&q->out.text, r ? r->dialect : LLAMA,
                       &(failure){status, .message = q->why.message});
     }
-    const char *type = status == STATUS_OK && r->content_type ? r->content_type : JSON_TYPE;
+    if (status == STATUS_OK && !q->content_type) q->content_type = r->content_type;
+    const char *type = status == STATUS_OK && q->content_type ? q->content_type : JSON_TYPE;
     release_model(e);
     exchange_post(e, (reply_piece){status, type, .last = true, .bytes = q->out.text});
     transport_flush(s->transport);

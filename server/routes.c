@@ -49,6 +49,19 @@ static int serve_page(query *q)
     return REFUSE(&q->why, STATUS_NOT_FOUND, "this build lacks that file of the page");
 }
 
+/* Ollama's clients ask for the root to see whether it is there, and some compare the text. */
+static int serve_root(query *q)
+{
+    const char *accepted = exchange_header(q->exchange, "Accept");
+    exchange_add_header(q->exchange, "Vary", "Accept");
+    if (q->server->options.no_page || strcmp(q->exchange->path, "/") != 0 ||
+        (accepted && strstr(accepted, "text/html")))
+        return serve_page(q);
+    q->content_type = "text/plain; charset=utf-8";
+    fr_buffer_puts(&q->out.text, "Ollama is running");
+    return STATUS_OK;
+}
+
 #define PAGE_FILE(type) \
     LLAMA, serve_page, .needs_no_key = true, .needs_no_model = true, \
                        .content_type = type "; charset=utf-8"
@@ -91,13 +104,31 @@ static const route ROUTES[] = {
     {"POST", "/v1/embeddings /embeddings /embedding /v1/rerank /rerank /v1/reranking /reranking",
      LLAMA, .prepare = refuse},
 
+    {"POST", "/api/chat", OLLAMA, .prepare = serve_ollama_chat, .needs_no_model = true,
+     .generates = true},
+    {"POST", "/api/generate", OLLAMA, .prepare = serve_ollama_generate, .needs_no_model = true,
+     .generates = true},
+    {"GET", "/api/tags", OLLAMA, .answer = serve_ollama_tags, .reads_disk = true},
+    {"GET", "/api/ps", OLLAMA, .answer = serve_ollama_ps, .reads_disk = true},
+    {"POST", "/api/show", OLLAMA, .prepare = serve_ollama_show, .needs_no_model = true},
+    {"GET", "/api/version", OLLAMA, .answer = serve_ollama_version, .needs_no_model = true},
+    {"POST", "/api/pull", OLLAMA, .prepare = serve_ollama_pull, .needs_no_model = true,
+     .changes_models = true},
+    {"DELETE", "/api/delete", OLLAMA, .prepare = serve_ollama_delete, .needs_no_model = true,
+     .changes_models = true},
+    {"GET, POST", "/api/create /api/copy /api/push /api/blobs/*", OLLAMA,
+     .answer = refuse_ollama_authoring, .needs_no_model = true},
+    {"GET, POST", "/api/status /api/me /api/signout /api/experimental/*", OLLAMA,
+     .answer = refuse_ollama_cloud, .needs_no_model = true},
+
     /* Routers ask these which replica is likely to hold a prompt. */
     {"POST", "/v1/chat/completions/render", OPENAI, .prepare = read_chat_completion, put_tokens},
     {"POST", "/v1/responses/render", OPENAI, .prepare = read_responses, put_tokens},
     {"POST", "/v1/messages/render", ANTHROPIC, .prepare = read_messages, put_tokens},
     {"POST", "/v1/completions/render", OPENAI, .prepare = serve_completions_render},
 
-    {"GET", "/ /index.html", PAGE_FILE("text/html")},
+    {"GET", "/ /index.html", LLAMA, serve_root, .needs_no_key = true, .needs_no_model = true,
+     .content_type = "text/html; charset=utf-8"},
     {"GET", "/icon.svg", PAGE_FILE("image/svg+xml")},
     {"GET", "/page.css", PAGE_FILE("text/css")},
     {"GET", "/page.js", PAGE_FILE("text/javascript")},

@@ -32,9 +32,10 @@ typedef struct server_options {
     int32_t timeout_s; /* for a request to arrive whole, and for a client to read anything */
     int32_t drain_s;
     int32_t ping_s; /* 0 sends no comments, and an API's own keep-alive at the usual pace */
-    const char *slot_folder;   /* NULL if slots cannot be saved */
-    int32_t slot_save_mib;     /* for each tenant */
-    bool allows_model_changes; /* clients may download and delete models */
+    const char *slot_folder;     /* NULL if slots cannot be saved */
+    int32_t slot_save_mib;       /* for each tenant */
+    bool allows_model_changes;   /* clients may download and delete models */
+    const fr_settings *settings; /* for those downloads */
     bool no_page;
     bool no_slots;
     bool no_read_ahead;

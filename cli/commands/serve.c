@@ -278,6 +278,7 @@ static fr_status read_options(service *s, fr_error *error)
     if (options.slot_folder) FR_TRY(make_slot_folder(error));
     options.log = given.verbose ? log_line : NULL;
     options.warn = log_warning;
+    options.settings = s->a->settings;
     const fr_engine_options engine = engine_options(s->a);
     if (!engine.prefix_cache && !engine.isolate) options.on_long_prompt = suggest_prefix_cache;
     FR_TRY(read_keys(&s->arena, given.keys, given.key_files, &options.keys, error));

@@ -345,8 +345,7 @@ static fr_status add_settings_of_chat(transcript *t, fr_error *error)
     return FR_OK;
 }
 
-fr_status read_transcript(job *j, fr_status (*write)(const fr_json *, transcript *, fr_error *),
-                          fr_error *error)
+fr_status write_transcript(job *j, transcriber *write, fr_error *error)
 {
     j->chat = FR_EMPTY_OBJECT;
     transcript t = {j, .messages = FR_EMPTY_ARRAY, .calls = FR_EMPTY_ARRAY};
@@ -354,6 +353,11 @@ fr_status read_transcript(job *j, fr_status (*write)(const fr_json *, transcript
     end_message(&t);
     FR_TRY(status);
     add_setting(j, "messages", &t.messages);
-    FR_TRY(add_settings_of_chat(&t, error));
+    return add_settings_of_chat(&t, error);
+}
+
+fr_status read_transcript(job *j, transcriber *write, fr_error *error)
+{
+    FR_TRY(write_transcript(j, write, error));
     return read_chat(j, error);
 }

@@ -61,9 +61,13 @@ fr_status check_size(const transcript *t, fr_error *error);
  * "none" or "required". */
 void add_tools(transcript *t, const char *mode, const char *forced);
 
-/* Has `write` fill a transcript from the job's body, and makes that the job's prompt. */
-fr_status read_transcript(job *j, fr_status (*write)(const fr_json *, transcript *, fr_error *),
-                          fr_error *error);
+typedef fr_status transcriber(const fr_json *body, transcript *t, fr_error *error);
+
+/* Has `write` fill a transcript from the job's body, and makes that the job's `chat`. */
+fr_status write_transcript(job *j, transcriber *write, fr_error *error);
+
+/* The same, and then makes it the job's prompt. */
+fr_status read_transcript(job *j, transcriber *write, fr_error *error);
 
 /* Adds a member to the job's `chat`, unless the value is NULL or it has that key already. */
 void add_setting(job *j, const char *key, const fr_json *value);

@@ -82,17 +82,16 @@ static void run_workers(server *s)
     }
 }
 
-static void check_events(const char *line)
+static void check_events(const char *line, const char *before_data)
 {
-    static const char DATA[] = "data: ";
     for (size_t size; *line; line += size + 1) {
         size = strcspn(line, "\n");
         REQUIRE(line[size] == '\n');
         const fuzz_input text = {line, size};
         if (!size || fuzz_starts_with(text, "event: ") || fuzz_starts_with(text, "data: [DONE]"))
             continue;
-        REQUIRE(fuzz_starts_with(text, DATA));
-        REQUIRE(fuzz_is_json(line + strlen(DATA), size - strlen(DATA)));
+        REQUIRE(fuzz_starts_with(text, before_data));
+        REQUIRE(fuzz_is_json(line + strlen(before_data), size - strlen(before_data)));
     }
 }
 
@@ -105,7 +104,7 @@ static bool check_reply(reply_piece reply)
     if (reply.status != STATUS_OK) REQUIRE(!strstr(text, "\"message\":\"\""));
     if (reply.streamed) {
         for (char *c = reply.bytes.data; c && (c = strchr(c, SEQUENCE_NUMBER));) *c = '0';
-        check_events(text);
+        check_events(text, strstr(reply.content_type, "ndjson") ? "" : "data: ");
     } else {
         REQUIRE(fuzz_is_json(text, reply.bytes.size));
     }
@@ -178,7 +177,7 @@ static bool run(fuzz_input input)
 {
     char *path = fuzz_string(fuzz_take_part(&input));
     const route *r = find_route(path, "POST");
-    if (!r || !r->prepare) {
+    if (!r || !r->prepare || r->changes_models) { /* those would use the network */
         fr_free(path);
         return false;
     }
