@@ -60,6 +60,8 @@ add_library(forerun_objects OBJECT ${library_sources})
 target_include_directories(forerun_objects PUBLIC include src)
 target_link_libraries(forerun_objects PUBLIC PkgConfig::DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 include(cmake/cuda.cmake)
+include(cmake/templates.cmake)
+embed_templates(${PROJECT_BINARY_DIR}/generated)
 
 add_library(forerun_static STATIC)
 add_library(forerun_shared SHARED)

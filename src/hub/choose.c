@@ -103,6 +103,7 @@ static fr_status pick_gguf(const fr_hub_job *job, const fr_hub_listing *listing,
 /* ---- The files of a model ---- */
 
 #define WEIGHTS "model.safetensors"
+#define MODULES "modules.json"
 #define INDEX "model.safetensors.index.json"
 
 const char *const fr_hub_folder_files[] = {
@@ -116,6 +117,9 @@ const char *const fr_hub_folder_files[] = {
     "additional_chat_templates/tool_use.jinja",
     "tokenizer.json",
     "tokenizer.model",
+    MODULES,
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
     INDEX,
     WEIGHTS,
     NULL,
@@ -194,13 +198,33 @@ static fr_status check_folder(const chooser *self)
                    has(self, "tekken.json") ? ", and tekken.json is not supported" : "");
 }
 
+/* Whether it is a sentence-transformers module's `name`, as 1_Pooling/config.json is. */
+static bool is_of_module(const char *path, const char *name)
+{
+    const size_t digits = strspn(path, "0123456789");
+    const char *slash = strchr(path, '/');
+    return digits && path[digits] == '_' && slash && strcmp(slash + 1, name) == 0;
+}
+
+static fr_status obtain_modules(const chooser *self, const char *name)
+{
+    for (size_t i = 0; has(self, MODULES) && i < self->listing->count; i++) {
+        const char *path = self->listing->files[i].path;
+        if (is_of_module(path, name)) FR_TRY(obtain_file(self, path, false));
+    }
+    return FR_OK;
+}
+
 static fr_status obtain_folder(const chooser *self, char model[PATH_MAX])
 {
+    const bool with_weights = !self->job->options.tokenizer_only;
+    if (with_weights) FR_TRY(obtain_modules(self, "config.json"));
     for (const char *const *name = fr_hub_folder_files; *name; name++) {
         if (strcmp(*name, WEIGHTS) == 0) FR_TRY(check_folder(self)); /* only weights follow */
         if (is_wanted(self, *name)) FR_TRY(obtain_file(self, *name, false));
     }
     if (is_wanted(self, INDEX)) FR_TRY(obtain_shards(self));
+    if (with_weights) FR_TRY(obtain_modules(self, WEIGHTS));
     return fr_hub_format(model, self->error, "%s", self->snapshot);
 }
 

@@ -6,6 +6,7 @@
 #include "format/gguf.h"
 #include "format/ollama/dialects.h"
 #include "format/ollama/manifest.h"
+#include "format/ollama/templates.h"
 #include "format/readers.h"
 #include "settings/settings.h"
 
@@ -70,6 +71,8 @@ fr_status fr_ollama_translate(fr_checkpoint *checkpoint, fr_error *error)
 {
     fr_keys keys = {.checkpoint = checkpoint};
     FR_TRY(fr_translate_dialect(&keys, error));
+    const bool is_in_dialect = keys.members != NULL;
+    if (is_in_dialect || checkpoint->manifest) fr_ollama_choose_template(&keys);
     if (checkpoint->manifest) {
         recommend(&keys, checkpoint->manifest->params);
         add_opening(&keys, checkpoint->manifest);

@@ -1,0 +1,12 @@
+/* go_template.h - what we can make of Ollama's templates, which are in Go's language. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* Appends Jinja that renders as Ollama does, if the template has nothing but .System, .Prompt,
+ * .Response and conditions on them. Otherwise it returns false, and `jinja` is of no use. */
+bool fr_go_template_translate(const char *go, fr_buffer *jinja);
+
+/* The rest of the line from the first word that `go` writes and `jinja` lacks, or NULL. What it
+ * writes for tools, reasoning and infilling does not count, since a family has its own way there. */
+const char *fr_go_template_find_extra(const char *go, const char *jinja, size_t *size);

@@ -1,0 +1,106 @@
+#include "format/ollama/templates.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "format/ollama/go_template.h"
+#include "format/ollama/manifest.h"
+
+#define TEMPLATE "tokenizer.chat_template"
+
+/* Each file of templates/ is a macro: that of qwen3.5.jinja is JINJA_qwen3_5. */
+#include "chat_templates.inc"
+
+/* The first row that fits is taken. Its architecture and its renderer are the starts of the model's.
+ * Its sign is in the Go template, which tells a fine-tune's format, or else is a token. */
+static const struct family_template {
+    const char *architecture;
+    const char *renderer;
+    const char *sign;
+    const char *key; /* that must not be 0 */
+    const char *source;
+} FAMILIES[] = {
+    {"gpt-oss", .source = JINJA_gpt_oss},
+    {"gemma4", .key = ".embedding_length_per_layer_input",
+     .source = "{%- set is_small = true -%}" JINJA_gemma_4},
+    {"gemma4", .source = JINJA_gemma_4},
+    {"qwen3", "qwen3-coder", .source = JINJA_qwen_xml JINJA_qwen3_coder},
+    {"qwen35", .source = JINJA_qwen_xml JINJA_qwen3_5},
+    {"", .sign = "<start_of_turn>", .source = JINJA_gemma_3},
+    {"", .sign = "<|start_header_id|>", .source = JINJA_llama_3},
+    {"", .sign = "<arg_key>", .source = JINJA_glm_4_7},
+    {"", .sign = "[ARGS]", .source = JINJA_ministral},
+    {"", .sign = "[SYSTEM_PROMPT]", .source = "{%- set marks_system = true -%}" JINJA_mistral_nemo},
+    {"", .sign = "[INST]", .source = JINJA_mistral_nemo},
+    {"qwen3", .sign = "<think>", .source = JINJA_qwen3 JINJA_qwen2},
+    {"", .sign = "<|im_start|>", .source = JINJA_qwen2},
+};
+
+static bool starts_with(const char *text, const char *start)
+{
+    return text && strncmp(text, start, strlen(start)) == 0;
+}
+
+static bool has_token(const fr_keys *keys, const char *spelling)
+{
+    const fr_json *tokens = fr_keys_get(keys, "tokenizer.ggml.tokens");
+    for (size_t i = 0; fr_json_is(tokens, FR_JSON_ARRAY) && i < tokens->count; i++) {
+        if (strcmp(fr_json_string(&tokens->items[i], ""), spelling) == 0) return true;
+    }
+    return false;
+}
+
+static const char *find_family(const fr_keys *keys, const char *renderer, const char *go)
+{
+    for (const struct family_template *f = FAMILIES; f < FAMILIES + FR_COUNT_OF(FAMILIES); f++) {
+        if (starts_with(fr_keys_architecture(keys), f->architecture) &&
+            (!f->renderer || starts_with(renderer, f->renderer)) &&
+            (!f->key || fr_json_number(fr_keys_get(keys, f->key), 0) != 0) &&
+            (!f->sign || (go ? strstr(go, f->sign) != NULL : has_token(keys, f->sign))))
+            return f->source;
+    }
+    return NULL;
+}
+
+/* Ollama's tokenizer adds it, where a Jinja template must write it. */
+static bool starts_with_bos(const fr_keys *keys)
+{
+    const char *kind = fr_json_string(fr_keys_get(keys, "tokenizer.ggml.model"), "");
+    const bool usually = strcmp(kind, "gpt2") != 0 || has_token(keys, "<|begin_of_text|>") ||
+                         has_token(keys, "[INST]");
+    return fr_json_bool(fr_keys_get(keys, "tokenizer.ggml.add_bos_token"), usually);
+}
+
+/* NULL if it cannot be translated. */
+static const char *translate(fr_keys *keys, const char *go)
+{
+    fr_buffer text = {0};
+    if (starts_with_bos(keys)) {
+        fr_buffer_puts(&text, "{{ bos_token if bos_token and not ");
+        fr_json_write_string(&text, go, strcspn(go, "{"));
+        fr_buffer_puts(&text, ".startswith(bos_token) }}");
+    }
+    const bool is_simple = fr_go_template_translate(go, &text);
+    keys->failed |= text.failed;
+    const char *kept = is_simple ? fr_keys_join(keys, "", 0, fr_buffer_text(&text), "") : NULL;
+    fr_buffer_free(&text);
+    return kept;
+}
+
+void fr_ollama_choose_template(fr_keys *keys)
+{
+    const fr_manifest *manifest = keys->checkpoint->manifest;
+    const char *renderer = manifest ? manifest->renderer : NULL;
+    const char *go = manifest && !renderer ? manifest->go_template : NULL; /* as in Ollama */
+    const char *source = fr_json_string(fr_keys_get(keys, TEMPLATE), NULL);
+    size_t size = 0;
+    if (source && (!go || !fr_go_template_find_extra(go, source, &size))) return;
+
+    const char *translated = go ? translate(keys, go) : NULL;
+    if (translated) fr_keys_drop(keys, TEMPLATE ".tool_use");
+    if (translated || !source) source = translated ? translated : find_family(keys, renderer, go);
+    if (source) fr_keys_set(keys, TEMPLATE, FR_JSON(source));
+    const char *extra =
+        go && !translated ? fr_go_template_find_extra(go, source ? source : "", &size) : NULL;
+    if (extra) keys->checkpoint->unobeyed = fr_keys_join(keys, extra, size, "", "");
+}

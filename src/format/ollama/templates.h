@@ -1,0 +1,8 @@
+/* templates.h - a Jinja template for a model from Ollama, whose files often have none. */
+#pragma once
+
+#include "format/ollama/keys.h"
+
+/* Takes the file's own, our own for its family, or a translation of the manifest's Go template. It
+ * sets the checkpoint's `unobeyed`. */
+void fr_ollama_choose_template(fr_keys *keys);
