@@ -91,6 +91,7 @@ static const char ENVIRONMENT[] =
     ".SH ENVIRONMENT\n"
     ".TP\n.BR HF_HOME \", \" HF_HUB_CACHE\nWhere downloads are kept.\n"
     ".TP\n.BR HF_ENDPOINT \", \" HF_TOKEN\nThe hub or a mirror, and the access token for it.\n"
+    ".TP\n.BR OLLAMA_MODELS \", \" FORERUN_REGISTRY\nOllama's store, and a mirror of its registry.\n"
     ".TP\n.B HF_HUB_OFFLINE\nWhen 1, never use the network.\n"
     ".TP\n.B OLLAMA_HOST\nThe server that \\fBps\\fR and \\fBstop\\fR ask.\n"
     ".TP\n.B XDG_DATA_HOME\nWhere a chat's /save keeps conversations, in forerun/chats.\n"

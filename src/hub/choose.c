@@ -118,6 +118,7 @@ const char *const fr_hub_folder_files[] = {
     "tokenizer.json",
     "tokenizer.model",
     MODULES,
+    "1_Pooling/config.json", /* for a mirror, which cannot list the modules' files */
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
     INDEX,

@@ -11,6 +11,7 @@
 #include "format/ollama/manifest.h"
 #include "model/heads/head.h"
 #include "model/model.h"
+#include "tokenizer/tokenizer.h"
 
 enum { REMEMBERED = 512, LARGEST_CONFIG = 16 << 20, LONGEST_SHOWN = 256 };
 
@@ -103,17 +104,6 @@ static fr_status find_template(fr_checkpoint *checkpoint, const char **source, f
     return FR_OK;
 }
 
-static bool starts_infill(const char *token)
-{
-    static const char *const SPELLINGS[] = {"<|fim_prefix|>",  "<fim_prefix>", "<fim-prefix>",
-                                            "<｜fim▁begin｜>", "<PRE>",        "<|code_prefix|>",
-                                            "[PREFIX]"};
-    for (size_t i = 0; i < FR_COUNT_OF(SPELLINGS); i++) {
-        if (strcmp(token, SPELLINGS[i]) == 0) return true;
-    }
-    return false;
-}
-
 static fr_status find_infill(fr_checkpoint *checkpoint, bool *found, fr_error *error)
 {
     const fr_json *keys = checkpoint->settings;
@@ -121,13 +111,13 @@ static fr_status find_infill(fr_checkpoint *checkpoint, bool *found, fr_error *e
              fr_json_get(keys, "tokenizer.ggml.prefix_token_id");
     const fr_json *tokens = fr_json_get(keys, "tokenizer.ggml.tokens");
     for (size_t i = 0; fr_json_is(tokens, FR_JSON_ARRAY) && i < tokens->count; i++)
-        *found |= starts_infill(fr_json_string(&tokens->items[i], ""));
+        *found |= fr_spells_infill_prefix(fr_json_string(&tokens->items[i], ""));
     if (checkpoint->format == FR_FORMAT_GGUF) return FR_OK;
     FR_TRY(read_beside(checkpoint, "tokenizer_config.json", &keys, error));
     tokens = fr_json_get(keys, "added_tokens_decoder");
     for (size_t i = 0; fr_json_is(tokens, FR_JSON_OBJECT) && i < tokens->count; i++)
         *found |=
-            starts_infill(fr_json_string(fr_json_get(&tokens->members[i].value, "content"), ""));
+            fr_spells_infill_prefix(fr_json_string(fr_json_get(&tokens->members[i].value, "content"), ""));
     return FR_OK;
 }
 
@@ -168,7 +158,9 @@ static fr_status examine(fr_model *model, const char *path, details *d, fr_error
     snprintf(d->architecture, sizeof d->architecture, "%s", model->family->architecture);
     d->context = model->shape.trained_context;
     d->width = model->shape.width;
-    return read_abilities(model, d, error);
+    if (model->pooling.kind == FR_GENERATES) return read_abilities(model, d, error);
+    d->abilities = model->pooling.kind == FR_EMBEDS ? FR_CAN_EMBED : FR_CAN_RERANK;
+    return FR_OK;
 }
 
 static fr_status read_details(const char *path, details *d)

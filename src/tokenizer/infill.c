@@ -18,6 +18,13 @@ static const char *const REPOSITORIES[] = {
 static const char *const FILES[] = {"<|file_sep|>", NULL};
 /* clang-format on */
 
+bool fr_spells_infill_prefix(const char *spelling)
+{
+    const char *const *known = PREFIXES;
+    while (*known && strcmp(*known, spelling) != 0) known++;
+    return *known != NULL;
+}
+
 /* The one that the model's files name, or else the first known spelling that it has. */
 static fr_token find_marker(const fr_tokenizer *tokenizer, const char *name,
                             const char *const *spellings)

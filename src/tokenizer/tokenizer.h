@@ -27,6 +27,9 @@ const fr_token *fr_tokenizer_suppressed(const fr_tokenizer *tokenizer, bool firs
 /* The spelling of "bos_token", "eos_token", "unk_token", "pad_token" and the like, or NULL. */
 const char *fr_tokenizer_named_token(const fr_tokenizer *tokenizer, const char *name);
 
+/* Whether a token of this spelling starts a prompt for filling in the middle. */
+bool fr_spells_infill_prefix(const char *spelling);
+
 /* The Jinja source called `name` ("default", "tool_use"), or NULL. */
 const char *fr_tokenizer_chat_template(const fr_tokenizer *tokenizer, const char *name);
 

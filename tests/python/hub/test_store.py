@@ -6,13 +6,14 @@ import os
 import shutil
 from pathlib import Path
 
+import embedder_models
 import model_support as support
 import pytest
 from mock_hub import REPO, MockHub
 from ollama_support import Machine, MockRegistry, digest_of, state_of
 
 FOLDER, HUB, PULLED, OLLAMA = range(4)
-GENERATES, TOOLS, THINKS, INFILLS = 1, 8, 16, 32
+GENERATES, EMBEDS, RERANKS, TOOLS, THINKS, INFILLS = 1, 2, 4, 8, 16, 32
 
 
 @pytest.fixture(scope="module")
@@ -177,6 +178,15 @@ def test_the_cache_lists_each_whole_quantisation(machine, hub, tiny):
     Path(models[f"{REPO}:Q8_0"]["path"]).resolve().unlink()
     assert set(machine.models()) == set(models) - {f"{REPO}:Q8_0"}
     assert "lacks m-Q8_0.gguf" in machine.refusal("find", f"{REPO}:Q8_0")
+
+
+@pytest.mark.parametrize(("kind", "ability"), [("gemma", EMBEDS), ("xlm-reranker", RERANKS)])
+def test_an_embedder_comes_with_its_modules(machine, hub, tmp_path, kind, ability):
+    folder = embedder_models.make(kind, tmp_path).folder
+    hub.files = {str(path.relative_to(folder)): path.read_bytes() for path in files_in(folder)}
+    snapshot = Path(machine.store("pull", REPO))
+    assert {str(path.relative_to(snapshot)) for path in files_in(snapshot)} == set(hub.files)
+    assert machine.models()[REPO]["abilities"] == ability
 
 
 @pytest.mark.parametrize(

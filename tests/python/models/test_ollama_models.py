@@ -3,6 +3,7 @@
 import json
 
 import chat_support as chats
+import embedder_models
 import family_models as families
 import gguf
 import model_support as support
@@ -103,6 +104,11 @@ def gemma4(file):
             file.tensors[name.replace("gate_up", part)] = (np.ascontiguousarray(half), kind)
 
 
+def mistral3_usual(file):
+    file.set(".rope.scaling.yarn_beta_fast", 4.0)
+    file.set(".rope.scaling.yarn_beta_slow", 0.25)
+
+
 def mistral3(file):
     file.add_towers()
     file.move(".rope.scaling.yarn_beta_fast", ".rope.scaling.beta_fast")
@@ -150,12 +156,12 @@ def glm(file):
 DIALECTS = [
     ("gemma3", None, gemma3_small),
     ("gemma3", gemma3_usual, gemma3_large),
-    ("gemma4-26b", gemma4_usual, gemma4),
-    ("ministral3", None, mistral3),
-    ("qwen3.5", None, qwen35),
-    ("qwen3.5-moe", None, qwen35),
+    ("gemma4-moe", gemma4_usual, gemma4),
+    ("ministral3", mistral3_usual, mistral3),
+    ("qwen35", None, qwen35),
+    ("qwen35-moe", None, qwen35),
     ("gpt-oss", None, gpt_oss),
-    ("deepseek-v3", None, glm),
+    ("glm-flash", None, glm),
 ]
 
 
@@ -172,10 +178,27 @@ def test_a_dialect_gives_the_bits_of_its_twin(
     path = machine.ollama.add("m", file.write(tmp_path / "ollama.gguf"))
     assert np.array_equal(forerun.logits(path, TOKENS), expected)
     assert set(machine.models()) == {"m:latest"}
-    if name == "qwen3.5":
+    if name == "qwen35":
         file.set(".ssm.v_head_reordered", False)
         message = forerun.refusal("info", "-m", file.write(tmp_path / "early.gguf"))
         assert "v_head_reordered is false" in message
+
+
+def test_embeddinggemma_gives_the_bits_of_its_twin(forerun, machine, llama_cpp_convert, tmp_path):
+    def embed(model):
+        return forerun("embed", "-m", model, stdin=b"Hello there\n").stdout
+
+    folder = embedder_models.make("gemma", tmp_path).folder
+    llama_cpp_convert(folder, "--sentence-transformers-dense-modules")
+    file = Edited(folder / "plain.gguf")
+    file.call("gemma3")
+    file.set(".attention.causal", False)
+    file.move(".rope.freq_base_swa", ".rope.local.freq_base")
+    for old, new in {"dense_2": "dense.0", "dense_3": "dense.1", "output_norm": "norm"}.items():
+        file.rename(old, new)
+    path = machine.ollama.add("m", file.write(tmp_path / "m.gguf"), template="{{ .Prompt }}")
+    assert embed(path) == embed(folder / "plain.gguf")
+    assert machine.models()["m:latest"]["abilities"] == 2
 
 
 def test_shards_are_joined(forerun, machine, tiny, tmp_path):
@@ -222,7 +245,7 @@ def test_an_adapter_is_applied(machine, tiny, tmp_path):
 
 def prompt_of(machine, *messages):
     (machine.home / "chat.json").write_text(json.dumps({"messages": messages}))
-    return machine.forerun("template", "-m", "m", "chat.json").stdout
+    return machine.forerun("template", "-m", "m", "-f", "chat.json").stdout
 
 
 SIMPLE = """{{ if .System }}[{{ .System }}]{{ end -}}
@@ -258,7 +281,7 @@ THOUGHT = {"reasoning_content": "Hmm.", "thinking": "Hmm."}
 PLAIN = [[SYSTEM, USER], [SYSTEM, USER, ANSWER, says("user", "More"), ANSWER | THOUGHT, says("user", "?")]]
 CALLING = [[SYSTEM, USER, CALL | THOUGHT, SUNNY], [SYSTEM, USER, CALL | THOUGHT, SUNNY, ANSWER, says("user", "?")]]
 SETTINGS = [{"chat_template_kwargs": {"enable_thinking": on}} for on in (True, False)]
-TOOLS = {"tools": [tool(WEATHER), tool(PING)]}
+TOOLS = {"tools": [tool(WEATHER | {"description": "The weather"}), tool(PING)]}
 
 # The published template, and the architecture, token and renderer that choose ours.
 FAMILIES = [
