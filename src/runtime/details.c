@@ -116,8 +116,8 @@ static fr_status find_infill(fr_checkpoint *checkpoint, bool *found, fr_error *e
     FR_TRY(read_beside(checkpoint, "tokenizer_config.json", &keys, error));
     tokens = fr_json_get(keys, "added_tokens_decoder");
     for (size_t i = 0; fr_json_is(tokens, FR_JSON_OBJECT) && i < tokens->count; i++)
-        *found |=
-            fr_spells_infill_prefix(fr_json_string(fr_json_get(&tokens->members[i].value, "content"), ""));
+        *found |= fr_spells_infill_prefix(
+            fr_json_string(fr_json_get(&tokens->members[i].value, "content"), ""));
     return FR_OK;
 }
 

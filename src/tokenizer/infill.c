@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "tokenizer/pipeline.h"
+#include "tokenizer/tokenizer.h"
 
 /* clang-format off */
 static const char *const PREFIXES[] = {

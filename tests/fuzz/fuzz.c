@@ -9,9 +9,9 @@
 #include "support/random.h"
 
 static const fuzz_target *const TARGETS[] = {
-    &FUZZ_GGUF,  &FUZZ_SAFETENSORS, &FUZZ_TOKENIZER, &FUZZ_JINJA, &FUZZ_GBNF,
-    &FUZZ_LARK,  &FUZZ_REGEX,       &FUZZ_SCHEMA,    &FUZZ_NGRAM, &FUZZ_HABITS,
-    &FUZZ_REPLY, &FUZZ_REQUEST,     &FUZZ_PREFIX, &FUZZ_MANIFEST,
+    &FUZZ_GGUF,  &FUZZ_SAFETENSORS, &FUZZ_TOKENIZER, &FUZZ_JINJA,    &FUZZ_GBNF,
+    &FUZZ_LARK,  &FUZZ_REGEX,       &FUZZ_SCHEMA,    &FUZZ_NGRAM,    &FUZZ_HABITS,
+    &FUZZ_REPLY, &FUZZ_REQUEST,     &FUZZ_PREFIX,    &FUZZ_MANIFEST,
 };
 
 bool fuzz_shows_failures;

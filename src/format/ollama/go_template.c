@@ -115,7 +115,8 @@ bool fr_go_template_translate(const char *go, fr_buffer *jinja)
             if (++depth > MOST_NESTING || !put_condition(p.action, "if", jinja)) return false;
         } else if (depth && take(&p.action, "else")) {
             if (!p.action.size) fr_buffer_puts(jinja, "{% else %}");
-            if (p.action.size && (!take(&p.action, "if") || !put_condition(p.action, "elif", jinja)))
+            if (p.action.size &&
+                (!take(&p.action, "if") || !put_condition(p.action, "elif", jinja)))
                 return false;
         } else if (depth && take(&p.action, "end")) {
             fr_buffer_puts(jinja, "{% endif %}");
@@ -127,7 +128,8 @@ bool fr_go_template_translate(const char *go, fr_buffer *jinja)
             return false;
         }
     }
-    fr_buffer_printf(jinja, "%s{%% endmacro %%}%s", has_responded ? "" : "{{ response }}", EXCHANGES);
+    fr_buffer_printf(jinja, "%s{%% endmacro %%}%s", has_responded ? "" : "{{ response }}",
+                     EXCHANGES);
     return depth == 0;
 }
 
@@ -140,8 +142,8 @@ static bool holds(span s, const char *word)
 
 static bool is_special_case(span condition)
 {
-    return !take(&condition, "or") && (holds(condition, "ool") || holds(condition, "hink") ||
-                                       holds(condition, "Suffix"));
+    return !take(&condition, "or") &&
+           (holds(condition, "ool") || holds(condition, "hink") || holds(condition, "Suffix"));
 }
 
 static bool is_letter(char c)
@@ -161,7 +163,8 @@ static bool is_written(span word, const char *jinja)
 
 const char *fr_go_template_find_extra(const char *go, const char *jinja, size_t *size)
 {
-    size_t depth = 0, special_from = 0, words = 0; /* the depth at which a special case began, or 0 */
+    size_t depth = 0, special_from = 0,
+           words = 0; /* the depth at which a special case began, or 0 */
     for (const char *at = go; at;) {
         piece p = next_piece(&at);
         const char *end = p.text.start + p.text.size;

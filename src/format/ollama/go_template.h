@@ -8,5 +8,6 @@
 bool fr_go_template_translate(const char *go, fr_buffer *jinja);
 
 /* The rest of the line from the first word that `go` writes and `jinja` lacks, or NULL. What it
- * writes for tools, reasoning and infilling does not count, since a family has its own way there. */
+ * writes for tools, reasoning and infilling does not count, since a family has its own way there.
+ */
 const char *fr_go_template_find_extra(const char *go, const char *jinja, size_t *size);

@@ -11,8 +11,8 @@
 /* Each file of templates/ is a macro: that of qwen3.5.jinja is JINJA_qwen3_5. */
 #include "chat_templates.inc"
 
-/* The first row that fits is taken. Its architecture and its renderer are the starts of the model's.
- * Its sign is in the Go template, which tells a fine-tune's format, or else is a token. */
+/* The first row that fits is taken. Its architecture and its renderer are the starts of the
+ * model's. Its sign is in the Go template, which tells a fine-tune's format, or else is a token. */
 static const struct family_template {
     const char *architecture;
     const char *renderer;

@@ -165,7 +165,9 @@ DIALECTS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "prepare", "convert"), DIALECTS, ids=lambda x: getattr(x, "__name__", x))
+@pytest.mark.parametrize(
+    ("name", "prepare", "convert"), DIALECTS, ids=lambda x: getattr(x, "__name__", x)
+)
 def test_a_dialect_gives_the_bits_of_its_twin(
     forerun, machine, llama_cpp_convert, tmp_path, name, prepare, convert
 ):
@@ -189,7 +191,7 @@ def test_embeddinggemma_gives_the_bits_of_its_twin(forerun, machine, llama_cpp_c
         return forerun("embed", "-m", model, stdin=b"Hello there\n").stdout
 
     folder = embedder_models.make("gemma", tmp_path).folder
-    llama_cpp_convert(folder, "--sentence-transformers-dense-modules")
+    llama_cpp_convert(folder)
     file = Edited(folder / "plain.gguf")
     file.call("gemma3")
     file.set(".attention.causal", False)
@@ -206,7 +208,9 @@ def test_shards_are_joined(forerun, machine, tiny, tmp_path):
     parts = sorted(tmp_path.glob("part-*"))
     path = machine.ollama.add("m", *reversed(parts))
     assert np.array_equal(forerun.logits(path, TOKENS), forerun.logits(tiny, TOKENS))
-    assert "says that there are" in forerun.refusal("info", "-m", machine.ollama.add("m", *parts[1:]))
+    assert "says that there are" in forerun.refusal(
+        "info", "-m", machine.ollama.add("m", *parts[1:])
+    )
 
 
 # ---- Layers ----
@@ -229,7 +233,10 @@ def test_parameters_are_the_defaults(machine, tiny):
 
 def test_an_adapter_is_applied(machine, tiny, tmp_path):
     adapter = Edited(tiny)
-    rows, width = adapter.tensors["blk.0.attn_v.weight"][0].shape[0], adapter.get(".embedding_length")
+    rows, width = (
+        adapter.tensors["blk.0.attn_v.weight"][0].shape[0],
+        adapter.get(".embedding_length"),
+    )
     adapter.keys = {"general.architecture": "llama", "general.type": "adapter"}
     adapter.keys |= {"adapter.type": "lora", "adapter.lora.alpha": 8.0}
     random = np.random.default_rng(0)
@@ -278,8 +285,14 @@ def test_what_only_a_go_template_says_is_reported(machine, tiny):
 
 CALL = says("assistant", "", tool_calls=ONE_CALL)
 THOUGHT = {"reasoning_content": "Hmm.", "thinking": "Hmm."}
-PLAIN = [[SYSTEM, USER], [SYSTEM, USER, ANSWER, says("user", "More"), ANSWER | THOUGHT, says("user", "?")]]
-CALLING = [[SYSTEM, USER, CALL | THOUGHT, SUNNY], [SYSTEM, USER, CALL | THOUGHT, SUNNY, ANSWER, says("user", "?")]]
+PLAIN = [
+    [SYSTEM, USER],
+    [SYSTEM, USER, ANSWER, says("user", "More"), ANSWER | THOUGHT, says("user", "?")],
+]
+CALLING = [
+    [SYSTEM, USER, CALL | THOUGHT, SUNNY],
+    [SYSTEM, USER, CALL | THOUGHT, SUNNY, ANSWER, says("user", "?")],
+]
 SETTINGS = [{"chat_template_kwargs": {"enable_thinking": on}} for on in (True, False)]
 TOOLS = {"tools": [tool(WEATHER | {"description": "The weather"}), tool(PING)]}
 
