@@ -190,12 +190,48 @@ static void choosing_by_a_manifest(void **state)
     sweep_choice(model, "manifest");
 }
 
+static fr_status list_models(void *user, uint64_t *digest, fr_error *error)
+{
+    (void)user;
+    fr_store_listing *listing;
+    fr_text shown = {0};
+    FR_TRY(fr_store_find("m", NULL, &listing, error));
+    const fr_status status = fr_store_show(listing->models->path, false, &shown, error);
+    *digest = listing->models->parameters + shown.size;
+    fr_text_free(&shown);
+    fr_store_listing_free(listing);
+    return status;
+}
+
+static void listing_a_store(void **state)
+{
+    (void)state;
+    static const char MANIFEST[] =
+        "{\"layers\": ["
+        "{\"mediaType\": \"application/vnd.ollama.image.model\", \"digest\": \"sha256:" ZEROS
+        "1\"},"
+        "{\"mediaType\": \"application/vnd.ollama.image.system\", \"digest\": \"sha256:" ZEROS
+        "2\"},"
+        "{\"mediaType\": \"application/vnd.ollama.image.template\", \"digest\": \"sha256:" ZEROS
+        "2\"}]}";
+    static const char TEXT[] = "Say {{ .Prompt }}";
+    place(micro_gguf(MICRO_DENSE), "ollama/blobs/sha256-" ZEROS "1");
+    place(scratch_file("text", TEXT, strlen(TEXT)), "ollama/blobs/sha256-" ZEROS "2");
+    place(scratch_file("listed", MANIFEST, strlen(MANIFEST)),
+          "ollama/manifests/ollama.com/library/m/latest");
+    setenv("OLLAMA_MODELS", scratch_path("ollama"), 1);
+    setenv("HF_HUB_CACHE", scratch_path("empty"), 1);
+    setenv("XDG_CACHE_HOME", scratch_path("empty"), 1);
+    sweep(&(scenario){"store", NULL, list_models, .uses_files = false});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keeping_the_general_drafter),
         cmocka_unit_test(choosing_in_a_repository),
         cmocka_unit_test(choosing_by_a_manifest),
+        cmocka_unit_test(listing_a_store),
     };
     return cmocka_run_group_tests(tests, fill_cache, NULL);
 }

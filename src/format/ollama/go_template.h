@@ -3,8 +3,8 @@
 
 #include "base/buffer.h"
 
-/* Appends Jinja that renders as Ollama does, if the template has nothing but .System, .Prompt,
- * .Response and conditions on them. Otherwise it returns false, and `jinja` is of no use. */
+/* Appends Jinja that renders as Ollama does, unless the template deals with tools or reasoning, or
+ * uses the rarer parts of Go's language. Then it returns false, and `jinja` is of no use. */
 bool fr_go_template_translate(const char *go, fr_buffer *jinja);
 
 /* The rest of the line from the first word that `go` writes and `jinja` lacks, or NULL. What it

@@ -92,15 +92,17 @@ void fr_ollama_choose_template(fr_keys *keys)
     const fr_manifest *manifest = keys->checkpoint->manifest;
     const char *renderer = manifest ? manifest->renderer : NULL;
     const char *go = manifest && !renderer ? manifest->go_template : NULL; /* as in Ollama */
-    const char *source = fr_json_string(fr_keys_get(keys, TEMPLATE), NULL);
+    const char *own = fr_json_string(fr_keys_get(keys, TEMPLATE), NULL);
+    const char *source = own ? own : find_family(keys, renderer, go);
     size_t size = 0;
-    if (source && (!go || !fr_go_template_find_extra(go, source, &size))) return;
-
-    const char *translated = go ? translate(keys, go) : NULL;
-    if (translated) fr_keys_drop(keys, TEMPLATE ".tool_use");
-    if (translated || !source) source = translated ? translated : find_family(keys, renderer, go);
+    const bool says_more = go && fr_go_template_find_extra(go, own ? own : "", &size);
+    const char *translated = says_more || (go && !source) ? translate(keys, go) : NULL;
+    const char *extra = go ? fr_go_template_find_extra(go, source ? source : "", &size) : NULL;
+    if (translated) {
+        fr_keys_drop(keys, TEMPLATE ".tool_use");
+        source = translated;
+    } else if (extra) {
+        keys->checkpoint->unobeyed = fr_keys_join(keys, extra, size, "", "");
+    }
     if (source) fr_keys_set(keys, TEMPLATE, FR_JSON(source));
-    const char *extra =
-        go && !translated ? fr_go_template_find_extra(go, source ? source : "", &size) : NULL;
-    if (extra) keys->checkpoint->unobeyed = fr_keys_join(keys, extra, size, "", "");
 }

@@ -271,6 +271,21 @@ def test_the_system_text_the_opening_and_a_simple_template_are_obeyed(machine, t
     assert prompt_of(machine, SYSTEM, USER) == '[Be brief.]Q: 1 "A": 2<end>Q: Hi "A": '
 
 
+LOOP = """{{- $said := printf "<%s|%s>\\n" .System "x" }}
+{{- range $i, $m := .Messages }}{{/* a note */}}
+{{- $last := eq (len (slice $.Messages $i)) 1 }}
+{{- if eq $m.Role "system" }}{{ continue }}
+{{- else if and $said (ne .Role "assistant") }}{{ $said }}{{ $said = "" }}
+{{- end }}{{ .Role }} says {{ .Content }}{{ if not $last }}; {{ else }}?{{ end }}
+{{- end }}"""
+
+
+def test_a_template_that_loops_is_translated(machine, tiny):
+    machine.ollama.add("m", tiny, template=LOOP)
+    expected = "<Be brief.|x>\nuser says Hi\n\nHi; assistant says Hello!; user says Hi?"
+    assert prompt_of(machine, SYSTEM, USER, USER, ANSWER, USER) == expected
+
+
 def test_what_only_a_go_template_says_is_reported(machine, tiny):
     stock = "{{ if .Tools }}Call these.{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}\n"
     stock += "{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
