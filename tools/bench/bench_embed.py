@@ -5,7 +5,8 @@
 
 The passages are cut from the articles in QUESTIONS, which is Spec-Bench's file. The servers are
 asked through /v1/embeddings, and sentence-transformers is called directly. Each peer first tries
-several settings on other passages, and runs with its fastest. See docs/performance.md.
+several settings on other passages, and runs with its fastest. --onnx needs the package
+sentence-transformers[onnx]. See docs/performance.md.
 """
 
 import argparse
@@ -32,7 +33,7 @@ WORDS = (8, 160)  # in a passage, which keeps it within all-MiniLM's 256 tokens
 MOST_CHARACTERS = 850
 REQUEST = 50  # passages
 CLIENTS = 2  # so that a server has work while it writes a reply
-TRIAL = 100  # passages on which a peer's settings are tried
+TRIAL = 50  # passages on which a peer's settings are tried
 
 
 def cut_passages(questions: Path, count: int, seed: int) -> list[str]:
@@ -60,7 +61,7 @@ def llama_settings(program: Path, given: argparse.Namespace) -> dict[str, Start]
     common = [program, "-m", given.model, "-t", given.threads, "--embeddings", "--cache-ram", 0]
     choices = [
         f"-np {slots} -c {512 * slots} -b {rows} -ub {rows} -fa {flash}"
-        for slots, rows in ((1, 512), (4, 512), (16, 2048))
+        for slots, rows in ((1, 512), (4, 512), (8, 1024))
         for flash in ("on", "off")
     ]
     return {f"`{flags}`": partial(server, *common, *flags.split()) for flags in choices}

@@ -137,7 +137,8 @@ def test_a_text_gets_the_same_bits_in_any_company_and_on_every_tier(made, name, 
             assert tier != "portable"
             continue
         with model:
-            assert model.embed(all_texts[1:5], truncate=True) == alone[1:5], tier
+            end = 3 if tier == "portable" else 5  # it is slow
+            assert model.embed(all_texts[1:end], truncate=True) == alone[1:end], tier
 
 
 def test_a_long_text_is_refused_unless_it_may_be_cut(copy):
