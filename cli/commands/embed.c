@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -90,6 +91,7 @@ static fr_status embed_all(fr_runtime *runtime, const fr_embedding_input *inputs
                        "this model is a reranker: give --query to score the texts against");
     fr_embedding *embedding;
     FR_TRY(fr_embedding_create(runtime, inputs, count, &given.options, &embedding, error));
+    assert(model); /* or that would have failed */
     const fr_embedding_info *e = fr_embedding_get_info(embedding);
     fr_embedding_submit(runtime, embedding);
     fr_status status = FR_OK;

@@ -87,6 +87,8 @@ static void split_layers(fr_model *model, int32_t gpu_layers, fr_config *config)
 {
     fr_shape *shape = &model->shape;
     if (!fr_weights_device(model->weights)) return;
+    if (config->embeds) /* open_device failed to read what would have told it so */
+        fr_config_fail(config, FR_ERR_UNSUPPORTED, "a model that embeds runs only on the CPU");
     if (gpu_layers > 0 && (size_t)gpu_layers < shape->layers)
         shape->host_layers = shape->layers - (size_t)gpu_layers;
     if (shape->host_layers && !fr_budget_can_split(shape)) {

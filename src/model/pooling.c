@@ -37,7 +37,9 @@ static const fr_json *read_json(const reader *r, const char *folder, const char 
     fr_buffer_printf(&path, "%s/%s%s", s->checkpoint->path, folder, name);
     if (path.failed) fr_config_fail_memory(s);
     const fr_json *json = NULL;
-    if (s->status == FR_OK && (required || fr_path_exists(path.data)))
+    fr_path_info found = {0};
+    if (s->status == FR_OK) s->status = fr_path_look(path.data, &found, s->error);
+    if (s->status == FR_OK && (required || found.exists))
         s->status = fr_json_parse_file(r->arena, path.data, &json, s->error);
     fr_buffer_free(&path);
     if (json && json->kind != kind)

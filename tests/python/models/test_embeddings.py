@@ -227,7 +227,8 @@ def test_a_chat_model_embeds_only_with_a_pooling(tmp_path, family):
 
 def test_a_model_says_what_it_cannot_do(forerun, made, scripted_model):
     embedder, reranker = made("roberta").folder, made("xlm-reranker").folder
-    for command in (["run", "-p", "a"], ["run", "--raw", "-p", "a"], ["bench"]):
+    assert "use 'forerun embed'" in forerun.refusal("run", "-m", embedder, "-p", "a")
+    for command in (["bench"], ["perplexity", "-f", __file__]):
         assert "embeds texts, so it cannot generate" in forerun.refusal(*command, "-m", embedder)
     assert "cannot generate" in forerun.refusal(
         "run", "-m", scripted_model, "-md", embedder, "-p", "a"
