@@ -89,6 +89,21 @@ static fr_status ps(arguments *a, fr_error *error)
     return status;
 }
 
+/* A server that was started with its model agrees to unload it, as Ollama's clients expect, and
+ * keeps it. Only such a server of ours lists a model without a status. */
+static fr_status check_it_unloads(fr_arena *arena, fr_error *error)
+{
+    const fr_json *reply = NULL;
+    FR_TRY(ask_server(&address, "/v1/models", NULL, arena, &reply, error));
+    const fr_json *models = fr_json_get(reply, "data");
+    const fr_json *only =
+        fr_json_is(models, FR_JSON_ARRAY) && models->count == 1 ? models->items : NULL;
+    const bool is_ours = strcmp(fr_json_string(fr_json_get(only, "owned_by"), ""), "forerun") == 0;
+    if (!is_ours || fr_json_get(only, "status")) return FR_OK;
+    return fr_fail(error, FR_ERR_UNSUPPORTED,
+                   "that server was started with its model, and keeps it until it is ended");
+}
+
 static fr_status stop(arguments *a, fr_error *error)
 {
     if (!a->operands.count)
@@ -98,9 +113,9 @@ static fr_status stop(arguments *a, fr_error *error)
                                    FR_FIELD("keep_alive", 0), FR_FIELD("stream", FR_BOOL(false))));
     fr_arena arena = {0};
     const fr_json *reply = NULL;
-    const fr_status status =
-        body.failed ? fr_fail_memory(error)
-                    : ask_server(&address, "/api/generate", body.data, &arena, &reply, error);
+    fr_status status = body.failed ? fr_fail_memory(error) : check_it_unloads(&arena, error);
+    if (status == FR_OK)
+        status = ask_server(&address, "/api/generate", body.data, &arena, &reply, error);
     fr_arena_free(&arena);
     fr_buffer_free(&body);
     return status;

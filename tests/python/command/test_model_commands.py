@@ -327,3 +327,11 @@ def test_ps_and_stop_on_our_own_server(forerun, build, cached):
         assert NAME in forerun.refusal("stop", "owner/tinny", "--port", server.port)
         forerun("stop", NAME, "--port", server.port)
         wait_for(lambda: loaded() == [])
+
+
+def test_stop_says_that_a_server_of_one_model_keeps_it(forerun, build, gguf):
+    with serving(build, gguf, "-c", 256, "--api-key", "sesame") as server:
+        address = ["--port", server.port, "--api-key", "sesame"]
+        assert "keeps it" in forerun.refusal("stop", "tiny.gguf", *address)
+        ((name, *_, until),) = rows(forerun("ps", *address).stdout)[1:]
+        assert (name.removesuffix(":latest"), until) == ("tiny.gguf", "forever")

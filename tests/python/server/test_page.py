@@ -56,7 +56,8 @@ class Relay(http.server.BaseHTTPRequestHandler):
         if self.path == "/models/load":
             self.server.may_load.wait(DEADLINE)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        with self.server.behind.open(self.command, self.path, body) as response:
+        accepts = {"Accept": self.headers["Accept"]}
+        with self.server.behind.open(self.command, self.path, body, accepts) as response:
             self.send_response(response.status)
             self.send_header("Content-Type", response.headers["Content-Type"])
             self.end_headers()
