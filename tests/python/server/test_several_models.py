@@ -234,7 +234,7 @@ def test_a_model_that_changes_on_disk_is_loaded_anew(router, folder, tmp_path):
     with router(models=own) as server:
         old, new = (bits(ask(server, name, **fields)) for name in ("alpha", "beta"))
         shutil.copy(own / "beta/model.safetensors", own / "new")
-        os.utime(own / "new", (1, 1))
+        os.utime(own / "new", (time.time() + 60,) * 2)
         os.replace(own / "new", own / "alpha/model.safetensors")
         wait_for(lambda: bits(ask(server, "alpha", **fields)) == new != old)
         server.wait_for_metric("forerun:models_loaded", 2)
