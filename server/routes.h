@@ -62,7 +62,7 @@ job_handler serve_infill;
 job_handler serve_stored_response, serve_slot_action;
 query_handler serve_health, serve_models, serve_model, serve_props, serve_slots;
 query_handler serve_loras, serve_metrics;
-job_handler serve_load, serve_unload, serve_model_events;
+job_handler serve_load, serve_unload, serve_model_events, serve_download, serve_removal;
 job_handler serve_ollama_chat, serve_ollama_generate, serve_ollama_show;
 job_handler serve_ollama_pull, serve_ollama_delete;
 query_handler serve_ollama_tags, serve_ollama_ps, serve_ollama_version;

@@ -130,6 +130,7 @@ fr_status server_start(const server_options *options, server **s, fr_error *erro
         .memory.size = FR_MAX(1 << 30, ((size_t)options->max_body_mib << 20) * BODIES_IN_MEMORY),
         .lanes = {EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE, EMPTY_QUEUE},
         .watchers.lock = PTHREAD_MUTEX_INITIALIZER,
+        .downloads.lock = PTHREAD_MUTEX_INITIALIZER,
         .model = {.arrivals = EMPTY_QUEUE, .snapshot.lock = PTHREAD_MUTEX_INITIALIZER},
     };
     const fr_status status = set_up(made, error);

@@ -84,6 +84,12 @@ typedef struct watchers {
     atomic_size_t count;
 } watchers;
 
+/* Those of POST /models, which outlast their requests. */
+typedef struct downloads {
+    pthread_mutex_t lock;
+    struct background_download *first;
+} downloads;
+
 struct server {
     server_options options;
     struct key_digest *key_digests;
@@ -101,6 +107,7 @@ struct server {
     atomic_size_t model_users; /* jobs that hold one of the registry's */
     _Atomic(served_model *) moves_a_slot; /* the one that has a slot's file open, if any */
     watchers watchers;
+    downloads downloads;
 
     queue lanes[LANES];
     atomic_size_t unprepared; /* requests that wait for a worker, or are in its hands */

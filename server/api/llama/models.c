@@ -1,6 +1,7 @@
 /* The list of models, and llama-server's routes that load and unload them. */
 #include <string.h>
 
+#include "server/api/llama/downloads.h"
 #include "server/api/report.h"
 
 /* ---- The list ---- */
@@ -80,6 +81,7 @@ int serve_models(query *q)
         FR_PUT(&q->out, FR_FIELD("object", "list"));
         FR_IN_ARRAY (&q->out, "data") {
             for (size_t i = 0; i < list.count; i++) put_entry(q, &list.items[i]);
+            put_downloads(q, &list);
         }
         FR_IN_ARRAY (&q->out, "models") {
             for (size_t i = 0; i < list.count; i++) put_again(q, &list.items[i]);
@@ -91,14 +93,14 @@ int serve_models(query *q)
 
 /* ---- Loading and unloading ---- */
 
-static fr_status need_registry(job *j, fr_error *error)
+fr_status need_registry(job *j, fr_error *error)
 {
     if (j->server->registry) return FR_OK;
     return fail_as(j, STATUS_NOT_FOUND, error,
                    "this server has the one model that it was started with; start it without one");
 }
 
-static fr_status succeed(job *j)
+fr_status succeed(job *j)
 {
     FR_PUT_ITEM(&j->out, FR_OBJECT(FR_FIELD("success", FR_BOOL(true))));
     return FR_OK;
@@ -117,8 +119,10 @@ fr_status serve_load(job *j, fr_error *error)
 
 fr_status serve_unload(job *j, fr_error *error)
 {
+    const char *name = NULL;
     FR_TRY(need_registry(j, error));
-    FR_TRY(unload_model(j, error));
+    FR_TRY(read_model_name(j, &name, error));
+    if (!stop_download(j->server, name)) FR_TRY(unload_model(j, error));
     return succeed(j);
 }
 

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from mock_hub import REPO, MockHub
 from prometheus_client.parser import text_string_to_metric_families
 from safetensors.numpy import load_file, save_file
 from server_support import DEADLINE, HI, http_bytes, read_events, serving, wait_for
@@ -257,6 +258,34 @@ def test_the_routes_of_llama_servers_router(router):
         server.process.send_signal(signal.SIGTERM)  # which does not wait for the watcher
         assert [event["model"] for event in events] == ["beta", "beta"]
         assert server.process.wait(DEADLINE) == 0
+
+
+def test_downloads_and_removals_need_their_flag(router, folder):
+    with contextlib.closing(MockHub()) as hub:
+        hub.files = {path.name: path.read_bytes() for path in (folder / "alpha").iterdir()}
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0"}
+        with router(env=env) as server:
+            ask(server, REPO, 404)
+            refusal = server.post("/models", {"model": REPO}, 403)["error"]["message"]
+            assert "--allow-model-changes" in refusal
+            assert server.request("DELETE", "/models?model=alpha")[0] == 403
+        assert not hub.requests
+
+        flags = ["--allow-model-changes", "--no-auto-draft", "--cors-origins", "*"]
+        with router(*flags, env=env) as server, server.open("GET", "/models/sse") as stream:
+            events = (event["event"] for event in read_events(stream))
+            page = {"Origin": "https://example.com"}
+            assert server.request("POST", "/models", {"model": REPO}, page)[0] == 403
+            for name, ending in ((str(folder / "beta"), "failed"), (REPO, "finished")):
+                assert server.post("/models", {"model": name}) == {"success": True}
+                assert next(e for e in events if e.startswith("download_f")) == f"download_{ending}"
+            ask(server, REPO)
+            assert server.request("DELETE", f"/models?model={REPO}&sidecar=mtp")[0] == 400
+            assert server.request("DELETE", "/models?model=alpha")[0] == 400
+            assert server.request("DELETE", f"/models?model={REPO}")[0] == 200
+            assert "model_remove" in events
+            ask(server, REPO, 404)
+            server.wait_for_metric("forerun:models_loaded", 0)
 
 
 def test_metrics_name_their_models_and_keys_stay_apart(router):
