@@ -129,6 +129,9 @@ typedef struct llama_options {
     bool prompt_was_cut;
 } llama_options;
 
+/* As llama-server numbers them. Any other is the p of a p-norm. */
+enum { NORM_NONE = -1, NORM_LARGEST = 0, NORM_EUCLIDEAN = 2 };
+
 /* How far the engine thread has got with a job. Only generate.c touches it. */
 typedef struct job_run {
     job *next;
@@ -183,6 +186,7 @@ struct job {
     report_options wants;
     struct ollama_reply *ollama; /* what a reply of that API needs besides */
     llama_options llama;
+    int32_t vector_norm;
     const char **warnings;
     size_t warning_count;
 

@@ -21,12 +21,6 @@ static void put_prompt(job *j)
     fr_json_put(&j->out, "prompt", FR_STRING(info->prompt, info->prompt_size));
 }
 
-static fr_status refuse(job *j, fr_error *error)
-{
-    return fail_as(j, STATUS_NOT_SUPPORTED, error,
-                   "this server does not offer embeddings or reranking");
-}
-
 /* The files of page/, which embed.cmake has spelled as C. */
 static const struct {
     const char *name;
@@ -72,6 +66,7 @@ static const route ROUTES[] = {
     {"POST", "/v1/chat/completions/input_tokens /chat/completions/input_tokens", OPENAI,
      .prepare = read_chat_completion, put_count},
     {"POST", "/v1/completions", OPENAI, .prepare = serve_completions, .generates = true},
+    {"POST", "/v1/embeddings", OPENAI, .prepare = serve_embeddings},
     {"POST", "/v1/responses /responses", OPENAI, .prepare = serve_responses, .generates = true},
     {"POST", "/v1/responses/input_tokens /responses/input_tokens", OPENAI,
      .prepare = read_responses, put_count},
@@ -105,13 +100,15 @@ static const route ROUTES[] = {
     {"POST", "/slots/*", LLAMA, .prepare = serve_slot_action, .needs_no_body = true},
     {"GET", "/metrics", LLAMA, .answer = serve_metrics, .needs_no_model = true,
      .content_type = "text/plain; version=0.0.4"},
-    {"POST", "/v1/embeddings /embeddings /embedding /v1/rerank /rerank /v1/reranking /reranking",
-     LLAMA, .prepare = refuse},
+    {"POST", "/embedding /embeddings", LLAMA, .prepare = serve_native_embeddings},
+    {"POST", "/v1/rerank /rerank /v1/reranking /reranking", LLAMA, .prepare = serve_rerank},
 
     {"POST", "/api/chat", OLLAMA, .prepare = serve_ollama_chat, .needs_no_model = true,
      .generates = true},
     {"POST", "/api/generate", OLLAMA, .prepare = serve_ollama_generate, .needs_no_model = true,
      .generates = true},
+    {"POST", "/api/embed", OLLAMA, .prepare = serve_ollama_embed},
+    {"POST", "/api/embeddings", OLLAMA, .prepare = serve_ollama_embeddings},
     {"GET", "/api/tags", OLLAMA, .answer = serve_ollama_tags, .reads_disk = true},
     {"GET", "/api/ps", OLLAMA, .answer = serve_ollama_ps, .reads_disk = true},
     {"POST", "/api/show", OLLAMA, .prepare = serve_ollama_show, .needs_no_model = true},

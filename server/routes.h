@@ -58,12 +58,12 @@ void send_answer(query *q, int status);
 job_handler read_chat_completion, read_responses, read_messages; /* these make only a prompt */
 job_handler serve_chat, serve_responses, serve_messages, serve_completions, serve_native;
 job_handler serve_completions_render, serve_tokenize, serve_detokenize, serve_lora_scales;
-job_handler serve_infill;
+job_handler serve_infill, serve_embeddings, serve_native_embeddings, serve_rerank;
 job_handler serve_stored_response, serve_slot_action;
 query_handler serve_health, serve_models, serve_model, serve_props, serve_slots;
 query_handler serve_loras, serve_metrics;
 job_handler serve_load, serve_unload, serve_model_events, serve_download, serve_removal;
 job_handler serve_ollama_chat, serve_ollama_generate, serve_ollama_show;
-job_handler serve_ollama_pull, serve_ollama_delete;
+job_handler serve_ollama_pull, serve_ollama_delete, serve_ollama_embed, serve_ollama_embeddings;
 query_handler serve_ollama_tags, serve_ollama_ps, serve_ollama_version;
 query_handler refuse_ollama_authoring, refuse_ollama_cloud;

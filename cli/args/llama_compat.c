@@ -105,6 +105,7 @@ static const flag SPELLINGS[] = {
 };
 
 static const char *hub_file;
+static bool reranks;
 
 /* Flags of its own, for the commands that take one of ours. */
 static const struct {
@@ -117,7 +118,9 @@ static const struct {
     {"--samplers",
      {"--sampler-seq", "LETTERS", "the same, only in letters", .other_names = "--sampling-seq"}},
     {"--port", {"--ssl-key-file --ssl-cert-file", .value_name = "FILE"}},
+    {"--port", {"--rerank --reranking", .on = &reranks}},
     /* These ask for what is done anyway. */
+    {"--port", {.names = "--embedding --embeddings"}},
     {"--port",
      {.names =
           "--metrics -kvu --kv-unified --no-context-shift "
@@ -231,6 +234,9 @@ const variable LLAMA_VARIABLES[] = {
     {ARG("MODELS_MAX", "--models-max")},
     {ARG("MODELS_AUTOLOAD", "--no-models-autoload"), .negated = true},
     {ARG("ENDPOINT_SLOTS", "--no-slots"), .negated = true},
+
+    {ARG("POOLING", "--pooling")},
+    {ARG("RERANKING", "--rerank")},
 
     {ARG("CHAT_TEMPLATE", "--chat-template")},
     {ARG("CHAT_TEMPLATE_FILE", "--chat-template-file")},
@@ -362,6 +368,16 @@ static fr_status settle_sampler_letters(arguments *a, fr_error *error)
     return status;
 }
 
+/* Of several models, each says for itself whether it reranks. */
+static fr_status settle_reranking(arguments *a, fr_error *error)
+{
+    if (!reranks || !a->model) return FR_OK;
+    const char *pooling = value_of(a, "--pooling");
+    if (pooling && !is(pooling, "rank"))
+        return fr_fail(error, FR_ERR_ARGUMENT, "--rerank means --pooling rank, not %s", pooling);
+    return store_as(a, "--pooling", "rank", error);
+}
+
 fr_status finish_llama_flags(arguments *a, fr_error *error)
 {
     if (strcmp(a->command->name, "serve") == 0) FR_TRY(read_variables(a, error));
@@ -370,5 +386,6 @@ fr_status finish_llama_flags(arguments *a, fr_error *error)
     FR_TRY(join_hub_file(a, error));
     FR_TRY(settle_gpu_layers(a, error));
     FR_TRY(settle_kv_type(a, error));
+    FR_TRY(settle_reranking(a, error));
     return settle_sampler_letters(a, error);
 }

@@ -45,11 +45,16 @@ void put_time(fr_json_writer *out, const char *key, int64_t seconds)
     put_moment(out, key, (struct timespec){.tv_sec = seconds});
 }
 
+void put_model_name(job *j)
+{
+    FR_PUT(&j->out, FR_FIELD("model", j->ollama->model));
+}
+
 static void put_header(job *j)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    FR_PUT(&j->out, FR_FIELD("model", j->ollama->model));
+    put_model_name(j);
     put_moment(&j->out, "created_at", now);
 }
 
@@ -117,6 +122,13 @@ static int64_t nanoseconds(double ms)
     return FR_MAX((int64_t)(ms * 1e6), 1);
 }
 
+void put_durations(job *j)
+{
+    const double total_ms = j->waited_ms + fr_now_ms() - j->ollama->started_ms;
+    FR_PUT(&j->out, FR_FIELD("total_duration", nanoseconds(total_ms)),
+           FR_FIELD("load_duration", nanoseconds(j->waited_ms)));
+}
+
 /* The prompt, and the answer as the client has it: without its end token or its stop string. */
 static void put_context(job *j, const choice *c)
 {
@@ -139,11 +151,9 @@ static void put_context(job *j, const choice *c)
 static void put_ending(job *j, const choice *c)
 {
     const fr_result *r = &c->result;
-    const double total_ms = j->waited_ms + fr_now_ms() - j->ollama->started_ms;
-    FR_PUT(&j->out, FR_FIELD("done_reason", was_cut(c) ? "length" : "stop"),
-           FR_FIELD("total_duration", nanoseconds(total_ms)),
-           FR_FIELD("load_duration", nanoseconds(j->waited_ms)),
-           FR_FIELD("prompt_eval_count", r->prompt_count),
+    FR_PUT(&j->out, FR_FIELD("done_reason", was_cut(c) ? "length" : "stop"));
+    put_durations(j);
+    FR_PUT(&j->out, FR_FIELD("prompt_eval_count", r->prompt_count),
            FR_FIELD("prompt_eval_cached_count", r->prompt_cached),
            FR_FIELD("prompt_eval_duration", nanoseconds(r->prompt_ms)),
            FR_FIELD("eval_count", r->token_count),
