@@ -1,4 +1,5 @@
 /* The list of models, and llama-server's routes that load and unload them. */
+#include <assert.h>
 #include <string.h>
 
 #include "server/api/llama/downloads.h"
@@ -9,6 +10,7 @@
 static void put_sizes(query *q, const model_status *m)
 {
     if (!m->served) {
+        assert(m->local);
         FR_PUT(&q->out, FR_FIELD("meta", FR_OBJECT(FR_FIELD("n_ctx_train", m->local->context),
                                                    FR_FIELD("n_embd", m->local->width),
                                                    FR_FIELD("n_params", m->local->parameters),
