@@ -372,6 +372,7 @@ fr_status serve_ollama_generate(job *j, fr_error *error)
     if (!g.prompt && !g.suffix) return load_or_unload(j, &OLLAMA_GENERATE, error);
     FR_TRY(start_answer(j, &OLLAMA_GENERATE, &cut, error));
     j->wants.return_tokens = !g.raw && !g.suffix;
+    if (g.raw || g.template || g.suffix) warn_of_field(j, j->body, "think");
     if (g.suffix && !g.template) return read_infill(j, &g, error);
     if (g.raw || g.template || g.context) return read_tokens(j, &g, &cut, error);
     FR_TRY(write_transcript(j, transcribe_first_turn, error));

@@ -67,6 +67,15 @@ def test_the_prompt_has_the_repository_pattern(coder):
     assert not reply["truncated"] and "warnings" not in reply
 
 
+def test_ollamas_suffix_is_that_of_completions(coder):
+    fields = {"prompt": "ab", "suffix": "cd", "stream": False}
+    reply = coder.post("/api/generate", fields | {"options": {"num_predict": 8, "seed": 3}})
+    twin = coder.post("/v1/completions", fields | {"max_tokens": 8, "seed": 3})
+    assert reply["response"] == twin["choices"][0]["text"]
+    assert reply["prompt_eval_count"] == twin["usage"]["prompt_tokens"] > len("abcd")
+    assert "insert" in coder.post("/api/show", {"model": "coder"})["capabilities"]
+
+
 def test_other_files_without_their_markers(build, scripted_model, tmp_path):
     with serving(build, with_markers(scripted_model, tmp_path, MARKERS[:3])) as server:
         rule = "\n\n--- snippet ---\n\n"

@@ -185,6 +185,10 @@ def test_what_has_no_effect_is_named(server):
     ] == [True] * 3
 
 
+def test_think_is_named_where_no_template_could_obey_it(server):
+    assert "think" in ask(server, "generate", prompt="a", raw=True, think=True)["warnings"][0]
+
+
 def test_an_earlier_image_becomes_a_note(server):
     messages = [user("See") | {"images": [PNG]}, assistant("Yes"), *HI]
     assert "'image' is left out" in ask(server, "chat", messages=messages)["warnings"][0]
