@@ -56,7 +56,11 @@ fr_status print_models(FILE *out, const char *models_dir, const char *prefix, fr
     }
     const fr_status status = print_table(&t, out, error);
     fflush(out);
-    if (unusable) note("'forerun info NAME' says why a model is unusable");
+    if (unusable && !*prefix) note("'forerun list NAME' says why a model is unusable");
+    for (size_t i = 0; *prefix && i < listing->count; i++) {
+        const fr_stored_model *m = &listing->models[i];
+        if (m->problem && is_wanted(m, prefix)) note("%s: %s", m->name, m->problem);
+    }
     if (!listing->count) note("there are no models on this machine; 'forerun pull' downloads one");
     fr_store_listing_free(listing);
     return status;

@@ -183,7 +183,7 @@ fr_status fr_hub_fetch_blob(const fr_hub_source *source, const fr_hub_file *file
         .file = file,
         .next_check = checked ? FIRST_CHECK : 0,
     };
-    FR_TRY(fr_hub_format(self.partial_path, error, "%s.incomplete", path));
+    FR_TRY(fr_hub_format(self.partial_path, error, "%s" FR_HUB_PARTIAL, path));
     FR_TRY(fr_make_folders_above(path, error));
     self.descriptor = open(self.partial_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (self.descriptor < 0) return fr_hub_fail_write(self.partial_path, error);

@@ -3,6 +3,9 @@
 
 #include "hub/http.h"
 
+/* What ends the name of a blob that is still arriving. */
+#define FR_HUB_PARTIAL ".incomplete"
+
 enum { FR_SHA256_DIGITS = 64 };
 
 typedef struct fr_hub_source {

@@ -56,7 +56,7 @@ fr_status fr_ollama_list(fr_arena *arena, const char *root, fr_hub_listing *name
 /* From LAYOUT/HOST/NAMESPACE/MODEL/TAG to the name as Ollama shows it. */
 static void spell_name(const char *file, char name[PATH_MAX])
 {
-    static const char *const USUAL_HOSTS[] = {FR_OLLAMA_HOST "/", "ollama.com/"};
+    static const char *const USUAL_HOSTS[] = {FR_OLLAMA_HOST "/", "ollama.com/", FR_UNFINISHED "/"};
     const char *host = strchr(file, '/') + 1, *start = host;
     for (size_t i = 0; i < FR_COUNT_OF(USUAL_HOSTS); i++) {
         if (strncmp(host, USUAL_HOSTS[i], strlen(USUAL_HOSTS[i])) == 0)
@@ -85,8 +85,11 @@ static fr_status add_manifest(fr_hub_stock *stock, fr_arena *scratch, fr_stored_
     if (status == FR_ERR_MEMORY) return fr_fail_memory(error);
     if (status != FR_OK && !model.problem) model.problem = why.message;
     for (size_t i = 0; i < manifest.count; i++) {
+        char partial[PATH_MAX];
         fr_stored_model blob = {0};
-        if (fr_hub_measure(manifest.blobs[i].path, &blob)) model.bytes += blob.bytes;
+        FR_TRY(fr_hub_format(partial, error, "%s" FR_HUB_PARTIAL, manifest.blobs[i].path));
+        if (!fr_hub_measure(manifest.blobs[i].path, &blob)) fr_hub_measure(partial, &blob);
+        model.bytes += blob.bytes;
     }
     if (manifest.source.data) {
         FR_TRY(fr_hub_sha256(manifest.source.data, manifest.source.size, digits, error));
@@ -98,6 +101,7 @@ static fr_status add_manifest(fr_hub_stock *stock, fr_arena *scratch, fr_stored_
 static fr_status stock_store(fr_hub_stock *stock, const char *root, fr_store_source source,
                              fr_error *error)
 {
+    static const char UNFINISHED[] = "manifests/" FR_UNFINISHED "/";
     fr_hub_listing names = {0};
     fr_error version;
     FR_TRY(fr_ollama_list(&stock->arena, root, &names, error));
@@ -112,8 +116,10 @@ static fr_status stock_store(fr_hub_stock *stock, const char *root, fr_store_sou
             continue;
         spell_name(file, name);
         fr_arena scratch = {0};
-        const fr_stored_model model = {name, path, is_newer ? version.message : NULL,
-                                       .source = source};
+        fr_stored_model model = {name, path, .source = source};
+        if (strncmp(file, UNFINISHED, strlen(UNFINISHED)) == 0)
+            model.problem = "its download has not finished, so pull it again or remove it";
+        if (is_newer) model.problem = version.message;
         const fr_status status = add_manifest(stock, &scratch, model, error);
         fr_arena_free(&scratch);
         FR_TRY(status);

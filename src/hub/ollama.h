@@ -6,6 +6,9 @@
 
 #define FR_OLLAMA_HOST "registry.ollama.ai"
 
+/* In our own store, this stands for the host of a manifest whose layers have not all arrived. */
+#define FR_UNFINISHED "unfinished"
+
 /* The folder of our own store. Creates nothing. */
 fr_status fr_ollama_own_store(char root[PATH_MAX], fr_error *error);
 

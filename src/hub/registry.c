@@ -15,6 +15,7 @@ typedef struct puller {
     fr_hub_job *job;
     const fr_registry_name *name;
     fr_http *http;
+    fr_hub_listing replaced; /* the blobs of manifests that are gone */
 } puller;
 
 static fr_status get(const puller *self, const char *route, const char *last, const char *what,
@@ -122,12 +123,13 @@ static fr_status fetch_layers(puller *self, fr_manifest *manifest, fr_error *err
 }
 
 /* A tag's case does not matter, so one that is here already keeps its spelling. */
-static fr_status find_place(const puller *self, char path[PATH_MAX], fr_error *error)
+static fr_status find_place(const puller *self, const char *host, char path[PATH_MAX],
+                            fr_error *error)
 {
     char folder[PATH_MAX];
     fr_hub_listing tags = {0};
     const char *tag = self->name->tag;
-    FR_TRY(fr_hub_format(folder, error, "%s/manifests/" FR_OLLAMA_HOST "/%s/%s", self->job->folder,
+    FR_TRY(fr_hub_format(folder, error, "%s/manifests/%s/%s/%s", self->job->folder, host,
                          self->name->owner, self->name->model));
     FR_TRY(fr_hub_list_folder(&self->job->arena, folder, "", 0, &tags, error));
     for (size_t i = 0; i < tags.count; i++) {
@@ -136,26 +138,40 @@ static fr_status find_place(const puller *self, char path[PATH_MAX], fr_error *e
     return fr_hub_format(path, error, "%s/%s", folder, tag);
 }
 
-/* `replaced` receives the blobs of the version that was here before. */
-static fr_status pull(puller *self, char path[PATH_MAX], fr_hub_listing *replaced, fr_error *error)
+static fr_status put_manifest(puller *self, const char *host, fr_text source, char path[PATH_MAX],
+                              fr_error *error)
+{
+    FR_TRY(find_place(self, host, path, error));
+    FR_TRY(fr_hub_add_named_blobs(&self->job->arena, path, &self->replaced, error));
+    return fr_hub_write_file(path, source.data, source.size, error);
+}
+
+/* Meanwhile the manifest is kept as unfinished, by which `rm` knows what an abandoned pull left. */
+static fr_status fetch_model(puller *self, fr_manifest *manifest, char path[PATH_MAX],
+                             fr_error *error)
+{
+    char unfinished[PATH_MAX];
+    FR_TRY(put_manifest(self, FR_UNFINISHED, manifest->source, unfinished, error));
+    fr_status status = fetch_layers(self, manifest, error);
+    if (status == FR_OK) status = put_manifest(self, FR_OLLAMA_HOST, manifest->source, path, error);
+    const bool cannot_run = status == FR_ERR_UNSUPPORTED || status == FR_ERR_MALFORMED;
+    if (cannot_run) fr_hub_add_named_blobs(&self->job->arena, unfinished, &self->replaced, NULL);
+    if (cannot_run || status == FR_OK) unlink(unfinished);
+    return status;
+}
+
+static fr_status pull(puller *self, char path[PATH_MAX], fr_error *error)
 {
     fr_arena *arena = &self->job->arena;
     char root[PATH_MAX];
     fr_text source;
-    fr_manifest manifest = {.root = root}, old;
+    fr_manifest manifest = {.root = root};
     FR_TRY(fr_hub_format(root, error, "%s/", self->job->folder));
     FR_TRY(fr_ollama_check_version(self->job->folder, true, error));
     FR_TRY(get_manifest(self, self->name->tag, &source, error));
     FR_TRY(fr_manifest_parse(arena, source, &manifest, error));
     if (manifest.listed) FR_TRY(follow_list(self, &manifest, error));
-    FR_TRY(fetch_layers(self, &manifest, error));
-
-    FR_TRY(find_place(self, path, error));
-    if (fr_manifest_open(arena, path, &old, error) == FR_ERR_MEMORY) return FR_ERR_MEMORY;
-    for (size_t i = 0; i < old.count; i++)
-        FR_TRY(
-            fr_hub_listing_add(arena, replaced, (fr_hub_file){.path = old.blobs[i].path}, error));
-    return fr_hub_write_file(path, source.data, source.size, error);
+    return fetch_model(self, &manifest, path, error);
 }
 
 fr_status fr_registry_pull(fr_hub_job *job, const fr_registry_name *name, char path[PATH_MAX],
@@ -167,11 +183,10 @@ fr_status fr_registry_pull(fr_hub_job *job, const fr_registry_name *name, char p
     int lock;
     FR_TRY(fr_hub_lock_pulled(job->folder, false, &lock, error));
     puller self = {.job = job, .name = name};
-    fr_hub_listing replaced = {0};
     fr_status status = fr_http_create(job, &self.http, error);
-    if (status == FR_OK) status = pull(&self, path, &replaced, error);
+    if (status == FR_OK) status = pull(&self, path, error);
     fr_http_free(self.http);
     close(lock);
-    if (status == FR_OK) fr_hub_sweep_pulled(job->folder, &replaced);
+    fr_hub_sweep_pulled(job->folder, &self.replaced);
     return status;
 }

@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "format/ollama/manifest.h"
+#include "hub/blob.h"
 #include "hub/cache.h"
 #include "hub/names.h"
 #include "hub/ollama.h"
@@ -95,15 +96,22 @@ static bool belongs_to(const char *model, const char *file)
     return part - model == its_part - file && strncmp(model, file, (size_t)(part - model)) == 0;
 }
 
-static fr_status add_blob_of(fr_hub_removal *plan, const char *link, fr_hub_listing *blobs,
-                             fr_error *error)
+/* Only if it is among `all` the repository's files, which a link may not lead away from. */
+static fr_status add_blob_of(fr_hub_removal *plan, const fr_hub_listing *all, const char *link,
+                             fr_hub_listing *blobs, fr_error *error)
 {
     char target[PATH_MAX] = "", blob[PATH_MAX];
     if (readlink(link, target, sizeof target - 1) < 0) return FR_OK;
     FR_TRY(fr_hub_format(blob, error, "%s/blobs/%s", plan->folder, fr_hub_base_name(target)));
-    const bool is_blob =
-        fr_hub_is_plain_name(fr_hub_base_name(target)) && fr_paths_meet(link, blob);
+    const bool is_blob = fr_hub_listing_find(all, blob) && fr_paths_meet(link, blob);
     return is_blob ? add_once(&plan->arena, blobs, blob, error) : FR_OK;
+}
+
+/* Outside the snapshots lie our quantised copies, and downloads that have not finished. */
+static bool is_other_model(const fr_stored_model *model, const char *path)
+{
+    return fr_hub_has_suffix(path, FR_HUB_PARTIAL) ||
+           (fr_hub_has_suffix(path, ".gguf") && strcmp(path, model->path) != 0);
 }
 
 static fr_status plan_hub(const fr_stored_model *model, fr_hub_removal *plan, fr_error *error)
@@ -115,10 +123,11 @@ static fr_status plan_hub(const fr_stored_model *model, fr_hub_removal *plan, fr
     memcpy(plan->folder, job.folder, sizeof job.folder);
     const char *inside = after(model->path, plan->folder);
     if (!inside) return fr_fail(error, FR_ERR_NOT_FOUND, "%s has moved", model->name);
-    if (after(inside, "/" FR_HUB_OWN "/")) {
+    const bool is_all = !*inside, is_copy = after(inside, "/" FR_HUB_OWN "/");
+    if (is_copy) {
         FR_TRY(fr_hub_format(path, error, "%s.xxh3", model->path));
         FR_TRY(condemn(plan, path, error));
-        return condemn(plan, model->path, error);
+        FR_TRY(condemn(plan, model->path, error));
     }
 
     fr_hub_listing all = {0}, own = {0}, others = {0};
@@ -127,11 +136,14 @@ static fr_status plan_hub(const fr_stored_model *model, fr_hub_removal *plan, fr
     FR_TRY(walk(&plan->arena, plan->folder, &all, error));
     for (const fr_hub_file *file = all.files; file < all.files + all.count; file++) {
         const char *name = name_in_snapshot(plan, file->path);
-        if (!name) continue;
-        const bool goes = !*inside || belongs_to(gguf, name);
+        if (!name) {
+            leaves_some |= !is_all && is_other_model(model, file->path);
+            continue;
+        }
+        const bool goes = is_all || (!is_copy && belongs_to(gguf, name));
         leaves_some |= !goes;
         if (goes) FR_TRY(condemn(plan, file->path, error));
-        FR_TRY(add_blob_of(plan, file->path, goes ? &own : &others, error));
+        FR_TRY(add_blob_of(plan, &all, file->path, goes ? &own : &others, error));
     }
     FR_TRY(condemn_unshared(plan, &own, &others, error));
     for (size_t i = 0; !leaves_some && i < all.count; i++)
@@ -155,15 +167,19 @@ fr_status fr_hub_lock_pulled(const char *root, bool alone, int *lock, fr_error *
     return fr_fail(error, FR_ERR_IO, "a download into %s is under way; try again after it", root);
 }
 
-/* A broken manifest names as many as could be read. */
-static fr_status add_named_blobs(fr_arena *arena, const char *path, fr_hub_listing *blobs,
+fr_status fr_hub_add_named_blobs(fr_arena *arena, const char *path, fr_hub_listing *blobs,
                                  fr_error *error)
 {
     fr_manifest manifest;
     const fr_status status = fr_manifest_open(arena, path, &manifest, error);
-    if (status == FR_ERR_MEMORY || status == FR_ERR_IO) return status;
-    for (size_t i = 0; i < manifest.count; i++)
+    /* One that we cannot read may name any blob. */
+    if (status == FR_ERR_MEMORY || status == FR_ERR_IO || status == FR_ERR_NOT_FOUND) return status;
+    for (size_t i = 0; i < manifest.count; i++) {
+        char partial[PATH_MAX];
+        FR_TRY(fr_hub_format(partial, error, "%s" FR_HUB_PARTIAL, manifest.blobs[i].path));
         FR_TRY(add_once(arena, blobs, manifest.blobs[i].path, error));
+        FR_TRY(add_once(arena, blobs, partial, error));
+    }
     return FR_OK;
 }
 
@@ -176,7 +192,7 @@ static fr_status list_used(fr_arena *arena, const char *root, const char *but, f
     FR_TRY(walk(arena, folder, &manifests, error));
     for (size_t i = 0; i < manifests.count; i++) {
         if (strcmp(manifests.files[i].path, but) != 0)
-            FR_TRY(add_named_blobs(arena, manifests.files[i].path, used, error));
+            FR_TRY(fr_hub_add_named_blobs(arena, manifests.files[i].path, used, error));
     }
     return FR_OK;
 }
@@ -188,7 +204,7 @@ static fr_status plan_pulled(const fr_stored_model *model, fr_hub_removal *plan,
     FR_TRY(fr_ollama_own_store(root, error));
     FR_TRY(fr_ollama_check_version(root, false, error));
     FR_TRY(fr_hub_format(plan->folder, error, "%s/manifests", root));
-    FR_TRY(add_named_blobs(&plan->arena, model->path, &own, error));
+    FR_TRY(fr_hub_add_named_blobs(&plan->arena, model->path, &own, error));
     FR_TRY(list_used(&plan->arena, root, model->path, &others, error));
     FR_TRY(condemn(plan, model->path, error));
     return condemn_unshared(plan, &own, &others, error);

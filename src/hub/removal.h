@@ -21,8 +21,12 @@ fr_status fr_hub_plan_removal(const fr_stored_model *model, fr_hub_removal *plan
 fr_status fr_hub_remove(const fr_stored_model *model, const fr_hub_removal *agreed,
                         fr_error *error);
 
-/* Deletes those of a replaced manifest's blobs that no manifest names, unless a pull is under way.
- */
+/* Adds the blobs of the manifest at `path`, and the files that they arrive in. A broken manifest
+ * names as many as could be read, and a missing one none. */
+fr_status fr_hub_add_named_blobs(fr_arena *arena, const char *path, fr_hub_listing *blobs,
+                                 fr_error *error);
+
+/* Deletes those of `blobs` that no manifest names, unless a pull is under way. */
 void fr_hub_sweep_pulled(const char *root, const fr_hub_listing *blobs);
 
 /* Pulls share this lock, and removals need it alone. Closing the descriptor gives it up. */

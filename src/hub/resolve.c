@@ -140,6 +140,13 @@ static fr_status check_online(const fr_hub_job *job, const char *cause, fr_error
                    job->options.offline ? "offline mode" : "HF_HUB_OFFLINE");
 }
 
+/* A broken copy of what the job is about to download is no reason not to. */
+static bool is_mended_by_download(const fr_hub_job *job, const fr_stored_model *copy)
+{
+    if (job->is_registry) return copy->source == FR_STORE_PULLED;
+    return job->repo && strncmp(copy->name, "hf.co/", strlen("hf.co/")) == 0;
+}
+
 /* Looks where the hub's cache does not: in both stores, and among our quantised copies. `*model` is
  * "" if the name is not there, and `near`, which may be NULL, then gets the names that are like it.
  */
@@ -154,9 +161,7 @@ static fr_status find_stored(const fr_hub_job *job, const char *name, char model
     const fr_hub_match match =
         fr_hub_match_name(&(fr_store_listing){stock.models, stock.count}, name);
     const fr_stored_model *found = match.is_loose ? NULL : match.model;
-    /* A broken copy of a repository's model is no reason not to download it. */
-    if (found && found->problem && job->repo && strncmp(found->name, "hf.co/", 6) == 0)
-        found = NULL;
+    if (found && found->problem && is_mended_by_download(job, found)) found = NULL;
     snprintf(model, PATH_MAX, "%s", found ? found->path : "");
     if (status == FR_OK && found && found->problem)
         status = fr_fail(error, FR_ERR_UNSUPPORTED, "%s", found->problem);
@@ -206,6 +211,7 @@ static fr_status from_registry(fr_hub_job *job, const char *name, const fr_hub_a
             error, FR_ERR_ARGUMENT,
             "expected owner/repo[:quant] on huggingface.co, or model[:tag] on ollama.com");
     *model = '\0';
+    job->is_registry = true;
     if (!job->options.refresh) FR_TRY(find_stored(job, name, model, NULL, error));
     if (*model) return FR_OK;
     FR_TRY(check_online(
@@ -227,8 +233,7 @@ static fr_status from_stores(const fr_hub_job *job, const char *name, char model
     } else if (status == FR_OK && !*model) {
         status = fr_fail(error, FR_ERR_NOT_FOUND,
                          "no such file or folder, and no model here has that name (\"forerun pull "
-                         "%s\" would ask "
-                         "Ollama's registry for it)%s",
+                         "%s\" would ask Ollama's registry for it)%s",
                          name, fr_buffer_text(&near));
     }
     fr_buffer_free(&near);

@@ -295,6 +295,32 @@ def test_removing_from_the_cache_keeps_what_is_shared(machine, hub):
     assert not folder.exists()
 
 
+def test_removal_keeps_a_quantised_copy_and_another_download(machine, hub, tiny):
+    hub.files = {path.name: path.read_bytes() for path in (tiny / "folder").iterdir()}
+    folder = Path(machine.store("pull", REPO)).parents[1]
+    copy = Path(shutil.copy(tiny / "q4_0.gguf", folder / ".forerun/m-0123-q4_0_gptq-v1.gguf"))
+    Path(f"{copy}.xxh3").touch()
+    machine.store("remove", REPO)
+    assert set(machine.models("all")) == {f"{REPO}:q4_0_gptq"}
+
+    partial = folder / "blobs/0123.incomplete"
+    partial.parent.mkdir()
+    partial.write_text("another quantisation")
+    machine.store("remove", f"{REPO}:q4_0_gptq")
+    assert partial.exists() and not copy.exists()
+    machine.store("remove", REPO)
+    assert not folder.exists()
+
+
+def test_removal_keeps_a_linked_folder_of_blobs(machine, hub):
+    blobs = Path(machine.store("pull", REPO)).parents[2] / "blobs"
+    shared = blobs.rename(machine.home / "shared")
+    blobs.symlink_to(shared)
+    before = state_of(shared)
+    machine.store("remove", REPO)
+    assert before and state_of(shared) == before and not machine.models("all")
+
+
 def test_removal_follows_no_link_out_of_the_cache(machine, hub, tiny):
     link = Path(machine.store("pull", REPO))
     outside = Path(shutil.copy(link, machine.home / link.resolve().name))
@@ -351,10 +377,27 @@ def test_a_pull_resumes_and_appears_only_when_whole(machine, registry, tiny):
     assert "damaged" in machine.refusal("pull", "m")
     registry.faults[digest] = [{"cut": half, "stall": True}]
     assert "cancelled" in machine.refusal("pull", "m", f"cancel_at={half}")
-    assert not machine.models("all")
-    machine.store("pull", "m")
+    assert not machine.models()
+    machine.forerun("info", "-m", "ollama.com/library/m")
+    assert not files_in(machine.pulled / "manifests/unfinished")
     assert registry.ranges(digest) == [None, None, f"bytes={half}-"]
     assert (machine.pulled / "blobs" / digest.replace(":", "-")).read_bytes() == data
+
+
+def test_an_abandoned_pull_is_listed_and_can_be_removed(machine, registry, tiny):
+    registry.store.add("whole", tiny / "q4_0.gguf", system="Shared")
+    machine.store("pull", "whole")
+    before = files_in(machine.pulled / "blobs")
+    data = (tiny / "q8_0.gguf").read_bytes()
+    registry.store.add("m", data, system="Shared", license="Its own")
+    registry.faults[digest_of(data)] = [{"cut": 5000, "stall": True}]
+    assert "cancelled" in machine.refusal("pull", "m", "cancel_at=5000")
+    assert machine.models("all")["m:latest"]["bytes"] > 5000
+    assert "has not finished" in machine.forerun("list", "m").stderr
+    assert "has not finished" in machine.forerun("info", "-m", "m", status=2).stderr
+    machine.forerun("rm", "m", "--yes")
+    assert files_in(machine.pulled / "blobs") == before
+    assert set(machine.models("all")) == {"whole:latest"}
 
 
 def test_what_cannot_run_is_not_pulled(machine, registry, tiny):
@@ -367,7 +410,7 @@ def test_what_cannot_run_is_not_pulled(machine, registry, tiny):
     other.keys["general.architecture"] = "mamba"
     store.add("m", other.write(machine.home / "other.gguf"))
     assert "'mamba'" in machine.refusal("pull", "m")
-    assert not machine.models("all")
+    assert not machine.models("all") and not files_in(machine.pulled / "blobs")
 
 
 def test_blobs_last_as_long_as_a_model_names_them(machine, registry, tiny):
