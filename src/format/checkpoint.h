@@ -43,7 +43,6 @@ typedef struct fr_checkpoint {
      * the settings were translated from Ollama's. */
     const uint64_t *setting_offsets;
     const struct fr_manifest *manifest; /* or NULL */
-    const char *unobeyed; /* what its Go template says, and its Jinja one does not; or NULL */
     /* Folders only: how to generate. It is generation_config.json, or without one config.json. */
     const fr_json *generation;
     const char *generation_file;

@@ -208,6 +208,40 @@ static void copy_record(fr_gguf_writer *writer, const fr_checkpoint *source, siz
     }
 }
 
+/* The kind in which llama.cpp expects such a value. */
+static fr_gguf_kind kind_for(const fr_json *value, bool is_item)
+{
+    if (value->kind == FR_JSON_STRING) return FR_GGUF_STRING;
+    if (value->kind == FR_JSON_BOOL) return FR_GGUF_BOOL;
+    if (value->kind != FR_JSON_NUMBER) return FR_GGUF_ARRAY;
+    if (!value->is_integer) return FR_GGUF_F32;
+    if (!is_item && value->number >= 0 && value->number <= UINT32_MAX) return FR_GGUF_U32;
+    return value->number >= INT32_MIN && value->number <= INT32_MAX ? FR_GGUF_I32 : FR_GGUF_F64;
+}
+
+static void put_json(fr_buffer *record, fr_gguf_kind kind, const fr_json *value)
+{
+    switch (kind) {
+    case FR_GGUF_STRING: put_string(record, value->text, value->count); break;
+    case FR_GGUF_BOOL: put_values(record, kind, &value->boolean, 1); break;
+    case FR_GGUF_F32: put_values(record, kind, &(float){(float)value->number}, 1); break;
+    case FR_GGUF_F64: put_values(record, kind, &value->number, 1); break;
+    default: put_u32(record, (uint32_t)(int64_t)value->number); break;
+    }
+}
+
+/* For a key that was translated from Ollama's dialect, and so has no bytes to copy. */
+static void encode_record(fr_gguf_writer *writer, const fr_json_member *member)
+{
+    const bool is_array = member->value.kind == FR_JSON_ARRAY;
+    const fr_json *items = is_array ? member->value.items : &member->value;
+    const size_t count = is_array ? member->value.count : 1;
+    fr_gguf_kind kind = count ? kind_for(items, is_array) : FR_GGUF_STRING;
+    for (size_t i = 1; i < count && kind == FR_GGUF_I32; i++) kind = kind_for(&items[i], true);
+    fr_buffer *record = start_record(writer, member->key, kind, is_array ? &count : NULL);
+    for (size_t i = 0; record && i < count; i++) put_json(record, kind, &items[i]);
+}
+
 void fr_gguf_copy_settings(fr_gguf_writer *writer, const fr_checkpoint *source)
 {
     if (source->format != FR_FORMAT_GGUF) refuse(writer, source->path, "has no GGUF keys to copy");
@@ -217,7 +251,12 @@ void fr_gguf_copy_settings(fr_gguf_writer *writer, const fr_checkpoint *source)
         if (!header_takes(writer, key)) return;
         const bool is_layout =
             strcmp(key, FR_GGUF_ALIGNMENT_KEY) == 0 || strncmp(key, "split.", 6) == 0;
-        if (!is_layout && !find_record(writer, own, key)) copy_record(writer, source, i);
+        if (is_layout || find_record(writer, own, key)) continue;
+        if (source->setting_offsets) {
+            copy_record(writer, source, i);
+        } else {
+            encode_record(writer, &source->settings->members[i]);
+        }
     }
 }
 

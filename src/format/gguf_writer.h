@@ -34,8 +34,9 @@ void fr_gguf_set_texts(fr_gguf_writer *writer, const char *key, const fr_text *t
 
 void fr_gguf_drop(fr_gguf_writer *writer, const char *key);
 
-/* Copies a GGUF checkpoint's keys byte for byte, but for those that describe its own layout
- * (the alignment and split.*). Keys that are set or dropped, before or after, win. */
+/* Copies a GGUF checkpoint's keys, byte for byte unless they were translated, but for those that
+ * describe its own layout (the alignment and split.*). Keys that are set or dropped, before or
+ * after, win. */
 void fr_gguf_copy_settings(fr_gguf_writer *writer, const fr_checkpoint *source);
 
 /* `shape` is fastest first. */

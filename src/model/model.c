@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/float_modes.h"
 #include "base/system.h"
+#include "format/ollama/manifest.h"
 #include "model/budget.h"
 #include "model/encoder.h"
 #include "model/heads/head.h"
@@ -275,6 +276,16 @@ static fr_status read_use(fr_model *model, const fr_model_options *options, fr_e
     return FR_OK;
 }
 
+/* A runtime, which applies it, describes its model first and reads the weights by itself. */
+static fr_status refuse_adapter(const fr_manifest *manifest, fr_error *error)
+{
+    if (!manifest || !fr_manifest_blob(manifest, FR_BLOB_ADAPTER)) return FR_OK;
+    return fr_fail(
+        error, FR_ERR_UNSUPPORTED,
+        "this model has an adapter, which is applied only to answers; its weights alone are %s",
+        fr_manifest_blob(manifest, FR_BLOB_MODEL)->path);
+}
+
 static fr_status open_model(fr_model *model, const char *path, const fr_model_options *options,
                             fr_error *error)
 {
@@ -287,6 +298,7 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     FR_TRY(fr_weights_create(options->cpu_tier, &model->weights, error));
 
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
+    if (!options->describe_only) FR_TRY(refuse_adapter(model->checkpoint->manifest, error));
     FR_TRY(open_device(model, options, error));
     FR_TRY(fr_model_read_structure(model, options, error));
     FR_TRY(fr_model_read_tokenizer(model, error));

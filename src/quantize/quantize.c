@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/float_modes.h"
 #include "base/options.h"
+#include "format/ollama/manifest.h"
 #include "model/heads/head.h"
 #include "quantize/calibrate.h"
 #include "quantize/metadata.h"
@@ -284,6 +285,12 @@ static fr_status write_file(job *j, const char *output, const fr_recipe *recipe,
         return fr_fail(error, FR_ERR_UNSUPPORTED,
                        "a model that embeds or reranks cannot be written as a file; give `quant` "
                        "when you open it, or use llama.cpp's converter");
+    const fr_manifest *manifest = j->model->checkpoint->manifest;
+    if (manifest)
+        return fr_fail(
+            error, FR_ERR_UNSUPPORTED,
+            "a GGUF file cannot hold the layers of a model from Ollama; its weights alone are %s",
+            fr_manifest_blob(manifest, FR_BLOB_MODEL)->path);
     FR_TRY(protect_input(j->model->checkpoint, output, error));
     FR_TRY(fr_check_replaceable(output, "GGUF", "a GGUF file", error));
     FR_TRY(fr_pool_create((size_t)j->model->info.threads, &j->pool, error));

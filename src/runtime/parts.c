@@ -97,17 +97,10 @@ fr_status fr_open_model(const char *name, const fr_settings *settings,
     return status;
 }
 
-fr_status fr_obey_manifest(const fr_model *model, fr_settings *settings,
-                           const fr_runtime_options *options, fr_error *error)
+fr_status fr_obey_manifest(const fr_model *model, fr_settings *settings, fr_error *error)
 {
     const fr_manifest *manifest = model->checkpoint->manifest;
     if (!manifest) return FR_OK;
-    const fr_setting_values *values = fr_settings_values(settings);
-    if (model->checkpoint->unobeyed && !values->chat.source && !values->chat_template_file)
-        fr_warn(options->log, options->user,
-                "the model's Go template cannot be run, and the one that stands in for it lacks "
-                "\"%s\"; give it as Jinja in `chat_template_file`",
-                model->checkpoint->unobeyed);
     for (size_t i = 0; i < manifest->count; i++) {
         if (manifest->blobs[i].kind == FR_BLOB_ADAPTER)
             FR_TRY(fr_settings_set(settings, "loras", manifest->blobs[i].path, error));

@@ -253,13 +253,13 @@ static fr_status load(fr_runtime *r, const fr_model_options *loading, fr_error *
     describing.describe_only = true;
     fr_early_work_begin(&r->early, r->path.data, r->settings, &r->options);
     FR_TRY(fr_model_open(r->path.data, &describing, &r->model, error));
+    FR_TRY(fr_obey_manifest(r->model, r->settings, error));
     if (r->model->info.embedder) return open_embedder(r, loading, error);
     const bool has_own_head = fr_plans_own_head(r->model, *engine);
     if (!has_own_head) fr_early_work_go_on(&r->early, r->model);
     FR_TRY(fr_model_read_weights(r->model, loading, error));
     r->info.model = r->model;
     fr_request_options_init_for(r->model, &r->defaults, sizeof r->defaults);
-    FR_TRY(fr_obey_manifest(r->model, r->settings, &r->options, error));
     fr_settings_apply(r->settings, &r->defaults);
     FR_TRY(fr_runtime_copy_grammar(r, &r->grammar, error));
     r->defaults.grammar = r->grammar;

@@ -16,9 +16,8 @@ fr_model_options fr_loading_options(const fr_settings *settings, const fr_runtim
 fr_model_options fr_draft_loading_options(const fr_model *target, const fr_settings *settings,
                                           const fr_runtime_options *options);
 
-/* Adds the adapters and the seed of a model from Ollama, and warns of what cannot be obeyed. */
-fr_status fr_obey_manifest(const fr_model *model, fr_settings *settings,
-                           const fr_runtime_options *options, fr_error *error);
+/* Adds the adapters and the seed of a model from Ollama. */
+fr_status fr_obey_manifest(const fr_model *model, fr_settings *settings, fr_error *error);
 
 /* The grammar that settings name, read once, since its file may be a pipe. Free its `text`. */
 typedef struct fr_given_grammar {

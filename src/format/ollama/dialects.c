@@ -153,7 +153,7 @@ static void gemma3(translation *t)
     if (number(k, ".context_length") >= SCALED_CONTEXT) {
         fr_keys_default(k, ".rope.scaling.type", FR_JSON("linear"));
         if (says(k, ".rope.scaling.type", "linear"))
-            fr_keys_default(k, ".rope.scaling.factor", whole(SCALE));
+            fr_keys_default(k, ".rope.scaling.factor", FR_JSON((double)SCALE));
     }
     fit_tokens(k);
     if (embeds) embedding_gemma(k);

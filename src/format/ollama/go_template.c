@@ -330,6 +330,7 @@ static bool holds(span s, const char *word)
     return memmem(s.start, s.size, word, strlen(word)) != NULL;
 }
 
+/* Whether it is about tools, reasoning or a suffix, in a field or in a variable of either case. */
 static bool is_special_case(span condition)
 {
     return !take(&condition, "or") &&
@@ -353,8 +354,8 @@ static bool is_written(span word, const char *jinja)
 
 const char *fr_go_template_find_extra(const char *go, const char *jinja, size_t *size)
 {
-    size_t depth = 0, special_from = 0,
-           words = 0; /* the depth at which a special case began, or 0 */
+    size_t depth = 0, words = 0;
+    size_t special_from = 0; /* the depth at which a special case began, or 0 */
     for (const char *at = go; at;) {
         piece p = next_piece(&at);
         const char *end = p.text.start + p.text.size;
@@ -364,6 +365,7 @@ const char *fr_go_template_find_extra(const char *go, const char *jinja, size_t 
             if (!word.size || (++words <= MOST_WORDS && is_written(word, jinja))) continue;
             *size = FR_MIN(strcspn(word.start, "\r\n"), (size_t)(end - word.start));
             *size = FR_MIN(*size, LONGEST_QUOTE);
+            while (*size && (word.start[*size] & 0xc0) == 0x80) --*size; /* whole characters */
             return word.start;
         }
         const bool is_else = take(&p.action, "else"), is_end = take(&p.action, "end");

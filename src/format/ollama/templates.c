@@ -71,6 +71,14 @@ static bool starts_with_bos(const fr_keys *keys)
     return fr_json_bool(fr_keys_get(keys, "tokenizer.ggml.add_bos_token"), usually);
 }
 
+static const char *keep(fr_keys *keys, fr_buffer *text)
+{
+    const char *kept = fr_keys_join(keys, "", 0, fr_buffer_text(text), "");
+    keys->failed |= text->failed;
+    fr_buffer_free(text);
+    return kept;
+}
+
 /* NULL if it cannot be translated. */
 static const char *translate(fr_keys *keys, const char *go)
 {
@@ -80,11 +88,34 @@ static const char *translate(fr_keys *keys, const char *go)
         fr_json_write_string(&text, go, strcspn(go, "{"));
         fr_buffer_puts(&text, ".startswith(bos_token) }}");
     }
-    const bool is_simple = fr_go_template_translate(go, &text);
+    if (fr_go_template_translate(go, &text)) return keep(keys, &text);
     keys->failed |= text.failed;
-    const char *kept = is_simple ? fr_keys_join(keys, "", 0, fr_buffer_text(&text), "") : NULL;
     fr_buffer_free(&text);
-    return kept;
+    return NULL;
+}
+
+/* The model still completes texts, and chats with a template that its user gives. */
+static const char *refusal(fr_keys *keys, const char *words, size_t size)
+{
+    fr_buffer text = {0};
+    fr_buffer_puts(&text, "{{ raise_exception('the Go template of this model cannot be run");
+    if (words) {
+        fr_buffer_puts(&text, ", and no other says \"' + ");
+        fr_json_write_string(&text, words, size);
+        fr_buffer_puts(&text, " + '\"");
+    }
+    fr_buffer_puts(&text, "; give it as Jinja in `chat_template_file`') }}");
+    return keep(keys, &text);
+}
+
+static const char *stand_in(fr_keys *keys, const char *go, const char *family)
+{
+    size_t size = 0;
+    if (family && !fr_go_template_find_extra(go, "", &size)) return family;
+    const char *translated = translate(keys, go);
+    if (translated) return translated;
+    const char *extra = fr_go_template_find_extra(go, family ? family : "", &size);
+    return family && !extra ? family : refusal(keys, extra, size);
 }
 
 void fr_ollama_choose_template(fr_keys *keys)
@@ -93,16 +124,12 @@ void fr_ollama_choose_template(fr_keys *keys)
     const char *renderer = manifest ? manifest->renderer : NULL;
     const char *go = manifest && !renderer ? manifest->go_template : NULL; /* as in Ollama */
     const char *own = fr_json_string(fr_keys_get(keys, TEMPLATE), NULL);
-    const char *source = own ? own : find_family(keys, renderer, go);
-    size_t size = 0;
-    const bool says_more = go && fr_go_template_find_extra(go, own ? own : "", &size);
-    const char *translated = says_more || (go && !source) ? translate(keys, go) : NULL;
-    const char *extra = go ? fr_go_template_find_extra(go, source ? source : "", &size) : NULL;
-    if (translated) {
-        fr_keys_drop(keys, TEMPLATE ".tool_use");
-        source = translated;
-    } else if (extra) {
-        keys->checkpoint->unobeyed = fr_keys_join(keys, extra, size, "", "");
+    const char *source = own;
+    size_t size;
+    if (!own || (go && fr_go_template_find_extra(go, own, &size))) {
+        const char *family = find_family(keys, renderer, go);
+        source = go ? stand_in(keys, go, family) : family;
+        if (go) fr_keys_drop(keys, TEMPLATE ".tool_use");
     }
     if (source) fr_keys_set(keys, TEMPLATE, FR_JSON(source));
 }

@@ -3,6 +3,6 @@
 
 #include "format/ollama/keys.h"
 
-/* Takes the file's own, our own for its family, or a translation of the manifest's Go template. It
- * sets the checkpoint's `unobeyed`. */
+/* Takes the file's own, our own for its family, or a translation of the manifest's Go template. If
+ * none says all that the Go template does, it takes one that refuses every chat. */
 void fr_ollama_choose_template(fr_keys *keys);

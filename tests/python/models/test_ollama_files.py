@@ -1,6 +1,7 @@
 """A model from Ollama's store answers as its llama.cpp twin does, and its layers are obeyed."""
 
 import json
+from pathlib import Path
 
 import chat_support as chats
 import embedder_models
@@ -34,6 +35,12 @@ def tiny(forerun, tmp_path_factory):
 
 class Edited(Gguf):
     """A key that starts with a dot follows the architecture."""
+
+    @classmethod
+    def of(cls, keys):
+        file = cls.__new__(cls)
+        file.keys, file.kinds, file.tensors = keys, {}, {"token_embd.weight": ONE}
+        return file
 
     def whole(self, key):
         return self.keys["general.architecture"] + key if key.startswith(".") else key
@@ -180,6 +187,11 @@ def test_a_dialect_gives_the_bits_of_its_twin(
     path = machine.ollama.add("m", file.write(tmp_path / "ollama.gguf"))
     assert np.array_equal(forerun.logits(path, TOKENS), expected)
     assert set(machine.models()) == {"m:latest"}
+    copies = [
+        forerun.quantize(tmp_path / f"{source}.gguf", "f16", tmp_path / f"{source}-f16.gguf")
+        for source in ("twin", "ollama")
+    ]
+    assert np.array_equal(*(forerun.logits(copy, TOKENS) for copy in copies))
     if name == "qwen35":
         file.set(".ssm.v_head_reordered", False)
         message = forerun.refusal("info", "-m", file.write(tmp_path / "early.gguf"))
@@ -201,6 +213,19 @@ def test_embeddinggemma_gives_the_bits_of_its_twin(forerun, machine, llama_cpp_c
     path = machine.ollama.add("m", file.write(tmp_path / "m.gguf"), template="{{ .Prompt }}")
     assert embed(path) == embed(folder / "plain.gguf")
     assert machine.models()["m:latest"]["abilities"] == 2
+
+
+def test_llama_3_needs_no_name_for_its_pre_tokenizer(forerun, tiny, tmp_path):
+    file = Edited(tiny)
+    file.tensors = {}
+    tokens = file.get("tokenizer.ggml.tokens")
+    tokens += ["907", *(f"~{i}" for i in range(len(tokens) + 1, 128009)), "<|eot_id|>"]
+    kinds = file.get("tokenizer.ggml.token_type")
+    kinds += [1] * (128009 - len(kinds)) + [3]
+    file.pop("tokenizer.ggml.pre")
+    found = forerun.json("tokenize", "-m", file.write(tmp_path / "m.gguf"), "-p", "9074")
+    # Only Llama 3's takes digits three at a time, and whole words without a merge.
+    assert found == [tokens.index(t) for t in ("907", "4")]
 
 
 def test_shards_are_joined(forerun, machine, tiny, tmp_path):
@@ -249,6 +274,12 @@ def test_an_adapter_is_applied(machine, tiny, tmp_path):
     expected = answer(machine, tiny, "--lora", tmp_path / "lora.gguf", *greedy)
     assert answer(machine, "m", *greedy) == expected != answer(machine, tiny, *greedy)
 
+    (machine.home / "text").write_text("Hello there")
+    refused = machine.forerun("perplexity", "-m", "m", "-f", "text", status=2).stderr
+    assert "has an adapter" in refused
+    refused = machine.forerun("quantize", "m", "--quant", "q8_0", "-o", "m.gguf", status=2).stderr
+    assert Path(refused.split()[-1]).read_bytes() == tiny.read_bytes()
+
 
 def prompt_of(machine, *messages):
     (machine.home / "chat.json").write_text(json.dumps({"messages": messages}))
@@ -286,14 +317,19 @@ def test_a_template_that_loops_is_translated(machine, tiny):
     assert prompt_of(machine, SYSTEM, USER, USER, ANSWER, USER) == expected
 
 
-def test_what_only_a_go_template_says_is_reported(machine, tiny):
+def test_a_chat_is_refused_if_only_the_go_template_says_something(machine, tiny):
     stock = "{{ if .Tools }}Call these.{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}\n"
     stock += "{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
-    for template, said in ((stock, False), (stock + "Aye, captain!\n", True)):
+    machine.ollama.add("m", tiny, template=stock)
+    assert prompt_of(machine, USER) == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+
+    run = ["run", "m", "Hi", "-n", 1]
+    cases = {stock + "Aye, cap'n!\n": """says "Aye, cap'n!\"""", "{{ json . }}": "cannot be run;"}
+    for template, words in cases.items():
         machine.ollama.add("m", tiny, template=template)
-        warnings = machine.forerun("run", "-m", "m", "-p", "Hi", "-n", 1).stderr
-        assert ('lacks "Aye, captain!"' in warnings) == ("Go template" in warnings) == said
-        assert prompt_of(machine, USER) == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+        assert words in machine.forerun(*run, status=2).stderr
+    machine.forerun(*run, "--raw")
+    machine.forerun(*run, "--chat-template", "chatml")
 
 
 # ---- Our templates for the families ----
@@ -329,10 +365,9 @@ FAMILIES = [
 
 @pytest.mark.parametrize(("name", "architecture", "token", "renderer"), FAMILIES)
 def test_our_template_renders_as_the_published_one(
-    build, machine, shared_data, tiny, tmp_path, name, architecture, token, renderer
+    build, machine, shared_data, tmp_path, name, architecture, token, renderer
 ):
-    file = Edited(tiny)
-    file.keys = {"general.architecture": architecture, "tokenizer.ggml.tokens": [token]}
+    file = Edited.of({"general.architecture": architecture, "tokenizer.ggml.tokens": [token]})
     path = machine.ollama.add("m", file.write(tmp_path / "m.gguf"), config={"renderer": renderer})
     ours = machine.store("show", path)["template"]
     published = (shared_data / "chat-templates" / f"{name}.jinja").read_text()
