@@ -97,19 +97,34 @@ static fr_status read_input(job *j, const fr_json *value, fr_embedding_input *in
     return FR_OK;
 }
 
-/* Ids are embedded as they are. Without the model's frame they are likely to be a mistake. */
-static fr_status warn_of_bare_ids(job *j, const fr_embedding_input *inputs, size_t count,
-                                  fr_error *error)
+/* The frame is what the tokenizer makes of no text: its tokens before one, then those after. */
+static bool is_framed(const fr_embedding_input *in, fr_tokens frame)
+{
+    if (frame.count == 0 || in->token_count < frame.count) return false;
+    size_t before = 0;
+    while (before < frame.count && in->tokens[before] == frame.ids[before]) before++;
+    const size_t after = frame.count - before;
+    return memcmp(in->tokens + in->token_count - after, frame.ids + before,
+                  after * sizeof *frame.ids) == 0;
+}
+
+/* Another tokenizer's ids give vectors that look sound and mean nothing. Only the frame shows whose
+ * they are, and OpenAI's clients show no warnings, so that route insists on it. */
+static fr_status check_ids(job *j, const fr_embedding_input *inputs, size_t count, fr_error *error)
 {
     fr_tokens frame;
     FR_TRY(fr_tokenize(j->tokenizer, "", 0, FR_TOKENIZE_ADD_SPECIAL, &frame, error));
-    for (const fr_embedding_input *in = inputs; frame.count && in < inputs + count; in++) {
-        if (in->token_count && in->tokens[0] != frame.ids[0] &&
-            in->tokens[in->token_count - 1] != frame.ids[frame.count - 1])
-            warn(j, "token ids are embedded as they are, and these lack the model's special "
-                    "tokens; " FOREIGN_IDS);
-    }
+    bool any_bare = false;
+    for (const fr_embedding_input *in = inputs; in < inputs + count; in++)
+        any_bare |= in->token_count && !is_framed(in, frame);
+    const bool has_frame = frame.count > 0;
     fr_tokens_free(&frame);
+    if (any_bare && j->exchange->route->dialect == OPENAI)
+        return fr_fail(error, FR_ERR_MALFORMED,
+                       "these token ids may not be this model's, since no special tokens of its "
+                       "own frame them; " FOREIGN_IDS ". /embedding takes any ids");
+    if (any_bare && has_frame)
+        warn(j, "token ids are embedded as they are, and these lack the model's special tokens");
     return FR_OK;
 }
 
@@ -133,7 +148,7 @@ fr_status embed_field(job *j, const char *key, void (*write)(job *j), fr_error *
         if (status != FR_OK && !several) fr_error_prefix(error, "%s", key);
         FR_TRY(several ? in_item(key, field, value, status, error) : status);
     }
-    FR_TRY(warn_of_bare_ids(j, inputs, count, error));
+    FR_TRY(check_ids(j, inputs, count, error));
     return start_embedding(j, inputs, count, &options, write, error);
 }
 

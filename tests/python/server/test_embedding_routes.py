@@ -101,8 +101,12 @@ def test_openai(server, client, vectors):
     assert reply.usage.prompt_tokens == reply.usage.total_tokens == sum(map(len, ids))
     assert same(embed(server, ids), vectors) and same(embed(server, ids[0]), vectors[:1])
     assert "warnings" not in server.post("/v1/embeddings", EMBED | {"input": ids})
-    (warning,) = server.post("/v1/embeddings", EMBED | {"input": [[9906], [1917]]})["warnings"]
-    assert "check_embedding_ctx_length" in warning
+    # The first is "Hello world" as LangChain sends it.
+    for bare in ([9906, 1917], ids[0][1:], ids[0][:-1], ids[0][:1]):
+        with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+            client.embeddings.create(input=[ids[0], bare], **EMBED)
+        (item,) = server.post("/embedding", EMBED | {"input": bare})
+        assert "special tokens" in item["warnings"][0]
 
     (short,) = client.embeddings.create(input=PASSAGES[0], dimensions=7, **EMBED).data
     assert np.allclose(short.embedding, vectors[0, :7] / np.linalg.norm(vectors[0, :7]), atol=1e-6)
@@ -235,3 +239,10 @@ def test_llama_servers_flags_and_keys(build, models, vectors):
         assert (
             "/embedding" in server.post("/v1/embeddings", {"input": "a"}, 400)["error"]["message"]
         )
+
+
+def test_ids_of_a_model_without_special_tokens(build, scripted_model):
+    with serving(build, scripted_model, "--pooling", "mean") as server:
+        assert "tiktoken" in server.post("/v1/embeddings", {"input": [97]}, 400)["error"]["message"]
+        by_ids, by_text = (server.post("/embedding", {"input": given}) for given in ([97], "a"))
+        assert by_ids == by_text
