@@ -138,7 +138,9 @@ static void drop_unwanted(registry *r, offer *o)
     /* A load that has begun goes on, since a client that timed out will try again. */
     if (!o->ticket || o->waiting || (o->ordered && !is_stopping(r)) || o->phase == OPENING) return;
     leave_line(o);
-    if (o->phase != SERVING) announce_status(r->server, o->stored->name, "unloaded", NULL);
+    if (o->phase == SERVING) return;
+    o->keep_alive_s = r->source.keep_alive_s; /* an order to unload it ends here too */
+    announce_status(r->server, o->stored->name, "unloaded", NULL);
 }
 
 /* ---- A model's own thread ---- */
@@ -528,12 +530,25 @@ int order_load(server *s, const char *name, double keep_alive_s, fr_error *why)
     return STATUS_OK;
 }
 
+/* One that another program has deleted still holds its memory, and its room on the disk. */
+static offer *find_loaded(registry *r, const char *name)
+{
+    const fr_stored_model *match;
+    lock(r);
+    offer *o = r->offers;
+    while (o && (o->phase != SERVING || fr_store_match(o->listing, name, &match, NULL) != FR_OK))
+        o = o->next;
+    unlock(r);
+    return o;
+}
+
 int order_unload(server *s, const char *name, fr_error *why)
 {
     registry *r = s->registry;
     offer *o = NULL;
     const int status = find_offer(r, name, &o, why);
-    if (status != STATUS_OK) return status;
+    if (status == STATUS_NOT_FOUND) o = find_loaded(r, name);
+    if (!o) return status;
     lock(r);
     o->ordered = false;
     const bool comes = o->waiting || o->phase == OPENING || o->phase == SERVING;

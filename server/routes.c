@@ -43,13 +43,14 @@ static int serve_page(query *q)
     return REFUSE(&q->why, STATUS_NOT_FOUND, "this build lacks that file of the page");
 }
 
-/* Ollama's clients ask for the root to see whether it is there, and some compare the text. */
+/* Ollama's clients ask for the root to see whether it is there, and some compare the text. A server
+ * of one model gives the page to all, as llama-server does. */
 static int serve_root(query *q)
 {
+    if (!q->server->registry || strcmp(q->exchange->path, "/") != 0) return serve_page(q);
     const char *accepted = exchange_header(q->exchange, "Accept");
     exchange_add_header(q->exchange, "Vary", "Accept");
-    if (q->server->options.no_page || strcmp(q->exchange->path, "/") != 0 ||
-        (accepted && strstr(accepted, "text/html")))
+    if (!q->server->options.no_page && accepted && strstr(accepted, "text/html"))
         return serve_page(q);
     q->content_type = "text/plain; charset=utf-8";
     fr_buffer_puts(&q->out.text, "Ollama is running");

@@ -38,6 +38,7 @@ typedef struct tenant {
     size_t turns_ahead; /* that are yet to be read */
     uint64_t tokens_ahead;
     float *lora_scales; /* NULL until it sets them */
+    size_t lora_count;  /* of those; a model may have more once it is loaded again */
     slot_text *slots; /* NULL until it uses one; other threads may read only the counts of tokens */
 } tenant;
 

@@ -390,7 +390,7 @@ static fr_status serve(arguments *a, fr_error *error)
 const command SERVE_COMMAND = {
     .name = "serve",
     .usage = "[MODEL] [--host H] [--port P] [-np N] [-c N] [FLAGS]",
-    .summary = "Serve OpenAI's, Anthropic's and llama-server's APIs over HTTP",
+    .summary = "Serve the APIs of OpenAI, Anthropic, Ollama and llama-server",
     .flags = FLAGS,
     .groups = FR_ABOUT_HUB | FR_ABOUT_LOADING | FR_ABOUT_ENGINE | FR_ABOUT_DRAFTING |
               FR_ABOUT_CHAT | FR_ABOUT_ADAPTERS | FR_ABOUT_GRAMMAR | FR_ABOUT_ANSWER,

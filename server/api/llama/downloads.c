@@ -138,7 +138,6 @@ static fr_status remove_named(job *j, fr_error *error)
 {
     const char *name = NULL;
     FR_TRY(read_name(j, &name, error));
-    if (stop_download(j->server, name)) return succeed(j);
     FR_TRY(remove_model(j, name, error));
     announce(j->server, name, "model_remove", FR_NULL);
     return succeed(j);
@@ -149,6 +148,10 @@ fr_status serve_removal(job *j, fr_error *error)
     /* Ignoring it would delete the whole model. */
     if (exchange_parameter(j->exchange, "sidecar", NULL))
         return fr_fail(error, FR_ERR_UNSUPPORTED, "a sidecar cannot be deleted by itself");
+    /* An errand could wait behind the very download that it is to stop. */
+    const char *name = NULL;
+    FR_TRY(read_name(j, &name, error));
+    if (stop_download(j->server, name)) return succeed(j);
     j->errand = remove_named;
     return FR_OK;
 }

@@ -5,8 +5,10 @@
 /* Call it under the snapshot's lock. */
 static fr_lora_use current(served_model *m, size_t key, size_t id)
 {
-    const float *own = tenant_of(m, key)->lora_scales;
-    return (fr_lora_use){m->info->loras[id].lora, own ? own[id] : m->info->loras[id].scale};
+    const tenant *own = tenant_of(m, key);
+    fr_lora_use use = m->info->loras[id];
+    if (id < own->lora_count) use.scale = own->lora_scales[id];
+    return use;
 }
 
 /* The adapters with the scales that hold now, in the job's memory. */
@@ -76,6 +78,7 @@ fr_status serve_lora_scales(job *j, fr_error *error)
     tenant *own = tenant_of(j->served, j->exchange->key);
     fr_free(own->lora_scales);
     own->lora_scales = kept;
+    own->lora_count = count;
     pthread_mutex_unlock(&j->served->snapshot.lock);
     FR_PUT_ITEM(&j->out, FR_OBJECT(FR_FIELD("success", FR_BOOL(true))));
     return FR_OK;

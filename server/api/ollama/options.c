@@ -108,6 +108,15 @@ static fr_status read_truncation(job *j, const fr_json *options, truncation *cut
     return FR_OK;
 }
 
+/* A negative num_predict lifts the model's own limit. As on every route, the server's -n stays. */
+static void unlimit_length(job *j, const fr_json *options)
+{
+    if (fr_json_number(fr_json_get(options, "num_predict"), 0) < 0 &&
+        !fr_settings_get(j->settings, "max_tokens") &&
+        !fr_settings_get(j->server->options.settings, "max_tokens"))
+        j->options.max_tokens = -1;
+}
+
 fr_status read_ollama_settings(job *j, truncation *cut, fr_error *error)
 {
     const fr_json *options;
@@ -115,6 +124,7 @@ fr_status read_ollama_settings(job *j, truncation *cut, fr_error *error)
     FR_TRY(flatten_body(j, options, error));
     j->wants.stream = true;
     FR_TRY(read_settings(j, error));
+    unlimit_length(j, options);
     FR_TRY(get_bool(j->body, "logprobs", &j->wants.logprobs, error));
     j->wants.logprobs |= j->options.top_logprobs > 0;
     warn_of_field(j, j->body, "shift");

@@ -5,8 +5,10 @@ import datetime
 import hashlib
 import subprocess
 
+import numpy as np
 import ollama
 import pytest
+from gguf import GGUFWriter
 from mock_hub import REPO, MockHub
 from ollama_support import Machine, MockRegistry, digest_of, state_of
 from server_support import HI, says, serving, wait_for
@@ -65,6 +67,10 @@ def test_the_root_answers_clients_and_browsers(machine):
         assert headers["Content-Type"].startswith("text/html")
         assert "Accept" in headers.get_all("Vary")
         assert [*map(int, server.get("/api/version")["version"].split("."))] >= [0, 14, 0]
+    with talking(machine, "--no-webui") as (server, _):
+        assert server.get("/") == "Ollama is running"
+    with talking(machine, model="tiny") as (server, _):
+        assert server.get("/") == page
 
 
 def test_models_are_listed_and_shown_without_being_loaded(machine):
@@ -104,6 +110,55 @@ def test_a_request_without_a_prompt_loads_or_unloads(machine):
         assert (reply.model, reply.message.content) == ("tiny", "Hello there, friend")
         assert 1 < reply.load_duration < reply.total_duration
         wait_for(lambda: not client.ps().models)
+
+
+def test_a_request_can_lift_the_models_limit_on_length(machine, gguf):
+    machine.ollama.add("curt", gguf, params={"num_predict": 1})
+    with talking(machine) as (_, client):
+        lengths = ({}, {"num_predict": -1}, {"num_predict": -2})
+        answers = [client.generate("curt", "Hi", options=says("greeting") | n) for n in lengths]
+        assert [a.response for a in answers] == ["Hello", *["Hello there, friend"] * 2]
+    with talking(machine, "-n", 2) as (_, client):
+        options = says("greeting") | {"num_predict": -1}
+        assert client.generate("curt", "Hi", options=options).response == "Hello there,"
+
+
+def test_a_model_that_has_left_the_disk_can_be_unloaded(machine):
+    with talking(machine) as (_, client):
+        client.generate("tiny", keep_alive=-1)
+        machine.manifest.unlink()
+        wait_for(lambda: not client.list().models)
+        assert client.generate("Tiny", keep_alive=0).done_reason == "unload"
+        wait_for(lambda: not client.ps().models)
+        assert refusal(client.generate, "tiny", keep_alive=0)[0] == 404
+
+
+def test_an_adapters_scale_outlasts_an_unload(machine, gguf, tmp_path):
+    writer = GGUFWriter(tmp_path / "lora.gguf", "llama")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 8)
+    random = np.random.default_rng(0)
+    for side, shape in {"a": (4, 64), "b": (64, 4)}.items():
+        weights = random.standard_normal(shape, np.float32)
+        writer.add_tensor(f"blk.0.attn_v.weight.lora_{side}", weights)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    machine.ollama.add("tuned", gguf, adapter=tmp_path / "lora.gguf")
+
+    def logprobs(model):
+        body = {"model": model, "prompt": "ab", "n_predict": 2, "n_probs": 1, "seed": 1}
+        return server.post("/completion", body)["completion_probabilities"]
+
+    with talking(machine, "--models-max", 1) as (server, _):
+        whole = logprobs("tuned")
+        server.post("/lora-adapters?model=tuned", [{"id": 0, "scale": 0.5}])
+        half, plain = logprobs("tuned"), logprobs("tiny")
+        assert logprobs("tuned") == half and half not in (whole, plain)
+        assert [a["scale"] for a in server.get("/lora-adapters?model=tuned")] == [0.5]
+    assert "".join(server.log).count("unloaded tuned") == 2
 
 
 def test_a_requests_template_gets_the_models_system_text(machine):

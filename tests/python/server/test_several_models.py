@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mock_hub import REPO, MockHub
 from prometheus_client.parser import text_string_to_metric_families
@@ -163,6 +164,35 @@ def test_a_client_that_leaves_the_line_unloads_nothing(router):
     assert re.findall(r"\bloaded (\w+) in", "".join(server.log)) == ["alpha"]
 
 
+def test_an_order_to_unload_ends_with_the_wait(router):
+    with router("--models-max", 1, "-c", CONTEXT) as server:
+        with in_use(server, "alpha"):
+            with server.connect(http_bytes("/completion", {"model": "beta", "prompt": "a"})):
+                wait_for(lambda: states(server)["beta"] == "loading")
+                server.post("/models/unload", {"model": "beta"})
+            wait_for(lambda: states(server)["beta"] == "unloaded")
+        ask(server, "beta")
+        assert loaded(server) == ["beta"]
+
+
+def test_a_model_that_outgrows_its_share_is_tried_again_alone(router, folder, tmp_path):
+    draft = shutil.copytree(folder / "gamma", tmp_path / "draft")
+    with router("-c", 4096, "--memory-mib", 200, "-md", draft) as server:
+        expected = bits(ask(server, "alpha", n_probs=1, seed=1, keep_alive=0))
+        ask(server, "beta")
+        # Its share was measured beside a far smaller draft model.
+        tensors = load_file(draft / "model.safetensors")
+        width = 1 << 16
+        for name in (name for name in tensors if ".mlp." in name):
+            tensors[name] = np.zeros((64, width) if "down" in name else (width, 64), np.float32)
+        save_file(tensors, draft / "new")
+        os.replace(draft / "new", draft / "model.safetensors")
+        config = json.loads((draft / "config.json").read_text()) | {"intermediate_size": width}
+        (draft / "config.json").write_text(json.dumps(config))
+        assert bits(ask(server, "alpha", n_probs=1, seed=1)) == expected
+        assert loaded(server) == ["alpha"]
+
+
 def test_each_model_has_the_same_context_whatever_else_is_loaded(router, folder, tmp_path):
     long = shutil.copytree(folder, tmp_path / "long")
     for path in long.glob("*/config.json"):
@@ -286,6 +316,21 @@ def test_downloads_and_removals_need_their_flag(router, folder):
             assert "model_remove" in events
             ask(server, REPO, 404)
             server.wait_for_metric("forerun:models_loaded", 0)
+
+
+def test_downloads_that_take_every_worker_can_be_stopped(router, folder):
+    with contextlib.closing(MockHub()) as hub:
+        files = {path.name: path.read_bytes() for path in (folder / "alpha").iterdir()}
+        hub.others = dict.fromkeys(("some/one", "some/two"), files)
+        stalls = hub.faults["model.safetensors"] = [{"cut": 9, "stall": True}] * 2
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0"}
+        with router("--allow-model-changes", env=env) as server:
+            for name in hub.others:
+                server.post("/models", {"model": name})
+            wait_for(lambda: not stalls)
+            assert server.request("DELETE", "/models?model=some/one")[0] == 200
+            wait_for(lambda: "some/one" not in states(server))
+            assert states(server)["some/two"] == "downloading"
 
 
 def test_metrics_name_their_models_and_keys_stay_apart(router):
