@@ -10,9 +10,9 @@ class ModelOptions(TypedDict, total=False):
     """never use the network."""
     quant: str | None
     """quantise float weights: q4_0, q4_k_m, q5_k_m, q6_k or q8_0."""
-    pooling: Literal["mean", "cls", "last", "none", "rank"] | None
-    """embed or rerank, even with a chat model: mean, cls, last, none or rank (default: the model's
-    own)."""
+    pooling: Literal["mean", "cls", "last", "none", "rank", "off"] | None
+    """embed with mean, cls, last or none, rerank with rank, or generate with off (default: the
+    model's own)."""
     threads: int | None
     """threads that compute (default: the usable physical cores)."""
     cpu_tier: str | None

@@ -34,8 +34,9 @@ typedef struct framer {
     const char *prompt;
     size_t index; /* of the input at hand */
 
-    fr_buffer text;  /* what comes before each input, and then the input at hand */
-    size_t lead;     /* the size of the first part */
+    fr_buffer text; /* what comes before each input, and then the input at hand */
+    size_t lead;    /* the size of the first part */
+    size_t lead_tokens;
     fr_tokens query; /* an encoder's first text */
     /* For a decoder's question: where the callers' texts lie in it, and what follows them. */
     fr_byte_range plain[3];
@@ -162,17 +163,25 @@ static fr_status start_question(framer *f, fr_error *error)
 }
 
 /* The prompt's tokens, with the special ones before them. */
-static fr_status count_unpooled(const framer *f, fr_error *error)
+static fr_status count_unpooled(const framer *f, const fr_tokens *prompt, fr_error *error)
 {
-    fr_tokens prompt, framed = {0};
-    FR_TRY(tokenize_text(f, &prompt, error));
-    const fr_status status =
-        fr_tokenizer_frame(f->model->tokenizer, &prompt, NULL, &framed, NULL, error);
-    if (status == FR_OK && prompt.count)
-        f->embedding->unpooled =
-            framed.count - (framed.ids[framed.count - 1] != prompt.ids[prompt.count - 1]);
-    fr_tokens_free(&prompt);
+    fr_tokens framed;
+    FR_TRY(fr_tokenizer_frame(f->model->tokenizer, prompt, NULL, &framed, NULL, error));
+    f->embedding->unpooled =
+        framed.count - (framed.ids[framed.count - 1] != prompt->ids[prompt->count - 1]);
     fr_tokens_free(&framed);
+    return FR_OK;
+}
+
+static fr_status measure_lead(framer *f, fr_error *error)
+{
+    fr_tokens lead;
+    FR_TRY(tokenize_text(f, &lead, error));
+    f->lead = f->text.size;
+    f->lead_tokens = lead.count;
+    const bool is_skipped = lead.count && f->model->pooling.skips_prompt && !f->options.query;
+    const fr_status status = is_skipped ? count_unpooled(f, &lead, error) : FR_OK;
+    fr_tokens_free(&lead);
     return status;
 }
 
@@ -181,25 +190,29 @@ static fr_status start(framer *f, fr_error *error)
 {
     if (asks_question(f->model)) return start_question(f, error);
     FR_TRY(put(f, f->prompt, strlen(f->prompt), "the prompt", error));
-    if (!f->options.query) return f->model->pooling.skips_prompt ? count_unpooled(f, error) : FR_OK;
+    if (!f->options.query) return FR_OK;
     FR_TRY(put(f, f->options.query, f->options.query_size, "the query", error));
     FR_TRY(tokenize_text(f, &f->query, error));
     fr_buffer_truncate(&f->text, 0);
     return FR_OK;
 }
 
-/* Gives how many of `count` tokens there is room for, beside `fixed` ones that cannot be cut. */
-static fr_status fit(const framer *f, size_t count, size_t fixed, size_t *room, fr_error *error)
+/* Gives how many of `count` tokens there is room for, beside `fixed` ones that cannot be cut. More
+ * than the first `lead` must remain, or all texts would get one result. */
+static fr_status fit(const framer *f, size_t count, size_t lead, size_t fixed, size_t *room,
+                     fr_error *error)
 {
     const size_t most = (size_t)f->model->pooling.info.max_tokens;
     *room = count;
     if (count + fixed <= most) return FR_OK;
-    if (!f->options.truncate || fixed >= most) {
+    const bool can_cut = lead + fixed < most;
+    if (!f->options.truncate || !can_cut) {
+        const char *with = f->options.query ? " with the query" : lead ? " with the prompt" : "";
         return fr_fail(error, FR_ERR_LIMIT,
-                       "input %zu has %zu tokens%s, but the model's context length is %zu: shorten "
-                       "it%s",
-                       f->index + 1, count + fixed, f->options.query ? " with the query" : "", most,
-                       fixed < most ? ", or ask to truncate it" : "");
+                       "input %zu has %zu tokens%s, but the model's context length is %zu%s",
+                       f->index + 1, count + fixed, with, most,
+                       can_cut ? ": shorten it, or ask to truncate it"
+                               : ", which leaves no room for any of its own");
     }
     f->embedding->info.truncated_count++;
     *room = most - fixed;
@@ -226,19 +239,26 @@ static void share_room(size_t room, size_t *first, size_t *second)
     *longer = room - *shorter;
 }
 
+static fr_tokens cut(const framer *f, fr_tokens text, size_t kept)
+{
+    if (kept < text.count && f->model->pooling.cuts_start) text.ids += text.count - kept;
+    return (fr_tokens){text.ids, kept};
+}
+
 static fr_status frame(const framer *f, fr_tokens text, fr_input_tokens *out, fr_error *error)
 {
     const fr_tokenizer *tokenizer = f->model->tokenizer;
     if (asks_question(f->model)) {
-        FR_TRY(fit(f, text.count, f->ending.count, &text.count, error));
+        FR_TRY(fit(f, text.count, f->lead_tokens, f->ending.count, &text.count, error));
         return join(text, f->ending, out, error);
     }
     const bool is_pair = f->options.query != NULL;
-    fr_tokens query = f->query;
-    size_t room = 0;
-    FR_TRY(fit(f, query.count + text.count, fr_tokenizer_frame_size(tokenizer, is_pair), &room,
-               error));
-    share_room(room, &query.count, &text.count);
+    size_t room = 0, of_query = f->query.count, of_text = text.count;
+    FR_TRY(fit(f, of_query + of_text, f->lead_tokens, fr_tokenizer_frame_size(tokenizer, is_pair),
+               &room, error));
+    share_room(room, &of_query, &of_text);
+    const fr_tokens query = cut(f, f->query, of_query);
+    text = cut(f, text, of_text);
     return fr_tokenizer_frame(tokenizer, is_pair ? &query : &text, is_pair ? &text : NULL,
                               &out->tokens, &out->second_text, error);
 }
@@ -246,9 +266,10 @@ static fr_status frame(const framer *f, fr_tokens text, fr_input_tokens *out, fr
 static fr_status take_tokens(const framer *f, const fr_embedding_input *input, fr_input_tokens *out,
                              fr_error *error)
 {
-    if (f->options.query || f->embedding->unpooled)
+    const bool asks_for_prompt = f->lead && (f->options.prompt || f->options.prompt_name);
+    if (f->options.query || asks_for_prompt || f->embedding->unpooled)
         return fr_fail(error, FR_ERR_ARGUMENT, "input %zu is tokens, but %s needs text",
-                       f->index + 1, f->options.query ? "reranking" : "this model's prompt");
+                       f->index + 1, f->options.query ? "reranking" : "a prompt");
     for (size_t i = 0; i < input->token_count; i++) {
         if (input->tokens[i] >= 0 && (size_t)input->tokens[i] < f->model->shape.vocabulary)
             continue;
@@ -256,9 +277,13 @@ static fr_status take_tokens(const framer *f, const fr_embedding_input *input, f
                        "input %zu has the token %d, but the model's vocabulary has %zu",
                        f->index + 1, input->tokens[i], f->model->shape.vocabulary);
     }
-    fr_tokens kept = {.ids = (fr_token *)input->tokens};
-    FR_TRY(fit(f, input->token_count, 0, &kept.count, error));
-    return join(kept, (fr_tokens){0}, out, error);
+    /* The tokens that close a text survive a cut, since a model may pool at the last of them. */
+    fr_tokens body = {(fr_token *)input->tokens, input->token_count};
+    const size_t closing = fr_tokenizer_closing_size(f->model->tokenizer, &body);
+    body.count -= closing;
+    const fr_tokens end = {closing ? body.ids + body.count : NULL, closing};
+    FR_TRY(fit(f, body.count, 0, closing, &body.count, error));
+    return join(body, end, out, error);
 }
 
 static fr_status take_text(framer *f, const fr_embedding_input *input, fr_input_tokens *out,
@@ -285,7 +310,7 @@ static fr_status prepare(framer *f, const fr_embedding_input *inputs, size_t cou
     if (!e->inputs || !e->token_counts) return fr_fail_memory(error);
     info->input_count = count;
     FR_TRY(start(f, error));
-    f->lead = f->text.size;
+    FR_TRY(measure_lead(f, error));
     for (f->index = 0; f->index < count; f->index++) {
         const fr_embedding_input *input = &inputs[f->index];
         fr_input_tokens *out = &e->inputs[f->index];

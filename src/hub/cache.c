@@ -157,16 +157,21 @@ static fr_status obtain_cached(void *user, const char *path, bool is_gguf, fr_er
     return require_file(user, path, error);
 }
 
-/* With no record of what the repository holds, a folder needs what nearly every model has, unless
- * huggingface_hub has noted that there is no such file. */
+/* With no record of what the repository holds, a folder needs what nearly every model of its kind
+ * has, unless huggingface_hub has noted that there is no such file. */
+static fr_status require_usual(snapshot *self, const char *path, fr_error *error)
+{
+    const fr_hub_file file = {.path = path, .size = -1};
+    if (has_entry(self->job, ".no_exist", self->listing.commit, &file)) return FR_OK;
+    return require_file(self, path, error);
+}
+
 static fr_status require_tokenizer(snapshot *self, fr_error *error)
 {
     if (require_file(self, "tokenizer.model", NULL) != FR_OK) {
         FR_TRY(require_file(self, "tokenizer.json", error));
     }
-    const fr_hub_file config = {.path = "tokenizer_config.json", .size = -1};
-    if (has_entry(self->job, ".no_exist", self->listing.commit, &config)) return FR_OK;
-    return require_file(self, config.path, error);
+    return require_usual(self, "tokenizer_config.json", error);
 }
 
 static fr_status check_snapshot(snapshot *self, char model[PATH_MAX], fr_error *error)
@@ -181,9 +186,11 @@ static fr_status check_snapshot(snapshot *self, char model[PATH_MAX], fr_error *
     FR_TRY(fr_hub_list_folder(&job->arena, path, "", SIZE_MAX, listing, error));
     FR_TRY(fr_hub_choose(job, listing, obtain_cached, self, model, error));
     if (!fr_path_is_folder(model)) return FR_OK;
-    return !job->options.tokenizer_only && job->loader->is_draft_head(model)
-               ? FR_OK
-               : require_tokenizer(self, error);
+    if (job->options.tokenizer_only) return require_tokenizer(self, error);
+    if (job->loader->is_draft_head(model)) return FR_OK;
+    FR_TRY(require_tokenizer(self, error));
+    /* transformers downloads an embedder without it. */
+    return job->loader->is_embedder(model) ? require_usual(self, "modules.json", error) : FR_OK;
 }
 
 /* Lists the refs, each with its commit in place of a blob. */

@@ -13,6 +13,7 @@ typedef struct fr_hub_loader {
      * a GGUF file that will have `size` bytes. */
     fr_status (*check)(const char *path, uint64_t size, fr_error *error);
     bool (*is_draft_head)(const char *folder); /* which needs no tokenizer */
+    bool (*is_embedder)(const char *folder);   /* whose modules.json says how it pools */
 } fr_hub_loader;
 
 /* One call of fr_resolve. Every string and array of the job lives in its arena. */

@@ -23,8 +23,9 @@ fr_status fr_refuse_draft_head(const fr_model *model, fr_error *error)
 fr_status fr_require_generator(const fr_model *model, fr_error *error)
 {
     if (model->pooling.kind == FR_GENERATES) return fr_refuse_draft_head(model, error);
-    return fr_fail(error, FR_ERR_UNSUPPORTED, "this model %s, so it cannot generate text",
-                   model->pooling.kind == FR_EMBEDS ? "embeds texts" : "reranks texts");
+    return fr_fail(error, FR_ERR_UNSUPPORTED, "this model %s, so it cannot generate text%s",
+                   model->pooling.kind == FR_EMBEDS ? "embeds texts" : "reranks texts",
+                   model->pooling.bidirectional ? "" : " unless `pooling` is off");
 }
 
 fr_status fr_model_check_text(const fr_model *model, size_t count, fr_error *error)
@@ -78,7 +79,7 @@ fr_status fr_model_read_whole_shape(fr_model *model, fr_config *config, size_t e
 static fr_status open_device(fr_model *model, const fr_model_options *options, fr_error *error)
 {
     if (!options->device) return FR_OK;
-    const bool embeds = options->pooling || fr_model_kind_of(model->checkpoint) != FR_GENERATES;
+    const bool embeds = fr_model_kind_of(model->checkpoint, options->pooling) != FR_GENERATES;
     return options->gpu_layers == 0 || embeds
                ? fr_device_check_name(options->device, error)
                : fr_weights_use_device(model->weights, options->device, error);

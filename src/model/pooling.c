@@ -216,17 +216,30 @@ static void read_score_activation(const reader *r, const fr_json *file)
                        name);
 }
 
+/* With these, sentence-transformers puts a text into a chat template, or tokenizes it otherwise. */
+static void refuse_processing(const reader *r, const fr_json *file)
+{
+    const fr_json *arguments = fr_json_get(file, "processing_kwargs");
+    const bool has_arguments = fr_json_is(arguments, FR_JSON_OBJECT) && arguments->count;
+    if (!has_arguments && !fr_json_get(fr_json_get(file, "modality_config"), "message")) return;
+    fr_config_fail(r->config, FR_ERR_UNSUPPORTED, "sentence_bert_config.json: %s is not supported",
+                   has_arguments ? "processing_kwargs" : "the modality 'message'");
+}
+
 static void read_folder_settings(const reader *r)
 {
     fr_pooling *p = r->pooling;
     const fr_json *file = read_json(r, "", "sentence_bert_config.json", FR_JSON_OBJECT, false);
     p->stated_tokens = count_in(r, file, "max_seq_length");
     p->lower_case = fr_json_bool(fr_json_get(file, "do_lower_case"), false);
-    if (!p->stated_tokens) { /* a tokenizer without a limit states a huge one */
-        file = read_json(r, "", "tokenizer_config.json", FR_JSON_OBJECT, false);
-        const double most = fr_json_number(fr_json_get(file, "model_max_length"), 0);
-        p->stated_tokens = most >= 1 && most <= FR_MAX_CONTEXT ? (size_t)most : 0;
-    }
+    if (p->kind == FR_EMBEDS) refuse_processing(r, file);
+
+    file = read_json(r, "", "tokenizer_config.json", FR_JSON_OBJECT, false);
+    p->cuts_start = strcmp(fr_json_string(fr_json_get(file, "truncation_side"), ""), "left") == 0;
+    /* A tokenizer without a limit states a huge one. */
+    const double most = fr_json_number(fr_json_get(file, "model_max_length"), 0);
+    if (!p->stated_tokens && most >= 1 && most <= FR_MAX_CONTEXT) p->stated_tokens = (size_t)most;
+
     file = read_json(r, "", "config_sentence_transformers.json", FR_JSON_OBJECT, false);
     p->kept_dimensions = count_in(r, file, "truncate_dim");
     read_prompts(r, file);
@@ -306,6 +319,13 @@ void fr_pooling_read(fr_config *config, const char *asked, fr_arena *arena, fr_p
     *pooling = (fr_pooling){.mode = FR_POOL_MEAN, .info.normalizes = true};
     const fr_family *family = fr_family_find(config, arena);
     if (!family) return;
+    if (asked && strcmp(asked, "off") == 0) {
+        if (family->only_embeds)
+            fr_config_fail(config, FR_ERR_UNSUPPORTED,
+                           "a %s model cannot generate text, so `pooling` cannot be off",
+                           config->architecture);
+        return;
+    }
     reader r = {.config = config, .arena = arena, .pooling = pooling};
     if (fr_is_gguf(config)) {
         read_gguf(&r);
@@ -335,12 +355,12 @@ void fr_pooling_read(fr_config *config, const char *asked, fr_arena *arena, fr_p
     }
 }
 
-fr_model_kind fr_model_kind_of(const fr_checkpoint *checkpoint)
+fr_model_kind fr_model_kind_of(const fr_checkpoint *checkpoint, const char *asked)
 {
     fr_arena arena = {0};
     fr_config config = fr_config_of(checkpoint, NULL);
     fr_pooling pooling;
-    fr_pooling_read(&config, NULL, &arena, &pooling);
+    fr_pooling_read(&config, asked, &arena, &pooling);
     fr_arena_free(&arena);
     return pooling.kind;
 }
@@ -369,8 +389,9 @@ static void add_verdicts(fr_pooling *p, fr_binder *binder)
                                           binder->shape->vocabulary, &type);
     if (!all) return;
     p->outputs = FR_COUNT_OF(p->verdicts);
-    p->dense[p->dense_count++].linear.matrix = fr_bind_made(
+    const fr_matrix *rows = fr_bind_made(
         binder, fr_weights_add_listed(binder->weights, all, p->verdicts, p->outputs, type));
+    p->dense[p->dense_count++] = (fr_dense_layer){.linear.matrix = rows};
 }
 
 static void bind_classifier(fr_pooling *p, fr_binder *binder)
@@ -395,7 +416,8 @@ static void bind_classifier(fr_pooling *p, fr_binder *binder)
         add_dense(p, binder, has_tensor(&outer, FR_ROLE_POOLER) ? "" : s->root, FR_ROLE_POOLER,
                   true);
     add_dense(p, binder, "", FR_ROLE_CLASSIFIER, false);
-    if (p->outputs != (is_encoder || !fr_is_gguf(s) ? 1 : 2) && p->outputs != 1) {
+    const bool has_verdicts = p->outputs == 2 && !is_encoder && fr_is_gguf(s); /* yes and no */
+    if (p->outputs != 1 && !has_verdicts) {
         fr_config_fail(s, FR_ERR_UNSUPPORTED,
                        "it is a classifier with %zu labels, but a reranker has one score",
                        p->outputs);

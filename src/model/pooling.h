@@ -29,6 +29,7 @@ typedef struct fr_pooling {
     bool bidirectional;
     bool skips_prompt;      /* the prompt's tokens are read, but not pooled */
     bool lower_case;        /* texts become so before they are tokenized */
+    bool cuts_start;        /* of a text that is too long, and not its end */
     size_t stated_tokens;   /* the longest text, or 0 */
     size_t kept_dimensions; /* or 0 */
     fr_dense_layer dense[FR_MAX_DENSE_LAYERS];
@@ -38,8 +39,9 @@ typedef struct fr_pooling {
     fr_embedder_info info;
 } fr_pooling;
 
-/* By its files alone. One that cannot be read, or run, counts as generating. */
-fr_model_kind fr_model_kind_of(const fr_checkpoint *checkpoint);
+/* `asked` is the setting `pooling`, or NULL. One that cannot be read, or run, counts as generating.
+ */
+fr_model_kind fr_model_kind_of(const fr_checkpoint *checkpoint, const char *asked);
 
 /* Before the shape is read. `asked` is the setting `pooling`, or NULL. For a model that does not
  * generate, it sets the config's `embeds` and `root`. A failure sticks there. */

@@ -1,4 +1,6 @@
 /* frame.c - puts the special tokens around one text, or around and between two. */
+#include <string.h>
+
 #include "base/alloc.h"
 #include "tokenizer/pipeline.h"
 
@@ -27,6 +29,14 @@ size_t fr_tokenizer_frame_size(const fr_tokenizer *tokenizer, bool pair)
 {
     if (pair) return FR_MAX(tokenizer->pair.items.count, 2) - 2;
     return tokenizer->opening.count + tokenizer->closing.count;
+}
+
+size_t fr_tokenizer_closing_size(const fr_tokenizer *tokenizer, const fr_tokens *framed)
+{
+    const size_t count = tokenizer->closing.count;
+    if (count == 0 || count > framed->count) return 0;
+    const fr_token *end = framed->ids + framed->count - count;
+    return memcmp(end, tokenizer->closing.ids, count * sizeof *end) == 0 ? count : 0;
 }
 
 static fr_status frame_text(const fr_tokenizer *tokenizer, const fr_tokens *text,

@@ -80,9 +80,10 @@ fr_status fr_tokenizer_read_folder(fr_tokenizer *tokenizer, const fr_checkpoint 
 fr_status fr_tokenizer_read_pieces(fr_tokenizer *tokenizer, const fr_json *root,
                                    const fr_json *extra_tokens, double embedded, fr_error *error);
 
-/* Reads the rest of it. `templated` tells whether it says what goes around a text. */
-fr_status fr_tokenizer_read_stages(fr_tokenizer *tokenizer, const fr_json *root, bool *templated,
-                                   fr_error *error);
+/* Reads the rest of it. `config` is tokenizer_config.json, or NULL. `templated` tells whether it
+ * says what goes around a text. */
+fr_status fr_tokenizer_read_stages(fr_tokenizer *tokenizer, const fr_json *root,
+                                   const fr_json *config, bool *templated, fr_error *error);
 
 typedef struct fr_pattern_source {
     const char *text;

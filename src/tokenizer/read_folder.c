@@ -194,7 +194,7 @@ static fr_status read_files(folder_reader *r, const fr_checkpoint *folder)
     FR_TRY(blame(r, "tokenizer.json",
                  fr_tokenizer_read_pieces(tokenizer, root, extra, embedded, r->error)));
     FR_TRY(blame(r, "tokenizer.json",
-                 fr_tokenizer_read_stages(tokenizer, root, &templated, r->error)));
+                 fr_tokenizer_read_stages(tokenizer, root, config, &templated, r->error)));
 
     /* As in transformers, the map outranks only a config of the older kind, without `extra`. */
     FR_TRY(read_named_tokens(r, fr_json_get(config, "extra_special_tokens")));

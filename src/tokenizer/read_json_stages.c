@@ -8,6 +8,7 @@
 
 typedef struct reader {
     fr_tokenizer *tokenizer;
+    const fr_json *config;
     fr_error *error;
     bool templated;
     bool fused; /* the decoder has joined its tokens into one text */
@@ -59,13 +60,18 @@ static fr_status read_pattern(reader *r, const fr_json *step, fr_pattern_source 
     return FR_OK;
 }
 
+/* transformers' BertTokenizer sets this step up anew from tokenizer_config.json. */
 static fr_status read_bert_normalizer(reader *r, const fr_json *step)
 {
-    const bool lowercases = flag_at(step, "lowercase", true);
+    const char *class = string_at(r->config, "tokenizer_class", "BertTokenizer");
+    const fr_json *config = strstr(class, "BertTokenizer") ? r->config : NULL;
+    const bool lowercases = flag_at(config, "do_lower_case", flag_at(step, "lowercase", true));
     const fr_bert_normalizer options = {
         .cleans = flag_at(step, "clean_text", true),
-        .isolates_ideographs = flag_at(step, "handle_chinese_chars", true),
-        .strips_accents = flag_at(step, "strip_accents", lowercases),
+        .isolates_ideographs =
+            flag_at(config, "tokenize_chinese_chars", flag_at(step, "handle_chinese_chars", true)),
+        .strips_accents =
+            flag_at(config, "strip_accents", flag_at(step, "strip_accents", lowercases)),
         .lowercases = lowercases,
     };
     return fr_pipeline_add_bert_normalizer(r->tokenizer, options, r->error);
@@ -388,8 +394,8 @@ static fr_status read_steps(reader *r, const stage *of, const fr_json *step)
     return FR_OK;
 }
 
-fr_status fr_tokenizer_read_stages(fr_tokenizer *tokenizer, const fr_json *root, bool *templated,
-                                   fr_error *error)
+fr_status fr_tokenizer_read_stages(fr_tokenizer *tokenizer, const fr_json *root,
+                                   const fr_json *config, bool *templated, fr_error *error)
 {
     static const stage stages[] = {
         {"normalizer", "normalizers", read_normalizer},
@@ -397,7 +403,7 @@ fr_status fr_tokenizer_read_stages(fr_tokenizer *tokenizer, const fr_json *root,
         {"post_processor", "processors", read_post_processor},
         {"decoder", "decoders", read_decoder},
     };
-    reader r = {.tokenizer = tokenizer, .error = error};
+    reader r = {.tokenizer = tokenizer, .config = config, .error = error};
     for (size_t i = 0; i < FR_COUNT_OF(stages); i++) {
         const fr_json *step = fr_json_get(root, stages[i].key);
         if (!step) continue;

@@ -63,6 +63,9 @@ fr_status fr_tokenize_continuation(const fr_tokenizer *tokenizer, const char *te
 /* How many tokens fr_tokenizer_frame adds to one text, or to a pair. */
 size_t fr_tokenizer_frame_size(const fr_tokenizer *tokenizer, bool pair);
 
+/* How many special tokens close a text, if `framed` ends with them, and otherwise 0. */
+size_t fr_tokenizer_closing_size(const fr_tokenizer *tokenizer, const fr_tokens *framed);
+
 /* Puts the model's special tokens around the ids of one text, or of two unless `second` is NULL.
  * The tokens from `*second_type_from` on have token type 1, and the others 0. It may be NULL. */
 fr_status fr_tokenizer_frame(const fr_tokenizer *tokenizer, const fr_tokens *first,

@@ -1,4 +1,5 @@
 /* The queue of embeddings, in a host and under the fault sweep. */
+#include <string.h>
 #include <xxhash.h>
 
 #include "base/error.h"
@@ -8,26 +9,33 @@
 
 enum { BUDGET = 256 << 20, TEXT_TOKENS = 60, MANY = 100 };
 
-static fr_settings *pooled(void)
+static fr_settings *pooled(const char *pooling)
 {
     fr_error error;
     fr_settings *settings;
     assert_ok(fr_settings_create(&settings, &error));
     assert_ok(fr_settings_set(settings, "threads", "1", &error));
     assert_ok(fr_settings_set(settings, "memory_budget", "134217728", &error));
-    assert_ok(fr_settings_set(settings, "pooling", "mean", &error));
+    if (pooling) assert_ok(fr_settings_set(settings, "pooling", pooling, &error));
     return settings;
 }
 
-static fr_status embed(void *settings, uint64_t *digest, fr_error *error)
+typedef struct asking {
+    const char *path;
+    fr_settings *settings;
+    fr_embedding_input inputs[2];
+    const char *query;
+} asking;
+
+static fr_status embed(void *context, uint64_t *digest, fr_error *error)
 {
-    const fr_embedding_input inputs[] = {{.text = "a text", .size = 6},
-                                         {.tokens = (fr_token[]){1, 2}, .token_count = 2}};
-    const fr_embedding_options options = {sizeof options, .prompt = "query: ", .normalize = 1};
+    const asking *a = context;
+    const fr_embedding_options options = {sizeof options, .query = a->query,
+                                          .query_size = a->query ? strlen(a->query) : 0};
     fr_runtime *runtime;
     fr_embedding *embedding;
-    FR_TRY(fr_runtime_open(micro_folder(MICRO_DENSE), settings, NULL, &runtime, error));
-    const fr_status status = fr_runtime_embed(runtime, inputs, 2, &options, &embedding, error);
+    FR_TRY(fr_runtime_open(a->path, a->settings, NULL, &runtime, error));
+    const fr_status status = fr_runtime_embed(runtime, a->inputs, 2, &options, &embedding, error);
     assert_int_equal(fr_runtime_close(runtime, NULL), FR_OK);
     if (status == FR_OK) {
         const fr_embedding_info *info = fr_embedding_get_info(embedding);
@@ -37,13 +45,22 @@ static fr_status embed(void *settings, uint64_t *digest, fr_error *error)
     return status;
 }
 
+static void sweep_asking(const char *name, asking a)
+{
+    sweep(&(scenario){name, &a, embed, .uses_files = true});
+    fr_settings_free(a.settings);
+}
+
 static void opening_and_embedding(void **state)
 {
     (void)state;
-    micro_folder(MICRO_DENSE);
-    fr_settings *settings = pooled();
-    sweep(&(scenario){"embedding", settings, embed, .uses_files = true});
-    fr_settings_free(settings);
+    const fr_embedding_input text = {.text = "Ab a, b", .size = 7};
+    const fr_embedding_input tokens = {.tokens = (fr_token[]){1, 2}, .token_count = 2};
+    sweep_asking("a decoder that embeds",
+                 (asking){micro_folder(MICRO_DENSE), pooled("mean"), .inputs = {text, tokens}});
+    sweep_asking("an encoder",
+                 (asking){micro_encoder(false), pooled(NULL), .inputs = {text, text}});
+    sweep_asking("a reranker", (asking){micro_encoder(true), pooled(NULL), {text, text}, "ab"});
 }
 
 static fr_embedding *submit(fr_runtime *runtime, size_t count)
@@ -63,7 +80,7 @@ static void a_small_one_overtakes_and_a_cancelled_one_leaves_no_trace(void **sta
 {
     (void)state;
     fr_error error;
-    fr_settings *settings = pooled();
+    fr_settings *settings = pooled("mean");
     fr_runtime_options options = {.size = sizeof options};
     fr_runtime *runtime;
     assert_ok(fr_host_create(1, BUDGET, &options.host, &error));

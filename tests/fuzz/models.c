@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "embed/embedder.h"
 #include "grammar/match/matcher.h"
 #include "model/load/roles.h"
 #include "support/testing.h"
@@ -187,17 +188,44 @@ static void generate(const fr_model *model)
     fr_engine_free(engine);
 }
 
+static void embed(const fr_model *model)
+{
+    const fr_embedding_input inputs[] = {{.text = "ab", .size = 2},
+                                         {.text = "a b ab é abba a", .size = 16}};
+    fr_embedding_options options;
+    fr_embedding_options_init(&options, sizeof options);
+    options.truncate = true;
+    options.query = fr_model_get_info(model)->embedder->reranks ? "a" : NULL;
+    options.query_size = 1;
+
+    fr_error error;
+    fr_embedder *embedder;
+    fr_embedding *embedding = NULL;
+    if (SUCCEEDS(fr_embedder_create(model, NULL, &embedder, &error)) &&
+        SUCCEEDS(fr_embedding_prepare(model, inputs, 2, &options, &embedding, &error))) {
+        fr_embedder_submit(embedder, embedding);
+        while (fr_embedder_busy(embedder) && SUCCEEDS(fr_embedder_step(embedder, &error))) continue;
+    }
+    fr_embedding_free(embedding);
+    fr_embedder_free(embedder);
+}
+
 bool fuzz_use_model(const char *path, uint64_t seed)
 {
     static const char TEXT[] = "<s> abc the 12\n\n世é\xff</s>";
     fr_model_options options = small_options();
-    options.describe_only = (seed >> 32) % 4 != 0; /* the rest takes far longer than parsing */
+    options.describe_only = true;
+    options.context = 256;
     fr_error error;
     fr_model *model;
     if (!SUCCEEDS(fr_model_open(path, &options, &model, &error))) return false;
-    if (!options.describe_only) {
+    options.describe_only = false;
+    /* The rest takes far longer than parsing, and few of the seeds embed. */
+    const bool embeds = fr_model_get_info(model)->embedder != NULL;
+    if ((embeds || (seed >> 32) % 4 == 0) &&
+        SUCCEEDS(fr_model_read_weights(model, &options, &error))) {
         fuzz_use_tokenizer(fr_model_tokenizer(model), (fuzz_input){TEXT, strlen(TEXT)});
-        generate(model);
+        (embeds ? embed : generate)(model);
     }
     fr_model_close(model);
     return true;

@@ -46,6 +46,15 @@ static fr_status check_index(fr_model *model, fr_config *config, fr_error *error
     return config->status;
 }
 
+static bool folder_is_embedder(const char *path)
+{
+    fr_checkpoint *checkpoint;
+    if (fr_checkpoint_open_settings(path, &checkpoint, NULL) != FR_OK) return false;
+    const bool embeds = fr_model_kind_of(checkpoint, NULL) == FR_EMBEDS;
+    fr_checkpoint_close(checkpoint);
+    return embeds;
+}
+
 /* Judges by config.json alone. */
 static bool folder_is_draft_head(const char *path)
 {
@@ -115,7 +124,7 @@ fr_status fr_model_check(const char *path, uint64_t size, fr_error *error)
 }
 
 /* The hub knows nothing of models, so this is where it is told which of them can run. */
-const fr_hub_loader fr_model_loader = {fr_model_check, folder_is_draft_head};
+const fr_hub_loader fr_model_loader = {fr_model_check, folder_is_draft_head, folder_is_embedder};
 
 fr_status fr_resolve(const char *name, const fr_resolve_options *options, fr_text *path,
                      fr_error *error)

@@ -196,6 +196,80 @@ const char *micro_folder(micro_kind kind)
     return paths[kind] = scratch_path(NAMES[kind]);
 }
 
+static void add_biased(tensors *t, const char *stem, const char *name, int outputs, int inputs)
+{
+    add(t, stem, name, outputs, inputs);
+    add_named(t, stem, name, ".bias", outputs, 0);
+}
+
+static void write_encoder(const char *folder, bool reranks)
+{
+    static const char LAYER[] = "encoder.layer.0.";
+    tensors t = {.seed = 13};
+    add(&t, "embeddings.", "word_embeddings", MICRO_VOCABULARY, WIDTH);
+    add(&t, "embeddings.", "position_embeddings", 256, WIDTH);
+    add(&t, "embeddings.", "token_type_embeddings", 2, WIDTH);
+    add_biased(&t, "embeddings.", "LayerNorm", WIDTH, 0);
+    add_biased(&t, LAYER, "attention.self.query", WIDTH, WIDTH);
+    add_biased(&t, LAYER, "attention.self.key", WIDTH, WIDTH);
+    add_biased(&t, LAYER, "attention.self.value", WIDTH, WIDTH);
+    add_biased(&t, LAYER, "attention.output.dense", WIDTH, WIDTH);
+    add_biased(&t, LAYER, "attention.output.LayerNorm", WIDTH, 0);
+    add_biased(&t, LAYER, "intermediate.dense", HIDDEN, WIDTH);
+    add_biased(&t, LAYER, "output.dense", WIDTH, HIDDEN);
+    add_biased(&t, LAYER, "output.LayerNorm", WIDTH, 0);
+    add_biased(&t, "", "pooler.dense", WIDTH, WIDTH);
+    if (reranks) add_biased(&t, "", "classifier", 1, WIDTH);
+    save_tensors(folder, "model.safetensors", &t);
+    fr_buffer config = {0};
+    fr_buffer_printf(&config,
+                     "{'model_type':'bert','architectures':['Bert%s'],'num_hidden_layers':1,"
+                     "'hidden_size':%d,'intermediate_size':%d,'num_attention_heads':2,"
+                     "'max_position_embeddings':256,'vocab_size':%d}",
+                     reranks ? "ForSequenceClassification" : "Model", WIDTH, HIDDEN,
+                     MICRO_VOCABULARY);
+    save_json(folder, "config.json", config.data);
+    fr_buffer_free(&config);
+}
+
+static void write_modules(const char *folder)
+{
+    save_json(folder, "modules.json",
+              "[{'type':'Transformer'},{'type':'Pooling','path':'1'},{'type':'Dense','path':'2'}]");
+    save_json(folder, "config_sentence_transformers.json",
+              "{'prompts':{'query':'a '},'default_prompt_name':'query'}");
+    char module[64];
+    snprintf(module, sizeof module, "%s/1", folder);
+    save_json(module, "config.json", "{'pooling_mode':'cls','include_prompt':false}");
+    snprintf(module, sizeof module, "%s/2", folder);
+    save_json(module, "config.json", "{}");
+    tensors t = {.seed = 14};
+    add_biased(&t, "", "linear", KEYS, WIDTH);
+    save_tensors(module, "model.safetensors", &t);
+}
+
+const char *micro_encoder(bool reranks)
+{
+    static const char WORDPIECE[] =
+        "{'model':{'type':'WordPiece','unk_token':'?','vocab':{'?':0,'[':1,']':2,'a':3,'##b':4}},"
+        "'normalizer':{'type':'BertNormalizer'},'pre_tokenizer':{'type':'BertPreTokenizer'},"
+        "'post_processor':{'type':'BertProcessing','cls':['[',1],'sep':[']',2]}}";
+    static const char UNIGRAM[] = /* whose charsmap turns b into a */
+        "{'model':{'type':'Unigram','unk_id':0,'vocab':[['?',0],['[',0],[']',0],['a',-1],['_',-2]]}"
+        ","
+        "'normalizer':{'type':'Precompiled','precompiled_charsmap':'EAAAAACAAQAAAAAAYgUAAAAAAIBhAA="
+        "='},"
+        "'pre_tokenizer':{'type':'Metaspace','replacement':'_'},"
+        "'post_processor':{'type':'RobertaProcessing','cls':['[',1],'sep':[']',2]}}";
+    static const char *paths[2];
+    const char *name = reranks ? "reranker" : "encoder";
+    if (paths[reranks]) return paths[reranks];
+    write_encoder(name, reranks);
+    save_json(name, "tokenizer.json", reranks ? UNIGRAM : WORDPIECE);
+    if (!reranks) write_modules(name);
+    return paths[reranks] = scratch_path(name);
+}
+
 const char *micro_eagle(void)
 {
     enum { DRAFTED = 128 };

@@ -14,6 +14,10 @@ typedef enum micro_kind { MICRO_DENSE, MICRO_MIXTURE, MICRO_WITH_MTP, MICRO_KIND
 const char *micro_folder(micro_kind kind);
 const char *micro_gguf(micro_kind kind);
 
+/* A BERT with WordPiece, a prompt and a dense module, or else a reranker with Unigram. Their
+ * tokenizers know only the letters a and b. */
+const char *micro_encoder(bool reranks);
+
 /* A PEFT folder, an EAGLE-3 folder, and one of DSpark or else DFlash2, for any of them. */
 const char *micro_adapter(void);
 const char *micro_eagle(void);

@@ -1,6 +1,7 @@
 /* safetensors.c - Hugging Face folders, through to a model that runs. The parts of an input are
  * config.json, the header of a safetensors file, and perhaps an index that names that file as
- * "shard". A tiny family's name stands for a header with its tensors. */
+ * "shard", and then sentence-transformers' files. A tiny family's name stands for a header with its
+ * tensors. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,8 +17,17 @@ enum { MOST_DATA = 8 << 20, LAYERS = 4 };
 static const char TOKENIZER[] =
     "{\"model\": {\"vocab\": {\"a\": 0, \"b\": 1, \"ab\": 2}, \"merges\": [\"a b\"]}}";
 
+static const char *const MODULE_FILES[] = {
+    "model/modules.json",
+    "model/1/config.json",
+    "model/sentence_bert_config.json",
+    "model/config_sentence_transformers.json",
+    "model/2/config.json",
+};
+
 static struct {
-    const char *folder, *config, *single, *shard, *index;
+    const char *folder, *config, *single, *shard, *index, *dense;
+    const char *modules[FR_COUNT_OF(MODULE_FILES)];
 } paths;
 
 static void make_folder(void)
@@ -27,7 +37,11 @@ static void make_folder(void)
     paths.single = scratch_path("model/model.safetensors");
     paths.shard = scratch_path("model/shard");
     paths.index = scratch_path("model/model.safetensors.index.json");
+    paths.dense = scratch_path("model/2/model.safetensors");
+    for (size_t i = 0; i < FR_COUNT_OF(MODULE_FILES); i++)
+        paths.modules[i] = scratch_path(MODULE_FILES[i]);
     REQUIRE(mkdir(paths.folder, 0700) == 0);
+    REQUIRE(mkdir(scratch_path("model/1"), 0700) == 0 && mkdir(scratch_path("model/2"), 0700) == 0);
     scratch_file("model/tokenizer.json", TOKENIZER, strlen(TOKENIZER));
 }
 
@@ -123,10 +137,14 @@ static bool run(fuzz_input input)
     const uint64_t seed = fuzz_hash(input);
     fuzz_write_part(paths.config, fuzz_take_part(&input));
     const fuzz_input weights = fuzz_take_part(&input);
-    fuzz_write_part(paths.index, input);
-    remove(input.size ? paths.single : paths.shard);
-    write_weights(input.size ? paths.shard : paths.single, weights);
+    const fuzz_input index = fuzz_take_part(&input);
+    fuzz_write_part(paths.index, index);
+    remove(index.size ? paths.single : paths.shard);
+    write_weights(index.size ? paths.shard : paths.single, weights);
+    for (size_t i = 0; i < FR_COUNT_OF(MODULE_FILES); i++)
+        fuzz_write_part(paths.modules[i], fuzz_take_part(&input));
+    write_weights(paths.dense, input);
     return fuzz_use_model(paths.folder, seed);
 }
 
-const fuzz_target FUZZ_SAFETENSORS = {"safetensors", run, NULL, 300};
+const fuzz_target FUZZ_SAFETENSORS = {"safetensors", run, NULL, 400};

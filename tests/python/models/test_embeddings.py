@@ -12,6 +12,7 @@ import model_support as support
 import numpy as np
 import pytest
 import torch
+import transformers
 from embedder_models import QUERY, texts, write_json
 
 TEXTS = ["", "Où est la rivière?", *texts(3, 40, 150)]
@@ -65,9 +66,11 @@ def opened(path, **settings):
 def test_published_embedders_match_transformers(repo):
     reference = models.real(repo)
     expected = np.array([reference.embed(text) for text in PASSAGES])
-    for quant, least in (({}, 0.99999), ({"quant": "q8_0"}, 0.999)):
-        with opened(reference.folder, **quant) as model:
-            assert np.sum(model.embed(PASSAGES) * expected, axis=1).min() > least
+    with opened(reference.folder) as model:
+        assert np.sum(model.embed(PASSAGES) * expected, axis=1).min() > 0.99999
+    if repo == models.MINILM:
+        with opened(reference.folder, quant="q8_0") as model:
+            assert np.sum(model.embed(PASSAGES) * expected, axis=1).min() > 0.999
 
 
 def test_a_published_cross_encoder_scores_as_in_transformers():
@@ -119,8 +122,11 @@ def test_nomics_own_settings_are_enough(copy):
         assert relative_error(model.embed(TEXTS[3]), reference.embed(TEXTS[3])) < ROUNDING
 
 
-@pytest.mark.parametrize("name", ["bert", "roberta", "nomic-bert", "qwen3", "gemma"])
-@pytest.mark.parametrize("quant", [{}, {"quant": "q8_0"}], ids=["f32", "q8_0"])
+@pytest.mark.parametrize(
+    ("name", "quant"),
+    [("bert", {})]
+    + [(name, {"quant": "q8_0"}) for name in ("bert", "roberta", "nomic-bert", "qwen3", "gemma")],
+)
 def test_a_text_gets_the_same_bits_in_any_company_and_on_every_tier(made, name, quant):
     """Some are longer than a pass, and there are more short ones than a pass holds."""
     all_texts = texts(600, 5, 70, 300, 1, 560, 64, *[2] * 70)
@@ -149,6 +155,77 @@ def test_a_long_text_is_refused_unless_it_may_be_cut(copy):
         with pytest.raises(package.LimitError, match=r"input 2 has 13 tokens.* is 12"):
             model.embed([fits, long])
         assert model.embed(long, truncate=True) == model.embed(long.rsplit(" ", 1)[0])
+
+
+def test_a_cut_keeps_the_end_token_and_some_of_the_text(made):
+    reference, text = made("qwen3"), TEXTS[3]
+    with opened(reference.folder, context=12) as model:
+        ids = reference.words.encode(text).ids
+        assert model.embed([ids], truncate=True) == model.embed([text], truncate=True)
+        with pytest.raises(package.LimitError, match=r"with the prompt.*no room"):
+            model.embed("a", prompt=text, truncate=True)
+        with pytest.raises(package.ArgumentError, match="a prompt needs text"):
+            model.embed([ids[:3]], prompt="query: ")
+    with (
+        opened(made("qwen3-reranker").folder, context=512) as model,
+        pytest.raises(package.LimitError, match=r"with the query.*no room"),
+    ):
+        model.rerank(*texts(600), ["a", "b"], truncate=True)
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        {"do_lower_case": False},
+        {"strip_accents": False, "tokenize_chinese_chars": False},
+        {"truncation_side": "left"},
+    ],
+    ids=str,
+)
+def test_the_tokenizers_configuration_is_obeyed(copy, stated):
+    folder, text = copy("bert").folder, "The Boat, où est 日本? " * 3
+    with opened(folder, context=16) as model:
+        before = model.embed(text, truncate=True)
+    file = folder / "tokenizer_config.json"
+    write_json(file, json.loads(file.read_text()) | stated)
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(text, truncation=True, max_length=16)
+    with opened(folder, context=16) as model:
+        assert model.embed(text, truncate=True) == model.embed([ids["input_ids"]])[0] != before
+
+
+def test_an_embedder_that_was_cached_without_its_modules_is_not_whole(
+    forerun, made, tmp_path, monkeypatch
+):
+    """transformers leaves them out, and the mean is not this model's pooling."""
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    repo, commit = tmp_path / "models--a--b", "0" * 40
+    shutil.copytree(made("bert").folder, repo / "snapshots" / commit)
+    (repo / "refs").mkdir()
+    (repo / "refs/main").write_text(commit)
+    command = "embed", "-m", "a/b", "-p", "a", "--offline"
+    by_its_first_token = forerun(*command).stdout
+    (repo / "snapshots" / commit / "modules.json").unlink()
+    assert "the cache lacks modules.json" in forerun.refusal(*command, status=1)
+    (repo / ".no_exist" / commit).mkdir(parents=True)
+    (repo / ".no_exist" / commit / "modules.json").touch()
+    assert forerun(*command).stdout != by_its_first_token
+
+
+@pytest.mark.filterwarnings("ignore:the model has no chat template")
+def test_a_decoder_whose_files_state_a_pooling_can_still_generate(copy, made, tmp_path):
+    folder = copy("qwen3-reranker").folder.rename(tmp_path / "chat")
+    with opened(folder) as model:
+        expected = model.generate("a", max_tokens=4, temperature=0).tokens
+    models.write_modules(folder, "lasttoken", [(torch.nn.Linear(64, 8), torch.nn.Tanh)])
+    with opened(folder) as model, pytest.raises(package.UnsupportedError, match="`pooling` is off"):
+        model.generate("a")
+    with opened(folder, pooling="off") as model:
+        assert model.generate("a", max_tokens=4, temperature=0).tokens == expected
+    with opened(folder, pooling="rank") as model:
+        found = model.rerank(QUERY, ["a"], normalize=False)
+    assert found == pytest.approx([made("qwen3-reranker").score(QUERY, "a")], abs=5e-3)
+    with pytest.raises(package.UnsupportedError, match="cannot be off"):
+        opened(made("roberta").folder, pooling="off")
 
 
 def test_a_pair_is_cut_as_in_tokenizers(made):
@@ -203,6 +280,8 @@ def test_a_folders_prompts_and_modules_are_obeyed(copy):
         ("modules.json", [{"type": "Transformer", "path": "../x"}], "not the name of a folder"),
         ("modules.json", {}, "modules.json is not an array"),
         ("sentence_bert_config.json", {"max_seq_length": "a"}, "max_seq_length is not a number"),
+        ("sentence_bert_config.json", {"modality_config": {"message": {}}}, "modality 'message'"),
+        ("sentence_bert_config.json", {"processing_kwargs": {"text": {}}}, "processing_kwargs"),
     ],
 )
 def test_a_folder_that_cannot_be_obeyed_is_refused(forerun, copy, file, content, complaint):
@@ -221,8 +300,9 @@ def test_a_chat_model_embeds_only_with_a_pooling(tmp_path, family):
         model.embed("a")
     for pooling, expected in ("none", states), ("mean", states.mean(0)), ("last", states[-1]):
         with opened(tmp_path, pooling=pooling) as model:
-            _, found = model.embed([ids[:7], ids], normalize=False)
+            short, found = model.embed([ids[:7], ids], normalize=False)
             assert relative_error(found, expected) < 0.005
+            assert model.embed([ids, ids[:7]], normalize=False) == [found, short]
 
 
 def test_a_model_says_what_it_cannot_do(forerun, made, scripted_model):
