@@ -269,7 +269,8 @@ typedef struct fr_model_options {
     uint64_t kept_bytes; /* of the budget, that weights leave free if they can: see wanted_bytes */
 
     /* How a text's states become its vector: "mean", "cls", "last", "none" or "rank". NULL follows
-     * the model's files. With it, a model that would generate text embeds or reranks instead. */
+     * the model's files. With it, a model that would generate text embeds or reranks instead, and
+     * "off" does the reverse. */
     const char *pooling;
 } fr_model_options;
 
