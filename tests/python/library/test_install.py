@@ -176,7 +176,7 @@ def test_each_shell_completes(prefix, tmp_path, shell):
         "forerun ngram merge -o x ": ["FILES"],
     }.items():
         env = {"LINE": line, "SHARE": prefix / "share", "PATH": path, "HOME": tmp_path}
-        env |= {"OLLAMA_MODELS": tmp_path}
+        env |= dict.fromkeys(["OLLAMA_MODELS", "HF_HUB_CACHE", "XDG_CACHE_HOME"], tmp_path)
         bare = {"bash": "--norc", "zsh": "-f", "fish": "--no-config"}[shell]
         shown = run(shell, bare, "-c", SHELLS[shell], env=env, cwd=tmp_path / "here")
         assert sorted(shown.split()) == expected, line
