@@ -8,7 +8,8 @@
 
 #define TEMPLATE "tokenizer.chat_template"
 
-/* Each file of templates/ is a macro: that of qwen3.5.jinja is JINJA_qwen3_5. */
+/* Each file of templates/ is a macro: that of qwen3.5.jinja is JINJA_qwen3_5. `quantize` writes
+ * them into its files, so they keep to the Jinja that llama.cpp reads too. */
 #include "chat_templates.inc"
 
 /* The first row that fits is taken. Its architecture and its renderer are the starts of the
