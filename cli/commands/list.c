@@ -50,9 +50,10 @@ fr_status print_models(FILE *out, const char *models_dir, const char *prefix, fr
         const fr_stored_model *m = &listing->models[i];
         if (!is_wanted(m, prefix)) continue;
         unusable += m->problem != NULL;
+        const size_text size = format_bytes(m->bytes);
+        const size_text age = format_moment((double)m->modified - (double)time(NULL));
         ADD_ROW(&t, m->name, kind_of(m), *m->quantization ? m->quantization : "-",
-                format_bytes(m->bytes).text, SOURCES[m->source],
-                format_moment((double)m->modified - (double)time(NULL)).text);
+                m->bytes ? size.text : "-", SOURCES[m->source], m->modified ? age.text : "-");
     }
     const fr_status status = print_table(&t, out, error);
     fflush(out);

@@ -162,6 +162,14 @@ def test_list_shows_every_store_and_its_names_run(forerun, cached, ollamas, gguf
     assert forerun("show", "tiny", "--system").stdout == "Be kind.\n"
 
 
+def test_a_repository_without_weights_has_no_size_or_date(forerun, home):
+    repo = home / "HF_HUB_CACHE/models--owner--words"
+    write(repo / "refs/main", b"a" * 40)
+    write(repo / "snapshots" / ("a" * 40) / "tokenizer.json", b"{}")
+    found = rows(forerun("list").stdout)[1:]
+    assert found == [["owner/words", "unusable", "-", "-", "huggingface", "-"]]
+
+
 def test_pull_run_and_rm_by_ollamas_name(forerun, gguf, home):
     with contextlib.closing(MockRegistry(home / "registry")) as registry:
         registry.store.add("tiny:1b", gguf.read_bytes())
