@@ -16,7 +16,9 @@ declare -A targets=(
     [regex]="200 src/grammar/syntax/regex.c"
     [schema]="1000 src/grammar/schema"
     [ngram]="4000 src/draft/ngram"
-    [prefix]="6000 src/kv/record.c"
+    [habits]="4000 src/draft/neural"
+    [prefix]="6000 src/kv"
+    [manifest]="2000 src/format/ollama"
     [reply]="800 src/chat/calls/formats.c src/chat/calls/read_arguments.c"
     [request]="1200 server src/chat/calls/plan.c src/chat/prompt/request.c src/chat/prompt/history.c"
 )
