@@ -1,6 +1,8 @@
 /* text.h - from the bytes that editors save to the text that they mean. */
 #pragma once
 
+#include <string.h>
+
 #include "base/error.h"
 
 /* Makes `text` UTF-8 without a byte-order mark. UTF-16 and UTF-32 with a mark are converted. No
@@ -19,3 +21,8 @@ size_t fr_text_escape(char *out, size_t capacity, const char *text, size_t size,
 /* Reads whole numbers with commas between them, as in "2,16,29". Returns their count, or 0 if the
  * list holds anything else, or more than `most`. */
 size_t fr_text_numbers(const char *list, int64_t *numbers, size_t most);
+
+static inline bool fr_text_starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}

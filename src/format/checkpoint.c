@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "format/ollama/open.h"
 #include "format/readers.h"
 
@@ -204,11 +205,6 @@ fr_status fr_tensors_place(fr_tensor *tensors, size_t count, uint64_t data_start
     return FR_OK;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 const char *fr_guess_file_kind(const fr_file *file)
 {
     char head[128] = {0};
@@ -219,17 +215,19 @@ const char *fr_guess_file_kind(const fr_file *file)
     if (head[8] == '{' && memcmp(head + 4, "\0\0\0", 4) == 0) {
         return "a safetensors file; give the folder that holds it and config.json";
     }
-    if (starts_with(head, "GGUF")) return "a GGUF file";
-    if (starts_with(head, "lmgg") || starts_with(head, "fmgg") || starts_with(head, "tjgg")) {
+    if (fr_text_starts_with(head, "GGUF")) return "a GGUF file";
+    if (fr_text_starts_with(head, "lmgg") || fr_text_starts_with(head, "fmgg") ||
+        fr_text_starts_with(head, "tjgg")) {
         return "in the GGML format that GGUF replaced";
     }
-    if (starts_with(head, "PK\3\4") || (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)) {
+    if (fr_text_starts_with(head, "PK\3\4") ||
+        (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)) {
         return "a PyTorch pickle or a zip archive; use the model's safetensors or GGUF files, "
                "or " FR_PICKLE_COMMAND;
     }
-    const char *text = head + (starts_with(head, "\xEF\xBB\xBF") ? 3 : 0);
+    const char *text = head + (fr_text_starts_with(head, "\xEF\xBB\xBF") ? 3 : 0);
     text += strspn(text, " \t\r\n");
-    if (starts_with(text, "version https://git-lfs")) {
+    if (fr_text_starts_with(text, "version https://git-lfs")) {
         return "a Git LFS pointer; `git lfs pull` fetches the real file";
     }
     if (text[0] == '<') return "an HTML page; the download fetched a web page instead of the file";

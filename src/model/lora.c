@@ -11,6 +11,7 @@
 
 #include "base/alloc.h"
 #include "base/float_modes.h"
+#include "base/text.h"
 #include "format/readers.h"
 #include "format/safetensors.h"
 #include "model/model.h"
@@ -32,11 +33,6 @@ typedef struct lora_pair {
     const fr_tensor *down;
     const fr_tensor *up;
 } lora_pair;
-
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
 
 static bool is_among(const char *word, const char *const *words)
 {
@@ -65,7 +61,7 @@ static bool names_a_variant(const char *key)
     static const char *const HARMLESS[] = {"use_rslora",      "eva_config",   "runtime_config",
                                            "megatron_config", "corda_config", NULL};
     const char *suffix = strrchr(key, '_');
-    if (starts_with(key, "use_") || (suffix && strcmp(suffix, "_config") == 0))
+    if (fr_text_starts_with(key, "use_") || (suffix && strcmp(suffix, "_config") == 0))
         return !is_among(key, HARMLESS);
     return is_among(key, OTHERS);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "base/text.h"
 #include "server/api/ollama/reply.h"
 #include "server/api/report.h"
 #include "server/changes.h"
@@ -17,11 +18,6 @@ typedef struct report {
     bool was_whole;
     double sent_ms;
 } report;
-
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
 
 static void put_status(job *j, const char *status)
 {
@@ -39,7 +35,7 @@ static void open_stream(job *j)
 static void put_download(job *j, const char *what, uint64_t done, uint64_t total)
 {
     static const char LAYER[] = "sha256:";
-    const bool is_layer = starts_with(what, LAYER);
+    const bool is_layer = fr_text_starts_with(what, LAYER);
     char status[300];
     snprintf(status, sizeof status, "pulling %.*s", is_layer ? 12 : 256,
              is_layer ? what + strlen(LAYER) : what);
@@ -54,7 +50,7 @@ static bool send_progress(void *user, const char *what, uint64_t done, uint64_t 
     job *j = r->job;
     if (j->exchange->quota.cancelled) return false;
     const bool is_notice =
-        starts_with(what, FR_DRAFTER_NOTICE) || starts_with(what, FR_HUB_WAITING);
+        fr_text_starts_with(what, FR_DRAFTER_NOTICE) || fr_text_starts_with(what, FR_HUB_WAITING);
     if (!j->wants.stream || (total == 0 && !is_notice)) return true;
     const bool is_news =
         strncmp(what, r->what, sizeof r->what - 1) != 0 || (done == total) != r->was_whole;

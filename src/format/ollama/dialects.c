@@ -3,16 +3,12 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "format/readers.h"
 
 #define TOKENIZER(name) "tokenizer.ggml." name
 
 /* ---- Tensors ---- */
-
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
 
 /* Where `name` ends in `end`, or NULL. */
 static const char *ending(const char *name, const char *end)
@@ -45,7 +41,7 @@ static bool drop_tensors(fr_checkpoint *checkpoint, const char *start)
     const size_t before = checkpoint->tensor_count;
     checkpoint->tensor_count = 0;
     for (size_t i = 0; i < before; i++) {
-        if (!starts_with(checkpoint->tensors[i].name, start))
+        if (!fr_text_starts_with(checkpoint->tensors[i].name, start))
             checkpoint->tensors[checkpoint->tensor_count++] = checkpoint->tensors[i];
     }
     return checkpoint->tensor_count < before;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "format/ollama/go_template.h"
 #include "format/ollama/manifest.h"
 
@@ -37,11 +38,6 @@ static const struct family_template {
     {"", .sign = "<|im_start|>", .source = JINJA_qwen2},
 };
 
-static bool starts_with(const char *text, const char *start)
-{
-    return text && strncmp(text, start, strlen(start)) == 0;
-}
-
 static bool has_token(const fr_keys *keys, const char *spelling)
 {
     const fr_json *tokens = fr_keys_get(keys, "tokenizer.ggml.tokens");
@@ -54,8 +50,8 @@ static bool has_token(const fr_keys *keys, const char *spelling)
 static const char *find_family(const fr_keys *keys, const char *renderer, const char *go)
 {
     for (const struct family_template *f = FAMILIES; f < FAMILIES + FR_COUNT_OF(FAMILIES); f++) {
-        if (starts_with(fr_keys_architecture(keys), f->architecture) &&
-            (!f->renderer || starts_with(renderer, f->renderer)) &&
+        if (fr_text_starts_with(fr_keys_architecture(keys), f->architecture) &&
+            (!f->renderer || (renderer && fr_text_starts_with(renderer, f->renderer))) &&
             (!f->key || fr_json_number(fr_keys_get(keys, f->key), 0) != 0) &&
             (!f->sign || (go ? strstr(go, f->sign) != NULL : has_token(keys, f->sign))))
             return f->source;
