@@ -17,9 +17,3 @@ typedef struct fr_family {
 /* Picks the family, and gives the config its architecture and defaults, which go in `arena`.
  * NULL, with a failure, if there is none. */
 const fr_family *fr_family_find(fr_config *config, fr_arena *arena);
-
-/* Gemma 4's description, short of which layers share keys and values. */
-void fr_describe_gemma4_layers(fr_config *s, fr_shape *shape);
-
-/* The scale of scores that a GGUF file of this shape implies. */
-float fr_gemma3_usual_scale(const fr_shape *shape);

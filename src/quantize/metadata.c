@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "model/families/families.h"
 #include "model/heads/head.h"
 #include "model/layers/mixture.h"
 #include "model/load/generation.h"

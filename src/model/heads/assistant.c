@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "model/families/families.h"
 
 enum { USUAL_TARGET_WIDTH = 1536, USUAL_CENTROIDS = 2048, USUAL_CHOSEN = 32, MOST_CHOSEN = 1024 };
 
