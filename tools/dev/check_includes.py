@@ -13,8 +13,8 @@ from pathlib import Path
 
 # Lowest first. A folder of src/ may use those before it.
 LAYERS = [
-    *("base", "settings", "format", "hub", "tokenizer"),
-    *("backend", "kv", "experts", "model", "quantize", "grammar", "sample", "chat"),
+    *("base", "settings", "format", "image", "hub", "tokenizer"),
+    *("backend", "kv", "experts", "model", "vision", "quantize", "grammar", "sample", "chat"),
     *("draft", "engine", "embed", "runtime", "measure"),
 ]
 

@@ -1,0 +1,40 @@
+/* image.h - from the bytes of a PNG, JPEG, WebP or GIF file to the picture that a viewer shows.
+ *
+ * Errors are FR_ERR_MALFORMED (damaged, cut short, mislabelled, no image), FR_ERR_UNSUPPORTED
+ * (another format, or a URL to fetch), FR_ERR_LIMIT and FR_ERR_MEMORY. They say "the image". */
+#pragma once
+
+#include "base/error.h"
+
+enum {
+    FR_MAX_IMAGE_BYTES = 64 << 20,
+    FR_MAX_IMAGE_PIXELS = 1 << 26,
+    FR_MAX_IMAGE_SIDE = 1 << 16,
+};
+
+typedef struct fr_extent {
+    size_t width;
+    size_t height;
+} fr_extent;
+
+/* Rows run from the top with nothing between them. A pixel is three bytes: red, green and blue. */
+typedef struct fr_bitmap {
+    fr_extent size;
+    uint8_t *pixels;
+} fr_bitmap;
+
+/* The pixels are not cleared. */
+fr_status fr_bitmap_create(fr_extent size, fr_bitmap *bitmap, fr_error *error);
+
+/* Takes {0} too, and leaves it. */
+void fr_bitmap_free(fr_bitmap *bitmap);
+
+/* Gives the file that a `data:` URL or bare base64 holds, if it is in a format that we decode and
+ * its media type does not name another. Free it with fr_text_free. */
+fr_status fr_image_from_url(const char *url, size_t size, fr_text *file, fr_error *error);
+
+/* The size that decoding would give. It reads only headers, so the pixels may yet be damaged. */
+fr_status fr_image_measure(fr_text file, fr_extent *size, fr_error *error);
+
+/* The first frame, turned upright as its EXIF data asks, with transparency laid on white. */
+fr_status fr_image_decode(fr_text file, fr_bitmap *bitmap, fr_error *error);
