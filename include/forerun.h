@@ -196,6 +196,7 @@ FR_API fr_status fr_grammar_check(const fr_grammar *grammar, const char *text, s
 /* ---- Chat templates ---- */
 
 typedef struct fr_chat fr_chat;
+typedef struct fr_model fr_model;
 
 typedef struct fr_chat_options {
     size_t size;
@@ -214,6 +215,10 @@ typedef struct fr_chat_options {
     /* What the content must match unless a request has its own schema or grammar; or NULL. */
     const char *grammar;
     fr_grammar_kind grammar_kind;
+
+    /* To take images: the tokenizer's model, which must outlive the chat; or NULL. */
+    const fr_model *model;
+    int32_t context; /* the images of a longer prompt are not decoded; 0 takes the model's */
 } fr_chat_options;
 
 FR_API void fr_chat_options_init(fr_chat_options *options, size_t size);
@@ -223,18 +228,29 @@ FR_API fr_status fr_chat_create(const fr_tokenizer *tokenizer, const fr_chat_opt
                                 fr_chat **chat, fr_error *error);
 FR_API void fr_chat_free(fr_chat *chat);
 
-/* Builds the prompt for an OpenAI-style request: {"messages": [...], "tools": [...], ...}. */
+/* Builds the prompt for an OpenAI-style request: {"messages": [...], "tools": [...], ...}. Each
+ * image appears as the model's one marker. */
 FR_API fr_status fr_chat_render(const fr_chat *chat, const char *request, size_t size,
                                 fr_text *prompt, fr_error *error);
 
 /* The same prompt as tokens. A special token's spelling inside the request stays text, which
- * tokenizing the rendered string cannot guarantee. */
+ * tokenizing the rendered string cannot guarantee. Each image appears as all of its placeholders,
+ * so these tokens count it, but only a task from fr_chat_prepare shows it to the model. */
 FR_API fr_status fr_chat_tokenize(const fr_chat *chat, const char *request, size_t size,
                                   fr_tokens *prompt, fr_error *error);
 
-/* ---- Models ---- */
+/* ---- Images: see docs/guide/images.md ----
+ *
+ * The content of any message may have parts {"type": "image_url", "image_url": {"url": URL}}. The
+ * URL is a data: URL, since the library fetches nothing and opens no path that a request names. */
 
-typedef struct fr_model fr_model;
+enum { FR_MAX_IMAGES = 256 }; /* in one request */
+
+/* That URL, for the bytes of a PNG, JPEG, WebP or GIF file. It needs no escaping in JSON. Only the
+ * file's header is checked here. */
+FR_API fr_status fr_image_url(const void *bytes, size_t size, fr_text *url, fr_error *error);
+
+/* ---- Models ---- */
 
 typedef struct fr_model_options {
     size_t size;
@@ -272,7 +288,20 @@ typedef struct fr_model_options {
      * the model's files. With it, a model that would generate text embeds or reranks instead, and
      * "off" does the reverse. */
     const char *pooling;
+
+    /* For images. All of these change the output. */
+    const char *mmproj;       /* the GGUF file of the vision tower; NULL finds the model's own */
+    bool no_mmproj;           /* use no tower, so that the model reads only text */
+    int32_t image_min_tokens; /* bounds for one image, in families whose images vary in size; */
+    int32_t image_max_tokens; /* 0 follows the model's files */
 } fr_model_options;
+
+/* The tower through which a model sees. Each engine loads it when its first image arrives. */
+typedef struct fr_vision_info {
+    const char *family;
+    const char *path; /* the file or folder that holds it */
+    uint64_t bytes;   /* of the memory budget, for its weights and its work */
+} fr_vision_info;
 
 /* What a model that embeds or reranks texts gives: see docs/guide/embeddings.md. */
 typedef struct fr_embedder_info {
@@ -322,6 +351,8 @@ typedef struct fr_model_info {
     uint64_t device_budget;   /* for those, KV and drafters */
     int32_t longrope_context; /* the longest text, under LongRoPE's short frequencies; or 0 */
     const fr_embedder_info *embedder; /* NULL for a model that generates; no model does both */
+    const fr_vision_info *vision;     /* NULL if it cannot see images, */
+    const char *no_vision;            /* and then a phrase that says why */
 } fr_model_info;
 
 FR_API void fr_model_options_init(fr_model_options *options, size_t size);
@@ -556,6 +587,8 @@ typedef struct fr_request_options {
         const struct fr_task_hooks *hooks;
         const void *grammar;
     } task;
+
+    const struct fr_images *images; /* for forerun_tools.h; a task brings its own */
 } fr_request_options;
 
 typedef struct fr_logprob {
@@ -621,6 +654,8 @@ typedef struct fr_result {
     fr_status status;       /* the cause that goes with FR_FINISH_ERROR */
     bool incomplete;        /* max_tokens or the context ended it where its grammar allows no end */
     size_t prompt_restored; /* the part of prompt_cached that came from the prefix cache's folder */
+    size_t images_encoded;  /* that the tower read for it, since no cache had them */
+    double image_ms;        /* the part of prompt_ms that the tower took */
 } fr_result;
 
 typedef struct fr_engine_stats {
@@ -652,6 +687,9 @@ typedef struct fr_engine_stats {
     uint64_t restored_bytes;
     uint64_t saved_bytes;
     uint64_t unsaved_bytes; /* that wait to be written now */
+
+    uint64_t images_encoded;
+    double image_ms; /* the part of prompt_ms that the tower took */
 } fr_engine_stats;
 
 /* An expert cache's figures, since its engine's creation. */
@@ -760,9 +798,12 @@ typedef struct fr_chat_task_info {
     size_t token_count;
     const char *format;        /* such as "hermes" or "generic" */
     const fr_grammar *grammar; /* NULL if the answer is free */
-    /* Sentences that name what the tools' schemas ask for and the grammar does not enforce. */
+    /* Sentences that name what was left out: what the tools' schemas ask for and the grammar does
+     * not enforce, and images if the model cannot see. */
     const char *const *warnings;
     size_t warning_count;
+    size_t image_count;  /* that the model will see */
+    size_t image_tokens; /* their part of token_count */
 } fr_chat_task_info;
 
 typedef struct fr_tool_call {
@@ -798,9 +839,9 @@ FR_API fr_status fr_chat_prepare_for(const fr_chat *chat, uint64_t owner, const 
 FR_API void fr_chat_task_free(fr_chat_task *task);
 FR_API const fr_chat_task_info *fr_chat_task_get_info(const fr_chat_task *task);
 
-/* Sets what the task needs: `special_text`, `grammar` if it has one, and stop strings that end only
- * the content. The options then point into the task. A grammar that they already hold cannot be
- * joined with calls or reasoning, and submitting them then fails: give it to the chat instead. */
+/* Sets what the task needs: `special_text`, `grammar` if it has one, its images, and stop strings
+ * that end only the content. The options then point into the task. A grammar that they already hold
+ * cannot be joined with calls or reasoning, and submitting them then fails: give it to the chat. */
 FR_API void fr_chat_task_apply(const fr_chat_task *task, fr_request_options *options);
 
 /* The ids of calls follow from `id_seed`, so give each reply its own. */

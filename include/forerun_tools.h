@@ -75,11 +75,29 @@ FR_API uint64_t fr_runtime_bytes(const fr_runtime *runtime);
 /* `*copy` must be freed even if this fails. */
 FR_API fr_status fr_settings_copy(const fr_settings *settings, fr_settings **copy, fr_error *error);
 
+/* ---- A text's images ----
+ *
+ * Images of one size have the same placeholders, so tokens alone do not name a text that has any.
+ * These go with them, in the `images` of a request's options. NULL stands for none throughout. */
+
+typedef struct fr_images fr_images;
+
+/* They live as long as the task. */
+FR_API const fr_images *fr_chat_task_images(const fr_chat_task *task);
+
+/* A small copy that tells which images are where, but lacks their files. It names a text for the
+ * calls on slots, and a request cannot be submitted with it. */
+FR_API fr_status fr_images_outline(const fr_images *images, fr_images **outline, fr_error *error);
+FR_API void fr_images_free(fr_images *images);
+
+/* The first position at which two texts differ in their images, or SIZE_MAX. */
+FR_API size_t fr_images_differ_at(const fr_images *a, const fr_images *b);
+
 /* ---- Slot files: all that an engine has cached of one text, in one file ----
  *
- * Of the options, which may be NULL, only `owner` and `loras` count. No prefix cache is needed, and
- * an engine that isolates refuses. A file is saved or restored in short steps, between which the
- * engine can go on. Run one such transfer at a time, and free it before the engine. */
+ * Of the options, which may be NULL, only `owner`, `loras` and `images` count. No prefix cache is
+ * needed, and an engine that isolates refuses. A file is saved or restored in short steps, between
+ * which the engine can go on. Run one such transfer at a time, and free it before the engine. */
 
 typedef struct fr_slot_transfer fr_slot_transfer;
 
@@ -97,6 +115,8 @@ typedef struct fr_slot_progress {
     size_t count;
     size_t cached;  /* of those; a request for the text computes the rest */
     uint64_t bytes; /* of the file */
+    const fr_images
+        *images; /* the outline of a restored text's; it lives as long as the transfer */
 } fr_slot_progress;
 
 /* The text may be empty, and what is no longer cached is left out. The file is private to its
@@ -163,9 +183,10 @@ FR_API const fr_infill_tokens *fr_tokenizer_infill_tokens(const fr_tokenizer *to
 /* ---- Reading ahead: see docs/reference/next-turn.md ---- */
 
 /* `request` is fr_chat_prepare's, and ends with the assistant's answer. Gives the tokens with which
- * the next turn's prompt will begin, whatever the user or the tools say in it. */
+ * the next turn's prompt will begin, whatever the user or the tools say in it, and their images. If
+ * `images` is NULL, the tokens stop before the first. */
 FR_API fr_status fr_chat_foresee(const fr_chat *chat, const char *request, size_t size,
-                                 fr_tokens *tokens, fr_error *error);
+                                 fr_tokens *tokens, fr_images **images, fr_error *error);
 
 typedef struct fr_next_turn {
     const fr_token *tokens;
@@ -175,6 +196,7 @@ typedef struct fr_next_turn {
     uint64_t owner; /* these three as in the turn's own options */
     const fr_lora_use *loras;
     size_t lora_count;
+    const fr_images *images; /* must outlive the request */
 } fr_next_turn;
 
 /* For an engine with no other request. `*request` reads as many of the tokens as there is room for,
@@ -383,6 +405,7 @@ enum {
     FR_CAN_CALL_TOOLS = 1 << 3,
     FR_CAN_THINK = 1 << 4,
     FR_CAN_INFILL = 1 << 5,
+    FR_CAN_SEE = 1 << 6,
 };
 
 /* Only `problem` can be NULL. What is unknown is "" or 0. The texts come from users' files. */

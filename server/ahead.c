@@ -200,7 +200,7 @@ static fr_status render(served_model *m, turn *t)
     if (is_wanted_elsewhere(m)) return FR_ERR_CANCELLED;
     fr_quota_enter(quota);
     const fr_status status =
-        fr_chat_foresee(chat, t->request.data, t->request.size, &t->tokens, NULL);
+        fr_chat_foresee(chat, t->request.data, t->request.size, &t->tokens, NULL, NULL);
     fr_quota_enter(NULL);
     fr_quota_close(quota);
     if (status != FR_OK) return quota->cancelled ? FR_ERR_CANCELLED : status;

@@ -124,7 +124,7 @@ static const struct {
     {"--port",
      {.names =
           "--metrics -kvu --kv-unified --no-context-shift "
-          "--no-mmproj --no-mmproj-auto --prefill-assistant --no-agent -no-ag --no-escape "
+          "--no-mmproj-auto --prefill-assistant --no-agent -no-ag --no-escape "
           "--no-skip-chat-parsing --no-cors-credentials --no-ui-mcp-proxy --no-webui-mcp-proxy"}},
 
     {"--port",
@@ -139,7 +139,7 @@ static const struct {
       "-dt --defrag-thold -ctxcp --ctx-checkpoints --swa-checkpoints --sleep-idle-seconds "
       "--log-file -lv --verbosity --log-verbosity --log-colors --cors-methods "
       "--cors-headers --tags -fitt --fit-target -fitc --fit-ctx -cms "
-      "--checkpoint-min-step --kv-unified-per-slot -mm --mmproj",
+      "--checkpoint-min-step --kv-unified-per-slot",
       "X", .is_ignored = true}},
     {"--device",
      {"--mlock --mmap --no-mmap --jinja --no-warmup -cb --cont-batching -nkvo "

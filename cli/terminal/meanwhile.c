@@ -11,7 +11,7 @@ static fr_status submit(meanwhile *m, fr_request **request)
     FR_TRY(fr_runtime_get_chat(m->runtime, &chat, NULL));
     FR_TRY(fr_runtime_request_options(m->runtime, NULL, &options, sizeof options, NULL));
     if (options.fresh) return FR_OK;
-    FR_TRY(fr_chat_foresee(chat, m->request.data, m->request.size, &tokens, NULL));
+    FR_TRY(fr_chat_foresee(chat, m->request.data, m->request.size, &tokens, NULL, NULL));
     /* No other conversation has a use for the cache. */
     const fr_next_turn turn = {tokens.ids,    tokens.count,  .is_due = true,
                                options.owner, options.loras, options.lora_count};

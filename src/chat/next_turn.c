@@ -58,8 +58,9 @@ static fr_status tokenize_both(const fr_chat *chat, fr_arena *arena, const char 
 }
 
 fr_status fr_chat_foresee(const fr_chat *chat, const char *request, size_t size, fr_tokens *tokens,
-                          fr_error *error)
+                          fr_images **images, fr_error *error)
 {
+    if (images) *images = NULL;
     fr_arena arena = {0};
     fr_tokens both[2] = {0};
     const fr_status status = tokenize_both(chat, &arena, request, size, both, error);

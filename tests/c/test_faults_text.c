@@ -244,7 +244,7 @@ static fr_status converse(void *user, uint64_t *digest, fr_error *error)
     if (status == FR_OK) status = add_task(task, digest, error);
     fr_tokens next = {0};
     if (status == FR_OK && !t->turn->format) /* that conversation ends with an answer */
-        status = fr_chat_foresee(chat, t->request.data, t->request.size, &next, error);
+        status = fr_chat_foresee(chat, t->request.data, t->request.size, &next, NULL, error);
     if (next.count) *digest = hash_bytes(*digest, next.ids, next.count * sizeof *next.ids);
     fr_tokens_free(&next);
     if (status == FR_OK) status = fr_reply_create(task, 0, &reply, error);
