@@ -144,7 +144,8 @@ typedef struct fr_rope {
     size_t pairs;             /* 2 * pairs dimensions of a head are rotated */
     const float *frequencies; /* radians per position, for each pair */
     float magnitude;
-    bool adjacent; /* pair i is (2i, 2i + 1), not (i, i + pairs) */
+    bool adjacent;       /* pair i is (2i, 2i + 1), not (i, i + pairs) */
+    const uint8_t *axes; /* in multimodal RoPE, the fr_rope_axis of each pair; otherwise NULL */
 } fr_rope;
 
 /* Each row's cosines, then its sines. */

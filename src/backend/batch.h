@@ -1,6 +1,7 @@
 /* batch.h - the rows of one forward pass, and where their attention state is kept. */
 #pragma once
 
+#include "backend/grid_cell.h"
 #include "backend/kernel_types.h"
 #include "forerun.h"
 
@@ -49,7 +50,9 @@ typedef struct fr_batch {
     const float **embeddings; /* a row's [width] input in place of its token's, or NULL */
     size_t max_rows;
     size_t max_outputs;
-    fr_token *types; /* for an encoder: 1 in the second text of a pair, and otherwise 0 */
+    fr_token *types;     /* for an encoder: 1 in the second text of a pair, and otherwise 0 */
+    fr_grid_cell *cells; /* read only for a RoPE that has axes */
+    uint8_t *deepstack;  /* how many more rows of [width] follow a row's embedding */
 } fr_batch;
 
 /* The last position that a row's mask lets it see. */

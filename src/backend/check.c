@@ -134,7 +134,7 @@ static const float *run_layer(trial *t, size_t count, fr_side side)
     fr_segment segment = {.rows = count, .pages = (const uint32_t[]){0}};
     const fr_batch batch = {count,    t->tokens, t->positions, 1,
                             &segment, count,     t->positions, .rope_positions = t->positions};
-    const fr_rope rope = {PAIRS, t->frequencies, 1, false};
+    const fr_rope rope = {PAIRS, t->frequencies, .magnitude = 1};
     b->home = side; /* which decides where operations without weights run */
     fr_begin_pass(b, &batch);
     fr_embed(b, &batch, &m[GATE], rows[STREAM]);

@@ -1,6 +1,7 @@
 /* The forward pass. Between layers, the hidden state is the residual stream: [row][width]. */
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "model/network.h"
 
@@ -140,6 +141,27 @@ static void embed(const fr_network *network, const fr_pass *pass)
     if (pass->shape->layer_input_width) embed_for_layers(network, pass);
 }
 
+/* DeepStack: an image's rows take in more of its features after each of the first layers. With
+ * `only_outputs`, the residual stream has already dropped the other rows. */
+static void add_deepstack(const fr_pass *pass, size_t layer, bool only_outputs)
+{
+    const fr_batch *batch = pass->batch;
+    const size_t width = pass->shape->width;
+    bool given = false;
+    for (size_t row = 0; row < batch->rows; row++) given |= batch->deepstack[row] > layer;
+    if (!given) return;
+    float *added = fr_rows_fill(pass->backend, pass->normed, batch->rows, width);
+    for (size_t row = 0; row < batch->rows; row++, added += width) {
+        if (batch->deepstack[row] > layer) {
+            memcpy(added, batch->embeddings[row] + (1 + layer) * width, width * sizeof *added);
+        } else { /* -0 is the one number whose sum leaves every bit of the other rows */
+            for (size_t i = 0; i < width; i++) added[i] = -0.0F;
+        }
+    }
+    if (only_outputs) fr_keep_outputs(pass->backend, batch, pass->normed);
+    fr_add_and_scale(pass->backend, pass->residual, pass->normed, 1);
+}
+
 void fr_compute_logits(const fr_pass *pass, const fr_rows *normed)
 {
     const fr_shape *s = pass->shape;
@@ -167,12 +189,14 @@ void fr_network_run(const fr_network *network, const fr_pass *pass, const fr_cap
         capture_rows(pass, capture, i, pass->residual);
         norm(pass, pass->residual, network->layers[i].attention_norm, pass->normed);
         fr_rows *attended = fr_layer_attend(network, pass, i); /* [row][head][value size] */
-        if (i + 1 == s->layers && !captures_end) { /* from here on, [output] in place of [row] */
+        const bool only_outputs = i + 1 == s->layers && !captures_end;
+        if (only_outputs) { /* from here on, [output] in place of [row] */
             fr_keep_outputs(pass->backend, pass->batch, attended);
             fr_keep_outputs(pass->backend, pass->batch, pass->residual);
             if (pass->layer_inputs) fr_keep_outputs(pass->backend, pass->batch, pass->layer_inputs);
         }
         fr_layer_finish(network, pass, i, attended);
+        add_deepstack(pass, i, only_outputs);
     }
 
     capture_rows(pass, capture, s->layers, pass->residual);

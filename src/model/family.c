@@ -18,6 +18,10 @@ static const fr_family FAMILIES[] = {
     {"qwen2", {"qwen2"}, fr_describe_qwen2, .writable = true},
     {"qwen3", {"qwen3"}, fr_describe_qwen3, .writable = true},
     {"qwen3moe", {"qwen3_moe"}, fr_describe_qwen3_moe, .writable = true},
+    {"qwen2vl", {"qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"},
+     .describe = fr_describe_qwen2_vl},
+    {"qwen3vl", {"qwen3_vl_text"}, .describe = fr_describe_qwen3_vl},
+    {"qwen3vlmoe", {"qwen3_vl_moe_text"}, .describe = fr_describe_qwen3_vl_moe},
     {"qwen35", {"qwen3_5_text"}, .describe = fr_describe_qwen35},
     {"qwen35moe", {"qwen3_5_moe_text"}, .describe = fr_describe_qwen35_moe},
     {"gemma2", {"gemma2"}, .describe = fr_describe_gemma2},
@@ -50,6 +54,9 @@ typedef struct defaults {
 /* clang-format off */
 #define MISTRAL SHARED("max_position_embeddings": 131072, "num_key_value_heads": 8)
 #define QWEN SHARED("use_sliding_window": false, "sliding_window": 4096, "max_window_layers": 28)
+#define QWEN2_VL SHARED("use_sliding_window": false, "sliding_window": 4096, \
+    "max_window_layers": 80, "rope_theta": 1e6, "rms_norm_eps": 1e-5, "num_key_value_heads": 8)
+#define QWEN3_VL SHARED("max_position_embeddings": 128000, "rope_theta": 5e5)
 #define QWEN35 SHARED("head_dim": 256, "partial_rotary_factor": 0.25)
 #define GEMMA SHARED("num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, \
     "query_pre_attn_scalar": 256, "hidden_activation": "gelu_pytorch_tanh")
@@ -75,6 +82,12 @@ static const defaults OF_FOLDERS[] = {
     ROW("qwen2", QWEN, "max_position_embeddings": 32768),
     ROW("qwen3", QWEN, "max_position_embeddings": 32768, "head_dim": 128),
     ROW("qwen3_moe", QWEN, "max_position_embeddings": 32768, "num_experts_per_tok": 8),
+    ROW("qwen2_vl", QWEN2_VL, "max_position_embeddings": 32768),
+    ROW("qwen2_vl_text", QWEN2_VL, "max_position_embeddings": 32768),
+    ROW("qwen2_5_vl", QWEN2_VL, "max_position_embeddings": 32768),
+    ROW("qwen2_5_vl_text", QWEN2_VL, "max_position_embeddings": 32768),
+    ROW("qwen3_vl_text", QWEN3_VL, "head_dim": 128),
+    ROW("qwen3_vl_moe_text", QWEN3_VL, "num_experts_per_tok": 4),
     ROW("qwen3_5_text", QWEN35, "max_position_embeddings": 32768),
     ROW("qwen3_5_moe_text", QWEN35, "max_position_embeddings": 32768, "num_experts_per_tok": 8),
     ROW("gemma2", GEMMA, "max_position_embeddings": 8192, "sliding_window": 4096,

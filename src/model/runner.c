@@ -16,11 +16,13 @@ static bool allocate(fr_runner *runner, fr_runner_size size)
     batch->rope_positions = fr_alloc(size.max_rows, sizeof *batch->rope_positions);
     batch->embeddings = fr_alloc(size.max_rows, sizeof *batch->embeddings);
     batch->types = fr_alloc(size.max_rows, sizeof *batch->types);
+    batch->cells = fr_alloc(size.max_rows, sizeof *batch->cells);
+    batch->deepstack = fr_alloc(size.max_rows, sizeof *batch->deepstack);
     batch->segments = fr_alloc(size.max_rows, sizeof *batch->segments);
     batch->outputs = fr_alloc(size.max_outputs, sizeof *batch->outputs);
 
     return batch->tokens && batch->positions && batch->rope_positions && batch->embeddings &&
-           batch->types && batch->segments && batch->outputs &&
+           batch->types && batch->cells && batch->deepstack && batch->segments && batch->outputs &&
            fr_pass_allocate(&runner->pass, size.max_rows, size.max_outputs);
 }
 
@@ -98,6 +100,8 @@ void fr_runner_free(fr_runner *runner)
     fr_free(runner->batch.rope_positions);
     fr_free(runner->batch.embeddings);
     fr_free(runner->batch.types);
+    fr_free(runner->batch.cells);
+    fr_free(runner->batch.deepstack);
     fr_free(runner->batch.segments);
     fr_free(runner->batch.outputs);
     fr_free(runner);
@@ -136,6 +140,8 @@ void fr_batch_add_input(fr_batch *batch, fr_input_row row)
     batch->tokens[at] = row.token;
     batch->types[at] = row.type;
     batch->embeddings[at] = row.embedding;
+    batch->deepstack[at] = row.embedding ? row.deepstack : 0;
+    batch->cells[at] = row.cell;
     batch->positions[at] = (uint32_t)row.position;
     batch->rope_positions[at] = (uint32_t)row.rope_position;
 }

@@ -41,7 +41,17 @@ typedef struct fr_input_row {
     size_t rope_position;
     bool output; /* its logits are wanted */
     bool type;   /* it is in the second text of an encoder's pair */
+    fr_grid_cell cell;
+    /* So many more rows of [width] follow the embedding. Row i is added to the residual stream
+     * after layer i. */
+    uint8_t deepstack;
 } fr_input_row;
+
+/* Whether the model tells an image's rows apart by their cells, and not by their RoPE positions. */
+static inline bool fr_has_rope_axes(const fr_model *model)
+{
+    return model->network.rope[0].rope.axes != NULL;
+}
 
 /* A batch is built a sequence at a time: start a segment, then add its rows, depth first. A causal
  * segment becomes a tree when a row does not follow the one before. */

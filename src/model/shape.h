@@ -34,6 +34,9 @@ typedef struct fr_latent_shape {
     size_t rank;
 } fr_latent_shape;
 
+/* Multimodal RoPE shares the pairs out among time, height and width: in three runs, or in turn. */
+typedef enum fr_axis_order { FR_ONE_AXIS, FR_AXES_IN_RUNS, FR_AXES_IN_TURN } fr_axis_order;
+
 typedef struct fr_rope_shape {
     size_t dims;          /* of a head that it rotates; 0 for all */
     bool adjacent;        /* pairs are interleaved (GPT-J), not half a head apart (NeoX) */
@@ -42,6 +45,8 @@ typedef struct fr_rope_shape {
     double mscale;        /* YaRN's two settings of these names, likewise */
     double mscale_all_dim;
     double base; /* likewise; 0 for the usual one */
+    fr_axis_order axis_order;
+    size_t sections[FR_ROPE_AXES]; /* the pairs of each axis, where the file does not say */
 } fr_rope_shape;
 
 typedef struct fr_shape {

@@ -353,11 +353,15 @@ static void row_wise_operations(void **state)
 
     const fr_batch batch = {.rows = 5,
                             .rope_positions = (uint32_t[]){0, 1, 63, 131071, 1 << 23},
+                            .cells = (fr_grid_cell[]){{0, 0}, {1, 2}, {9, 0}, {65535, 7}, {3, 4}},
                             .output_count = 3,
                             .outputs = (uint32_t[]){0, 2, 3}};
     EACH (s) fr_keep_outputs(s->backend, &batch, s->in);
     COMPARE(in);
-    const fr_rope rope = {3, (const float[]){1, 0.0316F, 1e-6F}, 1.25F, false};
+    fr_rope rope = {3, (const float[]){1, 0.0316F, 1e-6F}, .magnitude = 1.25F};
+    EACH (s) fr_rope_angles(s->backend, &batch, &rope, s->out);
+    COMPARE(out);
+    rope.axes = (const uint8_t[]){FR_WIDTH_AXIS, FR_HEIGHT_AXIS, FR_TIME_AXIS};
     EACH (s) fr_rope_angles(s->backend, &batch, &rope, s->out);
     COMPARE(out);
 }

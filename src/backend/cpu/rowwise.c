@@ -172,7 +172,7 @@ void fr_cpu_keep_outputs(fr_backend *backend, const fr_batch *batch, fr_rows *ro
 }
 
 typedef struct angle_job {
-    const uint32_t *positions;
+    const fr_batch *batch;
     const fr_rope *rope;
     fr_rows *angles;
 } angle_job;
@@ -183,7 +183,9 @@ static void angle_row(void *context, size_t row)
     float *cosines = fr_row(j->angles, row);
     float *sines = cosines + j->rope->pairs;
     for (size_t i = 0; i < j->rope->pairs; i++) {
-        fr_rope_angle(j->positions[row], j->rope->frequencies[i], j->rope->magnitude, &cosines[i],
+        uint32_t position = j->batch->rope_positions[row];
+        if (j->rope->axes) position += fr_cell_offset(j->batch->cells[row], j->rope->axes[i]);
+        fr_rope_angle(position, j->rope->frequencies[i], j->rope->magnitude, &cosines[i],
                       &sines[i]);
     }
 }
@@ -192,7 +194,7 @@ void fr_cpu_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_rop
                         fr_rows *angles)
 {
     fr_cpu *cpu = fr_cpu_of(backend);
-    fr_each_piece(cpu, angle_row, &(angle_job){batch->rope_positions, rope, angles}, angles->count,
+    fr_each_piece(cpu, angle_row, &(angle_job){batch, rope, angles}, angles->count,
                   angles->width * SCALAR_COST);
 }
 

@@ -120,6 +120,10 @@ void fr_cuda_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_ro
     if (rope->pairs == 0) return;
     args.positions = fr_cuda_stage(cuda, batch->rope_positions, batch->rows * sizeof(uint32_t));
     args.frequencies = fr_cuda_stage(cuda, rope->frequencies, rope->pairs * sizeof(float));
+    if (rope->axes) {
+        args.axes = fr_cuda_stage(cuda, rope->axes, rope->pairs);
+        args.cells = fr_cuda_stage(cuda, batch->cells, batch->rows * sizeof *batch->cells);
+    }
     FR_LAUNCH(cuda, rope_angles, grid_over(batch->rows, rope->pairs), &args);
 }
 

@@ -18,6 +18,9 @@ void fr_describe_granite_moe(fr_config *s, fr_shape *shape);
 void fr_describe_qwen2(fr_config *s, fr_shape *shape);
 void fr_describe_qwen3(fr_config *s, fr_shape *shape);
 void fr_describe_qwen3_moe(fr_config *s, fr_shape *shape);
+void fr_describe_qwen2_vl(fr_config *s, fr_shape *shape);
+void fr_describe_qwen3_vl(fr_config *s, fr_shape *shape);
+void fr_describe_qwen3_vl_moe(fr_config *s, fr_shape *shape);
 void fr_describe_qwen35(fr_config *s, fr_shape *shape);
 void fr_describe_qwen35_moe(fr_config *s, fr_shape *shape);
 

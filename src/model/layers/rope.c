@@ -10,6 +10,7 @@ static const fr_config_key FACTOR = {"rope.scaling.factor", "factor"};
 static const fr_config_key ORIGINAL_CONTEXT = {"rope.scaling.original_context_length",
                                                "original_max_position_embeddings"};
 static const fr_config_key WINDOW_BASE = {"rope.freq_base_swa", "rope_local_base_freq"};
+static const fr_config_key SECTIONS = {"rope.dimension_sections", "mrope_section"};
 
 static const float STILL = 1e30F;
 static const float FASTEST = 2; /* radians a position; LongRoPE may speed a pair up a little */
@@ -198,7 +199,8 @@ static void apply_scaling(fr_config *s, const fr_shape *shape, bool long_set, fr
         scale_yarn(s, shape, table);
     } else if (strcmp(name, "proportional") == 0) {
         scale_proportional(s, table);
-    } else if (strcmp(name, "default") != 0 && strcmp(name, "none") != 0) {
+    } else if (strcmp(name, "default") != 0 && strcmp(name, "none") != 0 &&
+               !(shape->rope.axis_order && strcmp(name, "mrope") == 0)) {
         fr_config_fail(s, FR_ERR_UNSUPPORTED,
                        "RoPE scaling '%s' is not supported, only linear, llama3, yarn, longrope "
                        "and proportional",
@@ -241,13 +243,52 @@ static bool start_table(fr_config *s, const fr_shape *shape, bool in_windows, do
         fr_config_fail(s, FR_ERR_MALFORMED, "the RoPE base is %g, expected more than 1", base);
     if (s->status != FR_OK) return false;
 
-    table->rope = (fr_rope){dims / 2, table->frequencies, 1, shape->rope.adjacent};
+    table->rope = (fr_rope){dims / 2, table->frequencies, 1, .adjacent = shape->rope.adjacent};
     table->base = base;
     for (size_t i = 0; i < table->rope.pairs; i++) {
         table->frequencies[i] =
             (float)fr_exp(-fr_log(base) * (double)i / (double)table->rope.pairs);
     }
     return true;
+}
+
+/* GGUF lists a fourth axis, which has no pairs. */
+static void read_sections(fr_config *s, size_t sections[FR_ROPE_AXES])
+{
+    const fr_json *list = fr_config_value(s, SECTIONS);
+    if (!list) return;
+    bool valid = fr_json_is(list, FR_JSON_ARRAY) && list->count >= FR_ROPE_AXES;
+    for (size_t i = 0; valid && i < list->count; i++) {
+        int64_t pairs = 0;
+        valid = fr_json_integer(&list->items[i], &pairs) && pairs >= 0 &&
+                pairs <= (i < FR_ROPE_AXES ? FR_MAX_HEAD_SIZE / 2 : 0);
+        if (valid && i < FR_ROPE_AXES) sections[i] = (size_t)pairs;
+    }
+    if (valid) return;
+    fr_config_fail(s, FR_ERR_MALFORMED,
+                   "the setting %s should list the pairs of time, height and width",
+                   fr_config_name_of(s, SECTIONS).text);
+}
+
+static void assign_axes(fr_config *s, const fr_shape *shape, fr_rope_table *table)
+{
+    size_t *sections = memcpy(table->sections, shape->rope.sections, sizeof table->sections);
+    read_sections(s, sections);
+    const size_t before_width = sections[FR_TIME_AXIS] + sections[FR_HEIGHT_AXIS];
+    const bool in_runs = shape->rope.axis_order == FR_AXES_IN_RUNS;
+    if (in_runs && before_width + sections[FR_WIDTH_AXIS] != table->rope.pairs) {
+        fr_config_fail(s, FR_ERR_MALFORMED, "the setting %s should add up to RoPE's %zu pairs",
+                       fr_config_name_of(s, SECTIONS).text, table->rope.pairs);
+    }
+    for (size_t i = 0; i < table->rope.pairs; i++) {
+        const size_t turn = i % FR_ROPE_AXES;
+        if (in_runs) {
+            table->axes[i] = (uint8_t)((i >= sections[FR_TIME_AXIS]) + (i >= before_width));
+        } else { /* time takes the turns that the others have no more use for */
+            table->axes[i] = (uint8_t)(i / FR_ROPE_AXES < sections[turn] ? turn : FR_TIME_AXIS);
+        }
+    }
+    table->rope.axes = table->axes;
 }
 
 static void read_table(fr_config *s, const fr_shape *shape, bool in_windows, bool long_set,
@@ -257,6 +298,7 @@ static void read_table(fr_config *s, const fr_shape *shape, bool in_windows, boo
                                          shape->rope.base != 0 ? shape->rope.base : 10000);
     if (!start_table(s, shape, in_windows, base, table)) return;
     apply_scaling(s, shape, long_set, table);
+    if (shape->rope.axis_order) assign_axes(s, shape, table);
     for (size_t i = 0; i < table->rope.pairs; i++) {
         if (table->frequencies[i] >= 0 && table->frequencies[i] <= FASTEST) continue;
         fr_config_fail(s, FR_ERR_MALFORMED,

@@ -25,6 +25,8 @@ typedef struct fr_rope_scaling {
 typedef struct fr_rope_table {
     fr_rope rope; /* points into this struct */
     float frequencies[FR_MAX_HEAD_SIZE / 2];
+    uint8_t axes[FR_MAX_HEAD_SIZE / 2];
+    size_t sections[FR_ROPE_AXES]; /* as the file states them, if there are axes */
     double base;
     fr_rope_scaling scaling;
     size_t longest_text; /* that LongRoPE's short factors hold for; otherwise 0 */

@@ -188,6 +188,8 @@ FR_KERNEL(rope_angles, FR_ROW_THREADS)
     const uint32_t pair = own_column();
     if (pair >= a.pairs) return;
     float *cosines = a.angles + size_t(blockIdx.x) * 2 * a.pairs;
-    fr_rope_angle(a.positions[blockIdx.x], a.frequencies[pair], a.magnitude, &cosines[pair],
+    uint32_t position = a.positions[blockIdx.x];
+    if (a.axes) position += fr_cell_offset(a.cells[blockIdx.x], a.axes[pair]);
+    fr_rope_angle(position, a.frequencies[pair], a.magnitude, &cosines[pair],
                   &cosines[a.pairs + pair]);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/matrix.h"
+#include "backend/grid_cell.h"
 
 enum { FR_ROW_THREADS = 256, FR_NORM_THREADS = 512, FR_COPY_UNIT = 16 };
 
@@ -54,6 +55,8 @@ typedef struct fr_angle_args {
     float *angles;
     const uint32_t *positions;
     const float *frequencies;
+    const uint8_t *axes; /* or NULL, and then there are no cells */
+    const fr_grid_cell *cells;
     uint32_t pairs;
     float magnitude;
 } fr_angle_args;
