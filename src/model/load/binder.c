@@ -271,7 +271,7 @@ static bool is_spare(const fr_binder *binder, const char *name)
                           has_suffix(name, ".v_scale")))
         return true;
     if (!fr_is_gguf(s) && !after(name, s->root) && !strstr(name, "lm_head."))
-        return s->scopes[FR_SCOPE_TEXT] || after(name, "mtp.");
+        return s->scopes[FR_SCOPE_TEXT] || after(name, "mtp.") || after(name, "visual.");
     const char *number =
         fr_is_gguf(s) ? after(name, "blk.") : after(after(name, s->root), "layers.");
     const size_t layer = number ? strtoull(number, NULL, 10) : 0;

@@ -89,8 +89,8 @@ typedef struct gathering {
     size_t layer;
     size_t count;
     size_t hidden;
-    /* gpt-oss's folders alternate gate's and up's outputs, and store floats transposed. */
-    bool interleaved;
+    bool interleaved; /* gpt-oss's folders alternate gate's and up's outputs */
+    bool transposed;  /* a stack of floats is [expert][input][output] */
     fr_view *views; /* [part][expert] */
     fr_expert_source sources[FR_EXPERT_PARTS];
 } gathering;
@@ -159,7 +159,7 @@ static fr_view bind_stack(gathering *g, fr_place place, size_t inputs, size_t ou
         *type = fr_type_by_number(FR_TYPE_MXFP4);
         view.scales = bind_bytes(g, with_suffix(place, "_scales"), blocks, *type);
         view.tensor = bind_bytes(g, with_suffix(place, "_blocks"), blocks * BLOCK_BYTES, *type);
-    } else if (g->interleaved) {
+    } else if (g->transposed) {
         fr_binder stored = *g->binder;
         stored.recipe = NULL;
         view.transposed = true;
@@ -217,6 +217,17 @@ static void gather_apart(gathering *g, const fr_role roles[FR_EXPERT_PARTS])
     }
 }
 
+/* Qwen3-VL's published folders are, and what transformers saves may not be. Nothing says which, but
+ * at most one of the two stacks is square. */
+static bool is_transposed(const gathering *g)
+{
+    const fr_tensor *gate_up = find(g->binder, FR_ROLE_EXPERTS_GATE_UP, g->layer);
+    const fr_tensor *down = find(g->binder, FR_ROLE_EXPERTS_DOWN, g->layer);
+    const size_t width = g->binder->shape->width;
+    return !fr_is_gguf(g->binder->config) && gate_up && down && gate_up->shape[1] == width &&
+           down->shape[0] == width;
+}
+
 static void gather_routed(gathering *g)
 {
     const fr_place down = fr_place_at(FR_ROLE_EXPERTS_DOWN, g->layer);
@@ -225,10 +236,11 @@ static void gather_routed(gathering *g)
         gather_apart(g, (fr_role[]){FR_ROLE_EXPERT_GATE, FR_ROLE_EXPERT_UP, FR_ROLE_EXPERT_DOWN});
         return;
     }
+    g->transposed = g->interleaved || is_transposed(g);
     if (blocks) {
         measure(g, blocks, 1, FR_WEIGHT_GROUP);
     } else {
-        measure(g, fr_find_tensor(g->binder->config, down), g->interleaved, 1);
+        measure(g, fr_find_tensor(g->binder->config, down), g->transposed, 1);
     }
     gather_stacked(g, FR_ROLE_EXPERTS_DOWN, FR_DOWN, 1);
     if (!fr_is_gguf(g->binder->config) || find(g->binder, FR_ROLE_EXPERTS_GATE_UP, g->layer)) {

@@ -135,6 +135,7 @@ typedef struct family {
         DENSE, 3 \
     }
 #define WINDOW ",'attention.sliding_window': 40"
+#define SECTIONS ",'rope.dimension_sections': [6, 5, 5, 0]"
 #define MIXTURE ",'expert_count': 8, 'expert_used_count': 3"
 #define GROUPS ",'expert_group_count': 4, 'expert_group_used_count': 2, 'expert_weights_scale': 0.7"
 #define GRANITE ",'embedding_scale': 3.0, 'residual_scale': 0.6, 'logit_scale': 0.8"
@@ -169,6 +170,8 @@ static const family FAMILIES[] = {
     {"granite", "granite", GRANITE, {ATTENTION, {DENSE, ALL}}},
     {"qwen2", "qwen2", "", {ATTENTION, {BIASES, ALL}, {DENSE, ALL}}},
     {"qwen3", "qwen3", "", {ATTENTION, {QK_NORMS, ALL}, {DENSE, ALL}}},
+    {"qwen2vl", "qwen2vl", SECTIONS, {ATTENTION, {BIASES, ALL}, {DENSE, ALL}}},
+    {"qwen3vl", "qwen3vl", SECTIONS, {ATTENTION, {QK_NORMS, ALL}, {DENSE, ALL}}},
     {"qwen35", "qwen35", HYBRID, {HYBRID_PARTS, {DENSE, ALL}}},
     {"gemma2",
      "gemma2",
@@ -196,6 +199,7 @@ static const family FAMILIES[] = {
     {"mixtral", "llama", MIXTURE, {ATTENTION, {ROUTED, ALL}}},
     {"granitemoe", "granitemoe", MIXTURE GRANITE, {ATTENTION, {ROUTED, ALL}}},
     {"qwen3moe", "qwen3moe", MIXTURE, {ATTENTION, {QK_NORMS, ALL}, {ROUTED, ALL}}},
+    {"qwen3vlmoe", "qwen3vlmoe", MIXTURE SECTIONS, {ATTENTION, {QK_NORMS, ALL}, {ROUTED, ALL}}},
     {"qwen35moe",
      "qwen35moe",
      MIXTURE HYBRID,

@@ -58,12 +58,14 @@ def test_a_folder_matches(check, sample, name):
 
 def use_every_expert(config):
     """Rounding then changes no route, which would hide faults of a like size."""
-    settings = json.loads(config.read_text())
+    whole = json.loads(config.read_text())
+    settings = whole.get("text_config", whole)
     names = ("n_routed_experts", "num_local_experts", "num_experts")
     count = next(filter(None, map(settings.get, names)), None)
     chosen = {"num_experts_per_tok": count, "top_k_experts": count}
     chosen["topk_group"] = settings.get("n_group")
-    edit_json(config, **{key: value for key, value in chosen.items() if key in settings})
+    settings |= {key: value for key, value in chosen.items() if key in settings}
+    config.write_text(json.dumps(whole))
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -276,6 +278,36 @@ def test_towers_are_skipped(check, sample, tmp_path, name, outer, root, head, ot
     check(folder, sample(name).expected)
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_qwen25_vl_as_it_was_published_and_as_it_is_saved(check, sample, tmp_path, nested):
+    folder = sample("qwen25-vl").copy(tmp_path)
+    whole = json.loads((folder / "config.json").read_text())
+    if not nested:
+        whole = whole.pop("text_config") | whole | {"rope_theta": 500.0, "sliding_window": 8}
+        sections = whole.pop("rope_parameters")["mrope_section"]
+        whole["rope_scaling"] = {"type": "mrope", "mrope_section": sections}
+        del whole["layer_types"]
+    (folder / "config.json").write_text(json.dumps(whole))
+
+    def rename(key):
+        key = key.replace("model.language_model.", "model.").replace("model.visual.", "visual.")
+        new = key.replace("model.", "model.language_model.").replace("visual.", "model.visual.")
+        return new if nested else key
+
+    edit_tensors(folder, lambda all: {rename(key): value for key, value in all.items()})
+    check(folder, sample("qwen25-vl").expected)
+
+
+@pytest.mark.parametrize("width", [32, 64, 96])  # gate and up are square, down is, or neither
+def test_stacks_of_experts_either_way_round(check, tmp_path, width):
+    model = families.make("qwen3-vl-moe", moe_intermediate_size=width)
+    folder, expected = families.save(model, tmp_path), support.reference_logits(model, TOKENS)
+    stacks = {key: value for key, value in model.state_dict().items() if ".experts." in key}
+    for own in (stacks, {key: value.mT for key, value in stacks.items()}):
+        edit_tensors(folder, lambda all, own=own: all | own)
+        check(folder, expected)
+
+
 def test_gemma3s_image_token_past_the_embedding(check, sample, tmp_path):
     folder = sample("gemma3").copy(tmp_path)
     added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
@@ -344,6 +376,8 @@ def test_a_latent_is_cached_once(forerun, sample):
         ("gemma4-31b", {"layer_types": [SLIDING, FULL, FULL]}, "cannot share RoPE"),
         ("qwen35", {"linear_num_value_heads": 3}, "not a multiple of its 2 key heads"),
         ("qwen3", {"model_type": "qwen2"}, "q_proj.bias is missing"),
+        ("qwen35", {"rope_parameters": {"mrope_section": [2, 2]}}, "time, height and width"),
+        ("qwen2", {"model_type": "qwen2_vl"}, "should add up to RoPE's 8 pairs"),
         ("qwen3-moe", {"num_experts_per_tok": 8}, "num_experts_per_tok is 8, expected 1 to 7"),
         ("deepseek-v3", {"kv_lora_rank": 2000}, "kv_lora_rank is 2000"),
         ("deepseek-v3", {"qk_rope_head_dim": 7}, "cannot pair up 7 dimensions"),

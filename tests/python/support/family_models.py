@@ -1,6 +1,7 @@
 """A small random model of each family, with all of the family's features switched on."""
 
 import contextlib
+import copy
 import math
 from unittest import mock
 
@@ -14,6 +15,7 @@ TOKENS = support.TOKENS % VOCABULARY
 WINDOW = 37  # it starts inside one page, and sometimes ends in the next
 ORIGINAL = 48  # RoPE's length before scaling
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+OUTER_SETTINGS = ("vision_config", "image_token_id", "vision_start_token_id")
 
 
 def rope(kind="default", **parameters):
@@ -47,6 +49,14 @@ QWEN35 = {
     "linear_key_head_dim": 16,
     "linear_value_head_dim": 16,
     "rope_parameters": rope(partial_rotary_factor=0.25, mrope_section=[2, 1, 1]),
+}
+# transformers has no class for these decoders without a tower.
+SMALLEST_TOWER = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2}
+SMALLEST_TOWER |= {"patch_size": 2, "out_hidden_size": 64}
+QWEN3_VL = {
+    "head_dim": 24,
+    "rope_parameters": rope(mrope_section=[5, 4, 3], mrope_interleaved=True),
+    "vision_config": SMALLEST_TOWER | {"num_position_embeddings": 4, "deepstack_visual_indexes": []},
 }
 GEMMA = {"head_dim": 24, "sliding_window": WINDOW, "final_logit_softcapping": 2.0}
 GEMMA3 = GEMMA | {
@@ -99,6 +109,12 @@ FAMILIES = {
     "granite": ("Granite", GRANITE | {"attention_bias": True}),
     "qwen2": ("Qwen2", {"rope_parameters": yarn()}),
     "qwen3": ("Qwen3", {"head_dim": 24, "tie_word_embeddings": True}),
+    "qwen25-vl": (
+        "Qwen2_5_VL",
+        {"rope_parameters": rope(mrope_section=[2, 3, 3])}
+        | {"vision_config": SMALLEST_TOWER | {"fullatt_block_indexes": [0]}},
+    ),
+    "qwen3-vl": ("Qwen3VL", QWEN3_VL),
     "gemma2": (
         "Gemma2",
         GEMMA
@@ -127,6 +143,10 @@ FAMILIES = {
     "mixtral": ("Mixtral", {"num_local_experts": 5}),
     "granite-moe": ("GraniteMoe", GRANITE | {"num_local_experts": 6, "num_experts_per_tok": 3}),
     "qwen3-moe": ("Qwen3Moe", EXPERTS | {"num_experts": 7, "norm_topk_prob": True, "head_dim": 24}),
+    "qwen3-vl-moe": (  # like the published ones, neither of its stacks of experts is square
+        "Qwen3VLMoe",
+        QWEN3_VL | EXPERTS | {"num_experts": 7, "moe_intermediate_size": 96},
+    ),
     "qwen35-moe": (
         "Qwen3_5Moe",
         QWEN35 | EXPERTS | {"num_experts": 7, "shared_expert_intermediate_size": 48},
@@ -247,6 +267,17 @@ def break_ties(model, texts):
     raise AssertionError(f"the tokens {tied} stay tied")
 
 
+def class_and_config(prefix, settings):
+    """With a `vision_config`, the other settings are those of the text."""
+    if "vision_config" not in settings:
+        model_class = getattr(transformers, f"{prefix}ForCausalLM")
+        return model_class, support.small_config(model_class.config_class, **settings)
+    outer = {key: settings.pop(key) for key in OUTER_SETTINGS if key in settings}
+    model_class = getattr(transformers, f"{prefix}ForConditionalGeneration")
+    text = support.small_config(dict, **settings)
+    return model_class, model_class.config_class(text_config=text, **copy.deepcopy(outer))
+
+
 def make(name, texts=(TOKENS,), **changes):
     """A mixture chooses its experts clearly at every position of the texts."""
     prefix, own = (FAMILIES | FOLDERS_ONLY)[name]
@@ -255,8 +286,7 @@ def make(name, texts=(TOKENS,), **changes):
         "max_position_embeddings": 4 * ORIGINAL,
         "rope_parameters": rope(),
     }
-    model_class = getattr(transformers, f"{prefix}ForCausalLM")
-    config = support.small_config(model_class.config_class, **settings | own | changes)
+    model_class, config = class_and_config(prefix, settings | own | changes)
     config._attn_implementation = "eager"  # the others skip soft caps
     model = model_class(config).eval().requires_grad_(False)
     randomise(model, seed=0)
