@@ -1,6 +1,6 @@
 /* passes MODEL [DEVICE]: runs one sequence in the passes that standard input describes.
  *
- * A pass is a header, then its rows, each followed by its embedding if it has one. For each pass
+ * A pass is a header, then its rows, each followed by its features if it has any. For each pass
  * the output has the hidden states that it asks for, [row][layer][width], and then any logits. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "model/runner.h"
 
-enum { PAGES = 4, MOST_ROWS = PAGES * FR_PAGE, MOST_WIDTH = 256 };
+enum { PAGES = 4, MOST_ROWS = PAGES * FR_PAGE, MOST_WIDTH = 256, MOST_FEATURES = 3 };
 
 typedef struct header {
     uint32_t rows;
@@ -21,7 +21,8 @@ typedef struct header {
 typedef struct row {
     fr_token token;
     uint32_t rope_position;
-    uint32_t has_embedding;
+    uint32_t features; /* its embedding, then DeepStack's */
+    fr_grid_cell cell;
 } row;
 
 static void read_exactly(void *to, size_t size)
@@ -33,16 +34,18 @@ static fr_status run_pass(fr_runner *runner, const fr_shape *shape, header h, si
                           fr_error *error)
 {
     static const uint32_t PAGE_TABLE[PAGES] = {2, 0, 3, 1};
-    static float embeddings[MOST_ROWS][MOST_WIDTH];
+    static float embeddings[MOST_ROWS][MOST_FEATURES * MOST_WIDTH];
     fr_batch *batch = &runner->batch;
     fr_batch_clear(batch);
     fr_batch_add_segment(batch, PAGE_TABLE)->mask = h.bidirectional ? FR_BIDIRECTIONAL : FR_CAUSAL;
     for (size_t i = 0; i < h.rows; i++) {
         row r;
         read_exactly(&r, sizeof r);
-        if (r.has_embedding) read_exactly(embeddings[i], shape->width * sizeof(float));
-        fr_batch_add_input(batch, (fr_input_row){r.token, r.has_embedding ? embeddings[i] : NULL,
-                                                 start + i, r.rope_position, .output = h.logits});
+        if (r.features) read_exactly(embeddings[i], r.features * shape->width * sizeof(float));
+        fr_batch_add_input(batch,
+                           (fr_input_row){r.token, r.features ? embeddings[i] : NULL, start + i,
+                                          r.rope_position, .output = h.logits, .cell = r.cell,
+                                          .deepstack = (uint8_t)(FR_MAX(r.features, 1) - 1)});
     }
     const fr_pass_wants wants = {.capture = {h.captured, {h.layers[0], h.layers[1], h.layers[2]}}};
     fr_pass_result result;

@@ -91,7 +91,7 @@ typedef struct gathering {
     size_t hidden;
     bool interleaved; /* gpt-oss's folders alternate gate's and up's outputs */
     bool transposed;  /* a stack of floats is [expert][input][output] */
-    fr_view *views; /* [part][expert] */
+    fr_view *views;   /* [part][expert] */
     fr_expert_source sources[FR_EXPERT_PARTS];
 } gathering;
 

@@ -1,5 +1,5 @@
 """The general pass against transformers: embeddings in, RoPE positions apart from places in the KV
-cache, blocks that attend in both directions, and hidden states out."""
+cache, cells, DeepStack, blocks that attend in both directions, and hidden states out."""
 
 import os
 import subprocess
@@ -17,6 +17,10 @@ LENGTH, WIDTH = len(TOKENS), 64
 EMBEDDED = np.r_[30:100, 120]
 # As after an image: many rows share a few positions, and the text goes on from there.
 POSITIONS = np.r_[0:30, 30 + np.arange(70) % 25, 55:105]
+# Only a RoPE with axes heeds these.
+CELLS = np.zeros((LENGTH, 2), np.uint16)
+CELLS[30:100] = np.c_[divmod(np.arange(70), 10)]
+DEEPSTACK = {"qwen3_vl": 2, "qwen3_vl_moe": 1}  # the first has features after its last layer too
 
 # Experts would flip on near ties, so all of them run, or none.
 CHANGES = {
@@ -28,6 +32,9 @@ CHANGES = {
     "deepseek-v3": {"first_k_dense_replace": 3},
     "gpt-oss": {"num_experts_per_tok": 6},
     "qwen35": {},
+    "qwen25-vl": {},
+    "qwen3-vl": {},
+    "qwen3-vl-moe": {"num_experts_per_tok": 7},
 }
 
 
@@ -40,7 +47,7 @@ class Pass(NamedTuple):
 
 def plan(model, bidirectional):
     """The block crosses a page, and is longer than a window. Each pass wants something else."""
-    last = model.config.num_hidden_layers + 1
+    last = model.config.get_text_config().num_hidden_layers + 1
     return [
         Pass(range(20), layers=(1,)),
         Pass(range(20, 40), logits=False),
@@ -51,7 +58,8 @@ def plan(model, bidirectional):
 
 
 def reference(model, passes):
-    """Logits, and hidden states by the layer that they enter."""
+    """Logits, hidden states by the layer that they enter, and each row's features."""
+    text = model.config.get_text_config()
     ids = torch.tensor(TOKENS)[None]
     embeddings = model.get_input_embeddings()(ids)
     noise = torch.randn(len(EMBEDDED), WIDTH, generator=torch.Generator().manual_seed(0))
@@ -61,31 +69,46 @@ def reference(model, passes):
         seen[block.start : block.stop, block.start : block.stop] = True
     near = (torch.arange(LENGTH)[:, None] - torch.arange(LENGTH)).abs() < WINDOW
     full, sliding = (torch.where(m, 0.0, -1e30)[None, None] for m in (seen, seen & near))
-    kinds = getattr(model.config, "layer_types", None) or ()
+    kinds = getattr(text, "layer_types", None) or ()
     mask = {FULL: full, SLIDING: sliding} if SLIDING in kinds else full
     own = {}
     if getattr(model.config, "hidden_size_per_layer_input", 0):
         own["per_layer_inputs"] = model.model.get_per_layer_inputs(ids, None)
-    out = model(
+    positions = torch.tensor(POSITIONS)[None]
+    if "mrope_section" in text.rope_parameters:
+        positions = positions + torch.tensor(np.c_[np.zeros(LENGTH, int), CELLS].T)[:, None]
+    deepstack = DEEPSTACK.get(model.config.model_type, 0)
+    features = torch.stack([embeddings[0].roll(i, dims=0) for i in range(1 + deepstack)], dim=1)
+    if deepstack:
+        own["visual_pos_masks"] = torch.isin(torch.arange(LENGTH), torch.tensor(EMBEDDED))[None]
+        own["deepstack_visual_embeds"] = features[EMBEDDED, 1:].unbind(1)
+    entering = []  # the hidden states that transformers lists may lack DeepStack's share
+    decoder = model.get_decoder()
+    hook = decoder.layers[1].register_forward_pre_hook(lambda _, rows: entering.append(rows[0][0]))
+    out = (decoder if deepstack else model)(
         inputs_embeds=embeddings,
-        position_ids=torch.tensor(POSITIONS)[None],
+        position_ids=positions,
         attention_mask=torch.ones_like(ids) if families.LINEAR in kinds else mask,
         output_hidden_states=True,
         use_cache=False,
         **own,
     )
-    states = [rows[0].numpy() for rows in out.hidden_states]
-    return out.logits[0].numpy(), {0: states[0], 1: states[1], len(states): states[-1]}
+    hook.remove()
+    logits = model.lm_head(out.last_hidden_state) if deepstack else out.logits
+    features[:, 0] = out.hidden_states[0][0]  # after any scale
+    states = {0: features[:, 0], 1: entering[0], len(out.hidden_states): out.hidden_states[-1][0]}
+    return logits[0].numpy(), {k: rows.numpy() for k, rows in states.items()}, features.numpy()
 
 
-def run(build, folder, passes, inputs, *device, env=None):
+def run(build, folder, passes, features, *device, env=None):
     script = b""
     for p in passes:
         header = [len(p.rows), p.bidirectional, p.logits, len(p.layers), *p.layers, 0, 0, 0]
         script += np.int32(header[:7]).tobytes()
         for row in p.rows:
-            script += np.int32([TOKENS[row], POSITIONS[row], row in EMBEDDED]).tobytes()
-            script += inputs[row].tobytes() if row in EMBEDDED else b""
+            given = features[row, : None if row in EMBEDDED else 0]
+            script += np.int32([TOKENS[row], POSITIONS[row], len(given)]).tobytes()
+            script += CELLS[row].tobytes() + given.tobytes()
     command = [build / "tests" / "passes", folder, *device]
     return subprocess.run(command, input=script, capture_output=True, env=os.environ | (env or {}))
 
@@ -110,23 +133,24 @@ def test_a_general_pass_matches(build, tmp_path, name):
     folder = families.save(model, tmp_path)
     for bidirectional in (False, True):
         passes = plan(model, bidirectional)
-        logits, states = reference(model, passes)
-        done = run(build, folder, passes, states[0])
+        logits, states, features = reference(model, passes)
+        done = run(build, folder, passes, features)
         if bidirectional and name == "qwen35":
             assert done.returncode == 2 and b"Gated DeltaNet" in done.stderr
         else:
             check(done, passes, logits, states)
 
 
-def test_cuda_gives_the_same_bits(build, tmp_path):
+@pytest.mark.parametrize("name", ["gemma3", "qwen3-vl"])
+def test_cuda_gives_the_same_bits(build, tmp_path, name):
     stand_in = build / "tests" / "cuda" / "standin"
     if not (stand_in / "libcuda.so.1").exists():
         pytest.skip("needs the CUDA stand-in, which is built where cuda.h is found")
-    model = families.make("gemma3", **CHANGES["gemma3"])
+    model = families.make(name, **CHANGES[name])
     folder = families.save(model, tmp_path)
     passes = plan(model, bidirectional=True)
     passes[2] = passes[2]._replace(logits=False)  # the stand-in is slow
-    logits, states = reference(model, passes)
-    done = run(build, folder, passes, states[0], "cuda", env={"LD_LIBRARY_PATH": str(stand_in)})
+    logits, states, features = reference(model, passes)
+    done = run(build, folder, passes, features, "cuda", env={"LD_LIBRARY_PATH": str(stand_in)})
     check(done, passes, logits, states)
-    assert done.stdout == run(build, folder, passes, states[0]).stdout
+    assert done.stdout == run(build, folder, passes, features).stdout

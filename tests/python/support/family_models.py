@@ -56,7 +56,8 @@ SMALLEST_TOWER |= {"patch_size": 2, "out_hidden_size": 64}
 QWEN3_VL = {
     "head_dim": 24,
     "rope_parameters": rope(mrope_section=[5, 4, 3], mrope_interleaved=True),
-    "vision_config": SMALLEST_TOWER | {"num_position_embeddings": 4, "deepstack_visual_indexes": []},
+    "vision_config": SMALLEST_TOWER
+    | {"num_position_embeddings": 4, "deepstack_visual_indexes": []},
 }
 GEMMA = {"head_dim": 24, "sliding_window": WINDOW, "final_logit_softcapping": 2.0}
 GEMMA3 = GEMMA | {
@@ -143,10 +144,7 @@ FAMILIES = {
     "mixtral": ("Mixtral", {"num_local_experts": 5}),
     "granite-moe": ("GraniteMoe", GRANITE | {"num_local_experts": 6, "num_experts_per_tok": 3}),
     "qwen3-moe": ("Qwen3Moe", EXPERTS | {"num_experts": 7, "norm_topk_prob": True, "head_dim": 24}),
-    "qwen3-vl-moe": (  # like the published ones, neither of its stacks of experts is square
-        "Qwen3VLMoe",
-        QWEN3_VL | EXPERTS | {"num_experts": 7, "moe_intermediate_size": 96},
-    ),
+    "qwen3-vl-moe": ("Qwen3VLMoe", QWEN3_VL | EXPERTS | {"num_experts": 7}),
     "qwen35-moe": (
         "Qwen3_5Moe",
         QWEN35 | EXPERTS | {"num_experts": 7, "shared_expert_intermediate_size": 48},
@@ -293,4 +291,9 @@ def make(name, texts=(TOKENS,), **changes):
     return break_ties(model, texts) if "experts" in str(model) else model
 
 
-save = support.save_pretrained
+def save(model, folder, *words, **options):
+    folder = support.save_pretrained(model, folder, *words, **options)
+    if model.config.model_type == "qwen3_vl_moe":  # as published, which the converter counts on
+        stacks = {key: value.mT for key, value in model.state_dict().items() if ".experts." in key}
+        support.edit_tensors(folder, lambda all: all | stacks)
+    return folder
