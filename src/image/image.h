@@ -12,19 +12,19 @@ enum {
     FR_MAX_IMAGE_SIDE = 1 << 16,
 };
 
-typedef struct fr_extent {
+typedef struct fr_size {
     size_t width;
     size_t height;
-} fr_extent;
+} fr_size;
 
 /* Rows run from the top with nothing between them. A pixel is three bytes: red, green and blue. */
 typedef struct fr_bitmap {
-    fr_extent size;
+    fr_size size;
     uint8_t *pixels;
 } fr_bitmap;
 
 /* The pixels are not cleared. */
-fr_status fr_bitmap_create(fr_extent size, fr_bitmap *bitmap, fr_error *error);
+fr_status fr_bitmap_create(fr_size size, fr_bitmap *bitmap, fr_error *error);
 
 /* Takes {0} too, and leaves it. */
 void fr_bitmap_free(fr_bitmap *bitmap);
@@ -34,7 +34,7 @@ void fr_bitmap_free(fr_bitmap *bitmap);
 fr_status fr_image_from_url(const char *url, size_t size, fr_text *file, fr_error *error);
 
 /* The size that decoding would give. It reads only headers, so the pixels may yet be damaged. */
-fr_status fr_image_measure(fr_text file, fr_extent *size, fr_error *error);
+fr_status fr_image_measure(fr_text file, fr_size *size, fr_error *error);
 
 /* The first frame, turned upright as its EXIF data asks, with transparency laid on white. */
 fr_status fr_image_decode(fr_text file, fr_bitmap *bitmap, fr_error *error);

@@ -9,9 +9,9 @@ typedef enum fr_filter { FR_FILTER_BILINEAR, FR_FILTER_BICUBIC, FR_FILTER_LANCZO
 typedef struct fr_region {
     size_t left;
     size_t top;
-    fr_extent size;
+    fr_size size;
 } fr_region;
 
 /* Cuts `region` out, and makes a new bitmap of `size` from it. */
-fr_status fr_bitmap_resample(const fr_bitmap *source, fr_region region, fr_extent size,
+fr_status fr_bitmap_resample(const fr_bitmap *source, fr_region region, fr_size size,
                              fr_filter filter, fr_bitmap *result, fr_error *error);

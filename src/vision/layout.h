@@ -49,15 +49,15 @@ fr_status fr_processor_read(const fr_checkpoint *checkpoint, fr_tower_input towe
                             fr_processor *processor, fr_error *error);
 
 typedef struct fr_image_view {
-    fr_extent size; /* in pixels, each a multiple of patch * merge */
-    fr_extent grid; /* in tokens, which run row by row */
+    fr_size size; /* in pixels, each a multiple of patch * merge */
+    fr_size grid; /* in tokens, which run row by row */
     size_t text_at; /* where its grid.width * grid.height placeholders start in the text */
     fr_region cut;  /* of the last stage, or of the picture if there is none */
 } fr_image_view;
 
 typedef struct fr_image_layout {
-    fr_extent picture;
-    fr_extent stages[2]; /* the sizes that the whole picture goes through before it is cut */
+    fr_size picture;
+    fr_size stages[2]; /* the sizes that the whole picture goes through before it is cut */
     size_t stage_count;
     fr_image_view *views; /* in the order of the text */
     size_t view_count;
@@ -66,7 +66,7 @@ typedef struct fr_image_layout {
 } fr_image_layout;
 
 /* Needs no pixels. A shape that the family cannot take gives FR_ERR_LIMIT. */
-fr_status fr_image_layout_make(const fr_processor *processor, fr_extent picture,
+fr_status fr_image_layout_make(const fr_processor *processor, fr_size picture,
                                fr_image_layout *layout, fr_error *error);
 
 /* Takes {0} too. */
