@@ -36,7 +36,8 @@ endif()
 find_package(Threads REQUIRED)
 include(cmake/dependencies.cmake)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libcurl>=7.84 libcrypto libpcre2-8 libutf8proc libxxhash)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libcurl>=7.84 libcrypto libpcre2-8 libutf8proc libxxhash
+                  libpng libjpeg libwebpdemux libwebp libgif libexif)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 

@@ -18,5 +18,6 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
 # For linking the static library.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "libcurl4-openssl-dev, libssl-dev, libpcre2-dev, libutf8proc-dev, libxxhash-dev")
+    "libcurl4-openssl-dev, libssl-dev, libpcre2-dev, libutf8proc-dev, libxxhash-dev, \
+libpng-dev, libjpeg-dev, libwebp-dev, libgif-dev, libexif-dev")
 include(CPack)

@@ -4,7 +4,8 @@ function(check_dependencies)
     set(libraries
         libcurl:libcurl4-openssl-dev libcrypto:libssl-dev libpcre2-8:libpcre2-dev
         libutf8proc:libutf8proc-dev libxxhash:libxxhash-dev libedit:libedit-dev zlib:zlib1g-dev
-        libevent_pthreads:libevent-dev)
+        libpng:libpng-dev libjpeg:libjpeg-dev libwebpdemux:libwebp-dev libgif:libgif-dev
+        libexif:libexif-dev libevent_pthreads:libevent-dev)
     find_package(PkgConfig QUIET)
     if(NOT PKG_CONFIG_FOUND)
         set(missing pkg-config)

@@ -49,8 +49,8 @@ fr_status fr_processor_read(const fr_checkpoint *checkpoint, fr_tower_input towe
                             fr_processor *processor, fr_error *error);
 
 typedef struct fr_image_view {
-    fr_size size; /* in pixels, each a multiple of patch * merge */
-    fr_size grid; /* in tokens, which run row by row */
+    fr_size size;   /* in pixels: whole tokens, but for what a square tower ignores at its edges */
+    fr_size grid;   /* in tokens, which run row by row */
     size_t text_at; /* where its grid.width * grid.height placeholders start in the text */
     fr_region cut;  /* of the last stage, or of the picture if there is none */
 } fr_image_view;
