@@ -226,6 +226,14 @@ float *fr_rows_fill(fr_backend *b, fr_rows *rows, size_t count, size_t width)
     return rows->data;
 }
 
+void fr_rows_lend(fr_backend *b, fr_rows *rows, float *values, size_t count, size_t width)
+{
+    assert(!rows->gpu_data);
+    rows->data = values;
+    rows->capacity = count * width;
+    fr_will_write(b, FR_HOST, rows, count, width);
+}
+
 /* ---- Logits, of which a GPU may send only the top ---- */
 
 /* Leaves the host's row all -INFINITY, which is little work if it has only held a list. */
@@ -310,11 +318,17 @@ void fr_rms_norm(fr_backend *b, const fr_rows *in, const fr_vector *weight, floa
         ->rms_norm(b, in, weight, epsilon, out);
 }
 
-void fr_layer_norm(fr_backend *b, fr_rows *rows, const fr_vector *weight, const fr_vector *bias,
-                   float epsilon)
+void fr_layer_norm(fr_backend *b, const fr_rows *in, const fr_vector *weight, const fr_vector *bias,
+                   float epsilon, fr_rows *out)
 {
-    assert(rows->width == weight->count && rows->width == bias->count);
-    updating(b, FR_HOST, NULL, rows)->layer_norm(b, rows, weight, bias, epsilon);
+    assert(in->width == weight->count && in->width == bias->count);
+    replacing(b, FR_HOST, in, out, in->count, in->width)
+        ->layer_norm(b, in, weight, bias, epsilon, out);
+}
+
+void fr_clip(fr_backend *b, const fr_rows *in, float least, float most, fr_rows *out)
+{
+    replacing(b, FR_HOST, in, out, in->count, in->width)->clip(b, in, least, most, out);
 }
 
 void fr_add_and_scale(fr_backend *b, fr_rows *total, const fr_rows *in, float scale)
@@ -388,7 +402,7 @@ void fr_project_gated(fr_backend *b, const fr_rows *in, const fr_matrix *gate, c
 }
 
 void fr_project_through(fr_backend *b, const fr_rows *in, const fr_projection *up,
-                        const fr_projection *down)
+                        fr_nonlinearity nonlinearity, const fr_projection *down)
 {
     assert(!b->adapted && up->matrix->side == FR_HOST && down->matrix->side == FR_HOST);
     assert(up->matrix->inputs == in->width && up->matrix->outputs == down->matrix->inputs);
@@ -396,7 +410,7 @@ void fr_project_through(fr_backend *b, const fr_rows *in, const fr_projection *u
     if (down->add) fr_will_read(b, FR_HOST, down->out);
     replacing(b, FR_HOST, in, up->out, in->count, up->matrix->outputs);
     replacing(b, FR_HOST, NULL, down->out, in->count, down->matrix->outputs)
-        ->project_through(b, in, up, down);
+        ->project_through(b, in, up, nonlinearity, down);
 }
 
 void fr_project_heads(fr_backend *b, const fr_rows *in, const fr_matrix *const *matrices,

@@ -84,15 +84,19 @@ void fr_rows_write(fr_backend *backend, fr_rows *rows, const float *const *from,
 /* Gives the rows this shape, for the host to write all of. */
 float *fr_rows_fill(fr_backend *backend, fr_rows *rows, size_t count, size_t width);
 
+/* From now on the rows are these values of the caller's. Only for a back end without a GPU. */
+void fr_rows_lend(fr_backend *backend, fr_rows *rows, float *values, size_t count, size_t width);
+
 void fr_embed(fr_backend *backend, const fr_batch *batch, const fr_matrix *table, fr_rows *out);
 
 /* Each stretch of a row that is as long as the weight is normed by itself. */
 void fr_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *weight, float epsilon,
                  fr_rows *out);
 
-/* LayerNorm, in place. Only the host has it. */
-void fr_layer_norm(fr_backend *backend, fr_rows *rows, const fr_vector *weight,
-                   const fr_vector *bias, float epsilon);
+/* Only the host has these two, and `out` may be `in`. */
+void fr_layer_norm(fr_backend *backend, const fr_rows *in, const fr_vector *weight,
+                   const fr_vector *bias, float epsilon, fr_rows *out);
+void fr_clip(fr_backend *backend, const fr_rows *in, float least, float most, fr_rows *out);
 
 /* total = (total + in) * scale. `in` may be NULL. */
 void fr_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, float scale);
@@ -124,10 +128,13 @@ void fr_project(fr_backend *backend, const fr_rows *in, const fr_projection *pro
 void fr_project_gated(fr_backend *backend, const fr_rows *in, const fr_matrix *gate,
                       const fr_matrix *up, fr_activation activation, fr_rows *out);
 
-/* down(GELU(up(in))), with GELU in its erf form. `up` neither scales nor adds, and its rows are
- * left with no meaning. Only the host has it, and it takes no adapters. */
+/* GELU, its tanh approximation, and x * sigmoid(1.702 x). */
+typedef enum fr_nonlinearity { FR_ERF_GELU, FR_TANH_GELU, FR_QUICK_GELU } fr_nonlinearity;
+
+/* down(nonlinearity(up(in))). `up` neither scales nor adds, and its rows are left with no meaning.
+ * Only the host has it, and it takes no adapters. */
 void fr_project_through(fr_backend *backend, const fr_rows *in, const fr_projection *up,
-                        const fr_projection *down);
+                        fr_nonlinearity nonlinearity, const fr_projection *down);
 
 /* Joins each row of `gate`, in place, with the columns of `up` from `first` on. */
 void fr_activate(fr_backend *backend, fr_activation activation, fr_rows *gate, const fr_rows *up,

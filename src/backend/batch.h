@@ -36,6 +36,9 @@ typedef struct fr_segment {
     const fr_state_save *saves;
     size_t save_count;
     const struct fr_adapter_set *adapters; /* or NULL */
+    /* Unless 0, the rows are a part of a bidirectional chain of this length, whose keys have all
+     * been stored. */
+    uint32_t whole_length;
 } fr_segment;
 
 typedef struct fr_batch {
@@ -58,6 +61,7 @@ typedef struct fr_batch {
 /* The last position that a row's mask lets it see. */
 static inline uint32_t fr_last_visible(const fr_batch *batch, const fr_segment *segment, size_t row)
 {
+    if (segment->whole_length) return segment->whole_length - 1;
     const bool all = segment->mask == FR_BIDIRECTIONAL;
     return batch->positions[all ? segment->first_row + segment->rows - 1 : row];
 }

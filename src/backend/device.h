@@ -52,7 +52,7 @@ typedef struct fr_mixture_extremes {
 #define FR_MODEL_OPERATIONS(X) \
     X(embed) X(project) X(project_gated) X(project_heads) X(attend) X(keep_path) X(copy_page) \
     X(gated_delta_rule) X(copy_state)
-#define FR_HOST_OPERATIONS(X) X(layer_norm) X(project_through)
+#define FR_HOST_OPERATIONS(X) X(layer_norm) X(clip) X(project_through)
 /* The first two lists, and the rest that every device has. */
 #define FR_OPERATIONS(X) \
     FR_ROW_OPERATIONS(X) FR_MODEL_OPERATIONS(X) \

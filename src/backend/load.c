@@ -319,6 +319,7 @@ fr_status fr_weights_load(fr_weights *weights, fr_pool *pool, fr_progress_fn pro
 
     for (fr_side side = 0; side <= fr_chief_side(weights); side++) {
         const fr_device *device = weights->devices[side];
+        if (weights->memory[side]) continue; /* an earlier attempt failed */
         FR_TRY(device->ops->allocate(device, FR_DENSE, weights->memory_size[side],
                                      &weights->memory[side], error));
     }

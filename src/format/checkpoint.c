@@ -9,11 +9,12 @@
 #include "format/ollama/open.h"
 #include "format/readers.h"
 
-typedef enum extent { SETTINGS, SKIMMED, WHOLE } extent;
+typedef enum extent { SETTINGS, SKIMMED, TOWERS, WHOLE } extent;
 
-static fr_status read_gguf(fr_checkpoint *checkpoint, bool with_tensors, uint64_t final_size,
+static fr_status read_gguf(fr_checkpoint *checkpoint, extent wanted, uint64_t final_size,
                            fr_error *error)
 {
+    const bool with_tensors = wanted != SETTINGS;
     if (final_size) {
         FR_TRY(fr_gguf_read_start(checkpoint, final_size, error));
     } else if (fr_is_manifest(checkpoint->path)) {
@@ -21,7 +22,7 @@ static fr_status read_gguf(fr_checkpoint *checkpoint, bool with_tensors, uint64_
     } else {
         FR_TRY(fr_gguf_read(checkpoint, with_tensors, error));
     }
-    return fr_ollama_translate(checkpoint, error);
+    return wanted == TOWERS ? FR_OK : fr_ollama_translate(checkpoint, error);
 }
 
 /* `final_size` is 0, unless the file is still arriving. */
@@ -35,17 +36,16 @@ static fr_status open_checkpoint(const char *path, extent wanted, uint64_t final
     if (!checkpoint) return fr_fail_memory(error);
 
     fr_status status;
-    const bool with_tensors = wanted != SETTINGS;
-    checkpoint->is_skimmed = wanted == SKIMMED;
+    checkpoint->is_skimmed = wanted == SKIMMED || wanted == TOWERS;
     checkpoint->path = fr_arena_text(&checkpoint->arena, path, strlen(path));
     if (!checkpoint->path) {
         status = fr_fail_memory(error);
     } else if (found.is_folder) {
         checkpoint->format = FR_FORMAT_SAFETENSORS;
-        status = fr_folder_read(checkpoint, with_tensors, error);
+        status = fr_folder_read(checkpoint, wanted != SETTINGS, error);
     } else {
         checkpoint->format = FR_FORMAT_GGUF;
-        status = read_gguf(checkpoint, with_tensors, final_size, error);
+        status = read_gguf(checkpoint, wanted, final_size, error);
     }
     if (status != FR_OK) {
         fr_checkpoint_close(checkpoint);
@@ -63,6 +63,11 @@ fr_status fr_checkpoint_open(const char *path, fr_checkpoint **checkpoint, fr_er
 fr_status fr_checkpoint_skim(const char *path, fr_checkpoint **checkpoint, fr_error *error)
 {
     return open_checkpoint(path, SKIMMED, 0, checkpoint, error);
+}
+
+fr_status fr_checkpoint_open_towers(const char *path, fr_checkpoint **checkpoint, fr_error *error)
+{
+    return open_checkpoint(path, TOWERS, 0, checkpoint, error);
 }
 
 fr_status fr_checkpoint_open_settings(const char *path, fr_checkpoint **checkpoint, fr_error *error)

@@ -55,7 +55,10 @@ fr_status fr_checkpoint_open(const char *path, fr_checkpoint **checkpoint, fr_er
  * strings that look like special tokens. */
 fr_status fr_checkpoint_skim(const char *path, fr_checkpoint **checkpoint, fr_error *error);
 
-/* The same without tensors, so a folder needs neither weights nor config.json (its settings are
+/* As skimming, but Ollama's dialect is not translated, so a file keeps the towers that it has. */
+fr_status fr_checkpoint_open_towers(const char *path, fr_checkpoint **checkpoint, fr_error *error);
+
+/* A checkpoint without tensors, so a folder needs neither weights nor config.json (its settings are
  * then an empty object), and a GGUF file's tensor types do not matter. */
 fr_status fr_checkpoint_open_settings(const char *path, fr_checkpoint **checkpoint,
                                       fr_error *error);

@@ -252,7 +252,8 @@ void fr_encoder_bind(fr_network *network, fr_binder *binder, fr_kv_shape *kv)
 
 static void norm_residual(const fr_pass *pass, layer_norm norm)
 {
-    fr_layer_norm(pass->backend, pass->residual, norm.weight, norm.bias, pass->shape->norm_epsilon);
+    fr_layer_norm(pass->backend, pass->residual, norm.weight, norm.bias, pass->shape->norm_epsilon,
+                  pass->residual);
 }
 
 static void add_rows_of(const fr_pass *pass, const fr_matrix *table, fr_token *rows)
@@ -285,7 +286,7 @@ static void add_feed_forward(const fr_pass *pass, const fr_dense_block *dense)
                          pass->shape->activation, up.out);
         fr_project(pass->backend, up.out, &down, 1);
     } else {
-        fr_project_through(pass->backend, pass->residual, &up, &down);
+        fr_project_through(pass->backend, pass->residual, &up, FR_ERF_GELU, &down);
     }
 }
 

@@ -105,6 +105,7 @@ typedef struct job {
     size_t operand_count;
     const fr_projection *projections;
     fr_activation activation;
+    fr_nonlinearity nonlinearity;
     const struct job *next; /* the product that takes this one's results through GELU */
     void (*run_panel)(const struct job *job, const band *b, size_t index,
                       const fr_workspace *space);
@@ -353,6 +354,21 @@ static void hand_on(const job *j, const band *b, size_t group, const float *join
     }
 }
 
+/* The two approximations are gates with nothing to let through but a factor of 1. */
+static void apply_gelu(const fr_kernels *kernels, fr_nonlinearity kind, float *values, size_t count)
+{
+    if (kind == FR_ERF_GELU) {
+        kernels->gelu(values, count);
+        return;
+    }
+    float up[256];
+    for (size_t i = 0; i < FR_COUNT_OF(up); i++) up[i] = kind == FR_TANH_GELU ? 1 : 0;
+    for (size_t at = 0; at < count; at += FR_COUNT_OF(up)) {
+        kernels->activate(kind == FR_TANH_GELU ? FR_GELU : FR_CLAMPED, (fr_clamp){1.702F, INFINITY},
+                          values + at, up, FR_MIN(FR_COUNT_OF(up), count - at));
+    }
+}
+
 static void run_gelu_group(const job *j, const band *b, size_t group, const fr_workspace *space)
 {
     const fr_kernels *kernels = j->cpu->kernels;
@@ -362,7 +378,7 @@ static void run_gelu_group(const job *j, const band *b, size_t group, const fr_w
          i++, index++) {
         multiply_panel(j, j->operands, b, index, space, sums);
         add_bias(kernels, j->projections->bias, index, b->rows, sums);
-        kernels->gelu(sums, b->rows * kernels->panel);
+        apply_gelu(kernels, j->nonlinearity, sums, b->rows * kernels->panel);
         if (joined != sums)
             kernels->store_sums(sums, b->rows, joined + i * kernels->panel, FR_INPUT_GROUP, false);
     }
@@ -370,7 +386,7 @@ static void run_gelu_group(const job *j, const band *b, size_t group, const fr_w
 }
 
 void fr_cpu_project_through(fr_backend *backend, const fr_rows *in, const fr_projection *up,
-                            const fr_projection *down)
+                            fr_nonlinearity nonlinearity, const fr_projection *down)
 {
     if (in->count == 0) return;
     fr_cpu *cpu = fr_cpu_of(backend);
@@ -380,6 +396,7 @@ void fr_cpu_project_through(fr_backend *backend, const fr_rows *in, const fr_pro
                  .in = in,
                  .run = 1,
                  .projections = up,
+                 .nonlinearity = nonlinearity,
                  .next = &second,
                  .run_panel = run_gelu_group};
     add_operand(&first, up->matrix);

@@ -86,25 +86,53 @@ void fr_cpu_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *we
 
 typedef struct layer_norm_job {
     const fr_kernels *kernels;
-    fr_rows *rows;
+    const fr_rows *in;
     const fr_vector *weight;
     const fr_vector *bias;
     float epsilon;
+    fr_rows *out;
 } layer_norm_job;
 
 static void layer_norm_row(void *context, size_t row)
 {
     const layer_norm_job *j = context;
-    j->kernels->layer_norm(fr_row(j->rows, row), j->weight->data, j->bias->data, j->epsilon,
-                           j->rows->width);
+    float *out = fr_row(j->out, row);
+    if (j->in != j->out) memcpy(out, fr_row(j->in, row), j->in->width * sizeof *out);
+    j->kernels->layer_norm(out, j->weight->data, j->bias->data, j->epsilon, j->in->width);
 }
 
-void fr_cpu_layer_norm(fr_backend *backend, fr_rows *rows, const fr_vector *weight,
-                       const fr_vector *bias, float epsilon)
+void fr_cpu_layer_norm(fr_backend *backend, const fr_rows *in, const fr_vector *weight,
+                       const fr_vector *bias, float epsilon, fr_rows *out)
 {
     fr_cpu *cpu = fr_cpu_of(backend);
-    fr_each_piece(cpu, layer_norm_row, &(layer_norm_job){cpu->kernels, rows, weight, bias, epsilon},
-                  rows->count, rows->width);
+    fr_each_piece(cpu, layer_norm_row,
+                  &(layer_norm_job){cpu->kernels, in, weight, bias, epsilon, out}, in->count,
+                  in->width);
+}
+
+typedef struct clip_job {
+    const fr_rows *in;
+    float least;
+    float most;
+    fr_rows *out;
+} clip_job;
+
+/* A NaN stays one. */
+static void clip_row(void *context, size_t row)
+{
+    const clip_job j = *(const clip_job *)context;
+    const float *in = fr_row(j.in, row);
+    float *out = fr_row(j.out, row);
+    for (size_t i = 0, width = j.in->width; i < width; i++) {
+        const float raised = j.least > in[i] ? j.least : in[i];
+        out[i] = j.most < raised ? j.most : raised;
+    }
+}
+
+void fr_cpu_clip(fr_backend *backend, const fr_rows *in, float least, float most, fr_rows *out)
+{
+    fr_each_piece(fr_cpu_of(backend), clip_row, &(clip_job){in, least, most, out}, in->count,
+                  in->width);
 }
 
 typedef struct update_job {
