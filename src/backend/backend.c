@@ -48,6 +48,11 @@ static void start_side(fr_backend *b, fr_side side)
     b->ops[side]->start(b, &own);
 }
 
+static size_t betas_of(const fr_recurrent_shape *s)
+{
+    return s->value_heads * (s->rule == FR_SHORT_CONV_RULE ? s->value_size : 1);
+}
+
 static void start(fr_backend *b)
 {
     fr_backend_options *o = &b->options;
@@ -59,11 +64,12 @@ static void start(fr_backend *b)
                                   sizeof *b->terms * FR_MAX_PROJECTIONS * FR_MAX_ADAPTERS);
     const fr_recurrent_shape *s = &o->recurrent;
     if (s->layers) {
-        b->delta_rows =
-            (fr_delta_rows){fr_rows_create(b, o->max_rows, fr_recurrent_channels(s)),
-                            fr_rows_create(b, o->max_rows, s->value_heads * s->value_size),
-                            fr_rows_create(b, o->max_rows, s->value_heads),
-                            fr_rows_create(b, o->max_rows, s->value_heads)};
+        assert(s->rule == FR_DELTA_RULE || !has_gpu);
+        b->recurrent_rows =
+            (fr_recurrent_inputs){fr_rows_create(b, o->max_rows, fr_recurrent_channels(s)),
+                                  fr_rows_create(b, o->max_rows, s->value_heads * s->value_size),
+                                  fr_rows_create(b, o->max_rows, s->value_heads),
+                                  fr_rows_create(b, o->max_rows, betas_of(s))};
     }
     if (b->weights->mixtures) fr_router_start(b);
     start_side(b, FR_HOST);
@@ -339,6 +345,11 @@ void fr_add_and_scale(fr_backend *b, fr_rows *total, const fr_rows *in, float sc
         ->add_and_scale(b, total, in, scale);
 }
 
+void fr_square_relu(fr_backend *b, fr_rows *rows)
+{
+    updating(b, FR_HOST, NULL, rows)->square_relu(b, rows);
+}
+
 void fr_soft_cap(fr_backend *b, fr_rows *rows, float cap)
 {
     updating(b, IF_IT_HAS(b, side_of(b, rows), soft_cap), NULL, rows)->soft_cap(b, rows, cap);
@@ -490,18 +501,23 @@ void fr_copy_page(fr_backend *b, bool windowed, uint32_t from, uint32_t to)
     }
 }
 
-/* ---- Gated DeltaNet ---- */
+/* ---- Recurrent layers ---- */
 
 fr_state_layout fr_state_layout_for(const fr_recurrent_shape *shape)
 {
     const fr_recurrent_shape *s = shape;
+    const size_t keys = s->key_heads * s->key_size, values = s->value_heads * s->value_size;
+    const bool values_first = s->rule == FR_MAMBA_RULE;
     fr_state_layout at = {.channels = fr_recurrent_channels(s),
-                          .strips = FR_DIV_UP(s->value_size, FR_STRIP),
+                          .first_query = values_first ? values + keys : 0,
+                          .first_key = values_first ? values : keys,
+                          .first_value = values_first ? 0 : 2 * keys,
+                          .strips = keys ? FR_DIV_UP(s->value_size, FR_STRIP) : 0,
                           .strip = s->key_size * FR_STRIP};
     at.history = s->value_heads * at.strips * at.strip;
     at.slot = at.history + FR_ROUND_UP((s->taps - 1) * at.channels, FR_STRIP);
     at.keys = at.channels;
-    at.changes = at.keys + s->key_heads * s->key_size;
+    at.changes = at.keys + keys;
     at.decays = at.changes + s->value_heads * at.strips * FR_STRIP;
     at.record = at.decays + s->value_heads;
     return at;
@@ -515,23 +531,24 @@ uint64_t fr_recurrent_slot_bytes(const fr_recurrent_shape *shape)
 uint64_t fr_recurrent_pass_bytes(const fr_recurrent_shape *s, size_t rows, size_t outputs)
 {
     const fr_state_layout at = fr_state_layout_for(s);
-    const uint64_t row = 2 * at.channels + s->value_heads * (s->value_size + 2) + s->key_heads;
+    const uint64_t row =
+        2 * at.channels + s->value_heads * (s->value_size + 1) + betas_of(s) + s->key_heads;
     return (rows * row + outputs * s->layers * at.record) * sizeof(float);
 }
 
-const fr_delta_rows *fr_recurrent_rows(const fr_backend *b)
+const fr_recurrent_inputs *fr_recurrent_rows(const fr_backend *b)
 {
-    return &b->delta_rows;
+    return &b->recurrent_rows;
 }
 
-void fr_gated_delta_rule(fr_backend *b, const fr_batch *batch, const fr_delta_rule *rule)
+void fr_recur(fr_backend *b, const fr_batch *batch, const fr_recurrence *rule)
 {
     assert(rule->layer < b->options.recurrent.layers);
     const fr_side side = fr_chief_side(b->weights);
-    const fr_delta_rows *rows = &b->delta_rows;
+    const fr_recurrent_inputs *rows = &b->recurrent_rows;
     fr_will_read(b, side, rows->alphas);
     fr_will_read(b, side, rows->betas);
-    updating(b, side, rows->inputs, rows->gates)->gated_delta_rule(b, batch, rule);
+    updating(b, side, rows->inputs, rows->gates)->recur(b, batch, rule);
 }
 
 void fr_copy_state(fr_backend *b, uint32_t from, uint32_t to)

@@ -14,6 +14,13 @@ typedef struct fr_backend fr_backend;
 
 enum { FR_MAX_TAPS = 8 };
 
+typedef enum fr_recurrent_rule {
+    FR_DELTA_RULE, /* Gated DeltaNet */
+    FR_MAMBA_RULE, /* Mamba-2, whose C, B and x are queries, keys and values. A group is a key head
+                    */
+    FR_SHORT_CONV_RULE, /* only values, whose heads just share out the work */
+} fr_recurrent_rule;
+
 typedef struct fr_recurrent_shape {
     size_t layers; /* the recurrent ones; 0 if the model has none */
     size_t key_heads;
@@ -22,6 +29,9 @@ typedef struct fr_recurrent_shape {
     size_t value_size;
     size_t taps;      /* of the causal convolution */
     bool heads_cycle; /* value head h has key head h mod key_heads, rather than runs sharing one */
+    fr_recurrent_rule rule; /* only the host has those after the first */
+    float least_step;       /* these two bound Mamba's time step */
+    float most_step;
 } fr_recurrent_shape;
 
 typedef struct fr_backend_options {
@@ -100,6 +110,9 @@ void fr_clip(fr_backend *backend, const fr_rows *in, float least, float most, fr
 
 /* total = (total + in) * scale. `in` may be NULL. */
 void fr_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, float scale);
+
+/* x = max(x, 0)^2. Only the host has it. */
+void fr_square_relu(fr_backend *backend, fr_rows *rows);
 
 /* x = cap * tanh(x / cap) */
 void fr_soft_cap(fr_backend *backend, fr_rows *rows, float cap);
@@ -209,13 +222,13 @@ uint64_t fr_kv_draft_bytes(const fr_weights *weights, const fr_kv_shape *shape, 
 
 void fr_copy_page(fr_backend *backend, bool windowed, uint32_t from, uint32_t to);
 
-/* ---- Gated DeltaNet, whose layers keep a state of fixed size in place of keys and values ----
+/* ---- Recurrent layers, which keep a state of fixed size in place of keys and values ----
  *
  * A slot holds one sequence's state for all layers. A segment that starts at position 0 starts from
  * zeros. A chain moves its slot past all of its rows. A tentative segment moves it past the root
  * only, and records the rest for fr_keep_path. */
 
-/* Queries, then keys, then values. */
+/* Of the convolution: DeltaNet's queries, keys and values, or Mamba's values, keys and queries. */
 static inline size_t fr_recurrent_channels(const fr_recurrent_shape *s)
 {
     return 2 * s->key_heads * s->key_size + s->value_heads * s->value_size;
@@ -227,26 +240,29 @@ uint64_t fr_recurrent_slot_bytes(const fr_recurrent_shape *shape);
 uint64_t fr_recurrent_pass_bytes(const fr_recurrent_shape *shape, size_t rows, size_t outputs);
 
 /* Where a layer's projections go. */
-typedef struct fr_delta_rows {
+typedef struct fr_recurrent_inputs {
     fr_rows *inputs; /* channels */
     fr_rows *gates;  /* value_heads * value_size */
-    fr_rows *alphas; /* value_heads */
-    fr_rows *betas;  /* value_heads */
-} fr_delta_rows;
+    fr_rows *alphas; /* value_heads: time steps */
+    fr_rows *betas;  /* DeltaNet's value_heads, or the gates of a short convolution's inputs */
+} fr_recurrent_inputs;
 
-const fr_delta_rows *fr_recurrent_rows(const fr_backend *backend);
+const fr_recurrent_inputs *fr_recurrent_rows(const fr_backend *backend);
 
-typedef struct fr_delta_rule {
-    size_t layer;                 /* among the recurrent ones */
-    const fr_vector *convolution; /* [channel][tap], oldest first */
-    const fr_vector *rate;        /* for each value head: -exp(A_log) */
+/* A layer's weights. A short convolution has only the first two. */
+typedef struct fr_recurrence {
+    size_t layer;                      /* among the recurrent ones */
+    const fr_vector *convolution;      /* [channel][tap], oldest first */
+    const fr_vector *convolution_bias; /* or NULL, as it is for DeltaNet */
+    const fr_vector *rate;             /* for each value head: -exp(A_log) */
     const fr_vector *step_bias;
-    const fr_vector *norm_weight; /* value_size */
+    const fr_vector *skip;        /* Mamba's D, for each value head */
+    const fr_vector *norm_weight; /* for one of DeltaNet's heads, or for all of Mamba's */
     float epsilon;
-} fr_delta_rule;
+} fr_recurrence;
 
-/* Reads those rows, and leaves each head's normed and gated result in place of its gates. */
-void fr_gated_delta_rule(fr_backend *backend, const fr_batch *batch, const fr_delta_rule *rule);
+/* Uses up those rows, and leaves each head's gated result in place of its gates. */
+void fr_recur(fr_backend *backend, const fr_batch *batch, const fr_recurrence *rule);
 
 void fr_copy_state(fr_backend *backend, uint32_t from, uint32_t to);
 

@@ -51,8 +51,8 @@ typedef struct fr_mixture_extremes {
     X(rope_angles)
 #define FR_MODEL_OPERATIONS(X) \
     X(embed) X(project) X(project_gated) X(project_heads) X(attend) X(keep_path) X(copy_page) \
-    X(gated_delta_rule) X(copy_state)
-#define FR_HOST_OPERATIONS(X) X(layer_norm) X(clip) X(project_through)
+    X(recur) X(copy_state)
+#define FR_HOST_OPERATIONS(X) X(layer_norm) X(clip) X(square_relu) X(project_through)
 /* The first two lists, and the rest that every device has. */
 #define FR_OPERATIONS(X) \
     FR_ROW_OPERATIONS(X) FR_MODEL_OPERATIONS(X) \
@@ -175,7 +175,7 @@ struct fr_experts {
     fr_expert_bias biases[FR_EXPERT_PARTS];
     size_t offsets[FR_EXPERT_PARTS]; /* in a packed expert */
     size_t packed_size;
-    bool interleaved;    /* gate and up share their stretch of the file */
+    bool interleaved;    /* gate and up share their stretch of the file, or gate is empty */
     const uint8_t *data; /* one after another: resident, or pinned for a GPU's cache */
     struct fr_experts *next;
 };
@@ -281,7 +281,7 @@ struct fr_backend {
 
     const fr_batch *adapted; /* the pass's batch, if any of its rows has an adapter */
     struct fr_lora_term *terms;
-    fr_delta_rows delta_rows;
+    fr_recurrent_inputs recurrent_rows;
     fr_router router;
 
     fr_logits *logits;     /* these two have one for each output */
@@ -343,6 +343,9 @@ fr_lora_terms fr_list_terms(const fr_backend *backend, const fr_matrix *matrix, 
 /* Offsets and sizes in floats, for one layer. */
 typedef struct fr_state_layout {
     size_t channels;
+    size_t first_query; /* these three are among the channels */
+    size_t first_key;
+    size_t first_value;
     size_t strips; /* in a head */
     size_t strip;  /* [key_size][FR_STRIP] */
     /* A slot has the strips of each head, then the convolution's last inputs, oldest first. */

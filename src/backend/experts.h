@@ -16,7 +16,8 @@ typedef struct fr_expert_bias {
     size_t step;
 } fr_expert_bias;
 
-/* One of the three matrices of every expert in a layer. */
+/* One of the three matrices of every expert in a layer. Ungated experts, which only the host runs,
+ * apply squared ReLU to up. Their gate is up's view, cut to no outputs. */
 typedef struct fr_expert_source {
     const fr_view *views;     /* one for each expert, all of one shape and type */
     const fr_type_info *type; /* to hold them as */
@@ -42,6 +43,7 @@ typedef struct fr_mixture_rules {
     float scale;      /* of the weights, after that */
     fr_activation activation;
     fr_clamp clamp;
+    size_t latent; /* unless 0, the width of the experts' rows; the router then reads the stream */
 } fr_mixture_rules;
 
 /* Every pointer but `router` and `experts` may be NULL. */
@@ -100,7 +102,7 @@ size_t fr_mixture_row_bytes(const fr_weights *weights);
 
 typedef struct fr_mixing {
     const fr_rows *in;
-    const fr_rows *stream; /* for a router with a norm of its own */
+    const fr_rows *stream; /* for a router with a norm of its own, or with latent experts */
     fr_rows *out;
     bool add;    /* to what `out` holds, instead of replacing it */
     float scale; /* of the result; 0 means 1 */

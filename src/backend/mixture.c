@@ -56,7 +56,7 @@ static const int32_t *route(fr_backend *b, const fr_mixture *mixture, const fr_m
         fr_project(b, r->normed, products, 1);
         if (weighs) fr_project(b, rows->in, products + 1, 1);
     } else {
-        fr_project(b, rows->in, products, 1 + weighs);
+        fr_project(b, mixture->rules.latent ? rows->stream : rows->in, products, 1 + weighs);
     }
     return b->ops[mixture->router->side]->choose_experts(b, mixture, purpose);
 }

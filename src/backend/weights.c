@@ -120,11 +120,12 @@ const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *ten
 }
 
 const fr_matrix *fr_weights_add_listed(fr_weights *weights, const fr_tensor *tensor,
-                                       const int32_t *rows, size_t count, const fr_type_info *type)
+                                       const int32_t *rows, size_t count, const fr_type_info *type,
+                                       fr_side side)
 {
     fr_view view = fr_view_rows(tensor, 0, count);
     view.listed = rows;
-    return append(weights, declare(weights, view, type, false, FR_HOST));
+    return append(weights, declare(weights, view, type, false, side));
 }
 
 const fr_matrix *fr_weights_add_table(fr_weights *weights, const fr_tensor *tensor,
@@ -176,8 +177,8 @@ fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
         added->packed_size += fr_packed_size(&added->parts[p]);
     }
     const fr_view *gate = added->views[FR_GATE];
-    added->interleaved =
-        gate->tensor == added->views[FR_UP]->tensor && (gate->step > 1 || gate->transposed);
+    added->interleaved = gate->tensor == added->views[FR_UP]->tensor &&
+                         (gate->step > 1 || gate->transposed || !gate->outputs);
 
     fr_experts **last = &weights->experts;
     while (*last) last = &(*last)->next;

@@ -56,9 +56,10 @@ const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *ten
 const fr_matrix *fr_weights_add_transposed(fr_weights *weights, const fr_tensor *tensor,
                                            const fr_type_info *type, fr_side side);
 
-/* A matrix on the host, of the tensor's rows that are listed. The list must outlive the weights. */
+/* A matrix of the tensor's rows that are listed. The list must outlive the weights. */
 const fr_matrix *fr_weights_add_listed(fr_weights *weights, const fr_tensor *tensor,
-                                       const int32_t *rows, size_t count, const fr_type_info *type);
+                                       const int32_t *rows, size_t count, const fr_type_info *type,
+                                       fr_side side);
 
 /* A matrix for fr_embed alone. It stays on the host, mapped unless it is quantised. */
 const fr_matrix *fr_weights_add_table(fr_weights *weights, const fr_tensor *tensor,

@@ -66,14 +66,14 @@ fr_rows *fr_layer_attend(const fr_network *network, const fr_pass *pass, size_t 
 {
     const fr_layer *layer = &network->layers[index];
     const fr_attention_site site = site_of(network, pass, index);
-    if (site.shape->kind == FR_DELTA_NET) return fr_run_delta_net(pass, &layer->delta_net);
-    return fr_run_attention(pass, &layer->attention, &site);
+    if (fr_layer_recurs(site.shape)) return fr_run_recurrent(pass, &layer->recurrent);
+    return fr_layer_attends(site.shape) ? fr_run_attention(pass, &layer->attention, &site) : NULL;
 }
 
 void fr_layer_store(const fr_network *network, const fr_pass *pass, size_t index)
 {
     const fr_attention_site site = site_of(network, pass, index);
-    assert(site.shape->kind != FR_DELTA_NET);
+    assert(fr_layer_attends(site.shape));
     fr_store_attention(pass, &network->layers[index].attention, &site);
 }
 
@@ -89,14 +89,34 @@ static void run_side_by_side(const fr_pass *pass, const fr_layer *layer)
     add_normed(pass, pass->beside, layer->ffn_post_norm, pass->residual);
 }
 
+static void run_latent_experts(const fr_pass *pass, const fr_layer *layer)
+{
+    fr_run_linear(pass, pass->normed, &(fr_linear_use){&layer->to_latent, pass->branch}, 1);
+    fr_run_mixture(pass->mixtures, layer->mixture,
+                   &(fr_mixing){pass->branch, pass->normed, .out = pass->beside});
+    add_to_residual(pass, pass->beside, &layer->from_latent, NULL);
+}
+
+static void run_ungated(const fr_pass *pass, const fr_dense_block *dense)
+{
+    fr_run_linear(pass, pass->normed, &(fr_linear_use){&dense->up, pass->intermediate}, 1);
+    fr_square_relu(pass->backend, pass->intermediate);
+    add_to_residual(pass, pass->intermediate, &dense->down, NULL);
+}
+
 static void run_feed_forward(const fr_pass *pass, const fr_layer *layer)
 {
     const fr_dense_block *dense = &layer->dense;
     norm(pass, pass->residual, layer->ffn_norm, pass->normed);
-    if (!dense->gate.matrix) {
+    if (!dense->up.matrix) {
         const fr_mixing rows = {pass->normed, pass->residual, pass->residual, true,
                                 pass->shape->residual_scale};
         fr_run_mixture(pass->mixtures, layer->mixture, &rows);
+        return;
+    }
+    if (!dense->gate.matrix) {
+        if (layer->mixture) run_latent_experts(pass, layer);
+        run_ungated(pass, dense);
         return;
     }
     fr_project_gated(pass->backend, pass->normed, dense->gate.matrix, dense->up.matrix,
@@ -120,10 +140,11 @@ void fr_layer_finish(const fr_network *network, const fr_pass *pass, size_t inde
                      const fr_rows *attended)
 {
     const fr_layer *layer = &network->layers[index];
-    const bool recurrent = pass->shape->layer[index].kind == FR_DELTA_NET;
-    add_to_residual(pass, attended, recurrent ? &layer->delta_net.output : &layer->attention.output,
-                    layer->attention_post_norm);
-    run_feed_forward(pass, layer);
+    const fr_layer_shape *shape = &pass->shape->layer[index];
+    const fr_linear *output =
+        fr_layer_recurs(shape) ? &layer->recurrent.output : &layer->attention.output;
+    if (attended) add_to_residual(pass, attended, output, layer->attention_post_norm);
+    if (!shape->only_mixes) run_feed_forward(pass, layer);
     if (pass->shape->layer_input_width) run_layer_input(pass, &layer->input, index);
     fr_add_and_scale(pass->backend, pass->residual, NULL, layer->scale);
 }
@@ -187,11 +208,12 @@ void fr_network_run(const fr_network *network, const fr_pass *pass, const fr_cap
 
     for (size_t i = 0; i < s->layers; i++) {
         capture_rows(pass, capture, i, pass->residual);
-        norm(pass, pass->residual, network->layers[i].attention_norm, pass->normed);
+        if (s->layer[i].kind != FR_NO_MIXER)
+            norm(pass, pass->residual, network->layers[i].attention_norm, pass->normed);
         fr_rows *attended = fr_layer_attend(network, pass, i); /* [row][head][value size] */
         const bool only_outputs = i + 1 == s->layers && !captures_end;
         if (only_outputs) { /* from here on, [output] in place of [row] */
-            fr_keep_outputs(pass->backend, pass->batch, attended);
+            if (attended) fr_keep_outputs(pass->backend, pass->batch, attended);
             fr_keep_outputs(pass->backend, pass->batch, pass->residual);
             if (pass->layer_inputs) fr_keep_outputs(pass->backend, pass->batch, pass->layer_inputs);
         }

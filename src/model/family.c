@@ -15,6 +15,12 @@ static const fr_family FAMILIES[] = {
     {"phi3", {"phi3"}, fr_describe_phi3, .writable = true},
     {"granite", {"granite"}, fr_describe_granite, .gguf_pairs_adjacent = true, .writable = true},
     {"granitemoe", {"granitemoe"}, fr_describe_granite_moe, .gguf_pairs_adjacent = true},
+    {"granitehybrid", {"granitemoehybrid"}, fr_describe_granite_hybrid, .gguf_pairs_adjacent = true},
+    {"nemotron_h", {"nemotron_h"}, fr_describe_nemotron_h, .gguf_pairs_adjacent = true},
+    {"nemotron_h_moe", {NULL}, fr_describe_nemotron_h, .gguf_pairs_adjacent = true},
+    {"lfm2", {"lfm2"}, .describe = fr_describe_lfm2},
+    {"lfm2moe", {"lfm2_moe"}, .describe = fr_describe_lfm2_moe},
+    {"qwen3next", {"qwen3_next"}, .describe = fr_describe_qwen3_next},
     {"qwen2", {"qwen2"}, fr_describe_qwen2, .writable = true},
     {"qwen3", {"qwen3"}, fr_describe_qwen3, .writable = true},
     {"qwen3moe", {"qwen3_moe"}, fr_describe_qwen3_moe, .writable = true},
@@ -58,6 +64,8 @@ typedef struct defaults {
     "max_window_layers": 80, "rope_theta": 1e6, "rms_norm_eps": 1e-5, "num_key_value_heads": 8)
 #define QWEN3_VL SHARED("max_position_embeddings": 128000, "rope_theta": 5e5)
 #define QWEN35 SHARED("head_dim": 256, "partial_rotary_factor": 0.25)
+#define LFM2 SHARED("max_position_embeddings": 128000, "num_key_value_heads": 8, "norm_eps": 1e-5, \
+    "rope_theta": 1e6, "conv_L_cache": 3)
 #define GEMMA SHARED("num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, \
     "query_pre_attn_scalar": 256, "hidden_activation": "gelu_pytorch_tanh")
 #define GEMMA4 GEMMA SHARED("rope_parameters": {"sliding_attention": {"rope_theta": 1e4}, \
@@ -79,6 +87,14 @@ static const defaults OF_FOLDERS[] = {
     ROW("phi3", NONE, "max_position_embeddings": 4096, "original_max_position_embeddings": 4096,
         "rms_norm_eps": 1e-5),
     ROW("granitemoe", NONE, "num_experts_per_tok": 2),
+    ROW("granitemoehybrid", NONE, "num_local_experts": 8, "num_experts_per_tok": 2,
+        "mamba_n_groups": 1, "mamba_d_conv": 4),
+    ROW("nemotron_h", NONE, "max_position_embeddings": 4096, "num_key_value_heads": 8,
+        "head_dim": 128, "layer_norm_epsilon": 1e-5, "n_groups": 8, "conv_kernel": 4,
+        "num_experts_per_tok": 2),
+    ROW("lfm2", LFM2, "block_ffn_dim_multiplier": 1),
+    ROW("lfm2_moe", LFM2, "num_experts_per_tok": 4),
+    ROW("qwen3_next", QWEN35, "max_position_embeddings": 32768, "num_experts_per_tok": 10),
     ROW("qwen2", QWEN, "max_position_embeddings": 32768),
     ROW("qwen3", QWEN, "max_position_embeddings": 32768, "head_dim": 128),
     ROW("qwen3_moe", QWEN, "max_position_embeddings": 32768, "num_experts_per_tok": 8),
@@ -114,6 +130,8 @@ static const defaults OF_FOLDERS[] = {
 static const defaults OF_GGUF[] = {
     ROW("gemma2", NONE, "gemma2.attention.sliding_window": 4096,
         "gemma2.final_logit_softcapping": 30, "gemma2.attn_logit_softcapping": 50),
+    ROW("nemotron_h", NONE, "nemotron_h.attention.layer_norm_rms_epsilon": 1e-5),
+    ROW("nemotron_h_moe", NONE, "nemotron_h_moe.attention.layer_norm_rms_epsilon": 1e-5),
 };
 /* clang-format on */
 

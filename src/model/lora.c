@@ -181,7 +181,8 @@ static lora_pair claim_spelling(lora_file *file, fr_tensor_name name)
 /* Either factor, or both, may be NULL. Those that are there become claimed. */
 static lora_pair claim_pair(lora_file *file, fr_place place)
 {
-    static const char *const ROOTS[] = {"model.", "model.language_model.", "language_model.model."};
+    static const char *const ROOTS[] = {"model.", "model.language_model.", "language_model.model.",
+                                        "backbone."};
     for (size_t root = 0; root < FR_COUNT_OF(ROOTS); root++) {
         for (size_t i = 0;; i++) {
             const fr_tensor_name name =
@@ -281,6 +282,7 @@ typedef struct target {
     const fr_matrix *matrices[FR_MAX_PROJECTIONS];
     reordering outputs[FR_MAX_PROJECTIONS];
     reordering inputs;
+    bool interleaved; /* see fr_interleaved_row */
 } target;
 
 typedef struct loader {
@@ -373,16 +375,19 @@ static fr_status add_pair(loader *l, const target *t, const lora_pair *pair, fr_
     *digest = fr_digest_chain(*digest, pair->module.text, strlen(pair->module.text));
     *digest = fr_digest_chain(*digest, &change.scale, sizeof change.scale);
     *digest = chain_factor(*digest, change.down, rank * inputs);
-    for (size_t i = 0; i < FR_MAX_PROJECTIONS && t->matrices[i]; i++) {
+    const fr_recurrent_shape *recurrent = &l->lora->model->shape.recurrent;
+    for (size_t i = 0, done = 0; i < FR_MAX_PROJECTIONS && t->matrices[i]; i++) {
         const size_t outputs = fr_matrix_outputs(t->matrices[i]);
         for (size_t row = 0; row < outputs; row++) {
-            memcpy(up + row * rank, stored_up + source_of(l, t->outputs[i], row) * rank,
-                   rank * sizeof *up);
+            const size_t source = t->interleaved
+                                      ? fr_interleaved_row(recurrent, t->role, done + row)
+                                      : done + source_of(l, t->outputs[i], row);
+            memcpy(up + row * rank, stored_up + source * rank, rank * sizeof *up);
         }
         if (!fr_adapter_add(l->lora->adapter, t->matrices[i], &change))
             return fr_fail_memory(l->error);
         *digest = chain_factor(*digest, change.up, outputs * rank);
-        stored_up += outputs * rank;
+        done += outputs;
     }
     return FR_OK;
 }
@@ -435,14 +440,21 @@ static fr_status add_latent_attention(loader *l, size_t layer, const fr_attentio
     return add_targets(l, layer, targets, FR_COUNT_OF(targets));
 }
 
-static fr_status add_delta_net(loader *l, size_t layer, const fr_delta_net_block *b)
+static fr_status add_delta_net(loader *l, size_t layer, const fr_recurrent_block *b)
 {
     const fr_recurrent_shape *s = &l->lora->model->shape.recurrent;
-    const reordering heads = {0, s->key_heads, s->value_heads / s->key_heads, 1};
+    const bool interleaved = l->lora->model->shape.interleaved_heads;
+    const reordering heads = {0, interleaved ? 0 : s->key_heads, s->value_heads / s->key_heads, 1};
     const reordering values = {0, heads.rows, heads.columns, s->value_size};
     const reordering after_keys = {2 * s->key_heads * s->key_size, heads.rows, heads.columns,
                                    s->value_size};
     const target targets[] = {
+        {FR_ROLE_DELTA_QKVZ,
+         {interleaved ? b->inputs.matrix : NULL, b->gate.matrix},
+         .interleaved = true},
+        {FR_ROLE_DELTA_BA,
+         {interleaved ? b->beta.matrix : NULL, b->alpha.matrix},
+         .interleaved = true},
         {FR_ROLE_DELTA_QKV, {b->inputs.matrix}, .outputs = {after_keys}},
         {FR_ROLE_DELTA_GATE, {b->gate.matrix}, .outputs = {values}},
         {FR_ROLE_DELTA_ALPHA, {b->alpha.matrix}, .outputs = {heads}},
@@ -452,9 +464,31 @@ static fr_status add_delta_net(loader *l, size_t layer, const fr_delta_net_block
     return add_targets(l, layer, targets, FR_COUNT_OF(targets));
 }
 
+static fr_status add_mamba(loader *l, size_t layer, const fr_recurrent_block *b)
+{
+    const target targets[] = {
+        {FR_ROLE_MAMBA_INPUT, .matrices = {b->gate.matrix, b->inputs.matrix, b->alpha.matrix}},
+        {FR_ROLE_MAMBA_OUTPUT, .matrices = {b->output.matrix}},
+    };
+    return add_targets(l, layer, targets, FR_COUNT_OF(targets));
+}
+
+static fr_status add_short_conv(loader *l, size_t layer, const fr_recurrent_block *b)
+{
+    const target targets[] = {
+        {FR_ROLE_SHORT_CONV_INPUT, .matrices = {b->beta.matrix, b->gate.matrix, b->inputs.matrix}},
+        {FR_ROLE_SHORT_CONV_OUTPUT, .matrices = {b->output.matrix}},
+    };
+    return add_targets(l, layer, targets, FR_COUNT_OF(targets));
+}
+
 static fr_status add_dense(loader *l, size_t layer, const fr_dense_block *b)
 {
-    if (!b->gate.matrix) return FR_OK;
+    if (!b->gate.matrix) {
+        const target ungated[] = {{FR_ROLE_UP, .matrices = {b->up.matrix}},
+                                  {FR_ROLE_DOWN, .matrices = {b->down.matrix}}};
+        return add_targets(l, layer, ungated, FR_COUNT_OF(ungated));
+    }
     /* In GGUF, only its height tells a fused weight from `up`. */
     const lora_pair pair = claim_pair(&l->file, fr_place_at(FR_ROLE_GATE_UP, layer));
     const bool fused = l->file.checkpoint->format == FR_FORMAT_GGUF
@@ -475,7 +509,10 @@ static fr_status add_layer(loader *l, size_t index)
     switch (l->lora->model->shape.layer[index].kind) {
     case FR_ATTENTION: FR_TRY(add_attention(l, index, &layer->attention)); break;
     case FR_LATENT_ATTENTION: FR_TRY(add_latent_attention(l, index, &layer->attention)); break;
-    case FR_DELTA_NET: FR_TRY(add_delta_net(l, index, &layer->delta_net)); break;
+    case FR_DELTA_NET: FR_TRY(add_delta_net(l, index, &layer->recurrent)); break;
+    case FR_MAMBA: FR_TRY(add_mamba(l, index, &layer->recurrent)); break;
+    case FR_SHORT_CONV: FR_TRY(add_short_conv(l, index, &layer->recurrent)); break;
+    case FR_NO_MIXER: break;
     }
     const target inputs[] = {
         {FR_ROLE_LAYER_INPUT_GATE, .matrices = {layer->input.gate.matrix}},

@@ -189,8 +189,9 @@ void fr_model_describe(fr_model *model, const char *architecture, fr_layer_stack
     info->heads = (int32_t)shape->heads;
     info->kv_heads = (int32_t)shape->layer[0].kv_heads;
     info->head_size = (int32_t)shape->layer[0].head_size;
-    info->ffn_width = (int32_t)(shape->layer[0].ffn_width ? shape->layer[0].ffn_width
-                                                          : shape->stated_expert_width);
+    const fr_layer_shape *first = shape->layer;
+    while (first->only_mixes && first + 1 < shape->layer + shape->layers) first++;
+    info->ffn_width = (int32_t)(first->ffn_width ? first->ffn_width : shape->stated_expert_width);
     info->vocabulary = (int32_t)shape->vocabulary;
     info->trained_context = (int32_t)shape->trained_context;
     info->weight_bytes = size.bytes;

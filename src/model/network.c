@@ -8,8 +8,10 @@ static void bind_dense(fr_binder *binder, size_t layer, fr_dense_block *block)
     const size_t width = binder->shape->width;
     const size_t hidden = binder->shape->layer[layer].ffn_width;
     const fr_tensor *fused = fr_find_tensor(binder->config, fr_place_at(FR_ROLE_GATE_UP, layer));
-    if (fused && fused->shape[1] != hidden &&
-        !fr_find_tensor(binder->config, fr_place_at(FR_ROLE_GATE, layer))) {
+    if (binder->shape->ungated) {
+        block->up.matrix = fr_bind_matrix(binder, fr_place_at(FR_ROLE_UP, layer), width, hidden);
+    } else if (fused && fused->shape[1] != hidden &&
+               !fr_find_tensor(binder->config, fr_place_at(FR_ROLE_GATE, layer))) {
         fr_bind_fused(binder, fr_place_at(FR_ROLE_GATE_UP, layer), width,
                       (size_t[]){hidden, hidden}, (fr_linear *[]){&block->gate, &block->up}, 2);
     } else {
@@ -35,10 +37,30 @@ static void bind_layer_input(fr_binder *binder, size_t layer, fr_layer_input_blo
     block->post_norm = bind_norm(binder, FR_ROLE_LAYER_INPUT_NORM, layer);
 }
 
+/* Their shared expert reads whole rows, so it runs as a dense block. */
+static void bind_latent_experts(fr_binder *binder, size_t index, fr_layer *layer)
+{
+    const size_t width = binder->shape->width, latent = binder->shape->mixture.latent;
+    const size_t hidden = binder->shape->layer[index].ffn_width;
+    layer->to_latent = fr_bind_linear(binder, fr_place_at(FR_ROLE_TO_LATENT, index), width, latent);
+    layer->mixture = fr_bind_mixture(binder, index, &binder->shape->mixture);
+    layer->from_latent =
+        fr_bind_linear(binder, fr_place_at(FR_ROLE_FROM_LATENT, index), latent, width);
+    layer->dense.up.matrix =
+        fr_bind_matrix(binder, fr_place_at(FR_ROLE_SHARED_UP, index), width, hidden);
+    layer->dense.down =
+        fr_bind_linear(binder, fr_place_at(FR_ROLE_SHARED_DOWN, index), hidden, width);
+}
+
 static void bind_feed_forward(fr_binder *binder, size_t index, fr_layer *layer)
 {
     const fr_layer_shape *shape = &binder->shape->layer[index];
-    layer->ffn_norm = bind_norm(binder, FR_ROLE_FFN_NORM, index);
+    const fr_role norm = shape->kind == FR_NO_MIXER ? FR_ROLE_ATTENTION_NORM : FR_ROLE_FFN_NORM;
+    layer->ffn_norm = bind_norm(binder, norm, index);
+    if (shape->routed && binder->shape->mixture.latent) {
+        bind_latent_experts(binder, index, layer);
+        return;
+    }
     if (shape->ffn_width) bind_dense(binder, index, &layer->dense);
     if (shape->routed) layer->mixture = fr_bind_mixture(binder, index, &binder->shape->mixture);
     if (shape->routed && shape->ffn_width) {
@@ -64,14 +86,12 @@ static void bind_post_norms(fr_binder *binder, size_t index, fr_layer *layer)
 static void bind_layer(fr_binder *binder, size_t index, size_t *recurrent, fr_layer *layer)
 {
     const fr_shape *s = binder->shape;
-    if (!s->unnormed_input)
+    const fr_layer_shape *own = &s->layer[index];
+    if (!s->unnormed_input && own->kind != FR_NO_MIXER)
         layer->attention_norm = bind_norm(binder, FR_ROLE_ATTENTION_NORM, index);
-    if (s->layer[index].kind == FR_DELTA_NET) {
-        layer->delta_net = fr_bind_delta_net(binder, index, (*recurrent)++);
-    } else {
-        layer->attention = fr_bind_attention(binder, index);
-    }
-    bind_feed_forward(binder, index, layer);
+    if (fr_layer_recurs(own)) layer->recurrent = fr_bind_recurrent(binder, index, (*recurrent)++);
+    if (fr_layer_attends(own)) layer->attention = fr_bind_attention(binder, index);
+    if (!own->only_mixes) bind_feed_forward(binder, index, layer);
     if (s->post_norms) bind_post_norms(binder, index, layer);
     if (s->layer_input_width) bind_layer_input(binder, index, &layer->input);
     const fr_place scale = fr_place_at(FR_ROLE_LAYER_SCALE, index);
@@ -113,7 +133,7 @@ static void list_kv_layers(fr_network *network, fr_binder *binder, fr_kv_shape *
     *kv = (fr_kv_shape){.type = kv->type, .layer = list, .window = s->window};
     for (size_t i = 0; i < s->layers; i++) {
         const fr_layer_shape *layer = &s->layer[i];
-        if (layer->kind == FR_DELTA_NET || layer->kv_source == FR_TARGETS_KV) continue;
+        if (!fr_layer_attends(layer) || layer->kv_source == FR_TARGETS_KV) continue;
         assert(layer->kv_source <= i);
         if (layer->kv_source != i) {
             network->layers[i].kv_layer = network->layers[layer->kv_source].kv_layer;
@@ -132,9 +152,22 @@ static void list_kv_layers(fr_network *network, fr_binder *binder, fr_kv_shape *
     }
 }
 
+static void refuse_what_gpus_lack(const fr_binder *binder)
+{
+    const fr_shape *s = binder->shape;
+    const char *lacking = s->recurrent.rule == FR_MAMBA_RULE        ? "Mamba-2 layers"
+                          : s->recurrent.rule == FR_SHORT_CONV_RULE ? "short convolutions"
+                          : s->ungated                              ? "squared ReLU blocks"
+                                                                    : NULL;
+    if (!lacking || !fr_weights_device(binder->weights)) return;
+    fr_config_fail(binder->config, FR_ERR_UNSUPPORTED,
+                   "its %s run only on the CPU: set `device` to cpu", lacking);
+}
+
 void fr_network_bind_layers(fr_network *network, fr_binder *binder, fr_kv_shape *kv)
 {
     const fr_shape *s = binder->shape;
+    refuse_what_gpus_lack(binder);
     network->layers = fr_arena_alloc(binder->arena, s->layers, sizeof *network->layers);
     if (!fr_bind_made(binder, network->layers)) return;
     list_kv_layers(network, binder, kv);

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "model/layers/attention.h"
-#include "model/layers/delta_net.h"
+#include "model/layers/recurrent.h"
 #include "model/layers/rope.h"
 
-/* A gated feed-forward block (SwiGLU or GeGLU). */
+/* A feed-forward block: SwiGLU, GeGLU, or with no gate squared ReLU. */
 typedef struct fr_dense_block {
     fr_linear gate;
     fr_linear up;
@@ -22,14 +22,16 @@ typedef struct fr_layer_input_block {
 /* What the layer's shape leaves out is NULL. */
 typedef struct fr_layer {
     size_t kv_layer;
-    const fr_vector *attention_norm; /* before attention, or the DeltaNet block in its place */
+    const fr_vector *attention_norm; /* before attention, or the recurrent block in its place */
     fr_attention_block attention;
-    fr_delta_net_block delta_net;
+    fr_recurrent_block recurrent;
     const fr_vector *attention_post_norm;
 
     const fr_vector *ffn_norm;
     fr_dense_block dense;
     const fr_mixture *mixture;
+    fr_linear to_latent; /* these two, where its experts are latent */
+    fr_linear from_latent;
     const fr_vector *dense_post_norm; /* these three, where a layer has both */
     const fr_vector *mixture_norm;
     const fr_vector *mixture_post_norm;
@@ -67,7 +69,8 @@ void fr_network_run(const fr_network *network, const fr_pass *pass, const fr_cap
 void fr_compute_logits(const fr_pass *pass, const fr_rows *normed);
 
 /* A layer in two halves. The first reads the pass's normed rows. The second adds what the first
- * returned to the residual rows, and runs the rest; between them, rows may be dropped. */
+ * returned to the residual rows, and runs the rest; between them, rows may be dropped.
+ * The first returns NULL for a layer that is only a feed-forward block. */
 fr_rows *fr_layer_attend(const fr_network *network, const fr_pass *pass, size_t index);
 void fr_layer_finish(const fr_network *network, const fr_pass *pass, size_t index,
                      const fr_rows *attended);

@@ -48,7 +48,7 @@ static uint64_t lay_out(fr_pass *p, size_t rows, size_t outputs, bool *made)
     } all[] = {
         {&p->residual, s->width},
         {&p->normed, s->width},
-        {&p->branch, s->post_norms ? s->width : 0},
+        {&p->branch, s->post_norms ? s->width : s->mixture.latent},
         {&p->beside, w.beside},
         {&p->angles[0], w.angles},
         {&p->angles[1], s->rope.own_in_windows ? w.angles : 0},

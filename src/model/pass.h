@@ -25,8 +25,9 @@ typedef struct fr_pass {
     /* Activations. All but the logits have a row for each of the batch's. */
     fr_rows *residual; /* these four are [width] */
     fr_rows *normed;
-    fr_rows *branch;       /* a block's result, where it is normed before it is added */
-    fr_rows *beside;       /* a dense block's, while the experts beside it run */
+    fr_rows *branch; /* a block's result, where it is normed before it is added; or latent experts'
+                        input */
+    fr_rows *beside; /* a dense block's, while the experts beside it run; or latent experts' */
     fr_rows *angles[2];    /* cosines, then sines, for each of the model's RoPE tables */
     fr_rows *queries;      /* [head][head size] */
     fr_rows *keys;         /* [KV head][head size], or a latent and its RoPE key */

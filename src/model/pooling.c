@@ -389,8 +389,9 @@ static void add_verdicts(fr_pooling *p, fr_binder *binder)
                                           binder->shape->vocabulary, &type);
     if (!all) return;
     p->outputs = FR_COUNT_OF(p->verdicts);
-    const fr_matrix *rows = fr_bind_made(
-        binder, fr_weights_add_listed(binder->weights, all, p->verdicts, p->outputs, type));
+    const fr_matrix *rows =
+        fr_bind_made(binder, fr_weights_add_listed(binder->weights, all, p->verdicts, p->outputs,
+                                                   type, FR_HOST));
     p->dense[p->dense_count++] = (fr_dense_layer){.linear.matrix = rows};
 }
 

@@ -154,9 +154,8 @@ void fr_batch_add_row(fr_batch *batch, fr_token token, size_t position, bool out
 fr_status fr_check_bidirectional(const fr_model *model, fr_error *error)
 {
     if (!model->shape.recurrent.layers) return FR_OK;
-    return fr_fail(
-        error, FR_ERR_UNSUPPORTED,
-        "this model's recurrent (Gated DeltaNet) layers cannot attend in both directions");
+    return fr_fail(error, FR_ERR_UNSUPPORTED,
+                   "this model's recurrent layers cannot attend in both directions");
 }
 
 static fr_status check_segments(const fr_runner *runner, fr_error *error)

@@ -57,12 +57,22 @@ static fr_activation read_activation(fr_config *s, const char *key)
 void fr_shape_count_layers(fr_config *config, fr_shape *shape)
 {
     const fr_config_key mtp = {"nextn_predict_layers", "num_nextn_predict_layers"};
-    shape->layers = fr_config_count(config, (fr_config_key){"block_count", "num_hidden_layers"}, 0,
-                                    FR_MAX_LAYERS);
+    const fr_json *types = fr_config_value(config, (fr_config_key){NULL, "layers_block_type"});
+    const size_t listed = fr_json_is(types, FR_JSON_ARRAY) ? types->count : 0; /* Nemotron-H's */
+    shape->layers = fr_config_count(config, (fr_config_key){"block_count", "num_hidden_layers"},
+                                    FR_MIN(listed, FR_MAX_LAYERS), FR_MAX_LAYERS);
     const bool counted =
         fr_is_gguf(config) && strcmp(config->architecture, FR_ASSISTANT_ARCHITECTURE) != 0;
     shape->mtp_layers = fr_config_or_zero(config, mtp, counted ? shape->layers - 1 : FR_MAX_LAYERS);
     if (counted) shape->layers -= shape->mtp_layers;
+}
+
+/* In its lists of sizes, a hybrid's GGUF file has 0 for a block that a layer lacks. */
+static bool is_listed_as_zero(fr_config *s, fr_config_key key, size_t layer)
+{
+    const fr_json *list = fr_config_value(s, key);
+    return fr_is_gguf(s) && fr_json_is(list, FR_JSON_ARRAY) && layer < list->count &&
+           fr_json_number(&list->items[layer], 1) == 0;
 }
 
 static fr_layer_shape read_layer(fr_config *s, const fr_shape *shape, size_t index)
@@ -70,14 +80,15 @@ static fr_layer_shape read_layer(fr_config *s, const fr_shape *shape, size_t ind
     const fr_config_key kv_heads = {"attention.head_count_kv", "num_key_value_heads"};
     const fr_config_key ffn_width = {"feed_forward_length", "intermediate_size"};
     fr_layer_shape layer = {.kv_source = index};
-    layer.kv_heads = fr_config_of_layer(s, kv_heads, index, shape->heads, shape->heads);
+    if (!is_listed_as_zero(s, kv_heads, index))
+        layer.kv_heads = fr_config_of_layer(s, kv_heads, index, shape->heads, shape->heads);
     layer.head_size = fr_config_of_layer(s, (fr_config_key){"attention.key_length", "head_dim"},
                                          index, shape->width / shape->heads, FR_MAX_HEAD_SIZE);
     layer.value_size = fr_config_count(s, (fr_config_key){"attention.value_length", NULL},
                                        layer.head_size, FR_MAX_HEAD_SIZE);
     const fr_json *stated =
         fr_config_value(s, ffn_width); /* a mixture may leave it out, or say 0 */
-    if (stated && fr_json_number(stated, 1) != 0)
+    if (stated && fr_json_number(stated, 1) != 0 && !is_listed_as_zero(s, ffn_width, index))
         layer.ffn_width = fr_config_of_layer(s, ffn_width, index, 0, FR_MAX_WIDTH);
     return layer;
 }
@@ -131,6 +142,8 @@ bool fr_layer_has_type(fr_config *config, const fr_shape *shape, size_t layer, c
     const fr_json *item = &list->items[layer];
     if (fr_is_gguf(config)) return fr_json_bool(item, fr_json_number(item, 0) != 0);
     const char *name = fr_json_string(item, "");
+    if (strcmp(name, "mamba") == 0) name = "linear_attention"; /* as transformers renames them */
+    if (strcmp(name, "attention") == 0) name = "full_attention";
     if (strcmp(name, type) != 0 && strcmp(name, "full_attention") != 0) {
         fr_config_fail(config, FR_ERR_UNSUPPORTED, "layer %zu is of the unsupported type '%s'",
                        layer, name);
@@ -181,13 +194,13 @@ void fr_shape_read_mixture(fr_config *config, fr_shape *shape, fr_mixture_rules 
 
 static void check_layer(fr_config *s, const fr_shape *shape, const fr_layer_shape *layer)
 {
-    if (!layer->routed && !layer->ffn_width) {
+    if (!layer->routed && !layer->ffn_width && !layer->only_mixes) {
         fr_config_fail(
             s, FR_ERR_MALFORMED, "the setting %s is missing",
             fr_config_name_of(s, (fr_config_key){"feed_forward_length", "intermediate_size"}).text);
     }
     if (layer->kind != FR_ATTENTION) return;
-    if (shape->heads % layer->kv_heads != 0) {
+    if (layer->kv_heads == 0 || shape->heads % layer->kv_heads != 0) {
         fr_config_fail(s, FR_ERR_MALFORMED, "%zu heads cannot share %zu KV heads evenly",
                        shape->heads, layer->kv_heads);
     }
@@ -211,7 +224,12 @@ static void check_layer(fr_config *s, const fr_shape *shape, const fr_layer_shap
 void fr_shape_check(fr_config *config, fr_shape *shape)
 {
     bool windowed = false;
+    size_t kv_heads = 1;
+    for (size_t i = 0; i < shape->layers; i++)
+        kv_heads = FR_MAX(kv_heads, shape->layer[i].kv_heads);
     for (size_t i = 0; i < shape->layers; i++) {
+        /* Any layer then describes the model's attention, for `info` and for an MTP layer. */
+        if (!fr_layer_attends(&shape->layer[i])) shape->layer[i].kv_heads = kv_heads;
         check_layer(config, shape, &shape->layer[i]);
         windowed |= shape->layer[i].windowed;
     }

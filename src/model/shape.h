@@ -13,7 +13,14 @@ enum { FR_MAX_LAYERS = 1024, FR_MAX_WIDTH = 1 << 20, FR_MAX_VOCABULARY = 1 << 22
 #define FR_ASSISTANT_ARCHITECTURE "gemma4-assistant"
 
 /* What lets a layer see earlier tokens. */
-typedef enum fr_layer_kind { FR_ATTENTION, FR_LATENT_ATTENTION, FR_DELTA_NET } fr_layer_kind;
+typedef enum fr_layer_kind {
+    FR_ATTENTION,
+    FR_LATENT_ATTENTION,
+    FR_DELTA_NET,
+    FR_MAMBA,
+    FR_SHORT_CONV,
+    FR_NO_MIXER, /* nothing does: it is only a feed-forward block */
+} fr_layer_kind;
 
 typedef struct fr_layer_shape {
     fr_layer_kind kind;
@@ -26,7 +33,18 @@ typedef struct fr_layer_shape {
     bool keys_as_values;
     size_t ffn_width; /* of its dense block; 0 if it has only experts */
     bool routed;      /* it has a mixture of experts */
+    bool only_mixes;  /* it has neither */
 } fr_layer_shape;
+
+static inline bool fr_layer_attends(const fr_layer_shape *layer)
+{
+    return layer->kind == FR_ATTENTION || layer->kind == FR_LATENT_ATTENTION;
+}
+
+static inline bool fr_layer_recurs(const fr_layer_shape *layer)
+{
+    return !fr_layer_attends(layer) && layer->kind != FR_NO_MIXER;
+}
 
 /* Latent attention, where a layer's head_size and value_size are those of the expanded heads. */
 typedef struct fr_latent_shape {
@@ -71,6 +89,8 @@ typedef struct fr_shape {
     bool value_norm;
     bool gated_attention; /* each head's query is followed by a gate for its result */
     bool sinks;
+    bool ungated;             /* feed-forward blocks and experts are down(relu(up)^2) */
+    bool interleaved_heads;   /* of DeltaNet's projections: see fr_interleaved_row */
     bool layer_scales;        /* the residual stream is scaled after each layer */
     size_t host_layers;       /* the first, which stay with the CPU when there is a device */
     bool unnormed_input;      /* a draft head's layer may have no norm before its attention */

@@ -143,7 +143,7 @@ static fr_vit_linear read_clipped(fr_tower_reader *r, const layer_plan *plan, fr
         fr_read_number(r, name, BOUNDS[i], &bounds[i]);
     const fr_matrix *matrix =
         tensor && order ? fr_reader_note(r, fr_weights_add_listed(r->weights, tensor, order,
-                                                                  outputs, tensor->type))
+                                                                  outputs, tensor->type, FR_HOST))
                         : fr_reader_matrix(r, tensor);
     return (fr_vit_linear){matrix, .bounds = bounds};
 }

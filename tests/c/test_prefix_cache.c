@@ -610,6 +610,8 @@ int main(void)
         WITH_HEADS(a_restart_reads_only_the_last_token),
         WITH(a_restart_reads_only_the_last_token, "llama", .kv_type = "q8_0"),
         WITH(a_restart_reads_only_the_last_token, "deepseek2"),
+        WITH(a_restart_reads_only_the_last_token, "granitehybrid"),
+        WITH(a_restart_reads_only_the_last_token, "lfm2moe"),
         WITH_EACH_KIND(texts_share_the_files_of_their_prefix),
         WITH_EACH_KIND(a_cancelled_prompt_is_kept),
         WITH_EACH_KIND(what_memory_evicts_comes_back),

@@ -97,7 +97,8 @@ typedef struct machine {
 
 static machine start(size_t threads, bool heads_cycle)
 {
-    const fr_recurrent_shape shape = {LAYERS, KEY_HEADS, HEADS, KEY, VALUE, TAPS, heads_cycle};
+    const fr_recurrent_shape shape = {
+        LAYERS, KEY_HEADS, HEADS, KEY, VALUE, TAPS, .heads_cycle = heads_cycle};
     const fr_backend_options options = {.threads = threads,
                                         .max_rows = FR_MAX_TREE,
                                         .max_outputs = FR_MAX_TREE,
@@ -126,7 +127,7 @@ static void add_row(machine *m, size_t index, size_t position)
 /* Both layers get the same rows. Returns the last one's results. */
 static const float *run(machine *m)
 {
-    const fr_delta_rows *rows = fr_recurrent_rows(m->backend);
+    const fr_recurrent_inputs *rows = fr_recurrent_rows(m->backend);
     const fr_batch batch = {.rows = m->segment.rows,
                             .positions = m->positions,
                             .segment_count = 1,
@@ -139,13 +140,13 @@ static const float *run(machine *m)
             memcpy(fr_row(rows->alphas, i), t->alphas, sizeof t->alphas);
             memcpy(fr_row(rows->betas, i), t->betas, sizeof t->betas);
         }
-        const fr_delta_rule rule = {layer,
-                                    &(fr_vector){.data = learnt.convolution},
-                                    &(fr_vector){.data = learnt.rate},
-                                    &(fr_vector){.data = learnt.step_bias},
-                                    &(fr_vector){.data = learnt.gain},
-                                    1e-6F};
-        fr_gated_delta_rule(m->backend, &batch, &rule);
+        const fr_recurrence rule = {.layer = layer,
+                                    .convolution = &(fr_vector){.data = learnt.convolution},
+                                    .rate = &(fr_vector){.data = learnt.rate},
+                                    .step_bias = &(fr_vector){.data = learnt.step_bias},
+                                    .norm_weight = &(fr_vector){.data = learnt.gain},
+                                    .epsilon = 1e-6F};
+        fr_recur(m->backend, &batch, &rule);
     }
     return rows->gates->data;
 }

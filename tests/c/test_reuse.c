@@ -22,7 +22,7 @@ typedef struct known {
     oracle_text texts[TEXTS];
 } known;
 
-static known llama, windowed, hybrid;
+static known llama, windowed, hybrid, mamba, convolving;
 
 static fr_engine_options settings(int32_t sequences)
 {
@@ -140,6 +140,8 @@ static int set_up(void **state)
     answer_plainly(&llama, tiny_model_open(NULL, NULL));
     answer_plainly(&windowed, tiny_model_open_family("gemma3", NULL, NULL));
     answer_plainly(&hybrid, tiny_model_open_family("qwen35", NULL, NULL));
+    answer_plainly(&mamba, tiny_model_open_family("nemotron_h", NULL, NULL));
+    answer_plainly(&convolving, tiny_model_open_family("lfm2moe", NULL, NULL));
     assert_in_range(windowed.model->kv.window, 2, SYSTEM);
     assert_true(hybrid.model->shape.recurrent.layers > 0);
     return 0;
@@ -151,6 +153,8 @@ static int tear_down(void **state)
     fr_model_close(llama.model);
     fr_model_close(windowed.model);
     fr_model_close(hybrid.model);
+    fr_model_close(mamba.model);
+    fr_model_close(convolving.model);
     return 0;
 }
 
@@ -161,7 +165,8 @@ static void later_requests_start_where_they_first_differ(void **state)
     assert_int_equal(run(engine, k, 0), 0);
     assert_int_equal(run(engine, k, 2), SYSTEM);
     assert_int_equal(run(engine, k, TEXTS - 1), PROMPTS[0] - 1);
-    assert_int_equal(fr_engine_get_stats(engine)->checkpoints > 0, k == &hybrid);
+    assert_int_equal(fr_engine_get_stats(engine)->checkpoints > 0,
+                     k->model->shape.recurrent.layers > 0);
 
     /* The next turn takes over what trees left of the whole answer. */
     fr_request_options options = sampling(2);
@@ -382,7 +387,8 @@ static void windows_take_no_more_pages_for_a_longer_context(void **state)
     { \
 #test " (" #k ")", test, NULL, NULL, &(k) \
     }
-#define ON_ALL(test) ON(llama, test), ON(windowed, test), ON(hybrid, test)
+#define ON_ALL(test) \
+    ON(llama, test), ON(windowed, test), ON(hybrid, test), ON(mamba, test), ON(convolving, test)
 
 int main(void)
 {

@@ -497,6 +497,7 @@ static const struct learned_drafter {
     {"eagle", "gemma3", "+eagle", "f16"},        {"mtp", "qwen35+mtp", NULL, "f16"},
     {"mtp", "gemma4", "+assistant", "q8_0"},     {"dflash", "qwen35", "+dflash", "f16"},
     {"dflash", "qwen3", "+dspark", "q8_0"},      {"dflash", "gemma3", "+dflash2", "f16"},
+    {"mtp", "nemotron_h_moe+mtp", NULL, "f16"},
 };
 
 /* Alone, and then for eight users who pause, with n-grams, grammars and adapters. */

@@ -245,7 +245,7 @@ static void what_cannot_run_is_refused_by_name(void **state)
     (void)state;
     static const uint32_t FAR[IMAGE] = {IMAGE};
     const fr_prompt_span block = {.bidirectional = true};
-    assert_refused("qwen35", block, false, FR_ERR_UNSUPPORTED, "Gated DeltaNet");
+    assert_refused("qwen35", block, false, FR_ERR_UNSUPPORTED, "recurrent layers");
     assert_refused("llama", block, false, FR_ERR_LIMIT, "`chunk` is 69");
     assert_refused("llama", (fr_prompt_span){.rope_offsets = FAR}, false, FR_ERR_ARGUMENT,
                    "RoPE offset 70");

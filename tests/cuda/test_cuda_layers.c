@@ -365,9 +365,9 @@ static void run_recurrent(const fr_recurrent_shape *s)
     enum { SPARE = SEQUENCES };
     static twins t;
     start(&t, (fr_kv_shape){0}, s, 1, s->key_size);
-    const fr_delta_rows *rows[SIDES] = {fr_recurrent_rows(t.backends[CPU]),
-                                        fr_recurrent_rows(t.backends[GPU])};
-    fr_delta_rule rule = {.convolution =
+    const fr_recurrent_inputs *rows[SIDES] = {fr_recurrent_rows(t.backends[CPU]),
+                                              fr_recurrent_rows(t.backends[GPU])};
+    fr_recurrence rule = {.convolution =
                               random_vector(&t, fr_recurrent_channels(s) * s->taps, 0, 1),
                           .rate = random_vector(&t, s->value_heads, -1.1F, 1),
                           .step_bias = random_vector(&t, s->value_heads, -1, 1),
@@ -385,8 +385,7 @@ static void run_recurrent(const fr_recurrent_shape *s)
             fill(&t, (twin_rows){{rows[CPU]->alphas, rows[GPU]->alphas}}, s->value_heads,
                  pass == 1 ? 50 : 2);
             fill(&t, (twin_rows){{rows[CPU]->betas, rows[GPU]->betas}}, s->value_heads, 2);
-            for (size_t side = 0; side < SIDES; side++)
-                fr_gated_delta_rule(t.backends[side], &t.batch, &rule);
+            for (size_t side = 0; side < SIDES; side++) fr_recur(t.backends[side], &t.batch, &rule);
             assert_same(&t, gates);
         }
         accept(&t);
@@ -400,9 +399,9 @@ static void run_recurrent(const fr_recurrent_shape *s)
 static void recurrent_layers(void **state)
 {
     (void)state;
-    run_recurrent(&(fr_recurrent_shape){1, 1, 1, 128, 64, 4, false});
-    run_recurrent(&(fr_recurrent_shape){2, 2, 4, 13, 37, 2, true});
-    run_recurrent(&(fr_recurrent_shape){1, 2, 6, 8, 5, FR_MAX_TAPS, false});
+    run_recurrent(&(fr_recurrent_shape){1, 1, 1, 128, 64, 4, .heads_cycle = false});
+    run_recurrent(&(fr_recurrent_shape){2, 2, 4, 13, 37, 2, .heads_cycle = true});
+    run_recurrent(&(fr_recurrent_shape){1, 2, 6, 8, 5, FR_MAX_TAPS, .heads_cycle = false});
 }
 
 /* ---- Routers ---- */

@@ -61,6 +61,15 @@ static inline void *fr_thread_scratch(const fr_cpu *cpu, size_t thread)
     return cpu->scratch + thread * cpu->scratch_per_thread;
 }
 
+/* Squared ReLU, which keeps a NaN. It is too light to need a kernel for each tier. */
+static inline void fr_square_positives(float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const float positive = 0 > values[i] ? 0 : values[i];
+        values[i] = positive * positive;
+    }
+}
+
 /* The parts of fr_cpu_start. */
 void fr_cpu_start_pages(fr_cpu *cpu);
 void fr_cpu_start_recurrent(fr_cpu *cpu);

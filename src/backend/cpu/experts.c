@@ -188,10 +188,16 @@ static void gate_up_unit(const grouping *g, const expert_group *group, size_t un
     float *out = quantizes ? space->joined : (float *)group->inputs[FR_DOWN] + first;
     for (size_t done = 0; done < channels; done += kernels->panel) {
         const size_t index = (first + done) / kernels->panel;
-        multiply(kernels, group, FR_GATE, index, NULL, space, space->sums[0]);
-        multiply(kernels, group, FR_UP, index, NULL, space, space->sums[1]);
-        kernels->activate(rules->activation, rules->clamp, space->sums[0], space->sums[1],
-                          group->count * kernels->panel);
+        const size_t count = group->count * kernels->panel;
+        if (group->experts->parts[FR_GATE].outputs) {
+            multiply(kernels, group, FR_GATE, index, NULL, space, space->sums[0]);
+            multiply(kernels, group, FR_UP, index, NULL, space, space->sums[1]);
+            kernels->activate(rules->activation, rules->clamp, space->sums[0], space->sums[1],
+                              count);
+        } else {
+            multiply(kernels, group, FR_UP, index, NULL, space, space->sums[0]);
+            fr_square_positives(space->sums[0], count);
+        }
         fr_store_panel(kernels, space->sums[0], group->count, channels - done, out + done,
                        quantizes ? FR_INPUT_GROUP : down->inputs, false);
     }

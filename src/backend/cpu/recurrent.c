@@ -1,18 +1,22 @@
-/* Gated DeltaNet, for chains and trees. With S a head's state, a token does
+/* Recurrent layers, for chains and trees. Each starts with a causal convolution, and a gated short
+ * convolution is no more than that. The other two then do this, with S a head's state:
  *
- *     u = beta (v - a S'k);   output = a S'q + (k.q) u;   S = a S + k u'
+ *     output = a S'q + (k.q) u;   S = a S + k u'
+ *
+ * In Gated DeltaNet u = beta (v - a S'k). In Mamba-2 u = dt v, and D v joins the output.
  *
  * The columns of S never meet, so a head is cut into strips that stay in the first-level cache
- * while all rows pass. The output needs only the state before the token, so each update waits for
- * the next token's sweep, and a tree's leaves are never applied at all. Every row steps from its
- * parent with these same operations, so neither chunks nor trees show in a result. */
+ * while all rows pass: memory sees the state once, however large the tree or the chunk. The output
+ * needs only the state before the token, so each update waits for the next token's sweep, and a
+ * tree's leaves are never applied at all. Every row steps from its parent with these same
+ * operations, so neither chunks nor trees show in a result. */
 #include "backend/cpu/cpu.h"
 
 typedef struct fr_cpu_recurrent {
     fr_cpu *cpu;
     fr_recurrent_shape shape;
     fr_state_layout at;
-    fr_delta_rows rows;
+    fr_recurrent_inputs rows;
     fr_rows *convolved; /* channels; a head's outputs replace its values */
     fr_rows *overlaps;  /* k.q for each key head */
     fr_rows *slots;
@@ -20,13 +24,14 @@ typedef struct fr_cpu_recurrent {
     fr_rows *scratch; /* for each thread */
     float query_norm[FR_MAX_HEAD_SIZE];
     float key_norm[FR_MAX_HEAD_SIZE];
+    float ones[FR_MAX_HEAD_SIZE]; /* what a convolution's bias weighs, as one more tap */
 } fr_cpu_recurrent;
 
 /* A strip for each depth of a tree, or a head's convolution weights; then two floats for each row.
  */
 static size_t scratch_for_strips(const fr_state_layout *at)
 {
-    return FR_MAX(FR_MAX_TREE * at->strip, FR_MAX_TAPS * FR_MAX_HEAD_SIZE);
+    return FR_MAX(FR_MAX_TREE * at->strip, (1 + FR_MAX_TAPS) * FR_MAX_HEAD_SIZE);
 }
 
 void fr_cpu_start_recurrent(fr_cpu *cpu)
@@ -41,14 +46,15 @@ void fr_cpu_start_recurrent(fr_cpu *cpu)
         .cpu = cpu,
         .shape = *shape,
         .at = at,
-        .rows = b->delta_rows,
+        .rows = b->recurrent_rows,
         .convolved = fr_host_rows_create(b, o->max_rows, at.channels),
-        .overlaps = fr_host_rows_create(b, o->max_rows, shape->key_heads),
+        .overlaps = fr_host_rows_create(b, o->max_rows, FR_MAX(1, shape->key_heads)),
         .slots = fr_host_rows_create(b, o->states, shape->layers * at.slot),
         .records = fr_host_rows_create(b, o->max_outputs, shape->layers * at.record),
         .scratch = fr_host_rows_create(
             b, o->threads, scratch_for_strips(&at) + FR_ROUND_UP(2 * o->max_rows, FR_STRIP)),
     };
+    for (size_t i = 0; i < FR_MAX_HEAD_SIZE; i++) r->ones[i] = 1;
     /* An L2 norm is an RMS norm over the root of the size, and queries are divided by that again.
      */
     for (size_t i = 0; i < shape->key_size; i++) {
@@ -77,7 +83,7 @@ static size_t key_head_of(const fr_recurrent_shape *s, size_t head)
 typedef struct walk {
     const fr_cpu_recurrent *r;
     const fr_kernels *kernels;
-    const fr_delta_rule *rule;
+    const fr_recurrence *rule;
     const fr_segment *segment;
     const uint32_t *positions; /* from the segment's first row on */
     float *state;
@@ -87,7 +93,7 @@ typedef struct walk {
 typedef struct job {
     const fr_cpu_recurrent *r;
     const fr_batch *batch;
-    const fr_delta_rule *rule;
+    const fr_recurrence *rule;
 } job;
 
 static walk start_walk(const job *j, size_t index, size_t thread)
@@ -125,15 +131,30 @@ static void store_history(const walk *w, size_t rows, uint32_t slot, size_t firs
         memcpy(history, input_at(w, NULL, rows + i) + first, count * sizeof *history);
 }
 
+/* The kernels' `convolve`, without its SiLU. */
+static void convolve_linearly(const float *const *inputs, const float *restrict weights,
+                              size_t taps, size_t count, float *restrict out)
+{
+    for (size_t i = 0; i < count; i++) out[i] = inputs[0][i] * weights[i];
+    for (size_t tap = 1; tap < taps; tap++) {
+        for (size_t i = 0; i < count; i++) out[i] += inputs[tap][i] * weights[tap * count + i];
+    }
+}
+
 /* Convolves one head's channels for all rows, and with a weight norms them. */
 static void convolve_head(const walk *w, size_t first, size_t count, const float *norm_weight)
 {
     const fr_segment *segment = w->segment;
     const size_t taps = w->r->shape.taps;
+    const fr_vector *bias = w->rule->convolution_bias;
+    const size_t lead = bias != NULL;
+    const bool linear = w->r->shape.rule == FR_SHORT_CONV_RULE;
     float *weights = w->scratch;
+    if (bias) memcpy(weights, bias->data + first, count * sizeof *weights);
     for (size_t tap = 0; tap < taps; tap++) {
         for (size_t i = 0; i < count; i++)
-            weights[tap * count + i] = w->rule->convolution->data[(first + i) * taps + tap];
+            weights[(lead + tap) * count + i] =
+                w->rule->convolution->data[(first + i) * taps + tap];
     }
     for (size_t i = 0; w->positions[0] == 0 && i + 1 < taps; i++)
         memset(w->state + w->r->at.history + i * w->r->at.channels + first, 0,
@@ -147,12 +168,14 @@ static void convolve_head(const walk *w, size_t first, size_t count, const float
             memcpy(record_of(w->r, segment, node, w->rule->layer) + first,
                    row_of(w, w->r->rows.inputs, node) + first, count * sizeof(float));
         }
-        const float *inputs[FR_MAX_TAPS];
+        const float *inputs[1 + FR_MAX_TAPS];
+        inputs[0] = w->r->ones;
         for (size_t tap = 0; tap < taps; tap++)
-            inputs[tap] = input_at(w, segment->tentative ? line : NULL, depth + tap) + first;
+            inputs[lead + tap] = input_at(w, segment->tentative ? line : NULL, depth + tap) + first;
         float plain[FR_MAX_HEAD_SIZE];
         float *out = row_of(w, w->r->convolved, node) + first;
-        w->kernels->convolve(inputs, weights, taps, count, norm_weight ? plain : out);
+        (linear ? convolve_linearly : w->kernels->convolve)(inputs, weights, lead + taps, count,
+                                                            norm_weight ? plain : out);
         if (norm_weight)
             w->kernels->rms_norm(plain, norm_weight, FR_L2_EPSILON / (float)count, count, out);
     }
@@ -181,31 +204,63 @@ static void key_task(void *context, size_t task, size_t thread)
     const fr_recurrent_shape *s = &r->shape;
     const walk w = start_walk(j, task / s->key_heads, thread);
     const size_t head = task % s->key_heads;
-    const size_t query = head * s->key_size;
-    const size_t key = query + s->key_heads * s->key_size;
-    convolve_head(&w, query, s->key_size, r->query_norm);
-    convolve_head(&w, key, s->key_size, r->key_norm);
+    const size_t own = head * s->key_size;
+    const size_t query = r->at.first_query + own, key = r->at.first_key + own;
+    const bool normed = s->rule == FR_DELTA_RULE;
+    convolve_head(&w, query, s->key_size, normed ? r->query_norm : NULL);
+    convolve_head(&w, key, s->key_size, normed ? r->key_norm : NULL);
     for (size_t node = 0; node < w.segment->rows; node++) {
         const float *row = row_of(&w, r->convolved, node);
         row_of(&w, r->overlaps, node)[head] = dot(row + query, row + key, s->key_size);
         if (!w.segment->tentative) continue;
-        memcpy(record_of(r, w.segment, node, j->rule->layer) + r->at.keys + query, row + key,
+        memcpy(record_of(r, w.segment, node, j->rule->layer) + r->at.keys + own, row + key,
                s->key_size * sizeof *row);
     }
 }
 
-/* ---- The delta rule ---- */
+static void multiply_by(float *restrict values, const float *restrict factors, size_t count)
+{
+    for (size_t i = 0; i < count; i++) values[i] *= factors[i];
+}
+
+static void short_conv_task(void *context, size_t task, size_t thread)
+{
+    const job *j = context;
+    const fr_cpu_recurrent *r = j->r;
+    const walk w = start_walk(j, task / r->shape.value_heads, thread);
+    const size_t count = r->shape.value_size, first = task % r->shape.value_heads * count;
+    for (size_t node = 0; node < w.segment->rows; node++) {
+        multiply_by(row_of(&w, r->rows.inputs, node) + first,
+                    row_of(&w, r->rows.betas, node) + first, count);
+    }
+    convolve_head(&w, first, count, NULL);
+    for (size_t node = 0; node < w.segment->rows; node++) {
+        multiply_by(row_of(&w, r->rows.gates, node) + first, row_of(&w, r->convolved, node) + first,
+                    count);
+    }
+}
+
+/* ---- The state ---- */
 
 typedef struct gating {
     float decay;
-    float beta;
+    float beta; /* or Mamba's time step */
 } gating;
+
+/* As fr_delta_decay, but the step is bounded, and is needed too. */
+static gating mamba_gating(const fr_recurrent_shape *s, float rate, float x)
+{
+    float step = x < 20 ? (float)fr_log(1 + (double)fr_expf(x)) : x;
+    step = step < s->least_step ? s->least_step : step > s->most_step ? s->most_step : step;
+    return (gating){rate * step < -40 ? 0 : fr_expf(rate * step), step};
+}
 
 static gating gating_of(const walk *w, size_t node, size_t head)
 {
     const float x = row_of(w, w->r->rows.alphas, node)[head] + w->rule->step_bias->data[head];
-    return (gating){fr_delta_decay(w->rule->rate->data[head], x),
-                    fr_sigmoid(row_of(w, w->r->rows.betas, node)[head])};
+    const float rate = w->rule->rate->data[head];
+    if (w->r->shape.rule == FR_MAMBA_RULE) return mamba_gating(&w->r->shape, rate, x);
+    return (gating){fr_delta_decay(rate, x), fr_sigmoid(row_of(w, w->r->rows.betas, node)[head])};
 }
 
 /* FR_STRIP columns of one value head. */
@@ -216,6 +271,7 @@ typedef struct strip {
     size_t values;  /* its first channel */
     size_t columns; /* the rest are padding, and stay zero */
     size_t index;   /* among all of the layer's */
+    float skip;     /* Mamba's D */
 } strip;
 
 /* Applies `pending`, if any, and runs a row on the result. Returns the row's own update. */
@@ -226,16 +282,24 @@ static fr_delta_update run_row(const strip *t, size_t node, const float *from, f
     const fr_recurrent_shape *s = &r->shape;
     float *row = row_of(t->w, r->convolved, node);
     fr_delta_reading reading;
-    reading.query = row + t->key_head * s->key_size;
-    reading.key = reading.query + s->key_heads * s->key_size;
+    reading.query = row + r->at.first_query + t->key_head * s->key_size;
+    reading.key = row + r->at.first_key + t->key_head * s->key_size;
     t->w->kernels->delta_step(from, to, s->key_size, pending, &reading);
 
     const gating g = t->gates[node];
     const float overlap = row_of(t->w, r->overlaps, node)[t->key_head];
     float *values = row + t->values;
-    for (size_t i = 0; i < t->columns; i++) {
-        change[i] = g.beta * (values[i] - g.decay * reading.by_key[i]);
-        values[i] = g.decay * reading.by_query[i] + overlap * change[i];
+    if (s->rule == FR_DELTA_RULE) {
+        for (size_t i = 0; i < t->columns; i++) {
+            change[i] = g.beta * (values[i] - g.decay * reading.by_key[i]);
+            values[i] = g.decay * reading.by_query[i] + overlap * change[i];
+        }
+    } else {
+        const float skip = t->skip;
+        for (size_t i = 0; i < t->columns; i++) {
+            change[i] = g.beta * values[i];
+            values[i] = g.decay * reading.by_query[i] + overlap * change[i] + skip * values[i];
+        }
     }
     for (size_t i = t->columns; i < FR_STRIP; i++) change[i] = 0;
     return (fr_delta_update){g.decay, reading.key, change};
@@ -290,7 +354,7 @@ static void value_task(void *context, size_t task, size_t thread)
     const walk w = start_walk(j, task / s->value_heads, thread);
     const fr_segment *segment = w.segment;
     const size_t head = task % s->value_heads;
-    const size_t values = 2 * s->key_heads * s->key_size + head * s->value_size;
+    const size_t values = r->at.first_value + head * s->value_size;
     convolve_head(&w, values, s->value_size, NULL);
 
     gating *gates = (gating *)(w.scratch + scratch_for_strips(&r->at));
@@ -305,28 +369,57 @@ static void value_task(void *context, size_t task, size_t thread)
                          key_head_of(s, head),
                          values + i * FR_STRIP,
                          FR_MIN(FR_STRIP, s->value_size - i * FR_STRIP),
-                         head * r->at.strips + i};
+                         head * r->at.strips + i,
+                         j->rule->skip ? j->rule->skip->data[head] : 0};
         float *state = w.state + t.index * r->at.strip;
         if (w.positions[0] == 0) memset(state, 0, r->at.strip * sizeof *state);
         (segment->tentative && segment->rows > 1 ? run_tree : run_chain)(&t, state);
     }
     for (size_t node = 0; node < segment->rows; node++) {
         float normed[FR_MAX_HEAD_SIZE];
-        w.kernels->rms_norm(row_of(&w, r->convolved, node) + values, j->rule->norm_weight->data,
-                            j->rule->epsilon, s->value_size, normed);
+        const float *result = row_of(&w, r->convolved, node) + values;
+        if (s->rule == FR_DELTA_RULE) {
+            w.kernels->rms_norm(result, j->rule->norm_weight->data, j->rule->epsilon, s->value_size,
+                                normed);
+            result = normed;
+        }
         w.kernels->activate(FR_SILU, (fr_clamp){0},
-                            row_of(&w, r->rows.gates, node) + head * s->value_size, normed,
+                            row_of(&w, r->rows.gates, node) + head * s->value_size, result,
                             s->value_size);
     }
 }
 
-void fr_cpu_gated_delta_rule(fr_backend *backend, const fr_batch *batch, const fr_delta_rule *rule)
+static size_t group_size(const fr_recurrent_shape *s)
 {
-    const fr_cpu_recurrent *recurrent = fr_cpu_of(backend)->recurrent;
-    job j = {recurrent, batch, rule};
-    fr_pool *pool = recurrent->cpu->pool;
-    fr_pool_run(pool, key_task, &j, batch->segment_count * recurrent->shape.key_heads);
-    fr_pool_run(pool, value_task, &j, batch->segment_count * recurrent->shape.value_heads);
+    return s->value_heads / s->key_heads * s->value_size;
+}
+
+/* Mamba norms after its gate, and all the heads of a group together. */
+static void norm_group(void *context, size_t piece)
+{
+    const job *j = context;
+    const fr_cpu_recurrent *r = j->r;
+    const size_t row = piece / r->shape.key_heads, size = group_size(&r->shape);
+    const size_t first = piece % r->shape.key_heads * size;
+    float *result = fr_row(r->rows.gates, row) + first, *copy = fr_row(r->convolved, row) + first;
+    memcpy(copy, result, size * sizeof *copy);
+    r->cpu->kernels->rms_norm(copy, j->rule->norm_weight->data + first, j->rule->epsilon, size,
+                              result);
+}
+
+void fr_cpu_recur(fr_backend *backend, const fr_batch *batch, const fr_recurrence *rule)
+{
+    fr_cpu *cpu = fr_cpu_of(backend);
+    const fr_recurrent_shape *s = &cpu->recurrent->shape;
+    job j = {cpu->recurrent, batch, rule};
+    if (s->rule == FR_SHORT_CONV_RULE) {
+        fr_pool_run(cpu->pool, short_conv_task, &j, batch->segment_count * s->value_heads);
+        return;
+    }
+    fr_pool_run(cpu->pool, key_task, &j, batch->segment_count * s->key_heads);
+    fr_pool_run(cpu->pool, value_task, &j, batch->segment_count * s->value_heads);
+    if (s->rule == FR_MAMBA_RULE)
+        fr_each_piece(cpu, norm_group, &j, batch->rows * s->key_heads, group_size(s));
 }
 
 /* ---- After the pass ---- */

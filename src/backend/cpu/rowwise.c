@@ -248,3 +248,14 @@ void fr_cpu_activate(fr_backend *backend, fr_activation activation, fr_rows *gat
     fr_each_piece(cpu, activate_row, &(activation_job){cpu->kernels, activation, gate, up, first},
                   gate->count, gate->width);
 }
+
+static void square_relu_row(void *context, size_t row)
+{
+    const fr_rows *rows = context;
+    fr_square_positives(fr_row(rows, row), rows->width);
+}
+
+void fr_cpu_square_relu(fr_backend *backend, fr_rows *rows)
+{
+    fr_each_piece(fr_cpu_of(backend), square_relu_row, rows, rows->count, rows->width);
+}

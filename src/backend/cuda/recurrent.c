@@ -47,16 +47,16 @@ static fr_grid grid_over_heads(size_t rows, size_t heads)
                      .threads = FR_DELTA_THREADS};
 }
 
-void fr_cuda_gated_delta_rule(fr_backend *backend, const fr_batch *batch, const fr_delta_rule *rule)
+void fr_cuda_recur(fr_backend *backend, const fr_batch *batch, const fr_recurrence *rule)
 {
     fr_cuda *cuda = fr_cuda_of(backend);
     if (batch->rows == 0) return;
     fr_delta_args a = cuda->recurrent;
     a.batch = fr_cuda_batch(cuda, batch);
-    a.inputs = backend->delta_rows.inputs->gpu_data;
-    a.alphas = backend->delta_rows.alphas->gpu_data;
-    a.betas = backend->delta_rows.betas->gpu_data;
-    a.gates = backend->delta_rows.gates->gpu_data;
+    a.inputs = backend->recurrent_rows.inputs->gpu_data;
+    a.alphas = backend->recurrent_rows.alphas->gpu_data;
+    a.betas = backend->recurrent_rows.betas->gpu_data;
+    a.gates = backend->recurrent_rows.gates->gpu_data;
     a.convolution = rule->convolution->gpu_data;
     a.rate = rule->rate->gpu_data;
     a.step_bias = rule->step_bias->gpu_data;

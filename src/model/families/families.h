@@ -13,6 +13,14 @@ void fr_describe_phi3(fr_config *s, fr_shape *shape);
 /* granite.c */
 void fr_describe_granite(fr_config *s, fr_shape *shape);
 void fr_describe_granite_moe(fr_config *s, fr_shape *shape);
+void fr_describe_granite_hybrid(fr_config *s, fr_shape *shape);
+
+/* nemotron.c */
+void fr_describe_nemotron_h(fr_config *s, fr_shape *shape);
+
+/* lfm2.c */
+void fr_describe_lfm2(fr_config *s, fr_shape *shape);
+void fr_describe_lfm2_moe(fr_config *s, fr_shape *shape);
 
 /* qwen.c */
 void fr_describe_qwen2(fr_config *s, fr_shape *shape);
@@ -23,6 +31,7 @@ void fr_describe_qwen3_vl(fr_config *s, fr_shape *shape);
 void fr_describe_qwen3_vl_moe(fr_config *s, fr_shape *shape);
 void fr_describe_qwen35(fr_config *s, fr_shape *shape);
 void fr_describe_qwen35_moe(fr_config *s, fr_shape *shape);
+void fr_describe_qwen3_next(fr_config *s, fr_shape *shape);
 
 /* gemma.c */
 void fr_describe_gemma2(fr_config *s, fr_shape *shape);

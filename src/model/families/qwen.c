@@ -1,6 +1,6 @@
 /* Qwen2 and 2.5, Qwen3, their VL models, and the hybrids from Qwen3.5 on. */
 #include "model/families/families.h"
-#include "model/layers/delta_net.h"
+#include "model/layers/recurrent.h"
 
 /* Without a list of types, the windows start after the first layers. */
 static void read_qwen_windows(fr_config *s, fr_shape *shape)
@@ -87,4 +87,13 @@ void fr_describe_qwen35_moe(fr_config *s, fr_shape *shape)
 {
     fr_describe_qwen35(s, shape);
     fr_shape_read_mixture(s, shape, (fr_mixture_rules){.renormalise = true}, false);
+}
+
+/* Qwen3.5's forerunner. The converter leaves its value heads in their order. */
+void fr_describe_qwen3_next(fr_config *s, fr_shape *shape)
+{
+    fr_describe_qwen35(s, shape);
+    shape->interleaved_heads = true;
+    shape->recurrent.heads_cycle = false;
+    fr_shape_read_mixture(s, shape, (fr_mixture_rules){.renormalise = true}, true);
 }

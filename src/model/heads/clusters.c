@@ -37,8 +37,8 @@ fr_clusters fr_bind_clusters(fr_binder *binder, size_t count, size_t chosen,
     const fr_tensor *rows = fr_bind_tensor(binder, output, width, vocabulary, &type);
     if (rows && ordered) c.tokens = pad_clusters(binder, &c, ordered);
     if (!c.tokens) return c;
-    c.matrix = fr_bind_made(
-        binder, fr_weights_add_listed(binder->weights, rows, c.tokens, count * c.stride, type));
+    c.matrix = fr_bind_made(binder, fr_weights_add_listed(binder->weights, rows, c.tokens,
+                                                          count * c.stride, type, FR_HOST));
     return c;
 }
 

@@ -59,7 +59,7 @@ static bool holds(const fr_checkpoint *checkpoint)
 static void keep_one_layer(fr_shape *shape)
 {
     fr_layer_shape *layer = shape->layer += shape->layers - 1;
-    if (layer->kind == FR_DELTA_NET) layer->kind = FR_ATTENTION;
+    if (!fr_layer_attends(layer)) layer->kind = FR_ATTENTION;
     layer->kv_source = 0;
     layer->windowed = shape->rope.own_in_windows = false;
     shape->layers = 1;

@@ -24,7 +24,7 @@ void fr_config_find_rope(fr_config *config)
 fr_config fr_config_of(const fr_checkpoint *checkpoint, fr_error *error)
 {
     static const char *const ROOTS[] = {"model.language_model.", "language_model.model.",
-                                        "model.text_model.", "model."};
+                                        "model.text_model.", "backbone.", "model."};
     fr_config s = {checkpoint, .scopes[FR_SCOPE_OUTER] = checkpoint->settings, .error = error};
     if (fr_is_gguf(&s)) return s;
     s.scopes[FR_SCOPE_TEXT] = fr_json_get(checkpoint->settings, "text_config");

@@ -111,14 +111,20 @@ static const fr_vector *bind_optional(fr_binder *binder, fr_place place, size_t 
     return fr_find_tensor(binder->config, place) ? fr_bind_vector(binder, place, size) : NULL;
 }
 
+static size_t width_of(const gathering *g)
+{
+    const fr_shape *shape = g->binder->shape;
+    return shape->mixture.latent ? shape->mixture.latent : shape->width;
+}
+
 static size_t inputs_of(const gathering *g, fr_expert_part part)
 {
-    return part == FR_DOWN ? g->hidden : g->binder->shape->width;
+    return part == FR_DOWN ? g->hidden : width_of(g);
 }
 
 static size_t outputs_of(const gathering *g, fr_expert_part part)
 {
-    return part == FR_DOWN ? g->binder->shape->width : g->hidden;
+    return part == FR_DOWN ? width_of(g) : g->hidden;
 }
 
 /* The experts' width is read off their down matrices. If those are missing, binding says so. */
@@ -202,7 +208,8 @@ static void gather_stacked(gathering *g, fr_role role, fr_expert_part first, siz
 static void gather_apart(gathering *g, const fr_role roles[FR_EXPERT_PARTS])
 {
     measure(g, find(g->binder, roles[FR_DOWN], g->layer), 0, 1);
-    for (size_t i = 0; i < FR_EXPERT_PARTS * g->count; i++) {
+    const size_t skipped = g->binder->shape->ungated ? g->count : 0;
+    for (size_t i = skipped; i < FR_EXPERT_PARTS * g->count; i++) {
         const fr_expert_part part = (fr_expert_part)(i / g->count);
         const fr_place place = {.role = roles[part], .layer = g->layer, .expert = i % g->count};
         const fr_tensor *tensor = fr_bind_tensor(g->binder, place, inputs_of(g, part),
@@ -232,7 +239,8 @@ static void gather_routed(gathering *g)
 {
     const fr_place down = fr_place_at(FR_ROLE_EXPERTS_DOWN, g->layer);
     const fr_tensor *blocks = fr_find_tensor(g->binder->config, with_suffix(down, "_blocks"));
-    if (find(g->binder, FR_ROLE_EXPERT_DOWN, g->layer)) {
+    const bool never_stacked = g->binder->shape->ungated && !fr_is_gguf(g->binder->config);
+    if (never_stacked || find(g->binder, FR_ROLE_EXPERT_DOWN, g->layer)) {
         gather_apart(g, (fr_role[]){FR_ROLE_EXPERT_GATE, FR_ROLE_EXPERT_UP, FR_ROLE_EXPERT_DOWN});
         return;
     }
@@ -243,17 +251,34 @@ static void gather_routed(gathering *g)
         measure(g, fr_find_tensor(g->binder->config, down), g->transposed, 1);
     }
     gather_stacked(g, FR_ROLE_EXPERTS_DOWN, FR_DOWN, 1);
-    if (!fr_is_gguf(g->binder->config) || find(g->binder, FR_ROLE_EXPERTS_GATE_UP, g->layer)) {
+    if (!g->binder->shape->ungated &&
+        (!fr_is_gguf(g->binder->config) || find(g->binder, FR_ROLE_EXPERTS_GATE_UP, g->layer))) {
         gather_stacked(g, FR_ROLE_EXPERTS_GATE_UP, FR_GATE, 2);
     } else {
-        gather_stacked(g, FR_ROLE_EXPERTS_GATE, FR_GATE, 1);
+        if (!g->binder->shape->ungated) gather_stacked(g, FR_ROLE_EXPERTS_GATE, FR_GATE, 1);
         gather_stacked(g, FR_ROLE_EXPERTS_UP, FR_UP, 1);
     }
 }
 
 static void gather_shared(gathering *g)
 {
-    gather_apart(g, (fr_role[]){FR_ROLE_SHARED_GATE, FR_ROLE_SHARED_UP, FR_ROLE_SHARED_DOWN});
+    if (g->binder->shape->ungated || !find(g->binder, FR_ROLE_SHARED_GATE_UP, g->layer)) {
+        gather_apart(g, (fr_role[]){FR_ROLE_SHARED_GATE, FR_ROLE_SHARED_UP, FR_ROLE_SHARED_DOWN});
+        return;
+    }
+    measure(g, find(g->binder, FR_ROLE_SHARED_DOWN, g->layer), 0, 1);
+    gather_stacked(g, FR_ROLE_SHARED_DOWN, FR_DOWN, 1);
+    gather_stacked(g, FR_ROLE_SHARED_GATE_UP, FR_GATE, 2);
+}
+
+static void make_empty_gates(gathering *g)
+{
+    g->sources[FR_GATE].type = g->sources[FR_UP].type;
+    for (size_t e = 0; e < g->count; e++) {
+        fr_view *gate = &g->views[FR_GATE * g->count + e];
+        *gate = g->sources[FR_UP].views[e];
+        gate->outputs = 0;
+    }
 }
 
 static fr_experts *bind_experts(gathering g, void (*gather)(gathering *))
@@ -264,6 +289,7 @@ static fr_experts *bind_experts(gathering g, void (*gather)(gathering *))
     for (size_t p = 0; p < FR_EXPERT_PARTS; p++) g.sources[p].views = g.views + p * g.count;
     gather(&g);
     if (g.binder->config->status == FR_OK) {
+        if (g.binder->shape->ungated) make_empty_gates(&g);
         experts =
             fr_weights_add_experts(g.binder->weights, g.count, g.sources,
                                    fr_bind_side(g.binder, fr_place_at(FR_ROLE_ROUTER, g.layer)));
@@ -302,7 +328,7 @@ const fr_mixture *fr_bind_mixture(fr_binder *binder, size_t layer, const fr_mixt
     m.experts = bind_experts(
         (gathering){.binder = binder, .layer = layer, .count = count, .interleaved = interleaved},
         gather_routed);
-    const fr_tensor *shared = find(binder, FR_ROLE_SHARED_DOWN, layer);
+    const bool shared = !rules->latent && find(binder, FR_ROLE_SHARED_DOWN, layer);
     if (shared) {
         m.shared =
             bind_experts((gathering){.binder = binder, .layer = layer, .count = 1}, gather_shared);

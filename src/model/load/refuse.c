@@ -59,6 +59,8 @@ static const char CONFIG_HARMLESS[] =
     "sliding_window_size max_window_layers sliding_window_pattern no_rope_layer_interval "
     "use_scaled_rope ffn_dim_multiplier "
     "layernorm_epsilon rms_norm use_rms_norm use_rope scale_attn_weights "
+    /* These are of initialising and of rounding. */
+    "rescale_prenorm_residual residual_in_fp32 "
     /* A model without experts has no use for these. */
     "norm_topk_prob routed_scaling_factor";
 

@@ -45,11 +45,25 @@ typedef enum fr_role {
     FR_ROLE_DELTA_BETA,
     FR_ROLE_DELTA_QKV_GATE, /* newer GGUF files join those four in pairs */
     FR_ROLE_DELTA_BETA_ALPHA,
+    FR_ROLE_DELTA_QKVZ, /* and Qwen3-Next interleaves the same pairs */
+    FR_ROLE_DELTA_BA,
     FR_ROLE_DELTA_CONV,
     FR_ROLE_DELTA_DECAY,
     FR_ROLE_DELTA_STEP,
     FR_ROLE_DELTA_NORM,
     FR_ROLE_DELTA_OUTPUT,
+
+    FR_ROLE_MAMBA_INPUT, /* the gate, the convolution's channels and the time steps */
+    FR_ROLE_MAMBA_CONV,
+    FR_ROLE_MAMBA_DECAY,
+    FR_ROLE_MAMBA_STEP,
+    FR_ROLE_MAMBA_SKIP,
+    FR_ROLE_MAMBA_NORM,
+    FR_ROLE_MAMBA_OUTPUT,
+
+    FR_ROLE_SHORT_CONV_INPUT, /* the gates before and after the convolution, and its channels */
+    FR_ROLE_SHORT_CONV,
+    FR_ROLE_SHORT_CONV_OUTPUT,
 
     FR_ROLE_FFN_NORM,
     FR_ROLE_GATE,
@@ -74,8 +88,11 @@ typedef enum fr_role {
     FR_ROLE_EXPERT_DOWN,
     FR_ROLE_SHARED_GATE,
     FR_ROLE_SHARED_UP,
+    FR_ROLE_SHARED_GATE_UP,
     FR_ROLE_SHARED_DOWN,
     FR_ROLE_SHARED_WEIGHT,
+    FR_ROLE_TO_LATENT, /* these two are around latent experts */
+    FR_ROLE_FROM_LATENT,
 
     FR_ROLE_LAYER_INPUT_GATE,
     FR_ROLE_LAYER_INPUT_OUTPUT,

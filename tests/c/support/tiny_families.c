@@ -51,8 +51,8 @@ typedef struct tensor {
     }
 
 LIST(ENDS, MATRIX(EMBEDDING, WIDTH, TINY_VOCABULARY), VECTOR(OUTPUT_NORM, WIDTH),
-     MATRIX(OUTPUT, WIDTH, TINY_VOCABULARY), VECTOR(ATTENTION_NORM, WIDTH),
-     VECTOR(FFN_NORM, WIDTH));
+     MATRIX(OUTPUT, WIDTH, TINY_VOCABULARY), VECTOR(ATTENTION_NORM, WIDTH));
+LIST(SECOND_NORM, VECTOR(FFN_NORM, WIDTH));
 LIST(QUERIES, MATRIX(QUERY, WIDTH, Q), MATRIX(ATTENTION_OUTPUT, Q, WIDTH));
 LIST(GATED_QUERIES, MATRIX(QUERY, WIDTH, 2 * Q), MATRIX(ATTENTION_OUTPUT, Q, WIDTH));
 LIST(KEYS_VALUES, MATRIX(KEY, WIDTH, KV), MATRIX(VALUE, WIDTH, KV));
@@ -79,6 +79,21 @@ LIST(DELTA_NET, MATRIX(DELTA_QKV, WIDTH, CHANNELS), MATRIX(DELTA_GATE, WIDTH, VA
      MATRIX(DELTA_ALPHA, WIDTH, 4), MATRIX(DELTA_BETA, WIDTH, 4), MATRIX(DELTA_CONV, 4, CHANNELS),
      VECTOR(DELTA_DECAY, 4), VECTOR(DELTA_STEP, 4), VECTOR(DELTA_NORM, 40),
      MATRIX(DELTA_OUTPUT, VALUES, WIDTH));
+LIST(INTERLEAVED_DELTA_NET, MATRIX(DELTA_QKVZ, WIDTH, CHANNELS + VALUES),
+     MATRIX(DELTA_BA, WIDTH, 8), MATRIX(DELTA_CONV, 4, CHANNELS), VECTOR(DELTA_DECAY, 4),
+     VECTOR(DELTA_STEP, 4), VECTOR(DELTA_NORM, 40), MATRIX(DELTA_OUTPUT, VALUES, WIDTH));
+LIST(MAMBA, MATRIX(MAMBA_INPUT, WIDTH, VALUES + CHANNELS + 4), MATRIX(MAMBA_CONV, 4, CHANNELS),
+     BIAS(MAMBA_CONV, CHANNELS), VECTOR(MAMBA_DECAY, 4), VECTOR(MAMBA_STEP, 4),
+     VECTOR(MAMBA_SKIP, 4), VECTOR(MAMBA_NORM, VALUES), MATRIX(MAMBA_OUTPUT, VALUES, WIDTH));
+LIST(SHORT_CONV, MATRIX(SHORT_CONV_INPUT, WIDTH, 3 * WIDTH), MATRIX(SHORT_CONV, 3, WIDTH),
+     BIAS(SHORT_CONV, WIDTH), MATRIX(SHORT_CONV_OUTPUT, WIDTH, WIDTH));
+LIST(UNGATED, MATRIX(UP, WIDTH, FFN), MATRIX(DOWN, FFN, WIDTH));
+LIST(UNGATED_ROUTER, MATRIX(ROUTER, WIDTH, EXPERTS), VECTOR(ROUTER_BIAS, EXPERTS),
+     MATRIX(SHARED_UP, WIDTH, FFN), MATRIX(SHARED_DOWN, FFN, WIDTH));
+LIST(UNGATED_EXPERTS, MATRIX(EXPERTS_UP, WIDTH, FFN, EXPERTS),
+     MATRIX(EXPERTS_DOWN, FFN, WIDTH, EXPERTS));
+LIST(LATENT_EXPERTS, MATRIX(TO_LATENT, WIDTH, 32), MATRIX(EXPERTS_UP, 32, FFN, EXPERTS),
+     MATRIX(EXPERTS_DOWN, FFN, 32, EXPERTS), MATRIX(FROM_LATENT, 32, WIDTH));
 LIST(WIDE_HEADS, MATRIX(QUERY, WIDTH, 2 * Q), MATRIX(KEY, WIDTH, 2 * HEAD),
      VECTOR(QUERY_NORM, 2 * HEAD), VECTOR(KEY_NORM, 2 * HEAD),
      MATRIX(ATTENTION_OUTPUT, 2 * Q, WIDTH));
@@ -139,9 +154,17 @@ typedef struct family {
 #define MIXTURE ",'expert_count': 8, 'expert_used_count': 3"
 #define GROUPS ",'expert_group_count': 4, 'expert_group_used_count': 2, 'expert_weights_scale': 0.7"
 #define GRANITE ",'embedding_scale': 3.0, 'residual_scale': 0.6, 'logit_scale': 0.8"
-#define HYBRID \
-    ",'full_attention_interval': 3, 'rope.dimension_count': 8, 'ssm.group_count': 2," \
-    "'ssm.time_step_rank': 4, 'ssm.state_size': 24, 'ssm.inner_size': 160, 'ssm.conv_kernel': 4"
+#define SSM \
+    ",'ssm.group_count': 2, 'ssm.time_step_rank': 4, 'ssm.state_size': 24, 'ssm.inner_size': 160," \
+    "'ssm.conv_kernel': 4"
+#define HYBRID SSM ",'full_attention_interval': 3, 'rope.dimension_count': 8"
+#define THIRD_ATTENDS ",'attention.head_count_kv': [0, 0, 2, 0]"
+#define NEMOTRON SSM THIRD_ATTENDS ",'feed_forward_length': [0, 96, 0, 96]"
+#define NEMOTRON_PARTS \
+    {MAMBA, 1}, {QUERIES, 4}, \
+    { \
+        KEYS_VALUES, 4 \
+    }
 #define HYBRID_PARTS \
     {DELTA_NET, 0xB}, {GATED_QUERIES, 4}, {KEYS_VALUES, 4}, \
     { \
@@ -207,6 +230,39 @@ static const family FAMILIES[] = {
     {"glm4moe", "glm4moe", GLM, {ATTENTION, {BIASES, ALL}, MOSTLY_ROUTED(0xE)}},
     {"deepseek2", "deepseek2", DEEPSEEK, {{LATENT, ALL}, MOSTLY_ROUTED(0xE)}},
     {"gpt-oss", "gpt-oss", WINDOW MIXTURE, {ATTENTION, {BIASES, ALL}, {ROUTED, ALL}, {OSS, ALL}}},
+    {"qwen3next",
+     "qwen3next",
+     MIXTURE HYBRID,
+     {{INTERLEAVED_DELTA_NET, 0xB},
+      {GATED_QUERIES, 4},
+      {KEYS_VALUES, 4},
+      {QK_NORMS, 4},
+      {ROUTED, ALL},
+      {SHARED, ALL},
+      {SHARED_WEIGHT, ALL}}},
+    {"granitehybrid",
+     "granitehybrid",
+     GRANITE SSM THIRD_ATTENDS,
+     {{MAMBA, 0xB}, {QUERIES, 4}, {KEYS_VALUES, 4}, {DENSE, ALL}}},
+    {"nemotron_h", "nemotron_h", NEMOTRON, {NEMOTRON_PARTS, {UNGATED, 0xA}}},
+    {"nemotron_h_moe",
+     "nemotron_h_moe",
+     NEMOTRON MIXTURE,
+     {NEMOTRON_PARTS, {UNGATED_ROUTER, 0xA}, {UNGATED_EXPERTS, 0xA}}},
+    {"nemotron_h_latent",
+     "nemotron_h_moe",
+     NEMOTRON MIXTURE ",'moe_latent_size': 32, 'expert_shared_feed_forward_length': 96",
+     {NEMOTRON_PARTS, {UNGATED_ROUTER, 0xA}, {LATENT_EXPERTS, 0xA}}},
+    {"lfm2moe",
+     "lfm2moe",
+     MIXTURE THIRD_ATTENDS ",'shortconv.l_cache': 3",
+     {{SHORT_CONV, 0xB},
+      {QUERIES, 4},
+      {KEYS_VALUES, 4},
+      {QK_NORMS, 4},
+      {DENSE, 1},
+      {ROUTED, 0xE},
+      {CHOICE_BIAS, 0xE}}},
 
     /* From here on, they are only opened by name. */
     {"glm4moe+mtp",
@@ -230,6 +286,15 @@ static const family FAMILIES[] = {
       {QK_NORMS, MTP},
       {DENSE, ALL | MTP},
       {NEXT_TOKEN, MTP}}},
+    {"nemotron_h_moe+mtp",
+     "nemotron_h_moe",
+     NEMOTRON MIXTURE ONE_MORE,
+     {NEMOTRON_PARTS,
+      {QUERIES, MTP},
+      {KEYS_VALUES, MTP},
+      {UNGATED_ROUTER, 0xA | MTP},
+      {UNGATED_EXPERTS, 0xA | MTP},
+      {NEXT_TOKEN, MTP}}},
     {"qwen3+foreign", "qwen3", "", {ATTENTION, {QK_NORMS, ALL}, {DENSE, ALL}}},
     {"qwen35+foreign", "qwen35", HYBRID ",'context_length': 96", {HYBRID_PARTS, {DENSE, ALL}}},
     {"qwen35+half", "qwen35", HYBRID ONE_MORE, {HYBRID_PARTS, {DENSE, ALL}, {NEXT_TOKEN, MTP}}},
@@ -243,6 +308,7 @@ static const family FAMILIES[] = {
      ",'attention.sliding_window_pattern': [1, 0, 1, 0], 'nextn_predict_layers': 4,"
      "'attention.key_length': 64, 'attention.key_length_swa': 32, 'embedding_length_out': 64",
      {{ENDS, ALL},
+      {SECOND_NORM, ALL},
       {PROJECTIONS, 1},
       {QUERIES, 5},
       {QK_NORMS, 5},
@@ -304,7 +370,8 @@ static void set_keys(fr_gguf_writer *writer, const family *f)
 static float random_weight(const tensor *t, uint64_t *seed)
 {
     const float noise = random_signed(seed);
-    if (t->role == FR_ROLE_DELTA_DECAY) return -0.1F + 0.09F * noise;
+    if (t->role == FR_ROLE_DELTA_DECAY || t->role == FR_ROLE_MAMBA_DECAY)
+        return -0.1F + 0.09F * noise;
     if (t->bias || t->role == FR_ROLE_SHARED_WEIGHT) return 0.3F * noise;
     if (!t->shape[1]) return 1 + 0.4F * noise;
     return (t->role == FR_ROLE_OUTPUT ? 4.0F : 2.0F) * noise / sqrtf((float)t->shape[0]);
@@ -362,6 +429,8 @@ static void write_family(const family *f, const char *path)
     uint64_t seed = 1;
     for (int writing = 0; writing < 2; writing++) {
         if (f->name[0] != '+') put_tensors(writer, ENDS, ALL, writing ? &seed : NULL);
+        if (f->name[0] != '+' && !strstr(f->architecture, "nemotron_h"))
+            put_tensors(writer, SECOND_NORM, ALL, writing ? &seed : NULL);
         for (size_t i = 0; i < FR_COUNT_OF(f->parts); i++)
             put_tensors(writer, f->parts[i].tensors, f->parts[i].layers, writing ? &seed : NULL);
     }

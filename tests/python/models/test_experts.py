@@ -37,6 +37,10 @@ def pack_as_mxfp4(folder):
     return folder
 
 
+UNGATED = {"n_routed_experts": 32, "moe_intermediate_size": 224}
+LATENT = UNGATED | {"moe_intermediate_size": 448, "moe_latent_size": 64}
+
+
 @pytest.fixture(scope="module")
 def layouts(tmp_path_factory):
     root = tmp_path_factory.mktemp("layouts")
@@ -44,12 +48,14 @@ def layouts(tmp_path_factory):
         "apart": mixture("mixtral", root / "apart"),
         "stacked": mixture("granite-moe", root / "stacked"),
         "transposed": mixture("gpt-oss", root / "transposed"),
+        "ungated": mixture("nemotron-h-moe", root / "ungated", **UNGATED),
+        "latent": mixture("nemotron-h-latent", root / "latent", **LATENT),
         "mxfp4": pack_as_mxfp4(shutil.copytree(root / "transposed", root / "mxfp4")),
     }
 
 
 @pytest.mark.parametrize("quant", [[], ["--quant", "q8_0"]])
-@pytest.mark.parametrize("layout", ["apart", "stacked", "transposed", "mxfp4"])
+@pytest.mark.parametrize("layout", ["apart", "stacked", "transposed", "mxfp4", "ungated", "latent"])
 def test_every_layout_streams_to_the_same_bits(forerun, layouts, layout, quant):
     flags = ["run", "-m", layouts[layout], *ANSWER, *quant]
     resident = forerun.json(*flags)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from family_models import FAMILIES, FOLDERS_ONLY, FULL, SLIDING, TOKENS
+from family_models import FAMILIES, FOLDERS_ONLY, FULL, LINEAR, SLIDING, TOKENS
 from model_support import Gguf, edit_json, edit_tensors, relative_error
 
 F16_ROUNDING = 0.005  # of the keys and values
@@ -164,6 +164,26 @@ def test_a_latent_file_from_before_its_expansion_was_split(check, sample, conver
     check(file.write(tmp_path / "old.gguf"), sample("deepseek-v3").expected)
 
 
+def test_qwen3_next_from_before_its_projection_was_split(check, sample, converted, tmp_path):
+    file, model = Gguf(converted("qwen3-next") / "plain.gguf"), sample("qwen3-next").model
+    for layer in range(3):
+        _, kind = file.tensors.pop(f"blk.{layer}.attn_qkv.weight")
+        del file.tensors[f"blk.{layer}.attn_gate.weight"]
+        whole = model.model.layers[layer].linear_attn.in_proj_qkvz.weight.numpy()
+        file.tensors[f"blk.{layer}.ssm_in.weight"] = (whole, kind)
+    check(file.write(tmp_path / "old.gguf"), sample("qwen3-next").expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "types"),
+    [("granite4", {"layer_types": [LINEAR] * 3}), ("lfm2", {"layer_types": ["conv"] * 3})],
+)
+def test_a_hybrid_with_no_attention(forerun, check, tmp_path, name, types):
+    own = Sample(families.make(name, use_cache=False, **types), tmp_path)
+    check(own.folder, own.expected)
+    forerun("run", "-m", own.folder, "--raw", "-p", "the token", "-n", 8)
+
+
 def test_rounding_the_ends_of_yarns_ramp_would_show(sample):
     rounded = families.make("gpt-oss", rope_parameters=families.yarn(truncate=True))
     rounded.load_state_dict(sample("gpt-oss").model.state_dict())
@@ -224,6 +244,36 @@ OLDER_SPELLINGS = {
     "smollm3-windows": {"layer_types": None},
     "qwen35": {"layer_types": None, "full_attention_interval": 4},
     "gpt-oss": {"layer_types": None},
+    # As their makers publish them, with the trainers' settings that mean nothing here.
+    "qwen3-next": {"layer_types": None, "full_attention_interval": 4, "use_sliding_window": False},
+    "granite4": {
+        "layer_types": ["mamba", "attention", "mamba"],
+        "init_method": "mup",
+        "normalization_function": "rmsnorm",
+        "time_step_limit": None,
+    },
+    "nemotron-h": {
+        "layers_block_type": None,
+        "hybrid_override_pattern": "M-M*-",
+        "num_hidden_layers": 5,
+        "time_step_limit": [0.0, float("inf")],
+        "time_step_min": 0.9,
+        "norm_eps": 1e-5,
+        "partial_rotary_factor": 1.0,
+        "rope_theta": 10000,
+        "residual_in_fp32": True,
+    },
+    "lfm2": {
+        "layer_types": None,
+        "full_attn_idxs": [1],
+        "intermediate_size": None,
+        "block_ff_dim": 96,
+        "block_norm_eps": 0.03,
+        "block_use_swiglu": True,
+        "block_out_init_scale": 2.0,
+        "theta": 500.0,
+        "use_pos_enc": True,
+    },
     "phi4-mini": {
         "rope_parameters": None,
         "rope_theta": 500.0,
@@ -375,6 +425,13 @@ def test_a_latent_is_cached_once(forerun, sample):
         ("gemma4-31b", {"attention_k_eq_v": False}, "layers.2.self_attn.v_proj.weight is missing"),
         ("gemma4-31b", {"layer_types": [SLIDING, FULL, FULL]}, "cannot share RoPE"),
         ("qwen35", {"linear_num_value_heads": 3}, "not a multiple of its 2 key heads"),
+        ("granite4", {"mamba_n_groups": 3}, "(mamba_n_groups)"),
+        ("granite4", {"time_step_limit": [2, 1]}, "time_step_limit is not a range"),
+        ("granite4", {"position_embedding_type": "alibi"}, "expected rope or nope"),
+        ("nemotron-h", {"mlp_hidden_act": "gelu"}, "only relu2 is supported"),
+        ("nemotron-h", {"layers_block_type": ["rwkv"] * 5}, "unsupported type 'rwkv'"),
+        ("nemotron-h-latent", {"moe_latent_size": 65}, "moe_latent_size is 65, expected 0 to 64"),
+        ("lfm2", {"conv_L_cache": 1}, "conv_L_cache is 1, expected 2 to 8"),
         ("qwen3", {"model_type": "qwen2"}, "q_proj.bias is missing"),
         ("qwen35", {"rope_parameters": {"mrope_section": [2, 2]}}, "time, height and width"),
         ("qwen2", {"model_type": "qwen2_vl"}, "should add up to RoPE's 8 pairs"),

@@ -15,6 +15,8 @@ CASES = {
     **{name: {} for name in ("granite-moe", "qwen2-windows", "qwen3", "qwen35", "gpt-oss")},
     **{name: {} for name in ("gemma2", "gemma3", "gemma4-31b", "gemma4-unified")},
     **{name: {"num_experts": 9} for name in ("qwen3-moe", "qwen35-moe")},
+    **{name: {} for name in ("granite4-moe", "nemotron-h-latent", "lfm2", "lfm2-moe")},
+    "qwen3-next": {"num_experts": 12, "texts": ()},  # no reference is run, so ties do no harm
     **dict.fromkeys(("glm4-moe", "deepseek-v3", "glm-flash", "deepseek-v2-lite"), MANY),
 }
 # The settings that no tensor's shape would show to be wrong.
@@ -23,7 +25,8 @@ OPTIONAL = """rms_norm_eps max_position_embeddings original_max_position_embeddi
     final_logit_softcapping attn_logit_softcapping query_pre_attn_scalar num_experts_per_tok
     norm_topk_prob routed_scaling_factor n_group topk_group topk_method rope_interleave swiglu_limit
     swiglu_alpha attention_multiplier embedding_multiplier residual_multiplier logits_scaling
-    no_rope_layer_interval use_sliding_window""".split()  # noqa: SIM905
+    no_rope_layer_interval use_sliding_window norm_eps layer_norm_epsilon time_step_limit
+    mlp_hidden_act mamba_hidden_act""".split()  # noqa: SIM905
 
 
 def behaviour(forerun, path, tokens):

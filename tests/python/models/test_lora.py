@@ -27,11 +27,15 @@ TARGETS = {
     "phi3": ["qkv_proj", "o_proj", "gate_up_proj", "down_proj"],
     "granite": ATTENTION + DENSE,
     "qwen35": [*ATTENTION, *DENSE, *DELTA_NET, "out_proj"],
+    "qwen3-next": [*ATTENTION, "in_proj_qkvz", "in_proj_ba", "out_proj"],
+    "granite4": [*ATTENTION, "in_proj", "input_linear", "output_linear"],
+    "nemotron-h": [*ATTENTION, "in_proj", "up_proj", "down_proj"],
+    "lfm2": ["q_proj", "k_proj", "in_proj", "out_proj", "w1", "w2", "w3"],
     "gemma4-e2b": "all-linear",
     "mixtral": ATTENTION,
     "deepseek-v3": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"],
 }
-CONVERTED = ["llama", "phi3", "granite", "qwen35", "mixtral"]
+CONVERTED = ["llama", "phi3", "granite", "qwen35", "mixtral", "granite4", "nemotron-h", "lfm2"]
 PROMPT = ["--raw", "-p", "the token", "-n", 4, "--temp", 0, "-t", 1]
 
 

@@ -136,7 +136,7 @@ def test_a_general_pass_matches(build, tmp_path, name):
         logits, states, features = reference(model, passes)
         done = run(build, folder, passes, features)
         if bidirectional and name == "qwen35":
-            assert done.returncode == 2 and b"Gated DeltaNet" in done.stderr
+            assert done.returncode == 2 and b"recurrent layers" in done.stderr
         else:
             check(done, passes, logits, states)
 

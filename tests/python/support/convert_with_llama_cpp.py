@@ -51,8 +51,32 @@ def tests_vocabulary(writer):
     return mock.patch.object(conversion.get_model_class(kind), "set_vocab", set_vocab)
 
 
+def spell_as_published(folder):
+    """For Mamba hybrids the converter knows only the makers' own settings. It misreads what
+    transformers saves, and what transformers makes of a dense Nemotron-H's."""
+    config = folder / "config.json"
+    settings = json.loads(config.read_text())
+    if settings.get("model_type") == "granitemoehybrid":
+        names = {"linear_attention": "mamba", "full_attention": "attention"}
+        settings["layer_types"] = [names.get(kind, kind) for kind in settings["layer_types"]]
+    elif settings.get("model_type") == "nemotron_h":
+        letters = {"linear_attention": "M", "full_attention": "*", "mlp": "-", "moe": "E"}
+        pattern = "".join(letters[kind] for kind in settings.pop("layers_block_type"))
+        settings |= {"hybrid_override_pattern": pattern, "num_hidden_layers": len(pattern)}
+        if "E" not in pattern:
+            del settings["num_experts_per_tok"]
+    else:
+        return contextlib.nullcontext()
+    config.write_text(json.dumps(settings))
+    return mock.patch.object(conversion.ModelBase, "load_hparams", lambda *_, **__: dict(settings))
+
+
 def random_model(path):
-    folder = Path(path)
+    with spell_as_published(Path(path)):
+        convert_both_ways(Path(path))
+
+
+def convert_both_ways(folder):
     settings = conversion.ModelBase.load_hparams(folder, False)
     kind = conversion.get_model_architecture(settings, conversion.ModelType.TEXT)
     kind = kind.replace("UnifiedForCausalLM", "UnifiedForConditionalGeneration")

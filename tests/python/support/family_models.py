@@ -95,6 +95,38 @@ LATENT = SIGMOID | {
     "qk_rope_head_dim": 8,
     "v_head_dim": 20,
 }
+GRANITE4 = GRANITE | {
+    "num_hidden_layers": 3,
+    "layer_types": [LINEAR, FULL, LINEAR],
+    "shared_intermediate_size": 96,
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "position_embedding_type": "nope",
+    "mamba_n_heads": 4,
+    "mamba_n_groups": 2,
+    "mamba_d_state": 24,
+    "mamba_d_conv": 3,
+    "mamba_chunk_size": 32,
+}
+GRANITE4_EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 3, "intermediate_size": 32}
+NEMOTRON = {
+    "num_hidden_layers": 5,
+    "layers_block_type": [LINEAR, "mlp", LINEAR, FULL, "mlp"],
+    "head_dim": 24,
+    "layer_norm_epsilon": 0.03,
+    "mamba_num_heads": 4,
+    "mamba_head_dim": 48,  # as in Nemotron Nano 2, a head is not whole strips
+    "n_groups": 2,
+    "ssm_state_size": 24,
+    "chunk_size": 32,
+}
+NEMOTRON_EXPERTS = (
+    NEMOTRON
+    | EXPERTS
+    | {"layers_block_type": [LINEAR, "moe", FULL, "moe", LINEAR], "n_routed_experts": 8}
+    | {"moe_shared_expert_intermediate_size": 64, "routed_scaling_factor": 1.7}
+)
+LFM2 = {"num_hidden_layers": 3, "layer_types": ["conv", FULL, "conv"], "norm_eps": 0.03}
 
 # name: (transformers' prefix for its classes, settings)
 FAMILIES = {
@@ -169,10 +201,50 @@ FAMILIES = {
         {"head_dim": 24, "sliding_window": WINDOW, "num_local_experts": 6}
         | {"num_experts_per_tok": 3, "rope_parameters": yarn(truncate=False)},
     ),
+    "qwen3-next": (
+        "Qwen3Next",
+        QWEN35
+        | EXPERTS
+        | {"num_experts": 7, "shared_expert_intermediate_size": 48, "linear_value_head_dim": 24}
+        | {"rope_parameters": rope(partial_rotary_factor=0.5)},
+    ),
+    "granite4": ("GraniteMoeHybrid", GRANITE4),
+    "granite4-moe": ("GraniteMoeHybrid", GRANITE4 | GRANITE4_EXPERTS),
+    "granite4-attention": (
+        "GraniteMoeHybrid",
+        GRANITE4 | {"layer_types": [FULL] * 3, "position_embedding_type": "rope"},
+    ),
+    "nemotron-h": ("NemotronH", NEMOTRON),
+    "nemotron-h-moe": ("NemotronH", NEMOTRON_EXPERTS | {"n_group": 4, "topk_group": 2}),
+    "nemotron-h-latent": ("NemotronH", NEMOTRON_EXPERTS | {"moe_latent_size": 32}),
+    "lfm2": (
+        "Lfm2",
+        LFM2 | {"block_multiple_of": 32, "block_ffn_dim_multiplier": 1.7, "conv_L_cache": 4},
+    ),
+    "lfm2-moe": (
+        "Lfm2Moe",
+        LFM2
+        | EXPERTS
+        | {"num_experts": 7, "num_dense_layers": 1}
+        | {"rms_norm_eps": 0.03},  # the converter prefers it to norm_eps
+    ),
 }
 
 # What llama.cpp's converter drops or cannot take.
 FOLDERS_ONLY = {
+    "granite4-rope": (
+        "GraniteMoeHybrid",
+        GRANITE4
+        | {"position_embedding_type": "rope", "time_step_limit": (0.4, 1.1)}
+        | {"mamba_proj_bias": True, "mamba_conv_bias": False, "shared_intermediate_size": 64},
+    ),
+    "lfm2-moe-raw-weights": (
+        "Lfm2Moe",
+        LFM2
+        | EXPERTS
+        | {"num_experts": 7, "use_expert_bias": False, "norm_topk_prob": False}
+        | {"routed_scaling_factor": 0.7, "conv_bias": True},
+    ),
     "mistral": ("Mistral", {"sliding_window": WINDOW}),
     "mistral-window-of-1": ("Mistral", {"sliding_window": 1}),
     "mistral-window-of-a-page": ("Mistral", {"sliding_window": 64}),
@@ -203,7 +275,7 @@ def randomise(model, seed):
     tensors = dict(model.named_parameters()) | {
         name: buffer
         for name, buffer in model.named_buffers()
-        if name.endswith(("layer_scalar", "e_score_correction_bias"))
+        if name.endswith(("layer_scalar", "e_score_correction_bias", "expert_bias"))
     }
     for name, weights in tensors.items():
         noise = torch.randn(weights.shape, generator=generator)

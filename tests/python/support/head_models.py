@@ -291,7 +291,8 @@ class Mtp(Head):
             self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
 
     def rotary(self, rows, positions):
-        axes = positions.expand(3, 1, -1) if self.is_qwen else positions  # Qwen has an image's too
+        has_axes = self.config.model_type.startswith("qwen3_5")  # an image's too
+        axes = positions.expand(3, 1, -1) if has_axes else positions
         return self.target.model.rotary_emb(rows, axes)
 
     def forward(self, tokens, states):

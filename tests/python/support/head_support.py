@@ -72,6 +72,7 @@ MTPS = {
     "glm-flash": mtp("glm-flash", n_routed_experts=8, scoring_func="sigmoid", **USUAL_EPSILON),
     "qwen35": mtp("qwen35", tie_word_embeddings=True, **USUAL_EPSILON),
     "qwen35-moe": mtp("qwen35-moe", **USUAL_EPSILON),
+    "qwen3-next": mtp("qwen3-next", **USUAL_EPSILON),
 }
 
 
