@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "format/ollama/open.h"
@@ -129,11 +128,8 @@ static const char *join(fr_arena *arena, const char *start, char between, const 
 /* Whatever may be only partly here is left to the downloader, which can tell and can mend it. */
 static bool has_arrived(const place *in, const entry *e)
 {
-    char path[PATH_MAX];
-    struct stat info;
     return !fr_hub_part_suffix(e->path) &&
-           fr_hub_format(path, NULL, "%s/%s", in->root, e->path) == FR_OK &&
-           stat(path, &info) == 0 && (e->size < 0 || info.st_size == e->size);
+           fr_hub_is_here(in->root, &(fr_hub_file){e->path, .size = e->size});
 }
 
 static fr_status rank(fr_arena *arena, const place *in, fr_hub_companions *found, fr_error *error)
@@ -188,7 +184,7 @@ fr_status fr_hub_find_companions(fr_arena *arena, const char *model, fr_hub_comp
                                  fr_error *error)
 {
     *found = (fr_hub_companions){.source = "manifest"};
-    FR_TRY(fr_ollama_find_drafter(arena, model, &found->items[0].path, error));
+    FR_TRY(fr_ollama_find_layer(arena, model, FR_BLOB_DRAFT, &found->items[0].path, error));
     found->count = found->items[0].path != NULL;
     if (found->count || fr_is_manifest(model)) return FR_OK;
 

@@ -33,15 +33,21 @@ fr_status fr_hub_cache_locate(fr_hub_job *job, fr_error *error)
 
 /* ---- Reading ---- */
 
-static bool has_entry(const fr_hub_job *job, const char *kind, const char *commit,
-                      const fr_hub_file *file)
+bool fr_hub_is_here(const char *root, const fr_hub_file *file)
 {
     char path[PATH_MAX];
     struct stat info;
-    return fr_hub_format(path, NULL, "%s/%s/%s/%s", job->folder, kind, commit, file->path) ==
-               FR_OK &&
+    return fr_hub_format(path, NULL, "%s/%s", root, file->path) == FR_OK &&
            stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
            (file->size < 0 || info.st_size == file->size);
+}
+
+static bool has_entry(const fr_hub_job *job, const char *kind, const char *commit,
+                      const fr_hub_file *file)
+{
+    char root[PATH_MAX];
+    return fr_hub_format(root, NULL, "%s/%s/%s", job->folder, kind, commit) == FR_OK &&
+           fr_hub_is_here(root, file);
 }
 
 bool fr_hub_cache_has(const fr_hub_job *job, const char *commit, const fr_hub_file *file)

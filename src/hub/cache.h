@@ -30,6 +30,9 @@ fr_status fr_hub_cache_locate(fr_hub_job *job, fr_error *error);
 /* Looks for the whole model. FR_ERR_NOT_FOUND says what the cache lacks. */
 fr_status fr_hub_cache_find(fr_hub_job *job, char model[PATH_MAX], fr_error *error);
 
+/* Whether the file lies in `root`, at its size if that is known. */
+bool fr_hub_is_here(const char *root, const fr_hub_file *file);
+
 /* Whether the snapshot has the file, at its size if that is known. */
 bool fr_hub_cache_has(const fr_hub_job *job, const char *commit, const fr_hub_file *file);
 

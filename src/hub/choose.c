@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/json.h"
-#include "hub/names.h"
+#include "hub/projector.h"
 
 /* ---- Which GGUF file a tag means, by the names that publishers give them ---- */
 
@@ -115,6 +115,8 @@ const char *const fr_hub_folder_files[] = {
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
+    "preprocessor_config.json",
+    "processor_config.json",
     "tokenizer.json",
     "tokenizer.model",
     MODULES,
@@ -177,6 +179,7 @@ static bool is_wanted(const chooser *self, const char *name)
 {
     const bool with_weights = !self->job->options.tokenizer_only;
     if (!has(self, name)) return false;
+    if (fr_hub_has_suffix(name, "processor_config.json")) return self->job->with_vision;
     if (strcmp(name, "tokenizer.model") == 0) return !has(self, "tokenizer.json");
     if (strcmp(name, INDEX) == 0) return with_weights && !has(self, WEIGHTS);
     return with_weights || strcmp(name, WEIGHTS) != 0;
@@ -249,6 +252,16 @@ static fr_status obtain_gguf(const chooser *self, const char *path, char model[P
     return FR_OK;
 }
 
+/* If the names leave open which it is, none is fetched, and the first image is told why. */
+static fr_status obtain_projector(const chooser *self, const char *model)
+{
+    const fr_hub_shelf shelf = {self->snapshot, self->job->repo, self->listing};
+    const fr_hub_file *file = NULL;
+    if (self->job->with_vision && fr_hub_names_model(model, shelf.repo))
+        fr_hub_pick_projector(shelf, model, &file, NULL);
+    return file ? obtain_file(self, file->path, false) : FR_OK;
+}
+
 fr_status fr_hub_choose(fr_hub_job *job, const fr_hub_listing *listing, fr_hub_obtain_fn obtain,
                         void *user, char model[PATH_MAX], fr_error *error)
 {
@@ -262,7 +275,10 @@ fr_status fr_hub_choose(fr_hub_job *job, const fr_hub_listing *listing, fr_hub_o
     }
     const char *gguf;
     FR_TRY(pick_gguf(job, listing, &gguf, error));
-    if (gguf) return obtain_gguf(&self, gguf, model);
+    if (gguf) {
+        FR_TRY(obtain_gguf(&self, gguf, model));
+        return obtain_projector(&self, model + strlen(self.snapshot) + 1);
+    }
 
     if (job->tag && has_weights) {
         return fr_fail(error, FR_ERR_NOT_FOUND,

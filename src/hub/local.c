@@ -16,6 +16,7 @@
 #include "hub/environment.h"
 #include "hub/names.h"
 #include "hub/ollama.h"
+#include "hub/projector.h"
 
 enum { FOLDER_DEPTH = 3, MOST_FOLDERS = 4096 };
 
@@ -113,15 +114,14 @@ static fr_status add_safetensors(fr_hub_stock *stock, fr_stored_model model, fr_
     return fr_hub_stock_add(stock, model, error);
 }
 
-/* A head is known by its tensors later. A draft model is known only by its name. */
-static bool names_model(const char *path, const char *repo)
+/* A GGUF model's size has its projector's in it. */
+static fr_status measure_gguf(fr_hub_stock *stock, fr_stored_model *model, fr_error *error)
 {
-    const char *name = fr_hub_base_name(path), *part = fr_hub_part_suffix(name);
-    if (part && strncmp(part, "-00001-", strlen("-00001-")) != 0) return false;
-    for (size_t i = 0; i < FR_HUB_DRAFTER_WORDS; i++) {
-        if (fr_hub_holds_word(name, fr_hub_drafter_words[i]) == name) return false;
-    }
-    return fr_hub_is_gguf_model(name, repo);
+    const char *projector = NULL;
+    if (fr_hub_find_projector(&stock->arena, model->path, &projector, NULL) == FR_ERR_MEMORY)
+        return fr_fail_memory(error);
+    if (fr_hub_measure(model->path, model) && projector) measure_file(projector, model);
+    return FR_OK;
 }
 
 /* How much of a GGUF file's name is left without its ending. */
@@ -151,7 +151,7 @@ static fr_status add_from_folder(const walk *w, const char *path, const char *na
     if (find_named(w->stock, name) && *whole) snprintf(name, sizeof name, "%s", whole + 1);
     fr_stored_model model = {name, path, .source = FR_STORE_FOLDER};
     if (!is_file) return add_safetensors(w->stock, model, error);
-    fr_hub_measure(path, &model);
+    FR_TRY(measure_gguf(w->stock, &model, error));
     return fr_hub_stock_add(w->stock, model, error);
 }
 
@@ -167,7 +167,7 @@ static fr_status walk_folder(walk *w, const char *folder, size_t depth, fr_error
                               fr_hub_listing_find(&files, "model.safetensors.index.json"));
     if (has_weights) FR_TRY(add_from_folder(w, folder, folder, error));
     size_t models = has_weights;
-    for (size_t i = 0; i < files.count; i++) models += names_model(files.files[i].path, "");
+    for (size_t i = 0; i < files.count; i++) models += fr_hub_names_model(files.files[i].path, "");
 
     for (size_t i = 0; i < files.count; i++) {
         char path[PATH_MAX];
@@ -175,7 +175,7 @@ static fr_status walk_folder(walk *w, const char *folder, size_t depth, fr_error
         if (fr_path_is_folder(path)) {
             if (depth < FOLDER_DEPTH && !has_weights)
                 FR_TRY(walk_folder(w, path, depth + 1, error));
-        } else if (names_model(files.files[i].path, "")) {
+        } else if (fr_hub_names_model(files.files[i].path, "")) {
             FR_TRY(add_from_folder(w, path, depth == 1 && models == 1 ? folder : path, error));
         }
     }
@@ -250,7 +250,7 @@ static fr_status add_gguf(fr_hub_stock *stock, fr_hub_job *job, const char *foun
     FR_TRY(fr_hub_format(name, error, "%s:%s", job->repo, tag));
     fr_stored_model model = {name, path, status == FR_OK ? NULL : why.message,
                              .source = FR_STORE_HUB};
-    fr_hub_measure(path, &model);
+    FR_TRY(measure_gguf(stock, &model, error));
 
     char target[PATH_MAX];
     if (!fr_hub_part_suffix(path) && realpath(path, target) &&
@@ -276,7 +276,7 @@ static fr_status add_repository(fr_hub_stock *stock, fr_hub_job *job, fr_error *
     FR_TRY(list_sorted(&job->arena, path, SIZE_MAX, &files, error));
     for (size_t i = 0; i < files.count; i++) {
         const char *found = files.files[i].path;
-        if (strchr(found, '/') && names_model(found, job->repo))
+        if (strchr(found, '/') && fr_hub_names_model(found, job->repo))
             FR_TRY(add_gguf(stock, job, found, error));
     }
     FR_TRY(fr_hub_stock_copies(stock, job->repo, error));

@@ -19,7 +19,7 @@ const char *const fr_hub_drafter_words[] = {"mtp",    "assistant", "dspark", "df
 /* Words that are the same model with or without: makers, packaging, and how a drafter was made. */
 static const char *const FILLERS[] = {
     "meta", "google", "openai", "openbmb",    "ggml", "gguf",   "model", "ud",
-    "i1",   "qat",    "head",   "speculator", "b16",  "block7", "ttt7",
+    "i1",   "qat",    "head",   "speculator", "b16",  "block7", "ttt7",  "mmproj",
 };
 
 /* The first place where `word` starts a word of `text` and is followed by one of `ends`, or by the
@@ -82,13 +82,29 @@ size_t fr_hub_type_rank(const char *path)
     return type == FR_COUNT_OF(TYPES) ? QUANTISED_TYPES : type + (type >= QUANTISED_TYPES);
 }
 
+bool fr_hub_is_projector(const char *path)
+{
+    const char *name = fr_hub_base_name(path);
+    return fr_hub_has_suffix(name, ".gguf") && fr_hub_holds_word(name, "mmproj");
+}
+
 bool fr_hub_is_gguf_model(const char *path, const char *repo)
 {
     const char *name = fr_hub_base_name(path);
-    if (!fr_hub_has_suffix(name, ".gguf") || fr_hub_holds_word(name, "mmproj")) return false;
+    if (!fr_hub_has_suffix(name, ".gguf") || fr_hub_is_projector(name)) return false;
     /* A model may have "imatrix" in its name too, but then it also names its type. */
     const size_t types = fr_hub_holds_word(repo, "imatrix") ? FR_COUNT_OF(TYPES) : QUANTISED_TYPES;
     return !fr_hub_holds_word(name, "imatrix") || type_of(name) < types;
+}
+
+bool fr_hub_names_model(const char *path, const char *repo)
+{
+    const char *name = fr_hub_base_name(path), *part = fr_hub_part_suffix(name);
+    if (part && strncmp(part, "-00001-", strlen("-00001-")) != 0) return false;
+    for (size_t i = 0; i < FR_HUB_DRAFTER_WORDS; i++) {
+        if (fr_hub_holds_word(name, fr_hub_drafter_words[i]) == name) return false;
+    }
+    return fr_hub_is_gguf_model(name, repo);
 }
 
 /* ---- Stems ---- */

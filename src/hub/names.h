@@ -14,8 +14,14 @@ bool fr_hub_carries_tag(const char *path, const char *tag);
 /* Where the name of a split file says which part it is; NULL if it is not split. */
 const char *fr_hub_part_suffix(const char *path);
 
+/* Whether it is a GGUF file with a vision tower. */
+bool fr_hub_is_projector(const char *path);
+
 /* Whether it is a GGUF file, and neither a vision tower nor an importance matrix. */
 bool fr_hub_is_gguf_model(const char *path, const char *repo);
+
+/* The same, but neither a later part nor named as a drafter. A head may yet show in its tensors. */
+bool fr_hub_names_model(const char *path, const char *repo);
 
 /* Whether one of its words is a weight type. */
 bool fr_hub_names_type(const char *path);

@@ -141,31 +141,31 @@ fr_status fr_ollama_stock(fr_hub_stock *stock, fr_store_source source, fr_error 
     return FR_OK;
 }
 
-/* ---- Drafters ---- */
+/* ---- A model's other layers ---- */
 
 /* Only if it has the model of these `digits`, unless they are NULL. A broken one has none. */
-static fr_status read_drafter(fr_arena *arena, const char *path, const char *digits,
-                              const char **drafter, fr_error *error)
+static fr_status read_layer(fr_arena *arena, const char *path, const char *digits,
+                            fr_blob_kind kind, const char **blob, fr_error *error)
 {
     fr_arena scratch = {0};
     fr_manifest manifest;
     fr_status status = fr_manifest_open(&scratch, path, &manifest, error);
     const fr_blob *model = status == FR_OK ? fr_manifest_blob(&manifest, FR_BLOB_MODEL) : NULL;
-    const fr_blob *draft = model ? fr_manifest_blob(&manifest, FR_BLOB_DRAFT) : NULL;
-    if (draft && (!digits || strcmp(model->digits, digits) == 0)) {
-        *drafter = fr_arena_text(arena, draft->path, strlen(draft->path));
-        if (!*drafter) status = fr_fail_memory(error);
+    const fr_blob *layer = model ? fr_manifest_blob(&manifest, kind) : NULL;
+    if (layer && (!digits || strcmp(model->digits, digits) == 0)) {
+        *blob = fr_arena_text(arena, layer->path, strlen(layer->path));
+        if (!*blob) status = fr_fail_memory(error);
     }
     fr_arena_free(&scratch);
     return status == FR_ERR_MEMORY ? status : FR_OK;
 }
 
-fr_status fr_ollama_find_drafter(fr_arena *arena, const char *model, const char **drafter,
-                                 fr_error *error)
+fr_status fr_ollama_find_layer(fr_arena *arena, const char *model, fr_blob_kind kind,
+                               const char **blob, fr_error *error)
 {
     static const char BLOBS[] = "/blobs/sha256-";
-    *drafter = NULL;
-    if (fr_is_manifest(model)) return read_drafter(arena, model, NULL, drafter, error);
+    *blob = NULL;
+    if (fr_is_manifest(model)) return read_layer(arena, model, NULL, kind, blob, error);
 
     char root[PATH_MAX], path[PATH_MAX];
     const size_t tail = strlen(BLOBS) + FR_DIGEST_DIGITS;
@@ -177,9 +177,9 @@ fr_status fr_ollama_find_drafter(fr_arena *arena, const char *model, const char 
 
     fr_hub_listing names = {0};
     FR_TRY(fr_ollama_list(arena, root, &names, error));
-    for (size_t i = 0; i < names.count && !*drafter; i++) {
+    for (size_t i = 0; i < names.count && !*blob; i++) {
         FR_TRY(fr_hub_format(path, error, "%s/%s", root, names.files[i].path));
-        FR_TRY(read_drafter(arena, path, digits, drafter, error));
+        FR_TRY(read_layer(arena, path, digits, kind, blob, error));
     }
     return FR_OK;
 }

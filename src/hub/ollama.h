@@ -2,6 +2,7 @@
  * into. format/ollama/manifest.h describes the layout. */
 #pragma once
 
+#include "format/ollama/manifest.h"
 #include "hub/local.h"
 
 #define FR_OLLAMA_HOST "registry.ollama.ai"
@@ -22,7 +23,7 @@ fr_status fr_ollama_list(fr_arena *arena, const char *root, fr_hub_listing *name
 /* `source` is FR_STORE_PULLED or FR_STORE_OLLAMA. */
 fr_status fr_ollama_stock(fr_hub_stock *stock, fr_store_source source, fr_error *error);
 
-/* If `model` is a manifest, or leads to the blob of one, gives the blob of its draft layer.
- * Otherwise `*drafter` is NULL. */
-fr_status fr_ollama_find_drafter(fr_arena *arena, const char *model, const char **drafter,
-                                 fr_error *error);
+/* If `model` is a manifest, or leads to the blob of one, gives the blob of its layer of that
+ * kind. Otherwise `*blob` is NULL. */
+fr_status fr_ollama_find_layer(fr_arena *arena, const char *model, fr_blob_kind kind,
+                               const char **blob, fr_error *error);

@@ -13,8 +13,8 @@
 #include "format/ollama/manifest.h"
 #include "hub/blob.h"
 #include "hub/cache.h"
-#include "hub/names.h"
 #include "hub/ollama.h"
+#include "hub/projector.h"
 
 static uint64_t size_of(const char *path)
 {
@@ -114,6 +114,27 @@ static bool is_other_model(const fr_stored_model *model, const char *path)
            (fr_hub_has_suffix(path, ".gguf") && strcmp(path, model->path) != 0);
 }
 
+/* Those that the GGUF file named `model` uses in any snapshot, and no other model here does. */
+static fr_status list_own_projectors(fr_hub_removal *plan, const fr_hub_listing *all,
+                                     const char *model, fr_hub_listing *own, fr_error *error)
+{
+    fr_hub_listing used = {0}, shared = {0};
+    for (const fr_hub_file *file = all->files; file < all->files + all->count; file++) {
+        const char *name = name_in_snapshot(plan, file->path), *projector = NULL;
+        if (!name || !fr_hub_names_model(name, "")) continue;
+        if (fr_hub_find_projector(&plan->arena, file->path, &projector, NULL) == FR_ERR_MEMORY)
+            return fr_fail_memory(error);
+        if (projector)
+            FR_TRY(add_once(&plan->arena, belongs_to(model, name) ? &used : &shared, projector,
+                            error));
+    }
+    for (size_t i = 0; i < used.count; i++) {
+        if (!fr_hub_listing_find(&shared, used.files[i].path))
+            FR_TRY(add_once(&plan->arena, own, used.files[i].path, error));
+    }
+    return FR_OK;
+}
+
 static fr_status plan_hub(const fr_stored_model *model, fr_hub_removal *plan, fr_error *error)
 {
     char repo[PATH_MAX], path[PATH_MAX];
@@ -130,17 +151,19 @@ static fr_status plan_hub(const fr_stored_model *model, fr_hub_removal *plan, fr
         FR_TRY(condemn(plan, model->path, error));
     }
 
-    fr_hub_listing all = {0}, own = {0}, others = {0};
+    fr_hub_listing all = {0}, own = {0}, others = {0}, projectors = {0};
     const char *gguf = name_in_snapshot(plan, model->path);
     bool leaves_some = false;
     FR_TRY(walk(&plan->arena, plan->folder, &all, error));
+    if (gguf) FR_TRY(list_own_projectors(plan, &all, gguf, &projectors, error));
     for (const fr_hub_file *file = all.files; file < all.files + all.count; file++) {
         const char *name = name_in_snapshot(plan, file->path);
         if (!name) {
             leaves_some |= !is_all && is_other_model(model, file->path);
             continue;
         }
-        const bool goes = is_all || (!is_copy && belongs_to(gguf, name));
+        const bool goes = is_all || (!is_copy && belongs_to(gguf, name)) ||
+                          fr_hub_listing_find(&projectors, file->path);
         leaves_some |= !goes;
         if (goes) FR_TRY(condemn(plan, file->path, error));
         FR_TRY(add_blob_of(plan, &all, file->path, goes ? &own : &others, error));

@@ -198,6 +198,7 @@ static fr_status from_hub(fr_hub_job *job, const char *name, const fr_hub_addres
         if (*model) return FR_OK;
     }
     job->checking = !job->options.tokenizer_only;
+    job->with_vision = job->checking && !job->is_drafter;
     FR_TRY(check_online(job, cause.message, error));
     return fetch_model(job, model, error);
 }

@@ -2,7 +2,7 @@
  * and the text that stands for them in a prompt. transformers' processors are the reference. */
 #pragma once
 
-#include "format/checkpoint.h"
+#include "format/gguf_writer.h"
 #include "image/resample.h"
 
 enum { FR_MAX_IMAGE_VIEWS = 145 }; /* 12 by 12 tiles, and the whole */
@@ -23,6 +23,15 @@ typedef struct fr_tower_input {
     size_t side;  /* of every view, for Idefics3 and Gemma 3; otherwise unused */
 } fr_tower_input;
 
+/* From a byte to a tower's input: times the factor, less the mean, over the deviation. */
+typedef struct fr_pixel_scaling {
+    bool rescales;
+    double factor;
+    bool normalizes;
+    float mean[3];
+    float deviation[3];
+} fr_pixel_scaling;
+
 /* Plain data, which needs no freeing. */
 typedef struct fr_processor {
     fr_tower_input tower;
@@ -32,6 +41,7 @@ typedef struct fr_processor {
     uint8_t digest[32];      /* SHA-256 of all that decides a layout and those values */
 
     fr_filter filter;
+    fr_pixel_scaling scaling;
     struct {
         size_t longest_edge; /* 0 if pictures keep their size at first */
         bool splits;
@@ -47,6 +57,10 @@ typedef struct fr_processor {
  * that would change the result and is not obeyed gives FR_ERR_UNSUPPORTED, with its name. */
 fr_status fr_processor_read(const fr_checkpoint *checkpoint, fr_tower_input tower,
                             fr_processor *processor, fr_error *error);
+
+/* Sets the keys from which fr_processor_read gets the same again: llama.cpp's, and our own for what
+ * those cannot say. */
+void fr_processor_write(const fr_processor *processor, fr_gguf_writer *writer);
 
 typedef struct fr_image_view {
     fr_size size;   /* in pixels: whole tokens, but for what a square tower ignores at its edges */

@@ -9,21 +9,14 @@
 
 enum { MOST_PATCH = 256, MOST_MERGE = 16, MOST_VIEW_SIDE = 4096, MOST_TOKENS = 1 << 14 };
 
-typedef struct scaling {
-    bool rescales;
-    double factor;
-    bool normalizes;
-    float mean[3];
-    float deviation[3];
-} scaling;
-
-static const scaling CENTRED = {true, 1 / 255.0, true, {0.5f, 0.5f, 0.5f}, {0.5f, 0.5f, 0.5f}};
-static const scaling UNIT = {true, 1 / 255.0, false, {0, 0, 0}, {1, 1, 1}};
-static const scaling CLIP = {true,
-                             1 / 255.0,
-                             true,
-                             {0.48145466f, 0.4578275f, 0.40821073f},
-                             {0.26862954f, 0.26130258f, 0.27577711f}};
+static const fr_pixel_scaling CENTRED = {
+    true, 1 / 255.0, true, {0.5f, 0.5f, 0.5f}, {0.5f, 0.5f, 0.5f}};
+static const fr_pixel_scaling UNIT = {true, 1 / 255.0, false, {0, 0, 0}, {1, 1, 1}};
+static const fr_pixel_scaling CLIP = {true,
+                                      1 / 255.0,
+                                      true,
+                                      {0.48145466f, 0.4578275f, 0.40821073f},
+                                      {0.26862954f, 0.26130258f, 0.27577711f}};
 
 /* What the published models' files say, which is what counts where a GGUF file is silent. */
 static const struct family {
@@ -31,7 +24,7 @@ static const struct family {
     const char *marker;
     const char *placeholder;
     fr_filter filter;
-    const scaling *scaling;
+    const fr_pixel_scaling *scaling;
     size_t least_pixels;
     size_t most_pixels;
 } FAMILIES[] = {
@@ -55,7 +48,6 @@ typedef struct reader {
     const fr_json *settings; /* of the image processor, or all of a GGUF file's */
     const fr_json *outer;    /* of the processor that holds it, or NULL */
     fr_processor *processor;
-    scaling scaling;
     fr_error *error;
 } reader;
 
@@ -113,6 +105,32 @@ static fr_status expect(const reader *r, const fr_json *object, const char *key,
     return fr_fail(r->error, FR_ERR_MALFORMED,
                    "the image processor's %s is %zu, but the vision tower takes %zu", key, given,
                    wanted);
+}
+
+/* Pillow's numbers, less one. */
+static const fr_filter FILTERS[] = {FR_FILTER_LANCZOS, FR_FILTER_BILINEAR, FR_FILTER_BICUBIC};
+
+static fr_status read_filter(const reader *r, const char *key)
+{
+    const fr_json *value = fr_json_get(r->settings, key);
+    int64_t number = 0;
+    if (!value) return FR_OK;
+    if (!fr_json_integer(value, &number) || number < 1 || number > 3)
+        return refuse(r, "resample other than 1 (Lanczos), 2 (bilinear) or 3 (bicubic)");
+    r->processor->filter = FILTERS[number - 1];
+    return FR_OK;
+}
+
+static fr_status read_most_tokens(const reader *r, const char *key)
+{
+    FR_TRY(read_count(r, r->settings, key, &r->processor->most_tokens));
+    return r->processor->most_tokens <= MOST_TOKENS ? FR_OK : fail_value(r, key, "at most 16384");
+}
+
+static void read_factor(const reader *r, const char *key)
+{
+    const fr_json *factor = fr_json_get(r->settings, key);
+    if (factor) r->processor->scaling.factor = fr_json_number(factor, NAN);
 }
 
 /* ---- Folders ---- */
@@ -173,10 +191,7 @@ static fr_status read_token_budget(const reader *r)
     FR_TRY(read_count(r, r->settings, "pooling_kernel_size", &pooling));
     if (patch * pooling != p->tower.patch * p->tower.merge)
         return fail_value(r, "patch_size and pooling_kernel_size", "those of the vision tower");
-    FR_TRY(read_count(r, r->settings, "max_soft_tokens", &p->most_tokens));
-    return p->most_tokens > 1 && p->most_tokens <= MOST_TOKENS
-               ? FR_OK
-               : fail_value(r, "max_soft_tokens", "from 2 to 16384");
+    return read_most_tokens(r, "max_soft_tokens");
 }
 
 static fr_status read_sizes(const reader *r)
@@ -189,18 +204,6 @@ static fr_status read_sizes(const reader *r)
     if (!resizes) return refuse(r, "do_resize of false");
     if (kind == FR_PROCESSOR_GEMMA3) return read_square(r, size);
     return kind == FR_PROCESSOR_GEMMA4 ? read_token_budget(r) : read_pixel_range(r, size);
-}
-
-static fr_status read_filter(const reader *r)
-{
-    static const fr_filter PILLOWS[] = {FR_FILTER_LANCZOS, FR_FILTER_BILINEAR, FR_FILTER_BICUBIC};
-    const fr_json *value = fr_json_get(r->settings, "resample");
-    int64_t number = 0;
-    if (!value) return FR_OK;
-    if (!fr_json_integer(value, &number) || number < 1 || number > 3)
-        return refuse(r, "resample other than 1 (Lanczos), 2 (bilinear) or 3 (bicubic)");
-    r->processor->filter = PILLOWS[number - 1];
-    return FR_OK;
 }
 
 static fr_status check_class(const reader *r)
@@ -240,25 +243,72 @@ static fr_status read_folder(reader *r, fr_arena *arena, const char *folder)
     if (!fr_json_is(r->settings, FR_JSON_OBJECT)) return fail_value(r, "settings", "an object");
     FR_TRY(check_class(r));
     FR_TRY(read_sizes(r));
-    FR_TRY(read_filter(r));
-    FR_TRY(read_flag(r, "do_rescale", &r->scaling.rescales));
-    FR_TRY(read_flag(r, "do_normalize", &r->scaling.normalizes));
-    const fr_json *factor = fr_json_get(r->settings, "rescale_factor");
-    if (factor) r->scaling.factor = fr_json_number(factor, NAN);
-    FR_TRY(read_colours(r, "image_mean", r->scaling.mean));
-    return read_colours(r, "image_std", r->scaling.deviation);
+    FR_TRY(read_filter(r, "resample"));
+    FR_TRY(read_flag(r, "do_rescale", &r->processor->scaling.rescales));
+    FR_TRY(read_flag(r, "do_normalize", &r->processor->scaling.normalizes));
+    read_factor(r, "rescale_factor");
+    FR_TRY(read_colours(r, "image_mean", r->processor->scaling.mean));
+    return read_colours(r, "image_std", r->processor->scaling.deviation);
 }
 
 /* ---- GGUF ---- */
 
-static fr_status read_keys(reader *r)
+#define CLIP_KEY(name) "clip.vision." name
+#define OWN_KEY(name) "forerun.vision." name
+
+static fr_status read_keys(const reader *r)
 {
     fr_processor *p = r->processor;
-    FR_TRY(read_count(r, r->settings, "clip.vision.preproc_image_size", &p->tiles.longest_edge));
-    FR_TRY(read_count(r, r->settings, "clip.vision.image_min_pixels", &p->pixels.least));
-    FR_TRY(read_count(r, r->settings, "clip.vision.image_max_pixels", &p->pixels.most));
-    FR_TRY(read_colours(r, "clip.vision.image_mean", r->scaling.mean));
-    return read_colours(r, "clip.vision.image_std", r->scaling.deviation);
+    bool resizes = true;
+    FR_TRY(read_count(r, r->settings, CLIP_KEY("preproc_image_size"), &p->tiles.longest_edge));
+    FR_TRY(read_flag(r, OWN_KEY("do_resize"), &resizes));
+    if (!resizes) p->tiles.longest_edge = 0;
+    FR_TRY(read_flag(r, OWN_KEY("do_image_splitting"), &p->tiles.splits));
+    FR_TRY(read_count(r, r->settings, CLIP_KEY("image_min_pixels"), &p->pixels.least));
+    FR_TRY(read_count(r, r->settings, CLIP_KEY("image_max_pixels"), &p->pixels.most));
+    FR_TRY(read_most_tokens(r, OWN_KEY("max_soft_tokens")));
+    FR_TRY(read_filter(r, OWN_KEY("resample")));
+    FR_TRY(read_flag(r, OWN_KEY("do_rescale"), &p->scaling.rescales));
+    FR_TRY(read_flag(r, OWN_KEY("do_normalize"), &p->scaling.normalizes));
+    read_factor(r, OWN_KEY("rescale_factor"));
+    FR_TRY(read_colours(r, CLIP_KEY("image_mean"), p->scaling.mean));
+    return read_colours(r, CLIP_KEY("image_std"), p->scaling.deviation);
+}
+
+static void write_sizes(const fr_processor *p, fr_gguf_writer *writer)
+{
+    switch (p->tower.kind) {
+    case FR_PROCESSOR_IDEFICS3:
+        if (p->tiles.longest_edge)
+            fr_gguf_set_u32(writer, CLIP_KEY("preproc_image_size"),
+                            (uint32_t)p->tiles.longest_edge);
+        fr_gguf_set_bool(writer, OWN_KEY("do_resize"), p->tiles.longest_edge > 0);
+        fr_gguf_set_bool(writer, OWN_KEY("do_image_splitting"), p->tiles.splits);
+        break;
+    case FR_PROCESSOR_QWEN2_VL:
+    case FR_PROCESSOR_QWEN3_VL:
+        fr_gguf_set_u32(writer, CLIP_KEY("image_min_pixels"), (uint32_t)p->pixels.least);
+        fr_gguf_set_u32(writer, CLIP_KEY("image_max_pixels"), (uint32_t)p->pixels.most);
+        break;
+    case FR_PROCESSOR_GEMMA3: break;
+    case FR_PROCESSOR_GEMMA4:
+        fr_gguf_set_u32(writer, OWN_KEY("max_soft_tokens"), (uint32_t)p->most_tokens);
+    }
+}
+
+void fr_processor_write(const fr_processor *processor, fr_gguf_writer *writer)
+{
+    write_sizes(processor, writer);
+    for (uint32_t i = 0; i < FR_COUNT_OF(FILTERS); i++) {
+        if (FILTERS[i] == processor->filter) fr_gguf_set_u32(writer, OWN_KEY("resample"), i + 1);
+    }
+    const fr_pixel_scaling *s = &processor->scaling;
+    const fr_pixel_scaling *used = s->normalizes ? s : &UNIT; /* llama.cpp always normalises */
+    fr_gguf_set_bool(writer, OWN_KEY("do_rescale"), s->rescales);
+    fr_gguf_set_bool(writer, OWN_KEY("do_normalize"), s->normalizes);
+    fr_gguf_set(writer, OWN_KEY("rescale_factor"), FR_GGUF_F64, &s->factor);
+    fr_gguf_set_array(writer, CLIP_KEY("image_mean"), FR_GGUF_F32, used->mean, 3);
+    fr_gguf_set_array(writer, CLIP_KEY("image_std"), FR_GGUF_F32, used->deviation, 3);
 }
 
 /* ---- Both ---- */
@@ -266,7 +316,7 @@ static fr_status read_keys(reader *r)
 /* transformers folds the factor into the mean and the deviation, in floats. */
 static fr_status fill_levels(const reader *r)
 {
-    const scaling *s = &r->scaling;
+    const fr_pixel_scaling *s = &r->processor->scaling;
     const float inverse = s->rescales ? (float)(1 / s->factor) : 1;
     const float factor = s->rescales ? (float)s->factor : 1;
     for (size_t c = 0; c < 3; c++) {
@@ -322,11 +372,12 @@ fr_status fr_processor_read(const fr_checkpoint *checkpoint, fr_tower_input towe
         .marker = family->marker,
         .placeholder = family->placeholder,
         .filter = family->filter,
+        .scaling = *family->scaling,
         .tiles = {4 * tower.side, true},
         .pixels = {family->least_pixels, family->most_pixels},
         .most_tokens = 280,
     };
-    reader r = {checkpoint->settings, NULL, processor, *family->scaling, error};
+    reader r = {checkpoint->settings, NULL, processor, error};
     fr_arena arena = {0};
     const fr_status status = checkpoint->format == FR_FORMAT_GGUF
                                  ? read_keys(&r)

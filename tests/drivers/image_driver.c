@@ -3,6 +3,8 @@
  *
  *   decode FILE OUT                                 OUT gets the pixels
  *   url FILE OUT                                    FILE holds a URL, and OUT gets its file
+ *   projector MODEL OUT                             OUT gets the path of its projector
+ *   keys - OUT MODEL KIND PATCH MERGE SIDE          OUT becomes a GGUF file of its settings
  *   layout FILE OUT MODEL KIND PATCH MERGE SIDE     OUT gets the levels, then each view's pixels
  *
  * In place of a layout's FILE, WIDTHxHEIGHT gives only the sizes and the text. */
@@ -13,6 +15,7 @@
 
 #include "base/alloc.h"
 #include "base/json_write.h"
+#include "hub/projector.h"
 #include "vision/layout.h"
 
 typedef struct job {
@@ -94,8 +97,32 @@ static fr_status lay_out(job *j)
     return FR_OK;
 }
 
+static fr_status write_keys(job *j)
+{
+    fr_processor processor;
+    fr_gguf_writer *writer = NULL;
+    FR_TRY(read_processor(j, &processor));
+    FR_TRY(fr_gguf_writer_create(j->words[2], &writer, &j->error));
+    fr_processor_write(&processor, writer);
+    const fr_status status = fr_gguf_writer_commit(writer, &j->error);
+    fr_gguf_writer_close(writer);
+    return status;
+}
+
+static fr_status find_projector(job *j)
+{
+    fr_arena arena = {0};
+    const char *path = NULL;
+    const fr_status status = fr_hub_find_projector(&arena, j->words[1], &path, &j->error);
+    if (path) fputs(path, j->out);
+    fr_arena_free(&arena);
+    return status;
+}
+
 static fr_status run(job *j)
 {
+    if (strcmp(j->words[0], "keys") == 0) return write_keys(j);
+    if (strcmp(j->words[0], "projector") == 0) return find_projector(j);
     if (strcmp(j->words[0], "url") == 0) return read_url(j);
     if (strcmp(j->words[0], "layout") == 0) return lay_out(j);
     FR_TRY(decode(j));

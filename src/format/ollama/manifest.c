@@ -12,12 +12,13 @@
 #define LAYER "application/vnd.ollama.image."
 
 static const char *const KINDS[] = {
-    [FR_BLOB_CONFIG] = "config",     [FR_BLOB_PARAMS] = "params",
-    [FR_BLOB_MESSAGES] = "messages", [FR_BLOB_SYSTEM] = "system",
-    [FR_BLOB_TEMPLATE] = "template", [FR_BLOB_LICENSE] = "license",
-    [FR_BLOB_MODEL] = "model",       [FR_BLOB_ADAPTER] = "adapter",
-    [FR_BLOB_DRAFT] = "draft",       [FR_BLOB_MANIFEST] = "manifest",
-    [FR_BLOB_UNUSED] = "projector",  [FR_BLOB_MLX] = "tensor",
+    [FR_BLOB_CONFIG] = "config",       [FR_BLOB_PARAMS] = "params",
+    [FR_BLOB_MESSAGES] = "messages",   [FR_BLOB_SYSTEM] = "system",
+    [FR_BLOB_TEMPLATE] = "template",   [FR_BLOB_LICENSE] = "license",
+    [FR_BLOB_MODEL] = "model",         [FR_BLOB_ADAPTER] = "adapter",
+    [FR_BLOB_DRAFT] = "draft",         [FR_BLOB_MANIFEST] = "manifest",
+    [FR_BLOB_PROJECTOR] = "projector", [FR_BLOB_UNUSED] = "other",
+    [FR_BLOB_MLX] = "tensor",
 };
 
 static const char MLX[] =

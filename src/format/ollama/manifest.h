@@ -22,8 +22,9 @@ typedef enum fr_blob_kind {
     FR_BLOB_MODEL, /* several are shards */
     FR_BLOB_ADAPTER,
     FR_BLOB_DRAFT,
+    FR_BLOB_PROJECTOR,
     FR_BLOB_MANIFEST, /* the one that a list led to */
-    FR_BLOB_UNUSED,   /* such as a vision encoder */
+    FR_BLOB_UNUSED,   /* of a type that we do not know */
     FR_BLOB_MLX,
 } fr_blob_kind;
 

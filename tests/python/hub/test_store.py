@@ -347,7 +347,7 @@ def test_a_pull_is_kept_in_our_own_store(machine, registry, tiny):
     assert state_of(machine.ollama.root) == before
     assert machine.models()["m:1b"]["source"] == PULLED
     assert not any("Authorization" in request.headers for request in registry.requests)
-    assert not any(digest_of(b"eyes") in request.path for request in registry.requests)
+    assert any(digest_of(b"eyes") in request.path for request in registry.requests)
 
     registry.requests.clear()
     machine.forerun("info", "-m", "m:1b")

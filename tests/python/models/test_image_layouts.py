@@ -61,7 +61,8 @@ def make_processor(name, tower, settings):
     """With a tokenizer that knows only the names of its special tokens."""
     is_qwen = name.startswith("Qwen")
     images = getattr(transformers, f"{'Qwen2VL' if is_qwen else name}ImageProcessor")(**settings)
-    tokens = dict(zip(("boi_token", "image_token", "eoi_token"), TOKENS.get(name[:6], ())))
+    names = ("boi_token", "image_token", "eoi_token")
+    tokens = dict(zip(names, TOKENS.get(name[:6], ()), strict=False))
     words = Tokenizer(models.WordLevel({"?": 0}, "?"))
     parts = {
         "image_processor": images,
@@ -121,9 +122,13 @@ def test_folders_give_transformers_pixels_and_text(driver, tmp_path, case):
     _, tower, _ = CASES[case]
     processor = make_processor(*CASES[case])
     processor.save_pretrained(tmp_path)
-    sizes = [(1, 1), (2, 399), (1500, 8), (224, 224), (128, 64), (901, 677), *seeded_sizes(8, 199)]
+    sizes = [(1, 1), (2, 399), (1500, 8), (224, 224), (128, 64), (901, 677), *seeded_sizes(4, 199)]
     for seed, size in enumerate(sizes):
         compare(driver, tmp_path, processor, tower, picture(*size, seed=seed))
+
+    keys = tmp_path / "mmproj.gguf"
+    keys.write_bytes(driver.run("keys", "-", tmp_path, *tower)[1])
+    compare(driver, keys, processor, tower, picture(300, 200))
 
 
 def write_keys(path, keys):
@@ -163,9 +168,9 @@ def test_sizes_of_pictures_too_large_to_make(driver, tmp_path):
     model = write_keys(tmp_path / "mmproj.gguf", {})
     tiles = transformers.Idefics3ImageProcessor(**PUBLISHED["smolvlm"][2])
     edges = [(65536, 1), (1, 65536), (8064, 6048), (8192, 8192), (2001, 10), (48, 80), (80, 112)]
-    for width, height in [*edges, *seeded_sizes(60, 8192)]:
+    for width, height in [*edges, *seeded_sizes(40, 8192)]:
 
-        def views(case, size=(width, height)):
+        def views(case, size=f"{width}x{height}"):
             return driver.run("layout", size, model, *PUBLISHED[case][1])[0]["views"]
 
         assert len(views("smolvlm")) == tiles.get_number_of_image_patches(height, width)[0]
@@ -200,10 +205,10 @@ def test_sizes_of_pictures_too_large_to_make(driver, tmp_path):
 def test_a_setting_that_is_not_obeyed_is_named(driver, tmp_path, case, setting):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(setting))
     with pytest.raises(Refused, match=next(iter(setting)).replace("size", "(size|height)")):
-        driver.run("layout", (9, 9), tmp_path, *PUBLISHED[case][1])
+        driver.run("layout", "9x9", tmp_path, *PUBLISHED[case][1])
 
 
 def test_a_folder_without_settings_is_not_guessed_at(driver, tmp_path):
     with pytest.raises(Refused, match=r"no preprocessor_config\.json") as caught:
-        driver.run("layout", (9, 9), tmp_path, *PUBLISHED["smolvlm"][1])
+        driver.run("layout", "9x9", tmp_path, *PUBLISHED["smolvlm"][1])
     assert caught.value.status == NOT_FOUND

@@ -22,10 +22,10 @@ class ImageDriver:
         self.source, self.result = folder / "source", folder / "result"
 
     def run(self, command, source, *more, memory=2048):
-        """`source` is a file's bytes, or a size. `memory` caps the process, in MiB."""
+        """`source` is a file's bytes, or a word. `memory` caps the process, in MiB."""
         if isinstance(source, bytes):
             self.source.write_bytes(source)
-        name = self.source if isinstance(source, bytes) else "{}x{}".format(*source)
+        name = self.source if isinstance(source, bytes) else source
         done = subprocess.run(
             ["prlimit", f"--data={memory << 20}", self.program],
             input="\t".join(map(str, (command, name, self.result, *more))) + "\n",
