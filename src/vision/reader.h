@@ -104,3 +104,6 @@ void fr_read_idefics3(fr_tower_reader *reader, fr_vit *vit);
 void fr_read_gemma3_tower(fr_tower_reader *reader, fr_vit *vit);
 void fr_read_gemma4_tower(fr_tower_reader *reader, fr_vit *vit);
 void fr_read_gemma4_unified(fr_tower_reader *reader, fr_vit *vit);
+void fr_read_qwen2_vl(fr_tower_reader *reader, fr_vit *vit);
+void fr_read_qwen25_vl(fr_tower_reader *reader, fr_vit *vit);
+void fr_read_qwen3_vl(fr_tower_reader *reader, fr_vit *vit);

@@ -18,6 +18,12 @@ static const fr_vision_family FAMILIES[] = {
      fr_read_gemma4_tower},
     {"gemma4_unified", "gemma4_unified", "gemma4uv", "", "gemma4", "vision_embedder. embed_vision.",
      fr_read_gemma4_unified},
+    {"qwen2_vl", "qwen2_vl", "qwen2vl_merger", "", "qwen2vl", "visual.", fr_read_qwen2_vl},
+    {"qwen2_5_vl", "qwen2_5_vl", "qwen2.5vl_merger", "qwen25vl", "qwen2vl", "visual.",
+     fr_read_qwen25_vl},
+    {"qwen3_vl", "qwen3_vl qwen3_vl_moe qwen3_5 qwen3_5_moe", "qwen3vl_merger",
+     "qwen3vl qwen3vlmoe qwen35 qwen35moe", "qwen3vl qwen3vlmoe qwen35 qwen35moe", "visual.",
+     fr_read_qwen3_vl},
 };
 
 static const char *text_at(const fr_checkpoint *checkpoint, const char *key, const char *fallback)

@@ -249,6 +249,11 @@ FOLDERS_ONLY = {
     "mistral-window-of-1": ("Mistral", {"sliding_window": 1}),
     "mistral-window-of-a-page": ("Mistral", {"sliding_window": 64}),
     "mistral-long-window": ("Mistral", {"sliding_window": 70}),
+    "qwen2-vl": (  # its decoder is Qwen2.5-VL's
+        "Qwen2VL",
+        {"rope_parameters": rope(mrope_section=[3, 2, 3])}
+        | {"vision_config": {"depth": 1, "embed_dim": 8, "num_heads": 2, "hidden_size": 64}},
+    ),
     "qwen2-windows": ("Qwen2", QWEN_WINDOWS),
     "smollm3-windows": (
         "SmolLM3",

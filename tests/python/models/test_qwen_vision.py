@@ -1,0 +1,198 @@
+"""Qwen's towers, and its answers about pictures, against transformers in float32."""
+
+import functools
+import json
+import shutil
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+import qwen_vision_models as qwen
+from image_support import picture
+from model_support import Gguf, edit_json, edit_tensors, relative_error
+
+F16_ROUNDING = 0.005  # of the keys and values
+TOWERS = ["qwen2-vl", "qwen25-vl", "qwen3-vl", "qwen35"]
+# Neither side of the first divides into windows. Learned positions are stretched along one side of
+# the second, and squeezed along the other.
+PICTURES = [picture(310, 250), picture(30, 2100, seed=1)]
+
+
+class Sample:
+    def __init__(self, name, folder, convert):
+        self.name, self.model, self.convert = name, qwen.make(name), convert
+        self.folder = qwen.save(name, self.model, folder / "folder")
+        self.files = folder / "gguf"
+
+    @functools.cached_property
+    def rows(self):
+        return [qwen.reference_rows(self.name, self.model, each) for each in PICTURES]
+
+    @functools.cached_property
+    def text(self):
+        """The tests' conversion does not mark special tokens."""
+        self.convert(self.folder)
+        file = Gguf(self.folder / "plain.gguf")
+        types, kinds = "tokenizer.ggml.token_type", gguf.GGUFValueType
+        file.keys[types] = [1] * qwen.START + [3] * len(qwen.MARKS)
+        file.kinds[types] = [kinds.ARRAY, kinds.INT32]
+        self.files.mkdir(exist_ok=True)
+        return file.write(self.files / "model.gguf")
+
+    @functools.cached_property
+    def mmproj(self):
+        return self.projector("f32", self.text.with_name("mmproj-model.gguf"))
+
+    def projector(self, kind, path):
+        flags = ["--mmproj", "--outtype", kind, "--outfile", path]
+        self.convert.run("script", "convert_hf_to_gguf.py", self.folder, *flags)
+        return path
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory, llama_cpp_convert):
+    return functools.cache(
+        lambda name: Sample(name, tmp_path_factory.mktemp(name), llama_cpp_convert)
+    )
+
+
+@pytest.fixture
+def encode(build, tmp_path):
+    def run(model, projector="-", image=PICTURES[0], *more):
+        image.save(tmp_path / "picture.png")
+        files = [model, projector, tmp_path / "picture.png", tmp_path / "rows"]
+        command = [build / "tests" / "tower", *files, *map(str, more)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        return done.stderr if done.returncode else np.fromfile(files[-1], np.float32)
+
+    return run
+
+
+def check(found, expected, bound=F16_ROUNDING):
+    assert not isinstance(found, str), found
+    width = expected.shape[-1]
+    assert relative_error(found.reshape(-1, width), expected.reshape(-1, width)) < bound
+
+
+@pytest.mark.parametrize("name", TOWERS)
+def test_a_tower_matches_both_ways(encode, sample, name):
+    own = sample(name)
+    for image, expected in zip(PICTURES, own.rows, strict=True):
+        check(encode(own.folder, "-", image), expected)
+        check(encode(own.text, own.mmproj, image), expected)
+
+
+@pytest.mark.parametrize("name", ["qwen25-vl", "qwen3-vl"])
+def test_the_bits_depend_on_nothing_but_the_view(encode, sample, name):
+    usual = encode(sample(name).folder)
+    for tier, threads, step in (("-", 2, 7), ("portable", 1, 100)):
+        assert np.array_equal(encode(sample(name).folder, "-", PICTURES[0], tier, threads, step), usual)
+
+
+def test_a_projector_in_q8_0_keeps_the_rows_that_do_not_divide_as_floats(encode, sample, tmp_path):
+    own = sample("qwen25-vl")
+    path = own.projector("q8_0", tmp_path / "mmproj.gguf")
+    kinds = [Gguf(path).tensors[f"v.blk.0.ffn_{part}.weight"][1].name for part in ("up", "down")]
+    assert kinds == ["Q8_0", "F16"]
+    check(encode(own.text, path), own.rows[0], bound=0.08)
+
+
+@pytest.mark.parametrize(
+    ("name", "tower"),
+    [
+        ("qwen25-vl", {"window_size": 84, "fullatt_block_indexes": [2], "temporal_patch_size": 2}),
+        ("qwen3-vl", {"deepstack_visual_indexes": [2, 0], "hidden_act": "gelu"}),
+    ],
+)
+def test_settings_that_only_a_folder_can_state(encode, tmp_path, name, tower):
+    model = qwen.make(name, tower)
+    folder = qwen.save(name, model, tmp_path / "folder")
+    check(encode(folder), qwen.reference_rows(name, model, PICTURES[0]))
+
+
+@pytest.mark.parametrize("root", ["visual.", "model.visual."])
+def test_qwen25_vl_with_the_few_settings_that_later_folders_state(encode, sample, tmp_path, root):
+    folder = shutil.copytree(sample("qwen25-vl").folder, tmp_path / "copy")
+    edit_json(folder / "config.json", vision_config=qwen.QWEN25 | {"in_chans": 3})
+
+    def rename(key):
+        return root + key.split("visual.")[1] if "visual." in key else key
+
+    edit_tensors(folder, lambda all: {rename(key): value for key, value in all.items()})
+    check(encode(folder), sample("qwen25-vl").rows[0])
+
+
+def renamed(tensors, *pairs):
+    for old, new in pairs:
+        tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
+    return tensors
+
+
+def test_an_early_projector_with_up_and_down_the_wrong_way_round(encode, sample, tmp_path):
+    own = sample("qwen2-vl")
+    file = Gguf(own.mmproj)
+    file.tensors = renamed(file.tensors, ("_up", "_was"), ("_down", "_up"), ("_was", "_down"))
+    check(encode(own.text, file.write(tmp_path / "early.gguf")), own.rows[0])
+
+
+def as_ollama_names_it(own):
+    """The tower's tensors and keys, as Ollama's converter derives them from the folder."""
+    tower = own.model.config.vision_config
+    tensors = {f"v.{k}": v.numpy() for k, v in own.model.model.visual.state_dict().items()}
+    patches = tensors.pop("v.patch_embed.proj.weight")
+    for name in [name for name in tensors if ".attn.qkv." in name]:
+        for part, rows in zip("qkv", np.split(tensors.pop(name), 3), strict=True):
+            tensors[name.replace("attn.qkv", f"attn_{part}")] = rows
+    tensors = renamed(tensors, ("blocks", "blk"), ("attn.proj", "attn_out"))
+    keys = {"block_count": tower.depth, "embedding_length": tower.hidden_size, "num_channels": 3}
+    keys |= {"attention.head_count": 2, "patch_size": tower.patch_size, "spatial_merge_size": 2}
+    keys |= {"attention.layer_norm_epsilon": 1e-6, "rope.freq_base": 1e4, "temporal_patch_size": 2}
+    if own.name == "qwen25-vl":
+        tensors |= {f"v.patch_embd_{i}.weight": patches[:, :, i].copy() for i in range(2)}
+        parts = [(f"mlp.{part}_proj", f"ffn_{part}") for part in ("gate", "up", "down")]
+        tensors = renamed(tensors, ("norm1", "ln1"), ("norm2", "ln2"), *parts)
+        keys |= {"spatial_patch_size": 14, "window_size": 112, "fullatt_block_indexes": [1, 3]}
+    else:
+        tensors["v.patch_embed.weight"] = patches.reshape(-1, *patches.shape[2:])
+        tensors = renamed(tensors, ("embed.proj", "embed"), ("merger_list", "merger"))
+        keys |= {"shortest_edge": 65536, "longest_edge": 16777216, "image_mean": [0.5] * 3}
+        keys |= {"deepstack_visual_indexes": [0, 2]} if own.name == "qwen3-vl" else {}
+    return tensors, keys
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture"),
+    [("qwen25-vl", "qwen25vl"), ("qwen3-vl", "qwen3vl"), ("qwen35", "qwen35")],
+)
+def test_ollamas_combined_files(forerun, encode, sample, tmp_path, name, architecture):
+    file, (tensors, keys) = Gguf(sample(name).text), as_ollama_names_it(sample(name))
+    before = file.keys["general.architecture"]
+    if name == "qwen25-vl":
+        sections = file.keys.pop(f"{before}.rope.dimension_sections")
+        file.keys[f"{before}.rope.mrope_section"] = sections[:3]
+    file.keys = renamed(file.keys, (f"{before}.", f"{architecture}."))
+    file.keys |= {f"{architecture}.vision.{key}": value for key, value in keys.items()}
+    file.keys["general.architecture"] = architecture
+    file.tensors |= {key: (value, gguf.GGMLQuantizationType.F32) for key, value in tensors.items()}
+    path = file.write(tmp_path / "combined.gguf")
+    check(encode(path), sample(name).rows[0])
+    assert np.array_equal(*(forerun.logits(own, [1, 2, 3]) for own in (path, sample(name).text)))
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("qwen25-vl", {"window_size": 20}, "window_size is less than a token's 28 pixels"),
+        ("qwen25-vl", {"fullatt_block_indexes": [-1]}, "is not a list of layers' numbers"),
+        ("qwen25-vl", {"num_heads": 3}, "cannot have 3 heads"),
+        ("qwen3-vl", {"deepstack_visual_indexes": [0]}, "merger_list.1.linear_fc1.bias has no place"),
+        ("qwen3-vl", {"deepstack_visual_indexes": [0, 1, 2]}, "list.2.norm.weight is missing"),
+        ("qwen3-vl", {"window_size": 112}, "window_size is not supported"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_settings(encode, sample, tmp_path, name, changes, message):
+    config = shutil.copytree(sample(name).folder, tmp_path / "copy") / "config.json"
+    edit_json(config, vision_config=json.loads(config.read_text())["vision_config"] | changes)
+    assert message in encode(config.parent)
