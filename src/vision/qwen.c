@@ -84,14 +84,29 @@ typedef struct generation {
 
 /* Each list has llama.cpp's name first, and then Ollama's if that differs. */
 #define IN_BLOCK(gguf, folder) ((fr_spellings){"v.blk.#." gguf, "blocks.#." folder})
-#define UP IN_BLOCK("ffn_up v.blk.#.mlp.linear_fc1", \
-                    "mlp.up_proj blocks.#.mlp.linear_fc1 blocks.#.mlp.fc1")
-#define DOWN IN_BLOCK("ffn_down v.blk.#.mlp.linear_fc2", \
-                      "mlp.down_proj blocks.#.mlp.linear_fc2 blocks.#.mlp.fc2")
+#define UP \
+    IN_BLOCK("ffn_up v.blk.#.mlp.linear_fc1", \
+             "mlp.up_proj blocks.#.mlp.linear_fc1 blocks.#.mlp.fc1")
+#define DOWN \
+    IN_BLOCK("ffn_down v.blk.#.mlp.linear_fc2", \
+             "mlp.down_proj blocks.#.mlp.linear_fc2 blocks.#.mlp.fc2")
 
 static void ignore(fr_tower_reader *r, const char *gguf_key)
 {
     fr_config_value(&r->config, (fr_config_key){gguf_key, NULL});
+}
+
+/* Ollama's has a row for each channel of each output, since GGUF allows only four dimensions. */
+static const fr_tensor *take_folded(fr_tower_reader *r, fr_spellings name, size_t inputs,
+                                    size_t outputs)
+{
+    const fr_tensor *folded = fr_reader_take(r, name, ".weight", inputs / 3, 3 * outputs);
+    fr_tensor *whole = folded ? fr_reader_alloc(r, 1, sizeof *whole) : NULL;
+    if (!whole) return NULL;
+    *whole = *folded;
+    whole->shape[0] = inputs;
+    whole->shape[1] = outputs;
+    return whole;
 }
 
 /* It is made for video, and a picture fills all of its frames. GGUF may have a tensor for each. */
@@ -105,8 +120,13 @@ static void read_embedding(fr_tower_reader *r, fr_vit *vit)
         apart ? 2 : MOST_FRAMES);
     vit->frames = apart ? 1 : frames;
     const size_t inputs = 3 * vit->frames * vit->input.patch * vit->input.patch;
-    const bool biased = vit->input.kind == FR_PROCESSOR_QWEN3_VL;
-    vit->embedding = fr_read_linear(r, first, inputs, vit->width, biased);
+    vit->embedding.matrix =
+        fr_reader_matrix(r, fr_is_gguf(&r->config) && !apart
+                                ? take_folded(r, first, inputs, vit->width)
+                                : fr_reader_take(r, first, ".weight", inputs, vit->width));
+    if (vit->input.kind == FR_PROCESSOR_QWEN3_VL)
+        vit->embedding.bias =
+            fr_reader_vector(r, fr_reader_take(r, first, ".bias", vit->width, 1), NULL);
     if (!apart) return;
     vit->second_embedding = fr_reader_matrix(r, fr_reader_take(r, second, "", inputs, vit->width));
 }
@@ -125,13 +145,15 @@ static void read_attention(fr_tower_reader *r, size_t width, fr_vit_layer *l)
 }
 
 /* Ollama does not state it, and llama.cpp's converter misstates Qwen2-VL's. */
-static size_t read_hidden_width(fr_tower_reader *r, const generation *g, const fr_tensor *up, size_t width)
+static size_t read_hidden_width(fr_tower_reader *r, const generation *g, const fr_tensor *up,
+                                size_t width)
 {
     fr_config *s = &r->config;
     const fr_config_key key = {"vision.feed_forward_length", "intermediate_size"};
     if (!fr_is_gguf(s) && g->hidden) return fr_config_count(s, key, g->hidden, FR_MAX_WIDTH);
     if (!fr_is_gguf(s))
-        return width * fr_config_count(s, (fr_config_key){NULL, "mlp_ratio"}, 4, FR_MAX_WIDTH / width);
+        return width *
+               fr_config_count(s, (fr_config_key){NULL, "mlp_ratio"}, 4, FR_MAX_WIDTH / width);
     ignore(r, key.gguf);
     return up ? FR_MIN(FR_MAX_WIDTH, FR_MAX(1, up->shape[up->shape[0] == width])) : width;
 }
@@ -152,7 +174,8 @@ static void read_layers(fr_tower_reader *r, const generation *g, fr_vit *vit)
             fr_read_norm(r, IN_BLOCK("ln2 v.blk.#.norm2", "norm2"), width, EPSILON, !g->gated);
         l->mlp = mlp;
         if (g->gated)
-            l->mlp.gate = fr_read_linear(r, IN_BLOCK("ffn_gate", "mlp.gate_proj"), width, hidden, true);
+            l->mlp.gate =
+                fr_read_linear(r, IN_BLOCK("ffn_gate", "mlp.gate_proj"), width, hidden, true);
         l->mlp.up = fr_read_linear(r, swapped ? DOWN : UP, width, hidden, true);
         l->mlp.down = fr_read_linear(r, swapped ? UP : DOWN, hidden, width, true);
     }
@@ -173,7 +196,8 @@ static void read_last_merger(fr_tower_reader *r, const generation *g, const fr_v
     const fr_spellings norm = {"v.post_ln v.merger.ln_q v.merger.norm", "merger.ln_q merger.norm"};
     m->norm = fr_read_norm(r, norm, vit->width, EPSILON, !g->gated);
     m->mlp = read_merging_mlp(
-        r, (fr_spellings){"mm.0 v.merger.mlp.0 v.merger.linear_fc1", "merger.mlp.0 merger.linear_fc1"},
+        r,
+        (fr_spellings){"mm.0 v.merger.mlp.0 v.merger.linear_fc1", "merger.mlp.0 merger.linear_fc1"},
         (fr_spellings){"mm.2 v.merger.mlp.2 v.merger.linear_fc2", "merger.mlp.2 merger.linear_fc2"},
         vit);
 }
@@ -189,8 +213,8 @@ static qwen *read_qwen(fr_tower_reader *r, const generation *g, fr_vit *vit)
         s, (fr_config_key){"vision.spatial_merge_size", "spatial_merge_size"}, 2, FR_MAX_MERGE);
     vit->width = fr_config_count(s, (fr_config_key){"vision.embedding_length", g->width_key},
                                  g->width, FR_MAX_WIDTH);
-    vit->layers =
-        fr_config_count(s, (fr_config_key){"vision.block_count", "depth"}, g->layers, FR_MAX_LAYERS);
+    vit->layers = fr_config_count(s, (fr_config_key){"vision.block_count", "depth"}, g->layers,
+                                  FR_MAX_LAYERS);
     vit->heads = vit->kv_heads = fr_config_count(
         s, (fr_config_key){"vision.attention.head_count", "num_heads"}, 16, vit->width);
     vit->head_size = vit->width % vit->heads ? 0 : vit->width / vit->heads;
@@ -237,8 +261,8 @@ static size_t place_in(const fr_json *list, size_t layer)
 
 void fr_read_qwen2_vl(fr_tower_reader *r, fr_vit *vit)
 {
-    static const generation OWN = {FR_PROCESSOR_QWEN2_VL, "embed_dim", "quick_gelu",
-                                   .width = 1280, .layers = 32, .patch = 14};
+    static const generation OWN = {FR_PROCESSOR_QWEN2_VL, "embed_dim",  "quick_gelu",
+                                   .width = 1280,         .layers = 32, .patch = 14};
     read_qwen(r, &OWN, vit);
 }
 
@@ -254,8 +278,8 @@ static void read_windows(fr_config *s, fr_vit *vit)
         fr_config_fail(s, FR_ERR_MALFORMED, "the setting %s is less than a token's %zu pixels",
                        fr_config_name_of(s, size).text, token_side);
     }
-    const fr_json *full =
-        read_layer_list(s, (fr_config_key){"vision.fullatt_block_indexes", "fullatt_block_indexes"});
+    const fr_json *full = read_layer_list(
+        s, (fr_config_key){"vision.fullatt_block_indexes", "fullatt_block_indexes"});
     const size_t period =
         fr_config_count(s, (fr_config_key){"vision.n_wa_pattern", NULL}, 8, FR_MAX_LAYERS);
     for (size_t i = 0; i < vit->layers; i++)
@@ -264,8 +288,9 @@ static void read_windows(fr_config *s, fr_vit *vit)
 
 void fr_read_qwen25_vl(fr_tower_reader *r, fr_vit *vit)
 {
-    static const generation OWN = {FR_PROCESSOR_QWEN2_VL, "hidden_size", "silu", .gated = true,
-                                   .width = 3584, .hidden = 3420, .layers = 32, .patch = 14};
+    static const generation OWN = {FR_PROCESSOR_QWEN2_VL, "hidden_size", "silu",
+                                   .gated = true,         .width = 3584, .hidden = 3420,
+                                   .layers = 32,          .patch = 14};
     if (read_qwen(r, &OWN, vit)) read_windows(&r->config, vit);
 }
 
@@ -286,15 +311,19 @@ static void read_positions(fr_tower_reader *r, fr_vit *vit, qwen *own)
 static void read_tap(fr_tower_reader *r, size_t number, const fr_vit *vit, merger *m)
 {
 #define IN_TAP(gguf, name) \
-    ((fr_spellings){"v.deepstack.#." gguf " v.deepstack_merger.#." name, "deepstack_merger_list.#." name})
+    ((fr_spellings){"v.deepstack.#." gguf " v.deepstack_merger.#." name, \
+                    "deepstack_merger_list.#." name})
     r->layer = number;
-    m->norm = fr_read_norm(r, IN_TAP("norm", "norm"), fr_token_patches(vit) * vit->width, EPSILON, true);
+    m->norm =
+        fr_read_norm(r, IN_TAP("norm", "norm"), fr_token_patches(vit) * vit->width, EPSILON, true);
     m->mlp = read_merging_mlp(r, IN_TAP("fc1", "linear_fc1"), IN_TAP("fc2", "linear_fc2"), vit);
 }
 
 static void read_deepstack(fr_tower_reader *r, fr_vit *vit, qwen *own)
 {
-    static const fr_json USUAL_LAYERS[] = {{FR_JSON_NUMBER, .number = 8}, {FR_JSON_NUMBER, .number = 16}, {FR_JSON_NUMBER, .number = 24}};
+    static const fr_json USUAL_LAYERS[] = {{FR_JSON_NUMBER, .number = 8},
+                                           {FR_JSON_NUMBER, .number = 16},
+                                           {FR_JSON_NUMBER, .number = 24}};
     static const fr_json USUAL = {FR_JSON_ARRAY, .count = 3, .items = USUAL_LAYERS};
     fr_config *s = &r->config;
     const fr_json *list = read_layer_list(
@@ -319,8 +348,9 @@ static void read_deepstack(fr_tower_reader *r, fr_vit *vit, qwen *own)
 
 void fr_read_qwen3_vl(fr_tower_reader *r, fr_vit *vit)
 {
-    static const generation OWN = {FR_PROCESSOR_QWEN3_VL, "hidden_size", "gelu_pytorch_tanh",
-                                   .width = 1152, .hidden = 4304, .layers = 27, .patch = 16};
+    static const generation OWN = {
+        FR_PROCESSOR_QWEN3_VL, "hidden_size", "gelu_pytorch_tanh", .width = 1152,
+        .hidden = 4304,        .layers = 27,  .patch = 16};
     qwen *own = read_qwen(r, &OWN, vit);
     if (!own) return;
     ignore(r, "vision.window_size"); /* Ollama's, for a tower that has no windows */

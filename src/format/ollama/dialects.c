@@ -172,6 +172,17 @@ static void mistral3(translation *t)
     if (number(k, ".rope.scaling.mscale") == 1) fr_keys_drop(k, ".rope.scaling.mscale");
 }
 
+static void qwen_vl(translation *t)
+{
+    fr_keys_move(t->keys, ".rope.mrope_section", ".rope.dimension_sections");
+}
+
+static void qwen25_vl(translation *t)
+{
+    fr_keys_set_architecture(t->keys, "qwen2vl");
+    qwen_vl(t);
+}
+
 /* The layer for multi-token prediction is left out where it has Hugging Face's names, since its
  * norms would have to be rewritten. It only drafts. */
 static void qwen35(translation *t)
@@ -189,7 +200,8 @@ static void qwen35(translation *t)
         t->refusal = "ssm.v_head_reordered is false";
     fr_keys_drop(k, ".ssm.v_head_reordered");
     fr_keys_drop(k, ".rope.mrope_interleaved");
-    fr_keys_drop(k, ".mrope_sections");
+    qwen_vl(t);
+    fr_keys_move(k, ".mrope_sections", ".rope.dimension_sections");
     if (number(k, ".expert_feed_forward_length")) fr_keys_drop(k, ".feed_forward_length");
     rename_tensors(k, "ssm_dt", "ssm_dt.bias");
     if (fr_checkpoint_find(k->checkpoint, "blk.0.attn_norm.weight"))
@@ -233,8 +245,10 @@ static const struct {
     const char *architecture;
     void (*translate)(translation *t);
 } DIALECTS[] = {
-    {"gemma3", gemma3},    {"gemma4", gemma4},  {"mistral3", mistral3},     {"qwen35", qwen35},
-    {"qwen35moe", qwen35}, {"gptoss", gpt_oss}, {"glm4moelite", glm_flash},
+    {"gemma3", gemma3},         {"gemma4", gemma4},      {"mistral3", mistral3},
+    {"qwen35", qwen35},         {"qwen35moe", qwen35},   {"qwen25vl", qwen25_vl},
+    {"qwen3vl", qwen_vl},       {"qwen3vlmoe", qwen_vl}, {"gptoss", gpt_oss},
+    {"glm4moelite", glm_flash},
 };
 
 fr_status fr_translate_dialect(fr_keys *keys, fr_error *error)

@@ -270,8 +270,9 @@ static bool is_spare(const fr_binder *binder, const char *name)
     if (fr_is_gguf(s) && (has_suffix(name, ".input_scale") || has_suffix(name, ".k_scale") ||
                           has_suffix(name, ".v_scale")))
         return true;
+    if (after(name, "visual.") || after(name, "model.visual.")) return true;
     if (!fr_is_gguf(s) && !after(name, s->root) && !strstr(name, "lm_head."))
-        return s->scopes[FR_SCOPE_TEXT] || after(name, "mtp.") || after(name, "visual.");
+        return s->scopes[FR_SCOPE_TEXT] || after(name, "mtp.");
     const char *number =
         fr_is_gguf(s) ? after(name, "blk.") : after(after(name, s->root), "layers.");
     const size_t layer = number ? strtoull(number, NULL, 10) : 0;

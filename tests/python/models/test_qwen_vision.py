@@ -87,7 +87,9 @@ def test_a_tower_matches_both_ways(encode, sample, name):
 def test_the_bits_depend_on_nothing_but_the_view(encode, sample, name):
     usual = encode(sample(name).folder)
     for tier, threads, step in (("-", 2, 7), ("portable", 1, 100)):
-        assert np.array_equal(encode(sample(name).folder, "-", PICTURES[0], tier, threads, step), usual)
+        assert np.array_equal(
+            encode(sample(name).folder, "-", PICTURES[0], tier, threads, step), usual
+        )
 
 
 def test_a_projector_in_q8_0_keeps_the_rows_that_do_not_divide_as_floats(encode, sample, tmp_path):
@@ -186,7 +188,11 @@ def test_ollamas_combined_files(forerun, encode, sample, tmp_path, name, archite
         ("qwen25-vl", {"window_size": 20}, "window_size is less than a token's 28 pixels"),
         ("qwen25-vl", {"fullatt_block_indexes": [-1]}, "is not a list of layers' numbers"),
         ("qwen25-vl", {"num_heads": 3}, "cannot have 3 heads"),
-        ("qwen3-vl", {"deepstack_visual_indexes": [0]}, "merger_list.1.linear_fc1.bias has no place"),
+        (
+            "qwen3-vl",
+            {"deepstack_visual_indexes": [0]},
+            "merger_list.1.linear_fc1.bias has no place",
+        ),
         ("qwen3-vl", {"deepstack_visual_indexes": [0, 1, 2]}, "list.2.norm.weight is missing"),
         ("qwen3-vl", {"window_size": 112}, "window_size is not supported"),
     ],

@@ -19,8 +19,9 @@ TEMPLATE = (
     + "{% else %}{{ part.text }}{% endif %}{% endfor %}{% endif %}{% endfor %}"
 )
 
-# Heads of 80 and 72, and MLPs that leave the remainders of 3420 and 4304 by 32.
-QWEN2 = {"depth": 2, "embed_dim": 160, "mlp_ratio": 2, "num_heads": 2, "hidden_size": 64}
+# Heads of 80 and 72, and MLPs that leave the remainders of 3420 and 4304 by 32. llama.cpp's
+# converter needs three layers to name the merger.
+QWEN2 = {"depth": 3, "embed_dim": 160, "mlp_ratio": 2, "num_heads": 2, "hidden_size": 64}
 QWEN25 = {"depth": 4, "hidden_size": 160, "intermediate_size": 92, "num_heads": 2}
 QWEN25 |= {"fullatt_block_indexes": [1, 3], "out_hidden_size": 64}
 QWEN35 = {"depth": 2, "hidden_size": 144, "intermediate_size": 80, "num_heads": 2}
