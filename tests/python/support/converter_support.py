@@ -26,6 +26,14 @@ class Converter:
         self.run("script", "convert_hf_to_gguf.py", folder, "--outtype", kind, "--outfile", output)
         return output
 
+    def projector(self, folder, kind="f32"):
+        """A vision model's tower."""
+        output = folder / f"tower-{kind}" / f"mmproj-{kind}.gguf"
+        output.parent.mkdir(exist_ok=True)
+        flags = ["--mmproj", "--outtype", kind, "--outfile", output]
+        self.run("script", "convert_hf_to_gguf.py", folder, *flags)
+        return output
+
     def run(self, *job):
         print(json.dumps(list(map(str, job))), file=self.process.stdin, flush=True)
         reply = self.process.stdout.readline()

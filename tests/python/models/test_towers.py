@@ -1,0 +1,205 @@
+"""The vision towers of SmolVLM and Gemma against transformers, from every kind of file."""
+
+import functools
+import re
+import shutil
+import types
+
+import image_support
+import model_support as support
+import numpy as np
+import pytest
+import torch
+import vision_models as vision
+
+IMAGE = image_support.picture(70, 45)
+TOLERANCE = 1e-3  # attention works in 16 bits
+
+
+@pytest.fixture(scope="module")
+def picture(tmp_path_factory):
+    path = tmp_path_factory.mktemp("picture") / "noise.png"
+    IMAGE.save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory, llama_cpp_convert):
+    @functools.cache
+    def make(name):
+        model = vision.make(name)
+        folder = vision.save(name, model, tmp_path_factory.mktemp(name))
+        llama_cpp_convert(folder)
+        return types.SimpleNamespace(
+            model=model,
+            folder=folder,
+            text=folder / "plain.gguf",
+            projector=llama_cpp_convert.projector(folder),
+            rows=vision.reference_rows(name, model, IMAGE),
+        )
+
+    return make
+
+
+@pytest.fixture
+def rows(build, picture):
+    return lambda model, projector=None, *how: vision.tower_rows(
+        build, model, projector, picture, *how
+    )
+
+
+@pytest.fixture
+def refusal(build, picture):
+    def run(model, projector=None):
+        done, _ = vision.run_tower(build, model, projector, picture)
+        assert done.returncode == 1, done.stderr
+        return done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("name", vision.FAMILIES)
+def test_rows_match_transformers(name, made, rows):
+    own = made(name)
+    assert support.relative_error(rows(own.folder), own.rows) < TOLERANCE
+    # Gemma 3's projection is F16 in every conversion.
+    assert support.relative_error(rows(own.text, own.projector), own.rows) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", vision.FAMILIES)
+def test_bits_depend_on_no_tier_thread_or_step(name, made, rows):
+    folder = made(name).folder
+    usual = rows(folder)
+    for how in (("portable", 1, 0), ("-", 3, 7), ("-", 2, 100)):
+        assert np.array_equal(rows(folder, None, *how), usual), how
+
+
+@pytest.mark.parametrize("name", ["smolvlm", "gemma4-31b"])
+@pytest.mark.parametrize(("kind", "error"), [("f16", 0.004), ("bf16", 0.03), ("q8_0", 0.08)])
+def test_projectors_of_every_type(name, kind, error, made, rows, llama_cpp_convert):
+    own = made(name)
+    found = rows(own.text, llama_cpp_convert.projector(own.folder, kind))
+    assert support.relative_error(found, own.rows) < error
+
+
+@pytest.mark.parametrize("activation", ["gelu", "quick_gelu"])
+def test_other_activations(activation, rows, tmp_path):
+    model = vision.make("smolvlm", hidden_act=activation)
+    found = rows(vision.save("smolvlm", model, tmp_path))
+    assert support.relative_error(found, vision.reference_rows("smolvlm", model, IMAGE)) < TOLERANCE
+
+
+def renamed(name, changes):
+    for old, new in changes.items():
+        name = re.sub(old, new, name)
+    return name
+
+
+@pytest.mark.parametrize("root", ["vision_tower.vision_model.", "model.vision_tower."])
+def test_old_and_new_prefixes(root, made, rows, tmp_path):
+    own = made("gemma3")
+    folder = shutil.copytree(own.folder, tmp_path / "model")
+    change = {r"^(model\.)?vision_tower\.(vision_model\.)?": root}
+    support.edit_tensors(folder, lambda all: {renamed(k, change): v for k, v in all.items()})
+    assert np.array_equal(rows(folder), rows(own.folder))
+
+
+def test_early_conversions_with_up_and_down_exchanged(made, rows, tmp_path):
+    own = made("gemma3")
+    file = support.Gguf(own.projector)
+    change = {"ffn_up": "UP", "ffn_down": "ffn_up", "UP": "ffn_down"}
+    file.tensors = {renamed(name, change): tensor for name, tensor in file.tensors.items()}
+    early = file.write(tmp_path / "early.gguf")
+    assert np.array_equal(rows(own.text, early), rows(own.text, own.projector))
+
+
+# What Ollama's converter calls them, where that differs.
+OLLAMAS_GEMMA3 = {
+    "patch_embd": "patch_embedding",
+    "position_embd": "position_embedding",
+    "post_ln": "post_layernorm",
+    r"\.ln(\d)": r".layer_norm\1",
+    "attn_out": "attn_output",
+    "ffn_up": "mlp.fc1",
+    "ffn_down": "mlp.fc2",
+    r"^mm\.": "mm.mm_",
+}
+
+
+@pytest.mark.parametrize("name", ["gemma3", "gemma4-e2b"])
+def test_ollamas_combined_files(name, made, rows, tmp_path):
+    own = made(name)
+    file, tower = support.Gguf(own.text), support.Gguf(own.projector)
+    architecture = file.keys["general.architecture"]
+    sizes = "block_count embedding_length feed_forward_length patch_size attention.head_count"
+    for key in [*sizes.split(), "attention.layer_norm_epsilon"]:
+        file.keys[f"{architecture}.vision.{key}"] = tower.keys[f"clip.vision.{key}"]
+    file.keys[f"{architecture}.vision.num_channels"] = 3
+    if name == "gemma3":
+        file.keys |= {"gemma3.vision.image_size": 48, "gemma3.mm.tokens_per_image": 36}
+        file.tensors |= {renamed(k, OLLAMAS_GEMMA3): v for k, v in tower.tensors.items()}
+    else:
+        file.keys["gemma4.vision.projector.scale_factor"] = 3
+        others = dict.fromkeys(["v.clamp_data", "mm.a.fc.bias"], tower.tensors["v.blk.0.ln1.weight"])
+        file.tensors |= tower.tensors | others
+    combined = file.write(tmp_path / "combined.gguf")
+    assert np.array_equal(rows(combined), rows(own.text, own.projector))
+
+
+LAYER = "model.vision_model.encoder.layers"
+UP = f"{LAYER}.1.mlp.fc1.weight"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda all: {k: v for k, v in all.items() if k != UP}, "1.mlp.fc1.weight is missing"),
+        (lambda all: all | {f"{LAYER}.2.mlp.fc1.weight": all[UP]}, "2.mlp.fc1.weight has no place"),
+        (lambda all: all | {UP: all[UP].T}, f"{UP} is 64 x 96, expected 96 x 64"),
+        (lambda all: all | {UP: all[UP].to(torch.int32)}, f"{UP} is I32"),
+        (lambda all: all | {UP: all[UP] * torch.nan}, "not finite"),
+    ],
+)
+def test_wrong_tensors_are_named(change, message, made, refusal, forerun, tmp_path):
+    folder = shutil.copytree(made("smolvlm").folder, tmp_path / "model")
+    support.edit_tensors(folder, change)
+    assert message in refusal(folder)
+    assert np.isfinite(forerun.logits(folder, [1, 2, 3])).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"hidden_act": "relu"}, "activation 'relu'"),
+        ({"use_qk_norm": True}, "use_qk_norm is not supported"),
+        ({"num_channels": 1}, "num_channels is not 3"),
+        ({"num_attention_heads": 5}, "cannot have 5 heads"),
+        ({"patch_size": 64}, "patch exceeds"),
+    ],
+)
+def test_wrong_settings_are_named(changes, message, made, refusal, tmp_path):
+    folder = shutil.copytree(made("smolvlm").folder, tmp_path / "model")
+    vision.edit_tower_settings(folder, **changes)
+    assert message in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("clip.projector_type", "pixtral", "unsupported vision tower 'pixtral'"),
+        ("clip.vision.feature_layer", 1, "clip.vision.feature_layer is not supported"),
+        ("clip.vision.projection_dim", 128, "a model of width 128, but this model's is 64"),
+        ("clip.has_vision_encoder", False, "no vision tower"),
+    ],
+)
+def test_wrong_keys_are_named(key, value, message, made, refusal, tmp_path):
+    own = made("smolvlm")
+    file = support.Gguf(own.projector)
+    file.keys[key] = value
+    assert message in refusal(own.text, file.write(tmp_path / "wrong.gguf"))
+
+
+def test_another_familys_projector_is_refused(made, refusal):
+    text, projector = made("gemma3").text, made("smolvlm").projector
+    assert "idefics3 vision tower does not fit a gemma3 model" in refusal(text, projector)
+    assert "no vision tower" in refusal(text, text)

@@ -1,0 +1,173 @@
+"""A small random model of each vision family, with its processor and a chat template."""
+
+import functools
+import json
+import subprocess
+
+import family_models
+import model_support as support
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer
+
+TILES = [f"<row_{y}_col_{x}>" for y in range(1, 7) for x in range(1, 7)]
+IDEFICS3_TOKENS = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+GEMMA3_TOKENS = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>"}
+GEMMA3_TOKENS |= {"image_token": "<image_soft_token>"}
+GEMMA4_TOKENS = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+GEMMA4_TOKENS |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
+
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}{{ m.role }}: "
+    "{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
+    "{% if part.type == 'image' %}MARKER{% else %}{{ part.text }}{% endif %}"
+    "{% endfor %}{% endif %}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+
+# No size is a multiple of a panel, a head is no multiple of 16, and 144 patches end inside a page.
+SIGLIP = {"hidden_size": 48, "intermediate_size": 72, "num_hidden_layers": 2}
+SIGLIP |= {"num_attention_heads": 2, "image_size": 48, "patch_size": 4, "layer_norm_eps": 0.02}
+GEMMA4 = {"hidden_size": 64, "intermediate_size": 72, "num_hidden_layers": 2, "head_dim": 24}
+GEMMA4 |= {"num_attention_heads": 2, "num_key_value_heads": 2}
+GEMMA4 |= {"patch_size": 2, "position_embedding_size": 256}
+UNIFIED = {"patch_size": 2, "mm_embed_dim": 64, "output_proj_dims": 64, "mm_posemb_size": 100}
+BOTH_WAYS = {"use_bidirectional_attention": "vision"}
+
+# name: (transformers' prefix, the text's family, its changes, the tower's settings)
+FAMILIES = {
+    "smolvlm": ("Idefics3", "llama", {}, SIGLIP | {"hidden_size": 64, "intermediate_size": 96}),
+    "gemma3": ("Gemma3", "gemma3", {}, SIGLIP),
+    "gemma4-e2b": ("Gemma4", "gemma4-e2b", {}, GEMMA4 | {"use_clipped_linears": True}),
+    "gemma4-31b": (
+        "Gemma4",
+        "gemma4-31b",
+        BOTH_WAYS,
+        GEMMA4 | {"standardize": True, "num_key_value_heads": 1},
+    ),
+    "gemma4-unified": ("Gemma4Unified", "gemma4-unified", BOTH_WAYS, UNIFIED),
+}
+
+
+def wrapped_tokenizer(named, others=()):
+    words = Tokenizer.from_str(support.tokenizer().to_str())
+    words.add_special_tokens([*named.values(), *others])
+    ends = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"}
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, extra_special_tokens=named, **ends
+    )
+
+
+@functools.cache
+def processor(name):
+    prefix = FAMILIES[name][0]
+    images = getattr(transformers, f"{prefix}ImageProcessor")
+    whole = getattr(transformers, f"{prefix}Processor")
+    if prefix == "Idefics3":
+        return whole(
+            images(size={"longest_edge": 96}, max_image_size={"longest_edge": 48}),
+            wrapped_tokenizer({}, IDEFICS3_TOKENS + TILES),
+            image_seq_len=16,
+            chat_template=TEMPLATE.replace("MARKER", "<image>"),
+        )
+    if prefix == "Gemma3":
+        return whole(
+            images(size={"height": 48, "width": 48}, image_mean=[0.5] * 3, image_std=[0.5] * 3),
+            wrapped_tokenizer(GEMMA3_TOKENS),
+            image_seq_length=36,
+            chat_template=TEMPLATE.replace("MARKER", "<start_of_image>"),
+        )
+    return whole(
+        getattr(transformers, f"{prefix}AudioFeatureExtractor")(),
+        images(patch_size=2),
+        wrapped_tokenizer(GEMMA4_TOKENS),
+        getattr(transformers, f"{prefix}VideoProcessor")(),
+        chat_template=TEMPLATE.replace("MARKER", "<|image|>"),
+    )
+
+
+def outer_settings(name):
+    words, prefix = processor(name).tokenizer, FAMILIES[name][0]
+    if prefix == "Idefics3":
+        image = words.convert_tokens_to_ids("<image>")
+        return {"image_token_id": image, "scale_factor": 3, "pad_token_id": None}
+    if prefix == "Gemma3":
+        return {"image_token_index": words.image_token_id, "mm_tokens_per_image": 36}
+    hears = {"audio_config": {"audio_embed_dim": 8}} if prefix == "Gemma4Unified" else {}
+    return {"image_token_id": words.image_token_id} | hears
+
+
+def randomise_tower(model):
+    """What `family_models.randomise` does not know of."""
+    generator = torch.Generator().manual_seed(1)
+    for name, values in model.state_dict().items():
+        noise = torch.randn(values.shape, generator=generator)
+        if name.endswith(("put_min", "put_max")):  # each cuts off a few values in a hundred
+            values.copy_((2 + 0.2 * noise) * (1 if name.endswith("max") else -1))
+        elif name.endswith(("std_bias", "std_scale")):
+            values.copy_(2 * noise)
+        elif name.endswith("patch_embedding.weight"):
+            values.copy_(noise / values[0].numel() ** 0.5)
+        elif "position_embedding" in name or "pos_embedding" in name:
+            values.copy_(0.5 * noise)
+        elif "patch_ln" in name and name.endswith("weight"):
+            values += 1
+
+
+def make(name, **changes):
+    """The changes are to the tower."""
+    prefix, family, text_changes, tower = FAMILIES[name]
+    size = len(processor(name).tokenizer)
+    text = {"rope_parameters": family_models.rope()} | family_models.FAMILIES[family][1]
+    text |= {"vocab_size": size, "max_position_embeddings": 1024} | text_changes
+    text |= {"vocab_size_per_layer_input": size} if "vocab_size_per_layer_input" in text else {}
+    model_class = getattr(transformers, f"{prefix}ForConditionalGeneration")
+    config = model_class.config_class(
+        text_config=support.small_config(dict, **text),
+        vision_config=tower | changes,
+        **outer_settings(name),
+    )
+    config._attn_implementation = "eager"
+    model = model_class(config).eval().requires_grad_(False)
+    family_models.randomise(model, seed=0)
+    randomise_tower(model)
+    return model
+
+
+def save(name, model, folder):
+    transformers.logging.disable_progress_bar()
+    model.save_pretrained(folder)
+    processor(name).save_pretrained(folder)
+    return folder
+
+
+def inputs(name, messages):
+    """Its images are {"type": "image", "image": a PIL image}."""
+    options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True}
+    return processor(name).apply_chat_template(messages, return_tensors="pt", **options)
+
+
+def reference_rows(name, model, image):
+    given = inputs(name, [{"role": "user", "content": [{"type": "image", "image": image}]}])
+    wanted = ("pixel_values", "pixel_attention_mask", "image_position_ids")
+    rows = model.model.get_image_features(**{k: given[k] for k in wanted if k in given})
+    return torch.cat([view.reshape(-1, view.shape[-1]) for view in rows.pooler_output]).numpy()
+
+
+def run_tower(build, model, projector, picture, *how):
+    """`how` is a tier or "-", the threads, and the rows in a step."""
+    out = picture.with_suffix(".rows")
+    command = [build / "tests" / "tower", model, projector or "-", picture, out, *how]
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True), out
+
+
+def tower_rows(build, model, projector, picture, *how, width=64):
+    done, out = run_tower(build, model, projector, picture, *how)
+    assert done.returncode == 0, done.stderr
+    return np.fromfile(out, np.float32).reshape(-1, width)
+
+
+def edit_tower_settings(folder, **changes):
+    settings = json.loads((folder / "config.json").read_text())["vision_config"]
+    support.edit_json(folder / "config.json", vision_config=settings | changes)
