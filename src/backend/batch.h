@@ -17,7 +17,7 @@ typedef enum fr_attention_mask {
     /* Itself and its ancestors. Rows come depth first, so a row's parent is the nearest before it
      * whose position is one less. Every row is an output. */
     FR_TREE,
-    /* A chain whose rows all see each other. A sliding window reaches as far ahead as back.
+    /* A chain whose rows all see each other, as far as the model's fr_lookahead lets them.
      * Recurrent layers cannot do this. */
     FR_BIDIRECTIONAL,
 } fr_attention_mask;
@@ -74,19 +74,34 @@ typedef struct fr_kv_layer {
     bool latent; /* a value is the start of its key, and is stored only there */
 } fr_kv_layer;
 
+/* How much of what follows it in a bidirectional chain a row sees. */
+typedef enum fr_lookahead {
+    FR_AHEAD_AS_BACK,    /* all, but a sliding window reaches as far ahead as back */
+    FR_AHEAD_ALWAYS,     /* all: a window only hides what is behind */
+    FR_AHEAD_IF_WINDOWED /* the same in layers with a window, and nothing in the others */
+} fr_lookahead;
+
 typedef struct fr_kv_shape {
     fr_kv_type type;
     size_t layers; /* those with keys and values of their own */
     const fr_kv_layer *layer;
     size_t window; /* the positions that a windowed layer sees, its own included; 0 if none is */
     size_t host_layers; /* the first, which stay with the CPU when there is a device */
+    fr_lookahead lookahead;
 } fr_kv_shape;
+
+/* That as a window, which counts the row itself, or 0 for no limit. */
+static inline size_t fr_window_ahead(const fr_kv_shape *shape, bool windowed)
+{
+    if (shape->lookahead == FR_AHEAD_AS_BACK) return windowed ? shape->window : 0;
+    return shape->lookahead == FR_AHEAD_IF_WINDOWED && !windowed ? 1 : 0;
+}
 
 /* The layers on one side. */
 static inline fr_kv_shape fr_kv_side(const fr_kv_shape *shape, bool on_device)
 {
     const size_t first = on_device ? shape->host_layers : 0;
     const size_t end = on_device ? shape->layers : shape->host_layers;
-    return (fr_kv_shape){shape->type, end - first, shape->layer + first, shape->window,
-                         on_device ? 0 : end};
+    return (fr_kv_shape){shape->type,   end - first,         shape->layer + first,
+                         shape->window, on_device ? 0 : end, shape->lookahead};
 }

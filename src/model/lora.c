@@ -245,13 +245,40 @@ static fr_status read_scale(const lora_file *file, const lora_pair *pair, float 
                    pair->module.text);
 }
 
+static bool is_for_vision(const char *name)
+{
+    static const char *const PARTS[] = {
+        ".vision_tower.",          ".visual.",       ".vision_model.",   ".connector.",
+        ".multi_modal_projector.", ".embed_vision.", ".vision_embedder."};
+    for (size_t i = 0; i < FR_COUNT_OF(PARTS); i++) {
+        if (strstr(name, PARTS[i])) return true;
+    }
+    return false;
+}
+
+/* Training on text alone leaves a tower's second factors at zero, which changes nothing. */
+static fr_status find_tower_change(const lora_file *file, bool *found, fr_error *error)
+{
+    static const uint8_t ZEROS[4096] = {0};
+    for (size_t i = 0; i < file->checkpoint->tensor_count; i++) {
+        const fr_tensor *t = &file->checkpoint->tensors[i];
+        if (!is_for_vision(t->name) || strstr(t->name, ".lora_A.")) continue;
+        for (uint64_t at = 0; at < t->bytes && !*found; at += sizeof ZEROS) {
+            uint8_t bytes[sizeof ZEROS];
+            const size_t size = FR_MIN(sizeof bytes, t->bytes - at);
+            FR_TRY(fr_file_read(t->file, t->offset + at, bytes, size, error));
+            *found = memcmp(bytes, ZEROS, size) != 0;
+        }
+    }
+    return FR_OK;
+}
+
 /* A tensor that nothing has claimed and that would change the text, or NULL. */
 static const fr_tensor *find_leftover(const lora_file *file)
 {
     for (size_t i = 0; i < file->checkpoint->tensor_count; i++) {
         const char *name = file->checkpoint->tensors[i].name;
-        const bool in_tower = strstr(name, ".vision_tower.") || strstr(name, ".visual.") ||
-                              strstr(name, ".audio_tower.");
+        const bool in_tower = is_for_vision(name) || strstr(name, ".audio_tower.");
         if (!file->claimed[i] && !in_tower) return &file->checkpoint->tensors[i];
     }
     return NULL;
@@ -265,6 +292,7 @@ struct fr_lora {
     fr_digest digest; /* of its changes, which names cached prefixes in any process */
     size_t rank;      /* the largest */
     size_t bytes;     /* that the model's budget counts */
+    bool changes_tower;
 };
 
 /* How llama.cpp's converter reorders channels: from `first` on they form grids, whose cells are
@@ -544,7 +572,7 @@ static fr_status add_all(loader *l)
                        "change embeddings, norms, routers, experts or kv_b_proj",
                        leftover->name, own, model->shape.layers);
     }
-    if (l->lora->rank) return FR_OK;
+    if (l->lora->rank) return find_tower_change(&l->file, &l->lora->changes_tower, l->error);
     return fr_fail(l->error, FR_ERR_MALFORMED, "it changes nothing in the language model");
 }
 
@@ -620,5 +648,17 @@ fr_status fr_lora_choose(const fr_model *model, const fr_lora_use *uses, size_t 
         set->key = chosen.words[0] | 1;
     }
     if (digest) *digest = chosen;
+    return FR_OK;
+}
+
+fr_status fr_lora_check_for_images(const fr_lora_use *uses, size_t count, fr_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (uses[i].scale == 0 || !uses[i].lora->changes_tower) continue;
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "adapter %zu also changes the vision tower, which is not supported, so it "
+                       "cannot be used with images; merge it into the model first",
+                       i);
+    }
     return FR_OK;
 }

@@ -8,3 +8,6 @@
  * is NULL, gets a hash of those that stay and of their scales. */
 fr_status fr_lora_choose(const fr_model *model, const fr_lora_use *uses, size_t count,
                          fr_adapter_set *set, fr_digest *digest, fr_error *error);
+
+/* Refuses, for a request with images, a list that passed that check but would change the tower. */
+fr_status fr_lora_check_for_images(const fr_lora_use *uses, size_t count, fr_error *error);

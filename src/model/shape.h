@@ -75,6 +75,7 @@ typedef struct fr_shape {
     size_t vocabulary;
     size_t trained_context;
     size_t window; /* of the windowed layers, counting the token itself */
+    fr_lookahead lookahead;
     float norm_epsilon;
     fr_activation activation;
     fr_layer_shape *layer;

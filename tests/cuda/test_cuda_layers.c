@@ -201,6 +201,7 @@ typedef struct attender {
     twins t;
     attention_case c;
     fr_kv_layer layers[2];
+    fr_lookahead lookahead;
     fr_attention attention; /* without its rows */
     fr_rope rope;
     size_t width;
@@ -219,7 +220,7 @@ static void start_attention(attender *a, const attention_case *c)
     a->c = *c;
     a->layers[0] = (fr_kv_layer){1, 32, 32, .windowed = layer->windowed};
     a->layers[1] = *layer;
-    start(t, (fr_kv_shape){c->type, 2, a->layers, c->window, 0}, NULL, heads, stride);
+    start(t, (fr_kv_shape){c->type, 2, a->layers, c->window, 0, a->lookahead}, NULL, heads, stride);
     a->width = 3 + (heads + layer->heads) * stride;
     a->in = make_rows(t, a->width);
     a->angles = make_rows(t, 2 * c->pairs + 1);
@@ -294,10 +295,13 @@ static void attention_in_both_directions(void **state)
         {FR_KV_F16, {2, 16, 16, false, false}, 2, 0, 8, false, true},
         {FR_KV_Q8_0, {1, 32, 32, true, false}, 1, 40, 4, false, true},
         {FR_KV_F16, {1, 24, 16, false, true}, 3, 0, 4, true, false},
+        {FR_KV_F16, {1, 16, 16, true, false}, 1, 9, 4, false, false},
+        {FR_KV_F16, {1, 16, 16, false, false}, 1, 0, 4, false, false},
     };
     static const pass_plan BLOCKS[] = {{70, 90, 0}, {62, 0, 0}, {1, -6, 140}};
     static attender a;
     for (size_t i = 0; i < FR_COUNT_OF(CASES); i++) {
+        a.lookahead = i < 3 ? FR_AHEAD_AS_BACK : FR_AHEAD_IF_WINDOWED;
         start_attention(&a, &CASES[i]);
         a.t.chains = FR_BIDIRECTIONAL;
         for (size_t pass = 0; pass < FR_COUNT_OF(BLOCKS); pass++) {

@@ -185,7 +185,8 @@ static size_t query_head_of(const slice *s, size_t query)
 
 static size_t newest_visible(const job *j, const fr_segment *segment, size_t row)
 {
-    return fr_newest_visible(j->window, j->batch->positions[row],
+    const size_t ahead = fr_window_ahead(&j->cpu->options.kv, j->layer->shape.windowed);
+    return fr_newest_visible(ahead, j->batch->positions[row],
                              fr_last_visible(j->batch, segment, row));
 }
 

@@ -43,6 +43,7 @@ static fr_paged_layer lay_out(const fr_kv_shape *kv, const fr_kv_layer *shape)
 {
     fr_paged_layer layer = {.heads = shape->heads,
                             .window = shape->windowed ? kv->window : 0,
+                            .window_ahead = fr_window_ahead(kv, shape->windowed),
                             .latent = shape->latent,
                             .quantized = kv->type == FR_KV_Q8_0};
     layer.keys = add_vectors(&layer, shape->key_size, true);
@@ -200,6 +201,7 @@ static size_t most_pages(const fr_batch *batch, const fr_paged_layer *layer)
     for (size_t i = 0; i < batch->segment_count; i++) {
         if (batch->segments[i].mask == FR_BIDIRECTIONAL) sides = 2;
     }
+    if (sides == 2 && !layer->window_ahead) return all;
     return layer->window ? FR_MIN(all, FR_DIV_UP(sides * (layer->window - 1), FR_PAGE) + 1) : all;
 }
 

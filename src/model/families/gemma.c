@@ -41,12 +41,19 @@ void fr_describe_gemma2(fr_config *s, fr_shape *shape)
         s, (fr_config_key){"attn_logit_softcapping", "attn_logit_softcapping"});
 }
 
+/* An embedder or a block drafter attends both ways for another reason than an image. */
+static void set_image_lookahead(const fr_config *s, fr_shape *shape, fr_lookahead lookahead)
+{
+    if (!s->embeds && !s->may_look_ahead) shape->lookahead = lookahead;
+}
+
 void fr_describe_gemma3(fr_config *s, fr_shape *shape)
 {
     describe_gemma(s, shape, 6);
     shape->score_scale = fr_is_gguf(s) ? fr_gemma3_usual_scale(shape) : stated_scale(s);
     shape->zero_centred_norms = !fr_is_gguf(s);
     shape->qk_norms = shape->rope.own_in_windows = true;
+    set_image_lookahead(s, shape, FR_AHEAD_ALWAYS);
 }
 
 /* GGUF states the windowed layers' heads apart, and an older config.json those of the others. */
@@ -113,6 +120,7 @@ void fr_describe_gemma4_layers(fr_config *s, fr_shape *shape)
     shape->layer[shape->layers - 1].windowed = false;
     shape->qk_norms = shape->value_norm = shape->rope.own_in_windows = shape->layer_scales = true;
     shape->score_scale = 1;
+    set_image_lookahead(s, shape, FR_AHEAD_IF_WINDOWED);
     shape->layer_input_width = fr_config_or_zero(s, layer_inputs, FR_MAX_WIDTH / shape->layers);
     for (size_t i = 0; i < shape->layers; i++) size_heads(s, shape, i);
     add_experts(s, shape);

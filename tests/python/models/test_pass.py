@@ -68,7 +68,10 @@ def reference(model, passes):
     for block in (p.rows for p in passes if p.bidirectional):
         seen[block.start : block.stop, block.start : block.stop] = True
     near = (torch.arange(LENGTH)[:, None] - torch.arange(LENGTH)).abs() < WINDOW
-    full, sliding = (torch.where(m, 0.0, -1e30)[None, None] for m in (seen, seen & near))
+    if text.model_type.startswith(("gemma3", "gemma4")):  # as for their images
+        near |= torch.ones_like(near).triu()
+    whole = seen.tril() if text.model_type.startswith("gemma4") else seen
+    full, sliding = (torch.where(m, 0.0, -1e30)[None, None] for m in (whole, seen & near))
     kinds = getattr(text, "layer_types", None) or ()
     mask = {FULL: full, SLIDING: sliding} if SLIDING in kinds else full
     own = {}

@@ -1,7 +1,6 @@
 """The vision towers of SmolVLM and Gemma against transformers, from every kind of file."""
 
 import functools
-import re
 import shutil
 import types
 
@@ -89,18 +88,12 @@ def test_other_activations(activation, rows, tmp_path):
     assert support.relative_error(found, vision.reference_rows("smolvlm", model, IMAGE)) < TOLERANCE
 
 
-def renamed(name, changes):
-    for old, new in changes.items():
-        name = re.sub(old, new, name)
-    return name
-
-
-@pytest.mark.parametrize("root", ["vision_tower.vision_model.", "model.vision_tower."])
+@pytest.mark.parametrize("root", ["vision_tower.", "model.vision_tower.vision_model."])
 def test_old_and_new_prefixes(root, made, rows, tmp_path):
     own = made("gemma3")
     folder = shutil.copytree(own.folder, tmp_path / "model")
     change = {r"^(model\.)?vision_tower\.(vision_model\.)?": root}
-    support.edit_tensors(folder, lambda all: {renamed(k, change): v for k, v in all.items()})
+    support.edit_tensors(folder, lambda all: vision.renamed(all, change))
     assert np.array_equal(rows(folder), rows(own.folder))
 
 
@@ -108,7 +101,7 @@ def test_early_conversions_with_up_and_down_exchanged(made, rows, tmp_path):
     own = made("gemma3")
     file = support.Gguf(own.projector)
     change = {"ffn_up": "UP", "ffn_down": "ffn_up", "UP": "ffn_down"}
-    file.tensors = {renamed(name, change): tensor for name, tensor in file.tensors.items()}
+    file.tensors = vision.renamed(file.tensors, change)
     early = file.write(tmp_path / "early.gguf")
     assert np.array_equal(rows(own.text, early), rows(own.text, own.projector))
 
@@ -137,10 +130,12 @@ def test_ollamas_combined_files(name, made, rows, tmp_path):
     file.keys[f"{architecture}.vision.num_channels"] = 3
     if name == "gemma3":
         file.keys |= {"gemma3.vision.image_size": 48, "gemma3.mm.tokens_per_image": 36}
-        file.tensors |= {renamed(k, OLLAMAS_GEMMA3): v for k, v in tower.tensors.items()}
+        file.tensors |= vision.renamed(tower.tensors, OLLAMAS_GEMMA3)
     else:
         file.keys["gemma4.vision.projector.scale_factor"] = 3
-        others = dict.fromkeys(["v.clamp_data", "mm.a.fc.bias"], tower.tensors["v.blk.0.ln1.weight"])
+        others = dict.fromkeys(
+            ["v.clamp_data", "mm.a.fc.bias"], tower.tensors["v.blk.0.ln1.weight"]
+        )
         file.tensors |= tower.tensors | others
     combined = file.write(tmp_path / "combined.gguf")
     assert np.array_equal(rows(combined), rows(own.text, own.projector))
@@ -156,7 +151,7 @@ UP = f"{LAYER}.1.mlp.fc1.weight"
         (lambda all: {k: v for k, v in all.items() if k != UP}, "1.mlp.fc1.weight is missing"),
         (lambda all: all | {f"{LAYER}.2.mlp.fc1.weight": all[UP]}, "2.mlp.fc1.weight has no place"),
         (lambda all: all | {UP: all[UP].T}, f"{UP} is 64 x 96, expected 96 x 64"),
-        (lambda all: all | {UP: all[UP].to(torch.int32)}, f"{UP} is I32"),
+        (lambda all: all | {UP: all[UP].to(torch.int32)}, f"{UP} is i32"),
         (lambda all: all | {UP: all[UP] * torch.nan}, "not finite"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import subprocess
 
 import family_models
@@ -121,6 +122,7 @@ def make(name, **changes):
     size = len(processor(name).tokenizer)
     text = {"rope_parameters": family_models.rope()} | family_models.FAMILIES[family][1]
     text |= {"vocab_size": size, "max_position_embeddings": 1024} | text_changes
+    text |= {"architectures": ["LlamaForCausalLM"]} if family == "llama" else {}
     text |= {"vocab_size_per_layer_input": size} if "vocab_size_per_layer_input" in text else {}
     model_class = getattr(transformers, f"{prefix}ForConditionalGeneration")
     config = model_class.config_class(
@@ -135,10 +137,19 @@ def make(name, **changes):
     return model
 
 
+def renamed(tensors, changes):
+    for old, new in changes.items():
+        tensors = {re.sub(old, new, name): tensor for name, tensor in tensors.items()}
+    return tensors
+
+
 def save(name, model, folder):
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)
     processor(name).save_pretrained(folder)
+    if name == "gemma3":  # as published, which llama.cpp's converter counts on
+        change = {r"^vision_tower\.": "vision_tower.vision_model."}
+        support.edit_tensors(folder, lambda all: renamed(all, change))
     return folder
 
 

@@ -234,7 +234,7 @@ template <int N> FR_DEVICE void attend(const fr_attend_args &a)
     const size_t query = query_of(a, index, head);
     const fr_device_row row = a.batch.rows[index];
     const uint32_t oldest = fr_oldest_visible(layer.window, row.position);
-    const uint32_t newest = fr_newest_visible(layer.window, row.position, row.last_visible);
+    const uint32_t newest = fr_newest_visible(layer.window_ahead, row.position, row.last_visible);
     const uint32_t first_page = oldest / FR_PAGE + a.skipped + blockIdx.z;
     if (first_page > newest / FR_PAGE) return;
     const uint32_t last_page = a.partials ? first_page : newest / FR_PAGE;
@@ -319,7 +319,8 @@ FR_KERNEL(merge_pages, FR_STORE_THREADS)
     const fr_device_row row = a.batch.rows[blockIdx.x];
     const uint32_t oldest = fr_oldest_visible(a.layer.window, row.position) / FR_PAGE;
     const uint32_t pages =
-        fr_newest_visible(a.layer.window, row.position, row.last_visible) / FR_PAGE + 1 - oldest;
+        fr_newest_visible(a.layer.window_ahead, row.position, row.last_visible) / FR_PAGE + 1 -
+        oldest;
     if (head >= a.layer.heads * a.group || pages <= a.skipped) return;
 
     const size_t query = query_of(a, blockIdx.x, head);

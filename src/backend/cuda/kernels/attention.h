@@ -30,9 +30,10 @@ typedef struct fr_paged_layer {
     fr_paged_vectors values;
     uint32_t heads;
     uint32_t head_bytes;
-    uint32_t window; /* or 0 */
-    uint16_t latent;
-    uint16_t quantized; /* to Q8_0 */
+    uint32_t window;       /* or 0 */
+    uint32_t window_ahead; /* see fr_window_ahead */
+    uint32_t latent;
+    uint32_t quantized; /* to Q8_0 */
 } fr_paged_layer;
 
 typedef struct fr_device_heads {
