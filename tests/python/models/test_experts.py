@@ -37,6 +37,12 @@ def pack_as_mxfp4(folder):
     return folder
 
 
+def unbiased(folder):
+    """A random bias favours so few experts that they would all stay in the cache."""
+    support.edit_tensors(folder, lambda all: {k: v for k, v in all.items() if "e_score" not in k})
+    return folder
+
+
 UNGATED = {"n_routed_experts": 32, "moe_intermediate_size": 224}
 LATENT = UNGATED | {"moe_intermediate_size": 448, "moe_latent_size": 64}
 
@@ -48,8 +54,8 @@ def layouts(tmp_path_factory):
         "apart": mixture("mixtral", root / "apart"),
         "stacked": mixture("granite-moe", root / "stacked"),
         "transposed": mixture("gpt-oss", root / "transposed"),
-        "ungated": mixture("nemotron-h-moe", root / "ungated", **UNGATED),
-        "latent": mixture("nemotron-h-latent", root / "latent", **LATENT),
+        "ungated": unbiased(mixture("nemotron-h-moe", root / "ungated", **UNGATED)),
+        "latent": unbiased(mixture("nemotron-h-latent", root / "latent", **LATENT)),
         "mxfp4": pack_as_mxfp4(shutil.copytree(root / "transposed", root / "mxfp4")),
     }
 
