@@ -81,7 +81,7 @@ fr_status fr_canvas_start(fr_canvas *canvas, fr_size stored)
     const bool flips = turn == 3 || turn == 4 || turn == 7 || turn == 8;
     const fr_size upright = swaps ? (fr_size){stored.height, stored.width} : stored;
     canvas->bitmap.size = upright;
-    if (canvas->only_measures) return FR_OK;
+    if (canvas->use != FR_CANVAS_KEEPS) return FR_OK;
 
     const ptrdiff_t row = (ptrdiff_t)upright.width * 3;
     const ptrdiff_t across = mirrors ? -3 : 3;
@@ -110,7 +110,7 @@ void fr_canvas_end(fr_canvas *canvas)
 void fr_canvas_whiten(const fr_canvas *canvas)
 {
     const fr_size size = canvas->bitmap.size;
-    memset(canvas->bitmap.pixels, 255, size.width * size.height * 3);
+    if (canvas->bitmap.pixels) memset(canvas->bitmap.pixels, 255, size.width * size.height * 3);
 }
 
 static uint8_t on_white(unsigned value, unsigned alpha)
@@ -124,6 +124,7 @@ void fr_canvas_paint(const fr_canvas *canvas, fr_stroke stroke)
     const bool swaps = canvas->orientation >= 5;
     assert(stroke.count > 0 && stroke.top < (swaps ? size.width : size.height));
     assert(stroke.left + (stroke.count - 1) * stroke.step < (swaps ? size.height : size.width));
+    if (!canvas->bitmap.pixels) return;
 
     uint8_t *first = canvas->bitmap.pixels + canvas->origin +
                      (ptrdiff_t)stroke.left * canvas->right + (ptrdiff_t)stroke.top * canvas->down;

@@ -7,11 +7,17 @@
 /* Of a file's chunks, segments or frames, each of which costs a decoder more than its bytes. */
 enum { FR_MAX_IMAGE_PARTS = 1 << 16 };
 
+typedef enum fr_canvas_use {
+    FR_CANVAS_MEASURES,
+    FR_CANVAS_CHECKS, /* it is painted, and keeps nothing */
+    FR_CANVAS_KEEPS,
+} fr_canvas_use;
+
 typedef struct fr_canvas {
     const char *format; /* for messages */
-    bool only_measures;
+    fr_canvas_use use;
     int orientation;  /* as EXIF numbers it; 0 is 1 */
-    fr_bitmap bitmap; /* upright, and without pixels if it only measures */
+    fr_bitmap bitmap; /* upright, and with pixels only if it keeps them */
     ptrdiff_t origin; /* in bytes: where the stored picture starts, and where its axes lead */
     ptrdiff_t right;
     ptrdiff_t down;

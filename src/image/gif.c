@@ -101,7 +101,7 @@ static fr_status read_frame(reader *r)
     const int width = FR_MAX(gif->SWidth, frame->Left + frame->Width);
     const int height = FR_MAX(gif->SHeight, frame->Top + frame->Height);
     FR_TRY(fr_canvas_start(r->canvas, (fr_size){(size_t)width, (size_t)height}));
-    if (r->canvas->only_measures) return skip_frame(r);
+    if (r->canvas->use == FR_CANVAS_MEASURES) return skip_frame(r);
 
     uint8_t *row = fr_alloc((size_t)frame->Width, 4);
     if (!row) return fr_fail_memory(r->canvas->error);
@@ -114,6 +114,7 @@ static fr_status read_frame(reader *r)
 static fr_status read_records(reader *r)
 {
     for (int i = 0; i < FR_MAX_IMAGE_PARTS; i++) {
+        while (r->at < r->file.size && !r->file.data[r->at]) r->at++; /* some writers pad */
         GifRecordType type = UNDEFINED_RECORD_TYPE;
         FR_TRY(check(r, DGifGetRecordType(r->gif, &type)));
         if (type == TERMINATE_RECORD_TYPE)

@@ -15,12 +15,12 @@ void fr_bitmap_free(fr_bitmap *bitmap)
     *bitmap = (fr_bitmap){0};
 }
 
-static fr_status read_image(fr_text file, bool only_measures, fr_bitmap *bitmap, fr_error *error)
+static fr_status read_image(fr_text file, fr_canvas_use use, fr_bitmap *bitmap, fr_error *error)
 {
     *bitmap = (fr_bitmap){0};
     FR_TRY(fr_image_check_file(file, error));
     const fr_image_format *format = fr_image_format_of(file);
-    fr_canvas canvas = {format->name, only_measures, .error = error};
+    fr_canvas canvas = {format->name, use, .error = error};
     const fr_status status = format->read(file, &canvas);
     fr_canvas_end(&canvas);
     if (status != FR_OK) fr_bitmap_free(&canvas.bitmap);
@@ -31,12 +31,18 @@ static fr_status read_image(fr_text file, bool only_measures, fr_bitmap *bitmap,
 fr_status fr_image_measure(fr_text file, fr_size *size, fr_error *error)
 {
     fr_bitmap blank;
-    const fr_status status = read_image(file, true, &blank, error);
+    const fr_status status = read_image(file, FR_CANVAS_MEASURES, &blank, error);
     *size = blank.size;
     return status;
 }
 
+fr_status fr_image_verify(fr_text file, fr_error *error)
+{
+    fr_bitmap blank;
+    return read_image(file, FR_CANVAS_CHECKS, &blank, error);
+}
+
 fr_status fr_image_decode(fr_text file, fr_bitmap *bitmap, fr_error *error)
 {
-    return read_image(file, false, bitmap, error);
+    return read_image(file, FR_CANVAS_KEEPS, bitmap, error);
 }

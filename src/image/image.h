@@ -36,5 +36,8 @@ fr_status fr_image_from_url(const char *url, size_t size, fr_text *file, fr_erro
 /* The size that decoding would give. It reads only headers, so the pixels may yet be damaged. */
 fr_status fr_image_measure(fr_text file, fr_size *size, fr_error *error);
 
+/* Fails as decoding would, in less time and with no memory for the result. */
+fr_status fr_image_verify(fr_text file, fr_error *error);
+
 /* The first frame, turned upright as its EXIF data asks, with transparency laid on white. */
 fr_status fr_image_decode(fr_text file, fr_bitmap *bitmap, fr_error *error);

@@ -117,12 +117,13 @@ static fr_status decode(reader *r, fr_text file)
         return fr_fail(r->canvas->error, FR_ERR_UNSUPPORTED,
                        "the image is a JPEG with arithmetic coding, which is not supported");
     FR_TRY(fr_canvas_start(r->canvas, (fr_size){jpeg->image_width, jpeg->image_height}));
-    if (r->canvas->only_measures) return FR_OK;
+    if (r->canvas->use == FR_CANVAS_MEASURES) return FR_OK;
     if (jpeg_has_multiple_scans(jpeg))
         FR_TRY(fr_canvas_reserve(r->canvas, coefficient_bytes(jpeg)));
 
     const bool has_inks = jpeg->num_components == 4;
     jpeg->out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
+    if (r->canvas->use == FR_CANVAS_CHECKS) jpeg->scale_denom = 8; /* reads the same, sooner */
     jpeg_start_decompress(jpeg);
     JSAMPROW *rows =
         jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, 4 * jpeg->output_width, 1);

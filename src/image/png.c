@@ -106,7 +106,7 @@ static fr_status decode(reader *r, png_struct *png, png_info *info)
     png_read_info(png, info);
     const fr_size size = {png_get_image_width(png, info), png_get_image_height(png, info)};
     FR_TRY(fr_canvas_start(r->canvas, size));
-    if (r->canvas->only_measures) return FR_OK;
+    if (r->canvas->use == FR_CANVAS_MEASURES) return FR_OK;
 
     png_set_expand(png);
     png_set_scale_16(png);

@@ -74,7 +74,7 @@ static fr_status decode(const WebPDemuxer *chunks, fr_canvas *canvas)
         return fr_canvas_fail_damaged(canvas, "it has no frame");
     FR_TRY(fr_canvas_start(canvas, (fr_size){WebPDemuxGetI(chunks, WEBP_FF_CANVAS_WIDTH),
                                              WebPDemuxGetI(chunks, WEBP_FF_CANVAS_HEIGHT)}));
-    return canvas->only_measures ? FR_OK : paint_frame(&frame, canvas);
+    return canvas->use == FR_CANVAS_MEASURES ? FR_OK : paint_frame(&frame, canvas);
 }
 
 fr_status fr_webp_read(fr_text file, fr_canvas *canvas)

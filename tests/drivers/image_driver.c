@@ -38,7 +38,10 @@ static fr_status decode(job *j)
     fr_size size;
     FR_TRY(fr_read_bytes(j->words[1], 1 << 30, &j->file, &j->error));
     FR_TRY(fr_image_measure(j->file, &size, &j->error));
-    FR_TRY(fr_image_decode(j->file, &j->picture, &j->error));
+    const fr_status verdict = fr_image_verify(j->file, NULL);
+    const fr_status status = fr_image_decode(j->file, &j->picture, &j->error);
+    assert(status == verdict);
+    FR_TRY(status);
     assert(size.width == j->picture.size.width && size.height == j->picture.size.height);
     FR_PUT(&j->reply, FR_FIELD("width", size.width), FR_FIELD("height", size.height));
     return FR_OK;

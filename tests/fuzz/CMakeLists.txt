@@ -11,7 +11,7 @@ target_link_libraries(fuzz_short PRIVATE fuzz_targets)
 if(FORERUN_SANITIZE MATCHES address)
     set_target_properties(fuzz_short PROPERTIES EXCLUDE_FROM_ALL OFF)
     foreach(name gguf safetensors tokenizer jinja gbnf lark regex schema ngram habits reply request
-                 prefix manifest)
+                 prefix manifest image)
         add_test(NAME fuzz_${name} COMMAND fuzz_short ${name})
     endforeach()
 endif()

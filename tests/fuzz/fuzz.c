@@ -11,7 +11,7 @@
 static const fuzz_target *const TARGETS[] = {
     &FUZZ_GGUF,  &FUZZ_SAFETENSORS, &FUZZ_TOKENIZER, &FUZZ_JINJA,    &FUZZ_GBNF,
     &FUZZ_LARK,  &FUZZ_REGEX,       &FUZZ_SCHEMA,    &FUZZ_NGRAM,    &FUZZ_HABITS,
-    &FUZZ_REPLY, &FUZZ_REQUEST,     &FUZZ_PREFIX,    &FUZZ_MANIFEST,
+    &FUZZ_REPLY, &FUZZ_REQUEST,     &FUZZ_PREFIX,    &FUZZ_MANIFEST, &FUZZ_IMAGE,
 };
 
 bool fuzz_shows_failures;

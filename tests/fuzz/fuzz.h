@@ -29,7 +29,7 @@ typedef struct fuzz_target {
 
 extern const fuzz_target FUZZ_GGUF, FUZZ_SAFETENSORS, FUZZ_TOKENIZER, FUZZ_JINJA, FUZZ_GBNF,
     FUZZ_LARK, FUZZ_REGEX, FUZZ_SCHEMA, FUZZ_NGRAM, FUZZ_HABITS, FUZZ_REPLY, FUZZ_REQUEST,
-    FUZZ_PREFIX, FUZZ_MANIFEST;
+    FUZZ_PREFIX, FUZZ_MANIFEST, FUZZ_IMAGE;
 
 /* Exits if there is none of that name. */
 const fuzz_target *fuzz_target_named(const char *name);

@@ -19,6 +19,7 @@ declare -A targets=(
     [habits]="4000 src/draft/neural"
     [prefix]="6000 src/kv"
     [manifest]="2000 src/format/ollama"
+    [image]="2000 src/image"
     [reply]="800 src/chat/calls/formats.c src/chat/calls/read_arguments.c"
     [request]="1200 server src/chat/calls/plan.c src/chat/prompt/request.c src/chat/prompt/history.c"
 )

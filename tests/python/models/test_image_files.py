@@ -153,6 +153,10 @@ def test_stray_bytes_between_jpeg_segments(driver):
     assert (driver.decode(file.replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1)) == shown(file)).all()
 
 
+def test_padding_between_gif_records(driver):
+    check(driver, saved(picture(30, 20), "GIF")[:-1] + b"\0\0;")
+
+
 def test_a_phones_largest_photo(driver):
     photo = Image.new("L", (8064, 6048), 200)
     photo.paste(0, (0, 0, 64, 64))
