@@ -2,7 +2,8 @@
 #include "chat/chat.h"
 
 #include "base/utf8.h"
-#include "chat/prompt/render.h"
+#include "chat/images.h"
+#include "chat/prompt/rewrites.h"
 #include "format/ollama/open.h"
 #include "settings/settings.h"
 #include "tokenizer/detokenizer.h"
@@ -135,10 +136,23 @@ static fr_status read_opening(fr_chat *chat, fr_error *error)
     return text ? fr_json_parse(&chat->arena, text, strlen(text), &chat->opening, error) : FR_OK;
 }
 
+static fr_status take_model(fr_chat *chat, const fr_chat_options *options, fr_error *error)
+{
+    const fr_model *model = chat->model = options->model;
+    if (!model) return FR_OK;
+    if (!chat->tokenizer || chat->tokenizer != model->tokenizer)
+        return fr_fail(error, FR_ERR_ARGUMENT, "the chat's tokenizer is not its model's");
+    chat->context = (size_t)(options->context > 0 ? options->context : model->info.trained_context);
+    if (!model->sight) return FR_OK;
+    chat->sound_files = fr_sound_files_create();
+    return chat->sound_files ? FR_OK : fr_fail_memory(error);
+}
+
 static fr_status fill(fr_chat *chat, const fr_chat_options *options, fr_error *error)
 {
     const char *source = NULL;
     FR_TRY(read_settings(chat, options, error));
+    FR_TRY(take_model(chat, options, error));
     FR_TRY(copy_tokens(chat, options, error));
     FR_TRY(read_opening(chat, error));
     FR_TRY(compile_templates(chat, options, &source, error));
@@ -174,19 +188,47 @@ void fr_chat_free(fr_chat *chat)
     fr_jinja_template_free(chat->standard);
     fr_jinja_template_free(chat->tool_use);
     fr_grammar_cache_free(chat->grammars);
+    fr_sound_files_free(chat->sound_files);
     fr_arena_free(&chat->arena);
     fr_free(chat);
+}
+
+/* A template cannot read an image as it was sent, so a request with any is rendered as a task's. */
+static fr_status render(fr_rendering *job, fr_arena *arena, const char *text, size_t size,
+                        fr_images **images, fr_error *error)
+{
+    const fr_chat *chat = job->chat;
+    const fr_json *request;
+    FR_TRY(fr_chat_parse_request(arena, text, size, &request, error));
+    if (chat->sound_files) FR_TRY(fr_chat_read_images(chat, request, images, error));
+    if (!*images) return fr_render_json(job, request, size, error);
+    fr_chat_plan plan = chat->defaults;
+    FR_TRY(fr_chat_plan_read(arena, request, &plan, error));
+    return fr_history_render(chat, &plan, request, size, job, NULL, error);
+}
+
+/* Gives the text, or else the tokens. */
+static fr_status build_prompt(const fr_chat *chat, const char *request, size_t size, fr_text *text,
+                              fr_tokens *tokens, fr_error *error)
+{
+    fr_rendering job = {.chat = chat};
+    fr_arena arena = {0};
+    fr_images *images = NULL;
+    fr_status status = render(&job, &arena, request, size, &images, error);
+    if (status == FR_OK)
+        status = text ? fr_rendered_text(&job, text, error)
+                      : fr_tokens_with_images(&job, images, tokens, error);
+    fr_images_free(images);
+    fr_arena_free(&job.vm.arena);
+    fr_arena_free(&arena);
+    return status;
 }
 
 fr_status fr_chat_render(const fr_chat *chat, const char *request, size_t size, fr_text *prompt,
                          fr_error *error)
 {
     *prompt = (fr_text){0};
-    fr_rendering job = {.chat = chat};
-    fr_status status = fr_render_text(&job, request, size, error);
-    if (status == FR_OK) status = fr_rendered_text(&job, prompt, error);
-    fr_arena_free(&job.vm.arena);
-    return status;
+    return build_prompt(chat, request, size, prompt, NULL, error);
 }
 
 fr_status fr_chat_tokenize(const fr_chat *chat, const char *request, size_t size, fr_tokens *prompt,
@@ -195,9 +237,5 @@ fr_status fr_chat_tokenize(const fr_chat *chat, const char *request, size_t size
     *prompt = (fr_tokens){0};
     if (!chat->tokenizer)
         return fr_fail(error, FR_ERR_ARGUMENT, "this chat was made without a tokenizer");
-    fr_rendering job = {.chat = chat};
-    fr_status status = fr_render_text(&job, request, size, error);
-    if (status == FR_OK) status = fr_rendered_tokens(&job, prompt, error);
-    fr_arena_free(&job.vm.arena);
-    return status;
+    return build_prompt(chat, request, size, NULL, prompt, error);
 }

@@ -10,6 +10,9 @@ extern const char *const FR_CHAT_TOKEN_NAMES[FR_CHAT_TOKEN_COUNT];
 
 struct fr_chat {
     const fr_tokenizer *tokenizer;
+    const fr_model *model; /* or NULL */
+    size_t context;
+    struct fr_sound_files *sound_files; /* if it can see */
     jinja_template *standard;
     jinja_template *tool_use; /* may be NULL */
     char *tokens[FR_CHAT_TOKEN_COUNT];

@@ -1,6 +1,7 @@
 /* next_turn.c - how the next turn's prompt will begin, found by rendering two that differ only in
  * what is yet to be said. */
 #include "base/json_write.h"
+#include "chat/images.h"
 #include "chat/prompt/rewrites.h"
 #include "forerun_tools.h"
 
@@ -28,7 +29,7 @@ static fr_json with_saying(fr_json_builder *tree, const fr_json *request, const 
 }
 
 static fr_status tokenize(const fr_chat *chat, fr_arena *arena, const fr_json *request, size_t size,
-                          const char *saying, fr_tokens *tokens, fr_error *error)
+                          const char *saying, fr_images *images, fr_tokens *tokens, fr_error *error)
 {
     fr_json_builder tree = {.arena = arena};
     const fr_json next = with_saying(&tree, request, saying);
@@ -38,13 +39,14 @@ static fr_status tokenize(const fr_chat *chat, fr_arena *arena, const fr_json *r
     fr_rendering job;
     jinja_value begun;
     fr_status status = fr_history_render(chat, &plan, &next, size, &job, &begun, error);
-    if (status == FR_OK) status = fr_rendered_tokens(&job, tokens, error);
+    if (status == FR_OK) status = fr_tokens_with_images(&job, images, tokens, error);
     fr_arena_free(&job.vm.arena);
     return status;
 }
 
+/* `*same` is the number of tokens with which the two begin alike. The images are the second's. */
 static fr_status tokenize_both(const fr_chat *chat, fr_arena *arena, const char *text, size_t size,
-                               fr_tokens *both, fr_error *error)
+                               fr_tokens *both, fr_images **images, size_t *same, fr_error *error)
 {
     if (!chat->tokenizer)
         return fr_fail(error, FR_ERR_ARGUMENT, "this chat was made without a tokenizer");
@@ -53,24 +55,28 @@ static fr_status tokenize_both(const fr_chat *chat, fr_arena *arena, const char 
     const fr_json *messages = fr_json_get(request, "messages");
     if (!fr_json_is(messages, FR_JSON_ARRAY) || messages->count == 0)
         return fr_fail(error, FR_ERR_MALFORMED, "request: messages must end with an answer");
-    FR_TRY(tokenize(chat, arena, request, size, SAYINGS[0], &both[0], error));
-    return tokenize(chat, arena, request, size, SAYINGS[1], &both[1], error);
+    FR_TRY(fr_chat_read_images(chat, request, images, error));
+    for (size_t i = 0; i < FR_COUNT_OF(SAYINGS); i++)
+        FR_TRY(tokenize(chat, arena, request, size, SAYINGS[i], *images, &both[i], error));
+    while (*same < FR_MIN(both[0].count, both[1].count) && both[0].ids[*same] == both[1].ids[*same])
+        ++*same;
+    return FR_OK;
 }
 
 fr_status fr_chat_foresee(const fr_chat *chat, const char *request, size_t size, fr_tokens *tokens,
                           fr_images **images, fr_error *error)
 {
-    if (images) *images = NULL;
     fr_arena arena = {0};
     fr_tokens both[2] = {0};
-    const fr_status status = tokenize_both(chat, &arena, request, size, both, error);
-    fr_arena_free(&arena);
+    fr_images *found = NULL;
     size_t same = 0;
-    while (same < FR_MIN(both[0].count, both[1].count) && both[0].ids[same] == both[1].ids[same])
-        same++;
-    *tokens = (fr_tokens){0};
-    if (status == FR_OK) *tokens = (fr_tokens){both[0].ids, same};
-    if (status != FR_OK) fr_tokens_free(&both[0]);
-    fr_tokens_free(&both[1]);
+    const fr_status status = tokenize_both(chat, &arena, request, size, both, &found, &same, error);
+    fr_arena_free(&arena);
+    fr_tokens_free(&both[0]);
+    if (!images) same = FR_MIN(same, fr_images_differ_at(found, NULL));
+    *tokens = (fr_tokens){both[1].ids, same};
+    if (status != FR_OK) fr_tokens_free(tokens);
+    if (images) *images = status == FR_OK ? found : NULL;
+    if (!images || status != FR_OK) fr_images_free(found);
     return status;
 }

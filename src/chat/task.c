@@ -2,6 +2,7 @@
 #include "chat/task.h"
 
 #include "chat/calls/pattern.h"
+#include "chat/images.h"
 #include "chat/jinja/text.h"
 #include "chat/prompt/request.h"
 #include "chat/prompt/rewrites.h"
@@ -96,6 +97,25 @@ static void find_start(jinja_vm *vm, void *user)
     if (work->begun.kind == KIND_DICT) continue_message(vm, work);
 }
 
+static fr_status tell_of_images(fr_chat_task *task, const fr_chat *chat, const fr_json *request,
+                                fr_error *error)
+{
+    fr_chat_task_info *info = &task->info;
+    if (task->images) {
+        info->image_count = task->images->picture_count;
+        for (size_t i = 0; i < task->images->span_count; i++)
+            info->image_tokens += task->images->spans[i].count;
+        return FR_OK;
+    }
+    if (!chat->model || fr_chat_count_images(request) == 0) return FR_OK;
+    const char **all = fr_arena_alloc(&task->arena, info->warning_count + 1, sizeof *all);
+    if (!all) return fr_fail_memory(error);
+    for (size_t i = 0; i < info->warning_count; i++) all[i] = info->warnings[i];
+    all[info->warning_count++] = "images are left out, since the model reads only text";
+    info->warnings = all;
+    return FR_OK;
+}
+
 static fr_status fill(preparation *work, const fr_json *json, size_t size, fr_error *error)
 {
     fr_chat_task *task = work->task;
@@ -105,10 +125,15 @@ static fr_status fill(preparation *work, const fr_json *json, size_t size, fr_er
     FR_TRY(fr_chat_plan_read(&task->arena, json, plan, error));
     plan->special_text |= (plan->tools.count || plan->barred) && chat->special_calls;
 
+    FR_TRY(fr_chat_read_images(chat, json, &task->images, error));
     FR_TRY(fr_history_render(chat, plan, json, size, &work->job, &work->begun, error));
     FR_TRY(fr_jinja_protect(&work->job.vm, find_start, work));
     FR_TRY(fr_rendered_text(&work->job, &task->prompt, error));
-    if (chat->tokenizer) FR_TRY(fr_rendered_tokens(&work->job, &task->tokens, error));
+    if (chat->tokenizer)
+        FR_TRY(fr_tokens_with_images(&work->job, task->images, &task->tokens, error));
+    /* An engine will refuse a longer prompt, which can still be counted. */
+    if (task->images && task->tokens.count < chat->context)
+        FR_TRY(fr_chat_check_images(chat, work->owner, task->images, error));
     if (plan->lazy) {
         FR_TRY(fr_constraint_compile(&task->arena, chat->tokenizer, json, plan->constraint,
                                      &task->lazy_grammar, error));
@@ -120,6 +145,7 @@ static fr_status fill(preparation *work, const fr_json *json, size_t size, fr_er
     }
     task->hooks = FR_CONTENT_HOOKS;
     task->hooks.steered = task->grammar ? task->grammar->steered : NULL;
+    task->hooks.images = task->images;
     task->info = (fr_chat_task_info){
         .prompt = task->prompt.data,
         .prompt_size = task->prompt.size,
@@ -130,7 +156,7 @@ static fr_status fill(preparation *work, const fr_json *json, size_t size, fr_er
         .warnings = task->grammar ? task->grammar->warnings.items : NULL,
         .warning_count = task->grammar ? task->grammar->warnings.count : 0,
     };
-    return FR_OK;
+    return tell_of_images(task, chat, json, error);
 }
 
 /* From `text` unless the request comes parsed. */
@@ -188,6 +214,7 @@ void fr_chat_task_free(fr_chat_task *task)
     if (!task) return;
     fr_cached_grammar_release(task->grammar);
     fr_grammar_free(task->lazy_grammar);
+    fr_images_free(task->images);
     fr_tokens_free(&task->tokens);
     fr_text_free(&task->prompt);
     fr_arena_free(&task->arena);
@@ -197,6 +224,11 @@ void fr_chat_task_free(fr_chat_task *task)
 const fr_chat_task_info *fr_chat_task_get_info(const fr_chat_task *task)
 {
     return &task->info;
+}
+
+const fr_images *fr_chat_task_images(const fr_chat_task *task)
+{
+    return task->images;
 }
 
 /* Whether a grammar of the caller's, compiled with no thought of calls or reasoning, would have to

@@ -12,6 +12,7 @@ struct fr_chat_task {
     bool continues; /* the prompt ends with text from the request */
     fr_text prompt;
     fr_tokens tokens;
+    struct fr_images *images;   /* or NULL */
     fr_cached_grammar *grammar; /* may be NULL */
     fr_grammar *lazy_grammar;   /* in its place */
 };

@@ -50,8 +50,8 @@ typedef struct fr_draft_request {
     size_t prompt_count;
     size_t most_tokens; /* of its answer */
     size_t owner;
-    uint64_t key;    /* only texts with the same one may share a draft model's KV pages */
-    uint64_t kv_key; /* and only those with this one have the same hidden states */
+    uint64_t key;     /* only texts with the same one may share a draft model's KV pages */
+    fr_kv_key kv_key; /* and only those with this one have the same hidden states */
 
     uint64_t seed;
     float temperature; /* 0 if the draw uses no noise that a drafter can know */

@@ -73,11 +73,13 @@ typedef struct fr_head_pages {
 /* Once it has started. */
 fr_head_pages fr_speculator_head_pages(const fr_speculator *speculator);
 
-/* Their key, for a text with a ticket's `kv_key`. */
-static inline fr_kv_key fr_head_key(uint64_t kv_key, fr_token first)
+/* Their key, for a text with the target's. Position i holds the target's state at i, so spans stay
+ * where they are. */
+static inline fr_kv_key fr_head_key(fr_kv_key key, fr_token first)
 {
-    const uint64_t both[] = {kv_key, (uint64_t)first};
-    return fr_kv_key_of(both, sizeof both);
+    const uint64_t both[] = {key.root.words[0], (uint64_t)first};
+    key.root = fr_kv_key_of(both, sizeof both).root;
+    return key;
 }
 
 /* Saves what the drafters have learned. Without `wait`, that goes on in the background. */
@@ -88,8 +90,8 @@ fr_status fr_speculator_save(fr_speculator *speculator, bool wait, fr_error *err
 typedef struct fr_draft_ticket {
     const fr_request_options *options;
     size_t prompt_count;
-    uint64_t number; /* which no other request of the engine has */
-    uint64_t kv_key; /* only texts with the same one have the same hidden states */
+    uint64_t number;  /* which no other request of the engine has */
+    fr_kv_key kv_key; /* only texts with the same one have the same hidden states */
 } fr_draft_ticket;
 
 /* NULL when out of memory. Free it as the request finishes, which its owner then learns from. */

@@ -14,6 +14,7 @@ static fr_status submit(fr_engine *engine, const fr_next_turn *turn, size_t coun
     options.owner = turn->owner;
     options.loras = turn->loras;
     options.lora_count = turn->lora_count;
+    options.images = turn->images;
     FR_TRY(fr_engine_submit(engine, turn->tokens, count, &options, request, error));
     fr_request_sequence(*request)->ahead = true;
     return FR_OK;
@@ -28,7 +29,8 @@ static size_t room_for(fr_engine *engine, const fr_next_turn *turn, const fr_seq
     if (known < FR_MIN(turn->shared, s->count)) return 0;
     const size_t cached = fr_kv_cached(pool), unused = fr_kv_available(pool) - cached;
     const size_t pages = unused + (turn->is_due ? cached : cached / DOUBTFUL_SHARE);
-    return pages ? FR_MIN(s->count, (known / FR_PAGE + pages) * FR_PAGE) : 0;
+    const size_t count = pages ? FR_MIN(s->count, (known / FR_PAGE + pages) * FR_PAGE) : 0;
+    return fr_images_whole_within(turn->images, count);
 }
 
 fr_status fr_engine_submit_ahead(fr_engine *engine, const fr_next_turn *turn, fr_request **request,

@@ -10,6 +10,7 @@
 #include "base/system.h"
 #include "engine/host.h"
 #include "engine/prefix/cache.h"
+#include "engine/viewer.h"
 #include "forerun_tools.h"
 #include "model/budget.h"
 #include "settings/settings.h"
@@ -24,13 +25,14 @@ enum {
 };
 
 struct fr_engine {
-    fr_request_env env; /* whose scheduler, speculator and prefix cache it owns */
+    fr_request_env env; /* whose scheduler, speculator, viewer and prefix cache it owns */
     fr_host *host;      /* whose pool it uses, or NULL */
     fr_pool *pool;      /* neural drafters share these threads */
     fr_runner *runner;
     fr_candidates candidates;
     fr_observer observer;
     fr_engine_stats stats;
+    uint64_t viewer_bytes;
 
     /* Of this step. The arrays have room for every slot. */
     size_t count;
@@ -40,7 +42,7 @@ struct fr_engine {
     fr_pass_result pass;
 };
 
-/* ---- Sharing the budget among KV pages, checkpoints, drafters and the caller ---- */
+/* ---- Sharing the budget among KV pages, checkpoints, images, drafters and the caller ---- */
 
 /* Spends the checkpoints' bytes on more slots and window pages than running requests need. */
 static void add_checkpoints(const fr_model *model, const fr_engine_options *o, fr_runner_size *size)
@@ -78,14 +80,17 @@ static uint64_t set_aside(const fr_model *model, const fr_engine_options *o,
 }
 
 /* `size` comes with what passes need, and with the context that is wanted. One that the options did
- * not set may shrink. `spare_bytes` is what the engine's caller may use. */
-static fr_status plan_memory(const fr_model *model, const fr_engine_options *o,
-                             fr_speculator *speculator, fr_runner_size *size, uint64_t *spare_bytes,
+ * not set may shrink. */
+static fr_status plan_memory(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size,
                              fr_error *error)
 {
+    const fr_model *model = engine->env.model;
+    fr_speculator *speculator = engine->env.speculator;
     const size_t wanted = size->context;
     if (!o->context) size->context = 0;
     FR_TRY(fr_speculator_claim(speculator, FR_CLAIM_FILES, size, error));
+    engine->viewer_bytes = fr_viewer_claim(model, *size, wanted);
+    size->set_aside += engine->viewer_bytes;
     const uint64_t least = least_for_caller(model, o->wanted_bytes, *size);
     size->set_aside += least;
     /* A default context gives way to the rest, which gives way to one that the user asks for. */
@@ -97,7 +102,7 @@ static fr_status plan_memory(const fr_model *model, const fr_engine_options *o,
     size->window_pages = FR_MIN(size->window_pages, FR_DIV_UP(size->context, FR_PAGE));
     FR_TRY(fr_speculator_claim(speculator, FR_CLAIM_WEIGHTS, size, error));
     if (o->context) callers = set_aside(model, o, speculator, least, size);
-    *spare_bytes = least + callers + fr_budget_unclaimed(model, *size);
+    engine->stats.spare_bytes = least + callers + fr_budget_unclaimed(model, *size);
     return FR_OK;
 }
 
@@ -134,17 +139,20 @@ static fr_status plan_size(fr_engine *engine, const fr_engine_options *o, fr_run
     const fr_model *model = env->model;
     const size_t context = (size_t)(o->context ? o->context : model->info.default_context);
     env->chunk = FR_MIN(context, o->chunk ? (size_t)o->chunk : FR_DEFAULT_CHUNK);
+    const fr_sight *sight = model->sight;
+    const size_t whole = sight && sight->bidirectional ? FR_MIN(context, sight->most_tokens) : 0;
+    env->prompt_rows = FR_MAX(env->chunk, whole);
     const size_t tree_rows = env->slots + fr_speculator_get_info(env->speculator)->max_guesses;
     *size = (fr_runner_size){
         .threads = (size_t)(o->threads ? o->threads : model->info.threads),
         .context = context,
-        .max_rows = env->chunk + tree_rows,
+        .max_rows = env->prompt_rows + tree_rows,
         .max_outputs = tree_rows + FR_SCORED_ROWS,
-        .window_pages = fr_kv_window_pages(model->kv.window, env->slots, env->chunk),
+        .window_pages = fr_kv_window_pages(model->kv.window, env->slots, env->prompt_rows),
         .states = model->shape.recurrent.layers ? env->slots : 0,
         .max_captured = engine->observer.capture.count,
     };
-    FR_TRY(plan_memory(model, o, env->speculator, size, &engine->stats.spare_bytes, error));
+    FR_TRY(plan_memory(engine, o, size, error));
     const size_t longest = (size_t)model->info.longrope_context;
     env->context = longest ? FR_MIN(longest, size->context) : size->context;
     return FR_OK;
@@ -187,11 +195,12 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
         .stats = &engine->stats,
         .mark_every = fr_prefix_cache_interval(model, o),
     });
+    env->viewer = fr_viewer_create(model, engine->viewer_bytes, engine->pool, &engine->stats);
     engine->rows = fr_alloc(env->slots, sizeof *engine->rows);
     engine->draft_inputs = fr_alloc(env->slots, sizeof *engine->draft_inputs);
     engine->draft_outcomes = fr_alloc(env->slots, sizeof *engine->draft_outcomes);
-    const bool made =
-        env->scheduler && engine->rows && engine->draft_inputs && engine->draft_outcomes;
+    const bool made = env->scheduler && env->viewer && engine->rows && engine->draft_inputs &&
+                      engine->draft_outcomes;
     if (!made) return fr_fail_memory(error);
     return fr_prefix_cache_create(env, engine->runner->pass.backend, o, &engine->stats,
                                   &env->prefix_cache, error);
@@ -215,8 +224,8 @@ fr_status fr_engine_plan_for(const fr_model *model, const fr_engine_options *opt
         /* Tables can shrink, and checkpoints take a quarter before a drafter has its part. */
         size.set_aside = 0;
         status = fr_speculator_claim(engine.env.speculator, FR_CLAIM_FILES, &size, error);
-        plan->least_bytes =
-            model->info.memory_budget - fr_budget_claimable(model, size) + size.drafter_bytes / 3;
+        plan->least_bytes = model->info.memory_budget - fr_budget_claimable(model, size) +
+                            size.drafter_bytes / 3 + fr_viewer_least_room(model);
     }
     fr_speculator_free(engine.env.speculator);
     return status;
@@ -261,6 +270,7 @@ void fr_engine_free(fr_engine *engine)
     while (scheduler && fr_engine_busy(engine))
         fr_request_cancel(fr_request_of(fr_scheduler_queue(scheduler)));
     fr_prefix_cache_free(engine->env.prefix_cache);
+    fr_viewer_free(engine->env.viewer);
     fr_speculator_free(engine->env.speculator);
     fr_scheduler_free(scheduler);
     fr_candidates_free(&engine->candidates);
@@ -275,8 +285,8 @@ void fr_engine_free(fr_engine *engine)
 fr_status fr_engine_submit(fr_engine *engine, const fr_token *prompt, size_t count,
                            const fr_request_options *options, fr_request **request, fr_error *error)
 {
-    return fr_request_create(&engine->env, &(fr_prompt_span){prompt, .count = count}, 1, options,
-                             request, error);
+    return fr_request_create(&engine->env, (fr_tokens){(fr_token *)prompt, count}, options, request,
+                             error);
 }
 
 /* ---- The step ---- */
@@ -431,17 +441,8 @@ static double lap(double *clock_ms)
     return *clock_ms - before;
 }
 
-static fr_status step(fr_engine *engine, fr_error *error)
+static fr_status run_pass(fr_engine *engine, double start, fr_error *error)
 {
-    const double start = fr_now_ms();
-    FR_TRY(collect_draws(engine, error));
-    FR_TRY(schedule(engine, start, error));
-    if (engine->count == 0) {
-        /* All that is left waits for a draw, a disk or a hold, and the caller asks again at once.
-         */
-        if (fr_engine_busy(engine)) nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-        return FR_OK;
-    }
     fr_error failure;
     /* Drafters read the model's weights too, before its pass would check their files. */
     if (fr_model_check_files(engine->env.model, &failure) != FR_OK)
@@ -466,6 +467,22 @@ static fr_status step(fr_engine *engine, fr_error *error)
     times.total_ms = clock_ms - start;
     end_step(engine, times);
     return status;
+}
+
+static fr_status step(fr_engine *engine, fr_error *error)
+{
+    const double start = fr_now_ms();
+    FR_TRY(collect_draws(engine, error));
+    FR_TRY(schedule(engine, start, error));
+    if (engine->count) FR_TRY(run_pass(engine, start, error));
+    bool encoded;
+    FR_TRY(fr_viewer_step(engine->env.viewer, fr_scheduler_queue(engine->env.scheduler), &encoded,
+                          error));
+    /* All that is left waits for a draw, a disk, a picture or a hold, and the caller asks again at
+     * once. */
+    if (!engine->count && !encoded && fr_engine_busy(engine))
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    return FR_OK;
 }
 
 fr_status fr_engine_step(fr_engine *engine, fr_error *error)

@@ -1,110 +1,87 @@
 #include "engine/prompt.h"
 
-#include <string.h>
-
 #include "base/alloc.h"
 
-static fr_status check_span(const fr_model *model, const fr_prompt_span *span, size_t chunk,
-                            fr_error *error)
+static fr_status check_tokens(const fr_model *model, fr_tokens tokens, size_t context,
+                              fr_error *error)
 {
-    const size_t vocabulary = model->shape.vocabulary;
-    for (size_t i = 0; i < span->count; i++) {
-        if (span->tokens[i] < 0 || (size_t)span->tokens[i] >= vocabulary) {
-            return fr_fail(error, FR_ERR_ARGUMENT,
-                           "the prompt holds token %d, but the model has only %zu", span->tokens[i],
-                           vocabulary);
-        }
-        if (span->rope_offsets && span->rope_offsets[i] >= span->count) {
-            return fr_fail(error, FR_ERR_ARGUMENT, "a span of %zu rows has the RoPE offset %u",
-                           span->count, span->rope_offsets[i]);
-        }
-    }
-    if (!span->bidirectional) return FR_OK;
-    FR_TRY(fr_check_bidirectional(model, error));
-    if (span->count <= chunk) return FR_OK;
-    return fr_fail(error, FR_ERR_LIMIT,
-                   "a bidirectional span of %zu rows must run in one pass, but `chunk` is %zu",
-                   span->count, chunk);
-}
-
-fr_status fr_prompt_check(const fr_model *model, const fr_prompt_span *spans, size_t span_count,
-                          size_t context, size_t chunk, size_t *length, fr_error *error)
-{
-    *length = 0;
-    for (size_t i = 0; i < span_count; i++) *length += spans[i].count;
-    if (*length == 0) return fr_fail(error, FR_ERR_ARGUMENT, "the prompt is empty");
-    FR_TRY(fr_model_check_text(model, *length + 1, error));
-    if (*length >= context) {
+    if (tokens.count == 0) return fr_fail(error, FR_ERR_ARGUMENT, "the prompt is empty");
+    FR_TRY(fr_model_check_text(model, tokens.count + 1, error));
+    if (tokens.count >= context) {
         return fr_fail(error, FR_ERR_LIMIT,
                        "the prompt has %zu tokens, but the context holds %zu, the answer included",
-                       *length, context);
+                       tokens.count, context);
     }
-    for (size_t i = 0; i < span_count; i++) FR_TRY(check_span(model, &spans[i], chunk, error));
+    const size_t vocabulary = model->shape.vocabulary;
+    for (const fr_token *id = tokens.ids; id < tokens.ids + tokens.count; id++) {
+        if (*id < 0 || (size_t)*id >= vocabulary)
+            return fr_fail(error, FR_ERR_ARGUMENT,
+                           "the prompt holds token %d, but the model has only %zu", *id,
+                           vocabulary);
+    }
     return FR_OK;
 }
 
-static bool is_text(const fr_prompt_span *span)
+static fr_status check_span(const fr_model *model, fr_tokens tokens, const fr_kv_span *span,
+                            const fr_span_source *source, size_t rows, fr_error *error)
 {
-    return span->count == 0 || !(span->embeddings || span->bidirectional || span->rope_offsets);
+    bool is_there = span->count <= tokens.count - span->first;
+    for (size_t i = 0; is_there && source->picture && i < span->count; i++)
+        is_there = tokens.ids[span->first + i] == model->sight->placeholder;
+    if (!is_there)
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "the prompt lacks the placeholders of the image at token %zu", span->first);
+    if (!span->bidirectional) return FR_OK;
+    FR_TRY(fr_check_bidirectional(model, error));
+    if (span->count <= rows) return FR_OK;
+    return fr_fail(error, FR_ERR_LIMIT,
+                   "a bidirectional span of %zu rows must run in one pass, but `chunk` is %zu",
+                   span->count, rows);
 }
 
-static fr_digest digest_of(const fr_prompt_span *span)
+/* A grid takes as many RoPE positions as its longer side has cells. */
+static size_t lag_after(const fr_prompt *prompt, size_t i)
 {
-    const uint64_t form[] = {span->count, span->embeddings != NULL, span->bidirectional,
-                             span->rope_offsets != NULL};
-    fr_digest digest =
-        fr_digest_chain(span->embeddings ? span->hash : (fr_digest){0}, form, sizeof form);
-    digest = fr_digest_chain(digest, span->tokens, span->count * sizeof *span->tokens);
-    if (!span->rope_offsets) return digest;
-    return fr_digest_chain(digest, span->rope_offsets, span->count * sizeof *span->rope_offsets);
+    const size_t count = prompt->spans[i].count, columns = prompt->sources[i].columns;
+    return columns ? count - FR_MAX(columns, count / columns) : 0;
 }
 
-static bool add_rows(fr_prompt *prompt, const fr_prompt_span *span, size_t width)
-{
-    const size_t first = prompt->length;
-    float *copy = NULL;
-    if (span->embeddings) {
-        copy = fr_arena_alloc(&prompt->arena, span->count, width * sizeof *copy);
-        if (!copy) return false;
-        memcpy(copy, span->embeddings, span->count * width * sizeof *copy);
-    }
-    size_t extent = 0;
-    for (size_t i = 0; i < span->count; i++) {
-        const size_t offset = span->rope_offsets ? span->rope_offsets[i] : i;
-        extent = FR_MAX(extent, offset + 1);
-        prompt->embeddings[first + i] = copy ? copy + i * width : NULL;
-        prompt->rope_positions[first + i] = (uint32_t)(first - prompt->rope_lag + offset);
-    }
-    prompt->length += span->count;
-    prompt->rope_lag += span->count - extent;
-    if (!is_text(span))
-        prompt->spans[prompt->span_count++] =
-            (fr_kv_span){first, span->count, span->bidirectional, digest_of(span)};
-    return true;
-}
-
-bool fr_prompt_copy(fr_prompt *prompt, const fr_prompt_span *spans, size_t span_count, size_t width,
-                    fr_token *tokens, size_t length)
+fr_status fr_prompt_read(fr_prompt *prompt, const fr_model *model, fr_tokens tokens,
+                         const fr_images *images, size_t context, size_t rows, fr_error *error)
 {
     *prompt = (fr_prompt){0};
-    bool text = true;
-    for (const fr_prompt_span *span = spans; span < spans + span_count; span++) {
-        for (size_t i = 0; i < span->count; i++) *tokens++ = span->tokens[i];
-        text = text && is_text(span);
+    FR_TRY(check_tokens(model, tokens, context, error));
+    if (!images) return FR_OK;
+    if (images->model != model)
+        return fr_fail(error, FR_ERR_ARGUMENT, "the images were not prepared for this model");
+    *prompt = (fr_prompt){images->spans, .sources = images->sources};
+    for (size_t i = 0; i < images->span_count && images->spans[i].first < tokens.count; i++) {
+        FR_TRY(check_span(model, tokens, &images->spans[i], &images->sources[i], rows, error));
+        prompt->span_count++;
+        prompt->end = images->spans[i].first + images->spans[i].count;
+        prompt->rope_lag += lag_after(prompt, i);
     }
-    if (text) return true;
-    prompt->spans = fr_arena_alloc(&prompt->arena, span_count, sizeof *prompt->spans);
-    prompt->embeddings = fr_arena_alloc(&prompt->arena, length, sizeof *prompt->embeddings);
-    prompt->rope_positions = fr_arena_alloc(&prompt->arena, length, sizeof *prompt->rope_positions);
-    bool made = prompt->spans && prompt->embeddings && prompt->rope_positions;
-    for (size_t i = 0; made && i < span_count; i++) made = add_rows(prompt, &spans[i], width);
-    return made;
+    return FR_OK;
+}
+
+size_t fr_prompt_span_from(const fr_prompt *prompt, size_t position)
+{
+    size_t i = position < prompt->end ? 0 : prompt->span_count;
+    while (i < prompt->span_count && prompt->spans[i].first + prompt->spans[i].count <= position)
+        i++;
+    return i;
 }
 
 fr_input_row fr_prompt_row(const fr_prompt *prompt, fr_token token, size_t position, bool output)
 {
-    if (position >= prompt->length)
-        return (fr_input_row){token, NULL, position, position - prompt->rope_lag, .output = output};
-    return (fr_input_row){token, prompt->embeddings[position], position,
-                          prompt->rope_positions[position], .output = output};
+    fr_input_row row = {token, NULL, position, position - prompt->rope_lag, .output = output};
+    const size_t next = fr_prompt_span_from(prompt, position);
+    if (next == prompt->span_count) return row;
+    for (size_t i = next; i < prompt->span_count; i++) row.rope_position += lag_after(prompt, i);
+    const size_t first = prompt->spans[next].first, columns = prompt->sources[next].columns;
+    if (position < first || !columns) return row;
+    const size_t index = position - first;
+    row.rope_position -= index;
+    row.cell = (fr_grid_cell){(uint16_t)(index / columns), (uint16_t)(index % columns)};
+    return row;
 }

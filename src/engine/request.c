@@ -11,6 +11,7 @@
 #include "engine/answer.h"
 #include "engine/prefix/restore.h"
 #include "engine/prefix/save.h"
+#include "engine/viewer.h"
 #include "format/ollama/manifest.h"
 #include "model/lora.h"
 #include "tokenizer/tokenizer.h"
@@ -45,6 +46,11 @@ struct fr_request {
     fr_speculation *speculation; /* while unfinished */
     deferred_draw *deferred;     /* or NULL */
     fr_restore *restore;         /* or NULL */
+    struct {
+        const fr_picture *last;
+        size_t count;
+        double ms;
+    } encoded; /* for it. Its result learns of this at its next pass, since it may be held */
     fr_saving saving;
     fr_answer answer;
     fr_error failure;
@@ -91,6 +97,25 @@ fr_request *fr_request_of(fr_sequence *sequence)
 fr_history fr_request_text(const fr_request *request)
 {
     return (fr_history){request->sequence.tokens, request->sequence.count};
+}
+
+const fr_prompt *fr_request_prompt(const fr_request *request)
+{
+    return &request->prompt;
+}
+
+bool fr_request_shares(const fr_request *request)
+{
+    return !request->env.isolate && !request->sequence.fresh;
+}
+
+bool fr_request_count_encoding(fr_request *request, const fr_picture *picture, double ms)
+{
+    const bool is_new = picture && picture != request->encoded.last;
+    if (is_new) request->encoded.last = picture;
+    request->encoded.count += is_new;
+    request->encoded.ms += ms;
+    return is_new;
 }
 
 fr_chain *fr_request_chain(fr_request *request)
@@ -177,16 +202,25 @@ static void stopping(fr_sequence *s)
     request->result.pauses = s->preemptions;
 }
 
-static const fr_sequence_hooks HOOKS = {reach, started, stopping, restore};
+static size_t at_hand(fr_sequence *s)
+{
+    return fr_viewer_reach(fr_request_of(s)->env.viewer, s);
+}
+
+static const fr_sequence_hooks HOOKS = {reach, started, stopping, restore, at_hand};
 
 /* A message ends with a special token, and more follow closely to head the next. The first message
  * is often a system prompt that others share. The last two ends are where the next turn will differ
  * if the user edits their message, or if the template drops the answer's reasoning. */
-static void find_message_ends(fr_sequence *s, const fr_tokenizer *tokenizer)
+static void find_message_ends(fr_sequence *s, const fr_prompt *prompt,
+                              const fr_tokenizer *tokenizer)
 {
     size_t *ends = s->message_ends;
     fr_buffer spelling = {0};
-    for (size_t end = 1; end < s->count; end++) {
+    for (size_t end = 1, i = 0; end < s->count; end++) {
+        /* To resume inside an image, it would have to be encoded again. */
+        for (; i < prompt->span_count && end > prompt->spans[i].first; i++)
+            end = prompt->spans[i].first + prompt->spans[i].count;
         if (ends[2] && end < ends[2] + FR_NEAR_MARK) continue;
         fr_buffer_truncate(&spelling, 0);
         if (!fr_token_bytes(tokenizer, s->tokens[end - 1], &spelling)) continue;
@@ -197,21 +231,24 @@ static void find_message_ends(fr_sequence *s, const fr_tokenizer *tokenizer)
     fr_buffer_free(&spelling);
 }
 
-static fr_status take_prompt(fr_request *request, const fr_prompt_span *spans, size_t span_count,
-                             const fr_request_options *o, fr_error *error)
+static fr_status take_prompt(fr_request *request, fr_tokens tokens, const fr_request_options *o,
+                             fr_error *error)
 {
     const fr_request_env *env = &request->env;
     const fr_model *model = env->model;
+    fr_prompt *prompt = &request->prompt;
+    const fr_images *images = o->task.hooks && !o->images ? o->task.hooks->images : o->images;
+    FR_TRY(fr_prompt_read(prompt, model, tokens, images, env->context, env->prompt_rows, error));
+    FR_TRY(fr_viewer_check(env->viewer, prompt, error));
+
     fr_sequence *s = &request->sequence;
-    *s = (fr_sequence){&HOOKS, o->owner, .fresh = o->fresh};
-    FR_TRY(fr_prompt_check(model, spans, span_count, env->context, env->chunk, &s->count, error));
-    if (!FR_RESERVE(s->tokens, request->token_capacity, s->count) ||
-        !fr_prompt_copy(&request->prompt, spans, span_count, model->shape.width, s->tokens,
-                        s->count))
-        return fr_fail_memory(error);
+    *s = (fr_sequence){&HOOKS, o->owner, .count = tokens.count, .image_end = prompt->end,
+                       .fresh = o->fresh};
+    if (!FR_RESERVE(s->tokens, request->token_capacity, s->count)) return fr_fail_memory(error);
+    memcpy(s->tokens, tokens.ids, s->count * sizeof *s->tokens);
     s->prompt_count = request->result.prompt_count = s->count;
     if (!env->isolate && (model->kv.window || model->shape.recurrent.layers))
-        find_message_ends(s, model->tokenizer);
+        find_message_ends(s, prompt, model->tokenizer);
     return FR_OK;
 }
 
@@ -220,7 +257,8 @@ static fr_status start_scoring(fr_request *request, fr_error *error)
     fr_result *result = &request->result;
     const size_t count = result->prompt_count;
     if (request->prompt.span_count)
-        return fr_fail(error, FR_ERR_UNSUPPORTED, "`prompt_logprobs` needs a prompt of plain text");
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "`prompt_logprobs` cannot score a prompt with images");
     request->sequence.unscored = count - 1;
     result->prompt_logprobs = request->prompt_logprobs = fr_alloc(count, sizeof(float));
     result->prompt_top_logprobs = request->prompt_top_logprobs =
@@ -253,6 +291,8 @@ static fr_status join(fr_request *request, const fr_request_options *o, fr_error
     fr_digest adapters; /* are checked first, since leaving the queue reorders it */
     FR_TRY(
         fr_lora_choose(env->model, o->loras, o->lora_count, &request->adapters, &adapters, error));
+    if (request->prompt.span_count)
+        FR_TRY(fr_lora_check_for_images(o->loras, o->lora_count, error));
     if (!fr_scheduler_add(env->scheduler, s, o->group)) return fr_fail_memory(error);
     const fr_digest root = fr_root_of(env, adapters, env->isolate ? s->number : o->owner);
     s->kv.key = (fr_kv_key){root, request->prompt.spans, request->prompt.span_count};
@@ -262,7 +302,7 @@ static fr_status join(fr_request *request, const fr_request_options *o, fr_error
     request->result.drafters = request->drafters;
     request->result.drafter_count = info->name_count;
     request->speculation = fr_speculation_create(
-        env->speculator, (fr_draft_ticket){o, s->count, s->number, root.words[0]});
+        env->speculator, (fr_draft_ticket){o, s->count, s->number, s->kv.key});
     return request->speculation ? FR_OK : fr_fail_memory(error);
 }
 
@@ -271,7 +311,6 @@ static void destroy(fr_request *request)
     if (request->sequence.group) fr_scheduler_remove(request->env.scheduler, &request->sequence);
     fr_chain_free(&request->chain);
     fr_answer_free(&request->answer);
-    fr_arena_free(&request->prompt.arena);
     fr_free(request->sequence.tokens);
     fr_free(request->guessed_by);
     fr_free(request->logprobs);
@@ -282,9 +321,9 @@ static void destroy(fr_request *request)
     fr_free(request);
 }
 
-fr_status fr_request_create(const fr_request_env *env, const fr_prompt_span *spans,
-                            size_t span_count, const fr_request_options *options,
-                            fr_request **request, fr_error *error)
+fr_status fr_request_create(const fr_request_env *env, fr_tokens prompt,
+                            const fr_request_options *options, fr_request **request,
+                            fr_error *error)
 {
     *request = NULL;
     fr_request_options own;
@@ -292,7 +331,7 @@ fr_status fr_request_create(const fr_request_env *env, const fr_prompt_span *spa
     fr_request *made = fr_alloc_zeroed(1, sizeof *made);
     if (!made) return fr_fail_memory(error);
     made->env = *env;
-    fr_status status = take_prompt(made, spans, span_count, &own, error);
+    fr_status status = take_prompt(made, prompt, &own, error);
     if (status == FR_OK) status = set_up(made, &own, error);
     if (status == FR_OK) status = join(made, &own, error);
     if (status != FR_OK) {
@@ -602,9 +641,10 @@ void fr_request_add_rows(fr_request_rows *rows, fr_batch *batch)
     for (size_t row = 0; row < count; row++) {
         const fr_node *node = rows->decoding ? node_in(rows, row) : NULL;
         const size_t at = first + (node ? node->depth : row);
-        fr_batch_add_input(batch,
-                           fr_prompt_row(&request->prompt, node ? node->token : s->tokens[at], at,
-                                         node || fr_needs_logits(s, at)));
+        fr_input_row input = fr_prompt_row(&request->prompt, node ? node->token : s->tokens[at], at,
+                                           node || fr_needs_logits(s, at));
+        fr_viewer_fill(request->env.viewer, s, &input);
+        fr_batch_add_input(batch, input);
     }
     segment->tentative = rows->decoding && count > 1;
     rows->outputs = batch->output_count - segment->first_output;
@@ -708,6 +748,9 @@ void fr_request_end_step(const fr_request_rows *rows, fr_step_times times)
     fr_result *result = &rows->request->result;
     result->draft_ms += (rows->decoding ? times.propose_ms : 0) + times.observe_ms;
     result->model_ms += times.pass_ms;
+    result->images_encoded = rows->request->encoded.count;
+    result->prompt_ms += rows->request->encoded.ms - result->image_ms;
+    result->image_ms = rows->request->encoded.ms;
     *(rows->answering ? &result->decode_ms : &result->prompt_ms) += times.total_ms;
     fr_saving_go_on(&rows->request->saving, &rows->request->sequence);
     if (result->finish) retire(rows->request);

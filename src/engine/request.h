@@ -7,14 +7,18 @@
 #include "engine/prompt.h"
 #include "engine/scheduler.h"
 
+typedef struct fr_viewer fr_viewer;
+
 /* What an engine lends its requests. A finished one touches none of it, so it may outlive them. */
 typedef struct fr_request_env {
     const fr_model *model;
     fr_scheduler *scheduler;
     fr_speculator *speculator;
+    fr_viewer *viewer;
     fr_candidates *candidates; /* room for one draw at a time */
     size_t context;
     size_t chunk;
+    size_t prompt_rows; /* in a pass: the chunk, or a longer view that attends both ways */
     size_t slots;
     bool isolate;
     uint64_t owner_mask;
@@ -28,11 +32,10 @@ static inline fr_digest fr_root_of(const fr_request_env *env, fr_digest adapters
     return fr_digest_chain(adapters, &owner, sizeof owner);
 }
 
-/* fr_engine_submit, of which a prompt of tokens is one span. The spans are copied, and the new
- * request joins the scheduler's queue. */
-fr_status fr_request_create(const fr_request_env *env, const fr_prompt_span *spans,
-                            size_t span_count, const fr_request_options *options,
-                            fr_request **request, fr_error *error);
+/* fr_engine_submit. The new request joins the scheduler's queue. */
+fr_status fr_request_create(const fr_request_env *env, fr_tokens prompt,
+                            const fr_request_options *options, fr_request **request,
+                            fr_error *error);
 
 /* A request and its place in the scheduler. */
 fr_sequence *fr_request_sequence(fr_request *request);
@@ -40,6 +43,15 @@ fr_request *fr_request_of(fr_sequence *sequence);
 
 /* Its prompt and its answer so far. */
 fr_history fr_request_text(const fr_request *request);
+
+const fr_prompt *fr_request_prompt(const fr_request *request);
+
+/* Whether it may use what other requests of its owner have computed. */
+bool fr_request_shares(const fr_request *request);
+
+/* Adds the tower's time, and the picture of a view that it has finished, if any. Returns whether
+ * that counts as one more image. */
+bool fr_request_count_encoding(fr_request *request, const fr_picture *picture, double ms);
 
 /* Its sampler chain, with its options and its grammar's matcher. It lasts until it is retired. */
 fr_chain *fr_request_chain(fr_request *request);

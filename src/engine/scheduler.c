@@ -137,6 +137,7 @@ static fr_status start(fr_scheduler *self, fr_sequence *s, prefix p, bool may_re
             o->copy_state(o->kv.user, p.state, s->state);
     }
     if (self->states || o->kv.window) {
+        mark(s, s->image_end);
         for (size_t i = 0; i < FR_MESSAGE_ENDS; i++) mark(s, s->message_ends[i]);
         mark(s, FR_MAX(p.match.known, s->parts_at)); /* two prompts have parted there already */
         mark(s, s->prompt_count - 1);
@@ -264,6 +265,7 @@ static void schedule(fr_scheduler *self, fr_sequence *s)
     self->scheduled[self->count++] = s;
     s->decoding = !s->restoring && s->count == s->kv.length + 1 && s->count > s->prompt_count;
     s->prompt_rows = 0;
+    s->at_hand = s->hooks->at_hand && !s->restoring ? s->hooks->at_hand(s) : SIZE_MAX;
 }
 
 static bool is_stalled(const fr_scheduler *self, const fr_sequence *s)
@@ -404,8 +406,8 @@ static size_t readable(const fr_sequence *s)
 {
     const size_t at = s->kv.length;
     const fr_kv_span *block = next_block(s, at);
-    if (!block) return s->count - at;
-    return block->first + (block->first <= at ? block->count : 0) - at;
+    const size_t end = block ? block->first + (block->first <= at ? block->count : 0) : s->count;
+    return FR_MIN(end, s->at_hand) - at;
 }
 
 /* Rows for prompts in this pass, and those of them that may be scored. */
@@ -418,8 +420,10 @@ typedef struct allowance {
 static size_t wanted_rows(const fr_sequence *s, allowance left)
 {
     if (s->decoding || s->restoring || (s->unscored && left.scored == 0)) return 0;
-    const size_t wanted = FR_MIN(readable(s), s->ahead ? AHEAD_ROWS : SIZE_MAX) - s->prompt_rows;
-    return wanted > left.rows && fr_is_bidirectional(s, s->kv.length) ? 0 : wanted;
+    const bool whole = fr_is_bidirectional(s, s->kv.length);
+    const size_t most = s->ahead && !whole ? AHEAD_ROWS : SIZE_MAX;
+    const size_t wanted = FR_MIN(readable(s), most) - s->prompt_rows;
+    return whole && wanted > left.rows ? 0 : wanted;
 }
 
 static void grant(fr_sequence *s, size_t most, allowance *left)
@@ -442,12 +446,12 @@ static void share_chunk(fr_scheduler *self)
     for (size_t i = 0; i < self->count; i++) {
         fr_sequence *s = self->scheduled[i];
         if (s->decoding) left = (allowance){o->streaming_chunk, o->streaming_scored};
-        if (!s->decoding && !s->restoring && (!oldest || s->number < oldest->number)) oldest = s;
+        if (s->decoding || s->restoring || readable(s) == 0) continue;
+        if (!oldest || s->number < oldest->number) oldest = s;
     }
     if (!oldest) return;
     const bool whole = fr_is_bidirectional(oldest, oldest->kv.length);
     if (whole) left.rows = FR_MAX(left.rows, readable(oldest));
-    assert(left.rows <= o->chunk);
     grant(oldest, whole ? left.rows : FR_DIV_UP(left.rows, OLDEST_SHARE), &left);
     while (left.rows > 0) {
         fr_sequence *shortest = NULL;

@@ -32,6 +32,8 @@ typedef struct fr_sequence_hooks {
      * positions into the caches. It keeps its slot and may use its `kv` for that, until
      * fr_scheduler_restored or `stopping`. */
     bool (*restore)(fr_sequence *s, size_t most);
+    /* Optional: the first position, from where it has read to, whose input is not at hand. */
+    size_t (*at_hand)(fr_sequence *s);
 } fr_sequence_hooks;
 
 /* A request, as far as the scheduler cares. Start from {0}. */
@@ -44,13 +46,14 @@ struct fr_sequence {
     size_t prompt_count;
     size_t unscored; /* prompt tokens, at its end, whose log-probabilities are still wanted */
     size_t message_ends[FR_MESSAGE_ENDS]; /* where other prompts are likely to part from it, or 0 */
-    size_t parts_at; /* and where it has parted from one that is not in memory, or 0 */
-    bool fresh;      /* it reuses nothing that others computed */
-    bool ahead;      /* nobody waits for it, so its passes are short */
-    bool failed;     /* its recurrent state cannot be trusted */
-    bool deferred;   /* it waits for a draw on another thread */
-    double draw_ms;  /* the processor's time for its last draw */
-    bool held;       /* by the caller */
+    size_t image_end; /* of its last image, about which other questions may come; or 0 */
+    size_t parts_at;  /* and where it has parted from one that is not in memory, or 0 */
+    bool fresh;       /* it reuses nothing that others computed */
+    bool ahead;       /* nobody waits for it, so its passes are short */
+    bool failed;      /* its recurrent state cannot be trusted */
+    bool deferred;    /* it waits for a draw on another thread */
+    double draw_ms;   /* the processor's time for its last draw */
+    bool held;        /* by the caller */
     double held_since_ms;
 
     /* The scheduler sets these. */
@@ -62,6 +65,7 @@ struct fr_sequence {
     size_t preemptions;
     bool decoding;      /* in this step it runs a tree, rather than tokens that it already has */
     size_t prompt_rows; /* otherwise, this many of those */
+    size_t at_hand;     /* and none from here on */
     fr_kv_sequence kv;  /* covers all tokens but the last, once the prompt is read */
 
     bool has_slot;  /* while a step is being scheduled */
@@ -84,7 +88,7 @@ bool fr_is_bidirectional(const fr_sequence *s, size_t position);
 
 typedef struct fr_scheduler_options {
     size_t slots;
-    size_t chunk;            /* rows of prompts in a pass; no bidirectional span is longer */
+    size_t chunk;            /* rows of prompts in a pass, unless one bidirectional span has more */
     size_t streaming_chunk;  /* takes its place while any sequence is decoding */
     size_t scored;           /* of those rows, how many may be scored */
     size_t streaming_scored; /* likewise */

@@ -31,16 +31,22 @@ bool fr_digests_equal(fr_digest a, fr_digest b)
     return memcmp(&a, &b, sizeof a) == 0;
 }
 
-size_t fr_kv_common_prefix(fr_kv_key a, const fr_token *a_tokens, fr_kv_key b,
-                           const fr_token *b_tokens, size_t count)
+size_t fr_kv_spans_differ_at(fr_kv_key a, fr_kv_key b)
 {
-    if (!fr_digests_equal(a.root, b.root)) return 0;
     size_t i = 0;
     while (i < FR_MIN(a.span_count, b.span_count) && a.spans[i].first == b.spans[i].first &&
            fr_digests_equal(a.spans[i].digest, b.spans[i].digest))
         i++;
-    if (i < a.span_count) count = FR_MIN(count, a.spans[i].first);
-    if (i < b.span_count) count = FR_MIN(count, b.spans[i].first);
+    const size_t in_a = i < a.span_count ? a.spans[i].first : SIZE_MAX;
+    return i < b.span_count ? FR_MIN(in_a, b.spans[i].first) : in_a;
+}
+
+size_t fr_kv_common_prefix(fr_kv_key a, const fr_token *a_tokens, fr_kv_key b,
+                           const fr_token *b_tokens, size_t count)
+{
+    if (!fr_digests_equal(a.root, b.root)) return 0;
+    const size_t alike = fr_kv_spans_differ_at(a, b);
+    count = FR_MIN(count, alike);
     size_t length = 0;
     const size_t run = 64; /* checkpoints are long, and memcmp is quick */
     while (length + run <= count &&

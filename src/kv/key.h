@@ -39,6 +39,9 @@ static inline fr_kv_key fr_kv_key_of(const void *bytes, size_t size)
     return (fr_kv_key){.root = fr_digest_chain((fr_digest){{0}}, bytes, size)};
 }
 
+/* The first position at which their spans differ, or SIZE_MAX. */
+size_t fr_kv_spans_differ_at(fr_kv_key a, fr_kv_key b);
+
 /* How many of their first `count` positions two sequences can share. */
 size_t fr_kv_common_prefix(fr_kv_key a, const fr_token *a_tokens, fr_kv_key b,
                            const fr_token *b_tokens, size_t count);

@@ -17,6 +17,7 @@ typedef enum fr_kv_record_kind {
     FR_STATE_RECORD, /* after the last of its positions */
     FR_MODEL_RECORD, /* remembers the digest of a model's files */
     FR_TEXT_RECORD,  /* starts a slot file */
+    FR_SPANS_RECORD, /* follows that, if the text has images */
 } fr_kv_record_kind;
 
 typedef struct fr_kv_header {

@@ -195,7 +195,9 @@ static fr_status plan_weights(fr_model *model, const fr_model_options *options, 
 {
     fr_weights_size *size = &model->plan.weights;
     fr_runner_size usual = usual_size(model, options);
-    usual.set_aside = FR_MIN(options->kept_bytes, model->plan.budget[FR_HOST] / 2);
+    const uint64_t tower = model->info.vision ? model->info.vision->bytes : 0;
+    usual.set_aside = FR_MIN(FR_MIN(options->kept_bytes, UINT64_MAX - tower) + tower,
+                             model->plan.budget[FR_HOST] / 2);
     const side chief = side_of(model, FR_GPU);
     const side host = side_of(model, FR_HOST);
     const uint64_t room = less(chief.budget, working_bytes(&chief, usual));

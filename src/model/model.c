@@ -289,7 +289,7 @@ static fr_status refuse_adapter(const fr_manifest *manifest, fr_error *error)
 }
 
 static fr_status open_model(fr_model *model, const char *path, const fr_model_options *options,
-                            fr_error *error)
+                            fr_sight_fn add_sight, fr_error *error)
 {
     model->info.threads = options->threads ? options->threads : (int32_t)fr_machine_read("").cores;
     if (options->quant) FR_TRY(fr_recipe_find(options->quant, &model->recipe, error));
@@ -305,6 +305,8 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     FR_TRY(fr_model_read_structure(model, options, error));
     FR_TRY(fr_model_read_tokenizer(model, error));
     FR_TRY(read_use(model, options, error));
+    if (add_sight) FR_TRY(add_sight(model, path, options, error));
+    if (!add_sight) model->info.no_vision = "it was opened as a drafter";
     FR_TRY(fr_budget_plan(model, options, error));
     fr_model_describe(model, model->family->architecture, fr_layers_of(model), model->bindings,
                       model->plan.weights);
@@ -313,8 +315,8 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     return options->describe_only ? FR_OK : fr_model_read_weights(model, options, error);
 }
 
-fr_status fr_model_open(const char *path, const fr_model_options *options, fr_model **model,
-                        fr_error *error)
+fr_status fr_model_open_with(const char *path, const fr_model_options *options,
+                             fr_sight_fn add_sight, fr_model **model, fr_error *error)
 {
     *model = NULL;
     fr_model_options own;
@@ -324,7 +326,7 @@ fr_status fr_model_open(const char *path, const fr_model_options *options, fr_mo
     if (!opened) return fr_fail_memory(error);
 
     const fenv_t callers = fr_use_default_float_modes();
-    const fr_status status = open_model(opened, path, &own, error);
+    const fr_status status = open_model(opened, path, &own, add_sight, error);
     fesetenv(&callers);
     if (status != FR_OK) {
         fr_model_close(opened);
@@ -337,6 +339,7 @@ fr_status fr_model_open(const char *path, const fr_model_options *options, fr_mo
 void fr_model_close(fr_model *model)
 {
     if (!model) return;
+    if (model->sight) model->close_sight(model->sight);
     fr_weights_free(model->weights);
     fr_tokenizer_close(model->tokenizer);
     fr_draft_head_free(model->draft_head);

@@ -6,6 +6,7 @@
 #include "model/pooling.h"
 
 typedef struct fr_draft_head fr_draft_head;
+typedef struct fr_sight fr_sight;
 
 /* Layers with their weights: a model's, or a draft head's. */
 typedef struct fr_layer_stack {
@@ -43,6 +44,8 @@ struct fr_model {
     fr_network network;
     const char *asked_pooling; /* the setting, while it opens */
     fr_pooling pooling;
+    fr_sight *sight; /* from a layer above, or NULL: see vision/sight.h */
+    void (*close_sight)(fr_sight *sight);
 
     fr_memory_plan plan;
     _Atomic uint64_t adapter_bytes; /* of those that are open */
@@ -57,6 +60,14 @@ static inline fr_layer_stack fr_layers_of(const fr_model *model)
 {
     return (fr_layer_stack){model->weights, &model->shape, &model->kv, &model->network};
 }
+
+/* Gives a model its sight, once its structure and tokenizer are read and before its plan. */
+typedef fr_status (*fr_sight_fn)(fr_model *model, const char *path, const fr_model_options *options,
+                                 fr_error *error);
+
+/* fr_model_open. With a NULL `add_sight`, the model reads only text. */
+fr_status fr_model_open_with(const char *path, const fr_model_options *options,
+                             fr_sight_fn add_sight, fr_model **model, fr_error *error);
 
 /* For a call that needs a whole model, and may have been given a draft head's handle. */
 fr_status fr_refuse_draft_head(const fr_model *model, fr_error *error);

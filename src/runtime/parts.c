@@ -62,6 +62,7 @@ fr_model_options fr_draft_loading_options(const fr_model *target, const fr_setti
     loading.quant = NULL;
     loading.context = 0; /* it reads only a window */
     loading.kept_bytes = 0;
+    loading.no_mmproj = true;
     loading.expert_cache_bytes = 0;
     if (!target) return loading;
     loading.gpu_layers = target->info.device ? -1 : 0;
@@ -295,13 +296,14 @@ static fr_status gather_kwargs(const fr_setting_values *v, fr_json_writer *all, 
     return all->text.failed ? fr_fail_memory(error) : FR_OK;
 }
 
-fr_status fr_given_chat_create(const fr_settings *settings, const fr_tokenizer *tokenizer,
-                               const char *source, const fr_given_grammar *grammar, fr_chat **chat,
-                               fr_error *error)
+fr_status fr_given_chat_create(const fr_settings *settings, const fr_model *model,
+                               const fr_tokenizer *tokenizer, const char *source,
+                               const fr_given_grammar *grammar, fr_chat **chat, fr_error *error)
 {
     *chat = NULL;
     const fr_setting_values *v = fr_settings_values(settings);
     fr_chat_options options = v->chat;
+    options.model = model;
     options.source = source;
     options.source_name = v->chat_template_file;
     if (v->reasoning && strcmp(v->reasoning, "auto") != 0)
@@ -327,7 +329,7 @@ fr_status fr_open_chat(const fr_tokenizer *tokenizer, const fr_settings *setting
     fr_text source;
     FR_TRY(fr_given_template_read(settings, options, &source, error));
     const fr_status status =
-        fr_given_chat_create(settings, tokenizer, source.data, NULL, chat, error);
+        fr_given_chat_create(settings, NULL, tokenizer, source.data, NULL, chat, error);
     fr_text_free(&source);
     return status;
 }

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/options.h"
 #include "base/system.h"
+#include "chat/chat.h"
 #include "draft/speculator.h"
 #include "embed/embedder.h"
 #include "engine/engine.h"
@@ -135,15 +136,15 @@ static fr_status open_chat(fr_runtime *r, fr_error *error)
     r->chatml_is_news = !source && !own->chat_template && !own->tool_use_chat_template;
     if (r->chatml_is_news) source = FR_CHATML;
     r->info.chat_template = source ? source : own->chat_template;
-    const fr_status status = fr_given_chat_create(r->settings, tokenizer, source, &r->given_grammar,
-                                                  &r->chat, &r->chat_error);
+    const fr_status status = fr_given_chat_create(r->settings, r->model, tokenizer, source,
+                                                  &r->given_grammar, &r->chat, &r->chat_error);
     if (status == FR_OK) return FR_OK;
 
     /* Only the model's own template is excused, so see whether another would have done. */
     fr_chat *other = NULL;
     if (!source && status != FR_ERR_MEMORY) {
-        FR_TRY(fr_given_chat_create(r->settings, tokenizer, FR_CHATML, &r->given_grammar, &other,
-                                    error));
+        FR_TRY(fr_given_chat_create(r->settings, r->model, tokenizer, FR_CHATML, &r->given_grammar,
+                                    &other, error));
         fr_chat_free(other);
         return FR_OK;
     }
@@ -211,6 +212,7 @@ static fr_status open_engine(fr_runtime *r, bool has_own_head, fr_error *error)
         FR_TRY(find_warm_cache(r, error));
     FR_TRY(choose_drafter(r, has_own_head, error));
     r->info.sequences = options.sequences;
+    if (r->chat) r->chat->context = (size_t)fr_engine_context(r->info.engine);
     r->saved_at = fr_now_ms();
 
     if (!fr_engine_uses_draft_model(r->info.engine)) {

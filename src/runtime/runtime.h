@@ -39,10 +39,11 @@ fr_status fr_given_grammar_compile(const fr_given_grammar *given, const fr_token
 fr_status fr_given_template_read(const fr_settings *settings, const fr_runtime_options *options,
                                  fr_text *source, fr_error *error);
 
-/* A NULL `source` takes the tokenizer's template. `grammar`, which may be NULL, is the default. */
-fr_status fr_given_chat_create(const fr_settings *settings, const fr_tokenizer *tokenizer,
-                               const char *source, const fr_given_grammar *grammar, fr_chat **chat,
-                               fr_error *error);
+/* A NULL `source` takes the tokenizer's template. `grammar`, which may be NULL, is the default. So
+ * may `model` be. */
+fr_status fr_given_chat_create(const fr_settings *settings, const fr_model *model,
+                               const fr_tokenizer *tokenizer, const char *source,
+                               const fr_given_grammar *grammar, fr_chat **chat, fr_error *error);
 
 extern const char FR_CHATML[];
 

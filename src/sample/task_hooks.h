@@ -8,6 +8,7 @@ typedef struct fr_task_hooks fr_task_hooks;
 struct fr_task_hooks {
     const char *refusal;       /* why the request cannot be submitted; the rest is then NULL */
     const fr_grammar *steered; /* the part of the task's grammar to draw from; or NULL for all */
+    const struct fr_images *images; /* of its prompt, or NULL */
 
     /* These tell which bytes of an answer a stop string may match, as reasoning and calls are not
      * among them. Each answer has a reader of its own. */

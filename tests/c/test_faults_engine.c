@@ -89,10 +89,11 @@ static fr_status submit(const rig *r, size_t user, fr_request **request, fr_erro
         options.sampled_logprobs = true;
         static const float embedding[1024] = {1};
         assert_true(r->model->shape.width <= FR_COUNT_OF(embedding));
-        const fr_prompt_span spans[] = {{prompt, .count = PROMPT - 1},
-                                        {prompt, 1, .embeddings = embedding}};
-        return fr_request_create(fr_engine_env(r->engine), spans, FR_COUNT_OF(spans), &options,
-                                 request, error);
+        static fr_kv_span span = {PROMPT - 1, .count = 1};
+        static fr_span_source source = {.rows = embedding};
+        static fr_images images;
+        images = (fr_images){&span, &source, 1, .model = r->model};
+        options.images = &images;
     }
     return fr_engine_submit(r->engine, prompt, PROMPT, &options, request, error);
 }

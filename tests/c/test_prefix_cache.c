@@ -367,17 +367,13 @@ static served ask_with_image(const subject *s, const char *folder, uint64_t imag
     static float embeddings[ROWS * MOST_WIDTH];
     uint64_t seed = image;
     for (size_t i = 0; i < FR_COUNT_OF(embeddings); i++) embeddings[i] = random_signed(&seed);
-    const fr_prompt_span spans[] = {
-        {prompt, .count = BEFORE},
-        {prompt, ROWS, embeddings, .hash = fr_digest_chain((fr_digest){{0}}, &image, sizeof image)},
-        {prompt, .count = PROMPT - BEFORE - ROWS}};
+    fr_kv_span span = {BEFORE, ROWS,
+                       .digest = fr_digest_chain((fr_digest){{0}}, &image, sizeof image)};
+    const fr_images images = {&span, &(fr_span_source){.rows = embeddings}, 1, .model = s->model};
     fr_engine *engine = engine_with(s->model, options_for(s, folder));
-    const fr_request_options o = short_answer();
-    fr_error error;
-    fr_request *request = NULL;
-    assert_ok(
-        fr_request_create(fr_engine_env(engine), spans, FR_COUNT_OF(spans), &o, &request, &error));
-    const served answer = await_answer(engine, request);
+    fr_request_options o = short_answer();
+    o.images = &images;
+    const served answer = ask(engine, prompt, PROMPT, o);
     fr_engine_free(engine);
     return answer;
 }

@@ -23,6 +23,13 @@ typedef struct answer {
     size_t accepted;
 } answer;
 
+/* What stands between the two stretches of text. With {0} it is text too. */
+typedef struct middle {
+    const float *rows;
+    size_t columns;
+    bool bidirectional;
+} middle;
+
 static const char *const FAMILIES[] = {"llama", "gemma3", "gemma4", "deepseek2", "qwen35"};
 
 static fr_model *model;
@@ -61,18 +68,28 @@ static fr_request_options sampling(int32_t tokens)
     return options;
 }
 
-static fr_status try_submit(fr_engine *engine, fr_prompt_span image, fr_request_options options,
+static fr_status try_submit(fr_engine *engine, middle image, fr_request_options options,
                             fr_request **request, fr_error *error)
 {
-    image.tokens = prompt + BEFORE;
-    image.count = IMAGE;
-    const fr_prompt_span spans[] = {
-        {prompt, .count = BEFORE}, image, {prompt + BEFORE + IMAGE, .count = AFTER}};
-    return fr_request_create(fr_engine_env(engine), spans, FR_COUNT_OF(spans), &options, request,
-                             error);
+    static struct {
+        fr_kv_span span;
+        fr_span_source source;
+        fr_images images;
+    } kept[8]; /* more than run at once */
+    static size_t submitted;
+    const size_t i = submitted++ % FR_COUNT_OF(kept);
+    kept[i].span =
+        (fr_kv_span){BEFORE,
+                     IMAGE,
+                     image.bidirectional,
+                     {{(uintptr_t)image.rows, image.columns * 1024 + image.bidirectional * 512}}};
+    kept[i].source = (fr_span_source){.rows = image.rows, .columns = image.columns};
+    kept[i].images = (fr_images){&kept[i].span, &kept[i].source, 1, .model = model};
+    if (image.rows || image.columns || image.bidirectional) options.images = &kept[i].images;
+    return fr_engine_submit(engine, prompt, PROMPT, &options, request, error);
 }
 
-static fr_request *submit(fr_engine *engine, fr_prompt_span image, int32_t tokens)
+static fr_request *submit(fr_engine *engine, middle image, int32_t tokens)
 {
     fr_error error;
     fr_request *request = NULL;
@@ -93,7 +110,7 @@ static answer finish(fr_engine *engine, fr_request *request)
     return a;
 }
 
-static answer alone(fr_prompt_span image, int32_t chunk)
+static answer alone(middle image, int32_t chunk)
 {
     fr_engine *engine = start(chunk, 0, (fr_observer){0});
     const answer a = finish(engine, submit(engine, image, ANSWER));
@@ -113,15 +130,14 @@ static void open_family(const char *name)
     assert_true(model->shape.width <= MOST_WIDTH);
     tiny_prompt(1, prompt, PROMPT);
     fr_engine *engine = start(0, 0, (fr_observer){{1, {0}}, keep_embeddings, NULL});
-    finish(engine, submit(engine, (fr_prompt_span){0}, 1));
+    finish(engine, submit(engine, (middle){0}, 1));
     fr_engine_free(engine);
 }
 
 /* Its rows are the embeddings of the prompt's tokens from `first` on. */
-static fr_prompt_span image_from(size_t first)
+static middle image_from(size_t first)
 {
-    return (fr_prompt_span){.embeddings = embeddings + first * model->shape.width,
-                            .hash = {{first}}};
+    return (middle){.rows = embeddings + first * model->shape.width};
 }
 
 static void the_tokens_own_embeddings_give_their_bits(void **state)
@@ -129,7 +145,7 @@ static void the_tokens_own_embeddings_give_their_bits(void **state)
     (void)state;
     for (size_t f = 0; f < FR_COUNT_OF(FAMILIES); f++) {
         open_family(FAMILIES[f]);
-        const answer text = alone((fr_prompt_span){0}, 0);
+        const answer text = alone((middle){0}, 0);
         assert_true(same(text, alone(image_from(BEFORE), 33)));
         assert_false(same(text, alone(image_from(0), 0)));
         fr_model_close(model);
@@ -142,13 +158,10 @@ static void different_images_share_only_what_comes_before(void **state)
 {
     (void)state;
     enum { IMAGES = 5 };
-    uint32_t grid[IMAGE];
-    for (uint32_t i = 0; i < IMAGE; i++) grid[i] = i % 10;
     for (size_t f = 0; f < FR_COUNT_OF(FAMILIES); f++) {
         open_family(FAMILIES[f]);
-        fr_prompt_span images[IMAGES] = {
-            {0}, image_from(0), image_from(1), image_from(1), image_from(1)};
-        images[3].rope_offsets = grid;
+        middle images[IMAGES] = {{0}, image_from(0), image_from(1), image_from(1), image_from(1)};
+        images[3].columns = 10;
         images[4].bidirectional = true;
         const size_t count = IMAGES - (model->shape.recurrent.layers > 0);
         answer expected[IMAGES];
@@ -184,19 +197,18 @@ static void different_images_share_only_what_comes_before(void **state)
 static void the_text_goes_on_after_the_largest_rope_position(void **state)
 {
     (void)state;
-    static const uint32_t OFFSETS[IMAGE] = {0, 6, 2};
     open_family("llama");
     fr_engine *engine = start(PROMPT, 0, (fr_observer){0});
     const fr_batch *batch = &fr_engine_runner(engine)->batch;
-    fr_request *request = submit(engine, (fr_prompt_span){.rope_offsets = OFFSETS}, 2);
+    fr_request *request = submit(engine, (middle){.columns = 7}, 2);
     fr_error error;
     assert_ok(fr_engine_step(engine, &error));
-    assert_int_equal(batch->rope_positions[BEFORE + 2], BEFORE + 2);
+    assert_int_equal(batch->rope_positions[BEFORE - 1], BEFORE - 1);
     assert_int_equal(batch->rope_positions[BEFORE + 3], BEFORE);
-    assert_int_equal(batch->rope_positions[BEFORE + IMAGE], BEFORE + 7);
+    assert_int_equal(batch->rope_positions[BEFORE + IMAGE], BEFORE + 10);
     finish(engine, request);
     assert_int_equal(batch->positions[0], PROMPT);
-    assert_int_equal(batch->rope_positions[0], BEFORE + 7 + AFTER);
+    assert_int_equal(batch->rope_positions[0], BEFORE + 10 + AFTER);
     fr_engine_free(engine);
     fr_model_close(model);
 }
@@ -206,7 +218,7 @@ static void a_block_resumes_from_its_middle(void **state)
 {
     (void)state;
     open_family("llama");
-    fr_prompt_span image = image_from(0);
+    middle image = image_from(0);
     image.bidirectional = true;
     fr_engine *engine = start(0, 0, (fr_observer){0});
     const answer whole = finish(engine, submit(engine, image, ANSWER));
@@ -224,7 +236,7 @@ static void a_block_resumes_from_its_middle(void **state)
     fr_model_close(model);
 }
 
-static void assert_refused(const char *family, fr_prompt_span image, bool scored, fr_status status,
+static void assert_refused(const char *family, middle image, bool scored, fr_status status,
                            const char *words)
 {
     model = tiny_model_open_family(family, NULL, NULL);
@@ -243,13 +255,10 @@ static void assert_refused(const char *family, fr_prompt_span image, bool scored
 static void what_cannot_run_is_refused_by_name(void **state)
 {
     (void)state;
-    static const uint32_t FAR[IMAGE] = {IMAGE};
-    const fr_prompt_span block = {.bidirectional = true};
+    const middle block = {.bidirectional = true};
     assert_refused("qwen35", block, false, FR_ERR_UNSUPPORTED, "recurrent layers");
     assert_refused("llama", block, false, FR_ERR_LIMIT, "`chunk` is 69");
-    assert_refused("llama", (fr_prompt_span){.rope_offsets = FAR}, false, FR_ERR_ARGUMENT,
-                   "RoPE offset 70");
-    assert_refused("llama", (fr_prompt_span){.embeddings = embeddings}, true, FR_ERR_UNSUPPORTED,
+    assert_refused("llama", (middle){.rows = embeddings}, true, FR_ERR_UNSUPPORTED,
                    "`prompt_logprobs`");
 }
 

@@ -49,7 +49,7 @@ static const jinja_value *value_of(jinja_vm *vm, jinja_value part, const char *t
 }
 
 /* Leaves only parts of text. */
-static void tidy_parts(jinja_vm *vm, jinja_value message, size_t index)
+static void tidy_parts(jinja_vm *vm, const fr_chat *chat, jinja_value message, size_t index)
 {
     jinja_value parts = *fr_chat_field(vm, message, "content");
     size_t kept = 0;
@@ -61,10 +61,9 @@ static void tidy_parts(jinja_vm *vm, jinja_value message, size_t index)
         else if ((text && text->kind == KIND_STRING) || fr_chat_part_text(vm, part))
             parts.items[kept++] = text ? fr_chat_content_part(vm, "text", *text) : part;
         else
-            fr_jinja_fail(vm,
-                          "request: messages[%zu].content[%zu] is not text, which is all that "
-                          "the model reads",
-                          index, i);
+            fr_jinja_fail(vm, "request: messages[%zu].content[%zu] is not text%s", index, i,
+                          chat->sound_files ? " or an image_url"
+                                            : ", which is all that the model reads");
     }
     parts.count = kept;
     fr_chat_define(vm, message.dict, "content", kept ? parts : fr_jinja_string(""));
@@ -94,13 +93,13 @@ static bool lacks_content(jinja_vm *vm, jinja_value message)
     return fr_conversation_reasoning_of(vm, message).size == 0;
 }
 
-static void tidy_content(jinja_vm *vm, jinja_value message, size_t index)
+static void tidy_content(jinja_vm *vm, const fr_chat *chat, jinja_value message, size_t index)
 {
     if (lacks_content(vm, message))
         fr_jinja_fail(vm, "request: messages[%zu].content is missing", index);
     jinja_value *content = fr_chat_field(vm, message, "content");
     if (content && !(fr_chat_is_result(vm, message) || fr_chat_has_role(vm, message, "ipython"))) {
-        if (content->kind == KIND_LIST) tidy_parts(vm, message, index);
+        if (content->kind == KIND_LIST) tidy_parts(vm, chat, message, index);
     } else if (content && !holds_string(*content)) {
         /* Numbers carry no marks, so nothing would tell if they were left out. */
         const jinja_value json = fr_chat_json(vm, *content);
@@ -257,7 +256,7 @@ void fr_conversation_tidy(jinja_vm *vm, fr_rendering *job, const fr_json *tools)
 {
     update_function_calls(vm, job->messages);
     for (size_t i = 0; i < job->messages.count; i++) {
-        tidy_content(vm, job->messages.items[i], i);
+        tidy_content(vm, job->chat, job->messages.items[i], i);
         tidy_calls(vm, job->messages.items[i], i);
     }
     drop_billing_line(vm, job);

@@ -96,8 +96,7 @@ void fr_coverage_count(jinja_vm *vm, fr_coverage *coverage, const jinja_template
     for (size_t i = 0; i < coverage->count; i++) {
         fr_covered_text *text = &coverage->texts[i];
         if (fr_text_is_lost(text)) text->arrived += switches_size(vm, template, text->text);
-        const size_t mark = FR_MARK_FIRST_TEXT + i;
-        if (fr_text_is_lost(text)) losses->bits[mark / 8] |= (uint8_t)(1U << mark % 8);
+        if (fr_text_is_lost(text)) fr_lost_texts_add(losses, FR_MARK_FIRST_TEXT + i);
     }
 }
 

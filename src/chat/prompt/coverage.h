@@ -8,7 +8,8 @@
 
 enum {
     FR_MARK_SHIELD = JINJA_REQUEST + 1, /* of bytes that are taken out of the prompt again */
-    FR_MARK_FIRST_TEXT,
+    FR_MARK_FIRST_IMAGE,
+    FR_MARK_FIRST_TEXT = FR_MARK_FIRST_IMAGE + FR_MAX_IMAGES,
     FR_MARKS = 1 << 16, /* past this, texts share marks and are counted together */
 };
 
@@ -39,6 +40,11 @@ typedef struct fr_coverage {
 typedef struct fr_lost_texts {
     uint8_t bits[FR_MARKS / 8];
 } fr_lost_texts;
+
+static inline void fr_lost_texts_add(fr_lost_texts *losses, size_t mark)
+{
+    losses->bits[mark / 8] |= (uint8_t)(1U << mark % 8);
+}
 
 /* Marks all strings and keys of the request's that `value` holds, as one text. With `flags`, which
  * has a byte for each of a string's, only those that are 1 must arrive. */

@@ -1,3 +1,4 @@
+#include "chat/images.h"
 #include "chat/prompt/request.h"
 #include "chat/prompt/rewrites.h"
 
@@ -5,6 +6,7 @@
  * again near the end, since text makes new system messages and turns. */
 #define REWRITES(X) \
     X(NEAREST_EFFORT, fr_rewrite_nearest_effort) \
+    X(IMAGES_AS_TEXT, fr_rewrite_images_as_text) \
     X(JOIN_PARTS, fr_rewrite_join_parts) \
     X(DEVELOPER_AS_SYSTEM, fr_rewrite_developer_as_system) \
     X(KNOWN_ROLES, fr_rewrite_known_roles) \
@@ -32,13 +34,14 @@
     X(EMPTY_TOOLS, fr_rewrite_empty_tools) \
     X(FOLD_AGAIN, fr_rewrite_fold_all_system) \
     X(ALTERNATE_AGAIN, fr_rewrite_alternate) \
-    X(OPEN_WITH_USER, fr_rewrite_open_with_user)
+    X(OPEN_WITH_USER, fr_rewrite_open_with_user) \
+    X(TEXT_INTO_PARTS, fr_rewrite_text_into_parts)
 
 #define AS_NUMBER(name, function) name##_NUMBER,
 #define AS_BIT(name, function) name = 1 << name##_NUMBER,
 #define AS_FUNCTION(name, function) function,
 enum { REWRITES(AS_NUMBER) REWRITE_COUNT };
-enum { REWRITES(AS_BIT) ANY_REWRITE = ((1 << REWRITE_COUNT) - 1) & ~NAME_IDS };
+enum { REWRITES(AS_BIT) ANY_REWRITE = (int)((1U << REWRITE_COUNT) - 1) & ~NAME_IDS };
 static fr_rewrite *const FUNCTIONS[] = {REWRITES(AS_FUNCTION)};
 
 enum {
@@ -57,6 +60,7 @@ typedef struct search {
     const fr_chat_plan *plan;
     const fr_json *request;
     size_t size;
+    bool continues; /* a last message from the assistant */
     fr_lost_texts losses;
     uint64_t steps; /* all attempts share one budget */
 } search;
@@ -70,6 +74,9 @@ typedef struct attempt {
 
     fr_rendering job;
     fr_coverage coverage;
+    size_t image_count;
+    uint16_t image_texts[FR_MAX_IMAGES]; /* what stands for each in the coverage */
+    fr_image_parts image_parts;
     jinja_value begun;
     fr_status status;
     fr_error error;
@@ -87,6 +94,16 @@ static unsigned remedies_for(jinja_vm *vm, jinja_value message)
     return fr_chat_calls_of(vm, message).count ? KEEP_TEXT_BESIDE_CALLS : 0;
 }
 
+/* It keeps its own mark, and counts as one byte. */
+static void cover_image(jinja_vm *vm, attempt *a, fr_text_origin origin)
+{
+    jinja_value nothing = fr_jinja_none();
+    origin.remedies |= IMAGES_AS_TEXT;
+    fr_covered_text *text = fr_coverage_add(vm, &a->coverage, &nothing, NULL, origin);
+    text->needed++;
+    a->image_texts[a->image_count++] = (uint16_t)(text - a->coverage.texts);
+}
+
 static void cover_content(jinja_vm *vm, attempt *a, jinja_value message, size_t index)
 {
     jinja_value *content = fr_chat_field(vm, message, "content");
@@ -95,6 +112,10 @@ static void cover_content(jinja_vm *vm, attempt *a, jinja_value message, size_t 
     const bool parts = content->kind == KIND_LIST;
     for (size_t i = 0; i < (parts ? content->count : 1); i++) {
         jinja_value *value = parts ? &content->items[i] : content;
+        if (fr_image_in_part(vm, *value) == a->image_count) {
+            cover_image(vm, a, origin);
+            continue;
+        }
         if (parts && fr_chat_part_text(vm, *value)) value = fr_chat_part_text(vm, *value);
         const bool may_reason =
             value->kind == KIND_STRING && fr_chat_has_role(vm, message, "assistant");
@@ -204,10 +225,12 @@ static void rewrite(jinja_vm *vm, fr_rendering *job)
     attempt *a = job->user;
     const fr_chat_plan *plan = a->search->plan;
     fr_jinja_spend(vm, a->search->steps);
+    fr_images_into_text(vm, job->chat, job->messages);
     fr_conversation_tidy(vm, job, plan->listed);
     const jinja_value last = job->messages.items[job->messages.count - 1];
-    if (job->messages.count > 1 && fr_chat_has_role(vm, last, "assistant") &&
-        fr_chat_calls_of(vm, last).count == 0 && !fr_json_get(job->json, "add_generation_prompt")) {
+    if (a->search->continues && job->messages.count > 1 &&
+        fr_chat_has_role(vm, last, "assistant") && fr_chat_calls_of(vm, last).count == 0 &&
+        !fr_json_get(job->json, "add_generation_prompt")) {
         a->begun = last;
         job->messages.count--;
     }
@@ -217,6 +240,18 @@ static void rewrite(jinja_vm *vm, fr_rendering *job)
     cover_request(vm, a);
     apply_rewrites(vm, a);
     fr_place_reasoning(vm, job);
+    if (a->image_count)
+        fr_images_into_parts(vm, job, a->rewrites & IMAGES_AS_TEXT, &a->image_parts);
+}
+
+static void count_images(jinja_vm *vm, attempt *a)
+{
+    bool arrived[FR_MAX_IMAGES] = {0};
+    fr_images_find(vm, &a->job, &a->image_parts, arrived);
+    for (size_t i = 0; i < a->image_count; i++) {
+        a->coverage.texts[a->image_texts[i]].arrived += arrived[i];
+        if (!arrived[i]) fr_lost_texts_add(&a->search->losses, FR_MARK_FIRST_IMAGE + i);
+    }
 }
 
 static void verify(jinja_vm *vm, void *user)
@@ -224,6 +259,7 @@ static void verify(jinja_vm *vm, void *user)
     attempt *a = user;
     fr_rendering *job = &a->job;
     if (a->rewrites & SHIELD_MARKERS) job->prompt = fr_chat_unshield(vm, job->prompt);
+    if (a->image_count) count_images(vm, a);
     fr_coverage_count(vm, &a->coverage, fr_chosen_template(job), job->prompt, &a->search->losses);
     for (const fr_covered_text *t = a->coverage.texts; t < a->coverage.texts + a->coverage.count;
          t++)
@@ -315,13 +351,14 @@ static fr_status find_rewrites(search *s, attempt **best, attempt **spare)
 fr_status fr_history_render(const fr_chat *chat, const fr_chat_plan *plan, const fr_json *request,
                             size_t size, fr_rendering *job, jinja_value *begun, fr_error *error)
 {
-    search s = {.chat = chat, .plan = plan, .request = request, .size = size};
+    search s = {
+        .chat = chat, .plan = plan, .request = request, .size = size, .continues = begun != NULL};
     attempt attempts[2] = {0}, *best = &attempts[0], *spare = &attempts[1];
     const fr_status status = find_rewrites(&s, &best, &spare);
     fr_arena_free(&spare->job.vm.arena);
     *job = best->job;
     job->vm.error = error;
-    *begun = best->begun;
+    if (begun) *begun = best->begun;
     if (status != FR_OK && error) *error = best->error;
     return status;
 }

@@ -134,9 +134,9 @@ fr_status fr_rendered_text(const fr_rendering *job, fr_text *text, fr_error *err
     return fr_buffer_finish(&buffer, text, error);
 }
 
-fr_status fr_rendered_tokens(const fr_rendering *job, fr_tokens *tokens, fr_error *error)
+fr_status fr_marked_tokens(const fr_tokenizer *tokenizer, jinja_value text, fr_tokens *tokens,
+                           fr_error *error)
 {
-    const jinja_value text = job->prompt;
     fr_byte_range *spans = NULL;
     size_t count = 0, capacity = 0;
     for (size_t at = 0; at < text.size; at++) {
@@ -149,8 +149,8 @@ fr_status fr_rendered_tokens(const fr_rendering *job, fr_tokens *tokens, fr_erro
         }
         spans[count++] = (fr_byte_range){start, at};
     }
-    const fr_status status = fr_tokenize_spans(job->chat->tokenizer, text.data, text.size, spans,
-                                               count, FR_TOKENIZE_PARSE_SPECIAL, tokens, error);
+    const fr_status status = fr_tokenize_spans(tokenizer, text.data, text.size, spans, count,
+                                               FR_TOKENIZE_PARSE_SPECIAL, tokens, error);
     fr_free(spans);
     return status;
 }

@@ -35,4 +35,7 @@ fr_status fr_render_text(fr_rendering *job, const char *request, size_t size, fr
 const jinja_template *fr_chosen_template(const fr_rendering *job);
 
 fr_status fr_rendered_text(const fr_rendering *job, fr_text *text, fr_error *error);
-fr_status fr_rendered_tokens(const fr_rendering *job, fr_tokens *tokens, fr_error *error);
+
+/* Only a template's own bytes can spell a special token. */
+fr_status fr_marked_tokens(const fr_tokenizer *tokenizer, jinja_value text, fr_tokens *tokens,
+                           fr_error *error);

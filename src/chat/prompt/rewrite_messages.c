@@ -1,4 +1,5 @@
 /* rewrite_messages.c - roles, turns, content and reasoning in plainer forms. */
+#include "chat/images.h"
 #include "chat/jinja/text.h"
 #include "chat/prompt/request.h"
 #include "chat/prompt/rewrites.h"
@@ -134,6 +135,36 @@ bool fr_rewrite_join_parts(jinja_vm *vm, fr_rendering *job, const fr_lost_texts 
         *content = fr_chat_text_of(vm, job->messages.items[i]);
     }
     return changed;
+}
+
+/* For templates that look only for parts, as those of some models that see do. */
+bool fr_rewrite_text_into_parts(jinja_vm *vm, fr_rendering *job, const fr_lost_texts *losses)
+{
+    (void)losses;
+    bool changed = false;
+    for (size_t i = 0; i < job->messages.count; i++) {
+        jinja_value *content = fr_chat_field(vm, job->messages.items[i], "content");
+        if (content->kind != KIND_STRING) continue;
+        const jinja_value part = fr_chat_content_part(vm, "text", *content);
+        *content = fr_jinja_list();
+        fr_jinja_push(vm, content, part);
+        changed = true;
+    }
+    return changed;
+}
+
+/* Images are text already. With this, only a user's become parts again. */
+bool fr_rewrite_images_as_text(jinja_vm *vm, fr_rendering *job, const fr_lost_texts *losses)
+{
+    (void)losses;
+    for (size_t i = 0; i < job->messages.count; i++) {
+        const jinja_value message = job->messages.items[i];
+        const jinja_value parts = *fr_chat_field(vm, message, "content");
+        if (parts.kind != KIND_LIST || fr_chat_has_role(vm, message, "user")) continue;
+        for (size_t k = 0; k < parts.count; k++)
+            if (fr_image_in_part(vm, parts.items[k]) != FR_NO_IMAGE) return true;
+    }
+    return false;
 }
 
 /* Templates look for markers in a text, and then cut it or refuse it. A byte after the first of

@@ -32,7 +32,8 @@ jinja_value fr_chat_content_part(jinja_vm *vm, const char *type, jinja_value tex
  * that then prove needless are taken back.
  *
  * Fills in `job`, whose arena must be freed whatever the result. `size` is that of the request's
- * text. `begun` receives the last message if that is to be continued, and is otherwise absent. */
+ * text. `begun` receives the last message if that is to be continued, and is otherwise absent. If
+ * it is NULL, none is. */
 fr_status fr_history_render(const fr_chat *chat, const fr_chat_plan *plan, const fr_json *request,
                             size_t size, fr_rendering *job, jinja_value *begun, fr_error *error);
 
@@ -47,11 +48,11 @@ fr_status fr_prints_usual_spacing(const fr_chat *chat, bool *usual, fr_error *er
 
 /* ---- rewrite_messages.c ---- */
 
-fr_rewrite fr_rewrite_join_parts, fr_rewrite_developer_as_system, fr_rewrite_known_roles,
-    fr_rewrite_reasoning_apart, fr_rewrite_shield_markers, fr_rewrite_fold_late_system,
-    fr_rewrite_fold_all_system, fr_rewrite_drop_empty_turns, fr_rewrite_alternate,
-    fr_rewrite_open_with_user, fr_rewrite_empty_reasoning, fr_rewrite_nearest_effort,
-    fr_rewrite_documents_into_text;
+fr_rewrite fr_rewrite_images_as_text, fr_rewrite_text_into_parts, fr_rewrite_join_parts,
+    fr_rewrite_developer_as_system, fr_rewrite_known_roles, fr_rewrite_reasoning_apart,
+    fr_rewrite_shield_markers, fr_rewrite_fold_late_system, fr_rewrite_fold_all_system,
+    fr_rewrite_drop_empty_turns, fr_rewrite_alternate, fr_rewrite_open_with_user,
+    fr_rewrite_empty_reasoning, fr_rewrite_nearest_effort, fr_rewrite_documents_into_text;
 
 /* Takes out of a prompt what fr_rewrite_shield_markers put into its texts. */
 jinja_value fr_chat_unshield(jinja_vm *vm, jinja_value prompt);

@@ -327,6 +327,7 @@ static void choose_window(drafter *d, const fr_draft_job *job, size_t prompt_row
                           double target_row_ms)
 {
     fr_transcript *transcript = &((sequence *)job->sequence)->transcript;
+    transcript->key = job->request->kv_key;
     if (transcript->followed > 0 || job->terms->least) return;
     const double ms =
         PREFILL_SHARE * target_row_ms * (double)prompt_rows + STAKE_TOKENS * job->terms->token_ms;

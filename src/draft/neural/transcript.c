@@ -60,6 +60,24 @@ static bool cut(const fr_lexicon *lexicon, excerpt most, fr_history text, fr_tok
            copy_tokens(kept, text.tokens + start, text.count - start);
 }
 
+/* A draft model cannot see, so one placeholder stands for each view. */
+static bool cut_words(const fr_lexicon *lexicon, excerpt most, fr_kv_key key, fr_history text,
+                      fr_token_list *kept)
+{
+    if (key.span_count == 0) return cut(lexicon, most, text, kept);
+    fr_token_list words = {0};
+    bool done = true;
+    size_t from = 0;
+    for (const fr_kv_span *span = key.spans; done && span < key.spans + key.span_count; span++) {
+        done = copy_tokens(&words, text.tokens + from, span->first + 1 - from);
+        from = span->first + span->count;
+    }
+    done = done && copy_tokens(&words, text.tokens + from, text.count - from) &&
+           cut(lexicon, most, (fr_history){words.ids, words.count}, kept);
+    fr_free(words.ids);
+    return done;
+}
+
 /* Replaces the target's tokens with the draft model's. */
 static bool translate(const fr_bridge *bridge, fr_token_list *list)
 {
@@ -86,7 +104,7 @@ static bool begin(fr_transcript *t, const fr_bridge *bridge, excerpt most, fr_hi
     fr_token_list *list = &t->tokens;
     list->count = 0;
     t->target_tokens = t->draft_tokens = FIRST_COUNT;
-    if (!cut(&bridge->target, most, text, list)) return false;
+    if (!cut_words(&bridge->target, most, t->key, text, list)) return false;
     if (bridge->same) return true;
     const size_t theirs = list->count;
     if (!translate(bridge, list)) return false;

@@ -8,11 +8,13 @@
 #pragma once
 
 #include "draft/neural/bridge.h"
+#include "kv/key.h"
 #include "sample/chain.h"
 
 /* Start from {0}, and free `tokens.ids`. */
 typedef struct fr_transcript {
     fr_token_list tokens;
+    fr_kv_key key;   /* the target's, for the spans of its images */
     size_t followed; /* tokens of the target's text */
 
     /* Both models' counts for the same recent text. */

@@ -40,8 +40,7 @@ static inline fr_kv_text fr_text_of(const fr_sequence *s)
 /* A text, which is not empty, as the head has it. */
 static inline fr_kv_text fr_head_text(fr_kv_text text)
 {
-    return (fr_kv_text){fr_head_key(text.key.root.words[0], text.tokens[0]), text.tokens + 1,
-                        text.count - 1};
+    return (fr_kv_text){fr_head_key(text.key, text.tokens[0]), text.tokens + 1, text.count - 1};
 }
 
 /* A text, with the digest of what precedes each of its pages. Start from {0}, and free `prefixes`.

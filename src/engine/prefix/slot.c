@@ -17,7 +17,7 @@ static fr_status find_key(const fr_request_env *env, const fr_request_options *o
     fr_digest adapters;
     FR_TRY(fr_request_options_read(&own, options, error));
     FR_TRY(fr_lora_choose(env->model, own.loras, own.lora_count, &set, &adapters, error));
-    key->root = fr_root_of(env, adapters, own.owner);
+    *key = fr_key_with(fr_root_of(env, adapters, own.owner), own.images);
     const uint64_t number = own.owner ^ env->owner_mask;
     *owner = fr_digest_chain((fr_digest){{0}}, &number, sizeof number);
     return FR_OK;
@@ -38,6 +38,7 @@ fr_status fr_slot_transfer_create(size_t size, fr_engine *engine, const fr_reque
         fr_free(own.path);
         return fr_fail_memory(error);
     }
+    own.text.key = fr_key_with(own.text.key.root, NULL);
     **transfer = own;
     return FR_OK;
 }
@@ -47,6 +48,7 @@ void fr_slot_transfer_free(fr_slot_transfer *t)
     if (!t) return;
     t->close(t);
     fr_free((void *)t->text.tokens);
+    fr_images_free(t->images);
     fr_free(t->path);
     fr_free(t);
 }

@@ -19,10 +19,18 @@ struct fr_slot_transfer {
     const fr_shelves *shelves;
     fr_digest owner;
     fr_kv_text text;                  /* whose tokens it owns */
+    fr_images *images;                /* the outline that has its spans, or NULL */
     size_t ends[FR_SLOT_CHECKPOINTS]; /* from which the model can go on, the furthest first */
     size_t end_count;
     char *path;
 };
+
+/* A span in an FR_SPANS_RECORD. */
+typedef struct fr_stored_span {
+    uint64_t first;
+    uint64_t count;
+    fr_digest digest;
+} fr_stored_span;
 
 /* Makes one at the start of `size` zeroed bytes. */
 fr_status fr_slot_transfer_create(size_t size, fr_engine *engine, const fr_request_options *options,

@@ -79,6 +79,42 @@ static fr_status read_text(fr_slot_transfer *t, const fr_file *file, fr_kv_heade
                    file->path);
 }
 
+static fr_status take_spans(restore *r, const fr_stored_span *stored, size_t count, fr_error *error)
+{
+    fr_slot_transfer *t = &r->slot;
+    t->progress.images = t->images = fr_images_create(NULL, 0);
+    if (t->images) t->images->spans = fr_alloc(count, sizeof(fr_kv_span));
+    if (!t->images || !t->images->spans) return fr_fail_memory(error);
+    uint64_t end = 0;
+    for (const fr_stored_span *s = stored; s < stored + count; s++) {
+        if (s->first < end || s->first >= t->text.count || s->count > FR_MAX_VIEW_PATCHES)
+            return fail_damaged(r->file, error);
+        end = s->first + s->count;
+        t->images->spans[t->images->span_count++] =
+            (fr_kv_span){s->first, s->count, .digest = s->digest};
+    }
+    t->text.key = fr_key_with(t->text.key.root, t->images);
+    return FR_OK;
+}
+
+static fr_status read_spans(restore *r, const fr_kv_header *first, fr_error *error)
+{
+    if (first->depth == 0) return FR_OK;
+    const uint64_t offset = fr_kv_record_bytes(first->size);
+    fr_kv_header header;
+    FR_TRY(fr_kv_header_read(r->file, offset, &header, error));
+    if (header.kind != FR_SPANS_RECORD) return FR_OK;
+    const uint64_t count = header.size / sizeof(fr_stored_span);
+    if (header.size % sizeof(fr_stored_span) || count > r->slot.text.count)
+        return fail_damaged(r->file, error);
+    fr_stored_span *stored = fr_alloc(count, sizeof *stored);
+    fr_status status = stored ? fr_kv_payload_read(r->file, offset, &header, stored, error)
+                              : fr_fail_memory(error);
+    if (status == FR_OK) status = take_spans(r, stored, count, error);
+    fr_free(stored);
+    return status;
+}
+
 /* Those that have another identity match nothing. */
 static fr_status read_records(restore *r, const fr_kv_header *first, fr_error *error)
 {
@@ -114,6 +150,7 @@ static fr_status check_file(fr_slot_transfer *t, fr_error *error)
     fr_kv_header first;
     FR_TRY(fr_file_open(t->path, &r->file, error));
     FR_TRY(read_text(t, r->file, &first, error));
+    FR_TRY(read_spans(r, &first, error));
     FR_TRY(fr_prefix_cache_name(t->env->prefix_cache, error));
     FR_TRY(read_records(r, &first, error));
     for (size_t most = usable_end(r); most > 0;)

@@ -70,6 +70,25 @@ static void list_pages(save *s, size_t shelf, size_t first, size_t end)
     }
 }
 
+static size_t spans_size(const fr_slot_transfer *t)
+{
+    return t->text.key.span_count * sizeof(fr_stored_span);
+}
+
+/* False when out of memory. */
+static bool take_images(fr_slot_transfer *t, const fr_request_options *options)
+{
+    fr_request_options own;
+    if (fr_request_options_read(&own, options, NULL) != FR_OK ||
+        fr_images_outline(own.images, &t->images, NULL) != FR_OK)
+        return false;
+    fr_kv_key *key = &t->text.key;
+    *key = fr_key_with(key->root, t->images);
+    while (key->span_count && key->spans[key->span_count - 1].first >= t->text.count)
+        key->span_count--;
+    return true;
+}
+
 /* False when out of memory. */
 static bool list_items(save *s)
 {
@@ -83,6 +102,7 @@ static bool list_items(save *s)
     }
     t->progress.cached = t->ends[0];
     t->progress.bytes = fr_kv_record_bytes(text.count * sizeof(fr_token));
+    if (text.key.span_count) t->progress.bytes += fr_kv_record_bytes(spans_size(t));
     if (t->end_count == 0) return true;
     s->items = fr_alloc(3 * FR_DIV_UP(t->ends[0], FR_PAGE) + FR_SLOT_CHECKPOINTS, sizeof *s->items);
     if (!s->items || !fr_paged_text_follow(&s->texts[0], text, text.count) ||
@@ -187,6 +207,20 @@ static fr_status write_next(fr_slot_transfer *t, fr_error *error)
     return write_item(s, s->items[s->written++], error);
 }
 
+static fr_status write_spans(save *s, fr_error *error)
+{
+    const fr_kv_key key = s->slot.text.key;
+    fr_stored_span *spans = fr_alloc(key.span_count, sizeof *spans);
+    if (!spans) return fr_fail_memory(error);
+    for (size_t i = 0; i < key.span_count; i++)
+        spans[i] = (fr_stored_span){key.spans[i].first, key.spans[i].count, key.spans[i].digest};
+    const fr_kv_header header =
+        fr_kv_header_seal((fr_kv_header){.kind = FR_SPANS_RECORD, .size = spans_size(&s->slot)});
+    const fr_status status = fr_kv_record_write(&header, spans, append, s->file, error);
+    fr_free(spans);
+    return status;
+}
+
 static fr_status begin_file(fr_slot_transfer *t, fr_error *error)
 {
     save *s = (save *)t;
@@ -194,8 +228,10 @@ static fr_status begin_file(fr_slot_transfer *t, fr_error *error)
     FR_TRY(check_room(s, error));
     FR_TRY(fr_prefix_cache_name(t->env->prefix_cache, error));
     FR_TRY(fr_new_private_file_create(t->path, &s->file, error));
-    const fr_kv_header header = fr_slot_text_header(t, s->count);
+    const bool has_spans = t->text.key.span_count > 0;
+    const fr_kv_header header = fr_slot_text_header(t, has_spans + s->count);
     FR_TRY(fr_kv_record_write(&header, t->text.tokens, append, s->file, error));
+    if (has_spans) FR_TRY(write_spans(s, error));
     return fr_slot_go_on(t, FR_SLOT_COPIES, write_next);
 }
 
@@ -217,7 +253,8 @@ fr_status fr_engine_save_slot(fr_engine *engine, const fr_token *tokens, size_t 
     s->most_bytes = most_bytes;
     fr_token *copy = fr_slot_make_text(&s->slot, count);
     for (size_t i = 0; copy && i < count; i++) copy[i] = tokens[i];
-    if (copy && list_items(s)) return fr_slot_go_on(&s->slot, FR_SLOT_WAITS, begin_file);
+    if (copy && take_images(&s->slot, options) && list_items(s))
+        return fr_slot_go_on(&s->slot, FR_SLOT_WAITS, begin_file);
     fr_slot_transfer_free(*transfer);
     *transfer = NULL;
     return fr_fail_memory(error);

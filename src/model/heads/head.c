@@ -313,7 +313,7 @@ fr_status fr_model_open_draft(const fr_model *target, const char *path,
     }
     fr_model_close(made);
     FR_TRY(status);
-    FR_TRY(fr_model_open(path, &own, &made, error));
+    FR_TRY(fr_model_open_with(path, &own, NULL, &made, error));
     if (fr_require_generator(made, error) == FR_OK) {
         *draft = made;
         return FR_OK;
