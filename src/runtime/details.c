@@ -9,9 +9,11 @@
 #include "base/json_write.h"
 #include "chat/calls/formats.h"
 #include "format/ollama/manifest.h"
+#include "hub/projector.h"
 #include "model/heads/head.h"
 #include "model/model.h"
 #include "tokenizer/tokenizer.h"
+#include "vision/tower.h"
 
 enum { REMEMBERED = 512, LARGEST_CONFIG = 16 << 20, LONGEST_SHOWN = 256 };
 
@@ -121,16 +123,34 @@ static fr_status find_infill(fr_checkpoint *checkpoint, bool *found, fr_error *e
     return FR_OK;
 }
 
-static fr_status read_abilities(const fr_model *model, details *d, fr_error *error)
+/* Only a tower that we can run counts. Why another cannot is said when an image arrives. */
+static fr_status find_sight(fr_model *model, const char *path, bool *sees, fr_error *error)
+{
+    const bool has_own = fr_has_own_tower(model->checkpoint);
+    const char *projector = NULL;
+    fr_tower *tower = NULL;
+    fr_error why;
+    fr_status status = FR_OK;
+    if (!has_own && model->checkpoint->format == FR_FORMAT_GGUF)
+        status = fr_hub_find_projector(&model->arena, path, &projector, &why);
+    if (has_own || projector) status = fr_tower_open(model, projector, &tower, &why);
+    *sees = status == FR_OK && tower;
+    if (*sees) fr_tower_close(tower);
+    return status == FR_ERR_MEMORY ? fr_fail_memory(error) : FR_OK;
+}
+
+static fr_status read_abilities(fr_model *model, const char *path, details *d, fr_error *error)
 {
     const char *source;
-    bool infills;
+    bool infills, sees;
+    FR_TRY(find_sight(model, path, &sees, error));
     FR_TRY(find_template(model->checkpoint, &source, error));
     FR_TRY(find_infill(model->checkpoint, &infills, error));
     const fr_reasoning_markers *markers = fr_call_format_detect(source)->reasoning;
     const bool thinks = strstr(source, markers->open) || strstr(source, markers->close);
     d->abilities = FR_CAN_GENERATE | (strstr(source, "tools") ? FR_CAN_CALL_TOOLS : 0) |
-                   (thinks ? FR_CAN_THINK : 0) | (infills ? FR_CAN_INFILL : 0);
+                   (thinks ? FR_CAN_THINK : 0) | (infills ? FR_CAN_INFILL : 0) |
+                   (sees ? FR_CAN_SEE : 0);
     return FR_OK;
 }
 
@@ -158,7 +178,7 @@ static fr_status examine(fr_model *model, const char *path, details *d, fr_error
     snprintf(d->architecture, sizeof d->architecture, "%s", model->family->architecture);
     d->context = model->shape.trained_context;
     d->width = model->shape.width;
-    if (model->pooling.kind == FR_GENERATES) return read_abilities(model, d, error);
+    if (model->pooling.kind == FR_GENERATES) return read_abilities(model, path, d, error);
     d->abilities = model->pooling.kind == FR_EMBEDS ? FR_CAN_EMBED : FR_CAN_RERANK;
     return FR_OK;
 }

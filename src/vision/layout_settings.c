@@ -1,6 +1,7 @@
 /* layout_settings.c - an image processor's settings, from a folder's files or from GGUF keys. */
 #include <math.h>
 #include <openssl/evp.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -256,10 +257,27 @@ static fr_status read_folder(reader *r, fr_arena *arena, const char *folder)
 #define CLIP_KEY(name) "clip.vision." name
 #define OWN_KEY(name) "forerun.vision." name
 
+/* Ollama keeps a tower in its model's file, and these keys under that model's architecture. */
+static fr_status read_ollama_keys(const reader *r)
+{
+    fr_processor *p = r->processor;
+    const char *architecture = fr_json_string(fr_json_get(r->settings, "general.architecture"), "");
+    enum { LEAST, MOST, MEAN, DEVIATION };
+    static const char *const NAMES[] = {"shortest_edge", "longest_edge", "image_mean", "image_std"};
+    char keys[FR_COUNT_OF(NAMES)][96];
+    for (size_t i = 0; i < FR_COUNT_OF(NAMES); i++)
+        snprintf(keys[i], sizeof keys[i], "%.64s.vision.%s", architecture, NAMES[i]);
+    FR_TRY(read_count(r, r->settings, keys[LEAST], &p->pixels.least));
+    FR_TRY(read_count(r, r->settings, keys[MOST], &p->pixels.most));
+    FR_TRY(read_colours(r, keys[MEAN], p->scaling.mean));
+    return read_colours(r, keys[DEVIATION], p->scaling.deviation);
+}
+
 static fr_status read_keys(const reader *r)
 {
     fr_processor *p = r->processor;
     bool resizes = true;
+    if (p->tower.kind == FR_PROCESSOR_QWEN3_VL) FR_TRY(read_ollama_keys(r));
     FR_TRY(read_count(r, r->settings, CLIP_KEY("preproc_image_size"), &p->tiles.longest_edge));
     FR_TRY(read_flag(r, OWN_KEY("do_resize"), &resizes));
     if (!resizes) p->tiles.longest_edge = 0;

@@ -1,13 +1,17 @@
 """Finding, pulling, counting and removing a model's mmproj file and a folder's processor files."""
 
 import os
+import shutil
 from pathlib import Path
 
 import model_support as support
 import pytest
+import vision_models
 from image_support import ImageDriver, Refused
 from mock_hub import REPO, MockHub
 from ollama_support import Machine, MockRegistry
+
+SEES = 64
 
 
 @pytest.fixture(scope="module")
@@ -156,3 +160,15 @@ def test_the_same_for_ollamas_layer(machine, tiny, tmp_path, find):
         assert Path(find(manifest)).read_bytes() == b"eyes"
     finally:
         registry.close()
+
+
+def test_a_listing_says_which_models_see(machine, tiny, llama_cpp_convert):
+    root = machine.home / "models"
+    folder = vision_models.save("smolvlm", vision_models.make("smolvlm"), root / "folder")
+    for name in "a", "b", "c":
+        shutil.copy(tiny / "m.gguf", root / f"{name}.gguf")
+    shutil.copy(llama_cpp_convert.projector(folder), root / "mmproj-a.gguf")
+    (root / "mmproj-b.gguf").write_text("damaged")
+    rows = machine.models(f"dir={root}")
+    sees = {name: bool(row["abilities"] & SEES) for name, row in rows.items()}
+    assert sees == {"folder": True, "a": True, "b": False, "c": False}

@@ -131,11 +131,11 @@ def test_folders_give_transformers_pixels_and_text(driver, tmp_path, case):
     compare(driver, keys, processor, tower, picture(300, 200))
 
 
-def write_keys(path, keys):
-    writer = gguf.GGUFWriter(path, "clip")
+def write_keys(path, keys, architecture="clip"):
+    writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
         add = writer.add_array if isinstance(value, list) else writer.add_uint32
-        add(f"clip.vision.{key}", value)
+        add(f"{architecture}.vision.{key}", value)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
@@ -154,8 +154,10 @@ def test_gguf_keys_are_obeyed(driver, tmp_path):
     for name, tower, settings, keys in [
         ("Idefics3", (IDEFICS3, 16, 2, 64), tiled(128, 64), {"preproc_image_size": 128}),
         ("Qwen2_5_VL", (QWEN2, 14, 2, 0), ranged(9000, 20000), pixels),
+        ("Qwen3VL", (QWEN3, 14, 2, 0), ranged(9000, 20000), ranged(9000, 20000)["size"]),
     ]:
-        model = write_keys(tmp_path / "mmproj.gguf", keys | colours)
+        architecture = "qwen3vl" if name == "Qwen3VL" else "clip"  # as in Ollama's files
+        model = write_keys(tmp_path / "mmproj.gguf", keys | colours, architecture)
         processor = make_processor(name, tower, settings | colours)
         for size in (30, 20), (300, 200):
             compare(driver, model, processor, tower, picture(*size))
