@@ -142,9 +142,7 @@ fr_status fr_chat_check_images(const fr_chat *chat, uint64_t owner, const fr_ima
                        MOST_NEW_MEGAPIXELS);
     for (const fr_picture *p = pictures; p < end; p++) {
         if (is_sound(chat->sound_files, owners_digest(p, owner))) continue;
-        fr_bitmap bitmap = {0};
-        const fr_status status = fr_image_decode(p->file, &bitmap, error);
-        fr_bitmap_free(&bitmap);
+        const fr_status status = fr_image_verify(p->file, error);
         if (status != FR_OK) fr_error_prefix(error, "image %td", p - pictures + 1);
         FR_TRY(status);
         note_sound(chat->sound_files, owners_digest(p, owner));
