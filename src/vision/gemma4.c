@@ -61,13 +61,12 @@ static void project_gemma4(const fr_vit_pass *pass, size_t tap, const fr_rows *p
 }
 
 /* GGUF files do not say. Only E2B and E4B, which alone have inputs for each layer, are causal. */
-static fr_view_attention read_view_attention(const fr_tower_reader *r)
+static bool is_read_both_ways(const fr_tower_reader *r)
 {
     const fr_json *text = fr_json_get(r->config.checkpoint->settings, "text_config");
     const char *stated = fr_json_string(fr_json_get(text, "use_bidirectional_attention"), "");
-    const bool both_ways = fr_is_gguf(&r->config) ? r->model->shape.layer_input_width == 0
-                                                  : strcmp(stated, "vision") == 0;
-    return both_ways ? FR_VIEW_WHOLE_IN_WINDOWED : FR_VIEW_CAUSAL;
+    return fr_is_gguf(&r->config) ? r->model->shape.layer_input_width == 0
+                                  : strcmp(stated, "vision") == 0;
 }
 
 /* NULL is a failure. */
@@ -86,7 +85,7 @@ static gemma4_tower *read_common(fr_tower_reader *r, fr_vit *vit)
     own->epsilon = (float)fr_config_number(
         s, (fr_config_key){"vision.attention.layer_norm_epsilon", "rms_norm_eps"}, 1e-6);
     vit->channels_last = !fr_is_gguf(s);
-    vit->attention = read_view_attention(r);
+    vit->bidirectional = is_read_both_ways(r);
     vit->add_position = add_axial_position;
     vit->project = project_gemma4;
     return own;

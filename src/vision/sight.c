@@ -61,7 +61,7 @@ static fr_status describe(fr_model *model, fr_sight *sight, const fr_model_optio
         bound_views(p, (size_t)options->image_min_tokens, (size_t)options->image_max_tokens);
     const uint64_t bounds[] = {p->pixels.least, p->pixels.most, p->most_tokens};
     sight->identity = fr_digest_chain(tower->identity, bounds, sizeof bounds);
-    sight->bidirectional = tower->attention != FR_VIEW_CAUSAL;
+    sight->bidirectional = tower->bidirectional;
     sight->deepstack = tower->deepstack;
     sight->row_floats = (1 + tower->deepstack) * tower->width;
     FR_TRY(find_placeholder(model, sight, error));

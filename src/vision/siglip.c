@@ -172,7 +172,7 @@ void fr_read_gemma3_tower(fr_tower_reader *r, fr_vit *vit)
     siglip *own = read_siglip(r, (siglip_defaults){768, 12, 16}, vit);
     if (!own) return;
     vit->input.kind = FR_PROCESSOR_GEMMA3;
-    vit->attention = FR_VIEW_WHOLE;
+    vit->bidirectional = true;
     vit->project = project_pooled;
     set_merge(r, read_pooling(r, vit->most_along), vit);
 

@@ -127,7 +127,7 @@ static fr_status describe(fr_tower *t, const fr_model *model, const char *path, 
     info->path = t->checkpoint->path;
     info->width = t->vit.output_width;
     info->deepstack = t->vit.deepstack;
-    info->attention = t->vit.attention;
+    info->bidirectional = t->vit.bidirectional;
     info->weight_bytes += fr_weights_plan(t->weights, UINT64_MAX).bytes;
     info->identity = fr_digest_chain(fr_files_stamp(t->checkpoint), info->processor.digest,
                                      sizeof info->processor.digest);

@@ -11,21 +11,14 @@ enum { FR_MAX_VIEW_PATCHES = 1 << 17 };
 
 typedef struct fr_tower fr_tower;
 
-/* In which of the language model's layers a view's rows also see those after them. A sliding
- * window still hides what lies too far back, but nothing that lies ahead. */
-typedef enum fr_view_attention {
-    FR_VIEW_CAUSAL,
-    FR_VIEW_WHOLE,             /* in all */
-    FR_VIEW_WHOLE_IN_WINDOWED, /* only in those with a sliding window */
-} fr_view_attention;
-
 typedef struct fr_tower_info {
     const char *family;
     const char *path;
     fr_processor processor;
-    size_t width;     /* the language model's */
-    size_t deepstack; /* an output row is [1 + deepstack][width] */
-    fr_view_attention attention;
+    size_t width;       /* the language model's */
+    size_t deepstack;   /* an output row is [1 + deepstack][width] */
+    bool bidirectional; /* a view's rows see those after them too, as the model's fr_lookahead says
+                         */
     uint64_t weight_bytes; /* once it is loaded */
     fr_digest identity;    /* of these very files, and of the processor */
 } fr_tower_info;

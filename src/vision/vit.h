@@ -97,7 +97,7 @@ struct fr_vit {
     fr_vit_layer *layer;
     size_t deepstack; /* the largest tap */
     size_t output_width;
-    fr_view_attention attention;
+    bool bidirectional; /* in the language model */
 
     /* Adds a patch's position to its row. It may be NULL, and runs on any thread. */
     void (*add_position)(const fr_vit *vit, fr_patch_place place, float *row);
