@@ -22,6 +22,7 @@ typedef struct turn {
     size_t opening_size;
     bool has_tools;
     fr_tokens tokens; /* once it has been rendered */
+    fr_images *images;
     fr_next_turn next;
     fr_token *prompt; /* that was answered */
     size_t prompt_count;
@@ -99,6 +100,7 @@ static void free_turn(turn *t)
 {
     fr_buffer_free(&t->request);
     fr_tokens_free(&t->tokens);
+    fr_images_free(t->images);
     fr_free(t->prompt);
     fr_free(t);
 }
@@ -200,7 +202,7 @@ static fr_status render(served_model *m, turn *t)
     if (is_wanted_elsewhere(m)) return FR_ERR_CANCELLED;
     fr_quota_enter(quota);
     const fr_status status =
-        fr_chat_foresee(chat, t->request.data, t->request.size, &t->tokens, NULL, NULL);
+        fr_chat_foresee(chat, t->request.data, t->request.size, &t->tokens, &t->images, NULL);
     fr_quota_enter(NULL);
     fr_quota_close(quota);
     if (status != FR_OK) return quota->cancelled ? FR_ERR_CANCELLED : status;
@@ -208,6 +210,7 @@ static fr_status render(served_model *m, turn *t)
     fr_next_turn *next = &t->next;
     next->tokens = t->tokens.ids;
     next->count = t->tokens.count;
+    next->images = t->images;
     while (next->shared < FR_MIN(next->count, t->prompt_count) &&
            next->tokens[next->shared] == t->prompt[next->shared])
         next->shared++;

@@ -87,6 +87,8 @@ static void count_result(tenant *t, const fr_result *r)
     sum->drafted_tokens += r->drafted;
     sum->accepted_tokens += r->drafts_accepted;
     sum->longest_sequence = FR_MAX(sum->longest_sequence, r->prompt_read + r->token_count);
+    sum->images_encoded += r->images_encoded;
+    sum->image_ms += r->image_ms;
     sum->prompt_ms += r->prompt_ms;
     sum->decode_ms += r->decode_ms;
     t->drafter_count = FR_MIN(r->drafter_count, FR_COUNT_OF(t->drafters));
@@ -325,6 +327,7 @@ fr_status open_served_model(served_model *m, server *s, fr_runtime *runtime, fr_
     m->context = embedder ? embedder->max_tokens : fr_engine_context(m->info->engine);
     m->slot_count = (size_t)FR_MAX(m->info->sequences, 1);
     m->speculates = !embedder && *fr_engine_drafters(m->info->engine) != '\0';
+    m->sees = fr_model_get_info(m->info->model)->vision != NULL;
     FR_TRY(fr_runtime_request_options(runtime, NULL, &m->defaults, sizeof m->defaults, error));
     snapshot *shot = &m->snapshot;
     shot->tenant_count = tenant_count(s);

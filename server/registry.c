@@ -10,11 +10,11 @@
 #include "base/alloc.h"
 #include "base/system.h"
 #include "server/api/failure.h"
+#include "server/on_disk.h"
 #include "server/residents.h"
 #include "server/watchers.h"
 
 enum {
-    LONGEST_NAME = 512,
     FRESH_MS = 1000, /* for which a name goes on meaning what the disk last said */
     TICK_MS = 50,    /* nothing announces that a waiting client has left */
     PRESSURE_EVERY_MS = 2000,
@@ -31,7 +31,7 @@ struct offer {
     struct registry *registry;
     fr_store_listing *listing;
     const fr_stored_model *stored;
-    char asked_as[LONGEST_NAME + 1];
+    char asked_as[LONGEST_MODEL_NAME + 1];
     double found_ms;
     bool retired; /* it is gone from the disk, or its name means another */
 
@@ -338,44 +338,6 @@ static void arrange(registry *r)
 
 /* ---- Names ---- */
 
-/* The store remembers headers, so its memory is no request's either. */
-static fr_status scan(const registry *r, const char *name, fr_store_listing **listing,
-                      fr_error *error)
-{
-    const fr_store_options options = {.models_dir = r->source.models_dir};
-    fr_quota *quota = fr_quota_enter(NULL);
-    const fr_status status = name ? fr_store_find(name, &options, listing, error)
-                                  : fr_store_list(&options, listing, error);
-    fr_quota_enter(quota);
-    return status;
-}
-
-static void free_listing(fr_store_listing *listing)
-{
-    fr_quota *quota = fr_quota_enter(NULL);
-    fr_store_listing_free(listing);
-    fr_quota_enter(quota);
-}
-
-static int check_name(const char *name, fr_error *why)
-{
-    if (!name || !*name)
-        return REFUSE(why, STATUS_BAD_REQUEST,
-                      "the request names no model; give one of GET /v1/models as `model`");
-    if (strlen(name) > LONGEST_NAME)
-        return REFUSE(why, STATUS_NOT_FOUND, "no model has a name of more than %d bytes",
-                      LONGEST_NAME);
-    return STATUS_OK;
-}
-
-static int find_on_disk(const registry *r, const char *name, fr_store_listing **listing,
-                        fr_error *why)
-{
-    const fr_status status = scan(r, name, listing, why);
-    if (status == FR_OK) return STATUS_OK;
-    return status == FR_ERR_NOT_FOUND ? STATUS_NOT_FOUND : http_status(status);
-}
-
 static bool is_version(const offer *o, const fr_stored_model *stored)
 {
     return strcmp(o->stored->name, stored->name) == 0 &&
@@ -419,10 +381,10 @@ static offer *recall(registry *r, const char *name)
 
 static int find_offer(registry *r, const char *name, offer **found, fr_error *why)
 {
-    int status = check_name(name, why);
+    int status = check_model_name(name, why);
     if (status != STATUS_OK || (*found = recall(r, name))) return status;
     fr_store_listing *listing = NULL;
-    status = find_on_disk(r, name, &listing, why);
+    status = find_on_disk(&r->source, name, &listing, why);
     if (status != STATUS_OK) return status;
     lock(r);
     offer *o = *found = offer_for(r, &listing);
@@ -439,7 +401,7 @@ void models_changed(server *s)
 {
     registry *r = s->registry;
     fr_store_listing *all = NULL;
-    if (!r || scan(r, NULL, &all, NULL) != FR_OK) return;
+    if (!r || scan_disk(&r->source, NULL, &all, NULL) != FR_OK) return;
     lock(r);
     for (offer *o = r->offers; o; o = o->next) {
         o->retired = true;
@@ -563,7 +525,8 @@ int order_unload(server *s, const char *name, fr_error *why)
 static model_status status_on_disk(const fr_stored_model *stored)
 {
     return (model_status){stored->name, stored->path, stored,
-                          .embeds = stored->abilities & (FR_CAN_EMBED | FR_CAN_RERANK)};
+                          .embeds = stored->abilities & (FR_CAN_EMBED | FR_CAN_RERANK),
+                          .sees = stored->abilities & FR_CAN_SEE};
 }
 
 static void describe(offer *o, model_list *list, model_status *status)
@@ -580,12 +543,12 @@ static void describe(offer *o, model_list *list, model_status *status)
     status->state = MODEL_LOADED;
     status->served = &o->served;
     status->embeds = o->served.info->embedder != NULL;
+    status->sees = o->served.sees;
     status->bytes = o->resident.bytes;
     status->expires = o->keep_alive_s < 0 ? 0 : time(NULL) + (int64_t)(o->keep_alive_s - idle_s);
 }
 
-/* From the list's listing, or else from what is loaded. */
-static fr_status fill_list(registry *r, model_list *list, fr_error *error)
+fr_status fill_list(registry *r, model_list *list, fr_error *error)
 {
     const fr_store_listing *listing = list->listing;
     lock(r);
@@ -606,53 +569,15 @@ static fr_status fill_list(registry *r, model_list *list, fr_error *error)
     return list->items ? FR_OK : fr_fail_memory(error);
 }
 
-static fr_status list_only_model(served_model *m, model_list *list, fr_error *error)
+void let_go_of_list(registry *r, model_list *list)
 {
-    list->items = fr_arena_alloc(&list->arena, 1, sizeof *list->items);
-    if (!list->items) return fr_fail_memory(error);
-    list->items[list->count++] = (model_status){
-        m->name,     m->path,          .state = MODEL_LOADED, .embeds = m->info->embedder != NULL,
-        .served = m, .bytes = m->bytes};
-    return FR_OK;
-}
-
-fr_status list_models(server *s, bool rescan, model_list *list, fr_error *error)
-{
-    *list = (model_list){0};
-    if (!s->registry) return list_only_model(s->served, list, error);
-    if (rescan) FR_TRY(scan(s->registry, NULL, &list->listing, error));
-    const fr_status status = fill_list(s->registry, list, error);
-    if (status != FR_OK) free_model_list(list);
-    return status;
-}
-
-int list_one_model(server *s, const char *name, model_list *list, fr_error *why)
-{
-    *list = (model_list){0};
-    if (!s->registry)
-        return list_only_model(s->served, list, why) == FR_OK ? STATUS_OK : STATUS_FAILED;
-    int status = check_name(name, why);
-    if (status == STATUS_OK) status = find_on_disk(s->registry, name, &list->listing, why);
-    if (status != STATUS_OK || fill_list(s->registry, list, why) == FR_OK) return status;
-    free_model_list(list);
-    return STATUS_FAILED;
-}
-
-void free_model_list(model_list *list)
-{
-    registry *r = list->registry;
-    if (r) {
-        lock(r);
-        for (size_t i = 0; i < list->count; i++) {
-            if (list->items[i].served) ((offer *)list->items[i].served)->readers--;
-        }
-        fr_arena_free(&list->arena);
-        arrange(r);
-        unlock(r);
+    lock(r);
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->items[i].served) ((offer *)list->items[i].served)->readers--;
     }
     fr_arena_free(&list->arena);
-    free_listing(list->listing);
-    *list = (model_list){0};
+    arrange(r);
+    unlock(r);
 }
 
 /* ---- Its life ---- */

@@ -54,7 +54,7 @@ int order_unload(server *s, const char *name, fr_error *why);
 /* After a download or a removal: what is gone or replaced is unloaded as soon as it is idle. */
 void models_changed(server *s);
 
-/* ---- The list ---- */
+/* ---- The list: model_list.c ---- */
 
 typedef enum model_state { MODEL_UNLOADED, MODEL_LOADING, MODEL_LOADED } model_state;
 
@@ -65,6 +65,7 @@ typedef struct model_status {
     model_state state;            /* one that waits for room is loading */
     const char *failure;          /* of its last load, or NULL */
     bool embeds;                  /* or reranks, and does not generate */
+    bool sees;
 
     /* If it is loaded */
     served_model *served;
@@ -98,6 +99,11 @@ fr_status open_registry(server *s, const model_source *source, struct registry *
 void run_registry(struct registry *r);
 void close_registry(struct registry *r);
 void free_registry(struct registry *r);
+
+/* Gives the states of those in the list's listing, or else lists what is loaded or loading. Even
+ * after a failure, the loaded ones stay until the list is let go of. */
+fr_status fill_list(struct registry *r, model_list *list, fr_error *error);
+void let_go_of_list(struct registry *r, model_list *list);
 
 const model_source *source_of(const struct registry *r);
 

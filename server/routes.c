@@ -137,6 +137,7 @@ static const route ROUTES[] = {
     {"GET", "/answer.js", PAGE_FILE("text/javascript")},
     {"GET", "/marked.js", PAGE_FILE("text/javascript")},
     {"GET", "/client.js", PAGE_FILE("text/javascript")},
+    {"GET", "/images.js", PAGE_FILE("text/javascript")},
     {"GET", "/models.js", PAGE_FILE("text/javascript")},
     {"GET", "/saved.js", PAGE_FILE("text/javascript")},
     {"GET", "/settings.js", PAGE_FILE("text/javascript")},

@@ -7,7 +7,7 @@
 #include "server/job.h"
 
 enum {
-    BODIES_IN_MEMORY = 64, /* of the largest size, or 1 GiB, is the most that requests get */
+    BODIES_IN_MEMORY = 16, /* of the largest size, or 1 GiB, is the most that requests get */
     KEEP_ALIVE_S = 5,
     RESPONSE_STORE_SHARE = 8, /* it gets at most this part of the spare memory */
 };

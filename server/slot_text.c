@@ -9,40 +9,53 @@ enum { MOST_BRANCHES = 256, MOST_BRANCH_TOKENS = 1 << 18 };
 
 typedef struct branch {
     struct branch *older;
-    size_t shared; /* with the text that replaced it */
+    size_t shared;     /* with the text that replaced it */
+    fr_images *images; /* the outline of its whole text's */
     size_t count;
     fr_token ending[];
 } branch;
 
 static void free_branches(branch **link)
 {
-    for (branch *b; (b = *link); fr_free(b)) *link = b->older;
+    for (branch *b; (b = *link); fr_free(b)) {
+        *link = b->older;
+        fr_images_free(b->images);
+    }
 }
 
 void clear_text(slot_text *text)
 {
     fr_tokens_free(&text->tokens);
+    fr_images_free(text->images);
     fr_free(text->loras);
     free_branches(&text->branches);
     *text = (slot_text){0};
 }
 
-size_t shared_with(const slot_text *text, uint64_t owner, const fr_token *ids, size_t count)
+size_t shared_with(const slot_text *text, uint64_t owner, const fr_token *ids, size_t count,
+                   const fr_images *images)
 {
-    const size_t most = text->owner == owner ? FR_MIN(count, text->tokens.count) : 0;
+    const size_t alike = text->owner == owner ? fr_images_differ_at(text->images, images) : 0;
+    const size_t most = FR_MIN(alike, FR_MIN(count, text->tokens.count));
     size_t shared = 0;
     while (shared < most && text->tokens.ids[shared] == ids[shared]) shared++;
     return shared;
 }
 
 /* Notes what a text has past the `shared` tokens that the next one keeps. */
-static void branch_off(slot_text *text, const fr_token *ids, size_t count, size_t shared)
+static void branch_off(slot_text *text, const fr_token *ids, size_t count, const fr_images *images,
+                       size_t shared)
 {
     if (shared == count) return;
     const size_t bytes = (count - shared) * sizeof *ids;
     branch *made = shared ? fr_alloc(1, sizeof *made + bytes) : NULL, **link = &text->branches;
+    fr_images *outline = NULL;
+    if (made && fr_images_outline(images, &outline, NULL) != FR_OK) {
+        fr_free(made);
+        made = NULL;
+    }
     if (made) {
-        *made = (branch){text->branches, shared, count - shared};
+        *made = (branch){text->branches, shared, outline, count - shared};
         memcpy(made->ending, ids + shared, bytes);
         text->branches = made;
     }
@@ -58,21 +71,23 @@ void replace_text(slot_text *text, fr_tokens tokens, const fr_request_options *o
     fr_lora_use *loras = fr_alloc(options->lora_count, sizeof *loras);
     for (size_t i = 0; loras && i < options->lora_count; i++) loras[i] = options->loras[i];
     if (tokens.ids)
-        branch_off(text, text->tokens.ids, text->tokens.count,
-                   shared_with(text, options->owner, tokens.ids, tokens.count));
+        branch_off(text, text->tokens.ids, text->tokens.count, text->images,
+                   shared_with(text, options->owner, tokens.ids, tokens.count, options->images));
     fr_tokens_free(&text->tokens);
+    fr_images_free(text->images);
     fr_free(text->loras);
-    *text = (slot_text){tokens, options->owner, loras, text->branches, text->last_use};
-    if (!loras || !tokens.ids || !tokens.count) clear_text(text);
+    *text = (slot_text){tokens, NULL, options->owner, loras, text->branches, text->last_use};
+    const fr_status outlined = fr_images_outline(options->images, &text->images, NULL);
+    if (outlined != FR_OK || !loras || !tokens.ids || !tokens.count) clear_text(text);
 }
 
 /* As if that text had replaced the slot's, and had then been replaced by it. */
-void add_branch(slot_text *text, uint64_t owner, const fr_token *ids, size_t count)
+void add_branch(slot_text *text, const fr_next_turn *next)
 {
-    const size_t shared = shared_with(text, owner, ids, count);
-    if (shared == 0 || shared == count) return;
-    branch_off(text, text->tokens.ids, text->tokens.count, shared);
-    branch_off(text, ids, count, shared);
+    const size_t shared = shared_with(text, next->owner, next->tokens, next->count, next->images);
+    if (shared == 0 || shared == next->count) return;
+    branch_off(text, text->tokens.ids, text->tokens.count, text->images, shared);
+    branch_off(text, next->tokens, next->count, next->images, shared);
 }
 
 bool return_to_branch(slot_text *text)
@@ -82,6 +97,8 @@ bool return_to_branch(slot_text *text)
     if (!ids) return false;
     memcpy(ids + b->shared, b->ending, b->count * sizeof *ids);
     text->tokens = (fr_tokens){ids, b->shared + b->count};
+    fr_images_free(text->images);
+    text->images = b->images;
     text->branches = b->older;
     fr_free(b);
     return true;

@@ -24,11 +24,19 @@ static slot_text *slots_of(served_model *m, const job *j)
     return own->slots;
 }
 
-static void set_text(served_model *m, slot_text *text, fr_tokens tokens, const job *j)
+static const fr_images *images_of(const job *j)
 {
+    return j->task ? fr_chat_task_images(j->task) : NULL;
+}
+
+static void set_text(served_model *m, slot_text *text, fr_tokens tokens, const fr_images *images,
+                     const job *j)
+{
+    fr_request_options options = j->options;
+    options.images = images;
     text->last_use = ++m->slot_uses;
     pthread_mutex_lock(&m->snapshot.lock);
-    replace_text(text, tokens, &j->options);
+    replace_text(text, tokens, &options);
     pthread_mutex_unlock(&m->snapshot.lock);
 }
 
@@ -61,7 +69,8 @@ static size_t choose_slot(const served_model *m, const slot_text *slots, const j
     const prompt *p = j->prompts;
     size_t best = 0, best_rank = 0;
     for (size_t id = 0; id < m->slot_count; id++) {
-        const size_t shared = shared_with(&slots[id], j->options.owner, p->ids, p->count);
+        const size_t shared =
+            shared_with(&slots[id], j->options.owner, p->ids, p->count, images_of(j));
         const size_t likeness = shared * SIMILAR_SHARE > p->count ? shared : 0;
         const size_t rank = is_busy(m, j, id, SIZE_MAX) ? 0 : 1 + likeness;
         if (rank < best_rank || (rank == best_rank && slots[id].last_use >= slots[best].last_use))
@@ -93,13 +102,13 @@ void leave_slot(served_model *m, const job *j)
         memcpy(tokens.ids, j->prompts->ids, r->prompt_read * sizeof *tokens.ids);
         if (answered) memcpy(tokens.ids + r->prompt_read, r->tokens, answered * sizeof *tokens.ids);
     }
-    set_text(m, &slots_of(m, j)[j->slot.id], tokens, j);
+    set_text(m, &slots_of(m, j)[j->slot.id], tokens, images_of(j), j);
 }
 
 void note_read_ahead(served_model *m, size_t key, size_t id, const fr_next_turn *next)
 {
     slot_text *slots = tenant_of(m, key)->slots;
-    if (slots) add_branch(&slots[id], next->owner, next->tokens, next->count);
+    if (slots) add_branch(&slots[id], next);
 }
 
 /* ---- Actions. Workers wait for the disk, and the engine thread only copies. ---- */
@@ -111,6 +120,7 @@ static fr_request_options options_of(const slot_text *text, const job *j)
     if (text->tokens.count) {
         options.owner = text->owner;
         options.loras = text->loras;
+        options.images = text->images;
     }
     return options;
 }
@@ -120,7 +130,8 @@ static bool is_in_a_slot(const served_model *m, const slot_text *slots, const sl
 {
     const size_t count = text->tokens.count;
     for (const slot_text *other = slots; other < slots + m->slot_count; other++) {
-        if (shared_with(other, text->owner, text->tokens.ids, count) == count) return true;
+        if (shared_with(other, text->owner, text->tokens.ids, count, text->images) == count)
+            return true;
     }
     return false;
 }
@@ -133,10 +144,10 @@ static fr_status erase(served_model *m, slot_text *slots, job *j)
     pthread_mutex_unlock(&m->snapshot.lock);
     j->slot.tokens = text.tokens.count;
 
-    const fr_request_options options = options_of(&text, j);
     fr_status status = FR_OK;
     do {
         if (is_in_a_slot(m, slots, &text)) continue;
+        const fr_request_options options = options_of(&text, j);
         status = fr_engine_erase_slot(m->info->engine, text.tokens.ids, text.tokens.count, &options,
                                       &j->error);
     } while (status == FR_OK && return_to_branch(&text));
@@ -160,16 +171,17 @@ static fr_status begin_action(served_model *m, job *j)
                                &j->error);
 }
 
-/* What this engine could not use of the file, as after an upgrade, it computes again. */
+/* What this engine could not use of the file, as after an upgrade, it computes again. The file
+ * holds no pictures, so a text that has any waits for its next request. */
 static fr_status take_text(served_model *m, job *j, const fr_slot_progress *file)
 {
     const fr_tokens tokens = {fr_alloc(file->count, sizeof *tokens.ids), file->count};
     if (!tokens.ids) return fr_fail_memory(&j->error);
     memcpy(tokens.ids, file->tokens, file->count * sizeof *tokens.ids);
-    set_text(m, &slots_of(m, j)[j->slot.id], tokens, j);
+    set_text(m, &slots_of(m, j)[j->slot.id], tokens, file->images, j);
 
     const size_t count = FR_MIN(file->count, (size_t)m->context - 1);
-    if (file->cached >= count) return FR_OK;
+    if (file->cached >= count || file->images) return FR_OK;
     fr_request_options options;
     fr_request_options_init(&options, sizeof options);
     options.max_tokens = 0;

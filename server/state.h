@@ -64,6 +64,7 @@ typedef struct served_model {
     int32_t context;
     size_t slot_count;
     bool speculates;
+    bool sees;
     fr_request_options defaults;
     queue arrivals; /* jobs that are new, or back from a worker */
     snapshot snapshot;

@@ -81,6 +81,7 @@ static const flag SPELLINGS[] = {
     {"--device", .other_names = "-dev", .translate = read_device},
     {"--gpu-layers", .other_names = "--n-gpu-layers", .translate = read_later},
     {"--cache-type-k", .translate = read_later},
+    {"--no-mmproj", .other_names = "--no-mmproj-auto", .undoing_names = "--mmproj-auto"},
     {"--checkpoint-mib", .other_names = "-cram --cache-ram"},
     {"--lora", .translate = read_adapters},
     {"--lora-scaled", .translate = read_adapters},
@@ -120,19 +121,20 @@ static const struct {
     {"--port", {"--ssl-key-file --ssl-cert-file", .value_name = "FILE"}},
     {"--port", {"--rerank --reranking", .on = &reranks}},
     /* These ask for what is done anyway. */
+    {"--mmproj", {.names = "--no-mmproj-offload"}},
     {"--port", {.names = "--embedding --embeddings"}},
     {"--port",
      {.names =
           "--metrics -kvu --kv-unified --no-context-shift "
-          "--no-mmproj-auto --prefill-assistant --no-agent -no-ag --no-escape "
+          "--prefill-assistant --no-agent -no-ag --no-escape "
           "--no-skip-chat-parsing --no-cors-credentials --no-ui-mcp-proxy --no-webui-mcp-proxy"}},
 
     {"--port",
      {"--props --context-shift --swa-full --warmup -no-kvu --no-kv-unified -nocb "
       "--no-cont-batching --log-disable --log-prefix --log-timestamps --no-perf --no-host "
       "--perf --no-log-prefix --no-log-timestamps --no-jinja --cache-idle-slots "
-      "--no-cache-idle-slots --mmproj-offload --no-mmproj-offload -bs --backend-sampling "
-      "--mmproj-auto --log-jsonl --no-log-jsonl",
+      "--no-cache-idle-slots --mmproj-offload -bs --backend-sampling "
+      "--log-jsonl --no-log-jsonl",
       .is_ignored = true}},
     {"--port",
      {"--threads-http --cache-reuse -sps --slot-prompt-similarity --keep "
@@ -235,6 +237,10 @@ const variable LLAMA_VARIABLES[] = {
     {ARG("MODELS_AUTOLOAD", "--no-models-autoload"), .negated = true},
     {ARG("ENDPOINT_SLOTS", "--no-slots"), .negated = true},
 
+    {ARG("MMPROJ", "--mmproj")},
+    {ARG("MMPROJ_AUTO", "--no-mmproj"), .negated = true},
+    {ARG("IMAGE_MIN_TOKENS", "--image-min-tokens")},
+    {ARG("IMAGE_MAX_TOKENS", "--image-max-tokens")},
     {ARG("POOLING", "--pooling")},
     {ARG("RERANKING", "--rerank")},
 

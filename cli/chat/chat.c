@@ -53,10 +53,10 @@ static fr_status reply(session *s, fr_error *error)
     return status;
 }
 
-/* After a failure the conversation goes on without the message. */
+/* After a failure the conversation goes on without the message and its images. */
 static fr_status send_message(session *s, const char *message, fr_error *error)
 {
-    FR_TRY(add_turn(&s->talk, message, strlen(message), error));
+    FR_TRY(add_question(&s->talk, message, strlen(message), error));
     const fr_status status = reply(s, error);
     if (status != FR_OK) s->talk.count--;
     return status;

@@ -4,7 +4,10 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "cli/args/arguments.h"
+
+enum { MAX_IMAGE_BYTES = 48 << 20 }; /* whose base64 is as large as a request may be */
 
 void free_conversation(conversation *c)
 {
@@ -24,12 +27,65 @@ static fr_status keep(conversation *c, const char *text, const char **kept, fr_e
 
 /* ---- Turns ---- */
 
+fr_status add_content(conversation *c, fr_json content, fr_error *error)
+{
+    if (!FR_RESERVE(c->turns, c->capacity, c->count + 1)) return fr_fail_memory(error);
+    c->turns[c->count++] = content;
+    return FR_OK;
+}
+
 fr_status add_turn(conversation *c, const char *text, size_t size, fr_error *error)
 {
-    char *copy = fr_arena_text(&c->arena, size ? text : "", size);
-    if (!copy || !FR_RESERVE(c->turns, c->capacity, c->count + 1)) return fr_fail_memory(error);
-    c->turns[c->count++] = (fr_text){copy, size};
+    const char *copy = fr_arena_text(&c->arena, size ? text : "", size);
+    return copy ? add_content(c, FR_STRING(copy, size), error) : fr_fail_memory(error);
+}
+
+static fr_status attach(conversation *c, fr_json part, fr_error *error)
+{
+    fr_json_builder tree = {.arena = &c->arena};
+    fr_json parts = c->attached.count ? c->attached : FR_EMPTY_ARRAY;
+    fr_json_append(&tree, &parts, part);
+    if (tree.failed) return fr_fail_memory(error);
+    c->attached = parts;
     return FR_OK;
+}
+
+fr_status add_question(conversation *c, const char *text, size_t size, fr_error *error)
+{
+    if (c->attached.count == 0) return add_turn(c, text, size, error);
+    const char *copy = fr_arena_text(&c->arena, size ? text : "", size);
+    if (!copy || !FR_RESERVE(c->turns, c->capacity, c->count + 1)) return fr_fail_memory(error);
+    const fr_json words =
+        FR_OBJECT(FR_FIELD("type", "text"), FR_FIELD("text", FR_STRING(copy, size)));
+    if (size) FR_TRY(attach(c, words, error));
+    c->turns[c->count++] = c->attached;
+    c->attached = FR_NULL;
+    return FR_OK;
+}
+
+fr_status attach_image(conversation *c, const char *path, fr_error *error)
+{
+    fr_text file, url;
+    FR_TRY(fr_read_bytes(path, MAX_IMAGE_BYTES, &file, error));
+    const fr_status status = fr_image_url(file.data, file.size, &url, error);
+    fr_text_free(&file);
+    if (status != FR_OK) fr_error_prefix(error, "%s", path ? path : "standard input");
+    FR_TRY(status);
+    const char *kept = fr_arena_text(&c->arena, url.data, url.size);
+    fr_text_free(&url);
+    if (!kept) return fr_fail_memory(error);
+    return attach(c,
+                  FR_OBJECT(FR_FIELD("type", "image_url"),
+                            FR_FIELD("image_url", FR_OBJECT(FR_FIELD("url", kept)))),
+                  error);
+}
+
+bool has_images(const conversation *c, size_t first)
+{
+    for (size_t i = first; i < c->count; i++) {
+        if (c->turns[i].kind == FR_JSON_ARRAY) return true;
+    }
+    return false;
 }
 
 /* Reasoning is left out, as templates drop it from past turns. Calls stay as they were written. */
@@ -177,7 +233,7 @@ void put_messages(fr_json_writer *json, const conversation *c, size_t first)
     FR_IN_ARRAY (json, "messages") {
         if (c->system) put_message(json, "system", FR_JSON(c->system));
         for (size_t i = first; i < c->count; i++)
-            put_message(json, i % 2 ? "assistant" : "user", FR_JSON(c->turns[i]));
+            put_message(json, i % 2 ? "assistant" : "user", c->turns[i]);
     }
 }
 

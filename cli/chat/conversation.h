@@ -22,7 +22,8 @@ typedef struct conversation {
     size_t parameter_capacity;
     char next_seed[24]; /* empty before the first answer */
 
-    fr_text *turns; /* the user's and the assistant's, alternately */
+    fr_json attached; /* the parts for the next message's images */
+    fr_json *turns;   /* the user's content and the assistant's, alternately */
     size_t count;
     size_t capacity;
     size_t forgotten; /* the oldest turns, for which the context has no room */
@@ -36,6 +37,18 @@ void free_conversation(conversation *c);
 fr_status add_turn(conversation *c, const char *text, size_t size, fr_error *error);
 fr_status set_system(conversation *c, const char *text, fr_error *error);
 fr_status set_think(conversation *c, const char *choice, fr_error *error);
+
+/* The user's turn, which takes the attached images. */
+fr_status add_question(conversation *c, const char *text, size_t size, fr_error *error);
+
+/* A string or parts, which must live in the arena. */
+fr_status add_content(conversation *c, fr_json content, fr_error *error);
+
+bool has_images(const conversation *c, size_t first); /* in the turns from that one on */
+
+/* Reads the file, or with NULL standard input, for the next question. Only its header is checked.
+ */
+fr_status attach_image(conversation *c, const char *path, fr_error *error);
 
 /* `text` is "json" or a schema. */
 fr_status set_format(conversation *c, const char *text, fr_error *error);

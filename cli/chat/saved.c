@@ -9,7 +9,8 @@
 #include "base/folder.h"
 #include "cli/args/arguments.h"
 
-enum { VERSION = 1, MAX_CHAT_BYTES = 64 << 20 };
+/* Version 2 brought images. A chat without any is still written as version 1. */
+enum { VERSION = 2, MAX_CHAT_BYTES = 512 << 20 };
 
 static const char VERSION_KEY[] = "forerun_chat";
 
@@ -135,20 +136,39 @@ static fr_status read_wishes(conversation *c, const fr_json *root, fr_error *err
     return FR_OK;
 }
 
+static bool is_part(const fr_json *part)
+{
+    const char *type = fr_json_string(fr_json_get(part, "type"), "");
+    const fr_json *value = fr_json_get(part, type);
+    if (strcmp(type, "image_url") == 0) value = fr_json_get(value, "url");
+    return lists_name("text image_url", type) && fr_json_is(value, FR_JSON_STRING);
+}
+
+static bool is_content(const fr_json *content, bool may_have_parts)
+{
+    if (!may_have_parts || !fr_json_is(content, FR_JSON_ARRAY))
+        return fr_json_is(content, FR_JSON_STRING);
+    for (size_t i = 0; i < content->count; i++) {
+        if (!is_part(&content->items[i])) return false;
+    }
+    return content->count > 0;
+}
+
 static fr_status read_turn(conversation *c, const fr_json *message, bool is_first, fr_error *error)
 {
     FR_TRY(check_members(message, "role content", error));
     const char *role = fr_json_string(fr_json_get(message, "role"), "");
     const fr_json *content = fr_json_get(message, "content");
-    if (!fr_json_is(content, FR_JSON_STRING))
-        return fr_fail(error, FR_ERR_MALFORMED, "content must be a string");
+    if (!is_content(content, strcmp(role, "user") == 0))
+        return fr_fail(error, FR_ERR_MALFORMED,
+                       "content must be a string, or a user's text and image_url parts");
     if (is_first && strcmp(role, "system") == 0)
         return spelling_of(content, "content", &c->system, error);
     const char *due = c->count % 2 ? "assistant" : "user";
     if (strcmp(role, due) != 0)
         return fr_fail(error, FR_ERR_MALFORMED, "expected the role \"%s\", not \"%.100s\"", due,
                        role);
-    return add_turn(c, content->text, content->count, error);
+    return add_content(c, *content, error);
 }
 
 static fr_status read_chat(conversation *c, const fr_json *root, fr_error *error)
@@ -230,8 +250,8 @@ fr_status save_chat(const conversation *c, const char *model, const char *path, 
 {
     fr_json_writer json = {.spaced = true};
     FR_IN_OBJECT (&json, NULL) {
-        FR_PUT(&json, FR_FIELD(VERSION_KEY, (int)VERSION), FR_FIELD("model", model),
-               FR_FIELD_IF(c->think, "think", c->think),
+        FR_PUT(&json, FR_FIELD(VERSION_KEY, has_images(c, 0) ? VERSION : 1),
+               FR_FIELD("model", model), FR_FIELD_IF(c->think, "think", c->think),
                FR_FIELD_IF(c->format, "format", c->format));
         put_parameters(&json, c);
         put_messages(&json, c, 0);

@@ -1,5 +1,6 @@
 #include "cli/chat/session.h"
 
+#include "base/text.h"
 #include "cli/terminal/signals.h"
 
 fr_status open_session_model(session *s, fr_error *error)
@@ -77,8 +78,33 @@ fr_status count_prompt(const session *s, size_t first, size_t *tokens, fr_error 
     return status;
 }
 
+/* The library would put a note in an image's place, as it does for those of earlier turns. */
+static fr_status need_vision(const session *s, fr_error *error)
+{
+    const fr_model_info *m = fr_model_get_info(s->info->model);
+    if (m->vision) return FR_OK;
+    return fr_fail(error, FR_ERR_UNSUPPORTED, "%s cannot see images, since %s", s->a->model,
+                   m->no_vision);
+}
+
+fr_status check_image(session *s, fr_json image, const char *path, fr_error *error)
+{
+    static const char ORDINAL[] = "image 1: ";
+    FR_TRY(need_vision(s, error));
+    FR_TRY(add_content(&s->talk, FR_ARRAY(image), error));
+    size_t tokens = 0;
+    fr_error why;
+    const fr_status status = count_prompt(s, s->talk.count - 1, &tokens, &why);
+    s->talk.count--;
+    if (status == FR_OK) return FR_OK;
+    const bool is_numbered = fr_text_starts_with(why.message, ORDINAL);
+    return fr_fail(error, status, "%s: %s", path,
+                   why.message + (is_numbered ? strlen(ORDINAL) : 0));
+}
+
 fr_status submit_chat(session *s, size_t first, fr_completion **completion, fr_error *error)
 {
+    if (has_images(&s->talk, s->talk.count - 1)) FR_TRY(need_vision(s, error));
     fr_text request;
     FR_TRY(write_request(s, first, &request, error));
     fr_settings *settings = NULL;

@@ -20,7 +20,7 @@ typedef struct session {
     const fr_runtime_info *info;
     const fr_chat *chat;
 
-    bool warned;             /* about schemas, which are the same in every turn */
+    bool warned;             /* about schemas and unseen images, which recur */
     char saved_as[PATH_MAX]; /* the file that the conversation came from or went to */
     bool is_over;
 } session;
@@ -38,6 +38,9 @@ void describe_session(const session *s);
 fr_status write_request(const session *s, size_t first, fr_text *request, fr_error *error);
 fr_status count_prompt(const session *s, size_t first, size_t *tokens, fr_error *error);
 fr_status submit_chat(session *s, size_t first, fr_completion **completion, fr_error *error);
+
+/* Whether the open model can be given this one of a message's parts. Errors name it by `path`. */
+fr_status check_image(session *s, fr_json image, const char *path, fr_error *error);
 
 /* Shows the answer as it is written. A signal cancels it. */
 fr_status follow_answer(session *s, fr_completion *completion, fr_error *error);

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/folder.h"
 #include "cli/chat/saved.h"
 #include "cli/chat/session.h"
 
@@ -32,6 +33,7 @@ static fr_status reopen(session *s, fr_error *error)
     close_session_model(s);
     FR_TRY(open_session_model(s, error));
     s->talk.forgotten = 0;
+    s->warned = false;
     describe_session(s);
     return FR_OK;
 }
@@ -103,6 +105,7 @@ static fr_status save(session *s, const char *name, fr_error *error)
     FR_TRY(save_chat(&s->talk, s->a->model, path, error));
     memcpy(s->saved_as, path, sizeof path);
     note("saved in %s; /load %s brings it back", path, name);
+    if (s->talk.attached.count) note("an image that has yet to be sent is no part of it");
     return FR_OK;
 }
 
@@ -126,6 +129,8 @@ static fr_status load(session *s, const char *name, fr_error *error)
     conversation loaded = {0};
     const char *model = NULL;
     const fr_status status = load_chat(path, &loaded, &model, error);
+    if (status == FR_OK && s->talk.attached.count)
+        note("the images that were not sent are dropped");
     free_conversation(status == FR_OK ? &s->talk : &loaded);
     FR_TRY(status);
     s->talk = loaded;
@@ -137,10 +142,44 @@ static fr_status load(session *s, const char *name, fr_error *error)
     return FR_OK;
 }
 
+/* It is checked now, or else the next message would be refused for it. */
+static fr_status attach_file(session *s, const char *name, fr_error *error)
+{
+    char path[PATH_MAX];
+    fr_json *attached = &s->talk.attached;
+    FR_TRY(fr_expand_home(name, path, error));
+    FR_TRY(attach_image(&s->talk, path, error));
+    const fr_status status = check_image(s, attached->items[attached->count - 1], path, error);
+    if (status != FR_OK) attached->count--;
+    if (status == FR_OK) note("%s goes with your next message", path);
+    return status;
+}
+
+/* A terminal spells the files that are dropped on it as a shell would. */
+static fr_status give_images(session *s, const char *rest, fr_error *error)
+{
+    char path[PATH_MAX];
+    FR_TRY(open_session_model(s, error));
+    FR_TRY(fr_expand_home(rest, path, error));
+    if (fr_path_exists(path)) return attach_file(s, path, error);
+    Tokenizer *splitter = tok_init(NULL);
+    if (!splitter) return fr_fail_memory(error);
+    int count = 0;
+    const char **words = NULL;
+    fr_status status = FR_OK;
+    if (tok_str(splitter, rest, &count, &words) != 0) {
+        count = 0;
+        status = attach_file(s, rest, error);
+    }
+    for (int i = 0; i < count && status == FR_OK; i++) status = attach_file(s, words[i], error);
+    tok_end(splitter);
+    return status;
+}
+
 static fr_status clear(session *s, const char *rest, fr_error *error)
 {
     (void)rest, (void)error;
-    s->talk.count = s->talk.forgotten = 0;
+    s->talk.count = s->talk.forgotten = s->talk.attached.count = 0;
     s->saved_as[0] = '\0';
     note("the conversation starts again");
     return FR_OK;
@@ -406,6 +445,7 @@ static const slash_command SLASH_COMMANDS[] = {
     {"/show template", NULL, "print the chat template", show_template},
     {"/show license", NULL, "print the model's licence", show_license},
     {"/show modelfile", .run = explain_modelfile},
+    {"/image", "FILE...", "add a picture to your next message", give_images},
     {"/save", "NAME|FILE", "keep the conversation and what /set gave it", save},
     {"/load", "NAME|FILE|MODEL", "bring a saved one back, or change the model", load},
     {"/list", "[PREFIX]", "list the models on this machine", list},

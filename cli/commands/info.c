@@ -84,6 +84,19 @@ static void print_embedder(const fr_embedder_info *e)
     }
 }
 
+static void print_vision(const fr_model_info *m)
+{
+    if (m->vision) {
+        printf("images        yes, with %s for the %s tower of ",
+               format_bytes(m->vision->bytes).text, m->vision->family);
+        write_name(stdout, m->vision->path);
+    } else {
+        printf("images        no, since ");
+        write_name(stdout, with_flags(m->no_vision).text);
+    }
+    putchar('\n');
+}
+
 static void print_table(const fr_model_info *m, uint64_t context)
 {
     const uint64_t streamed = m->expert_cache_bytes ? m->expert_bytes : 0;
@@ -100,6 +113,7 @@ static void print_table(const fr_model_info *m, uint64_t context)
     if (m->embedder) print_embedder(m->embedder);
     if (m->has_mtp && !m->embedder)
         printf("head          an MTP layer, which guesses unless --spec leaves it out\n");
+    if (!m->embedder) print_vision(m);
     printf("vocabulary    %d\n", m->vocabulary);
     printf("context       %d tokens (trained for %d)\n", (int)context, m->trained_context);
     if (m->longrope_context) {
@@ -184,6 +198,11 @@ static fr_status print_object(const fr_model_info *m, uint64_t context,
                FR_FIELD("gpu_layers", m->gpu_layers), FR_FIELD("device_bytes", m->device_bytes),
                FR_FIELD("device_budget", m->device_budget));
         if (m->embedder) put_embedder(&json, m->embedder);
+        if (m->vision)
+            fr_json_put(&json, "vision",
+                        FR_OBJECT(FR_FIELD("family", m->vision->family),
+                                  FR_FIELD("path", m->vision->path),
+                                  FR_FIELD("bytes", m->vision->bytes)));
         put_drafter(&json, drafter);
     }
     return print_line(&json.text, error);

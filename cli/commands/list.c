@@ -29,6 +29,11 @@ static const char *kind_of(const fr_stored_model *m)
     return m->abilities & FR_CAN_RERANK ? "reranking" : "embedding";
 }
 
+static bool sees(const fr_stored_model *m)
+{
+    return !m->problem && (m->abilities & FR_CAN_SEE);
+}
+
 static bool is_wanted(const fr_stored_model *m, const char *prefix)
 {
     return strncasecmp(m->name, prefix, strlen(prefix)) == 0;
@@ -52,8 +57,9 @@ fr_status print_models(FILE *out, const char *models_dir, const char *prefix, fr
         unusable += m->problem != NULL;
         const size_text size = format_bytes(m->bytes);
         const size_text age = format_moment((double)m->modified - (double)time(NULL));
-        ADD_ROW(&t, m->name, kind_of(m), *m->quantization ? m->quantization : "-",
-                m->bytes ? size.text : "-", SOURCES[m->source], m->modified ? age.text : "-");
+        ADD_ROW(&t, m->name, sees(m) ? "chat+vision" : kind_of(m),
+                *m->quantization ? m->quantization : "-", m->bytes ? size.text : "-",
+                SOURCES[m->source], m->modified ? age.text : "-");
     }
     const fr_status status = print_table(&t, out, error);
     fflush(out);
@@ -70,13 +76,14 @@ fr_status print_models(FILE *out, const char *models_dir, const char *prefix, fr
 static void put_model(fr_json_writer *json, const fr_stored_model *m)
 {
     FR_PUT_ITEM(
-        json, FR_OBJECT(FR_FIELD("name", m->name), FR_FIELD("path", m->path),
-                        FR_FIELD("kind", kind_of(m)), FR_FIELD("problem", m->problem),
-                        FR_FIELD("store", SOURCES[m->source]), FR_FIELD("bytes", m->bytes),
-                        FR_FIELD("modified", m->modified), FR_FIELD("digest", m->digest),
-                        FR_FIELD("format", m->format), FR_FIELD("architecture", m->architecture),
-                        FR_FIELD("weights", m->quantization), FR_FIELD("parameters", m->parameters),
-                        FR_FIELD("trained_context", m->context)));
+        json,
+        FR_OBJECT(FR_FIELD("name", m->name), FR_FIELD("path", m->path),
+                  FR_FIELD("kind", kind_of(m)), FR_FIELD("vision", sees(m)),
+                  FR_FIELD("problem", m->problem), FR_FIELD("store", SOURCES[m->source]),
+                  FR_FIELD("bytes", m->bytes), FR_FIELD("modified", m->modified),
+                  FR_FIELD("digest", m->digest), FR_FIELD("format", m->format),
+                  FR_FIELD("architecture", m->architecture), FR_FIELD("weights", m->quantization),
+                  FR_FIELD("parameters", m->parameters), FR_FIELD("trained_context", m->context)));
 }
 
 static fr_status list(arguments *a, fr_error *error)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/file.h"
 #include "cli/chat/session.h"
 #include "cli/terminal/signals.h"
@@ -14,6 +15,7 @@ enum { MAX_TOOLS_BYTES = 16 << 20, PATIENCE_MS = 3000 };
 static struct {
     const char *prompt;
     const char *file;
+    text_list images;
     const char *system_prompt;
     const char *tools;
     const char *tool_choice;
@@ -26,6 +28,7 @@ static struct {
 static const flag FLAGS[] = {
     {PROMPT_FLAG(&given.prompt)},
     {FILE_FLAG(&given.file)},
+    {"--image", "FILE", "add a picture to the message; may be repeated", .list = &given.images},
     {"--raw", NULL, "continue the prompt as it is, without the chat template", .on = &given.raw},
     {"-sys --system-prompt", "TEXT", "the system message", .input = &given.system_prompt},
     {"--tools", "FILE", "a JSON array of OpenAI-style tools that the model may call",
@@ -66,6 +69,15 @@ static void tidy_line_ends(fr_text *text)
     text->size = size;
 }
 
+static bool pipes_image(void)
+{
+    for (size_t i = 0; i < given.images.count; i++) {
+        const char *path = input_path(given.images.items[i]);
+        if (!path || fr_paths_meet(path, "/dev/stdin")) return true;
+    }
+    return false;
+}
+
 /* Whether standard input is a pipe or a file that no flag has a claim on. */
 static bool has_spare_input(const arguments *a)
 {
@@ -74,6 +86,7 @@ static bool has_spare_input(const arguments *a)
     if (fstat(STDIN_FILENO, &input) != 0 || S_ISCHR(input.st_mode) || S_ISDIR(input.st_mode) ||
         (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) == O_WRONLY)
         return false;
+    if (pipes_image()) return false;
     for (const flag *f = a->flags; f < a->flags + a->flag_count; f++) {
         const bool names_file = f->value_name && (strcmp(f->value_name, "FILE") == 0 ||
                                                   strcmp(f->value_name, "MODEL") == 0);
@@ -106,8 +119,42 @@ static fr_status read_prompt(const arguments *a, fr_text *prompt, fr_error *erro
     FR_TRY(read_input(given.prompt, given.file, prompt, error));
     if (!given.raw && !given.prompt) tidy_line_ends(prompt);
     if (has_spare_input(a)) FR_TRY(put_input_first(prompt, error));
-    return prompt->size || given.raw ? FR_OK
-                                     : fr_fail(error, FR_ERR_ARGUMENT, "the prompt is empty");
+    if (prompt->size || given.raw || given.images.count) return FR_OK;
+    return fr_fail(error, FR_ERR_ARGUMENT, "the prompt is empty");
+}
+
+/* ---- Images ---- */
+
+static fr_status attach_named(session *s, const char *name, text_list *names, fr_error *error)
+{
+    if (!name || !FR_RESERVE(names->items, names->capacity, names->count + 1))
+        return fr_fail_memory(error);
+    names->items[names->count++] = name;
+    return attach_image(&s->talk, input_path(name), error);
+}
+
+/* llama.cpp puts commas between files. */
+static fr_status read_images(session *s, text_list *names, fr_error *error)
+{
+    if (given.images.count && given.raw)
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "--image needs the chat template, which --raw skips");
+    for (size_t i = 0; i < given.images.count; i++) {
+        const char *at = given.images.items[i], *separator = fr_path_exists(at) ? "" : ",";
+        do {
+            const size_t size = strcspn(at, separator);
+            FR_TRY(attach_named(s, fr_arena_text(&s->arena, at, size), names, error));
+            at += size;
+        } while (*at++);
+    }
+    return FR_OK;
+}
+
+static fr_status check_images(session *s, fr_json parts, const text_list *names, fr_error *error)
+{
+    for (size_t i = 0; i < names->count; i++)
+        FR_TRY(check_image(s, parts.items[i], names->items[i], error));
+    return FR_OK;
 }
 
 /* ---- Opening ---- */
@@ -186,12 +233,23 @@ static const char *remedy_if_cut(const session *s, const fr_result *result)
                                               : "allow more tokens with -c";
 }
 
-static fr_status answer_once(session *s, const fr_text *text, fr_error *error)
+/* Each image is tried alone only after a failure, which then names its file. */
+static fr_status submit_question(session *s, const fr_text *text, const text_list *images,
+                                 fr_completion **completion, fr_error *error)
+{
+    FR_TRY(add_question(&s->talk, text->data, text->size, error));
+    const fr_status status = submit_chat(s, 0, completion, error);
+    if (status == FR_OK) return FR_OK;
+    FR_TRY(check_images(s, s->talk.turns[--s->talk.count], images, error));
+    return status;
+}
+
+static fr_status answer_once(session *s, const fr_text *text, const text_list *images,
+                             fr_error *error)
 {
     fr_completion *completion = NULL;
-    if (!s->raw) FR_TRY(add_turn(&s->talk, text->data, text->size, error));
     FR_TRY(s->raw ? submit_raw(s, text, &completion, error)
-                  : submit_chat(s, 0, &completion, error));
+                  : submit_question(s, text, images, &completion, error));
     describe_session(s);
     catch_stop_signals();
     const fr_status status = follow_answer(s, completion, error);
@@ -211,13 +269,21 @@ static fr_status run(arguments *a, fr_error *error)
     const bool interactive = !given.prompt && !given.file && isatty(STDIN_FILENO);
     if (interactive && given.raw)
         return fr_fail(error, FR_ERR_ARGUMENT, "--raw needs a prompt: give -p, -f or a pipe");
+    if (pipes_image() && !given.prompt && !input_path(given.file))
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "standard input holds the image, so give the prompt with -p or -f");
     FR_TRY(need_model(a, error));
 
     fr_text text = {0};
     session s = {.a = a, .raw = given.raw, .tool_choice = given.tool_choice, .view = given.view};
-    fr_status status = interactive ? FR_OK : read_prompt(a, &text, error);
+    text_list images = {0};
+    fr_status status = read_images(&s, &images, error);
+    if (status == FR_OK && !interactive) status = read_prompt(a, &text, error);
     if (status == FR_OK) status = open_session(&s, error);
-    if (status == FR_OK) status = interactive ? converse(&s, error) : answer_once(&s, &text, error);
+    if (status == FR_OK && interactive) status = check_images(&s, s.talk.attached, &images, error);
+    if (status == FR_OK)
+        status = interactive ? converse(&s, error) : answer_once(&s, &text, &images, error);
+    fr_free(images.items);
     close_session(&s);
     fr_text_free(&text);
     if (asked_to_leave()) { /* all is saved, so the signal may now take its course */

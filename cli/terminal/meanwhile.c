@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/system.h"
 
-static fr_status submit(meanwhile *m, fr_request **request)
+static fr_status submit(meanwhile *m, fr_images **images, fr_request **request)
 {
     const fr_chat *chat;
     fr_request_options options;
@@ -11,10 +11,10 @@ static fr_status submit(meanwhile *m, fr_request **request)
     FR_TRY(fr_runtime_get_chat(m->runtime, &chat, NULL));
     FR_TRY(fr_runtime_request_options(m->runtime, NULL, &options, sizeof options, NULL));
     if (options.fresh) return FR_OK;
-    FR_TRY(fr_chat_foresee(chat, m->request.data, m->request.size, &tokens, NULL, NULL));
+    FR_TRY(fr_chat_foresee(chat, m->request.data, m->request.size, &tokens, images, NULL));
     /* No other conversation has a use for the cache. */
-    const fr_next_turn turn = {tokens.ids,    tokens.count,  .is_due = true,
-                               options.owner, options.loras, options.lora_count};
+    const fr_next_turn turn = {tokens.ids,    tokens.count,       .is_due = true, options.owner,
+                               options.loras, options.lora_count, *images};
     const fr_status status =
         fr_engine_submit_ahead(fr_runtime_get_info(m->runtime)->engine, &turn, request, NULL);
     fr_tokens_free(&tokens);
@@ -25,10 +25,12 @@ static void *read_history(void *user)
 {
     meanwhile *m = user;
     fr_request *request = NULL;
-    if (submit(m, &request) != FR_OK || !request) return NULL;
-    while (!m->stop && !fr_request_result(request)->finish)
+    fr_images *images = NULL;
+    (void)submit(m, &images, &request); /* the next message will be told of any failure */
+    while (request && !m->stop && !fr_request_result(request)->finish)
         fr_engine_step_ahead(fr_runtime_get_info(m->runtime)->engine, NULL);
     fr_request_free(request);
+    fr_images_free(images);
     return NULL;
 }
 

@@ -25,7 +25,7 @@ from ._keywords import ModelOptions
 from ._library import catch_truncation
 from ._locate import find_executable
 from ._model import Model
-from ._options import Lora, Options
+from ._options import Image, Lora, Options
 from ._runtime import EmbedderInfo, ModelInfo
 from ._stream import Stream
 
@@ -41,6 +41,7 @@ __all__ = [
     "Error",
     "FileError",
     "Guesses",
+    "Image",
     "LimitError",
     "Lora",
     "MalformedError",

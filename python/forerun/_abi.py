@@ -158,6 +158,12 @@ class fr_model_info(c.Structure):
     has_mtp: Bool
     gpu_layers: Int
     device: String
+    device_bytes: Wide
+    device_budget: Wide
+    longrope_context: Int
+    embedder: Address
+    vision: Address
+    no_vision: String
 
 
 @struct
@@ -288,6 +294,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "fr_text_free": (None, _P),
     "fr_tokenize": (_STATUS, _P, _P, _SIZE, c.c_uint32, _P, _P),
     "fr_detokenize": (_STATUS, _P, _P, _SIZE, c.c_uint32, _P, _P),
+    "fr_image_url": (_STATUS, _P, _SIZE, _P, _P),
     "fr_catch_truncation": (None,),
     "fr_model_get_info": (c.POINTER(fr_model_info), _P),
     "fr_model_tokenizer": (_P, _P),

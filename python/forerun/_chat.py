@@ -9,7 +9,8 @@ from typing_extensions import Unpack
 
 from ._answer import Answer, T
 from ._errors import OutputError
-from ._options import Message, Options
+from ._images import read_images, with_images
+from ._options import Images, Message, Options
 from ._shapes import run_tool
 
 if TYPE_CHECKING:
@@ -48,11 +49,12 @@ class Chat:
         self,
         text: str,
         *,
+        images: Images = None,
         output: type[T] | Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> Answer[T]:
         """Says something, runs the tools that the model calls, and returns its last answer."""
-        turn = self.stream(text, output=output, **options)
+        turn = self.stream(text, images=images, output=output, **options)
         while True:
             try:
                 next(turn)
@@ -64,13 +66,14 @@ class Chat:
         self,
         text: str,
         *,
+        images: Images = None,
         output: type[T] | Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> Generator[str, None, Answer[T]]:
         """The same, giving the model's text as it is written."""
         options = {**self._options, **options}
         functions = _functions(options)
-        turn: list[Message] = [{"role": "user", "content": text}]
+        turn: list[Message] = with_images([{"role": "user", "content": text}], read_images(images))
         rounds = 0
         while True:
             if rounds >= self._max_rounds:

@@ -13,6 +13,15 @@ class ModelOptions(TypedDict, total=False):
     pooling: Literal["mean", "cls", "last", "none", "rank", "off"] | None
     """embed with mean, cls, last or none, rerank with rank, or generate with off (default: the
     model's own)."""
+    mmproj: str | PathLike[str] | None
+    """the GGUF file of the tower through which the model sees images (default: the model's own, or
+    the one beside it)."""
+    no_mmproj: bool | None
+    """use no vision tower, so that the model reads only text."""
+    image_min_tokens: int | None
+    """fewest tokens for an image, if the model's images vary in size (default: the model's own)."""
+    image_max_tokens: int | None
+    """most tokens for an image, if the model's images vary in size (default: the model's own)."""
     threads: int | None
     """threads that compute (default: the usable physical cores)."""
     cpu_tier: str | None

@@ -13,10 +13,12 @@ from . import _abi
 from ._answer import Answer, T
 from ._chat import Chat
 from ._embedding import Asked, Text, run_embedding
+from ._images import read_message
 from ._job import Job
 from ._keywords import ModelOptions
 from ._library import path_to_c, tokens_to_c
 from ._options import (
+    Images,
     Lora,
     Message,
     Options,
@@ -84,30 +86,34 @@ class Model:
         self,
         prompt: Prompt,
         *,
+        images: Images = None,
         output: type[T] | Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> Answer[T]:
         """Answers a user's text or a list of OpenAI-style messages, or continues token ids.
 
+        `images` are paths, files' bytes or Pillow images, and go with the user's last message.
         `output` is a Pydantic model, another type that Pydantic knows, or a JSON Schema. The text
         is then JSON of that shape, and the answer's `value` is the object.
         """
-        return self.batch([prompt], output=output, **options)[0]
+        return self.batch([prompt], images=images, output=output, **options)[0]
 
     def stream(
         self,
         prompt: Prompt,
         *,
+        images: Images = None,
         output: type[T] | Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> Stream[T]:
         """Starts what `generate` does, and returns at once."""
-        return self._start([prompt], output, options, streamed=True)[0]
+        return self._start([prompt], images, output, options, streamed=True)[0]
 
     def batch(
         self,
         prompts: Iterable[Prompt],
         *,
+        images: Images = None,
         output: type[T] | Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> list[Answer[T]]:
@@ -115,7 +121,7 @@ class Model:
         if isinstance(prompts, str):
             raise TypeError("batch takes a list of prompts; generate takes one")
         with ExitStack() as running:
-            streams = self._start(prompts, output, options, streamed=False)
+            streams = self._start(prompts, images, output, options, streamed=False)
             for stream in streams:
                 running.enter_context(stream)
             return [stream.answer() for stream in streams]
@@ -128,7 +134,7 @@ class Model:
         After `max_rounds` of calls in a row, the model has to answer without tools.
         """
         request_options(options)
-        return Chat(self, messages, max_rounds, options)
+        return Chat(self, map(read_message, messages), max_rounds, options)
 
     def embed(
         self,
@@ -204,9 +210,14 @@ class Model:
         return f"<forerun.Model {self.path!r}, {self.info.weight_types}, context {self.context}>"
 
     def _start(
-        self, prompts: Iterable[Prompt], output: object, options: Options, streamed: bool
+        self,
+        prompts: Iterable[Prompt],
+        images: Images,
+        output: object,
+        options: Options,
+        streamed: bool,
     ) -> list[Stream[Any]]:
-        request = Request(options, output, self._runtime)
+        request = Request(options, output, images, self._runtime)
         jobs = [Job(prompt, request, streamed) for prompt in prompts]
         streams: list[Stream[Any]] = [Stream(job, self._worker, self) for job in jobs]
         self._worker.submit(jobs)

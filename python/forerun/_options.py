@@ -12,13 +12,22 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypedDict
 
 from . import _abi
 from ._keywords import RequestSettings
 from ._library import call, create, library, path_to_c, settings_table, to_c
 
+
+class PillowImage(Protocol):
+    """`PIL.Image.Image`, which need not be installed."""
+
+    def getexif(self) -> object: ...
+
+
 Path = str | os.PathLike[str]
+Image = Path | bytes | bytearray | memoryview | PillowImage
+Images = Image | Iterable[Image] | None
 Message = Mapping[str, Any]
 Prompt = str | Sequence[Message] | Sequence[int]
 Tool = Callable[..., Any] | Mapping[str, Any]

@@ -4,9 +4,11 @@ import ctypes as c
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ._errors import ArgumentError
+from ._errors import ArgumentError, UnsupportedError
+from ._images import has_images, read_images, read_message, with_images
 from ._library import to_c, tokens_to_c
-from ._options import ChatOptions, Lora, Options, Prompt, request_options, spell, to_json
+from ._options import ChatOptions, Images, Lora, Options, Prompt, request_options, spell, to_json
+from ._runtime import Runtime
 from ._shapes import describe_output, describe_tool
 
 _CONSTRAINTS = ("regex", "grammar", "lark", "json_schema")
@@ -41,8 +43,10 @@ def _chat_fields(options: Mapping[str, Any]) -> dict[str, Any]:
 class Request:
     """A call's options, which all of its prompts share."""
 
-    def __init__(self, options: Options, output: object, model: object) -> None:
+    def __init__(self, options: Options, output: object, images: Images, model: Runtime) -> None:
         given = request_options(options)
+        self._model = model
+        self._images = read_images(images)
         constraints = [name for name in _CONSTRAINTS if name in given]
         self.parse: Callable[[str], Any] | None = None
         if output is not None:
@@ -78,10 +82,13 @@ class Request:
             return tokens_to_c("a prompt's message or token", items)
         if self._raw:
             raise ArgumentError("a raw prompt is a text or token ids, not messages")
+        items = with_images([read_message(item) for item in items], self._images)
+        if not self._model.info.sees and any(map(has_images, items)):
+            raise UnsupportedError(f"the model cannot see images, since {self._model.no_vision}")
         if "system" in self._chat:
             items.insert(0, {"role": "system", "content": self._chat["system"]})
         return to_json({"messages": items, **self._chat_fields})
 
     def _refuse_chat_options(self) -> None:
-        for name in self._chat:
+        for name in [*self._chat, *(["images"] if self._images else [])]:
             raise ArgumentError(f"{name} needs the chat template, which a raw prompt skips")

@@ -32,6 +32,8 @@ class ModelInfo:
     device: str
     """The GPU's name, or empty."""
     gpu_layers: int
+    sees: bool
+    """Whether it takes images."""
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,11 @@ class Runtime:
             self.embedder.max_tokens if self.embedder else lib.fr_engine_context(parts.engine)
         )
         found = lib.fr_model_get_info(parts.model).contents
-        values: list[Any] = [getattr(found, field.name) for field in fields(ModelInfo)]
+        values: list[Any] = [getattr(found, field.name) for field in fields(ModelInfo)[:-1]]
         values = [value if isinstance(value, int) else decode(value) for value in values]
+        values.append(bool(found.vision))
         self.info = ModelInfo(*values)
+        self.no_vision = decode(found.no_vision)
 
     def _close(self, handle: object) -> None:
         call(self._lib.fr_runtime_close, handle)

@@ -187,6 +187,9 @@ static bool is_list_of_prompts(const fr_json *value)
 fr_status read_prompts(job *j, unsigned flags, fr_error *error)
 {
     const fr_json *field = fr_json_get(j->body, "prompt");
+    if (fr_json_get(field, "multimodal_data") || items_begin(fr_json_get(j->body, "image_data")))
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "images need the chat template; send them to /v1/chat/completions");
     if (!fr_json_is(field, FR_JSON_STRING) && !fr_json_is(field, FR_JSON_ARRAY))
         return fr_fail(error, FR_ERR_MALFORMED, "prompt must be a string or an array");
     const bool several = is_list_of_prompts(field);

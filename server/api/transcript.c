@@ -6,20 +6,54 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "server/api/images.h"
 
 enum { MAX_REQUEST_MIB = 64 }; /* as fr_chat_prepare has it */
 
 /* ---- Messages ---- */
 
+static fr_json take_text(transcript *t)
+{
+    t->text_size += t->text.size;
+    return fr_json_keep_text(&t->job->tree, &t->text);
+}
+
+static void end_text_part(transcript *t)
+{
+    const fr_json text = take_text(t);
+    if (text.count)
+        fr_json_append(&t->job->tree, &t->parts,
+                       FR_OBJECT(FR_FIELD("type", "text"), FR_FIELD("text", text)));
+}
+
+/* False if it is no image that the model can see. */
+static bool add_image(transcript *t, const fr_json *content)
+{
+    fr_json image;
+    if (!find_image(t->job, content, &image)) return false;
+    end_text_part(t);
+    fr_json_append(&t->job->tree, &t->parts, image);
+    return true;
+}
+
+fr_json take_content(transcript *t)
+{
+    if (t->parts.count == 0) return take_text(t);
+    end_text_part(t);
+    const fr_json parts = t->parts;
+    t->parts = FR_EMPTY_ARRAY;
+    return parts;
+}
+
 static void end_message(transcript *t)
 {
     fr_json_builder *tree = &t->job->tree;
-    t->text_size += t->text.size + t->reasoning.size;
-    const fr_json text = fr_json_keep_text(tree, &t->text);
+    t->text_size += t->reasoning.size;
+    const fr_json content = take_content(t);
     const fr_json reasoning = fr_json_keep_text(tree, &t->reasoning);
     if (t->role)
         fr_json_append(tree, &t->messages,
-                       FR_OBJECT(FR_FIELD("role", t->role), FR_FIELD("content", text),
+                       FR_OBJECT(FR_FIELD("role", t->role), FR_FIELD("content", content),
                                  FR_FIELD_IF(t->call_id, "tool_call_id", t->call_id),
                                  FR_FIELD_IF(reasoning.count, "reasoning_content", reasoning),
                                  FR_FIELD_IF(t->calls.count, "tool_calls", t->calls)));
@@ -202,23 +236,25 @@ fr_status write_media(job *j, const fr_json *content, bool is_newest, fr_buffer 
     if (status == FR_OK) return FR_OK;
     if (status == FR_ERR_MEMORY) return fr_fail_memory(error);
 
+    const obstacle why = obstacle_to(j, content);
     if (is_newest && !items_begin(fr_json_get(j->body, "tools")))
         return fr_fail(error, FR_ERR_UNSUPPORTED,
-                       "content of type '%.100s' is not supported: the model reads only text",
-                       type->text);
+                       "content of type '%.100s' is not supported: %s%s%s", type->text,
+                       why.for_client, why.cause ? ", since " : "", why.cause ? why.cause : "");
     if (!is_media(type->text)) {
         write_readable(j, out, content, false);
         return FR_OK;
     }
     const char *name = fr_json_string(fr_json_get(file, "filename"), "");
-    warn(j, "content of type '%.100s' is left out, since the model reads only text", type->text);
-    fr_buffer_printf(out, "[%s%s%s left out: you can read only text]", type->text, *name ? " " : "",
-                     name);
+    warn(j, "content of type '%.100s' is left out, since %s", type->text, why.for_client);
+    fr_buffer_printf(out, "[%s%s%s left out: %s]", type->text, *name ? " " : "", name,
+                     why.for_model);
     return FR_OK;
 }
 
 fr_status add_media(transcript *t, const fr_json *content, fr_error *error)
 {
+    if (add_image(t, content)) return FR_OK;
     start_line(t, "");
     return write_media(t->job, content, t->in_last_message && strcmp(t->role, "tool") != 0,
                        &t->text, error);
@@ -348,7 +384,8 @@ static fr_status add_settings_of_chat(transcript *t, fr_error *error)
 fr_status write_transcript(job *j, transcriber *write, fr_error *error)
 {
     j->chat = FR_EMPTY_OBJECT;
-    transcript t = {j, .messages = FR_EMPTY_ARRAY, .calls = FR_EMPTY_ARRAY};
+    transcript t = {j, .messages = FR_EMPTY_ARRAY, .parts = FR_EMPTY_ARRAY,
+                    .calls = FR_EMPTY_ARRAY};
     const fr_status status = write(j->body, &t, error);
     end_message(&t);
     FR_TRY(status);

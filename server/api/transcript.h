@@ -11,7 +11,8 @@ typedef struct transcript {
     size_t text_size;       /* of those */
     const char *role;       /* NULL while there is none */
     const fr_json *call_id; /* that a tool's message answers */
-    fr_buffer text;
+    fr_json parts;          /* up to its last image */
+    fr_buffer text;         /* after those */
     fr_buffer reasoning;
     fr_json calls;
     bool apart; /* the next text does not go on from the last */
@@ -27,6 +28,9 @@ typedef struct transcript {
 void start_message(transcript *t, const char *role);
 void start_result(transcript *t, const fr_json *call_id);
 
+/* Empties the message being gathered of its content: a string, or parts if it has images. */
+fr_json take_content(transcript *t);
+
 /* Starts a message unless the one being gathered has this role. */
 void join_message(transcript *t, const char *role);
 
@@ -38,7 +42,7 @@ void add_thought(transcript *t, const fr_json *text);
 /* A line with the label and the value, if that is a string. */
 void add_labelled(transcript *t, const char *label, const fr_json *value);
 
-/* An image, a file or the like: see write_media. */
+/* An image for a model that sees it. For any other media, see write_media. */
 fr_status add_media(transcript *t, const fr_json *content, fr_error *error);
 
 /* What the API's own servers did or found, as JSON without what only they can read. */
@@ -76,7 +80,8 @@ void add_setting(job *j, const char *key, const fr_json *value);
  */
 fr_json with_thinking(job *j, const fr_json *kwargs, fr_json enabled);
 
-/* For a part that is not of its API's own text type. Appends its text, or a text file's, or else
+/* For a part that is neither of its API's own text type nor an image that the model can see.
+ * Appends its text, or a text file's, or else
  * its JSON. For media, appends a note for the model, and warns: an agent sends its history again in
  * every turn, so a refusal would end its conversation. Only what the caller can still take back is
  * refused: the newest message of a request without tools. */

@@ -11,6 +11,7 @@ const [label, picker, state] = ["model", "picker", "model-state"].map((id) => do
 let models = [];
 let wanted = null; // it may be one that the server does not offer
 let described = null; // the one whose defaults the settings show
+let describedSees = false;
 
 const statusOf = (model) => model?.status?.value ?? "loaded";
 const named = (id) => models.find((model) => model.id === id);
@@ -21,6 +22,7 @@ function chosen() {
 }
 
 export const chosenModel = () => chosen()?.id;
+export const canSee = () => chosen()?.architecture?.input_modalities.includes("image") ?? describedSees;
 export const hasChoice = () => models.length > 1;
 
 function show() {
@@ -33,6 +35,7 @@ function show() {
   if (ids.join("\n") !== [...picker.options].map(({ value }) => value).join("\n"))
     picker.replaceChildren(...ids.map((id) => element("option", { value: id }, id)));
   picker.value = model?.id;
+  document.getElementById("attach").hidden = !canSee();
   state.dataset.state = statusOf(model);
   state.textContent = model?.status?.failed ? "Failed to load" : (STATES[statusOf(model)] ?? "");
 }
@@ -47,6 +50,7 @@ async function describe() {
   const properties = await getProperties(model.id, apiKey());
   if (model.id !== chosenModel()) return;
   showDefaults(properties.default_generation_settings.params);
+  describedSees = properties.modalities.vision;
   described = model.id;
 }
 

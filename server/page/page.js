@@ -1,6 +1,7 @@
 // The conversation, the list of chats, and what the buttons and keys do.
 import { drawAnswer, element, isEmpty, newAnswer, takeEvent, textOf } from "./answer.js";
 import { streamChat } from "./client.js";
+import { attach, equipAttaching, forgetImages, keepImages, takeAttached, thumbnailOf } from "./images.js";
 import { awaitModel, chosenModel, hasChoice, preferModel, refreshModels, takePick } from "./models.js";
 import { deleteChat, loadChat, loadChats, saveChat } from "./saved.js";
 import { apiKey, fields, requestFor, wantsJson } from "./settings.js";
@@ -59,10 +60,11 @@ function startEditing(index, text) {
   editor.firstElementChild.focus();
 }
 
-function viewOfQuestion({ text }, index) {
+function viewOfQuestion({ text, images }, index) {
   const view = copyOf("question");
   const [edit, editor, box] = [".edit", ".editor", "textarea"].map((part) => view.querySelector(part));
   view.querySelector(".user").textContent = text;
+  view.querySelector(".images").append(...(images ?? []).map(thumbnailOf));
   equipBox(box);
   edit.onclick = () => startEditing(index, text);
   view.querySelector(".cancel").onclick = () => {
@@ -72,7 +74,8 @@ function viewOfQuestion({ text }, index) {
   editor.onsubmit = (event) => {
     event.preventDefault();
     const edited = box.value.trimEnd();
-    if (edited) ask([...chat.messages.slice(0, index), { role: "user", text: edited }], () => startEditing(index, edited));
+    if (!edited && !images) return;
+    ask([...chat.messages.slice(0, index), { role: "user", text: edited, images }], () => startEditing(index, edited));
   };
   return view;
 }
@@ -107,7 +110,7 @@ function drawLast(isLive) {
 
 function listChats() {
   const items = loadChats().map(({ id, messages }) => {
-    const title = messages[0].text.slice(0, 100);
+    const title = (messages[0].text || messages[0].images[0].name).slice(0, 100);
     const open = element("button", { className: "open", title }, title);
     open.setAttribute("aria-current", id === chat.id);
     open.onclick = () => openChat(id);
@@ -116,6 +119,7 @@ function listChats() {
       if (!confirm(`Delete the chat “${title}”?`)) return;
       if (id === chat.id) await openChat();
       deleteChat(id);
+      forgetImages(messages);
       listChats();
     };
     return element("li", {}, open, remove);
@@ -135,8 +139,8 @@ async function openChat(id) {
 }
 
 function keepChat() {
-  if (!saveChat(chat))
-    showError(new Error("This chat is not saved: the browser's storage is full or turned off."));
+  if (saveChat(chat)) keepImages(chat.messages).catch(showError);
+  else showError(new Error("This chat is not saved: the browser's storage is full or turned off."));
   listChats();
 }
 
@@ -157,7 +161,7 @@ async function receive(answer, messages, signal) {
   try {
     await awaitModel(signal, () => (answer.awaitsModel = true)).finally(() => delete answer.awaitsModel);
     if (hasChoice()) answer.model = chosenModel();
-    const body = requestFor(messages, chosenModel());
+    const body = await requestFor(messages, chosenModel());
     for await (const event of streamChat(body, apiKey(), signal)) takeEvent(answer, event);
   } catch (error) {
     if (!signal.aborted) showError(error);
@@ -200,10 +204,15 @@ function ask(messages, giveBack) {
 $("composer").onsubmit = (event) => {
   event.preventDefault();
   const text = $("prompt").value.trimEnd();
-  if (!text || answering) return;
+  const images = answering ? undefined : takeAttached();
+  if ((!text && !images) || answering) return;
   setPrompt("");
-  ask([...chat.messages, { role: "user", text }], () => setPrompt(`${text}\n${$("prompt").value}`.trimEnd()));
+  ask([...chat.messages, { role: "user", text, images }], () => {
+    setPrompt(`${text}\n${$("prompt").value}`.trimEnd());
+    attach(images ?? []);
+  });
 };
+equipAttaching(showError);
 equipBox($("prompt"));
 $("picker").onchange = () => {
   $("error").textContent = "";
@@ -229,7 +238,7 @@ addEventListener("resize", $("prompt").oninput);
 addEventListener("storage", listChats);
 // Models may have been pulled or unloaded meanwhile. A failure shows at the next message.
 addEventListener("focus", () => refreshModels().catch(() => {}));
-addEventListener("pagehide", () => answering && saveChat(chat));
+addEventListener("pagehide", () => answering && keepChat());
 
 await openChat(location.hash.slice(1));
 refreshModels().catch(showError);

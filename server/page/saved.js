@@ -1,8 +1,10 @@
 // What the browser keeps. Each chat has its own entry, so that tabs do not undo each other's work.
 //
-// A chat is {id, changed, messages}. A message is {role: "user", text}, or {role: "assistant",
-// reasoning, content, timings, finish, isJson, model} with reasoning and content as [text, drafter]
-// runs. It has a model only if there was a choice.
+// A chat is {id, changed, messages}. A message is {role: "user", text, images}, or
+// {role: "assistant", reasoning, content, timings, finish, isJson, model} with reasoning and content
+// as [text, drafter] runs. It has a model only if there was a choice.
+//
+// An image is {id, name}. Its file is in a database apart, so that it never takes a text's room.
 
 const FORMAT = "forerun.1.";
 const CHAT = `${FORMAT}chat.`;
@@ -34,6 +36,38 @@ export function loadChats() {
 export const loadChat = (id) => read(CHAT + id);
 export const saveChat = (chat) => write(CHAT + chat.id, { ...chat, changed: Date.now() });
 export const deleteChat = (id) => attempt(() => localStorage.removeItem(CHAT + id));
+
+let database;
+
+function settled(request) {
+  return new Promise((resolve, reject) => {
+    request.onsuccess = request.oncomplete = resolve;
+    request.onerror = request.onabort = reject;
+  });
+}
+
+async function openDatabase() {
+  const request = indexedDB.open(`${FORMAT}images`);
+  request.onupgradeneeded = () => request.result.createObjectStore("files");
+  await settled(request);
+  return request.result;
+}
+
+// Gives null if it fails. A lack of room shows only when the transaction ends.
+async function withFiles(mode, action) {
+  try {
+    const transaction = (await (database ??= openDatabase())).transaction("files", mode);
+    const request = action(transaction.objectStore("files"));
+    await settled(transaction);
+    return request.result ?? null;
+  } catch {
+    return null;
+  }
+}
+
+export const loadFile = (id) => withFiles("readonly", (files) => files.get(id));
+export const saveFile = (id, blob) => withFiles("readwrite", (files) => files.put(blob, id));
+export const deleteFile = (id) => withFiles("readwrite", (files) => files.delete(id));
 
 export const loadLastModel = () => read(`${FORMAT}model`);
 export const saveLastModel = (id) => write(`${FORMAT}model`, id);

@@ -1,5 +1,6 @@
 // The settings form, and the request that it makes of a conversation.
 import { textOf } from "./answer.js";
+import { contentOf } from "./images.js";
 import { loadSettings, saveSettings } from "./saved.js";
 
 const form = document.getElementById("settings");
@@ -34,13 +35,13 @@ function readObject(field) {
   return value;
 }
 
-function toApi({ role, text, content, reasoning }) {
-  if (role === "user") return { role, content: text };
+async function toApi({ role, text, images, content, reasoning }) {
+  if (role === "user") return { role, content: await contentOf(text, images) };
   return { role, content: textOf(content), reasoning_content: textOf(reasoning) || undefined };
 }
 
 // Returns the body as text, or throws an error whose `field` is the one to correct.
-export function requestFor(messages, model) {
+export async function requestFor(messages, model) {
   const invalid = form.querySelector("input:invalid");
   if (invalid) throw wrong(invalid, invalid.validationMessage);
   readObject(fields.schema);
@@ -50,7 +51,7 @@ export function requestFor(messages, model) {
     model,
     ...Object.fromEntries(numbers.filter((f) => f.value).map((f) => [f.name, f.valueAsNumber])),
     ...readObject(fields.other),
-    messages: [...(system ? [{ role: "system", content: system }] : []), ...messages.map(toApi)],
+    messages: [...(system ? [{ role: "system", content: system }] : []), ...(await Promise.all(messages.map(toApi)))],
     n: 1,
     stream: true,
     return_drafters: true,

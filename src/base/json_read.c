@@ -218,9 +218,14 @@ static fr_status read_string(json_reader *reader, const char **text, size_t *siz
 {
     fr_buffer *unescaped = &reader->unescaped;
     fr_buffer_truncate(unescaped, 0);
-    for (;;) {
+    for (const char *start = reader->at;;) {
         const char *run = reader->at;
         FR_TRY(skip_plain_text(reader));
+        if (run == start && *reader->at == '"') { /* no escapes: an image is copied only once */
+            *size = (size_t)(reader->at++ - start);
+            *text = fr_arena_text(reader->arena, start, *size);
+            return *text ? FR_OK : fr_fail_memory(reader->error);
+        }
         fr_buffer_append(unescaped, run, (size_t)(reader->at - run));
         if (*reader->at++ == '"') break;
         FR_TRY(read_escape(reader));

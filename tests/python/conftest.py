@@ -70,6 +70,14 @@ def scripted_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def seeing_model(tmp_path_factory):
+    """A tiny random SmolVLM."""
+    from vision_models import make, save
+
+    return save("smolvlm", make("smolvlm"), tmp_path_factory.mktemp("seeing"))
+
+
+@pytest.fixture(scope="session")
 def saved_head(tmp_path_factory):
     """Gives a small random EAGLE head or MTP layer by name: see head_support.py."""
     from head_support import library

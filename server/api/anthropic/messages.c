@@ -287,7 +287,7 @@ static fr_status add_messages(transcript *t, const fr_json *body, fr_error *erro
     if (messages->count == 0) return fr_fail(error, FR_ERR_MALFORMED, "messages is empty");
     start_message(t, "system");
     FR_TRY(add_content(t, body, "system", error));
-    if (t->text.size == 0) t->role = NULL; /* the template may have one of its own */
+    if (!t->text.size && !t->parts.count) t->role = NULL; /* the template may have its own */
 
     const fr_json *last_of_user = messages->items;
     EACH_ITEM (message, messages) {

@@ -98,6 +98,8 @@ static void put_counters(gathering *g, const fr_engine_stats *s)
         {"forerun:pauses_total", (double)s->pauses, "Requests paused for lack of pages."},
         {"forerun:prefix_cache_restored_tokens_total", (double)s->restored_tokens,
          "Prompt tokens restored from disk."},
+        {"forerun:images_encoded_total", (double)s->images_encoded, "Images that no cache had."},
+        {"forerun:image_seconds_total", s->image_ms / 1e3, "Time spent encoding those."},
     };
     put_metrics(g, metrics, FR_COUNT_OF(metrics));
 }

@@ -35,8 +35,9 @@ static void put_state(query *q, const model_status *m)
         FR_FIELD_IF(m->failure, "error", m->failure),
         FR_FIELD_IF(m->served, "memory_bytes", m->bytes),
         FR_FIELD_IF(m->expires, "expires_at", m->expires));
+    const fr_json text = FR_JSON("text");
     const fr_json architecture = FR_OBJECT(
-        FR_FIELD("input_modalities", FR_ARRAY(FR_JSON("text"))),
+        FR_FIELD("input_modalities", m->sees ? FR_ARRAY(text, FR_JSON("image")) : FR_ARRAY(text)),
         FR_FIELD("output_modalities", FR_ARRAY(FR_JSON(m->embeds ? "embedding" : "text"))));
     FR_PUT(&q->out, FR_FIELD("path", m->path), FR_FIELD("status", status),
            FR_FIELD("architecture", architecture));
@@ -71,8 +72,10 @@ int serve_model(query *q)
 static void put_again(query *q, const model_status *m)
 {
     const fr_json ability = FR_JSON(m->embeds ? "embedding" : "completion");
+    const fr_json abilities =
+        m->sees ? FR_ARRAY(ability, FR_JSON("multimodal")) : FR_ARRAY(ability);
     FR_PUT_ITEM(&q->out, FR_OBJECT(FR_FIELD("name", m->name), FR_FIELD("model", m->name),
-                                   FR_FIELD("capabilities", FR_ARRAY(ability))));
+                                   FR_FIELD("capabilities", abilities)));
 }
 
 int serve_models(query *q)

@@ -48,16 +48,16 @@ int serve_props(query *q)
             FR_PUT(&q->out, FR_FIELD("n_ctx", m->context));
             put_settings(&q->out, "params", &m->defaults, NULL);
         }
-        FR_PUT(&q->out, FR_FIELD("total_slots", m->slot_count), FR_FIELD("model_alias", m->name),
-               FR_FIELD("model_path", m->path),
-               FR_FIELD("chat_template", or_empty(m->info->chat_template)),
-               FR_FIELD("bos_token", or_empty(words->bos_token)),
-               FR_FIELD("eos_token", or_empty(words->eos_token)),
-               FR_FIELD("chat_template_caps", caps),
-               FR_FIELD("modalities", FR_OBJECT(FR_FIELD("vision", no), FR_FIELD("audio", no))),
-               FR_FIELD("endpoint_slots", FR_BOOL(!q->server->options.no_slots)),
-               FR_FIELD("endpoint_metrics", FR_BOOL(true)), FR_FIELD("is_sleeping", no),
-               FR_FIELD("build_info", "forerun-" FR_VERSION));
+        FR_PUT(
+            &q->out, FR_FIELD("total_slots", m->slot_count), FR_FIELD("model_alias", m->name),
+            FR_FIELD("model_path", m->path),
+            FR_FIELD("chat_template", or_empty(m->info->chat_template)),
+            FR_FIELD("bos_token", or_empty(words->bos_token)),
+            FR_FIELD("eos_token", or_empty(words->eos_token)), FR_FIELD("chat_template_caps", caps),
+            FR_FIELD("modalities", FR_OBJECT(FR_FIELD("vision", m->sees), FR_FIELD("audio", no))),
+            FR_FIELD("endpoint_slots", FR_BOOL(!q->server->options.no_slots)),
+            FR_FIELD("endpoint_metrics", FR_BOOL(true)), FR_FIELD("is_sleeping", no),
+            FR_FIELD("build_info", "forerun-" FR_VERSION));
     }
     return STATUS_OK;
 }

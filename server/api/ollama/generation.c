@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "forerun_tools.h"
 #include "server/api/infill.h"
+#include "server/api/ollama/content.h"
 #include "server/api/ollama/go_template.h"
 #include "server/api/ollama/reply.h"
 #include "server/api/ollama/truncate.h"
@@ -72,26 +73,6 @@ static fr_status read_role(job *j, const fr_json *message, const char **role, fr
     return FR_OK;
 }
 
-/* With a note for each image. */
-static fr_status read_content(job *j, const fr_json *message, bool is_newest, fr_json *content,
-                              fr_error *error)
-{
-    const fr_json *text, *images;
-    FR_TRY(get_field(message, "content", FR_JSON_STRING, &text, error));
-    FR_TRY(get_given(message, "images", FR_JSON_ARRAY, &images, error));
-    *content = text ? *text : FR_JSON("");
-    if (!images) return FR_OK;
-    fr_buffer noted = {0};
-    fr_buffer_append(&noted, content->text, content->count);
-    fr_status status = FR_OK;
-    for (size_t i = 0; status == FR_OK && i < images->count; i++) {
-        if (noted.size) fr_buffer_putc(&noted, '\n');
-        status = write_media(j, &FR_OBJECT(FR_FIELD("type", "image")), is_newest, &noted, error);
-    }
-    *content = fr_json_keep_text(&j->tree, &noted);
-    return status;
-}
-
 static fr_status read_calls(job *j, const fr_json *message, fr_json *calls, fr_error *error)
 {
     const fr_json *given, *id, *function;
@@ -108,14 +89,17 @@ static fr_status read_calls(job *j, const fr_json *message, fr_json *calls, fr_e
     return FR_OK;
 }
 
-static fr_status add_message(transcript *t, const fr_json *message, bool is_last, fr_error *error)
+static fr_status add_message(transcript *t, const fr_json *message, size_t *images, fr_error *error)
 {
     job *j = t->job;
     const char *role;
     const fr_json *thinking, *tool_name, *call_id;
-    fr_json content, calls;
+    fr_json calls;
     FR_TRY(read_role(j, message, &role, error));
-    FR_TRY(read_content(j, message, is_last && strcmp(role, "tool") != 0, &content, error));
+    start_message(t, role);
+    FR_TRY(add_text_and_images(t, message, "content", images, error));
+    const fr_json content = take_content(t);
+    t->role = NULL; /* it is written here, with fields that only this API has */
     FR_TRY(read_calls(j, message, &calls, error));
     FR_TRY(get_given(message, "thinking", FR_JSON_STRING, &thinking, error));
     FR_TRY(get_given(message, "tool_name", FR_JSON_STRING, &tool_name, error));
@@ -149,9 +133,12 @@ static fr_status add_functions(job *j, fr_error *error)
 static fr_status transcribe_chat(const fr_json *body, transcript *t, fr_error *error)
 {
     const fr_json *messages = fr_json_get(body, "messages");
-    EACH_ITEM (message, messages)
-        FR_TRY(in_item("messages", messages, message,
-                       add_message(t, message, message + 1 == items_end(messages), error), error));
+    size_t images = 0;
+    EACH_ITEM (message, messages) {
+        t->in_last_message = message + 1 == items_end(messages);
+        FR_TRY(
+            in_item("messages", messages, message, add_message(t, message, &images, error), error));
+    }
     FR_TRY(add_functions(t->job, error));
     return read_think(t, error);
 }
@@ -178,23 +165,24 @@ typedef struct generation {
     const fr_json *system;
     const fr_json *template;
     const fr_json *context;
+    const fr_json *images;
     bool raw;
 } generation;
 
 static fr_status read_generation(const fr_json *body, generation *g, fr_error *error)
 {
-    const fr_json *images;
     *g = (generation){0};
     FR_TRY(get_given(body, "prompt", FR_JSON_STRING, &g->prompt, error));
     FR_TRY(get_given(body, "suffix", FR_JSON_STRING, &g->suffix, error));
     FR_TRY(get_given(body, "system", FR_JSON_STRING, &g->system, error));
     FR_TRY(get_given(body, "template", FR_JSON_STRING, &g->template, error));
     FR_TRY(get_given(body, "context", FR_JSON_ARRAY, &g->context, error));
-    FR_TRY(get_given(body, "images", FR_JSON_ARRAY, &images, error));
+    FR_TRY(get_given(body, "images", FR_JSON_ARRAY, &g->images, error));
     FR_TRY(get_bool(body, "raw", &g->raw, error));
-    if (images)
+    if (g->images && (g->raw || g->template || g->suffix || g->context))
         return fr_fail(error, FR_ERR_UNSUPPORTED,
-                       "images are not supported: the model reads only text");
+                       "images need the model's own template, so they go with none of raw, "
+                       "template, suffix and context; /api/chat takes a conversation");
     const char *other = g->system     ? "system"
                         : g->context  ? "context"
                         : g->template ? "template"
@@ -208,10 +196,17 @@ static fr_status read_generation(const fr_json *body, generation *g, fr_error *e
     return FR_OK;
 }
 
-static fr_status read_context(job *j, const generation *g, prompt *context, fr_error *error)
+/* `tokens` may be NULL. */
+static fr_status read_context(job *j, const fr_json *tokens, prompt *context, fr_error *error)
 {
     *context = (prompt){0};
-    const fr_status status = g->context ? tokenize_value(j, g->context, 0, context, error) : FR_OK;
+    if (!tokens) return FR_OK;
+    EACH_ITEM (token, tokens) {
+        if (fr_json_number(token, 0) != IMAGES_IN_CONTEXT) continue;
+        warn(j, "earlier images are left out, since context cannot hold them; /api/chat can");
+        *(fr_json *)token = FR_JSON("[image left out]");
+    }
+    const fr_status status = tokenize_value(j, tokens, 0, context, error);
     if (status == FR_ERR_MALFORMED) fr_error_prefix(error, "context");
     return status;
 }
@@ -234,7 +229,7 @@ static fr_status read_text(job *j, const generation *g, fr_json text, fr_error *
 {
     prompt context, p;
     const unsigned flags = FR_TOKENIZE_PARSE_SPECIAL | (g->context ? 0 : FR_TOKENIZE_ADD_SPECIAL);
-    FR_TRY(read_context(j, g, &context, error));
+    FR_TRY(read_context(j, g->context, &context, error));
     FR_TRY(tokenize_value(j, &text, flags, &p, error));
     FR_TRY(join_prompts(j, context, p, error));
     return read_constraint(j, error);
@@ -296,7 +291,10 @@ static fr_status transcribe_first_turn(const fr_json *body, transcript *t, fr_er
 {
     const fr_json *system = fr_json_get(body, "system");
     if (system && system->count) add_turn(t, "system", system);
-    add_turn(t, "user", fr_json_get(body, "prompt"));
+    size_t images = 0;
+    start_message(t, "user");
+    t->in_last_message = true;
+    FR_TRY(add_text_and_images(t, body, "prompt", &images, error));
     return read_think(t, error);
 }
 
@@ -305,7 +303,7 @@ static fr_status is_in_context(job *j, const fr_json *system, bool *found, fr_er
 {
     prompt context;
     fr_text text;
-    FR_TRY(tokenize_value(j, fr_json_get(j->body, "context"), 0, &context, error));
+    FR_TRY(read_context(j, fr_json_get(j->body, "context"), &context, error));
     FR_TRY(fr_detokenize(j->tokenizer, context.ids, context.count, 0, &text, error));
     *found = memmem(text.data, text.size, system->text, system->count) != NULL;
     fr_text_free(&text);
@@ -331,7 +329,7 @@ static fr_status transcribe_later_turn(const fr_json *body, transcript *t, fr_er
 static fr_status read_later_turn(job *j, const generation *g, fr_error *error)
 {
     prompt context;
-    FR_TRY(read_context(j, g, &context, error));
+    FR_TRY(read_context(j, g->context, &context, error));
     FR_TRY(read_transcript(j, transcribe_later_turn, error));
     const prompt one = *j->prompts;
     fr_chat_task *task = j->task;
@@ -369,7 +367,7 @@ fr_status serve_ollama_generate(job *j, fr_error *error)
     generation g;
     truncation cut;
     FR_TRY(read_generation(j->body, &g, error));
-    if (!g.prompt && !g.suffix) return load_or_unload(j, &OLLAMA_GENERATE, error);
+    if (!g.prompt && !g.suffix && !g.images) return load_or_unload(j, &OLLAMA_GENERATE, error);
     FR_TRY(start_answer(j, &OLLAMA_GENERATE, &cut, error));
     j->wants.return_tokens = !g.raw && !g.suffix;
     if (g.raw || g.template || g.suffix) warn_of_field(j, j->body, "think");

@@ -28,7 +28,8 @@ static unsigned abilities_of(const served_model *m)
     const char *source = info->chat_template ? info->chat_template : "";
     const bool thinks =
         strstr(source, "think") || strstr(source, "THINK") || strstr(source, "<|channel|>analysis");
-    return FR_CAN_GENERATE | FR_CAN_CALL_TOOLS | (thinks ? FR_CAN_THINK : 0) |
+    return FR_CAN_GENERATE | FR_CAN_CALL_TOOLS | (m->sees ? FR_CAN_SEE : 0) |
+           (thinks ? FR_CAN_THINK : 0) |
            (infill_supported(fr_model_tokenizer(info->model)) ? FR_CAN_INFILL : 0);
 }
 
@@ -67,7 +68,8 @@ static void put_details(fr_json_writer *out, const fr_stored_model *m)
         const char *name;
     } CAPABILITIES[] = {{FR_CAN_GENERATE, "completion"}, {FR_CAN_CALL_TOOLS, "tools"},
                         {FR_CAN_THINK, "thinking"},      {FR_CAN_INFILL, "insert"},
-                        {FR_CAN_EMBED, "embedding"},     {FR_CAN_RERANK, "reranking"}};
+                        {FR_CAN_EMBED, "embedding"},     {FR_CAN_RERANK, "reranking"},
+                        {FR_CAN_SEE, "vision"}};
     const double count = (double)m->parameters;
     char size[32];
     if (count >= 1e9) {

@@ -129,6 +129,20 @@ void put_durations(job *j)
            FR_FIELD("load_duration", nanoseconds(j->waited_ms)));
 }
 
+/* An image's placeholders would mean nothing without it. */
+static void put_prompt(job *j, const prompt *p)
+{
+    const size_t first =
+        j->task ? fr_images_differ_at(fr_chat_task_images(j->task), NULL) : SIZE_MAX;
+    for (size_t i = 0; i < p->count; i++) {
+        if (i < first || p->ids[i] != p->ids[first]) {
+            FR_PUT_ITEM(&j->out, p->ids[i]);
+        } else if (i == first) {
+            FR_PUT_ITEM(&j->out, (int)IMAGES_IN_CONTEXT);
+        }
+    }
+}
+
 /* The prompt, and the answer as the client has it: without its end token or its stop string. */
 static void put_context(job *j, const choice *c)
 {
@@ -141,7 +155,7 @@ static void put_context(job *j, const choice *c)
         j->out.text.failed |=
             fr_tokenize(j->tokenizer, r->text + end, r->text_size - end, 0, &rest, NULL) != FR_OK;
     FR_IN_ARRAY (&j->out, "context") {
-        for (size_t i = 0; i < c->prompt->count; i++) FR_PUT_ITEM(&j->out, c->prompt->ids[i]);
+        put_prompt(j, c->prompt);
         for (size_t i = 0; i < count; i++) FR_PUT_ITEM(&j->out, r->tokens[i]);
         for (size_t i = 0; i < rest.count; i++) FR_PUT_ITEM(&j->out, rest.ids[i]);
     }

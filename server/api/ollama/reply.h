@@ -3,6 +3,8 @@
 
 #include "server/job.h"
 
+enum { IMAGES_IN_CONTEXT = -2 }; /* marks where a reply's `context` has lost its images */
+
 extern const framing JSON_LINES;
 extern const api OLLAMA_CHAT, OLLAMA_GENERATE;
 

@@ -82,7 +82,8 @@ fr_status truncate_chat(job *j, const truncation *cut, fr_error *error)
     s.whole_text = *s.text;
 
     /* A question that has shrunk to nothing is not worth answering. */
-    if (!drop_to_fit(&s, drop_messages, s.all.count - 1, cut->target) && !fits(&s, cut->most)) {
+    if (!drop_to_fit(&s, drop_messages, s.all.count - 1, cut->target) &&
+        s.text->kind == FR_JSON_STRING && !fits(&s, cut->most)) {
         drop_to_fit(&s, drop_bytes, s.whole_text.count, cut->target);
         if (s.text->count == 0) drop_bytes(&s, 0);
     }

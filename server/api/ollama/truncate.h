@@ -4,7 +4,7 @@
 #include "server/api/ollama/options.h"
 
 /* Drops the oldest messages of the job's `chat`, but neither system messages nor the last. If that
- * is not enough, the last loses its start. Every message must have a string as its content. */
+ * is not enough, the last loses its start. One that has images stays whole. */
 fr_status truncate_chat(job *j, const truncation *cut, fr_error *error);
 
 /* Drops the tokens that follow the first few. */

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "server/api/images.h"
 #include "server/api/report.h"
 #include "server/api/transcript.h"
 
@@ -45,9 +46,12 @@ static fr_status append_part(job *j, fr_json *parts, const fr_json *item, bool f
                              bool newest, fr_error *error)
 {
     const fr_json *text = fr_json_get(item, "text");
+    fr_json image;
     if (is_type(item, "text")) FR_TRY(require_field(item, "text", FR_JSON_STRING, &text, error));
     if (is_type(item, "text") || is_type(item, "thinking") || (from_tool && !holds_media(item))) {
         fr_json_append(&j->tree, parts, *item);
+    } else if (find_image(j, item, &image)) {
+        fr_json_append(&j->tree, parts, image);
     } else if (is_type(item, "reasoning") && text) {
         append_text(j, parts, "thinking", *text);
     } else if (is_type(item, "refusal")) {
@@ -68,13 +72,19 @@ static fr_status rewrite_content(job *j, const fr_json *message, bool newest, fr
     const fr_json *content = fr_json_get(message, "content"), *refusal;
     FR_TRY(get_field(message, "refusal", FR_JSON_STRING, &refusal, error));
     if (refusal && refusal->count == 0) refusal = NULL;
-    if (!fr_json_is(content, FR_JSON_ARRAY) && !(content && refusal)) {
+    const fr_json *images = j->served->sees ? fr_json_get(message, "images") : NULL;
+    if (!fr_json_is(content, FR_JSON_ARRAY) && !(content && refusal) && !items_begin(images)) {
         *out = FR_JSON(content ? content : refusal);
         return FR_OK;
     }
     const bool from_tool = is_from_tool(message);
     *out = FR_EMPTY_ARRAY;
-    if (content->kind != FR_JSON_ARRAY) append_text(j, out, "text", *content);
+    EACH_ITEM (item, images) { /* Ollama's strings, or OpenRouter's parts */
+        fr_json image = *item;
+        if (item->kind != FR_JSON_OBJECT) FR_TRY(read_listed_image(j, item, &image, error));
+        FR_TRY(append_part(j, out, &image, from_tool, newest, error));
+    }
+    if (content && content->kind != FR_JSON_ARRAY) append_text(j, out, "text", *content);
     EACH_ITEM (item, content) FR_TRY(append_part(j, out, item, from_tool, newest, error));
     if (refusal) append_text(j, out, "text", *refusal);
     return FR_OK;
@@ -104,8 +114,8 @@ static fr_status append_message(job *j, fr_json *messages, const fr_json *messag
     if (message->kind != FR_JSON_OBJECT)
         return fr_fail(error, FR_ERR_MALFORMED, "a message must be an object");
     if (fr_json_get(message, "audio"))
-        warn(j, "a message's audio is left out, since the model reads only text");
-    if (items_begin(fr_json_get(message, "images")))
+        warn(j, "a message's audio is left out, since %s", obstacle_to(j, NULL).for_client);
+    if (!j->served->sees && items_begin(fr_json_get(message, "images")))
         warn(j, "a message's images are left out, since the model reads only text");
     fr_json out = FR_EMPTY_OBJECT, content;
     FR_TRY(rewrite_content(j, message, newest, &content, error));
@@ -114,6 +124,7 @@ static fr_status append_message(job *j, fr_json *messages, const fr_json *messag
         /* Null content stays, since the library tells it from none. Any other comes last. */
         if (has_key(&m, "content") ? m.value.kind != FR_JSON_NULL : has_key(&m, "refusal"))
             continue;
+        if (has_key(&m, "images") && j->served->sees) continue;
         if (has_key(&m, "content")) m.value = content;
         if (has_key(&m, "tool_calls") && m.value.kind == FR_JSON_ARRAY)
             FR_TRY(rewrite_calls(j, &message->members[i].value, &m.value, error));

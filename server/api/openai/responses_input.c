@@ -329,7 +329,10 @@ static fr_status add_foreign_item(transcript *t, const char *type, const fr_json
         join_message(t, ends_with(type, "_call") ? "assistant" : "user");
         add_record(t, type, item);
     } else if (ends_with(type, "_output")) {
+        const fr_json *output = fr_json_get(item, "output");
         start_result(t, id);
+        if (t->job->served->sees && is_type(output, "computer_screenshot"))
+            return add_media(t, output, error);
         add_record(t, "", item);
     } else {
         const size_t size = strlen(type) - (ends_with(type, "_call") ? strlen("_call") : 0);

@@ -210,7 +210,7 @@ def test_a_damaged_file_leaves_the_chat_alone(chat, tmp_path):
     terminal.enter("Mine")
     system, user, answer = SAVED["messages"]
     for change, message in [
-        ({"forerun_chat": 2}, "needs a later release"),
+        ({"forerun_chat": 3}, "needs a later release"),
         ({"forerun_chat": None}, "not a saved chat"),
         ({"images\x1b[2J": []}, 'unknown member "images\\x1b[2J"'),
         ({"parameters": {"top_k": "x"}}, "top_k expects"),

@@ -203,7 +203,7 @@ def test_an_earlier_image_becomes_a_note(server):
         ({"options": []}, "options must be an object"),
         ({"format": "yaml"}, "format must be"),
         ({"think": 1}, "think must be"),
-        ({"images": [PNG]}, "images are not supported"),
+        ({"images": [PNG]}, "reads only text"),
         ({"raw": True, "system": "S"}, "no place for system"),
         ({"context": [1 << 20]}, "context: expected"),
         ({"suffix": "b"}, "fill"),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from browser import SHIFT, Browser
+from image_parts import ONE, b64, picture
 from server_support import DEADLINE, HI, read_events, says, serving, wait_for
 
 CHAT = "/v1/chat/completions"
@@ -640,3 +641,90 @@ def test_narrow_screens_and_themes(page):
     assert background() != light
     page.one("[name=theme]", "(e.value = 'light', e.form.dispatchEvent(new Event('input')))")
     assert background() == light
+
+
+@pytest.fixture(scope="module")
+def seeing(build, seeing_model):
+    with serving(build, seeing_model, "-n", 4) as running:
+        yield running
+
+
+def give(tab, how, data, name="shot.png", kind="image/png"):
+    """Pastes or drops a file."""
+    event = {"paste": "ClipboardEvent", "drop": "DragEvent"}[how]
+    tab.run(f"""{{
+        const files = new DataTransfer();
+        files.items.add(new File([new Uint8Array({list(data)})], "{name}", {{type: "{kind}"}}));
+        const options = {{clipboardData: files, dataTransfer: files, bubbles: true}};
+        document.body.dispatchEvent(new {event}("{how}", options));
+    }}""")
+
+
+def wait_for_count(tab, selector, count):
+    wait_for(lambda: len(tab.each(selector)) == count)
+
+
+def first_content(tab):
+    return json.loads(sent(tab)[-1])["messages"][0]["content"]
+
+
+def test_images_are_offered_only_to_a_model_that_sees(page):
+    assert not page.shows("#attach")
+    give(page, "drop", ONE)
+    assert "cannot see" in page.one("#error") and not page.each("#attached li")
+
+
+def test_images_are_attached_sent_kept_and_deleted(tab, seeing, tmp_path):
+    visit(tab, seeing.url)
+    assert tab.shows("#attach")
+    (tmp_path / "one.png").write_bytes(ONE)
+    chooser = tab.call("Runtime.evaluate", expression="document.querySelector('#files')")["result"]
+    tab.call(
+        "DOM.setFileInputFiles", files=[str(tmp_path / "one.png")], objectId=chooser["objectId"]
+    )
+    wait_for_count(tab, "#attached canvas", 1)
+    (tmp_path / "one.png").unlink()
+    give(tab, "paste", picture(3))
+    wait_for_count(tab, "#attached canvas", 2)
+    give(tab, "drop", picture(2, form="BMP"), "two.bmp", "image/bmp")
+    wait_for_count(tab, "#attached canvas", 3)
+    give(tab, "drop", b"words", "notes.txt", "text/plain")
+    wait_for(lambda: "notes.txt" in tab.one("#error"))
+    tab.click("#attached li:nth-child(2) button")
+    ask(tab, "What?")
+    one, _, words = content = first_content(tab)
+    assert one["image_url"]["url"].endswith(b64(ONE)) and words["text"] == "What?"
+    assert not tab.one("#error") and not tab.each("#attached li")
+
+    def kept():
+        return tab.run("""import("./saved.js").then((saved) =>
+            Promise.all(ids.map(saved.loadFile))).then((files) => files.filter(Boolean).length)""")
+
+    ids = tab.run("JSON.parse(localStorage['forerun.1.chat.' + location.hash.slice(1)])")
+    name_ids = f"ids = {json.dumps([image['id'] for image in ids['messages'][0]['images']])}"
+    tab.run(name_ids)
+    wait_for(lambda: kept() == 2)
+    visit(tab)
+    wait_for_count(tab, ".question canvas", 2)
+    ask(tab, "Why?")
+    assert first_content(tab) == content
+    tab.run(f"{name_ids}; confirm = () => true")
+    tab.click("#show-chats")
+    tab.click(".delete")
+    wait_for(lambda: kept() == 0)
+
+
+def test_a_full_storage_loses_images_and_no_text(tab, seeing):
+    visit(tab, seeing.url)
+    tab.call("Storage.overrideQuotaForOrigin", origin=seeing.url, quotaSize=1)
+    give(tab, "paste", ONE)
+    wait_for_count(tab, "#attached canvas", 1)
+    ask(tab, "What?")
+    wait_for(lambda: "text is saved, but not all its images" in tab.one("#error"))
+    visit(tab)
+    tab.wait_to_show(".question .hint")
+    ask(tab, "Why?")
+    assert [part["text"] for part in first_content(tab)] == [
+        "[the image shot.png is no longer available]",
+        "What?",
+    ]
