@@ -113,6 +113,17 @@ static float *row_of(const walk *w, const fr_rows *rows, size_t node)
     return fr_row(rows, w->segment->first_row + node);
 }
 
+/* A head's share of each row is short and far from the last, so the processor does not foresee it.
+ */
+static void prefetch_ahead(const walk *w, const fr_rows *rows, size_t node, size_t first,
+                           size_t count)
+{
+    enum { ROWS_AHEAD = 4 };
+    if (node + ROWS_AHEAD >= w->segment->rows) return;
+    const float *share = row_of(w, rows, node + ROWS_AHEAD) + first;
+    for (size_t i = 0; i < count; i += FR_CACHE_LINE / sizeof *share) __builtin_prefetch(share + i);
+}
+
 /* ---- The convolution ---- */
 
 /* The input at `index` of the sequence: the slot's history, then the rows that `line` lists. */
@@ -163,6 +174,8 @@ static void convolve_head(const walk *w, size_t first, size_t count, const float
     uint8_t line[FR_MAX_TREE]; /* the row's ancestor at each depth */
     for (size_t node = 0; node < segment->rows; node++) {
         const size_t depth = w->positions[node] - w->positions[0];
+        prefetch_ahead(w, w->r->rows.inputs, node, first, count);
+        prefetch_ahead(w, w->r->convolved, node, first, count);
         if (segment->tentative) {
             line[depth] = (uint8_t)node;
             memcpy(record_of(w->r, segment, node, w->rule->layer) + first,
@@ -376,6 +389,7 @@ static void value_task(void *context, size_t task, size_t thread)
         (segment->tentative && segment->rows > 1 ? run_tree : run_chain)(&t, state);
     }
     for (size_t node = 0; node < segment->rows; node++) {
+        prefetch_ahead(&w, r->rows.gates, node, head * s->value_size, s->value_size);
         float normed[FR_MAX_HEAD_SIZE];
         const float *result = row_of(&w, r->convolved, node) + values;
         if (s->rule == FR_DELTA_RULE) {
