@@ -27,7 +27,9 @@ static int letter_of_type(fr_config *s, const fr_json *types, size_t layer)
 static int letter_of(fr_config *s, const fr_shape *shape, size_t layer)
 {
     if (fr_is_gguf(s)) {
-        if (shape->layer[layer].ffn_width) return fr_layer_has_router(s, layer) ? EXPERTS : DENSE;
+        /* The first part of a split file may have no tensors to go by. */
+        const bool routed = strcmp(s->architecture, "nemotron_h_moe") == 0;
+        if (shape->layer[layer].ffn_width) return routed ? EXPERTS : DENSE;
         return shape->layer[layer].kv_heads ? ATTENTION : MAMBA;
     }
     const fr_json *types = fr_config_value(s, (fr_config_key){NULL, "layers_block_type"});

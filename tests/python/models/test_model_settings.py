@@ -223,7 +223,18 @@ def check_start(build, tmp_path):
 FIRST_PART = {"split.count": 2, "split.no": 0}
 
 
-@pytest.mark.parametrize("name", ["llama", "phi4-mini", "gemma4-moe", "deepseek-v3", "qwen35-moe"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "llama",
+        "phi4-mini",
+        "gemma4-moe",
+        "deepseek-v3",
+        "qwen35-moe",
+        "nemotron-h-latent",
+        "lfm2-moe",
+    ],
+)
 def test_a_header_is_enough(converted, file_with, check_start, tmp_path, name):
     """The first three keep some of their settings in tensors."""
     assert check_start(converted(name)) == "ok"
