@@ -175,6 +175,16 @@ static jinja_value image_as_text(jinja_vm *vm, const fr_chat *chat, size_t numbe
     return text;
 }
 
+/* The mark of its type tells it from a part into which its text has been joined. */
+static jinja_value image_as_part(jinja_vm *vm, const fr_chat *chat, size_t number)
+{
+    const jinja_value part = fr_chat_content_part(vm, "text", image_as_text(vm, chat, number));
+    jinja_value *type = fr_chat_field(vm, part, "type");
+    if (chat->model->sight)
+        *type = fr_jinja_marked(vm, *type, (jinja_mark)(FR_MARK_FIRST_IMAGE + number));
+    return part;
+}
+
 /* A message's parts, as a list that may be empty. */
 static jinja_value parts_of(jinja_vm *vm, jinja_value message)
 {
@@ -189,8 +199,7 @@ void fr_images_into_text(jinja_vm *vm, const fr_chat *chat, jinja_value messages
         for (size_t k = 0; k < parts.count; k++) {
             const jinja_value *type = fr_chat_field(vm, parts.items[k], "type");
             if (type && fr_jinja_is(*type, "image_url"))
-                parts.items[k] =
-                    fr_chat_content_part(vm, "text", image_as_text(vm, chat, number++));
+                parts.items[k] = image_as_part(vm, chat, number++);
         }
     }
 }
@@ -205,8 +214,8 @@ static size_t image_at(jinja_value text, size_t offset)
 
 size_t fr_image_in_part(jinja_vm *vm, jinja_value part)
 {
-    const jinja_value *text = fr_chat_part_text(vm, part);
-    return text && text->size ? image_at(*text, text->size / 2) : FR_NO_IMAGE;
+    return fr_chat_part_text(vm, part) ? image_at(*fr_chat_field(vm, part, "type"), 0)
+                                       : FR_NO_IMAGE;
 }
 
 void fr_images_into_parts(jinja_vm *vm, const fr_rendering *job, bool only_users,

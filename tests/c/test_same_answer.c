@@ -11,6 +11,7 @@
 #include "engine/engine.h"
 #include "forerun_tools.h"
 #include "support/same_answer.h"
+#include "support/seeing.h"
 #include "support/testing.h"
 #include "support/tiny_model.h"
 
@@ -565,6 +566,153 @@ static void with_weights_left_in_the_file(void **state)
     fr_model_close(model);
 }
 
+/* ---- Images ---- */
+
+enum { FIRST_QUESTION, SECOND_QUESTION, OTHER_PICTURE, TWO_PICTURES, CHATS };
+
+typedef struct album {
+    fr_model *model;
+    fr_chat *chat;
+    fr_chat_task *tasks[CHATS];
+    seen plain[CHATS];
+} album;
+
+static album open_album(tiny_tower sight, const char *tier)
+{
+    static const char *const REQUESTS[CHATS] = {
+        TINY_ASKS("Look", 1, "What is this a picture of, and where was it taken?"),
+        TINY_ASKS("Look", 1, "Who is it?"), TINY_ASKS("Look", 2, "Who is it?"),
+        "{'messages': [{'role': 'user', 'content': [@2, @1]}]}"};
+    album a = {.model = tiny_sight_open(sight, tier)};
+    a.chat = tiny_chat_open(a.model, NULL);
+    for (size_t i = 0; i < CHATS; i++) a.tasks[i] = tiny_task(a.chat, REQUESTS[i]);
+    return a;
+}
+
+static void close_album(const album *a)
+{
+    for (size_t i = 0; i < CHATS; i++) fr_chat_task_free(a->tasks[i]);
+    fr_chat_free(a->chat);
+    fr_model_close(a->model);
+}
+
+/* Returns the guesses that ran. */
+static size_t see_all_at_once(const album *a, const seen *expected, fr_engine_options options)
+{
+    options.sequences = CHATS;
+    fr_engine *engine = start_engine(a->model, &options);
+    fr_request *requests[CHATS];
+    for (size_t i = 0; i < CHATS; i++)
+        requests[i] = submit_task(engine, a->tasks[i], short_answer());
+    size_t drafted = 0;
+    for (size_t i = 0; i < CHATS; i++) {
+        const served answer = await_seen(engine, requests[i]).answer;
+        assert_int_equal(answer.bits, expected[i].answer.bits);
+        drafted += answer.drafted;
+    }
+    assert_int_equal(fr_engine_get_stats(engine)->images_encoded, 2);
+    fr_engine_free(engine);
+    return drafted;
+}
+
+static void assert_reads_only_the_question(fr_engine *engine, const album *a)
+{
+    const fr_chat_task *task = a->tasks[SECOND_QUESTION];
+    const fr_images *images = fr_chat_task_images(task);
+    const fr_kv_span *last = &images->spans[images->span_count - 1];
+    const seen again = see(engine, task);
+    assert_int_equal(again.answer.bits, a->plain[SECOND_QUESTION].answer.bits);
+    assert_int_equal(again.encoded, 0);
+    assert_true(again.answer.cached >= last->first + last->count);
+
+    const seen other = see(engine, a->tasks[OTHER_PICTURE]);
+    assert_int_equal(other.answer.bits, a->plain[OTHER_PICTURE].answer.bits);
+    assert_true(other.answer.cached <= images->spans[0].first);
+    fr_engine_free(engine);
+}
+
+static void see_again(const album *a)
+{
+    const fr_engine_options stored = options_for_folder(fresh_folder());
+    const char *slot = fresh_folder();
+    fr_error error;
+    fr_engine *engine = engine_with(a->model, stored);
+    see(engine, a->tasks[FIRST_QUESTION]);
+    assert_ok(save_task(engine, a->tasks[FIRST_QUESTION], slot, &error));
+    fr_engine_free(engine);
+    assert_reads_only_the_question(engine_with(a->model, stored), a);
+
+    engine = engine_with(a->model, options_for_folder(NULL));
+    assert_ok(restore_slot(engine, NULL, slot, &(fr_slot_progress){0}, &error));
+    assert_reads_only_the_question(engine, a);
+
+    engine = engine_with(a->model, options_for_folder(NULL));
+    see(engine, a->tasks[FIRST_QUESTION]);
+    assert_reads_only_the_question(engine, a);
+}
+
+static void with_images_in_every_family(void **state)
+{
+    (void)state;
+    static const tiny_tower RECURRENT = {"qwen3vl_merger", "qwen35"};
+    const tiny_tower *sight = NULL;
+    for (size_t t = 0; sight != &RECURRENT; t++) {
+        sight = tiny_tower_at(t) ? tiny_tower_at(t) : &RECURRENT;
+        album a = open_album(*sight, NULL);
+        for (size_t i = 0; i < CHATS; i++)
+            a.plain[i] = see_anew(a.model, plain_options(), a.tasks[i]);
+        assert_int_not_equal(a.plain[SECOND_QUESTION].answer.bits,
+                             a.plain[OTHER_PICTURE].answer.bits);
+
+        fr_engine_options options = plain_options();
+        options.threads = 3;
+        options.chunk = 7;
+        options.spec = "auto";
+        options.draft_min = options.draft_max = 4;
+        assert_true(see_all_at_once(&a, a.plain, options) > 0);
+        see_again(&a);
+
+        const album portable = open_album(*sight, "portable");
+        assert_int_equal(
+            see_anew(portable.model, plain_options(), portable.tasks[SECOND_QUESTION]).answer.bits,
+            a.plain[SECOND_QUESTION].answer.bits);
+        close_album(&portable);
+        close_album(&a);
+    }
+}
+
+static void with_every_drafter_after_an_image(void **state)
+{
+    (void)state;
+    static const struct {
+        tiny_tower sight;
+        const char *spec;
+        const char *drafters[3]; /* with none, its own MTP layer */
+    } CASES[] = {
+        {{"qwen3vl_merger", "qwen35+mtp"}, "mtp", {NULL}},
+        {{"qwen3vl_merger", "qwen3vl"}, "model", {"qwen3", "qwen3+foreign"}},
+        {{"gemma3", "gemma3"}, "eagle", {"+eagle"}},
+        {{"qwen2vl_merger", "qwen2vl"}, "dflash", {"+dflash"}},
+        {{"gemma4uv", "gemma4"}, "mtp", {"+assistant"}},
+    };
+    for (size_t c = 0; c < FR_COUNT_OF(CASES); c++) {
+        album a = open_album(CASES[c].sight, NULL);
+        for (size_t i = 0; i < CHATS; i++)
+            a.plain[i] = see_anew(a.model, plain_options(), a.tasks[i]);
+        for (size_t d = 0; d == 0 || CASES[c].drafters[d]; d++) {
+            const char *name = CASES[c].drafters[d];
+            fr_model *drafter = name ? tiny_head_open(a.model, name) : NULL;
+            fr_engine_options options = plain_options();
+            options.spec = CASES[c].spec;
+            options.draft_model = drafter;
+            options.draft_min = options.draft_max = 4;
+            assert_true(see_all_at_once(&a, a.plain, options) > 0);
+            fr_model_close(drafter);
+        }
+        close_album(&a);
+    }
+}
+
 static void whatever_rounding_the_host_program_set(void **state)
 {
     (void)state;
@@ -596,6 +744,8 @@ int main(void)
         cmocka_unit_test(in_every_family),
         cmocka_unit_test(with_adapters_mixed_in_the_batch),
         cmocka_unit_test(with_every_learned_drafter),
+        cmocka_unit_test(with_images_in_every_family),
+        cmocka_unit_test(with_every_drafter_after_an_image),
         cmocka_unit_test(with_weights_left_in_the_file),
         cmocka_unit_test(whatever_rounding_the_host_program_set),
     };
