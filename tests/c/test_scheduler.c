@@ -67,7 +67,7 @@ static void start(size_t slots, size_t pages, size_t window, size_t states)
 /* Its prompt is `fill` again and again. */
 static job *add(fr_token fill, size_t prompt, size_t answer, uint64_t group)
 {
-    static const fr_sequence_hooks HOOKS = {reach, started, stopping, NULL};
+    static const fr_sequence_hooks HOOKS = {reach, started, stopping, .restore = NULL};
     job *j = &w.jobs[w.count++];
     for (size_t i = 0; i < LONGEST; i++) j->tokens[i] = fill;
     j->s = (fr_sequence){&HOOKS, .tokens = j->tokens, .count = prompt, .prompt_count = prompt};
