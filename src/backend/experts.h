@@ -31,6 +31,12 @@ typedef struct fr_experts fr_experts;
 fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
                                    const fr_expert_source sources[FR_EXPERT_PARTS], fr_side side);
 
+/* One part of them, as it was added. */
+fr_expert_source fr_experts_source(const fr_experts *experts, fr_expert_part part);
+
+/* The tensor that a bias is read from. */
+const fr_tensor *fr_vector_source(const fr_vector *vector);
+
 typedef struct fr_mixture_rules {
     size_t experts;
     size_t chosen;

@@ -186,6 +186,17 @@ fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
     return added;
 }
 
+fr_expert_source fr_experts_source(const fr_experts *experts, fr_expert_part part)
+{
+    return (fr_expert_source){experts->views[part], experts->parts[part].type,
+                              experts->biases[part]};
+}
+
+const fr_tensor *fr_vector_source(const fr_vector *vector)
+{
+    return vector->source;
+}
+
 const fr_mixture *fr_weights_add_mixture(fr_weights *weights, const fr_mixture *mixture)
 {
     size_t index = 0;

@@ -513,6 +513,11 @@ fr_status fr_new_private_file_create(const char *path, fr_new_file **file, fr_er
     return create(path, 0600, file, error);
 }
 
+const char *fr_new_file_temporary(const fr_new_file *file)
+{
+    return file->temporary.data;
+}
+
 fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error)
 {
     assert(file->descriptor >= 0);

@@ -109,6 +109,9 @@ fr_status fr_new_file_create(const char *path, fr_new_file **file, fr_error *err
 fr_status fr_new_private_file_create(const char *path, fr_new_file **file, fr_error *error);
 fr_status fr_new_file_write(fr_new_file *file, const void *bytes, size_t size, fr_error *error);
 
+/* Where what was written lies until it is committed. */
+const char *fr_new_file_temporary(const fr_new_file *file);
+
 /* Flushes to disk and renames into place. The file must still be closed. */
 fr_status fr_new_file_commit(fr_new_file *file, fr_error *error);
 

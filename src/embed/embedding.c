@@ -12,14 +12,6 @@
 
 enum { MOST_FLOATS = 1 << 28 }; /* of one embedding's results */
 
-/* The question that Qwen3-Reranker was trained to answer. */
-#define USUAL_TASK "Given a web search query, retrieve relevant passages that answer the query"
-static const char QUESTION[] =
-    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and "
-    "the Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n"
-    "<|im_start|>user\n<Instruct>: " USUAL_TASK "\n<Query>: {query}\n<Document>: {document}"
-    "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
-
 static const fr_embedding_options DEFAULTS = {.size = sizeof DEFAULTS, .normalize = -1};
 
 void fr_embedding_options_init(fr_embedding_options *options, size_t size)
@@ -139,8 +131,8 @@ static fr_status start_question(framer *f, fr_error *error)
 {
     static const char QUERY[] = "{query}", DOCUMENT[] = "{document}";
     const char *own = fr_tokenizer_chat_template(f->model->tokenizer, "rerank");
-    const char *at = own ? own : QUESTION;
-    const char *task = strstr(at, USUAL_TASK), *query = strstr(at, QUERY);
+    const char *at = own ? own : FR_RERANK_QUESTION;
+    const char *task = strstr(at, FR_RERANK_TASK), *query = strstr(at, QUERY);
     const char *document = query ? strstr(query, DOCUMENT) : NULL;
     if (!document)
         return fr_fail(error, FR_ERR_MALFORMED,
@@ -151,7 +143,7 @@ static fr_status start_question(framer *f, fr_error *error)
                            "the model's rerank template has no place for a prompt");
         fr_buffer_append(&f->text, at, (size_t)(task - at));
         FR_TRY(put(f, f->prompt, strlen(f->prompt), "the prompt", error));
-        at = task + strlen(USUAL_TASK);
+        at = task + strlen(FR_RERANK_TASK);
     }
     fr_buffer_append(&f->text, at, (size_t)(query - at));
     FR_TRY(put(f, f->options.query, f->options.query_size, "the query", error));

@@ -53,7 +53,8 @@ static fr_status read_past_window(cursor *in, uint8_t *bytes, size_t size)
     const uint64_t start = in->position;
     in->position += size;
     in->window_at = 0;
-    in->window_size = FR_MIN(sizeof in->window, in->file->size - in->position);
+    const uint64_t present = FR_MIN(in->file->size, in->file->opened.size); /* of a mere start */
+    in->window_size = FR_MIN(sizeof in->window, FR_MAX(present, in->position) - in->position);
     fr_status status = fr_file_read(in->file, start, bytes, size, in->error);
     if (status == FR_OK) {
         status = fr_file_read(in->file, in->position, in->window, in->window_size, in->error);

@@ -20,6 +20,7 @@ struct fr_gguf_writer {
     fr_tensor *tensors;
     size_t tensor_count, tensor_capacity;
     bool header_written;
+    uint64_t size; /* of the whole file, once its header is written */
     size_t next_tensor;
     uint64_t next_tensor_written; /* in bytes */
 };
@@ -327,9 +328,20 @@ static void emit_header(fr_gguf_writer *writer)
         offset += FR_ROUND_UP(tensor->bytes, FR_GGUF_DEFAULT_ALIGNMENT);
     }
     if (header.failed) run_out_of_memory(writer);
+    writer->size = FR_ROUND_UP(header.size, FR_GGUF_DEFAULT_ALIGNMENT) + offset;
     emit(writer, header.data, header.size);
     emit_padding(writer, header.size);
     fr_buffer_free(&header);
+}
+
+fr_status fr_gguf_writer_read_back(fr_gguf_writer *writer, fr_checkpoint **header, fr_error *error)
+{
+    emit_header(writer);
+    FR_TRY(report(writer, error));
+    FR_TRY(
+        fr_checkpoint_open_start(fr_new_file_temporary(writer->file), writer->size, header, error));
+    (*header)->path = writer->path;
+    return FR_OK;
 }
 
 fr_status fr_gguf_write(fr_gguf_writer *writer, const void *bytes, size_t size, fr_error *error)

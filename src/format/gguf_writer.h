@@ -43,6 +43,10 @@ void fr_gguf_copy_settings(fr_gguf_writer *writer, const fr_checkpoint *source);
 void fr_gguf_declare(fr_gguf_writer *writer, const char *name, const fr_type_info *type,
                      size_t dims, const uint64_t *shape);
 
+/* Ends the header, and opens it as the start of the file to come. It is named by the final path,
+ * and must be closed before the writer. */
+fr_status fr_gguf_writer_read_back(fr_gguf_writer *writer, fr_checkpoint **header, fr_error *error);
+
 /* The next bytes of tensor data, in pieces of any size. Padding is added here. */
 fr_status fr_gguf_write(fr_gguf_writer *writer, const void *bytes, size_t size, fr_error *error);
 

@@ -9,7 +9,6 @@ typedef struct fr_family {
     /* Changes what fr_shape_read gave. A failure sticks in the config. */
     void (*describe)(fr_config *config, fr_shape *shape);
     bool gguf_pairs_adjacent; /* the converter reorders each head's query and key rows */
-    bool writable;            /* fr_quantize can make a GGUF file of its folder */
     bool only_embeds;         /* or reranks; it attends both ways */
     bool is_encoder;          /* encoder.h reads its shape, so it needs no description */
 } fr_family;

@@ -294,6 +294,34 @@ static void read_gguf(reader *r)
     if (has_tensor(s, FR_ROLE_CLASSIFIER)) set_mode(r, FR_POOL_RANK);
 }
 
+/* NULL unless the key lists `count` of them. */
+static const char **read_texts(const reader *r, const char *key, size_t count)
+{
+    const fr_json *list = fr_json_get(r->config->checkpoint->settings, key);
+    if (!fr_json_is(list, FR_JSON_ARRAY) || list->count != count) {
+        fr_config_fail(r->config, FR_ERR_MALFORMED, "the setting %s should list %zu texts", key,
+                       count);
+        return NULL;
+    }
+    const char **texts = fr_arena_alloc(r->arena, count, sizeof *texts);
+    if (!texts) fr_config_fail_memory(r->config);
+    for (size_t i = 0; texts && i < count; i++) texts[i] = fr_json_string(&list->items[i], "");
+    return texts;
+}
+
+static void read_own_keys(const reader *r)
+{
+    const fr_json *keys = r->config->checkpoint->settings;
+    fr_embedder_info *info = &r->pooling->info;
+    const double most = fr_json_number(fr_json_get(keys, FR_MAX_TOKENS_KEY), 0);
+    if (most >= 1 && most <= INT32_MAX) r->pooling->stated_tokens = (size_t)most;
+    const fr_json *names = fr_json_get(keys, FR_PROMPT_NAMES_KEY);
+    if (!names) return;
+    info->prompt_names = read_texts(r, FR_PROMPT_NAMES_KEY, names->count);
+    info->prompts = read_texts(r, FR_PROMPTS_KEY, names->count);
+    if (info->prompt_names && info->prompts) info->prompt_count = names->count;
+}
+
 static void read_gguf_settings(const reader *r, const fr_family *family)
 {
     static const char *const SHOWN_BY_TENSORS[] = {"dense_2_feat_in", "dense_2_feat_out",
@@ -302,8 +330,9 @@ static void read_gguf_settings(const reader *r, const fr_family *family)
     fr_pooling *p = r->pooling;
     for (size_t i = 0; i < FR_COUNT_OF(SHOWN_BY_TENSORS); i++)
         fr_config_value(s, (fr_config_key){SHOWN_BY_TENSORS[i], NULL});
-    p->info.normalizes = fr_config_flag(s, (fr_config_key){"normalize_embeddings", NULL}, true);
-    if (p->mode == FR_POOL_RANK) p->info.normalizes = !family->is_encoder; /* as in llama.cpp */
+    const bool usual = p->mode != FR_POOL_RANK || !family->is_encoder; /* as in llama.cpp */
+    p->info.normalizes = fr_config_flag(s, (fr_config_key){"normalize_embeddings", NULL}, usual);
+    read_own_keys(r);
 }
 
 static bool looks_both_ways(fr_config *s)

@@ -17,6 +17,19 @@ typedef enum fr_pooling_mode {
 
 enum { FR_MAX_DENSE_LAYERS = 4 };
 
+/* The question that Qwen3-Reranker was trained to answer. */
+#define FR_RERANK_TASK "Given a web search query, retrieve relevant passages that answer the query"
+#define FR_RERANK_QUESTION \
+    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query " \
+    "and the Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n" \
+    "<|im_start|>user\n<Instruct>: " FR_RERANK_TASK "\n<Query>: {query}\n<Document>: {document}" \
+    "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+
+/* What our GGUF files keep of a folder, and llama.cpp's do not. */
+#define FR_MAX_TOKENS_KEY "forerun.embedding.max_tokens"
+#define FR_PROMPT_NAMES_KEY "forerun.embedding.prompt_names"
+#define FR_PROMPTS_KEY "forerun.embedding.prompts"
+
 typedef struct fr_dense_layer {
     const char *folder; /* of a sentence-transformers module, with its slash */
     bool tanh;

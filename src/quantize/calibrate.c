@@ -56,6 +56,10 @@ typedef struct calibration {
 static fr_status check_model(const fr_model *model, fr_error *error)
 {
     const fr_shape *s = &model->shape;
+    if (model->info.embedder) {
+        return fr_fail(error, FR_ERR_UNSUPPORTED,
+                       "cannot calibrate a model that embeds or reranks; choose another `quant`");
+    }
     bool plain = !s->post_norms && !s->layer_input_width;
     for (size_t i = 0; i < s->layers; i++)
         plain = plain && s->layer[i].kind == FR_ATTENTION && !s->layer[i].routed;

@@ -257,13 +257,14 @@ static fr_status check_sentencepiece(const fr_tokenizer *tokenizer, bool *prefix
     return marked && bpe->byte_fallback && !bpe->whole_words ? FR_OK : refuse("kind of BPE", error);
 }
 
-static fr_status write_sentencepiece(const fr_tokenizer *tokenizer, size_t size,
+static fr_status write_sentencepiece(const fr_tokenizer *tokenizer, size_t size, bool is_gemma4,
                                      fr_gguf_writer *writer, fr_error *error)
 {
     bool prefixed = false;
     FR_TRY(check_sentencepiece(tokenizer, &prefixed, error));
-    fr_gguf_set_string(writer, KEY("model"), "llama");
-    fr_gguf_set_string(writer, KEY("pre"), "default");
+    is_gemma4 = is_gemma4 && !prefixed && tokenizer->opening.count; /* which that name implies */
+    fr_gguf_set_string(writer, KEY("model"), is_gemma4 ? "gemma4" : "llama");
+    if (!is_gemma4) fr_gguf_set_string(writer, KEY("pre"), "default");
     fr_gguf_set_bool(writer, KEY("add_space_prefix"), prefixed);
 
     /* tokenizer.json lists the merges in the order of the scores that it dropped. */
@@ -275,21 +276,103 @@ static fr_status write_sentencepiece(const fr_tokenizer *tokenizer, size_t size,
         scores[vocabulary->merges[rank].result] = -(float)rank;
     fr_gguf_set_array(writer, KEY("scores"), FR_GGUF_F32, scores, size);
     fr_free(scores);
+    return is_gemma4 ? write_merges(vocabulary, writer, error) : FR_OK;
+}
+
+static const fr_normalizer_step *find_edit(const fr_tokenizer *tokenizer, fr_normalizer_kind kind)
+{
+    for (size_t i = 0; i < tokenizer->normalizer.count; i++) {
+        if (tokenizer->normalizer.edits[i].kind == kind) return &tokenizer->normalizer.edits[i];
+    }
+    return NULL;
+}
+
+bool fr_tokenizer_lowers_case(const fr_tokenizer *tokenizer)
+{
+    return find_edit(tokenizer, FR_NORMALIZE_LOWERCASE);
+}
+
+static void write_wordpiece(const fr_tokenizer *tokenizer, fr_gguf_writer *writer)
+{
+    fr_gguf_set_string(writer, KEY("model"), "bert");
+    fr_gguf_set_string(writer, KEY("pre"), "default");
+    fr_gguf_set_bool(writer, KEY("normalizer.lowercase"), fr_tokenizer_lowers_case(tokenizer));
+    fr_gguf_set_bool(writer, KEY("normalizer.strip_accents"),
+                     find_edit(tokenizer, FR_NORMALIZE_NFD));
+}
+
+static fr_status write_unigram(const fr_tokenizer *tokenizer, size_t size, fr_gguf_writer *writer,
+                               fr_error *error)
+{
+    bool prefixed = find_edit(tokenizer, FR_NORMALIZE_PREPEND);
+    bool trims = find_edit(tokenizer, FR_NORMALIZE_REPLACE);
+    for (size_t i = 0; i < tokenizer->pre_tokenizer.count; i++) {
+        const fr_word_step *step = &tokenizer->pre_tokenizer.steps[i];
+        prefixed |= step->kind == FR_WORDS_PREFIX || step->kind == FR_WORDS_PREFIX_FIRST;
+        trims |= step->kind == FR_WORDS_SPLIT && step->rule == FR_SPLIT_REMOVE;
+    }
+    fr_gguf_set_string(writer, KEY("model"), "t5");
+    fr_gguf_set_string(writer, KEY("pre"), "default");
+    fr_gguf_set_bool(writer, KEY("add_space_prefix"), prefixed);
+    fr_gguf_set_bool(writer, KEY("remove_extra_whitespaces"), trims);
+    const fr_normalizer_step *edit = find_edit(tokenizer, FR_NORMALIZE_CHARSMAP);
+    if (edit) {
+        const fr_charsmap *map = &edit->charsmap;
+        const char *bytes = map->units - sizeof(uint32_t);
+        fr_gguf_set_array(writer, KEY("precompiled_charsmap"), FR_GGUF_U8, bytes,
+                          (size_t)(map->texts + map->texts_size - bytes));
+    }
+    const fr_vocabulary *vocabulary = &tokenizer->vocabulary;
+    float *scores = fr_alloc_zeroed(size, sizeof *scores);
+    if (!scores) return fr_fail_memory(error);
+    for (size_t id = 0; id < vocabulary->piece_count; id++)
+        scores[id] = (float)vocabulary->pieces[id].score;
+    fr_gguf_set_array(writer, KEY("scores"), FR_GGUF_F32, scores, size);
+    fr_free(scores);
     return FR_OK;
 }
 
-static fr_status write_pieces(const fr_vocabulary *vocabulary, size_t size, fr_gguf_writer *writer,
-                              fr_error *error)
+/* llama.cpp parses Gemma 4's answers as text, in which it leaves out special tokens. */
+static bool marks_gemma4_answers(const char *text)
 {
+    static const char *const MARKS[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
+                                        "<tool_call|>", "<|tool_response>", "<tool_response|>",
+                                        "<|\"|>"};
+    for (size_t i = 0; i < FR_COUNT_OF(MARKS); i++) {
+        if (strcmp(text, MARKS[i]) == 0) return true;
+    }
+    return false;
+}
+
+/* GGUF marks WordPiece's pieces that start a word, where BERT marks those that continue one. */
+static void spell_piece(const fr_tokenizer *tokenizer, const fr_piece *piece, fr_buffer *text)
+{
+    size_t skipped = 0;
+    if (tokenizer->model == FR_WORDPIECE && !fr_piece_is_special(piece) && !piece->added) {
+        const size_t prefix = strlen(FR_WORDPIECE_PREFIX);
+        const bool continues =
+            piece->size > prefix && memcmp(piece->text, FR_WORDPIECE_PREFIX, prefix) == 0;
+        if (continues) skipped = prefix;
+        if (!continues) fr_buffer_puts(text, FR_SPACE_MARKER);
+    }
+    fr_buffer_append(text, piece->text + skipped, piece->size - skipped);
+}
+
+static fr_status write_pieces(const fr_tokenizer *tokenizer, size_t size, bool is_gemma4,
+                              fr_gguf_writer *writer, fr_error *error)
+{
+    const fr_vocabulary *vocabulary = &tokenizer->vocabulary;
     int32_t *types = fr_alloc(size, sizeof *types);
     if (!types) return fr_fail_memory(error);
     text_array tokens = {.texts = fr_alloc(size, sizeof(fr_text))};
     for (size_t id = 0; tokens.texts && id < size; id++) {
         const fr_piece *piece = id < vocabulary->piece_count ? &vocabulary->pieces[id] : NULL;
         if (piece && piece->kind != FR_PIECE_MISSING) {
-            const bool user_defined = piece->added && piece->kind == FR_PIECE_NORMAL;
+            const bool user_defined =
+                piece->added && (piece->kind == FR_PIECE_NORMAL ||
+                                 (is_gemma4 && marks_gemma4_answers(piece->text)));
             types[id] = (int32_t)(user_defined ? FR_PIECE_USER_DEFINED : piece->kind);
-            fr_buffer_append(&tokens.next, piece->text, piece->size);
+            spell_piece(tokenizer, piece, &tokens.next);
         } else {
             types[id] = FR_PIECE_UNUSED;
             fr_buffer_printf(&tokens.next, "[PAD%zu]", id);
@@ -337,19 +420,38 @@ static fr_status write_end_tokens(const fr_tokenizer *tokenizer, fr_token eos,
     return FR_OK;
 }
 
+/* The first text of a pair, as RoBERTa does. */
+static bool closes_twice(const fr_tokenizer *tokenizer)
+{
+    const fr_token_list *items = &tokenizer->pair.items;
+    for (size_t i = 0; tokenizer->closing.count && i + 1 < items->count; i++) {
+        if (items->ids[i] == tokenizer->closing.ids[0] && items->ids[i + 1] == items->ids[i])
+            return true;
+    }
+    return false;
+}
+
 static fr_status write_named_tokens(const fr_tokenizer *tokenizer, fr_gguf_writer *writer,
                                     fr_error *error)
 {
-    fr_token bos = named_id(tokenizer, "bos_token");
-    fr_token eos = named_id(tokenizer, "eos_token");
+    const bool is_bert = tokenizer->model == FR_WORDPIECE; /* these keys then hold CLS and SEP */
+    fr_token bos = is_bert ? FR_NO_TOKEN : named_id(tokenizer, "bos_token");
+    fr_token eos = is_bert ? FR_NO_TOKEN : named_id(tokenizer, "eos_token");
     FR_TRY(fit_side(&tokenizer->opening, &bos, error));
     FR_TRY(fit_side(&tokenizer->closing, &eos, error));
     if (eos == FR_NO_TOKEN && tokenizer->end_tokens.count) eos = tokenizer->end_tokens.ids[0];
     write_id(writer, KEY("bos_token_id"), bos);
     write_id(writer, KEY("eos_token_id"), eos);
-    write_id(writer, KEY("unknown_token_id"), named_id(tokenizer, "unk_token"));
+    write_id(writer, KEY("unknown_token_id"),
+             tokenizer->model == FR_BPE       ? named_id(tokenizer, "unk_token")
+             : tokenizer->model == FR_UNIGRAM ? tokenizer->unigram.unknown
+                                              : tokenizer->wordpiece.unknown);
     write_id(writer, KEY("padding_token_id"), named_id(tokenizer, "pad_token"));
-    write_id(writer, KEY("seperator_token_id"), named_id(tokenizer, "sep_token"));
+    const bool separates =
+        eos != FR_NO_TOKEN && (tokenizer->model == FR_WORDPIECE || closes_twice(tokenizer));
+    write_id(writer, KEY("seperator_token_id"), separates ? eos : named_id(tokenizer, "sep_token"));
+    if (tokenizer->closing.count && tokenizer->model != FR_WORDPIECE)
+        fr_gguf_set_bool(writer, KEY("add_sep_token"), separates);
     write_id(writer, KEY("mask_token_id"), named_id(tokenizer, "mask_token"));
     fr_gguf_set_bool(writer, KEY("add_bos_token"), tokenizer->opening.count > 0);
     fr_gguf_set_bool(writer, KEY("add_eos_token"), tokenizer->closing.count > 0);
@@ -388,19 +490,53 @@ static fr_status write_chat_templates(const fr_tokenizer *tokenizer, fr_gguf_wri
     return failed ? fr_fail_memory(error) : FR_OK;
 }
 
-fr_status fr_tokenizer_write_gguf(const fr_tokenizer *tokenizer, size_t size,
-                                  fr_gguf_writer *writer, fr_error *error)
+fr_status fr_tokenizer_write_gguf(const fr_tokenizer *tokenizer, const char *architecture,
+                                  size_t size, fr_gguf_writer *writer, fr_error *error)
 {
-    if (tokenizer->model != FR_BPE) {
-        return fr_fail(
-            error, FR_ERR_UNSUPPORTED,
-            "only BPE tokenizers are written to GGUF; run the folder with `quant` instead");
+    const bool is_gemma4 = strcmp(architecture, "gemma4") == 0;
+    if (tokenizer->model == FR_WORDPIECE) {
+        if (!tokenizer->opening.count || !tokenizer->closing.count)
+            return refuse("post-processor", error);
+        write_wordpiece(tokenizer, writer);
+    } else if (tokenizer->model == FR_UNIGRAM) {
+        FR_TRY(write_unigram(tokenizer, size, writer, error));
+    } else if (tokenizer->spelling.byte_level) {
+        FR_TRY(write_byte_level(tokenizer, writer, error));
+    } else {
+        FR_TRY(write_sentencepiece(tokenizer, size, is_gemma4, writer, error));
     }
-    FR_TRY(tokenizer->spelling.byte_level ? write_byte_level(tokenizer, writer, error)
-                                          : write_sentencepiece(tokenizer, size, writer, error));
-    FR_TRY(write_pieces(&tokenizer->vocabulary, size, writer, error));
+    FR_TRY(write_pieces(tokenizer, size, is_gemma4, writer, error));
     FR_TRY(write_named_tokens(tokenizer, writer, error));
     write_list(writer, KEY("suppress_tokens"), &tokenizer->suppressed);
     write_list(writer, KEY("begin_suppress_tokens"), &tokenizer->suppressed_first);
     return write_chat_templates(tokenizer, writer, error);
+}
+
+static bool are_same(const fr_token *a, size_t a_count, const fr_token *b, size_t b_count)
+{
+    return a_count == b_count && (!a_count || memcmp(a, b, a_count * sizeof *a) == 0);
+}
+
+fr_status fr_tokenizer_check_copy(const fr_tokenizer *tokenizer, const fr_tokenizer *copy,
+                                  bool pairs, fr_error *error)
+{
+    /* Without spaces at its ends, where SentencePiece itself differs from tokenizer.json. */
+    static const char TEXT[] =
+        "The Caf\u00E9's  na\u00EFve re\u0301sume\u0301, unbelievably: 42.5% "
+        "(\uFF21\uFB01 \u2167) \u4E2D\u6587 \u041C\u0438\u0440!";
+    const fr_pair_frame *a = &tokenizer->pair, *b = &copy->pair;
+    if (pairs && (a->second_type_from != b->second_type_from ||
+                  !are_same(a->items.ids, a->items.count, b->items.ids, b->items.count)))
+        return refuse("template for a pair of texts", error);
+    if (tokenizer->model == FR_BPE) return FR_OK;
+    fr_tokens expected = {0}, found = {0};
+    fr_status status =
+        fr_tokenize(tokenizer, TEXT, strlen(TEXT), FR_TOKENIZE_ADD_SPECIAL, &expected, error);
+    if (status == FR_OK)
+        status = fr_tokenize(copy, TEXT, strlen(TEXT), FR_TOKENIZE_ADD_SPECIAL, &found, error);
+    if (status == FR_OK && !are_same(expected.ids, expected.count, found.ids, found.count))
+        status = refuse("normalizer, or its way of splitting text", error);
+    fr_tokens_free(&expected);
+    fr_tokens_free(&found);
+    return status;
 }

@@ -111,6 +111,12 @@ void fr_config_fail_memory(fr_config *config)
     if (config->status == FR_OK) config->status = fr_fail_memory(config->error);
 }
 
+static void tell(const fr_config *config, fr_config_key key, fr_gguf_kind kind, double value)
+{
+    const fr_config_watcher *watcher = config->watcher;
+    if (watcher && key.gguf && key.config) watcher->tell(watcher->context, key.gguf, kind, value);
+}
+
 static bool is_number(fr_config *config, fr_config_key key, const fr_json *value, bool required)
 {
     if (fr_json_is(value, FR_JSON_NUMBER)) return true;
@@ -136,7 +142,9 @@ static size_t whole_number(fr_config *config, fr_config_key key, const fr_json *
 
 size_t fr_config_count(fr_config *config, fr_config_key key, size_t fallback, size_t most)
 {
-    return whole_number(config, key, fr_config_value(config, key), 1, most, fallback);
+    const size_t count = whole_number(config, key, fr_config_value(config, key), 1, most, fallback);
+    tell(config, key, FR_GGUF_U32, (double)count);
+    return count;
 }
 
 /* config.json lists a layer's exceptions under its number, which may have leading zeros. */
@@ -173,10 +181,12 @@ static const fr_json *unless_null(const fr_config *config, fr_config_key key)
 
 size_t fr_config_or_zero(fr_config *config, fr_config_key key, size_t most)
 {
-    return whole_number(config, key, unless_null(config, key), 0, most, 0);
+    const size_t count = whole_number(config, key, unless_null(config, key), 0, most, 0);
+    if (count) tell(config, key, FR_GGUF_U32, (double)count);
+    return count;
 }
 
-double fr_config_number(fr_config *config, fr_config_key key, double fallback)
+static double positive_number(fr_config *config, fr_config_key key, double fallback)
 {
     const fr_json *value = fr_config_value(config, key);
     if (is_number(config, key, value, fallback == 0)) {
@@ -185,6 +195,13 @@ double fr_config_number(fr_config *config, fr_config_key key, double fallback)
                        fr_config_name_of(config, key).text, value->number);
     }
     return fallback != 0 ? fallback : 1;
+}
+
+double fr_config_number(fr_config *config, fr_config_key key, double fallback)
+{
+    const double number = positive_number(config, key, fallback);
+    tell(config, key, FR_GGUF_F32, number);
+    return number;
 }
 
 double fr_config_amount(fr_config *config, fr_config_key key)
@@ -200,5 +217,6 @@ bool fr_config_flag(fr_config *config, fr_config_key key, bool fallback)
         fr_config_fail(config, FR_ERR_MALFORMED, "the setting %s is not true or false",
                        fr_config_name_of(config, key).text);
     }
+    tell(config, key, FR_GGUF_BOOL, fr_json_bool(value, fallback));
     return fr_json_bool(value, fallback);
 }

@@ -4,6 +4,7 @@
  * The first failure sticks in `status` and later reads do nothing, so a caller checks once. */
 #pragma once
 
+#include "format/gguf.h"
 #include "model/load/roles.h"
 
 /* Rises only if an older release would misread a GGUF file that a newer one writes. */
@@ -27,15 +28,23 @@ typedef struct fr_config_log {
     size_t count;
 } fr_config_log;
 
+/* Is told each count, number and flag that is read under a key with both names, as GGUF would hold
+ * it. That is how a folder's settings get into a file. What is 0 when absent is not told as 0. */
+typedef struct fr_config_watcher {
+    void (*tell)(const void *context, const char *gguf_key, fr_gguf_kind kind, double value);
+    const void *context;
+} fr_config_watcher;
+
 typedef struct fr_config {
     const fr_checkpoint *checkpoint;
     const char *architecture;
     const char *root;  /* of the language model's tensor names, in a folder */
     const char *block; /* or NULL; where a head's tensors are, which then stands for every layer */
     const fr_json *scopes[FR_SCOPES];
-    fr_config_log *log;  /* or NULL */
-    bool may_look_ahead; /* its reader can run attention that is not causal */
-    bool embeds;         /* or reranks, so it need not be able to generate */
+    fr_config_log *log;               /* or NULL */
+    const fr_config_watcher *watcher; /* or NULL */
+    bool may_look_ahead;              /* its reader can run attention that is not causal */
+    bool embeds;                      /* or reranks, so it need not be able to generate */
     fr_status status;
     fr_error *error;
 } fr_config;

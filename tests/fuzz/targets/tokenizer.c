@@ -34,7 +34,7 @@ static void convert(const fr_tokenizer *tokenizer, fuzz_input text)
     fr_gguf_writer *writer;
     REQUIRE(fr_gguf_writer_create(paths.gguf, &writer, NULL) == FR_OK);
     const size_t size = fr_tokenizer_get_info(tokenizer)->vocabulary;
-    const bool written = SUCCEEDS(fr_tokenizer_write_gguf(tokenizer, size, writer, &error)) &&
+    const bool written = SUCCEEDS(fr_tokenizer_write_gguf(tokenizer, "", size, writer, &error)) &&
                          SUCCEEDS(fr_gguf_writer_commit(writer, &error));
     fr_gguf_writer_close(writer);
     if (!written) return;

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from converter_support import llama_server
 from embedder_models import QUERY, texts, write_json
 
 TEXTS = ["", "Où est la rivière?", *texts(3, 40, 150)]
@@ -104,6 +105,75 @@ def test_a_reranker_matches_transformers_as_a_folder_and_as_a_file(made, as_file
         return
     with opened(as_file(reference)) as model:
         assert model.rerank(QUERY, TEXTS[1:], normalize=False) == pytest.approx(expected, abs=5e-3)
+
+
+def results(path, name):
+    with opened(path) as model:
+        return np.array(model.embed(TEXTS) if name in EMBEDDERS else model.rerank(QUERY, TEXTS[1:]))
+
+
+@pytest.mark.parametrize("name", models.KINDS)
+def test_quantize_writes_the_same_model(forerun, made, tmp_path, name):
+    folder = made(name).folder
+    exact = forerun.quantize(folder, "f32", tmp_path / "f32.gguf")
+    small = forerun.quantize(exact, "q8_0", tmp_path / "q8_0.gguf")
+    assert small.stat().st_size < exact.stat().st_size * 0.75
+    expected = results(folder, name)
+    assert relative_error(results(exact, name), expected) < 1e-5
+    assert 0 < relative_error(results(small, name), expected) < 0.08
+
+
+@pytest.mark.parametrize("name", [name for name in models.KINDS if name != "bert-reranker"])
+def test_quantize_writes_what_the_converter_does(forerun, made, as_file, tmp_path, name):
+    path = forerun.quantize(made(name).folder, "f32", tmp_path / "f32.gguf")
+    support.assert_written_alike(path, as_file(made(name)))
+
+
+def test_quantize_keeps_prompts_and_the_longest_text(forerun, copy, tmp_path):
+    folder = copy("bert").folder
+    write_json(folder / "sentence_bert_config.json", {"max_seq_length": 9, "do_lower_case": True})
+    write_json(folder / "config_sentence_transformers.json", {"prompts": {"query": "find: "}})
+    found = []
+    for path in (folder, forerun.quantize(folder, "f32", tmp_path / "f32.gguf")):
+        with opened(path) as model:
+            found.append(model.embed(TEXTS[3], prompt_name="query", truncate=True))
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("config_sentence_transformers", {"default_prompt_name": "a", "prompts": {"a": "b"}}),
+        ("config_sentence_transformers", {"truncate_dim": 8}),
+        ("sentence_bert_config", {"do_lower_case": True}),
+        ("1_Pooling/config", {"include_prompt": False, "pooling_mode": "mean"}),
+    ],
+)
+def test_quantize_names_what_gguf_cannot_say(forerun, copy, tmp_path, file, settings):
+    folder = copy("roberta").folder
+    write_json(folder / f"{file}.json", settings)
+    message = forerun.refusal("quantize", "-m", folder, "--quant", "f16", "-o", tmp_path / "a.gguf")
+    assert f"no way to say its {next(iter(settings))}" in message
+
+
+@pytest.mark.parametrize("name", models.KINDS)
+def test_llama_cpp_agrees_on_what_quantize_writes(forerun, llama_cpp_bin, made, tmp_path, name):
+    reference, text = made(name), TEXTS[3]
+    path = forerun.quantize(reference.folder, "f32", tmp_path / "f32.gguf")
+    flag = "--embeddings" if name in EMBEDDERS else "--reranking"
+    with llama_server(llama_cpp_bin, "-m", path, flag, "-c", 512, "-fa", "off") as post:
+        if name in EMBEDDERS:
+            found = post("/v1/embeddings", {"input": text})["data"][0]["embedding"]
+            assert relative_error(found, reference.embed(text)) < 0.01
+            return
+        found = post("/v1/rerank", {"query": QUERY, "documents": [text]})["results"][0]
+    expected = reference.score(QUERY, text)
+    if name == "bert-reranker":  # llama.cpp gives both texts the first token type
+        ids = torch.tensor([reference.words.encode(QUERY, text).ids])
+        expected = reference.model(ids).logits.item()
+    if name == "qwen3-reranker":
+        expected = 1 / (1 + np.exp(-expected))
+    assert found["relevance_score"] == pytest.approx(expected, abs=0.01)
 
 
 def test_a_prompt_instructs_qwen3s_reranker(made):

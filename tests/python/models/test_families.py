@@ -18,10 +18,12 @@ from family_models import FAMILIES, FOLDERS_ONLY, FULL, LINEAR, SLIDING, TOKENS
 from model_support import Gguf, edit_json, edit_tensors, relative_error
 
 F16_ROUNDING = 0.005  # of the keys and values
-WRITABLE = [
-    *("llama", "mistral", "mixtral", "smollm3", "smollm3-windows", "phi3", "phi4-mini", "granite"),
-    *("qwen2", "qwen2-windows", "qwen3", "qwen3-moe", "gemma3", "glm4-moe"),
-]
+# What GGUF has no way to say.
+UNWRITTEN = {
+    "gemma3-scale": "scale of attention scores",
+    "qwen3-moe-raw-weights": "mix of dense layers and experts",
+    "deepseek-halves": "order of RoPE's pairs",
+}
 
 
 class Sample:
@@ -69,42 +71,51 @@ def use_every_expert(config):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_quantising_while_loading(forerun, sample, tmp_path, name):
+def test_quantising_stays_close(forerun, sample, tmp_path, name):
     (tmp_path / "text").write_text(support.TEXT)
     folder = sample(name).copy(tmp_path)
     use_every_expert(folder / "config.json")
-    flags = ["-m", folder, "--kl-base", folder, "-f", tmp_path / "text", "-c", 64, "--chunks", 1]
+    flags = ["--kl-base", folder, "-f", tmp_path / "text", "-c", 64, "--chunks", 1, "-t", 1]
     flags += ["--longrope", "long"]
-    assert 0 < forerun.json("perplexity", *flags, "--quant", "q8_0", "-t", 1)["kl_mean"] < 0.02
+    file = forerun.quantize(folder, "q8_0", tmp_path / "q8_0.gguf")
+    for model in ([folder, "--quant", "q8_0"], [file]):
+        assert 0 < forerun.json("perplexity", "-m", *model, *flags)["kl_mean"] < 0.02
 
 
-@pytest.mark.parametrize("name", FAMILIES | FOLDERS_ONLY)
-def test_quantize_writes_the_same_model_or_refuses(forerun, check, sample, tmp_path, name):
-    folder, output = sample(name).folder, tmp_path / "f32.gguf"
-    if name in WRITABLE or name.startswith("mistral"):
-        check(forerun.quantize(folder, "f32", output), sample(name).expected)
-        return
-    message = forerun.refusal("quantize", "-m", folder, "--quant", "f32", "-o", output)
-    assert "cannot write this" in message and "--quant" in message and not output.exists()
+@pytest.fixture(scope="module")
+def written(forerun, sample, tmp_path_factory):
+    return functools.cache(
+        lambda name: forerun.quantize(
+            sample(name).folder, "f32", tmp_path_factory.mktemp("written") / "f32.gguf"
+        )
+    )
 
 
-def check_in_llama_cpp(run, path, model, tmp_path):
-    tokens, found = support.llama_cpp_predictions(run, path, tmp_path)
-    expected = support.log_softmax(support.reference_logits(model, tokens)[64:-1])
-    assert np.median(np.abs(found - expected).max(axis=1)) < 0.05
-
-
-# llama.cpp ignores the windows of the other writable ones.
 @pytest.mark.parametrize(
-    "name",
-    [
-        *("mixtral", "smollm3", "phi4-mini", "granite", "qwen2", "qwen3", "qwen3-moe", "gemma3"),
-        "glm4-moe",
-    ],
+    "name", [name for name in FAMILIES | FOLDERS_ONLY if name not in UNWRITTEN]
 )
-def test_llama_cpp_runs_what_quantize_writes(forerun, llama_cpp, sample, tmp_path, name):
-    path = forerun.quantize(sample(name).folder, "f32", tmp_path / "f32.gguf")
-    check_in_llama_cpp(llama_cpp, path, sample(name).model, tmp_path)
+def test_quantize_writes_the_same_model(check, sample, written, name):
+    check(written(name), sample(name).expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "what"),
+    [
+        *((name, {}, what) for name, what in UNWRITTEN.items()),
+        ("qwen3-moe", {"norm_topk_prob": False}, "norm_topk_prob"),
+        ("gpt-oss", {"swiglu_limit": 5.0}, "swiglu_limit"),
+        ("llama", {"hidden_act": "gelu_pytorch_tanh"}, "activation"),
+        ("qwen2", {"rope_parameters": families.yarn(attention_factor=0.8)}, "RoPE scaling"),
+        ("ministral3", {"rope_parameters": families.yarn(mscale=2, mscale_all_dim=1)}, "RoPE"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_quantize_names_what_gguf_cannot_say(forerun, sample, tmp_path, name, changes, what):
+    folder = sample(name).copy(tmp_path)
+    edit_json(folder / "config.json", **changes)
+    message = forerun.refusal("quantize", "-m", folder, "--quant", "f32", "-o", tmp_path / "a.gguf")
+    assert f"no way to say its {what}" in message and "--quant" in message
+    assert list(tmp_path.iterdir()) == [folder]
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +137,33 @@ def test_the_converters_files_match(forerun, check, sample, converted, tmp_path,
         check(converted(name) / file, sample(name).expected)
     again = forerun.quantize(converted(name) / "plain.gguf", "f32", tmp_path / "again.gguf")
     check(again, sample(name).expected)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_quantize_writes_what_the_converter_does(converted, written, name):
+    support.assert_written_alike(written(name), converted(name) / "plain.gguf")
+
+
+# llama.cpp itself departs from transformers on these, as when it ignores Phi-3's window.
+DEPARTS = ("phi3", "qwen25-vl", "qwen3-vl", "gemma4-moe", "deepseek", "glm-flash", "gpt-oss")
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_llama_cpp_runs_what_quantize_writes(llama_cpp, sample, written, converted, tmp_path, name):
+    ours = Gguf(written(name))
+    ours.keys["general.name"] = "tiny"  # it looks for Phi-3's tokens in a model of that name
+    tokens, found = support.llama_cpp_predictions(
+        llama_cpp, ours.write(tmp_path / "a.gguf"), tmp_path
+    )
+    expected = support.log_softmax(support.reference_logits(sample(name).model, tokens)[64:-1])
+    if name.startswith(DEPARTS):
+        theirs = Gguf(converted(name) / "plain.gguf")
+        own = {k: v for k, v in theirs.keys.items() if not k.startswith(("tokenizer.", "general."))}
+        theirs.keys = own | {k: v for k, v in ours.keys.items() if k.startswith(("tok", "general"))}
+        theirs.kinds |= ours.kinds
+        path = theirs.write(tmp_path / "b.gguf")
+        expected = support.llama_cpp_predictions(llama_cpp, path, tmp_path)[1]
+    assert np.median(np.abs(found - expected).max(axis=1)) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -399,8 +437,14 @@ def test_gpt_oss_as_published_in_mxfp4(forerun, tmp_path):
     edit_tensors(folder, lambda all: {k: v for k, v in all.items() if v.ndim < 3} | packed)
     edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
     expected = support.reference_logits(model, TOKENS)
-    errors = np.linalg.norm(forerun.logits(folder, TOKENS) - expected, axis=1)
-    assert np.median(errors / np.linalg.norm(expected, axis=1)) < 0.02  # inputs round to 8 bits
+    file = forerun.quantize(folder, "f32", tmp_path / "f32.gguf")
+    for path in (folder, file):
+        errors = np.linalg.norm(forerun.logits(path, TOKENS) - expected, axis=1)
+        assert np.median(errors / np.linalg.norm(expected, axis=1)) < 0.02  # inputs round to 8 bits
+    small = Gguf(forerun.quantize(file, "q4_k_m", tmp_path / "small.gguf"))
+    for name, (data, kind) in Gguf(file).tensors.items():
+        if name.endswith("_exps.weight"):
+            assert kind.name == "MXFP4" and np.array_equal(small.tensors[name][0], data)
 
 
 def test_a_latent_is_cached_once(forerun, sample):

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 from head_support import DEPTH, TEXTS, Saved
-from model_support import Gguf
+from model_support import Gguf, assert_written_alike
 from server_support import DEADLINE, reserved_port, wait_for
 
 EAGLES = [
@@ -118,12 +118,18 @@ def test_llama_cpp_drafts_the_same(converted, llama_cpp_drafts, name):
     assert worst_difference(own.head, text, passes, name in MTPS) < PROBABILITY_ERROR
 
 
+@pytest.mark.parametrize("name", MTPS)
+def test_quantize_writes_an_mtp_layer_as_the_converter_does(forerun, converted, tmp_path, name):
+    own = converted(name)
+    assert_written_alike(forerun.quantize(own.model.parent, "f32", tmp_path / "a.gguf"), own.model)
+
+
+@pytest.mark.parametrize("name", MTPS)
 def test_llama_cpp_drafts_from_a_folder_that_quantize_wrote(
-    forerun, converted, llama_cpp_drafts, tmp_path
+    forerun, converted, llama_cpp_drafts, tmp_path, name
 ):
-    own = converted("glm4-moe")
+    own = converted(name)
     path = forerun.quantize(own.model.parent, "f32", tmp_path / "f32.gguf")
-    assert Gguf(path).tensors.keys() == Gguf(own.model).tensors.keys()
     text, passes = llama_cpp_drafts(path, None)
     assert worst_difference(own.head, text, passes, is_mtp=True) < PROBABILITY_ERROR
 

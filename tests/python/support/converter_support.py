@@ -1,9 +1,14 @@
-"""llama.cpp's converters, whose files are the ones that users download."""
+"""llama.cpp's converters, whose files are the ones that users download, and its server."""
 
+import contextlib
+import http.client
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+
+from server_support import DEADLINE, reserved_port, wait_for
 
 
 class Converter:
@@ -42,3 +47,25 @@ class Converter:
     def close(self):
         self.process.terminate()  # PyTorch takes seconds to exit by itself
         self.process.communicate()
+
+
+@contextlib.contextmanager
+def llama_server(programs, *flags):
+    """Gives a function that posts JSON to a path, once the server is ready."""
+    with reserved_port() as port, tempfile.NamedTemporaryFile() as log:
+        command = [programs / "llama-server", *flags, "--host", "127.0.0.1", "--port", port]
+        command += ["-t", 1, "-np", 1]
+
+        def try_post(path, body):
+            assert server.poll() is None, Path(log.name).read_text(errors="replace")[-2000:]
+            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=DEADLINE)
+            with contextlib.closing(connection), contextlib.suppress(ConnectionRefusedError):
+                connection.request("POST", path, json.dumps(body))
+                response = connection.getresponse()
+                return json.load(response) if response.status != 503 else None
+
+        with subprocess.Popen(list(map(str, command)), stderr=log, stdout=log) as server:
+            try:
+                yield lambda path, body: wait_for(lambda: try_post(path, body))
+            finally:
+                server.terminate()

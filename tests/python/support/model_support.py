@@ -8,6 +8,7 @@ import subprocess
 
 import gguf
 import numpy as np
+import pytest
 import safetensors.torch
 import tokenizer_support
 import torch
@@ -181,6 +182,34 @@ class Gguf:
         writer.write_tensors_to_file()
         writer.close()
         return path
+
+
+def assert_written_alike(path, converters):
+    """A file of ours has the tensors of llama.cpp's converter, and the keys of its architecture."""
+    ours, theirs = Gguf(path), Gguf(converters)
+    assert ours.tensors.keys() == theirs.tensors.keys()
+    for name, (data, _) in theirs.tensors.items():
+        np.testing.assert_allclose(
+            ours.tensors[name][0], data, rtol=1e-5, strict=True, err_msg=name
+        )
+    prefix = theirs.keys["general.architecture"] + "."
+    assert ours.keys["general.architecture"] + "." == prefix
+    idle = set()  # leftovers of config.json
+    if not any(name.endswith("ffn_down.weight") for name in theirs.tensors):
+        idle.add("feed_forward_length")
+    if "cls.output.weight" not in theirs.tensors:
+        idle.add("classifier.output_labels")
+    if prefix == "phi3." and "rope_factors_long.weight" not in theirs.tensors:
+        idle.add("rope.scaling.original_context_length")
+    differences = {
+        key: (ours.keys.get(key), value)
+        for key, value in theirs.keys.items()
+        if key.startswith(prefix)
+        and key.removeprefix(prefix) not in idle
+        and (key in ours.keys or value != 0)
+        and (ours.keys.get(key), ours.kinds.get(key)) != (pytest.approx(value), theirs.kinds[key])
+    }
+    assert not differences, differences
 
 
 def scaled(kind, **parameters):

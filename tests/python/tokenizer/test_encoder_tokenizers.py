@@ -7,6 +7,7 @@ import random
 from pathlib import Path
 
 import pytest
+import transformers
 from huggingface_hub import hf_hub_download
 from tokenizer_support import (
     ADD_SPECIAL,
@@ -85,12 +86,22 @@ def assert_frames(ours, reference, inputs):
         assert [0] * first_type + [1] * (len(ids) - first_type) == expected.type_ids
 
 
-@pytest.mark.parametrize("form", ["folder", "gguf"])
+def as_quantize_writes(forerun, folder, repo):
+    size = published(repo)[1].get_vocab_size()
+    sizes = {"hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1, "vocab_size": size}
+    config = transformers.BertConfig(num_attention_heads=1, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    (folder / "tokenizer_config.json").write_text("{}")
+    return forerun.quantize(folder, "f16", folder / "ours.gguf")
+
+
+@pytest.mark.parametrize("form", ["folder", "gguf", "ours"])
 @pytest.mark.parametrize("repo", [MINILM, CASED, XLMR])
-def test_published_tokenizers(build, tmp_path, repo, form):
+def test_published_tokenizers(build, forerun, tmp_path, repo, form):
     path, reference = published(repo)
     (tmp_path / "tokenizer.json").symlink_to(path)
-    ours = Ours(build, tmp_path if form == "folder" else as_gguf(tmp_path, repo))
+    write = {"gguf": as_gguf, "ours": functools.partial(as_quantize_writes, forerun)}.get(form)
+    ours = Ours(build, write(tmp_path, repo) if write else tmp_path)
     samples = varied()
     pairs = [[first, second] for first, second in zip(samples[:40], samples[1:], strict=False)]
     assert_frames(ours, reference, [[text] for text in samples] + pairs + [["a", ""]])

@@ -1,0 +1,57 @@
+#include "quantize/conversion.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+
+/* clang-format off */
+static const fr_conventions CONVENTIONS[] = {
+    {"llama", .takes_divisors = true},
+    {"mistral3", .yarn_multiplier = 1},
+    {"smollm3", .states_nope = true},
+    {"phi3", .takes_longrope = true, .fused = true},
+    {"granite", .takes_divisors = true},
+    {"granitemoe", .takes_divisors = true},
+    {"qwen35", .takes_mtp = true, .late_ffn_norm = true, .cycles_heads = true,
+     .fused_delta_net = true},
+    {"qwen35moe", .takes_mtp = true, .late_ffn_norm = true, .cycles_heads = true},
+    {"gemma2", .always_tied = true},
+    {"gemma4", .layers_differ = true, .window_heads = true, .takes_divisors = true,
+     .fused_experts = true},
+    {"glm4moe", .states_routing = true, .takes_mtp = true, .late_ffn_norm = true},
+    {"deepseek2", .states_routing = true, .yarn_multiplier = 0.1, .takes_mtp = true},
+    {"gpt-oss", .yarn_multiplier = 1, .late_ffn_norm = true},
+    {"gemma-embedding", .has_dense_layers = true},
+};
+/* clang-format on */
+
+fr_conventions fr_conventions_of(const fr_model *model)
+{
+    const char *name = model->family->architecture;
+    if (model->pooling.bidirectional && strcmp(name, "gemma3") == 0) name = "gemma-embedding";
+    for (size_t i = 0; i < FR_COUNT_OF(CONVENTIONS); i++) {
+        if (strcmp(CONVENTIONS[i].architecture, name) == 0) return CONVENTIONS[i];
+    }
+    return (fr_conventions){.architecture = name};
+}
+
+bool fr_conversion_pairs_rows(const fr_conversion *conversion)
+{
+    const fr_model *model = conversion->model;
+    return model->family->gguf_pairs_adjacent && !model->shape.rope.adjacent;
+}
+
+size_t fr_conversion_divisor_sets(const fr_conversion *conversion)
+{
+    const fr_rope_scaling *scaling = &conversion->model->network.rope[0].scaling;
+    if (scaling->has_two_sets) return conversion->conventions.takes_longrope ? 2 : 0;
+    return scaling->needs_divisors && conversion->conventions.takes_divisors;
+}
+
+fr_status fr_conversion_refuse(const fr_conversion *conversion, const char *what, fr_error *error)
+{
+    return fr_fail(error, FR_ERR_UNSUPPORTED,
+                   "%s: cannot write this folder as GGUF, because a %s file has no way to say its "
+                   "%s; run the folder with `quant` instead",
+                   conversion->model->checkpoint->path, conversion->conventions.architecture, what);
+}
