@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal/signals.h"
 
@@ -13,6 +14,31 @@ static const flag FLAGS[] = {
     {.setting = "threads"},
     {0},
 };
+
+static fr_model *describe(const char *path)
+{
+    fr_model_options options;
+    fr_model_options_init(&options, sizeof options);
+    options.describe_only = true;
+    options.memory_budget = UINT64_MAX;
+    fr_model *model = NULL;
+    return fr_model_open(path, &options, &model, NULL) == FR_OK ? model : NULL;
+}
+
+/* Says where a vision tower went, or why it was of no use. */
+static void note_sight(const char *input)
+{
+    fr_model *model = describe(output);
+    const fr_model_info *info = model ? fr_model_get_info(model) : NULL;
+    const bool is_blind = info && !info->vision && !info->embedder;
+    if (info && info->vision) note("its vision tower is %s", info->vision->path);
+    fr_model_close(model);
+    model = is_blind ? describe(input) : NULL;
+    const char *why = model ? fr_model_get_info(model)->no_vision : NULL;
+    if (why && !fr_text_starts_with(why, "it has no vision tower"))
+        note("%s cannot read images: %s", output, why);
+    fr_model_close(model);
+}
 
 static fr_status quantize(arguments *a, fr_error *error)
 {
@@ -33,6 +59,7 @@ static fr_status quantize(arguments *a, fr_error *error)
     catch_stop_signals();
     const fr_status status = fr_quantize(path.data, type, output, &options, error);
     clear_progress();
+    if (status == FR_OK) note_sight(path.data);
     fr_text_free(&path);
     if (status != FR_ERR_CANCELLED) return status;
     note("interrupted; %s was not written", output);

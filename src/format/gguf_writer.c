@@ -364,6 +364,11 @@ fr_status fr_gguf_write(fr_gguf_writer *writer, const void *bytes, size_t size, 
     return report(writer, error);
 }
 
+const char *fr_gguf_writer_temporary(const fr_gguf_writer *writer)
+{
+    return fr_new_file_temporary(writer->file);
+}
+
 fr_status fr_gguf_writer_commit(fr_gguf_writer *writer, fr_error *error)
 {
     /* Even a file without data needs its header. */

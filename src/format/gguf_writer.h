@@ -50,5 +50,8 @@ fr_status fr_gguf_writer_read_back(fr_gguf_writer *writer, fr_checkpoint **heade
 /* The next bytes of tensor data, in pieces of any size. Padding is added here. */
 fr_status fr_gguf_write(fr_gguf_writer *writer, const void *bytes, size_t size, fr_error *error);
 
+/* Where the file lies until it is committed. */
+const char *fr_gguf_writer_temporary(const fr_gguf_writer *writer);
+
 /* Fails unless all the declared data was written. The writer must still be closed. */
 fr_status fr_gguf_writer_commit(fr_gguf_writer *writer, fr_error *error);

@@ -262,7 +262,7 @@ static fr_status read_texts(calibration *c, fr_error *error)
 static fr_status calibrate(calibration *c, const fr_checkpoint *input, fr_error *error)
 {
     const fr_model_options loading = {
-        .size = sizeof loading, .quant = "q8_0", .threads = c->options->threads};
+        .size = sizeof loading, .quant = "q8_0", .threads = c->options->threads, .no_mmproj = true};
     FR_TRY(fr_model_open(input->path, &loading, &c->model, error));
     FR_TRY(fr_checkpoint_check(input, error)); /* so both have the same tensors */
     const fr_runner_size size = {.threads = fr_pool_size(c->pool),

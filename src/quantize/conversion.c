@@ -10,25 +10,46 @@ static const fr_conventions CONVENTIONS[] = {
     {"mistral3", .yarn_multiplier = 1},
     {"smollm3", .states_nope = true},
     {"phi3", .takes_longrope = true, .fused = true},
-    {"granite", .takes_divisors = true},
-    {"granitemoe", .takes_divisors = true},
-    {"qwen35", .takes_mtp = true, .late_ffn_norm = true, .cycles_heads = true,
-     .fused_delta_net = true},
+    {"granite", .switches_rope = true, .takes_divisors = true},
+    {"granitemoe", .switches_rope = true, .takes_divisors = true},
+    {"granitehybrid", .layers_differ = true, .switches_rope = true, .takes_divisors = true},
+    {"nemotron_h", .layers_differ = true, .switches_rope = true},
+    {"nemotron_h_moe", .layers_differ = true, .dense_layers = FR_ANY_DENSE, .states_routing = true,
+     .switches_rope = true},
+    {"lfm2", .layers_differ = true, .early_output_norm = true},
+    {"lfm2moe", .layers_differ = true, .dense_layers = FR_LEADING_DENSE, .states_scoring = true,
+     .early_output_norm = true},
+    {"qwen3next", .takes_mtp = true, .late_ffn_norm = true},
+    {"qwen35", .takes_mtp = true, .late_ffn_norm = true, .fused_delta_net = true,
+     .cycles_heads = true},
     {"qwen35moe", .takes_mtp = true, .late_ffn_norm = true, .cycles_heads = true},
     {"gemma2", .always_tied = true},
     {"gemma4", .layers_differ = true, .window_heads = true, .takes_divisors = true,
      .fused_experts = true},
-    {"glm4moe", .states_routing = true, .takes_mtp = true, .late_ffn_norm = true},
-    {"deepseek2", .states_routing = true, .yarn_multiplier = 0.1, .takes_mtp = true},
+    {"glm4moe", .takes_mtp = true, .dense_layers = FR_LEADING_DENSE, .states_scoring = true,
+     .states_routing = true, .late_ffn_norm = true},
+    {"deepseek2", .takes_mtp = true, .dense_layers = FR_LEADING_DENSE, .states_scoring = true,
+     .states_routing = true, .yarn_multiplier = 0.1},
     {"gpt-oss", .yarn_multiplier = 1, .late_ffn_norm = true},
-    {"gemma-embedding", .has_dense_layers = true},
+    {"gemma-embedding", .has_projections = true},
 };
 /* clang-format on */
 
-fr_conventions fr_conventions_of(const fr_model *model)
+/* Some model types become one architecture or another. */
+static const char *architecture_of(const fr_model *model)
 {
     const char *name = model->family->architecture;
-    if (model->pooling.bidirectional && strcmp(name, "gemma3") == 0) name = "gemma-embedding";
+    const bool routed = model->shape.mixture.experts != 0;
+    if (strcmp(name, "gemma3") == 0 && model->pooling.bidirectional) return "gemma-embedding";
+    if (strcmp(name, "nemotron_h") == 0 && routed) return "nemotron_h_moe";
+    if (strcmp(name, "granitehybrid") == 0 && !model->shape.recurrent.layers)
+        return routed ? "granitemoe" : "granite";
+    return name;
+}
+
+fr_conventions fr_conventions_of(const fr_model *model)
+{
+    const char *name = architecture_of(model);
     for (size_t i = 0; i < FR_COUNT_OF(CONVENTIONS); i++) {
         if (strcmp(CONVENTIONS[i].architecture, name) == 0) return CONVENTIONS[i];
     }

@@ -8,24 +8,35 @@
 #include "format/gguf_writer.h"
 #include "model/model.h"
 
-/* What llama.cpp expects of an architecture, where our reader takes more. Most need none. */
+/* Which layers of a mixture may have no experts. */
+typedef enum fr_dense_layers { FR_NONE_DENSE, FR_LEADING_DENSE, FR_ANY_DENSE } fr_dense_layers;
+
+/* What llama.cpp expects of an architecture, where our reader takes more. Most need nothing. */
 typedef struct fr_conventions {
     const char *architecture;
-    bool states_routing; /* and how many dense layers come first; other routers have fixed rules */
-    bool layers_differ;  /* in their KV heads, or the widths of their dense blocks */
-    bool window_heads;   /* the sizes of windowed layers' heads are stated apart */
-    bool states_nope;    /* which layers have no RoPE */
+
+    bool layers_differ; /* in their KV heads, or the widths of their dense blocks */
+    bool window_heads;  /* the sizes of windowed layers' heads are stated apart */
+    bool takes_mtp;
+    bool has_projections; /* two dense layers, after pooling */
+
+    fr_dense_layers dense_layers;
+    bool states_scoring; /* a router's function */
+    bool states_routing; /* and its other rules, which are otherwise fixed */
+
+    bool switches_rope;  /* for all layers together */
+    bool states_nope;    /* or layer by layer */
     bool takes_divisors; /* of RoPE's frequencies */
     bool takes_longrope;
     double yarn_multiplier; /* of mscale_all_dim, if keys say more of YaRN than its factor */
-    bool takes_mtp;
-    bool always_tied;      /* it has no output matrix */
-    bool late_ffn_norm;    /* the norm before the feed-forward block is named post-attention */
-    bool fused;            /* queries, keys and values are one tensor, and so are gate and up */
-    bool fused_experts;    /* only the latter, in experts */
-    bool cycles_heads;     /* DeltaNet's value heads take the key heads in turn */
-    bool fused_delta_net;  /* its four projections are joined in pairs */
-    bool has_dense_layers; /* two, after pooling */
+
+    bool always_tied;       /* it has no output matrix */
+    bool late_ffn_norm;     /* the norm before the feed-forward block is named post-attention */
+    bool early_output_norm; /* the last norm is named after the embedding */
+    bool fused;             /* queries, keys and values are one tensor, and so are gate and up */
+    bool fused_experts;     /* only the latter, in experts */
+    bool fused_delta_net;   /* its four projections are joined in pairs */
+    bool cycles_heads;      /* DeltaNet's value heads take the key heads in turn */
 } fr_conventions;
 
 typedef struct fr_conversion {

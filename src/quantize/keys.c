@@ -60,11 +60,12 @@ static void set_flags(const fr_conversion *c, const char *name, bool (*of)(const
     fr_gguf_set_array(c->writer, key(c, name).text, FR_GGUF_BOOL, flags, blocks(c));
 }
 
-/* One number if all layers agree. Reading back shows if they do not, and no list is allowed. */
+/* One number if all layers agree. Reading back shows if they do not, and no list is allowed. A 0
+ * says that a layer has no such block. */
 static void set_counts(const fr_conversion *c, const char *name, const int32_t *counts)
 {
     const bool agree = memcmp(counts, counts + 1, (blocks(c) - 1) * sizeof *counts) == 0;
-    if (agree || !c->conventions.layers_differ) {
+    if ((agree && counts[0]) || !c->conventions.layers_differ) {
         set_count(c, name, (size_t)counts[0]);
     } else {
         fr_gguf_set_array(c->writer, key(c, name).text, FR_GGUF_I32, counts, blocks(c));
@@ -146,8 +147,13 @@ static void write_layers(const fr_conversion *c)
     }
     int32_t widths[MOST_BLOCKS] = {0}, kv_heads[MOST_BLOCKS] = {0};
     for (size_t i = 0; i < blocks(c); i++) {
-        widths[i] = (int32_t)(block(c, i)->ffn_width ? block(c, i)->ffn_width : usual_width);
-        kv_heads[i] = (int32_t)block(c, i)->kv_heads;
+        const fr_layer_shape *layer = block(c, i);
+        const size_t width = s->ungated && layer->routed ? expert_width(c->model->weights, false)
+                             : layer->ffn_width          ? layer->ffn_width
+                                                         : usual_width;
+        const bool lacks_heads = c->conventions.layers_differ && !fr_layer_attends(layer);
+        widths[i] = layer->only_mixes ? 0 : (int32_t)width;
+        kv_heads[i] = lacks_heads ? 0 : (int32_t)layer->kv_heads;
     }
     set_count(c, "block_count", blocks(c));
     drop(c, "nextn_predict_layers");
@@ -155,6 +161,8 @@ static void write_layers(const fr_conversion *c)
     set_count(c, "context_length", s->trained_context);
     set_counts(c, "feed_forward_length", widths);
     set_counts(c, "attention.head_count_kv", kv_heads);
+    if (!s->is_encoder) set_number(c, "attention.layer_norm_rms_epsilon", s->norm_epsilon);
+    if (c->conventions.switches_rope) set_flag(c, "rope.scaling.finetuned", has_rope(s->layer));
     if (c->conventions.states_nope) set_flags(c, "attention.rope_pattern", has_rope);
     drop(c, "attention.sliding_window_pattern");
     if (s->window) {
@@ -162,8 +170,9 @@ static void write_layers(const fr_conversion *c)
     } else {
         drop(c, "attention.sliding_window");
     }
-    if (!s->recurrent.layers) return;
-    set_flags(c, "attention.recurrent_layers", is_delta_net);
+    if (!s->recurrent.layers || s->recurrent.rule == FR_SHORT_CONV_RULE) return;
+    if (s->recurrent.rule == FR_DELTA_RULE)
+        set_flags(c, "attention.recurrent_layers", is_delta_net);
     set_count(c, "ssm.inner_size", s->recurrent.value_heads * s->recurrent.value_size);
 }
 
@@ -189,8 +198,9 @@ static void write_heads(const fr_conversion *c)
 /* llama.cpp sizes all experts by keys, where we look at the tensors. */
 static const char *obstacle_in_experts(const fr_conversion *c, size_t leading)
 {
-    const size_t first = c->conventions.states_routing ? leading : 0;
-    for (size_t i = first; i < blocks(c); i++) {
+    const fr_dense_layers dense = c->conventions.dense_layers;
+    const size_t first = dense == FR_LEADING_DENSE ? leading : 0;
+    for (size_t i = first; dense != FR_ANY_DENSE && i < blocks(c); i++) {
         if (block(c, i)->routed != block(c, first)->routed)
             return "mix of dense layers and experts";
     }
@@ -211,18 +221,22 @@ static fr_status write_experts(const fr_conversion *c, fr_error *error)
 
     const size_t width = expert_width(c->model->weights, false);
     const size_t shared = expert_width(c->model->weights, true);
-    const bool states_routing = c->conventions.states_routing;
-    if (width || states_routing) set_count(c, "expert_feed_forward_length", width);
+    const fr_conventions *conventions = &c->conventions;
+    if (width || conventions->dense_layers) set_count(c, "expert_feed_forward_length", width);
     if (shared) set_count(c, "expert_shared_feed_forward_length", shared);
-    for (size_t i = 0; !states_routing && i < FR_COUNT_OF(RULES); i++) drop(c, RULES[i]);
-    if (!states_routing) return FR_OK;
-    set_count(c, "leading_dense_block_count", leading);
-    set_count(c, "expert_shared_count", width ? shared / width : 0);
+    if (conventions->dense_layers == FR_LEADING_DENSE)
+        set_count(c, "leading_dense_block_count", leading);
+    for (size_t i = 0; i < FR_COUNT_OF(RULES); i++) drop(c, RULES[i]);
+    if (conventions->states_routing) /* an ungated one has a width of its own */
+        set_count(c, "expert_shared_count", s->ungated ? 1 : width ? shared / width : 0);
     if (!width) return FR_OK;
+
     const fr_mixture_rules *rules = &fr_weights_mixtures(c->model->weights)->rules;
+    if (conventions->states_scoring)
+        set_count(c, "expert_gating_func", rules->sigmoid ? FR_GGUF_SIGMOID : FR_GGUF_SOFTMAX);
+    if (!conventions->states_routing) return FR_OK;
     set_count(c, "expert_group_count", rules->groups);
     set_count(c, "expert_group_used_count", rules->kept_groups);
-    set_count(c, "expert_gating_func", rules->sigmoid ? FR_GGUF_SIGMOID : FR_GGUF_SOFTMAX);
     set_number(c, "expert_weights_scale", rules->scale);
     set_flag(c, "expert_weights_norm", rules->renormalise);
     return FR_OK;
@@ -313,7 +327,7 @@ static const char *obstacle_in_pooling(const fr_conversion *c)
     if (p->kind == FR_RERANKS) return NULL;
     if ((size_t)p->info.dimensions != p->outputs) return "truncate_dim";
     if (!p->dense_count) return NULL;
-    bool fit = c->conventions.has_dense_layers && p->dense_count == 2;
+    bool fit = c->conventions.has_projections && p->dense_count == 2;
     for (size_t i = 0; i < p->dense_count; i++)
         fit = fit && !p->dense[i].tanh && !p->dense[i].linear.bias;
     return fit && p->outputs == c->model->shape.width ? NULL : "Dense modules";

@@ -5,9 +5,11 @@
 #include "base/alloc.h"
 #include "base/float_modes.h"
 #include "base/options.h"
+#include "base/text.h"
 #include "format/ollama/manifest.h"
 #include "model/heads/head.h"
 #include "quantize/calibrate.h"
+#include "quantize/projector.h"
 #include "quantize/tensors.h"
 
 enum { GGML_QUANTIZATION_VERSION = 2 };
@@ -26,6 +28,7 @@ typedef struct job {
     fr_pool *pool;
     uint8_t **rounded; /* or NULL; for each of the checkpoint's tensors, what calibration made */
     fr_transfer transfer;
+    fr_gguf_writer *projector; /* or NULL */
 } job;
 
 static fr_status keep_apart(const char *input, const char *output, const fr_path_info *old,
@@ -68,6 +71,27 @@ static fr_status open_mtp(job *j, fr_error *error)
     return from_gguf && status != FR_ERR_MEMORY && status != FR_ERR_IO ? FR_OK : status;
 }
 
+/* The towers of Ollama's combined files stay behind, and so must the keys that announce them. */
+static void copy_keys(const fr_model *model, fr_gguf_writer *writer)
+{
+    const fr_json *keys = model->checkpoint->settings;
+    fr_gguf_copy_settings(writer, model->checkpoint);
+    for (size_t i = 0; i < keys->count; i++) {
+        const char *key = keys->members[i].key, *dot = strchr(key, '.');
+        if (fr_text_starts_with(key, model->family->architecture) && dot &&
+            (fr_text_starts_with(dot, ".vision.") || fr_text_starts_with(dot, ".audio.")))
+            fr_gguf_drop(writer, key);
+    }
+}
+
+static fr_status write_projector(job *j, const char *output, fr_error *error)
+{
+    const char *path = fr_projector_path(&j->transfer.arena, output);
+    if (!path) return fr_fail_memory(error);
+    FR_TRY(protect_input(j->model->checkpoint, path, error));
+    return fr_projector_write(j->model, path, j->pool, j->options, &j->projector, error);
+}
+
 static fr_status write_header(job *j, fr_error *error)
 {
     const fr_model *model = j->model;
@@ -75,7 +99,7 @@ static fr_status write_header(job *j, fr_error *error)
     const fr_conversion conversion = {model, j->mtp, fr_conventions_of(model), writer};
     const bool from_gguf = model->checkpoint->format == FR_FORMAT_GGUF;
     if (from_gguf) {
-        fr_gguf_copy_settings(writer, model->checkpoint);
+        copy_keys(model, writer);
     } else {
         FR_TRY(fr_conversion_write_keys(&conversion, error));
     }
@@ -104,9 +128,11 @@ static fr_status write_file(job *j, const char *output, bool calibrated, fr_erro
     }
     FR_TRY(fr_gguf_writer_create(output, &j->transfer.writer, error));
     FR_TRY(write_header(j, error));
+    FR_TRY(write_projector(j, output, error));
     if (calibrated) FR_TRY(fr_calibrate(j->model, j->options, j->pool, j->rounded, error));
     FR_TRY(fr_transfer_write(&j->transfer, j->pool, j->options, error));
     FR_TRY(fr_checkpoint_check(j->model->checkpoint, error));
+    if (j->projector) FR_TRY(fr_gguf_writer_commit(j->projector, error));
     return fr_gguf_writer_commit(j->transfer.writer, error);
 }
 
@@ -125,6 +151,7 @@ fr_status fr_quantize(const char *input, const char *quant, const char *output,
         .quant = quant,
         .threads = own.threads,
         .describe_only = true,
+        .no_mmproj = true,
         .memory_budget = UINT64_MAX, /* the result need not fit this machine */
     };
     fr_model *model = NULL;
@@ -136,6 +163,7 @@ fr_status fr_quantize(const char *input, const char *quant, const char *output,
     fesetenv(&callers);
 
     fr_gguf_writer_close(j.transfer.writer);
+    fr_gguf_writer_close(j.projector);
     fr_transfer_free(&j.transfer);
     fr_pool_free(j.pool);
     for (size_t i = 0; j.rounded && i < model->checkpoint->tensor_count; i++) fr_free(j.rounded[i]);

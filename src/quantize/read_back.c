@@ -22,7 +22,8 @@ typedef struct comparison {
 static const char *first_difference(const comparison *list, size_t count)
 {
     for (const comparison *c = list; c < list + count; c++) {
-        if (!(fabs(c->folder - c->file) <= 1e-5 * fabs(c->folder) + 1e-25)) return c->name;
+        const double allowed = 1e-5 * fmin(fabs(c->folder), fabs(c->file)) + 1e-25;
+        if (c->folder != c->file && !(fabs(c->folder - c->file) <= allowed)) return c->name;
     }
     return NULL;
 }
@@ -48,6 +49,8 @@ static const char *shapes_differ(const fr_shape *a, const fr_shape *b)
         {"growth of attention scores", BOTH(score_period)},
         {"attn_logit_softcapping", BOTH(score_cap)},
         {"final_logit_softcapping", BOTH(logit_cap)},
+        {"time_step_limit", BOTH(recurrent.least_step)},
+        {"time_step_limit", BOTH(recurrent.most_step)},
     };
     return first_difference(list, FR_COUNT_OF(list));
 }

@@ -222,6 +222,33 @@ static void put_joined(const planner *p, fr_role role, const item *first, const 
     fr_transfer_add(p->transfer, b);
 }
 
+/* Qwen3-Next has each key head's queries, keys, values and gates together. */
+static void put_interleaved(const planner *p, const item *it)
+{
+    const fr_recurrent_shape *r = &p->shape->recurrent;
+    fr_stretch s = whole(p, it);
+    const size_t count = s.view.outputs, channels = fr_recurrent_channels(r);
+    int32_t *rows = in_order(p, count);
+    if (!rows) return;
+    for (size_t i = 0; i < count; i++)
+        rows[i] = (int32_t)fr_interleaved_row(r, FR_ROLE_DELTA_QKVZ, i);
+    s.view.listed = rows;
+    s.view.outputs = channels;
+    put(p, it, FR_ROLE_DELTA_QKV, s);
+    s.view.listed = rows + channels;
+    s.view.outputs = count - channels;
+    put(p, it, FR_ROLE_DELTA_GATE, s);
+}
+
+/* llama.cpp has some of Mamba's vectors as a row for each head, or for each group. */
+static void put_in_rows(const planner *p, const item *it, size_t rows)
+{
+    const fr_stretch s = whole(p, it);
+    declare(p, it->binding.place, it->binding.type, 2,
+            (uint64_t[]){s.view.inputs * s.view.outputs / rows, rows});
+    fr_transfer_add(p->transfer, s);
+}
+
 /* GGUF keeps each head's keys, transposed, apart from its values. */
 static void put_latent_expansion(const planner *p, const item *it)
 {
@@ -284,11 +311,12 @@ static void put_experts(const planner *p, size_t layer)
         sources[i] = fr_experts_source(mixture->experts, i);
     const bool fused = p->conversion->conventions.fused_experts && !sources->bias.vector;
     if (fused) put_stack(p, fr_place_at(FR_ROLE_EXPERTS_GATE_UP, layer), sources, 2, count, 3);
-    for (size_t i = fused ? FR_DOWN : FR_GATE; i < FR_EXPERT_PARTS; i++) {
+    const fr_expert_part first = p->shape->ungated ? FR_UP : FR_GATE;
+    for (size_t i = fused ? FR_DOWN : first; i < FR_EXPERT_PARTS; i++) {
         put_stack(p, fr_place_at(ROUTED[i], layer), &sources[i], 1, count, 3);
         put_expert_biases(p, fr_place_at(ROUTED[i], layer), &sources[i]);
     }
-    for (fr_expert_part i = 0; mixture->shared && i < FR_EXPERT_PARTS; i++) {
+    for (fr_expert_part i = first; mixture->shared && i < FR_EXPERT_PARTS; i++) {
         const fr_expert_source shared = fr_experts_source(mixture->shared, i);
         put_stack(p, fr_place_at(SHARED[i], layer), &shared, 1, 1, 2);
     }
@@ -310,6 +338,8 @@ static fr_role role_in_file(const planner *p, const item *it)
     const fr_role role = it->binding.place.role;
     if (role == FR_ROLE_FFN_NORM && p->conversion->conventions.late_ffn_norm)
         return FR_ROLE_ATTENTION_POST_NORM;
+    if (role == FR_ROLE_OUTPUT_NORM && p->conversion->conventions.early_output_norm)
+        return FR_ROLE_EMBEDDING_NORM;
     if (role != FR_ROLE_DENSE_2) return role;
     const char *first = p->model->pooling.dense[0].folder; /* each module has the one role */
     return strncmp(it->source->name, first, strlen(first)) == 0 ? role : FR_ROLE_DENSE_3;
@@ -337,12 +367,20 @@ static void convert(const planner *p, const item *it)
 {
     const fr_conventions *conventions = &p->conversion->conventions;
     const fr_place place = it->binding.place;
-    if (place.role >= FR_ROLE_EXPERTS_GATE && place.role <= FR_ROLE_SHARED_DOWN) return;
+    /* Experts follow their router. Beside latent ones, the shared one is bound as a dense block. */
+    const fr_role last = p->shape->mixture.latent ? FR_ROLE_EXPERT_DOWN : FR_ROLE_SHARED_DOWN;
+    if (place.role >= FR_ROLE_EXPERTS_GATE && place.role <= last) return;
     if (conventions->fused_delta_net && put_delta_pair(p, it)) return;
     if (place.role == FR_ROLE_OUTPUT && (conventions->always_tied || p->model->info.embedder))
         return;
     if (place.role == FR_ROLE_LATENT_UP) {
         put_latent_expansion(p, it);
+    } else if (place.role == FR_ROLE_DELTA_QKVZ) {
+        put_interleaved(p, it);
+    } else if (place.role == FR_ROLE_MAMBA_DECAY || place.role == FR_ROLE_MAMBA_SKIP) {
+        put_in_rows(p, it, p->shape->recurrent.value_heads);
+    } else if (place.role == FR_ROLE_MAMBA_NORM) {
+        put_in_rows(p, it, p->shape->recurrent.key_heads);
     } else if (place.role == FR_ROLE_GATE_UP && !conventions->fused) {
         put_halves(p, it, FR_ROLE_GATE, FR_ROLE_UP);
     } else {

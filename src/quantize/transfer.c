@@ -88,7 +88,7 @@ typedef struct job {
     uint64_t done_bytes;
 
     size_t widest;
-    uint8_t *scratch; /* for each thread: a task's rows as read, one reordered, and one as floats */
+    uint8_t *scratch; /* for each thread: two rows of floats, and a task's rows as read */
     size_t scratch_size;
     uint8_t *slab;
     const fr_stretch *stretch; /* the slab holds its rows from `first_row` up to `end_row` */
@@ -120,21 +120,22 @@ static fr_status convert_rows(const job *j, size_t first, size_t count, size_t t
     }
     if (s->unchecked) return fr_view_read(&s->view, j->held, first, count, out, error);
 
-    uint8_t *floats = j->scratch + thread * j->scratch_size;
-    uint8_t *picked = floats + j->widest * MOST_BYTES;
-    uint8_t *raw = picked + j->widest * MOST_BYTES;
+    float *floats = (float *)(j->scratch + thread * j->scratch_size);
+    float *picked = floats + j->widest;
+    uint8_t *raw = (uint8_t *)(picked + j->widest);
     FR_TRY(fr_view_read(&s->view, j->held, first, count, raw, error));
+    const fr_type_info *stored = fr_view_type(&s->view);
     fr_tensor as_read = *s->view.tensor;
-    as_read.type = fr_view_type(&s->view);
+    as_read.type = s->columns ? fr_type_by_number(FR_TYPE_F32) : stored;
     as_read.shape[0] = s->width;
-    const size_t element = as_read.type->block_bytes;
-    assert(!s->columns || as_read.type->block_size == 1);
     for (size_t i = 0; i < count; i++, out += written) {
-        const uint8_t *row = raw + i * fr_type_bytes(as_read.type, s->view.inputs);
-        for (size_t c = 0; s->columns && c < s->width; c++)
-            memcpy(picked + c * element, row + (size_t)s->columns[c] * element, element);
-        FR_TRY(fr_tensor_convert_row(&as_read, s->columns ? picked : row, s->type, (float *)floats,
-                                     out, error));
+        const uint8_t *row = raw + i * fr_type_bytes(stored, s->view.inputs);
+        if (s->columns) {
+            fr_type_decode(stored, row, s->view.inputs, floats);
+            for (size_t c = 0; c < s->width; c++) picked[c] = floats[s->columns[c]];
+            row = (const uint8_t *)picked;
+        }
+        FR_TRY(fr_tensor_convert_row(&as_read, row, s->type, floats, out, error));
         if (s->adjust) s->adjust((float *)out, s->width);
     }
     return FR_OK;
@@ -211,7 +212,7 @@ fr_status fr_transfer_write(const fr_transfer *transfer, fr_pool *pool,
         j.widest = FR_MAX(j.widest, view->inputs);
         largest = FR_MAX(largest, view->inputs * view->outputs);
     }
-    j.scratch_size = (3 * j.widest + TASK_WEIGHTS) * MOST_BYTES;
+    j.scratch_size = 2 * j.widest * sizeof(float) + (j.widest + TASK_WEIGHTS) * MOST_BYTES;
     j.scratch = fr_alloc(fr_pool_size(pool), j.scratch_size);
     j.slab = fr_alloc(FR_MAX(FR_MIN(SLAB_WEIGHTS, largest), j.widest), MOST_BYTES);
     fr_status status = j.scratch && j.slab ? FR_OK : fr_fail_memory(error);

@@ -14,6 +14,7 @@ typedef struct fr_tower_tensor {
 
 struct fr_tower {
     fr_tower_info info;
+    const char *projector_type; /* in llama.cpp's files */
     fr_vit vit;
     fr_checkpoint *checkpoint; /* its own, even of the model's files */
     fr_tower_tensor *tensors;  /* one for each of that one's */

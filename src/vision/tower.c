@@ -95,6 +95,7 @@ static fr_status read_headers(fr_tower *t, const fr_model *model, fr_error *erro
     const fr_vision_family *family = find_family(s);
     if (!family) return s->status;
     t->info.family = family->name;
+    t->projector_type = family->projectors;
     s->scopes[FR_SCOPE_OUTER] = c->settings;
     if (!fr_is_gguf(s)) {
         s->architecture = family->name;

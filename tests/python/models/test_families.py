@@ -23,6 +23,8 @@ UNWRITTEN = {
     "gemma3-scale": "scale of attention scores",
     "qwen3-moe-raw-weights": "mix of dense layers and experts",
     "deepseek-halves": "order of RoPE's pairs",
+    "granite4-rope": "time_step_limit",
+    "lfm2-moe-raw-weights": "norm_topk_prob",
 }
 
 
@@ -149,17 +151,25 @@ DEPARTS = ("phi3", "qwen25-vl", "qwen3-vl", "gemma4-moe", "deepseek", "glm-flash
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_llama_cpp_runs_what_quantize_writes(llama_cpp, sample, written, converted, tmp_path, name):
-    ours = Gguf(written(name))
+def test_llama_cpp_runs_what_quantize_writes(forerun, llama_cpp, sample, converted, tmp_path, name):
+    own = sample(name)
+    if name == "qwen3-next":  # llama.cpp needs keys and values of one size
+        sizes = {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+        own = Sample(families.make(name, **sizes), tmp_path)
+    ours = Gguf(forerun.quantize(own.folder, "f32", tmp_path / "ours.gguf"))
     ours.keys["general.name"] = "tiny"  # it looks for Phi-3's tokens in a model of that name
     tokens, found = support.llama_cpp_predictions(
         llama_cpp, ours.write(tmp_path / "a.gguf"), tmp_path
     )
-    expected = support.log_softmax(support.reference_logits(sample(name).model, tokens)[64:-1])
+    expected = support.log_softmax(support.reference_logits(own.model, tokens)[64:-1])
     if name.startswith(DEPARTS):
         theirs = Gguf(converted(name) / "plain.gguf")
-        own = {k: v for k, v in theirs.keys.items() if not k.startswith(("tokenizer.", "general."))}
-        theirs.keys = own | {k: v for k, v in ours.keys.items() if k.startswith(("tok", "general"))}
+        kept = {
+            k: v for k, v in theirs.keys.items() if not k.startswith(("tokenizer.", "general."))
+        }
+        theirs.keys = kept | {
+            k: v for k, v in ours.keys.items() if k.startswith(("tok", "general"))
+        }
         theirs.kinds |= ours.kinds
         path = theirs.write(tmp_path / "b.gguf")
         expected = support.llama_cpp_predictions(llama_cpp, path, tmp_path)[1]

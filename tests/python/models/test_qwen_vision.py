@@ -179,6 +179,8 @@ def test_ollamas_combined_files(forerun, encode, sample, tmp_path, name, archite
     file.tensors |= {key: (value, gguf.GGMLQuantizationType.F32) for key, value in tensors.items()}
     path = file.write(tmp_path / "combined.gguf")
     check(encode(path), sample(name).rows[0])
+    again = forerun.quantize(path, "f32", tmp_path / "again.gguf")
+    check(encode(again, tmp_path / "mmproj-again.gguf"), sample(name).rows[0])
     assert np.array_equal(*(forerun.logits(own, [1, 2, 3]) for own in (path, sample(name).text)))
 
 

@@ -120,7 +120,7 @@ OLLAMAS_GEMMA3 = {
 
 
 @pytest.mark.parametrize("name", ["gemma3", "gemma4-e2b"])
-def test_ollamas_combined_files(name, made, rows, tmp_path):
+def test_ollamas_combined_files(name, forerun, made, rows, tmp_path):
     own = made(name)
     file, tower = support.Gguf(own.text), support.Gguf(own.projector)
     architecture = file.keys["general.architecture"]
@@ -139,6 +139,10 @@ def test_ollamas_combined_files(name, made, rows, tmp_path):
         file.tensors |= tower.tensors | others
     combined = file.write(tmp_path / "combined.gguf")
     assert np.array_equal(rows(combined), rows(own.text, own.projector))
+    done = forerun("quantize", "-m", combined, "--quant", "f32", "-o", tmp_path / "a.gguf")
+    assert "mmproj-a.gguf" in done.stderr
+    found = rows(tmp_path / "a.gguf", tmp_path / "mmproj-a.gguf")
+    assert support.relative_error(found, own.rows) < TOLERANCE
 
 
 LAYER = "model.vision_model.encoder.layers"

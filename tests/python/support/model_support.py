@@ -184,6 +184,10 @@ class Gguf:
         return path
 
 
+# The converter writes keys with these starts even for a model without such a tensor.
+LEFTOVERS = {"feed_forward": "ffn_down.", "classifier": "cls.", "ssm": "ssm_", "expert": "_exps"}
+
+
 def assert_written_alike(path, converters):
     """A file of ours has the tensors of llama.cpp's converter, and the keys of its architecture."""
     ours, theirs = Gguf(path), Gguf(converters)
@@ -194,20 +198,25 @@ def assert_written_alike(path, converters):
         )
     prefix = theirs.keys["general.architecture"] + "."
     assert ours.keys["general.architecture"] + "." == prefix
-    idle = set()  # leftovers of config.json
-    if not any(name.endswith("ffn_down.weight") for name in theirs.tensors):
-        idle.add("feed_forward_length")
-    if "cls.output.weight" not in theirs.tensors:
-        idle.add("classifier.output_labels")
-    if prefix == "phi3." and "rope_factors_long.weight" not in theirs.tensors:
-        idle.add("rope.scaling.original_context_length")
+    names = " ".join(theirs.tensors)
+    idle = tuple(prefix + key for key, tensor in LEFTOVERS.items() if tensor not in names)
+    if prefix == "phi3." and "rope_factors" not in names:
+        idle += ("phi3.rope.scaling",)
+    if prefix.startswith("nemotron"):  # it has no RoPE, and another key for its epsilon
+        idle += (prefix + "rope.dim", prefix + "attention.layer_norm_rms")
+
+    def agrees(key, value):
+        if key not in ours.keys:
+            return value == 0
+        is_same_kind = ours.kinds[key] == theirs.kinds[key]
+        if isinstance(value, list) and not is_same_kind:  # one number may stand for every layer's
+            return set(value) == {ours.keys[key]}
+        return is_same_kind and ours.keys[key] == pytest.approx(value)
+
     differences = {
         key: (ours.keys.get(key), value)
         for key, value in theirs.keys.items()
-        if key.startswith(prefix)
-        and key.removeprefix(prefix) not in idle
-        and (key in ours.keys or value != 0)
-        and (ours.keys.get(key), ours.kinds.get(key)) != (pytest.approx(value), theirs.kinds[key])
+        if key.startswith(prefix) and not key.startswith(idle) and not agrees(key, value)
     }
     assert not differences, differences
 
