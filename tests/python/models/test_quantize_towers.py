@@ -19,6 +19,8 @@ NAMES = [*vision.FAMILIES, "qwen2-vl", "qwen25-vl", "qwen3-vl", "qwen35"]
 
 
 def save(name, folder, **tower):
+    if name == "qwen3-vl":  # llama.cpp needs fewer of these than the language model has layers
+        tower["deepstack_visual_indexes"] = [1]
     if name in qwen.MODELS:
         return qwen.save(name, qwen.make(name, tower), folder)
     return vision.save(name, vision.make(name, **tower), folder)
