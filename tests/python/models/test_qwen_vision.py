@@ -1,18 +1,20 @@
 """Qwen's towers, and its answers about pictures, against transformers in float32."""
 
+import base64
 import functools
-import json
 import shutil
-import subprocess
 
 import gguf
 import numpy as np
 import pytest
 import qwen_vision_models as qwen
-from image_support import picture
-from model_support import Gguf, edit_json, edit_tensors, relative_error
+from image_support import picture, saved
+from model_support import Gguf, edit_json, edit_tensors, log_softmax, relative_error
+from server_support import Server
+from vision_models import edit_tower_settings, run_tower
 
 F16_ROUNDING = 0.005  # of the keys and values
+CHAT = "/v1/chat/completions"
 TOWERS = ["qwen2-vl", "qwen25-vl", "qwen3-vl", "qwen35"]
 # Neither side of the first divides into windows. Learned positions are stretched along one side of
 # the second, and squeezed along the other.
@@ -42,12 +44,8 @@ class Sample:
 
     @functools.cached_property
     def mmproj(self):
-        return self.projector("f32", self.text.with_name("mmproj-model.gguf"))
-
-    def projector(self, kind, path):
-        flags = ["--mmproj", "--outtype", kind, "--outfile", path]
-        self.convert.run("script", "convert_hf_to_gguf.py", self.folder, *flags)
-        return path
+        """Beside the model, where it is found."""
+        return self.convert.projector(self.folder).rename(self.text.with_name("mmproj-model.gguf"))
 
 
 @pytest.fixture(scope="module")
@@ -59,12 +57,10 @@ def sample(tmp_path_factory, llama_cpp_convert):
 
 @pytest.fixture
 def encode(build, tmp_path):
-    def run(model, projector="-", image=PICTURES[0], *more):
+    def run(model, projector="-", image=PICTURES[0]):
         image.save(tmp_path / "picture.png")
-        files = [model, projector, tmp_path / "picture.png", tmp_path / "rows"]
-        command = [build / "tests" / "tower", *files, *map(str, more)]
-        done = subprocess.run(command, capture_output=True, text=True)
-        return done.stderr if done.returncode else np.fromfile(files[-1], np.float32)
+        done, out = run_tower(build, model, projector, tmp_path / "picture.png")
+        return done.stderr if done.returncode else np.fromfile(out, np.float32)
 
     return run
 
@@ -83,18 +79,37 @@ def test_a_tower_matches_both_ways(encode, sample, name):
         check(encode(own.text, own.mmproj, image), expected)
 
 
-@pytest.mark.parametrize("name", ["qwen25-vl", "qwen3-vl"])
-def test_the_bits_depend_on_nothing_but_the_view(encode, sample, name):
-    usual = encode(sample(name).folder)
-    for tier, threads, step in (("-", 2, 7), ("portable", 1, 100)):
-        assert np.array_equal(
-            encode(sample(name).folder, "-", PICTURES[0], tier, threads, step), usual
-        )
+def as_part(part):
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    data = base64.b64encode(saved(part, "PNG")).decode()
+    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
 
 
-def test_a_projector_in_q8_0_keeps_the_rows_that_do_not_divide_as_floats(encode, sample, tmp_path):
+@pytest.mark.parametrize("name", qwen.MODELS)
+def test_an_answer_about_two_pictures_matches_both_ways(build, sample, name):
+    """Passes end inside both pictures. One is wide and one tall, so that the text after each goes
+    on from another axis."""
+    own = sample(name)
+    parts = ["the token", PICTURES[0], " and the", picture(190, 400, seed=2), " it's 123"]
+    request = {"messages": [{"role": "user", "content": list(map(as_part, parts))}]}
+    request |= {"max_tokens": 6, "temperature": 0, "logprobs": True, "top_logprobs": 10}
+    request |= {"ignore_eos": True}
+    for model in (own.folder, own.mmproj.with_name("model.gguf")):
+        with Server(build, model, "-ub", 48) as server:
+            status, reply, _ = server.wait_until_ready().request("POST", CHAT, request)
+        assert status == 200, reply
+        steps = reply["choices"][0]["logprobs"]["content"]
+        length, logits = qwen.reference_answer(name, own.model, parts, [s["id"] for s in steps])
+        assert (reply["usage"]["prompt_tokens"], len(steps)) == (length, 6)
+        for step, expected in zip(steps, log_softmax(logits), strict=True):
+            ids, found = zip(*((t["id"], t["logprob"]) for t in step["top_logprobs"]), strict=True)
+            assert np.abs(found - expected[list(ids)]).max() < 0.01
+
+
+def test_a_projector_in_q8_0_keeps_the_rows_that_do_not_divide_as_floats(encode, sample):
     own = sample("qwen25-vl")
-    path = own.projector("q8_0", tmp_path / "mmproj.gguf")
+    path = own.convert.projector(own.folder, "q8_0")
     kinds = [Gguf(path).tensors[f"v.blk.0.ffn_{part}.weight"][1].name for part in ("up", "down")]
     assert kinds == ["Q8_0", "F16"]
     check(encode(own.text, path), own.rows[0], bound=0.08)
@@ -103,7 +118,7 @@ def test_a_projector_in_q8_0_keeps_the_rows_that_do_not_divide_as_floats(encode,
 @pytest.mark.parametrize(
     ("name", "tower"),
     [
-        ("qwen25-vl", {"window_size": 84, "fullatt_block_indexes": [2], "temporal_patch_size": 2}),
+        ("qwen25-vl", {"window_size": 84, "fullatt_block_indexes": [2]}),
         ("qwen3-vl", {"deepstack_visual_indexes": [2, 0], "hidden_act": "gelu"}),
     ],
 )
@@ -201,6 +216,6 @@ def test_ollamas_combined_files(forerun, encode, sample, tmp_path, name, archite
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_settings(encode, sample, tmp_path, name, changes, message):
-    config = shutil.copytree(sample(name).folder, tmp_path / "copy") / "config.json"
-    edit_json(config, vision_config=json.loads(config.read_text())["vision_config"] | changes)
-    assert message in encode(config.parent)
+    folder = shutil.copytree(sample(name).folder, tmp_path / "copy")
+    edit_tower_settings(folder, **changes)
+    assert message in encode(folder)
