@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 
 enum { LONGEST_LINK = 8192, LONGEST_LABEL = 100 };
 
@@ -61,9 +62,19 @@ static bool is_other_format(source s)
     return false;
 }
 
+/* Such a label tells the library nothing, so the base64 need not be copied behind it. */
+static bool is_plainly_true(source s)
+{
+    static const char *const STARTS[][2] = {{"image/png", "iVBORw0KGgo"}, {"image/jpeg", "/9j/"}, {"image/gif", "R0lGOD"}, {"image/webp", "UklGR"}};
+    for (size_t i = 0; i < FR_COUNT_OF(STARTS); i++) {
+        if (strcmp(s.label, STARTS[i][0]) == 0) return fr_text_starts_with(s.text->text, STARTS[i][1]);
+    }
+    return !*s.label;
+}
+
 static fr_json url_of(job *j, source s)
 {
-    if (!*s.label || starts_with(s.text->text, DATA)) return *s.text;
+    if (is_plainly_true(s) || starts_with(s.text->text, DATA)) return *s.text;
     char head[sizeof DATA + LONGEST_LABEL + sizeof BASE64];
     const size_t size =
         (size_t)snprintf(head, sizeof head, DATA "%.*s" BASE64, (int)LONGEST_LABEL, s.label);
