@@ -11,7 +11,8 @@
 #include "base/system.h"
 #include "server/http/transport.h"
 
-enum { REQUESTS_SHARE = 8 }; /* they get at most this part of the budget */
+/* Requests get room for the largest body, or a large photo, but at most this part of the budget. */
+enum { REQUESTS_BYTES = 512 << 20, REQUESTS_SHARE = 8 };
 
 /* ---- One model's settings ---- */
 
@@ -159,7 +160,7 @@ fr_status start_opener(model_opener *o, model_source *source, fr_error *error)
 
     const uint64_t asked = number_of(o->a, "memory_budget");
     const uint64_t all = asked ? asked : fr_machine_read("").memory / 10 * 9;
-    source->request_bytes = FR_MIN(WANTED_REQUEST_BYTES, all / REQUESTS_SHARE);
+    source->request_bytes = FR_MIN(REQUESTS_BYTES, all / REQUESTS_SHARE);
     source->budget = o->budget = all - source->request_bytes;
     o->parts = FR_MIN(source->most_models, USUAL_MODELS);
     source->user = o;

@@ -65,9 +65,13 @@ static bool is_other_format(source s)
 /* Such a label tells the library nothing, so the base64 need not be copied behind it. */
 static bool is_plainly_true(source s)
 {
-    static const char *const STARTS[][2] = {{"image/png", "iVBORw0KGgo"}, {"image/jpeg", "/9j/"}, {"image/gif", "R0lGOD"}, {"image/webp", "UklGR"}};
+    static const char *const STARTS[][2] = {{"image/png", "iVBORw0KGgo"},
+                                            {"image/jpeg", "/9j/"},
+                                            {"image/gif", "R0lGOD"},
+                                            {"image/webp", "UklGR"}};
     for (size_t i = 0; i < FR_COUNT_OF(STARTS); i++) {
-        if (strcmp(s.label, STARTS[i][0]) == 0) return fr_text_starts_with(s.text->text, STARTS[i][1]);
+        if (strcmp(s.label, STARTS[i][0]) == 0)
+            return fr_text_starts_with(s.text->text, STARTS[i][1]);
     }
     return !*s.label;
 }
