@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "support/seeing.h"
 #include "support/testing.h"
+#include "support/tiny_lora.h"
 #include "support/tiny_model.h"
 
 static const tiny_tower GEMMA = {"gemma3", "gemma3"}, QWEN = {"qwen3vl_merger", "qwen3vl"};
@@ -253,6 +254,25 @@ static void a_paused_request_resumes_with_its_images(void **state)
     close_rig(&r);
 }
 
+static void adapters_and_grammars_apply(void **state)
+{
+    (void)state;
+    rig r = rig_for(QWEN, NULL);
+    const fr_chat_task *task = task_for(&r, "{'grammar': 'root ::= [7]{99}', 'messages': [{'role': 'user', 'content': [@1]}]}");
+    const seen plain = see(r.engine, task);
+    assert_int_equal(plain.answer.tokens[0], TINY_FIRST_BYTE + '7');
+
+    fr_lora *lora = tiny_lora_open(r.model, 4, FR_TYPE_F32);
+    fr_request_options options = short_answer();
+    options.loras = &(fr_lora_use){lora, 1};
+    options.lora_count = 1;
+    const seen adapted = await_seen(r.engine, submit_task(r.engine, task, options));
+    assert_int_not_equal(adapted.answer.bits, plain.answer.bits);
+    assert_true(adapted.answer.cached == 0 && adapted.encoded == 0);
+    fr_lora_close(lora);
+    close_rig(&r);
+}
+
 static void other_bounds_share_nothing_on_disk(void **state)
 {
     (void)state;
@@ -353,6 +373,7 @@ int main(void)
         cmocka_unit_test(an_image_is_encoded_once_for_each_owner),
         cmocka_unit_test(streams_go_on_meanwhile_and_cancelling_stops_it),
         cmocka_unit_test(a_paused_request_resumes_with_its_images),
+        cmocka_unit_test(adapters_and_grammars_apply),
         cmocka_unit_test(other_bounds_share_nothing_on_disk),
         cmocka_unit_test(bad_requests_are_refused_by_name),
         cmocka_unit_test(images_past_the_context_are_counted_but_not_decoded),
