@@ -44,7 +44,7 @@ typedef struct fr_image_parts {
 
 /* Turns them back into parts, if the template knows those: in every role, or `only_users`. */
 void fr_images_into_parts(jinja_vm *vm, const fr_rendering *job, bool only_users,
-                          fr_image_parts *parts);
+                          fr_image_parts *given);
 
 /* Gives the markers that the template wrote for those their marks, if it wrote one for each, and
  * sets `arrived` for each image that the prompt then has. */

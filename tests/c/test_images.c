@@ -258,7 +258,8 @@ static void adapters_and_grammars_apply(void **state)
 {
     (void)state;
     rig r = rig_for(QWEN, NULL);
-    const fr_chat_task *task = task_for(&r, "{'grammar': 'root ::= [7]{99}', 'messages': [{'role': 'user', 'content': [@1]}]}");
+    const fr_chat_task *task = task_for(
+        &r, "{'grammar': 'root ::= [7]{99}', 'messages': [{'role': 'user', 'content': [@1]}]}");
     const seen plain = see(r.engine, task);
     assert_int_equal(plain.answer.tokens[0], TINY_FIRST_BYTE + '7');
 
