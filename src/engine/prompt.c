@@ -39,13 +39,6 @@ static fr_status check_span(const fr_model *model, fr_tokens tokens, const fr_kv
                    span->count, rows);
 }
 
-/* A grid takes as many RoPE positions as its longer side has cells. */
-static size_t lag_after(const fr_prompt *prompt, size_t i)
-{
-    const size_t count = prompt->spans[i].count, columns = prompt->sources[i].columns;
-    return columns ? count - FR_MAX(columns, count / columns) : 0;
-}
-
 fr_status fr_prompt_read(fr_prompt *prompt, const fr_model *model, fr_tokens tokens,
                          const fr_images *images, size_t context, size_t rows, fr_error *error)
 {
@@ -59,7 +52,6 @@ fr_status fr_prompt_read(fr_prompt *prompt, const fr_model *model, fr_tokens tok
         FR_TRY(check_span(model, tokens, &images->spans[i], &images->sources[i], rows, error));
         prompt->span_count++;
         prompt->end = images->spans[i].first + images->spans[i].count;
-        prompt->rope_lag += lag_after(prompt, i);
     }
     return FR_OK;
 }
@@ -74,14 +66,5 @@ size_t fr_prompt_span_from(const fr_prompt *prompt, size_t position)
 
 fr_input_row fr_prompt_row(const fr_prompt *prompt, fr_token token, size_t position, bool output)
 {
-    fr_input_row row = {token, NULL, position, position - prompt->rope_lag, .output = output};
-    const size_t next = fr_prompt_span_from(prompt, position);
-    if (next == prompt->span_count) return row;
-    for (size_t i = next; i < prompt->span_count; i++) row.rope_position += lag_after(prompt, i);
-    const size_t first = prompt->spans[next].first, columns = prompt->sources[next].columns;
-    if (position < first || !columns) return row;
-    const size_t index = position - first;
-    row.rope_position -= index;
-    row.cell = (fr_grid_cell){(uint16_t)(index / columns), (uint16_t)(index % columns)};
-    return row;
+    return fr_row_among(prompt->spans, prompt->span_count, token, position, output);
 }

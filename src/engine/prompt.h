@@ -9,8 +9,7 @@ typedef struct fr_prompt {
     const fr_kv_span *spans;
     const fr_span_source *sources;
     size_t span_count;
-    size_t end;      /* of the last span */
-    size_t rope_lag; /* of all positions from there on */
+    size_t end; /* of the last span */
 } fr_prompt;
 
 /* Takes the spans of `images`, which may be NULL, that lie within the tokens. Refuses what the

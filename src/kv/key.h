@@ -25,6 +25,7 @@ typedef struct fr_kv_span {
     size_t count;
     bool bidirectional;
     fr_digest digest; /* of all that its rows are made from, their count and tokens included */
+    size_t columns;   /* of its grid, if RoPE has axes; with 0 its rows count up as text does */
 } fr_kv_span;
 
 typedef struct fr_kv_key {

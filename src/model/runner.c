@@ -107,6 +107,23 @@ void fr_runner_free(fr_runner *runner)
     fr_free(runner);
 }
 
+fr_input_row fr_row_among(const fr_kv_span *spans, size_t count, fr_token token, size_t position,
+                          bool output)
+{
+    fr_input_row row = {token, NULL, position, position, .output = output};
+    for (size_t i = 0; i < count && spans[i].first <= position; i++) {
+        const size_t index = position - spans[i].first, columns = spans[i].columns;
+        if (!columns) continue;
+        if (index < spans[i].count) {
+            row.rope_position -= index;
+            row.cell = (fr_grid_cell){(uint16_t)(index / columns), (uint16_t)(index % columns)};
+        } else { /* a grid takes as many RoPE positions as its longer side has cells */
+            row.rope_position -= spans[i].count - FR_MAX(columns, spans[i].count / columns);
+        }
+    }
+    return row;
+}
+
 void fr_batch_clear(fr_batch *batch)
 {
     batch->rows = batch->segment_count = batch->output_count = 0;

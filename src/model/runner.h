@@ -2,6 +2,7 @@
  * It is all set aside at the start, so a pass allocates nothing. */
 #pragma once
 
+#include "kv/key.h"
 #include "model/model.h"
 
 typedef struct fr_runner_size {
@@ -52,6 +53,10 @@ static inline bool fr_has_rope_axes(const fr_model *model)
 {
     return model->network.rope[0].rope.axes != NULL;
 }
+
+/* A token's row, with the RoPE position and the cell that its place among a text's spans gives. */
+fr_input_row fr_row_among(const fr_kv_span *spans, size_t count, fr_token token, size_t position,
+                          bool output);
 
 /* A batch is built a sequence at a time: start a segment, then add its rows, depth first. A causal
  * segment becomes a tree when a row does not follow the one before. */

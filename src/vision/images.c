@@ -72,11 +72,11 @@ size_t fr_images_place(fr_images *images, const fr_picture *picture, size_t view
     const fr_model *model = images->model;
     const fr_size grid = picture->layout.views[view].grid;
     const uint64_t form[] = {view, grid.width, grid.height};
-    images->sources[images->span_count] =
-        (fr_span_source){picture, view, .columns = fr_has_rope_axes(model) ? grid.width : 0};
+    images->sources[images->span_count] = (fr_span_source){picture, .view = view};
     images->spans[images->span_count++] =
         (fr_kv_span){first, grid.width * grid.height, model->sight->bidirectional,
-                     fr_digest_chain(picture->digest, form, sizeof form)};
+                     fr_digest_chain(picture->digest, form, sizeof form),
+                     fr_has_rope_axes(model) ? grid.width : 0};
     return grid.width * grid.height;
 }
 

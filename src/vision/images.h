@@ -16,7 +16,6 @@ typedef struct fr_span_source {
     const fr_picture *picture;
     size_t view;
     const float *rows; /* [count][width], in place of a picture */
-    size_t columns;    /* of its grid, if RoPE has axes; with 0 its rows count up as text does */
 } fr_span_source;
 
 struct fr_images {

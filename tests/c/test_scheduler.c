@@ -78,7 +78,7 @@ static job *add(fr_token fill, size_t prompt, size_t answer, uint64_t group)
 
 static void add_block(job *j, size_t first, size_t count)
 {
-    j->span = (fr_kv_span){first, count, true, {{count}}};
+    j->span = (fr_kv_span){first, count, true, .digest = {{count}}};
     j->s.kv.key = (fr_kv_key){.spans = &j->span, .span_count = 1};
 }
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "draft/neural/neural.h"
 #include "engine/engine.h"
 #include "support/oracle.h"
 #include "support/testing.h"
@@ -43,11 +44,11 @@ static void keep_embeddings(void *user, const fr_request *request, const fr_draf
     memcpy(embeddings + rows->position * width, rows->hidden, rows->rows * width * sizeof(float));
 }
 
-static fr_engine *start(int32_t chunk, int32_t guesses, fr_observer observer)
+static fr_engine *start_with(const char *spec, int32_t chunk, int32_t guesses, fr_observer observer)
 {
     fr_engine_options options;
     fr_engine_options_init(&options, sizeof options);
-    options.spec = "none";
+    options.spec = spec;
     options.threads = 2;
     options.context = TINY_CONTEXT;
     options.sequences = 3;
@@ -57,6 +58,11 @@ static fr_engine *start(int32_t chunk, int32_t guesses, fr_observer observer)
     fr_engine *engine = NULL;
     assert_ok(fr_engine_create_observed(model, &options, observer, &engine, &error));
     return engine;
+}
+
+static fr_engine *start(int32_t chunk, int32_t guesses, fr_observer observer)
+{
+    return start_with("none", chunk, guesses, observer);
 }
 
 static fr_request_options sampling(int32_t tokens)
@@ -82,8 +88,9 @@ static fr_status try_submit(fr_engine *engine, middle image, fr_request_options 
         (fr_kv_span){BEFORE,
                      IMAGE,
                      image.bidirectional,
-                     {{(uintptr_t)image.rows, image.columns * 1024 + image.bidirectional * 512}}};
-    kept[i].source = (fr_span_source){.rows = image.rows, .columns = image.columns};
+                     {{(uintptr_t)image.rows, image.columns * 1024 + image.bidirectional * 512}},
+                     image.columns};
+    kept[i].source = (fr_span_source){.rows = image.rows};
     kept[i].images = (fr_images){&kept[i].span, &kept[i].source, 1, .model = model};
     if (image.rows || image.columns || image.bidirectional) options.images = &kept[i].images;
     return fr_engine_submit(engine, prompt, PROMPT, &options, request, error);
@@ -213,6 +220,26 @@ static void the_text_goes_on_after_the_largest_rope_position(void **state)
     fr_model_close(model);
 }
 
+static void an_mtp_layer_takes_its_targets_positions(void **state)
+{
+    (void)state;
+    open_family("qwen35+mtp");
+    fr_engine *engine = start_with("mtp", PROMPT, 3, (fr_observer){0});
+    const fr_neural *head =
+        fr_speculator_find(fr_engine_env(engine)->speculator, &fr_drafter_head)->self;
+    const fr_batch *batch = &head->runner->batch;
+    finish(engine, submit(engine, (middle){.columns = 7}, ANSWER));
+    assert_true(batch->positions[0] >= PROMPT - 1);
+    assert_int_equal(batch->positions[0] - batch->rope_positions[0], IMAGE - 10);
+
+    const size_t row = BEFORE + 2 * 7 + 3; /* no pass after the prompt's was as long */
+    assert_int_equal(batch->rope_positions[row], BEFORE);
+    assert_int_equal(batch->cells[row].row, 2);
+    assert_int_equal(batch->cells[row].column, 3);
+    fr_engine_free(engine);
+    fr_model_close(model);
+}
+
 /* Its first rows were computed while seeing the rest, so their pages are as good as any. */
 static void a_block_resumes_from_its_middle(void **state)
 {
@@ -268,6 +295,7 @@ int main(void)
         cmocka_unit_test(the_tokens_own_embeddings_give_their_bits),
         cmocka_unit_test(different_images_share_only_what_comes_before),
         cmocka_unit_test(the_text_goes_on_after_the_largest_rope_position),
+        cmocka_unit_test(an_mtp_layer_takes_its_targets_positions),
         cmocka_unit_test(a_block_resumes_from_its_middle),
         cmocka_unit_test(what_cannot_run_is_refused_by_name),
     };

@@ -119,8 +119,8 @@ static void add_block(block_drafter *b, const fr_draft_job *job)
     }
     s->first_row = segment->first_output;
     for (size_t i = 0; i < rows; i++) {
-        fr_neural_add_row(&b->neural, i ? b->block->mask_token : job->text.tokens[root], root + i,
-                          i + s->depth >= rows);
+        fr_neural_add_row(&b->neural, job, i ? b->block->mask_token : job->text.tokens[root],
+                          root + i, i + s->depth >= rows);
     }
 }
 

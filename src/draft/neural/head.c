@@ -123,7 +123,8 @@ static void enqueue(fr_neural *n, queue *q, const fr_draft_job *job)
         q->jobs[batch->segment_count - 1] = job;
         for (; i < end; i++) {
             q->hidden[batch->rows] = o->hidden + fr_kept_row(o, i) * width;
-            fr_neural_add_row(n, job->text.tokens[o->position + i + 1], o->position + i, false);
+            fr_neural_add_row(n, job, job->text.tokens[o->position + i + 1], o->position + i,
+                              false);
         }
         if (batch->rows == FR_DRAFT_ROWS) flush(n, q);
     }

@@ -214,7 +214,7 @@ static void add_slice(fr_neural *n, reading *r, const fr_draft_job *job, size_t 
     segment->state = s->save.slot;
     r->jobs[r->count++] = job;
     for (size_t at = s->neural.kv.length; at < end; at++)
-        fr_neural_add_row(n, job->text.tokens[at], at, false);
+        fr_neural_add_row(n, job, job->text.tokens[at], at, false);
 }
 
 static bool read_slices(fr_neural *n, const reading *r)

@@ -137,10 +137,15 @@ fr_segment *fr_neural_open(fr_neural *n, fr_neural_sequence *s, size_t positions
     return fr_batch_add_segment(&n->runner->batch, s->kv.pages);
 }
 
-void fr_neural_add_row(fr_neural *n, fr_token token, size_t position, bool output)
+void fr_neural_add_row(fr_neural *n, const fr_draft_job *job, fr_token token, size_t position,
+                       bool output)
 {
     const bool known = (size_t)token < n->network.embedded;
-    fr_batch_add_row(&n->runner->batch, known ? token : 0, position, output);
+    /* A head with RoPE axes was trained at its target's positions. A draft model reads no image. */
+    const bool follows = !n->network.model && n->network.layers.network->rope[0].rope.axes;
+    const fr_kv_key *key = &job->request->kv_key;
+    fr_batch_add_input(&n->runner->batch, fr_row_among(key->spans, follows ? key->span_count : 0,
+                                                       known ? token : 0, position, output));
 }
 
 static size_t root_position(const fr_neural *n, const fr_draft_job *job)
@@ -166,8 +171,8 @@ static void add_borrowing_step(fr_neural *n, const fr_draft_job *job)
     step->output = step->segment->first_output;
     for (const uint8_t *node = step->nodes; node < step->nodes + step->count; node++) {
         if (s->scored[*node]) continue;
-        fr_neural_add_row(n, job->tree->nodes[*node].token, job->kv->length + step->segment->rows,
-                          true);
+        fr_neural_add_row(n, job, job->tree->nodes[*node].token,
+                          job->kv->length + step->segment->rows, true);
     }
 }
 
@@ -184,10 +189,10 @@ static void add_step(fr_neural *n, const fr_draft_job *job)
     if (!step->segment) return;
     step->output = step->segment->first_output + (step->branches ? step->backlog : 0);
     for (size_t at = root - step->backlog; at < root; at++)
-        fr_neural_add_row(n, job->text.tokens[at], at, step->branches);
+        fr_neural_add_row(n, job, job->text.tokens[at], at, step->branches);
     for (size_t i = 0; i < step->count; i++) {
         const fr_node *node = &nodes[step->nodes[i]];
-        fr_neural_add_row(n, node->token, root + node->depth, true);
+        fr_neural_add_row(n, job, node->token, root + node->depth, true);
     }
 }
 

@@ -156,7 +156,8 @@ void fr_neural_time(double *estimate, double ms);
 fr_segment *fr_neural_open(fr_neural *neural, fr_neural_sequence *sequence, size_t positions);
 
 /* Any of the target's tokens may be passed. */
-void fr_neural_add_row(fr_neural *neural, fr_token token, size_t position, bool output);
+void fr_neural_add_row(fr_neural *neural, const fr_draft_job *job, fr_token token, size_t position,
+                       bool output);
 
 /* Leaves a sequence's pages to the cache. */
 void fr_neural_release(fr_neural *neural, fr_neural_sequence *sequence);

@@ -100,6 +100,8 @@ static void read_shape(fr_draft_head *head, fr_config *s, size_t embedded, bool 
         shape->doubled_input || !fr_find_tensor(s, fr_place_at(FR_ROLE_ATTENTION_NORM, 0));
     fr_shape_read_windows(s, shape, 0);
     fr_shape_read_partial_rope(s, shape);
+    if (fr_config_value(s, (fr_config_key){"rope.dimension_sections", "mrope_section"}))
+        shape->rope.axis_order = head->target->shape.rope.axis_order;
     fr_shape_check(s, shape);
     fr_rope_read(s, shape, long_rope, head->network.rope);
     head->embedded = shape->vocabulary;
