@@ -145,9 +145,10 @@ FR_INLINE float fr_query_scale(float scale, float growth, uint32_t period, uint3
     return scale * (1 + growth * (float)fr_log(1 + (double)periods));
 }
 
-/* The ends of what a position sees, up to `last`, through a sliding window or with 0 none. */
-FR_INLINE uint32_t fr_oldest_visible(uint32_t window, uint32_t position)
+/* The ends of what a position sees, up to `last`, through a window or with 0 none. */
+FR_INLINE uint32_t fr_oldest_visible(uint32_t window, bool chunked, uint32_t position)
 {
+    if (window && chunked) return position - position % window;
     return window && position >= window ? position + 1 - window : 0;
 }
 

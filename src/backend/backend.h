@@ -195,9 +195,10 @@ typedef struct fr_attention {
     const fr_rows *angles;
     float scale;
     /* Unless 0, the scale grows by the factor 1 + growth * ln(1 + floor(p / period)), for
-     * the RoPE position p. */
+     * p = the RoPE position + offset. */
     float growth;
     size_t growth_period;
+    uint32_t growth_offset;
     float cap;              /* unless 0, a score becomes cap * tanh(score / cap) */
     const fr_vector *sinks; /* for each head, a score that joins the softmax and has no value */
 } fr_attention;

@@ -88,6 +88,9 @@ typedef struct fr_kv_shape {
     size_t window; /* the positions that a windowed layer sees, its own included; 0 if none is */
     size_t host_layers; /* the first, which stay with the CPU when there is a device */
     fr_lookahead lookahead;
+    /* Windows do not slide: a text is cut into chunks of that size, and a position sees only its
+     * own. That is part of a sliding window, so pages are kept as for one. */
+    bool chunked;
 } fr_kv_shape;
 
 /* That as a window, which counts the row itself, or 0 for no limit. */
@@ -103,5 +106,5 @@ static inline fr_kv_shape fr_kv_side(const fr_kv_shape *shape, bool on_device)
     const size_t first = on_device ? shape->host_layers : 0;
     const size_t end = on_device ? shape->layers : shape->host_layers;
     return (fr_kv_shape){shape->type,   end - first,         shape->layer + first,
-                         shape->window, on_device ? 0 : end, shape->lookahead};
+                         shape->window, on_device ? 0 : end, shape->lookahead, shape->chunked};
 }

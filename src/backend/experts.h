@@ -47,6 +47,9 @@ typedef struct fr_mixture_rules {
     bool sigmoid;     /* gives an expert its weight, and not the softmax over all */
     bool renormalise; /* the chosen weights, to a sum of 1 */
     float scale;      /* of the weights, after that */
+    /* A weight scales its expert's input, and not its result. It is applied to the sums of gate
+     * and up, before their biases, so that a row is quantized only once. */
+    bool weighs_inputs;
     fr_activation activation;
     fr_clamp clamp;
     size_t latent; /* unless 0, the width of the experts' rows; the router then reads the stream */

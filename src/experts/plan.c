@@ -52,6 +52,11 @@ fr_status fr_plan_with_experts(fr_weights *weights, const fr_model_options *opti
         const uint64_t least = fr_expert_cache_least_bytes(weights);
         if (options->map_experts && on_device)
             return fr_fail(error, FR_ERR_ARGUMENT, "a GPU cannot use mapped experts");
+        if (streaming.host_share > 0 && fr_weights_mixtures(weights)->rules.weighs_inputs) {
+            return fr_fail(error, FR_ERR_UNSUPPORTED,
+                           "`expert_cpu_share` is not supported where a router weighs its "
+                           "experts' inputs, as in Llama 4");
+        }
         fr_weights_size whole = fr_weights_plan(weights, UINT64_MAX);
         if (on_device) whole.bytes = whole.device;
         streaming.cache_bytes = cache_size(options, whole, room, spared, least);

@@ -12,6 +12,7 @@ static const fr_family FAMILIES[] = {
      .gguf_pairs_adjacent = true},
     {"mistral3", {"ministral3"}, fr_describe_ministral3, .gguf_pairs_adjacent = true},
     {"smollm3", {"smollm3"}, fr_describe_smollm3, .gguf_pairs_adjacent = true},
+    {"llama4", {"llama4_text"}, .describe = fr_describe_llama4},
     {"phi3", {"phi3"}, .describe = fr_describe_phi3},
     {"granite", {"granite"}, fr_describe_granite, .gguf_pairs_adjacent = true},
     {"granitemoe", {"granitemoe"}, fr_describe_granite_moe, .gguf_pairs_adjacent = true},
@@ -36,6 +37,7 @@ static const fr_family FAMILIES[] = {
     {"glm4moe", {"glm4_moe"}, .describe = fr_describe_glm4_moe},
     {"deepseek2", {"deepseek_v2", "deepseek_v3", "glm4_moe_lite"},
      .describe = fr_describe_deepseek},
+    {"minimax-m2", {"minimax_m2"}, .describe = fr_describe_minimax_m2},
     {"gpt-oss", {"gpt_oss"}, .describe = fr_describe_gpt_oss},
     {"gemma-embedding", {NULL}, fr_describe_gemma3, .only_embeds = true},
     {"bert", {"bert", "roberta", "xlm-roberta", "camembert"}, .only_embeds = true, .is_encoder = true},
@@ -84,6 +86,9 @@ static const defaults OF_FOLDERS[] = {
                             "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1}),
     ROW("smollm3", NONE, "max_position_embeddings": 32768, "rope_theta": 2e6,
         "use_sliding_window": false),
+    ROW("llama4_text", NONE, "max_position_embeddings": 131072, "head_dim": 128, "rope_theta": 5e5,
+        "rms_norm_eps": 1e-5, "num_local_experts": 16, "num_experts_per_tok": 1,
+        "attention_chunk_size": 8192, "floor_scale": 8192, "attn_scale": 0.1),
     ROW("phi3", NONE, "max_position_embeddings": 4096, "original_max_position_embeddings": 4096,
         "rms_norm_eps": 1e-5),
     ROW("granitemoe", NONE, "num_experts_per_tok": 2),
@@ -120,18 +125,22 @@ static const defaults OF_FOLDERS[] = {
         "n_group": 8, "topk_group": 4, "num_experts_per_tok": 8),
     ROW("glm4_moe_lite", NONE, "max_position_embeddings": 202752, "rms_norm_eps": 1e-5,
         "routed_scaling_factor": 1.8, "num_experts_per_tok": 4),
+    ROW("minimax_m2", NONE, "max_position_embeddings": 196608, "head_dim": 128, "rope_theta": 5e6,
+        "num_experts_per_tok": 8),
     ROW("gpt_oss", NONE, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "head_dim": 64,
         "sliding_window": 128, "num_experts_per_tok": 4, "rope_theta": 1.5e5,
         "rope_parameters": {"rope_type": "yarn", "factor": 32, "truncate": false,
                             "original_max_position_embeddings": 4096}),
 };
 
-/* Those of llama.cpp, for files from before its converter wrote these keys. */
+/* Those of llama.cpp, for keys that its converter leaves out, or once did. */
 static const defaults OF_GGUF[] = {
     ROW("gemma2", NONE, "gemma2.attention.sliding_window": 4096,
         "gemma2.final_logit_softcapping": 30, "gemma2.attn_logit_softcapping": 50),
     ROW("nemotron_h", NONE, "nemotron_h.attention.layer_norm_rms_epsilon": 1e-5),
     ROW("nemotron_h_moe", NONE, "nemotron_h_moe.attention.layer_norm_rms_epsilon": 1e-5),
+    ROW("llama4", NONE, "llama4.attention.chunk_size": 8192,
+        "llama4.attention.temperature_length": 8192, "llama4.attention.temperature_scale": 0.1),
 };
 /* clang-format on */
 

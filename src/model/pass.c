@@ -25,6 +25,7 @@ static widths widths_of(const fr_shape *s)
             widen(&w.keys, layer->kv_heads * layer->head_size);
             widen(&w.values, layer->kv_heads * layer->value_size);
             widen(&w.attended, s->heads * layer->value_size);
+            if (s->wide_qk_norms) widen(&w.absorbed, w.queries), widen(&w.intermediate, w.keys);
         } else if (layer->kind == FR_LATENT_ATTENTION) {
             widen(&w.queries, s->heads * FR_MAX(layer->head_size, layer->value_size));
             widen(&w.keys, s->latent.rank + s->rope.dims);

@@ -76,6 +76,7 @@ typedef struct fr_shape {
     size_t trained_context;
     size_t window; /* of the windowed layers, counting the token itself */
     fr_lookahead lookahead;
+    bool chunked;  /* their windows do not slide: see fr_kv_shape */
     float norm_epsilon;
     fr_activation activation;
     fr_layer_shape *layer;
@@ -87,6 +88,8 @@ typedef struct fr_shape {
     bool post_norms;         /* each block's result is normed before it is added */
     bool always_biased;      /* queries, keys and values are, whatever the settings say */
     bool qk_norms;
+    bool wide_qk_norms; /* in their place: one norm spans all heads */
+    bool bare_qk_norms; /* or each head has one without weights, after RoPE and only with it */
     bool value_norm;
     bool gated_attention; /* each head's query is followed by a gate for its result */
     bool sinks;
@@ -104,7 +107,8 @@ typedef struct fr_shape {
     float score_scale;  /* 0 for one over the root of the head size */
     float score_growth; /* with the position: see fr_attention */
     size_t score_period;
-    float score_cap; /* 0 for none */
+    bool grows_without_rope; /* only in NoPE layers, and positions count from 1 */
+    float score_cap;         /* 0 for none */
     float logit_cap;
 
     fr_rope_shape rope;

@@ -183,6 +183,11 @@ static size_t query_head_of(const slice *s, size_t query)
     return s->head * s->job->group + query % s->job->group;
 }
 
+static uint32_t oldest_visible(const job *j, size_t row)
+{
+    return fr_oldest_visible(j->window, j->cpu->options.kv.chunked, j->batch->positions[row]);
+}
+
 static size_t newest_visible(const job *j, const fr_segment *segment, size_t row)
 {
     const size_t ahead = fr_window_ahead(&j->cpu->options.kv, j->layer->shape.windowed);
@@ -199,9 +204,8 @@ static float quantize_query(const job *j, size_t row, size_t head, int16_t *quan
     float vector[FR_MAX_HEAD_SIZE];
     read_head(j, &a->queries, row, head, latent ? latent : size, vector);
     if (latent) read_head(j, &a->query_tails, row, head, size - latent, vector + latent);
-    apply_rope(
-        j, vector, row,
-        fr_query_scale(a->scale, a->growth, a->growth_period, j->batch->rope_positions[row]));
+    const uint32_t position = j->batch->rope_positions[row] + a->growth_offset;
+    apply_rope(j, vector, row, fr_query_scale(a->scale, a->growth, a->growth_period, position));
     return j->cpu->kernels->quantize_head(vector, size, quants);
 }
 
@@ -221,7 +225,7 @@ static void gather_queries(const slice *s)
         }
         s->queries[i] = (fr_query){
             .scale = j->in_runs ? scales[i % FR_HEAD_RUN] : quantize_query(j, row, head, quants),
-            .oldest = fr_oldest_visible(j->window, j->batch->positions[row]),
+            .oldest = oldest_visible(j, row),
             .newest = (uint32_t)newest_visible(j, s->block->segment, row),
             .total = a->sinks ? (fr_softmax){a->sinks->data[head], 1} : EMPTY_SOFTMAX,
         };
@@ -303,7 +307,7 @@ static void write_results(const slice *s)
 
 static size_t oldest_page(const job *j, const fr_row_block *block)
 {
-    return fr_oldest_visible(j->window, j->batch->positions[block->first_row]) / FR_PAGE;
+    return oldest_visible(j, block->first_row) / FR_PAGE;
 }
 
 /* Those that lie wholly before the block. */

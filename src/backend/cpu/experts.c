@@ -22,6 +22,7 @@ typedef struct expert_group {
     const uint8_t *parts[FR_EXPERT_PARTS]; /* NULL until they have arrived */
     uint32_t *rows;                        /* ascending */
     float *weights;
+    float *input_weights; /* or NULL */
     size_t count;
     uint8_t *inputs[FR_EXPERT_PARTS]; /* the rows, in the form that each part multiplies */
 } expert_group;
@@ -44,6 +45,7 @@ typedef struct fr_cpu_experts {
     membership *memberships; /* [row][chosen], of the routed groups */
     uint32_t *group_rows;    /* the groups' lists, one after another */
     float *group_weights;
+    float *group_input_weights;
     uint32_t *marks;   /* one for each expert */
     uint32_t *arrived; /* groups */
     uint8_t *inputs;
@@ -157,6 +159,10 @@ static void multiply(const fr_kernels *kernels, const expert_group *group, fr_ex
                             (const fr_input_group *)group->inputs[part]};
     fr_multiply_panel(kernels, &(fr_panel){matrix, group->parts[part], index, upcoming}, &input,
                       space->packed, sums);
+    for (size_t row = 0; group->input_weights && part != FR_DOWN && row < group->count; row++) {
+        for (size_t c = 0; c < kernels->panel; c++)
+            sums[row * kernels->panel + c] *= group->input_weights[row];
+    }
 
     const fr_expert_bias *bias = &group->experts->biases[part];
     if (!bias->vector) return;
@@ -335,6 +341,7 @@ void fr_cpu_start_experts(fr_cpu *cpu)
     TAKE(memberships, pairs);
     TAKE(group_rows, pairs);
     TAKE(group_weights, pairs);
+    TAKE(group_input_weights, pairs);
     TAKE(marks, most.experts);
     TAKE(arrived, most.experts + 1);
     g->inputs =
@@ -382,14 +389,17 @@ static expert_group *add_group(grouping *g, const fr_experts *experts, size_t ex
                             .expert = (int32_t)expert,
                             .rows = g->group_rows + *listed,
                             .weights = g->group_weights + *listed};
+    if (g->mixture->rules.weighs_inputs && experts != g->mixture->shared)
+        group->input_weights = g->group_input_weights + *listed;
     *listed += rows;
     return group;
 }
 
-static void join(expert_group *group, size_t row, float weight)
+static void join(expert_group *group, size_t row, float weight, float scale)
 {
+    if (group->input_weights) group->input_weights[group->count] = weight;
     group->rows[group->count] = (uint32_t)row;
-    group->weights[group->count++] = weight;
+    group->weights[group->count++] = group->input_weights ? scale : weight * scale;
 }
 
 /* A counting sort. */
@@ -405,7 +415,7 @@ static void form_groups(grouping *g)
         const float *logits = g->cpu->backend->router.shared_logit->data;
         expert_group *shared = add_group(g, mixture->shared, 0, rows, &listed);
         for (size_t row = 0; row < rows; row++)
-            join(shared, row, (mixture->shared_weight ? fr_sigmoid(logits[row]) : 1) * scale);
+            join(shared, row, mixture->shared_weight ? fr_sigmoid(logits[row]) : 1, scale);
     }
 
     memset(g->marks, 0, mixture->rules.experts * sizeof *g->marks);
@@ -419,7 +429,7 @@ static void form_groups(grouping *g)
         for (size_t i = 0; i < chosen; i++, pair++) {
             const uint32_t index = g->marks[g->chosen.experts[pair]];
             g->memberships[pair] = (membership){index, (uint32_t)g->groups[index].count};
-            join(&g->groups[index], row, g->chosen.weights[pair] * scale);
+            join(&g->groups[index], row, g->chosen.weights[pair], scale);
         }
     }
 }

@@ -44,6 +44,7 @@ static fr_paged_layer lay_out(const fr_kv_shape *kv, const fr_kv_layer *shape)
     fr_paged_layer layer = {.heads = shape->heads,
                             .window = shape->windowed ? kv->window : 0,
                             .window_ahead = fr_window_ahead(kv, shape->windowed),
+                            .chunked = kv->chunked,
                             .latent = shape->latent,
                             .quantized = kv->type == FR_KV_Q8_0};
     layer.keys = add_vectors(&layer, shape->key_size, true);
@@ -152,6 +153,7 @@ static void prepare(fr_cuda *cuda, fr_device_batch batch, size_t rows, const fr_
         .pairs = a->rope ? a->rope->pairs : 0,
         .adjacent = a->rope && a->rope->adjacent,
         .growth_period = a->growth_period,
+        .growth_offset = a->growth_offset,
         .growth = a->growth,
         .scale = a->scale,
         .epsilon = a->epsilon,

@@ -153,6 +153,8 @@ static void multiply_experts(fr_cuda *cuda, const grouped_work *work,
         .activation = work->rules->activation,
         .clamp = work->rules->clamp,
     };
+    if (work->rules->weighs_inputs && work->groups.members)
+        args.input_weights = cuda->experts->chosen.weights;
     if (listed) args.listed = *listed;
     launch(cuda, &args, count, members);
 
@@ -160,6 +162,7 @@ static void multiply_experts(fr_cuda *cuda, const grouped_work *work,
     args.parts[0] = part_of(experts, FR_DOWN);
     args.input = (fr_device_input){work->room.hidden, down->inputs, work->room.quantized};
     args.out = work->room.results;
+    args.input_weights = NULL;
     args.part_count = args.pairs_for_an_input = 1;
     if (down->type->unpack) fr_cuda_quantize(cuda, args.input, pairs, down->inputs);
     launch(cuda, &args, count, members);
@@ -232,7 +235,7 @@ static void sum_up(moe *m, const fr_mixture *mixture, const fr_mixing *rows)
     const bool weighs = mixture->shared && mixture->shared_weight;
     const float *shared_logits = m->cuda->backend->router.shared_logit->gpu_data;
     const fr_sum_experts_args args = {m->routed.results,
-                                      m->chosen.weights,
+                                      mixture->rules.weighs_inputs ? NULL : m->chosen.weights,
                                       m->chosen.ascending,
                                       mixture->shared ? m->shared.results : NULL,
                                       weighs ? shared_logits : NULL,

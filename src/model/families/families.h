@@ -8,6 +8,7 @@
 void fr_describe_llama(fr_config *s, fr_shape *shape);
 void fr_describe_ministral3(fr_config *s, fr_shape *shape);
 void fr_describe_smollm3(fr_config *s, fr_shape *shape);
+void fr_describe_llama4(fr_config *s, fr_shape *shape);
 void fr_describe_phi3(fr_config *s, fr_shape *shape);
 
 /* granite.c */
@@ -47,6 +48,9 @@ void fr_describe_glm4_moe(fr_config *s, fr_shape *shape);
 
 /* deepseek.c */
 void fr_describe_deepseek(fr_config *s, fr_shape *shape);
+
+/* minimax.c */
+void fr_describe_minimax_m2(fr_config *s, fr_shape *shape);
 
 /* gpt_oss.c */
 void fr_describe_gpt_oss(fr_config *s, fr_shape *shape);

@@ -11,8 +11,9 @@ static fr_attention attention_at(const fr_shape *s, const fr_attention_site *sit
         .rope = site->rope,
         .angles = site->angles,
         .scale = s->score_scale != 0 ? s->score_scale : 1 / sqrtf((float)site->shape->head_size),
-        .growth = s->score_growth,
+        .growth = s->grows_without_rope && site->rope ? 0 : s->score_growth,
         .growth_period = s->score_period,
+        .growth_offset = s->grows_without_rope,
         .cap = s->score_cap,
     };
 }
@@ -194,10 +195,22 @@ fr_attention_block fr_bind_attention(fr_binder *binder, size_t layer)
     } else if (s->qk_norms) {
         block.key_norm = fr_bind_norm(binder, fr_place_at(FR_ROLE_KEY_NORM, layer), own->head_size);
     }
+    if (s->wide_qk_norms) {
+        block.query_norm =
+            fr_bind_norm(binder, fr_place_at(FR_ROLE_QUERY_NORM, layer), s->heads * own->head_size);
+        block.key_norm = fr_bind_norm(binder, fr_place_at(FR_ROLE_KEY_NORM, layer),
+                                      own->kv_heads * own->head_size);
+    }
     if (s->sinks) block.sinks = fr_bind_vector(binder, fr_place_at(FR_ROLE_SINKS, layer), s->heads);
     block.output = fr_bind_linear(binder, fr_place_at(FR_ROLE_ATTENTION_OUTPUT, layer),
                                   s->heads * own->value_size, s->width);
     return block;
+}
+
+/* A rotation keeps a head's length, so a norm without weights may as well come before RoPE. */
+static bool norms_heads(const fr_shape *s, const fr_attention_site *site)
+{
+    return s->qk_norms || (s->bare_qk_norms && site->rope);
 }
 
 static fr_attention with_entries(const fr_pass *pass, const fr_attention_block *block,
@@ -206,18 +219,38 @@ static fr_attention with_entries(const fr_pass *pass, const fr_attention_block *
     const fr_shape *s = pass->shape;
     const fr_layer_shape *layer = site->shape;
     fr_attention a = attention_at(s, site);
+    if (s->bare_qk_norms && site->rope) { /* coming after RoPE, they undo its magnitude */
+        const float square = site->rope->magnitude * site->rope->magnitude;
+        a.scale /= square;
+        a.epsilon /= square;
+    }
     if (!block->key.matrix) return a;
-    a.keys = (fr_heads){pass->keys, 0, layer->head_size, s->qk_norms, block->key_norm};
+    a.keys = (fr_heads){pass->keys, 0, layer->head_size, norms_heads(s, site),
+                        s->qk_norms ? block->key_norm : NULL};
     a.values = (fr_heads){layer->keys_as_values ? pass->keys : pass->values,
                           .stride = layer->value_size, .normed = s->value_norm};
     return a;
 }
 
+/* Leaves whichever of keys and values the block has, and its queries if they are wanted. */
+static void project(const fr_pass *pass, const fr_attention_block *block, bool queries)
+{
+    const bool wide = pass->shape->wide_qk_norms;
+    const fr_linear_use uses[] = {{&block->query, wide ? pass->absorbed : pass->queries},
+                                  {&block->key, wide ? pass->intermediate : pass->keys},
+                                  {&block->value, pass->values}};
+    const size_t end = block->value.matrix ? 3 : block->key.matrix ? 2 : 1;
+    fr_run_linear(pass, pass->normed, uses + !queries, end - !queries);
+    if (!wide) return;
+    const float epsilon = pass->shape->norm_epsilon;
+    if (queries) fr_rms_norm(pass->backend, uses[0].out, block->query_norm, epsilon, pass->queries);
+    fr_rms_norm(pass->backend, uses[1].out, block->key_norm, epsilon, pass->keys);
+}
+
 void fr_store_attention(const fr_pass *pass, const fr_attention_block *block,
                         const fr_attention_site *site)
 {
-    const fr_linear_use uses[] = {{&block->key, pass->keys}, {&block->value, pass->values}};
-    fr_run_linear(pass, pass->normed, uses, block->value.matrix ? 2 : 1);
+    project(pass, block, false);
     const bool latent = site->shape->kind == FR_LATENT_ATTENTION;
     const fr_attention a = (latent ? with_latent : with_entries)(pass, block, site);
     fr_attend(pass->backend, pass->batch, &a, NULL);
@@ -229,13 +262,12 @@ fr_rows *fr_run_attention(const fr_pass *pass, const fr_attention_block *block,
     const fr_shape *s = pass->shape;
     const fr_layer_shape *layer = site->shape;
     if (layer->kind == FR_LATENT_ATTENTION) return run_latent(pass, block, site);
-    const fr_linear_use uses[] = {
-        {&block->query, pass->queries}, {&block->key, pass->keys}, {&block->value, pass->values}};
-    fr_run_linear(pass, pass->normed, uses, block->value.matrix ? 3 : block->key.matrix ? 2 : 1);
+    project(pass, block, true);
 
     const size_t stride = query_stride(s, layer);
     fr_attention a = with_entries(pass, block, site);
-    a.queries = (fr_heads){pass->queries, 0, stride, s->qk_norms, block->query_norm};
+    a.queries = (fr_heads){pass->queries, 0, stride, norms_heads(s, site),
+                           s->qk_norms ? block->query_norm : NULL};
     if (s->gated_attention) a.gates = (fr_heads){pass->queries, layer->head_size, .stride = stride};
     a.sinks = block->sinks;
     fr_attend(pass->backend, pass->batch, &a, pass->attended);

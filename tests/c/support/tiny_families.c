@@ -58,6 +58,7 @@ LIST(GATED_QUERIES, MATRIX(QUERY, WIDTH, 2 * Q), MATRIX(ATTENTION_OUTPUT, Q, WID
 LIST(KEYS_VALUES, MATRIX(KEY, WIDTH, KV), MATRIX(VALUE, WIDTH, KV));
 LIST(BIASES, BIAS(QUERY, Q), BIAS(KEY, KV), BIAS(VALUE, KV));
 LIST(QK_NORMS, VECTOR(QUERY_NORM, HEAD), VECTOR(KEY_NORM, HEAD));
+LIST(WIDE_QK_NORMS, VECTOR(QUERY_NORM, Q), VECTOR(KEY_NORM, KV));
 LIST(POST_NORMS, VECTOR(ATTENTION_POST_NORM, WIDTH), VECTOR(FFN_POST_NORM, WIDTH));
 LIST(DENSE, MATRIX(GATE, WIDTH, FFN), MATRIX(UP, WIDTH, FFN), MATRIX(DOWN, FFN, WIDTH));
 LIST(FUSED, MATRIX(QKV, WIDTH, Q + 2 * KV), MATRIX(ATTENTION_OUTPUT, Q, WIDTH),
@@ -229,6 +230,15 @@ static const family FAMILIES[] = {
      {HYBRID_PARTS, {ROUTED, ALL}, {SHARED, ALL}, {SHARED_WEIGHT, ALL}}},
     {"glm4moe", "glm4moe", GLM, {ATTENTION, {BIASES, ALL}, MOSTLY_ROUTED(0xE)}},
     {"deepseek2", "deepseek2", DEEPSEEK, {{LATENT, ALL}, MOSTLY_ROUTED(0xE)}},
+    {"minimax-m2",
+     "minimax-m2",
+     MIXTURE ",'rope.dimension_count': 16",
+     {ATTENTION, {WIDE_QK_NORMS, ALL}, {ROUTED, ALL}, {CHOICE_BIAS, ALL}}},
+    {"llama4",
+     "llama4",
+     MIXTURE ",'attention.chunk_size': 22, 'attention.temperature_length': 9,"
+             "'attention.temperature_scale': 0.4, 'interleave_moe_layer_step': 2",
+     {ATTENTION, {DENSE, 5}, {ROUTED, 0xA}, {SHARED, 0xA}}},
     {"gpt-oss", "gpt-oss", WINDOW MIXTURE, {ATTENTION, {BIASES, ALL}, {ROUTED, ALL}, {OSS, ALL}}},
     {"qwen3next",
      "qwen3next",

@@ -232,6 +232,13 @@ def test_a_hybrid_with_no_attention(forerun, check, tmp_path, name, types):
     forerun("run", "-m", own.folder, "--raw", "-p", "the token", "-n", 8)
 
 
+def test_llama4s_files_imply_the_published_chunks(forerun, sample, converted):
+    tokens = np.resize(TOKENS, 8192 + 10)
+    paths = sample("llama4").folder, converted("llama4") / "plain.gguf"
+    expected, found = (forerun.logits(path, tokens)[-20:] for path in paths)
+    assert relative_error(found, expected) < F16_ROUNDING
+
+
 def test_rounding_the_ends_of_yarns_ramp_would_show(sample):
     rounded = families.make("gpt-oss", rope_parameters=families.yarn(truncate=True))
     rounded.load_state_dict(sample("gpt-oss").model.state_dict())
@@ -292,6 +299,13 @@ OLDER_SPELLINGS = {
     "smollm3-windows": {"layer_types": None},
     "qwen35": {"layer_types": None, "full_attention_interval": 4},
     "gpt-oss": {"layer_types": None},
+    "llama4-chunks": {"layer_types": None, "no_rope_layers": [], "attn_temperature_tuning": 4},
+    "minimax-m2": {
+        **{"rope_parameters": None, "partial_rotary_factor": None, "rope_theta": 500.0},
+        **{"attn_type_list": [1, 1], "layernorm_mlp_beta": 1.0, "qk_norm_type": "per_layer"},
+        **{"use_qk_norm": True, "use_routing_bias": True, "scoring_func": "sigmoid"},
+        **{"shared_intermediate_size": 0, "shared_moe_mode": "sigmoid", "num_mtp_modules": 3},
+    },
     # As their makers publish them, with the trainers' settings that mean nothing here.
     "qwen3-next": {"layer_types": None, "full_attention_interval": 4, "use_sliding_window": False},
     "granite4": {
@@ -350,6 +364,7 @@ def test_older_spellings_of_settings(check, sample, tmp_path, name):
             ["vision_tower.x", "multi_modal_projector.y"],
         ),
         ("ministral3", "mistral3", "language_model.model.", "language_model.", ["vision_tower.x"]),
+        ("llama4", "llama4", "language_model.model.", "language_model.", ["vision_model.x"]),
         ("qwen35", "qwen3_5", "model.language_model.", "", ["model.visual.x", "mtp.fc.weight"]),
         (
             "gemma4-e2b",
@@ -492,6 +507,8 @@ def test_a_latent_is_cached_once(forerun, sample):
         ("qwen3-moe", {"num_experts_per_tok": 8}, "num_experts_per_tok is 8, expected 1 to 7"),
         ("deepseek-v3", {"kv_lora_rank": 2000}, "kv_lora_rank is 2000"),
         ("deepseek-v3", {"qk_rope_head_dim": 7}, "cannot pair up 7 dimensions"),
+        ("minimax-m2", {"attn_type_list": [0, 1]}, "attn_type_list differs from MiniMax-M2's"),
+        ("llama4", {"floor_scale": 0}, "floor_scale is 0"),
         ("phi4-mini", {"rope_parameters": families.longrope(5)}, "should list"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

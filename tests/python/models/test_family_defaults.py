@@ -17,6 +17,8 @@ CASES = {
     **{name: {"num_experts": 9} for name in ("qwen3-moe", "qwen35-moe")},
     **{name: {} for name in ("granite4-moe", "nemotron-h-latent", "lfm2", "lfm2-moe")},
     "qwen3-next": {"num_experts": 12, "texts": ()},  # no reference is run, so ties do no harm
+    "minimax-m2": {"num_local_experts": 9},
+    "llama4": {},
     **dict.fromkeys(("glm4-moe", "deepseek-v3", "glm-flash", "deepseek-v2-lite"), MANY),
 }
 # The settings that no tensor's shape would show to be wrong.
@@ -26,7 +28,8 @@ OPTIONAL = """rms_norm_eps max_position_embeddings original_max_position_embeddi
     norm_topk_prob routed_scaling_factor n_group topk_group topk_method rope_interleave swiglu_limit
     swiglu_alpha attention_multiplier embedding_multiplier residual_multiplier logits_scaling
     no_rope_layer_interval use_sliding_window norm_eps layer_norm_epsilon time_step_limit
-    mlp_hidden_act mamba_hidden_act""".split()  # noqa: SIM905
+    mlp_hidden_act mamba_hidden_act attention_chunk_size floor_scale attn_scale
+    attn_temperature_tuning""".split()  # noqa: SIM905
 
 
 def behaviour(forerun, path, tokens):
@@ -47,7 +50,8 @@ def test_leaving_a_key_out_is_the_same_as_its_default(forerun, tmp_path, name):
     if name == "qwen2-windows":
         stated["sliding_window"] = transformers.Qwen2Config.sliding_window
         stated["use_sliding_window"] = short["use_sliding_window"] = True
-    tokens = np.resize(families.TOKENS, (stated.get("sliding_window") or 0) + 20)
+    window = stated.get("sliding_window") or stated.get("attention_chunk_size") or 0
+    tokens = np.resize(families.TOKENS, window + 20)
     found = []
     for settings in (stated, short):
         config.write_text(json.dumps(settings))

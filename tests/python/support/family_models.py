@@ -127,6 +127,16 @@ NEMOTRON_EXPERTS = (
     | {"moe_shared_expert_intermediate_size": 64, "routed_scaling_factor": 1.7}
 )
 LFM2 = {"num_hidden_layers": 3, "layer_types": ["conv", FULL, "conv"], "norm_eps": 0.03}
+LLAMA4 = {
+    "num_hidden_layers": 4,
+    "head_dim": 24,
+    "intermediate_size": 32,
+    "intermediate_size_mlp": 96,
+    "interleave_moe_layer_step": 2,
+    "num_local_experts": 5,
+    "num_experts_per_tok": 2,
+}
+CHUNKS = {"attention_chunk_size": WINDOW, "floor_scale": 20, "attn_scale": 0.4}
 
 # name: (transformers' prefix for its classes, settings)
 FAMILIES = {
@@ -196,6 +206,11 @@ FAMILIES = {
         LATENT | {"rope_parameters": yarn(mscale=1.0, mscale_all_dim=1.0)},
     ),
     "glm-flash": ("Glm4MoeLite", LATENT | {"n_group": 1, "topk_group": 1}),
+    "minimax-m2": (
+        "MiniMaxM2",
+        {"head_dim": 24, "rotary_dim": 12, "num_local_experts": 7, "num_experts_per_tok": 3},
+    ),
+    "llama4": ("Llama4", LLAMA4 | support.SCALINGS["llama3"]),
     "gpt-oss": (
         "GptOss",
         {"head_dim": 24, "sliding_window": WINDOW, "num_local_experts": 6}
@@ -265,6 +280,14 @@ FOLDERS_ONLY = {
         "Qwen3Moe",
         EXPERTS | {"num_experts": 7, "norm_topk_prob": False, "mlp_only_layers": [1]},
     ),
+    "llama4-chunks": ("Llama4", LLAMA4 | CHUNKS | {"rope_parameters": yarn()}),
+    "llama4-long-chunks": (
+        "Llama4",
+        LLAMA4
+        | CHUNKS
+        | {"attention_chunk_size": 130, "use_qk_norm": False, "num_experts_per_tok": 1}
+        | {"no_rope_layers": [1, 0, 1, 1], "moe_layers": [0, 1], "attention_bias": True},
+    ),
     "deepseek-halves": (
         "DeepseekV3",
         LATENT
@@ -291,7 +314,8 @@ def randomise(model, seed):
             noise *= 0.3
         else:
             clamped = "GptOss" in type(model).__name__ and "gate_up" in name
-            inputs = weights.shape[1 if clamped else -1]
+            transposed = clamped or ("Llama4" in type(model).__name__ and weights.ndim == 3)
+            inputs = weights.shape[1 if transposed else -1]
             noise *= (4 if clamped else 1.3) / math.sqrt(inputs)
         if model.config.model_type.startswith("gemma4") and "q_norm" in name:
             noise /= 4  # nothing else scales its scores

@@ -233,7 +233,7 @@ template <int N> FR_DEVICE void attend(const fr_attend_args &a)
     const int count = fr_least<uint32_t>(N, a.group - task % tiles * N);
     const size_t query = query_of(a, index, head);
     const fr_device_row row = a.batch.rows[index];
-    const uint32_t oldest = fr_oldest_visible(layer.window, row.position);
+    const uint32_t oldest = fr_oldest_visible(layer.window, layer.chunked, row.position);
     const uint32_t newest = fr_newest_visible(layer.window_ahead, row.position, row.last_visible);
     const uint32_t first_page = oldest / FR_PAGE + a.skipped + blockIdx.z;
     if (first_page > newest / FR_PAGE) return;
@@ -317,7 +317,8 @@ FR_KERNEL(merge_pages, FR_STORE_THREADS)
     const uint32_t task = blockIdx.y * FR_STORE_THREADS + threadIdx.x;
     const uint32_t head = task / quads, quad = task % quads;
     const fr_device_row row = a.batch.rows[blockIdx.x];
-    const uint32_t oldest = fr_oldest_visible(a.layer.window, row.position) / FR_PAGE;
+    const uint32_t oldest =
+        fr_oldest_visible(a.layer.window, a.layer.chunked, row.position) / FR_PAGE;
     const uint32_t pages =
         fr_newest_visible(a.layer.window_ahead, row.position, row.last_visible) / FR_PAGE + 1 -
         oldest;

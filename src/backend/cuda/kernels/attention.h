@@ -32,7 +32,8 @@ typedef struct fr_paged_layer {
     uint32_t head_bytes;
     uint32_t window;       /* or 0 */
     uint32_t window_ahead; /* see fr_window_ahead */
-    uint32_t latent;
+    uint16_t chunked;
+    uint16_t latent;
     uint32_t quantized; /* to Q8_0 */
 } fr_paged_layer;
 
@@ -61,7 +62,7 @@ typedef struct fr_prepare_args {
     float growth;
     float scale;
     float epsilon;
-    uint32_t unused;
+    uint32_t growth_offset;
 } fr_prepare_args;
 
 /* Four dimensions of a query's result, over the pages so far. */

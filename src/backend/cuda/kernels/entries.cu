@@ -50,7 +50,8 @@ FR_DEVICE void prepare_query(const fr_prepare_args &a, uint32_t position, uint32
     const uint32_t own = a.layer.latent ? a.layer.values.size : size;
     read_head(a.queries, index, own, own, a.epsilon, head);
     if (own < size) read_head(a.query_tails, index, size - own, size - own, a.epsilon, head + own);
-    const float factor = fr_query_scale(a.scale, a.growth, a.growth_period, position);
+    const float factor =
+        fr_query_scale(a.scale, a.growth, a.growth_period, position + a.growth_offset);
     float *out = a.prepared + (size_t(blockIdx.x) * a.query_heads + index) * (size + 1);
     const float scale = quantize_head(
         size, [&](uint32_t d) { return with_rope(a, head, d) * factor; },

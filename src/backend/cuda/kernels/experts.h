@@ -60,7 +60,8 @@ typedef struct fr_listed_experts {
 typedef struct fr_expert_args {
     fr_expert_matrix parts[2];
     fr_device_input input;
-    float *out; /* by pair */
+    float *out;                 /* by pair */
+    const float *input_weights; /* by pair, or NULL */
     fr_expert_groups groups;
     const uint8_t *resident;
     uint64_t packed_size;
@@ -76,7 +77,7 @@ typedef struct fr_expert_args {
 /* The grid is rows, then columns. */
 typedef struct fr_sum_experts_args {
     const float *results; /* by pair */
-    const float *weights;
+    const float *weights; /* NULL if they went into the inputs */
     const uint32_t *ascending;
     const float *shared; /* these two may be NULL */
     const float *shared_logits;

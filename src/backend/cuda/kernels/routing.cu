@@ -177,7 +177,8 @@ FR_KERNEL(sum_experts, FR_ROW_THREADS)
 #pragma unroll 8
     for (uint32_t i = 0; i < a.chosen; i++) {
         const size_t pair = a.ascending[blockIdx.x * a.chosen + i];
-        total = fmaf(a.weights[pair] * a.scale, a.results[pair * a.width + column], total);
+        const float weight = a.weights ? a.weights[pair] : 1;
+        total = fmaf(weight * a.scale, a.results[pair * a.width + column], total);
     }
     a.out[at] = a.add ? a.out[at] + total : total;
 }
