@@ -105,6 +105,6 @@ static inline fr_kv_shape fr_kv_side(const fr_kv_shape *shape, bool on_device)
 {
     const size_t first = on_device ? shape->host_layers : 0;
     const size_t end = on_device ? shape->layers : shape->host_layers;
-    return (fr_kv_shape){shape->type,   end - first,         shape->layer + first,
-                         shape->window, on_device ? 0 : end, shape->lookahead, shape->chunked};
+    return (fr_kv_shape){shape->type,         end - first,      shape->layer + first, shape->window,
+                         on_device ? 0 : end, shape->lookahead, shape->chunked};
 }

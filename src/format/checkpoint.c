@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "format/fp8.h"
 #include "format/ollama/open.h"
 #include "format/readers.h"
 
@@ -47,6 +48,7 @@ static fr_status open_checkpoint(const char *path, extent wanted, uint64_t final
         checkpoint->format = FR_FORMAT_GGUF;
         status = read_gguf(checkpoint, wanted, final_size, error);
     }
+    if (status == FR_OK) status = fr_fp8_join_scales(checkpoint, error);
     if (status != FR_OK) {
         fr_checkpoint_close(checkpoint);
         return status;

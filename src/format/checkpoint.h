@@ -26,6 +26,9 @@ typedef struct fr_tensor {
     fr_file *file;
     uint64_t offset; /* from the start of the file */
     uint64_t bytes;
+    /* Or NULL. It is then FP8, its type does not decode, and only fr_view_read gives its weights.
+     */
+    const struct fr_scale_grid *grid;
 } fr_tensor;
 
 typedef struct fr_checkpoint {

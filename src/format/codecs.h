@@ -9,7 +9,7 @@ typedef void fr_decode_fn(const uint8_t *blocks, size_t count, float *weights);
 typedef void fr_encode_fn(const float *weights, size_t count, uint8_t *blocks);
 
 /* floats.c */
-fr_decode_fn fr_decode_f32, fr_decode_f16, fr_decode_bf16, fr_decode_f8_e4m3;
+fr_decode_fn fr_decode_f32, fr_decode_f16, fr_decode_bf16, fr_decode_f8_e4m3, fr_decode_fp8;
 fr_encode_fn fr_encode_f32, fr_encode_f16, fr_encode_bf16;
 
 /* unpack.c */

@@ -46,3 +46,13 @@ void fr_decode_f8_e4m3(const uint8_t *blocks, size_t count, float *weights)
         weights[i] = blocks[i] & 0x80 ? -magnitude : magnitude;
     }
 }
+
+void fr_decode_fp8(const uint8_t *blocks, size_t count, float *weights)
+{
+    for (size_t first = 0; first < count; first += FR_WEIGHT_GROUP, blocks += FR_FP8_BLOCK_BYTES) {
+        float scale;
+        memcpy(&scale, blocks, sizeof scale);
+        fr_decode_f8_e4m3(blocks + sizeof scale, FR_WEIGHT_GROUP, weights + first);
+        for (size_t i = first; i < first + FR_WEIGHT_GROUP; i++) weights[i] *= scale;
+    }
+}

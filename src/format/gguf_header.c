@@ -295,7 +295,7 @@ static fr_status read_tensor(cursor *in, uint64_t alignment, fr_tensor *tensor)
     FR_TRY(read_bytes(in, &type, sizeof type));
     FR_TRY(read_bytes(in, &tensor->offset, sizeof tensor->offset));
     tensor->type = fr_type_by_number(type);
-    if (!tensor->type) {
+    if (!tensor->type || type == FR_TYPE_FP8) {
         return fr_fail(in->error, FR_ERR_UNSUPPORTED,
                        "tensor %s has type %" PRIu32
                        ", which is private to another engine, withdrawn or newer than this release",

@@ -36,7 +36,7 @@ static bool read_span(const fr_json *span, uint64_t *start, uint64_t *end)
 }
 
 /* A type that GGUF lacks gets its name and no size, so that only a model that uses it fails.
- * So does FP8, whose values mean nothing here without scales that other tensors hold. */
+ * So does FP8, whose values mean nothing until fp8.c has found their scales. */
 static const fr_type_info *find_type(fr_arena *arena, const char *name)
 {
     const fr_type_info *shared = fr_type_by_name(name);

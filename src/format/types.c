@@ -21,6 +21,7 @@ static const fr_type_info types[] = {
     TYPE(F16, "f16", 1, 2, .decode = fr_decode_f16, .encode = fr_encode_f16),
     TYPE(BF16, "bf16", 1, 2, .decode = fr_decode_bf16, .encode = fr_encode_bf16),
     TYPE(F8_E4M3, "f8_e4m3", 1, 1, .decode = fr_decode_f8_e4m3),
+    TYPE(FP8, "fp8", FR_WEIGHT_GROUP, FR_FP8_BLOCK_BYTES, .decode = fr_decode_fp8),
 
     FR_COMPACT_TYPES(COMPACT_TYPE)
     FR_INTEGER_TYPES(INTEGER_TYPE) /* and those of them that `quantize` writes */

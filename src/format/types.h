@@ -42,10 +42,12 @@ typedef enum fr_type {
     FR_TYPE_Q1_0 = 41,
     FR_TYPE_Q2_0 = 42,
     FR_TYPE_F8_E4M3 = 43,
+    /* Not GGUF's, and only ever in memory: a float's scale, then 32 weights in F8_E4M3. */
+    FR_TYPE_FP8 = 63,
     FR_TYPE_OTHER = 0xFFFF, /* a safetensors type that has a name here, and nothing more */
 } fr_type;
 
-enum { FR_WEIGHT_GROUP = 32, FR_SUPERBLOCK = 256 };
+enum { FR_WEIGHT_GROUP = 32, FR_SUPERBLOCK = 256, FR_FP8_BLOCK_BYTES = 4 + FR_WEIGHT_GROUP };
 
 /* 32 consecutive weights as small integers. With h = i / 16,
  *     weight[i] = (scale[h] * multiplier[h]) * quants[i] + minimum[h]

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "format/fp8.h"
 
 enum {
     WEIGHTS,
@@ -23,8 +24,26 @@ fr_view fr_view_rows(const fr_tensor *tensor, size_t first_row, size_t rows)
                      .step = 1};
 }
 
+/* FP8: how many of an output's weights share a scale, from each multiple of this on. */
+static size_t scale_run(const fr_view *view)
+{
+    const fr_scale_grid *grid = view->tensor->grid;
+    if (!view->transposed) return grid->block_columns;
+    const uint64_t first = (fr_fp8_first_row(view->tensor) + view->first_row) % grid->matrix_rows;
+    if (first + view->inputs > grid->matrix_rows) return 1;
+    if (grid->block_rows >= grid->matrix_rows) return view->inputs;
+    if (first % grid->block_rows == 0) return grid->block_rows;
+    return first % FR_WEIGHT_GROUP == 0 && grid->block_rows % FR_WEIGHT_GROUP == 0 ? FR_WEIGHT_GROUP
+                                                                                   : 1;
+}
+
 const fr_type_info *fr_view_type(const fr_view *view)
 {
+    if (view->tensor->grid) {
+        const bool grouped =
+            view->inputs % FR_WEIGHT_GROUP == 0 && scale_run(view) % FR_WEIGHT_GROUP == 0;
+        return fr_type_by_number(grouped ? FR_TYPE_FP8 : FR_TYPE_F32);
+    }
     if (view->scales) return fr_type_by_number(FR_TYPE_MXFP4);
     const fr_type_info *stored = view->tensor->type;
     return view->transposed && stored->block_size > 1 ? fr_type_by_number(FR_TYPE_F32) : stored;
@@ -32,7 +51,8 @@ const fr_type_info *fr_view_type(const fr_view *view)
 
 bool fr_view_is_plain(const fr_view *view)
 {
-    return !view->scales && !view->transposed && !view->listed && view->step == 1;
+    return !view->scales && !view->tensor->grid && !view->transposed && !view->listed &&
+           view->step == 1;
 }
 
 static const fr_tensor *tensor_of(const fr_view *view, size_t which)
@@ -134,15 +154,67 @@ static fr_status read_columns(const reader *r, size_t first, size_t *count, uint
     return FR_OK;
 }
 
+static size_t stored_row(const fr_view *view, size_t output)
+{
+    return view->listed ? (size_t)view->listed[output] : output * view->step;
+}
+
+/* Rewrites codes that share a scale. `out` may overlap them, if it starts no later. */
+static uint8_t *apply_scale(const fr_type_info *type, float scale, const uint8_t *codes,
+                            size_t count, uint8_t *out)
+{
+    for (const uint8_t *end = codes + count; codes < end; codes += type->block_size) {
+        if (type->type == FR_TYPE_FP8) {
+            memmove(out + sizeof scale, codes, FR_WEIGHT_GROUP);
+            memcpy(out, &scale, sizeof scale);
+        } else {
+            float weight;
+            fr_type_decode(fr_type_by_number(FR_TYPE_F8_E4M3), codes, 1, &weight);
+            weight *= scale;
+            memcpy(out, &weight, sizeof weight);
+        }
+        out += type->block_bytes;
+    }
+    return out;
+}
+
+/* Reads the codes into the end of `rows`, and spreads them out from there. */
+static fr_status read_fp8(const reader *r, size_t first, size_t count, uint8_t *rows)
+{
+    const fr_view *view = r->view;
+    const fr_type_info *type = fr_view_type(view);
+    fr_tensor bytes = *view->tensor;
+    fr_view bare = *view;
+    bytes.grid = NULL;
+    bare.tensor = &bytes;
+    uint8_t *codes = rows + count * (fr_type_bytes(type, view->inputs) - view->inputs);
+    FR_TRY(fr_view_read(&bare, r->held, first, count, codes, r->error));
+
+    fr_scale_reader scales = {.tensor = view->tensor};
+    const size_t run = scale_run(view);
+    for (size_t output = first; output < first + count; output++, codes += view->inputs) {
+        const size_t own = stored_row(view, output);
+        for (size_t input = 0; input < view->inputs; input += run) {
+            float scale;
+            FR_TRY(fr_fp8_scale(&scales, view->first_row + (view->transposed ? input : own),
+                                view->transposed ? view->first_column + own : input, &scale,
+                                r->error));
+            rows = apply_scale(type, scale, codes + input, FR_MIN(run, view->inputs - input), rows);
+        }
+    }
+    return FR_OK;
+}
+
 fr_status fr_view_read(const fr_view *view, const fr_extents *held, size_t first, size_t count,
                        uint8_t *rows, fr_error *error)
 {
     const reader r = {view, held, error};
+    if (view->tensor->grid) return read_fp8(&r, first, count, rows);
     const size_t bytes = fr_type_bytes(fr_view_type(view), view->inputs);
     if (fr_view_is_plain(view)) return fetch(&r, WEIGHTS, first, 0, count * bytes, rows);
     for (size_t done = 0, taken; done < count; done += taken) {
         const size_t output = first + done;
-        const size_t row = view->listed ? (size_t)view->listed[output] : output * view->step;
+        const size_t row = stored_row(view, output);
         uint8_t *out = rows + done * bytes;
         taken = view->transposed ? count - done : 1;
         FR_TRY(view->transposed ? read_columns(&r, output, &taken, out)

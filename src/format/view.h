@@ -25,7 +25,8 @@ typedef struct fr_view {
 /* Consecutive rows, which is where other views start from. */
 fr_view fr_view_rows(const fr_tensor *tensor, size_t first_row, size_t rows);
 
-/* Of the rows that reading gives. */
+/* Of the rows that reading gives. FP8 comes with its scales, or as F32 if they do not fit groups.
+ */
 const fr_type_info *fr_view_type(const fr_view *view);
 
 /* Whether its outputs are consecutive rows of the file. */
@@ -39,7 +40,8 @@ typedef struct fr_extent {
     const uint8_t *bytes; /* a copy in memory, once someone has read it */
 } fr_extent;
 
-/* Where a view lies: its weights, and then its scales if they are apart. */
+/* Where a view lies: its weights, and then MXFP4's scales. FP8's are so few that they are
+ * always read from the file. */
 typedef struct fr_extents {
     size_t count;
     fr_extent items[2];

@@ -130,8 +130,11 @@ static void list_kv_layers(fr_network *network, fr_binder *binder, fr_kv_shape *
     const fr_shape *s = binder->shape;
     fr_kv_layer *list = fr_arena_alloc(binder->arena, s->layers, sizeof *list);
     if (!fr_bind_made(binder, list)) return;
-    *kv = (fr_kv_shape){
-        .type = kv->type, .layer = list, .window = s->window, .lookahead = s->lookahead, .chunked = s->chunked};
+    *kv = (fr_kv_shape){.type = kv->type,
+                        .layer = list,
+                        .window = s->window,
+                        .lookahead = s->lookahead,
+                        .chunked = s->chunked};
     for (size_t i = 0; i < s->layers; i++) {
         const fr_layer_shape *layer = &s->layer[i];
         if (!fr_layer_attends(layer) || layer->kv_source == FR_TARGETS_KV) continue;

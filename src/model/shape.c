@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "format/fp8.h"
 #include "model/layers/mixture.h"
 
 enum { MAX_HEADS = 1024 };
@@ -17,10 +18,10 @@ static void refuse_what_we_lack(fr_config *s)
     }
     const fr_json *quantised = fr_config_value(s, (fr_config_key){NULL, "quantization_config"});
     const char *method = fr_json_string(fr_json_get(quantised, "quant_method"), "");
-    if (quantised && strcmp(method, "mxfp4") != 0) {
+    if (quantised && strcmp(method, "mxfp4") != 0 && !fr_fp8_is_stated(quantised)) {
         fr_config_fail(s, FR_ERR_UNSUPPORTED,
-                       "quantised safetensors are not supported (quantization_config says %s): "
-                       "use the original weights or a GGUF file",
+                       "quantised safetensors are not supported (quantization_config says %s), "
+                       "other than FP8 and MXFP4: use the original weights or a GGUF file",
                        *method ? method : "so");
     }
     const fr_json *classes = fr_json_get(s->scopes[FR_SCOPE_OUTER], "architectures");

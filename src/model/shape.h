@@ -76,7 +76,7 @@ typedef struct fr_shape {
     size_t trained_context;
     size_t window; /* of the windowed layers, counting the token itself */
     fr_lookahead lookahead;
-    bool chunked;  /* their windows do not slide: see fr_kv_shape */
+    bool chunked; /* their windows do not slide: see fr_kv_shape */
     float norm_epsilon;
     fr_activation activation;
     fr_layer_shape *layer;

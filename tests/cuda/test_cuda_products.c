@@ -8,8 +8,9 @@
 enum { MOST_ROWS = 70, WIDEST = 4864, MOST_WEIGHTS = 40, HEADS = 3 };
 
 #define NUMBER(name, ...) FR_TYPE_##name,
-static const fr_type TYPES[] = {FR_TYPE_F32, FR_TYPE_F16, FR_TYPE_BF16, FR_TYPE_F8_E4M3,
-                                FR_INTEGER_TYPES(NUMBER) FR_COMPACT_TYPES(NUMBER)};
+static const fr_type TYPES[] = {FR_TYPE_F32,  FR_TYPE_F16,
+                                FR_TYPE_BF16, FR_TYPE_F8_E4M3,
+                                FR_TYPE_FP8,  FR_INTEGER_TYPES(NUMBER) FR_COMPACT_TYPES(NUMBER)};
 
 /* The same weights and rows twice: side 0 is a back end with no device. */
 typedef struct side {

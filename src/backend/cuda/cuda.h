@@ -21,7 +21,7 @@ FR_CUDA_OPERATIONS(FR_CUDA_OPERATION)
 
 /* ---- The GPU, with our kernels loaded ---- */
 
-enum { FR_MAX_MODULES = 16, FR_TYPE_NUMBERS = FR_TYPE_F8_E4M3 + 1 };
+enum { FR_MAX_MODULES = 16, FR_TYPE_NUMBERS = FR_TYPE_FP8 + 1 };
 
 typedef struct fr_cuda_device {
     fr_device base;

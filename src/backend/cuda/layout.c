@@ -3,6 +3,7 @@
 
 static size_t slab_bytes(const fr_type_info *type)
 {
+    if (type->type == FR_TYPE_FP8) return FR_TILE * FR_SLAB; /* without the scales */
     return type->unpack ? fr_slab_bytes(fr_coding_of(type->type))
                         : FR_TILE * fr_type_bytes(type, FR_SLAB);
 }
@@ -19,6 +20,22 @@ static void pack_floats(const uint8_t *rows, size_t row_bytes, uint8_t *tile)
     for (size_t at = 0; at < row_bytes; at += FR_LANE_BYTES) {
         for (size_t channel = 0; channel < FR_TILE; channel++, tile += FR_LANE_BYTES)
             memcpy(tile, rows + channel * row_bytes + at, FR_MIN(FR_LANE_BYTES, row_bytes - at));
+    }
+}
+
+static void pack_fp8(const uint8_t *rows, size_t inputs, uint8_t *tile)
+{
+    const size_t groups = inputs / FR_WEIGHT_GROUP;
+    uint8_t *scales = tile + FR_TILE * inputs;
+    for (size_t group = 0; group < groups; group++, tile += FR_TILE * FR_WEIGHT_GROUP) {
+        for (size_t channel = 0; channel < FR_TILE; channel++, scales += sizeof(float)) {
+            const uint8_t *block = rows + (channel * groups + group) * FR_FP8_BLOCK_BYTES;
+            memcpy(scales, block, sizeof(float));
+            for (size_t at = 0; at < FR_WEIGHT_GROUP; at += FR_LANE_BYTES) {
+                memcpy(tile + at * FR_TILE + channel * FR_LANE_BYTES, block + sizeof(float) + at,
+                       FR_LANE_BYTES);
+            }
+        }
     }
 }
 
@@ -163,6 +180,8 @@ void fr_cuda_pack(const fr_device *device, const fr_type_info *type, const uint8
     memset(tile, 0, fr_cuda_panel_bytes(device, type, inputs));
     if (type->unpack) {
         pack_integers(type, rows, inputs, tile);
+    } else if (type->type == FR_TYPE_FP8) {
+        pack_fp8(rows, inputs, tile);
     } else {
         pack_floats(rows, fr_type_bytes(type, inputs), tile);
     }

@@ -335,10 +335,11 @@ static const float *read_bases(fr_binder *binder, fr_place place, size_t rows)
     const fr_type_info *type = NULL;
     const fr_tensor *tensor = fr_bind_tensor(&stored, place, width, rows, &type);
     if (!tensor) return NULL;
-    uint8_t *bytes = fr_arena_alloc(binder->arena, tensor->bytes, 1);
+    const fr_view view = fr_view_rows(tensor, 0, rows);
+    uint8_t *bytes = fr_arena_alloc(binder->arena, rows, fr_type_bytes(type, width));
     float *bases = fr_arena_alloc(binder->arena, rows * width, sizeof *bases);
     if (!fr_bind_made(binder, bytes) || !fr_bind_made(binder, bases)) return NULL;
-    s->status = fr_file_read(tensor->file, tensor->offset, bytes, tensor->bytes, s->error);
+    s->status = fr_view_read(&view, NULL, 0, rows, bytes, s->error);
     fr_type_decode(type, bytes, rows * width, bases);
     for (size_t i = 0; i < rows * width; i++) {
         if (!isfinite(bases[i]))

@@ -62,6 +62,7 @@ static const fr_type_info *transposed_type(const fr_binder *binder, const head_r
         return fr_recipe_type(binder->recipe, fr_place_at(FR_ROLE_LATENT_KEYS, layer),
                               binder->shape->layers, keys->count);
     }
+    if (keys->tensor->grid) return fr_type_by_number(FR_TYPE_F32);
     return keys->type->block_size > 1 ? fr_type_by_number(FR_TYPE_F16) : keys->type;
 }
 

@@ -68,7 +68,7 @@ static const fr_tensor *find_shaped(fr_config *s, fr_place place, size_t inputs,
     }
     const bool fits = flat ? tensor->shape[0] * rows_of(tensor) == inputs
                            : tensor->shape[0] == inputs && rows_of(tensor) == rows;
-    if (!fr_type_can_decode(tensor->type)) {
+    if (tensor->grid ? flat : !fr_type_can_decode(tensor->type)) {
         fr_config_fail(s, FR_ERR_UNSUPPORTED, "tensor %s has the unsupported type %s", tensor->name,
                        tensor->type->name);
     } else if (!fits) {
@@ -164,13 +164,19 @@ float fr_bind_number(fr_binder *binder, fr_place place)
     return number;
 }
 
+static const fr_type_info *type_as_read(const fr_tensor *tensor)
+{
+    const fr_view row = fr_view_rows(tensor, 0, 1);
+    return fr_view_type(&row);
+}
+
 const fr_tensor *fr_bind_tensor(fr_binder *binder, fr_place place, size_t inputs, size_t rows,
                                 const fr_type_info **type)
 {
     const fr_tensor *tensor = find_shaped(binder->config, place, inputs, rows, false);
     if (!tensor) return NULL;
-    *type = tensor->type;
-    if (binder->recipe) {
+    *type = type_as_read(tensor);
+    if (binder->recipe && tensor->type->type != FR_TYPE_MXFP4) { /* gpt-oss was trained in it */
         fr_place use = place;
         if (place.role == FR_ROLE_EMBEDDING && fr_output_is_tied(binder->config))
             use.role = FR_ROLE_OUTPUT;
@@ -208,9 +214,10 @@ const fr_matrix *fr_bind_lookup(fr_binder *binder, fr_role role, size_t rows)
     const fr_place place = fr_place_at(role, 0);
     const fr_tensor *tensor = find_shaped(binder->config, place, binder->shape->width, rows, false);
     if (!tensor) return NULL;
-    fr_bind_record(binder, tensor, place, tensor->type);
+    fr_bind_record(binder, tensor, place, type_as_read(tensor));
     const fr_tensor *view = fr_tensor_rows(binder, tensor, 0, rows);
-    return view ? fr_bind_made(binder, fr_weights_add_table(binder->weights, view, view->type))
+    return view ? fr_bind_made(binder,
+                               fr_weights_add_table(binder->weights, view, type_as_read(view)))
                 : NULL;
 }
 
@@ -284,7 +291,7 @@ void fr_refuse_matrix_scale(fr_config *config, const char *name)
 {
     if (!fr_is_gguf(config) || !has_suffix(name, ".scale")) return;
     fr_config_fail(config, FR_ERR_UNSUPPORTED,
-                   "tensor %s scales a whole matrix, as in NVFP4 and FP8 files, which is not "
+                   "tensor %s scales a whole matrix, as in NVFP4 files, which is not "
                    "supported; use a file of another type, such as Q4_K_M or Q8_0",
                    name);
 }

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "format/fp8.h"
 #include "hub/resolve.h"
 #include "model/heads/head.h"
 #include "model/load/generation.h"
@@ -27,6 +28,8 @@ static fr_status check_index(fr_model *model, fr_config *config, fr_error *error
 {
     static const char *const ENDINGS[] = {".weight_scale", ".weight_scale_inv", ".weight_packed",
                                           ".qweight", ".scales"};
+    if (fr_fp8_is_stated(fr_config_value(config, (fr_config_key){NULL, "quantization_config"})))
+        return FR_OK;
     const char *path;
     const fr_json *index = NULL;
     FR_TRY(find_file(model, "model.safetensors.index.json", &path, error));
@@ -85,7 +88,10 @@ static fr_status check_part(fr_model *model, fr_error *error)
 {
     const fr_checkpoint *part = model->checkpoint;
     fr_config config = fr_config_of(part, error);
-    for (size_t i = 0; i < part->tensor_count; i++) {
+    bool may_be_fp8 = true; /* whose scales may lie in another part than their matrices */
+    for (size_t i = 0; i < part->tensor_count; i++)
+        may_be_fp8 &= part->tensors[i].type->block_size == 1;
+    for (size_t i = 0; !may_be_fp8 && i < part->tensor_count; i++) {
         const char *name = part->tensors[i].name;
         if (!strstr(name, "ffn_gate_inp.") && !strstr(name, "ffn_down_exps.")) /* Gemma 4's own */
             fr_refuse_matrix_scale(&config, name);

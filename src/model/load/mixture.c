@@ -170,8 +170,13 @@ static fr_view bind_stack(gathering *g, fr_place place, size_t inputs, size_t ou
         stored.recipe = NULL;
         view.transposed = true;
         view.tensor = fr_bind_tensor(&stored, place, outputs, g->count * inputs, type);
-        if (view.tensor && g->binder->recipe) {
-            *type = fr_recipe_type(g->binder->recipe, place, stored.shape->layers, inputs);
+        if (view.tensor && view.tensor->grid && view.tensor->shape[1] != inputs) {
+            fr_config_fail(stored.config, FR_ERR_MALFORMED,
+                           "tensor %s does not have a matrix for each expert", view.tensor->name);
+        } else if (view.tensor) {
+            const fr_recipe *recipe = g->binder->recipe;
+            *type = recipe ? fr_recipe_type(recipe, place, stored.shape->layers, inputs)
+                           : fr_view_type(&view);
             fr_bind_record(g->binder, view.tensor, place, *type);
         }
     } else {
@@ -216,11 +221,12 @@ static void gather_apart(gathering *g, const fr_role roles[FR_EXPERT_PARTS])
                                                  outputs_of(g, part), &g->sources[part].type);
         if (!tensor) return;
         g->views[i] = fr_view_rows(tensor, 0, outputs_of(g, part));
-        const fr_tensor *first = g->sources[part].views->tensor;
-        if (tensor->type == first->type) continue;
+        const fr_type_info *own = fr_view_type(&g->views[i]);
+        const fr_view *first = g->sources[part].views;
+        if (own == fr_view_type(first) && tensor->type == first->tensor->type) continue;
         fr_config_fail(g->binder->config, FR_ERR_UNSUPPORTED,
                        "tensor %s is %s, but the layer's first expert is %s", tensor->name,
-                       tensor->type->name, first->type->name);
+                       own->name, fr_view_type(first)->name);
     }
 }
 

@@ -249,7 +249,7 @@ def downloads(hub):
 @pytest.mark.parametrize(
     ("name", "change", "words"),
     [
-        ("config.json", {"quantization_config": {"quant_method": "fp8"}}, "says fp8"),
+        ("config.json", {"quantization_config": {"quant_method": "awq"}}, "says awq"),
         ("config.json", {"architectures": ["NewForCausalLM"], "model_type": "new"}, "'new'"),
         ("tokenizer.json", {"model": {"type": "WordLevel", "vocab": {}}}, "WordLevel"),
         ("tokenizer.json", None, "tekken.json is not supported"),

@@ -410,6 +410,7 @@ TILES(shared_QUARTERED, NARROW_SUMS ? TILE_ROWS : 0, shared_tile, QUARTERED)
 TILES(shared_TWO_MINIMA, TILE_ROWS, shared_tile, TWO_MINIMA)
 TILES(shared_TWO_SCALES, TILE_ROWS, shared_tile, TWO_SCALES)
 TILES(fused_F8_E4M3, FLOAT_ROWS, float_tile, FR_TYPE_F8_E4M3)
+TILES(fused_FP8, FLOAT_ROWS, float_tile, FR_TYPE_FP8)
 TILES(fused_F32, FLOAT_ROWS, float_tile, FR_TYPE_F32)
 TILES(fused_F16, FLOAT_ROWS, float_tile, FR_TYPE_F16)
 TILES(fused_BF16, FLOAT_ROWS, float_tile, FR_TYPE_BF16)
@@ -426,6 +427,7 @@ static const struct type_tiles {
     [FR_TYPE_##name] = {.group_bytes = (size_t)(bytes) * FR_INPUT_GROUP * PANEL, .fused = fused_##name}
     FLOATS(F32, 4), FLOATS(F16, 2), FLOATS(BF16, 2), FLOATS(F8_E4M3, 1),
 #undef FLOATS
+    [FR_TYPE_FP8] = {.group_bytes = (size_t)FR_FP8_BLOCK_BYTES * PANEL, .fused = fused_FP8},
 #define X(name, label, form, bits, size, bytes) \
     [FR_TYPE_##name] = {(size_t)(bytes) * FR_INPUT_GROUP * PANEL / (size), fused_##name, \
                         FUSED_ROWS(FR_TYPE_##name), LEADS(FR_TYPE_##name) ? leading_##name : NULL, \

@@ -228,6 +228,16 @@ INLINE void pack_floats(size_t element, const uint8_t *rows, size_t inputs, uint
     for (; offset < stride; offset += element) pack_field(rows, stride, offset, element, panel);
 }
 
+static void pack_fp8(const uint8_t *rows, size_t inputs, uint8_t *panel)
+{
+    const size_t stride = inputs / FR_WEIGHT_GROUP * FR_FP8_BLOCK_BYTES;
+    for (size_t at = 0; at < stride; at += FR_FP8_BLOCK_BYTES) {
+        pack_field(rows, stride, at, sizeof(float), panel);
+        for (size_t offset = at + sizeof(float); offset < at + FR_FP8_BLOCK_BYTES; offset += 16)
+            pack_16_bytes(rows, stride, offset, 1, panel);
+    }
+}
+
 static void pack(const fr_type_info *type, const uint8_t *rows, size_t inputs, uint8_t *panel)
 {
     switch (type->type) {
@@ -238,6 +248,7 @@ static void pack(const fr_type_info *type, const uint8_t *rows, size_t inputs, u
 #undef X
     case FR_TYPE_F32: pack_floats(4, rows, inputs, panel); break;
     case FR_TYPE_F8_E4M3: pack_floats(1, rows, inputs, panel); break;
+    case FR_TYPE_FP8: pack_fp8(rows, inputs, panel); break;
     default: pack_floats(2, rows, inputs, panel);
     }
 }
@@ -271,7 +282,7 @@ static void read_channel(const fr_type_info *type, const uint8_t *panel, size_t 
 {
     const size_t v = channel / LANES;
     const size_t lane = channel % LANES;
-    for (size_t at = 0; at < inputs; at += type->block_size) {
+    for (size_t at = 0; at < inputs; at += type->unpack ? type->block_size : 1) {
         if (type->unpack) {
             read_block(type, panel + fr_type_bytes(type, at) * PANEL, v, lane, weights + at);
         } else {

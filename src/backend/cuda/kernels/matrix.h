@@ -1,10 +1,11 @@
 /* matrix.h - weights and inputs as a device holds them. Both sides read this.
  *
  * A matrix is a run of tiles of 16 output channels, about as large as their rows in the file. A
- * float tile takes 16 bytes from each channel in turn. An integer tile is cut into slabs of 128
- * inputs, in which each lane of a warp finds the codes of its 16 fragments for four mma
- * instructions. A fragment is four weights, one in each byte of a word. A lane's codes are cut into
- * the widest pieces that it can load, and the warp's pieces lie side by side.
+ * float tile takes 16 bytes from each channel in turn, and FP8's scales follow it as
+ * [group][channel]. An integer tile is cut into slabs of 128 inputs, in which each lane of a warp
+ * finds the codes of its 16 fragments for four mma instructions. A fragment is four weights, one in
+ * each byte of a word. A lane's codes are cut into the widest pieces that it can load, and the
+ * warp's pieces lie side by side.
  *
  * A stretch is one slab, or the two of a superblock: their codes, then each channel's multipliers
  * if the type has them, then each channel's header, which is its scales. */

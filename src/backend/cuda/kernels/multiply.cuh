@@ -180,7 +180,8 @@ template <uint32_t TYPE> FR_DEVICE float fr_weight_among(uint4 bytes, int index)
 {
     const uint32_t words[] = {bytes.x, bytes.y, bytes.z, bytes.w};
     if constexpr (TYPE == FR_TYPE_F32) return fr_float_from_bits(words[index]);
-    if constexpr (TYPE == FR_TYPE_F8_E4M3) return fr_widen_e4m3(words[index / 4], index % 4);
+    if constexpr (TYPE == FR_TYPE_F8_E4M3 || TYPE == FR_TYPE_FP8)
+        return fr_widen_e4m3(words[index / 4], index % 4);
     const auto bits = uint16_t(words[index / 2] >> index % 2 * 16);
     return TYPE == FR_TYPE_F16 ? fr_widen(bits) : fr_bf16_to_float(bits);
 }
@@ -198,6 +199,11 @@ FR_DEVICE void fr_sum_wide(const fr_k_slice<TILES> &s, uint32_t &at, uint32_t en
         uint4 weights[LOADS][2];
 #pragma unroll
         for (int i = 0; i < 2 * LOADS; i++) weights[i / 2][i % 2] = fr_load_once(from + 8 * i);
+        float scales[2] = {};
+        if constexpr (TYPE == FR_TYPE_FP8) {
+            scales[0] = fr_fp8_scale_of(s.matrix, s.tile, fr_lane() / 4, at);
+            scales[1] = fr_fp8_scale_of(s.matrix, s.tile, fr_lane() / 4 + 8, at);
+        }
 #pragma unroll
         for (int k = 0; k < LOADS * WIDTH; k += 4) {
 #pragma unroll
@@ -208,8 +214,10 @@ FR_DEVICE void fr_sum_wide(const fr_k_slice<TILES> &s, uint32_t &at, uint32_t en
 #pragma unroll
                 for (int i = 0; i < 8; i++) {
                     float &sum = sums[r / 2][i % 2 * 2 + r % 2];
-                    sum = fmaf(fr_weight_among<TYPE>(weights[k / WIDTH][i % 2], k % WIDTH + i / 2),
-                               x[i / 2], sum);
+                    const float weight =
+                        fr_weight_among<TYPE>(weights[k / WIDTH][i % 2], k % WIDTH + i / 2);
+                    sum =
+                        fmaf(TYPE == FR_TYPE_FP8 ? weight * scales[i % 2] : weight, x[i / 2], sum);
                 }
             }
         }
@@ -228,11 +236,12 @@ FR_DEVICE void fr_sum_floats(const fr_k_slice<TILES> &s, float (&sums)[TILES][4]
         if (type == FR_TYPE_F16) fr_sum_wide<FR_TYPE_F16>(s, at, end, sums);
         if (type == FR_TYPE_BF16) fr_sum_wide<FR_TYPE_BF16>(s, at, end, sums);
         if (type == FR_TYPE_F8_E4M3) fr_sum_wide<FR_TYPE_F8_E4M3>(s, at, end, sums);
+        if (type == FR_TYPE_FP8) fr_sum_wide<FR_TYPE_FP8>(s, at, end, sums);
     }
 #pragma unroll 1
     for (; at < end; at++) {
-        const float weights[] = {fr_float_weight(type, s.tile, fr_lane() / 4, at),
-                                 fr_float_weight(type, s.tile, fr_lane() / 4 + 8, at)};
+        const float weights[] = {fr_float_weight(s.matrix, s.tile, fr_lane() / 4, at),
+                                 fr_float_weight(s.matrix, s.tile, fr_lane() / 4 + 8, at)};
 #pragma unroll
         for (int r = 0; r < 2 * TILES; r++) {
             const float x = s.input.floats[s.rows.summed[r / 2][r % 2] * s.input.stride + at];

@@ -79,7 +79,7 @@ FR_KERNEL(embed, FR_ROW_THREADS)
     }
     const uint32_t end = fr_least((index + 1) * FR_SLAB, table.inputs);
     for (uint32_t at = index * FR_SLAB + fr_lane(); at < end; at += FR_WARP)
-        out[at] = fr_float_weight(table.type, tile, channel, at);
+        out[at] = fr_float_weight(table, tile, channel, at);
 }
 
 FR_DEVICE fr_input_slab &slab_of(fr_input_slab *quantized, uint32_t inputs, uint32_t index)

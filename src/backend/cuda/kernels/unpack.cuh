@@ -189,18 +189,28 @@ FR_DEVICE float fr_widen_e4m3(uint32_t bytes, int index)
 
 FR_CONSTANT uint32_t fr_float_bytes(uint32_t type)
 {
-    return type == FR_TYPE_F32 ? 4 : type == FR_TYPE_F8_E4M3 ? 1 : 2;
+    return type == FR_TYPE_F32 ? 4 : type == FR_TYPE_F8_E4M3 || type == FR_TYPE_FP8 ? 1 : 2;
+}
+
+FR_DEVICE float fr_fp8_scale_of(const fr_device_matrix &matrix, const uint8_t *tile,
+                                uint32_t channel, uint32_t input)
+{
+    const auto *scales = reinterpret_cast<const float *>(tile + FR_TILE * matrix.inputs);
+    return scales[input / FR_WEIGHT_GROUP * FR_TILE + channel];
 }
 
 /* One weight of a float tile. */
-FR_DEVICE float fr_float_weight(uint32_t type, const uint8_t *tile, uint32_t channel,
-                                uint32_t input)
+FR_DEVICE float fr_float_weight(const fr_device_matrix &matrix, const uint8_t *tile,
+                                uint32_t channel, uint32_t input)
 {
+    const uint32_t type = matrix.type;
     const uint32_t byte = input * fr_float_bytes(type);
     const uint8_t *at =
         tile + (byte / FR_LANE_BYTES * FR_TILE + channel) * FR_LANE_BYTES + byte % FR_LANE_BYTES;
     if (type == FR_TYPE_F32) return *reinterpret_cast<const float *>(at);
     if (type == FR_TYPE_F8_E4M3) return fr_widen_e4m3(*at, 0);
+    if (type == FR_TYPE_FP8)
+        return fr_widen_e4m3(*at, 0) * fr_fp8_scale_of(matrix, tile, channel, input);
     const uint16_t bits = *reinterpret_cast<const uint16_t *>(at);
     return type == FR_TYPE_F16 ? fr_widen(bits) : fr_bf16_to_float(bits);
 }
