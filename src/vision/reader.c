@@ -158,7 +158,7 @@ static const fr_tensor *cut_rows(fr_tower_reader *r, const fr_tensor *whole, siz
                         {inputs, rows, 1, 1, 1},
                         whole->file,
                         whole->offset + first * row_bytes,
-                        rows * row_bytes};
+                        .bytes = rows * row_bytes};
     return part;
 }
 
