@@ -18,6 +18,11 @@ KIMI = (
 THOUSANDS = r"|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}|"
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 BLOOM = r" ?[^(\s|.,!?…。，、।۔،)]+"
+CASED = support.GPT4O.split(r"|\p{N}{1,3}")[0]
+BAILING = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*"
+    r"|\s*[\r\n]|\s+(?!\S)|\s+"
+)
 ASIAN = "[가-힣ㄱ-ㆎ]+|[！…“”‘’—：；，、-〿︰-﹏]+|[ㄅ-ㄯ]+|[一-龥\u3040-ゟ゠-ヿ]+"  # noqa: RUF001
 
 # name: (whether words are looked up whole, the patterns of the model's own tokenizer)
@@ -31,15 +36,28 @@ SPLITS = {
     "tekken-num3": (True, [support.TEKKEN.replace(r"|\p{N}|", THOUSANDS)]),
     "ufakzeka": (False, [support.QWEN2.removeprefix(support.CONTRACTION + "|")]),
     "youtu": (True, [ASIAN, support.GPT4O.replace("{1,3}", "")]),
+    "llama4": (False, [support.GPT4O]),
+    "minimax-m2": (False, [support.GPT4O]),
+    "lfm2": (True, [support.LLAMA3]),
+    "dbrx": (False, [support.LLAMA3]),
+    "pixtral": (True, [support.TEKKEN]),
+    "granite-docling": (False, [GPT2]),
+    "bailingmoe2": (False, [BAILING]),
+    "k2-horizon": (False, [support.LLAMA3.replace(r"\p{L}+", "(?:\\p{L}|\\p{M}|\u200c|\u200d)+")]),
+    "flint": (
+        False,
+        [*support.DEEPSEEK3[:2], CASED + r"| ?[\p{P}\p{S}]+[\r\n]*|" + support.SPACES],
+    ),
     "bloom": (False, [BLOOM]),
     "viking": (False, [BLOOM, r"\p{N}"]),
     "default": (False, [r"[\p{P}\$\+<=>\^~\|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]"]),
 }
 ALIASES = [
-    *("phi-2", "gigachat", "a.x-4.0", "mellum", "trillion", "granite-docling", "exaone4", "jais"),
-    *("codeshell", "exaone", "minerva-7b", "mellum2", "falcon-h1", "midm-2.0", "lfm2", "kormo"),
+    *("phi-2", "gigachat", "a.x-4.0", "mellum", "trillion", "roberta-bpe", "exaone4", "jais"),
+    *("codeshell", "exaone", "minerva-7b", "mellum2", "falcon-h1", "midm-2.0", "kormo"),
     *("f2llmv2", "domyn-edge", "megrez", "stablelm2", "hunyuan", "grok-2", "kanana2", "talkie"),
-    *("minimax-m2", "hunyuan-dense", "poro-chat", "gpt3-finnish"),
+    *("hunyuan-dense", "poro-chat", "gpt3-finnish", "jina-v5-nano", "nemotron-3.5-embed"),
+    *("bailingmoe", "llada-moe"),
 ]
 
 
