@@ -44,44 +44,96 @@ fr_expr fr_make_difference(fr_exprs *exprs, fr_expr expr, fr_expr unwanted)
 
 /* ---- Spellings ---- */
 
-static fr_expr code_unit_then(fr_exprs *exprs, uint32_t unit, fr_expr tail)
+size_t fr_python_piece_as_json(const char *text, size_t size, char quote, fr_buffer *json)
 {
-    for (int i = 0; i < 4; i++, unit /= 16) {
-        const fr_expr digit =
-            either_byte(exprs, "0123456789abcdef"[unit % 16], "0123456789ABCDEF"[unit % 16]);
-        tail = fr_make_concat(exprs, digit, tail);
+    if (*text != '\\') {
+        if (*text == '"') fr_buffer_putc(json, '\\');
+        if ((uint8_t)*text >= ' ')
+            fr_buffer_putc(json, *text);
+        else if (*text == '\n')
+            fr_buffer_puts(json, "\\n");
+        else
+            fr_buffer_printf(json, "\\u%04x", (unsigned)*text);
+        return 1;
     }
-    return text_then(exprs, "\\u", 2, tail);
+    if (size < 2) return 0;
+    if (text[1] == 'x' || text[1] == '\'') {
+        fr_buffer_puts(json, text[1] == 'x' ? "\\u00" : "'");
+        return 2;
+    }
+    /* Python keeps the backslash of an escape that it does not know. */
+    const bool known =
+        text[1] && (strchr("\"\\bfnrtu", text[1]) || (text[1] == '/' && quote == '"'));
+    fr_buffer_append(json, known ? text : "\\\\", 2);
+    return known ? 2 : 1;
 }
 
-static fr_expr character_spellings(fr_exprs *exprs, uint32_t c, const char *utf8, size_t size)
+static fr_expr digits_then(fr_exprs *exprs, uint32_t number, int digits, fr_expr tail)
 {
-    static const char meanings[] = "\"\\/\b\f\n\r\t";
+    for (int i = 0; i < digits; i++, number /= 16) {
+        const fr_expr digit =
+            either_byte(exprs, "0123456789abcdef"[number % 16], "0123456789ABCDEF"[number % 16]);
+        tail = fr_make_concat(exprs, digit, tail);
+    }
+    return tail;
+}
+
+static fr_expr code_unit_then(fr_exprs *exprs, uint32_t unit, fr_expr tail)
+{
+    return text_then(exprs, "\\u", 2, digits_then(exprs, unit, 4, tail));
+}
+
+static fr_expr character_spellings(fr_exprs *exprs, uint32_t c, const char *utf8, size_t size,
+                                   char quote)
+{
+    const bool python = quote == '\'';
+    const char *const meanings = python ? "\"\\'\b\f\n\r\t" : "\"\\/\b\f\n\r\t";
+    const char *const letters = python ? "\"\\'bfnrt" : "\"\\/bfnrt";
     fr_expr ways = code_unit_then(exprs, c < 0x10000 ? c : 0xDC00 + c % 1024, FR_EXPR_EMPTY);
     if (c >= 0x10000) ways = code_unit_then(exprs, 0xD800 + (c - 0x10000) / 1024, ways);
-    if (c != '"' && c != '\\')
+    if (python && c <= 0xFF)
+        ways = either(exprs, ways,
+                      text_then(exprs, "\\x", 2, digits_then(exprs, c, 2, FR_EXPR_EMPTY)));
+    if (c != (uint32_t)quote && c != '\\')
         ways = either(exprs, ways, text_then(exprs, utf8, size, FR_EXPR_EMPTY));
     const char *meaning = c && c < 0x80 ? strchr(meanings, (int)c) : NULL;
     if (!meaning) return ways;
-    return either(exprs, ways, literal(exprs, (char[]){'\\', "\"\\/bfnrt"[meaning - meanings], 0}));
+    return either(exprs, ways, literal(exprs, (char[]){'\\', letters[meaning - meanings], 0}));
 }
 
-static fr_expr string_spellings(fr_exprs *exprs, fr_hash_table *known, const char *text,
-                                size_t size)
+static fr_expr string_spellings(fr_exprs *exprs, fr_hash_table *known, const fr_json *string,
+                                char quote)
 {
-    fr_expr tail = literal(exprs, "\"");
-    for (size_t end = size, at = size; at-- > 0;) {
+    const char *const text = string->text;
+    fr_expr tail = text_then(exprs, &quote, 1, FR_EXPR_EMPTY);
+    for (size_t end = string->count, at = end; at-- > 0;) {
         uint32_t c = 0;
         if (!fr_utf8_decode(text + at, end - at, &c)) continue;
-        fr_expr ways = fr_memo_get(known, c);
+        const uint32_t key = 2 * c + (quote == '\'');
+        fr_expr ways = fr_memo_get(known, key);
         if (ways == FR_NONE) {
-            ways = character_spellings(exprs, c, text + at, end - at);
-            fr_memo_put(&exprs->meter, known, c, ways);
+            ways = character_spellings(exprs, c, text + at, end - at, quote);
+            fr_memo_put(&exprs->meter, known, key, ways);
         }
         tail = fr_make_concat(exprs, ways, tail);
         end = at;
     }
-    return text_then(exprs, "\"", 1, tail);
+    return text_then(exprs, &quote, 1, tail);
+}
+
+static fr_status parse_scalar(fr_arena *arena, const char *text, size_t size, const fr_json **value)
+{
+    if (size < 2 || text[0] != '\'' || text[size - 1] != '\'')
+        return fr_json_parse(arena, text, size, value, NULL);
+    fr_buffer json = {0};
+    fr_buffer_putc(&json, '"');
+    for (size_t at = 1, taken = 1; taken && at < size - 1; at += taken)
+        taken = fr_python_piece_as_json(text + at, size - 1 - at, '\'', &json);
+    fr_buffer_putc(&json, '"');
+    const char *kept = json.failed ? NULL : fr_arena_text(arena, json.data, json.size);
+    const size_t kept_size = json.size;
+    fr_buffer_free(&json);
+    return kept ? fr_json_parse(arena, kept, kept_size, value, NULL) : FR_ERR_MEMORY;
 }
 
 static fr_expr number_spellings(fr_exprs *exprs, const char *text, size_t size)
@@ -104,11 +156,12 @@ fr_expr fr_json_spellings(fr_exprs *exprs, fr_hash_table *known, const char *tex
     }
     fr_arena arena = {0};
     const fr_json *value = NULL;
-    const fr_status status = fr_json_parse(&arena, text, size, &value, NULL);
+    const fr_status status = parse_scalar(&arena, text, size, &value);
     if (status == FR_ERR_MEMORY) fr_meter_no_memory(&exprs->meter);
     fr_expr alike;
     if (status == FR_OK && value->kind == FR_JSON_STRING) {
-        alike = string_spellings(exprs, known, value->text, value->count);
+        alike = either(exprs, string_spellings(exprs, known, value, '"'),
+                       string_spellings(exprs, known, value, '\''));
     } else if (status == FR_OK && value->kind == FR_JSON_NUMBER) {
         alike = number_spellings(exprs, value->text, value->count);
     } else {

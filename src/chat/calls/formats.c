@@ -41,6 +41,7 @@ static const fr_reasoning_markers HARMONY_ANALYSIS = {"<|channel|>analysis<|mess
     .close = "\n</" DSML EITHER(usual, other) ">", .syntax = FR_ARGUMENTS_TAGGED, \
     .key = "\n<" DSML "parameter name=\"" KEY "\" string=\"" IS_STRING "\">", \
     .value_end = "</" DSML "parameter>"
+#define PYTHON_CALLS .head = NAME "(", .separator = ", ", .syntax = FR_ARGUMENTS_PYTHON
 #define HERMES_TAG EITHER("tool_call", "function_call" OR "tools")
 
 /* Detection takes the first row that fits, so a format comes before any that it resembles. */
@@ -201,6 +202,19 @@ static const fr_call_format FORMATS[] = {
         .close = GAP "]",
     },
     {
+        .name = "nemotron",
+        .signs = {"<TOOLCALL>"},
+        .reasoning = &THINK,
+        .trigger = "<TOOLCALL>",
+        .open = "<TOOLCALL>" GAP "[" GAP,
+        .head = "{" GAP JSON_HEAD,
+        .unnamed_head = "{" GAP ARGUMENTS,
+        .late_name = ", " JSON_NAME,
+        .tail = GAP "}",
+        .separator = ", ",
+        .close = GAP "]" GAP "</TOOLCALL>",
+    },
+    {
         .name = "hermes",
         .signs = {"<tool_call>"},
         .reasoning = &THINK,
@@ -210,6 +224,35 @@ static const fr_call_format FORMATS[] = {
         .late_name = ", " JSON_NAME,
         .tail = GAP "}\n</" HERMES_TAG ">",
         .separator = "\n",
+    },
+    {
+        .name = "lfm2",
+        .signs = {"<|im_start|>", "List of tools: "},
+        .reasoning = &THINK,
+        .trigger = "<|tool_call_start|>",
+        .open = "<|tool_call_start|>" GAP "[" GAP,
+        PYTHON_CALLS,
+        .close = GAP "]" GAP "<|tool_call_end|>",
+    },
+    {
+        .name = "llama-4-pythonic",
+        .signs = {"<|header_start|>", "[func_name1("},
+        .reasoning = &THINK,
+        .trigger = "<|python_start|>",
+        .open = USUALLY("<|python_start|>" GAP) "[" GAP,
+        PYTHON_CALLS,
+        .close = GAP "]" USUALLY(GAP "<|python_end|>"),
+    },
+    {
+        .name = "llama-4",
+        .signs = {"<|header_start|>", "ipython"},
+        .reasoning = &THINK,
+        .trigger = "<|python_start|>",
+        .open = EITHER("<|python_start|>" GAP, "<|python_start|><|python_end|>" OR ""),
+        .head = "{" GAP RARELY(JSON_TYPE) JSON_NAME ", " PARAMETERS,
+        .tail = GAP "}",
+        .separator = EITHER("", ";" OR ",") GAP,
+        .close = USUALLY(GAP "<|python_end|>"),
     },
     {
         .name = "llama-3",

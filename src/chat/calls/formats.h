@@ -27,6 +27,7 @@ typedef enum fr_argument_syntax {
     FR_ARGUMENTS_JSON,
     FR_ARGUMENTS_TAGGED, /* (key value value_end)*, where a string is raw and the rest is JSON */
     FR_ARGUMENTS_BARE,   /* like JSON, with bare keys and raw strings between two `quote`s */
+    FR_ARGUMENTS_PYTHON, /* key=literal with commas between, and then the closing parenthesis */
 } fr_argument_syntax;
 
 typedef struct fr_reasoning_markers {

@@ -113,10 +113,22 @@ static fr_raw_syntax bare_syntax(fr_grammar_builder *b, const fr_call_format *fo
     };
 }
 
+static fr_raw_syntax python_syntax(fr_grammar_builder *b)
+{
+    const fr_expr equals = fr_expr_text(b, "=");
+    const fr_expr bad_start = fr_expr_concat(b, fr_expr_byte_of(b, " \n\t\r,)"), FR_EXPR_ANYTHING);
+    const fr_expr keys = fr_expr_and(b, fr_expr_without(b, equals), fr_expr_not(b, bad_start));
+    return (fr_raw_syntax){.python = true,
+                           .key_end = equals,
+                           .before_value = fr_pattern_expr(b, GAP, NULL),
+                           .keys = fr_expr_and(b, short_texts(b), keys)};
+}
+
 fr_raw_syntax fr_raw_syntax_of(fr_grammar_builder *builder, const fr_call_format *format,
                                const fr_tool *tool)
 {
     assert(format->syntax != FR_ARGUMENTS_JSON);
+    if (format->syntax == FR_ARGUMENTS_PYTHON) return python_syntax(builder);
     assert(*(format->quote ? format->quote : format->value_end) == FR_MARKER_START);
     return format->syntax == FR_ARGUMENTS_TAGGED ? tagged_syntax(builder, format, tool)
                                                  : bare_syntax(builder, format);

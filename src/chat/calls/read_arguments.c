@@ -6,6 +6,7 @@
 #include "chat/calls/pattern.h"
 #include "chat/jinja/text.h"
 #include "grammar/compose.h"
+#include "grammar/json_spellings.h"
 #include "grammar/match/automaton.h"
 
 /* ---- What the values between tags are ----
@@ -344,11 +345,11 @@ static bool read_key(fr_argument_reader *reader, fr_pattern_cursor *cursor)
 }
 
 /* A number or a constant, or else a string that lacks its quotes. */
-static bool read_word(fr_argument_reader *reader, fr_pattern_cursor *cursor)
+static bool read_word(fr_argument_reader *reader, fr_pattern_cursor *cursor, const char *ends)
 {
     const char *end = cursor->at + 1;
     const bool number = is_one_of(*cursor->at, "-0123456789"); /* which may be of any length */
-    while (end < cursor->end && !is_one_of(*end, "{}[],") &&
+    while (end < cursor->end && !is_one_of(*end, ends) &&
            (end - cursor->at < MAX_WORD || (*end & 0xC0) == 0x80 ||
             (number && is_one_of(*end, "0123456789.eE+-"))))
         end++;
@@ -370,7 +371,7 @@ static bool read_bare_piece(fr_argument_reader *reader, fr_pattern_cursor *curso
     reader->in_string = quoted == FR_HIT;
     if (quoted != FR_MISS) return quoted == FR_HIT;
     if (reader->at_key && c != '}' && !fr_is_blank(c)) return read_key(reader, cursor);
-    if (!is_one_of(c, "{}[],:") && !fr_is_blank(c)) return read_word(reader, cursor);
+    if (!is_one_of(c, "{}[],:") && !fr_is_blank(c)) return read_word(reader, cursor, "{}[],");
 
     count_bracket(reader, c);
     fr_buffer_putc(&reader->json, *cursor->at++);
@@ -384,6 +385,90 @@ static bool read_bare(fr_argument_reader *reader, fr_pattern_cursor *cursor)
 {
     while (cursor->at < cursor->end && reader->brackets.size)
         if (!read_bare_piece(reader, cursor)) return false;
+    return reader->brackets.size == 0;
+}
+
+/* ---- Python ---- */
+
+/* Whether the quote at the cursor ends its string. */
+static fr_pattern_outcome ends_string(const fr_pattern_cursor *cursor)
+{
+    if (*cursor->at == '"') return FR_HIT;
+    const char *next = cursor->at + 1;
+    next += next < cursor->end && *next == ' ';
+    if (next == cursor->end) return cursor->last ? FR_HIT : FR_WAIT;
+    return is_one_of(*next, FR_AFTER_APOSTROPHE) ? FR_MISS : FR_HIT;
+}
+
+static bool read_python_string(fr_argument_reader *reader, fr_pattern_cursor *cursor)
+{
+    const fr_pattern_outcome ended = *cursor->at == reader->quote ? ends_string(cursor) : FR_MISS;
+    if (ended == FR_WAIT) return false;
+    if (ended == FR_HIT) {
+        fr_buffer_putc(&reader->json, '"');
+        reader->in_string = false;
+        cursor->at++;
+        return true;
+    }
+    const size_t taken = fr_python_piece_as_json(cursor->at, (size_t)(cursor->end - cursor->at),
+                                                 reader->quote, &reader->json);
+    cursor->at += taken;
+    return taken > 0;
+}
+
+/* An argument without a keyword in reach gets an empty one. */
+static bool read_keyword(fr_argument_reader *reader, fr_pattern_cursor *cursor)
+{
+    const size_t left = (size_t)(cursor->end - cursor->at);
+    const char *equals = memchr(cursor->at, '=', FR_MIN(left, FR_MAX_KEY + 1));
+    if (!equals && left <= FR_MAX_KEY && !cursor->last) return false;
+    if (!equals && left <= FR_MAX_KEY && !memchr(cursor->at, ')', left)) return false; /* cut off */
+    if (reader->json.size > 1) fr_buffer_puts(&reader->json, ", ");
+    fr_json_write_string(&reader->json, cursor->at, equals ? (size_t)(equals - cursor->at) : 0);
+    fr_buffer_puts(&reader->json, ": ");
+    if (equals) cursor->at = equals + 1;
+    reader->at_key = false;
+    return true;
+}
+
+/* Returns false if it needs more text. */
+static bool read_python_piece(fr_argument_reader *reader, fr_pattern_cursor *cursor)
+{
+    if (reader->in_string) return read_python_string(reader, cursor);
+    const char c = *cursor->at;
+    const bool outermost = reader->brackets.size == 1;
+    if (outermost && (c == ',' || fr_is_blank(c))) {
+        reader->at_key |= c == ',';
+        cursor->at++;
+        return true;
+    }
+    if (reader->at_key && c != ')') return read_keyword(reader, cursor);
+    if (!is_one_of(c, "{}[](),:'\"") && !fr_is_blank(c))
+        return read_word(reader, cursor, "{}[](),:");
+
+    char written = c;
+    if (c == '(') written = '['; /* a tuple */
+    if (c == ')') written = outermost ? '}' : ']';
+    if (c == '\'' || c == '"') {
+        reader->in_string = true;
+        reader->quote = c;
+        written = '"';
+    }
+    count_bracket(reader, written);
+    fr_buffer_putc(&reader->json, written);
+    cursor->at++;
+    return true;
+}
+
+static bool read_python(fr_argument_reader *reader, fr_pattern_cursor *cursor)
+{
+    if (reader->json.size == 0) { /* the head ended with the parenthesis */
+        fr_buffer_putc(&reader->json, '{');
+        count_bracket(reader, '{');
+        reader->at_key = true;
+    }
+    while (cursor->at < cursor->end && reader->brackets.size)
+        if (!read_python_piece(reader, cursor)) return false;
     return reader->brackets.size == 0;
 }
 
@@ -478,6 +563,7 @@ static bool read_tagged(fr_argument_reader *reader, fr_pattern_cursor *cursor)
 bool fr_read_arguments(fr_argument_reader *reader, fr_pattern_cursor *cursor)
 {
     if (reader->format->syntax == FR_ARGUMENTS_TAGGED) return read_tagged(reader, cursor);
+    if (reader->format->syntax == FR_ARGUMENTS_PYTHON) return read_python(reader, cursor);
     if (reader->brackets.size == 0) {
         const fr_pattern_outcome opened = fr_pattern_take(cursor, GAP "{", NULL);
         if (opened != FR_HIT && cursor->ran_out) return false;

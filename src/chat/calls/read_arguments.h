@@ -16,6 +16,7 @@ typedef struct fr_argument_reader {
     bool in_string;
     bool escaped;
     bool at_key;
+    char quote; /* that opened a Python string */
 
     /* Between tags. */
     fr_argument_tags tags;

@@ -52,6 +52,35 @@ static void write_bare(jinja_vm *vm, jinja_value *out, const char *quote, jinja_
     }
 }
 
+static void write_literal(jinja_vm *vm, jinja_value *out, jinja_value value)
+{
+    const bool object = value.kind == KIND_DICT;
+    if (!object && value.kind != KIND_LIST) {
+        const bool constant = value.kind == KIND_BOOL || value.kind == KIND_NONE;
+        fr_jinja_put(vm, out, constant ? fr_jinja_str(vm, value) : fr_chat_json(vm, value));
+        return;
+    }
+    fr_jinja_puts(vm, out, object ? "{" : "[");
+    for (size_t i = 0; i < (object ? value.dict->count : value.count); i++) {
+        if (i) fr_jinja_puts(vm, out, ", ");
+        if (object) write_literal(vm, out, value.dict->entries[i].key);
+        if (object) fr_jinja_puts(vm, out, ": ");
+        write_literal(vm, out, object ? value.dict->entries[i].value : value.items[i]);
+    }
+    fr_jinja_puts(vm, out, object ? "}" : "]");
+}
+
+static void write_keywords(jinja_vm *vm, jinja_value *out, const jinja_dict *arguments)
+{
+    for (size_t i = 0; i < arguments->count; i++) {
+        if (i) fr_jinja_puts(vm, out, ", ");
+        fr_jinja_put(vm, out, arguments->entries[i].key);
+        fr_jinja_puts(vm, out, "=");
+        write_literal(vm, out, arguments->entries[i].value);
+    }
+    fr_jinja_puts(vm, out, ")");
+}
+
 static void write_call(jinja_vm *vm, jinja_value *out, const fr_call_format *format,
                        jinja_value function)
 {
@@ -67,6 +96,7 @@ static void write_call(jinja_vm *vm, jinja_value *out, const fr_call_format *for
     switch (format->syntax) {
     case FR_ARGUMENTS_JSON: fr_jinja_put(vm, out, fr_chat_json(vm, arguments)); break;
     case FR_ARGUMENTS_TAGGED: write_tagged(vm, out, format, arguments.dict); break;
+    case FR_ARGUMENTS_PYTHON: write_keywords(vm, out, arguments.dict); break;
     case FR_ARGUMENTS_BARE: write_bare(vm, out, format->quote, arguments); break;
     }
     fr_pattern_write(vm, out, format->tail, &(fr_pattern_blanks){0});

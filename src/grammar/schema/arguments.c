@@ -63,7 +63,7 @@ static fr_term closed(fr_terms *terms, fr_term root)
 static fr_term read_arguments(job *j, fr_schema_compiler *c)
 {
     if (j->options.rigour == FR_RIGOUR_NONE) return FR_TERM_ANY;
-    const fr_schema_reading how = {.speller = &c->spellers[true],
+    const fr_schema_reading how = {.speller = &c->spellers[FR_AS_RAW],
                                    .barred = &j->barred,
                                    .tolerant = true,
                                    .plain = j->options.rigour == FR_RIGOUR_PLAIN};
@@ -76,6 +76,12 @@ static fr_argument_symbols write_arguments(fr_schema_compiler *c, const fr_raw_s
 {
     c->any_order = true;
     if (!raw) return (fr_argument_symbols){.written = fr_compile_objects(c, &c->notation, root)};
+    if (raw->python) {
+        const fr_notation call = fr_notation_keywords(c->builder, raw);
+        fr_speller_init(&c->spellers[FR_AS_PYTHON], c->builder, FR_AS_PYTHON);
+        c->notation.python = true;
+        return (fr_argument_symbols){.written = fr_compile_objects(c, &call, root)};
+    }
     c->unspellable = FR_CONCAT(c->builder, FR_EXPR_ANYTHING, raw->closing, FR_EXPR_ANYTHING);
     const fr_notation notation = fr_notation_raw(c->builder, raw);
     if (!raw->tagged) c->notation = notation;

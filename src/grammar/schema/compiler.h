@@ -23,13 +23,14 @@ typedef struct fr_notation {
     const fr_raw_syntax *raw; /* NULL for JSON */
     fr_brackets array, object;
     fr_symbol colon;
+    bool python; /* its constants and strings in single quotes are allowed too */
 } fr_notation;
 
 typedef struct fr_schema_compiler {
     fr_terms *terms;
     fr_grammar_builder *builder;
-    fr_speller spellers[2]; /* JSON's, and the raw one */
-    fr_speller *speller;    /* the first, except while raw strings are being built */
+    fr_speller spellers[FR_QUOTINGS]; /* Python's is set up only with its notation */
+    fr_speller *speller;              /* the first, except while other strings are being built */
     fr_expr any_number;
     fr_notation notation;   /* of every value that fr_compile_term gives */
     fr_expr unspellable;    /* texts that hold the sequence which would end a raw value */

@@ -73,6 +73,16 @@ fr_notation fr_notation_raw(fr_grammar_builder *b, const fr_raw_syntax *syntax)
                          .colon = fr_symbol_terminal(b, syntax->before_value)};
 }
 
+fr_notation fr_notation_keywords(fr_grammar_builder *b, const fr_raw_syntax *syntax)
+{
+    const fr_expr space = whitespace(b);
+    const fr_symbol close = fr_symbol_terminal(b, FR_CONCAT(b, space, fr_expr_text(b, ")")));
+    return (fr_notation){
+        .raw = syntax,
+        .object = {fr_symbol_terminal(b, space), separator(b, ",", space), close, close},
+        .colon = fr_symbol_terminal(b, syntax->before_value)};
+}
+
 fr_symbol fr_write_rest(fr_schema_compiler *c, const fr_brackets *brackets, bool complete,
                         fr_symbol more)
 {
@@ -130,15 +140,36 @@ static fr_expr spellable(fr_schema_compiler *c, fr_term term, fr_expr strings, f
     return harmless ? strings : fr_expr_and(c->builder, strings, fr_expr_not(c->builder, unwanted));
 }
 
+static fr_expr decided(fr_schema_compiler *c, fr_term term, fr_quoting quoting)
+{
+    return fr_scalar_decided(c, term, FR_STRINGS, fr_string_language(c, term, quoting));
+}
+
 static fr_expr quoted(fr_schema_compiler *c, const fr_raw_syntax *raw, fr_term term)
 {
     fr_grammar_builder *b = c->builder;
-    const fr_expr text = fr_scalar_decided(c, term, FR_STRINGS, fr_string_language(c, term, raw));
+    const fr_expr text = decided(c, term, raw ? FR_AS_RAW : FR_AS_JSON);
     if (raw)
         return FR_CONCAT(b, raw->before_string, spellable(c, term, text, raw->mistakable),
                          raw->value_end);
     const fr_expr quote = fr_expr_text(b, "\"");
-    return spellable(c, term, FR_CONCAT(b, quote, text, quote), FR_EXPR_NOTHING);
+    const fr_expr json = spellable(c, term, FR_CONCAT(b, quote, text, quote), FR_EXPR_NOTHING);
+    if (!c->notation.python) return json;
+    const fr_expr single = fr_expr_text(b, "'");
+    return fr_expr_or(b, json, FR_CONCAT(b, single, decided(c, term, FR_AS_PYTHON), single));
+}
+
+/* Templates print 'it's' in past calls, so a model may. Its text must not be cut short there. */
+static fr_expr with_apostrophes(fr_schema_compiler *c, fr_term term)
+{
+    fr_grammar_builder *b = c->builder;
+    const fr_speller *speller = &c->spellers[FR_AS_PYTHON];
+    if (fr_string_language(c, term, FR_AS_PYTHON) != speller->any_text) return FR_EXPR_NOTHING;
+    const fr_expr single = fr_expr_text(b, "'");
+    const fr_expr inside = FR_CONCAT(b, single, fr_expr_repeat(b, fr_expr_text(b, " "), 0, 1),
+                                     fr_expr_byte_of(b, FR_AFTER_APOSTROPHE));
+    const fr_expr text = fr_expr_repeat(b, FR_OR(b, speller->character, inside), 0, FR_UNBOUNDED);
+    return FR_CONCAT(b, single, text, single);
 }
 
 static fr_symbol strings(fr_schema_compiler *c, fr_term term)
@@ -146,10 +177,17 @@ static fr_symbol strings(fr_schema_compiler *c, fr_term term)
     fr_grammar_builder *b = c->builder;
     const fr_raw_syntax *raw = c->notation.raw;
     fr_symbol text;
-    if (!fr_string_rules(c, term, raw, fr_expr_not(b, c->unspellable), &text))
-        return fr_symbol_terminal(b, quoted(c, raw, term));
+    const fr_expr lexemes = fr_expr_not(b, c->unspellable);
+    if (!fr_string_rules(c, term, raw ? FR_AS_RAW : FR_AS_JSON, lexemes, &text)) {
+        const fr_expr loose = c->notation.python ? with_apostrophes(c, term) : FR_EXPR_NOTHING;
+        return fr_symbol_terminal(b, fr_expr_or(b, quoted(c, raw, term), loose));
+    }
     const fr_symbol quote = fr_symbol_terminal(b, raw ? raw->value_end : fr_expr_text(b, "\""));
-    return FR_SEQUENCE(b, quote, text, quote);
+    const fr_symbol usual = FR_SEQUENCE(b, quote, text, quote);
+    if (!c->notation.python || !fr_string_rules(c, term, FR_AS_PYTHON, lexemes, &text))
+        return usual;
+    const fr_symbol single = fr_symbol_terminal(b, fr_expr_text(b, "'"));
+    return FR_CHOICE(b, usual, FR_SEQUENCE(b, single, text, single));
 }
 
 static fr_expr unquoted(fr_schema_compiler *c, fr_term term, fr_expr spellings)
@@ -157,7 +195,7 @@ static fr_expr unquoted(fr_schema_compiler *c, fr_term term, fr_expr spellings)
     const fr_expr numbers = fr_scalar_decided(
         c, term, FR_NUMBERS, fr_scalar_language(c, term, FR_NUMBERS, FR_INNER_BOUND));
     return FR_OR(c->builder, words(c, term, "null", "true", "false"),
-                 c->notation.raw ? python_words(c, term) : FR_EXPR_NOTHING,
+                 c->notation.raw || c->notation.python ? python_words(c, term) : FR_EXPR_NOTHING,
                  fr_expr_and(c->builder, numbers, spellings));
 }
 
@@ -180,7 +218,7 @@ fr_expr fr_write_key(fr_schema_compiler *c, const fr_notation *notation, fr_term
     const fr_raw_syntax *raw = notation->raw;
     if (!raw) return quoted(c, NULL, name);
     fr_grammar_builder *b = c->builder;
-    const fr_expr keys = fr_string_language(c, name, true);
+    const fr_expr keys = fr_string_language(c, name, FR_AS_RAW);
     const fr_fact *fact = fr_term_fact(c->terms, name);
     if (fact->kind != FR_FACT_EQUALS || fr_term_negated(name))
         return fr_expr_concat(b, fr_expr_and(b, keys, raw->keys), raw->key_end);
@@ -194,7 +232,7 @@ fr_expr fr_unmistakable_keys(fr_schema_compiler *c, const fr_notation *notation,
                              fr_expr named, fr_term value)
 {
     fr_grammar_builder *b = c->builder;
-    if (!notation->raw || notation->raw->tagged) return keys;
+    if (!notation->raw || notation->raw->tagged || notation->raw->python) return keys;
     const fr_term numbers = fr_term_for(c->terms, value, FR_NUMBERS);
     fr_expr mistakable = fr_expr_concat(b, named, FR_EXPR_ANYTHING);
     if (numbers != FR_TERM_ANY && numbers != FR_TERM_NONE) {
@@ -214,11 +252,11 @@ static fr_symbol tagged_strings(fr_schema_compiler *c, const fr_raw_syntax *raw,
 {
     fr_grammar_builder *b = c->builder;
     fr_symbol rules;
-    if (fr_string_rules(c, term, true, fr_expr_not(b, c->unspellable), &rules))
+    if (fr_string_rules(c, term, FR_AS_RAW, fr_expr_not(b, c->unspellable), &rules))
         return FR_SEQUENCE(b, fr_symbol_terminal(b, raw->first_pad), rules,
                            fr_symbol_terminal(b, raw->last_pad));
-    fr_expr text = fr_string_language(c, term, true);
-    if (text != c->spellers[true].any_text && raw->last_pad != FR_EXPR_EMPTY) {
+    fr_expr text = fr_string_language(c, term, FR_AS_RAW);
+    if (text != c->spellers[FR_AS_RAW].any_text && raw->last_pad != FR_EXPR_EMPTY) {
         const fr_expr padded = fr_expr_concat(b, FR_EXPR_ANYTHING, raw->last_pad);
         text = FR_OR(b, fr_expr_concat(b, text, raw->last_pad),
                      fr_expr_and(b, text, fr_expr_not(b, padded)));

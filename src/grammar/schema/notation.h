@@ -6,6 +6,7 @@
 fr_notation fr_notation_json(fr_grammar_builder *builder, bool compact);
 fr_notation fr_notation_one_line(fr_grammar_builder *builder);
 fr_notation fr_notation_raw(fr_grammar_builder *builder, const fr_raw_syntax *syntax);
+fr_notation fr_notation_keywords(fr_grammar_builder *builder, const fr_raw_syntax *syntax);
 
 /* A term's scalars, in the compiler's notation. */
 fr_symbol fr_write_scalars(fr_schema_compiler *compiler, fr_term term);

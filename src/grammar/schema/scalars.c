@@ -135,13 +135,25 @@ bool fr_scalar_candidates(fr_schema_compiler *c, fr_term term, unsigned type,
     return negated;
 }
 
+static void escape_apostrophes(fr_buffer *text)
+{
+    fr_buffer escaped = {.failed = text->failed};
+    for (size_t i = 0; i < text->size; i++) {
+        if (text->data[i] == '\'') fr_buffer_putc(&escaped, '\\');
+        fr_buffer_putc(&escaped, text->data[i]);
+    }
+    fr_buffer_free(text);
+    *text = escaped;
+}
+
 static bool text_matches(fr_schema_compiler *c, fr_expr expr, const fr_fact *string)
 {
-    if (c->speller->raw)
+    if (c->speller->quoting == FR_AS_RAW)
         return fr_terms_spend(c->terms, 4 * string->size) &&
                fr_expr_matches(c->builder, expr, string->text, string->size);
     fr_buffer quoted = {0};
     fr_json_write_string(&quoted, string->text, string->size);
+    if (c->speller->quoting == FR_AS_PYTHON) escape_apostrophes(&quoted);
     if (quoted.failed) fr_terms_fail(c->terms, FR_ERR_MEMORY, NULL, "out of memory");
     const bool matches = fr_terms_spend(c->terms, 4 * quoted.size) &&
                          fr_expr_matches(c->builder, expr, quoted.data + 1, quoted.size - 2);
@@ -233,7 +245,7 @@ fr_expr fr_scalar_language(fr_schema_compiler *c, fr_term term, unsigned type,
     if (term == FR_TERM_NONE) return FR_EXPR_NOTHING;
     if (term == FR_TERM_ANY) return type == FR_STRINGS ? c->speller->any_text : c->any_number;
     if (type == FR_NUMBERS) bound = FR_INNER_BOUND; /* they are exact */
-    const int kind = type == FR_STRINGS ? 1 + c->speller->raw : 0;
+    const int kind = type == FR_STRINGS ? 1 + (int)c->speller->quoting : 0;
     uint32_t *known = &fr_term_notes_of(c->terms, term)->language[kind][bound];
     if (!*known) *known = build_language(c, term, type, bound) + 1;
     return *known - 1;
@@ -276,9 +288,9 @@ fr_expr fr_scalar_decided(fr_schema_compiler *c, fr_term term, unsigned type, fr
 
 /* ---- Strings as they are written ---- */
 
-fr_expr fr_string_language(fr_schema_compiler *c, fr_term term, bool raw)
+fr_expr fr_string_language(fr_schema_compiler *c, fr_term term, fr_quoting quoting)
 {
-    c->speller = &c->spellers[raw];
+    c->speller = &c->spellers[quoting];
     const fr_expr expr = fr_scalar_language(c, term, FR_STRINGS, FR_INNER_BOUND);
     c->speller = c->spellers;
     return expr;
@@ -303,12 +315,12 @@ static const fr_fact *sole_fact(fr_schema_compiler *c, fr_term term)
     }
 }
 
-bool fr_string_rules(fr_schema_compiler *c, fr_term term, bool raw, fr_expr lexemes,
+bool fr_string_rules(fr_schema_compiler *c, fr_term term, fr_quoting quoting, fr_expr lexemes,
                      fr_symbol *symbol)
 {
     const fr_fact *fact = sole_fact(c, term);
     if (!fact || fact->kind != FR_FACT_GRAMMAR || !fact->flag) return false;
-    c->speller = &c->spellers[raw];
+    c->speller = &c->spellers[quoting];
     *symbol = grammar_symbol(c, fact, FR_USUAL_ESCAPES, lexemes);
     c->speller = c->spellers;
     return true;

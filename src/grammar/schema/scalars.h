@@ -29,10 +29,10 @@ bool fr_scalar_candidates(fr_schema_compiler *compiler, fr_term term, unsigned t
  * search could otherwise fail the grammar of all the tools, and name nothing. Returns `expr`. */
 fr_expr fr_scalar_decided(fr_schema_compiler *compiler, fr_term term, unsigned type, fr_expr expr);
 
-/* What may be generated, with JSON's escapes or with none, and without quotes. */
-fr_expr fr_string_language(fr_schema_compiler *compiler, fr_term term, bool raw);
+/* What may be generated, without quotes. */
+fr_expr fr_string_language(fr_schema_compiler *compiler, fr_term term, fr_quoting quoting);
 
 /* The same as rules, whose lexemes lie within `lexemes`. False unless a recursive grammar is all
  * that constrains the term's strings, as only then are rules needed. */
-bool fr_string_rules(fr_schema_compiler *compiler, fr_term term, bool raw, fr_expr lexemes,
-                     fr_symbol *symbol);
+bool fr_string_rules(fr_schema_compiler *compiler, fr_term term, fr_quoting quoting,
+                     fr_expr lexemes, fr_symbol *symbol);

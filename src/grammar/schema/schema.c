@@ -73,8 +73,8 @@ void fr_schema_compiler_init(fr_schema_compiler *c, fr_grammar_builder *builder,
                               .speller = c->spellers,
                               .any_number = fr_numbers_any(builder),
                               .notation = fr_notation_json(builder, compact)};
-    fr_speller_init(&c->spellers[false], builder, false);
-    fr_speller_init(&c->spellers[true], builder, true);
+    fr_speller_init(&c->spellers[FR_AS_JSON], builder, FR_AS_JSON);
+    fr_speller_init(&c->spellers[FR_AS_RAW], builder, FR_AS_RAW);
 }
 
 fr_status fr_schema_compiler_finish(fr_schema_compiler *c, fr_error *error)
@@ -105,7 +105,8 @@ fr_status fr_schema_compile(fr_grammar_builder *builder, const fr_json *schema,
     fr_terms_init(&terms, fr_schema_unwrap(schema));
     fr_schema_compiler c;
     fr_schema_compiler_init(&c, builder, &terms, options && options->compact);
-    const fr_term root = fr_schema_read(&terms, (fr_schema_reading){.speller = &c.spellers[true]});
+    const fr_term root =
+        fr_schema_read(&terms, (fr_schema_reading){.speller = &c.spellers[FR_AS_RAW]});
     if (fr_terms_ok(&terms)) *symbol = fr_compile_term(&c, root);
     const fr_status status = fr_schema_compiler_finish(&c, error);
     if (status != FR_OK) *symbol = FR_SYMBOL_NOTHING;

@@ -20,6 +20,10 @@ fr_status fr_schema_compile(fr_grammar_builder *builder, const fr_json *schema,
 
 #define FR_MARKER_START '<' /* of every sequence that ends a raw value */
 
+/* In Python's single quotes, a quote is an apostrophe if one of these follows, even after a space.
+ */
+#define FR_AFTER_APOSTROPHE "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+
 /* A way to write arguments in which keys and strings have no escapes.
  *
  *   tagged  (separator key key_end (before_string pad string | before_value pad JSON) pad
@@ -27,6 +31,7 @@ fr_status fr_schema_compile(fr_grammar_builder *builder, const fr_json *schema,
  * for a key and its colon, and before_string string value_end for a string */
 typedef struct fr_raw_syntax {
     bool tagged;
+    bool python; /* (key key_end literal) with commas between, and then ")"; only keys are raw */
     fr_expr separator, key_end, before_value, before_string, value_end;
     fr_expr first_pad, last_pad;
     fr_expr keys;       /* those that can be written */

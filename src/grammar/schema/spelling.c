@@ -58,9 +58,11 @@ static fr_expr code_units(fr_grammar_builder *b, fr_range range)
     return units;
 }
 
-static fr_expr unescaped(fr_grammar_builder *b, const fr_range *ranges, size_t count)
+static fr_expr unescaped(fr_grammar_builder *b, const fr_range *ranges, size_t count, bool python)
 {
-    static const fr_range allowed[] = {{' ', '!'}, {'#', '['}, {']', FR_MAX_CODE_POINT}};
+    const uint32_t quote = python ? '\'' : '"';
+    const fr_range allowed[] = {
+        {'\t', python ? '\n' : 0}, {' ', quote - 1}, {quote + 1, '['}, {']', FR_MAX_CODE_POINT}};
     fr_range kept[BATCH + FR_COUNT_OF(allowed)];
     size_t kept_count = 0;
     for (size_t i = 0; i < count; i++) {
@@ -73,44 +75,61 @@ static fr_expr unescaped(fr_grammar_builder *b, const fr_range *ranges, size_t c
     return kept_count ? fr_expr_characters(b, kept, kept_count) : FR_EXPR_NOTHING;
 }
 
-static fr_expr short_escapes(fr_grammar_builder *b, const fr_range *ranges, size_t count)
+static fr_expr short_escapes(fr_grammar_builder *b, const fr_range *ranges, size_t count,
+                             bool python)
 {
-    static const uint8_t meanings[] = {'"', '\\', '/', '\b', '\f', '\n', '\r', '\t'};
+    const char *const all = python ? "\"\\'bfnrt" : "\"\\/bfnrt";
+    const uint8_t meanings[] = {'"', '\\', (uint8_t)all[2], '\b', '\f', '\n', '\r', '\t'};
     char letters[sizeof meanings + 1] = {0};
     size_t size = 0;
     for (size_t k = 0; k < sizeof meanings; k++)
         for (size_t i = 0; i < count; i++)
             if (ranges[i].first <= meanings[k] && meanings[k] <= ranges[i].last)
-                letters[size++] = "\"\\/bfnrt"[k];
+                letters[size++] = all[k];
     return size ? fr_expr_byte_of(b, letters) : FR_EXPR_NOTHING;
 }
 
-static fr_expr spell_set(fr_grammar_builder *b, const fr_range *ranges, size_t count,
+/* What follows Python's "\x". */
+static fr_expr byte_escapes(fr_grammar_builder *b, const fr_range *ranges, size_t count)
+{
+    fr_expr digits = FR_EXPR_NOTHING;
+    for (size_t i = 0; i < count && ranges[i].first <= 0xFF; i++)
+        digits =
+            fr_expr_or(b, digits, hex_range(b, ranges[i].first, FR_MIN(ranges[i].last, 0xFF), 2));
+    return digits;
+}
+
+static fr_expr spell_set(const fr_speller *speller, const fr_range *ranges, size_t count,
                          fr_escapes spelling)
 {
+    fr_grammar_builder *b = speller->builder;
+    const bool python = speller->quoting == FR_AS_PYTHON;
     const bool printable = ranges[0].first >= ' ' && ranges[count - 1].last <= '~';
     fr_expr plain = FR_EXPR_NOTHING;
     fr_expr units = FR_EXPR_NOTHING;
     for (size_t at = 0; at < count; at += BATCH) {
         const size_t size = FR_MIN(BATCH, count - at);
-        plain = fr_expr_or(b, plain, unescaped(b, ranges + at, size));
+        plain = fr_expr_or(b, plain, unescaped(b, ranges + at, size, python));
         if (printable && spelling == FR_USUAL_ESCAPES) continue;
         fr_expr batch[BATCH];
         for (size_t i = 0; i < size; i++) batch[i] = code_units(b, ranges[at + i]);
         units = fr_expr_or(b, units, fr_expr_or_all(b, batch, size));
     }
-    const fr_expr escape =
-        fr_expr_or(b, short_escapes(b, ranges, count), FR_CONCAT(b, fr_expr_text(b, "u"), units));
+    fr_expr escape = fr_expr_or(b, short_escapes(b, ranges, count, python),
+                                FR_CONCAT(b, fr_expr_text(b, "u"), units));
+    if (python && units != FR_EXPR_NOTHING)
+        escape =
+            FR_OR(b, escape, FR_CONCAT(b, fr_expr_text(b, "x"), byte_escapes(b, ranges, count)));
     return fr_expr_or(b, plain, FR_CONCAT(b, fr_expr_text(b, "\\"), escape));
 }
 
 static fr_expr spell(fr_speller *speller, const fr_range *ranges, size_t count, fr_escapes spelling)
 {
-    if (speller->raw) return fr_expr_characters(speller->builder, ranges, count);
+    if (speller->quoting == FR_AS_RAW) return fr_expr_characters(speller->builder, ranges, count);
     if (count > 1 || ranges->first != ranges->last || ranges->first >= 128)
-        return spell_set(speller->builder, ranges, count, spelling);
+        return spell_set(speller, ranges, count, spelling);
     fr_expr *known = &speller->ascii[spelling][ranges->first];
-    if (*known == FR_EXPR_NOTHING) *known = spell_set(speller->builder, ranges, 1, spelling);
+    if (*known == FR_EXPR_NOTHING) *known = spell_set(speller, ranges, 1, spelling);
     return *known;
 }
 
@@ -128,10 +147,10 @@ static fr_expr spell_every(void *speller, fr_grammar_builder *b, const fr_range 
     return spell(speller, ranges, count, FR_ALL_ESCAPES);
 }
 
-void fr_speller_init(fr_speller *speller, fr_grammar_builder *builder, bool raw)
+void fr_speller_init(fr_speller *speller, fr_grammar_builder *builder, fr_quoting quoting)
 {
     static const fr_range all[] = {{0, HIGH_SURROGATES - 1}, {0xE000, FR_MAX_CODE_POINT}};
-    *speller = (fr_speller){.builder = builder, .raw = raw};
+    *speller = (fr_speller){.builder = builder, .quoting = quoting};
     speller->character = spell(speller, all, FR_COUNT_OF(all), FR_ALL_ESCAPES);
     speller->any_text = fr_expr_repeat(builder, speller->character, 0, FR_UNBOUNDED);
 }
@@ -139,7 +158,7 @@ void fr_speller_init(fr_speller *speller, fr_grammar_builder *builder, bool raw)
 fr_expr fr_spell_text(fr_speller *speller, const char *text, size_t size, fr_escapes spelling,
                       fr_expr *scratch)
 {
-    if (speller->raw) return fr_expr_literal(speller->builder, text, size);
+    if (speller->quoting == FR_AS_RAW) return fr_expr_literal(speller->builder, text, size);
     size_t count = 0;
     for (size_t at = 0; at < size;) {
         uint32_t character = 0;

@@ -1,4 +1,4 @@
-/* spelling.h - how characters are written between the quotes of a JSON string, or in a raw one.
+/* spelling.h - how characters are written between the quotes of a string, or in a raw one.
  *
  * No spelling is a prefix of another, so intersecting or complementing spelled strings does the
  * same to the decoded ones. That is why a lone surrogate escape is never a character here. */
@@ -12,15 +12,24 @@ typedef enum fr_escapes {
     FR_ALL_ESCAPES,   /* needed wherever a string is being ruled out */
 } fr_escapes;
 
+typedef enum fr_quoting {
+    FR_AS_JSON,
+    FR_AS_RAW, /* each character stands for itself */
+    /* Python's string in single quotes. Line breaks and tabs may also stand as they are, since
+     * templates print past calls so. */
+    FR_AS_PYTHON,
+    FR_QUOTINGS,
+} fr_quoting;
+
 typedef struct fr_speller {
     fr_grammar_builder *builder;
-    bool raw;          /* each character stands for itself */
+    fr_quoting quoting;
     fr_expr character; /* any one, in every spelling */
     fr_expr any_text;
     fr_expr ascii[2][128]; /* by spelling; NOTHING until first used */
 } fr_speller;
 
-void fr_speller_init(fr_speller *speller, fr_grammar_builder *builder, bool raw);
+void fr_speller_init(fr_speller *speller, fr_grammar_builder *builder, fr_quoting quoting);
 
 /* Exactly the characters of `text`, which is UTF-8. `scratch` has room for `size` expressions. */
 fr_expr fr_spell_text(fr_speller *speller, const char *text, size_t size, fr_escapes spelling,

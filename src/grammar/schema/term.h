@@ -104,7 +104,7 @@ typedef struct fr_term_list {
 
 /* What the later stages have worked out about a term. It starts as zeroes and never moves. */
 typedef struct fr_term_notes {
-    uint32_t language[3][2]; /* [numbers, strings, raw strings][inner, outer], plus one */
+    uint32_t language[4][2]; /* [numbers, then strings by quoting][inner, outer], plus one */
     uint32_t symbol;         /* plus one */
     uint8_t probed;          /* how many levels down emptiness was looked for */
     bool empty;

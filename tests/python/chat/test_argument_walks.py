@@ -19,7 +19,7 @@ from tool_support import ASK, FORMATS, PLAIN, calling, job, run_jobs
 
 SEEDS = int(os.environ.get("FORERUN_SEEDS", 0))
 TAGGED = "qwen3-coder", "glm-4.5", "minimax-m2", "deepseek-v4", "deepseek-v3.2"
-RAW = *TAGGED, "gemma-4"
+RAW = *TAGGED, "gemma-4", "lfm2"
 QUOTE, DSML = '<|"|>', "｜DSML｜"
 MARKERS = ["</parameter>", "</arg_value>", f"</{DSML}parameter>", QUOTE]
 KEYS = [*random_schemas.KEYS, "page[size]", "a b", "T<U>", "x:y", "a,b", "{k}", "1", "1.0", "名"]
@@ -37,6 +37,7 @@ ENDS = [
     *(f"</{DSML}parameter>\n</{DSML}invoke>", QUOTE + "}", QUOTE + "]", QUOTE + ",", "}", "]"),
     *('"', "\n</function>", "\n</invoke>", "\n</tool_call>", f"\n</{DSML}invoke>", ">\n", '">'),
     *("</arg_key>", '" string="', ":1}", ":" + QUOTE, ",", "\n</parameter>\n<parameter="),
+    *("'", "')]", ")", "=", "=1)"),
     *('</parameter>\n<parameter name="', "</arg_value><arg_key>"),
     f'</{DSML}parameter>\n<{DSML}parameter name="',
 ]

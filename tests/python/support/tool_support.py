@@ -9,6 +9,7 @@ FORMATS = [
     *("gpt-oss", "gemma-4", "command-r7b", "deepseek-v4", "deepseek-r1", "deepseek-v3.1"),
     *("kimi-k2", "minimax-m2", "glm-4.5", "qwen3-coder", "ministral", "mistral-nemo"),
     *("deepseek-v3.2", "granite-3", "hermes", "llama-3", "generic"),
+    *("nemotron", "lfm2", "llama-4", "llama-4-pythonic"),
 ]
 ASK = {"role": "user", "content": "Go."}
 PLAIN = "{% for m in messages %}[{{ m.role }}]{{ m.content }}[end]{% endfor %}[assistant]"
