@@ -83,6 +83,8 @@ def convert_both_ways(folder):
     converter = conversion.get_model_class(kind)
     known = gguf.MODEL_TENSORS[converter.model_arch]
     no_mtp = not any(map(settings.get, MTP_COUNTS))
+    keeps_fp8 = "config_groups" in settings.get("quantization_config", {})
+    types = gguf.LlamaFileType.GUESSED if keeps_fp8 else gguf.LlamaFileType.ALL_F32
     with mock.patch.object(converter, "no_mtp", no_mtp):
         for name, fuse in (("plain", False), ("fused", True)):
             output = folder / f"{name}.gguf"
@@ -94,7 +96,7 @@ def convert_both_ways(folder):
                 "target_model_dir": folder / "target" if (folder / "target").exists() else None,
             }
             converter.module_paths = []  # EmbeddingGemma's would keep those of the last run
-            model = converter(folder, gguf.LlamaFileType.ALL_F32, output, **options)
+            model = converter(folder, types, output, **options)
             writer = getattr(model, "impl", model)  # Mistral 3's passes the work on
             with tests_vocabulary(writer):
                 model.write()
