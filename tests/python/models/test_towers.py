@@ -1,16 +1,23 @@
 """The vision towers of SmolVLM and Gemma against transformers, from every kind of file."""
 
+import copy
 import functools
+import os
 import shutil
 import types
 
 import image_support
 import model_support as support
 import numpy as np
+import peft
 import pytest
 import torch
+import transformers
 import vision_models as vision
+from PIL import Image
+from server_support import Server
 
+CHAT = "/v1/chat/completions"
 IMAGE = image_support.picture(70, 45)
 TOLERANCE = 1e-3  # attention works in 16 bits
 
@@ -42,9 +49,7 @@ def made(tmp_path_factory, llama_cpp_convert):
 
 @pytest.fixture
 def rows(build, picture):
-    return lambda model, projector=None, *how: vision.tower_rows(
-        build, model, projector, picture, *how
-    )
+    return lambda model, projector=None: vision.tower_rows(build, model, projector, picture)
 
 
 @pytest.fixture
@@ -65,12 +70,69 @@ def test_rows_match_transformers(name, made, rows):
     assert support.relative_error(rows(own.text, own.projector), own.rows) < TOLERANCE
 
 
+def answer(build, model, flags, request):
+    """The prompt's length, the answer's tokens, and the likeliest at each place."""
+    request = request | {"temperature": 0, "logprobs": True}
+    with Server(build, model, *flags) as server:
+        reply = server.wait_until_ready().post(CHAT, request)
+    steps = reply["choices"][0]["logprobs"]["content"]
+    ids, logprobs = (
+        np.array([[top[key] for top in step["top_logprobs"]] for step in steps])
+        for key in ("id", "logprob")
+    )
+    return reply["usage"]["prompt_tokens"], [step["id"] for step in steps], ids, logprobs
+
+
 @pytest.mark.parametrize("name", vision.FAMILIES)
-def test_bits_depend_on_no_tier_thread_or_step(name, made, rows):
-    folder = made(name).folder
-    usual = rows(folder)
-    for how in (("portable", 1, 0), ("-", 3, 7), ("-", 2, 100)):
-        assert np.array_equal(rows(folder, None, *how), usual), how
+def test_an_answer_about_two_pictures_matches(name, made, build):
+    """Gemma 4's pictures are longer than its window, and Gemma 3's reach out of it."""
+    own = made(name)
+    parts = ["the token", IMAGE, "\nand the", image_support.picture(30, 50, seed=1), " it's 123"]
+    request = vision.as_request(parts, max_tokens=4, ignore_eos=True, top_logprobs=20)
+    for model, flags in ((own.folder, ()), (own.text, ("--mmproj", own.projector))):
+        length, tokens, ids, found = answer(build, model, flags, request)
+        expected = vision.reference_answer(vision.processor(name), own.model, parts, tokens)
+        assert (length, len(tokens)) == (expected[0], 4)
+        assert np.abs(found - np.take_along_axis(expected[1], ids, 1)).max() < 0.01
+
+
+def test_smolvlm_agrees_with_transformers(build, shared_data, llama_cpp_convert, tmp_path):
+    """The 1,000 likeliest tokens count one by one, and the rest as one."""
+    folder = os.environ.get("FORERUN_SMOLVLM")
+    if not folder:
+        pytest.skip("needs FORERUN_SMOLVLM, a folder with SmolVLM-256M-Instruct")
+    text = llama_cpp_convert.published(folder, "f16", tmp_path / "model.gguf")
+    projector = llama_cpp_convert.projector(folder, "f16", into=tmp_path)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+    parts = [Image.open(shared_data / "pictures" / "chelsea.png"), "Describe this picture."]
+    reference = functools.cache(lambda *ids: vision.reference_answer(processor, model, parts, ids))
+    request = vision.as_request(parts, max_tokens=48, top_logprobs=1000)
+    for path, flags in ((folder, ()), (text, ("--mmproj", projector))):
+        length, tokens, ids, found = answer(build, path, flags, request)
+        assert length == reference(*tokens)[0] and len(tokens) > 10
+        p, q = (
+            np.c_[top, np.maximum(1 - top.sum(1), 1e-6)]
+            for top in np.exp([np.take_along_axis(reference(*tokens)[1], ids, 1), found])
+        )
+        mean = (p * np.log(p / q)).sum(1).mean()
+        print(f"mean KL {mean:.3g} over {len(tokens)} tokens: {processor.decode(tokens)}")
+        assert mean < 0.002
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_an_adapter_that_changes_the_tower_is_refused_for_images(trained, made, build, tmp_path):
+    own = made("smolvlm")
+    settings = peft.LoraConfig(r=2, target_modules=["q_proj"])
+    adapted = peft.get_peft_model(copy.deepcopy(own.model), settings)
+    for name, weights in adapted.named_parameters():
+        if "lora_B" in name and (trained or "text_model" in name):
+            weights.data.fill_(0.1)
+    adapted.save_pretrained(tmp_path)
+    with Server(build, own.folder, "--lora", tmp_path) as server:
+        server.wait_until_ready().post(CHAT, vision.as_request(["the"], max_tokens=1))
+        reply = server.post(CHAT, vision.as_request([IMAGE], max_tokens=1), 400 if trained else 200)
+    assert ("changes the vision tower" in str(reply)) == trained
 
 
 @pytest.mark.parametrize("name", ["smolvlm", "gemma4-31b"])

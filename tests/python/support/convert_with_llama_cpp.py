@@ -36,7 +36,8 @@ def set_vocab(self):
     self.gguf_writer.add_tokenizer_model("gpt2")
     self.gguf_writer.add_tokenizer_pre("gpt-2")
     self.gguf_writer.add_token_list(sorted(ids, key=ids.get))
-    if getattr(self, "is_rerank", False):  # its template spells added tokens
+    if getattr(self, "is_rerank", False) or (folder / "processor_config.json").exists():
+        # Its template spells added tokens.
         added = {t["id"]: 3 if t["special"] else 4 for t in words["added_tokens"]}
         self.gguf_writer.add_token_types([added.get(i, 1) for i in range(len(ids))])
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(self.gguf_writer)

@@ -31,9 +31,9 @@ class Converter:
         self.run("script", "convert_hf_to_gguf.py", folder, "--outtype", kind, "--outfile", output)
         return output
 
-    def projector(self, folder, kind="f32"):
+    def projector(self, folder, kind="f32", into=None):
         """A vision model's tower."""
-        output = folder / f"tower-{kind}" / f"mmproj-{kind}.gguf"
+        output = (into or folder) / f"tower-{kind}" / f"mmproj-{kind}.gguf"
         output.parent.mkdir(exist_ok=True)
         flags = ["--mmproj", "--outtype", kind, "--outfile", output]
         self.run("script", "convert_hf_to_gguf.py", folder, *flags)

@@ -1,11 +1,13 @@
 """A small random model of each vision family, with its processor and a chat template."""
 
+import base64
 import functools
 import json
 import re
 import subprocess
 
 import family_models
+import image_support
 import model_support as support
 import numpy as np
 import torch
@@ -153,17 +155,50 @@ def save(name, model, folder):
     return folder
 
 
-def inputs(name, messages):
+def inputs_of(processor, messages):
     """Its images are {"type": "image", "image": a PIL image}."""
     options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True}
-    return processor(name).apply_chat_template(messages, return_tensors="pt", **options)
+    return processor.apply_chat_template(messages, return_tensors="pt", **options)
 
 
 def reference_rows(name, model, image):
-    given = inputs(name, [{"role": "user", "content": [{"type": "image", "image": image}]}])
+    content = [{"type": "image", "image": image}]
+    given = inputs_of(processor(name), [{"role": "user", "content": content}])
     wanted = ("pixel_values", "pixel_attention_mask", "image_position_ids")
     rows = model.model.get_image_features(**{k: given[k] for k in wanted if k in given})
     return torch.cat([view.reshape(-1, view.shape[-1]) for view in rows.pooler_output]).numpy()
+
+
+def as_request(parts, **fields):
+    """The parts are texts and PIL images."""
+
+    def as_part(part):
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        data = base64.b64encode(image_support.saved(part, "PNG")).decode()
+        return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+
+    return {"messages": [{"role": "user", "content": list(map(as_part, parts))}]} | fields
+
+
+def reference_answer(processor, model, parts, answer):
+    """The prompt's length, and the log-probabilities before each token of the answer."""
+    kinds = ["text" if isinstance(part, str) else "image" for part in parts]
+    content = [{"type": kind, kind: part} for kind, part in zip(kinds, parts, strict=True)]
+    given = dict(inputs_of(processor, [{"role": "user", "content": content}]))
+    length, more = given["input_ids"].shape[1], torch.tensor([answer[:-1]])
+    given["input_ids"] = torch.cat([given["input_ids"], more], 1)
+    del given["attention_mask"]
+    for key in given.keys() & {"token_type_ids", "mm_token_type_ids"}:
+        given[key] = torch.cat([given[key], torch.zeros_like(more)], 1)
+    if model.config.model_type == "gemma4_unified":  # its forward pass alone makes other masks
+        rows, types = torch.zeros(*given["input_ids"].shape, 1), given["mm_token_type_ids"]
+        given["attention_mask"] = model.create_masks_for_generate(
+            model.config, rows, None, None, None, mm_token_type_ids=types
+        )
+    with torch.no_grad():
+        logits = model(**given, use_cache=False).logits[0, length - 1 :]
+    return length, support.log_softmax(logits.numpy())
 
 
 def run_tower(build, model, projector, picture, *how):
