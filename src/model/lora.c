@@ -182,7 +182,7 @@ static lora_pair claim_spelling(lora_file *file, fr_tensor_name name)
 static lora_pair claim_pair(lora_file *file, fr_place place)
 {
     static const char *const ROOTS[] = {"model.", "model.language_model.", "language_model.model.",
-                                        "backbone."};
+                                        "model.text_model.", "backbone."};
     for (size_t root = 0; root < FR_COUNT_OF(ROOTS); root++) {
         for (size_t i = 0;; i++) {
             const fr_tensor_name name =

@@ -89,9 +89,12 @@ def test_an_answer_about_two_pictures_matches(name, made, build):
     own = made(name)
     parts = ["the token", IMAGE, "\nand the", image_support.picture(30, 50, seed=1), " it's 123"]
     request = vision.as_request(parts, max_tokens=4, ignore_eos=True, top_logprobs=20)
+    reference = functools.cache(
+        lambda *ids: vision.reference_answer(vision.processor(name), own.model, parts, ids)
+    )
     for model, flags in ((own.folder, ()), (own.text, ("--mmproj", own.projector))):
         length, tokens, ids, found = answer(build, model, flags, request)
-        expected = vision.reference_answer(vision.processor(name), own.model, parts, tokens)
+        expected = reference(*tokens)
         assert (length, len(tokens)) == (expected[0], 4)
         assert np.abs(found - np.take_along_axis(expected[1], ids, 1)).max() < 0.01
 

@@ -38,10 +38,11 @@ GEMMA4 |= {"patch_size": 2, "position_embedding_size": 256}
 UNIFIED = {"patch_size": 2, "mm_embed_dim": 64, "output_proj_dims": 64, "mm_posemb_size": 100}
 BOTH_WAYS = {"use_bidirectional_attention": "vision"}
 
+# transformers ignores a cap on the logits of a Gemma 3 that sees, and no published one has any.
 # name: (transformers' prefix, the text's family, its changes, the tower's settings)
 FAMILIES = {
     "smolvlm": ("Idefics3", "llama", {}, SIGLIP | {"hidden_size": 64, "intermediate_size": 96}),
-    "gemma3": ("Gemma3", "gemma3", {}, SIGLIP),
+    "gemma3": ("Gemma3", "gemma3", {"final_logit_softcapping": None}, SIGLIP),
     "gemma4-e2b": ("Gemma4", "gemma4-e2b", {}, GEMMA4 | {"use_clipped_linears": True}),
     "gemma4-31b": (
         "Gemma4",
