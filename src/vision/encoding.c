@@ -83,6 +83,7 @@ static size_t choose_band(const fr_vit *vit, size_t rows, size_t threads)
 {
     const uint64_t work =
         vit->layers ? attending_work(vit, vit->layer, rows) : work_of(vit->embedding.matrix);
+    assert(work > 0);
     const size_t pages = (uint64_t)THREAD_STEP_WORK * threads / work / FR_PAGE;
     return FR_MIN(LARGEST_BAND, FR_MAX(1, pages) * FR_PAGE);
 }
@@ -334,6 +335,7 @@ static void cut_segments(fr_encoding *e, size_t rows)
     batch->rows = rows;
     batch->segment_count = 0;
     for (size_t row = 0; row < rows; s++) {
+        assert(windowed || s == &whole);
         if (s->first + s->rows <= e->first + row) continue;
         const size_t end = FR_MIN(rows, s->first + s->rows - e->first);
         batch->segments[batch->segment_count++] = (fr_segment){.first_row = row,

@@ -17,5 +17,5 @@ const tiny_tower *tiny_tower_at(size_t index);
 const char *tiny_tower_path(const tiny_tower *tower);
 
 /* Opens and loads it, and hashes what it makes of the first view of a picture of noise. */
-fr_status tiny_tower_digest(const fr_model *model, const tiny_tower *tower, size_t threads,
+fr_status tiny_tower_digest(const fr_model *model, const tiny_tower *tiny, size_t threads,
                             size_t step_rows, uint64_t *digest, fr_error *error);
