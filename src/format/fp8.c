@@ -57,7 +57,7 @@ static uint64_t stated_block(const fr_json *settings, size_t axis)
     for (size_t i = 0; !sizes && scheme_of(quantization, i); i++)
         sizes = fr_json_get(scheme_of(quantization, i), "block_structure");
     int64_t size = 0;
-    const bool stated = fr_json_is(sizes, FR_JSON_ARRAY) && sizes->count == 2 &&
+    const bool stated = sizes && sizes->kind == FR_JSON_ARRAY && sizes->count == 2 &&
                         fr_json_integer(&sizes->items[axis], &size) && size > 0;
     return stated ? (uint64_t)size : USUAL_BLOCK;
 }

@@ -25,7 +25,7 @@ static const struct {
     END("[EOS]"), END("<end_of_utterance>"), END("<｜end▁of▁sentence｜>"),
     END("<|fim_pad|>"), END("<fim-pad>"), END("<fim_pad>"), END("<PAD>"), END("[PAD]"),
     END("<|fim_repo|>"), END("<|repo_name|>"), END("<fim-repo>"), END("<REPO>"),
-    END("<|file_sep|>"),
+    END("<|file_sep|>"), END("<|eom|>"),
 #undef END
     {"<reponame>", .beside = "<fim_prefix>"},
     {"<|return|>", .beside = "<|call|>"}, {"<|call|>", .beside = "<|return|>"},

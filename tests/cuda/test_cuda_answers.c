@@ -171,7 +171,8 @@ static void in_every_family(void **state)
     (void)state;
     for (size_t i = 0; tiny_family(i); i++) {
         const char *family = tiny_family(i);
-        const bool at_length = strcmp(family, "gemma4") == 0 || strcmp(family, "qwen35moe") == 0;
+        const bool at_length = strcmp(family, "gemma4") == 0 || strcmp(family, "qwen35moe") == 0 ||
+                               strcmp(family, "llama4") == 0;
         fr_model_options options = options_for("cuda");
         if (strstr(family, "granitehybrid") || strstr(family, "nemotron") ||
             strstr(family, "lfm2")) {
@@ -339,6 +340,9 @@ static void what_a_device_cannot_do_with_experts_is_refused(void **state)
     assert_fails(fr_model_open(*state, &options, &model, &error), FR_ERR_LIMIT, "the minimum is");
     options.expert_cpu_share = 1.5F;
     assert_fails(fr_model_open(*state, &options, &model, &error), FR_ERR_ARGUMENT, "from 0 to 1");
+    options.expert_cpu_share = 0.5F;
+    assert_fails(fr_model_open(tiny_family_path("llama4"), &options, &model, &error),
+                 FR_ERR_UNSUPPORTED, "expert_cpu_share");
 }
 
 static void with_prefixes_on_disk(void **state)

@@ -202,7 +202,6 @@ typedef struct attender {
     attention_case c;
     fr_kv_layer layers[2];
     fr_lookahead lookahead;
-    bool chunked;
     fr_attention attention; /* without its rows */
     fr_rope rope;
     size_t width;
@@ -221,8 +220,8 @@ static void start_attention(attender *a, const attention_case *c)
     a->c = *c;
     a->layers[0] = (fr_kv_layer){1, 32, 32, .windowed = layer->windowed};
     a->layers[1] = *layer;
-    start(t, (fr_kv_shape){c->type, 2, a->layers, c->window, 0, a->lookahead, a->chunked}, NULL,
-          heads, stride);
+    start(t, (fr_kv_shape){c->type, 2, a->layers, c->window, 0, a->lookahead, .chunked = false},
+          NULL, heads, stride);
     a->width = 3 + (heads + layer->heads) * stride;
     a->in = make_rows(t, a->width);
     a->angles = make_rows(t, 2 * c->pairs + 1);

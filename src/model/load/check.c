@@ -1,4 +1,5 @@
 /* Whether a model can run, told before its weights have arrived. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -83,16 +84,22 @@ static fr_status check_folder(fr_model *model, const char *path, fr_error *error
 
 /* ---- GGUF ---- */
 
+static bool has_its_weights(const fr_checkpoint *part, const char *scale)
+{
+    const char *dot = strrchr(scale, '.');
+    char name[256];
+    snprintf(name, sizeof name, "%.*s.weight", dot ? (int)(dot - scale) : 0, scale);
+    return fr_checkpoint_find(part, name);
+}
+
 /* Tensors cannot be bound, since other parts list some. Only the first part has settings. */
 static fr_status check_part(fr_model *model, fr_error *error)
 {
     const fr_checkpoint *part = model->checkpoint;
     fr_config config = fr_config_of(part, error);
-    bool may_be_fp8 = true; /* whose scales may lie in another part than their matrices */
-    for (size_t i = 0; i < part->tensor_count; i++)
-        may_be_fp8 &= part->tensors[i].type->block_size == 1;
-    for (size_t i = 0; !may_be_fp8 && i < part->tensor_count; i++) {
+    for (size_t i = 0; i < part->tensor_count; i++) {
         const char *name = part->tensors[i].name;
+        if (!has_its_weights(part, name)) continue; /* they may be FP8, in another part */
         if (!strstr(name, "ffn_gate_inp.") && !strstr(name, "ffn_down_exps.")) /* Gemma 4's own */
             fr_refuse_matrix_scale(&config, name);
     }

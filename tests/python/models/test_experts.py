@@ -56,12 +56,15 @@ def layouts(tmp_path_factory):
         "transposed": mixture("gpt-oss", root / "transposed"),
         "ungated": unbiased(mixture("nemotron-h-moe", root / "ungated", **UNGATED)),
         "latent": unbiased(mixture("nemotron-h-latent", root / "latent", **LATENT)),
+        "halves": mixture("llama4", root / "halves", num_hidden_layers=2, moe_layers=[0, 1]),
         "mxfp4": pack_as_mxfp4(shutil.copytree(root / "transposed", root / "mxfp4")),
     }
 
 
 @pytest.mark.parametrize("quant", [[], ["--quant", "q8_0"]])
-@pytest.mark.parametrize("layout", ["apart", "stacked", "transposed", "mxfp4", "ungated", "latent"])
+@pytest.mark.parametrize(
+    "layout", ["apart", "stacked", "transposed", "halves", "mxfp4", "ungated", "latent"]
+)
 def test_every_layout_streams_to_the_same_bits(forerun, layouts, layout, quant):
     flags = ["run", "-m", layouts[layout], *ANSWER, *quant]
     resident = forerun.json(*flags)

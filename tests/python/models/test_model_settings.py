@@ -242,7 +242,7 @@ def test_a_header_is_enough(converted, file_with, check_start, tmp_path, name):
         for keys, tensors, words in (
             ({"attention.clamp_kqv": 8.0}, {}, "clamp_kqv"),
             ({"tokenizer.ggml.model": "rwkv"}, {}, "rwkv"),
-            ({}, {"blk.0.ffn_up_exps.scale": ONE}, "NVFP4"),
+            ({}, {"token_embd.scale": ONE}, "NVFP4"),
         ):
             message = check_start(file_with(name, keys | split, tensors))
             assert message.startswith("unsupported: ") and words in message

@@ -118,6 +118,7 @@ def test_gemma_4_always_starts_with_bos(build, tmp_path):
         (["<fim_prefix>", "<fim_pad>", "<reponame>"], {}, [4, 6, 7]),
         (["<reponame>"], {}, [4]),
         (["[EOT]", "[EOS]", "[BOS]"], {}, [4, 5, 6]),
+        (["<|eot|>", "<|eom|>", "<|python_end|>"], {}, [4, 5, 6]),
         (["<|end|>", "<|flush|>", "<|calls|>"], {}, [4, 6, 7]),
         (["x", "y", "z"], {"fim_pad_token_id": 5, "fim_rep_token_id": 6}, [4, 5, 6]),
         (["x", "y", "z"], {"fim_sep_token_id": 5, "eos_token_ids": [4, 7]}, [4, 5, 7]),
