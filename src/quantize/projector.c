@@ -271,6 +271,7 @@ static const char *towers_differ(const fr_tower *own, const fr_tower *written)
     const fr_vit *a = &own->vit, *b = &written->vit;
     if (a->rope_base != b->rope_base) return "rope_theta";
     if (a->frames > 2) return "temporal_patch_size";
+    if (a->bidirectional != b->bidirectional) return "use_bidirectional_attention";
     for (size_t i = 0; i < a->layers; i++) {
         const fr_vit_layer *x = &a->layer[i], *y = &b->layer[i];
         if (x->windowed != y->windowed) return "fullatt_block_indexes";

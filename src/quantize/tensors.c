@@ -49,6 +49,9 @@ static const fr_type_info *type_of(const planner *p, const item *it)
         if (type->block_size > 1) return type;
         return fr_recipe_type(p->model->recipe, place, p->shape->layers, p->shape->width);
     }
+    if (place.role == FR_ROLE_LAYER_PROJECTION && type->block_size > 1) /* as in llama.cpp */
+        return it->source->type->type == FR_TYPE_BF16 ? it->source->type
+                                                      : fr_type_by_number(FR_TYPE_F16);
     /* Values lose the most for their size, and are small where heads share them. */
     if (p->rounded && place.role == FR_ROLE_VALUE && type->type == FR_TYPE_Q4_0)
         return fr_type_by_number(FR_TYPE_Q8_0);

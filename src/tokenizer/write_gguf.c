@@ -118,12 +118,46 @@ static fr_status try_name(const fr_tokenizer *tokenizer, const char *name, bool 
     return status;
 }
 
+static bool are_same(const fr_token *a, size_t a_count, const fr_token *b, size_t b_count)
+{
+    return a_count == b_count && (!a_count || memcmp(a, b, a_count * sizeof *a) == 0);
+}
+
+static fr_status cut_alike(const fr_tokenizer *a, const fr_tokenizer *b, const char *text,
+                           size_t size, bool *alike, fr_error *error)
+{
+    fr_tokens expected = {0}, found = {0};
+    fr_status status = fr_tokenize(a, text, size, FR_TOKENIZE_ADD_SPECIAL, &expected, error);
+    if (status == FR_OK)
+        status = fr_tokenize(b, text, size, FR_TOKENIZE_ADD_SPECIAL, &found, error);
+    *alike = are_same(expected.ids, expected.count, found.ids, found.count);
+    fr_tokens_free(&expected);
+    fr_tokens_free(&found);
+    return status;
+}
+
+/* DeepSeek-V2's folders cut digits apart and its name does not, but no piece has two of them. */
+static fr_status try_by_tokens(const fr_tokenizer *tokenizer, const char *name, const trial *t,
+                               bool *fits, fr_error *error)
+{
+    fr_tokenizer *stub = NULL;
+    FR_TRY(read_stub(name, &stub, error));
+    fr_tokenizer named = *tokenizer; /* which owns nothing */
+    named.pre_tokenizer = stub->pre_tokenizer;
+    named.bpe.whole_words = stub->bpe.whole_words;
+    const fr_status status = cut_alike(tokenizer, &named, t->text.data, t->text.size, fits, error);
+    fr_tokenizer_close(stub);
+    return status;
+}
+
 static fr_status find_name(const fr_tokenizer *tokenizer, trial *t, const char **name,
                            fr_error *error)
 {
     static const char *const NAMES[] = {
-        "llama-bpe", "smollm", "gpt-2",       "tekken",     "qwen2",       "qwen35",
-        "gpt-4o",    "dbrx",   "deepseek-v3", "seed-coder", "tekken-num3",
+        "llama-bpe",   "smollm",  "gpt-2",          "tekken",      "qwen2",
+        "qwen35",      "gpt-4o",  "dbrx",           "deepseek-v3", "seed-coder",
+        "tekken-num3", "kimi-k2", "deepseek-coder", "minicpm5",    "youtu",
+        "ufakzeka",    "falcon",  "bloom",          "viking",
     };
     make_trial_text(&t->text);
     if (!t->scanner || t->text.failed) return fr_fail_memory(error);
@@ -136,6 +170,7 @@ static fr_status find_name(const fr_tokenizer *tokenizer, trial *t, const char *
         FR_TRY(try_name(tokenizer, *name, exactly, t, &fits, error));
         if (fits && !exactly) FR_TRY(merges_reach_all(tokenizer, &fits, error));
     }
+    if (!fits) FR_TRY(try_by_tokens(tokenizer, *name = "deepseek-llm", t, &fits, error));
     return fits ? FR_OK : refuse("way of splitting text", error);
 }
 
@@ -512,11 +547,6 @@ fr_status fr_tokenizer_write_gguf(const fr_tokenizer *tokenizer, const char *arc
     return write_chat_templates(tokenizer, writer, error);
 }
 
-static bool are_same(const fr_token *a, size_t a_count, const fr_token *b, size_t b_count)
-{
-    return a_count == b_count && (!a_count || memcmp(a, b, a_count * sizeof *a) == 0);
-}
-
 fr_status fr_tokenizer_check_copy(const fr_tokenizer *tokenizer, const fr_tokenizer *copy,
                                   bool pairs, fr_error *error)
 {
@@ -529,14 +559,7 @@ fr_status fr_tokenizer_check_copy(const fr_tokenizer *tokenizer, const fr_tokeni
                   !are_same(a->items.ids, a->items.count, b->items.ids, b->items.count)))
         return refuse("template for a pair of texts", error);
     if (tokenizer->model == FR_BPE) return FR_OK;
-    fr_tokens expected = {0}, found = {0};
-    fr_status status =
-        fr_tokenize(tokenizer, TEXT, strlen(TEXT), FR_TOKENIZE_ADD_SPECIAL, &expected, error);
-    if (status == FR_OK)
-        status = fr_tokenize(copy, TEXT, strlen(TEXT), FR_TOKENIZE_ADD_SPECIAL, &found, error);
-    if (status == FR_OK && !are_same(expected.ids, expected.count, found.ids, found.count))
-        status = refuse("normalizer, or its way of splitting text", error);
-    fr_tokens_free(&expected);
-    fr_tokens_free(&found);
-    return status;
+    bool alike = false;
+    FR_TRY(cut_alike(tokenizer, copy, TEXT, strlen(TEXT), &alike, error));
+    return alike ? FR_OK : refuse("normalizer, or its way of splitting text", error);
 }

@@ -40,8 +40,6 @@ void fr_describe_gemma3(fr_config *s, fr_shape *shape);
 void fr_describe_gemma4(fr_config *s, fr_shape *shape);
 /* Gemma 4's description, short of which layers share keys and values. */
 void fr_describe_gemma4_layers(fr_config *s, fr_shape *shape);
-/* The scale of scores that a GGUF file of this shape implies. */
-float fr_gemma3_usual_scale(const fr_shape *shape);
 
 /* glm.c */
 void fr_describe_glm4_moe(fr_config *s, fr_shape *shape);

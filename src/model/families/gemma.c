@@ -22,11 +22,6 @@ static float usual_scale(const fr_shape *shape, size_t layers_of_27b)
     return 1 / sqrtf((float)size);
 }
 
-float fr_gemma3_usual_scale(const fr_shape *shape)
-{
-    return usual_scale(shape, 62);
-}
-
 static float stated_scale(fr_config *s)
 {
     return 1 / sqrtf((float)fr_config_number(s, (fr_config_key){NULL, "query_pre_attn_scalar"}, 0));
@@ -50,7 +45,7 @@ static void set_image_lookahead(const fr_config *s, fr_shape *shape, fr_lookahea
 void fr_describe_gemma3(fr_config *s, fr_shape *shape)
 {
     describe_gemma(s, shape, 6);
-    shape->score_scale = fr_is_gguf(s) ? fr_gemma3_usual_scale(shape) : stated_scale(s);
+    shape->score_scale = fr_is_gguf(s) ? usual_scale(shape, 62) : stated_scale(s);
     shape->zero_centred_norms = !fr_is_gguf(s);
     shape->qk_norms = shape->rope.own_in_windows = true;
     set_image_lookahead(s, shape, FR_AHEAD_ALWAYS);

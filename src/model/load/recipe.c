@@ -55,8 +55,6 @@ const fr_type_info *fr_recipe_type(const fr_recipe *recipe, fr_place place, size
 {
     fr_type type = is_sensitive(place, layers) ? recipe->sensitive : recipe->most;
     if (place.role == FR_ROLE_OUTPUT || place.role == FR_ROLE_HEAD_OUTPUT) type = recipe->output;
-    if (place.role == FR_ROLE_LAYER_PROJECTION && fr_type_by_number(type)->block_size > 1)
-        type = FR_TYPE_F16;
     while (inputs % fr_type_by_number(type)->block_size != 0) type = with_smaller_blocks(type);
     return fr_type_by_number(type);
 }

@@ -1,10 +1,12 @@
 """`forerun quantize`, read back by the gguf package and, if FORERUN_LLAMA_CPP names its bin folder,
 by llama.cpp. test_models.py checks the logits of what it writes."""
 
+import re
 import shutil
 import signal
 import time
 
+import family_models as families
 import gguf
 import model_support as support
 import numpy as np
@@ -15,6 +17,8 @@ from gguf import GGMLQuantizationType as Type
 from model_support import SCALINGS, Gguf, edit_json
 from tokenizers import AddedToken, Tokenizer, normalizers
 from tokenizers import pre_tokenizers as pre
+from tokenizers.decoders import ByteLevel
+from tokenizers.models import BPE
 
 RECIPES = {"q8_0": 0.007, "q6_k": 0.02, "q5_k_m": 0.045, "q4_k_m": 0.08, "q4_0": 0.095}
 
@@ -152,6 +156,38 @@ def test_a_tokenizer_that_gguf_cannot_describe(forerun, bare, tmp_path, make, pa
     message = forerun.refusal("quantize", "-m", folder, "--quant", "f16", "-o", tmp_path / "a.gguf")
     assert f"GGUF cannot describe this tokenizer's {part}" in message
     assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_gemma4s_tokenizer_gets_the_converters_form(forerun, build, tmp_path):
+    tokenizer = words.with_template(words.gemma(), "<s> $A")
+    tokenizer.add_special_tokens(["<|tool_call>", "<|turn>"])
+    model = families.make("gemma4-31b", vocab_size=2800)
+    path = forerun.quantize(families.save(model, tmp_path, tokenizer), "f16", tmp_path / "a.gguf")
+    keys = Gguf(path).keys
+    types = dict(zip(keys["tokenizer.ggml.tokens"], keys["tokenizer.ggml.token_type"], strict=True))
+    assert (keys["tokenizer.ggml.model"], types["<|tool_call>"], types["<|turn>"]) == (
+        "gemma4",
+        4,
+        3,
+    )
+    texts = words.texts(["<|tool_call>"])
+    expected = [tokenizer.encode(text).ids for text in texts]
+    words.Ours(build, path).assert_ids(texts, expected, words.ADD_SPECIAL | words.PARSE_SPECIAL)
+
+
+def test_deepseek_v2s_digits_are_apart_with_or_without_a_split(forerun, bare, tmp_path):
+    letters = r"\s?[A-Za-z\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u01BA\u0400-\u0481]+"
+    symbols = r"\s?[!-/:-~\uFF01-\uFF0F\uFF1A-\uFF5E\u2018-\u201F\u3000-\u3002]+"
+    patterns = [r"[\r\n]", letters, symbols, r"\s+$", r"[\u0800-\u9FA5\uAC00-\uD7FF]+", r"\p{N}"]
+    spelled = [re.sub(r"\\u(....)", lambda m: chr(int(m[1], 16)), text) for text in patterns]
+    alphabet = {letter: i for i, letter in enumerate(sorted(pre.ByteLevel.alphabet()))}
+    merges = [("Ġ", "a"), ("o", "r"), ("Ġ", "Ġ"), ("'", "s")]
+    vocab = alphabet | {a + b: len(alphabet) + i for i, (a, b) in enumerate(merges)}
+    tokenizer = Tokenizer(BPE(vocab, merges))
+    tokenizer.pre_tokenizer = words.byte_level_splits(*spelled)
+    tokenizer.decoder = ByteLevel()
+    path = forerun.quantize(with_tokenizer(bare, tmp_path, tokenizer), "f16", tmp_path / "a.gguf")
+    assert Gguf(path).keys["tokenizer.ggml.pre"] == "deepseek-llm"
 
 
 def test_templates_and_end_tokens(forerun, bare, tmp_path):
