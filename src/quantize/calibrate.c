@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/fmath.h"
+#include "format/view.h"
 #include "model/runner.h"
 #include "quantize/gptq.h"
 
@@ -171,16 +172,18 @@ static void weigh_equally(calibration *c)
 static fr_status round_tensor(fr_gptq *gptq, const fr_tensor *tensor, uint8_t **rounded,
                               fr_error *error)
 {
-    const size_t count = tensor->bytes / tensor->type->block_bytes; /* of floats */
-    uint8_t *raw = fr_alloc(tensor->bytes, 1);
+    const fr_view rows = fr_view_rows(tensor, 0, tensor->shape[1]);
+    const fr_type_info *type = fr_view_type(&rows);
+    const size_t count = rows.inputs * rows.outputs;
+    uint8_t *raw = fr_alloc(fr_type_bytes(type, count), 1);
     float *weights = fr_alloc(count, sizeof *weights);
     *rounded = fr_alloc(fr_type_bytes(fr_type_by_number(FR_TYPE_Q4_0), count), 1);
-    const fr_status status = raw && weights && *rounded ? fr_file_read(tensor->file, tensor->offset,
-                                                                       raw, tensor->bytes, error)
-                                                        : fr_fail_memory(error);
+    const fr_status status = raw && weights && *rounded
+                                 ? fr_view_read(&rows, NULL, 0, rows.outputs, raw, error)
+                                 : fr_fail_memory(error);
     if (status == FR_OK) {
-        fr_type_decode(tensor->type, raw, count, weights);
-        fr_gptq_round(gptq, weights, count / tensor->shape[0], *rounded);
+        fr_type_decode(type, raw, count, weights);
+        fr_gptq_round(gptq, weights, rows.outputs, *rounded);
     }
     fr_free(raw);
     fr_free(weights);

@@ -8,6 +8,9 @@
 static const fr_conventions CONVENTIONS[] = {
     {"llama", .takes_divisors = true},
     {"mistral3", .yarn_multiplier = 1},
+    {"llama4", {"attention.chunk_size", "attention.temperature_scale",
+                "attention.temperature_length", "use_qk_norm"},
+     .dense_layers = FR_INTERLEAVED_DENSE, .takes_divisors = true},
     {"smollm3", .states_nope = true},
     {"phi3", .takes_longrope = true, .fused = true},
     {"granite", .switches_rope = true, .takes_divisors = true},
@@ -30,6 +33,7 @@ static const fr_conventions CONVENTIONS[] = {
      .states_routing = true, .late_ffn_norm = true},
     {"deepseek2", .takes_mtp = true, .dense_layers = FR_LEADING_DENSE, .states_scoring = true,
      .states_routing = true, .yarn_multiplier = 0.1},
+    {"minimax-m2", .states_scoring = true},
     {"gpt-oss", .yarn_multiplier = 1, .late_ffn_norm = true},
     {"gemma-embedding", .has_projections = true},
 };

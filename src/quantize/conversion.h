@@ -9,11 +9,17 @@
 #include "model/model.h"
 
 /* Which layers of a mixture may have no experts. */
-typedef enum fr_dense_layers { FR_NONE_DENSE, FR_LEADING_DENSE, FR_ANY_DENSE } fr_dense_layers;
+typedef enum fr_dense_layers {
+    FR_NONE_DENSE,
+    FR_LEADING_DENSE,
+    FR_INTERLEAVED_DENSE,
+    FR_ANY_DENSE
+} fr_dense_layers;
 
 /* What llama.cpp expects of an architecture, where our reader takes more. Most need nothing. */
 typedef struct fr_conventions {
     const char *architecture;
+    const char *ignored[4]; /* keys that are left out, so that only their usual values read back */
 
     bool layers_differ; /* in their KV heads, or the widths of their dense blocks */
     bool window_heads;  /* the sizes of windowed layers' heads are stated apart */

@@ -167,6 +167,8 @@ static void write_layers(const fr_conversion *c)
     drop(c, "attention.sliding_window_pattern");
     if (s->window) {
         set_flags(c, "attention.sliding_window_pattern", is_windowed);
+    } else if (s->chunked) {
+        set_count(c, "attention.sliding_window", 0); /* without the key there would be chunks */
     } else {
         drop(c, "attention.sliding_window");
     }
@@ -201,8 +203,9 @@ static const char *obstacle_in_experts(const fr_conversion *c, size_t leading)
     const fr_dense_layers dense = c->conventions.dense_layers;
     const size_t first = dense == FR_LEADING_DENSE ? leading : 0;
     for (size_t i = first; dense != FR_ANY_DENSE && i < blocks(c); i++) {
-        if (block(c, i)->routed != block(c, first)->routed)
-            return "mix of dense layers and experts";
+        const bool routed =
+            dense == FR_INTERLEAVED_DENSE ? (i + 1) % (leading + 1) == 0 : block(c, first)->routed;
+        if (block(c, i)->routed != routed) return "mix of dense layers and experts";
     }
     const size_t width = expert_width(c->model->weights, false);
     if (c->mtp && expert_width(c->mtp->weights, false) != width) return "MTP layer's experts";
@@ -226,6 +229,8 @@ static fr_status write_experts(const fr_conversion *c, fr_error *error)
     if (shared) set_count(c, "expert_shared_feed_forward_length", shared);
     if (conventions->dense_layers == FR_LEADING_DENSE)
         set_count(c, "leading_dense_block_count", leading);
+    if (conventions->dense_layers == FR_INTERLEAVED_DENSE)
+        set_count(c, "interleave_moe_layer_step", width ? leading + 1 : 0);
     for (size_t i = 0; i < FR_COUNT_OF(RULES); i++) drop(c, RULES[i]);
     if (conventions->states_routing) /* an ungated one has a width of its own */
         set_count(c, "expert_shared_count", s->ungated ? 1 : width ? shared / width : 0);
@@ -390,6 +395,8 @@ fr_status fr_conversion_write_keys(const fr_conversion *conversion, fr_error *er
     fr_config config = fr_config_of(model->checkpoint, error);
     config.embeds = model->pooling.kind != FR_GENERATES;
     carry_settings(c, &config, &arena);
+    for (size_t i = 0; i < FR_COUNT_OF(c->conventions.ignored) && c->conventions.ignored[i]; i++)
+        drop(c, c->conventions.ignored[i]);
     write_layers(c);
     write_heads(c);
     write_deepstack(c);

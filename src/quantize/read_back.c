@@ -33,20 +33,29 @@ static double score_scale(const fr_shape *shape)
     return shape->score_scale != 0 ? shape->score_scale : 1 / sqrt((double)shape->layer->head_size);
 }
 
+static double score_growth(const fr_shape *shape)
+{
+    bool applies = !shape->grows_without_rope;
+    for (size_t i = 0; i < shape->layers; i++) applies |= shape->layer[i].no_rope;
+    return applies ? shape->score_growth : 0;
+}
+
 static const char *shapes_differ(const fr_shape *a, const fr_shape *b)
 {
     const comparison list[] = {
         {"num_hidden_layers", BOTH(layers)},
         {"max_position_embeddings", BOTH(trained_context)},
-        {"sliding_window", BOTH(window)},
+        {a->chunked ? "attention_chunk_size" : "sliding_window", BOTH(window)},
+        {"use_qk_norm", BOTH(bare_qk_norms)},
         {"norms' epsilon", BOTH(norm_epsilon)},
         {"activation", BOTH(activation)},
         {"scale of embeddings", BOTH(embedding_scale)},
         {"scale of residuals", BOTH(residual_scale)},
         {"scale of logits", BOTH(logit_scale)},
         {"scale of attention scores", score_scale(a), score_scale(b)},
-        {"growth of attention scores", BOTH(score_growth)},
-        {"growth of attention scores", BOTH(score_period)},
+        {"growth of attention scores", score_growth(a), score_growth(b)},
+        {"growth of attention scores", score_growth(a) * (double)a->score_period,
+         score_growth(b) * (double)b->score_period},
         {"attn_logit_softcapping", BOTH(score_cap)},
         {"final_logit_softcapping", BOTH(logit_cap)},
         {"time_step_limit", BOTH(recurrent.least_step)},

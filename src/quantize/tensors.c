@@ -41,6 +41,7 @@ static const fr_type_info *type_of(const planner *p, const item *it)
 {
     fr_place place = it->binding.place;
     const fr_type_info *type = it->binding.type;
+    if (type->type == FR_TYPE_FP8) type = fr_type_by_number(FR_TYPE_BF16); /* it is only ours */
     const bool embeds = p->model->pooling.kind != FR_GENERATES;
     if (place.role == FR_ROLE_POSITIONS || place.role == FR_ROLE_TOKEN_TYPES)
         return fr_type_by_number(FR_TYPE_F32);

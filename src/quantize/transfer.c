@@ -57,9 +57,10 @@ fr_view fr_transfer_rows(fr_transfer *transfer, const fr_tensor *tensor, size_t 
 
 void fr_transfer_copy(fr_transfer *transfer, const char *name, const fr_tensor *tensor)
 {
-    fr_transfer_declare(transfer, name, tensor->type, tensor->dims, tensor->shape);
+    const fr_type_info *type = tensor->grid ? fr_type_by_number(FR_TYPE_BF16) : tensor->type;
+    fr_transfer_declare(transfer, name, type, tensor->dims, tensor->shape);
     const fr_view rows = fr_transfer_rows(transfer, tensor, tensor->shape[0]);
-    fr_transfer_add(transfer, (fr_stretch){rows, .unchecked = true});
+    fr_transfer_add(transfer, (fr_stretch){rows, .unchecked = !tensor->grid});
 }
 
 void fr_transfer_floats(fr_transfer *transfer, const char *name, const float *values, size_t count)

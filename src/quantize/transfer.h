@@ -37,7 +37,8 @@ void fr_transfer_declare(fr_transfer *transfer, const char *name, const fr_type_
 
 void fr_transfer_add(fr_transfer *transfer, fr_stretch stretch);
 
-/* Declares and fills a tensor that is one of a GGUF file's, under its own name or another. */
+/* Declares and fills a tensor that is one of a GGUF file's, as it is. FP8 with scales becomes BF16.
+ */
 void fr_transfer_copy(fr_transfer *transfer, const char *name, const fr_tensor *tensor);
 
 /* The same for a vector in memory. */

@@ -222,10 +222,13 @@ static fr_status write_merges(const fr_vocabulary *vocabulary, fr_gguf_writer *w
     text_array merges = {.texts = fr_alloc(vocabulary->merge_count, sizeof(fr_text))};
     for (size_t i = 0; merges.texts && i < vocabulary->merge_count; i++) {
         const fr_bpe_merge *merge = &vocabulary->merges[i];
-        /* The byte alphabet has no space, so such a merge never applies. */
+        /* Spaces have been replaced by then, so such a merge never applies. */
         if (strchr(vocabulary->pieces[merge->result].text, ' ')) continue;
-        fr_buffer_printf(&merges.next, "%s %s", vocabulary->pieces[merge->left].text,
-                         vocabulary->pieces[merge->right].text);
+        const fr_piece *left = &vocabulary->pieces[merge->left];
+        const fr_piece *right = &vocabulary->pieces[merge->right];
+        fr_buffer_append(&merges.next, left->text, left->size);
+        fr_buffer_putc(&merges.next, ' ');
+        fr_buffer_append(&merges.next, right->text, right->size);
         push_next(&merges);
     }
     return write_and_free(&merges, KEY("merges"), writer, error);
@@ -292,12 +295,24 @@ static fr_status check_sentencepiece(const fr_tokenizer *tokenizer, bool *prefix
     return marked && bpe->byte_fallback && !bpe->whole_words ? FR_OK : refuse("kind of BPE", error);
 }
 
+/* It implies a BOS, and that runs of line ends merge with nothing else. */
+static bool fits_gemma4s_name(const fr_tokenizer *tokenizer)
+{
+    const fr_vocabulary *vocabulary = &tokenizer->vocabulary;
+    for (size_t i = 0; i < vocabulary->merge_count; i++) {
+        const fr_piece *piece = &vocabulary->pieces[vocabulary->merges[i].result];
+        if (memchr(piece->text, '\n', piece->size) && strspn(piece->text, "\n") < piece->size)
+            return false;
+    }
+    return tokenizer->opening.count > 0;
+}
+
 static fr_status write_sentencepiece(const fr_tokenizer *tokenizer, size_t size, bool is_gemma4,
                                      fr_gguf_writer *writer, fr_error *error)
 {
     bool prefixed = false;
     FR_TRY(check_sentencepiece(tokenizer, &prefixed, error));
-    is_gemma4 = is_gemma4 && !prefixed && tokenizer->opening.count; /* which that name implies */
+    is_gemma4 = is_gemma4 && !prefixed && fits_gemma4s_name(tokenizer);
     fr_gguf_set_string(writer, KEY("model"), is_gemma4 ? "gemma4" : "llama");
     if (!is_gemma4) fr_gguf_set_string(writer, KEY("pre"), "default");
     fr_gguf_set_bool(writer, KEY("add_space_prefix"), prefixed);

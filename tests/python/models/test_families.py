@@ -23,6 +23,8 @@ UNWRITTEN = {
     "gemma3-scale": "scale of attention scores",
     "qwen3-moe-raw-weights": "mix of dense layers and experts",
     "deepseek-halves": "order of RoPE's pairs",
+    "llama4-chunks": "attention_chunk_size",
+    "llama4-long-chunks": "mix of dense layers and experts",
     "granite4-rope": "time_step_limit",
     "lfm2-moe-raw-weights": "norm_topk_prob",
 }
@@ -147,15 +149,19 @@ def test_quantize_writes_what_the_converter_does(converted, written, name):
 
 
 # llama.cpp itself departs from transformers on these, as when it ignores Phi-3's window.
-DEPARTS = ("phi3", "qwen25-vl", "qwen3-vl", "gemma4-moe", "deepseek", "glm-flash", "gpt-oss")
+DEPARTS = ("phi3", "qwen25-vl", "qwen3-vl", "gemma4-moe", "gpt-oss")
+# It gives the norms of latents and of DeltaNet's heads the model's epsilon, and needs the latter's
+# keys and values to be of one size.
+USUAL = {"rms_norm_eps": 1e-6}
+AS_LLAMA_CPP_NEEDS = dict.fromkeys(("deepseek-v2-lite", "deepseek-v3", "glm-flash"), USUAL)
+AS_LLAMA_CPP_NEEDS["qwen3-next"] = USUAL | {"linear_value_head_dim": 16}
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_llama_cpp_runs_what_quantize_writes(forerun, llama_cpp, sample, converted, tmp_path, name):
     own = sample(name)
-    if name == "qwen3-next":  # llama.cpp needs keys and values of one size
-        sizes = {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
-        own = Sample(families.make(name, **sizes), tmp_path)
+    if name in AS_LLAMA_CPP_NEEDS:
+        own = Sample(families.make(name, **AS_LLAMA_CPP_NEEDS[name]), tmp_path)
     ours = Gguf(forerun.quantize(own.folder, "f32", tmp_path / "ours.gguf"))
     ours.keys["general.name"] = "tiny"  # it looks for Phi-3's tokens in a model of that name
     tokens, found = support.llama_cpp_predictions(

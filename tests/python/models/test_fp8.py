@@ -132,11 +132,14 @@ def test_other_ways_of_loading(forerun, pair, flags):
     assert ("experts" in found) == ("--moe-cache-mib" in flags)
 
 
-@pytest.mark.parametrize("kind", ["q8_0", "f32"])
-def test_quantize(forerun, pair, tmp_path, kind):
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("qwen3", "q8_0"), ("qwen3", "q4_0_gptq"), ("deepseek-v3", "f32"), ("llama4", "f32")],
+)
+def test_quantize(forerun, pair, tmp_path, name, kind):
     found, expected = (
         forerun.logits(forerun.quantize(path, kind, tmp_path / f"{path.name}.gguf"), TOKENS[:20])
-        for path in pair("qwen3", "blocks")
+        for path in pair(name, "blocks")
     )
     assert np.array_equal(found, expected)
 

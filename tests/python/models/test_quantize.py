@@ -1,6 +1,7 @@
 """`forerun quantize`, read back by the gguf package and, if FORERUN_LLAMA_CPP names its bin folder,
 by llama.cpp. test_models.py checks the logits of what it writes."""
 
+import json
 import re
 import shutil
 import signal
@@ -158,15 +159,20 @@ def test_a_tokenizer_that_gguf_cannot_describe(forerun, bare, tmp_path, make, pa
     assert list(tmp_path.iterdir()) == [folder]
 
 
-def test_gemma4s_tokenizer_gets_the_converters_form(forerun, build, tmp_path):
-    tokenizer = words.with_template(words.gemma(), "<s> $A")
+@pytest.mark.parametrize("form", ["gemma4", "llama"])
+def test_gemma4s_tokenizer_gets_the_converters_form_if_it_fits(forerun, build, tmp_path, form):
+    root = json.loads(words.with_template(words.gemma(), "<s> $A").to_str())
+    if form == "gemma4":  # as in the published one, line ends merge only with each other
+        merges = [(pair, set("".join(pair))) for pair in root["model"]["merges"]]
+        root["model"]["merges"] = [pair for pair, held in merges if not held > {"\n"}]
+    tokenizer = Tokenizer.from_str(json.dumps(root))
     tokenizer.add_special_tokens(["<|tool_call>", "<|turn>"])
     model = families.make("gemma4-31b", vocab_size=2800)
     path = forerun.quantize(families.save(model, tmp_path, tokenizer), "f16", tmp_path / "a.gguf")
     keys = Gguf(path).keys
     types = dict(zip(keys["tokenizer.ggml.tokens"], keys["tokenizer.ggml.token_type"], strict=True))
     assert (keys["tokenizer.ggml.model"], types["<|tool_call>"], types["<|turn>"]) == (
-        "gemma4",
+        form,
         4,
         3,
     )
@@ -176,7 +182,7 @@ def test_gemma4s_tokenizer_gets_the_converters_form(forerun, build, tmp_path):
 
 
 def test_deepseek_v2s_digits_are_apart_with_or_without_a_split(forerun, bare, tmp_path):
-    letters = r"\s?[A-Za-z\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u01BA\u0400-\u0481]+"
+    letters = r"\s?[A-Za-z\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u0293\u0400-\u0481]+"
     symbols = r"\s?[!-/:-~\uFF01-\uFF0F\uFF1A-\uFF5E\u2018-\u201F\u3000-\u3002]+"
     patterns = [r"[\r\n]", letters, symbols, r"\s+$", r"[\u0800-\u9FA5\uAC00-\uD7FF]+", r"\p{N}"]
     spelled = [re.sub(r"\\u(....)", lambda m: chr(int(m[1], 16)), text) for text in patterns]

@@ -21,6 +21,8 @@ NAMES = [*vision.FAMILIES, "qwen2-vl", "qwen25-vl", "qwen3-vl", "qwen35"]
 def save(name, folder, **tower):
     if name == "qwen3-vl":  # llama.cpp needs fewer of these than the language model has layers
         tower["deepstack_visual_indexes"] = [1]
+    if name in ("gemma4-e2b", "gemma4-31b"):  # and heads that make up the width
+        tower |= {"head_dim": 32, "num_key_value_heads": 2}
     if name in qwen.MODELS:
         return qwen.save(name, qwen.make(name, tower), folder)
     return vision.save(name, vision.make(name, **tower), folder)

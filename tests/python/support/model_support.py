@@ -202,6 +202,7 @@ def assert_written_alike(path, converters):
     idle = tuple(prefix + key for key, tensor in LEFTOVERS.items() if tensor not in names)
     if prefix == "phi3." and "rope_factors" not in names:
         idle += ("phi3.rope.scaling",)
+    idle += ("llama4.attention.rope_pattern",)  # llama.cpp has one of its own
     if prefix.startswith("nemotron"):  # it has no RoPE, and another key for its epsilon
         idle += (prefix + "rope.dim", prefix + "attention.layer_norm_rms")
 
