@@ -86,10 +86,10 @@ def run_transformers(model: Path, chunks: Tokens) -> dict[str, Any]:
     ids = torch.tensor(chunks, dtype=torch.long)
     with torch.no_grad():
         states = network.model(ids, use_cache=False).last_hidden_state.flatten(0, 1)
-        head = network.lm_head.weight.detach()
+        head = network.lm_head.weight.detach() / getattr(network.config, "logits_scaling", 1)
         first = network(ids[:1, :1]).logits[0, 0]
         if not torch.allclose(first, head @ states[0], atol=0.01):
-            sys.exit(f"{model} scales or caps its logits, which this script does not")
+            sys.exit(f"{model} caps its logits, which this script does not")
     return {"states": states.numpy(), "head": head.numpy()}
 
 
