@@ -33,11 +33,11 @@ class Reference:
         inputs = processor(text=text, images=[Image.open(picture)], return_tensors="pt")
         self.network, self.prompt = network, inputs.pop("input_ids")
         del inputs["attention_mask"]
-        self.cache = network(self.prompt[:, :-1], **inputs, use_cache=True).past_key_values
+        self.cache = network(self.prompt[:, :-1], **inputs, use_cache=True).cache
 
     def logprobs(self, answer: list[int]) -> NDArray[np.float64]:
         ids = torch.tensor([[int(self.prompt[0, -1]), *answer[:-1]]])
-        logits = self.network(ids, past_key_values=copy.deepcopy(self.cache)).logits[0]
+        logits = self.network(ids, cache=copy.deepcopy(self.cache)).logits[0]
         return np.asarray(logits.double().log_softmax(-1))
 
 
