@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ROWS = [1, 2, 4, 8, 16]
 PREFILL = 512
 DEPTH = 2048
+LOADING = 503
 FIRST_PROMPT = "The quickest way to learn a language is"
 
 # Milliseconds by kind of work: a count of rows, "prefill", "deep" or "first".
@@ -85,7 +87,9 @@ def serving(*command: object) -> Iterator[Post]:
             try:
                 url = f"http://127.0.0.1:{port}{route}"
                 return read(direct.open(url, json.dumps(body).encode(), timeout=3600))
-            except OSError:
+            except OSError as failure:
+                if isinstance(failure, urllib.error.HTTPError) and failure.code != LOADING:
+                    sys.exit(f"{command[0]} refused {route}: {failure.read().decode()}")
                 time.sleep(0.02)
         sys.exit(f"{command[0]} did not answer")
 
