@@ -225,6 +225,8 @@ void fr_images_into_parts(jinja_vm *vm, const fr_rendering *job, bool only_users
     for (size_t i = 0; i < job->messages.count; i++) {
         const jinja_value message = job->messages.items[i], parts = parts_of(vm, message);
         if (only_users && !fr_chat_has_role(vm, message, "user")) continue;
+        /* Templates move these, and the markers that they write are known only by their order. */
+        if (fr_chat_is_system(vm, message) || fr_chat_calls_of(vm, message).count) continue;
         for (size_t k = 0; k < parts.count && given->count < FR_MAX_IMAGES; k++) {
             const size_t number = fr_image_in_part(vm, parts.items[k]);
             if (number == FR_NO_IMAGE) continue;

@@ -42,7 +42,8 @@ typedef struct fr_image_parts {
     size_t count;
 } fr_image_parts;
 
-/* Turns them back into parts, if the template knows those: in every role, or `only_users`. */
+/* Turns them back into parts, if the template knows those: wherever it will keep their order,
+ * or in `only_users`' messages. */
 void fr_images_into_parts(jinja_vm *vm, const fr_rendering *job, bool only_users,
                           fr_image_parts *given);
 

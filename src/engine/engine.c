@@ -79,6 +79,33 @@ static uint64_t set_aside(const fr_model *model, const fr_engine_options *o,
     return callers;
 }
 
+/* Usual views may take so many quarters of the room, and larger ones only one. */
+static void claim_for_images(fr_engine *engine, size_t context, uint64_t quarters,
+                             fr_runner_size *size)
+{
+    const fr_model *model = engine->env.model;
+    const uint64_t room = fr_budget_claimable(model, *size);
+    const uint64_t usual = FR_MIN(fr_viewer_usual_bytes(model), room - room / 4 * (4 - quarters));
+    engine->viewer_bytes =
+        fr_viewer_bytes_within(model, context, size->threads, FR_MAX(usual, room / 4));
+    size->set_aside += engine->viewer_bytes;
+}
+
+/* The largest views also get what neither the caller nor mapped weights have any use for. */
+static void give_rest_to_images(fr_engine *engine, const fr_engine_options *o, fr_runner_size size,
+                                uint64_t unclaimed)
+{
+    const fr_model *model = engine->env.model;
+    uint64_t rest = engine->stats.spare_bytes;
+    rest -= FR_MIN(rest, o->wanted_bytes);
+    rest -= FR_MIN(rest, model->info.mapped_bytes);
+    const uint64_t had = engine->viewer_bytes;
+    const uint64_t now =
+        fr_viewer_bytes_within(model, size.context, size.threads, had + FR_MIN(rest, unclaimed));
+    engine->viewer_bytes = FR_MAX(had, now);
+    engine->stats.spare_bytes -= engine->viewer_bytes - had;
+}
+
 /* `size` comes with what passes need, and with the context that is wanted. One that the options did
  * not set may shrink. */
 static fr_status plan_memory(fr_engine *engine, const fr_engine_options *o, fr_runner_size *size,
@@ -89,20 +116,30 @@ static fr_status plan_memory(fr_engine *engine, const fr_engine_options *o, fr_r
     const size_t wanted = size->context;
     if (!o->context) size->context = 0;
     FR_TRY(fr_speculator_claim(speculator, FR_CLAIM_FILES, size, error));
-    engine->viewer_bytes = fr_viewer_claim(model, *size, wanted);
-    size->set_aside += engine->viewer_bytes;
     const uint64_t least = least_for_caller(model, o->wanted_bytes, *size);
     size->set_aside += least;
     /* A default context gives way to the rest, which gives way to one that the user asks for. */
-    uint64_t callers = o->context ? 0 : set_aside(model, o, speculator, least, size);
+    uint64_t callers = 0;
+    if (!o->context) {
+        /* No image may ever come, so a tower leaves text at least this much. */
+        size->context = FR_MIN(FR_LONG_CONTEXT, FR_ROUND_UP(wanted / 4 * 3, FR_PAGE));
+        claim_for_images(engine, wanted, 3, size);
+        if (!engine->viewer_bytes) size->context = 0;
+        callers = set_aside(model, o, speculator, least, size);
+    }
     add_checkpoints(model, o, size);
     /* The model's default context left room for one request, without checkpoints. */
     const size_t fits = fr_budget_fit(model, *size, (size_t)o->sequences);
     if (!o->context) size->context = FR_MIN(wanted, FR_MAX(fits, FR_PAGE));
     size->window_pages = FR_MIN(size->window_pages, FR_DIV_UP(size->context, FR_PAGE));
     FR_TRY(fr_speculator_claim(speculator, FR_CLAIM_WEIGHTS, size, error));
-    if (o->context) callers = set_aside(model, o, speculator, least, size);
-    engine->stats.spare_bytes = least + callers + fr_budget_unclaimed(model, *size);
+    if (o->context) {
+        claim_for_images(engine, wanted, 4, size);
+        callers = set_aside(model, o, speculator, least, size);
+    }
+    const uint64_t unclaimed = fr_budget_unclaimed(model, *size);
+    engine->stats.spare_bytes = least + callers + unclaimed;
+    give_rest_to_images(engine, o, *size, unclaimed);
     return FR_OK;
 }
 
@@ -221,11 +258,12 @@ fr_status fr_engine_plan_for(const fr_model *model, const fr_engine_options *opt
         *plan =
             (fr_engine_plan){size.context, drafting->lost_context, fr_budget_spare(model, size),
                              drafting->draft_model != NULL, .has_own_head = drafting->has_own_head};
-        /* Tables can shrink, and checkpoints take a quarter before a drafter has its part. */
+        /* Tables can shrink, and checkpoints take a quarter before a drafter or a tower has
+         * its part. */
         size.set_aside = 0;
         status = fr_speculator_claim(engine.env.speculator, FR_CLAIM_FILES, &size, error);
         plan->least_bytes = model->info.memory_budget - fr_budget_claimable(model, size) +
-                            size.drafter_bytes / 3 + fr_viewer_least_room(model);
+                            size.drafter_bytes / 3 + FR_DIV_UP(fr_viewer_usual_bytes(model), 3) * 4;
     }
     fr_speculator_free(engine.env.speculator);
     return status;

@@ -66,21 +66,19 @@ static uint64_t weight_bytes(const fr_model *model)
     return fr_tower_get_info(model->sight->tower)->weight_bytes;
 }
 
-uint64_t fr_viewer_least_room(const fr_model *model)
+uint64_t fr_viewer_usual_bytes(const fr_model *model)
 {
-    return model->sight ? FR_DIV_UP(model->sight->info.bytes, 3) * 4 : 0;
+    return model->sight ? model->sight->info.bytes : 0;
 }
 
-/* Usual views may take three quarters of the room, and the largest only one. */
-uint64_t fr_viewer_claim(const fr_model *model, fr_runner_size size, size_t context)
+uint64_t fr_viewer_bytes_within(const fr_model *model, size_t context, size_t threads,
+                                uint64_t room)
 {
-    const fr_sight *sight = model->sight;
-    if (!sight) return 0;
-    const uint64_t room = fr_budget_claimable(model, size), weights = weight_bytes(model);
-    const uint64_t largest =
-        fr_view_bytes(model, FR_MIN(sight->most_tokens, context), size.threads);
-    const uint64_t allowed = FR_MAX(FR_MIN(sight->info.bytes, room / 4 * 3), room / 4);
-    return allowed > weights ? FR_MIN(allowed, weights + largest + KEPT_BYTES) : 0;
+    if (!model->sight) return 0;
+    const size_t tokens = FR_MIN(model->sight->most_tokens, context);
+    const uint64_t largest = weight_bytes(model) + fr_view_bytes(model, tokens, threads);
+    if (room < FR_MIN(largest, fr_viewer_usual_bytes(model))) return 0;
+    return FR_MIN(room, largest + KEPT_BYTES);
 }
 
 static uint64_t needed_for(const fr_viewer *v, size_t tokens)
@@ -102,6 +100,13 @@ fr_status fr_viewer_check(const fr_viewer *v, const fr_prompt *prompt, fr_error 
     return FR_OK;
 }
 
+static void drop_view(fr_viewer *v, encoded_view *view)
+{
+    v->kept_bytes -= view->bytes;
+    fr_free(view->rows);
+    *view = v->kept[--v->kept_count];
+}
+
 /* Drops the views that have gone unwanted for longest. False if wanted ones are in the way. */
 static bool make_room(fr_viewer *v, uint64_t needed)
 {
@@ -115,9 +120,7 @@ static bool make_room(fr_viewer *v, uint64_t needed)
         }
         const bool fits = v->kept_count < KEPT_VIEWS && v->kept_bytes + needed <= v->bytes;
         if (!oldest || (fits && idle <= KEPT_BYTES)) return fits;
-        v->kept_bytes -= oldest->bytes;
-        fr_free(oldest->rows);
-        *oldest = v->kept[--v->kept_count];
+        drop_view(v, oldest);
     }
 }
 
@@ -331,6 +334,21 @@ fr_status fr_viewer_step(fr_viewer *v, fr_sequence *queue, bool *worked, fr_erro
     drop_cutting(v);
     if (first.sequence->held) return FR_OK; /* its result may not change, so it will try again */
     return fr_request_abort(fr_request_of(first.sequence), &failure, error);
+}
+
+void fr_viewer_forget(fr_viewer *v, fr_sequence *queue, uint64_t owner, fr_kv_key key)
+{
+    v->steps++;
+    for (fr_sequence *s = queue; s; s = s->next) {
+        if (s->running) next_need(v, s);
+    }
+    for (size_t i = v->kept_count; i-- > 0;) {
+        encoded_view *view = &v->kept[i];
+        bool is_its = false;
+        for (size_t k = 0; k < key.span_count && !is_its; k++)
+            is_its = fr_digests_equal(key.spans[k].digest, view->name.digest);
+        if (is_its && view->name.owner == owner && view->wanted_at != v->steps) drop_view(v, view);
+    }
 }
 
 fr_viewer *fr_viewer_create(const fr_model *model, uint64_t bytes, fr_pool *pool,

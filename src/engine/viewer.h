@@ -4,11 +4,12 @@
 
 #include "engine/request.h"
 
-/* The bytes that a viewer gets of what is left beside such a runner, its tower's included. */
-uint64_t fr_viewer_claim(const fr_model *model, fr_runner_size size, size_t context);
+/* What it needs for its tower and a usual view. */
+uint64_t fr_viewer_usual_bytes(const fr_model *model);
 
-/* Of that room, what it needs to have its usual share. */
-uint64_t fr_viewer_least_room(const fr_model *model);
+/* How much of `room` it has use for: none if that would not hold a usual view. */
+uint64_t fr_viewer_bytes_within(const fr_model *model, size_t context, size_t threads,
+                                uint64_t room);
 
 /* It loads nothing yet. NULL when out of memory. */
 fr_viewer *fr_viewer_create(const fr_model *model, uint64_t bytes, fr_pool *pool,
@@ -27,3 +28,6 @@ void fr_viewer_fill(fr_viewer *viewer, fr_sequence *s, fr_input_row *row);
 /* Does some tens of milliseconds of what the running sequences need next, if it can. A failure
  * ends the request that it was for. */
 fr_status fr_viewer_step(fr_viewer *viewer, fr_sequence *queue, bool *worked, fr_error *error);
+
+/* Drops an owner's views of a text, except those that a running sequence is about to read. */
+void fr_viewer_forget(fr_viewer *viewer, fr_sequence *queue, uint64_t owner, fr_kv_key key);

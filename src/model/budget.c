@@ -14,8 +14,7 @@ enum {
     FIXED_BYTES = 32 << 20, /* the tokenizer, threads, and the unfilled ends of huge pages */
     DEVICE_FIXED_BYTES = 128 << 20, /* attention's scratch, graphs, and the ends of allocations */
     TABLES_BYTES = 40 << 20,        /* all that drafters would like, for one request at a time */
-    DRAFTER_BYTES = 256 << 20,      /* the most that a default context leaves for a small one, */
-    LONG_CONTEXT = 8192,            /* if it stays this long */
+    DRAFTER_BYTES = 256 << 20,      /* the most that a default context leaves for a small one */
     DRAFTED_REQUESTS = 8,           /* the most that it leaves room to guess for */
     TOKEN_BYTES = 64,               /* a token's text, log-probability and drafter index */
 };
@@ -103,7 +102,7 @@ static uint64_t beside_drafter(const side *on, uint64_t context, size_t requests
     const uint64_t wanted =
         DRAFTER_BYTES + (FR_MIN(requests, DRAFTED_REQUESTS) - 1) * FR_DRAFTER_REQUEST_BYTES;
     const uint64_t pages = FR_MIN(wanted, on->model->plan.weights.bytes / 2) / page_bytes(on);
-    return FR_MAX(FR_MIN(context, LONG_CONTEXT), less(context, pages * FR_PAGE));
+    return FR_MAX(FR_MIN(context, FR_LONG_CONTEXT), less(context, pages * FR_PAGE));
 }
 
 /* What a cache of experts that sizes itself can give up to an engine that needs more. */

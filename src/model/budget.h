@@ -39,6 +39,7 @@ fr_runner_size fr_budget_embedding_size(const fr_model *model);
 /* The passes that the default context leaves room for. */
 enum {
     FR_DEFAULT_CHUNK = 128,
+    FR_LONG_CONTEXT = 8192,  /* which a default one keeps beside what nobody has asked for */
     FR_EMBEDDING_ROWS = 512, /* unless one text that attends both ways has more */
     FR_TABLES_SHARE = 16,    /* of its room, at most, goes to the tables in which drafters learn */
     FR_SCORED_ROWS = 32,     /* prompt rows that may have logits, however large the trees */

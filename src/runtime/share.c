@@ -4,11 +4,11 @@
 #include "base/file.h"
 #include "draft/speculator.h"
 #include "engine/engine.h"
+#include "engine/viewer.h"
 #include "model/budget.h"
 #include "runtime/runtime.h"
 
 enum {
-    LEAST_CONTEXT = 8192,
     SLACK_BYTES = 4 << 20,    /* for the drafters' smallest tables */
     TABLES_BYTES = 256 << 20, /* of which they take a quarter */
 };
@@ -58,7 +58,7 @@ static fr_status choose_context(const sizing *s, size_t parts, size_t *context, 
 {
     const fr_model_info *info = &s->model->info;
     const int32_t longest = info->longrope_context ? info->longrope_context : info->trained_context;
-    const size_t least = FR_MIN((size_t)longest, LEAST_CONTEXT);
+    const size_t least = FR_MIN((size_t)longest, FR_LONG_CONTEXT);
     fr_engine_plan alone, bare;
     *context = 0;
     FR_TRY(plan_at(s, 0, &alone, error));
@@ -85,9 +85,12 @@ static fr_status size_generator(sizing *s, size_t parts, fr_runtime_share *share
     const uint64_t least = FR_MAX(plan.least_bytes, fr_budget_usual(s->model, &s->loading)) +
                            info->mapped_bytes + SLACK_BYTES;
     if (least >= budget) return FR_OK;
-    /* A drafter that is found, and checkpoints, only make it faster. */
-    const uint64_t extras =
-        TABLES_BYTES + info->weight_bytes / 2 + (info->state_bytes ? CHECKPOINT_BYTES : 0);
+    /* A drafter that is found, and checkpoints, only make it faster. Large images are rare. */
+    const uint64_t images =
+        fr_viewer_bytes_within(s->model, context, (size_t)info->threads, UINT64_MAX);
+    const uint64_t extras = TABLES_BYTES + info->weight_bytes / 2 +
+                            (info->state_bytes ? CHECKPOINT_BYTES : 0) + images -
+                            FR_MIN(images, fr_viewer_usual_bytes(s->model));
     *share = (fr_runtime_share){least, least + FR_MIN(extras, (budget - least) / parts),
                                 info->mapped_bytes, (int32_t)context};
     return FR_OK;

@@ -89,13 +89,26 @@ static void a_template_writes_the_markers_that_it_has_a_place_for(void **state)
 {
     (void)state;
     static const char TWO_ROLES[] =
-        "{'messages': [{'role': 'system', 'content': [@1]}, {'role': 'user', 'content': [@2]}]}";
+        "{'messages': [{'role': 'assistant', 'content': [@1]}, {'role': 'user', 'content': [@2]}]}";
     assert_prompt(EACH_MESSAGE(PARTS("(<start_of_image>)")), TWO_ROLES,
-                  "system:(<start_of_image>);user:(<start_of_image>);");
+                  "assistant:(<start_of_image>);user:(<start_of_image>);");
     assert_prompt(EACH_MESSAGE(PARTS("{% if m.role == 'user' %}(<start_of_image>){% endif %}")),
-                  TWO_ROLES, "system:<start_of_image>;user:(<start_of_image>);");
+                  TWO_ROLES, "assistant:<start_of_image>;user:(<start_of_image>);");
     assert_prompt(EACH_MESSAGE("{{ m.content + '' }}"), TINY_ASKS("a", 1, "b"),
                   "user:a\n<start_of_image>\nb;");
+}
+
+static void an_image_goes_with_a_system_message_that_is_moved(void **state)
+{
+    (void)state;
+    rig r = rig_for(GEMMA, "{% for m in messages[1:] + messages[:1] %}" PARTS(
+                               "<start_of_image>") "{% endfor %}");
+    const fr_images *images = fr_chat_task_images(task_for(
+        &r,
+        "{'messages': [{'role': 'system', 'content': [@1]}, {'role': 'user', 'content': [@2]}]}"));
+    assert_ptr_equal(images->sources[0].picture, &images->pictures[1]);
+    assert_ptr_equal(images->sources[1].picture, &images->pictures[0]);
+    close_rig(&r);
 }
 
 static void a_template_that_reads_only_parts_gets_text_as_one(void **state)
@@ -291,6 +304,28 @@ static void other_bounds_share_nothing_on_disk(void **state)
     }
 }
 
+static void erasing_a_text_drops_its_owners_views(void **state)
+{
+    (void)state;
+    rig r = rig_for(TILED, NULL);
+    const fr_chat_task *task = task_for(&r, TINY_ASKS("a", 1, "b"));
+    const fr_chat_task_info *info = fr_chat_task_get_info(task);
+    fr_request_options other = short_answer(), erased = other;
+    other.owner = 7;
+    erased.images = fr_chat_task_images(task);
+    see(r.engine, task);
+    see(r.engine, task_for(&r, TINY_ASKS("a", 2, "b")));
+    await_seen(r.engine, submit_task(r.engine, task, other));
+    fr_error error;
+    assert_ok(fr_engine_erase_slot(r.engine, info->tokens, info->token_count, &erased, &error));
+
+    const fr_chat_task *moved = task_for(&r, TINY_ASKS("other words", 1, "b"));
+    assert_int_equal(await_seen(r.engine, submit_task(r.engine, moved, other)).encoded, 0);
+    assert_int_equal(see(r.engine, task_for(&r, TINY_ASKS("other words", 2, "b"))).encoded, 0);
+    assert_int_equal(see(r.engine, moved).encoded, 1);
+    close_rig(&r);
+}
+
 /* ---- Refusals ---- */
 
 static fr_text with_damaged_pixels(const char *json)
@@ -340,6 +375,8 @@ static void images_past_the_context_are_counted_but_not_decoded(void **state)
     close_rig(&r);
 }
 
+/* ---- Memory ---- */
+
 /* The budget shrinks until the tower is left out, and text still runs then. */
 static void a_tower_that_does_not_fit_refuses_only_images(void **state)
 {
@@ -363,10 +400,89 @@ static void a_tower_that_does_not_fit_refuses_only_images(void **state)
     close_rig(&r);
 }
 
+/* Without a context if the options do not fit. */
+static fr_engine_plan plan_of(fr_model *model, const fr_engine_options *options, bool sees)
+{
+    fr_sight *sight = model->sight;
+    if (!sees) model->sight = NULL;
+    fr_engine_plan plan;
+    const fr_status status = fr_engine_plan_for(model, options, &plan, NULL);
+    model->sight = sight;
+    return status == FR_OK ? plan : (fr_engine_plan){0};
+}
+
+/* Under each budget from too little for text to enough for all. */
+static void text_keeps_its_context_and_its_drafter_beside_a_tower(void **state)
+{
+    (void)state;
+    enum { BUDGETS = 400 };
+    fr_model *model = tiny_sight_open(QWEN, NULL), *draft = tiny_sight_open(QWEN, NULL);
+    fr_engine_options chosen = options_for_folder(NULL), usual = chosen;
+    chosen.draft_model = draft;
+    chosen.spec = "auto";
+    usual.context = 0;
+    usual.wanted_bytes = model->info.vision->bytes;
+    const uint64_t most = plan_of(model, &chosen, true).least_bytes + 4 * usual.wanted_bytes;
+    const uint64_t least = plan_of(model, &usual, false).least_bytes - (1 << 20);
+    size_t refused = 0;
+    for (uint64_t i = 0; i < BUDGETS; i++) {
+        model->plan.budget[FR_HOST] = least + (most - least) / BUDGETS * i;
+        const size_t with_drafter = plan_of(model, &chosen, false).context;
+        refused += !with_drafter;
+        assert_int_equal(plan_of(model, &chosen, true).context, with_drafter);
+        const size_t blind = plan_of(model, &usual, false).context;
+        assert_true(plan_of(model, &usual, true).context >= FR_MIN(blind, TINY_CONTEXT / 4 * 3));
+    }
+    assert_in_range(refused, 1, BUDGETS - 1);
+    fr_model_close(draft);
+    fr_model_close(model);
+}
+
+static void a_large_image_gets_the_memory_that_is_left(void **state)
+{
+    (void)state;
+    fr_model_options loading = tiny_sight_options(QWEN);
+    loading.image_min_tokens = loading.image_max_tokens = 2000;
+    rig r = {0};
+    fr_error error;
+    assert_ok(fr_model_open(tiny_family_path(QWEN.model), &loading, &r.model, &error));
+    r.chat = tiny_chat_open(r.model, NULL);
+    fr_engine_options options = options_for_folder(NULL);
+    options.context = 4096;
+    options.checkpoint_mib = 0;
+    r.model->plan.budget[FR_HOST] =
+        plan_of(r.model, &options, true).least_bytes + 2 * r.model->info.vision->bytes;
+    r.engine = engine_with(r.model, options);
+    fr_request_free(submit_task(r.engine, task_for(&r, TINY_ASKS("a", 1, "b")), short_answer()));
+    close_rig(&r);
+}
+
+static uint64_t wanted_share(const char *image_max_tokens)
+{
+    fr_error error;
+    fr_settings *settings = NULL;
+    assert_ok(fr_settings_create(&settings, &error));
+    assert_ok(fr_settings_set(settings, "mmproj", tiny_sight_options(QWEN).mmproj, &error));
+    assert_ok(fr_settings_set(settings, "context", "4096", &error));
+    assert_ok(fr_settings_set(settings, "image_max_tokens", image_max_tokens, &error));
+    fr_runtime_share share;
+    assert_ok(fr_plan_share(tiny_family_path(QWEN.model), settings, (uint64_t)8 << 30, 4, &share,
+                            &error));
+    fr_settings_free(settings);
+    return share.wanted_bytes;
+}
+
+static void a_share_of_a_host_has_room_for_large_images(void **state)
+{
+    (void)state;
+    assert_true(wanted_share("4000") > wanted_share("1024"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_template_writes_the_markers_that_it_has_a_place_for),
+        cmocka_unit_test(an_image_goes_with_a_system_message_that_is_moved),
         cmocka_unit_test(a_template_that_reads_only_parts_gets_text_as_one),
         cmocka_unit_test(a_marker_that_a_user_spells_stays_text),
         cmocka_unit_test(every_way_of_rendering_counts_the_same_tokens),
@@ -376,9 +492,13 @@ int main(void)
         cmocka_unit_test(a_paused_request_resumes_with_its_images),
         cmocka_unit_test(adapters_and_grammars_apply),
         cmocka_unit_test(other_bounds_share_nothing_on_disk),
+        cmocka_unit_test(erasing_a_text_drops_its_owners_views),
         cmocka_unit_test(bad_requests_are_refused_by_name),
         cmocka_unit_test(images_past_the_context_are_counted_but_not_decoded),
         cmocka_unit_test(a_tower_that_does_not_fit_refuses_only_images),
+        cmocka_unit_test(text_keeps_its_context_and_its_drafter_beside_a_tower),
+        cmocka_unit_test(a_large_image_gets_the_memory_that_is_left),
+        cmocka_unit_test(a_share_of_a_host_has_room_for_large_images),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

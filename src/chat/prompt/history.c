@@ -1,3 +1,5 @@
+#include <assert.h>
+
 #include "chat/images.h"
 #include "chat/prompt/request.h"
 #include "chat/prompt/rewrites.h"
@@ -41,6 +43,7 @@
 #define AS_BIT(name, function) name = 1 << name##_NUMBER,
 #define AS_FUNCTION(name, function) function,
 enum { REWRITES(AS_NUMBER) REWRITE_COUNT };
+static_assert(REWRITE_COUNT < 32, "an enum cannot hold more bits: make the sets uint64_t");
 enum { REWRITES(AS_BIT) ANY_REWRITE = (int)((1U << REWRITE_COUNT) - 1) & ~NAME_IDS };
 static fr_rewrite *const FUNCTIONS[] = {REWRITES(AS_FUNCTION)};
 

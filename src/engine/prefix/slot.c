@@ -4,11 +4,12 @@
 
 #include "base/alloc.h"
 #include "engine/engine.h"
+#include "engine/viewer.h"
 #include "model/lora.h"
 #include "tokenizer/tokenizer.h"
 
 static fr_status find_key(const fr_request_env *env, const fr_request_options *options,
-                          fr_kv_key *key, fr_digest *owner, fr_error *error)
+                          fr_kv_key *key, uint64_t *owner, fr_error *error)
 {
     if (env->isolate)
         return fr_fail(error, FR_ERR_UNSUPPORTED, "with `isolate`, no text is kept for later");
@@ -18,8 +19,7 @@ static fr_status find_key(const fr_request_env *env, const fr_request_options *o
     FR_TRY(fr_request_options_read(&own, options, error));
     FR_TRY(fr_lora_choose(env->model, own.loras, own.lora_count, &set, &adapters, error));
     *key = fr_key_with(fr_root_of(env, adapters, own.owner), own.images);
-    const uint64_t number = own.owner ^ env->owner_mask;
-    *owner = fr_digest_chain((fr_digest){{0}}, &number, sizeof number);
+    *owner = own.owner;
     return FR_OK;
 }
 
@@ -31,7 +31,10 @@ fr_status fr_slot_transfer_create(size_t size, fr_engine *engine, const fr_reque
     *transfer = NULL;
     const fr_request_env *env = fr_engine_env(engine);
     fr_slot_transfer own = {.env = env, .shelves = &env->prefix_cache->shelves};
-    FR_TRY(find_key(env, options, &own.text.key, &own.owner, error));
+    uint64_t owner = 0;
+    FR_TRY(find_key(env, options, &own.text.key, &owner, error));
+    owner ^= env->owner_mask;
+    own.owner = fr_digest_chain((fr_digest){{0}}, &owner, sizeof owner);
     own.path = fr_strdup(path);
     *transfer = own.path ? fr_alloc_zeroed(1, size) : NULL;
     if (!*transfer) {
@@ -102,9 +105,10 @@ fr_status fr_engine_erase_slot(fr_engine *engine, const fr_token *tokens, size_t
 {
     const fr_request_env *env = fr_engine_env(engine);
     fr_kv_key key = {0};
-    fr_digest owner;
+    uint64_t owner = 0;
     FR_TRY(find_key(env, options, &key, &owner, error));
     if (count == 0) return FR_OK;
+    fr_viewer_forget(env->viewer, fr_scheduler_queue(env->scheduler), owner, key);
     const fr_shelves *shelves = &env->prefix_cache->shelves;
     fr_kv_forget(shelves->pages, key, tokens, count);
     const size_t shared = fr_kv_find(shelves->pages, key, tokens, count).known;
