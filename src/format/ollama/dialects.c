@@ -93,6 +93,12 @@ static void rename_yarn(fr_keys *k)
     if (says(k, ".rope.scaling.type", "")) fr_keys_drop(k, ".rope.scaling.type");
 }
 
+/* The converter says "default" of every pre-tokenizer that it does not know. */
+static void name_pre_tokenizer(fr_keys *k, const char *name)
+{
+    if (says(k, TOKENIZER("pre"), "default")) fr_keys_set(k, TOKENIZER("pre"), FR_JSON(name));
+}
+
 /* ---- The families ---- */
 
 typedef struct translation {
@@ -183,11 +189,16 @@ static void qwen25_vl(translation *t)
     qwen_vl(t);
 }
 
-/* The layer for multi-token prediction is left out where it has Hugging Face's names, since its
- * norms would have to be rewritten. It only drafts. */
-static void qwen35(translation *t)
+/* Beside a whole model, a layer for multi-token prediction that has Hugging Face's names is left
+ * out, since its tensors would have to be rewritten. It only drafts. */
+static void drop_unconverted_mtp(fr_keys *k)
 {
-    fr_keys *k = t->keys;
+    if (fr_checkpoint_find(k->checkpoint, "blk.0.attn_norm.weight"))
+        drop_tensors(k->checkpoint, "mtp.");
+}
+
+static void delta_net(fr_keys *k)
+{
     const fr_json *heads = fr_keys_get(k, ".attention.head_count_kv");
     if (fr_json_is(heads, FR_JSON_ARRAY)) {
         double most = 0; /* a recurrent layer has none */
@@ -195,6 +206,22 @@ static void qwen35(translation *t)
             most = FR_MAX(most, fr_json_number(&heads->items[i], 0));
         fr_keys_set(k, ".attention.head_count_kv", whole(most));
     }
+    drop_unconverted_mtp(k); /* while the tensors are still in order */
+    rename_tensors(k, "ssm_dt", "ssm_dt.bias");
+}
+
+static void qwen3_next(translation *t)
+{
+    fr_keys *k = t->keys;
+    delta_net(k);
+    fr_keys_move(k, ".norm_top_k_prob", ".expert_weights_norm");
+    if (says(k, TOKENIZER("pre"), "qwen35")) fr_keys_set(k, TOKENIZER("pre"), FR_JSON("qwen2"));
+}
+
+static void qwen35(translation *t)
+{
+    fr_keys *k = t->keys;
+    delta_net(k);
     if (!fr_json_bool(fr_keys_get(k, ".ssm.v_head_reordered"), true) &&
         number(k, ".ssm.group_count") != number(k, ".ssm.time_step_rank"))
         t->refusal = "ssm.v_head_reordered is false";
@@ -203,9 +230,40 @@ static void qwen35(translation *t)
     qwen_vl(t);
     fr_keys_move(k, ".mrope_sections", ".rope.dimension_sections");
     if (number(k, ".expert_feed_forward_length")) fr_keys_drop(k, ".feed_forward_length");
-    rename_tensors(k, "ssm_dt", "ssm_dt.bias");
-    if (fr_checkpoint_find(k->checkpoint, "blk.0.attn_norm.weight"))
-        drop_tensors(k->checkpoint, "mtp.");
+}
+
+static void llama4(translation *t)
+{
+    name_pre_tokenizer(t->keys, "llama4");
+}
+
+static void nemotron(translation *t)
+{
+    fr_keys *k = t->keys;
+    const fr_tensor *to_latent = find_tensor(k, ".ffn_latent_in.weight");
+    if (to_latent) fr_keys_default(k, ".moe_latent_size", whole((double)to_latent->shape[1]));
+    name_pre_tokenizer(k, "pixtral");
+    drop_unconverted_mtp(k);
+    rename_tensors(k, "ffn_latent_in.weight", "ffn_latent_down.weight");
+    rename_tensors(k, "ffn_latent_out.weight", "ffn_latent_up.weight");
+}
+
+static void nemotron_omni(translation *t)
+{
+    const bool routed = number(t->keys, ".expert_count") > 0;
+    fr_keys_set_architecture(t->keys, routed ? "nemotron_h_moe" : "nemotron_h");
+    nemotron(t);
+}
+
+/* The first conversions state the width that a block without a gate would have. */
+static void lfm2(translation *t)
+{
+    fr_keys *k = t->keys;
+    const fr_tensor *gate = find_tensor(k, ".ffn_gate.weight");
+    if (!gate || !fr_checkpoint_find(k->checkpoint, "output_norm.weight")) return;
+    fr_keys_set(k, ".feed_forward_length", whole((double)gate->shape[1]));
+    fr_keys_set(k, TOKENIZER("pre"), FR_JSON("lfm2"));
+    rename_tensors(k, "output_norm.weight", "token_embd_norm.weight");
 }
 
 static void gpt_oss(translation *t)
@@ -245,10 +303,22 @@ static const struct {
     const char *architecture;
     void (*translate)(translation *t);
 } DIALECTS[] = {
-    {"gemma3", gemma3},         {"gemma4", gemma4},      {"mistral3", mistral3},
-    {"qwen35", qwen35},         {"qwen35moe", qwen35},   {"qwen25vl", qwen25_vl},
-    {"qwen3vl", qwen_vl},       {"qwen3vlmoe", qwen_vl}, {"gptoss", gpt_oss},
+    {"gemma3", gemma3},
+    {"gemma4", gemma4},
+    {"mistral3", mistral3},
+    {"qwen35", qwen35},
+    {"qwen35moe", qwen35},
+    {"qwen25vl", qwen25_vl},
+    {"qwen3vl", qwen_vl},
+    {"qwen3vlmoe", qwen_vl},
+    {"gptoss", gpt_oss},
     {"glm4moelite", glm_flash},
+    {"qwen3next", qwen3_next},
+    {"llama4", llama4},
+    {"lfm2", lfm2},
+    {"nemotron_h", nemotron},
+    {"nemotron_h_moe", nemotron},
+    {"nemotron_h_omni", nemotron_omni},
 };
 
 fr_status fr_translate_dialect(fr_keys *keys, fr_error *error)

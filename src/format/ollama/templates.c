@@ -28,6 +28,8 @@ static const struct family_template {
     {"gemma4", .source = JINJA_gemma_4},
     {"qwen3", "qwen3-coder", .source = JINJA_qwen_xml JINJA_qwen3_coder},
     {"qwen35", .source = JINJA_qwen_xml JINJA_qwen3_5},
+    {"lfm2", .sign = "<|im_start|>", .source = JINJA_lfm2},
+    {"nemotron_h", .sign = "<|im_start|>", .source = JINJA_qwen_xml JINJA_nemotron_3},
     {"", .sign = "<start_of_turn>", .source = JINJA_gemma_3},
     {"", .sign = "<|start_header_id|>", .source = JINJA_llama_3},
     {"", .sign = "<arg_key>", .source = JINJA_glm_4_7},

@@ -10,6 +10,7 @@ import gguf
 import model_support as support
 import numpy as np
 import pytest
+import tokenizer_support as tokenizers
 from chat_conversations import ANSWER, ONE_CALL, PING, SUNNY, SYSTEM, USER, WEATHER, says, tool
 from model_support import Gguf
 from ollama_support import Machine
@@ -141,6 +142,38 @@ def qwen35(file):
     file.tensors["mtp.fc.weight"] = ONE
 
 
+def qwen3_next(file):
+    heads, layers = file.get(".attention.head_count_kv"), range(file.get(".block_count"))
+    recurrent = [f"blk.{i}.ssm_dt.bias" in file.tensors for i in layers]
+    file.set(".attention.head_count_kv", [0 if it_is else heads for it_is in recurrent])
+    file.set(".norm_top_k_prob", True)
+    file.rename("ssm_dt.bias", "ssm_dt")
+
+
+def llama4(file):
+    file.add_towers()
+    file.set(".use_qk_norm", True)
+    file.set(".attention.chunk_size", 8192)
+    file.set(".attention.head_dim", file.get(".attention.key_length"))
+
+
+def nemotron(file):
+    file.pop(".moe_latent_size")
+    file.rename("ffn_latent_down", "ffn_latent_in")
+    file.rename("ffn_latent_up", "ffn_latent_out")
+    file.tensors["mtp.layers.0.eh_proj.weight"] = ONE
+
+
+def nemotron_omni(file):
+    file.call("nemotron_h_omni")
+    file.add_towers()
+
+
+def lfm2(file):
+    file.set(".feed_forward_length", file.get(".feed_forward_length") * 3 // 2)
+    file.rename("token_embd_norm", "output_norm")
+
+
 def gpt_oss(file):
     file.call("gptoss")
     file.pop(".rope.scaling.type")
@@ -167,6 +200,11 @@ DIALECTS = [
     ("ministral3", mistral3_usual, mistral3),
     ("qwen35", None, qwen35),
     ("qwen35-moe", None, qwen35),
+    ("qwen3-next", None, qwen3_next),
+    ("llama4", None, llama4),
+    ("nemotron-h-latent", None, nemotron),
+    ("nemotron-h-moe", None, nemotron_omni),
+    ("lfm2", None, lfm2),
     ("gpt-oss", None, gpt_oss),
     ("glm-flash", None, glm),
 ]
@@ -226,6 +264,27 @@ def test_llama_3_needs_no_name_for_its_pre_tokenizer(forerun, tiny, tmp_path):
     found = forerun.json("tokenize", "-m", file.write(tmp_path / "m.gguf"), "-p", "9074")
     # Only Llama 3's takes digits three at a time, and whole words without a merge.
     assert found == [tokens.index(t) for t in ("907", "4")]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "stated", "meant"),
+    [
+        ("llama4", "default", "llama4"),
+        ("nemotron_h_moe", "default", "pixtral"),
+        ("qwen3next", "qwen35", "qwen2"),
+    ],
+)
+def test_a_misnamed_pre_tokenizer_is_known_by_its_family(
+    build, tmp_path, architecture, stated, meant
+):
+    words = tokenizers.byte_level(tokenizers.byte_level_splits(tokenizers.LLAMA3))
+
+    def encode(architecture, name):
+        fields = tokenizers.gguf_fields(words, model="gpt2", pre=name)
+        path = tokenizers.write_gguf(tmp_path, fields, architecture)
+        return tokenizers.Ours(build, path).encode(tokenizers.texts())
+
+    assert encode(architecture, stated) == encode("llama", meant) != encode("llama", stated)
 
 
 def test_shards_are_joined(forerun, machine, tiny, tmp_path):
@@ -360,17 +419,22 @@ FAMILIES = [
     ("ministral-3-reasoning", "mistral3", "[ARGS]", ""),
     ("gpt-oss", "gptoss", "<|start|>", ""),
     ("glm-4.7-flash", "glm4moelite", "<arg_key>", "glm-4.7"),
+    ("lfm2.5", "lfm2moe", "<|im_start|>", "lfm2-thinking"),
+    ("NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "nemotron_h_moe", "<|im_start|>", "nemotron-3-nano"),
 ]
 
 
 @pytest.mark.parametrize(("name", "architecture", "token", "renderer"), FAMILIES)
 def test_our_template_renders_as_the_published_one(
-    build, machine, shared_data, tmp_path, name, architecture, token, renderer
+    request, build, machine, shared_data, tmp_path, name, architecture, token, renderer
 ):
     file = Edited.of({"general.architecture": architecture, "tokenizer.ggml.tokens": [token]})
     path = machine.ollama.add("m", file.write(tmp_path / "m.gguf"), config={"renderer": renderer})
     ours = machine.store("show", path)["template"]
-    published = (shared_data / "chat-templates" / f"{name}.jinja").read_text()
+    folder = shared_data / "chat-templates"
+    if name.startswith("NVIDIA"):
+        folder = request.getfixturevalue("llama_cpp_source") / "models/templates"
+    published = (folder / f"{name}.jinja").read_text()
 
     requests = [{"messages": m} | extra for m in PLAIN for extra in [{}, *SETTINGS]]
     if name not in ("qwen2.5", "ministral-3-reasoning"):  # whose system text is a layer in Ollama
@@ -379,6 +443,6 @@ def test_our_template_renders_as_the_published_one(
         requests += [{"messages": m[1:]} | TOOLS for m in CALLING]
     elif name != "gemma-3":
         requests += [{"messages": m} | TOOLS for m in PLAIN + CALLING]
-    found = chats.run(build, [chats.case(ours, request) for request in requests])
-    for request, rendered in zip(requests, found, strict=True):
-        assert rendered.text == chats.reference(published, request)
+    found = chats.run(build, [chats.case(ours, asked) for asked in requests])
+    for asked, rendered in zip(requests, found, strict=True):
+        assert rendered.text == chats.reference(published, asked)
