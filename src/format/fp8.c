@@ -32,7 +32,8 @@ bool fr_fp8_is_stated(const fr_json *quantization)
 {
     static const char METHOD[] = "quant_method";
     if (says(quantization, METHOD, "fp8") || says(quantization, METHOD, "fbgemm_fp8")) return true;
-    if (says(quantization, METHOD, "modelopt")) return says(quantization, "quant_algo", "FP8");
+    if (says(quantization, METHOD, "modelopt") || !fr_json_get(quantization, METHOD))
+        return says(quantization, "quant_algo", "FP8");
     /* Transforms are rotations, which the weights would expect of their inputs. */
     const fr_json *transforms = fr_json_get(quantization, "transform_config");
     if (!says(quantization, METHOD, "compressed-tensors") ||
@@ -119,7 +120,8 @@ static const fr_tensor *find_scales(const fr_checkpoint *checkpoint, const char 
 {
     static const struct {
         const char *replaced, *ending;
-    } SPELLINGS[] = {{"", "_scale_inv"}, {"", "_scale"}, {".weight", ".scale"}};
+    } SPELLINGS[] = {
+        {"", "_scale_inv"}, {"", "_scale"}, {"", "_weight_scale"}, {".weight", ".scale"}};
     for (size_t i = 0; i < FR_COUNT_OF(SPELLINGS); i++) {
         if (!ends_with(weights, SPELLINGS[i].replaced)) continue;
         char name[256];

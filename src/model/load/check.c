@@ -24,10 +24,11 @@ static fr_status find_file(fr_model *model, const char *name, const char **path,
     return FR_OK;
 }
 
-/* NVIDIA's and MLX's folders need not have a quantization_config, but their tensors' names tell. */
+/* NVIDIA's and MLX's folders need not have a quantization_config, but their tensors' names tell.
+ * NVIDIA's FP8 has a weight_scale, and its four-bit formats have another scale beside that. */
 static fr_status check_index(fr_model *model, fr_config *config, fr_error *error)
 {
-    static const char *const ENDINGS[] = {".weight_scale", ".weight_scale_inv", ".weight_packed",
+    static const char *const ENDINGS[] = {".weight_scale_2", ".pre_quant_scale", ".weight_packed",
                                           ".qweight", ".scales"};
     if (fr_fp8_is_stated(fr_config_value(config, (fr_config_key){NULL, "quantization_config"})))
         return FR_OK;

@@ -269,9 +269,9 @@ def test_a_folder_is_refused_before_its_weights(user, hub, scripted_model, name,
     assert contents(user.gets()) == whole
 
 
-@pytest.mark.parametrize("ending", ["weight_scale", "scales", "qweight"])
+@pytest.mark.parametrize("ending", ["weight_scale_2", "pre_quant_scale", "scales", "qweight"])
 def test_a_quantised_folder_is_known_by_its_index(user, hub, scripted_model, ending):
-    """NVIDIA's NVFP4 and FP8 folders have no quantization_config."""
+    """NVIDIA's and MLX's folders may have no quantization_config."""
     name = f"model.layers.1.mlp.up_proj.{ending}"
     index = {"weight_map": dict.fromkeys(["lm_head.weight", name], next(iter(SHARDS)))}
     hub.files = contents(scripted_model) | SHARDS | {INDEX: json.dumps(index).encode()}

@@ -3,6 +3,7 @@
 import functools
 import json
 import shutil
+import subprocess
 
 import family_models as families
 import model_support as support
@@ -72,7 +73,7 @@ def pair(tmp_path_factory):
         tensors = safetensors.torch.load_file(twin / "model.safetensors")
         floats, extra = dict(tensors), {}
         for key, weights in floats.items():
-            if weights.ndim < 2 or key.endswith((".gate.weight", "router.weight")):
+            if weights.ndim < 2 or key.endswith((".gate.weight", "router.weight", "conv1d.weight")):
                 continue
             if scheme == "tensors" and ".layers." not in key:
                 continue  # the converter takes no other
@@ -89,10 +90,30 @@ def pair(tmp_path_factory):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.parametrize("name", ["qwen3", "phi3", "deepseek-v3", "granite-moe", "llama4"])
+@pytest.mark.parametrize(
+    "name", ["qwen3", "phi3", "deepseek-v3", "granite-moe", "llama4", "qwen3-next"]
+)
 def test_the_bits_are_those_of_the_weights_multiplied_out(forerun, pair, name, scheme):
     found, expected = (forerun.logits(path, TOKENS[:20]) for path in pair(name, scheme))
     assert np.isfinite(found).all() and np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("config", [None, {"quant_algo": "FP8"}], ids=json.dumps)
+@pytest.mark.parametrize("name", ["llama4", "nemotron-h-latent"])
+def test_nvidias_folders_run_and_may_be_pulled(build, forerun, pair, tmp_path, name, config):
+    small, twin = pair(name, "tensors")
+    folder = shutil.copytree(small, tmp_path / "copy")
+    edit_json(folder / "config.json", quantization_config=config)
+    stacks = ("proj_scale", "proj_weight_scale")
+    edit_tensors(folder, lambda all: {key.replace(*stacks): value for key, value in all.items()})
+    assert np.array_equal(*(forerun.logits(path, TOKENS[:20]) for path in (folder, twin)))
+
+    names = safetensors.torch.load_file(folder / "model.safetensors")
+    index = {"weight_map": dict.fromkeys(names, "model.safetensors")}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    check = [build / "tests" / "check_folder", twin, folder]
+    usual, found = subprocess.run(check, capture_output=True, check=True).stdout.splitlines()
+    assert found == usual
 
 
 def test_transformers_reads_the_same_weights(forerun, pair, tmp_path):
