@@ -146,7 +146,13 @@ static fr_expr number_spellings(fr_exprs *exprs, const char *text, size_t size)
     return either(exprs, text_then(exprs, "0", 1, tail), text_then(exprs, "-0", 2, tail));
 }
 
-fr_expr fr_json_spellings(fr_exprs *exprs, fr_hash_table *known, const char *text, size_t size)
+bool fr_may_be_single_quoted(const fr_exprs *exprs, fr_expr expr)
+{
+    return fr_bytes_have(&fr_first_bytes_of(exprs, expr)->first, '\'');
+}
+
+fr_expr fr_json_spellings(fr_exprs *exprs, fr_hash_table *known, const char *text, size_t size,
+                          bool single_quotes)
 {
     static const char *const words[][2] = {{"null", "None"}, {"true", "True"}, {"false", "False"}};
     for (size_t i = 0; i < 2 * FR_COUNT_OF(words); i++) {
@@ -160,8 +166,9 @@ fr_expr fr_json_spellings(fr_exprs *exprs, fr_hash_table *known, const char *tex
     if (status == FR_ERR_MEMORY) fr_meter_no_memory(&exprs->meter);
     fr_expr alike;
     if (status == FR_OK && value->kind == FR_JSON_STRING) {
-        alike = either(exprs, string_spellings(exprs, known, value, '"'),
-                       string_spellings(exprs, known, value, '\''));
+        alike = string_spellings(exprs, known, value, '"');
+        if (single_quotes)
+            alike = either(exprs, alike, string_spellings(exprs, known, value, '\''));
     } else if (status == FR_OK && value->kind == FR_JSON_NUMBER) {
         alike = number_spellings(exprs, value->text, value->count);
     } else {
@@ -214,11 +221,13 @@ uint32_t fr_count_json_values(fr_exprs *exprs, fr_expr expr, uint32_t most)
     fr_hash_table known = {0};
     fr_buffer text = {0};
     fr_expr used = FR_EXPR_NOTHING;
+    const bool single_quotes = fr_may_be_single_quoted(exprs, expr);
     uint32_t count = 0;
     for (; count < most && find_text(exprs, fr_make_difference(exprs, expr, used), &text);
          count++) {
-        used =
-            either(exprs, used, fr_json_spellings(exprs, &known, fr_buffer_text(&text), text.size));
+        used = either(
+            exprs, used,
+            fr_json_spellings(exprs, &known, fr_buffer_text(&text), text.size, single_quotes));
         fr_buffer_truncate(&text, 0);
     }
     fr_hash_free(&known);

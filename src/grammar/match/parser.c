@@ -354,23 +354,36 @@ static size_t skip_name(fr_earley *parser, uint32_t *notes)
 }
 
 /* The spellings of the name whose last byte is the note `last`. */
-static fr_expr name_spellings(fr_earley *parser, uint32_t last, size_t size)
+static fr_expr name_spellings(fr_earley *parser, uint32_t last, size_t size, bool single_quotes)
 {
-    fr_expr alike = fr_memo_get(&parser->names, last);
+    const uint32_t key = 2 * last + single_quotes;
+    fr_expr alike = fr_memo_get(&parser->names, key);
     if (alike != FR_NONE) return alike;
     char *text = fr_alloc(size, 1);
     if (!text) return fr_meter_no_memory(parser->meter);
     uint32_t note = last;
     for (size_t i = size; i-- > 0; note = first_item(parser, note).context)
         text[i] = (char)first_item(parser, note).done;
-    alike = fr_json_spellings(parser->exprs, &parser->characters, text, size);
-    fr_memo_put(parser->meter, &parser->names, last, alike);
+    alike = fr_json_spellings(parser->exprs, &parser->characters, text, size, single_quotes);
+    fr_memo_put(parser->meter, &parser->names, key, alike);
     fr_free(text);
     return alike;
 }
 
+static bool takes_single_quotes(const fr_earley *parser, const fr_rule_node *set)
+{
+    const fr_rules *rules = parser->rules;
+    for (uint32_t i = set->named; i < fr_member_count(set); i++) {
+        const fr_rule_node *name = &rules->nodes[fr_member_name(rules, set, i)];
+        if (name->kind == FR_IS_TERMINAL && fr_may_be_single_quoted(parser->exprs, name->first))
+            return true;
+    }
+    return false;
+}
+
 static tally add_up(fr_earley *parser, const fr_rule_node *set, uint32_t notes)
 {
+    const bool single_quotes = takes_single_quotes(parser, set);
     tally sum = {.missing = set->required, .groups = set->groups};
     const size_t base = parser->exprs->stack.count;
     parser->members.count = 0;
@@ -379,7 +392,7 @@ static tally add_up(fr_earley *parser, const fr_rule_node *set, uint32_t notes)
         const size_t size = skip_name(parser, &notes);
         const item note = first_item(parser, notes);
         if (note.symbol != NOTE_MEMBER) break;
-        if (size) fr_push_member(parser->exprs, name_spellings(parser, last, size));
+        if (size) fr_push_member(parser->exprs, name_spellings(parser, last, size, single_quotes));
         if (!size) fr_ids_push(parser->meter, &parser->members, note.done);
         sum.missing -= note.done < set->required;
         sum.groups &= ~fr_member_groups(parser->rules, set, note.done);
