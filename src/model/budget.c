@@ -352,9 +352,15 @@ fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *
         return refuse_device(&device, size, error);
     const size_t fits = fit_on(&host, size);
     if (size.context <= fits) return FR_OK;
+    char by_states[80] = "";
+    if (host.is_chief && size.states > 1 && slot_bytes(model) && !size.embeds) {
+        snprintf(by_states, sizeof by_states,
+                 "; lower `sequences`, since each holds a state of %" PRIu64 " MiB",
+                 mib(slot_bytes(model)));
+    }
     return fr_fail(error, FR_ERR_LIMIT,
                    "a context of %zu tokens needs %" PRIu64
-                   " MiB in all, but the budget of %" PRIu64 " MiB%s has room for %zu tokens",
+                   " MiB in all, but the budget of %" PRIu64 " MiB%s has room for %zu tokens%s",
                    size.context, mib(weight_bytes(&host) + runner_bytes(&host, size)),
-                   host.budget >> 20, budget_source(model), fits);
+                   host.budget >> 20, budget_source(model), fits, by_states);
 }

@@ -12,6 +12,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import family_models as families
 import pytest
 from server_support import DEADLINE, HI, http_bytes, read_events, says, serving, wait_for
 
@@ -228,6 +229,19 @@ def test_the_longest_context_leaves_requests_their_memory(build, scripted_model)
     assert longest < 0.75 * offered("run", "-p", "a")
     assert 31.9 < limit_mib(BUDGET_MIB, "-np", 1, "-c", longest) < 33
     assert limit_mib(48) < 16
+
+
+def test_large_recurrent_states_stay_within_the_budget(build, forerun, tmp_path):
+    """A state takes 16 MiB, so the requests' checkpoints would take twice the budget."""
+    sizes = {"mamba_num_heads": 64, "mamba_head_dim": 64, "ssm_state_size": 512}
+    model = families.save(families.make("nemotron-h", **sizes), tmp_path)
+    flags = ["--memory-mib", 2 * BUDGET_MIB]
+    bodies = [{"prompt": [3 + i] * 20, "n_predict": 2} for i in range(40)]
+    with serving(build, model, *flags, "-np", 4) as server, ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda body: server.post("/completion", body), bodies))
+        assert 5 * 16 < status_of(server.process, "VmHWM") < 2 * BUDGET_MIB or is_sanitized(build)
+    refusal = forerun.refusal("serve", "-m", model, "--port", 0, *flags, "-np", 32)
+    assert "since each holds a state of 17 MiB" in refusal
 
 
 def test_a_full_queue_stays_within_the_budget(build, scripted_model):
