@@ -27,22 +27,16 @@ static const struct family {
     fr_filter filter;
     const fr_pixel_scaling *scaling;
     size_t least_pixels;
-    size_t most_pixels;
 } FAMILIES[] = {
     [FR_PROCESSOR_IDEFICS3] =
-        {{"Idefics3", "SmolVLM"}, "<image>", "<image>", FR_FILTER_LANCZOS, &CENTRED, 0, 0},
+        {{"Idefics3", "SmolVLM"}, "<image>", "<image>", FR_FILTER_LANCZOS, &CENTRED, 0},
     [FR_PROCESSOR_QWEN2_VL] =
-        {{"Qwen2"}, "<|image_pad|>", "<|image_pad|>", FR_FILTER_BICUBIC, &CLIP, 3136, 12845056},
-    [FR_PROCESSOR_QWEN3_VL] = {{"Qwen2", "Qwen3"},
-                               "<|image_pad|>",
-                               "<|image_pad|>",
-                               FR_FILTER_BICUBIC,
-                               &CENTRED,
-                               65536,
-                               16777216},
+        {{"Qwen2"}, "<|image_pad|>", "<|image_pad|>", FR_FILTER_BICUBIC, &CLIP, 3136},
+    [FR_PROCESSOR_QWEN3_VL] =
+        {{"Qwen2", "Qwen3"}, "<|image_pad|>", "<|image_pad|>", FR_FILTER_BICUBIC, &CENTRED, 65536},
     [FR_PROCESSOR_GEMMA3] =
-        {{"Gemma3"}, "<start_of_image>", "<image_soft_token>", FR_FILTER_BILINEAR, &CENTRED, 0, 0},
-    [FR_PROCESSOR_GEMMA4] = {{"Gemma4"}, "<|image|>", "<|image|>", FR_FILTER_BICUBIC, &UNIT, 0, 0},
+        {{"Gemma3"}, "<start_of_image>", "<image_soft_token>", FR_FILTER_BILINEAR, &CENTRED, 0},
+    [FR_PROCESSOR_GEMMA4] = {{"Gemma4"}, "<|image|>", "<|image|>", FR_FILTER_BICUBIC, &UNIT, 0},
 };
 
 typedef struct reader {
@@ -262,28 +256,43 @@ static fr_status read_ollama_keys(const reader *r)
 {
     fr_processor *p = r->processor;
     const char *architecture = fr_json_string(fr_json_get(r->settings, "general.architecture"), "");
-    enum { LEAST, MOST, MEAN, DEVIATION };
-    static const char *const NAMES[] = {"shortest_edge", "longest_edge", "image_mean", "image_std"};
+    enum { LEAST, MOST, OLDER_LEAST, OLDER_MOST, MEAN, DEVIATION };
+    static const char *const NAMES[] = {"shortest_edge", "longest_edge", "min_pixels",
+                                        "max_pixels",    "image_mean",   "image_std"};
     char keys[FR_COUNT_OF(NAMES)][96];
     for (size_t i = 0; i < FR_COUNT_OF(NAMES); i++)
         snprintf(keys[i], sizeof keys[i], "%.64s.vision.%s", architecture, NAMES[i]);
     FR_TRY(read_count(r, r->settings, keys[LEAST], &p->pixels.least));
     FR_TRY(read_count(r, r->settings, keys[MOST], &p->pixels.most));
+    FR_TRY(read_count(r, r->settings, keys[OLDER_LEAST], &p->pixels.least));
+    FR_TRY(read_count(r, r->settings, keys[OLDER_MOST], &p->pixels.most));
     FR_TRY(read_colours(r, keys[MEAN], p->scaling.mean));
     return read_colours(r, keys[DEVIATION], p->scaling.deviation);
+}
+
+/* The published models allow four times llama.cpp's limit, which takes a CPU many minutes. */
+static fr_status read_pixel_keys(const reader *r)
+{
+    enum { USUAL_MOST_TOKENS = 4096 };
+    fr_processor *p = r->processor;
+    const size_t side = p->tower.patch * p->tower.merge;
+    FR_TRY(read_ollama_keys(r));
+    FR_TRY(read_count(r, r->settings, CLIP_KEY("image_min_pixels"), &p->pixels.least));
+    FR_TRY(read_count(r, r->settings, CLIP_KEY("image_max_pixels"), &p->pixels.most));
+    if (!p->pixels.most) p->pixels.most = FR_MAX(USUAL_MOST_TOKENS * side * side, p->pixels.least);
+    return FR_OK;
 }
 
 static fr_status read_keys(const reader *r)
 {
     fr_processor *p = r->processor;
     bool resizes = true;
-    if (p->tower.kind == FR_PROCESSOR_QWEN3_VL) FR_TRY(read_ollama_keys(r));
+    if (p->tower.kind == FR_PROCESSOR_QWEN2_VL || p->tower.kind == FR_PROCESSOR_QWEN3_VL)
+        FR_TRY(read_pixel_keys(r));
     FR_TRY(read_count(r, r->settings, CLIP_KEY("preproc_image_size"), &p->tiles.longest_edge));
     FR_TRY(read_flag(r, OWN_KEY("do_resize"), &resizes));
     if (!resizes) p->tiles.longest_edge = 0;
     FR_TRY(read_flag(r, OWN_KEY("do_image_splitting"), &p->tiles.splits));
-    FR_TRY(read_count(r, r->settings, CLIP_KEY("image_min_pixels"), &p->pixels.least));
-    FR_TRY(read_count(r, r->settings, CLIP_KEY("image_max_pixels"), &p->pixels.most));
     FR_TRY(read_most_tokens(r, OWN_KEY("max_soft_tokens")));
     FR_TRY(read_filter(r, OWN_KEY("resample")));
     FR_TRY(read_flag(r, OWN_KEY("do_rescale"), &p->scaling.rescales));
@@ -392,7 +401,7 @@ fr_status fr_processor_read(const fr_checkpoint *checkpoint, fr_tower_input towe
         .filter = family->filter,
         .scaling = *family->scaling,
         .tiles = {4 * tower.side, true},
-        .pixels = {family->least_pixels, family->most_pixels},
+        .pixels = {.least = family->least_pixels},
         .most_tokens = 280,
     };
     reader r = {checkpoint->settings, NULL, processor, error};

@@ -145,8 +145,7 @@ static void read_attention(fr_tower_reader *r, size_t width, fr_vit_layer *l)
 }
 
 /* Ollama does not state it, and llama.cpp's converter misstates Qwen2-VL's. */
-static size_t read_hidden_width(fr_tower_reader *r, const generation *g, const fr_tensor *up,
-                                size_t width)
+static size_t read_hidden_width(fr_tower_reader *r, const generation *g, size_t width)
 {
     fr_config *s = &r->config;
     const fr_config_key key = {"vision.feed_forward_length", "intermediate_size"};
@@ -155,14 +154,13 @@ static size_t read_hidden_width(fr_tower_reader *r, const generation *g, const f
         return width *
                fr_config_count(s, (fr_config_key){NULL, "mlp_ratio"}, 4, FR_MAX_WIDTH / width);
     ignore(r, key.gguf);
+    const fr_tensor *up = fr_reader_find(r, UP, ".weight");
     return up ? FR_MIN(FR_MAX_WIDTH, FR_MAX(1, up->shape[up->shape[0] == width])) : width;
 }
 
 static void read_layers(fr_tower_reader *r, const generation *g, fr_vit *vit)
 {
-    const fr_tensor *up = fr_is_gguf(&r->config) ? fr_reader_find(r, UP, ".weight") : NULL;
-    const size_t width = vit->width, hidden = read_hidden_width(r, g, up, width);
-    const bool swapped = up && up->shape[0] != width; /* in llama.cpp's earlier conversions */
+    const size_t width = vit->width, hidden = read_hidden_width(r, g, width);
     fr_vit_mlp mlp = {0};
     fr_read_activation(r, "hidden_act", g->activation, g->gated, &mlp);
     for (r->layer = 0; r->layer < vit->layers; r->layer++) {
@@ -176,8 +174,7 @@ static void read_layers(fr_tower_reader *r, const generation *g, fr_vit *vit)
         if (g->gated)
             l->mlp.gate =
                 fr_read_linear(r, IN_BLOCK("ffn_gate", "mlp.gate_proj"), width, hidden, true);
-        l->mlp.up = fr_read_linear(r, swapped ? DOWN : UP, width, hidden, true);
-        l->mlp.down = fr_read_linear(r, swapped ? UP : DOWN, hidden, width, true);
+        fr_read_up_and_down(r, UP, DOWN, width, hidden, &l->mlp);
     }
 }
 
@@ -231,6 +228,9 @@ static qwen *read_qwen(fr_tower_reader *r, const generation *g, fr_vit *vit)
     read_embedding(r, vit);
     read_layers(r, g, vit);
     read_last_merger(r, g, vit, own->mergers);
+    /* llama.cpp's first converter wrote a dummy table of positions, for its loader to find. */
+    if (g->processor == FR_PROCESSOR_QWEN2_VL)
+        fr_reader_spare(r, (fr_spellings){.gguf = "v.position_embd.weight"});
     return own;
 }
 
@@ -280,6 +280,8 @@ static void read_windows(fr_config *s, fr_vit *vit)
     }
     const fr_json *full = read_layer_list(
         s, (fr_config_key){"vision.fullatt_block_indexes", "fullatt_block_indexes"});
+    /* Ollama's converter writes an empty list where config.json leaves the usual one unsaid. */
+    if (full && !full->count && fr_is_gguf(s)) full = NULL;
     const size_t period =
         fr_config_count(s, (fr_config_key){"vision.n_wa_pattern", NULL}, 8, FR_MAX_LAYERS);
     for (size_t i = 0; i < vit->layers; i++)

@@ -218,6 +218,15 @@ fr_vit_linear fr_read_linear(fr_tower_reader *r, fr_spellings name, size_t input
     return (fr_vit_linear){matrix, .bias = biased ? read_vector(r, name, ".bias", outputs) : NULL};
 }
 
+void fr_read_up_and_down(fr_tower_reader *r, fr_spellings up, fr_spellings down, size_t width,
+                         size_t hidden, fr_vit_mlp *mlp)
+{
+    const fr_tensor *named_up = fr_is_gguf(&r->config) ? fr_reader_find(r, up, ".weight") : NULL;
+    const bool exchanged = named_up && width != hidden && named_up->shape[0] == hidden;
+    mlp->up = fr_read_linear(r, exchanged ? down : up, width, hidden, true);
+    mlp->down = fr_read_linear(r, exchanged ? up : down, hidden, width, true);
+}
+
 void fr_read_fused_heads(fr_tower_reader *r, fr_spellings name, size_t width, fr_vit_layer *layer)
 {
     fr_vit_linear *const parts[] = {&layer->query, &layer->key, &layer->value};
@@ -342,8 +351,7 @@ static void refuse_unread_keys(fr_config *s)
 {
     static const char HARMLESS[] =
         "projector_type projection_dim image_size image_mean image_std image_min_pixels "
-        "image_max_pixels preproc_image_size preproc_min_tiles preproc_max_tiles min_pixels "
-        "max_pixels shortest_edge longest_edge";
+        "image_max_pixels preproc_image_size min_pixels max_pixels shortest_edge longest_edge";
     const fr_config_name start = fr_config_name_of(s, (fr_config_key){"vision.", NULL});
     const fr_json *all = s->checkpoint->settings;
     for (const fr_json_member *m = all->members; m < all->members + all->count; m++) {

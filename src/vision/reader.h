@@ -71,6 +71,10 @@ const fr_matrix *fr_reader_note(fr_tower_reader *reader, const fr_matrix *matrix
 fr_vit_linear fr_read_linear(fr_tower_reader *reader, fr_spellings name, size_t inputs,
                              size_t outputs, bool biased);
 
+/* An MLP's two biased matrices. llama.cpp's earlier conversions have their names exchanged. */
+void fr_read_up_and_down(fr_tower_reader *reader, fr_spellings up, fr_spellings down, size_t width,
+                         size_t hidden, fr_vit_mlp *mlp);
+
 /* Splits one biased matrix into the layer's queries, keys and values, each as wide as its input. */
 void fr_read_fused_heads(fr_tower_reader *reader, fr_spellings name, size_t width,
                          fr_vit_layer *layer);

@@ -21,21 +21,6 @@ typedef struct siglip_defaults {
 
 #define IN_LAYER(gguf, folder) ((fr_spellings){gguf, "encoder.layers.#." folder})
 
-static void read_mlp(fr_tower_reader *r, size_t width, size_t hidden, fr_vit_mlp *mlp)
-{
-    fr_spellings up = IN_LAYER("v.blk.#.ffn_up v.blk.#.mlp.fc1", "mlp.fc1");
-    fr_spellings down = IN_LAYER("v.blk.#.ffn_down v.blk.#.mlp.fc2", "mlp.fc2");
-    /* llama.cpp's earlier conversions have the two names the wrong way round. */
-    const fr_tensor *named_up = fr_reader_find(r, up, ".weight");
-    if (named_up && width != hidden && named_up->shape[0] == hidden) {
-        const char *other = up.gguf;
-        up.gguf = down.gguf;
-        down.gguf = other;
-    }
-    mlp->up = fr_read_linear(r, up, width, hidden, true);
-    mlp->down = fr_read_linear(r, down, hidden, width, true);
-}
-
 static void read_siglip_layer(fr_tower_reader *r, size_t width, float epsilon, fr_vit_layer *l)
 {
     l->attention_norm = fr_read_norm(r, IN_LAYER("v.blk.#.ln1 v.blk.#.layer_norm1", "layer_norm1"),
@@ -100,7 +85,9 @@ static siglip *read_siglip(fr_tower_reader *r, siglip_defaults usual, fr_vit *vi
         fr_vit_layer *layer = &vit->layer[r->layer];
         layer->mlp = mlp;
         read_siglip_layer(r, width, epsilon, layer);
-        read_mlp(r, width, hidden, &layer->mlp);
+        fr_read_up_and_down(r, IN_LAYER("v.blk.#.ffn_up v.blk.#.mlp.fc1", "mlp.fc1"),
+                            IN_LAYER("v.blk.#.ffn_down v.blk.#.mlp.fc2", "mlp.fc2"), width, hidden,
+                            &layer->mlp);
     }
     own->final_norm = fr_read_norm(
         r, (fr_spellings){"v.post_ln v.post_layernorm", "post_layernorm"}, width, epsilon, true);

@@ -39,14 +39,23 @@ def shared_data():
     return folder
 
 
-@pytest.fixture(scope="session")
-def smol135():
-    """SmolLM2-135M-Instruct as a Hugging Face folder."""
+def download(repo):
     from huggingface_hub import snapshot_download
 
     patterns = ["*.safetensors", "*.json", "merges.txt"]
-    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
     return Path(snapshot_download(repo, allow_patterns=patterns, ignore_patterns=["onnx/*"]))
+
+
+@pytest.fixture(scope="session")
+def smol135():
+    """SmolLM2-135M-Instruct as a Hugging Face folder."""
+    return download("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    """SmolVLM-256M-Instruct as a Hugging Face folder."""
+    return download("HuggingFaceTB/SmolVLM-256M-Instruct")
 
 
 @pytest.fixture(scope="session")

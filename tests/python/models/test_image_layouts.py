@@ -41,8 +41,8 @@ CASES = {
 }
 PUBLISHED = {
     "smolvlm": ("Idefics3", (IDEFICS3, 16, 4, 512), tiled(2048, 512)),
-    "qwen2.5": ("Qwen2_5_VL", (QWEN2, 14, 2, 0), ranged(3136, 12845056)),
-    "qwen3": ("Qwen3VL", (QWEN3, 16, 2, 0), ranged(65536, 16777216, patch_size=16, **HALF)),
+    "qwen2.5": ("Qwen2_5_VL", (QWEN2, 14, 2, 0), ranged(3136, 4096 * 28**2)),
+    "qwen3": ("Qwen3VL", (QWEN3, 16, 2, 0), ranged(65536, 4096 * 32**2, patch_size=16, **HALF)),
     "gemma3": ("Gemma3", (GEMMA3, 14, 4, 896), square(896)),
     "gemma4": ("Gemma4", (GEMMA4, 16, 3, 0), {}),
 }
@@ -151,9 +151,11 @@ def test_a_silent_gguf_file_gets_the_published_settings(driver, tmp_path, case):
 def test_gguf_keys_are_obeyed(driver, tmp_path):
     colours = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]}
     pixels = {"image_min_pixels": 9000, "image_max_pixels": 20000}
+    older = {"min_pixels": 9000, "max_pixels": 20000}
     for name, tower, settings, keys in [
         ("Idefics3", (IDEFICS3, 16, 2, 64), tiled(128, 64), {"preproc_image_size": 128}),
         ("Qwen2_5_VL", (QWEN2, 14, 2, 0), ranged(9000, 20000), pixels),
+        ("Qwen2_5_VL", (QWEN2, 14, 2, 0), ranged(9000, 20000), older),
         ("Qwen3VL", (QWEN3, 14, 2, 0), ranged(9000, 20000), ranged(9000, 20000)["size"]),
     ]:
         architecture = "qwen3vl" if name == "Qwen3VL" else "clip"  # as in Ollama's files
@@ -161,6 +163,20 @@ def test_gguf_keys_are_obeyed(driver, tmp_path):
         processor = make_processor(name, tower, settings | colours)
         for size in (30, 20), (300, 200):
             compare(driver, model, processor, tower, picture(*size))
+
+
+@pytest.mark.parametrize(
+    ("keys", "tokens"),
+    [
+        ({}, 4096),
+        ({"image_max_pixels": 16384 * 28**2}, 16384),
+        ({"image_min_pixels": 2016**2}, 5184),
+    ],
+)
+def test_qwen_has_llama_cpps_limit_only_where_none_is_stated(driver, tmp_path, keys, tokens):
+    model = write_keys(tmp_path / "mmproj.gguf", keys)
+    [(width, height)] = driver.run("layout", "8064x8064", model, QWEN2, 14, 2, 0)[0]["views"]
+    assert width * height == tokens * 28**2
 
 
 def test_sizes_of_pictures_too_large_to_make(driver, tmp_path):
@@ -179,7 +195,7 @@ def test_sizes_of_pictures_too_large_to_make(driver, tmp_path):
         wanted = get_aspect_ratio_preserving_size(height, width, 16, 280 * 9, 3)
         assert views("gemma4") == [list(wanted[::-1])]
         try:
-            wanted = smart_resize(height, width, 32, 65536, 16777216)
+            wanted = smart_resize(height, width, 32, 65536, 4096 * 32**2)
         except ValueError:
             with pytest.raises(Refused, match="200 times") as caught:
                 views("qwen3")

@@ -1,17 +1,18 @@
 """Qwen's towers, and its answers about pictures, against transformers in float32."""
 
-import base64
 import functools
 import shutil
+import struct
 
 import gguf
 import numpy as np
 import pytest
 import qwen_vision_models as qwen
-from image_support import picture, saved
+import torch
+from image_support import picture
 from model_support import Gguf, edit_json, edit_tensors, log_softmax, relative_error
 from server_support import Server
-from vision_models import edit_tower_settings, run_tower
+from vision_models import as_request, edit_tower_settings, run_tower
 
 F16_ROUNDING = 0.005  # of the keys and values
 CHAT = "/v1/chat/completions"
@@ -79,28 +80,21 @@ def test_a_tower_matches_both_ways(encode, sample, name):
         check(encode(own.text, own.mmproj, image), expected)
 
 
-def as_part(part):
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    data = base64.b64encode(saved(part, "PNG")).decode()
-    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
-
-
 @pytest.mark.parametrize("name", qwen.MODELS)
 def test_an_answer_about_two_pictures_matches_both_ways(build, sample, name):
     """Passes end inside both pictures. One is wide and one tall, so that the text after each goes
     on from another axis."""
     own = sample(name)
     parts = ["the token", PICTURES[0], " and the", picture(190, 400, seed=2), " it's 123"]
-    request = {"messages": [{"role": "user", "content": list(map(as_part, parts))}]}
-    request |= {"max_tokens": 6, "temperature": 0, "logprobs": True, "top_logprobs": 10}
+    request = as_request(parts, max_tokens=6, temperature=0, logprobs=True, top_logprobs=10)
     request |= {"ignore_eos": True}
+    reference = functools.cache(lambda *ids: qwen.reference_answer(name, own.model, parts, [*ids]))
     for model in (own.folder, own.mmproj.with_name("model.gguf")):
         with Server(build, model, "-ub", 48) as server:
             status, reply, _ = server.wait_until_ready().request("POST", CHAT, request)
         assert status == 200, reply
         steps = reply["choices"][0]["logprobs"]["content"]
-        length, logits = qwen.reference_answer(name, own.model, parts, [s["id"] for s in steps])
+        length, logits = reference(*(step["id"] for step in steps))
         assert (reply["usage"]["prompt_tokens"], len(steps)) == (length, 6)
         for step, expected in zip(steps, log_softmax(logits), strict=True):
             ids, found = zip(*((t["id"], t["logprob"]) for t in step["top_logprobs"]), strict=True)
@@ -146,11 +140,46 @@ def renamed(tensors, *pairs):
     return tensors
 
 
-def test_an_early_projector_with_up_and_down_the_wrong_way_round(encode, sample, tmp_path):
+def test_a_projector_from_llama_cpps_first_converter(encode, sample, tmp_path):
+    """It has up and down the wrong way round, a dummy table, and no width for the MLPs."""
     own = sample("qwen2-vl")
     file = Gguf(own.mmproj)
     file.tensors = renamed(file.tensors, ("_up", "_was"), ("_down", "_up"), ("_was", "_down"))
+    file.tensors["v.position_embd.weight"] = np.zeros((10, 10), "f4"), gguf.GGMLQuantizationType.F32
+    file.keys |= {"clip.vision.feed_forward_length": 0, "clip.has_qwen2vl_merger": True}
+    file.keys |= {"clip.use_silu": False, "clip.use_gelu": False}
     check(encode(own.text, file.write(tmp_path / "early.gguf")), own.rows[0])
+
+
+def test_an_empty_list_of_full_layers_in_gguf_means_the_usual_ones(encode, sample, tmp_path):
+    own = sample("qwen25-vl")
+    file, key = Gguf(own.mmproj), "clip.vision.fullatt_block_indexes"
+    file.keys[key] = [0x5EED5EED]
+    path = file.write(tmp_path / "empty.gguf")
+    one = struct.pack("<QI", 1, 0x5EED5EED)  # gguf writes no empty list, and padding hides the gap
+    data = path.read_bytes()
+    assert data.count(one) == 1
+    start = gguf.GGUFReader(path).data_offset
+    head = data[:start].replace(one, struct.pack("<Q", 0))
+    path.write_bytes(head + bytes(4) + data[start:])
+    check(encode(own.text, path), own.rows[0])
+
+
+def test_activations_beyond_the_range_of_f16(encode, sample, tmp_path):
+    """The real Qwen2.5-VL has them. Each of these factors is undone by the next matrix."""
+    own, large = sample("qwen25-vl"), 2.0**20
+    thirds = torch.tensor([1 / large, large, large]).repeat_interleave(160)
+    factors = {"attn.qkv.weight": thirds[:, None], "attn.qkv.bias": thirds}
+    factors |= {"up_proj.weight": large, "up_proj.bias": large}
+    factors |= {"attn.proj.weight": 1 / large, "down_proj.weight": 1 / large}
+
+    def scale(name, tensor):
+        factor = next((f for end, f in factors.items() if name.endswith(end)), 1)
+        return tensor * factor if "visual.blocks" in name else tensor
+
+    folder = shutil.copytree(own.folder, tmp_path / "copy")
+    edit_tensors(folder, lambda all: {name: scale(name, value) for name, value in all.items()})
+    check(encode(folder), own.rows[0])
 
 
 def as_ollama_names_it(own):

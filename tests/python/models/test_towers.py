@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import os
 import shutil
 import types
 
@@ -99,18 +98,18 @@ def test_an_answer_about_two_pictures_matches(name, made, build):
         assert np.abs(found - np.take_along_axis(expected[1], ids, 1)).max() < 0.01
 
 
-def test_smolvlm_agrees_with_transformers(build, shared_data, llama_cpp_convert, tmp_path):
-    """The 1,000 likeliest tokens count one by one, and the rest as one."""
-    folder = os.environ.get("FORERUN_SMOLVLM")
-    if not folder:
-        pytest.skip("needs FORERUN_SMOLVLM, a folder with SmolVLM-256M-Instruct")
+def test_smolvlm_agrees_with_transformers(build, shared_data, smolvlm, llama_cpp_convert, tmp_path):
+    """The 1,000 likeliest tokens count one by one, and the rest as one. A narrow picture makes only
+    one row of tiles."""
+    folder = smolvlm
     text = llama_cpp_convert.published(folder, "f16", tmp_path / "model.gguf")
     projector = llama_cpp_convert.projector(folder, "f16", into=tmp_path)
     processor = transformers.AutoProcessor.from_pretrained(folder)
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
-    parts = [Image.open(shared_data / "pictures" / "chelsea.png"), "Describe this picture."]
+    eyes = Image.open(shared_data / "pictures" / "chelsea.png").crop((0, 70, 451, 180))
+    parts = [eyes, "Describe this picture."]
     reference = functools.cache(lambda *ids: vision.reference_answer(processor, model, parts, ids))
-    request = vision.as_request(parts, max_tokens=48, top_logprobs=1000)
+    request = vision.as_request(parts, max_tokens=32, top_logprobs=1000)
     for path, flags in ((folder, ()), (text, ("--mmproj", projector))):
         length, tokens, ids, found = answer(build, path, flags, request)
         assert length == reference(*tokens)[0] and len(tokens) > 10

@@ -28,7 +28,7 @@ QWEN35 = {"depth": 2, "hidden_size": 144, "intermediate_size": 80, "num_heads": 
 QWEN35 |= {"num_position_embeddings": 49, "out_hidden_size": 64, "deepstack_visual_indexes": []}
 QWEN3 = QWEN35 | {"depth": 3, "deepstack_visual_indexes": [0, 2]}
 
-# The published ones, which a GGUF file leaves unsaid.
+# The published ones.
 EARLY_PROCESSOR = {"min_pixels": 3136, "max_pixels": 12845056, "patch_size": 14, "merge_size": 2}
 EARLY_PROCESSOR["image_mean"] = transformers.image_utils.OPENAI_CLIP_MEAN
 EARLY_PROCESSOR["image_std"] = transformers.image_utils.OPENAI_CLIP_STD
