@@ -72,7 +72,8 @@ static fr_status list_words(const trial *t, const fr_word_step *step, const char
         .pattern = step->pattern, .scanner = t->scanner, .text = text, .size = size};
     while (fr_pattern_next(&scan, error)) {
         const fr_byte_range word = scan.stretch;
-        if (word.end == word.start) continue;
+        const bool removed = step->rule == FR_SPLIT_REMOVE && scan.matched != step->invert;
+        if (removed || word.end == word.start) continue;
         FR_TRY(list_words(t, step + 1, text + word.start, word.end - word.start, words, error));
     }
     return scan.status;
@@ -174,6 +175,13 @@ static fr_status find_name(const fr_tokenizer *tokenizer, trial *t, const char *
     return fits ? FR_OK : refuse("way of splitting text", error);
 }
 
+/* Phi-4, Granite 4 and MiniMax remove all but the matches, of a pattern that leaves nothing. */
+static bool is_plain_split(const fr_word_step *step)
+{
+    return step->kind == FR_WORDS_SPLIT &&
+           (step->rule == FR_SPLIT_ISOLATE || (step->rule == FR_SPLIT_REMOVE && step->invert));
+}
+
 /* The form of every named pipeline: NFC at most, plain splits, and then the byte alphabet. */
 static fr_status check_byte_level(const fr_tokenizer *tokenizer, fr_error *error)
 {
@@ -183,7 +191,7 @@ static fr_status check_byte_level(const fr_tokenizer *tokenizer, fr_error *error
         return refuse("normalizer", error);
     const fr_word_step *step = tokenizer->pre_tokenizer.steps;
     const fr_word_step *end = step + tokenizer->pre_tokenizer.count;
-    while (step < end && step->kind == FR_WORDS_SPLIT && step->rule == FR_SPLIT_ISOLATE) step++;
+    while (step < end && is_plain_split(step)) step++;
     if (step + 1 == end && step->kind == FR_WORDS_BYTE_LEVEL) return FR_OK;
     return refuse("way of splitting text", error);
 }

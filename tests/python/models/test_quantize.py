@@ -16,7 +16,7 @@ import tokenizer_support as words
 import torch
 from gguf import GGMLQuantizationType as Type
 from model_support import SCALINGS, Gguf, edit_json
-from tokenizers import AddedToken, Tokenizer, normalizers
+from tokenizers import AddedToken, Regex, Tokenizer, normalizers
 from tokenizers import pre_tokenizers as pre
 from tokenizers.decoders import ByteLevel
 from tokenizers.models import BPE
@@ -103,6 +103,13 @@ def split_by(*patterns, nfc=False, **options):
     return words.byte_level(words.byte_level_splits(*patterns), normalizer, **options)
 
 
+def matches_of(pattern):
+    """As Phi-4, Granite 4 and MiniMax spell their split."""
+    split = pre.Split(Regex(pattern), "removed", invert=True)
+    spell = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    return words.byte_level(pre.Sequence([split, spell]))
+
+
 def digits_apart():
     steps = [pre.Digits(individual_digits=True), pre.ByteLevel(add_prefix_space=False)]
     return words.byte_level(pre.Sequence(steps))
@@ -122,6 +129,8 @@ PIPELINES = [
     ("default", lambda: words.sentencepiece_style(normalizers.Replace(" ", "▁"), strip=0)),
     ("default", words.gemma),
     ("qwen2", lambda: split_by(words.QWEN2)),
+    ("dbrx", lambda: matches_of(words.LLAMA3)),
+    ("gpt-4o", lambda: matches_of(words.GPT4O)),
 ]
 
 
@@ -148,6 +157,7 @@ def test_the_file_tokenizes_as_the_folder_does(forerun, build, bare, tmp_path, n
         (lambda: words.byte_level(pre.ByteLevel(add_prefix_space=True)), "way of splitting text"),
         (lambda: words.byte_level(pre.ByteLevel(), normalizers.NFKC()), "normalizer"),
         (lambda: words.sentencepiece_style(None, pre.Metaspace()), "way of splitting text"),
+        (lambda: matches_of(words.LLAMA3.replace(r"|\p{N}{1,3}", "")), "way of splitting text"),
         (lambda: words.gemma(split_at="\n"), "way of splitting text"),
         (lambda: words.with_template(digits_apart(), "</s> <s> $A"), "post-processor"),
     ],
