@@ -149,12 +149,17 @@ def test_quantize_writes_what_the_converter_does(converted, written, name):
 
 
 # llama.cpp itself departs from transformers on these, as when it ignores Phi-3's window.
-DEPARTS = ("phi3", "qwen25-vl", "qwen3-vl", "gemma4-moe", "gpt-oss")
+DEPARTS = ("phi3", "gemma4-moe", "gpt-oss")
 # It gives the norms of latents and of DeltaNet's heads the model's epsilon, and needs the latter's
 # keys and values to be of one size.
 USUAL = {"rms_norm_eps": 1e-6}
 AS_LLAMA_CPP_NEEDS = dict.fromkeys(("deepseek-v2-lite", "deepseek-v3", "glm-flash"), USUAL)
 AS_LLAMA_CPP_NEEDS["qwen3-next"] = USUAL | {"linear_value_head_dim": 16}
+# It does not read Qwen2-VL's epsilon, and uses 0. Where interleaved sections are unequal, it leaves
+# the last pairs of height and width still, and transformers turns them with time.
+AS_LLAMA_CPP_NEEDS["qwen25-vl"] = USUAL
+EQUAL_SECTIONS = {"rope_parameters": families.rope(mrope_section=[4, 4, 4], mrope_interleaved=True)}
+AS_LLAMA_CPP_NEEDS |= dict.fromkeys(("qwen3-vl", "qwen3-vl-moe"), EQUAL_SECTIONS)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
