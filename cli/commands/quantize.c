@@ -1,5 +1,7 @@
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal/signals.h"
@@ -40,6 +42,33 @@ static void note_sight(const char *input)
     fr_model_close(model);
 }
 
+/* Ollama's combined files announce an audio tower by keys, and folders name its tensors so. */
+static bool hears(const fr_json *shown)
+{
+    const fr_json *keys = fr_json_get(shown, "model_info");
+    const fr_json *tensors = fr_json_get(shown, "tensors");
+    for (size_t i = 0; i < keys->count; i++) {
+        if (strstr(keys->members[i].key, ".audio.")) return true;
+    }
+    for (size_t i = 0; i < tensors->count; i++) {
+        if (strstr(fr_json_string(fr_json_get(&tensors->items[i], "name"), ""), "audio"))
+            return true;
+    }
+    return false;
+}
+
+static void note_hearing(const char *input)
+{
+    fr_text json;
+    fr_arena arena = {0};
+    const fr_json *shown = NULL;
+    if (fr_store_show(input, false, &json, NULL) == FR_OK &&
+        fr_json_parse(&arena, json.data, json.size, &shown, NULL) == FR_OK && hears(shown))
+        note("its audio tower is left out, since forerun reads no sound");
+    fr_arena_free(&arena);
+    fr_text_free(&json);
+}
+
 static fr_status quantize(arguments *a, fr_error *error)
 {
     const char *type = fr_settings_get(a->settings, "quant");
@@ -59,7 +88,10 @@ static fr_status quantize(arguments *a, fr_error *error)
     catch_stop_signals();
     const fr_status status = fr_quantize(path.data, type, output, &options, error);
     clear_progress();
-    if (status == FR_OK) note_sight(path.data);
+    if (status == FR_OK) {
+        note_sight(path.data);
+        note_hearing(path.data);
+    }
     fr_text_free(&path);
     if (status != FR_ERR_CANCELLED) return status;
     note("interrupted; %s was not written", output);

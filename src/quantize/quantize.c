@@ -84,14 +84,6 @@ static void copy_keys(const fr_model *model, fr_gguf_writer *writer)
     }
 }
 
-static fr_status write_projector(job *j, const char *output, fr_error *error)
-{
-    const char *path = fr_projector_path(&j->transfer.arena, output);
-    if (!path) return fr_fail_memory(error);
-    FR_TRY(protect_input(j->model->checkpoint, path, error));
-    return fr_projector_write(j->model, path, j->pool, j->options, &j->projector, error);
-}
-
 static fr_status write_header(job *j, fr_error *error)
 {
     const fr_model *model = j->model;
@@ -128,7 +120,7 @@ static fr_status write_file(job *j, const char *output, bool calibrated, fr_erro
     }
     FR_TRY(fr_gguf_writer_create(output, &j->transfer.writer, error));
     FR_TRY(write_header(j, error));
-    FR_TRY(write_projector(j, output, error));
+    FR_TRY(fr_projector_write(j->model, output, j->pool, j->options, &j->projector, error));
     if (calibrated) FR_TRY(fr_calibrate(j->model, j->options, j->pool, j->rounded, error));
     FR_TRY(fr_transfer_write(&j->transfer, j->pool, j->options, error));
     FR_TRY(fr_checkpoint_check(j->model->checkpoint, error));

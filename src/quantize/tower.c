@@ -1,6 +1,4 @@
-/* A projector file is copied. A tower in a model's own files becomes what llama.cpp's converter
- * makes of it, and is then opened again and compared. */
-#include "quantize/projector.h"
+#include "quantize/tower.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +6,6 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "hub/projector.h"
 #include "vision/loaded.h"
 
 #define VISION(name) "clip.vision." name
@@ -301,95 +298,16 @@ static fr_status read_tower_back(const tower_job *j, fr_error *error)
                    path, difference);
 }
 
-typedef struct projector_job {
-    const fr_model *model;
-    const char *path;
-    fr_pool *pool;
-    const fr_quantize_options *options;
-    fr_transfer transfer;
-    fr_tower *tower;       /* the model's own, */
-    fr_checkpoint *source; /* or its projector */
-} projector_job;
-
-static fr_status create(projector_job *j, fr_error *error)
+fr_status fr_convert_tower(const fr_model *model, const fr_tower *tower, fr_transfer *transfer,
+                           fr_pool *pool, const fr_quantize_options *options, fr_error *error)
 {
-    FR_TRY(fr_check_replaceable(j->path, "GGUF", "a GGUF file", error));
-    return fr_gguf_writer_create(j->path, &j->transfer.writer, error);
-}
-
-/* It need not be a tower that we can run. */
-static fr_status copy_projector(projector_job *j, const char *source, fr_error *error)
-{
-    fr_path_info from, to;
-    FR_TRY(fr_path_look(source, &from, error));
-    FR_TRY(fr_path_look(j->path, &to, error));
-    if (fr_path_infos_meet(&from, &to)) return FR_OK;
-    FR_TRY(fr_checkpoint_open(source, &j->source, error));
-    FR_TRY(create(j, error));
-    fr_gguf_copy_settings(j->transfer.writer, j->source);
-    for (size_t i = 0; i < j->source->tensor_count; i++)
-        fr_transfer_copy(&j->transfer, j->source->tensors[i].name, &j->source->tensors[i]);
-    FR_TRY(fr_transfer_write(&j->transfer, j->pool, j->options, error));
-    return fr_checkpoint_check(j->source, error);
-}
-
-static fr_status convert_tower(projector_job *j, fr_error *error)
-{
-    FR_TRY(create(j, error));
-    const fr_checkpoint *source = j->tower->checkpoint;
-    const tower_job tower = {j->model, j->tower, &j->tower->vit, &j->transfer};
-    write_tower_keys(&tower);
-    fr_gguf_set_u32(j->transfer.writer, FR_FORMAT_VERSION_KEY, FR_FORMAT_VERSION);
+    const fr_checkpoint *source = tower->checkpoint;
+    const tower_job j = {model, tower, &tower->vit, transfer};
+    write_tower_keys(&j);
     for (size_t i = 0; i < source->tensor_count; i++) {
-        if (j->tower->tensors[i].name)
-            put_tower_tensor(&tower, &source->tensors[i], j->tower->tensors[i]);
+        if (tower->tensors[i].name) put_tower_tensor(&j, &source->tensors[i], tower->tensors[i]);
     }
-    FR_TRY(fr_transfer_write(&j->transfer, j->pool, j->options, error));
+    FR_TRY(fr_transfer_write(transfer, pool, options, error));
     FR_TRY(fr_checkpoint_check(source, error));
-    return read_tower_back(&tower, error);
-}
-
-/* Other failures mean that the model cannot see, which is no reason to refuse its text. */
-static fr_status only_trouble(fr_status status)
-{
-    return status == FR_ERR_MEMORY || status == FR_ERR_IO ? status : FR_OK;
-}
-
-static fr_status keep_tower(projector_job *j, fr_error *error)
-{
-    const fr_checkpoint *input = j->model->checkpoint;
-    if (j->model->info.embedder) return FR_OK;
-    if (fr_has_own_tower(input))
-        FR_TRY(only_trouble(fr_tower_open(j->model, NULL, &j->tower, error)));
-    if (j->tower) return convert_tower(j, error);
-    const char *beside = NULL;
-    if (input->format == FR_FORMAT_GGUF &&
-        fr_hub_find_projector(&j->transfer.arena, input->path, &beside, error) == FR_ERR_MEMORY)
-        return FR_ERR_MEMORY;
-    return beside ? copy_projector(j, beside, error) : FR_OK;
-}
-
-fr_status fr_projector_write(const fr_model *model, const char *path, fr_pool *pool,
-                             const fr_quantize_options *options, fr_gguf_writer **writer,
-                             fr_error *error)
-{
-    projector_job j = {model, path, pool, .options = options};
-    const fr_status status = keep_tower(&j, error);
-    *writer = j.transfer.writer;
-    fr_transfer_free(&j.transfer);
-    fr_tower_close(j.tower);
-    fr_checkpoint_close(j.source);
-    return status;
-}
-
-char *fr_projector_path(fr_arena *arena, const char *output)
-{
-    const char *slash = strrchr(output, '/'), *name = slash ? slash + 1 : output;
-    const char *suffix = strrchr(name, '.');
-    const size_t size = strlen(output) + sizeof "mmproj-.gguf";
-    char *path = fr_arena_alloc(arena, size, 1);
-    if (!path) return NULL;
-    snprintf(path, size, "%.*smmproj-%s%s", (int)(name - output), output, name,
-             suffix && strcmp(suffix, ".gguf") == 0 ? "" : ".gguf");
-    return path;
+    return read_tower_back(&j, error);
 }

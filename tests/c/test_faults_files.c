@@ -11,6 +11,7 @@
 #include "draft/ngram/cache.h"
 #include "draft/ngram/counter.h"
 #include "forerun_tools.h"
+#include "format/gguf_writer.h"
 #include "support/faults.h"
 #include "support/micro_model.h"
 #include "support/testing.h"
@@ -239,6 +240,72 @@ static void quantising(void **state)
     fr_text_free(&s.old);
 }
 
+/* As if an earlier run had written it. */
+static void write_projector(const char *path, float weight)
+{
+    fr_error error;
+    fr_gguf_writer *writer = NULL;
+    assert_ok(fr_gguf_writer_create(path, &writer, &error));
+    fr_gguf_set_u32(writer, "forerun.format_version", 1);
+    fr_gguf_set_string(writer, "general.architecture", "clip");
+    fr_gguf_declare(writer, "mm.0.bias", fr_type_by_number(FR_TYPE_F32), 1, &(uint64_t){1});
+    assert_ok(fr_gguf_write(writer, &weight, sizeof weight, &error));
+    assert_ok(fr_gguf_writer_commit(writer, &error));
+    fr_gguf_writer_close(writer);
+}
+
+typedef struct stored_pair {
+    stored model;
+    stored projector;
+} stored_pair;
+
+static void restore_pair(void *user)
+{
+    stored_pair *pair = user;
+    restore(&pair->model);
+    restore(&pair->projector);
+}
+
+static fr_status quantize_pair(void *user, uint64_t *digest, fr_error *error)
+{
+    stored_pair *pair = user;
+    FR_TRY(quantize(&pair->model, digest, error));
+    *digest ^= hash_file(pair->projector.path);
+    return FR_OK;
+}
+
+/* The projector goes first, so a failure may leave the new one, but never a part of it. */
+static void check_pair(void *user, fr_status status)
+{
+    stored_pair *pair = user;
+    const char *path = pair->projector.path;
+    const uint64_t old = hash_bytes(0, pair->projector.old.data, pair->projector.old.size);
+    assert_true(hash_file(path) == hash_file(pair->projector.input) ||
+                (status != FR_OK && hash_file(path) == old));
+    assert_int_equal(remove(path), 0);
+    check_stored(&pair->model, status);
+}
+
+static void quantising_with_a_projector(void **state)
+{
+    (void)state;
+    fr_error error;
+    stored_pair pair = {store("pair", "pair/a.gguf"), store("pair", "pair/mmproj-a.gguf")};
+    stored source = store("seeing", "seeing/model.gguf");
+    assert_ok(fr_read_bytes(micro_gguf(MICRO_DENSE), 1 << 20, &source.old, &error));
+    restore(&source);
+    pair.model.input = source.path;
+    pair.model.old = (fr_text){"GGUF old", 8};
+    pair.projector.input = scratch_path("seeing/mmproj-F16.gguf");
+    write_projector(pair.projector.input, 1);
+    write_projector(pair.projector.path, 2);
+    assert_ok(fr_read_bytes(pair.projector.path, 1 << 20, &pair.projector.old, &error));
+    sweep(&(scenario){"quantising beside a projector", &pair, quantize_pair, restore_pair,
+                      check_pair, .uses_files = true, .starts_afresh = true});
+    fr_text_free(&pair.projector.old);
+    fr_text_free(&source.old);
+}
+
 static fr_status build_cache(const fr_model *model, fr_token first, const char *path,
                              fr_ngram_layout layout, fr_error *error)
 {
@@ -381,8 +448,13 @@ static void habits(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(tokenizers), cmocka_unit_test(models), cmocka_unit_test(adapters),
-        cmocka_unit_test(quantising), cmocka_unit_test(caches), cmocka_unit_test(habits),
+        cmocka_unit_test(tokenizers),
+        cmocka_unit_test(models),
+        cmocka_unit_test(adapters),
+        cmocka_unit_test(quantising),
+        cmocka_unit_test(caches),
+        cmocka_unit_test(habits),
+        cmocka_unit_test(quantising_with_a_projector),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

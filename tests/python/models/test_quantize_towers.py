@@ -108,15 +108,64 @@ def test_it_is_found_and_is_kept_from_file_to_file(forerun, written, rows, tmp_p
         ("qwen25-vl", {"fullatt_block_indexes": [0, 3]}, "fullatt_block_indexes"),
     ],
 )
-def test_what_gguf_cannot_say_leaves_the_old_files(forerun, tmp_path, name, tower, what):
+def test_what_gguf_cannot_say_leaves_the_old_files(forerun, written, tmp_path, name, tower, what):
     folder = save(name, tmp_path / "model", **tower)
-    old = [tmp_path / "a.gguf", tmp_path / "mmproj-a.gguf"]
-    for path in old:
-        path.write_text("GGUF old")
-    message = forerun.refusal("quantize", "-m", folder, "--quant", "f16", "-o", old[0])
+    output, projector = tmp_path / "a.gguf", written("gemma3").projector.read_bytes()
+    old = {output: b"GGUF old", tmp_path / "mmproj-a.gguf": projector}
+    for path, data in old.items():
+        path.write_bytes(data)
+    message = forerun.refusal("quantize", "-m", folder, "--quant", "f16", "-o", output)
     assert f"no way to say its {what}" in message
     assert set(tmp_path.iterdir()) == {folder, *old}
-    assert [path.read_text() for path in old] == ["GGUF old"] * 2
+    assert {path: path.read_bytes() for path in old} == old
+
+
+def test_only_our_own_projector_is_replaced(forerun, written, tmp_path):
+    own, published = written("gemma3"), Gguf(written("gemma3").projector)
+    del published.keys["forerun.format_version"]
+    model = shutil.copy(own.text, tmp_path / "model.gguf")
+    for kind in ("F16", "Q8_0"):
+        published.write(tmp_path / f"mmproj-{kind}.gguf")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for source, output, cause in [
+        (model, "Q8_0.gguf", "forerun did not write it"),
+        (own.folder, "F16.gguf", "forerun did not write it"),
+        (model, "mmproj-F16.gguf", "is the input's vision tower"),
+    ]:
+        flags = ["-m", source, "--quant", "q8_0", "-o", tmp_path / output]
+        assert cause in forerun.refusal("quantize", *flags)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    for source in (model, own.folder, model):  # a copy is ours too
+        forerun.quantize(source, "q8_0", tmp_path / "model-Q8_0.gguf")
+
+
+def test_a_blind_model_does_not_inherit_a_projector(forerun, written, tmp_path):
+    blind = shutil.copy(written("gemma3").text, tmp_path / "blind.gguf")
+    (output := tmp_path / "out").mkdir()
+    path = forerun.quantize(written("gemma3").folder, "q8_0", output / "a.gguf")
+    message = forerun.refusal("quantize", "-m", blind, "--quant", "q8_0", "-o", path)
+    assert "mmproj-a.gguf: it was written for an earlier model" in message
+
+
+def test_a_projector_that_is_cut_short_is_left_out_with_a_word(forerun, written, tmp_path):
+    model = shutil.copy(written("gemma3").text, tmp_path / "model.gguf")
+    (tmp_path / "mmproj-F16.gguf").write_bytes(written("gemma3").projector.read_bytes()[:-999])
+    (output := tmp_path / "out").mkdir()
+    done = forerun("quantize", "-m", model, "--quant", "q8_0", "-o", output / "a.gguf")
+    assert "cannot read images" in done.stderr and "mmproj-F16.gguf" in done.stderr
+    assert list(output.iterdir()) == [output / "a.gguf"]
+
+
+def test_an_audio_tower_is_left_out_with_a_word(forerun, written, tmp_path):
+    combined = Gguf(written("gemma3").text)
+    combined.keys["gemma3.audio.block_count"] = 1
+    for source, hears in [
+        (combined.write(tmp_path / "combined.gguf"), True),
+        (written("gemma4-unified").folder, True),
+        (written("gemma3").folder, False),
+    ]:
+        done = forerun("quantize", "-m", source, "--quant", "q8_0", "-o", tmp_path / "a.gguf")
+        assert ("its audio tower is left out" in done.stderr) == hears
 
 
 def test_a_tower_that_cannot_run_is_left_out_with_a_word(forerun, written, tmp_path):
