@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "hub/names.h"
 
 static const struct {
@@ -37,7 +38,7 @@ static fr_status add_tag(char name[PATH_MAX], const char *file, bool is_folder, 
     char *plain = curl_easy_unescape(NULL, file, 0, NULL);
     if (!plain) return fr_fail_memory(error);
     const size_t size = strlen(name);
-    if (is_folder || fr_hub_has_suffix(plain, ".gguf"))
+    if (is_folder || fr_text_ends_with(plain, ".gguf"))
         snprintf(name + size, PATH_MAX - size, ":%s", is_folder ? fr_hub_base_name(plain) : plain);
     curl_free(plain);
     return FR_OK;
@@ -106,7 +107,7 @@ static bool take_part(const char **text, const char *ends, char part[FR_HUB_LONG
 
 static bool is_file_name(const char *part)
 {
-    return fr_hub_has_suffix(part, ".gguf") || fr_hub_has_suffix(part, ".safetensors");
+    return fr_text_ends_with(part, ".gguf") || fr_text_ends_with(part, ".safetensors");
 }
 
 /* Without "--", no two repositories share a folder in the cache. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "format/ollama/open.h"
 #include "hub/cache.h"
 #include "hub/names.h"
@@ -168,7 +169,7 @@ static fr_status list_folder(fr_arena *arena, place *in, fr_error *error)
     FR_TRY(fr_hub_list_folder(arena, in->root, "", 0, &top, error));
     for (size_t i = 0; i < top.count; i++) {
         const char *name = top.files[i].path;
-        if (fr_hub_has_suffix(name, ".gguf")) {
+        if (fr_text_ends_with(name, ".gguf")) {
             FR_TRY(fr_hub_listing_add(arena, &in->files, top.files[i], error));
         } else if (strcmp(name, in->model) == 0) {
             FR_TRY(fr_hub_list_folder(arena, in->root, name, 1, &in->files, error));

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "hub/projector.h"
 
 /* ---- Which GGUF file a tag means, by the names that publishers give them ---- */
@@ -81,7 +82,7 @@ static fr_status pick_gguf(const fr_hub_job *job, const fr_hub_listing *listing,
                            fr_error *error)
 {
     *path = NULL;
-    if (job->tag && fr_hub_has_suffix(job->tag, ".gguf") &&
+    if (job->tag && fr_text_ends_with(job->tag, ".gguf") &&
         fr_hub_listing_find(listing, job->tag)) {
         *path = job->tag;
         return FR_OK;
@@ -179,7 +180,7 @@ static bool is_wanted(const chooser *self, const char *name)
 {
     const bool with_weights = !self->job->options.tokenizer_only;
     if (!has(self, name)) return false;
-    if (fr_hub_has_suffix(name, "processor_config.json")) return self->job->with_vision;
+    if (fr_text_ends_with(name, "processor_config.json")) return self->job->with_vision;
     if (strcmp(name, "tokenizer.model") == 0) return !has(self, "tokenizer.json");
     if (strcmp(name, INDEX) == 0) return with_weights && !has(self, WEIGHTS);
     return with_weights || strcmp(name, WEIGHTS) != 0;

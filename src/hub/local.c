@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/folder.h"
+#include "base/text.h"
 #include "hub/address.h"
 #include "hub/blob.h"
 #include "hub/cache.h"
@@ -108,7 +109,7 @@ static fr_status add_safetensors(fr_hub_stock *stock, fr_stored_model model, fr_
     for (size_t i = 0; i < files.count; i++) {
         char path[PATH_MAX];
         FR_TRY(fr_hub_format(path, error, "%s/%s", model.path, files.files[i].path));
-        if (fr_hub_has_suffix(path, ".safetensors") || fr_hub_has_suffix(path, ".json"))
+        if (fr_text_ends_with(path, ".safetensors") || fr_text_ends_with(path, ".json"))
             measure_file(path, &model);
     }
     return fr_hub_stock_add(stock, model, error);
@@ -143,7 +144,7 @@ typedef struct walk {
 static fr_status add_from_folder(const walk *w, const char *path, const char *named_by,
                                  fr_error *error)
 {
-    const bool is_file = fr_hub_has_suffix(path, ".gguf") && !fr_path_is_folder(path);
+    const bool is_file = fr_text_ends_with(path, ".gguf") && !fr_path_is_folder(path);
     const char *base = fr_hub_base_name(named_by), *whole = path + w->root_size;
     char name[PATH_MAX];
     snprintf(name, sizeof name, "%.*s", is_file && named_by == path ? stem_size(base) : NAME_MAX,
@@ -203,7 +204,7 @@ fr_status fr_hub_stock_copies(fr_hub_stock *stock, const char *repo, fr_error *e
     FR_TRY(fr_hub_list_folder(&stock->arena, job.folder, FR_HUB_OWN, 0, &files, error));
     for (size_t i = 0; i < files.count; i++) {
         char path[PATH_MAX], name[PATH_MAX], recipe[PATH_MAX];
-        if (!fr_hub_has_suffix(files.files[i].path, ".gguf.xxh3")) continue;
+        if (!fr_text_ends_with(files.files[i].path, ".gguf.xxh3")) continue;
         FR_TRY(fr_hub_format(path, error, "%s/%s", job.folder, files.files[i].path));
         *strrchr(path, '.') = '\0';
         snprintf(recipe, sizeof recipe, "%s", fr_hub_base_name(path));

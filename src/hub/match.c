@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "hub/address.h"
 #include "hub/names.h"
 
@@ -21,8 +22,8 @@ static fr_hub_site site_of(const fr_stored_model *model, const fr_hub_address *o
 static bool is_file_of(const fr_stored_model *model, const char *file)
 {
     const size_t size = strlen(model->path);
-    return size > strlen(file) && fr_hub_has_suffix(file, ".gguf") &&
-           fr_hub_has_suffix(model->path, file) && model->path[size - strlen(file) - 1] == '/';
+    return size > strlen(file) && fr_text_ends_with(file, ".gguf") &&
+           fr_text_ends_with(model->path, file) && model->path[size - strlen(file) - 1] == '/';
 }
 
 static fit fit_of(const fr_stored_model *model, const char *name, const fr_hub_address *typed)

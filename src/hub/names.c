@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 
 /* The defaults in order: near four bits first, and floats, the largest download, last. */
 static const char *const TYPES[] = {
@@ -85,13 +86,13 @@ size_t fr_hub_type_rank(const char *path)
 bool fr_hub_is_projector(const char *path)
 {
     const char *name = fr_hub_base_name(path);
-    return fr_hub_has_suffix(name, ".gguf") && fr_hub_holds_word(name, "mmproj");
+    return fr_text_ends_with(name, ".gguf") && fr_hub_holds_word(name, "mmproj");
 }
 
 bool fr_hub_is_gguf_model(const char *path, const char *repo)
 {
     const char *name = fr_hub_base_name(path);
-    if (!fr_hub_has_suffix(name, ".gguf") || fr_hub_is_projector(name)) return false;
+    if (!fr_text_ends_with(name, ".gguf") || fr_hub_is_projector(name)) return false;
     /* A model may have "imatrix" in its name too, but then it also names its type. */
     const size_t types = fr_hub_holds_word(repo, "imatrix") ? FR_COUNT_OF(TYPES) : QUANTISED_TYPES;
     return !fr_hub_holds_word(name, "imatrix") || type_of(name) < types;

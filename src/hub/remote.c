@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/text.h"
 #include "hub/choose.h"
 
 enum { LARGEST_PAGE = 32 << 20, MAX_PAGES = 200, PIECE_SIZE = 1 << 30 };
@@ -227,7 +228,7 @@ fr_status fr_hub_remote_list(fr_hub_remote *remote, fr_error *error)
         }
         if (remote->listing.count) return FR_OK;
     }
-    if (job->tag && fr_hub_has_suffix(job->tag, ".gguf")) {
+    if (job->tag && fr_text_ends_with(job->tag, ".gguf")) {
         remote->listing_is_partial = true;
         return list_by_name(remote, (const char *const[]){job->tag, NULL}, error);
     }

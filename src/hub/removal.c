@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "format/ollama/manifest.h"
 #include "hub/blob.h"
 #include "hub/cache.h"
@@ -90,7 +91,7 @@ static const char *name_in_snapshot(const fr_hub_removal *plan, const char *path
 /* `model` is the name of a GGUF file, or NULL for safetensors, which own all else. */
 static bool belongs_to(const char *model, const char *file)
 {
-    if (!model) return !fr_hub_has_suffix(file, ".gguf");
+    if (!model) return !fr_text_ends_with(file, ".gguf");
     const char *part = fr_hub_part_suffix(model), *its_part = fr_hub_part_suffix(file);
     if (!part || !its_part) return strcmp(model, file) == 0;
     return part - model == its_part - file && strncmp(model, file, (size_t)(part - model)) == 0;
@@ -110,8 +111,8 @@ static fr_status add_blob_of(fr_hub_removal *plan, const fr_hub_listing *all, co
 /* Outside the snapshots lie our quantised copies, and downloads that have not finished. */
 static bool is_other_model(const fr_stored_model *model, const char *path)
 {
-    return fr_hub_has_suffix(path, FR_HUB_PARTIAL) ||
-           (fr_hub_has_suffix(path, ".gguf") && strcmp(path, model->path) != 0);
+    return fr_text_ends_with(path, FR_HUB_PARTIAL) ||
+           (fr_text_ends_with(path, ".gguf") && strcmp(path, model->path) != 0);
 }
 
 /* Those that the GGUF file named `model` uses in any snapshot, and no other model here does. */

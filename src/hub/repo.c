@@ -51,12 +51,6 @@ bool fr_hub_stays_inside(const char *path)
     }
 }
 
-bool fr_hub_has_suffix(const char *text, const char *suffix)
-{
-    const size_t length = strlen(text);
-    return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
-}
-
 void fr_hub_lower(char *text)
 {
     for (; *text; text++) *text = (char)(*text >= 'A' && *text <= 'Z' ? *text - 'A' + 'a' : *text);

@@ -60,8 +60,6 @@ bool fr_hub_is_plain_name(const char *name);
 /* Whether a repository's name for a file leads to a place in its snapshot. */
 bool fr_hub_stays_inside(const char *path);
 
-bool fr_hub_has_suffix(const char *text, const char *suffix);
-
 /* Of ASCII, whatever the locale. */
 void fr_hub_lower(char *text);
 

@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/options.h"
+#include "base/text.h"
 #include "hub/blob.h"
 #include "hub/cache.h"
 #include "hub/choose.h"
@@ -27,7 +28,7 @@ static fr_status get_file(void *remote, const char *path, fr_http_sink *sink, fr
 
 static fr_status announce(const fr_hub_job *job, const fr_hub_file *file, fr_error *error)
 {
-    if (!fr_hub_has_suffix(file->path, ".gguf") && !fr_hub_has_suffix(file->path, ".safetensors"))
+    if (!fr_text_ends_with(file->path, ".gguf") && !fr_text_ends_with(file->path, ".safetensors"))
         return FR_OK;
     char line[PATH_MAX];
     FR_TRY(fr_hub_format(line, error, FR_DRAFTER_NOTICE "downloading %s of %s, %" PRId64 " MiB",

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "server/api/openai/history.h"
 #include "server/api/transcript.h"
 
@@ -312,11 +313,6 @@ static fr_status refuse_item(transcript *t, const fr_json *item, fr_error *error
                    type_of(item));
 }
 
-static bool ends_with(const char *text, const char *end)
-{
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
 /* A conversation that began with OpenAI's models has their tools' items. One with a call_id is a
  * call or its result. The others hold both, or neither, and become text. */
 static fr_status add_foreign_item(transcript *t, const char *type, const fr_json *item,
@@ -326,16 +322,16 @@ static fr_status add_foreign_item(transcript *t, const char *type, const fr_json
     FR_TRY(get_field(item, "call_id", FR_JSON_STRING, &id, error));
     if (!id && is_type(item, "local_shell_call_output")) id = fr_json_get(item, "id");
     if (!id) {
-        join_message(t, ends_with(type, "_call") ? "assistant" : "user");
+        join_message(t, fr_text_ends_with(type, "_call") ? "assistant" : "user");
         add_record(t, type, item);
-    } else if (ends_with(type, "_output")) {
+    } else if (fr_text_ends_with(type, "_output")) {
         const fr_json *output = fr_json_get(item, "output");
         start_result(t, id);
         if (t->job->served->sees && is_type(output, "computer_screenshot"))
             return add_media(t, output, error);
         add_record(t, "", item);
     } else {
-        const size_t size = strlen(type) - (ends_with(type, "_call") ? strlen("_call") : 0);
+        const size_t size = strlen(type) - (fr_text_ends_with(type, "_call") ? strlen("_call") : 0);
         const char *name = fr_arena_text(&t->job->arena, type, size);
         if (!name) return fr_fail_memory(error);
         join_message(t, "assistant");

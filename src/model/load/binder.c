@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 
 bool fr_output_is_tied(const fr_config *config)
 {
@@ -261,12 +262,6 @@ static const char *after(const char *text, const char *prefix)
     return text && strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
-static bool has_suffix(const char *name, const char *suffix)
-{
-    const char *last = strrchr(name, '.');
-    return last && strcmp(last, suffix) == 0;
-}
-
 /* Rotary tables, ranges for rounding inputs and KV to types that we do not use, a folder's towers
  * that see or hear, and layers that predict further tokens. */
 static bool is_spare(const fr_binder *binder, const char *name)
@@ -274,8 +269,9 @@ static bool is_spare(const fr_binder *binder, const char *name)
     const fr_config *s = binder->config;
     if (after(name, "rope_freqs.") || after(name, "rope_factors_") || strstr(name, ".rotary_emb."))
         return true;
-    if (fr_is_gguf(s) && (has_suffix(name, ".input_scale") || has_suffix(name, ".k_scale") ||
-                          has_suffix(name, ".v_scale")))
+    if (fr_is_gguf(s) &&
+        (fr_text_ends_with(name, ".input_scale") || fr_text_ends_with(name, ".k_scale") ||
+         fr_text_ends_with(name, ".v_scale")))
         return true;
     if (after(name, "visual.") || after(name, "model.visual.")) return true;
     if (!fr_is_gguf(s) && !after(name, s->root) && !strstr(name, "lm_head."))
@@ -289,7 +285,7 @@ static bool is_spare(const fr_binder *binder, const char *name)
 
 void fr_refuse_matrix_scale(fr_config *config, const char *name)
 {
-    if (!fr_is_gguf(config) || !has_suffix(name, ".scale")) return;
+    if (!fr_is_gguf(config) || !fr_text_ends_with(name, ".scale")) return;
     fr_config_fail(config, FR_ERR_UNSUPPORTED,
                    "tensor %s scales a whole matrix, as in NVFP4 files, which is not "
                    "supported; use a file of another type, such as Q4_K_M or Q8_0",
