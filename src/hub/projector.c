@@ -46,12 +46,17 @@ static fit fit_of(const fr_hub_stem *projector, const fr_hub_stem *model)
     return !*model->text || holds_stem(model, projector) ? POSSIBLE : UNLIKE;
 }
 
-/* mmproj-NAME.gguf was made with NAME.gguf. Otherwise the smallest type that loses nothing wins. */
+/* mmproj-NAME.gguf was made with NAME.gguf. */
+static bool is_made_with(const char *name, const char *model)
+{
+    return fr_text_starts_with(name, "mmproj-") && strcmp(name + strlen("mmproj-"), model) == 0;
+}
+
+/* Failing such a one, the smallest type that loses nothing wins. */
 static size_t rank_of(const char *name, const char *model)
 {
     static const char *const TYPES[] = {"F16", "FP16", "BF16", "Q8_0", "F32"};
-    if (fr_text_starts_with(name, "mmproj-") && strcmp(name + strlen("mmproj-"), model) == 0)
-        return 0;
+    if (is_made_with(name, model)) return 0;
     size_t type = 0;
     while (type < FR_COUNT_OF(TYPES) && !fr_hub_holds_word(name, TYPES[type])) type++;
     return 1 + type;
@@ -85,6 +90,19 @@ static bool is_better_file(const candidate *a, const candidate *b)
     return a->rank != b->rank ? a->rank < b->rank : strcmp(a->file->path, b->file->path) < 0;
 }
 
+/* Whether a projector other than `c` was made with the model, and lies beside it. */
+static bool has_another(fr_hub_shelf shelf, const char *model, const candidate *c)
+{
+    const size_t folder = folder_size(model);
+    const fr_hub_file *end = shelf.files->files + shelf.files->count;
+    for (const fr_hub_file *file = shelf.files->files; file < end; file++) {
+        if (strncmp(file->path, model, folder) == 0 &&
+            is_made_with(file->path + folder, model + folder))
+            return file != c->file;
+    }
+    return false;
+}
+
 /* Another model that the projector may as well belong to, or NULL. Files that are named after their
  * repository are variants of one model. */
 static const char *find_rival(fr_hub_shelf shelf, const char *model, const candidate *c)
@@ -98,6 +116,9 @@ static const char *find_rival(fr_hub_shelf shelf, const char *model, const candi
         const fr_hub_stem other = fr_hub_stem_of(fr_hub_base_name(path));
         if (strcmp(other.text, own.text) == 0) continue;
         if (is_variant && c->fit != UNLIKE && holds_stem(&other, &repo)) continue;
+        if (c->fit == POSSIBLE && fit_of(&c->stem, &other) == POSSIBLE &&
+            has_another(shelf, path, c))
+            continue;
         if (fit_of(&c->stem, &other) >= c->fit) return path;
     }
     return NULL;

@@ -61,6 +61,7 @@ def fill(folder, names):
         ("model other mmproj-model mmproj-other", "mmproj-model"),
         ("UD-Q4_K_XL/a-UD-Q4_K_XL-00001-of-00002 mmproj-F16", "mmproj-F16"),
         ("Q8_0/a-Q8_0 Q8_0/mmproj-F32 mmproj-F16", "Q8_0/mmproj-F32"),
+        ("a b mmproj-b mmproj-F16", "mmproj-F16"),
         ("a", None),
         ("a mmproj-b", None),
         ("Qwen3-8B mmproj-Qwen3-VL-8B", None),
