@@ -13,6 +13,7 @@ from ._library import call, library, read
 from ._options import Images, Message
 
 _MOST_BYTES = 48 << 20  # whose base64 is as large as a request may be
+_ORIENTATION = 0x0112
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
 Part = dict[str, Any]
@@ -40,6 +41,21 @@ def _read_file(path: str | os.PathLike[str]) -> bytes:
         raise NotFoundError(error.strerror) from None
     except OSError as error:
         raise FileError(error.strerror) from None
+
+
+def _unread_jpeg(image: Any) -> bytes | None:
+    """The file of a photo that has only been opened. As a PNG it could pass the limit."""
+    from PIL import Image
+
+    if image.format not in ("JPEG", "MPO") or not image.tile or not image.fp or image.tell():
+        return None
+    image.fp.seek(0)
+    data: bytes = image.fp.read(_MOST_BYTES + 1)
+    stored = Image.open(io.BytesIO(data))
+    was, now = (
+        (each.size, each.mode, each.getexif().get(_ORIENTATION)) for each in (stored, image)
+    )
+    return data if was == now else None
 
 
 def _as_png(image: Any) -> bytes:
@@ -72,7 +88,7 @@ def _read_image(image: object) -> Part:
     if isinstance(image, bytes | bytearray | memoryview):
         return _part(_url_of(bytes(image)))
     if hasattr(image, "getexif"):
-        return _part(_url_of(_as_png(image)))
+        return _part(_url_of(_unread_jpeg(image) or _as_png(image)))
     if not isinstance(image, str | os.PathLike):
         raise TypeError(f"an image is a path, bytes or a Pillow image, not {type(image).__name__}")
     if isinstance(image, str) and image.startswith(("data:", "http://", "https://")):
@@ -117,9 +133,13 @@ def _read_part(part: object) -> object:
     return part
 
 
+def _wrap_texts(parts: Iterable[object]) -> list[object]:
+    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+
+
 def _put_first(images: list[Part], message: Message) -> Message:
     content = message.get("content") or []
-    rest = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    rest = _wrap_texts(content if isinstance(content, list) else [content])
     return {**message, "content": [*images, *rest]}
 
 
@@ -131,9 +151,7 @@ def read_message(message: Any) -> Any:
     listed = [_read_in_message(image) for image in _each(own.pop("images", None))]
     if isinstance(own.get("content"), list | tuple):
         parts = [_read_part(part) for part in own["content"]]
-        if has_images({"content": parts}):
-            parts = [{"type": "text", "text": p} if isinstance(p, str) else p for p in parts]
-        own["content"] = parts
+        own["content"] = _wrap_texts(parts) if has_images({"content": parts}) else parts
     return _put_first(listed, own) if listed else own
 
 

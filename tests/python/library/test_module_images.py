@@ -9,7 +9,7 @@ from pathlib import Path
 import forerun as fr
 import pytest
 from agent_support import user
-from image_parts import ONE, TWO, image_url, text, url
+from image_parts import ONE, TWO, image_url, picture, text, url
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -41,6 +41,7 @@ def test_every_form_of_a_picture_gives_the_same_answer(model, path):
     for image in (path, str(path), ONE, bytearray(ONE), url(ONE), pillow, turned):
         assert bits("What?", images=image) == bits("What?", images=iter([image])) == wanted
     assert bits("What?", images=pillow.convert("CMYK")) == wanted
+    assert bits([user(["What?"])], images=ONE) == wanted
     for image in (path, ONE, pillow):
         assert bits([user([image, "What?"])]) == wanted
         assert bits([user("What?") | {"images": [image]}]) == wanted
@@ -53,6 +54,25 @@ def test_a_chat_keeps_the_picture_and_not_its_path(model, path):
     path.unlink()
     assert chat.send("Why?").stats.cached_tokens >= first.stats.prompt_tokens - 1
     assert json.dumps(chat.messages).count(url(ONE)) == 1
+
+
+def test_a_photo_that_pillow_has_only_opened_goes_as_its_file(model):
+    file = picture(1, form="JPEG")
+
+    def sent(change):
+        photo, chat = Image.open(io.BytesIO(file)), model.chat(**SHORT)
+        change(photo)
+        chat.send("What?", images=photo)
+        photo.load()
+        return chat.messages[0]["content"][0]["image_url"]["url"]
+
+    assert sent(lambda _: None) == url(file, "image/jpeg")
+    for change in (
+        lambda photo: photo.paste(0, (0, 0, 9, 9)),
+        lambda photo: photo.draft("L", (8, 8)),
+        lambda photo: photo.getexif().update({0x112: 3}),
+    ):
+        assert sent(change).startswith("data:image/png")
 
 
 def test_refusals(model, scripted_model, path):
