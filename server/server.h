@@ -62,8 +62,8 @@ fr_status owner_of_secret(const char *secret, const char *salt, size_t salt_size
 typedef struct server server;
 
 /* Requests, the grammars kept for them and stored responses share what the engine leaves of the
- * memory budget. */
-enum { WANTED_REQUEST_BYTES = 330 << 20 };
+ * memory budget. With the ample amount, one request has room to check the largest picture. */
+enum { WANTED_REQUEST_BYTES = 330 << 20, AMPLE_REQUEST_BYTES = 1320 << 20 };
 
 /* Listens at once, and answers 503 until it has a model. */
 fr_status server_start(const server_options *options, server **s, fr_error *error);

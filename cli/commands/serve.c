@@ -9,6 +9,7 @@
 #include "cli/commands/serve_models.h"
 
 enum { MAX_BODY_MIB = 1024, MAX_KEY_FILE_BYTES = 1 << 20 };
+enum { REQUESTS_SHARE = 16 }; /* of a large budget, this part is kept from the context */
 
 static server_options options = {.host = "127.0.0.1",
                                  .port = 8080,
@@ -300,7 +301,8 @@ static const char *default_name(service *s, const char *model)
 static fr_status load(service *s, fr_error *error)
 {
     const arguments *a = s->a;
-    FR_TRY(open_runtime(a, WANTED_REQUEST_BYTES, &s->runtime, error));
+    const uint64_t ample = FR_MIN(AMPLE_REQUEST_BYTES, whole_budget(a) / REQUESTS_SHARE);
+    FR_TRY(open_runtime(a, FR_MAX(WANTED_REQUEST_BYTES, ample), &s->runtime, error));
     const fr_chat *chat = NULL;
     const fr_runtime_info *info = fr_runtime_get_info(s->runtime);
     if (!info->embedder && fr_runtime_get_chat(s->runtime, &chat, error) != FR_OK)

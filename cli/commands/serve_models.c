@@ -11,8 +11,7 @@
 #include "base/system.h"
 #include "server/http/transport.h"
 
-/* Requests get room for the largest body, or a large photo, but at most this part of the budget. */
-enum { REQUESTS_BYTES = 512 << 20, REQUESTS_SHARE = 8 };
+enum { REQUESTS_SHARE = 8 }; /* they get at most this part of the budget */
 
 /* ---- One model's settings ---- */
 
@@ -149,6 +148,12 @@ static uint64_t number_of(const arguments *a, const char *setting)
     return is_set(a, setting) ? strtoull(fr_settings_get(a->settings, setting), NULL, 10) : 0;
 }
 
+uint64_t whole_budget(const arguments *a)
+{
+    const uint64_t asked = number_of(a, "memory_budget");
+    return asked ? asked : fr_machine_read("").memory / 10 * 9;
+}
+
 fr_status start_opener(model_opener *o, model_source *source, fr_error *error)
 {
     FR_TRY(refuse_one_models_settings(o->a, error));
@@ -158,9 +163,8 @@ fr_status start_opener(model_opener *o, model_source *source, fr_error *error)
     if (draft) FR_TRY(fr_open_path(draft, o->a->settings, &REPORTING, false, &path, error));
     fr_text_free(&path);
 
-    const uint64_t asked = number_of(o->a, "memory_budget");
-    const uint64_t all = asked ? asked : fr_machine_read("").memory / 10 * 9;
-    source->request_bytes = FR_MIN(REQUESTS_BYTES, all / REQUESTS_SHARE);
+    const uint64_t all = whole_budget(o->a);
+    source->request_bytes = FR_MIN(AMPLE_REQUEST_BYTES, all / REQUESTS_SHARE);
     source->budget = o->budget = all - source->request_bytes;
     o->parts = FR_MIN(source->most_models, USUAL_MODELS);
     source->user = o;

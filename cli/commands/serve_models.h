@@ -15,6 +15,9 @@ typedef struct model_opener {
     atomic_bool failed_to_save;
 } model_opener;
 
+/* Of the server, with its models and its requests. */
+uint64_t whole_budget(const arguments *a);
+
 /* Fills in the budget and the functions of a source that has its other options. */
 fr_status start_opener(model_opener *o, model_source *source, fr_error *error);
 void stop_opener(model_opener *o);

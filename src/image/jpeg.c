@@ -17,6 +17,7 @@ typedef struct reader {
     struct jpeg_error_mgr errors;
     jmp_buf failure;
     fr_canvas *canvas;
+    fr_status surveyed;
     fr_status status;
 } reader;
 
@@ -51,6 +52,13 @@ static fr_status survey(fr_text file, fr_canvas *canvas)
         at += size;
     }
     return fr_canvas_fail_truncated(canvas);
+}
+
+/* Samsung's panoramas have no end marker. Their one scan runs into a trailer, which may hold a
+ * video, and whose own end shows that the file is whole. */
+static bool has_samsung_trailer(fr_text file)
+{
+    return file.size > 4 && memcmp(file.data + file.size - 4, "SEFT", 4) == 0;
 }
 
 static fr_status explain(reader *r)
@@ -112,6 +120,7 @@ static fr_status decode(reader *r, fr_text file)
     jpeg_create_decompress(jpeg);
     jpeg_mem_src(jpeg, (const uint8_t *)file.data, file.size);
     jpeg_read_header(jpeg, TRUE);
+    if (jpeg_has_multiple_scans(jpeg)) FR_TRY(r->surveyed);
     /* Browsers refuse it too. Its data may end anywhere, so a cut could not be told. */
     if (jpeg->arith_code)
         return fr_fail(r->canvas->error, FR_ERR_UNSUPPORTED,
@@ -142,8 +151,8 @@ static void decode_or_jump(reader *r, fr_text file)
 
 fr_status fr_jpeg_read(fr_text file, fr_canvas *canvas)
 {
-    FR_TRY(survey(file, canvas));
-    reader r = {.canvas = canvas};
+    reader r = {.canvas = canvas, .surveyed = survey(file, canvas)};
+    if (r.surveyed == FR_ERR_MEMORY || !has_samsung_trailer(file)) FR_TRY(r.surveyed);
     r.jpeg.err = jpeg_std_error(&r.errors);
     r.jpeg.client_data = &r;
     r.errors.error_exit = on_error;

@@ -48,17 +48,24 @@ static fr_status paint_frame(const WebPIterator *frame, fr_canvas *canvas)
     const bool is_lossless = config.input.format == 2;
     if (has_alpha || is_lossless) FR_TRY(fr_canvas_reserve(canvas, 4 * size.width * size.height));
 
-    const size_t row = size.width * (has_alpha ? 4 : 3);
-    uint8_t *pixels = fr_alloc(size.height, row);
+    /* To reach the last rows it must read all before them. A crop starts at an even row. */
+    const size_t first = canvas->use == FR_CANVAS_CHECKS ? (size.height - 1) / 2 * 2 : 0;
+    const size_t rows = size.height - first, row = size.width * (has_alpha ? 4 : 3);
+    config.options.use_cropping = first > 0;
+    config.options.crop_top = (int)first;
+    config.options.crop_width = frame->width;
+    config.options.crop_height = (int)rows;
+    uint8_t *pixels = fr_alloc(rows, row);
     if (!pixels) return fr_fail_memory(canvas->error);
     config.output.colorspace = has_alpha ? MODE_RGBA : MODE_RGB;
     config.output.is_external_memory = 1;
-    config.output.u.RGBA = (WebPRGBABuffer){pixels, (int)row, size.height * row};
+    config.output.u.RGBA = (WebPRGBABuffer){pixels, (int)row, rows * row};
     const fr_status status = check(WebPDecode(data.bytes, data.size, &config), canvas);
     if (status == FR_OK) fr_canvas_whiten(canvas);
-    for (size_t y = 0; status == FR_OK && y < size.height; y++)
-        fr_canvas_paint(canvas, (fr_stroke){pixels + y * row, size.width, has_alpha,
-                                            (size_t)frame->x_offset, frame->y_offset + y, 1});
+    for (size_t y = 0; status == FR_OK && y < rows; y++)
+        fr_canvas_paint(canvas,
+                        (fr_stroke){pixels + y * row, size.width, has_alpha,
+                                    (size_t)frame->x_offset, frame->y_offset + first + y, 1});
     fr_free(pixels);
     return status;
 }

@@ -72,7 +72,8 @@ static fr_status rewrite_content(job *j, const fr_json *message, bool newest, fr
     const fr_json *content = fr_json_get(message, "content"), *refusal;
     FR_TRY(get_field(message, "refusal", FR_JSON_STRING, &refusal, error));
     if (refusal && refusal->count == 0) refusal = NULL;
-    const fr_json *images = j->served->sees ? fr_json_get(message, "images") : NULL;
+    const fr_json *images = NULL;
+    if (j->served->sees) FR_TRY(get_field(message, "images", FR_JSON_ARRAY, &images, error));
     if (!fr_json_is(content, FR_JSON_ARRAY) && !(content && refusal) && !items_begin(images)) {
         *out = FR_JSON(content ? content : refusal);
         return FR_OK;

@@ -148,6 +148,29 @@ def test_data_after_the_end_is_ignored(driver, kind):
     assert (driver.decode(file + b"\xff\xda\0\2 ftypmp42" * 500) == shown(file)).all()
 
 
+def test_a_samsung_panorama_has_a_trailer_for_its_end_marker(driver):
+    file = saved(picture(90, 20), "JPEG", exif=turned(6))
+    for video in bytes(99), b"\xff\xda\0\2" * 99, b"\xff\xe1\xff\xff":
+        trailer = b"\0\0\1\2 ftypmp42" + video + b"SEFH\x0c\0\0\0SEFT"
+        assert (driver.decode(file[:-2] + trailer) == shown(file)).all()
+        assert refusal(driver.decode, file[:-2] + trailer[:-1])[0] in (MALFORMED, LIMIT)
+    jpeg = saved(picture(8, 8), "JPEG", progressive=True)
+    scans = jpeg[jpeg.rindex(b"\xff\xda") : -2] * 100
+    assert "scans" in refusal(driver.decode, jpeg[:-2] + scans + b"SEFT")[1]
+
+
+@pytest.mark.parametrize(("mode", "lossless"), [("RGB", False), ("RGBA", False), ("RGBA", True)])
+def test_checking_a_webp_file_finds_what_decoding_does(driver, mode, lossless):
+    """The driver asserts that the two agree."""
+    file, refused = saved(picture(40, 70, mode), "WEBP", lossless=lossless), 0
+    for at in range(30, len(file) - 8, len(file) // 16):
+        try:
+            driver.decode(file[:at] + b"\xff" * 8 + file[at + 8 :])
+        except Refused:
+            refused += 1
+    assert refused
+
+
 def test_stray_bytes_between_jpeg_segments(driver):
     file = saved(picture(30, 20), "JPEG")
     assert (driver.decode(file.replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1)) == shown(file)).all()

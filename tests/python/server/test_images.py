@@ -2,6 +2,8 @@
 
 import http.server
 import json
+import shutil
+import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +15,8 @@ import pytest
 from agent_support import CHAT, MESSAGES, RESPONSES, assistant, user
 from client_support import connect
 from image_parts import ONE, TWO, b64, black_png, image_url, picture, text, url
+from image_support import saved
+from PIL import Image
 from server_support import TOOLS, http_bytes, serving
 
 BUDGET_MIB = 400
@@ -84,6 +88,8 @@ def test_the_answer_depends_on_the_picture_and_not_on_its_spelling(server):
     for part in spellings:
         assert bits(chat(server, user([part, text("What?")]), cache_prompt=False)) == one
     assert bits(chat(server, user("What?") | {"images": [b64(ONE)]})) == one
+    refusal = server.post(CHAT, {"messages": [user("What?") | {"images": b64(ONE)}]}, 400)
+    assert "images must be an array" in refusal["error"]["message"]
 
 
 def test_every_api_shows_the_model_the_same(server, gpt, claude, llama):
@@ -276,3 +282,28 @@ def test_large_requests_fit_and_many_stay_within_the_budget(server, build):
     server.post(MESSAGES, body)
     peak = Path(f"/proc/{server.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
     assert int(peak) >> 10 < BUDGET_MIB or b"__asan_init" in (build / "forerun").read_bytes()
+
+
+def assert_is_read(server, file, **fields):
+    """Only its header is large, so it is found damaged, but not before its memory is set aside."""
+    body = {"messages": [user([image_url(file, "")])]} | fields
+    assert "its pixels" in server.post(CHAT, body, 400)["error"]["message"]
+
+
+def test_a_large_webp_is_checked_in_little_memory(server):
+    file = picture(1, form="WEBP")
+    assert_is_read(server, file[:26] + struct.pack("<HH", 8192, 8192) + file[30:])
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_an_ordinary_machine_has_room_for_a_large_photo(build, seeing_model, tmp_path, several):
+    """Even if the context could use all of the memory."""
+    model = shutil.copytree(seeing_model, tmp_path / "m")
+    config = json.loads((model / "config.json").read_text())
+    config["text_config"]["max_position_embeddings"] = 1 << 24
+    (model / "config.json").write_text(json.dumps(config))
+    file = saved(Image.new("RGB", (8, 8)), "JPEG", progressive=True, subsampling=0)
+    file = file.replace(b"\x08\0\x08\0\x08\3", struct.pack(">BHHB", 8, 6048, 8064, 3))
+    flags = ["--memory-mib", 12 << 10, *(["--models-dir", tmp_path, "-c", 4096] if several else [])]
+    with serving(build, None if several else model, *flags) as server:
+        assert_is_read(server, file, model="m")
