@@ -190,6 +190,7 @@ def test_the_deb(build, answer, check_example, tmp_path):
     depends = run("dpkg-deb", "--field", package, "Depends")
     for name in ("libcurl", "libpcre2-8", "libutf8proc", "libevent", "libedit", "ca-certificates"):
         assert name in depends
+    assert all(f"lib{name}" in depends for name in ("png", "jpeg", "webpdemux", "gif", "exif"))
     run("dpkg-deb", "--raw-extract", package, tmp_path / "root")
     usr = tmp_path / "root/usr"
     assert run(usr / "bin/forerun", *ASK).strip() == answer

@@ -295,15 +295,15 @@ def test_a_large_webp_is_checked_in_little_memory(server):
     assert_is_read(server, file[:26] + struct.pack("<HH", 8192, 8192) + file[30:])
 
 
-@pytest.mark.parametrize("several", [False, True])
-def test_an_ordinary_machine_has_room_for_a_large_photo(build, seeing_model, tmp_path, several):
+@pytest.mark.parametrize(("several", "colour"), [(False, "4:2:2"), (True, "4:4:4")])
+def test_eight_gib_have_room_for_a_large_photo(build, seeing_model, tmp_path, several, colour):
     """Even if the context could use all of the memory."""
     model = shutil.copytree(seeing_model, tmp_path / "m")
     config = json.loads((model / "config.json").read_text())
     config["text_config"]["max_position_embeddings"] = 1 << 24
     (model / "config.json").write_text(json.dumps(config))
-    file = saved(Image.new("RGB", (8, 8)), "JPEG", progressive=True, subsampling=0)
+    file = saved(Image.new("RGB", (8, 8)), "JPEG", progressive=True, subsampling=colour)
     file = file.replace(b"\x08\0\x08\0\x08\3", struct.pack(">BHHB", 8, 6048, 8064, 3))
-    flags = ["--memory-mib", 12 << 10, *(["--models-dir", tmp_path, "-c", 4096] if several else [])]
-    with serving(build, None if several else model, *flags) as server:
+    flags = ["--models-dir", tmp_path, "-c", 4096] if several else ["-m", model, "-ctk", "f32"]
+    with serving(build, None, "--memory-mib", 8 << 10, *flags) as server:
         assert_is_read(server, file, model="m")
