@@ -258,7 +258,7 @@ static fr_status obtain_projector(const chooser *self, const char *model)
 {
     const fr_hub_shelf shelf = {self->snapshot, self->job->repo, self->listing};
     const fr_hub_file *file = NULL;
-    if (self->job->with_vision && fr_hub_names_model(model, shelf.repo))
+    if (self->job->with_vision && !self->job->skips_tower && fr_hub_names_model(model, shelf.repo))
         fr_hub_pick_projector(shelf, model, &file, NULL);
     return file ? obtain_file(self, file->path, false) : FR_OK;
 }

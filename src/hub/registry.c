@@ -112,6 +112,7 @@ static fr_status fetch_layer(puller *self, const fr_blob *blob, fr_error *error)
 static fr_status fetch_layers(puller *self, fr_manifest *manifest, fr_error *error)
 {
     for (fr_blob_kind kind = FR_BLOB_CONFIG; kind <= FR_BLOB_PROJECTOR; kind++) {
+        if (kind == FR_BLOB_PROJECTOR && self->job->skips_tower) continue;
         for (size_t i = 0; i < manifest->count; i++) {
             if (manifest->blobs[i].kind == kind)
                 FR_TRY(fetch_layer(self, &manifest->blobs[i], error));

@@ -27,6 +27,7 @@ typedef struct fr_hub_job {
     const struct fr_hub_listing *pin; /* the commit to read in place of the newest, or NULL */
     bool is_pull;                     /* so its name is no path */
     bool is_registry;                 /* it talks to Ollama's, and not to the hub */
+    bool skips_tower;                 /* the user has another, or wants none */
     bool with_vision; /* what only images need is wanted too, though a model is whole without it */
     bool checking;    /* weights are being downloaded, so the loader may refuse them */
     char folder[PATH_MAX]; /* the repository's folder in the cache */

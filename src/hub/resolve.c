@@ -305,6 +305,12 @@ fr_status fr_hub_resolve(const char *name, const fr_resolve_options *options,
     return run_job((fr_hub_job){.loader = loader}, name, options, path, error);
 }
 
+fr_status fr_hub_resolve_without_tower(const char *name, const fr_resolve_options *options,
+                                       const fr_hub_loader *loader, fr_text *path, fr_error *error)
+{
+    return run_job((fr_hub_job){.loader = loader, .skips_tower = true}, name, options, path, error);
+}
+
 fr_status fr_hub_resolve_drafter(const char *name, const fr_hub_listing *pin,
                                  const fr_resolve_options *options, const fr_hub_loader *loader,
                                  fr_text *path, fr_error *error)

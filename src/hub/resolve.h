@@ -7,6 +7,10 @@
 fr_status fr_hub_resolve(const char *name, const fr_resolve_options *options,
                          const fr_hub_loader *loader, fr_text *path, fr_error *error);
 
+/* The same, but a vision tower that has a file of its own is not downloaded. */
+fr_status fr_hub_resolve_without_tower(const char *name, const fr_resolve_options *options,
+                                       const fr_hub_loader *loader, fr_text *path, fr_error *error);
+
 /* fr_store_pull. */
 fr_status fr_hub_pull(const char *name, const fr_resolve_options *options,
                       const fr_hub_loader *loader, fr_text *path, fr_error *error);

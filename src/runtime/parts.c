@@ -11,6 +11,7 @@
 #include "draft/ngram/cache.h"
 #include "format/ollama/manifest.h"
 #include "hub/environment.h"
+#include "hub/resolve.h"
 #include "model/model.h"
 #include "runtime/runtime.h"
 
@@ -41,6 +42,9 @@ fr_status fr_open_path(const char *name, const fr_settings *settings,
 {
     fr_resolve_options finding = fr_finding_options(settings, options);
     finding.tokenizer_only = tokenizer_only;
+    const fr_model_options *model = &fr_settings_values(settings)->model;
+    if (model->no_mmproj || model->mmproj)
+        return fr_hub_resolve_without_tower(name, &finding, &fr_model_loader, path, error);
     return fr_resolve(name, &finding, path, error);
 }
 

@@ -133,6 +133,12 @@ def test_a_copy_without_its_projector_opens_and_a_pull_completes_it(machine, hub
     assert Path(find(model)).read_bytes() == b"eyes"
 
 
+def test_a_tower_that_is_not_wanted_is_not_downloaded(machine, hub, tiny):
+    hub.files = {"a-Q4_0.gguf": (tiny / "m.gguf").read_bytes(), "mmproj-F16.gguf": b"eyes"}
+    machine.forerun("info", "-m", REPO, "--no-mmproj")
+    assert [path.name for path in machine.home.rglob("*.gguf")] == ["a-Q4_0.gguf"]
+
+
 def test_the_same_for_a_folders_processor_files(machine, hub, tiny):
     names = ["preprocessor_config.json", "processor_config.json"]
     hub.files = {path.name: path.read_bytes() for path in (tiny / "folder").iterdir()}
@@ -152,8 +158,8 @@ def test_the_same_for_ollamas_layer(machine, tiny, tmp_path, find):
     try:
         machine.env["FORERUN_REGISTRY"] = registry.url
         registry.store.add("m", tiny / "m.gguf", projector="eyes")
-        manifest = machine.store("pull", "m")
-        Path(find(manifest)).unlink()
+        machine.forerun("info", "-m", "ollama.com/library/m", "--no-mmproj")
+        (manifest,) = machine.home.rglob("latest")
         machine.forerun("info", "-m", "m")
         with pytest.raises(Refused, match="pull the model again"):
             find(manifest)
