@@ -17,6 +17,7 @@ from client_support import connect
 from image_parts import ONE, TWO, b64, black_png, image_url, picture, text, url
 from image_support import saved
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 from server_support import TOOLS, http_bytes, serving
 
 BUDGET_MIB = 400
@@ -300,10 +301,16 @@ def test_eight_gib_have_room_for_a_large_photo(build, seeing_model, tmp_path, se
     """Even if the context could use all of the memory."""
     model = shutil.copytree(seeing_model, tmp_path / "m")
     config = json.loads((model / "config.json").read_text())
-    config["text_config"]["max_position_embeddings"] = 1 << 24
+    config["text_config"] |= {"max_position_embeddings": 1 << 24, "num_hidden_layers": 4}
+    tensors = load_file(model / "model.safetensors")
+    for name in list(tensors):
+        for old, new in (0, 2), (1, 3):
+            copy = name.replace(f"text_model.layers.{old}.", f"text_model.layers.{new}.")
+            tensors[copy] = tensors[name]
+    save_file(tensors, model / "model.safetensors")
     (model / "config.json").write_text(json.dumps(config))
     file = saved(Image.new("RGB", (8, 8)), "JPEG", progressive=True, subsampling=colour)
     file = file.replace(b"\x08\0\x08\0\x08\3", struct.pack(">BHHB", 8, 6048, 8064, 3))
-    flags = ["--models-dir", tmp_path, "-c", 4096] if several else ["-m", model, "-ctk", "f32"]
+    flags = ["--models-dir", tmp_path, "-c", 4096] if several else ["-m", model]
     with serving(build, None, "--memory-mib", 8 << 10, *flags) as server:
         assert_is_read(server, file, model="m")
