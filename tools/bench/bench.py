@@ -82,14 +82,15 @@ def serving(*command: object) -> Iterator[Post]:
     process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def post(route: str, body: object, read: Callable[[Any], Any] = json.load) -> Any:
+        url, headers = f"http://127.0.0.1:{port}{route}", {"Content-Type": "application/json"}
+        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
         deadline = time.monotonic() + 300
         while process.poll() is None and time.monotonic() < deadline:
             try:
-                url = f"http://127.0.0.1:{port}{route}"
-                return read(direct.open(url, json.dumps(body).encode(), timeout=3600))
+                return read(direct.open(request, timeout=3600))
             except OSError as failure:
                 if isinstance(failure, urllib.error.HTTPError) and failure.code != LOADING:
-                    sys.exit(f"{command[0]} refused {route}: {failure.read().decode()}")
+                    sys.exit(f"{command[0]} gave {failure.code}: {failure.read().decode()}")
                 time.sleep(0.02)
         sys.exit(f"{command[0]} did not answer")
 
