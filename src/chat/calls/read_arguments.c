@@ -390,13 +390,24 @@ static bool read_bare(fr_argument_reader *reader, fr_pattern_cursor *cursor)
 
 /* ---- Python ---- */
 
+static const char *past(const fr_pattern_cursor *cursor, const char *at, const char *set)
+{
+    while (at < cursor->end && is_one_of(*at, set)) at++;
+    return at;
+}
+
 /* Whether the quote at the cursor ends its string. */
 static fr_pattern_outcome ends_string(const fr_pattern_cursor *cursor)
 {
     if (*cursor->at == '"') return FR_HIT;
-    const char *next = cursor->at + 1;
-    next += next < cursor->end && *next == ' ';
+    const char *next = past(cursor, past(cursor, cursor->at + 1, "]"), ")");
+    const bool after_brackets = next > cursor->at + 1;
+    if (after_brackets)
+        next = past(cursor, next, " \t\n\r");
+    else
+        next += next < cursor->end && *next == ' ';
     if (next == cursor->end) return cursor->last ? FR_HIT : FR_WAIT;
+    if (after_brackets) return is_one_of(*next, FR_AFTER_LAST_BRACKET) ? FR_HIT : FR_MISS;
     return is_one_of(*next, FR_AFTER_APOSTROPHE) ? FR_MISS : FR_HIT;
 }
 

@@ -159,6 +159,11 @@ static fr_expr quoted(fr_schema_compiler *c, const fr_raw_syntax *raw, fr_term t
     return fr_expr_or(b, json, FR_CONCAT(b, single, decided(c, term, FR_AS_PYTHON), single));
 }
 
+static fr_expr any_of(fr_grammar_builder *b, const char *bytes)
+{
+    return fr_expr_repeat(b, fr_expr_byte_of(b, bytes), 0, FR_UNBOUNDED);
+}
+
 /* Templates print 'it's' in past calls, so a model may. Its text must not be cut short there. */
 static fr_expr with_apostrophes(fr_schema_compiler *c, fr_term term)
 {
@@ -168,8 +173,16 @@ static fr_expr with_apostrophes(fr_schema_compiler *c, fr_term term)
     const fr_expr single = fr_expr_text(b, "'");
     const fr_expr inside = FR_CONCAT(b, single, fr_expr_repeat(b, fr_expr_text(b, " "), 0, 1),
                                      fr_expr_byte_of(b, FR_AFTER_APOSTROPHE));
-    const fr_expr text = fr_expr_repeat(b, FR_OR(b, speller->character, inside), 0, FR_UNBOUNDED);
-    return FR_CONCAT(b, single, text, single);
+    const fr_expr squares = any_of(b, "]"), rounds = any_of(b, ")");
+    const fr_expr brackets =
+        fr_expr_and(b, FR_CONCAT(b, squares, rounds), fr_expr_not(b, FR_EXPR_EMPTY));
+    const fr_expr in_code =
+        fr_expr_repeat(b, FR_CONCAT(b, single, brackets, any_of(b, " \t\n")), 0, FR_UNBOUNDED);
+    const fr_expr ending = fr_expr_byte_of(b, FR_AFTER_LAST_BRACKET " \t\n\r");
+    const fr_expr goes_on = fr_expr_and(b, speller->character, fr_expr_not(b, ending));
+    const fr_expr piece =
+        FR_OR(b, speller->character, FR_CONCAT(b, in_code, FR_OR(b, goes_on, inside)));
+    return FR_CONCAT(b, single, fr_expr_repeat(b, piece, 0, FR_UNBOUNDED), in_code, single);
 }
 
 static fr_symbol strings(fr_schema_compiler *c, fr_term term)

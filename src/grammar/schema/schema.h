@@ -24,6 +24,10 @@ fr_status fr_schema_compile(fr_grammar_builder *builder, const fr_json *schema,
  */
 #define FR_AFTER_APOSTROPHE "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
+/* So it is in code such as 'print('hi')', where closing brackets follow it, and after any blanks
+ * none of these does. */
+#define FR_AFTER_LAST_BRACKET ",)]}<"
+
 /* A way to write arguments in which keys and strings have no escapes.
  *
  *   tagged  (separator key key_end (before_string pad string | before_value pad JSON) pad

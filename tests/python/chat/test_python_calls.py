@@ -46,6 +46,11 @@ def test_python_reads_what_goes_into_a_conversation(build):
     ("schema", "text", "value"),
     [
         ({"type": "string"}, "'it's the dogs' day'", "it's the dogs' day"),
+        *(
+            ({"type": "string"}, f"'{code}'", code)
+            for code in ("print('hi')", "f(g('a'))\nh('b');", "d['k'] = x['y']", "f(d['k']).x")
+        ),
+        ({"type": "array"}, "['f('a')', ['b'], {'c': ['d']}]", ["f('a')", ["b"], {"c": ["d"]}]),
         ({"type": "string"}, "'a\n\tb'", "a\n\tb"),
         ({"type": "string", "maxLength": 2}, r"'\'\x41'", "'A"),
         ({"type": "string", "maxLength": 2}, "'abc'", ...),
