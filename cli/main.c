@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/system.h"
 #include "cli/commands/commands.h"
 
 static const command *const COMMANDS[] = {
@@ -104,7 +105,8 @@ int main(int argc, char **argv)
         print_overview(COMMANDS, NULL, stderr);
         return EXIT_BAD_INPUT;
     }
-    signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` then fails like any other */
+    signal(SIGXFSZ, SIG_IGN);   /* a write past `ulimit -f` then fails like any other */
+    fr_allow_descriptors(1024); /* macOS allows 256, which a model's shards can use up */
     fr_catch_truncation();
     int exit_status = 0;
     fr_error error;

@@ -28,12 +28,15 @@ static const flag FLAGS[] = {
 /* Reads RFC 3339, as in 2026-12-24T18:00:00.25+01:00. */
 static bool read_time(const char *text, double *seconds)
 {
-    struct tm moment = {0}, zone = {0};
+    struct tm moment = {0};
     const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &moment);
     if (!rest) return false;
     rest += strspn(rest, ".0123456789");
-    if (*rest != 'Z' && !strptime(rest, "%z", &zone)) return false;
-    *seconds = (double)timegm(&moment) - (double)zone.tm_gmtoff;
+    struct tm zone = {0}; /* read as a time, since macOS turns %z into the local zone */
+    if (*rest != 'Z' && (strspn(rest, "+-") != 1 || !strptime(rest + 1, "%H:%M", &zone)))
+        return false;
+    const double ahead = zone.tm_hour * 3600.0 + zone.tm_min * 60.0;
+    *seconds = (double)timegm(&moment) - (*rest == '-' ? -ahead : ahead);
     return true;
 }
 

@@ -63,8 +63,8 @@ static void bracket_pastes(bool on)
 
 fr_status open_editor(editor **opened, fr_error *error)
 {
-    /* Models speak UTF-8, whatever the locale says. */
-    if (!setlocale(LC_CTYPE, "C.UTF-8")) setlocale(LC_CTYPE, "");
+    /* Models speak UTF-8, whatever the locale says. The second name is that of macOS. */
+    if (!setlocale(LC_CTYPE, "C.UTF-8") && !setlocale(LC_CTYPE, "UTF-8")) setlocale(LC_CTYPE, "");
     editor *e = *opened = fr_alloc_zeroed(1, sizeof *e);
     if (e) e->line = el_init("forerun", stdin, stderr, stderr);
     if (e) e->past = history_init();

@@ -11,10 +11,10 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/system.h"
 
 enum {
     MAX_CONNECTIONS = 1024,
@@ -251,18 +251,10 @@ static struct bufferevent *make_socket(struct event_base *base, void *all)
     return c->socket;
 }
 
-/* Under the usual limit of 1,024, clients could leave no descriptor for saving a cache. */
-static void allow_descriptors(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= WANTED_DESCRIPTORS) return;
-    limit.rlim_cur = FR_MIN(limit.rlim_max, WANTED_DESCRIPTORS);
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 void connections_watch(connections *all, struct evhttp *http)
 {
-    allow_descriptors();
+    /* Under the usual limit, clients could leave no descriptor for saving a cache. */
+    fr_allow_descriptors(WANTED_DESCRIPTORS);
     evhttp_set_bevcb(http, make_socket, all);
     evhttp_set_timeout(http, all->options->timeout_s);
 }

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
@@ -20,13 +19,8 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "base/platform.h"
 #include "base/text.h"
-
-#ifdef __APPLE__
-#define st_atim st_atimespec
-#define st_ctim st_ctimespec
-#define st_mtim st_mtimespec
-#endif
 
 enum { LARGEST_TRANSFER = 1 << 30 }; /* some systems refuse more in one call */
 
@@ -106,6 +100,13 @@ char *fr_path_join(const char *folder, const char *name)
     fr_buffer_printf(&path, "%s%s%s", folder, length && folder[length - 1] != '/' ? "/" : "", name);
     if (path.failed) fr_buffer_free(&path);
     return path.data;
+}
+
+const char *fr_path_cut_name(char *path)
+{
+    char *slash = strrchr(path, '/');
+    if (slash) slash[1] = '\0';
+    return slash ? path : ".";
 }
 
 static uint64_t nanoseconds(struct timespec time)
@@ -223,7 +224,8 @@ static bool absorb_fault(uintptr_t address)
 static void on_bus_error(int number, siginfo_t *info, void *context)
 {
     const int cause = errno;
-    const bool absorbed = info->si_code == BUS_ADRERR && absorb_fault((uintptr_t)info->si_addr);
+    const bool absorbed =
+        FR_IS_MISSING_PAGE(info->si_code) && absorb_fault((uintptr_t)info->si_addr);
     errno = cause;
     if (absorbed) return;
     if (earlier_action.sa_flags & SA_SIGINFO) {
@@ -355,6 +357,15 @@ fr_status fr_file_check(fr_file *file, fr_error *error)
 
 enum { READ_SIZE = 64 << 10 };
 
+/* A parent such as Node may have left its pipe non-blocking. */
+static void await_input(int descriptor)
+{
+    enum { NAP_MS = 10 };
+    struct pollfd input = {descriptor, .events = POLLIN};
+    poll(&input, 1, -1);
+    if (input.revents & POLLNVAL) poll(NULL, 0, NAP_MS); /* macOS cannot poll a device */
+}
+
 static fr_status read_to_end(int descriptor, const char *name, size_t limit, fr_buffer *out,
                              fr_error *error)
 {
@@ -365,11 +376,11 @@ static fr_status read_to_end(int descriptor, const char *name, size_t limit, fr_
         /* One spare byte for the NUL, and one to find the end without growing. */
         const size_t needed = out->size <= expected ? expected + 2 : out->size + READ_SIZE;
         if (!FR_RESERVE(out->data, out->capacity, needed)) return fr_fail_memory(error);
-        const ssize_t count = read(descriptor, out->data + out->size, needed - out->size - 1);
+        const size_t wanted = FR_MIN(needed - out->size - 1, LARGEST_TRANSFER);
+        const ssize_t count = read(descriptor, out->data + out->size, wanted);
         if (count == 0) return FR_OK;
         if (count < 0 && errno != EINTR && errno != EAGAIN) return fr_fail_errno(error, name);
-        /* A parent such as Node may have left its pipe non-blocking. */
-        if (count < 0) poll(&(struct pollfd){descriptor, .events = POLLIN}, 1, -1);
+        if (count < 0) await_input(descriptor);
         if (count > 0) out->size += (size_t)count;
     }
     return fr_fail(error, FR_ERR_LIMIT, "%s: larger than the limit of %zu bytes", name, limit);
@@ -529,7 +540,7 @@ fr_status fr_new_file_commit(fr_new_file *file, fr_error *error)
 {
     assert(file->descriptor >= 0);
     if (file->failure) return fail_write(file->path, file->failure, error);
-    if (fsync(file->descriptor) != 0 || rename(file->temporary.data, file->path) != 0) {
+    if (!fr_flush_to_disk(file->descriptor) || rename(file->temporary.data, file->path) != 0) {
         return fail_write(file->path, errno, error);
     }
     close(file->descriptor);
@@ -568,7 +579,7 @@ int fr_lock_folder_of(const char *path)
     enum { TRIES = 3000, PAUSE_NS = 10 * 1000 * 1000 };
     char folder[PATH_MAX];
     if (!follow_links(path, folder)) return -1;
-    const int lock = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int lock = open(fr_path_cut_name(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     for (int tries = 0; lock >= 0 && tries < TRIES; tries++) {
         if (flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) break;
         nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);

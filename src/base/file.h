@@ -59,6 +59,9 @@ bool fr_paths_meet(const char *a, const char *b);
 /* "folder/name", for the caller to fr_free. NULL when out of memory. */
 char *fr_path_join(const char *folder, const char *name);
 
+/* The folder of a file, made from its path in place. Darwin's dirname is not safe in threads. */
+const char *fr_path_cut_name(char *path);
+
 /* Opens a regular file for reading. */
 fr_status fr_file_open(const char *path, fr_file **file, fr_error *error);
 void fr_file_close(fr_file *file);

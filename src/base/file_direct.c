@@ -2,29 +2,16 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
-
-static int open_uncached(const char *path)
-{
-#ifdef O_DIRECT
-    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_DIRECT);
-#else
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-#ifdef F_NOCACHE
-    fcntl(descriptor, F_NOCACHE, 1);
-#endif
-    return descriptor;
-#endif
-}
+#include "base/platform.h"
 
 void fr_direct_open(fr_direct_file *direct, const fr_file *file)
 {
     direct->file = file;
-    direct->descriptor = open_uncached(file->path);
+    direct->descriptor = fr_open_uncached(file->path);
     /* By now the path may name another file. */
     struct stat own;
     struct stat first;

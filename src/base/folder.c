@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/system.h"
 
 enum { MOST_LEFT_FREE = 1 << 30 }; /* of a disk, or a twentieth if that is less */
 
@@ -55,8 +55,8 @@ fr_status fr_folder_make(const char *path, char absolute[PATH_MAX], fr_error *er
 
 int64_t fr_folder_disk_room(int folder)
 {
-    struct statvfs disk;
-    if (fstatvfs(folder, &disk) != 0 || disk.f_blocks == 0) return INT64_MAX / 2;
-    const uint64_t kept = FR_MIN(MOST_LEFT_FREE, (uint64_t)disk.f_blocks * disk.f_frsize / 20);
-    return (int64_t)FR_MIN((uint64_t)disk.f_bavail * disk.f_frsize, INT64_MAX / 2) - (int64_t)kept;
+    const fr_disk disk = fr_disk_of(folder);
+    if (disk.size == 0) return INT64_MAX / 2;
+    const uint64_t kept = FR_MIN(MOST_LEFT_FREE, disk.size / 20);
+    return (int64_t)FR_MIN(disk.available, INT64_MAX / 2) - (int64_t)kept;
 }

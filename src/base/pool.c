@@ -284,7 +284,7 @@ fr_status fr_pool_create(size_t threads, fr_pool **pool, fr_error *error)
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     for (made->started = 1; made->started < threads; made->started++) {
         worker *next = &made->workers[made->started];
-        if (pthread_create(&next->thread, NULL, work, next) != 0) break;
+        if (fr_thread_start(&next->thread, work, next, NULL) != FR_OK) break;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 

@@ -1,4 +1,4 @@
-/* system.h - what the machine offers this process. The Linux-only calls live here. */
+/* system.h - what the machine offers this process. linux.c and darwin.c ask the system. */
 #pragma once
 
 #include <pthread.h>
@@ -18,6 +18,20 @@ typedef struct fr_machine {
 /* `root` goes before /proc and /sys: "" for this machine, or a folder that imitates one. */
 fr_machine fr_machine_read(const char *root);
 
+/* For a bug report, so it names neither the host nor its user. */
+typedef struct fr_machine_facts {
+    char processor[128];
+    char system[128];
+    uint64_t memory; /* installed */
+} fr_machine_facts;
+
+fr_machine_facts fr_machine_describe(const char *root);
+
+#ifdef __APPLE__
+/* A number of the kernel's, or 0 if it has none by that name. */
+uint64_t fr_sysctl_number(const char *name);
+#endif
+
 /* Whether this thread is now on one of a hybrid processor's slower cores. */
 bool fr_on_efficiency_core(const fr_machine *machine);
 
@@ -31,6 +45,9 @@ typedef struct fr_ulimits {
 /* Leaves room for the stacks of this many more threads. */
 fr_ulimits fr_ulimits_read(size_t threads);
 
+/* Raises the whole process's limit on open files to this, or as near as it may. */
+void fr_allow_descriptors(size_t count);
+
 /* Its stack is deep enough for nested templates and grammars, whatever the system's default. */
 fr_status fr_thread_start(pthread_t *thread, void *(*run)(void *), void *user, fr_error *error);
 
@@ -42,6 +59,18 @@ double fr_now_ms(void);
 
 /* The processor's time that this thread has used. */
 double fr_thread_ms(void);
+
+/* In bytes, and all zero where the file system does not say. */
+typedef struct fr_disk {
+    uint64_t size;
+    uint64_t free;
+    uint64_t available; /* the free bytes that are not kept for the superuser */
+} fr_disk;
+
+fr_disk fr_disk_of(int descriptor);
+
+/* Returns once the file's bytes would outlast a power cut. False leaves the cause in errno. */
+bool fr_flush_to_disk(int descriptor);
 
 /* Zeroed address space that takes memory only where it is touched. NULL when there is none.
  * Ask for `huge` pages where memory is filled densely and streamed. */

@@ -169,7 +169,7 @@ static fr_status set_up(fr_readers *readers, size_t threads, fr_error *error)
     for (; readers->count < threads; readers->count++) {
         reader *next = &readers->threads[readers->count];
         *next = (reader){.all = readers, .buffer = readers->memory + readers->count * share};
-        if (pthread_create(&next->thread, NULL, work, next) != 0) break;
+        if (fr_thread_start(&next->thread, work, next, NULL) != FR_OK) break;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (readers->count == threads) return FR_OK;

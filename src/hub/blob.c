@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/system.h"
 #include "hub/cache.h"
 
 enum { READ_SIZE = 32 << 10, SHA1_DIGITS = 40 };
@@ -134,11 +134,9 @@ static fr_status adopt_partial(blob_sink *self, fr_error *error)
  * and where that is true the first write says so. */
 static fr_status check_room(const blob_sink *self, fr_error *error)
 {
-    struct statvfs disk;
-    if (fstatvfs(self->descriptor, &disk) != 0 || disk.f_bfree == 0) return FR_OK;
-    const uint64_t room = (uint64_t)disk.f_bfree * disk.f_frsize;
+    const uint64_t room = fr_disk_of(self->descriptor).free;
     const uint64_t needed = self->sink.total - self->sink.size;
-    if (needed <= room) return FR_OK;
+    if (room == 0 || needed <= room) return FR_OK;
     return fr_fail(error, FR_ERR_IO,
                    "no space for %s: it needs %" PRIu64 " MiB, and the disk of %s has %" PRIu64
                    "; make room, or set %s",
@@ -190,7 +188,8 @@ fr_status fr_hub_fetch_blob(const fr_hub_source *source, const fr_hub_file *file
     self.digest = EVP_MD_CTX_new();
 
     fr_status status = self.digest ? fill_partial(&self, error) : fr_fail_memory(error);
-    if (status == FR_OK && (fsync(self.descriptor) != 0 || rename(self.partial_path, path) != 0)) {
+    if (status == FR_OK &&
+        (!fr_flush_to_disk(self.descriptor) || rename(self.partial_path, path) != 0)) {
         status = fr_hub_fail_write(path, error);
     }
     if (status != FR_OK && !self.sink.size) unlink(self.partial_path);

@@ -104,7 +104,8 @@ static fr_status read_data_url(slice url, fr_text *file, fr_error *error)
                        "the image's URL has no comma; its form is data:TYPE;base64,DATA");
     const slice head = {url.data, (size_t)(comma - url.data)};
     const char *first = memchr(head.data, ';', head.size);
-    const char *last = memrchr(head.data, ';', head.size);
+    const char *last = first;
+    for (const char *c = head.data; c < comma; c++) last = *c == ';' ? c : last;
     const slice coding = trimmed(last ? after(head, last) : head);
     const bool is_base64 = coding.size == 6 && strncasecmp(coding.data, "base64", 6) == 0;
     FR_TRY(decode_body(after(url, comma), is_base64, file, error));

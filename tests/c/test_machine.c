@@ -94,6 +94,23 @@ static void efficiency_cores_count_only_where_they_are_most_of_the_processor(voi
     assert_int_equal(fr_machine_read(scratch_path("arm")).cores, all);
 }
 
+static void a_machine_is_described_from_its_files(void **state)
+{
+    (void)state;
+    put("pc", "proc/meminfo", "MemTotal: 9000 kB\nMemAvailable: 4096 kB\n");
+    put("pc", "proc/cpuinfo", "model\t\t: 1\nmodel name\t: AMD EPYC 7B13\nstepping\t: 0\n");
+    put("pc", "etc/os-release", "PRETTY_NAME=\"Debian GNU/Linux 12 (bookworm)\"\nID=debian\n");
+    const fr_machine_facts pc = fr_machine_describe(scratch_path("pc"));
+    assert_int_equal(pc.memory, 9000 * 1024);
+    assert_string_equal(pc.processor, "AMD EPYC 7B13");
+    assert_ptr_equal(strstr(pc.system, "Debian GNU/Linux 12 (bookworm), Linux "), pc.system);
+
+    put("pi", "proc/cpuinfo", "CPU implementer\t: 0x41\nCPU variant\t: 0x4\nCPU part\t: 0xd0b\n");
+    assert_string_equal(fr_machine_describe(scratch_path("pi")).processor,
+                        "ARM implementer 0x41, part 0xd0b");
+    assert_string_equal(fr_machine_describe(scratch_path("bare")).processor, "unknown");
+}
+
 static void a_version_2_container_limits_its_children(void **state)
 {
     (void)state;
@@ -310,6 +327,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hardware_threads_of_one_core_count_once),
         cmocka_unit_test(efficiency_cores_count_only_where_they_are_most_of_the_processor),
+        cmocka_unit_test(a_machine_is_described_from_its_files),
         cmocka_unit_test(a_version_2_container_limits_its_children),
         cmocka_unit_test(a_version_1_container_is_read_too),
         cmocka_unit_test(every_task_runs_once),

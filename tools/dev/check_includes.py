@@ -30,6 +30,7 @@ OUTSIDE = {
 
 DEVICES = ("cpu", "cuda")
 REGISTRY = "src/backend/devices.c"  # the one file that names them
+SYSTEMS = ["src/base/darwin.c", "src/base/linux.c"]  # of which a build has one
 
 SOURCES = (".c", ".h", ".cu", ".cuh", ".inc")
 LEXEME = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL)
@@ -124,7 +125,7 @@ def names_defined_twice(sources: dict[str, str]) -> Iterator[str]:
         for name in names_defined(text):
             places[name].append(source)
     for name, paths in sorted(places.items()):
-        if len(paths) > 1:
+        if len(paths) > 1 and paths != SYSTEMS:
             yield f"{name} is defined twice: {' and '.join(paths)}"
 
 

@@ -5,6 +5,8 @@
 #include <cpuid.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include "base/system.h"
 #endif
 
 typedef struct tier {
@@ -52,6 +54,9 @@ fr_status fr_kernels_find(const char *name, const fr_kernels **kernels, fr_error
     if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) tiers[NEON].kernels = &fr_kernels_neon;
     if (tiers[NEON].kernels && (getauxval(AT_HWCAP2) & HWCAP2_I8MM))
         tiers[I8MM].kernels = &fr_kernels_i8mm;
+#elif defined(__aarch64__) && defined(__APPLE__)
+    tiers[NEON].kernels = &fr_kernels_neon; /* every Mac has the dot product */
+    if (fr_sysctl_number("hw.optional.arm.FEAT_I8MM")) tiers[I8MM].kernels = &fr_kernels_i8mm;
 #elif defined(__ARM_FEATURE_DOTPROD)
     tiers[NEON].kernels = &fr_kernels_neon;
 #endif

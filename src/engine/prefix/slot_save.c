@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -145,7 +144,7 @@ static fr_status check_room(const save *s, fr_error *error)
     FR_TRY(fr_path_look(t->path, &replaced, error));
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s", t->path);
-    DIR *listing = opendir(dirname(path));
+    DIR *listing = opendir(fr_path_cut_name(path));
     if (!listing) return fr_fail_errno(error, t->path);
     uint64_t bytes = FR_MAX(t->progress.bytes, LEAST_FILE_BYTES);
     for (const struct dirent *entry; (entry = readdir(listing));)
