@@ -64,7 +64,6 @@ static void start(fr_backend *b)
                                   sizeof *b->terms * FR_MAX_PROJECTIONS * FR_MAX_ADAPTERS);
     const fr_recurrent_shape *s = &o->recurrent;
     if (s->layers) {
-        assert(s->rule == FR_DELTA_RULE || !has_gpu);
         b->recurrent_rows =
             (fr_recurrent_inputs){fr_rows_create(b, o->max_rows, fr_recurrent_channels(s)),
                                   fr_rows_create(b, o->max_rows, s->value_heads * s->value_size),
@@ -347,7 +346,7 @@ void fr_add_and_scale(fr_backend *b, fr_rows *total, const fr_rows *in, float sc
 
 void fr_square_relu(fr_backend *b, fr_rows *rows)
 {
-    updating(b, FR_HOST, NULL, rows)->square_relu(b, rows);
+    updating(b, IF_IT_HAS(b, side_of(b, rows), square_relu), NULL, rows)->square_relu(b, rows);
 }
 
 void fr_soft_cap(fr_backend *b, fr_rows *rows, float cap)

@@ -7,19 +7,13 @@
 
 #include "backend/batch.h"
 #include "backend/logits.h"
+#include "backend/recurrent_rule.h"
 #include "backend/weights.h"
 
 /* The threads, KV pages, recurrent states and scratch space for passes over one set of weights. */
 typedef struct fr_backend fr_backend;
 
 enum { FR_MAX_TAPS = 8 };
-
-typedef enum fr_recurrent_rule {
-    FR_DELTA_RULE, /* Gated DeltaNet */
-    FR_MAMBA_RULE, /* Mamba-2, whose C, B and x are queries, keys and values. A group is a key head
-                    */
-    FR_SHORT_CONV_RULE, /* only values, whose heads just share out the work */
-} fr_recurrent_rule;
 
 typedef struct fr_recurrent_shape {
     size_t layers; /* the recurrent ones; 0 if the model has none */
@@ -29,7 +23,7 @@ typedef struct fr_recurrent_shape {
     size_t value_size;
     size_t taps;      /* of the causal convolution */
     bool heads_cycle; /* value head h has key head h mod key_heads, rather than runs sharing one */
-    fr_recurrent_rule rule; /* only the host has those after the first */
+    fr_recurrent_rule rule;
     float least_step;       /* these two bound Mamba's time step */
     float most_step;
 } fr_recurrent_shape;
@@ -111,7 +105,7 @@ void fr_clip(fr_backend *backend, const fr_rows *in, float least, float most, fr
 /* total = (total + in) * scale. `in` may be NULL. */
 void fr_add_and_scale(fr_backend *backend, fr_rows *total, const fr_rows *in, float scale);
 
-/* x = max(x, 0)^2. Only the host has it. */
+/* x = max(x, 0)^2 */
 void fr_square_relu(fr_backend *backend, fr_rows *rows);
 
 /* x = cap * tanh(x / cap) */

@@ -48,11 +48,11 @@ typedef struct fr_mixture_extremes {
 /* clang-format off */
 #define FR_ROW_OPERATIONS(X) \
     X(rms_norm) X(add_and_scale) X(soft_cap) X(activate) X(place_rows) X(keep_outputs) \
-    X(rope_angles)
+    X(rope_angles) X(square_relu)
 #define FR_MODEL_OPERATIONS(X) \
     X(embed) X(project) X(project_gated) X(project_heads) X(attend) X(keep_path) X(copy_page) \
     X(recur) X(copy_state)
-#define FR_HOST_OPERATIONS(X) X(layer_norm) X(clip) X(square_relu) X(project_through)
+#define FR_HOST_OPERATIONS(X) X(layer_norm) X(clip) X(project_through)
 /* The first two lists, and the rest that every device has. */
 #define FR_OPERATIONS(X) \
     FR_ROW_OPERATIONS(X) FR_MODEL_OPERATIONS(X) \

@@ -156,22 +156,9 @@ static void list_kv_layers(fr_network *network, fr_binder *binder, fr_kv_shape *
     }
 }
 
-static void refuse_what_gpus_lack(const fr_binder *binder)
-{
-    const fr_shape *s = binder->shape;
-    const char *lacking = s->recurrent.rule == FR_MAMBA_RULE        ? "Mamba-2 layers"
-                          : s->recurrent.rule == FR_SHORT_CONV_RULE ? "short convolutions"
-                          : s->ungated                              ? "squared ReLU blocks"
-                                                                    : NULL;
-    if (!lacking || !fr_weights_device(binder->weights)) return;
-    fr_config_fail(binder->config, FR_ERR_UNSUPPORTED,
-                   "its %s run only on the CPU: set `device` to cpu", lacking);
-}
-
 void fr_network_bind_layers(fr_network *network, fr_binder *binder, fr_kv_shape *kv)
 {
     const fr_shape *s = binder->shape;
-    refuse_what_gpus_lack(binder);
     network->layers = fr_arena_alloc(binder->arena, s->layers, sizeof *network->layers);
     if (!fr_bind_made(binder, network->layers)) return;
     list_kv_layers(network, binder, kv);

@@ -174,15 +174,6 @@ static void in_every_family(void **state)
         const bool at_length = strcmp(family, "gemma4") == 0 || strcmp(family, "qwen35moe") == 0 ||
                                strcmp(family, "llama4") == 0;
         fr_model_options options = options_for("cuda");
-        if (strstr(family, "granitehybrid") || strstr(family, "nemotron") ||
-            strstr(family, "lfm2")) {
-            fr_model *model = NULL;
-            fr_error error;
-            assert_int_equal(fr_model_open(tiny_family_path(family), &options, &model, &error),
-                             FR_ERR_UNSUPPORTED);
-            assert_non_null(strstr(error.message, "only on the CPU"));
-            continue;
-        }
         options.kv_type = strcmp(family, "deepseek2") == 0 || at_length ? "q8_0" : "f16";
         decode_plainly(&plain, tiny_family_path(family), options.kv_type,
                        at_length ? ACROSS_A_PAGE : BRIEF);

@@ -365,19 +365,31 @@ static void attention_over_a_long_history_with_a_copied_page(void **state)
 
 /* ---- Recurrent layers ---- */
 
-static void run_recurrent(const fr_recurrent_shape *s)
+static fr_recurrence random_recurrence(twins *t, const fr_recurrent_shape *s, bool biased)
+{
+    const size_t channels = fr_recurrent_channels(s), heads = s->value_heads;
+    const bool is_mamba = s->rule == FR_MAMBA_RULE;
+    fr_recurrence rule = {.convolution = random_vector(t, channels * s->taps, 0, 1),
+                          .convolution_bias = biased ? random_vector(t, channels, 0, 1) : NULL,
+                          .epsilon = 1e-6F};
+    if (s->rule == FR_SHORT_CONV_RULE) return rule;
+    rule.rate = random_vector(t, heads, -1.1F, 1);
+    rule.step_bias = random_vector(t, heads, -1, 1);
+    rule.skip = is_mamba ? random_vector(t, heads, 0, 1) : NULL;
+    rule.norm_weight = random_vector(t, (is_mamba ? heads : 1) * s->value_size, 1, 0.5F);
+    return rule;
+}
+
+static void run_recurrent(fr_recurrent_shape shape, bool biased)
 {
     enum { SPARE = SEQUENCES };
+    const fr_recurrent_shape *s = &shape;
+    const size_t betas = s->value_heads * (s->rule == FR_SHORT_CONV_RULE ? s->value_size : 1);
     static twins t;
     start(&t, (fr_kv_shape){0}, s, 1, s->key_size);
     const fr_recurrent_inputs *rows[SIDES] = {fr_recurrent_rows(t.backends[CPU]),
                                               fr_recurrent_rows(t.backends[GPU])};
-    fr_recurrence rule = {.convolution =
-                              random_vector(&t, fr_recurrent_channels(s) * s->taps, 0, 1),
-                          .rate = random_vector(&t, s->value_heads, -1.1F, 1),
-                          .step_bias = random_vector(&t, s->value_heads, -1, 1),
-                          .norm_weight = random_vector(&t, s->value_size, 1, 0.5F),
-                          .epsilon = 1e-6F};
+    fr_recurrence rule = random_recurrence(&t, s, biased);
     const twin_rows gates = {{rows[CPU]->gates, rows[GPU]->gates}};
     for (size_t pass = 0; pass < FR_COUNT_OF(PASSES); pass++) {
         plan_pass(&t, PASSES[pass]);
@@ -389,7 +401,7 @@ static void run_recurrent(const fr_recurrent_shape *s)
             fill(&t, gates, s->value_heads * s->value_size, 2);
             fill(&t, (twin_rows){{rows[CPU]->alphas, rows[GPU]->alphas}}, s->value_heads,
                  pass == 1 ? 50 : 2);
-            fill(&t, (twin_rows){{rows[CPU]->betas, rows[GPU]->betas}}, s->value_heads, 2);
+            fill(&t, (twin_rows){{rows[CPU]->betas, rows[GPU]->betas}}, betas, 2);
             for (size_t side = 0; side < SIDES; side++) fr_recur(t.backends[side], &t.batch, &rule);
             assert_same(&t, gates);
         }
@@ -404,9 +416,24 @@ static void run_recurrent(const fr_recurrent_shape *s)
 static void recurrent_layers(void **state)
 {
     (void)state;
-    run_recurrent(&(fr_recurrent_shape){1, 1, 1, 128, 64, 4, .heads_cycle = false});
-    run_recurrent(&(fr_recurrent_shape){2, 2, 4, 13, 37, 2, .heads_cycle = true});
-    run_recurrent(&(fr_recurrent_shape){1, 2, 6, 8, 5, FR_MAX_TAPS, .heads_cycle = false});
+    run_recurrent((fr_recurrent_shape){1, 1, 1, 128, 64, 4, .heads_cycle = false}, false);
+    run_recurrent((fr_recurrent_shape){2, 2, 4, 13, 37, 2, .heads_cycle = true}, false);
+    run_recurrent((fr_recurrent_shape){1, 2, 6, 8, 5, FR_MAX_TAPS, .heads_cycle = false}, false);
+}
+
+/* The second's time steps meet both of their bounds. */
+static void mamba_layers(void **state)
+{
+    (void)state;
+    run_recurrent((fr_recurrent_shape){1, 1, 2, 16, 32, 4, false, FR_MAMBA_RULE, .most_step = INFINITY}, false);
+    run_recurrent((fr_recurrent_shape){2, 2, 4, 11, 35, 3, false, FR_MAMBA_RULE, .least_step = 0.2F, .most_step = 0.9F}, true);
+}
+
+static void short_convolutions(void **state)
+{
+    (void)state;
+    run_recurrent((fr_recurrent_shape){2, 0, 3, 0, 37, 3, .rule = FR_SHORT_CONV_RULE}, false);
+    run_recurrent((fr_recurrent_shape){1, 0, 5, 0, 8, FR_MAX_TAPS, .rule = FR_SHORT_CONV_RULE}, true);
 }
 
 /* ---- Routers ---- */
@@ -513,6 +540,8 @@ int main(void)
         cmocka_unit_test(attention_with_the_largest_heads_and_trees),
         cmocka_unit_test(attention_over_a_long_history_with_a_copied_page),
         cmocka_unit_test(recurrent_layers),
+        cmocka_unit_test(mamba_layers),
+        cmocka_unit_test(short_convolutions),
         cmocka_unit_test(routers_of_every_kind),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -255,31 +255,19 @@ static void short_conv_task(void *context, size_t task, size_t thread)
 
 /* ---- The state ---- */
 
-typedef struct gating {
-    float decay;
-    float beta; /* or Mamba's time step */
-} gating;
-
-/* As fr_delta_decay, but the step is bounded, and is needed too. */
-static gating mamba_gating(const fr_recurrent_shape *s, float rate, float x)
-{
-    float step = x < 20 ? (float)fr_log(1 + (double)fr_expf(x)) : x;
-    step = step < s->least_step ? s->least_step : step > s->most_step ? s->most_step : step;
-    return (gating){rate * step < -40 ? 0 : fr_expf(rate * step), step};
-}
-
-static gating gating_of(const walk *w, size_t node, size_t head)
+static fr_gating gating_of(const walk *w, size_t node, size_t head)
 {
     const float x = row_of(w, w->r->rows.alphas, node)[head] + w->rule->step_bias->data[head];
     const float rate = w->rule->rate->data[head];
-    if (w->r->shape.rule == FR_MAMBA_RULE) return mamba_gating(&w->r->shape, rate, x);
-    return (gating){fr_delta_decay(rate, x), fr_sigmoid(row_of(w, w->r->rows.betas, node)[head])};
+    const fr_recurrent_shape *s = &w->r->shape;
+    if (s->rule == FR_MAMBA_RULE) return fr_mamba_gating(rate, x, s->least_step, s->most_step);
+    return (fr_gating){fr_delta_decay(rate, x), fr_sigmoid(row_of(w, w->r->rows.betas, node)[head])};
 }
 
 /* FR_STRIP columns of one value head. */
 typedef struct strip {
     const walk *w;
-    const gating *gates; /* for each row */
+    const fr_gating *gates; /* for each row */
     size_t key_head;
     size_t values;  /* its first channel */
     size_t columns; /* the rest are padding, and stay zero */
@@ -299,7 +287,7 @@ static fr_delta_update run_row(const strip *t, size_t node, const float *from, f
     reading.key = row + r->at.first_key + t->key_head * s->key_size;
     t->w->kernels->delta_step(from, to, s->key_size, pending, &reading);
 
-    const gating g = t->gates[node];
+    const fr_gating g = t->gates[node];
     const float overlap = row_of(t->w, r->overlaps, node)[t->key_head];
     float *values = row + t->values;
     if (s->rule == FR_DELTA_RULE) {
@@ -370,7 +358,7 @@ static void value_task(void *context, size_t task, size_t thread)
     const size_t values = r->at.first_value + head * s->value_size;
     convolve_head(&w, values, s->value_size, NULL);
 
-    gating *gates = (gating *)(w.scratch + scratch_for_strips(&r->at));
+    fr_gating *gates = (fr_gating *)(w.scratch + scratch_for_strips(&r->at));
     for (size_t node = 0; node < segment->rows; node++) {
         gates[node] = gating_of(&w, node, head);
         if (segment->tentative)

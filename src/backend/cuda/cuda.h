@@ -163,6 +163,11 @@ void fr_cuda_pack_runs(fr_type type, const uint8_t *block, size_t channel,
 /* Fills device->codebooks, which the device releases as it closes. */
 fr_status fr_cuda_upload_codebooks(fr_cuda_device *device, fr_error *error);
 
+/* RMS-norms each stretch of `size` of `in`, which has the shape of `out`. The weight covers one
+ * stretch, or several in turn. */
+void fr_cuda_norm(fr_cuda *cuda, const float *in, const fr_vector *norm_weight, size_t size,
+                  float epsilon, fr_rows *out);
+
 /* The rows as an input: `quantized` for integer types too, until the next rows are. */
 fr_device_input fr_cuda_input(fr_cuda *cuda, const fr_rows *rows, bool quantized);
 

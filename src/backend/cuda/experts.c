@@ -139,17 +139,19 @@ static void multiply_experts(fr_cuda *cuda, const grouped_work *work,
     const size_t pairs = work->in->count * chosen;
     const size_t members = FR_DIV_UP(pairs, experts->count);
     if (!listed) count = FR_MIN(pairs, experts->count);
+    const bool gated = parts[FR_GATE].outputs > 0;
     fr_expert_args args = {
-        .parts = {part_of(experts, FR_GATE), part_of(experts, FR_UP)},
+        .parts = {part_of(experts, gated ? FR_GATE : FR_UP), part_of(experts, FR_UP)},
         .input =
             fr_cuda_input(cuda, work->in, parts[FR_GATE].type->unpack || parts[FR_UP].type->unpack),
         .out = work->room.hidden,
         .groups = work->groups,
         .resident = listed ? NULL : experts->data,
         .packed_size = experts->packed_size,
-        .part_count = 2,
+        .part_count = 1 + gated,
         .rows = work->in->count,
         .pairs_for_an_input = chosen,
+        .squares = !gated,
         .activation = work->rules->activation,
         .clamp = work->rules->clamp,
     };
@@ -163,6 +165,7 @@ static void multiply_experts(fr_cuda *cuda, const grouped_work *work,
     args.input = (fr_device_input){work->room.hidden, down->inputs, work->room.quantized};
     args.out = work->room.results;
     args.input_weights = NULL;
+    args.squares = false;
     args.part_count = args.pairs_for_an_input = 1;
     if (down->type->unpack) fr_cuda_quantize(cuda, args.input, pairs, down->inputs);
     launch(cuda, &args, count, members);

@@ -27,11 +27,13 @@ void fr_cuda_start_recurrent(fr_cuda *cuda)
         .at = {floats(cuda, o->states * shape->layers * at.slot),
                floats(cuda, o->max_outputs * shape->layers * at.record), at.slot, at.record,
                shape->layers, shape->key_heads, shape->value_heads, shape->key_size,
-               shape->value_size, shape->taps, shape->heads_cycle, at.channels, at.strips,
+               shape->value_size, shape->taps, shape->heads_cycle, shape->rule, at.channels, at.first_query, at.first_key, at.first_value, at.strips,
                at.history, at.changes, at.decays},
         .convolved = floats(cuda, o->max_rows * at.channels),
         .overlaps = floats(cuda, o->max_rows * shape->key_heads),
-        .gatings = floats(cuda, o->max_rows * shape->value_heads * 2),
+        .gatings = fr_cuda_alloc(cuda, o->max_rows * shape->value_heads * sizeof(fr_gating)),
+        .least_step = shape->least_step,
+        .most_step = shape->most_step,
     };
 }
 
@@ -47,6 +49,11 @@ static fr_grid grid_over_heads(size_t rows, size_t heads)
                      .threads = FR_DELTA_THREADS};
 }
 
+static const float *data_of(const fr_vector *vector)
+{
+    return vector ? vector->gpu_data : NULL;
+}
+
 void fr_cuda_recur(fr_backend *backend, const fr_batch *batch, const fr_recurrence *rule)
 {
     fr_cuda *cuda = fr_cuda_of(backend);
@@ -58,14 +65,21 @@ void fr_cuda_recur(fr_backend *backend, const fr_batch *batch, const fr_recurren
     a.betas = backend->recurrent_rows.betas->gpu_data;
     a.gates = backend->recurrent_rows.gates->gpu_data;
     a.convolution = rule->convolution->gpu_data;
-    a.rate = rule->rate->gpu_data;
-    a.step_bias = rule->step_bias->gpu_data;
-    a.norm_weight = rule->norm_weight->gpu_data;
+    a.convolution_bias = data_of(rule->convolution_bias);
+    a.rate = data_of(rule->rate);
+    a.step_bias = data_of(rule->step_bias);
+    a.skip = data_of(rule->skip);
+    a.norm_weight = data_of(rule->norm_weight);
     a.layer = rule->layer;
     a.epsilon = rule->epsilon;
     FR_LAUNCH(cuda, convolve, grid_over_heads(batch->rows, a.at.key_heads + a.at.value_heads), &a);
-    FR_LAUNCH(cuda, delta_rule, grid_over_state(&a.at, batch->segment_count), &a);
+    FR_LAUNCH(cuda, update_state, grid_over_state(&a.at, batch->segment_count), &a);
+    if (a.at.rule == FR_SHORT_CONV_RULE) return;
     FR_LAUNCH(cuda, gate_heads, grid_over_heads(batch->rows, a.at.value_heads), &a);
+    if (a.at.rule != FR_MAMBA_RULE) return;
+    /* Mamba norms after its gate, and all the heads of a group together. */
+    fr_rows *out = backend->recurrent_rows.gates;
+    fr_cuda_norm(cuda, a.inputs, rule->norm_weight, out->width / a.at.key_heads, a.epsilon, out);
 }
 
 void fr_cuda_keep_state(fr_backend *backend, const fr_batch *batch, const fr_segment *segment,

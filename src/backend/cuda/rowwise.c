@@ -39,22 +39,27 @@ fr_device_input fr_cuda_input(fr_cuda *cuda, const fr_rows *rows, bool quantized
 }
 
 /* A product nearly always follows, so the result is quantized for it at once. */
-void fr_cuda_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *norm_weight,
-                      float epsilon, fr_rows *out)
+void fr_cuda_norm(fr_cuda *cuda, const float *in, const fr_vector *norm_weight, size_t size,
+                  float epsilon, fr_rows *out)
 {
-    fr_cuda *cuda = fr_cuda_of(backend);
-    const size_t size = norm_weight->count;
-    const bool quantizes = size == in->width && size % FR_INPUT_GROUP == 0 &&
-                           fr_slabs_for(in->count, size) <= cuda->quantized_slabs;
-    const fr_norm_args args = {.in = in->gpu_data,
+    const bool quantizes = size == out->width && size % FR_INPUT_GROUP == 0 &&
+                           fr_slabs_for(out->count, size) <= cuda->quantized_slabs;
+    const fr_norm_args args = {.in = in,
                                .norm_weight = norm_weight->gpu_data,
                                .out = out->gpu_data,
                                .quantized = quantizes ? cuda->quantized : NULL,
+                               .stretches = norm_weight->count / size,
                                .size = size,
                                .epsilon = epsilon};
-    const fr_grid grid = {in->count * (in->width / size), .threads = FR_NORM_THREADS};
+    const fr_grid grid = {out->count * (out->width / size), .threads = FR_NORM_THREADS};
     FR_LAUNCH(cuda, rms_norm, grid, &args);
     if (quantizes) cuda->quantized_version = out->version;
+}
+
+void fr_cuda_rms_norm(fr_backend *backend, const fr_rows *in, const fr_vector *norm_weight,
+                      float epsilon, fr_rows *out)
+{
+    fr_cuda_norm(fr_cuda_of(backend), in->gpu_data, norm_weight, norm_weight->count, epsilon, out);
 }
 
 /* `in` may be NULL. */
@@ -80,6 +85,12 @@ void fr_cuda_soft_cap(fr_backend *backend, fr_rows *rows, float cap)
     fr_cuda *cuda = fr_cuda_of(backend);
     const fr_update_args args = update_of(rows, NULL, cap);
     FR_LAUNCH(cuda, soft_cap, grid_over(rows->count, rows->width), &args);
+}
+
+void fr_cuda_square_relu(fr_backend *backend, fr_rows *rows)
+{
+    const fr_update_args args = update_of(rows, NULL, 0);
+    FR_LAUNCH(fr_cuda_of(backend), square_relu, grid_over(rows->count, rows->width), &args);
 }
 
 void fr_cuda_activate(fr_backend *backend, fr_activation activation, fr_rows *gate,

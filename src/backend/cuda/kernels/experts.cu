@@ -46,6 +46,7 @@ template <int TILES> FR_DEVICE void multiply(const fr_expert_args &a)
                 float sum = totals[i / 4][i % 4];
                 if (a.input_weights) sum *= a.input_weights[pair_at(place)];
                 if (m.bias) sum += m.bias[expert * m.bias_stride + channel * m.bias_step];
+                if (a.squares) sum = fr_squared_relu(sum);
                 float &out = a.out[size_t(pair_at(place)) * outputs + channel];
                 out = part == 0 ? sum : fr_glu(a.activation, a.clamp, out, sum);
             }

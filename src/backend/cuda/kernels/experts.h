@@ -54,7 +54,7 @@ typedef struct fr_listed_experts {
     int32_t experts[FR_MOST_LISTED];
 } fr_listed_experts;
 
-/* Gate and up joined, or down. The grid is an expert's members, then channels, then experts: the
+/* Gate and up joined, up alone, or down. The grid is an expert's members, then channels, then experts: the
  * active ones if they are `resident`, and otherwise the listed ones. A shared expert has no groups,
  * and each row is a pair. */
 typedef struct fr_expert_args {
@@ -70,7 +70,8 @@ typedef struct fr_expert_args {
     uint32_t rows;
     uint32_t pairs_for_an_input;
     uint32_t split;
-    uint64_t activation;
+    uint32_t squares; /* the one part goes through squared ReLU */
+    uint32_t activation;
     fr_clamp clamp;
 } fr_expert_args;
 

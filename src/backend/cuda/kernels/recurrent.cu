@@ -1,7 +1,8 @@
-/* Gated DeltaNet, as cpu/recurrent.c defines it.
+/* Gated DeltaNet, Mamba-2 and gated short convolutions, as cpu/recurrent.c defines them.
  *
  * The convolution and the gates run for all rows at once. The rule itself goes row by row: a warp
- * keeps a strip of a head's state in shared memory, with a column for each lane. */
+ * keeps a strip of a head's state in shared memory, with a column for each lane. A short
+ * convolution has no strips, and only its history to keep. */
 #include "backend/cuda/kernels/heads.cuh"
 
 enum { WARPS = FR_DELTA_THREADS / FR_WARP };
@@ -23,7 +24,7 @@ FR_DEVICE uint32_t key_head_of(const fr_delta_layout &at, uint32_t head)
 
 FR_DEVICE uint32_t values_of(const fr_delta_layout &at, uint32_t head)
 {
-    return 2 * at.key_heads * at.key_size + head * at.value_size;
+    return at.first_value + head * at.value_size;
 }
 
 /* The input at `index` of a row's sequence: the slot's history, and then the row's ancestors. */
@@ -36,7 +37,8 @@ FR_DEVICE float input_at(const fr_delta_args &a, const fr_device_segment &segmen
         return fresh ? 0 : history[index * a.at.channels + channel];
     }
     const uint32_t node = ancestry ? fr_ancestor(ancestry, index - kept) : index - kept;
-    return a.inputs[size_t(segment.first_row + node) * a.at.channels + channel];
+    const size_t place = size_t(segment.first_row + node) * a.at.channels + channel;
+    return a.at.rule == FR_SHORT_CONV_RULE ? a.inputs[place] * a.betas[place] : a.inputs[place];
 }
 
 /* One row, in a warp of the convolution. */
@@ -50,35 +52,45 @@ struct convolving {
     float *out;
 };
 
+/* A short convolution neither fuses its sums nor has a SiLU, and its result multiplies `out`. */
 FR_DEVICE void convolve_head(const convolving &c, uint32_t first, uint32_t size, float *out)
 {
     const uint32_t taps = c.a.at.taps;
+    const float *bias = c.a.convolution_bias;
+    const bool linear = c.a.at.rule == FR_SHORT_CONV_RULE;
     for (uint32_t d = fr_lane(); d < size; d += FR_WARP) {
         const float *weights = c.a.convolution + (first + d) * taps;
-        float sum = 0, input = 0;
+        float sum = bias ? bias[first + d] : -0.0F; /* which no sum notices */
+        float input = 0;
         for (uint32_t tap = 0; tap < taps; tap++) {
             input = input_at(c.a, c.segment, c.ancestry, c.fresh, c.depth + tap, first + d);
-            sum = tap ? fmaf(input, weights[tap], sum) : input * weights[0];
+            sum = linear ? sum + input * weights[tap] : fmaf(input, weights[tap], sum);
         }
         if (c.record) c.record[first + d] = input;
-        out[d] = fr_times_sigmoid(sum, sum);
+        out[d] = linear ? out[d] * sum : fr_times_sigmoid(sum, sum);
     }
 }
 
 /* An L2 norm is an RMS norm over the root of the size, and queries are divided by that again. */
+FR_DEVICE void norm_head(float *head, uint32_t size, bool is_key)
+{
+    const float factor = fr_norm_factor(head, size, FR_L2_EPSILON / float(size));
+    const float norm_weight = 1 / (is_key ? sqrtf(float(size)) : float(size));
+    for (uint32_t d = fr_lane(); d < size; d += FR_WARP) head[d] = head[d] * factor * norm_weight;
+}
+
 FR_DEVICE void convolve_key_head(const convolving &c, uint32_t head)
 {
     __shared__ float heads[WARPS][2][FR_MAX_HEAD_SIZE];
     const fr_delta_layout &at = c.a.at;
     const uint32_t size = at.key_size;
     for (uint32_t is_key = 0; is_key < 2; is_key++) {
-        const uint32_t first = (is_key * at.key_heads + head) * size;
+        const uint32_t first = (is_key ? at.first_key : at.first_query) + head * size;
         float *own = heads[fr_warp()][is_key];
         convolve_head(c, first, size, own);
-        const float factor = fr_norm_factor(own, size, FR_L2_EPSILON / float(size));
-        const float norm_weight = 1 / (is_key ? sqrtf(float(size)) : float(size));
+        if (at.rule == FR_DELTA_RULE) norm_head(own, size, is_key);
         for (uint32_t d = fr_lane(); d < size; d += FR_WARP) {
-            c.out[first + d] = own[d] = own[d] * factor * norm_weight;
+            c.out[first + d] = own[d];
             if (is_key && c.record) c.record[at.channels + head * size + d] = own[d];
         }
     }
@@ -95,10 +107,12 @@ FR_DEVICE void find_gating(const convolving &c, uint32_t head)
 {
     const fr_delta_args &a = c.a;
     const uint32_t index = blockIdx.x * a.at.value_heads + head;
-    const float decay = fr_delta_decay(a.rate[head], a.alphas[index] + a.step_bias[head]);
-    a.gatings[2 * index] = decay;
-    a.gatings[2 * index + 1] = fr_sigmoid(a.betas[index]);
-    if (c.record) c.record[a.at.decays + head] = decay;
+    const float rate = a.rate[head], x = a.alphas[index] + a.step_bias[head];
+    const fr_gating gating = a.at.rule == FR_MAMBA_RULE
+                                 ? fr_mamba_gating(rate, x, a.least_step, a.most_step)
+                                 : fr_gating{fr_delta_decay(rate, x), fr_sigmoid(a.betas[index])};
+    a.gatings[index] = gating;
+    if (c.record) c.record[a.at.decays + head] = gating.decay;
 }
 
 /* The grid is rows, then a warp for each key head and each value head. */
@@ -119,8 +133,10 @@ FR_KERNEL(convolve, FR_DELTA_THREADS)
     if (task < a.at.key_heads) return convolve_key_head(c, task);
     const uint32_t head = task - a.at.key_heads;
     if (head >= a.at.value_heads) return;
-    convolve_head(c, values_of(a.at, head), a.at.value_size, c.out + values_of(a.at, head));
-    if (fr_lane() == 0) find_gating(c, head);
+    const bool has_state = a.at.rule != FR_SHORT_CONV_RULE;
+    float *out = has_state ? c.out : a.gates + size_t(blockIdx.x) * a.at.channels;
+    convolve_head(c, values_of(a.at, head), a.at.value_size, out + values_of(a.at, head));
+    if (has_state && fr_lane() == 0) find_gating(c, head);
 }
 
 /* state = decay * state + key * change', in a lane's column. */
@@ -186,7 +202,7 @@ struct strip {
     }
 
     /* Applies an update, and multiplies the result by a row's key and query, if there is a row. */
-    __device__ reading sweep(const update &u, const float *query) const
+    __device__ reading sweep(const update &u, const float *key = nullptr, const float *query = nullptr) const
     {
         auto *vectors = static_cast<float4 *>(fr_dynamic_shared());
         __syncwarp();
@@ -194,7 +210,7 @@ struct strip {
         for (uint32_t d = fr_lane(); d < padded(); d += FR_WARP) {
             const bool real = d < at.key_size;
             vectors[d] = {real && u.key ? u.key[d] : 0,
-                          real && query ? query[at.key_heads * at.key_size + d] : 0,
+                          real && key ? key[d] : 0,
                           real && query ? query[d] : 0, 0};
         }
         __syncwarp();
@@ -228,17 +244,20 @@ FR_DEVICE update run_row(const fr_delta_args &a, const strip &s, uint32_t row,
     const uint32_t key_head = key_head_of(at, s.head());
     const uint32_t column = blockIdx.x % at.strips * FR_WARP + fr_lane();
     float *own = a.convolved + size_t(row) * at.channels;
-    const float *query = own + key_head * at.key_size;
-    const float *gating = a.gatings + 2 * (row * at.value_heads + s.head());
-    const float decay = gating[0], beta = gating[1];
+    const float *key = own + at.first_key + key_head * at.key_size;
+    const float *query = own + at.first_query + key_head * at.key_size;
+    const fr_gating g = a.gatings[row * at.value_heads + s.head()];
     const float overlap = a.overlaps[row * at.key_heads + key_head];
     const bool real = column < at.value_size;
     const float value = real ? own[values_of(at, s.head()) + column] : 0;
+    const bool is_mamba = at.rule == FR_MAMBA_RULE;
+    const float skipped = is_mamba ? a.skip[s.head()] * value : -0.0F;
 
-    const reading sums = s.sweep(pending, query);
-    const float change = real ? beta * (value - decay * sums.by_key) : 0;
-    if (real) own[values_of(at, s.head()) + column] = decay * sums.by_query + overlap * change;
-    return {query + at.key_heads * at.key_size, decay, change};
+    const reading sums = s.sweep(pending, key, query);
+    if (!real) return {key, g.decay, 0};
+    const float change = g.beta * (is_mamba ? value : value - g.decay * sums.by_key);
+    own[values_of(at, s.head()) + column] = g.decay * sums.by_query + overlap * change + skipped;
+    return {key, g.decay, change};
 }
 
 FR_DEVICE void run_chain(const fr_delta_args &a, const strip &s, const fr_device_segment &segment)
@@ -248,7 +267,7 @@ FR_DEVICE void run_chain(const fr_delta_args &a, const strip &s, const fr_device
         if (done < segment.rows) {
             pending = run_row(a, s, segment.first_row + done, pending);
         } else {
-            s.sweep(pending, nullptr);
+            s.sweep(pending);
         }
         for (uint32_t i = 0; i < segment.save_count; i++) {
             const fr_device_save save = a.batch.saves[segment.first_save + i];
@@ -272,7 +291,7 @@ FR_DEVICE void run_tree(const fr_delta_args &a, const strip &s, const fr_device_
         }
         update pending = {};
         for (uint64_t missing = ancestors & ~applied; missing; missing &= missing - 1) {
-            if (pending.key) s.sweep(pending, nullptr);
+            if (pending.key) s.sweep(pending);
             pending = s.recorded(row.first_output + __ffsll(missing) - 1);
         }
         applied = ancestors;
@@ -293,7 +312,7 @@ FR_DEVICE void store_history(const fr_delta_args &a, const fr_device_segment &se
 }
 
 /* The grid is a warp for each strip and then for each 32 channels of history, then segments. */
-FR_KERNEL(delta_rule, FR_WARP)
+FR_KERNEL(update_state, FR_WARP)
 {
     const fr_device_segment segment = a.batch.segments[blockIdx.y];
     const bool fresh = a.batch.rows[segment.first_row].position == 0;
@@ -312,20 +331,26 @@ FR_KERNEL(delta_rule, FR_WARP)
                   channel);
 }
 
-/* The grid is rows, then a warp for each value head. */
+/* The grid is rows, then a warp for each value head. DeltaNet norms a head before its gate. */
 FR_KERNEL(gate_heads, FR_DELTA_THREADS)
 {
     const fr_delta_layout &at = a.at;
     const uint32_t head = blockIdx.y * WARPS + fr_warp();
     if (head >= at.value_heads) return;
     const float *outputs = a.convolved + size_t(blockIdx.x) * at.channels + values_of(at, head);
-    float *gates = a.gates + (size_t(blockIdx.x) * at.value_heads + head) * at.value_size;
+    const size_t first = (size_t(blockIdx.x) * at.value_heads + head) * at.value_size;
+    float *gates = a.gates + first;
+    if (at.rule == FR_MAMBA_RULE) {
+        for (uint32_t d = fr_lane(); d < at.value_size; d += FR_WARP)
+            a.inputs[first + d] = fr_glu(FR_SILU, {}, gates[d], outputs[d]);
+        return;
+    }
     const float factor = fr_norm_factor(outputs, at.value_size, a.epsilon);
     for (uint32_t d = fr_lane(); d < at.value_size; d += FR_WARP)
         gates[d] = fr_glu(FR_SILU, {}, gates[d], outputs[d] * factor * a.norm_weight[d]);
 }
 
-/* The grid is as delta_rule's, with layers in the place of segments. */
+/* The grid is as update_state's, with layers in the place of segments. */
 FR_KERNEL(keep_state, FR_WARP)
 {
     __shared__ fr_device_path path;
@@ -336,7 +361,7 @@ FR_KERNEL(keep_state, FR_WARP)
         const strip s = {at, blockIdx.y};
         s.load(path.state, false);
         for (uint32_t i = 1; i < path.length; i++)
-            s.sweep(s.recorded(path.first_output + path.rows[i]), nullptr);
+            s.sweep(s.recorded(path.first_output + path.rows[i]));
         return s.store(path.state);
     }
     const uint32_t channel = (blockIdx.x - strips) * FR_WARP + fr_lane();

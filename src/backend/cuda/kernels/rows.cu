@@ -130,13 +130,14 @@ FR_KERNEL(rms_norm, FR_NORM_THREADS)
 {
     const float *in = a.in + size_t(blockIdx.x) * a.size;
     float *out = a.out + size_t(blockIdx.x) * a.size;
+    const float *weight = a.norm_weight + blockIdx.x % uint32_t(a.stretches) * a.size;
     const float scale = fr_rms_factor(sum_of_squares(in, a.size), float(a.size), a.epsilon);
     for (uint32_t first = 4 * threadIdx.x; first / FR_SLAB * FR_SLAB < a.size;
          first += 4 * FR_NORM_THREADS) {
         float normed[4];
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++)
-            normed[i] = first + i < a.size ? in[first + i] * scale * a.norm_weight[first + i] : 0;
+            normed[i] = first + i < a.size ? in[first + i] * scale * weight[first + i] : 0;
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++) {
             if (first + i < a.size) out[first + i] = normed[i];
@@ -163,6 +164,11 @@ FR_KERNEL(add_and_scale, FR_ROW_THREADS)
 FR_KERNEL(soft_cap, FR_ROW_THREADS)
 {
     update(a, [&](float x, float) { return fr_soft_capped(x, a.number); });
+}
+
+FR_KERNEL(square_relu, FR_ROW_THREADS)
+{
+    update(a, [](float x, float) { return fr_squared_relu(x); });
 }
 
 FR_KERNEL(activate, FR_ROW_THREADS)

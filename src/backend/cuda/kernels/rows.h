@@ -23,12 +23,13 @@ typedef struct fr_quantize_args {
     uint64_t inputs;
 } fr_quantize_args;
 
-/* A block norms each stretch of `size`. */
+/* A block norms each stretch of `size`, and the stretches take those of the weight in turn. */
 typedef struct fr_norm_args {
     const float *in;
     const float *norm_weight;
     float *out;
     fr_input_slab *quantized; /* or NULL */
+    uint64_t stretches;       /* of the weight */
     uint32_t size;
     float epsilon;
 } fr_norm_args;
@@ -69,6 +70,7 @@ typedef struct fr_angle_args {
     X(rms_norm, fr_norm_args) \
     X(add_and_scale, fr_update_args) \
     X(soft_cap, fr_update_args) \
+    X(square_relu, fr_update_args) \
     X(activate, fr_update_args) \
     X(place_rows, fr_update_args) \
     X(keep_outputs, fr_keep_args) \

@@ -36,6 +36,13 @@ FR_DEVICE float fr_warp_sum(float value)
     return value;
 }
 
+/* It keeps a NaN. */
+FR_DEVICE float fr_squared_relu(float x)
+{
+    const float positive = 0 > x ? 0 : x;
+    return positive * positive;
+}
+
 /* Infinity times zero is a NaN, whose low bits are clear on a CPU and set here. */
 FR_DEVICE uint8_t fr_quant_byte(float x, float inverse)
 {
