@@ -294,6 +294,8 @@ typedef struct fr_model_options {
     bool no_mmproj;           /* use no tower, so that the model reads only text */
     int32_t image_min_tokens; /* bounds for one image, in families whose images vary in size; */
     int32_t image_max_tokens; /* 0 follows the model's files */
+
+    uint64_t device_budget; /* as memory_budget, of a GPU's memory */
 } fr_model_options;
 
 /* The tower through which a model sees. Each engine loads it when its first image arrives. */

@@ -58,10 +58,13 @@ FR_API fr_status fr_warm_cache_path(const fr_model *model, fr_text *path, fr_err
 /* ---- Several runtimes in one budget ---- */
 
 typedef struct fr_runtime_share {
-    uint64_t least_bytes;  /* the whole budget, for a model that cannot share it */
-    uint64_t wanted_bytes; /* with room for what only makes it faster */
-    uint64_t mapped_bytes; /* part of both, but not of the `memory_budget` to open it with */
-    int32_t context;       /* to open it with; 0 leaves the settings' */
+    uint64_t least_bytes;        /* the whole budget, for a model that cannot share it */
+    uint64_t wanted_bytes;       /* with room for what only makes it faster */
+    uint64_t mapped_bytes;       /* part of both, but not of the `memory_budget` to open it with */
+    int32_t context;             /* to open it with; 0 leaves the settings' */
+    int32_t gpu_layers;          /* likewise, but for a negative number */
+    uint64_t least_device_bytes; /* these two are of the settings' `device_budget` */
+    uint64_t wanted_device_bytes;
 } fr_runtime_share;
 
 /* What a model gets of `budget`, whichever others are open. Its context is the settings', or else
@@ -71,6 +74,12 @@ FR_API fr_status fr_plan_share(const char *path, const fr_settings *settings, ui
 
 /* The most memory that it may come to use, its mapped weights included. */
 FR_API uint64_t fr_runtime_bytes(const fr_runtime *runtime);
+
+/* The same of a GPU's memory. */
+FR_API uint64_t fr_runtime_device_bytes(const fr_runtime *runtime);
+
+/* The budget that a model with these settings would now have on its GPU, or 0 without one. */
+FR_API fr_status fr_device_budget(const fr_settings *settings, uint64_t *budget, fr_error *error);
 
 /* `*copy` must be freed even if this fails. */
 FR_API fr_status fr_settings_copy(const fr_settings *settings, fr_settings **copy, fr_error *error);

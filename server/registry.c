@@ -153,17 +153,20 @@ static bool is_alone(const registry *r, const offer *o)
     return true;
 }
 
-/* A share is only an estimate, and knows nothing of other models on a GPU. So a model that ran out
- * of memory is tried once more, with the whole budget. */
+/* A share is only an estimate, and other programs take of a GPU too. So a model that ran out of
+ * memory is tried once more, with the whole of both budgets. */
 static void fail_load(registry *r, offer *o, const fr_error *why)
 {
-    const uint64_t budget = r->source.budget;
+    const uint64_t budget = r->source.budget, on_device = r->source.device_budget;
     const bool lacked_room =
         why->status == FR_ERR_MEMORY || (why->status == FR_ERR_LIMIT && o->phase == OPENING);
-    const bool had_less = o->phase == OPENING ? o->resident.bytes < budget : !is_alone(r, o);
+    const bool had_all = o->resident.bytes == budget && o->resident.device_bytes == on_device;
+    const bool had_less = o->phase == OPENING ? !had_all : !is_alone(r, o);
     o->phase = ON_DISK;
     if (lacked_room && had_less) {
         o->share.least_bytes = o->share.wanted_bytes = budget;
+        o->share.least_device_bytes = o->share.wanted_device_bytes = on_device;
+        o->share.gpu_layers = -1;
         return;
     }
     o->share = (fr_runtime_share){0};
@@ -210,10 +213,12 @@ static bool goes_on_loading(void *user, const char *what, uint64_t done, uint64_
 static void begin_serving(registry *r, offer *o, double began_ms)
 {
     const uint64_t bytes = fr_runtime_bytes(o->served.runtime);
+    const uint64_t on_device = fr_runtime_device_bytes(o->served.runtime);
     lock(r);
     const double now_ms = fr_now_ms();
     o->phase = SERVING;
     o->resident = (resident){.bytes = FR_MIN(o->resident.bytes, bytes),
+                             .device_bytes = FR_MIN(o->resident.device_bytes, on_device),
                              .loaded_ms = now_ms,
                              .load_ms = now_ms - began_ms,
                              .used_ms = now_ms};
@@ -229,7 +234,8 @@ static void *load_and_serve(void *user)
     registry *r = o->registry;
     const model_source *source = &r->source;
     const double began_ms = fr_now_ms();
-    const model_grant given = {o->share, o->resident.bytes, goes_on_loading, r};
+    const model_grant given = {o->share, o->resident.bytes, o->resident.device_bytes,
+                               goes_on_loading, r};
     fr_runtime *runtime = NULL;
     fr_error why;
     queue_reopen(&o->served.arrivals);
@@ -314,10 +320,13 @@ static bool advance(registry *r, offer *o, double now_ms)
 {
     if (o->phase == CLOSING) return true;
     if (!o->share.least_bytes) return start_thread(r, o, MEASURING);
-    const capacity all = {r->source.budget, r->source.most_models};
-    const uint64_t room = make_room(link_residents(r), all, o->share.least_bytes, now_ms);
-    if (!room) return true;
-    o->resident = (resident){.bytes = FR_MIN(room, o->share.wanted_bytes)};
+    const capacity all = {r->source.budget, r->source.device_budget, r->source.most_models};
+    const capacity least = {o->share.least_bytes, o->share.least_device_bytes, 1};
+    const capacity room = make_room(link_residents(r), all, least, now_ms);
+    if (!room.models) return true;
+    o->resident =
+        (resident){.bytes = FR_MIN(room.bytes, o->share.wanted_bytes),
+                   .device_bytes = FR_MIN(room.device_bytes, o->share.wanted_device_bytes)};
     return start_thread(r, o, OPENING);
 }
 

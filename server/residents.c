@@ -6,16 +6,18 @@ static capacity left_by(const resident *first, capacity all, bool counts_those_w
 {
     for (const resident *r = first; r; r = r->next) {
         if (!counts_those_who_go && (r->is_closing || r->must_leave)) continue;
-        assert(r->bytes <= all.bytes && all.models > 0);
+        assert(r->bytes <= all.bytes && r->device_bytes <= all.device_bytes && all.models > 0);
         all.bytes -= r->bytes;
+        all.device_bytes -= r->device_bytes;
         all.models--;
     }
     return all;
 }
 
-static bool holds(capacity left, uint64_t needed)
+static bool holds(capacity left, capacity needed)
 {
-    return left.models > 0 && left.bytes >= needed;
+    return left.models >= needed.models && left.bytes >= needed.bytes &&
+           left.device_bytes >= needed.device_bytes;
 }
 
 /* The idle go first, by their last use. The busy go by their age, which no request changes: if the
@@ -27,7 +29,7 @@ static bool goes_before(const resident *a, const resident *b)
 }
 
 /* Marks them in that order, and then spares each that the later ones make needless. */
-static void mark(resident *first, capacity all, uint64_t needed)
+static void mark(resident *first, capacity all, capacity needed)
 {
     if (holds(left_by(first, all, false), needed)) return;
     resident *next = NULL;
@@ -41,16 +43,16 @@ static void mark(resident *first, capacity all, uint64_t needed)
     next->must_leave = !holds(left_by(first, all, false), needed);
 }
 
-uint64_t make_room(resident *first, capacity all, uint64_t needed, double now_ms)
+capacity make_room(resident *first, capacity all, capacity needed, double now_ms)
 {
-    assert(needed > 0 && holds(all, needed));
+    assert(needed.models > 0 && holds(all, needed));
     const capacity left = left_by(first, all, true);
-    if (holds(left, needed)) return left.bytes;
+    if (holds(left, needed)) return left;
     mark(first, all, needed);
     /* A busy model serves for as long as it took to load, or most of the time could go on loads. */
     bool too_soon = false;
     for (const resident *r = first; r; r = r->next)
         too_soon |= r->must_leave && r->users > 0 && now_ms < r->loaded_ms + r->load_ms;
     for (resident *r = first; r && too_soon; r = r->next) r->must_leave = false;
-    return 0;
+    return (capacity){0};
 }

@@ -5,10 +5,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A model that holds a part of the budget. */
+/* A model that holds a part of the budgets. */
 typedef struct resident {
     struct resident *next;
     uint64_t bytes;
+    uint64_t device_bytes;
     size_t users;
     double loaded_ms; /* when its load ended, */
     double load_ms;   /* and how long that took */
@@ -19,9 +20,10 @@ typedef struct resident {
 
 typedef struct capacity {
     uint64_t bytes;
+    uint64_t device_bytes;
     size_t models;
 } capacity;
 
-/* Returns the free bytes if a model that needs so many fits now. Otherwise returns 0, and sets
+/* Returns what is free if that holds what is needed. Otherwise returns room for no models, and sets
  * `must_leave`, which all must start without. */
-uint64_t make_room(resident *first, capacity all, uint64_t needed, double now_ms);
+capacity make_room(resident *first, capacity all, capacity needed, double now_ms);

@@ -83,6 +83,7 @@ enum { USUAL_MODELS = 4, MAX_MODELS = 256 };
 typedef struct model_grant {
     fr_runtime_share share;
     uint64_t bytes;
+    uint64_t device_bytes;
     fr_progress_fn progress; /* which cancels the load when the server stops */
     void *progress_user;
 } model_grant;
@@ -96,6 +97,7 @@ typedef struct model_source {
     bool no_autoload;
     uint64_t budget;        /* for the models, */
     uint64_t request_bytes; /* and besides it */
+    uint64_t device_budget; /* or 0 without a GPU */
 
     /* Each runs on a thread of that model's. The first two run for one model at a time. */
     void *user;

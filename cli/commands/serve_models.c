@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -55,6 +56,11 @@ static fr_status apply_grant(const model_opener *o, const model_grant *given, fr
 {
     const fr_runtime_share *share = &given->share;
     if (share->context) FR_TRY(set_number(settings, "context", (uint64_t)share->context, error));
+    if (o->device_budget && share->gpu_layers >= 0)
+        FR_TRY(set_number(settings, "gpu_layers", (uint64_t)share->gpu_layers, error));
+    /* One that has the GPU to itself plans for what other programs leave of it by now. */
+    if (given->device_bytes < o->device_budget)
+        FR_TRY(set_number(settings, "device_budget", given->device_bytes, error));
     /* A runtime leaves mapped weights out of its sums. */
     const uint64_t mapped = share->least_bytes < o->budget ? share->mapped_bytes : 0;
     return set_number(settings, "memory_budget", given->bytes - mapped, error);
@@ -75,6 +81,7 @@ static fr_status measure(void *user, const fr_stored_model *model, fr_runtime_sh
     const model_opener *o = user;
     fr_settings *settings = NULL;
     fr_status status = settings_for(o, model, &settings, error);
+    if (status == FR_OK) status = set_number(settings, "device_budget", o->device_budget, error);
     if (status == FR_OK)
         status = fr_plan_share(model->path, settings, o->budget, o->parts, share, error);
     fr_settings_free(settings);
@@ -89,7 +96,11 @@ static void note_loaded(const char *name, fr_runtime *runtime)
         note("loaded %s in %" PRIu64 " MiB", name, mib);
         return;
     }
-    note("loaded %s in %" PRIu64 " MiB, with a context of %d", name, mib,
+    char on_gpu[64] = "";
+    if (fr_runtime_device_bytes(runtime))
+        snprintf(on_gpu, sizeof on_gpu, " and %" PRIu64 " MiB of the GPU's",
+                 FR_DIV_UP(fr_runtime_device_bytes(runtime), 1 << 20));
+    note("loaded %s in %" PRIu64 " MiB%s, with a context of %d", name, mib, on_gpu,
          fr_engine_context(info->engine));
     note_longrope(info->model);
     if (info->drafter->wants_general) note("%s", DRAFTER_ADVICE);
@@ -166,6 +177,8 @@ fr_status start_opener(model_opener *o, model_source *source, fr_error *error)
     const uint64_t all = whole_budget(o->a);
     source->request_bytes = FR_MIN(AMPLE_REQUEST_BYTES, all / REQUESTS_SHARE);
     source->budget = o->budget = all - source->request_bytes;
+    FR_TRY(fr_device_budget(o->a->settings, &o->device_budget, error));
+    source->device_budget = o->device_budget;
     o->parts = FR_MIN(source->most_models, USUAL_MODELS);
     source->user = o;
     source->measure = measure;

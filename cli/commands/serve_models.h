@@ -11,6 +11,7 @@ typedef struct model_opener {
     arguments *a;
     fr_host *host;
     uint64_t budget;
+    uint64_t device_budget;
     size_t parts;
     atomic_bool failed_to_save;
 } model_opener;

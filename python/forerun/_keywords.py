@@ -32,6 +32,9 @@ class ModelOptions(TypedDict, total=False):
     """on a GPU, run only this many of the last layers there (default: all)."""
     memory_budget: int | None
     """the memory for weights, KV and drafters, in bytes (default: 90% of what is free)."""
+    device_budget: int | None
+    """a GPU's memory for weights, KV and drafters, in bytes (default: 15/16 of what is free
+    there)."""
     expert_cache_bytes: int | None
     """stream a mixture's experts through a cache this large, in bytes (default: only if they do not
     fit)."""

@@ -24,7 +24,7 @@ typedef struct fr_recurrent_shape {
     size_t taps;      /* of the causal convolution */
     bool heads_cycle; /* value head h has key head h mod key_heads, rather than runs sharing one */
     fr_recurrent_rule rule;
-    float least_step;       /* these two bound Mamba's time step */
+    float least_step; /* these two bound Mamba's time step */
     float most_step;
 } fr_recurrent_shape;
 

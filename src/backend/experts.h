@@ -16,7 +16,8 @@ typedef struct fr_expert_bias {
     size_t step;
 } fr_expert_bias;
 
-/* One of the three matrices of every expert in a layer. Ungated experts apply squared ReLU to up. Their gate is up's view, cut to no outputs. */
+/* One of the three matrices of every expert in a layer. Ungated experts apply squared ReLU to up.
+ * Their gate is up's view, cut to no outputs. */
 typedef struct fr_expert_source {
     const fr_view *views;     /* one for each expert, all of one shape and type */
     const fr_type_info *type; /* to hold them as */

@@ -33,6 +33,7 @@ struct fr_engine {
     fr_observer observer;
     fr_engine_stats stats;
     uint64_t viewer_bytes;
+    uint64_t device_bytes;
 
     /* Of this step. The arrays have room for every slot. */
     size_t count;
@@ -190,6 +191,7 @@ static fr_status plan_size(fr_engine *engine, const fr_engine_options *o, fr_run
         .max_captured = engine->observer.capture.count,
     };
     FR_TRY(plan_memory(engine, o, size, error));
+    engine->device_bytes = fr_budget_on_device(model, *size);
     const size_t longest = (size_t)model->info.longrope_context;
     env->context = longest ? FR_MIN(longest, size->context) : size->context;
     return FR_OK;
@@ -243,6 +245,11 @@ static fr_status set_up(fr_engine *engine, const fr_engine_options *o, fr_error 
                                   &env->prefix_cache, error);
 }
 
+uint64_t fr_engine_device_bytes(const fr_engine *engine)
+{
+    return engine->device_bytes;
+}
+
 fr_status fr_engine_plan_for(const fr_model *model, const fr_engine_options *options,
                              fr_engine_plan *plan, fr_error *error)
 {
@@ -264,6 +271,8 @@ fr_status fr_engine_plan_for(const fr_model *model, const fr_engine_options *opt
         status = fr_speculator_claim(engine.env.speculator, FR_CLAIM_FILES, &size, error);
         plan->least_bytes = model->info.memory_budget - fr_budget_claimable(model, size) +
                             size.drafter_bytes / 3 + FR_DIV_UP(fr_viewer_usual_bytes(model), 3) * 4;
+        if (model->info.device)
+            plan->least_device_bytes = engine.device_bytes + size.drafter_bytes / 3;
     }
     fr_speculator_free(engine.env.speculator);
     return status;

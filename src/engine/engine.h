@@ -14,6 +14,9 @@ typedef struct fr_observer {
 fr_status fr_engine_create_observed(const fr_model *model, const fr_engine_options *options,
                                     fr_observer observer, fr_engine **engine, fr_error *error);
 
+/* Of a GPU's budget, with the weights and the drafters. */
+uint64_t fr_engine_device_bytes(const fr_engine *engine);
+
 /* What fr_engine_create would decide. */
 typedef struct fr_engine_plan {
     size_t context;
@@ -22,6 +25,7 @@ typedef struct fr_engine_plan {
     bool uses_draft_model;
     bool has_own_head;
     uint64_t least_bytes; /* of the host's memory, with which it would plan the same context */
+    uint64_t least_device_bytes;
 } fr_engine_plan;
 
 /* The model and the draft model need only be described. It logs nothing. */

@@ -260,6 +260,13 @@ static void count_mappings(fr_model *model, uint64_t address_space, fr_weights_s
     size->mapped = less(size->mapped, counted);
 }
 
+uint64_t fr_budget_of_device(const fr_weights *weights, const fr_model_options *options)
+{
+    if (!fr_weights_device(weights)) return 0;
+    return options->device_budget ? options->device_budget
+                                  : fr_weights_device_room(weights) / 16 * 15;
+}
+
 fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error)
 {
     const uint64_t wanted =
@@ -269,7 +276,7 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
     fr_memory_plan *plan = &model->plan;
     plan->under_ulimit = allowed < wanted && options->memory_budget != UINT64_MAX;
     plan->budget[FR_HOST] = plan->under_ulimit ? allowed : wanted;
-    plan->budget[FR_GPU] = fr_weights_device_room(model->weights) / 16 * 15;
+    plan->budget[FR_GPU] = fr_budget_of_device(model->weights, options);
     FR_TRY(plan_weights(model, options, error));
     fr_weights_size size = plan->weights;
     if (size.mapped && options->memory_budget != UINT64_MAX)
@@ -293,10 +300,10 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
     return FR_OK;
 }
 
-uint64_t fr_budget_usual(const fr_model *model, const fr_model_options *options)
+uint64_t fr_budget_usual(const fr_model *model, const fr_model_options *options, fr_side which)
 {
-    const side host = side_of(model, FR_HOST);
-    return weight_bytes(&host) + runner_bytes(&host, usual_size(model, options));
+    const side on = side_of(model, which);
+    return weight_bytes(&on) + runner_bytes(&on, usual_size(model, options));
 }
 
 static uint64_t spare_on(const side *on, fr_runner_size size)
@@ -328,6 +335,14 @@ uint64_t fr_budget_expert_cache(const fr_model *model, fr_runner_size size)
     const side chief = side_of(model, FR_GPU);
     const uint64_t spare = less(spare_on(&chief, size), size.drafter_bytes);
     return fr_weights_streaming(model->weights)->least_bytes + FR_MIN(elastic_bytes(&chief), spare);
+}
+
+uint64_t fr_budget_on_device(const fr_model *model, fr_runner_size size)
+{
+    const side device = side_of(model, FR_GPU);
+    if (!device.is_device) return 0;
+    const uint64_t taken = size.drafter_bytes + elastic_bytes(&device);
+    return device.budget - less(spare_on(&device, size), taken);
 }
 
 static size_t fit_on(const side *on, fr_runner_size size)

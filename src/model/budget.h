@@ -10,8 +10,14 @@ bool fr_budget_can_split(const fr_shape *shape);
 /* Decides whether the weights are repacked, whether experts stream, and the default context. */
 fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error);
 
-/* The host's bytes with which it would decide the same for these options. */
-uint64_t fr_budget_usual(const fr_model *model, const fr_model_options *options);
+/* The bytes on a side with which it would decide the same for these options. */
+uint64_t fr_budget_usual(const fr_model *model, const fr_model_options *options, fr_side which);
+
+/* The budget of the weights' device, or 0 if they have none. */
+uint64_t fr_budget_of_device(const fr_weights *weights, const fr_model_options *options);
+
+/* What the weights, such a runner and its drafters take of that. */
+uint64_t fr_budget_on_device(const fr_model *model, fr_runner_size size);
 
 /* The default context that fits beside the weights in memory, passes of this size, and a small
  * drafter for so many requests at once. */

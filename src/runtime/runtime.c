@@ -410,6 +410,11 @@ uint64_t fr_runtime_bytes(const fr_runtime *runtime)
     return runtime->held_bytes + fr_model_get_info(runtime->model)->mapped_bytes;
 }
 
+uint64_t fr_runtime_device_bytes(const fr_runtime *runtime)
+{
+    return runtime->embedder ? 0 : fr_engine_device_bytes(runtime->info.engine);
+}
+
 fr_status fr_runtime_get_chat(fr_runtime *runtime, const fr_chat **chat, fr_error *error)
 {
     if (atomic_exchange(&runtime->chatml_is_news, false))

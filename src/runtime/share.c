@@ -70,6 +70,19 @@ static fr_status choose_context(const sizing *s, size_t parts, size_t *context, 
     return FR_OK;
 }
 
+/* Its experts stream, or some of its layers stay with the CPU, only for want of memory. */
+static bool takes_all_it_gets(const sizing *s)
+{
+    const fr_model_info *info = &s->model->info;
+    return (info->expert_cache_bytes && !s->loading.expert_cache_bytes) ||
+           (info->device && info->gpu_layers < info->layers && s->loading.gpu_layers < 0);
+}
+
+static uint64_t with_extras(uint64_t least, uint64_t extras, uint64_t budget, size_t parts)
+{
+    return least + FR_MIN(extras, (budget - least) / parts);
+}
+
 static fr_status size_generator(sizing *s, size_t parts, fr_runtime_share *share, fr_error *error)
 {
     const fr_model_info *info = &s->model->info;
@@ -77,22 +90,33 @@ static fr_status size_generator(sizing *s, size_t parts, fr_runtime_share *share
     FR_TRY(describe_drafters(s, error));
     size_t context = (size_t)s->engine.context;
     if (!context) FR_TRY(choose_context(s, parts, &context, error));
-    if (!context || (info->expert_cache_bytes && !s->loading.expert_cache_bytes)) return FR_OK;
+    if (!context || takes_all_it_gets(s)) return FR_OK;
 
     fr_engine_plan plan;
     FR_TRY(plan_at(s, context, &plan, error));
     s->loading.context = (int32_t)context;
-    const uint64_t least = FR_MAX(plan.least_bytes, fr_budget_usual(s->model, &s->loading)) +
-                           info->mapped_bytes + SLACK_BYTES;
-    if (least >= budget) return FR_OK;
+    const uint64_t least =
+        FR_MAX(plan.least_bytes, fr_budget_usual(s->model, &s->loading, FR_HOST)) +
+        info->mapped_bytes + SLACK_BYTES;
+    const uint64_t least_there =
+        !info->device
+            ? 0
+            : FR_MAX(plan.least_device_bytes, fr_budget_usual(s->model, &s->loading, FR_GPU)) +
+                  SLACK_BYTES;
+    if (least >= budget || least_there > info->device_budget) return FR_OK;
     /* A drafter that is found, and checkpoints, only make it faster. Large images are rare. */
+    const uint64_t extras =
+        TABLES_BYTES + info->weight_bytes / 2 + (info->state_bytes ? CHECKPOINT_BYTES : 0);
     const uint64_t images =
         fr_viewer_bytes_within(s->model, context, (size_t)info->threads, UINT64_MAX);
-    const uint64_t extras = TABLES_BYTES + info->weight_bytes / 2 +
-                            (info->state_bytes ? CHECKPOINT_BYTES : 0) + images -
-                            FR_MIN(images, fr_viewer_usual_bytes(s->model));
-    *share = (fr_runtime_share){least, least + FR_MIN(extras, (budget - least) / parts),
-                                info->mapped_bytes, (int32_t)context};
+    const uint64_t large_images = images - FR_MIN(images, fr_viewer_usual_bytes(s->model));
+    *share = (fr_runtime_share){least,
+                                with_extras(least, extras + large_images, budget, parts),
+                                info->mapped_bytes,
+                                (int32_t)context,
+                                info->gpu_layers,
+                                least_there,
+                                with_extras(least_there, extras, info->device_budget, parts)};
     return FR_OK;
 }
 
@@ -102,7 +126,8 @@ static void size_embedder(const sizing *s, fr_runtime_share *share)
     const uint64_t spare = fr_budget_claimable(s->model, fr_budget_embedding_size(s->model));
     const uint64_t least = info->memory_budget - spare + info->mapped_bytes + SLACK_BYTES;
     if (least < share->least_bytes)
-        *share = (fr_runtime_share){least, least, info->mapped_bytes, info->embedder->max_tokens};
+        *share = (fr_runtime_share){least, least, info->mapped_bytes, info->embedder->max_tokens,
+                                    .gpu_layers = -1};
 }
 
 fr_status fr_plan_share(const char *path, const fr_settings *settings, uint64_t budget,
@@ -112,7 +137,11 @@ fr_status fr_plan_share(const char *path, const fr_settings *settings, uint64_t 
     s.loading = fr_loading_options(settings, &s.quiet);
     s.loading.memory_budget = budget;
     s.loading.describe_only = true;
-    *share = (fr_runtime_share){.least_bytes = budget, .wanted_bytes = budget};
+    *share = (fr_runtime_share){.least_bytes = budget,
+                                .wanted_bytes = budget,
+                                .gpu_layers = -1,
+                                .least_device_bytes = s.loading.device_budget,
+                                .wanted_device_bytes = s.loading.device_budget};
     fr_status status = fr_model_open(path, &s.loading, &s.model, error);
     if (status == FR_OK && s.model->info.embedder) {
         size_embedder(&s, share);
@@ -123,5 +152,18 @@ fr_status fr_plan_share(const char *path, const fr_settings *settings, uint64_t 
     fr_model_close(s.model);
     fr_text_free(&s.draft_path);
     fr_text_free(&s.warm_path);
+    return status;
+}
+
+fr_status fr_device_budget(const fr_settings *settings, uint64_t *budget, fr_error *error)
+{
+    const fr_model_options *options = &fr_settings_values(settings)->model;
+    *budget = 0;
+    if (!options->device || options->gpu_layers == 0) return FR_OK;
+    fr_weights *weights = NULL;
+    fr_status status = fr_weights_create(NULL, &weights, error);
+    if (status == FR_OK) status = fr_weights_use_device(weights, options->device, error);
+    if (status == FR_OK) *budget = fr_budget_of_device(weights, options);
+    fr_weights_free(weights);
     return status;
 }

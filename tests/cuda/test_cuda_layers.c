@@ -425,15 +425,20 @@ static void recurrent_layers(void **state)
 static void mamba_layers(void **state)
 {
     (void)state;
-    run_recurrent((fr_recurrent_shape){1, 1, 2, 16, 32, 4, false, FR_MAMBA_RULE, .most_step = INFINITY}, false);
-    run_recurrent((fr_recurrent_shape){2, 2, 4, 11, 35, 3, false, FR_MAMBA_RULE, .least_step = 0.2F, .most_step = 0.9F}, true);
+    run_recurrent(
+        (fr_recurrent_shape){1, 1, 2, 16, 32, 4, false, FR_MAMBA_RULE, .most_step = INFINITY},
+        false);
+    run_recurrent((fr_recurrent_shape){2, 2, 4, 11, 35, 3, false, FR_MAMBA_RULE, .least_step = 0.2F,
+                                       .most_step = 0.9F},
+                  true);
 }
 
 static void short_convolutions(void **state)
 {
     (void)state;
     run_recurrent((fr_recurrent_shape){2, 0, 3, 0, 37, 3, .rule = FR_SHORT_CONV_RULE}, false);
-    run_recurrent((fr_recurrent_shape){1, 0, 5, 0, 8, FR_MAX_TAPS, .rule = FR_SHORT_CONV_RULE}, true);
+    run_recurrent((fr_recurrent_shape){1, 0, 5, 0, 8, FR_MAX_TAPS, .rule = FR_SHORT_CONV_RULE},
+                  true);
 }
 
 /* ---- Routers ---- */

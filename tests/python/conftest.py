@@ -39,6 +39,15 @@ def shared_data():
     return folder
 
 
+@pytest.fixture(scope="session")
+def stand_in(build):
+    """The folder of a CUDA driver that runs the kernels on the host."""
+    folder = build / "tests" / "cuda" / "standin"
+    if not (folder / "libcuda.so.1").exists():
+        pytest.skip("needs the CUDA stand-in, which is built where cuda.h is found")
+    return str(folder.resolve())
+
+
 def download(repo):
     from huggingface_hub import snapshot_download
 

@@ -93,19 +93,26 @@ static void put_details(fr_json_writer *out, const fr_stored_model *m)
     put_time(out, "modified_at", m->modified);
 }
 
+/* Clients take a size that is all in VRAM to mean that nothing runs on the CPU. */
+static uint64_t running_bytes(const model_status *m)
+{
+    const fr_model_info *info = fr_model_get_info(m->served->info->model);
+    const bool wholly = info->gpu_layers == info->layers && !info->expert_cache_bytes;
+    return fr_runtime_device_bytes(m->served->runtime) + (wholly ? 0 : m->bytes);
+}
+
 static void put_model(query *q, const model_status *m, bool as_running)
 {
     description d;
     describe(q->server, m, &d);
     FR_IN_OBJECT (&q->out, NULL) {
         FR_PUT(&q->out, FR_FIELD("name", m->name), FR_FIELD("model", m->name),
-               FR_FIELD("size", as_running ? m->bytes : d.model.bytes),
+               FR_FIELD("size", as_running ? running_bytes(m) : d.model.bytes),
                FR_FIELD("digest", d.model.digest));
         put_details(&q->out, &d.model);
         if (!as_running) break;
         put_time(&q->out, "expires_at", m->expires ? FR_MIN(m->expires, FAR_FUTURE) : FAR_FUTURE);
-        FR_PUT(&q->out,
-               FR_FIELD("size_vram", fr_model_get_info(m->served->info->model)->device_bytes),
+        FR_PUT(&q->out, FR_FIELD("size_vram", fr_runtime_device_bytes(m->served->runtime)),
                FR_FIELD("context_length", m->served->context));
     }
 }

@@ -261,7 +261,8 @@ static fr_gating gating_of(const walk *w, size_t node, size_t head)
     const float rate = w->rule->rate->data[head];
     const fr_recurrent_shape *s = &w->r->shape;
     if (s->rule == FR_MAMBA_RULE) return fr_mamba_gating(rate, x, s->least_step, s->most_step);
-    return (fr_gating){fr_delta_decay(rate, x), fr_sigmoid(row_of(w, w->r->rows.betas, node)[head])};
+    return (fr_gating){fr_delta_decay(rate, x),
+                       fr_sigmoid(row_of(w, w->r->rows.betas, node)[head])};
 }
 
 /* FR_STRIP columns of one value head. */

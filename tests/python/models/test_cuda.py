@@ -15,14 +15,6 @@ GUESSES = ("--spec", "ngram", "--draft-min", 2, "--draft-max", 2)
 
 
 @pytest.fixture(scope="module")
-def stand_in(build):
-    folder = build / "tests" / "cuda" / "standin"
-    if not (folder / "libcuda.so.1").exists():
-        pytest.skip("needs the CUDA stand-in, which is built where cuda.h is found")
-    return str(folder)
-
-
-@pytest.fixture(scope="module")
 def on_gpu(forerun, stand_in):
     def run(*arguments, status=0, **settings):
         env = {f"CUDA_STANDIN_{name.upper()}": str(value) for name, value in settings.items()}

@@ -145,15 +145,12 @@ def test_a_general_pass_matches(build, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["gemma3", "qwen3-vl"])
-def test_cuda_gives_the_same_bits(build, tmp_path, name):
-    stand_in = build / "tests" / "cuda" / "standin"
-    if not (stand_in / "libcuda.so.1").exists():
-        pytest.skip("needs the CUDA stand-in, which is built where cuda.h is found")
+def test_cuda_gives_the_same_bits(build, stand_in, tmp_path, name):
     model = families.make(name, **CHANGES[name])
     folder = families.save(model, tmp_path)
     passes = plan(model, bidirectional=True)
     passes[2] = passes[2]._replace(logits=False)  # the stand-in is slow
     logits, states, features = reference(model, passes)
-    done = run(build, folder, passes, features, "cuda", env={"LD_LIBRARY_PATH": str(stand_in)})
+    done = run(build, folder, passes, features, "cuda", env={"LD_LIBRARY_PATH": stand_in})
     check(done, passes, logits, states)
     assert done.stdout == run(build, folder, passes, features).stdout

@@ -11,13 +11,9 @@ SCRIPT = Path(__file__).resolve().parents[3] / "tools" / "bench" / "gpu_check.py
 
 
 @pytest.fixture
-def rehearse(build):
-    standin = build / "tests" / "cuda" / "standin"
-    if not (standin / "libcuda.so.1").exists():
-        pytest.skip("needs the CUDA stand-in, which is built where cuda.h is found")
-
+def rehearse(stand_in):
     def run(*flags, **settings):
-        env = {**os.environ, "LD_LIBRARY_PATH": str(standin), "OMP_NUM_THREADS": "1", **settings}
+        env = {**os.environ, "LD_LIBRARY_PATH": stand_in, "OMP_NUM_THREADS": "1", **settings}
         command = [sys.executable, SCRIPT, "--rehearse", *flags]
         return subprocess.run(command, env=env, capture_output=True, text=True)
 

@@ -54,9 +54,9 @@ typedef struct fr_listed_experts {
     int32_t experts[FR_MOST_LISTED];
 } fr_listed_experts;
 
-/* Gate and up joined, up alone, or down. The grid is an expert's members, then channels, then experts: the
- * active ones if they are `resident`, and otherwise the listed ones. A shared expert has no groups,
- * and each row is a pair. */
+/* Gate and up joined, up alone, or down. The grid is an expert's members, then channels, then
+ * experts: the active ones if they are `resident`, and otherwise the listed ones. A shared expert
+ * has no groups, and each row is a pair. */
 typedef struct fr_expert_args {
     fr_expert_matrix parts[2];
     fr_device_input input;

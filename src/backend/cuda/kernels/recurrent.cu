@@ -202,15 +202,15 @@ struct strip {
     }
 
     /* Applies an update, and multiplies the result by a row's key and query, if there is a row. */
-    __device__ reading sweep(const update &u, const float *key = nullptr, const float *query = nullptr) const
+    __device__ reading sweep(const update &u, const float *key = nullptr,
+                             const float *query = nullptr) const
     {
         auto *vectors = static_cast<float4 *>(fr_dynamic_shared());
         __syncwarp();
 #pragma unroll 4
         for (uint32_t d = fr_lane(); d < padded(); d += FR_WARP) {
             const bool real = d < at.key_size;
-            vectors[d] = {real && u.key ? u.key[d] : 0,
-                          real && key ? key[d] : 0,
+            vectors[d] = {real && u.key ? u.key[d] : 0, real && key ? key[d] : 0,
                           real && query ? query[d] : 0, 0};
         }
         __syncwarp();

@@ -34,7 +34,7 @@ typedef struct fr_delta_layout {
 typedef struct fr_delta_args {
     fr_device_batch batch;
     fr_delta_layout at;
-    float *inputs; /* in the end, Mamba's gated outputs, which have yet to be normed */
+    float *inputs;            /* in the end, Mamba's gated outputs, which have yet to be normed */
     const float *convolution; /* the weights are as in fr_recurrence */
     const float *convolution_bias;
     const float *rate;
@@ -44,8 +44,8 @@ typedef struct fr_delta_args {
     const float *alphas;
     const float *betas;
     float *gates;
-    float *convolved; /* a head's outputs replace its values */
-    float *overlaps;  /* k.q: [row][key head] */
+    float *convolved;   /* a head's outputs replace its values */
+    float *overlaps;    /* k.q: [row][key head] */
     fr_gating *gatings; /* [row][value head] */
     uint32_t layer;
     float epsilon;
