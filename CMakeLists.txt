@@ -53,6 +53,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_tier(avxvnni -mavx2 -mavxvnni -mfma -mf16c)
     add_tier(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    add_compile_options(-fsigned-char) # as on x86-64 and macOS, so that text is read alike
     add_tier(neon -march=armv8.2-a+dotprod)
     add_tier(i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()

@@ -1,6 +1,7 @@
 # The front door. CMake does the building; see docs/internals/development.md.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/venv
+SYSROOT ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/sysroot-arm64
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 600
 CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON
@@ -45,10 +46,14 @@ PYTEST = "$(VENV)/bin/python" -m pytest -q
 SIDE_BY_SIDE = -n $(JOBS) --dist loadfile
 REPORT = "$(VENV)/bin/python" tools/dev/report_tests.py $(ALLOWED_SKIPS:%=--allowed-skips %)
 
+# The cross build takes its libraries from apt.
+ARM64 = $(and $(filter x86_64,$(shell uname -m)),$(shell command -v apt-get),test-arm64)
+
 # The builds need no Python packages, so they run while those are installed.
 test:
-	@$(MAKE) -j 4 --output-sync=target test-python test-c test-sanitized lint
-	@$(REPORT) build/c.xml build/python.xml build/sanitized/c.xml build/sanitized/python.xml
+	@$(MAKE) -j 4 --output-sync=target test-python test-c test-sanitized lint $(ARM64)
+	@$(REPORT) build/c.xml build/python.xml build/sanitized/c.xml build/sanitized/python.xml \
+		$(if $(ARM64),build/arm64/c.xml build/arm64/python.xml)
 
 QUICK_TESTS = library/test_abi library/test_saved_files library/test_released_programs \
 	project/test_docs chat/test_jinja \
@@ -74,7 +79,7 @@ configure: test-packages
 	@cmake -B build --log-level=WARNING $(CHECKED) -DFORERUN_CUDA=AUTO -DFORERUN_CUDA_ARCHITECTURES=all
 
 test-build: configure
-	@MAKEFLAGS=-s cmake --build build -j $(JOBS) --target all arm64
+	@MAKEFLAGS=-s cmake --build build -j $(JOBS) --target all
 
 sanitized-build: test-packages
 	@cmake -B build/sanitized --log-level=WARNING $(CHECKED) -DFORERUN_SANITIZE=address,undefined \
@@ -91,6 +96,21 @@ test-sanitized: sanitized-build test-tools
 
 test-python: test-tools test-build
 	$(PYTEST) $(SIDE_BY_SIDE) --durations 20 --junit-xml build/python.xml
+
+# make test-arm64 [ARM64_FLAGS=-O3], which are a release's, and take minutes longer to compile.
+ARM64_FLAGS ?= -O1 -DFR_UNTUNED
+
+.PHONY: arm64-build test-arm64
+arm64-build: test-packages
+	@tools/dev/setup.sh arm64 "$(SYSROOT)"
+	@cmake -B build/arm64 --log-level=WARNING $(CHECKED) -DCMAKE_TOOLCHAIN_FILE=cmake/arm64.cmake \
+		-DCMAKE_SYSROOT="$(SYSROOT)" -DCMAKE_C_FLAGS_RELEASE="$(ARM64_FLAGS)"
+	@MAKEFLAGS=-s cmake --build build/arm64 -j $(JOBS) --target arm64
+
+test-arm64: arm64-build test-tools test-build
+	$(CTEST) c.xml --test-dir build/arm64 -R ^arm64_
+	FORERUN_SYSROOT="$(SYSROOT)" $(PYTEST) --junit-xml build/arm64/python.xml \
+		tests/python/server/emulated_arm64.py
 
 test-install: all test-tools
 	FORERUN_TEST_GIT=1 $(PYTEST) tests/python/library/test_install.py

@@ -57,7 +57,6 @@ list(TRANSFORM metered PREPEND -Wl,--wrap=fr_)
 add_executable(scaling kernels/scaling.c)
 target_link_libraries(scaling PRIVATE forerun_static ${metered})
 
-add_custom_target(arm64)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_library(emulated_tiers OBJECT kernels/emulated_avx512.c kernels/emulated_avxvnni.c)
     target_include_directories(emulated_tiers PRIVATE ../include ../src)
@@ -66,50 +65,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_source_files_properties(kernels/emulated_avxvnni.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
     target_link_libraries(check_kernels PRIVATE emulated_tiers)
     target_link_libraries(test_same_answer PRIVATE emulated_tiers -Wl,--wrap=fr_kernels_find)
-
-    find_program(ARM64_COMPILER aarch64-linux-gnu-gcc)
-    find_program(ARM64_EMULATOR qemu-aarch64)
-    if(ARM64_COMPILER AND ARM64_EMULATOR AND NOT FORERUN_SANITIZE)
-        file(GLOB arm64_sources ../src/base/*.c ../src/format/*.c ../src/backend/cpu/layout.c
-             ../src/backend/cpu/portable.c ../src/backend/cpu/tiers.c)
-        list(FILTER arm64_sources EXCLUDE REGEX "/(json|gguf|checkpoint|folder|safetensors)[^/]*$")
-        file(GLOB_RECURSE arm64_headers ../src/backend/*.h ../src/format/*.h)
-        list(APPEND arm64_sources ${harness})
-        get_directory_property(options COMPILE_OPTIONS)
-        # Unrolling would add minutes to the build, and changes no bit.
-        set(compile ${ARM64_COMPILER} -O2 -DFR_UNTUNED -D_GNU_SOURCE -DXXH_INLINE_ALL ${options} -I../include -I../src -Ic)
-        set(neon_extensions dotprod)
-        set(i8mm_extensions dotprod+i8mm)
-        foreach(tier neon i8mm)
-            set(object ${CMAKE_CURRENT_BINARY_DIR}/${tier}.o)
-            add_custom_command(
-                OUTPUT ${object}
-                COMMAND ${compile} -march=armv8.2-a+${${tier}_extensions} -c ../src/backend/cpu/${tier}/kernels.c -o ${object}
-                WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-                DEPENDS ../src/backend/cpu/${tier}/kernels.c ${arm64_headers})
-            list(APPEND arm64_sources ${object})
-        endforeach()
-        # There is no utf8proc for ARM64 here, and the harness's few messages are ASCII.
-        foreach(function iterate encode_char codepoint_valid)
-            list(APPEND compile -Wl,--defsym=utf8proc_${function}=abort)
-        endforeach()
-        add_custom_command(
-            OUTPUT check_kernels_arm64
-            COMMAND ${compile} -static ${arm64_sources} -lm -pthread -o ${CMAKE_CURRENT_BINARY_DIR}/check_kernels_arm64
-            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-            DEPENDS ${arm64_sources} ${arm64_headers})
-        add_custom_target(arm64_harness DEPENDS check_kernels_arm64)
-        add_dependencies(arm64 arm64_harness)
-        add_test(NAME check_kernels_arm64 COMMAND ${ARM64_EMULATOR} -cpu max check_kernels_arm64)
-        set(processors cortex-a53 cortex-a76 max)
-        set(tiers portable neon i8mm)
-        foreach(processor tier IN ZIP_LISTS processors tiers)
-            add_test(NAME ${processor}_picks_${tier} COMMAND ${ARM64_EMULATOR} -cpu ${processor} check_kernels_arm64 --fastest)
-            set_tests_properties(${processor}_picks_${tier} PROPERTIES PASS_REGULAR_EXPRESSION "^${tier}\n")
-        endforeach()
-    elseif(NOT FORERUN_SANITIZE)
-        add_skipped_test(check_kernels_arm64 "needs aarch64-linux-gnu-gcc and qemu-aarch64")
-    endif()
 else()
     add_skipped_test(check_kernels_x86 "needs an x86-64 processor")
 endif()
@@ -127,6 +82,10 @@ target_link_libraries(test_step PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=r
 target_link_libraries(test_experts PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=pread64)
 
 include(faults.cmake)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+    include(arm64.cmake)
+    return()
+endif()
 
 add_subdirectory(cuda)
 add_subdirectory(fuzz)

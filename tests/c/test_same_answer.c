@@ -725,7 +725,8 @@ static void whatever_rounding_the_host_program_set(void **state)
     fesetround(FE_TONEAREST);
 }
 
-int main(void)
+/* Arguments name the tests to run, for an emulator that is too slow for them all. */
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_machine_gives_the_stored_bits),
@@ -749,5 +750,17 @@ int main(void)
         cmocka_unit_test(with_weights_left_in_the_file),
         cmocka_unit_test(whatever_rounding_the_host_program_set),
     };
-    return cmocka_run_group_tests(tests, decode_plain_answers, free_plain_answers);
+    struct CMUnitTest chosen[FR_COUNT_OF(tests)];
+    size_t count = 0;
+    for (size_t i = 0; i < FR_COUNT_OF(tests); i++) {
+        bool wanted = argc == 1;
+        for (int a = 1; a < argc; a++) wanted |= strcmp(argv[a], tests[i].name) == 0;
+        if (wanted) chosen[count++] = tests[i];
+    }
+    if (count + 1 < (size_t)argc) {
+        print_error("each argument should name a different test\n");
+        return 1;
+    }
+    return _cmocka_run_group_tests("tests", chosen, count, decode_plain_answers,
+                                   free_plain_answers);
 }

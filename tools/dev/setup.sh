@@ -5,6 +5,7 @@
 #   setup.sh package      that, and Debian's packaging tools
 #   setup.sh wheel        that, and Python
 #   setup.sh fuzz         that, and clang with libFuzzer
+#   setup.sh arm64 ROOT   that, a cross compiler and qemu, and the libraries for ARM64 in ROOT
 #   setup.sh test         all those but clang, and linters, emulators and shells
 #   setup.sh test VENV    that, and the Python packages and llama.cpp's converter in VENV
 set -euo pipefail
@@ -40,7 +41,7 @@ needs=(
 if [ "$1" = test ] || has_nvcc; then needs+=("g++: command -v c++"); fi
 [[ $1 != @(package|test) ]] || needs+=("dpkg-dev: command -v dpkg-shlibdeps" "file: command -v file")
 [[ $1 != @(wheel|test) ]] || needs+=("python3-venv: python3 -m ensurepip --version")
-[[ $1 != @(fuzz|test) ]] || needs+=("libcmocka-dev: pkg-config cmocka")
+[[ $1 != @(arm64|fuzz|test) ]] || needs+=("libcmocka-dev: pkg-config cmocka")
 [ "$1" != fuzz ] || needs+=("clang: command -v clang" "libclang-rt-dev: has_libfuzzer")
 if [ "$1" = test ]; then
     needs+=(
@@ -55,7 +56,9 @@ if [ "$1" = test ]; then
         "zsh: command -v zsh"
         "fish: command -v fish"
     )
-    [ "$(uname -m)" != x86_64 ] || needs+=(
+fi
+if [[ $1 = @(arm64|test) && $(uname -m) = x86_64 ]]; then
+    needs+=(
         "gcc-aarch64-linux-gnu: command -v aarch64-linux-gnu-gcc"
         "libc6-dev-arm64-cross: test -e /usr/aarch64-linux-gnu/include/stdio.h"
         "qemu-user: command -v qemu-aarch64"
@@ -79,6 +82,11 @@ if [ ${#missing[@]} -gt 0 ]; then
 fi
 
 [ $# -gt 1 ] || exit 0
+
+if [ "$1" = arm64 ]; then
+    mapfile -t libraries < <(printf '%s\n' "${needs[@]}" | sed -n 's/: pkg-config .*//p')
+    exec tools/dev/sysroot.sh "$2" libc6-dev "${libraries[@]}"
+fi
 
 # Most modules are never imported, so each is compiled at its first use.
 wanted() { cat tests/requirements.txt tests/constraints.txt; }

@@ -149,8 +149,8 @@ def http_bytes(path, body, version="1.1", headers=""):
 class Server:
     """`forerun serve` on a loopback port. Leaving it checks that it stops cleanly."""
 
-    def __init__(self, build, model, *flags, env=None, port=0, warm_cache=False):
-        command = [build / "forerun", "serve", "-t", 1, "--port", port]
+    def __init__(self, build, model, *flags, env=None, port=0, warm_cache=False, emulator=()):
+        command = [*emulator, build / "forerun", "serve", "-t", 1, "--port", port]
         command += ["-m", model] if model else []
         command += ["--timeout", 10 * DEADLINE, *flags]  # a busy machine makes any client slow
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("LLAMA_")}
