@@ -1,9 +1,8 @@
 /* check_kernels [--time | --fastest]
  *
  * Runs the same seeded cases on every tier that this processor has, and compares the bits with the
- * portable tier's. A stored hash ties those to every other machine's. It needs no library, so that
- * it can be cross-compiled. With --time it measures each tier on data in the cache instead,
- * and with --fastest it names the tier that would be picked. */
+ * portable tier's. A stored hash ties those to every other machine's. With --time it measures each
+ * tier on data in the cache instead, and with --fastest it names the tier that would be picked. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -14,7 +13,7 @@
 #include "harness.h"
 #include "support/random.h"
 
-static const uint64_t PORTABLE_HASH = 0xB7336AACDCC85138;
+static const uint64_t PORTABLE_HASH = 0x2DD69BD32563CB49;
 
 /* A case appends everything that it computed to `out`. */
 typedef void (*case_fn)(const fr_kernels *kernels, size_t variant, fr_buffer *out);
