@@ -1,7 +1,7 @@
 # The front door. CMake does the building; see docs/internals/development.md.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/venv
-SYSROOT ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/sysroot-arm64
+ARM64_SYSROOT ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/sysroot-arm64
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 600
 CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON
@@ -97,19 +97,19 @@ test-sanitized: sanitized-build test-tools
 test-python: test-tools test-build
 	$(PYTEST) $(SIDE_BY_SIDE) --durations 20 --junit-xml build/python.xml
 
-# make test-arm64 [ARM64_FLAGS=-O3], which are a release's, and take minutes longer to compile.
+# ARM64_FLAGS=-O3 compiles as a release does, which takes three times as long.
 ARM64_FLAGS ?= -O1 -DFR_UNTUNED
 
 .PHONY: arm64-build test-arm64
 arm64-build: test-packages
-	@tools/dev/setup.sh arm64 "$(SYSROOT)"
+	@tools/dev/setup.sh arm64 "$(ARM64_SYSROOT)"
 	@cmake -B build/arm64 --log-level=WARNING $(CHECKED) -DCMAKE_TOOLCHAIN_FILE=cmake/arm64.cmake \
-		-DCMAKE_SYSROOT="$(SYSROOT)" -DCMAKE_C_FLAGS_RELEASE="$(ARM64_FLAGS)"
+		-DCMAKE_SYSROOT="$(ARM64_SYSROOT)" -DCMAKE_C_FLAGS_RELEASE="$(ARM64_FLAGS)"
 	@MAKEFLAGS=-s cmake --build build/arm64 -j $(JOBS) --target arm64
 
 test-arm64: arm64-build test-tools test-build
 	$(CTEST) c.xml --test-dir build/arm64 -R ^arm64_
-	FORERUN_SYSROOT="$(SYSROOT)" $(PYTEST) --junit-xml build/arm64/python.xml \
+	FORERUN_SYSROOT="$(ARM64_SYSROOT)" $(PYTEST) --junit-xml build/arm64/python.xml \
 		tests/python/server/emulated_arm64.py
 
 test-install: all test-tools
