@@ -251,6 +251,53 @@ FR_API fr_status fr_probe_status(const fr_probe *probe, fr_error *error);
 FR_API fr_status fr_probe_limits(fr_probe *probe, double *read_rate, double *integer_rate,
                                  fr_error *error);
 
+/* ---- A report on this machine, from random weights ----
+ *
+ * Neither call opens a model, writes a file or uses the network, and no text that they give holds a
+ * path or a name of the user's. */
+
+typedef enum fr_test_outcome { FR_TEST_PASSED, FR_TEST_FAILED, FR_TEST_NOT_RUN } fr_test_outcome;
+
+typedef struct fr_test_result {
+    char name[64];
+    fr_test_outcome outcome;
+    char detail[512]; /* what was compared, what differed, or why it was not run */
+} fr_test_result;
+
+typedef struct fr_self_tests {
+    fr_test_result results[16];
+    size_t count;
+    char gpu[128]; /* its name, or "" if none opened */
+    uint64_t gpu_free_bytes;
+} fr_self_tests;
+
+/* A test that fails is a result, and no failure of the call. */
+FR_API fr_status fr_run_self_tests(fr_self_tests *tests, fr_error *error);
+
+/* A figure is 0 if taking it would have lasted too long. */
+typedef struct fr_timing {
+    const char *tier;
+    size_t threads;
+    double read_rate;    /* bytes per second, which the fastest tier measures for all */
+    double pass_ms[3];   /* for each of `pass_rows` */
+    double prefill_rate; /* tokens per second */
+} fr_timing;
+
+typedef struct fr_timings {
+    const char *shape;     /* in words */
+    size_t layers;         /* that the figures are for */
+    uint64_t weight_bytes; /* of those layers */
+    uint64_t cycled_bytes; /* of the layers that took turns: fewer where memory is short */
+    size_t pass_rows[3];
+    size_t prefill_rows;
+    fr_timing lines[32];
+    size_t count;
+} fr_timings;
+
+/* Progress counts lines, and cannot cancel. */
+FR_API fr_status fr_time_machine(fr_timings *timings, fr_progress_fn progress, void *user,
+                                 fr_error *error);
+
 /* ---- Perplexity ----
  *
  * The method is llama-perplexity's. The text is cut into chunks, of which each runs alone, starts

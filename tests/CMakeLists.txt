@@ -40,6 +40,11 @@ add_executable(small_catalog c/small_catalog.c)
 target_link_libraries(small_catalog PRIVATE forerun_command -Wl,--wrap=fr_catalog_get)
 set_target_properties(small_catalog PROPERTIES OUTPUT_NAME forerun RUNTIME_OUTPUT_DIRECTORY small_catalog)
 
+# The command, with faults for its self-tests to find.
+add_executable(faulty_machine c/faulty_machine.c)
+target_link_libraries(faulty_machine PRIVATE forerun_command
+                      -Wl,--wrap=fr_project,--wrap=fr_attend,--wrap=fr_keep_path,--wrap=uname)
+
 add_library(heap_probe MODULE c/heap_probe.c)
 target_link_libraries(heap_probe PRIVATE Threads::Threads)
 

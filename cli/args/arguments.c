@@ -308,6 +308,9 @@ fr_status parse_arguments(const command *c, char **argv, arguments *a, fr_error 
     while (*next && *++next) FR_TRY(append(&a->operands, *next, error));
     if (a->help) return FR_OK;
     FR_TRY(settle_operands(a, error));
+    for (const flag *f = a->flags; f < a->flags + a->flag_count; f++) {
+        if (f->is_typed && f->ignores_variables) return FR_OK;
+    }
     return finish_llama_flags(a, error);
 }
 

@@ -30,6 +30,8 @@ typedef struct flag {
     int32_t least;
     int32_t most; /* 0 is no limit */
 
+    bool ignores_variables; /* once it is typed, none is read */
+
     /* Mostly llama_compat.c sets these. */
     const char *other_names;
     const char *undoing_names; /* turn a switch off again */

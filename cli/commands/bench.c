@@ -1,8 +1,9 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "cli/commands/commands.h"
+#include "cli/commands/bench_report.h"
 
 enum { MAX_SIZES = 64, MAX_ROWS = 512, MAX_REPEATS = 1000, FILL_STEP = 512 };
 
@@ -12,6 +13,8 @@ static struct {
     int32_t prefill;
     int32_t depth;
     int32_t repeats;
+    bool report;
+    bool self_test;
     bool json;
 } given = {.rows = "1,2,4,8,16", .prefill = 512, .repeats = 15};
 
@@ -24,6 +27,10 @@ static const flag FLAGS[] = {
      .input = &given.file},
     {"--repeats", "N", "times to run each pass; the median counts (default: 15)",
      .integer = &given.repeats, .least = 1, .most = MAX_REPEATS},
+    {"--report", NULL, "without a model, test and time this machine for a bug report",
+     .on = &given.report, .ignores_variables = true},
+    {"--self-test", NULL, "the same without the timings", .on = &given.self_test,
+     .ignores_variables = true},
     {JSON_FLAG(&given.json)},
     {0},
 };
@@ -217,8 +224,25 @@ static fr_status print_object(const fr_model_info *m, const results *r, fr_error
     return print_line(&json.text, error);
 }
 
+/* All reports are made alike, so that they can be compared. */
+static fr_status refuse_other_flags(const arguments *a, fr_error *error)
+{
+    for (const flag *f = a->flags; f < a->flags + a->flag_count; f++) {
+        if (!f->is_typed || f->ignores_variables || f->on == &given.json) continue;
+        return fr_fail(error, FR_ERR_ARGUMENT,
+                       "%s takes no model and no flag but --json; leave out %.*s",
+                       given.report ? "--report" : "--self-test", (int)strcspn(f->names, " "),
+                       f->names);
+    }
+    return FR_OK;
+}
+
 static fr_status bench(arguments *a, fr_error *error)
 {
+    if (given.report || given.self_test) {
+        FR_TRY(refuse_other_flags(a, error));
+        return report_on_machine(given.report, given.json, &a->exit_status, error);
+    }
     results r = {0};
     FR_TRY(read_sizes(given.rows, &r, error));
     fr_text file = {0};
@@ -235,8 +259,8 @@ static fr_status bench(arguments *a, fr_error *error)
 
 const command BENCH_COMMAND = {
     .name = "bench",
-    .usage = "-m MODEL [--rows 1,2,4,8,16] [--prefill 512] [--depth N] [-f TEXT] [--json]",
-    .summary = "Time passes of several sizes and prefill, beside the machine's limits",
+    .usage = "-m MODEL [--rows 1,2,4,8,16] [--prefill 512] [--depth N] [-f TEXT] [--json] | --report",
+    .summary = "Time a model's passes and prefill, or test and time the machine",
     .flags = FLAGS,
     .groups = FR_ABOUT_HUB | FR_ABOUT_LOADING | FR_ABOUT_ENGINE | FR_ABOUT_DRAFTING,
     .left_out = SERVING_SETTINGS,

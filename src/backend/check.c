@@ -2,9 +2,8 @@
  * Each other type that the model has there then gets an embedding and a product.
  *
  * One back end holds each weight twice, once on either side, and has a layer of pages on each. */
-#include <math.h>
-
 #include "backend/device.h"
+#include "format/draw.h"
 
 enum { WIDTH = 768, HEAD = 32, ROWS = 17, PAIRS = HEAD / 2 };
 
@@ -36,42 +35,6 @@ typedef struct trial {
     _Alignas(max_align_t) uint8_t packed[HEAD * WIDTH * sizeof(float)];
 } trial;
 
-static uint32_t random_bits(trial *t)
-{
-    t->seed = t->seed * 1664525 + 1013904223;
-    return t->seed >> 8;
-}
-
-static float random_weight(trial *t)
-{
-    return (float)random_bits(t) * 0x1p-26F - 0.125F;
-}
-
-/* Any bytes are a block, but its scales may be wild. */
-static void draw_block(trial *t, const fr_type_info *type, uint8_t *block)
-{
-    for (bool moderate = false; !moderate;) {
-        float weights[FR_SUPERBLOCK];
-        for (size_t i = 0; i < type->block_bytes; i++) block[i] = (uint8_t)(random_bits(t) >> 16);
-        fr_type_decode(type, block, type->block_size, weights);
-        moderate = true;
-        for (size_t i = 0; i < type->block_size; i++) moderate &= fabsf(weights[i]) < 1e4F;
-    }
-}
-
-static void fill(trial *t, const fr_type_info *type, uint8_t *rows)
-{
-    for (size_t at = 0; at < HEAD * WIDTH; at += type->block_size, rows += type->block_bytes) {
-        if (!type->encode) {
-            draw_block(t, type, rows);
-            continue;
-        }
-        float weights[FR_SUPERBLOCK];
-        for (size_t i = 0; i < type->block_size; i++) weights[i] = random_weight(t);
-        type->encode(weights, type->block_size, rows);
-    }
-}
-
 /* The back end owns the copy. */
 static const void *upload(trial *t, const void *bytes, size_t size)
 {
@@ -83,7 +46,7 @@ static const void *upload(trial *t, const void *bytes, size_t size)
 
 static void make_matrix(trial *t, size_t index, const fr_type_info *type)
 {
-    fill(t, type, t->stored[index]);
+    fr_draw_blocks(type, HEAD * WIDTH, &t->seed, t->stored[index]);
     t->checked |= UINT64_C(1) << type->type;
     fr_matrix *host = &t->matrices[FR_HOST][index];
     fr_matrix *twin = &t->matrices[FR_GPU][index];
@@ -112,7 +75,7 @@ static fr_status set_up(trial *t, fr_error *error)
     FR_TRY(fr_backend_create(&t->weights, &options, &t->backend, error));
     for (size_t i = 0; i < ALL_ROWS; i++) t->rows[i] = fr_rows_create(t->backend, ROWS, WIDTH);
     for (size_t i = 0; i < MATRICES; i++) make_matrix(t, i, fr_type_by_number(TYPES[i]));
-    for (size_t i = 0; i < WIDTH; i++) t->values[i] = 1 + random_weight(t);
+    for (size_t i = 0; i < WIDTH; i++) t->values[i] = 1 + fr_draw_weight(&t->seed);
     t->norms[FR_HOST] = (fr_vector){.count = WIDTH, .data = t->values};
     t->norms[FR_GPU] = (fr_vector){.count = WIDTH,
                                    .side = FR_GPU,

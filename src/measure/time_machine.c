@@ -1,0 +1,134 @@
+/* The timings of a machine's report. A whole pass would take many seconds on a slow machine, so
+ * single layers are timed, in turn, and each is read from memory as it would be in a pass. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/system.h"
+#include "forerun_tools.h"
+#include "measure/rig.h"
+
+static const fr_rig_shape SHAPE = {16, 2048, 32, 8, 8192, FR_TYPE_Q4_K, FR_TYPE_Q6_K};
+#define SHAPE_IN_WORDS "Llama 3.2 1B in Q4_K and Q6_K"
+
+enum {
+    FIGURE_MS = 200,  /* for which layers are timed, to give one figure */
+    LONGEST_MS = 900, /* that one layer may be expected to take */
+    MOST_SAMPLES = 512,
+    MOST_COUNTS = 11, /* of threads: the powers of two up to FR_MAX_THREADS */
+};
+
+typedef struct session {
+    fr_rig *rig;
+    size_t layers; /* that it has */
+    size_t next_layer;
+} session;
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The median, in milliseconds. A few rows are a tree: a trunk, and one other guess at its end. */
+static double time_layer(session *s, size_t rows)
+{
+    fr_token tokens[FR_RIG_MAX_ROWS];
+    uint32_t depths[FR_RIG_MAX_ROWS];
+    for (uint32_t i = 0; i < rows; i++) tokens[i] = (fr_token)(depths[i] = i);
+    const bool tree = rows > 2 && rows <= FR_MAX_TREE;
+    if (tree) depths[rows - 1]--;
+
+    double samples[MOST_SAMPLES];
+    size_t count = 0;
+    for (const double end = fr_now_ms() + FIGURE_MS;
+         !count || (count < MOST_SAMPLES && fr_now_ms() < end);) {
+        const size_t layer = s->next_layer++ % s->layers;
+        fr_rig_begin(s->rig, tokens, rows, 0, tree ? depths : NULL);
+        const double began = fr_now_ms();
+        fr_rig_attend(s->rig, layer);
+        fr_rig_feed_forward(s->rig, layer);
+        samples[count++] = fr_now_ms() - began;
+    }
+    qsort(samples, count, sizeof *samples, by_value);
+    return samples[count / 2];
+}
+
+static fr_status time_line(session *s, const fr_timings *t, fr_timing *line, fr_error *error)
+{
+    FR_TRY(fr_rig_start(s->rig, line->threads, FR_KV_F16, error));
+    double row_ms = 0;
+    for (size_t i = 0; i < FR_COUNT_OF(t->pass_rows); i++) {
+        const double rows = (double)t->pass_rows[i];
+        if (row_ms * rows > LONGEST_MS) return FR_OK;
+        const double ms = time_layer(s, t->pass_rows[i]);
+        line->pass_ms[i] = ms * (double)t->layers;
+        row_ms = ms / rows;
+    }
+    const double rows = (double)t->prefill_rows;
+    if (row_ms * rows > LONGEST_MS) return FR_OK;
+    line->prefill_rate = rows / (time_layer(s, t->prefill_rows) * (double)t->layers) * 1e3;
+    return FR_OK;
+}
+
+/* The fastest tier doubles its threads, and the others go straight from one to all. */
+static void list_lines(fr_timings *t, size_t cores)
+{
+    const char *tiers[FR_MAX_TIERS];
+    const size_t count = fr_list_tiers(tiers);
+    static_assert(MOST_COUNTS + 2 * FR_MAX_TIERS <= FR_COUNT_OF(t->lines), "all lines fit");
+    for (size_t i = 0; i < count; i++) {
+        for (size_t threads = 1; threads < cores; threads = i ? cores : 2 * threads)
+            t->lines[t->count++] = (fr_timing){tiers[i], .threads = threads};
+        t->lines[t->count++] = (fr_timing){tiers[i], .threads = cores};
+    }
+}
+
+/* This comes before the large rigs, so that its memory and theirs are never held at once. */
+static fr_status time_reading(fr_timings *t, fr_error *error)
+{
+    const fr_rig_shape smallest = {1, 32, 1, 1, 32, FR_TYPE_Q8_0, FR_TYPE_Q8_0};
+    const fr_timing *const end = t->lines + t->count;
+    fr_rig *rig = NULL;
+    fr_status status = fr_rig_create(&smallest, t->lines->tier, &rig, error);
+    for (fr_timing *line = t->lines; status == FR_OK && line < end; line++) {
+        const fr_timing *first = t->lines;
+        while (first->threads != line->threads) first++;
+        line->read_rate = first->read_rate;
+        if (first != line) continue;
+        status = fr_rig_start(rig, line->threads, FR_KV_F16, error);
+        if (status == FR_OK)
+            status = fr_backend_read_rate(fr_rig_backend(rig), &line->read_rate, error);
+    }
+    fr_rig_free(rig);
+    return status;
+}
+
+fr_status fr_time_machine(fr_timings *t, fr_progress_fn progress, void *user, fr_error *error)
+{
+    const fr_machine machine = fr_machine_read("");
+    const uint64_t layer_bytes = fr_rig_layer_bytes(&SHAPE);
+    fr_rig_shape shape = SHAPE;
+    shape.layers = FR_MAX(1, FR_MIN(SHAPE.layers, machine.memory / 2 / layer_bytes));
+    *t = (fr_timings){.shape = SHAPE_IN_WORDS,
+                      .layers = SHAPE.layers,
+                      .weight_bytes = SHAPE.layers * layer_bytes,
+                      .cycled_bytes = shape.layers * layer_bytes,
+                      .pass_rows = {1, 4, 16},
+                      .prefill_rows = FR_RIG_MAX_ROWS};
+    list_lines(t, FR_MIN(machine.cores, FR_MAX_THREADS));
+
+    session s = {.layers = shape.layers};
+    fr_status status = time_reading(t, error);
+    for (size_t i = 0; status == FR_OK && i < t->count; i++) {
+        fr_timing *line = &t->lines[i];
+        if (progress) progress(user, "timing", i, t->count);
+        if (line->threads == 1) { /* a tier's first line */
+            fr_rig_free(s.rig);
+            status = fr_rig_create(&shape, line->tier, &s.rig, error);
+            s.next_layer = 0; /* the last ones are still in the caches */
+        }
+        if (status == FR_OK) status = time_line(&s, t, line, error);
+    }
+    fr_rig_free(s.rig);
+    return status;
+}
