@@ -38,6 +38,10 @@ install(FILES cli/shells/forerun.bash RENAME forerun
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES cli/shells/forerun.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
 install(FILES cli/shells/_forerun DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux) # systemd looks in lib, whatever the libraries' folder is
+    install(FILES server/systemd/forerun.service DESTINATION lib/systemd/system)
+    install(FILES server/systemd/sysusers.conf RENAME forerun.conf DESTINATION lib/sysusers.d)
+endif()
 
 # The package files find the rest from their own place, so an installed tree may be moved.
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})

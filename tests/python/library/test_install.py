@@ -199,6 +199,9 @@ def test_the_deb(build, answer, check_example, tmp_path):
     assert {path.name for path in (tmp_path / "root").iterdir()} == {"DEBIAN", "usr"}
     assert {path.name for path in usr.iterdir()} == {"bin", "include", "lib", "share"}
     assert (usr / "share/man/man1/forerun.1.gz").is_file()
+    assert (usr / "lib/sysusers.d/forerun.conf").is_file()
+    assert [path.name for path in (usr / "lib/systemd/system").iterdir()] == ["forerun.service"]
+    assert "systemctl" not in (tmp_path / "root/DEBIAN/postinst").read_text()  # it is not enabled
     assert "Christopher Jeffrey" in (usr / "share/doc/forerun/copyright").read_text()
 
 
