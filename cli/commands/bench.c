@@ -229,10 +229,9 @@ static fr_status refuse_other_flags(const arguments *a, fr_error *error)
 {
     for (const flag *f = a->flags; f < a->flags + a->flag_count; f++) {
         if (!f->is_typed || f->ignores_variables || f->on == &given.json) continue;
-        return fr_fail(error, FR_ERR_ARGUMENT,
-                       "%s takes no model and no flag but --json; leave out %.*s",
-                       given.report ? "--report" : "--self-test", (int)strcspn(f->names, " "),
-                       f->names);
+        return fr_fail(
+            error, FR_ERR_ARGUMENT, "%s takes no model and no flag but --json; leave out %.*s",
+            given.report ? "--report" : "--self-test", (int)strcspn(f->names, " "), f->names);
     }
     return FR_OK;
 }
@@ -259,7 +258,8 @@ static fr_status bench(arguments *a, fr_error *error)
 
 const command BENCH_COMMAND = {
     .name = "bench",
-    .usage = "-m MODEL [--rows 1,2,4,8,16] [--prefill 512] [--depth N] [-f TEXT] [--json] | --report",
+    .usage =
+        "-m MODEL [--rows 1,2,4,8,16] [--prefill 512] [--depth N] [-f TEXT] [--json] | --report",
     .summary = "Time a model's passes and prefill, or test and time the machine",
     .flags = FLAGS,
     .groups = FR_ABOUT_HUB | FR_ABOUT_LOADING | FR_ABOUT_ENGINE | FR_ABOUT_DRAFTING,

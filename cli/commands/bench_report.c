@@ -138,10 +138,9 @@ static fr_status print_object(const report *r, fr_error *error)
     fr_json_writer json = {.spaced = true};
     FR_IN_OBJECT (&json, NULL) {
         FR_PUT(&json, FR_FIELD("version", fr_version()), FR_FIELD("compiler", COMPILER),
-               FR_FIELD("system", r->facts.system),
-               FR_FIELD("processor", r->facts.processor), FR_FIELD("cores", r->machine.cores),
-               FR_FIELD("hardware_threads", r->machine.cpus), FR_FIELD("hybrid", r->machine.hybrid),
-               FR_FIELD("memory_bytes", r->facts.memory),
+               FR_FIELD("system", r->facts.system), FR_FIELD("processor", r->facts.processor),
+               FR_FIELD("cores", r->machine.cores), FR_FIELD("hardware_threads", r->machine.cpus),
+               FR_FIELD("hybrid", r->machine.hybrid), FR_FIELD("memory_bytes", r->facts.memory),
                FR_FIELD("available_bytes", r->machine.memory),
                FR_FIELD("gpu", *tests->gpu ? tests->gpu : NULL),
                FR_FIELD_IF(*tests->gpu, "gpu_free_bytes", tests->gpu_free_bytes));

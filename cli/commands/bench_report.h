@@ -3,5 +3,6 @@
 
 #include "cli/commands/commands.h"
 
-/* A failed self-test is printed like the others, sets the exit status, and leaves out the timings. */
+/* A failed self-test is printed like the others, sets the exit status, and leaves out the timings.
+ */
 fr_status report_on_machine(bool timed, bool as_json, int *exit_status, fr_error *error);

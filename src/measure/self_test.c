@@ -11,7 +11,7 @@
 
 /* Of all that the portable tier computes here. It changes with FR_ARITHMETIC_VERSION, with the list
  * of weight types, and with the encoders. */
-static const uint64_t STORED_HASH = 0x0;
+static const uint64_t STORED_HASH = 0xB43AF621E5E4B66E;
 
 enum { TYPE_NUMBERS = 64, KV_TYPES = 2, THREADS = 3 };
 static const char *const KV_NAMES[KV_TYPES] = {[FR_KV_F16] = "f16", [FR_KV_Q8_0] = "q8_0"};

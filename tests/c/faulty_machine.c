@@ -1,5 +1,6 @@
 /* Linked into the command, this breaks what the variable FAULT names, and gives the machine private
  * names. See tests/python/command/test_machine_report.py. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
@@ -32,6 +33,10 @@ static void flip_bit(fr_backend *b, fr_rows *rows, unsigned bit)
 void __wrap_fr_project(fr_backend *b, const fr_rows *in, const fr_projection *p, size_t count)
 {
     __real_fr_project(b, in, p, count);
+    /* A NaN would hide faults, and has other bits on other processors. */
+    const float *results = fr_rows_read(b, p->out);
+    for (size_t i = 0; i < p->out->count * p->out->width; i++) assert(isfinite(results[i]));
+
     const fr_type type = p->matrix->type->type;
     const bool on_gpu = p->matrix->side == FR_GPU, has_gpu = b->weights->devices[FR_GPU] != NULL;
     if ((is_broken("kernel") && type == FR_TYPE_IQ3_S && !is_portable(b) && !has_gpu) ||
