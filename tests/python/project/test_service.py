@@ -67,7 +67,7 @@ def test_the_units_command_serves_loopback_with_a_key_and_saves_its_caches(build
     path = {"PATH": str(build.absolute()), "HOME": str(tmp_path / "var/lib/forerun")}
 
     with started(line.replace(" /var/", f" {tmp_path}/var/").split(), path) as port:
-        body = {"model": "tiny", "prompt": "the cat sat on a mat " * 20, "max_tokens": 8}
+        body = {"model": "tiny", "prompt": "the cat sat on a mat " * 5, "max_tokens": 8}
         assert status_of(port, "/v1/completions", "wrong", body) == 401
         assert status_of(port, "/v1/completions", "right", body) == 200
     caches = tmp_path / "var/cache/forerun"
