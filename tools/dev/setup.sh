@@ -50,6 +50,7 @@ if [ "$1" = test ]; then
         "clang-tidy: command -v clang-tidy"
         "chromium-headless-shell: command -v chromium-headless-shell"
         "openssl: command -v openssl"
+        "curl: command -v curl"
         "time: test -x /usr/bin/time"
         "groff-base: command -v groff"
         "locales-all: has_locale"
