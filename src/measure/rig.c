@@ -107,11 +107,9 @@ static fr_status make_matrices(fr_rig *rig, uint32_t *seed, fr_error *error)
     return FR_OK;
 }
 
-fr_status fr_rig_create(const fr_rig_shape *shape, const char *tier, fr_rig **made, fr_error *error)
+static fr_status set_up(fr_rig *rig, const char *tier, fr_error *error)
 {
-    fr_rig *rig = *made = fr_alloc_zeroed(1, sizeof *rig);
-    if (!rig) return fr_fail_memory(error);
-    rig->shape = *shape;
+    const fr_rig_shape *shape = &rig->shape;
     FR_TRY(fr_weights_create(tier, &rig->weights, error));
     rig->weights->widest_input = FR_MAX(shape->width, shape->ffn_width);
     fr_arena *arena = &rig->weights->arena;
@@ -132,6 +130,14 @@ fr_status fr_rig_create(const fr_rig_shape *shape, const char *tier, fr_rig **ma
     return make_matrices(rig, &seed, error);
 }
 
+fr_status fr_rig_create(const fr_rig_shape *shape, const char *tier, fr_rig **rig, fr_error *error)
+{
+    *rig = fr_alloc_zeroed(1, sizeof **rig);
+    if (!*rig) return fr_fail_memory(error);
+    (*rig)->shape = *shape;
+    return set_up(*rig, tier, error);
+}
+
 void fr_rig_free(fr_rig *rig)
 {
     if (!rig) return;
@@ -145,12 +151,13 @@ void fr_rig_free(fr_rig *rig)
 
 fr_status fr_rig_start(fr_rig *rig, size_t threads, fr_kv_type kv_type, fr_error *error)
 {
-    const fr_backend_options options = {.threads = threads,
-                                        .max_rows = FR_RIG_MAX_ROWS,
-                                        .max_outputs = FR_MAX_TREE,
-                                        .query_heads = rig->shape.heads,
-                                        .pages = FR_RIG_CONTEXT / FR_PAGE,
-                                        .kv = {kv_type, rig->shape.layers, rig->kv_layers}};
+    const fr_backend_options options = {
+        .threads = threads,
+        .max_rows = FR_RIG_MAX_ROWS,
+        .max_outputs = FR_MAX_TREE,
+        .query_heads = rig->shape.heads,
+        .pages = FR_RIG_CONTEXT / FR_PAGE,
+        .kv = {kv_type, rig->shape.layers, .layer = rig->kv_layers}};
     fr_backend_free(rig->backend);
     rig->backend = NULL;
     FR_TRY(fr_backend_create(rig->weights, &options, &rig->backend, error));

@@ -7,10 +7,12 @@
 
 #include "backend/cpu/cpu.h"
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 __typeof__(fr_project) __real_fr_project, __wrap_fr_project;
 __typeof__(fr_attend) __real_fr_attend, __wrap_fr_attend;
 __typeof__(fr_keep_path) __real_fr_keep_path, __wrap_fr_keep_path;
 __typeof__(uname) __real_uname, __wrap_uname;
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 static bool is_broken(const char *part)
 {

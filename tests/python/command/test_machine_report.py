@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import re
 import socket
 import subprocess
@@ -97,12 +98,11 @@ def test_faults_that_all_tiers_share_are_found(bench, tiers):
 
 
 @pytest.mark.parametrize("fault", ["", "gpu"])
-def test_the_gpu(bench, build, fault):
-    folder = build.absolute() / "tests" / "cuda" / "standin"
-    if not (folder / "libcuda.so.1").exists():
-        pytest.skip("needs the CUDA stand-in, which is built where cuda.h is found")
+def test_the_gpu(bench, stand_in, fault):
     flags = ("--self-test", "--json")
-    done = bench(*flags, status=len(fault) > 0, FAULT=fault, LD_LIBRARY_PATH=str(folder))
+    done = bench(
+        *flags, status=len(fault) > 0, FAULT=fault, LD_LIBRARY_PATH=os.path.abspath(stand_in)
+    )
     report = json.loads(done.stdout)
     assert report["gpu"] and report["gpu_free_bytes"] > 0
     test = report["self_tests"][-1]
