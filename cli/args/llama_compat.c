@@ -322,8 +322,9 @@ static fr_status settle_gpu_layers(arguments *a, fr_error *error)
 {
     const char *layers = value_of(a, "-ngl");
     if (!layers) return FR_OK;
+    if (is(layers, "all")) layers = "1024"; /* no model has more */
     if (fr_settings_get(a->settings, "device"))
-        return store_as(a, "-ngl", is(layers, "all") || is(layers, "auto") ? NULL : layers, error);
+        return store_as(a, "-ngl", is(layers, "auto") ? NULL : layers, error);
     note("warning: -ngl is ignored without --device cuda");
     return FR_OK;
 }

@@ -48,7 +48,7 @@ void describe_session(const session *s)
          context > m->trained_context ? " (more than it was trained for)" : "", m->cpu_tier,
          m->threads, m->threads == 1 ? "" : "s");
     note_longrope(s->info->model);
-    if (m->device) note("%d of %d layers on %s", m->gpu_layers, m->layers, m->device);
+    if (m->device) note("%s", format_placement(m).text);
 }
 
 fr_status write_request(const session *s, size_t first, fr_text *request, fr_error *error)

@@ -121,10 +121,7 @@ static void print_table(const fr_model_info *m, uint64_t context)
                m->longrope_context);
     }
     printf("kernels       %s, %d threads\n", m->cpu_tier, m->threads);
-    if (m->device) {
-        printf("device        %s, %d layers in %s of a budget of %s\n", m->device, m->gpu_layers,
-               format_bytes(m->device_bytes).text, format_bytes(m->device_budget).text);
-    }
+    if (m->device) printf("device        %s\n", format_placement(m).text);
     printf("weights       %s (%s)", format_bytes(m->weight_bytes).text, m->weight_types);
     if (m->mapped_bytes) printf(", of which %s stay mapped", format_bytes(m->mapped_bytes).text);
     if (m->experts) {

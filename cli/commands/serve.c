@@ -311,6 +311,8 @@ static fr_status load(service *s, fr_error *error)
     if (!name) return fr_fail_memory(error);
     FR_TRY(server_add_model(s->server, s->runtime, name, a->model, error));
 
+    const fr_model_info *model = fr_model_get_info(info->model);
+    if (model->device) note("%s", format_placement(model).text);
     if (info->embedder) {
         note("listening on %s with %s, which %s", server_url(s->server), name,
              info->embedder->reranks ? "reranks" : "embeds");

@@ -232,3 +232,19 @@ fr_status print_json(fr_json value, fr_error *error)
     FR_PUT_ITEM(&json, value);
     return print_line(&json.text, error);
 }
+
+placement_text format_placement(const fr_model_info *m)
+{
+    char cache[80] = "", host[48] = "";
+    if (m->expert_cache_bytes) {
+        snprintf(cache, sizeof cache, ", with a cache of %s for their experts",
+                 format_bytes(m->expert_cache_bytes).text);
+    }
+    if (m->gpu_layers < m->layers)
+        snprintf(host, sizeof host, ", and %d on the CPU", m->layers - m->gpu_layers);
+    placement_text line;
+    snprintf(line.text, sizeof line.text, "%d of %d layers on %s (%s of its %s%s)%s", m->gpu_layers,
+             m->layers, m->device, format_bytes(m->device_bytes).text,
+             format_bytes(m->device_budget).text, cache, host);
+    return line;
+}

@@ -54,6 +54,13 @@ typedef struct size_text {
 /* "1.5 GiB" */
 size_text format_bytes(uint64_t bytes);
 
+typedef struct placement_text {
+    char text[320];
+} placement_text;
+
+/* What went where, for a model that has a GPU. */
+placement_text format_placement(const fr_model_info *model);
+
 /* "135 M" or "1.24 B" */
 size_text format_count(uint64_t count);
 

@@ -43,7 +43,7 @@ static void start_side(fr_backend *b, fr_side side)
     if (b->failure.status != FR_OK) return;
     fr_backend_options own = b->options;
     own.kv = fr_kv_side(&own.kv, side == FR_GPU);
-    if (side != fr_chief_side(b->weights)) own.recurrent.layers = 0;
+    own.recurrent = fr_recurrent_side(&own.recurrent, side == FR_GPU);
     b->ops[side] = b->weights->devices[side]->ops;
     b->ops[side]->start(b, &own);
 }
@@ -58,7 +58,8 @@ static void start(fr_backend *b)
     fr_backend_options *o = &b->options;
     const bool has_gpu = b->weights->devices[FR_GPU] != NULL;
     if (!has_gpu) o->kv.host_layers = o->kv.layers;
-    b->home = has_gpu && o->kv.host_layers == 0 ? FR_GPU : FR_HOST;
+    if (!has_gpu) o->recurrent.host_layers = o->recurrent.layers;
+    b->home = has_gpu && o->kv.host_layers + o->recurrent.host_layers == 0 ? FR_GPU : FR_HOST;
     b->logits = fr_backend_alloc(b, o->max_outputs, sizeof *b->logits);
     b->terms = fr_backend_reserve(b, FR_HOST, FR_SPARSE, o->max_rows,
                                   sizeof *b->terms * FR_MAX_PROJECTIONS * FR_MAX_ADAPTERS);
@@ -463,6 +464,11 @@ static bool has_pages(const fr_backend *b, fr_side side)
     return fr_kv_side(&b->options.kv, side == FR_GPU).layers > 0;
 }
 
+static bool has_states(const fr_backend *b, fr_side side)
+{
+    return fr_recurrent_side(&b->options.recurrent, side == FR_GPU).layers > 0;
+}
+
 void fr_attend(fr_backend *b, const fr_batch *batch, const fr_attention *attention, fr_rows *out)
 {
     const fr_kv_shape *kv = &b->options.kv;
@@ -484,10 +490,11 @@ void fr_keep_path(fr_backend *b, const fr_batch *batch, const fr_segment *segmen
 {
     if (length < 2) return; /* the root is in place */
     assert(length <= segment->rows && path[0] == 0 && path[length - 1] < segment->rows);
-    for (fr_side side = 0; segment->mask == FR_TREE && side < FR_SIDES; side++) {
-        if (has_pages(b, side)) b->ops[side]->keep_path(b, batch, segment, path, length);
+    for (fr_side side = 0; side < FR_SIDES; side++) {
+        if (segment->mask == FR_TREE && has_pages(b, side))
+            b->ops[side]->keep_path(b, batch, segment, path, length);
+        if (has_states(b, side)) b->ops[side]->keep_state(b, batch, segment, path, length);
     }
-    if (b->options.recurrent.layers) chief(b)->keep_state(b, batch, segment, path, length);
     if (b->ops[FR_GPU]) b->ops[FR_GPU]->submit(b); /* it runs while the host drafts */
 }
 
@@ -543,15 +550,20 @@ const fr_recurrent_inputs *fr_recurrent_rows(const fr_backend *b)
 void fr_recur(fr_backend *b, const fr_batch *batch, const fr_recurrence *rule)
 {
     assert(rule->layer < b->options.recurrent.layers);
-    const fr_side side = fr_chief_side(b->weights);
+    const size_t host_layers = b->options.recurrent.host_layers;
+    const fr_side side = rule->layer < host_layers ? FR_HOST : FR_GPU;
+    fr_recurrence own = *rule;
+    if (side == FR_GPU) own.layer -= host_layers;
     const fr_recurrent_inputs *rows = &b->recurrent_rows;
     fr_will_read(b, side, rows->alphas);
     fr_will_read(b, side, rows->betas);
-    updating(b, side, rows->inputs, rows->gates)->recur(b, batch, rule);
+    updating(b, side, rows->inputs, rows->gates)->recur(b, batch, &own);
 }
 
 void fr_copy_state(fr_backend *b, uint32_t from, uint32_t to)
 {
     assert(from != to && FR_MAX(from, to) < b->options.states);
-    chief(b)->copy_state(b, from, to);
+    for (fr_side side = 0; side < FR_SIDES; side++) {
+        if (has_states(b, side)) b->ops[side]->copy_state(b, from, to);
+    }
 }

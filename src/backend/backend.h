@@ -26,7 +26,17 @@ typedef struct fr_recurrent_shape {
     fr_recurrent_rule rule;
     float least_step; /* these two bound Mamba's time step */
     float most_step;
+    size_t host_layers; /* the first, which stay with the CPU when there is a device */
 } fr_recurrent_shape;
+
+/* The layers on one side. */
+static inline fr_recurrent_shape fr_recurrent_side(const fr_recurrent_shape *shape, bool on_device)
+{
+    fr_recurrent_shape own = *shape;
+    own.layers = on_device ? shape->layers - shape->host_layers : shape->host_layers;
+    own.host_layers = on_device ? 0 : own.layers;
+    return own;
+}
 
 typedef struct fr_backend_options {
     size_t threads;

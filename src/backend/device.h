@@ -42,7 +42,7 @@ typedef struct fr_mixture_extremes {
     size_t shared_hidden;
 } fr_mixture_extremes;
 
-/* Operations that take the arguments of their namesakes in backend.h. `attend` counts the device's
+/* Operations that take the arguments of their namesakes in backend.h. `attend` and `recur` count the device's
  * own layers, and `keep_path` has only the KV pages of a tree to see to. A GPU may leave those of
  * the first list NULL, and the host then runs them. */
 /* clang-format off */
@@ -152,6 +152,7 @@ struct fr_matrix {
     const fr_device *device; /* of that side, where `data` lies in its layout */
     const uint8_t *data;
     struct fr_matrix *next;
+    fr_priority priority;
 };
 
 struct fr_vector {
@@ -162,6 +163,7 @@ struct fr_vector {
     float *data;
     const float *gpu_data; /* a copy, which every vector has if there is a GPU */
     struct fr_vector *next;
+    fr_priority priority;
 };
 
 typedef enum fr_residence { FR_RESIDENT, FR_MAPPED, FR_STREAMED } fr_residence;
@@ -176,7 +178,8 @@ struct fr_experts {
     size_t offsets[FR_EXPERT_PARTS]; /* in a packed expert */
     size_t packed_size;
     bool interleaved;    /* gate and up share their stretch of the file, or gate is empty */
-    const uint8_t *data; /* one after another: resident, or pinned for a GPU's cache */
+    const uint8_t *data; /* one after another: resident, or on the host for a GPU's cache */
+    bool pinned; /* there; no kernel may read it otherwise */
     struct fr_experts *next;
 };
 
@@ -191,14 +194,13 @@ struct fr_weights {
     fr_streaming streaming;
     size_t widest_input;
     size_t widest_loaded;      /* the same, counting tables */
-    uint64_t declared_for_gpu; /* bytes of matrices */
     /* On a GPU the vectors; then every packed matrix, in the order of use; then the experts. */
     void *memory[FR_SIDES];
     size_t memory_size[FR_SIDES];
     fr_arena arena;
 };
 
-/* The side that has any experts and recurrent layers, which are never split between the two. */
+/* The side that has the last layer, and any cache of experts. */
 static inline fr_side fr_chief_side(const fr_weights *weights)
 {
     return weights->devices[FR_GPU] ? FR_GPU : FR_HOST;

@@ -29,7 +29,7 @@ typedef struct fr_experts fr_experts;
 
 /* Copies the views. NULL when out of memory. */
 fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
-                                   const fr_expert_source sources[FR_EXPERT_PARTS], fr_side side);
+                                   const fr_expert_source sources[FR_EXPERT_PARTS], fr_priority priority);
 
 /* One part of them, as it was added. */
 fr_expert_source fr_experts_source(const fr_experts *experts, fr_expert_part part);
@@ -106,8 +106,8 @@ typedef struct fr_expert_supply {
     bool (*is_declined)(void *self, int32_t expert);
 } fr_expert_supply;
 
-/* The memory that mixtures take for each row of a pass. */
-size_t fr_mixture_row_bytes(const fr_weights *weights);
+/* The memory that mixtures take on a side for each row of a pass. Without a GPU, it is the host. */
+size_t fr_mixture_row_bytes(const fr_weights *weights, fr_side side);
 
 typedef struct fr_mixing {
     const fr_rows *in;
@@ -124,8 +124,8 @@ typedef struct fr_routes {
     size_t distinct;
 } fr_routes;
 
-/* Reads each chosen expert once, however many rows chose it. `supply` is NULL unless the
- * experts stream. A GPU that holds every expert would have to stop to report its routes, so unless
+/* Reads each chosen expert once, however many rows chose it. `supply` is NULL unless
+ * some of the model's experts stream. A GPU that holds every expert would have to stop to report its routes, so unless
  * they are wanted it leaves `distinct` at 0. */
 fr_routes fr_mix_experts(fr_backend *backend, const fr_mixture *mixture, const fr_mixing *rows,
                          const fr_expert_supply *supply, bool wants_routes);

@@ -21,8 +21,8 @@ typedef struct shares {
 static size_t bytes_on(const fr_backend *b, fr_side side, fr_kv_part part)
 {
     if (part == FR_STATE_SLOT) {
-        const bool holds = b->options.recurrent.layers && side == fr_chief_side(b->weights);
-        return holds ? fr_recurrent_slot_bytes(&b->options.recurrent) : 0;
+        const fr_recurrent_shape own = fr_recurrent_side(&b->options.recurrent, side == FR_GPU);
+        return own.layers ? fr_recurrent_slot_bytes(&own) : 0;
     }
     const fr_kv_shape own = fr_kv_side(&b->options.kv, side == FR_GPU);
     return own.layers ? b->ops[side]->page_bytes(&own, part == FR_WINDOW_PAGE) : 0;

@@ -7,6 +7,9 @@
 
 enum { BYTES_PER_TASK = 2 << 20 }; /* a huge page, so that threads seldom fault on the same one */
 
+/* Of pinned memory, which experts leave for back ends: their kernels can read no other. */
+enum { PINNED_RESERVE = 64 << 20 };
+
 static size_t buffer_size(const fr_weights *weights)
 {
     const size_t panel = weights->devices[FR_GPU] ? FR_MAX_PANEL : weights->devices[FR_HOST]->panel;
@@ -118,7 +121,8 @@ typedef struct loader {
     uint8_t *packed;         /* where the tasks write */
     uint8_t *outbound;       /* room for a matrix on its way to the GPU */
     size_t filled[FR_SIDES]; /* of the weights' memory */
-    size_t pinned;
+    size_t held; /* of experts, for a GPU's cache */
+    bool pins; /* those, until it fails */
     atomic_int status;
     fr_error error; /* the first */
 } loader;
@@ -182,7 +186,7 @@ static fr_status pack_into(loader *job, size_t tasks, uint8_t *packed, fr_error 
 static fr_status report_progress(const loader *job, fr_error *error)
 {
     const fr_weights *weights = job->weights;
-    const uint64_t done = job->filled[FR_HOST] + job->filled[FR_GPU] + job->pinned;
+    const uint64_t done = job->filled[FR_HOST] + job->filled[FR_GPU] + job->held;
     uint64_t all = weights->memory_size[FR_HOST] + weights->memory_size[FR_GPU];
     for (const fr_experts *e = weights->experts; e && weights->devices[FR_GPU]; e = e->next) {
         if (e->residence == FR_STREAMED) all += e->count * e->packed_size;
@@ -223,15 +227,23 @@ static fr_status load_matrix(loader *job, fr_matrix *matrix, fr_error *error)
                      fr_packed_size(matrix), matrix->side, &matrix->data, error);
 }
 
-/* A GPU's cache fills itself from these. */
-static fr_status pin_experts(loader *job, fr_experts *experts, size_t tasks, fr_error *error)
+/* NULL if the system will pin no more. */
+static void *try_pinning(const fr_device *gpu, size_t size)
 {
-    const fr_device *gpu = experts->parts->device;
-    const size_t size = experts->count * experts->packed_size;
     void *memory = NULL;
-    FR_TRY(gpu->ops->allocate(gpu, FR_PINNED, size, &memory, error));
+    return gpu->ops->allocate(gpu, FR_PINNED, size, &memory, NULL) == FR_OK ? memory : NULL;
+}
+
+/* A GPU's cache fills itself from these. Ordinary memory serves too, only more slowly. */
+static fr_status hold_experts(loader *job, fr_experts *experts, size_t tasks, fr_error *error)
+{
+    const fr_device *host = job->weights->devices[FR_HOST];
+    const size_t size = experts->count * experts->packed_size;
+    void *memory = job->pins ? try_pinning(experts->parts->device, size) : NULL;
+    job->pins = experts->pinned = memory != NULL;
+    if (!memory) FR_TRY(host->ops->allocate(host, FR_DENSE, size, &memory, error));
     experts->data = memory;
-    job->pinned += size;
+    job->held += size;
     FR_TRY(pack_into(job, tasks, memory, error));
     return report_progress(job, error);
 }
@@ -239,9 +251,9 @@ static fr_status pin_experts(loader *job, fr_experts *experts, size_t tasks, fr_
 static fr_status load_experts(loader *job, fr_experts *experts, fr_error *error)
 {
     const fr_side side = experts->parts->side;
-    const bool pinned = side == FR_GPU && experts->residence == FR_STREAMED;
+    const bool held = side == FR_GPU && experts->residence == FR_STREAMED;
     const bool maps =
-        experts->residence == FR_MAPPED || (pinned && job->weights->streaming.host_share > 0);
+        experts->residence == FR_MAPPED || (held && job->weights->streaming.host_share > 0);
     for (size_t p = 0; maps && p < FR_EXPERT_PARTS; p++) {
         if (!fr_can_map(&experts->parts[p])) {
             return fr_fail(error, FR_ERR_UNSUPPORTED,
@@ -255,7 +267,7 @@ static fr_status load_experts(loader *job, fr_experts *experts, fr_error *error)
     job->load = load_piece;
     job->experts = experts;
     const size_t tasks = experts->count * fr_experts_pieces(experts);
-    if (pinned) return pin_experts(job, experts, tasks, error);
+    if (held) return hold_experts(job, experts, tasks, error);
     if (experts->residence != FR_RESIDENT) return FR_OK;
     return run_tasks(job, tasks, experts->count * experts->packed_size, side, &experts->data,
                      error);
@@ -339,7 +351,11 @@ fr_status fr_weights_load(fr_weights *weights, fr_pool *pool, fr_progress_fn pro
     job.scratch = fr_pages_reserve(scratch_size, false);
     if (!job.scratch) return fr_fail_memory(error);
     job.outbound = job.scratch + scratch_size - outbound;
+    const fr_device *gpu = weights->devices[FR_GPU];
+    void *reserve = gpu && weights->streaming.cache_bytes ? try_pinning(gpu, PINNED_RESERVE) : NULL;
+    job.pins = reserve != NULL;
     const fr_status status = load_all(&job, error);
+    if (reserve) gpu->ops->release(gpu, FR_PINNED, reserve, PINNED_RESERVE);
     fr_pages_release(job.scratch, scratch_size);
     return status;
 }

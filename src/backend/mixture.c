@@ -18,11 +18,12 @@ fr_mixture_extremes fr_measure_mixtures(const fr_weights *weights)
     return most;
 }
 
-size_t fr_mixture_row_bytes(const fr_weights *weights)
+size_t fr_mixture_row_bytes(const fr_weights *weights, fr_side side)
 {
+    side = FR_MIN(side, fr_chief_side(weights));
     const fr_mixture_extremes most = fr_measure_mixtures(weights);
     return (2 * most.width + most.experts + 8 * most.chosen) * sizeof(float) +
-           weights->devices[fr_chief_side(weights)]->ops->mixture_row_bytes(weights);
+           weights->devices[side]->ops->mixture_row_bytes(weights);
 }
 
 void fr_router_start(fr_backend *b)
@@ -102,8 +103,9 @@ static bool request(fr_backend *b, const fr_mixture *mixture, const fr_mixing *r
 fr_routes fr_mix_experts(fr_backend *b, const fr_mixture *mixture, const fr_mixing *rows,
                          const fr_expert_supply *supply, bool wants_routes)
 {
-    const fr_side side = fr_chief_side(b->weights);
-    assert(mixture->router->side == side && rows->out != rows->in);
+    const fr_side side = mixture->router->side;
+    assert(mixture->experts->parts->side == side && rows->out != rows->in);
+    if (side != fr_chief_side(b->weights)) supply = NULL;
     assert((mixture->experts->residence == FR_STREAMED) == (supply != NULL));
     fr_routes routes = {.rows = rows->in->count};
     fr_will_read(b, side, rows->in);

@@ -25,6 +25,9 @@ typedef struct fr_streaming {
 void fr_weights_set_streaming(fr_weights *weights, const fr_streaming *streaming);
 const fr_streaming *fr_weights_streaming(const fr_weights *weights);
 
+/* The first mixture that a cache would serve, or NULL. Beside a GPU, the host's have none. */
+const fr_mixture *fr_weights_cacheable(const fr_weights *weights);
+
 /* Of one expert. */
 size_t fr_experts_packed_size(const fr_experts *experts);
 
@@ -82,7 +85,7 @@ struct fr_expert_loader {
     void (*destroy)(fr_expert_loader *loader);
 };
 
-/* Copies from pinned memory to slots on the weights' GPU. A loader that is given must be
+/* Copies from the host's memory to slots on the weights' GPU. A loader that is given must be
  * destroyed, even with a failure. */
 fr_status fr_uploader_create(const fr_weights *weights, size_t slots, size_t slot_bytes,
                              fr_expert_loader **loader, fr_error *error);

@@ -41,9 +41,10 @@ void fr_weights_free(fr_weights *weights)
 {
     if (!weights) return;
     for (const fr_experts *e = weights->experts; e; e = e->next) {
-        const fr_device *device = e->parts->device;
-        if (e->residence == FR_STREAMED && e->data)
-            device->ops->release(device, FR_PINNED, (void *)e->data, e->count * e->packed_size);
+        if (e->residence != FR_STREAMED || !e->data) continue;
+        const fr_device *owner = weights->devices[e->pinned ? FR_GPU : FR_HOST];
+        owner->ops->release(owner, e->pinned ? FR_PINNED : FR_DENSE, (void *)e->data,
+                            e->count * e->packed_size);
     }
     for (fr_side side = 0; side < FR_SIDES && weights->devices[side]; side++) {
         fr_device *device = weights->devices[side];
@@ -72,11 +73,6 @@ uint64_t fr_weights_device_room(const fr_weights *weights)
     return gpu ? gpu->ops->free_bytes(gpu) : 0;
 }
 
-uint64_t fr_weights_device_bytes(const fr_weights *weights)
-{
-    return weights->declared_for_gpu;
-}
-
 fr_status fr_uploader_create(const fr_weights *weights, size_t slots, size_t slot_bytes,
                              fr_expert_loader **loader, fr_error *error)
 {
@@ -86,19 +82,26 @@ fr_status fr_uploader_create(const fr_weights *weights, size_t slots, size_t slo
 
 /* ---- Declaring ---- */
 
+static fr_side side_at(const fr_weights *weights, fr_priority priority, fr_priority cut)
+{
+    return priority > cut ? fr_chief_side(weights) : FR_HOST;
+}
+
+static void choose_side(const fr_weights *weights, fr_matrix *matrix, fr_priority cut)
+{
+    matrix->side = side_at(weights, matrix->priority, cut);
+    matrix->device = weights->devices[matrix->side];
+    matrix->mapped = false;
+}
+
 static fr_matrix declare(fr_weights *weights, fr_view view, const fr_type_info *type, bool table,
-                         fr_side side)
+                         fr_priority priority)
 {
     weights->widest_loaded = FR_MAX(weights->widest_loaded, view.inputs);
     if (!table) weights->widest_input = FR_MAX(weights->widest_input, view.inputs);
-    side = FR_MIN(side, fr_chief_side(weights));
-    return (fr_matrix){view,
-                       type,
-                       view.inputs,
-                       view.outputs,
-                       table,
-                       .side = side,
-                       .device = weights->devices[side]};
+    fr_matrix matrix = {view, type, view.inputs, view.outputs, table, .priority = priority};
+    choose_side(weights, &matrix, 0);
+    return matrix;
 }
 
 static const fr_matrix *append(fr_weights *weights, fr_matrix matrix)
@@ -108,24 +111,23 @@ static const fr_matrix *append(fr_weights *weights, fr_matrix matrix)
     *added = matrix;
     *weights->matrices_end = added;
     weights->matrices_end = &added->next;
-    if (added->side == FR_GPU) weights->declared_for_gpu += fr_packed_size(added);
     return added;
 }
 
 const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *tensor,
-                                       const fr_type_info *type, fr_side side)
+                                       const fr_type_info *type, fr_priority priority)
 {
     return append(weights,
-                  declare(weights, fr_view_rows(tensor, 0, tensor->shape[1]), type, false, side));
+                  declare(weights, fr_view_rows(tensor, 0, tensor->shape[1]), type, false, priority));
 }
 
 const fr_matrix *fr_weights_add_listed(fr_weights *weights, const fr_tensor *tensor,
                                        const int32_t *rows, size_t count, const fr_type_info *type,
-                                       fr_side side)
+                                       fr_priority priority)
 {
     fr_view view = fr_view_rows(tensor, 0, count);
     view.listed = rows;
-    return append(weights, declare(weights, view, type, false, side));
+    return append(weights, declare(weights, view, type, false, priority));
 }
 
 const fr_matrix *fr_weights_add_table(fr_weights *weights, const fr_tensor *tensor,
@@ -136,18 +138,18 @@ const fr_matrix *fr_weights_add_table(fr_weights *weights, const fr_tensor *tens
 }
 
 const fr_matrix *fr_weights_add_transposed(fr_weights *weights, const fr_tensor *tensor,
-                                           const fr_type_info *type, fr_side side)
+                                           const fr_type_info *type, fr_priority priority)
 {
     const fr_view view = {.tensor = tensor,
                           .inputs = tensor->shape[1],
                           .outputs = tensor->shape[0],
                           .step = 1,
                           .transposed = true};
-    return append(weights, declare(weights, view, type, false, side));
+    return append(weights, declare(weights, view, type, false, priority));
 }
 
 const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *tensor,
-                                       fr_adjust_fn adjust, fr_side side)
+                                       fr_adjust_fn adjust, fr_priority priority)
 {
     size_t count = 1;
     for (size_t d = 0; d < tensor->dims; d++) count *= tensor->shape[d];
@@ -155,14 +157,23 @@ const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *ten
     float *data = fr_arena_alloc(&weights->arena, count, sizeof *data);
     if (!vector || !data) return NULL;
     *vector = (fr_vector){tensor, adjust,
-                          count,  FR_MIN(side, fr_chief_side(weights)),
-                          data,   .next = weights->vectors};
+                          count,  side_at(weights, priority, 0),
+                          data,   .next = weights->vectors, .priority = priority};
     weights->vectors = vector;
     return vector;
 }
 
+static void lay_out_parts(fr_experts *experts)
+{
+    experts->packed_size = 0;
+    for (size_t p = 0; p < FR_EXPERT_PARTS; p++) {
+        experts->offsets[p] = experts->packed_size;
+        experts->packed_size += fr_packed_size(&experts->parts[p]);
+    }
+}
+
 fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
-                                   const fr_expert_source sources[FR_EXPERT_PARTS], fr_side side)
+                                   const fr_expert_source sources[FR_EXPERT_PARTS], fr_priority priority)
 {
     fr_experts *added = fr_arena_alloc(&weights->arena, 1, sizeof *added);
     if (!added) return NULL;
@@ -171,11 +182,10 @@ fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
         added->views[p] = fr_arena_alloc(&weights->arena, count, sizeof(fr_view));
         if (!added->views[p]) return NULL;
         memcpy(added->views[p], sources[p].views, count * sizeof(fr_view));
-        added->parts[p] = declare(weights, sources[p].views[0], sources[p].type, false, side);
+        added->parts[p] = declare(weights, sources[p].views[0], sources[p].type, false, priority);
         added->biases[p] = sources[p].bias;
-        added->offsets[p] = added->packed_size;
-        added->packed_size += fr_packed_size(&added->parts[p]);
     }
+    lay_out_parts(added);
     const fr_view *gate = added->views[FR_GATE];
     added->interleaved = gate->tensor == added->views[FR_UP]->tensor &&
                          (gate->step > 1 || gate->transposed || !gate->outputs);
@@ -216,6 +226,13 @@ const fr_mixture *fr_weights_mixtures(const fr_weights *weights)
     return weights->mixtures;
 }
 
+const fr_mixture *fr_weights_cacheable(const fr_weights *weights)
+{
+    const fr_mixture *first = weights->mixtures;
+    while (first && first->router->side != fr_chief_side(weights)) first = first->next;
+    return first;
+}
+
 size_t fr_matrix_inputs(const fr_matrix *matrix)
 {
     return matrix->inputs;
@@ -240,6 +257,45 @@ static uint64_t bytes_of_experts(const fr_experts *experts)
     return bytes * experts->count;
 }
 
+void fr_weights_split(fr_weights *weights, fr_priority cut)
+{
+    assert(!weights->memory[FR_HOST]);
+    for (fr_vector *v = weights->vectors; v; v = v->next)
+        v->side = side_at(weights, v->priority, cut);
+    for (fr_matrix *m = weights->matrices; m; m = m->next) choose_side(weights, m, cut);
+    for (fr_experts *e = weights->experts; e; e = e->next) {
+        for (size_t p = 0; p < FR_EXPERT_PARTS; p++) choose_side(weights, &e->parts[p], cut);
+        lay_out_parts(e);
+    }
+}
+
+static uint64_t gpu_bytes_of(const fr_weights *weights, fr_matrix matrix, fr_priority cut)
+{
+    choose_side(weights, &matrix, cut);
+    return matrix.side == FR_GPU ? fr_packed_size(&matrix) : 0;
+}
+
+static uint64_t gpu_vector_bytes(const fr_weights *weights)
+{
+    uint64_t bytes = 0;
+    for (const fr_vector *v = weights->vectors; v && weights->devices[FR_GPU]; v = v->next)
+        bytes += FR_ROUND_UP(v->count * sizeof(float), FR_CACHE_LINE);
+    return bytes;
+}
+
+fr_gpu_share fr_weights_gpu_share(const fr_weights *weights, fr_priority cut)
+{
+    fr_gpu_share share = {gpu_vector_bytes(weights), 0};
+    for (const fr_matrix *m = weights->matrices; m; m = m->next)
+        share.dense += gpu_bytes_of(weights, *m, cut);
+    for (const fr_experts *e = weights->experts; e; e = e->next) {
+        uint64_t *total = e->routed ? &share.experts : &share.dense;
+        for (size_t p = 0; p < FR_EXPERT_PARTS; p++)
+            *total += e->count * gpu_bytes_of(weights, e->parts[p], cut);
+    }
+    return share;
+}
+
 void fr_weights_set_streaming(fr_weights *weights, const fr_streaming *streaming)
 {
     weights->streaming = *streaming;
@@ -252,7 +308,8 @@ const fr_streaming *fr_weights_streaming(const fr_weights *weights)
 
 static fr_residence residence_of(const fr_weights *weights, const fr_experts *experts, bool fits)
 {
-    if (experts->routed && weights->streaming.cache_bytes) return FR_STREAMED;
+    if (experts->routed && weights->streaming.cache_bytes && !weights->devices[FR_GPU])
+ return FR_STREAMED;
     for (size_t p = 0; p < FR_EXPERT_PARTS; p++) {
         if (!fr_can_map(&experts->parts[p])) return FR_RESIDENT;
     }
@@ -287,9 +344,7 @@ static void place_experts(fr_weights *weights, fr_experts *e, bool fits, fr_weig
 static uint64_t plan_gpu(fr_weights *weights)
 {
     uint64_t moved = 0;
-    weights->memory_size[FR_GPU] = 0;
-    for (const fr_vector *v = weights->vectors; v && weights->devices[FR_GPU]; v = v->next)
-        weights->memory_size[FR_GPU] += FR_ROUND_UP(v->count * sizeof(float), FR_CACHE_LINE);
+    weights->memory_size[FR_GPU] = gpu_vector_bytes(weights);
     for (const fr_matrix *m = weights->matrices; m; m = m->next) {
         if (m->side == FR_HOST) continue;
         weights->memory_size[FR_GPU] += fr_packed_size(m);
@@ -317,7 +372,9 @@ fr_weights_size fr_weights_plan(fr_weights *weights, uint64_t room)
     for (const fr_matrix *m = weights->matrices; m; m = m->next) size.bytes += bytes_of(m);
     for (const fr_experts *e = weights->experts; e; e = e->next) {
         size.bytes += bytes_of_experts(e);
-        if (e->routed) size.experts += bytes_of_experts(e);
+        if (!e->routed) continue;
+        size.experts += bytes_of_experts(e);
+        if (e->parts->side == fr_chief_side(weights)) size.cacheable += bytes_of_experts(e);
     }
 
     const uint64_t elsewhere =

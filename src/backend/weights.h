@@ -13,12 +13,16 @@ typedef struct fr_vector fr_vector;
 /* Where weights lie and operations run. There is always a host, and at most one GPU. */
 typedef enum fr_side { FR_HOST, FR_GPU, FR_SIDES } fr_side;
 
+/* A weight's claim to the GPU, which fr_weights_split weighs. FR_HOST is none, and FR_GPU the least. */
+typedef size_t fr_priority;
+
 typedef struct fr_weights_size {
     uint64_t bytes;
     uint64_t experts;  /* the part that routers choose from */
     uint64_t mapped;   /* the part that is read in place from the file */
     uint64_t resident; /* the rest, with a cache in the place of experts that stream */
     uint64_t device;   /* what they take on a device, which `resident` leaves out */
+    uint64_t cacheable; /* the part of `experts` that is on the side of any cache */
 } fr_weights_size;
 
 /* A NULL tier is the fastest that this processor runs. */
@@ -42,24 +46,21 @@ const char *fr_weights_device(const fr_weights *weights);
 /* Its memory that is free now. */
 uint64_t fr_weights_device_room(const fr_weights *weights);
 
-/* What the matrices that were declared so far take there. */
-uint64_t fr_weights_device_bytes(const fr_weights *weights);
-
 /* All give NULL when out of memory. The tensor's checkpoint must outlive the weights. A matrix is
- * held as `type`: the tensor's own, or one to quantise it to. An operation runs on the `side` of
+ * held as `type`: the tensor's own, or one to quantise it to. An operation runs on the side of
  * its weights, which without a GPU is always the host. */
 const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *tensor,
-                                       const fr_type_info *type, fr_side side);
+                                       const fr_type_info *type, fr_priority priority);
 
 /* The tensor's columns are the outputs. Its type may be any that decodes, but `type` must then be
  * one that encodes. */
 const fr_matrix *fr_weights_add_transposed(fr_weights *weights, const fr_tensor *tensor,
-                                           const fr_type_info *type, fr_side side);
+                                           const fr_type_info *type, fr_priority priority);
 
 /* A matrix of the tensor's rows that are listed. The list must outlive the weights. */
 const fr_matrix *fr_weights_add_listed(fr_weights *weights, const fr_tensor *tensor,
                                        const int32_t *rows, size_t count, const fr_type_info *type,
-                                       fr_side side);
+                                       fr_priority priority);
 
 /* A matrix for fr_embed alone. It stays on the host, mapped unless it is quantised. */
 const fr_matrix *fr_weights_add_table(fr_weights *weights, const fr_tensor *tensor,
@@ -68,7 +69,18 @@ const fr_matrix *fr_weights_add_table(fr_weights *weights, const fr_tensor *tens
 /* A vector has all of its tensor's elements, as floats. `adjust`, if given, rewrites them once. */
 typedef void (*fr_adjust_fn)(float *values, size_t count);
 const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *tensor,
-                                       fr_adjust_fn adjust, fr_side side);
+                                       fr_adjust_fn adjust, fr_priority priority);
+
+/* Before planning: gives the host the weights up to this priority, and the GPU the others. */
+void fr_weights_split(fr_weights *weights, fr_priority cut);
+
+typedef struct fr_gpu_share {
+    uint64_t dense;
+    uint64_t experts; /* those that routers choose from */
+} fr_gpu_share;
+
+/* The bytes that the GPU would then hold, with every expert resident. */
+fr_gpu_share fr_weights_gpu_share(const fr_weights *weights, fr_priority cut);
 
 /* Matrices are repacked if all the weights fit in `room` bytes, and otherwise stay mapped. One that
  * is quantised on loading cannot stay mapped, so `resident` may still exceed the room. */

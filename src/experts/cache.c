@@ -39,7 +39,7 @@ struct fr_expert_cache {
     fr_expert_supply supply;
     fr_policy *policy;
     fr_expert_loader *loader;
-    const fr_mixture **layers;
+    const fr_mixture **layers; /* which it counts from the first that it serves */
     bool measures; /* whether look-ahead pays; otherwise it stays as it was set */
     fr_look_ahead look_ahead;
 
@@ -82,7 +82,7 @@ typedef struct extremes {
 static extremes measure(const fr_weights *weights)
 {
     extremes most = {.slot_bytes = FR_DIRECT_BLOCK};
-    for (const fr_mixture *m = fr_weights_mixtures(weights); m; m = m->next, most.layers++) {
+    for (const fr_mixture *m = fr_weights_cacheable(weights); m; m = m->next, most.layers++) {
         const size_t bytes = FR_ROUND_UP(fr_experts_packed_size(m->experts), FR_DIRECT_BLOCK);
         most.experts = FR_MAX(most.experts, m->rules.experts);
         most.chosen = FR_MAX(most.chosen, m->rules.chosen);
@@ -151,7 +151,7 @@ static void fail_pass(fr_expert_cache *s, int32_t expert)
 {
     s->failed = true;
     s->error = s->loader->report(s->loader).error;
-    fr_error_prefix(&s->error, "cannot read expert %d of mixture layer %zu", expert, s->layer);
+    fr_error_prefix(&s->error, "cannot read expert %d of mixture layer %zu", expert, s->layers[s->layer]->index);
     for (need *n = s->needs; n < s->needs + experts_in_layer(s); n++) {
         if (n->open) abandon(s, n->slot);
         n->open = false;
@@ -224,7 +224,7 @@ static bool request(void *self, size_t layer, size_t rows, const int32_t *expert
 {
     fr_expert_cache *s = self;
     if (s->failed) return false;
-    s->layer = layer;
+    s->layer = layer -= s->layers[0]->index;
     for (size_t i = 0; i < count; i++) s->needs[experts[i]].open = true;
     settle_guesses(s);
 
@@ -335,8 +335,8 @@ static fr_status set_up(fr_expert_cache *s, const fr_weights *weights, uint64_t 
 
     for (size_t i = 0; i < all; i++) s->loads[i].packed = s->loader->memory + i * most.slot_bytes;
     for (size_t i = 0; i < lanes; i++) s->spares[s->spare_count++] = s->slots + (int32_t)i;
-    for (const fr_mixture *m = fr_weights_mixtures(weights); m; m = m->next)
-        s->layers[m->index] = m;
+    const fr_mixture *first = fr_weights_cacheable(weights);
+    for (const fr_mixture *m = first; m; m = m->next) s->layers[m->index - first->index] = m;
     for (size_t rank = 0; rank < FR_MAX_CHOSEN; rank++) s->precision[rank] = WORTHWHILE;
     s->host_share = options->host_share;
     s->most_experts = most.experts;

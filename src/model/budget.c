@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "experts/cache.h"
 #include "kv/pages.h"
+#include "model/split.h"
 
 enum {
     USEFUL_CONTEXT = 512,   /* repacking may not squeeze the context below this */
@@ -34,9 +35,8 @@ static const char *budget_source(const fr_model *model)
     return model->plan.under_ulimit ? " (what ulimit leaves)" : "";
 }
 
-static uint64_t slot_bytes(const fr_model *model)
+static uint64_t slot_bytes(const fr_recurrent_shape *recurrent)
 {
-    const fr_recurrent_shape *recurrent = &model->shape.recurrent;
     return recurrent->layers ? fr_recurrent_slot_bytes(recurrent) : 0;
 }
 
@@ -44,18 +44,30 @@ static uint64_t slot_bytes(const fr_model *model)
 typedef struct side {
     const fr_model *model;
     bool is_device;
-    bool is_chief; /* it holds any experts' cache and recurrent state */
+    bool is_chief; /* it holds any experts' cache */
+    bool has_layers;
     fr_kv_shape kv;
+    fr_recurrent_shape recurrent;
     uint64_t budget;
 } side;
 
 /* Without a device, both sides are the host. */
-static side side_of(const fr_model *model, fr_side which)
+static side side_at(const fr_model *model, fr_side which, size_t host_layers)
 {
     const bool has_gpu = fr_weights_device(model->weights) != NULL;
     const bool gpu = has_gpu && which == FR_GPU;
-    return (side){model, gpu, gpu == has_gpu, has_gpu ? fr_kv_side(&model->kv, gpu) : model->kv,
-                  model->plan.budget[gpu]};
+    side on = {model, gpu, gpu == has_gpu, gpu == has_gpu || host_layers > 0,
+               model->kv, model->shape.recurrent, model->plan.budget[gpu]};
+    if (!has_gpu) return on;
+    fr_split_count(&model->shape, host_layers, &on.kv, &on.recurrent);
+    on.kv = fr_kv_side(&on.kv, gpu);
+    on.recurrent = fr_recurrent_side(&on.recurrent, gpu);
+    return on;
+}
+
+static side side_of(const fr_model *model, fr_side which)
+{
+    return side_at(model, which, model->shape.host_layers);
 }
 
 /* All but the weights and the pages. */
@@ -68,11 +80,11 @@ static uint64_t working_bytes(const side *on, fr_runner_size size)
     bytes +=
         on->is_device ? DEVICE_FIXED_BYTES + fr_pass_bytes(s, 0, size.max_rows, 0) : FIXED_BYTES;
     if (!on->is_device) bytes += size.set_aside;
-    if (!on->is_chief) return bytes;
+    if (!on->has_layers) return bytes;
     if (s->recurrent.layers)
-        bytes += fr_recurrent_pass_bytes(&s->recurrent, size.max_rows, size.max_outputs);
-    return bytes + size.max_rows * fr_mixture_row_bytes(on->model->weights) +
-           FR_MAX(size.states, 1) * slot_bytes(on->model);
+        bytes += fr_recurrent_pass_bytes(&on->recurrent, size.max_rows, size.max_outputs);
+    const size_t row = fr_mixture_row_bytes(on->model->weights, on->is_device ? FR_GPU : FR_HOST);
+    return bytes + size.max_rows * row + FR_MAX(size.states, 1) * slot_bytes(&on->recurrent);
 }
 
 static uint64_t page_bytes(const side *on)
@@ -110,14 +122,6 @@ static uint64_t elastic_bytes(const side *on)
 {
     const fr_streaming *streaming = fr_weights_streaming(on->model->weights);
     return on->is_chief ? streaming->cache_bytes - streaming->least_bytes : 0;
-}
-
-bool fr_budget_can_split(const fr_shape *shape)
-{
-    for (size_t i = 0; i < shape->layers; i++) {
-        if (shape->layer[i].routed) return false;
-    }
-    return shape->recurrent.layers == 0;
 }
 
 /* Each text starts a page, and a decoder's pages and states are far larger than an encoder's. */
@@ -158,16 +162,25 @@ static uint64_t weight_bytes(const side *on)
                          : on->model->plan.resident + on->model->adapter_bytes;
 }
 
-/* The most of the last layers that would fit the device beside such a runner. */
-static size_t layers_that_fit(side on, fr_runner_size size)
+uint64_t fr_budget_wanted(const fr_model *model, fr_side which, size_t host_layers,
+                          fr_runner_size size)
 {
-    const fr_model *model = on.model;
-    const fr_shape *shape = &model->shape;
-    uint64_t weights = weight_bytes(&on);
-    for (size_t i = shape->host_layers; fr_budget_can_split(shape) && i < shape->layers; i++) {
-        if (weights + runner_bytes(&on, size) <= on.budget) return shape->layers - i;
-        weights -= model->network.layers[i].device_bytes;
-        if (shape->layer[i].kv_source == i) on.kv.layer++, on.kv.layers--;
+    const side on = side_at(model, which, host_layers);
+    /* An engine gives checkpoints a quarter of what is free, before these two have their part. */
+    const uint64_t later = context_bytes(&on, size.context, size.window_pages) + size.drafter_bytes;
+    const bool checkpoints = !size.embeds && (model->shape.recurrent.layers || size.window_pages);
+    return working_bytes(&on, size) + later + (checkpoints ? FR_DIV_UP(later, 3) : 0);
+}
+
+/* The most of the last layers, fewer than now, that would fit the device beside such a runner. */
+static size_t layers_that_fit(const fr_model *model, fr_runner_size size)
+{
+    const uint64_t cache = fr_weights_streaming(model->weights)->least_bytes;
+    for (size_t i = model->shape.host_layers + 1; i < model->shape.layers; i++) {
+        const side on = side_at(model, FR_GPU, i);
+        const fr_gpu_share share = fr_weights_gpu_share(model->weights, fr_cut_after(i));
+        const uint64_t weights = share.dense + (cache && share.experts ? cache : share.experts);
+        if (weights + runner_bytes(&on, size) <= on.budget) return model->shape.layers - i;
     }
     return 0;
 }
@@ -177,16 +190,14 @@ static fr_status refuse_device(const side *on, fr_runner_size size, fr_error *er
     const fr_model *model = on->model;
     const uint64_t left = less(on->budget, weight_bytes(on) + working_bytes(on, size));
     const uint64_t context = context_in(on, left, size.window_pages);
-    const size_t layers = layers_that_fit(*on, size);
-    char by_layers[64] = "", by_context[64] = "";
-    if (layers) snprintf(by_layers, sizeof by_layers, "; `gpu_layers` %zu would fit", layers);
+    char by_context[64] = "";
     if (context)
         snprintf(by_context, sizeof by_context, "; `context` %" PRIu64 " would fit", context);
     return fr_fail(error, FR_ERR_MEMORY,
                    "%s needs %" PRIu64 " MiB on %s at a context of %zu tokens, but only %" PRIu64
-                   " MiB are available%s%s",
+                   " MiB are available; `gpu_layers` %zu would fit%s",
                    model->checkpoint->path, mib(weight_bytes(on) + runner_bytes(on, size)),
-                   fr_weights_device(model->weights), size.context, on->budget >> 20, by_layers,
+                   fr_weights_device(model->weights), size.context, on->budget >> 20, layers_that_fit(model, size),
                    by_context);
 }
 
@@ -267,7 +278,8 @@ uint64_t fr_budget_of_device(const fr_weights *weights, const fr_model_options *
                                   : fr_weights_device_room(weights) / 16 * 15;
 }
 
-fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error)
+fr_status fr_budget_plan(fr_model *model, const fr_model_options *options,
+ const fr_engine_needs *needs, fr_error *error)
 {
     const uint64_t wanted =
         options->memory_budget ? options->memory_budget : fr_machine_read("").memory / 10 * 9;
@@ -277,6 +289,8 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
     plan->under_ulimit = allowed < wanted && options->memory_budget != UINT64_MAX;
     plan->budget[FR_HOST] = plan->under_ulimit ? allowed : wanted;
     plan->budget[FR_GPU] = fr_budget_of_device(model->weights, options);
+    const fr_runner_size usual = usual_size(model, options);
+    const size_t longest = fr_split_layers(model, options, needs, usual);
     FR_TRY(plan_weights(model, options, error));
     fr_weights_size size = plan->weights;
     if (size.mapped && options->memory_budget != UINT64_MAX)
@@ -284,7 +298,6 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
     uint64_t context = 0;
     FR_TRY(fit_host(model, options, size, &context, error));
 
-    const fr_runner_size usual = usual_size(model, options);
     const side device = side_of(model, FR_GPU);
     if (device.is_device) {
         if (weight_bytes(&device) + runner_bytes(&device, usual) > device.budget)
@@ -293,10 +306,10 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_er
         const uint64_t fits = FR_MAX(usual.context, context_in(&device, left, usual.window_pages));
         context = FR_MIN(context, FR_MAX(usual.context, beside_drafter(&device, fits, 1)));
     }
-    plan->default_context = FR_MIN(model->shape.trained_context, context);
+    plan->default_context = FR_MIN(FR_MIN(model->shape.trained_context, longest), context);
     plan->kv_bytes_per_token = fr_kv_page_bytes(model->weights, &model->kv, false) / FR_PAGE;
     plan->state_bytes =
-        slot_bytes(model) + usual.window_pages * fr_kv_page_bytes(model->weights, &model->kv, true);
+        slot_bytes(&model->shape.recurrent) + usual.window_pages * fr_kv_page_bytes(model->weights, &model->kv, true);
     return FR_OK;
 }
 
@@ -368,10 +381,10 @@ fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *
     const size_t fits = fit_on(&host, size);
     if (size.context <= fits) return FR_OK;
     char by_states[80] = "";
-    if (host.is_chief && size.states > 1 && slot_bytes(model) && !size.embeds) {
+    if (size.states > 1 && host.recurrent.layers && !size.embeds) {
         snprintf(by_states, sizeof by_states,
                  "; lower `sequences`, since each holds a state of %" PRIu64 " MiB",
-                 mib(slot_bytes(model)));
+                 mib(slot_bytes(&host.recurrent)));
     }
     return fr_fail(error, FR_ERR_LIMIT,
                    "a context of %zu tokens needs %" PRIu64

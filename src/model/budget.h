@@ -4,11 +4,15 @@
 
 #include "model/runner.h"
 
-/* Whether some of the layers may run on a device and the rest on the CPU. */
-bool fr_budget_can_split(const fr_shape *shape);
+/* Decides which layers a device runs, whether the weights are repacked, whether experts stream,
+ * and the default context. */
+fr_status fr_budget_plan(fr_model *model, const fr_model_options *options,
+                         const fr_engine_needs *needs, fr_error *error);
 
-/* Decides whether the weights are repacked, whether experts stream, and the default context. */
-fr_status fr_budget_plan(fr_model *model, const fr_model_options *options, fr_error *error);
+/* What a runner would take of a side if the host had so many layers, with its drafter and the room
+ * that checkpoints claim first. */
+uint64_t fr_budget_wanted(const fr_model *model, fr_side which, size_t host_layers,
+                          fr_runner_size size);
 
 /* The bytes on a side with which it would decide the same for these options. */
 uint64_t fr_budget_usual(const fr_model *model, const fr_model_options *options, fr_side which);
@@ -45,6 +49,7 @@ fr_runner_size fr_budget_embedding_size(const fr_model *model);
 /* The passes that the default context leaves room for. */
 enum {
     FR_DEFAULT_CHUNK = 128,
+    FR_DEFAULT_SEQUENCES = 8,
     FR_LONG_CONTEXT = 8192,  /* which a default one keeps beside what nobody has asked for */
     FR_EMBEDDING_ROWS = 512, /* unless one text that attends both ways has more */
     FR_TABLES_SHARE = 16,    /* of its room, at most, goes to the tables in which drafters learn */

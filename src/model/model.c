@@ -85,23 +85,14 @@ static fr_status open_device(fr_model *model, const fr_model_options *options, f
                : fr_weights_use_device(model->weights, options->device, error);
 }
 
-static void split_layers(fr_model *model, int32_t gpu_layers, fr_config *config)
+static void check_device(const fr_model *model, fr_config *config)
 {
-    fr_shape *shape = &model->shape;
     if (!fr_weights_device(model->weights)) return;
     if (config->embeds) /* open_device failed to read what would have told it so */
         fr_config_fail(config, FR_ERR_UNSUPPORTED, "a model that embeds runs only on the CPU");
-    if (gpu_layers > 0 && (size_t)gpu_layers < shape->layers)
-        shape->host_layers = shape->layers - (size_t)gpu_layers;
-    if (shape->host_layers && !fr_budget_can_split(shape)) {
-        fr_config_fail(config, FR_ERR_UNSUPPORTED,
-                       "a model with experts or recurrent layers cannot be split: all %zu of its "
-                       "layers must be on the GPU, not %d",
-                       shape->layers, gpu_layers);
-    }
 }
 
-fr_status fr_model_read_structure(fr_model *model, const fr_model_options *options, fr_error *error)
+fr_status fr_model_read_structure(fr_model *model, fr_error *error)
 {
     const fr_checkpoint *checkpoint = model->checkpoint;
     fr_config config = fr_config_of(checkpoint, error);
@@ -119,7 +110,7 @@ fr_status fr_model_read_structure(fr_model *model, const fr_model_options *optio
     }
     const fr_tensor *embedding = fr_find_tensor(&config, fr_place_at(FR_ROLE_EMBEDDING, 0));
     FR_TRY(fr_model_read_whole_shape(model, &config, embedding ? embedding->shape[1] : 1));
-    split_layers(model, options->gpu_layers, &config);
+    check_device(model, &config);
     FR_TRY(config.status);
 
     for (size_t i = 0; i < model->pooling.dense_count; i++)
@@ -149,6 +140,7 @@ fr_status fr_model_read_tokenizer(fr_model *model, fr_error *error)
 static void describe_weights(fr_model *model, const fr_binding *bindings)
 {
     uint64_t bytes[128] = {0}; /* by type number */
+    model->info.parameters = 0;
     for (size_t i = 0; i < model->checkpoint->tensor_count; i++) {
         const fr_tensor *tensor = &model->checkpoint->tensors[i];
         const fr_type_info *type = bindings[i].type;
@@ -221,6 +213,16 @@ static void describe_plan(const fr_model *model, fr_model_info *info)
     }
     const int32_t longest = info->longrope_context = (int32_t)model->network.rope[0].longest_text;
     if (longest) info->default_context = FR_MIN(info->default_context, longest);
+}
+
+fr_status fr_model_plan(fr_model *model, const fr_model_options *options,
+                        const fr_engine_needs *needs, fr_error *error)
+{
+    FR_TRY(fr_budget_plan(model, options, needs, error));
+    fr_model_describe(model, model->family->architecture, fr_layers_of(model), model->bindings,
+                      model->plan.weights);
+    describe_plan(model, &model->info);
+    return FR_OK;
 }
 
 static bool stays_in_use(const fr_model *model, const fr_file *file)
@@ -302,15 +304,13 @@ static fr_status open_model(fr_model *model, const char *path, const fr_model_op
     FR_TRY(fr_checkpoint_open(path, &model->checkpoint, error));
     if (!options->describe_only) FR_TRY(refuse_adapter(model->checkpoint->manifest, error));
     FR_TRY(open_device(model, options, error));
-    FR_TRY(fr_model_read_structure(model, options, error));
+    FR_TRY(fr_model_read_structure(model, error));
     FR_TRY(fr_model_read_tokenizer(model, error));
     FR_TRY(read_use(model, options, error));
     if (add_sight) FR_TRY(add_sight(model, path, options, error));
     if (!add_sight) model->info.no_vision = "it was opened as a drafter";
-    FR_TRY(fr_budget_plan(model, options, error));
-    fr_model_describe(model, model->family->architecture, fr_layers_of(model), model->bindings,
-                      model->plan.weights);
-    describe_plan(model, &model->info);
+    const fr_engine_needs usual = {FR_DEFAULT_SEQUENCES, .prompt_rows = FR_DEFAULT_CHUNK};
+    FR_TRY(fr_model_plan(model, options, &usual, error));
     model->info.has_mtp = fr_has_mtp(model->checkpoint);
     return options->describe_only ? FR_OK : fr_model_read_weights(model, options, error);
 }

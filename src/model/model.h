@@ -75,6 +75,18 @@ fr_status fr_refuse_draft_head(const fr_model *model, fr_error *error);
 /* The same for one that needs logits, which an embedder does not have either. */
 fr_status fr_require_generator(const fr_model *model, fr_error *error);
 
+/* What an engine will take of a GPU, beside the model's weights and context. */
+typedef struct fr_engine_needs {
+    size_t sequences;
+    size_t prompt_rows; /* in one pass */
+    size_t captured;
+    uint64_t drafter_bytes;
+} fr_engine_needs;
+
+/* Opening plans for a default engine. Until its weights are read, a model may be planned again. */
+fr_status fr_model_plan(fr_model *model, const fr_model_options *options,
+                        const fr_engine_needs *needs, fr_error *error);
+
 /* Finishes opening a model, but no head, that was only described. */
 fr_status fr_model_read_weights(fr_model *model, const fr_model_options *options, fr_error *error);
 
@@ -94,8 +106,7 @@ fr_status fr_model_watch_files(const fr_model *model, fr_error *error);
 /* Those that load/check.c shares. The first also refuses settings that nothing read, which a head
  * may leave, since its guesses cannot change an answer. The second goes on to bind the tensors. */
 fr_status fr_model_read_whole_shape(fr_model *model, fr_config *config, size_t embedded);
-fr_status fr_model_read_structure(fr_model *model, const fr_model_options *options,
-                                  fr_error *error);
+fr_status fr_model_read_structure(fr_model *model, fr_error *error);
 fr_status fr_model_read_tokenizer(fr_model *model, fr_error *error);
 
 /* Whether a model can run. `path` is a folder that may lack its weights, or the start of a GGUF

@@ -152,7 +152,6 @@ static void list_kv_layers(fr_network *network, fr_binder *binder, fr_kv_shape *
         }
         network->layers[i].kv_layer = kv->layers;
         list[kv->layers++] = own;
-        kv->host_layers += i < s->host_layers;
     }
 }
 
@@ -163,11 +162,7 @@ void fr_network_bind_layers(fr_network *network, fr_binder *binder, fr_kv_shape 
     if (!fr_bind_made(binder, network->layers)) return;
     list_kv_layers(network, binder, kv);
     size_t recurrent = 0;
-    for (size_t i = 0; i < s->layers; i++) {
-        const uint64_t before = fr_weights_device_bytes(binder->weights);
-        bind_layer(binder, i, &recurrent, &network->layers[i]);
-        network->layers[i].device_bytes = fr_weights_device_bytes(binder->weights) - before;
-    }
+    for (size_t i = 0; i < s->layers; i++) bind_layer(binder, i, &recurrent, &network->layers[i]);
 }
 
 void fr_network_bind(fr_network *network, fr_binder *binder, fr_kv_shape *kv)

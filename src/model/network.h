@@ -39,7 +39,6 @@ typedef struct fr_layer {
 
     fr_layer_input_block input;
     float scale;
-    uint64_t device_bytes; /* of its weights */
 } fr_layer;
 
 typedef struct fr_encoder fr_encoder;

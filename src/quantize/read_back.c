@@ -127,11 +127,9 @@ static const char *models_differ(const fr_conversion *c, const fr_model *file)
 
 static fr_status open_header(const fr_conversion *c, fr_model *file, fr_error *error)
 {
-    fr_model_options options;
-    fr_model_options_init(&options, sizeof options);
     FR_TRY(fr_weights_create(NULL, &file->weights, error));
     FR_TRY(fr_gguf_writer_read_back(c->writer, &file->checkpoint, error));
-    const fr_status status = fr_model_read_structure(file, &options, error);
+    const fr_status status = fr_model_read_structure(file, error);
     if (status != FR_ERR_MALFORMED && status != FR_ERR_UNSUPPORTED) return status;
     fr_error_prefix(error, "%s: cannot write this folder as GGUF, because the file would not open",
                     c->model->checkpoint->path);

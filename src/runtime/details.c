@@ -171,10 +171,8 @@ static fr_status examine(fr_model *model, const char *path, details *d, fr_error
         (strcmp(type, "model") == 0 && strcmp(name, "clip") != 0 && !fr_head_layout_of(checkpoint));
     if (!d->is_model) return FR_OK;
 
-    fr_model_options options;
-    fr_model_options_init(&options, sizeof options);
     FR_TRY(fr_weights_create(NULL, &model->weights, error));
-    FR_TRY(fr_model_read_structure(model, &options, error));
+    FR_TRY(fr_model_read_structure(model, error));
     snprintf(d->architecture, sizeof d->architecture, "%s", model->family->architecture);
     d->context = model->shape.trained_context;
     d->width = model->shape.width;

@@ -69,7 +69,7 @@ fr_model_options fr_draft_loading_options(const fr_model *target, const fr_setti
     loading.no_mmproj = true;
     loading.expert_cache_bytes = 0;
     if (!target) return loading;
-    loading.gpu_layers = target->info.device ? -1 : 0;
+    loading.gpu_layers = target->info.device ? FR_MAX_LAYERS : 0;
     loading.threads = target->info.threads;
     /* The engine checks the sum, but by then the weights would have taken other models' memory. */
     if (options->host) loading.memory_budget = target->info.memory_budget - target->plan.resident;
@@ -97,8 +97,12 @@ fr_status fr_open_model(const char *name, const fr_settings *settings,
     loading.describe_only = describe_only;
     fr_text path;
     FR_TRY(fr_open_path(name, settings, options, false, &path, error));
-    const fr_status status = fr_model_open(path.data, &loading, model, error);
+    fr_status status = fr_model_open(path.data, &loading, model, error);
     fr_text_free(&path);
+    if (status == FR_OK && describe_only) status = fr_place_layers(*model, settings, &loading, error);
+    if (status == FR_OK) return FR_OK;
+    fr_model_close(*model);
+    *model = NULL;
     return status;
 }
 

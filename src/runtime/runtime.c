@@ -255,6 +255,7 @@ static fr_status load(fr_runtime *r, const fr_model_options *loading, fr_error *
     describing.describe_only = true;
     fr_early_work_begin(&r->early, r->path.data, r->settings, &r->options);
     FR_TRY(fr_model_open(r->path.data, &describing, &r->model, error));
+    FR_TRY(fr_place_layers(r->model, r->settings, &describing, error));
     FR_TRY(fr_obey_manifest(r->model, r->settings, error));
     if (r->model->info.embedder) return open_embedder(r, loading, error);
     const bool has_own_head = fr_plans_own_head(r->model, *engine);

@@ -50,6 +50,13 @@ extern const char FR_CHATML[];
 /* NULL for a model that generates. */
 struct fr_embedder *fr_runtime_embedder(fr_runtime *runtime);
 
+/* ---- placement.c ---- */
+
+/* For a model that was only described, with these options. It is planned again if it has a GPU and
+ * `gpu_layers` is not set. */
+fr_status fr_place_layers(fr_model *model, const fr_settings *settings,
+                          const fr_model_options *loading, fr_error *error);
+
 /* ---- A runtime keeps a list of its completions, whose messages follow each step ---- */
 
 fr_completion **fr_runtime_completions(fr_runtime *runtime);

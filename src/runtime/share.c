@@ -143,6 +143,7 @@ fr_status fr_plan_share(const char *path, const fr_settings *settings, uint64_t 
                                 .least_device_bytes = s.loading.device_budget,
                                 .wanted_device_bytes = s.loading.device_budget};
     fr_status status = fr_model_open(path, &s.loading, &s.model, error);
+    if (status == FR_OK) status = fr_place_layers(s.model, settings, &s.loading, error);
     if (status == FR_OK && s.model->info.embedder) {
         size_embedder(&s, share);
     } else if (status == FR_OK) {

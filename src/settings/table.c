@@ -63,7 +63,7 @@ const fr_setting_row FR_SETTING_ROWS[] = {
     ROW(LOADING, device, model.device, FLAG("--device", "NAME"),
         .help = "the back end: cpu or cuda", .default_text = "cpu"),
     ROW(LOADING, gpu_layers, model.gpu_layers, FLAG("-ngl --gpu-layers", "N"), DEFAULT(-1),
-        .help = "on a GPU, run only this many of the last layers there", .default_text = "all"),
+        .help = "on a GPU, run only this many of the last layers there", .default_text = "those that fit"),
     ROW(LOADING, memory_budget, model.memory_budget, FLAG("--memory-mib", "N"),
         .help = "the memory for weights, KV and drafters", .default_text = "90% of what is free"),
     ROW(LOADING, device_budget, model.device_budget, FLAG("--gpu-memory-mib", "N"),

@@ -1,4 +1,5 @@
-/* Fills a cache in device memory from pinned memory, on a stream of its own.
+/* Fills a cache in device memory from the host's, on a stream of its own. The driver takes ordinary
+ * memory through a pinned buffer of its own, and `start` then waits for that.
  *
  * Copies run in the order in which they start, and none can be taken back. */
 #include "backend/cuda/cuda.h"

@@ -54,7 +54,7 @@ fr_draft_memory fr_neural_memory(const fr_draft_network *network, const fr_engin
     const size_t outputs = outputs_for(options);
     return (fr_draft_memory){
         .fixed = network->bytes + network->spare_pages * (size_t)options->sequences * page +
-                 FR_DRAFT_ROWS * fr_mixture_row_bytes(l->weights) +
+                 FR_DRAFT_ROWS * fr_mixture_row_bytes(l->weights, FR_GPU) +
                  fr_draft_vocabulary_bytes(l->network->output.matrix, l->shape->vocabulary,
                                            fr_neural_vocabulary_size(network, options)) +
                  fr_pass_bytes(l->shape, network->amend != NULL, FR_DRAFT_ROWS, outputs) +

@@ -39,7 +39,7 @@ typedef struct head_rows {
 
 static const fr_matrix **add_heads(fr_binder *binder, size_t layer, head_rows rows)
 {
-    const fr_side side = fr_bind_side(binder, fr_place_at(FR_ROLE_LATENT, layer));
+    const fr_priority priority = fr_bind_priority(binder, fr_place_at(FR_ROLE_LATENT, layer));
     const fr_matrix **heads = fr_arena_alloc(binder->arena, binder->shape->heads, sizeof *heads);
     if (!rows.tensor || !fr_bind_made(binder, heads)) return NULL;
     for (size_t h = 0; h < binder->shape->heads; h++) {
@@ -48,8 +48,8 @@ static const fr_matrix **add_heads(fr_binder *binder, size_t layer, head_rows ro
         if (!view) return NULL;
         heads[h] = fr_bind_made(
             binder, rows.transposed
-                        ? fr_weights_add_transposed(binder->weights, view, rows.type, side)
-                        : fr_weights_add_matrix(binder->weights, view, rows.type, side));
+                        ? fr_weights_add_transposed(binder->weights, view, rows.type, priority)
+                        : fr_weights_add_matrix(binder->weights, view, rows.type, priority));
     }
     return heads;
 }

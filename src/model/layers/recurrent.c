@@ -152,7 +152,7 @@ static void bind_interleaved(fr_binder *binder, fr_place place, const size_t out
     for (size_t i = 0; i < 2; rows += outputs[i++]) {
         linears[i]->matrix =
             fr_bind_made(binder, fr_weights_add_listed(binder->weights, tensor, rows, outputs[i],
-                                                       type, fr_bind_side(binder, place)));
+                                                       type, fr_bind_priority(binder, place)));
     }
 }
 

@@ -107,14 +107,13 @@ static const fr_tensor *bind_floats(fr_binder *binder, fr_place place, size_t si
     return tensor;
 }
 
-fr_side fr_bind_side(const fr_binder *binder, fr_place place)
+fr_priority fr_bind_priority(const fr_binder *binder, fr_place place)
 {
-    const size_t host_layers = binder->shape->host_layers;
-    if (place.role == FR_ROLE_OUTPUT || place.role == FR_ROLE_OUTPUT_NORM) return FR_GPU;
+    if (place.role == FR_ROLE_OUTPUT || place.role == FR_ROLE_OUTPUT_NORM) return SIZE_MAX;
+    if (place.role >= FR_ROLE_ATTENTION_NORM) return fr_cut_after(place.layer + 1);
     /* An embedding is only worth a GPU's scarce memory if it is the output layer too. */
-    if (place.role < FR_ROLE_ATTENTION_NORM && host_layers && fr_output_is_tied(binder->config))
-        return FR_GPU;
-    return place.layer < host_layers ? FR_HOST : FR_GPU;
+    const bool tied = !binder->config->embeds && fr_output_is_tied(binder->config);
+    return tied ? SIZE_MAX : fr_cut_after(0);
 }
 
 static const fr_vector *add_vector(fr_binder *binder, fr_place place, const fr_tensor *tensor,
@@ -122,7 +121,7 @@ static const fr_vector *add_vector(fr_binder *binder, fr_place place, const fr_t
 {
     const fr_tensor *view = view_of(binder, tensor, first, size, 1);
     return view ? fr_bind_made(binder, fr_weights_add_vector(binder->weights, view, adjust,
-                                                             fr_bind_side(binder, place)))
+                                                             fr_bind_priority(binder, place)))
                 : NULL;
 }
 
@@ -199,7 +198,7 @@ static const fr_matrix *add_matrix(fr_binder *binder, fr_place place, const fr_t
 {
     const fr_tensor *view = fr_tensor_rows(binder, tensor, first, outputs);
     return view ? fr_bind_made(binder, fr_weights_add_matrix(binder->weights, view, type,
-                                                             fr_bind_side(binder, place)))
+                                                             fr_bind_priority(binder, place)))
                 : NULL;
 }
 

@@ -52,7 +52,13 @@ const fr_tensor *fr_bind_tensor(fr_binder *binder, fr_place place, size_t inputs
                                 const fr_type_info **type);
 
 /* Where a place's weights go if there is a GPU, which takes the last layers and the output. */
-fr_side fr_bind_side(const fr_binder *binder, fr_place place);
+fr_priority fr_bind_priority(const fr_binder *binder, fr_place place);
+
+/* The cut that gives the host the embedding and so many layers. */
+static inline fr_priority fr_cut_after(size_t host_layers)
+{
+    return 1 + host_layers;
+}
 
 /* Only marks it as used. */
 void fr_bind_record(fr_binder *binder, const fr_tensor *tensor, fr_place place,

@@ -119,10 +119,8 @@ static fr_status check_start(fr_model *model, const char *path, uint64_t size, f
     if (strcmp(type, "adapter") == 0 || fr_head_layout_of(model->checkpoint)) return FR_OK;
     if (fr_json_number(fr_json_get(keys, "split.count"), 0) > 1) return check_part(model, error);
 
-    fr_model_options options;
-    fr_model_options_init(&options, sizeof options);
     FR_TRY(fr_weights_create(NULL, &model->weights, error));
-    fr_status status = fr_model_read_structure(model, &options, error);
+    fr_status status = fr_model_read_structure(model, error);
     if (status == FR_OK) status = fr_model_read_tokenizer(model, error);
     return status == FR_ERR_MALFORMED ? FR_ERR_UNSUPPORTED : status; /* the whole header is here */
 }

@@ -1,7 +1,7 @@
 /* Device memory and pinned memory.
  *
  * Device memory starts as NaNs, has gaps between allocations, and is unmapped while the host runs.
- * CUDA_STANDIN_MIB sets its size. */
+ * CUDA_STANDIN_MIB sets its size, and CUDA_STANDIN_PINNED_MIB how much may be pinned. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -21,6 +21,7 @@ static uint8_t *arena;
 static uint16_t *usable; /* the bytes of each grain that are allocated */
 static size_t top;       /* addresses are used again only when all have been freed */
 static size_t used;
+static size_t used_pinned;
 static block *device;
 static block *pinned;
 
@@ -131,8 +132,11 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
     ENTER();
     (void)Flags;
     if (bytesize == 0) return CUDA_ERROR_INVALID_VALUE;
+    if (used_pinned + bytesize > standin_setting("CUDA_STANDIN_PINNED_MIB", 1 << 20) << 20)
+        return CUDA_ERROR_OUT_OF_MEMORY;
     if (posix_memalign(pp, GRAIN, bytesize) != 0) return CUDA_ERROR_OUT_OF_MEMORY;
     memset(*pp, 0xFF, bytesize);
+    used_pinned += bytesize;
     remember(&pinned, *pp, bytesize);
     return CUDA_SUCCESS;
 }
@@ -140,7 +144,7 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
 CUresult cuMemFreeHost(void *p)
 {
     ENTER();
-    forget(&pinned, p);
+    used_pinned -= forget(&pinned, p);
     free(p);
     return CUDA_SUCCESS;
 }

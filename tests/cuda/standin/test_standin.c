@@ -159,6 +159,23 @@ static void device_memory_runs_out(void **state)
     assert_int_equal(cuMemAlloc(&more, free_bytes + 1), CUDA_ERROR_OUT_OF_MEMORY);
 }
 
+static void pinned_memory_runs_out_and_a_kernel_reads_no_other(void **state)
+{
+    (void)state;
+    enum { LIMIT = 1 << 20 };
+    void *more = NULL;
+    setenv("CUDA_STANDIN_PINNED_MIB", "1", true);
+    for (size_t round = 0; round < 2; round++) {
+        assert_int_equal(cuMemHostAlloc(&more, LIMIT - BYTES + 1, 0), CUDA_ERROR_OUT_OF_MEMORY);
+        assert_done(cuMemHostAlloc(&more, LIMIT - BYTES, 0));
+        assert_done(cuMemFreeHost(more));
+    }
+    unsetenv("CUDA_STANDIN_PINNED_MIB");
+    uint32_t *ordinary = calloc(1, BYTES);
+    assert_caught((fr_args_reverse){ordinary, NO_MISTAKE}, FAULTY_THREADS, BYTES, "outside every");
+    free(ordinary);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -168,6 +185,7 @@ int main(void)
         cmocka_unit_test(mistakes_in_a_launch_are_caught),
         cmocka_unit_test(the_host_cannot_read_device_memory),
         cmocka_unit_test(device_memory_runs_out),
+        cmocka_unit_test(pinned_memory_runs_out_and_a_kernel_reads_no_other),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -79,8 +79,7 @@ def test_a_head_guesses_as_on_the_cpu(build, stand_in, tmp_path, monkeypatch, ki
         assert np.array_equal(ours["logits"], theirs["logits"], equal_nan=True)
 
 
-def test_a_draft_model_is_not_split(forerun, on_gpu, model, tmp_path):
-    """A mixture refuses to be split, so it can guess here only if it is whole."""
+def test_a_draft_model_guesses_for_a_split_one(forerun, on_gpu, model, tmp_path):
     mixture = support.save(support.random_model("Mixtral", num_local_experts=4), tmp_path)
     guesses = ("-md", mixture, "--spec", "model", "--draft-min", 1, "--draft-max", 1)
     command = ("run", "-m", model, "-c", 64, "--json", *ANSWER, *guesses)
@@ -98,7 +97,7 @@ def test_info_and_bench_name_the_device(forerun, on_gpu, model):
     assert whole["weight_bytes"] <= whole["device_bytes"] < 1.01 * whole["weight_bytes"]
     assert none["device_bytes"] == 0 < split["device_bytes"] < whole["device_bytes"] / 2
     assert (whole["device"], none["device"]) == ("host stand-in", "cpu")
-    assert "host stand-in, 3 layers" in on_gpu("info", "-m", model).stdout
+    assert "3 of 3 layers on host stand-in" in on_gpu("info", "-m", model).stdout
     assert forerun.json("info", "-m", model, "-ngl", 2)["device"] == "cpu"
     sizes = ("--rows", "1,3", "--prefill", 4, "--repeats", 1)
     timed = json.loads(on_gpu("bench", "-m", model, "--json", *sizes, mib=160).stdout)
@@ -113,19 +112,16 @@ def needed_mib(on_gpu, model, context):
 
 def test_a_model_that_does_not_fit_is_told_what_would(on_gpu, wide):
     mib = int(needed_mib(on_gpu, wide, 3072)) - 4
-    message = on_gpu("info", "-m", wide, "-c", 3072, status=1, mib=mib).stderr
+    message = on_gpu("info", "-m", wide, "-c", 3072, "-ngl", "all", status=1, mib=mib).stderr
     assert "-ngl 2 would fit" in message
     context = int(re.search(r"-c (\d+) would fit", message)[1])
     on_gpu("info", "-m", wide, "-c", 3072, "-ngl", 2, mib=mib)
-    on_gpu("info", "-m", wide, "-c", context + 64, status=1, mib=mib)
-    assert json.loads(on_gpu("info", "-m", wide, "--json", mib=mib).stdout)["context"] == context
-    on_gpu("run", "-m", wide, "-c", context, "--raw", "-p", "the", "-n", 1, mib=mib)
+    on_gpu("info", "-m", wide, "-c", context + 64, "-ngl", 3, status=1, mib=mib)
+    assert json.loads(on_gpu("info", "-m", wide, "--json", "-ngl", 3, mib=mib).stdout)["context"] == context
+    on_gpu("run", "-m", wide, "-c", context, "-ngl", 3, "--raw", "-p", "the", "-n", 1, mib=mib)
 
 
-def test_refusals_name_their_cause(forerun, on_gpu, model, tmp_path):
+def test_refusals_name_their_cause(forerun, on_gpu, model):
     assert "CUDA error 100" in on_gpu("info", "-m", model, status=1, devices=0).stderr
     assert "not 'half'" in on_gpu("info", "-m", model, "-ngl", "half", status=2).stderr
     assert "only for cpu and cuda" in forerun.refusal("info", "-m", model, "--device", "metal")
-    mixture = support.random_model("Mixtral", num_local_experts=4)
-    message = on_gpu("info", "-m", support.save(mixture, tmp_path), "-ngl", 1, status=2).stderr
-    assert "all 2 of its layers must be on the GPU" in message
