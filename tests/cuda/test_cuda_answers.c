@@ -10,6 +10,7 @@
 #include "support/oracle.h"
 #include "support/prefixes.h"
 #include "support/testing.h"
+#include "support/tiny_lora.h"
 #include "support/tiny_mixture.h"
 
 enum { JOBS = 2, LONGEST = 400, TOP = 3 };
@@ -182,6 +183,58 @@ static void in_every_family(void **state)
     }
 }
 
+/* Between them, these leave each side without KV, without states and without experts. Gemma 4's
+ * last layers read the KV of earlier ones. */
+static void at_every_split(void **state)
+{
+    (void)state;
+    const char *const families[] = {"qwen35moe", "gemma4", "nemotron_h_moe", "lfm2moe"};
+    for (size_t i = 0; i < FR_COUNT_OF(families); i++) {
+        const char *path = tiny_family_path(families[i]);
+        decode_plainly(&plain, path, "f16", BRIEF);
+        fr_model_options options = options_for("cuda");
+        for (options.gpu_layers = 1; options.gpu_layers < 4; options.gpu_layers++)
+            compare_with(&plain, path, &options, 40, 5);
+    }
+}
+
+/* The second prompt goes on from the first's checkpoint, and the third repeats the first. */
+static void ask_in_turn(const fr_model *model, served found[3])
+{
+    enum { COUNT = 12 };
+    fr_engine *engine = engine_with(model, options_for_folder(NULL));
+    fr_lora *lora = tiny_lora_open(model, 5, FR_TYPE_F16);
+    fr_request_options options = short_answer();
+    options.loras = &(fr_lora_use){lora, 1};
+    options.lora_count = 1;
+    fr_token prompt[COUNT + 2];
+    random_words(2, prompt, COUNT + 2);
+    found[0] = ask(engine, prompt, COUNT, options);
+    found[1] = ask(engine, prompt, COUNT + 2, options);
+    found[2] = ask(engine, prompt, COUNT, options);
+    fr_engine_free(engine);
+    fr_lora_close(lora);
+}
+
+static void with_an_adapter_and_states_reused_on_both_sides(void **state)
+{
+    (void)state;
+    served expected[3], found[3];
+    fr_model *model = tiny_model_open_family("qwen35", NULL, NULL);
+    ask_in_turn(model, expected);
+    fr_model_close(model);
+    fr_model_options options = options_for("cuda");
+    options.gpu_layers = 2;
+    model = open_model(tiny_family_path("qwen35"), &options);
+    assert_in_range(model->shape.recurrent.host_layers, 1, model->shape.recurrent.layers - 1);
+    ask_in_turn(model, found);
+    fr_model_close(model);
+    for (size_t i = 0; i < 3; i++) {
+        assert_int_equal(found[i].bits, expected[i].bits);
+        assert_int_equal(found[i].cached > 0, i > 0);
+    }
+}
+
 static uint64_t hash_of_file(const char *path)
 {
     fr_error error;
@@ -197,16 +250,17 @@ static void with_resident_experts_and_their_routes(void **state)
 {
     const char *path = *state;
     decode_plainly(&plain, path, "f16", BRIEF);
-    const char *const devices[] = {"cpu", "cuda"};
-    uint64_t routes[2];
-    for (size_t i = 0; i < 2; i++) {
-        const fr_model_options options = options_for(devices[i]);
+    uint64_t routes[3];
+    for (int32_t i = 0; i < 3; i++) {
+        fr_model_options options = options_for("cuda");
+        options.gpu_layers = i * MIXTURE_LAYERS / 2;
         fr_model *model = open_model(path, &options);
         assert_int_equal(compare(&plain, model, 64, 5, scratch_path("routes")).experts.slots, 0);
         routes[i] = hash_of_file(scratch_path("routes"));
         fr_model_close(model);
     }
     assert_int_equal(routes[0], routes[1]);
+    assert_int_equal(routes[0], routes[2]);
 }
 
 static uint64_t smallest_cache(const char *path)
@@ -235,6 +289,12 @@ static void with_a_cache_of_experts(void **state)
     options.expert_cache_policy = "lru";
     const fr_expert_stats more = compare_with(&plain, path, &options, 2, 0).experts;
     assert_true(more.hits > 0 && more.hits < more.uses && more.guesses > 0);
+
+    options.expert_cache_policy = "auto";
+    options.gpu_layers = MIXTURE_LAYERS - 1;
+    options.expert_cpu_share = 0.5F;
+    const fr_expert_stats split = compare_with(&plain, path, &options, 64, 5).experts;
+    assert_true(split.hits > 0 && split.hits < split.uses);
 }
 
 /* A supply whose experts never come, which notes how much the GPU had run at each call. */
@@ -343,7 +403,7 @@ static void with_prefixes_on_disk(void **state)
         const char *family;
         const char *kv_type;
         int32_t gpu_layers;
-    } cases[] = {{"qwen3", "q8_0", -1}, {"gemma3", "f16", 2}, {"qwen35", "f16", -1}};
+    } cases[] = {{"qwen3", "q8_0", -1}, {"gemma3", "f16", 2}, {"qwen35", "f16", -1}, {"qwen35moe", "f16", 1}, {"qwen35moe", "f16", 2}};
     const size_t count = is_stand_in ? 18 : 300;
     fr_token prompt[LONGEST];
     random_words(1, prompt, count);
@@ -380,6 +440,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(in_graphs_and_with_split_layers),
         cmocka_unit_test(in_every_family),
+        cmocka_unit_test(at_every_split),
+        cmocka_unit_test(with_an_adapter_and_states_reused_on_both_sides),
         cmocka_unit_test(with_prefixes_on_disk),
         cmocka_unit_test(with_resident_experts_and_their_routes),
         cmocka_unit_test(with_a_cache_of_experts),
