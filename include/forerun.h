@@ -275,7 +275,7 @@ typedef struct fr_model_options {
 
     /* For a GPU: see docs/guide/gpu.md. None of these changes the output. */
     const char *device;     /* "cpu" (also NULL) or "cuda" */
-    int32_t gpu_layers;     /* the last layers, which run there; negative, the default, for all */
+    int32_t gpu_layers;     /* the last layers, which run there; negative, the default: what fits */
     float expert_cpu_share; /* of the experts that its cache misses, which the CPU then computes */
 
     /* Which of a LongRoPE model's frequencies: "short" (also NULL), which hold a text to the

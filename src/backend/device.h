@@ -42,9 +42,9 @@ typedef struct fr_mixture_extremes {
     size_t shared_hidden;
 } fr_mixture_extremes;
 
-/* Operations that take the arguments of their namesakes in backend.h. `attend` and `recur` count the device's
- * own layers, and `keep_path` has only the KV pages of a tree to see to. A GPU may leave those of
- * the first list NULL, and the host then runs them. */
+/* Operations that take the arguments of their namesakes in backend.h. `attend` and `recur` count
+ * the device's own layers, and `keep_path` has only the KV pages of a tree to see to. A GPU may
+ * leave those of the first list NULL, and the host then runs them. */
 /* clang-format off */
 #define FR_ROW_OPERATIONS(X) \
     X(rms_norm) X(add_and_scale) X(soft_cap) X(activate) X(place_rows) X(keep_outputs) \
@@ -179,7 +179,7 @@ struct fr_experts {
     size_t packed_size;
     bool interleaved;    /* gate and up share their stretch of the file, or gate is empty */
     const uint8_t *data; /* one after another: resident, or on the host for a GPU's cache */
-    bool pinned; /* there; no kernel may read it otherwise */
+    bool pinned;         /* there; no kernel may read it otherwise */
     struct fr_experts *next;
 };
 
@@ -193,7 +193,7 @@ struct fr_weights {
     fr_mixture *mixtures;
     fr_streaming streaming;
     size_t widest_input;
-    size_t widest_loaded;      /* the same, counting tables */
+    size_t widest_loaded; /* the same, counting tables */
     /* On a GPU the vectors; then every packed matrix, in the order of use; then the experts. */
     void *memory[FR_SIDES];
     size_t memory_size[FR_SIDES];

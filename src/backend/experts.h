@@ -29,7 +29,8 @@ typedef struct fr_experts fr_experts;
 
 /* Copies the views. NULL when out of memory. */
 fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
-                                   const fr_expert_source sources[FR_EXPERT_PARTS], fr_priority priority);
+                                   const fr_expert_source sources[FR_EXPERT_PARTS],
+                                   fr_priority priority);
 
 /* One part of them, as it was added. */
 fr_expert_source fr_experts_source(const fr_experts *experts, fr_expert_part part);
@@ -125,7 +126,7 @@ typedef struct fr_routes {
 } fr_routes;
 
 /* Reads each chosen expert once, however many rows chose it. `supply` is NULL unless
- * some of the model's experts stream. A GPU that holds every expert would have to stop to report its routes, so unless
- * they are wanted it leaves `distinct` at 0. */
+ * some of the model's experts stream. A GPU that holds every expert would have to stop to report
+ * its routes, so unless they are wanted it leaves `distinct` at 0. */
 fr_routes fr_mix_experts(fr_backend *backend, const fr_mixture *mixture, const fr_mixing *rows,
                          const fr_expert_supply *supply, bool wants_routes);

@@ -121,8 +121,8 @@ typedef struct loader {
     uint8_t *packed;         /* where the tasks write */
     uint8_t *outbound;       /* room for a matrix on its way to the GPU */
     size_t filled[FR_SIDES]; /* of the weights' memory */
-    size_t held; /* of experts, for a GPU's cache */
-    bool pins; /* those, until it fails */
+    size_t held;             /* of experts, for a GPU's cache */
+    bool pins;               /* those, until it fails */
     atomic_int status;
     fr_error error; /* the first */
 } loader;

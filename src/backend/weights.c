@@ -117,8 +117,8 @@ static const fr_matrix *append(fr_weights *weights, fr_matrix matrix)
 const fr_matrix *fr_weights_add_matrix(fr_weights *weights, const fr_tensor *tensor,
                                        const fr_type_info *type, fr_priority priority)
 {
-    return append(weights,
-                  declare(weights, fr_view_rows(tensor, 0, tensor->shape[1]), type, false, priority));
+    return append(weights, declare(weights, fr_view_rows(tensor, 0, tensor->shape[1]), type, false,
+                                   priority));
 }
 
 const fr_matrix *fr_weights_add_listed(fr_weights *weights, const fr_tensor *tensor,
@@ -156,9 +156,13 @@ const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *ten
     fr_vector *vector = fr_arena_alloc(&weights->arena, 1, sizeof *vector);
     float *data = fr_arena_alloc(&weights->arena, count, sizeof *data);
     if (!vector || !data) return NULL;
-    *vector = (fr_vector){tensor, adjust,
-                          count,  side_at(weights, priority, 0),
-                          data,   .next = weights->vectors, .priority = priority};
+    *vector = (fr_vector){tensor,
+                          adjust,
+                          count,
+                          side_at(weights, priority, 0),
+                          data,
+                          .next = weights->vectors,
+                          .priority = priority};
     weights->vectors = vector;
     return vector;
 }
@@ -173,7 +177,8 @@ static void lay_out_parts(fr_experts *experts)
 }
 
 fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
-                                   const fr_expert_source sources[FR_EXPERT_PARTS], fr_priority priority)
+                                   const fr_expert_source sources[FR_EXPERT_PARTS],
+                                   fr_priority priority)
 {
     fr_experts *added = fr_arena_alloc(&weights->arena, 1, sizeof *added);
     if (!added) return NULL;
@@ -309,7 +314,7 @@ const fr_streaming *fr_weights_streaming(const fr_weights *weights)
 static fr_residence residence_of(const fr_weights *weights, const fr_experts *experts, bool fits)
 {
     if (experts->routed && weights->streaming.cache_bytes && !weights->devices[FR_GPU])
- return FR_STREAMED;
+        return FR_STREAMED;
     for (size_t p = 0; p < FR_EXPERT_PARTS; p++) {
         if (!fr_can_map(&experts->parts[p])) return FR_RESIDENT;
     }

@@ -13,15 +13,16 @@ typedef struct fr_vector fr_vector;
 /* Where weights lie and operations run. There is always a host, and at most one GPU. */
 typedef enum fr_side { FR_HOST, FR_GPU, FR_SIDES } fr_side;
 
-/* A weight's claim to the GPU, which fr_weights_split weighs. FR_HOST is none, and FR_GPU the least. */
+/* A weight's claim to the GPU, which fr_weights_split weighs. FR_HOST is none, and FR_GPU the
+ * least. */
 typedef size_t fr_priority;
 
 typedef struct fr_weights_size {
     uint64_t bytes;
-    uint64_t experts;  /* the part that routers choose from */
-    uint64_t mapped;   /* the part that is read in place from the file */
-    uint64_t resident; /* the rest, with a cache in the place of experts that stream */
-    uint64_t device;   /* what they take on a device, which `resident` leaves out */
+    uint64_t experts;   /* the part that routers choose from */
+    uint64_t mapped;    /* the part that is read in place from the file */
+    uint64_t resident;  /* the rest, with a cache in the place of experts that stream */
+    uint64_t device;    /* what they take on a device, which `resident` leaves out */
     uint64_t cacheable; /* the part of `experts` that is on the side of any cache */
 } fr_weights_size;
 

@@ -40,7 +40,7 @@ struct fr_expert_cache {
     fr_policy *policy;
     fr_expert_loader *loader;
     const fr_mixture **layers; /* which it counts from the first that it serves */
-    bool measures; /* whether look-ahead pays; otherwise it stays as it was set */
+    bool measures;             /* whether look-ahead pays; otherwise it stays as it was set */
     fr_look_ahead look_ahead;
 
     fr_expert_load *loads; /* one for each slot: the policy's, then the spare ones */
@@ -151,7 +151,8 @@ static void fail_pass(fr_expert_cache *s, int32_t expert)
 {
     s->failed = true;
     s->error = s->loader->report(s->loader).error;
-    fr_error_prefix(&s->error, "cannot read expert %d of mixture layer %zu", expert, s->layers[s->layer]->index);
+    fr_error_prefix(&s->error, "cannot read expert %d of mixture layer %zu", expert,
+                    s->layers[s->layer]->index);
     for (need *n = s->needs; n < s->needs + experts_in_layer(s); n++) {
         if (n->open) abandon(s, n->slot);
         n->open = false;

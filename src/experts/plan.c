@@ -30,7 +30,8 @@ static uint64_t cache_size(const fr_model_options *options, fr_weights_size whol
 {
     const uint64_t asked = options->expert_cache_bytes;
     const bool fits = whole.bytes <= room;
-    if (options->map_experts || !whole.cacheable || (fits && (!asked || asked >= whole.cacheable))) return 0;
+    if (options->map_experts || !whole.cacheable || (fits && (!asked || asked >= whole.cacheable)))
+        return 0;
     if (asked) return FR_MIN(asked, FR_MAX(least, 2 * whole.cacheable));
     const uint64_t taken = whole.bytes - whole.cacheable + spared;
     const uint64_t size = FR_MAX(least, room > taken ? room - taken : 0);

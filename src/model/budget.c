@@ -56,8 +56,13 @@ static side side_at(const fr_model *model, fr_side which, size_t host_layers)
 {
     const bool has_gpu = fr_weights_device(model->weights) != NULL;
     const bool gpu = has_gpu && which == FR_GPU;
-    side on = {model, gpu, gpu == has_gpu, gpu == has_gpu || host_layers > 0,
-               model->kv, model->shape.recurrent, model->plan.budget[gpu]};
+    side on = {model,
+               gpu,
+               gpu == has_gpu,
+               gpu == has_gpu || host_layers > 0,
+               model->kv,
+               model->shape.recurrent,
+               model->plan.budget[gpu]};
     if (!has_gpu) return on;
     fr_split_count(&model->shape, host_layers, &on.kv, &on.recurrent);
     on.kv = fr_kv_side(&on.kv, gpu);
@@ -197,8 +202,8 @@ static fr_status refuse_device(const side *on, fr_runner_size size, fr_error *er
                    "%s needs %" PRIu64 " MiB on %s at a context of %zu tokens, but only %" PRIu64
                    " MiB are available; `gpu_layers` %zu would fit%s",
                    model->checkpoint->path, mib(weight_bytes(on) + runner_bytes(on, size)),
-                   fr_weights_device(model->weights), size.context, on->budget >> 20, layers_that_fit(model, size),
-                   by_context);
+                   fr_weights_device(model->weights), size.context, on->budget >> 20,
+                   layers_that_fit(model, size), by_context);
 }
 
 static fr_status plan_weights(fr_model *model, const fr_model_options *options, fr_error *error)
@@ -279,7 +284,7 @@ uint64_t fr_budget_of_device(const fr_weights *weights, const fr_model_options *
 }
 
 fr_status fr_budget_plan(fr_model *model, const fr_model_options *options,
- const fr_engine_needs *needs, fr_error *error)
+                         const fr_engine_needs *needs, fr_error *error)
 {
     const uint64_t wanted =
         options->memory_budget ? options->memory_budget : fr_machine_read("").memory / 10 * 9;
@@ -308,8 +313,8 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options,
     }
     plan->default_context = FR_MIN(FR_MIN(model->shape.trained_context, longest), context);
     plan->kv_bytes_per_token = fr_kv_page_bytes(model->weights, &model->kv, false) / FR_PAGE;
-    plan->state_bytes =
-        slot_bytes(&model->shape.recurrent) + usual.window_pages * fr_kv_page_bytes(model->weights, &model->kv, true);
+    plan->state_bytes = slot_bytes(&model->shape.recurrent) +
+                        usual.window_pages * fr_kv_page_bytes(model->weights, &model->kv, true);
     return FR_OK;
 }
 

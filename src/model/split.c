@@ -9,7 +9,8 @@
 
 enum {
     MODEST_CONTEXT = 4096, /* a model that fits beside this much is better whole */
-    BUS_COST = 2, /* of a byte, against one that the CPU reads: PCIe 4.0 x16 against a desktop's RAM */
+    BUS_COST =
+        2, /* of a byte, against one that the CPU reads: PCIe 4.0 x16 against a desktop's RAM */
 };
 
 void fr_split_count(const fr_shape *shape, size_t host_layers, fr_kv_shape *kv,
@@ -31,7 +32,8 @@ static fr_runner_size size_for(const fr_model *model, const fr_model_options *op
     const size_t chunk = needs->prompt_rows;
     const size_t trees = needs->sequences + FR_MAX_TREE;
     return (fr_runner_size){
-        .context = options->context > 0 ? least.context : FR_MIN(model->shape.trained_context, context),
+        .context =
+            options->context > 0 ? least.context : FR_MIN(model->shape.trained_context, context),
         .max_rows = chunk + trees,
         .max_outputs = trees + FR_SCORED_ROWS,
         .window_pages = fr_kv_window_pages(model->kv.window, needs->sequences, chunk),
@@ -114,7 +116,8 @@ size_t fr_split_layers(fr_model *model, const fr_model_options *options,
     } else if (!fits_whole(model, fr_cut_after(0), modest)) {
         host_layers = choose_at(model, options, roomy);
         if (host_layers == shape->layers) host_layers = choose_at(model, options, least);
-        if (host_layers == shape->layers) host_layers = 0; /* to be refused with all that it needs */
+        if (host_layers == shape->layers)
+            host_layers = 0; /* to be refused with all that it needs */
     }
     /* The embedding is only looked up, so it is the first to go. */
     const bool whole = host_layers == 0 && fits_whole(model, 0, roomy);

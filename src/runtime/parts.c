@@ -99,7 +99,8 @@ fr_status fr_open_model(const char *name, const fr_settings *settings,
     FR_TRY(fr_open_path(name, settings, options, false, &path, error));
     fr_status status = fr_model_open(path.data, &loading, model, error);
     fr_text_free(&path);
-    if (status == FR_OK && describe_only) status = fr_place_layers(*model, settings, &loading, error);
+    if (status == FR_OK && describe_only)
+        status = fr_place_layers(*model, settings, &loading, error);
     if (status == FR_OK) return FR_OK;
     fr_model_close(*model);
     *model = NULL;

@@ -15,8 +15,7 @@ static void measure(const fr_model *model, const fr_settings *settings, const ch
                     fr_engine_needs *needs)
 {
     fr_engine_options engine = fr_settings_values(settings)->engine;
-    fr_model_options loading =
-        fr_draft_loading_options(model, settings, &(fr_runtime_options){0});
+    fr_model_options loading = fr_draft_loading_options(model, settings, &(fr_runtime_options){0});
     loading.describe_only = true;
     fr_model *draft = NULL;
     if (path && fr_model_open_draft(model, path, &loading, &draft, NULL) != FR_OK) return;
@@ -58,14 +57,16 @@ static fr_engine_needs with_drafter(fr_model *model, const fr_settings *settings
 fr_status fr_place_layers(fr_model *model, const fr_settings *settings,
                           const fr_model_options *loading, fr_error *error)
 {
-    if (!model->info.device || loading->gpu_layers >= 0 || model->info.embedder) return FR_OK;
+    if (!model->info.device || model->info.embedder) return FR_OK;
     const fr_setting_values *values = fr_settings_values(settings);
     const size_t chunk = values->engine.chunk ? (size_t)values->engine.chunk : FR_DEFAULT_CHUNK;
     const size_t view = model->sight && model->sight->bidirectional ? model->sight->most_tokens : 0;
-    const fr_engine_needs alone = {(size_t)values->engine.sequences, .prompt_rows = FR_MAX(chunk, view)};
+    const fr_engine_needs alone = {(size_t)values->engine.sequences,
+                                   .prompt_rows = FR_MAX(chunk, view)};
     FR_TRY(fr_model_plan(model, loading, &alone, error));
     /* A few more layers on the CPU cost less than a drafter gains, but the first few do not. */
-    if (!values->draft_model && model->shape.host_layers == 0) return FR_OK;
+    const bool had_to_split = model->shape.host_layers && loading->gpu_layers < 0;
+    if (!values->draft_model && !had_to_split) return FR_OK;
     const fr_engine_needs needs = with_drafter(model, settings, alone);
     if (!values->draft_model && needs.drafter_bytes > model->info.device_budget / DRAFTERS_SHARE)
         return FR_OK;

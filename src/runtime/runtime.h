@@ -52,8 +52,7 @@ struct fr_embedder *fr_runtime_embedder(fr_runtime *runtime);
 
 /* ---- placement.c ---- */
 
-/* For a model that was only described, with these options. It is planned again if it has a GPU and
- * `gpu_layers` is not set. */
+/* For a model that was only described, with these options. It is planned again if it has a GPU. */
 fr_status fr_place_layers(fr_model *model, const fr_settings *settings,
                           const fr_model_options *loading, fr_error *error);
 

@@ -403,7 +403,11 @@ static void with_prefixes_on_disk(void **state)
         const char *family;
         const char *kv_type;
         int32_t gpu_layers;
-    } cases[] = {{"qwen3", "q8_0", -1}, {"gemma3", "f16", 2}, {"qwen35", "f16", -1}, {"qwen35moe", "f16", 1}, {"qwen35moe", "f16", 2}};
+    } cases[] = {{"qwen3", "q8_0", -1},
+                 {"gemma3", "f16", 2},
+                 {"qwen35", "f16", -1},
+                 {"qwen35moe", "f16", 1},
+                 {"qwen35moe", "f16", 2}};
     const size_t count = is_stand_in ? 18 : 300;
     fr_token prompt[LONGEST];
     random_words(1, prompt, count);

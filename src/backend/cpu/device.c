@@ -93,7 +93,8 @@ void fr_cpu_start(fr_backend *b, const fr_backend_options *o)
     cpu->reduced = fr_backend_reserve(b, FR_HOST, FR_SPARSE, o->max_rows,
                                       sizeof(float) * FR_MAX_PROJECTIONS * FR_MAX_RANK);
     if (o->recurrent.layers) fr_cpu_start_recurrent(cpu);
-    if (b->weights->mixtures && (b->weights->mixtures->router->side == FR_HOST || b->router.host_in))
+    if (b->weights->mixtures &&
+        (b->weights->mixtures->router->side == FR_HOST || b->router.host_in))
         fr_cpu_start_experts(cpu);
 }
 

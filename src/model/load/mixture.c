@@ -296,9 +296,9 @@ static fr_experts *bind_experts(gathering g, void (*gather)(gathering *))
     gather(&g);
     if (g.binder->config->status == FR_OK) {
         if (g.binder->shape->ungated) make_empty_gates(&g);
-        experts =
-            fr_weights_add_experts(g.binder->weights, g.count, g.sources,
-                                   fr_bind_priority(g.binder, fr_place_at(FR_ROLE_ROUTER, g.layer)));
+        experts = fr_weights_add_experts(
+            g.binder->weights, g.count, g.sources,
+            fr_bind_priority(g.binder, fr_place_at(FR_ROLE_ROUTER, g.layer)));
         fr_bind_made(g.binder, experts);
     }
     fr_free(g.views);

@@ -1,14 +1,18 @@
 """--device cuda through the command, on the host's stand-in for the driver."""
 
 import json
+import os
 import re
+from dataclasses import replace
 
 import assistant_support
 import block_support
+import gguf
 import head_support
 import model_support as support
 import numpy as np
 import pytest
+import random_gguf
 
 ANSWER = ("--raw", "-p", "the token the token the", "-n", 5, "--seed", 1, "--ignore-eos")
 GUESSES = ("--spec", "ngram", "--draft-min", 2, "--draft-max", 2)
@@ -117,8 +121,102 @@ def test_a_model_that_does_not_fit_is_told_what_would(on_gpu, wide):
     context = int(re.search(r"-c (\d+) would fit", message)[1])
     on_gpu("info", "-m", wide, "-c", 3072, "-ngl", 2, mib=mib)
     on_gpu("info", "-m", wide, "-c", context + 64, "-ngl", 3, status=1, mib=mib)
-    assert json.loads(on_gpu("info", "-m", wide, "--json", "-ngl", 3, mib=mib).stdout)["context"] == context
+    assert (
+        json.loads(on_gpu("info", "-m", wide, "--json", "-ngl", 3, mib=mib).stdout)["context"]
+        == context
+    )
     on_gpu("run", "-m", wide, "-c", context, "-ngl", 3, "--raw", "-p", "the", "-n", 1, mib=mib)
+
+
+def test_a_model_that_does_not_fit_splits_by_itself(forerun, on_gpu, wide):
+    mib = int(needed_mib(on_gpu, wide, 3072)) - 4
+    command = ("run", "-m", wide, "-c", 3072, "--json", "--raw", "-p", "the", "-n", 2, "--seed", 1)
+    split = on_gpu(*command, mib=mib)
+    assert re.search(r"2 of 3 layers on host stand-in \(.*\), and 1 on the CPU", split.stderr)
+    assert bits(split) == bits(forerun(*command))
+
+
+def sparse_model(folder, shape, experts=0, chosen=0):
+    """A file of a real model's size, without weights. Each expert is a feed-forward block."""
+    path = folder / "sparse.gguf"
+    writer = gguf.GGUFWriter(path, shape.architecture)
+    shape = replace(shape, vocabulary=512)
+    random_gguf.add_settings(writer, shape)
+    random_gguf.add_tokenizer(writer, shape.vocabulary)
+    tensors = list(random_gguf.tensors(shape))
+    if experts:
+        writer.add_expert_count(experts)
+        writer.add_expert_used_count(chosen)
+        tensors = [
+            replace(t, name=t.name.replace(".weight", "_exps.weight"), shape=(experts, *t.shape))
+            if re.search("ffn_(gate|up|down)", t.name)
+            else t
+            for t in tensors
+        ]
+        routers = (f"blk.{i}.ffn_gate_inp.weight" for i in range(shape.layers))
+        tensors += [random_gguf.Tensor(name, (experts, shape.width)) for name in routers]
+    total = 0
+    for t in tensors:
+        block, block_bytes = gguf.GGML_QUANT_SIZES[t.kind]
+        size = int(np.prod(t.shape)) // block * block_bytes
+        writer.add_tensor_info(t.name, t.shape, np.dtype(np.float32), size, t.kind)
+        total += size + 32
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.close()
+    os.truncate(path, path.stat().st_size + total)
+    return path
+
+
+@pytest.fixture
+def plan(on_gpu):
+    def info(path, gib, *flags, host_gib=32):
+        limits = ("--gpu-memory-mib", int(gib * 1024), "--memory-mib", host_gib * 1024)
+        return json.loads(on_gpu("info", "-m", path, "--json", *limits, *flags).stdout)
+
+    return info
+
+
+def test_a_large_hybrid_fills_each_card_and_leaves_its_drafter_room(plan, tmp_path_factory):
+    shapes = random_gguf.SHAPES
+    hybrid = sparse_model(tmp_path_factory.mktemp("27b"), replace(shapes["qwen3.5-27b"], layers=64))
+    for gib in (7, 11, 14):
+        found = plan(hybrid, gib)
+        assert found["context"] == 8192 and found["gpu_layers"] < 64
+        assert gib - 1.5 < found["device_bytes"] / 2**30 < gib
+    assert plan(hybrid, 16)["gpu_layers"] == 64
+    assert plan(hybrid, 14, "-c", 65536)["gpu_layers"] < found["gpu_layers"]
+    draft = sparse_model(tmp_path_factory.mktemp("draft"), shapes["qwen3-1.7b"])
+    assert plan(hybrid, 14, "-md", draft)["device_bytes"] < found["device_bytes"] - 800e6
+
+
+def test_a_mixture_is_cached_or_split_by_the_bytes_that_move(plan, tmp_path_factory):
+    def outcome(*arguments, **limits):
+        found = plan(*arguments, **limits)
+        return found["gpu_layers"] == found["layers"], found["expert_cache_bytes"] > 0
+
+    shape = random_gguf.Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 0, 40960)
+    many = sparse_model(tmp_path_factory.mktemp("30b-a3b"), shape, experts=128, chosen=8)
+    assert outcome(many, 7) == outcome(many, 14) == (True, True)
+    assert outcome(many, 7, host_gib=14) == (False, False)  # no room for what fills a cache
+    assert outcome(many, 7, "-ngl", 30) == (False, True)
+    assert not outcome(many, 0.6)[0]  # nor for the rest of all layers
+    shape = replace(shape, layers=32, width=4096, ffn_width=14336)
+    few = sparse_model(tmp_path_factory.mktemp("8x7b"), shape, experts=8, chosen=2)
+    assert outcome(few, 7) == (False, False)
+    assert outcome(few, 7, "--moe-cache-mib", 4096) == (True, True)
+
+
+def test_ordinary_memory_serves_where_little_can_be_pinned(forerun, on_gpu, tmp_path):
+    """Beside the 64 MiB that experts leave, 65 hold those of one layer in two."""
+    mixture = support.random_model("Mixtral", num_local_experts=4, intermediate_size=256)
+    command = ("run", "-m", support.save(mixture, tmp_path), "--json", *ANSWER)
+    expected = bits(forerun(*command))
+    for pinned in (12, 65):
+        cached = on_gpu(*command, "--moe-cache-mib", 1, pinned_mib=pinned)
+        assert bits(cached) == expected and json.loads(cached.stdout)["experts"]["bytes_read"] > 0
+    assert "pinning the host's memory" in on_gpu(*command, pinned_mib=1, status=1).stderr
 
 
 def test_refusals_name_their_cause(forerun, on_gpu, model):
