@@ -29,7 +29,7 @@ class ModelOptions(TypedDict, total=False):
     device: str | None
     """the back end: cpu or cuda (default: cpu)."""
     gpu_layers: int | None
-    """on a GPU, run only this many of the last layers there (default: all)."""
+    """on a GPU, run only this many of the last layers there (default: those that fit)."""
     memory_budget: int | None
     """the memory for weights, KV and drafters, in bytes (default: 90% of what is free)."""
     device_budget: int | None

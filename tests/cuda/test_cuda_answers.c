@@ -291,6 +291,7 @@ static void with_a_cache_of_experts(void **state)
     assert_true(more.hits > 0 && more.hits < more.uses && more.guesses > 0);
 
     options.expert_cache_policy = "auto";
+    options.expert_cache_bytes = smallest_cache(path);
     options.gpu_layers = MIXTURE_LAYERS - 1;
     options.expert_cpu_share = 0.5F;
     const fr_expert_stats split = compare_with(&plain, path, &options, 64, 5).experts;

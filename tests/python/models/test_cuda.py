@@ -184,7 +184,7 @@ def test_a_large_hybrid_fills_each_card_and_leaves_its_drafter_room(plan, tmp_pa
     for gib in (7, 11, 14):
         found = plan(hybrid, gib)
         assert found["context"] == 8192 and found["gpu_layers"] < 64
-        assert gib - 1.5 < found["device_bytes"] / 2**30 < gib
+        assert gib - 2 < found["device_bytes"] / 2**30 < gib - 0.5  # the rest is KV and states
     assert plan(hybrid, 16)["gpu_layers"] == 64
     assert plan(hybrid, 14, "-c", 65536)["gpu_layers"] < found["gpu_layers"]
     draft = sparse_model(tmp_path_factory.mktemp("draft"), shapes["qwen3-1.7b"])
