@@ -278,25 +278,29 @@ INLINE floats e4m3_magnitude(words byte)
     return from_halves(low_shorts((byte & 0x7F) << 7)) * 256;
 }
 
-INLINE floats load_e4m3(const uint8_t *panel, size_t input, size_t v)
+/* The same with a sign, in 16-bit lanes. The shift leaves a copy of the sign in the top bit of the
+ * exponent. The sum clears it, except for a NaN, whose seven ones carry into it. */
+INLINE floats load_e4m3(const uint8_t *group, size_t input, size_t v)
 {
-    const words byte = (words)load_signed_bytes(panel + input * PANEL + v * LANES);
-    const words is_nan = (words)((byte & 0x7F) == FR_E4M3_NAN);
-    const words magnitude = (is_nan & 0x7FC00000) | (~is_nan & (words)e4m3_magnitude(byte));
-    return (floats)(magnitude | (byte & 0x80000000));
+    const shorts moved = load_signed_shorts(group + input * PANEL + v * LANES) << 7;
+    return from_halves(moved ^ ((moved + 0x80) & 0x4000)) * 256;
 }
 
-/* A float panel lies [input][channel]. In FP8, each 32 inputs follow their channels' scales. */
-INLINE floats load_weights(fr_type type, const uint8_t *panel, size_t input, size_t v)
+/* A float panel lies [input][channel], in groups of 32 inputs. In FP8, a group starts with its
+ * channels' scales. */
+INLINE size_t float_group_bytes(fr_type type)
 {
-    if (type == FR_TYPE_F32) return (floats)word_at(panel, 4 * input, v);
-    if (type == FR_TYPE_F16) return half_at(panel, 2 * input, v);
-    if (type == FR_TYPE_F8_E4M3) return load_e4m3(panel, input, v);
-    if (type == FR_TYPE_FP8) {
-        const uint8_t *block = panel + input / FR_WEIGHT_GROUP * FR_FP8_BLOCK_BYTES * PANEL;
-        return load_e4m3(block + sizeof(float) * PANEL, input % FR_WEIGHT_GROUP, v) *
-               (floats)word_at(block, 0, v);
-    }
-    return (floats)(widen_shorts(load_shorts(panel + (input * VECTORS + v) * sizeof(shorts)))
+    const size_t each = type == FR_TYPE_F32 ? 4 : type == FR_TYPE_F8_E4M3 ? 1 : 2;
+    return PANEL * (type == FR_TYPE_FP8 ? FR_FP8_BLOCK_BYTES : each * FR_WEIGHT_GROUP);
+}
+
+INLINE floats load_weights(fr_type type, const uint8_t *group, size_t input, size_t v)
+{
+    if (type == FR_TYPE_F32) return (floats)word_at(group, 4 * input, v);
+    if (type == FR_TYPE_F16) return half_at(group, 2 * input, v);
+    if (type == FR_TYPE_F8_E4M3) return load_e4m3(group, input, v);
+    if (type == FR_TYPE_FP8)
+        return load_e4m3(group + sizeof(float) * PANEL, input, v) * (floats)word_at(group, 0, v);
+    return (floats)(widen_shorts(load_shorts(group + (input * VECTORS + v) * sizeof(shorts)))
                     << 16);
 }

@@ -331,22 +331,46 @@ INLINE void shared_tile(kind k, size_t rows, const tile *work)
 INLINE void float_tile(fr_type type, size_t rows, const tile *work)
 {
     const float *x = work->inputs;
+    const uint8_t *group = work->weights;
     const uint8_t *upcoming = work->upcoming;
     row_sums sums[TILE_ROWS];
     clear_sums(rows, sums);
     for (size_t first = 0; first < work->count; first += FR_INPUT_GROUP) {
         upcoming = prefetch(upcoming, work->upcoming_step);
-        const size_t end = FR_MIN(first + FR_INPUT_GROUP, work->count);
-        for (size_t i = first; i < end; i++) {
+        const size_t count = FR_MIN(FR_INPUT_GROUP, work->count - first);
+        for (size_t i = 0; i < count; i++, x++) {
             floats w[VECTORS];
-            EACH (v, VECTORS) w[v] = load_weights(type, work->weights, i, v);
+            EACH (v, VECTORS) w[v] = load_weights(type, group, i, v);
             EACH (r, rows) {
-                const floats input = splat(x[r * work->row_stride + i]);
+                const floats input = splat(x[r * work->row_stride]);
                 EACH (v, VECTORS) sums[r][v] = fused(w[v], input, sums[r][v]);
             }
         }
+        group += float_group_bytes(type);
     }
     add_to_totals(rows, sums, work->sums, work->opening);
+}
+
+INLINE void widen_slice(fr_type type, const tile *work, float *wide)
+{
+    const uint8_t *group = work->weights;
+    for (size_t first = 0; first < work->count; first += FR_INPUT_GROUP) {
+        const size_t count = FR_MIN(FR_INPUT_GROUP, work->count - first);
+        for (size_t i = 0; i < count; i++, wide += PANEL) {
+            EACH (v, VECTORS) store_floats(wide + v * LANES, load_weights(type, group, i, v));
+        }
+        group += float_group_bytes(type);
+    }
+}
+
+static void widen_F8_E4M3(const tile *work, float *wide)
+{
+    widen_slice(FR_TYPE_F8_E4M3, work, wide);
+}
+
+static void widen_FP8(const tile *work, float *wide)
+{
+    widen_slice(FR_TYPE_FP8, work, wide);
 }
 
 /* There the float sums are touched at every step, so all must fit in registers. */
@@ -422,12 +446,13 @@ static const struct type_tiles {
     tile_fn leading; /* or NULL */
     tile_fn unpack;
     const tile_fn *shared;
+    void (*widen)(const tile *work, float *wide); /* for floats that are dear to decode */
 } TILES_BY_TYPE[] = {
-#define FLOATS(name, bytes) \
-    [FR_TYPE_##name] = {.group_bytes = (size_t)(bytes) * FR_INPUT_GROUP * PANEL, .fused = fused_##name}
-    FLOATS(F32, 4), FLOATS(F16, 2), FLOATS(BF16, 2), FLOATS(F8_E4M3, 1),
+#define FLOATS(name, bytes, widening) \
+    [FR_TYPE_##name] = {.group_bytes = (size_t)(bytes) * PANEL, .fused = fused_##name, .widen = (widening)}
+    FLOATS(F32, 128, NULL), FLOATS(F16, 64, NULL), FLOATS(BF16, 64, NULL),
+    FLOATS(F8_E4M3, 32, widen_F8_E4M3), FLOATS(FP8, FR_FP8_BLOCK_BYTES, widen_FP8),
 #undef FLOATS
-    [FR_TYPE_FP8] = {.group_bytes = (size_t)FR_FP8_BLOCK_BYTES * PANEL, .fused = fused_FP8},
 #define X(name, label, form, bits, size, bytes) \
     [FR_TYPE_##name] = {(size_t)(bytes) * FR_INPUT_GROUP * PANEL / (size), fused_##name, \
                         FUSED_ROWS(FR_TYPE_##name), LEADS(FR_TYPE_##name) ? leading_##name : NULL, \
@@ -455,6 +480,9 @@ static void multiply_floats(const struct type_tiles *own, const fr_product *p)
     const size_t tiles = FR_DIV_UP(p->rows, FLOAT_ROWS);
     const size_t smaller = p->rows / tiles;
     const size_t share = FR_DIV_UP(own->group_bytes, tiles);
+    const bool widens = own->widen && tiles > 1;
+    const tile_fn *by_rows = widens ? fused_F32 : own->fused;
+    _Alignas(floats) float wide[FR_K_SLICE * PANEL];
     for (size_t first = 0; first < p->inputs; first += FR_K_SLICE) {
         const size_t at = first / FR_INPUT_GROUP * own->group_bytes;
         tile work = {.weights = p->panel + at,
@@ -462,11 +490,15 @@ static void multiply_floats(const struct type_tiles *own, const fr_product *p)
                      .row_stride = p->inputs,
                      .upcoming = p->upcoming + at,
                      .opening = first == 0};
+        if (widens) {
+            own->widen(&work, wide);
+            work.weights = wide;
+        }
         for (size_t t = 0, row = 0; t < tiles; t++) {
             const size_t rows = smaller + (t < p->rows - tiles * smaller);
             work.inputs = p->floats + row * p->inputs + first;
             work.sums = p->sums + row * PANEL;
-            run_tile(own->fused[rows], &work, share);
+            run_tile(by_rows[rows], &work, share);
             row += rows;
         }
     }

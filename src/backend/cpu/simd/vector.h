@@ -47,6 +47,20 @@ INLINE shorts load_shorts(const void *bytes)
     return value;
 }
 
+/* One signed byte for each lane. */
+INLINE shorts load_signed_shorts(const void *bytes)
+{
+#if LANES == 8 /* GCC 12 would widen each half apart */
+    return (shorts)_mm_cvtepi8_epi16(_mm_loadl_epi64(bytes));
+#elif LANES == 16
+    return (shorts)_mm256_cvtepi8_epi16(_mm_loadu_si128(bytes));
+#else
+    int8_t __attribute__((vector_size(LANES))) value;
+    memcpy(&value, bytes, sizeof value);
+    return __builtin_convertvector(value, shorts);
+#endif
+}
+
 INLINE floats load_floats(const void *bytes)
 {
     return (floats)load_words(bytes);
