@@ -35,9 +35,6 @@ endif()
 
 find_package(Threads REQUIRED)
 include(cmake/dependencies.cmake)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libcurl>=7.84 libcrypto libpcre2-8 libutf8proc libxxhash
-                  libpng libjpeg libwebpdemux libwebp libgif libexif)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 
@@ -74,7 +71,6 @@ endforeach()
 # The file's name starts with the soname, so it never replaces the one that older programs load.
 set_target_properties(forerun_shared PROPERTIES VERSION 1.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH} SOVERSION 1)
 
-pkg_check_modules(COMMAND_DEPS REQUIRED IMPORTED_TARGET libedit zlib libevent libevent_pthreads)
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS server/*.c)
 add_library(forerun_server STATIC ${server_sources})
 include(server/embed.cmake)

@@ -28,7 +28,7 @@ demo: all
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"
-	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || ldconfig || true
+	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || ldconfig 2>/dev/null || true
 
 package: all
 	@tools/dev/setup.sh package
@@ -51,9 +51,9 @@ ARM64 = $(and $(filter x86_64,$(shell uname -m)),$(shell command -v apt-get),tes
 
 # The builds need no Python packages, so they run while those are installed.
 test:
-	@$(MAKE) -j 4 --output-sync=target test-python test-c test-sanitized lint $(ARM64)
+	@$(MAKE) -j 4 --output-sync=target test-python test-c test-sanitized test-macos lint $(ARM64)
 	@$(REPORT) build/c.xml build/python.xml build/sanitized/c.xml build/sanitized/python.xml \
-		$(if $(ARM64),build/arm64/c.xml build/arm64/python.xml)
+		build/macos.xml $(if $(ARM64),build/arm64/c.xml build/arm64/python.xml)
 
 QUICK_TESTS = library/test_abi library/test_saved_files library/test_released_programs \
 	project/test_docs chat/test_jinja \
@@ -111,6 +111,10 @@ test-arm64: arm64-build test-tools test-build
 	$(CTEST) c.xml --test-dir build/arm64 -R ^arm64_
 	FORERUN_SYSROOT="$(ARM64_SYSROOT)" $(PYTEST) --junit-xml build/arm64/python.xml \
 		tests/python/server/emulated_arm64.py
+
+.PHONY: test-macos
+test-macos: test-tools
+	$(PYTEST) --junit-xml build/macos.xml tests/python/project/cross_macos.py
 
 test-install: all test-tools
 	FORERUN_TEST_GIT=1 $(PYTEST) tests/python/library/test_install.py

@@ -7,7 +7,8 @@ file(MAKE_DIRECTORY ${staging})
 
 # Joined into one object, the archive can keep its inner names to itself, as the shared library does.
 if(APPLE)
-    set(join ${CMAKE_C_COMPILER} -r -nostdlib -all_load $<TARGET_FILE:forerun_static> -o forerun.o)
+    set(join ${CMAKE_C_COMPILER} -r -nostdlib $<TARGET_OBJECTS:forerun_objects> -o forerun.o)
+    set(rpath_flag [[ -Wl,-rpath,${libdir}]]) # macOS looks for a library in no folder by itself
 else()
     set(join ${CMAKE_LINKER} -r --whole-archive $<TARGET_FILE:forerun_static> -o forerun.o
         COMMAND ${CMAKE_OBJCOPY} --wildcard --localize-hidden --keep-global-symbol=fr_* forerun.o)
@@ -18,6 +19,7 @@ add_custom_command(
     COMMAND ${CMAKE_AR} rcs libforerun.a forerun.o
     WORKING_DIRECTORY ${staging}
     DEPENDS forerun_static
+    COMMAND_EXPAND_LISTS
     VERBATIM)
 add_custom_target(installable ALL DEPENDS ${staging}/libforerun.a)
 add_dependencies(installable forerun forerun_shared)

@@ -5,22 +5,19 @@ import functools
 import itertools
 import operator
 import os
-import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
 from ._abi import FUNCTIONS, fr_error, fr_setting
 from ._errors import BY_STATUS, ArgumentError, Error
-from ._locate import find_built
-
-_NAME = "libforerun.1.dylib" if sys.platform == "darwin" else "libforerun.so.1"
+from ._locate import find_library
 
 
 @functools.cache
 def library() -> c.CDLL:
     try:
-        loaded = c.CDLL(str(find_built(_NAME) or _NAME))
+        loaded = c.CDLL(find_library())
         for name, (result, *parameters) in FUNCTIONS.items():
             function = getattr(loaded, name)
             function.restype, function.argtypes = result, parameters

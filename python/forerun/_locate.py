@@ -1,5 +1,6 @@
 """Finds the compiled parts: in a wheel, in a checkout's build folder, or on the system."""
 
+import ctypes.util
 import os
 import shutil
 import sys
@@ -15,6 +16,14 @@ def find_built(name: str) -> Path | None:
     own = [Path(folder, "_built", name) for folder in sys.modules["forerun"].__path__]
     places = (*own, Path(build).absolute() / name)
     return next((path for path in places if path.is_file()), None)
+
+
+def find_library() -> str:
+    """What to load: this package's own library, the build folder's, or the system's."""
+    if sys.platform == "darwin":  # whose loader does not look in /usr/local/lib by itself
+        name = "libforerun.1.dylib"
+        return str(find_built(name) or ctypes.util.find_library(name) or name)
+    return str(find_built("libforerun.so.1") or "libforerun.so.1")
 
 
 def _find_on_path() -> str | None:

@@ -108,7 +108,7 @@ function drawToken(token, cursor) {
   const around = (tag, properties) => element(tag, properties, ...draw(token.items ?? token.tokens, cursor));
   const block = { dir: "auto" };
   switch (token.type) {
-    case "space": return [];
+    case "space": case "checkbox": return []; // its list item draws the box
     case "hr": return element("hr");
     case "br": return element("br");
     case "paragraph": return around("p", block);

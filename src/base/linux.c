@@ -209,11 +209,12 @@ fr_machine_facts fr_machine_describe(const char *root)
     const char *distribution = quoted + strspn(quoted, "\"'");
     struct utsname kernel = {0};
     uname(&kernel);
+    const bool is_wsl = strstr(kernel.release, "icrosoft");
     /* The rest of a release's name may be that of whoever built it. */
     kernel.release[strspn(kernel.release, "0123456789.")] = '\0';
-    snprintf(facts.system, sizeof facts.system, "%.*s, %.16s %.16s, %.16s",
+    snprintf(facts.system, sizeof facts.system, "%.*s, %.16s %.16s%s, %.16s",
              (int)strcspn(distribution, "\"'"), distribution, kernel.sysname, kernel.release,
-             kernel.machine);
+             is_wsl ? " (WSL)" : "", kernel.machine);
     return facts;
 }
 

@@ -10,6 +10,7 @@
 #   setup.sh test VENV    that, and the Python packages and llama.cpp's converter in VENV
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+[ "$(uname -s)" != Darwin ] || exec tools/dev/homebrew.sh "$@"
 
 has_nvcc() { PATH=$PATH:${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/bin command -v nvcc >/dev/null; }
 has_locale() { [ "$(LC_ALL=de_DE.UTF-8 locale decimal_point)" = , ]; }

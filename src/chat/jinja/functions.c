@@ -1,6 +1,9 @@
 /* functions.c - the global functions, and the methods of everything but strings and loops. */
 #include <locale.h>
 #include <time.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
 
 #include "chat/jinja/builtins.h"
 #include "chat/jinja/text.h"

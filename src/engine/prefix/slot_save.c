@@ -125,7 +125,8 @@ static uint64_t counted_bytes(int folder, const char *name, const fr_path_info *
 {
     struct stat info;
     if (fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(info.st_mode) ||
-        (replaced->exists && info.st_dev == replaced->device && info.st_ino == replaced->inode))
+        (replaced->exists && (uint64_t)info.st_dev == replaced->device &&
+         info.st_ino == replaced->inode))
         return 0;
     const fr_file file = {"", openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC),
                           .size = (uint64_t)info.st_size};
