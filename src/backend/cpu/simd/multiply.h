@@ -456,7 +456,7 @@ static const struct type_tiles {
 #define X(name, label, form, bits, size, bytes) \
     [FR_TYPE_##name] = {(size_t)(bytes) * FR_INPUT_GROUP * PANEL / (size), fused_##name, \
                         FUSED_ROWS(FR_TYPE_##name), LEADS(FR_TYPE_##name) ? leading_##name : NULL, \
-                        unpack_##name, FOR_KIND(shared_, form, bits)},
+                        unpack_##name, FOR_KIND(shared_, form, bits), NULL},
 #define Y(name, label, form, code_bits, bits, size, bytes, ...) X(name, label, form, bits, size, bytes)
     FR_COMPACT_TYPES(X)
     FR_INTEGER_TYPES(Y)
