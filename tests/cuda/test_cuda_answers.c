@@ -2,6 +2,7 @@
  * expert cache, each bit is that of plain decoding on the CPU.
  *
  * The stand-in is slow, so it gets short texts. A GPU gets longer ones. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "backend/cuda/cuda.h"
@@ -9,6 +10,7 @@
 #include "experts/cache.h"
 #include "support/oracle.h"
 #include "support/prefixes.h"
+#include "support/seeing.h"
 #include "support/testing.h"
 #include "support/tiny_lora.h"
 #include "support/tiny_mixture.h"
@@ -430,6 +432,30 @@ static void with_prefixes_on_disk(void **state)
     }
 }
 
+/* Towers run on the CPU. The stand-in gets one, since test_cuda_features.py gives it each kind. */
+static void with_images(void **state)
+{
+    (void)state;
+    for (size_t i = 0; tiny_tower_at(i) && !(is_stand_in && i > 0 && !getenv("ALL")); i++) {
+        const tiny_tower sight = *tiny_tower_at(i);
+        uint64_t bits[2];
+        for (size_t on_gpu = 0; on_gpu < 2; on_gpu++) {
+            fr_model_options options = tiny_sight_options(sight);
+            options.device = on_gpu ? "cuda" : "cpu";
+            fr_model *model = open_model(tiny_family_path(sight.model), &options);
+            fr_chat *chat = tiny_chat_open(model, NULL);
+            fr_chat_task *task = tiny_task(chat, TINY_ASKS("a", 1, "b"));
+            const seen found = see_anew(model, options_for_folder(NULL), task);
+            assert_int_equal(found.encoded, 1);
+            bits[on_gpu] = found.answer.bits;
+            fr_chat_task_free(task);
+            fr_chat_free(chat);
+            fr_model_close(model);
+        }
+        assert_int_equal(bits[0], bits[1]);
+    }
+}
+
 static int set_up(void **state)
 {
     const fr_model_options options = options_for("cuda");
@@ -448,6 +474,7 @@ int main(void)
         cmocka_unit_test(at_every_split),
         cmocka_unit_test(with_an_adapter_and_states_reused_on_both_sides),
         cmocka_unit_test(with_prefixes_on_disk),
+        cmocka_unit_test(with_images),
         cmocka_unit_test(with_resident_experts_and_their_routes),
         cmocka_unit_test(with_a_cache_of_experts),
         cmocka_unit_test(look_ahead_comes_with_the_routes),

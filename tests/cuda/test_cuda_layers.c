@@ -426,7 +426,7 @@ static void mamba_layers(void **state)
 {
     (void)state;
     run_recurrent(
-        (fr_recurrent_shape){1, 1, 2, 16, 32, 4, false, FR_MAMBA_RULE, .most_step = INFINITY},
+        (fr_recurrent_shape){1, 1, 1, 128, 64, 4, false, FR_MAMBA_RULE, .most_step = INFINITY},
         false);
     run_recurrent((fr_recurrent_shape){2, 2, 4, 11, 35, 3, false, FR_MAMBA_RULE, .least_step = 0.2F,
                                        .most_step = 0.9F},

@@ -349,6 +349,8 @@ static void row_wise_operations(void **state)
     COMPARE(out);
     EACH (s) fr_soft_cap(s->backend, s->out, 30);
     COMPARE(out);
+    EACH (s) fr_square_relu(s->backend, s->out);
+    COMPARE(out);
     EACH (s) fr_place_rows(s->backend, s->out, s->in, 7);
     COMPARE(in);
 

@@ -194,6 +194,13 @@ def test_a_local_file_is_advised_and_then_uses_what_was_pulled(user, hub):
     assert not hub.requests
 
 
+def test_it_serves_on_a_gpu_too(user, stand_in):
+    model = user.has(target=OTHER)
+    user("pull", "--drafter")
+    user.env["LD_LIBRARY_PATH"] = stand_in
+    assert user.run(model, "--device", "cuda")[:2] == (user.run(model)[0], {"model"})
+
+
 @pytest.mark.parametrize(
     "flags", [["--no-auto-draft"], ["--spec", "none"], ["--spec", "ngram"], ["-md", "h.gguf"]]
 )

@@ -4,13 +4,12 @@ import contextlib
 import copy
 import json
 import math
-import shutil
 import subprocess
 
 import openai
 import pytest
 from model_support import Gguf
-from server_support import reserved_port, serving, wait_for
+from server_support import reserved_port, serving, wait_for, with_markers
 
 MARKERS = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>"]
 PRE, SUF, MID, REPO, FILE = MARKERS
@@ -38,17 +37,6 @@ EDITOR = {
     "t_max_predict_ms": 1000,
 }
 GAP = f"{PRE}def add(a, b):\n    ret{SUF}\n\nprint(add(1, 2))\n{MID}"
-
-
-def with_markers(model, folder, markers):
-    """The markers take the ids of bytes that UTF-8 never uses."""
-    shutil.copytree(model, folder, dirs_exist_ok=True)
-    root = json.loads((folder / "tokenizer.json").read_text())
-    for i, marker in enumerate(markers):
-        root["model"]["vocab"][marker] = root["model"]["vocab"].pop(chr(0xF8 + i))
-        root["added_tokens"].append({"id": 0xF8 + i, "content": marker, "special": True})
-    (folder / "tokenizer.json").write_text(json.dumps(root))
-    return folder
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -121,6 +122,17 @@ def write_model(folder):
     }
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder)
+    return folder
+
+
+def with_markers(model, folder, markers):
+    """The markers take the ids of bytes that UTF-8 never uses."""
+    shutil.copytree(model, folder, dirs_exist_ok=True)
+    root = json.loads((folder / "tokenizer.json").read_text())
+    for i, marker in enumerate(markers):
+        root["model"]["vocab"][marker] = root["model"]["vocab"].pop(chr(0xF8 + i))
+        root["added_tokens"].append({"id": 0xF8 + i, "content": marker, "special": True})
+    (folder / "tokenizer.json").write_text(json.dumps(root))
     return folder
 
 
