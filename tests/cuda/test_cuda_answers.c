@@ -2,7 +2,6 @@
  * expert cache, each bit is that of plain decoding on the CPU.
  *
  * The stand-in is slow, so it gets short texts. A GPU gets longer ones. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "backend/cuda/cuda.h"
@@ -436,7 +435,7 @@ static void with_prefixes_on_disk(void **state)
 static void with_images(void **state)
 {
     (void)state;
-    for (size_t i = 0; tiny_tower_at(i) && !(is_stand_in && i > 0 && !getenv("ALL")); i++) {
+    for (size_t i = 0; tiny_tower_at(i) && !(is_stand_in && i > 0); i++) {
         const tiny_tower sight = *tiny_tower_at(i);
         uint64_t bits[2];
         for (size_t on_gpu = 0; on_gpu < 2; on_gpu++) {

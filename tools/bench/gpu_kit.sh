@@ -30,7 +30,10 @@ cat >"$kit/check" <<'END'
 #!/bin/sh
 kit=$(dirname "$0")
 trace=$kit/expert-traces/qwen3-30b-a3b-k6.txt
-[ ! -e "$trace" ] || set -- --trace "$trace" "$@"
+case " $* " in
+*" --rehearse "*) ;; # which has a short trace of its own
+*) [ ! -e "$trace" ] || set -- --trace "$trace" "$@" ;;
+esac
 exec "${PYTHON:-python3}" "$kit/tools/bench/gpu_check.py" "$@"
 END
 chmod +x "$kit/check"
