@@ -104,7 +104,7 @@ ARM64_FLAGS ?= -O1 -DFR_UNTUNED
 arm64-build: test-packages
 	@tools/dev/setup.sh arm64 "$(ARM64_SYSROOT)"
 	@cmake -B build/arm64 --log-level=WARNING $(CHECKED) -DCMAKE_TOOLCHAIN_FILE=cmake/arm64.cmake \
-		-DCMAKE_SYSROOT="$(ARM64_SYSROOT)" -DCMAKE_C_FLAGS_RELEASE="$(ARM64_FLAGS)"
+		-DCMAKE_SYSROOT="$(ARM64_SYSROOT)" -DCMAKE_C_FLAGS_RELEASE="$(ARM64_FLAGS)" --no-warn-unused-cli
 	@MAKEFLAGS=-s cmake --build build/arm64 -j $(JOBS) --target arm64
 
 test-arm64: arm64-build test-tools test-build
