@@ -91,6 +91,14 @@ static fr_status unquote(session *s, const char **text, fr_error *error)
     return *text ? FR_OK : fr_fail_memory(error);
 }
 
+/* Where a disk ignores case, `/save A` reaches the file of `a`, which the user meant to keep. */
+static bool is_this_chats_file(const session *s, const char *path)
+{
+    const char *name = strrchr(path, '/'), *own = strrchr(s->saved_as, '/');
+    return fr_paths_meet(path, s->saved_as) &&
+           strcmp(name ? name + 1 : path, own ? own + 1 : s->saved_as) == 0;
+}
+
 static fr_status save(session *s, const char *name, fr_error *error)
 {
     char path[PATH_MAX];
@@ -98,7 +106,7 @@ static fr_status save(session *s, const char *name, fr_error *error)
     FR_TRY(unquote(s, &name, error));
     FR_TRY(path_of_chat(name, path, error));
     FR_TRY(look_for_chat(path, &is_there, error));
-    if (is_there && !fr_paths_meet(path, s->saved_as)) {
+    if (is_there && !is_this_chats_file(s, path)) {
         note("%s holds another chat", path);
         if (!confirm("Replace it?")) return fr_fail(error, FR_ERR_CANCELLED, "nothing was saved");
     }

@@ -243,6 +243,19 @@ def test_save_replaces_only_a_chat_and_asks_unless_it_is_this_one(chat, tmp_path
     assert len(json.loads(path.read_text())["messages"]) == 4
 
 
+def test_save_asks_if_another_name_reaches_this_chats_file(chat, tmp_path):
+    terminal = chat()
+    assert "saved in" in terminal.enter("Hi", "/save a.json")
+    assert "saved in" in terminal.enter("/save ./a.json")
+    (tmp_path / "A.json").symlink_to("a.json")  # as on a disk that ignores case
+    terminal.enter("Again")
+    terminal.type("/save A.json\r")
+    assert "saved in" not in terminal.read_to(r"\[y/N\] |saved in")
+    terminal.type("\r")
+    terminal.prompt()
+    assert len(json.loads((tmp_path / "a.json").read_text())["messages"]) == 2
+
+
 def test_a_chat_longer_than_the_context_is_answered_and_saved_whole(chat, tmp_path):
     long = SAVED | {"messages": SAVED["messages"][1:] * 200, "parameters": {}}
     (tmp_path / "long.json").write_text(json.dumps(long))
