@@ -55,6 +55,7 @@ if [ "$1" = test ]; then
         "time: test -x /usr/bin/time"
         "groff-base: command -v groff"
         "locales-all: has_locale"
+        "systemd: command -v systemd-analyze"
         "zsh: command -v zsh"
         "fish: command -v fish"
     )

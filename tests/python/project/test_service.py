@@ -12,7 +12,6 @@ import subprocess
 import urllib.error
 import urllib.request
 
-import pytest
 from conftest import ROOT
 
 UNIT = ROOT / "server" / "systemd" / "forerun.service"
@@ -76,8 +75,6 @@ def test_the_units_command_serves_loopback_with_a_key_and_saves_its_caches(build
 
 
 def test_systemd_accepts_the_unit(build, tmp_path):
-    if not shutil.which("systemd-analyze"):
-        pytest.skip("needs systemd-analyze")
     unit = tmp_path / UNIT.name
     unit.write_text(UNIT.read_text().replace("ExecStart=", f"ExecStart={build.absolute()}/"))
     done = subprocess.run(
