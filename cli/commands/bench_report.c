@@ -167,6 +167,8 @@ static fr_status print_report(const report *r, bool as_json, fr_error *error)
     print_facts(r);
     print_tests(&r->tests);
     if (r->timings.count) print_timings(&r->timings);
+    if (r->timings.count && *r->tests.gpu)
+        printf("The GPU was not timed. For that, run `forerun bench -m MODEL --device cuda`.\n");
     return FR_OK;
 }
 

@@ -25,6 +25,13 @@ fr_ulimits fr_ulimits_read(size_t threads)
                         left_under(RLIMIT_DATA, used.data + stacks)};
 }
 
+uint64_t fr_memory_left(size_t threads)
+{
+    const fr_ulimits limits = fr_ulimits_read(threads);
+    const uint64_t available = fr_machine_read("").memory;
+    return FR_MIN(available, FR_MIN(limits.address_space, limits.data));
+}
+
 void fr_allow_descriptors(size_t count)
 {
     struct rlimit limit;

@@ -45,6 +45,9 @@ typedef struct fr_ulimits {
 /* Leaves room for the stacks of this many more threads. */
 fr_ulimits fr_ulimits_read(size_t threads);
 
+/* The least of those and of the machine's available memory. */
+uint64_t fr_memory_left(size_t threads);
+
 /* Raises the whole process's limit on open files to this, or as near as it may. */
 void fr_allow_descriptors(size_t count);
 

@@ -231,7 +231,10 @@ static fr_status test_gpu(fr_self_tests *tests, fr_error *error)
     } else {
         snprintf(tests->gpu, sizeof tests->gpu, "%s", fr_weights_device(weights));
         tests->gpu_free_bytes = fr_weights_device_room(weights);
-        if (check_gpu(weights, &why) != FR_OK) r->outcome = FR_TEST_FAILED;
+        const fr_status status = check_gpu(weights, &why);
+        /* A card that other programs have filled is not a faulty one. */
+        if (status != FR_OK)
+            r->outcome = status == FR_ERR_MEMORY ? FR_TEST_NOT_RUN : FR_TEST_FAILED;
     }
     drop_paths(why.message);
     snprintf(r->detail, sizeof r->detail, "%.*s", (int)sizeof r->detail - 1, why.message);

@@ -106,16 +106,18 @@ static fr_status time_reading(fr_timings *t, fr_error *error)
 fr_status fr_time_machine(fr_timings *t, fr_progress_fn progress, void *user, fr_error *error)
 {
     const fr_machine machine = fr_machine_read("");
+    const size_t cores = FR_MIN(machine.cores, FR_MAX_THREADS);
+    const uint64_t room = fr_memory_left(cores) / 2;
     const uint64_t layer_bytes = fr_rig_layer_bytes(&SHAPE);
     fr_rig_shape shape = SHAPE;
-    shape.layers = FR_MAX(1, FR_MIN(SHAPE.layers, machine.memory / 2 / layer_bytes));
+    shape.layers = FR_MAX(1, FR_MIN(SHAPE.layers, room / layer_bytes));
     *t = (fr_timings){.shape = SHAPE_IN_WORDS,
                       .layers = SHAPE.layers,
                       .weight_bytes = SHAPE.layers * layer_bytes,
                       .cycled_bytes = shape.layers * layer_bytes,
                       .pass_rows = {1, 4, 16},
                       .prefill_rows = FR_RIG_MAX_ROWS};
-    list_lines(t, FR_MIN(machine.cores, FR_MAX_THREADS));
+    list_lines(t, cores);
 
     session s = {.layers = shape.layers};
     fr_status status = time_reading(t, error);

@@ -156,7 +156,8 @@ static double best_rate(fr_cpu *cpu, fr_task_fn run, job *j, size_t tasks)
 static fr_status read_rate(fr_backend *backend, double *rate, fr_error *error)
 {
     fr_cpu *cpu = fr_cpu_of(backend);
-    const size_t slices = FR_MAX(1, FR_MIN(SLICES, fr_machine_read("").memory / 2 / SLICE));
+    const uint64_t room = fr_memory_left(0) / 2;
+    const size_t slices = FR_MAX(1, FR_MIN(SLICES, room / SLICE));
     job j = {cpu->kernels, fr_pages_reserve(slices * SLICE, true), 0};
     if (!j.memory) return fr_fail_memory(error);
     fr_pool_run(cpu->pool, fill_slice, &j, slices);

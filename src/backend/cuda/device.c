@@ -10,13 +10,11 @@
             "\"\n.popsection"); \
     extern const char fr_image_##name[] __attribute__((visibility("hidden")))
 #include FR_CUDA_IMAGES
-enum { HAS_KERNELS = true };
 #else
 /* No real driver accepts this. The tests' stand-in does, since it brings the kernels itself. */
 static const char NO_IMAGE[64];
 static const void *const IMAGES[] = {NO_IMAGE};
 #define ORIGIN "this build was made without nvcc"
-enum { HAS_KERNELS = false };
 #endif
 _Static_assert(FR_COUNT_OF(IMAGES) <= FR_MAX_MODULES, "each image is a module");
 
@@ -120,7 +118,7 @@ static fr_status start(fr_cuda_device *device, fr_error *error)
     TRY_DRIVER(CtxSetCurrent(device->context), "starting");
     TRY_DRIVER(StreamCreate(&device->stream, FR_CU_STREAM_NON_BLOCKING), "starting");
     const fr_status status = load_kernels(device, error);
-    if (status != FR_OK && HAS_KERNELS) fr_error_prefix(error, ORIGIN);
+    if (status != FR_OK) fr_error_prefix(error, ORIGIN);
     FR_TRY(status);
     return fr_cuda_upload_codebooks(device, error);
 }
@@ -132,9 +130,7 @@ static fr_status open_gpu(const char *variant, fr_device **device, fr_error *err
     if (!made) return fr_fail_memory(error);
     made->base = (fr_device){&fr_cuda_ops, .panel = FR_TILE};
     *device = &made->base;
-    const fr_status status = start(made, error);
-    if (status != FR_OK && !HAS_KERNELS) fr_error_prefix(error, ORIGIN);
-    return status;
+    return start(made, error);
 }
 static_assert(FR_MAX_PANEL % FR_TILE == 0, "a tile is a panel");
 

@@ -22,11 +22,11 @@ def secret(tmp_path_factory):
 def bench(build, secret):
     """The command with the faults of tests/c/faulty_machine.c, among things that are private."""
 
-    def run(*flags, status=0, **variables):
+    def run(*flags, status=0, under=(), **variables):
         env = dict.fromkeys(["HOME", "TMPDIR", "XDG_CACHE_HOME", "LD_LIBRARY_PATH"], str(secret))
         names = "USER HOSTNAME HF_TOKEN LLAMA_API_KEY LLAMA_ARG_MODEL LLAMA_ARG_THREADS"
         env |= dict.fromkeys(names.split(), "secret")
-        command = [build.absolute() / "tests" / "faulty_machine", "bench", *flags]
+        command = [*under, build.absolute() / "tests" / "faulty_machine", "bench", *flags]
         done = subprocess.run(
             command, env=env | variables, cwd=secret, capture_output=True, text=True
         )
@@ -73,11 +73,21 @@ def test_the_report(bench, tiers):
     passed = {name.split()[0] for name, result, _ in tests if result == "passed"}
     assert passed == tiers | {"tree"}
     assert tests[-1][:2] == ["GPU against the CPU", "not run"]
-    assert tests[-1][2].endswith("driver was not found")
+    assert tests[-1][2] == "NVIDIA's driver was not found"
 
     cores = facts["Cores"].split()[0]
     assert {(tier, n) for tier in tiers for n in ("1", cores)} <= {(t[0], t[1]) for t in timings}
     assert all(float(line[2]) > 0 and float(line[3]) > 0 for line in timings)
+
+
+def test_one_core_and_little_memory_are_enough(bench):
+    core = str(min(os.sched_getaffinity(0)))
+    under = ["taskset", "-c", core, "prlimit", f"--data={200 << 20}"]
+    timings = json.loads(bench("--report", "--json", under=under, PATH=os.defpath).stdout)[
+        "timings"
+    ]
+    assert 0 < timings["cycled_bytes"] <= 100 << 20
+    assert {line["threads"] for line in timings["lines"]} == {1}
 
 
 def test_one_wrong_bit_is_named_and_fails_the_command(bench, tiers):
@@ -108,6 +118,13 @@ def test_the_gpu(bench, stand_in, fault):
     test = report["self_tests"][-1]
     assert test["result"] == ("failed" if fault else "passed")
     assert ("with q4_1 weights" in test["detail"]) == bool(fault)
+
+
+def test_a_full_gpu_is_no_faulty_one(bench, stand_in):
+    done = bench("--self-test", "--json", LD_LIBRARY_PATH=stand_in, CUDA_STANDIN_MIB="1")
+    report = json.loads(done.stdout)
+    test = report["self_tests"][-1]
+    assert report["gpu"] and test["result"] == "not run" and "memory" in test["detail"]
 
 
 @pytest.mark.parametrize("words", [["secret.gguf"], ["-t", "1"], ["-f", "secret.txt"]])
