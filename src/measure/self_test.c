@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <xxhash.h>
 
+#include "backend/check.h"
 #include "backend/device.h"
 #include "base/float_modes.h"
 #include "forerun_tools.h"
@@ -217,7 +218,17 @@ static fr_status check_gpu(fr_weights *weights, fr_error *error)
         if (type && !fr_weights_add_matrix(weights, &tensors[number], type, FR_GPU))
             return fr_fail_memory(error);
     }
-    return fr_device_check(weights, error);
+    FR_TRY(fr_device_check(weights, error));
+    static const fr_recurrent_shape RECURRENT[] = {
+        {1, 1, 2, 32, 32, 4, .rule = FR_DELTA_RULE},
+        {1, 1, 2, 32, 32, 4, .rule = FR_MAMBA_RULE, .most_step = 100},
+        {1, 0, 2, 0, 32, 3, .rule = FR_SHORT_CONV_RULE}};
+    for (size_t i = 0; i < FR_COUNT_OF(RECURRENT); i++)
+        FR_TRY(fr_device_check_recurrent(weights, &RECURRENT[i], error));
+    const fr_type_info *type = fr_type_by_number(FR_TYPE_Q8_0);
+    const fr_mixture_rules rules = {.groups = 1, .kept_groups = 1, .scale = 1};
+    return fr_device_check_experts(weights, &rules, (const fr_type_info *[]){type, type, type},
+                                   error);
 }
 
 static fr_status test_gpu(fr_self_tests *tests, fr_error *error)
@@ -225,7 +236,7 @@ static fr_status test_gpu(fr_self_tests *tests, fr_error *error)
     fr_weights *weights = NULL;
     FR_TRY(fr_weights_create(NULL, &weights, error));
     fr_test_result *r = add_result(tests, "GPU", " against the CPU");
-    fr_error why = {.message = "a layer, and every weight type"};
+    fr_error why = {.message = "each kind of layer, and every weight type"};
     if (fr_weights_use_device(weights, "cuda", &why) != FR_OK) {
         r->outcome = FR_TEST_NOT_RUN;
     } else {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "backend/check.h"
 #include "base/alloc.h"
 #include "base/float_modes.h"
 #include "base/system.h"
@@ -264,7 +265,11 @@ fr_status fr_model_load(const fr_model *files, fr_weights *weights, const fr_mod
 fr_status fr_model_read_weights(fr_model *model, const fr_model_options *options, fr_error *error)
 {
     const fenv_t callers = fr_use_default_float_modes();
-    const fr_status status = fr_model_load(model, model->weights, options, error);
+    const fr_recurrent_shape *recurrent = &model->shape.recurrent;
+    fr_status status = FR_OK;
+    if (fr_weights_device(model->weights) && fr_recurrent_side(recurrent, true).layers)
+        status = fr_device_check_recurrent(model->weights, recurrent, error);
+    if (status == FR_OK) status = fr_model_load(model, model->weights, options, error);
     fesetenv(&callers);
     model->loaded = status == FR_OK;
     return status == FR_OK ? fr_model_watch_files(model, error) : status;

@@ -1,6 +1,7 @@
 /* Products, embeddings, adapters and row-wise operations on the device, against the CPU's bits. */
 #include <math.h>
 
+#include "backend/check.h"
 #include "backend/cuda/cuda.h"
 #include "base/file.h"
 #include "support/testing.h"
@@ -431,6 +432,81 @@ static void a_device_that_errs_in_one_of_the_models_types_is_refused(void **stat
                  "failed its check: with iq2_xxs weights: it gave");
 }
 
+static void keep_nothing(fr_backend *backend, const fr_batch *batch, const fr_segment *segment,
+                         const uint32_t *path, size_t length)
+{
+    (void)backend, (void)batch, (void)segment, (void)path, (void)length;
+}
+
+static void a_device_that_errs_in_a_recurrent_layer_is_refused(void **state)
+{
+    (void)state;
+    fr_error error;
+    const fr_weights *weights = sides[1].weights;
+    const fr_recurrent_shape shapes[] = {
+        {1, 1, 2, 128, 128, 4, .rule = FR_DELTA_RULE},
+        {1, 2, 2, 128, 80, 4, .rule = FR_MAMBA_RULE, .most_step = INFINITY},
+        {1, 0, 2, 0, 32, 3, .rule = FR_SHORT_CONV_RULE}};
+    for (size_t i = 0; i < FR_COUNT_OF(shapes); i++) {
+        assert_ok(fr_device_check_recurrent(weights, &shapes[i], &error));
+        fr_device_ops forgetful = fr_cuda_ops;
+        forgetful.keep_state = keep_nothing;
+        weights->devices[FR_GPU]->ops = &forgetful;
+        const fr_status status = fr_device_check_recurrent(weights, &shapes[i], &error);
+        weights->devices[FR_GPU]->ops = &fr_cuda_ops;
+        assert_fails(status, FR_ERR_UNSUPPORTED, "its check of recurrent layers: it gave");
+    }
+}
+
+static void experts_of_every_type_pass_their_check(void **state)
+{
+    (void)state;
+    fr_error error;
+    for (size_t i = 0; i < FR_COUNT_OF(TYPES); i++) {
+        const fr_type_info *type = fr_type_by_number(TYPES[i]);
+        const fr_type_info *types[] = {i % 2 ? type : NULL, type, type};
+        const fr_mixture_rules rules = {
+            .groups = 1 + i % 3, .kept_groups = 1, .sigmoid = i % 4 > 1, .scale = 1};
+        assert_ok(fr_device_check_experts(sides[1].weights, &rules, types, &error));
+    }
+}
+
+static void run_no_experts(fr_backend *backend, const fr_mixture *mixture, const fr_mixing *rows,
+                           const fr_expert_supply *supply)
+{
+    (void)backend, (void)mixture, (void)rows, (void)supply;
+}
+
+static void a_device_that_errs_in_the_models_experts_is_refused(void **state)
+{
+    (void)state;
+    fr_error error;
+    fr_weights *weights = sides[1].weights;
+    const fr_tensor *tensor = add_tensor(FR_TYPE_Q8_0, 32, 32);
+    const fr_view view = fr_view_rows(tensor, 0, 32);
+    const fr_expert_source part = {&view, .type = tensor->type};
+    const fr_mixture mixture = {{1, 1, 1, 1, .scale = 1},
+                                .experts = fr_weights_add_experts(
+                                    weights, 1, (fr_expert_source[]){part, part, part}, FR_GPU)};
+    assert_non_null(fr_weights_add_mixture(weights, &mixture));
+    assert_ok(fr_device_check(weights, &error));
+    void **kernels = ((fr_cuda_device *)weights->devices[FR_GPU])->kernels;
+    const fr_kernel products[] = {FR_KERNEL_multiply_experts_8, FR_KERNEL_multiply_experts_32};
+    for (size_t i = 0; i < FR_COUNT_OF(products); i++) {
+        void *kernel = kernels[products[i]];
+        kernels[products[i]] = NULL;
+        assert_int_not_equal(fr_device_check(weights, &error), FR_OK);
+        assert_non_null(strstr(error.message, "its check of experts"));
+        kernels[products[i]] = kernel;
+    }
+    fr_device_ops idle = fr_cuda_ops;
+    idle.run_experts = run_no_experts;
+    weights->devices[FR_GPU]->ops = &idle;
+    const fr_status status = fr_device_check(weights, &error);
+    weights->devices[FR_GPU]->ops = &fr_cuda_ops;
+    assert_fails(status, FR_ERR_UNSUPPORTED, "its check of experts: it gave");
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_sides, close_sides)
@@ -447,6 +523,9 @@ int main(void)
         TEST(a_list_that_returns_runs_as_a_graph),
         TEST(a_device_that_errs_is_refused),
         TEST(a_device_that_errs_in_one_of_the_models_types_is_refused),
+        TEST(a_device_that_errs_in_a_recurrent_layer_is_refused),
+        TEST(experts_of_every_type_pass_their_check),
+        TEST(a_device_that_errs_in_the_models_experts_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

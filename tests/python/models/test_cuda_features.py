@@ -231,18 +231,26 @@ def test_a_feature_gives_the_bits_of_the_cpu(build, stand_in, tmp_path, name):
 # ---- Several models ----
 
 
-def test_models_share_the_card_and_give_it_back(build, forerun, stand_in, tmp_path):
-    """Any of them would fill the card with its default context. They are in Ollama's store."""
-    sizes = {"num_key_value_heads": 4, "head_dim": 128, "max_position_embeddings": 1 << 20}
-    store, names = ollama_support.Store(tmp_path / "ollama"), ["a:latest", "b:latest", "c:latest"]
-    for seed, name in enumerate(names):
-        folder = support.save(support.random_model(seed=seed, **sizes), tmp_path / "folder")
-        store.add(name, forerun.quantize(folder, "q8_0", tmp_path / "model.gguf"))
-    env = dict.fromkeys(("HF_HUB_CACHE", "XDG_CACHE_HOME"), str(tmp_path / "empty"))
+def offer(build, forerun, stand_in, folder, sizes):
+    """Puts a model of each size in Ollama's store. Gives the environment, and the answers."""
+    store = ollama_support.Store(folder / "ollama")
+    for seed, (name, own) in enumerate(sizes.items()):
+        model = support.random_model(seed=seed, max_position_embeddings=1 << 20, **own)
+        saved = support.save(model, folder / "folder")
+        store.add(name, forerun.quantize(saved, "q8_0", folder / "model.gguf"))
+    env = dict.fromkeys(("HF_HUB_CACHE", "XDG_CACHE_HOME"), str(folder / "empty"))
     env |= {"OLLAMA_MODELS": str(store.root), "LD_LIBRARY_PATH": stand_in}
     with serving(build, None, "-c", 64, env=env) as server:
-        expected = {name: bits(server.post("/completion", ASK | {"model": name})) for name in names}
+        return env, {n: bits(server.post("/completion", ASK | {"model": n})) for n in sizes}
 
+
+WIDE_KV = {"num_key_value_heads": 4, "head_dim": 128}
+
+
+def test_models_share_the_card_and_give_it_back(build, forerun, stand_in, tmp_path):
+    """Any of them would fill the card with its default context."""
+    names = ["a:latest", "b:latest", "c:latest"]
+    env, expected = offer(build, forerun, stand_in, tmp_path, dict.fromkeys(names, WIDE_KV))
     with serving(build, None, "--device", "cuda", env=env | {"CUDA_STANDIN_MIB": "560"}) as server:
         contexts = set()
         for before, name in itertools.pairwise([None, *names, *names[:2]]):
@@ -252,3 +260,17 @@ def test_models_share_the_card_and_give_it_back(build, forerun, stand_in, tmp_pa
             assert all(model["size"] == model["size_vram"] for model in running)
             contexts |= {model["context_length"] for model in running}
     assert len(contexts) == 1 and "failed" not in "".join(server.log)
+
+
+def test_a_model_that_must_be_split_has_the_card_alone(build, forerun, stand_in, tmp_path):
+    a, b, large = "a:latest", "b:latest", "large:latest"
+    sizes = {a: {}, b: {}, large: WIDE_KV | {"num_hidden_layers": 4}}  # 128 MiB of KV a layer
+    env, expected = offer(build, forerun, stand_in, tmp_path, sizes)
+    env |= {"CUDA_STANDIN_MIB": "560"}
+    with serving(build, None, "--device", "cuda", "-c", 65536, env=env) as server:
+        for name, loaded in [(a, {a}), (b, {a, b}), (large, {large}), (a, {a})]:
+            assert bits(server.post("/completion", ASK | {"model": name})) == expected[name]
+            running = server.get("/api/ps")["models"]
+            assert {model["name"] for model in running} == loaded
+            assert all((0 < m["size_vram"] < m["size"]) == (name == large) for m in running)
+    assert "failed" not in "".join(server.log)
