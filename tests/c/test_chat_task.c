@@ -140,7 +140,7 @@ static void bad_options_are_named(void **state)
     (void)state;
     fr_error error;
     fr_chat *chat;
-    assert_fails(open_chat("hermit", &chat, &error), FR_ERR_ARGUMENT, "hermes, llama-3");
+    assert_fails(open_chat("hermit", &chat, &error), FR_ERR_ARGUMENT, "hermes, lfm2");
     fr_chat_options options;
     fr_chat_options_init(&options, sizeof options);
     options.source = "";

@@ -7,10 +7,10 @@
 #include "support/replies.h"
 
 static const char *const FORMATS[] = {
-    "gpt-oss",   "gemma-4",    "command-r7b",      "deepseek-v4", "deepseek-r1",   "deepseek-v3.1",
-    "kimi-k2",   "minimax-m2", "glm-4.5",          "qwen3-coder", "ministral",     "mistral-nemo",
-    "granite-3", "hermes",     "llama-3",          "generic",     "deepseek-v3.2", "nemotron",
-    "lfm2",      "llama-4",    "llama-4-pythonic",
+    "gpt-oss",   "gemma-4",          "command-r7b", "deepseek-v4", "deepseek-r1",   "deepseek-v3.1",
+    "kimi-k2",   "minimax-m2",       "glm-4.5",     "qwen3-coder", "ministral",     "mistral-nemo",
+    "granite-3", "hermes",           "llama-3",     "generic",     "deepseek-v3.2", "nemotron",
+    "lfm2",      "llama-4-pythonic", "llama-4",
 };
 
 /* It prints no calls, so the history's are written into the content, and make the seeds. They

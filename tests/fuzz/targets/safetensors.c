@@ -83,10 +83,13 @@ static bool has(const fr_checkpoint *family, fr_role role)
     return fr_checkpoint_find(family, fr_place_name(fr_place_at(role, 0), FR_FORMAT_GGUF).text);
 }
 
-/* In GGUF, two pairs of roles share a name. */
+/* In GGUF, some roles share a name. */
 static bool is_other_role(const fr_checkpoint *family, fr_role role)
 {
-    const bool fused = !has(family, FR_ROLE_GATE), hybrid = has(family, FR_ROLE_DELTA_CONV);
+    const bool fused = !has(family, FR_ROLE_GATE), hybrid = has(family, FR_ROLE_DELTA_GATE);
+    const bool mamba = has(family, FR_ROLE_MAMBA_SKIP);
+    if (role >= FR_ROLE_DELTA_QKV && role <= FR_ROLE_DELTA_OUTPUT && mamba) return true;
+    if (role >= FR_ROLE_MAMBA_INPUT && role <= FR_ROLE_MAMBA_OUTPUT) return !mamba;
     return role == (fused ? FR_ROLE_UP : FR_ROLE_GATE_UP) ||
            role == (hybrid ? FR_ROLE_QKV : FR_ROLE_DELTA_QKV);
 }
