@@ -86,8 +86,9 @@ sanitized-build: test-packages
 		-DCMAKE_C_FLAGS_RELEASE=-O1
 	@MAKEFLAGS=-s cmake --build build/sanitized -j $(JOBS)
 
+# The fault sweeps are slow, and tell more under the sanitizers.
 test-c: test-build
-	$(CTEST) c.xml --test-dir build
+	$(CTEST) c.xml --test-dir build -E ^test_faults_
 
 test-sanitized: sanitized-build test-tools
 	$(CTEST) c.xml --test-dir build/sanitized

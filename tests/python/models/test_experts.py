@@ -126,4 +126,8 @@ def test_peak_memory_stays_within_the_budget(build, tmp_path):
         server.post("/completion", {"prompt": PROMPT, "n_predict": 8, "ignore_eos": True})
         assert server.metrics()["forerun:expert_cache_read_bytes_total"] > budget << 20
         status = Path(f"/proc/{server.process.pid}/status").read_text()
-    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) <= budget << 10
+    peak, mapped = (int(re.search(rf"{key}:\s*(\d+)", status)[1]) for key in ("VmHWM", "RssFile"))
+    # How much of a mapped file counts as resident depends on the page cache, so the program and
+    # its libraries are charged a fixed share.
+    assert peak - mapped + (12 << 10) <= budget << 10, status
+    assert mapped < budget << 10, "the experts should not be read through the mapping"
