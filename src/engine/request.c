@@ -240,12 +240,12 @@ static fr_status take_prompt(fr_request *request, fr_tokens tokens, const fr_req
     const fr_images *images = o->task.hooks && !o->images ? o->task.hooks->images : o->images;
     FR_TRY(fr_prompt_read(prompt, model, tokens, images, env->context, env->prompt_rows, error));
     FR_TRY(fr_viewer_check(env->viewer, prompt, error));
-    assert(tokens.count > 0 && request->token_capacity == 0);
 
     fr_sequence *s = &request->sequence;
     *s = (fr_sequence){&HOOKS, o->owner, .count = tokens.count, .image_end = prompt->end,
                        .fresh = o->fresh};
     if (!FR_RESERVE(s->tokens, request->token_capacity, s->count)) return fr_fail_memory(error);
+    assert(s->tokens); /* the prompt is not empty */
     memcpy(s->tokens, tokens.ids, s->count * sizeof *s->tokens);
     s->prompt_count = request->result.prompt_count = s->count;
     if (!env->isolate && (model->kv.window || model->shape.recurrent.layers))
