@@ -78,6 +78,7 @@ def test_llama_cpp_sees_the_same_with_it(llama_cpp_bin, written, converted, name
     url = "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
     content = [{"type": "image_url", "image_url": {"url": url}}]
     body = {"messages": [{"role": "user", "content": content}], "max_tokens": 1, "n_probs": 5}
+    body["grammar"] = 'root ::= "a"'  # part of a character would come without its probabilities
     found = []
     for projector in (written(name).projector, converted(name)):
         flags = ["-m", written(name).text, "--mmproj", projector, "--no-warmup", "-c", 1024]
