@@ -70,10 +70,10 @@ static size_t reserved_size(size_t size)
     return FR_ROUND_UP(FR_MAX(size, 1), HUGE_PAGE);
 }
 
-void *fr_pages_reserve(size_t size, bool huge)
+void *fr_pages_reserve(size_t wanted, bool huge)
 {
-    if (size > SIZE_MAX / 2) return NULL;
-    size = reserved_size(size);
+    if (wanted > SIZE_MAX / 2) return NULL;
+    const size_t size = reserved_size(wanted);
     uint8_t *mapping = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED) return NULL;
@@ -83,7 +83,10 @@ void *fr_pages_reserve(size_t size, bool huge)
     if (lead) munmap(mapping, lead);
     munmap(pages + size, HUGE_PAGE - lead);
 #ifdef MADV_HUGEPAGE
-    madvise(pages, size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    /* A huge page at the end would take more memory than was asked for, which no budget counts. */
+    const size_t whole = huge ? wanted / HUGE_PAGE * HUGE_PAGE : 0;
+    if (whole) madvise(pages, whole, MADV_HUGEPAGE);
+    if (whole < size) madvise(pages + whole, size - whole, MADV_NOHUGEPAGE);
 #else
     (void)huge;
 #endif

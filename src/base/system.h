@@ -77,5 +77,5 @@ bool fr_flush_to_disk(int descriptor);
 
 /* Zeroed address space that takes memory only where it is touched. NULL when there is none.
  * Ask for `huge` pages where memory is filled densely and streamed. */
-void *fr_pages_reserve(size_t size, bool huge);
+void *fr_pages_reserve(size_t wanted, bool huge);
 void fr_pages_release(void *pages, size_t size);

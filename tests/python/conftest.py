@@ -24,6 +24,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker("llama_cpp")
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """One level down, since drafters and towers are looked for in the folders beside a model's."""
+    (tmp_path / "own").mkdir()
+    return tmp_path / "own"
+
+
 @pytest.fixture(scope="session")
 def build():
     """The folder that holds the command, the libraries and, under tests/, the drivers."""

@@ -118,16 +118,17 @@ def test_the_servers_metrics_describe_the_cache(build, forerun, layouts):
     assert found["hit_rate"] == pytest.approx(found["hits_total"] / found["uses_total"])
 
 
-def test_peak_memory_stays_within_the_budget(build, tmp_path):
-    folder = mixture("mixtral", tmp_path, intermediate_size=1024, num_experts_per_tok=8)
+@pytest.mark.parametrize("drafted", [False, True])
+def test_peak_memory_stays_within_the_budget(build, tmp_path, drafted):
+    """A draft model has a dozen small buffers, each of which could take a huge page."""
+    folder = mixture("mixtral", tmp_path / "model", intermediate_size=1024, num_experts_per_tok=8)
     budget = 64
     assert (folder / "model.safetensors").stat().st_size > 1.5 * (budget << 20)
-    with serving(build, folder, "--memory-mib", budget, "-np", 2) as server:
+    flags = ["--memory-mib", budget, "-np", 2]
+    if drafted:
+        flags += ["-md", families.save(families.make("llama", texts=[]), tmp_path / "small")]
+    with serving(build, folder, *flags) as server:
         server.post("/completion", {"prompt": PROMPT, "n_predict": 8, "ignore_eos": True})
         assert server.metrics()["forerun:expert_cache_read_bytes_total"] > budget << 20
         status = Path(f"/proc/{server.process.pid}/status").read_text()
-    peak, mapped = (int(re.search(rf"{key}:\s*(\d+)", status)[1]) for key in ("VmHWM", "RssFile"))
-    # How much of a mapped file counts as resident depends on the page cache, so the program and
-    # its libraries are charged a fixed share.
-    assert peak - mapped + (12 << 10) <= budget << 10, status
-    assert mapped < budget << 10, "the experts should not be read through the mapping"
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) <= budget << 10, status
