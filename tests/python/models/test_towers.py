@@ -98,7 +98,9 @@ def test_an_answer_about_two_pictures_matches(name, made, build):
         assert np.abs(found - np.take_along_axis(expected[1], ids, 1)).max() < 0.01
 
 
-def test_smolvlm_agrees_with_transformers(build, shared_data, smolvlm, llama_cpp_convert, tmp_path):
+def test_smolvlm_agrees_with_transformers(
+    build, smolvlm, llama_cpp_source, llama_cpp_convert, tmp_path
+):
     """The 1,000 likeliest tokens count one by one, and the rest as one. A narrow picture makes only
     one row of tiles."""
     folder = smolvlm
@@ -106,8 +108,9 @@ def test_smolvlm_agrees_with_transformers(build, shared_data, smolvlm, llama_cpp
     projector = llama_cpp_convert.projector(folder, "f16", into=tmp_path)
     processor = transformers.AutoProcessor.from_pretrained(folder)
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
-    eyes = Image.open(shared_data / "pictures" / "chelsea.png").crop((0, 70, 451, 180))
-    parts = [eyes, "Describe this picture."]
+    newspaper = Image.open(llama_cpp_source / "tools" / "mtmd" / "test-1.jpeg")
+    masthead = newspaper.crop((0, 0, newspaper.width, newspaper.width // 4))
+    parts = [masthead, "Describe this picture."]
     reference = functools.cache(lambda *ids: vision.reference_answer(processor, model, parts, ids))
     request = vision.as_request(parts, max_tokens=32, top_logprobs=1000)
     for path, flags in ((folder, ()), (text, ("--mmproj", projector))):
