@@ -6,8 +6,11 @@
 #include <math.h>
 
 #include "backend/device.h"
+#include "base/system.h"
 
 /* ---- Memory ---- */
+
+enum { BLOCK_BYTES = 8 * FR_HUGE_PAGE, BLOCK_ALIGNMENT = 4096 };
 
 typedef struct fr_allocation {
     const fr_device *device;
@@ -25,10 +28,8 @@ void *fr_backend_alloc(fr_backend *b, size_t count, size_t size)
     return memory;
 }
 
-void *fr_backend_reserve(fr_backend *b, fr_side side, fr_memory_kind kind, size_t count,
-                         size_t size)
+static void *reserve_apart(fr_backend *b, fr_side side, fr_memory_kind kind, size_t size)
 {
-    if (__builtin_mul_overflow(count, size, &size)) (void)fr_fail_memory(&b->failure);
     allocation *a = fr_backend_alloc(b, 1, sizeof *a);
     if (!a) return NULL;
     *a = (allocation){b->weights->devices[side], kind, NULL, size, b->allocations};
@@ -36,6 +37,28 @@ void *fr_backend_reserve(fr_backend *b, fr_side side, fr_memory_kind kind, size_
     return a->device->ops->allocate(a->device, kind, size, &a->memory, &b->failure) == FR_OK
                ? a->memory
                : NULL;
+}
+
+/* Activations are faster in huge pages, and most are too small to fill one alone. */
+static void *reserve_in_block(fr_backend *b, size_t size)
+{
+    size = FR_ROUND_UP(size, BLOCK_ALIGNMENT);
+    if (!b->block || b->block_used + size > BLOCK_BYTES) {
+        b->block = reserve_apart(b, FR_HOST, FR_DENSE, BLOCK_BYTES);
+        b->block_used = 0;
+    }
+    if (b->failure.status != FR_OK) return NULL;
+    b->block_used += size;
+    return b->block + b->block_used - size;
+}
+
+void *fr_backend_reserve(fr_backend *b, fr_side side, fr_memory_kind kind, size_t count,
+                         size_t size)
+{
+    if (__builtin_mul_overflow(count, size, &size)) (void)fr_fail_memory(&b->failure);
+    return side == FR_HOST && kind == FR_DENSE && size < FR_HUGE_PAGE
+               ? reserve_in_block(b, size)
+               : reserve_apart(b, side, kind, size);
 }
 
 static void start_side(fr_backend *b, fr_side side)

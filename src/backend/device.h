@@ -279,6 +279,8 @@ struct fr_backend {
 
     fr_arena arena;
     struct fr_allocation *allocations;
+    uint8_t *block; /* the last of those that small buffers on the host share */
+    size_t block_used;
     uint64_t writes;
 
     const fr_batch *adapted; /* the pass's batch, if any of its rows has an adapter */

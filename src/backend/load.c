@@ -5,7 +5,7 @@
 #include "backend/device.h"
 #include "base/system.h"
 
-enum { BYTES_PER_TASK = 2 << 20 }; /* a huge page, so that threads seldom fault on the same one */
+enum { BYTES_PER_TASK = FR_HUGE_PAGE }; /* so that threads seldom fault on the same one */
 
 /* Of pinned memory, which experts leave for back ends: their kernels can read no other. */
 enum { PINNED_RESERVE = 64 << 20 };

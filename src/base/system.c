@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "base/platform.h"
 
-enum { HUGE_PAGE = 2 << 20, STACK_BYTES = 8 << 20 };
+enum { STACK_BYTES = 8 << 20 };
 
 static uint64_t left_under(int resource, uint64_t used)
 {
@@ -67,24 +67,24 @@ double fr_now_ms(void)
 
 static size_t reserved_size(size_t size)
 {
-    return FR_ROUND_UP(FR_MAX(size, 1), HUGE_PAGE);
+    return FR_ROUND_UP(FR_MAX(size, 1), FR_HUGE_PAGE);
 }
 
 void *fr_pages_reserve(size_t wanted, bool huge)
 {
     if (wanted > SIZE_MAX / 2) return NULL;
     const size_t size = reserved_size(wanted);
-    uint8_t *mapping = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
+    uint8_t *mapping = mmap(NULL, size + FR_HUGE_PAGE, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED) return NULL;
 
-    const size_t lead = -(uintptr_t)mapping % HUGE_PAGE;
+    const size_t lead = -(uintptr_t)mapping % FR_HUGE_PAGE;
     uint8_t *pages = mapping + lead;
     if (lead) munmap(mapping, lead);
-    munmap(pages + size, HUGE_PAGE - lead);
+    munmap(pages + size, FR_HUGE_PAGE - lead);
 #ifdef MADV_HUGEPAGE
     /* A huge page at the end would take more memory than was asked for, which no budget counts. */
-    const size_t whole = huge ? wanted / HUGE_PAGE * HUGE_PAGE : 0;
+    const size_t whole = huge ? wanted / FR_HUGE_PAGE * FR_HUGE_PAGE : 0;
     if (whole) madvise(pages, whole, MADV_HUGEPAGE);
     if (whole < size) madvise(pages + whole, size - whole, MADV_NOHUGEPAGE);
 #else

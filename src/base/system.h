@@ -75,7 +75,9 @@ fr_disk fr_disk_of(int descriptor);
 /* Returns once the file's bytes would outlast a power cut. False leaves the cause in errno. */
 bool fr_flush_to_disk(int descriptor);
 
+enum { FR_HUGE_PAGE = 2 << 20 };
+
 /* Zeroed address space that takes memory only where it is touched. NULL when there is none.
- * Ask for `huge` pages where memory is filled densely and streamed. */
+ * Ask for `huge` pages where memory is filled densely and streamed. Only whole ones are given. */
 void *fr_pages_reserve(size_t wanted, bool huge);
 void fr_pages_release(void *pages, size_t size);
