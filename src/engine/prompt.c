@@ -1,6 +1,9 @@
 #include "engine/prompt.h"
 
 #include "base/alloc.h"
+#include "tokenizer/detokenizer.h"
+
+enum { SHORTEST_SYSTEM_PROMPT = 32 }; /* tokens of a first message that is worth a checkpoint */
 
 static fr_status check_tokens(const fr_model *model, fr_tokens tokens, size_t context,
                               fr_error *error)
@@ -54,6 +57,28 @@ fr_status fr_prompt_read(fr_prompt *prompt, const fr_model *model, fr_tokens tok
         prompt->end = images->spans[i].first + images->spans[i].count;
     }
     return FR_OK;
+}
+
+/* A message ends with a special token, and more follow closely to head the next. The first message
+ * is often a system prompt that others share. The last two ends are where the next turn will differ
+ * if the user edits their message, or if the template drops the answer's reasoning. */
+void fr_prompt_find_message_ends(const fr_prompt *prompt, const fr_tokenizer *tokenizer,
+                                 fr_sequence *s)
+{
+    size_t *ends = s->message_ends;
+    fr_buffer spelling = {0};
+    for (size_t end = 1, i = 0; end < s->count; end++) {
+        /* To resume inside an image, it would have to be encoded again. */
+        for (; i < prompt->span_count && end > prompt->spans[i].first; i++)
+            end = prompt->spans[i].first + prompt->spans[i].count;
+        if (ends[2] && end < ends[2] + FR_NEAR_MARK) continue;
+        fr_buffer_truncate(&spelling, 0);
+        if (!fr_token_bytes(tokenizer, s->tokens[end - 1], &spelling)) continue;
+        if (!ends[0] && end >= SHORTEST_SYSTEM_PROMPT) ends[0] = end;
+        ends[1] = ends[2];
+        ends[2] = end;
+    }
+    fr_buffer_free(&spelling);
 }
 
 size_t fr_prompt_span_from(const fr_prompt *prompt, size_t position)

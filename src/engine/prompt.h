@@ -1,6 +1,7 @@
-/* prompt.h - what a prompt has besides its tokens: spans whose rows come from images. */
+/* prompt.h - what a prompt has besides its tokens: spans from images, and the ends of messages. */
 #pragma once
 
+#include "engine/scheduler.h"
 #include "model/runner.h"
 #include "vision/images.h"
 
@@ -16,6 +17,10 @@ typedef struct fr_prompt {
  * model cannot run in this context, and in passes of `rows`. */
 fr_status fr_prompt_read(fr_prompt *prompt, const fr_model *model, fr_tokens tokens,
                          const fr_images *images, size_t context, size_t rows, fr_error *error);
+
+/* Sets the `message_ends` of a sequence that has the prompt's tokens. */
+void fr_prompt_find_message_ends(const fr_prompt *prompt, const fr_tokenizer *tokenizer,
+                                 fr_sequence *s);
 
 /* The first span that ends past a position, or the count of spans. */
 size_t fr_prompt_span_from(const fr_prompt *prompt, size_t position);

@@ -1,4 +1,5 @@
-/* request.h - a request, from its submission to its last token: its sampler, text and result.
+/* request.h - a request, from its submission to its last token: its place in the queue and in the
+ * caches, and its rows in each pass.
  *
  * The engine decides when it runs and hands it logits. For the engine's thread only. */
 #pragma once
