@@ -326,6 +326,105 @@ static void erasing_a_text_drops_its_owners_views(void **state)
     close_rig(&r);
 }
 
+/* ---- All at once ---- */
+
+enum { CROWD = 5, CROWD_ANSWER = 40, CROWD_TURNS = 20 };
+
+typedef struct guest {
+    fr_request *request;
+    size_t task;
+    size_t patience; /* looks at its request before it leaves */
+} guest;
+
+static uint64_t bits_of(const fr_result *result)
+{
+    const uint64_t bits = hash_bytes(0, result->tokens, result->token_count * sizeof(fr_token));
+    return hash_bytes(bits, result->logprobs, result->token_count * sizeof(float));
+}
+
+static guest arrive(const rig *r, fr_engine *engine, size_t turn, uint64_t *seed)
+{
+    const size_t task = random_below(seed, r->task_count);
+    const fr_chat_task_info *info = fr_chat_task_get_info(r->tasks[task]);
+    fr_request_options o = short_answer();
+    o.max_tokens = CROWD_ANSWER;
+    o.owner = random_below(seed, 2);
+    o.group = random_below(seed, 2);
+    o.fresh = turn % 7 == 6;
+    o.images = fr_chat_task_images(r->tasks[task]);
+    fr_error error;
+    if (turn % 4 == 3)
+        assert_ok(fr_engine_erase_slot(engine, info->tokens, info->token_count, &o, &error));
+    const size_t patience = turn % 3 ? SIZE_MAX : random_below(seed, 20);
+    return (guest){submit_task(engine, r->tasks[task], o), task, patience};
+}
+
+/* Guests come, erase their texts, hold their requests and leave early, all at random. */
+static void serve_a_crowd(const rig *r, fr_engine *engine, const uint64_t *expected, uint64_t *seed)
+{
+    guest guests[CROWD] = {0};
+    fr_error error;
+    for (size_t turns = 0, left = 0; left < CROWD_TURNS;) {
+        guest *g = &guests[random_below(seed, CROWD)];
+        const fr_result *result = g->request ? fr_request_result(g->request) : NULL;
+        if (!result) {
+            if (turns < CROWD_TURNS) *g = arrive(r, engine, turns++, seed);
+        } else if (result->finish || g->patience-- == 0) {
+            if (result->finish) assert_int_equal(bits_of(result), expected[g->task]);
+            fr_request_free(g->request);
+            g->request = NULL;
+            left++;
+        } else {
+            fr_request_hold(g->request, random_below(seed, 8) == 0);
+        }
+        assert_ok(fr_engine_step(engine, &error));
+    }
+}
+
+/* The second engine finds the first's prefixes on disk. Neither has room for all of its slots. */
+static void no_crowd_changes_an_answer(void **state)
+{
+    (void)state;
+    const tiny_tower sights[] = {GEMMA, TILED, {"qwen3vl_merger", "qwen35+mtp"}};
+    uint64_t seed = 1, pauses = 0, restored = 0, drafted = 0;
+    fr_error error;
+    for (size_t i = 0; i < FR_COUNT_OF(sights); i++) {
+        rig r = rig_for(sights[i], NULL);
+        task_for(&r, TINY_ASKS("Look at this closely, and tell me", 1, "Who is it?"));
+        task_for(&r, TINY_ASKS("Look at this closely, and tell me", 2, "Who is it?"));
+        task_for(&r, TINY_ASKS("Look at this closely, and tell me", 1, "What is it?"));
+        task_for(&r, "{'messages': [{'role': 'user', 'content': [@2, @1, @2]}]}");
+        fr_request_options alone = short_answer();
+        alone.max_tokens = CROWD_ANSWER;
+        alone.fresh = true;
+        uint64_t expected[FR_COUNT_OF(r.tasks)] = {0};
+        for (size_t t = 0; t < r.task_count; t++) {
+            fr_request *request = submit_task(r.engine, r.tasks[t], alone);
+            while (fr_engine_busy(r.engine)) assert_ok(fr_engine_step(r.engine, &error));
+            expected[t] = bits_of(fr_request_result(request));
+            fr_request_free(request);
+        }
+        assert_int_not_equal(expected[0], expected[1]);
+
+        fr_engine_options options = options_for_folder(fresh_folder());
+        options.context = (int32_t)fr_engine_get_stats(r.engine)->longest_sequence + FR_PAGE;
+        options.sequences = 3;
+        options.spec = "auto";
+        options.draft_min = options.draft_max = 3;
+        for (options.chunk = 13; options.chunk < 100; options.chunk *= 5) {
+            fr_engine *engine = engine_with(r.model, options);
+            serve_a_crowd(&r, engine, expected, &seed);
+            const fr_engine_stats *stats = fr_engine_get_stats(engine);
+            pauses += stats->pauses;
+            restored += stats->restored_tokens;
+            drafted += stats->drafted_tokens;
+            fr_engine_free(engine);
+        }
+        close_rig(&r);
+    }
+    assert_true(pauses > 0 && restored > 0 && drafted > 0);
+}
+
 /* ---- Refusals ---- */
 
 static fr_text with_damaged_pixels(const char *json)
@@ -493,6 +592,7 @@ int main(void)
         cmocka_unit_test(adapters_and_grammars_apply),
         cmocka_unit_test(other_bounds_share_nothing_on_disk),
         cmocka_unit_test(erasing_a_text_drops_its_owners_views),
+        cmocka_unit_test(no_crowd_changes_an_answer),
         cmocka_unit_test(bad_requests_are_refused_by_name),
         cmocka_unit_test(images_past_the_context_are_counted_but_not_decoded),
         cmocka_unit_test(a_tower_that_does_not_fit_refuses_only_images),
