@@ -325,6 +325,10 @@ static fr_status check_messages(const fr_json *messages, fr_error *error)
             return fr_fail(error, FR_ERR_MALFORMED,
                            "its message %zu needs the role system, user or assistant, and a text",
                            i + 1);
+        const fr_json *images = fr_json_get(&messages->items[i], "images");
+        if (fr_json_is(images, FR_JSON_ARRAY) && images->count)
+            return fr_fail(error, FR_ERR_UNSUPPORTED,
+                           "its message %zu has images, which only a request can bring", i + 1);
     }
     return FR_OK;
 }

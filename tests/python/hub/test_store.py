@@ -252,6 +252,7 @@ BROKEN = {
     "mirostat is 7": with_layer("params", {"mirostat": 7}),
     "stop is not a list of strings": with_layer("params", {"stop": [1]}),
     "message 1 needs": with_layer("messages", [{"role": "user"}]),
+    "has images": with_layer("messages", [{"role": "user", "content": "", "images": ["AA=="]}]),
 }
 
 
