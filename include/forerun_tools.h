@@ -166,6 +166,11 @@ FR_API fr_status fr_chat_prepare_parsed(const fr_chat *chat, uint64_t owner,
 FR_API fr_status fr_grammar_of_request(const fr_tokenizer *tokenizer, const struct fr_json *request,
                                        fr_grammar **grammar, fr_error *error);
 
+/* For a request of Ollama's /api/generate with a Go `template`: what that makes of its `prompt`,
+ * `suffix` and `system`, or the model's system text. It refuses to leave out a request's text. */
+FR_API fr_status fr_render_go_template(const fr_model *model, const struct fr_json *request,
+                                       fr_text *prompt, fr_error *error);
+
 /* Sets each setting for which the request has one of its `fields`. The tokenizer reads the texts
  * of a logit_bias. */
 FR_API fr_status fr_settings_read_request(fr_settings *settings, const struct fr_json *request,

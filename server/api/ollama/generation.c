@@ -6,7 +6,6 @@
 #include "forerun_tools.h"
 #include "server/api/infill.h"
 #include "server/api/ollama/content.h"
-#include "server/api/ollama/go_template.h"
 #include "server/api/ollama/reply.h"
 #include "server/api/ollama/truncate.h"
 #include "server/api/transcript.h"
@@ -235,36 +234,13 @@ static fr_status read_text(job *j, const generation *g, fr_json text, fr_error *
     return read_constraint(j, error);
 }
 
-static fr_status get_models_system(job *j, const fr_json **system, fr_error *error)
-{
-    fr_text text;
-    const fr_json *shown = NULL;
-    FR_TRY(fr_store_show(j->served->info->path, false, &text, error));
-    const fr_status status = fr_json_parse(&j->parsed, text.data, text.size, &shown, error);
-    fr_text_free(&text);
-    return status == FR_OK ? get_given(shown, "system", FR_JSON_STRING, system, error) : status;
-}
-
 static fr_status read_own_template(job *j, const generation *g, fr_error *error)
 {
-    static const char *const NAMES[] = {"system", "prompt", "suffix"};
-    go_field fields[] = {{".System", .value = g->system},
-                         {".Prompt", .value = g->prompt},
-                         {".Suffix", .value = g->suffix}};
-    if (!g->system && strstr(g->template->text, ".System"))
-        FR_TRY(get_models_system(j, &fields[0].value, error));
-    fr_buffer out = {0};
-    const fr_status status =
-        render_go_template(g->template, fields, FR_COUNT_OF(fields), &out, error);
-    const fr_json text = fr_json_keep_text(&j->tree, &out);
-    FR_TRY(status);
-    if (j->tree.failed) return fr_fail_memory(error);
-    for (size_t i = 0; i < FR_COUNT_OF(fields); i++) {
-        if (!fields[i].printed && *fr_json_string(fr_json_get(j->body, NAMES[i]), ""))
-            return fr_fail(error, FR_ERR_MALFORMED, "template leaves out the %s, since it lacks %s",
-                           NAMES[i], fields[i].name);
-    }
-    return read_text(j, g, text, error);
+    fr_text text;
+    FR_TRY(fr_render_go_template(j->served->info->model, j->body, &text, error));
+    const fr_status status = read_text(j, g, FR_STRING(text.data, text.size), error);
+    fr_text_free(&text);
+    return status;
 }
 
 static fr_status read_infill(job *j, const generation *g, fr_error *error)

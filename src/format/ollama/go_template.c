@@ -53,9 +53,22 @@ static bool take(span *action, const char *word)
     return true;
 }
 
+static bool holds(span s, const char *word)
+{
+    return memmem(s.start, s.size, word, strlen(word)) != NULL;
+}
+
 static bool is_letter(char c)
 {
     return (c >= '0' && c <= '9') || ((c | ' ') >= 'a' && (c | ' ') <= 'z') || (c & 0x80);
+}
+
+/* How much of a text a message quotes, in whole characters. */
+static size_t quoted_size(span text)
+{
+    size_t size = FR_MIN(text.size, LONGEST_QUOTE);
+    while (size && (text.start[size] & 0xc0) == 0x80) size--;
+    return size;
 }
 
 /* ---- Translating expressions. Each function is false for what it cannot translate. ---- */
@@ -237,11 +250,10 @@ static bool put_range(translator *t)
 }
 
 /* `blocks` holds the word that ends each open one, and `end` closes what is written. */
-static bool put_action(translator *t, const char *blocks[MOST_NESTING], size_t *depth,
-                       const char *end)
+static bool put_action(translator *t, const char **blocks, size_t *depth, const char *end)
 {
     span names[2];
-    if (*depth == MOST_NESTING) return false;
+    if (take_sign(t, "/*")) return holds(t->rest, "*/");
     if (take(&t->rest, "if")) {
         blocks[(*depth)++] = "endif";
         return put_between(t, "{% if ", " %}");
@@ -296,39 +308,62 @@ static const char BY_EXCHANGE[] =
     "{% endfor %}"
     "{{ body(all, all.Response and not add_generation_prompt) }}";
 
-bool fr_go_template_translate(const char *go, fr_buffer *jinja)
+/* This too is cut after .Response, unless the template has read .Messages. */
+static const char ONE_PROMPT[] =
+    "{% set turns = [{'Role': 'system', 'Content': system}, {'Role': 'user', 'Content': prompt}] %}"
+    "{{ body({'System': system, 'Prompt': prompt, 'Suffix': suffix, 'Response': '', "
+    "'Messages': turns | selectattr('Content') | list}, ";
+
+static fr_status put_body(translator *t, const char *go, fr_error *error)
 {
-    translator t = {.out = jinja};
-    const char *blocks[MOST_NESTING];
+    fr_buffer *jinja = t->out;
+    const char *blocks[MOST_NESTING + 1];
     size_t depth = 0;
-    fr_buffer_puts(jinja, "{% macro body(root, is_whole) %}{% set dot = root %}"
-                          "{% set go = namespace() %}");
     for (const char *at = go; at;) {
         const piece p = next_piece(&at);
-        const char *end = t.has_responded ? " if is_whole }}" : " }}";
+        const char *end = t->has_responded ? " if is_whole }}" : " }}";
+        if (holds(p.text, "{{"))
+            return fr_fail(error, FR_ERR_MALFORMED, "template has a {{ without a }}");
         if (p.text.size) {
             fr_buffer_puts(jinja, "{{ ");
             fr_json_write_string(jinja, p.text.start, p.text.size);
             fr_buffer_puts(jinja, end);
         }
-        t.rest = p.action;
-        const bool had_responded = t.has_responded;
+        t->rest = p.action;
+        const bool had_responded = t->has_responded;
         const size_t before = jinja->size;
-        if (at && !take_sign(&t, "/*") && !put_action(&t, blocks, &depth, end)) return false;
+        if (at && !put_action(t, blocks, &depth, end))
+            return fr_fail(error, FR_ERR_UNSUPPORTED,
+                           "template has {{ %.*s }}, which is not supported; send the whole prompt "
+                           "with raw",
+                           (int)quoted_size(p.action), p.action.start);
+        if (depth > MOST_NESTING)
+            return fr_fail(error, FR_ERR_LIMIT, "template is nested more than %d deep",
+                           MOST_NESTING);
+        if (jinja->failed) return fr_fail_memory(error);
         /* A condition on .Response writes nothing of it. */
-        if (strncmp(fr_buffer_text(jinja) + before, "{{", 2) != 0) t.has_responded = had_responded;
+        if (strncmp(fr_buffer_text(jinja) + before, "{{", 2) != 0) t->has_responded = had_responded;
     }
-    fr_buffer_printf(jinja, "%s{%% endmacro %%}%s%s", t.has_responded ? "" : "{{ root.Response }}",
-                     TURNS, t.reads_messages ? AT_ONCE : BY_EXCHANGE);
-    return depth == 0;
+    if (depth == 0) return FR_OK;
+    return fr_fail(error, FR_ERR_MALFORMED, "template has an if or a range without an end");
+}
+
+fr_status fr_go_template_translate(const char *go, fr_go_use use, fr_buffer *jinja, fr_error *error)
+{
+    translator t = {.out = jinja};
+    fr_buffer_puts(jinja, "{% macro body(root, is_whole) %}{% set dot = root %}"
+                          "{% set go = namespace() %}");
+    FR_TRY(put_body(&t, go, error));
+    fr_buffer_printf(jinja, "%s{%% endmacro %%}", t.has_responded ? "" : "{{ root.Response }}");
+    if (use == FR_GO_CHAT) {
+        fr_buffer_printf(jinja, "%s%s", TURNS, t.reads_messages ? AT_ONCE : BY_EXCHANGE);
+    } else {
+        fr_buffer_printf(jinja, "%s%s) }}", ONE_PROMPT, t.reads_messages ? "true" : "false");
+    }
+    return jinja->failed ? fr_fail_memory(error) : FR_OK;
 }
 
 /* ---- Comparing ---- */
-
-static bool holds(span s, const char *word)
-{
-    return memmem(s.start, s.size, word, strlen(word)) != NULL;
-}
 
 /* Whether it is about tools, reasoning or a suffix, in a field or in a variable of either case. */
 static bool is_special_case(span condition)
@@ -363,9 +398,8 @@ const char *fr_go_template_find_extra(const char *go, const char *jinja, size_t 
             span word = {c, 0};
             while (c < end && is_letter(*c)) c++, word.size++;
             if (!word.size || (++words <= MOST_WORDS && is_written(word, jinja))) continue;
-            *size = FR_MIN(strcspn(word.start, "\r\n"), (size_t)(end - word.start));
-            *size = FR_MIN(*size, LONGEST_QUOTE);
-            while (*size && (word.start[*size] & 0xc0) == 0x80) --*size; /* whole characters */
+            word.size = FR_MIN(strcspn(word.start, "\r\n"), (size_t)(end - word.start));
+            *size = quoted_size(word);
             return word.start;
         }
         const bool is_else = take(&p.action, "else"), is_end = take(&p.action, "end");

@@ -3,9 +3,16 @@
 
 #include "base/buffer.h"
 
-/* Appends Jinja that renders as Ollama does, unless the template deals with tools or reasoning, or
- * uses the rarer parts of Go's language. Then it returns false, and `jinja` is of no use. */
-bool fr_go_template_translate(const char *go, fr_buffer *jinja);
+/* What the Jinja is given. */
+typedef enum fr_go_use {
+    FR_GO_CHAT,     /* what any chat template is */
+    FR_GO_GENERATE, /* the strings `system`, `prompt` and `suffix` */
+} fr_go_use;
+
+/* Appends Jinja that renders as Ollama does. It names the action that it cannot translate, which is
+ * any that deals with tools or reasoning, or uses the rarer parts of Go's language. */
+fr_status fr_go_template_translate(const char *go, fr_go_use use, fr_buffer *jinja,
+                                   fr_error *error);
 
 /* The rest of the line from the first word that `go` writes and `jinja` lacks, or NULL. What it
  * writes for tools, reasoning and infilling does not count, since a family has its own way there.

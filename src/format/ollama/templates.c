@@ -87,7 +87,7 @@ static const char *translate(fr_keys *keys, const char *go)
         fr_json_write_string(&text, go, strcspn(go, "{"));
         fr_buffer_puts(&text, ".startswith(bos_token) }}");
     }
-    if (fr_go_template_translate(go, &text)) return keep(keys, &text);
+    if (fr_go_template_translate(go, FR_GO_CHAT, &text, NULL) == FR_OK) return keep(keys, &text);
     keys->failed |= text.failed;
     fr_buffer_free(&text);
     return NULL;

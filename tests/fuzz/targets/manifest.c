@@ -51,7 +51,8 @@ static void read_template(const char *go)
 {
     fr_buffer jinja = {0};
     size_t size = 0;
-    fr_go_template_translate(go, &jinja);
+    fr_error error;
+    SUCCEEDS(fr_go_template_translate(go, FR_GO_CHAT, &jinja, &error));
     const char *extra = fr_go_template_find_extra(go, "user", &size);
     REQUIRE(!extra || (extra >= go && size > 0 && size <= strlen(extra)));
     fr_buffer_free(&jinja);

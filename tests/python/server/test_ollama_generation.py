@@ -207,7 +207,12 @@ def test_an_earlier_image_becomes_a_note(server):
         ({"raw": True, "system": "S"}, "no place for system"),
         ({"context": [1 << 20]}, "context: expected"),
         ({"suffix": "b"}, "fill"),
-        ({"template": "{{ range .Messages }}{{ end }}"}, "{{ range .Messages }}"),
+        ({"template": "{{ range .Tools }}{{ end }}"}, "{{ range .Tools }}"),
+        ({"template": "{{ /* a }} */ }}{{ .Prompt }}"}, "{{ /* a }}"),
+        ({"template": "{{ .Prompt }}\0."}, "NUL"),
+        ({"template": "{{ if .Prompt }}" * 65}, "64 deep"),
+        ({"template": "{{ range $.Prompt }}" * 60 + "{{ $a := 1 }}" + "{{ end }}" * 60}, "steps"),
+        ({"template": "Hi{{ if .Prompt }}!{{ end }}"}, "leaves out the prompt"),
         ({"template": "{{ if .Prompt }}{{ .Prompt }}"}, "without an end"),
         ({"template": "{{ .Prompt }"}, "without a }}"),
         ({"template": "{{ .Prompt }}", "system": "S"}, "leaves out the system"),
@@ -226,6 +231,7 @@ def test_a_refusal_names_its_cause(server, fields, words):
 
 TURN = "{{ if .System }}<{{ .System }}> {{- /* gap */}} {{ else -}}\n - {{ end }}"
 TURN += "{{.Prompt}}={{ .Response }}."
+EACH = '{{ range .Messages }}{{ .Role }}:{{ .Content }}{{ if ne .Role "user" }};{{ end }}{{ end }}>'
 
 
 @pytest.mark.parametrize(
@@ -237,6 +243,9 @@ TURN += "{{.Prompt}}={{ .Response }}."
         ({"template": TURN, "context": [*b"ab"]}, "ab- Hi="),
         ({"template": "{{if not .Prompt}}a{{else if .Prompt}}{{.Prompt}}{{else}}b{{end}}"}, "Hi"),
         ({"template": "{{if .System}}{{if .Prompt}}a{{else}}b{{end}}{{end}}{{.Prompt}}"}, "Hi"),
+        ({"template": "{{ .System }}{# {% \n{{ .Prompt }}\n", "system": "{{"}, "{{{# {% \nHi\n"),
+        ({"template": EACH}, "user:Hi>"),
+        ({"template": EACH, "system": "S"}, "system:S;user:Hi>"),
     ],
 )
 def test_a_request_brings_its_own_template(server, fields, expected):
