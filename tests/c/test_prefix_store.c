@@ -255,6 +255,13 @@ static void a_failure_to_write_is_told_once(void **state)
 
 #define HALF "00112233445566778899aabbccddeeff"
 
+/* Age must outweigh the measured time that a text saves, which a busy machine inflates. */
+static void make_old(const char *path)
+{
+    const struct timespec long_ago[2] = {0};
+    assert_int_equal(utimensat(AT_FDCWD, path, long_ago, 0), 0);
+}
+
 static void the_oldest_text_goes_from_its_end_and_no_other_file(void **state)
 {
     (void)state;
@@ -277,6 +284,7 @@ static void the_oldest_text_goes_from_its_end_and_no_other_file(void **state)
     const size_t fit = (1 << 20) / page * FR_PAGE, length = fit * 2 / 3;
     assert_in_range(fit, 6 * FR_PAGE, LONGEST - 5 * FR_PAGE);
     ask_anew(llama, options, prompt, length);
+    each_file(folder, "*.page", make_old);
     ask_anew(llama, options, prompt + 1, length);
     assert_in_range(each_file(folder, "*", NULL).bytes, 3 << 18, 1 << 20);
 
@@ -287,6 +295,7 @@ static void the_oldest_text_goes_from_its_end_and_no_other_file(void **state)
     assert_int_equal(ask_anew(llama, reading, prompt, length).restored,
                      (pages - FR_DIV_UP(length + SHORT_ANSWER - 1, FR_PAGE)) * FR_PAGE);
 
+    each_file(folder, "*.page", make_old);
     ask_anew(llama, options, prompt + 2, fit + 4 * FR_PAGE);
     assert_in_range(each_file(folder, "*", NULL).bytes, 3 << 18, 1 << 20);
     assert_int_equal(ask_anew(llama, reading, prompt + 2, fit + 4 * FR_PAGE).restored,
