@@ -9,6 +9,7 @@ import subprocess
 import gguf
 import jsonschema
 import pytest
+from gguf_support import Reader
 from random_schemas import random_schema
 
 PERSON = {
@@ -80,7 +81,7 @@ def test_bias_and_top_logprobs(answer):
 
 
 def test_flags_outrank_the_models_own_settings(answer, model, tmp_path):
-    reader = gguf.GGUFReader(model)
+    reader = Reader(model)
     writer = gguf.GGUFWriter(tmp_path / "hot.gguf", "llama")
     for key, field in reader.fields.items():
         if not key.startswith("GGUF.") and key != "general.architecture":

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import transformers
 from family_models import FULL, SLIDING, TOKENS, rope, yarn
+from gguf_support import Reader
 from model_support import Gguf, edit_json, relative_error
 
 F16_ROUNDING = 0.005  # of the keys and values
@@ -212,7 +213,7 @@ def check_start(build, tmp_path):
     def check(path):
         """Spoils all that follows the file's header."""
         size, start = path.stat().st_size, tmp_path / "start.gguf"
-        header = path.read_bytes()[: gguf.GGUFReader(path).data_offset]
+        header = path.read_bytes()[: Reader(path).data_offset]
         start.write_bytes(header.ljust(size, b"\xff"))
         command = [build / "tests" / "check_folder", f"--size={size}", start]
         return subprocess.run(command, capture_output=True, text=True).stdout.strip()

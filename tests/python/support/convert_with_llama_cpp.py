@@ -13,6 +13,8 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
+import rare_collections  # noqa: F401
+
 SOURCE = Path(sys.argv[1])
 sys.path[:0] = [str(SOURCE), str(SOURCE / "gguf-py")]
 

@@ -13,6 +13,7 @@ import safetensors.torch
 import tokenizer_support
 import torch
 import transformers
+from gguf_support import Reader
 from tokenizers import pre_tokenizers
 
 torch.set_num_threads(1)  # its threads spin, which is slow on a busy machine
@@ -163,7 +164,7 @@ class Gguf:
     """A file's keys and tensors, read and written by the gguf package."""
 
     def __init__(self, path):
-        reader = gguf.GGUFReader(path)
+        reader = Reader(path)
         fields = {k: field for k, field in reader.fields.items() if not k.startswith("GGUF.")}
         self.keys = {key: field.contents() for key, field in fields.items()}
         self.kinds = {key: field.types for key, field in fields.items()}
