@@ -288,11 +288,11 @@ INLINE floats load_e4m3(const uint8_t *group, size_t input, size_t v)
 
 /* A float panel lies [input][channel], in groups of 32 inputs. In FP8, a group starts with its
  * channels' scales. */
-INLINE size_t float_group_bytes(fr_type type)
-{
-    const size_t each = type == FR_TYPE_F32 ? 4 : type == FR_TYPE_F8_E4M3 ? 1 : 2;
-    return PANEL * (type == FR_TYPE_FP8 ? FR_FP8_BLOCK_BYTES : each * FR_WEIGHT_GROUP);
-}
+#define FLOAT_GROUP_BYTES(type) \
+    ((size_t)PANEL * ((type) == FR_TYPE_FP8       ? FR_FP8_BLOCK_BYTES \
+                      : (type) == FR_TYPE_F8_E4M3 ? FR_WEIGHT_GROUP \
+                      : (type) == FR_TYPE_F32     ? 4 * FR_WEIGHT_GROUP \
+                                                  : 2 * FR_WEIGHT_GROUP))
 
 INLINE floats load_weights(fr_type type, const uint8_t *group, size_t input, size_t v)
 {

@@ -346,7 +346,7 @@ INLINE void float_tile(fr_type type, size_t rows, const tile *work)
                 EACH (v, VECTORS) sums[r][v] = fused(w[v], input, sums[r][v]);
             }
         }
-        group += float_group_bytes(type);
+        group += FLOAT_GROUP_BYTES(type);
     }
     add_to_totals(rows, sums, work->sums, work->opening);
 }
@@ -359,7 +359,7 @@ INLINE void widen_slice(fr_type type, const tile *work, float *wide)
         for (size_t i = 0; i < count; i++, wide += PANEL) {
             EACH (v, VECTORS) store_floats(wide + v * LANES, load_weights(type, group, i, v));
         }
-        group += float_group_bytes(type);
+        group += FLOAT_GROUP_BYTES(type);
     }
 }
 
@@ -448,10 +448,10 @@ static const struct type_tiles {
     const tile_fn *shared;
     void (*widen)(const tile *work, float *wide); /* for floats that are dear to decode */
 } TILES_BY_TYPE[] = {
-#define FLOATS(name, bytes, widening) \
-    [FR_TYPE_##name] = {.group_bytes = (size_t)(bytes) * PANEL, .fused = fused_##name, .widen = (widening)}
-    FLOATS(F32, 128, NULL), FLOATS(F16, 64, NULL), FLOATS(BF16, 64, NULL),
-    FLOATS(F8_E4M3, 32, widen_F8_E4M3), FLOATS(FP8, FR_FP8_BLOCK_BYTES, widen_FP8),
+#define FLOATS(name, widening) \
+    [FR_TYPE_##name] = {.group_bytes = FLOAT_GROUP_BYTES(FR_TYPE_##name), .fused = fused_##name, .widen = (widening)}
+    FLOATS(F32, NULL), FLOATS(F16, NULL), FLOATS(BF16, NULL),
+    FLOATS(F8_E4M3, widen_F8_E4M3), FLOATS(FP8, widen_FP8),
 #undef FLOATS
 #define X(name, label, form, bits, size, bytes) \
     [FR_TYPE_##name] = {(size_t)(bytes) * FR_INPUT_GROUP * PANEL / (size), fused_##name, \

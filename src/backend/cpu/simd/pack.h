@@ -286,7 +286,7 @@ static void read_channel(const fr_type_info *type, const uint8_t *panel, size_t 
         if (type->unpack) {
             read_block(type, panel + fr_type_bytes(type, at) * PANEL, v, lane, weights + at);
         } else {
-            const uint8_t *group = panel + at / FR_WEIGHT_GROUP * float_group_bytes(type->type);
+            const uint8_t *group = panel + at / FR_WEIGHT_GROUP * FLOAT_GROUP_BYTES(type->type);
             weights[at] = load_weights(type->type, group, at % FR_WEIGHT_GROUP, v)[lane];
         }
     }
