@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 
 enum { USUAL_BLOCK = 128, E8M0_BIAS = 127 };
 
@@ -109,12 +110,6 @@ static bool holds_exponents(const fr_tensor *scales)
            scales->bytes == count_from(scales, 0);
 }
 
-static bool ends_with(const char *text, const char *ending)
-{
-    const size_t size = strlen(text), own = strlen(ending);
-    return size >= own && strcmp(text + size - own, ending) == 0;
-}
-
 /* Despite its name, a weight_scale_inv multiplies too. */
 static const fr_tensor *find_scales(const fr_checkpoint *checkpoint, const char *weights)
 {
@@ -123,7 +118,7 @@ static const fr_tensor *find_scales(const fr_checkpoint *checkpoint, const char 
     } SPELLINGS[] = {
         {"", "_scale_inv"}, {"", "_scale"}, {"", "_weight_scale"}, {".weight", ".scale"}};
     for (size_t i = 0; i < FR_COUNT_OF(SPELLINGS); i++) {
-        if (!ends_with(weights, SPELLINGS[i].replaced)) continue;
+        if (!fr_text_ends_with(weights, SPELLINGS[i].replaced)) continue;
         char name[256];
         const int stem = (int)(strlen(weights) - strlen(SPELLINGS[i].replaced));
         if (snprintf(name, sizeof name, "%.*s%s", stem, weights, SPELLINGS[i].ending) >=
@@ -166,7 +161,7 @@ static bool is_range(const char *name)
                                           ".output_scale", ".q_scale",        ".k_scale",
                                           ".v_scale",      ".kv_scale",       ".prob_scale"};
     for (size_t i = 0; i < FR_COUNT_OF(ENDINGS); i++) {
-        if (ends_with(name, ENDINGS[i])) return true;
+        if (fr_text_ends_with(name, ENDINGS[i])) return true;
     }
     return false;
 }
