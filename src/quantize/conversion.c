@@ -18,7 +18,7 @@ static const fr_conventions CONVENTIONS[] = {
     {"granitehybrid", .layers_differ = true, .switches_rope = true, .takes_divisors = true},
     {"nemotron_h", .layers_differ = true, .switches_rope = true},
     {"nemotron_h_moe", .layers_differ = true, .dense_layers = FR_ANY_DENSE, .states_routing = true,
-     .switches_rope = true},
+     .switches_rope = true, .takes_mtp = true, .late_ffn_norm = true},
     {"lfm2", .layers_differ = true, .early_output_norm = true},
     {"lfm2moe", .layers_differ = true, .dense_layers = FR_LEADING_DENSE, .states_scoring = true,
      .early_output_norm = true},

@@ -1,5 +1,5 @@
-/* The layer for multi-token prediction that GLM-4.5, DeepSeek-V3 and Qwen3.5 ship. It is one of the
- * family's own layers. Of several, the first serves for every depth. */
+/* The layer for multi-token prediction that GLM-4.5, DeepSeek-V3, Qwen3.5 and Nemotron 3 ship. It
+ * is one of the family's own layers. Of several, the first serves for every depth. */
 #include <stdio.h>
 #include <string.h>
 
@@ -10,6 +10,7 @@
 typedef struct prefixes {
     char layer[64];
     char outer[64];
+    const char *ffn; /* or NULL; of the experts and the last norm, if they are a second layer */
 } prefixes;
 
 static bool has_fusion(fr_config s, const char *prefix)
@@ -30,13 +31,15 @@ static size_t layer_number(const fr_checkpoint *checkpoint)
 
 static bool find_layer(const fr_checkpoint *checkpoint, prefixes *found)
 {
-    static const char *const APART[] = {"mtp.", "model.mtp."};
+    static const prefixes APART[] = {{"mtp.layers.0.", "mtp.", NULL},
+                                     {"model.mtp.layers.0.", "model.mtp.", NULL},
+                                     {"mtp.layers.0.", "mtp.layers.0.", "mtp.layers.1."}};
     const fr_config s = fr_config_of(checkpoint, NULL);
     for (size_t i = 0; i < FR_COUNT_OF(APART); i++) {
-        snprintf(found->outer, sizeof found->outer, "%s", APART[i]);
-        snprintf(found->layer, sizeof found->layer, "%slayers.0.", APART[i]);
+        *found = APART[i];
         if (has_fusion(s, found->outer)) return true;
     }
+    found->ffn = NULL;
     snprintf(found->layer, sizeof found->layer, "%s%s.%zu.", fr_is_gguf(&s) ? "" : s.root,
              fr_is_gguf(&s) ? "blk" : "layers", layer_number(checkpoint));
     memcpy(found->outer, found->layer, sizeof found->outer);
@@ -55,10 +58,13 @@ static bool holds(const fr_checkpoint *checkpoint)
     return !fr_find_tensor(&s, fr_place_at(FR_ROLE_ATTENTION_NORM, 0)) && fr_has_mtp(checkpoint);
 }
 
-/* Keeps the last layer's sizes. Even in a hybrid, this one attends to the whole text. */
+/* Keeps the sizes of the last layer that has a feed-forward block. Even in a hybrid, this one
+ * attends to the whole text. */
 static void keep_one_layer(fr_shape *shape)
 {
-    fr_layer_shape *layer = shape->layer += shape->layers - 1;
+    fr_layer_shape *layer = &shape->layer[shape->layers - 1];
+    while (layer->only_mixes && layer > shape->layer) layer--;
+    shape->layer = layer;
     if (!fr_layer_attends(layer)) layer->kind = FR_ATTENTION;
     layer->kv_source = 0;
     layer->windowed = shape->rope.own_in_windows = false;
@@ -91,6 +97,7 @@ static void read_rest(fr_draft_head *head, fr_binder *binder)
     head->token_norm = fr_bind_norm(binder, fr_place_at(FR_ROLE_HEAD_TOKEN_NORM, 0), width);
     head->state_norm = fr_bind_norm(binder, fr_place_at(FR_ROLE_HEAD_STATE_NORM, 0), width);
     head->fusion = fr_bind_linear(binder, fr_place_at(FR_ROLE_HEAD_FUSION, 0), 2 * width, width);
+    if (binder->config->ffn_block) binder->config->block = binder->config->ffn_block;
     head->network.output_norm = fr_bind_optional_norm(binder, FR_ROLE_HEAD_OUTPUT_NORM);
     if (!head->network.output_norm) head->network.output_norm = head->target->network.output_norm;
     fr_head_bind_embedding(head, binder);
@@ -105,10 +112,11 @@ static void read_head(fr_draft_head *head, fr_binder *binder, const char *layers
     if (!find_layer(s->checkpoint, &found))
         fr_config_fail(s, FR_ERR_ARGUMENT, "this model has no MTP layer");
     s->block = found.layer;
+    s->ffn_block = found.ffn;
     if (s->status == FR_OK) read_layer(head, binder);
     s->block = found.outer;
     if (s->status == FR_OK) read_rest(head, binder);
-    s->block = NULL;
+    s->block = s->ffn_block = NULL;
 }
 
 const fr_head_layout fr_mtp_layout = {"mtp", holds, read_head, .takes_layers = false};

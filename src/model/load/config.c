@@ -80,7 +80,8 @@ const fr_json *fr_config_value(const fr_config *config, fr_config_key key)
 
 fr_tensor_name fr_spell_tensor(const fr_config *config, fr_place place, size_t index)
 {
-    place.block = config->block;
+    const bool is_ffn = place.role >= FR_ROLE_FFN_NORM && place.role <= FR_ROLE_FROM_LATENT;
+    place.block = is_ffn && config->ffn_block ? config->ffn_block : config->block;
     return fr_place_spelling(place, config->checkpoint->format, config->root, index);
 }
 

@@ -40,6 +40,7 @@ typedef struct fr_config {
     const char *architecture;
     const char *root;  /* of the language model's tensor names, in a folder */
     const char *block; /* or NULL; where a head's tensors are, which then stands for every layer */
+    const char *ffn_block; /* or NULL; likewise, for a feed-forward block that lies apart */
     const fr_json *scopes[FR_SCOPES];
     fr_config_log *log;               /* or NULL */
     const fr_config_watcher *watcher; /* or NULL */

@@ -24,6 +24,8 @@ EAGLES = [
 ]
 # The converter drops DeepSeek-V3's layer. GLM-4.7-Flash has the same architecture.
 MTPS = ["glm4-moe", "glm-flash", "qwen35", "qwen35-moe"]
+# llama.cpp ends Nemotron's layer with a LayerNorm, so it drafts otherwise from the same file.
+CONVERTED_MTPS = [*MTPS, "nemotron"]
 CANDIDATE = re.compile(r"draft candidate +\d, pos +(\d): +(\d+) \( *([\d.]+)\)")
 PROBABILITY_ERROR = 0.005  # it prints three decimals
 
@@ -104,7 +106,7 @@ def worst_difference(head, text, passes, is_mtp):
 
 
 @pytest.mark.parametrize("file", ["plain.gguf", "fused.gguf"])
-@pytest.mark.parametrize("name", EAGLES + MTPS)
+@pytest.mark.parametrize("name", EAGLES + CONVERTED_MTPS)
 def test_the_engine_reads_the_converters_files(build, converted, name, file):
     own = converted(name, file)
     heads.assert_same_drafts(own.head, heads.drafted(build, own.model, own.draft))
@@ -118,7 +120,7 @@ def test_llama_cpp_drafts_the_same(converted, llama_cpp_drafts, name):
     assert worst_difference(own.head, text, passes, name in MTPS) < PROBABILITY_ERROR
 
 
-@pytest.mark.parametrize("name", MTPS)
+@pytest.mark.parametrize("name", CONVERTED_MTPS)
 def test_quantize_writes_an_mtp_layer_as_the_converter_does(forerun, converted, tmp_path, name):
     own = converted(name)
     assert_written_alike(forerun.quantize(own.model.parent, "f32", tmp_path / "a.gguf"), own.model)

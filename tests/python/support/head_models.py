@@ -1,6 +1,7 @@
 """Small random EAGLE heads and MTP layers, built from transformers' own blocks, and saved as their
 trainers save them. Nothing is cached: every draft is computed from the whole text."""
 
+import copy
 import json
 
 import family_models as families
@@ -38,7 +39,7 @@ class Head(nn.Module):
         return torch.tensor([tokens])
 
     def embed(self, tokens):
-        return (self.embed_tokens or self.target.model.embed_tokens)(tokens)
+        return (self.embed_tokens or self.target.get_input_embeddings())(tokens)
 
     def logits(self, output):
         return (self.lm_head or self.target.lm_head)(output)
@@ -316,6 +317,39 @@ class Mtp(Head):
         own = renamed(with_experts_apart(self.state_dict()), QWEN_NAMES if self.is_qwen else names)
         support.edit_tensors(folder, lambda tensors: tensors | own)
         support.edit_json(folder / "config.json", **{count: 1})
+        return folder
+
+
+class NemotronMtp(Head):
+    """As vLLM defines it: a layer of attention that starts with the fusion, and a layer of experts
+    that ends with an RMS norm."""
+
+    def __init__(self, target):
+        super().__init__(target, copy.copy(target.config))
+        self.config.layers_block_type = [families.FULL, "moe"]
+        block, width = type(target.model.layers[0]), self.config.hidden_size
+        first, last = self.layers = nn.ModuleList(block(self.config, i) for i in range(2))
+        first.eh_proj = nn.Linear(2 * width, width, bias=False)
+        first.enorm, first.hnorm, last.final_layernorm = (
+            nn.RMSNorm(width, self.config.layer_norm_epsilon) for _ in range(3)
+        )
+
+    def rotary(self, *_):
+        return None
+
+    def forward(self, tokens, states):
+        first, last = self.layers
+        rows = first.eh_proj(torch.cat([first.enorm(self.embed(tokens)), first.hnorm(states)], -1))
+        rows = first(rows, attention_mask=self.places(rows)["attention_mask"])
+        output = last.final_layernorm(last(rows))
+        return output, output
+
+    def save(self, folder):
+        """With the model."""
+        support.save_pretrained(self.target, folder)
+        own = with_experts_apart(self.state_dict(prefix="mtp."))
+        support.edit_tensors(folder, lambda tensors: tensors | own)
+        support.edit_json(folder / "config.json", num_nextn_predict_layers=1)
         return folder
 
 

@@ -9,7 +9,7 @@ import subprocess
 import family_models as families
 import model_support as support
 import numpy as np
-from head_models import Eagle2, Eagle3, LastStateEagle3, Mtp
+from head_models import Eagle2, Eagle3, LastStateEagle3, Mtp, NemotronMtp
 
 F16_ROUNDING = 0.005  # of the keys and values
 Q8_ROUNDING = 0.1  # of weights and activations
@@ -73,6 +73,7 @@ MTPS = {
     "qwen35": mtp("qwen35", tie_word_embeddings=True, **USUAL_EPSILON),
     "qwen35-moe": mtp("qwen35-moe", **USUAL_EPSILON),
     "qwen3-next": mtp("qwen3-next", **USUAL_EPSILON),
+    "nemotron": lambda: NemotronMtp(make_model("nemotron-h-latent")),
 }
 
 
