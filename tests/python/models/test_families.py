@@ -250,6 +250,23 @@ def test_llama4s_files_imply_the_published_chunks(forerun, sample, converted):
     assert relative_error(found, expected) < F16_ROUNDING
 
 
+# Maverick's lack of norms shows only in its count of experts, and MobileLLM has no chunks.
+OTHER_LLAMA4S = {
+    "maverick": {"num_local_experts": 128, "num_experts_per_tok": 1, "use_qk_norm": False},
+    "mobilellm": {"num_local_experts": 0, "moe_layers": [], "interleave_moe_layer_step": 0}
+    | {"layer_types": [FULL] * 4, "no_rope_layers": [1] * 4, "attn_temperature_tuning": False},
+}
+
+
+@pytest.mark.parametrize("name", OTHER_LLAMA4S)
+def test_what_other_llama4_files_imply(forerun, check, llama_cpp_convert, tmp_path, name):
+    own = Sample(families.make("llama4", **OTHER_LLAMA4S[name]), tmp_path)
+    llama_cpp_convert(own.folder)
+    ours = forerun.quantize(own.folder, "f32", tmp_path / "ours.gguf")
+    for path in (own.folder, own.folder / "plain.gguf", ours):
+        check(path, own.expected)
+
+
 def test_rounding_the_ends_of_yarns_ramp_would_show(sample):
     rounded = families.make("gpt-oss", rope_parameters=families.yarn(truncate=True))
     rounded.load_state_dict(sample("gpt-oss").model.state_dict())
