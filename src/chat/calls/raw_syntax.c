@@ -116,7 +116,7 @@ static fr_raw_syntax bare_syntax(fr_grammar_builder *b, const fr_call_format *fo
 static fr_raw_syntax python_syntax(fr_grammar_builder *b)
 {
     const fr_expr equals = fr_expr_text(b, "=");
-    const fr_expr bad_start = fr_expr_concat(b, fr_expr_byte_of(b, " \n\t\r,)"), FR_EXPR_ANYTHING);
+    const fr_expr bad_start = fr_expr_concat(b, fr_expr_byte_of(b, " \n\t\r,)'"), FR_EXPR_ANYTHING);
     const fr_expr keys = fr_expr_and(b, fr_expr_without(b, equals), fr_expr_not(b, bad_start));
     return (fr_raw_syntax){.python = true,
                            .key_end = equals,

@@ -390,30 +390,30 @@ static bool read_bare(fr_argument_reader *reader, fr_pattern_cursor *cursor)
 
 /* ---- Python ---- */
 
-static const char *past(const fr_pattern_cursor *cursor, const char *at, const char *set)
+static const char *past_blanks(const fr_pattern_cursor *cursor, const char *at)
 {
-    while (at < cursor->end && is_one_of(*at, set)) at++;
+    while (at < cursor->end && fr_is_blank(*at)) at++;
     return at;
 }
 
-/* Whether the quote at the cursor ends its string. */
-static fr_pattern_outcome ends_string(const fr_pattern_cursor *cursor)
+/* Whether the quote at the cursor ends its string. In the single quotes straight after a keyword,
+ * it does only if another keyword or the call's end can follow. */
+static fr_pattern_outcome ends_string(const fr_argument_reader *reader,
+                                      const fr_pattern_cursor *cursor)
 {
-    if (*cursor->at == '"') return FR_HIT;
-    const char *next = past(cursor, past(cursor, cursor->at + 1, "]"), ")");
-    const bool after_brackets = next > cursor->at + 1;
-    if (after_brackets)
-        next = past(cursor, next, " \t\n\r");
-    else
-        next += next < cursor->end && *next == ' ';
-    if (next == cursor->end) return cursor->last ? FR_HIT : FR_WAIT;
-    if (after_brackets) return is_one_of(*next, FR_AFTER_LAST_BRACKET) ? FR_HIT : FR_MISS;
-    return is_one_of(*next, FR_AFTER_APOSTROPHE) ? FR_MISS : FR_HIT;
+    if (reader->quote == '"' || reader->brackets.size > 1) return FR_HIT;
+    const char *first = past_blanks(cursor, cursor->at + 1);
+    if (first < cursor->end && !is_one_of(*first, ",)")) return FR_MISS;
+    const char *second = first < cursor->end ? past_blanks(cursor, first + 1) : first;
+    if (second == cursor->end) return cursor->last ? FR_HIT : FR_WAIT;
+    const bool goes_on = *first == ',' ? *second != '\'' : is_one_of(*second, FR_AFTER_PYTHON_CALL);
+    return goes_on ? FR_HIT : FR_MISS;
 }
 
 static bool read_python_string(fr_argument_reader *reader, fr_pattern_cursor *cursor)
 {
-    const fr_pattern_outcome ended = *cursor->at == reader->quote ? ends_string(cursor) : FR_MISS;
+    const fr_pattern_outcome ended =
+        *cursor->at == reader->quote ? ends_string(reader, cursor) : FR_MISS;
     if (ended == FR_WAIT) return false;
     if (ended == FR_HIT) {
         fr_buffer_putc(&reader->json, '"');

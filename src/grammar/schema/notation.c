@@ -159,42 +159,14 @@ static fr_expr quoted(fr_schema_compiler *c, const fr_raw_syntax *raw, fr_term t
     return fr_expr_or(b, json, FR_CONCAT(b, single, decided(c, term, FR_AS_PYTHON), single));
 }
 
-static fr_expr any_of(fr_grammar_builder *b, const char *bytes)
-{
-    return fr_expr_repeat(b, fr_expr_byte_of(b, bytes), 0, FR_UNBOUNDED);
-}
-
-/* Templates print 'it's' in past calls, so a model may. Its text must not be cut short there. */
-static fr_expr with_apostrophes(fr_schema_compiler *c, fr_term term)
-{
-    fr_grammar_builder *b = c->builder;
-    const fr_speller *speller = &c->spellers[FR_AS_PYTHON];
-    if (fr_string_language(c, term, FR_AS_PYTHON) != speller->any_text) return FR_EXPR_NOTHING;
-    const fr_expr single = fr_expr_text(b, "'");
-    const fr_expr inside = FR_CONCAT(b, single, fr_expr_repeat(b, fr_expr_text(b, " "), 0, 1),
-                                     fr_expr_byte_of(b, FR_AFTER_APOSTROPHE));
-    const fr_expr squares = any_of(b, "]"), rounds = any_of(b, ")");
-    const fr_expr brackets =
-        fr_expr_and(b, FR_CONCAT(b, squares, rounds), fr_expr_not(b, FR_EXPR_EMPTY));
-    const fr_expr in_code =
-        fr_expr_repeat(b, FR_CONCAT(b, single, brackets, any_of(b, " \t\n")), 0, FR_UNBOUNDED);
-    const fr_expr ending = fr_expr_byte_of(b, FR_AFTER_LAST_BRACKET " \t\n\r");
-    const fr_expr goes_on = fr_expr_and(b, speller->character, fr_expr_not(b, ending));
-    const fr_expr piece =
-        FR_OR(b, speller->character, FR_CONCAT(b, in_code, FR_OR(b, goes_on, inside)));
-    return FR_CONCAT(b, single, fr_expr_repeat(b, piece, 0, FR_UNBOUNDED), in_code, single);
-}
-
 static fr_symbol strings(fr_schema_compiler *c, fr_term term)
 {
     fr_grammar_builder *b = c->builder;
     const fr_raw_syntax *raw = c->notation.raw;
     fr_symbol text;
     const fr_expr lexemes = fr_expr_not(b, c->unspellable);
-    if (!fr_string_rules(c, term, raw ? FR_AS_RAW : FR_AS_JSON, lexemes, &text)) {
-        const fr_expr loose = c->notation.python ? with_apostrophes(c, term) : FR_EXPR_NOTHING;
-        return fr_symbol_terminal(b, fr_expr_or(b, quoted(c, raw, term), loose));
-    }
+    if (!fr_string_rules(c, term, raw ? FR_AS_RAW : FR_AS_JSON, lexemes, &text))
+        return fr_symbol_terminal(b, quoted(c, raw, term));
     const fr_symbol quote = fr_symbol_terminal(b, raw ? raw->value_end : fr_expr_text(b, "\""));
     const fr_symbol usual = FR_SEQUENCE(b, quote, text, quote);
     if (!c->notation.python || !fr_string_rules(c, term, FR_AS_PYTHON, lexemes, &text))
@@ -278,10 +250,37 @@ static fr_symbol tagged_strings(fr_schema_compiler *c, const fr_raw_syntax *raw,
     return fr_symbol_terminal(b, spellable(c, term, text, raw->mistakable));
 }
 
+/* Templates print a keyword's string without escapes, so a model may: 'echo 'hi''. It ends only at
+ * a quote after which the call can go on, as `ends_string` in read_arguments.c has it. */
+static fr_symbol unescaped_strings(fr_schema_compiler *c, fr_term term)
+{
+    fr_grammar_builder *b = c->builder;
+    const fr_speller *speller = &c->spellers[FR_AS_PYTHON];
+    fr_symbol rules;
+    if (fr_string_rules(c, term, FR_AS_PYTHON, FR_EXPR_ANYTHING, &rules) ||
+        fr_string_language(c, term, FR_AS_PYTHON) != speller->any_text)
+        return FR_SYMBOL_NOTHING;
+    const fr_expr quote = fr_expr_text(b, "'");
+    const fr_expr gap = fr_expr_repeat(b, fr_expr_byte_of(b, " \t\n\r"), 0, FR_UNBOUNDED);
+    const fr_expr keyword = fr_expr_and(b, fr_expr_byte_range(b, 0, UINT8_MAX),
+                                        fr_expr_not(b, fr_expr_byte_of(b, "' \t\n\r")));
+    const fr_expr goes_on =
+        FR_OR(b, FR_CONCAT(b, fr_expr_text(b, ","), gap, keyword),
+              FR_CONCAT(b, fr_expr_text(b, ")"), gap, fr_expr_byte_of(b, FR_AFTER_PYTHON_CALL)));
+    const fr_expr text =
+        fr_expr_repeat(b, fr_expr_or(b, speller->character, quote), 0, FR_UNBOUNDED);
+    const fr_expr ended = FR_CONCAT(b, text, quote, gap, goes_on, FR_EXPR_ANYTHING);
+    return fr_symbol_terminal(
+        b, FR_CONCAT(b, quote, fr_expr_and(b, text, fr_expr_not(b, ended)), quote));
+}
+
 fr_symbol fr_write_value(fr_schema_compiler *c, const fr_notation *notation, fr_term value)
 {
     fr_grammar_builder *b = c->builder;
     const fr_raw_syntax *raw = notation->raw;
+    if (raw && raw->python)
+        return FR_SEQUENCE(b, notation->colon,
+                           FR_CHOICE(b, fr_compile_term(c, value), unescaped_strings(c, value)));
     if (!raw || !raw->tagged) return FR_SEQUENCE(b, notation->colon, fr_compile_term(c, value));
 
     const bool has_strings = fr_term_types(c->terms, value) & FR_STRINGS;

@@ -20,13 +20,7 @@ fr_status fr_schema_compile(fr_grammar_builder *builder, const fr_json *schema,
 
 #define FR_MARKER_START '<' /* of every sequence that ends a raw value */
 
-/* In Python's single quotes, a quote is an apostrophe if one of these follows, even after a space.
- */
-#define FR_AFTER_APOSTROPHE "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-
-/* So it is in code such as 'print('hi')', where closing brackets follow it, and after any blanks
- * none of these does. */
-#define FR_AFTER_LAST_BRACKET ",)]}<"
+#define FR_AFTER_PYTHON_CALL ",]<" /* what follows its parenthesis, after any blanks */
 
 /* A way to write arguments in which keys and strings have no escapes.
  *

@@ -2,6 +2,8 @@
 
 import ast
 import random
+import re
+from importlib.resources import files
 
 import pytest
 from chat_support import reference
@@ -45,12 +47,11 @@ def test_python_reads_what_goes_into_a_conversation(build):
 @pytest.mark.parametrize(
     ("schema", "text", "value"),
     [
-        ({"type": "string"}, "'it's the dogs' day'", "it's the dogs' day"),
-        *(
-            ({"type": "string"}, f"'{code}'", code)
-            for code in ("print('hi')", "f(g('a'))\nh('b');", "d['k'] = x['y']", "f(d['k']).x")
-        ),
-        ({"type": "array"}, "['f('a')', ['b'], {'c': ['d']}]", ["f('a')", ["b"], {"c": ["d"]}]),
+        ({"type": "array"}, "['it's']", ...),
+        ({"type": "string", "maxLength": 9}, "'it's'", ...),
+        ({"type": "string"}, "'f('a', 1)'", ...),
+        ({"type": "string"}, r"'f(\'a\', 1)'", "f('a', 1)"),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "'it's'", "it's"),
         ({"type": "string"}, "'a\n\tb'", "a\n\tb"),
         ({"type": "string", "maxLength": 2}, r"'\'\x41'", "'A"),
         ({"type": "string", "maxLength": 2}, "'abc'", ...),
@@ -70,6 +71,32 @@ def test_literals_are_held_to_their_schemas(build, schema, text, value):
     [message] = read(build, "lfm2", wrapped(f"f(v={text})"), tools=[function("f", {"v": schema})])
     assert message["allowed"] == (value is not ...)
     assert value is ... or calls_of(message) == [("f", {"v": value})]
+
+
+UNESCAPED = [
+    *("it's the dogs' day", "'", "x = ''", "git commit -m 'Fix it'", "echo 'hi' | wc", "ls '*.py'"),
+    *("print('hi')", "f(g('a'))\nh('b');", "d['k'] = x['y']", "f(d['k']).x", "open('/tmp/x')"),
+    *("f('a', 'b')", "d = {'a': 1}", "if a == 'b':\n  pass", "', '.join(s.split(','))"),
+]
+
+
+def test_strings_without_escapes_are_read_whole(build):
+    tools = [function("f", {"v": {"type": "string"}, "w": {}})]
+    answers = [wrapped(f"f(v='{text}', w='{text}'), f(v='{text}')") for text in UNESCAPED]
+    for text, message in zip(UNESCAPED, read(build, "lfm2", *answers, tools=tools), strict=True):
+        assert message["allowed"], text
+        assert calls_of(message) == [("f", {"v": text, "w": text}), ("f", {"v": text})]
+
+
+def test_what_quotes_are_allowed_is_read_as_written(build):
+    """The grammar and the reader each decide where a string ends."""
+    rng = random.Random(2)
+    texts = ["".join(rng.choices("''',)] a<\n", k=rng.randrange(7))) for _ in range(200)]
+    answers = [wrapped(f"f(v='{text}')") for text in texts]
+    messages = zip(texts, read(build, "lfm2", *answers, tools=ANY), strict=True)
+    found = {text: calls_of(message) for text, message in messages if message["allowed"]}
+    assert found == {text: [("f", {"v": text})] for text in found}
+    assert 0 < len(found) < len(set(texts))
 
 
 def test_python_code_in_an_answer_is_no_call(build):
@@ -92,6 +119,19 @@ def test_python_code_in_an_answer_is_no_call(build):
 def test_llama_4s_spellings(build, format, answer):
     [message] = read(build, format, answer, tools=ANY)
     assert message["allowed"] and calls_of(message) == [("f", {"v": 1}), ("f", {"v": 2})]
+
+
+def test_llama_4s_own_rendering_is_read_back(build):
+    """transformers holds the template, in a module whose import would load PyTorch."""
+    source = (files("transformers") / "models/llama4/processing_llama4.py").read_text()
+    template = ast.literal_eval(re.search("^chat_template = (.*)", source, re.M)[1])
+    calls = [("f", {"v": 'a "b"\n'}), ("f.g", {})]
+    request = {"messages": [ASK, calling(*calls), result("done")], "tools": ANY}
+    whole = reference(template, request)
+    answer = whole.split("assistant<|header_end|>\n\n")[1].split("<|eot|>")[0]
+    task = prepare(build, template, [answer], **request)
+    assert (task["format"], task["text"]) == ("llama-4", whole)
+    assert task["answers"][0]["allowed"] and calls_of(task["answers"][0]) == calls
 
 
 def test_lfm25s_own_rendering_is_read_back(build, shared_data):
