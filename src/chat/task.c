@@ -95,6 +95,7 @@ static void find_start(jinja_vm *vm, void *user)
                   : ends_with_marker(prompt, plan->format->reasoning->close) ? FR_START_ANSWER
                                                                              : FR_START_FRESH;
     if (work->begun.kind == KIND_DICT) continue_message(vm, work);
+    work->task->after_label = ends_with_marker(work->job.prompt, ":");
 }
 
 static fr_status tell_of_images(fr_chat_task *task, const fr_chat *chat, const fr_json *request,

@@ -10,6 +10,8 @@ struct fr_chat_task {
     fr_arena arena; /* holds the request, if it came as text; the plan points into that */
     fr_chat_plan plan;
     bool continues; /* the prompt ends with text from the request */
+    /* It ends as "Assistant:" does, and the template puts its own space before past answers. */
+    bool after_label;
     fr_text prompt;
     fr_tokens tokens;
     struct fr_images *images;   /* or NULL */

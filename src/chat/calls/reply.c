@@ -491,7 +491,8 @@ fr_status fr_reply_create(const fr_chat_task *task, uint64_t id_seed, fr_reply *
                   : plan->start == FR_START_REASONING ? IN_REASONING
                                                       : IN_TEXT;
     made->reasoning.skips_blanks = !task->continues;
-    made->content.skips_blanks = plan->start == FR_START_ANSWER && !plan->constraint.source;
+    made->content.skips_blanks =
+        (plan->start == FR_START_ANSWER || task->after_label) && !plan->constraint.source;
     publish(made);
     return FR_OK;
 }

@@ -323,3 +323,13 @@ def test_under_published_templates(build, shared_data, name, answer, tools, expe
     template = (shared_data / "chat-templates" / f"{name}.jinja").read_text(encoding="utf-8")
     [message] = prepare(build, template, [answer], tools=tools)["answers"]
     assert (message["allowed"], parts(message)) == (True, expected)
+
+
+@pytest.mark.parametrize(
+    ("label", "fields", "content"),
+    [("AI:", {}, "Hi"), ("AI:\n", {}, " Hi"), ("AI:", {"regex": " Hi"}, " Hi")],
+)
+def test_the_space_after_a_label_is_the_templates(build, label, fields, content):
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ label }}"
+    task = prepare(build, template.replace("label", repr(label)), [" Hi"], **fields)
+    assert task["answers"][0]["content"] == content
