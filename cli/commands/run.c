@@ -116,7 +116,8 @@ static fr_status put_input_first(fr_text *prompt, fr_error *error)
 /* What is piped in, and after it -p or -f. */
 static fr_status read_prompt(const arguments *a, fr_text *prompt, fr_error *error)
 {
-    FR_TRY(read_input(given.prompt, given.file, prompt, error));
+    const bool has_none = pipes_image() && !given.prompt && !given.file;
+    FR_TRY(read_input(has_none ? "" : given.prompt, given.file, prompt, error));
     if (!given.raw && !given.prompt) tidy_line_ends(prompt);
     if (has_spare_input(a)) FR_TRY(put_input_first(prompt, error));
     if (prompt->size || given.raw || given.images.count) return FR_OK;
@@ -269,9 +270,9 @@ static fr_status run(arguments *a, fr_error *error)
     const bool interactive = !given.prompt && !given.file && isatty(STDIN_FILENO);
     if (interactive && given.raw)
         return fr_fail(error, FR_ERR_ARGUMENT, "--raw needs a prompt: give -p, -f or a pipe");
-    if (pipes_image() && !given.prompt && !input_path(given.file))
+    if (pipes_image() && given.file && !input_path(given.file))
         return fr_fail(error, FR_ERR_ARGUMENT,
-                       "standard input holds the image, so give the prompt with -p or -f");
+                       "standard input holds the image, so it cannot hold the prompt too");
     FR_TRY(need_model(a, error));
 
     fr_text text = {0};

@@ -32,7 +32,7 @@ class ToolCall:
     name: str
     arguments: dict[str, Any]
 
-    def result(self, content: str) -> dict[str, Any]:
+    def result(self, content: str | list[Any]) -> dict[str, Any]:
         """The message that answers this call."""
         return {"role": "tool", "tool_call_id": self.id, "name": self.name, "content": content}
 

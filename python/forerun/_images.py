@@ -19,10 +19,13 @@ _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 Part = dict[str, Any]
 
 
+def is_pillows(value: object) -> bool:
+    return hasattr(value, "getexif")
+
+
 def _is_image(value: object) -> bool:
-    return isinstance(value, os.PathLike | bytes | bytearray | memoryview) or hasattr(
-        value, "getexif"
-    )
+    plain = os.PathLike | bytes | bytearray | memoryview
+    return isinstance(value, plain) or hasattr(value, "read") or is_pillows(value)
 
 
 @contextmanager
@@ -87,10 +90,15 @@ def _part(url: str) -> Part:
 def _read_image(image: object) -> Part:
     if isinstance(image, bytes | bytearray | memoryview):
         return _part(_url_of(bytes(image)))
-    if hasattr(image, "getexif"):
+    if is_pillows(image):
         return _part(_url_of(_unread_jpeg(image) or _as_png(image)))
+    if isinstance(image, io.TextIOBase):
+        raise TypeError('an image\'s file must be opened with "rb"')
+    if hasattr(image, "read"):
+        return _part(_url_of(image.read(_MOST_BYTES + 1)))
     if not isinstance(image, str | os.PathLike):
-        raise TypeError(f"an image is a path, bytes or a Pillow image, not {type(image).__name__}")
+        kind = type(image).__name__
+        raise TypeError(f"an image is a path, bytes, a file or a Pillow image, not {kind}")
     if isinstance(image, str) and image.startswith(("data:", "http://", "https://")):
         return _part(image)  # the library takes the first, and explains why not the others
     with _named(os.fsdecode(image)[:200]):

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypedDict
+from typing import IO, Any, Protocol, TypedDict
 
 from . import _abi
 from ._keywords import RequestSettings
@@ -26,7 +26,7 @@ class PillowImage(Protocol):
 
 
 Path = str | os.PathLike[str]
-Image = Path | bytes | bytearray | memoryview | PillowImage
+Image = Path | bytes | bytearray | memoryview | IO[bytes] | PillowImage
 Images = Image | Iterable[Image] | None
 Message = Mapping[str, Any]
 Prompt = str | Sequence[Message] | Sequence[int]

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from ._images import Part, is_pillows, read_images
 from ._options import Tool
 
 if TYPE_CHECKING:
@@ -40,9 +41,11 @@ def describe_tool(tool: Tool) -> Mapping[str, Any]:
     return {"type": "function", "function": function}
 
 
-def run_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> str:
+def run_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> str | list[Part]:
     """Calls it with arguments of the types that it declares, and spells its result."""
     result = _adapter(tool).validate_json(json.dumps(arguments))
     if isinstance(result, str):
         return result
+    if is_pillows(result):
+        return read_images(result)
     return _adapter(Any).dump_json(result, fallback=str).decode()

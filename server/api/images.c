@@ -53,8 +53,8 @@ static bool is_elsewhere(source s)
 /* An agent's tools return these in good faith, so they are left out rather than called damaged. */
 static bool is_other_format(source s)
 {
-    static const char *const TYPES[] = {"image/svg",  "image/bmp",  "image/tiff",  "image/heic",
-                                        "image/heif", "image/avif", "image/x-icon"};
+    static const char *const TYPES[] = {"image/svg",  "image/bmp",  "image/tiff",   "image/heic",
+                                        "image/heif", "image/avif", "image/x-icon", "image/jxl"};
     const char *label = starts_with(s.text->text, DATA) ? s.text->text + strlen(DATA) : s.label;
     for (size_t i = 0; i < FR_COUNT_OF(TYPES); i++) {
         if (starts_with(label, TYPES[i])) return true;

@@ -38,7 +38,7 @@ def test_each_way_to_give_images_and_a_prompt(once):
     assert once("--image", "one.jpg,two", stdin=b"What?\n") == both
     assert once("--image", "-", "--image", "two", "What?", stdin=ONE) == both
     assert once("--image", "two,one.jpg", "What?") != both
-    assert once("--image", "two") != once("--image", "one.jpg")
+    assert once("--image", "two") != once("--image", "one.jpg") == once("--image", "-", stdin=ONE)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_each_way_to_give_images_and_a_prompt(once):
         (["--image", "two", "--image", "cut.png", "Hi"], "cut.png: the PNG image is truncated"),
         (["--image", "none.png", "Hi"], "none.png"),
         (["--image", "two", "--raw", "Hi"], "--raw skips"),
-        (["--image", "-"], "give the prompt with -p"),
+        (["--image", "-", "-f", "-"], "cannot hold the prompt too"),
         (["--image", "two", "--no-mmproj", "Hi"], "cannot see images, since"),
     ],
 )

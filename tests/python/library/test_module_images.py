@@ -40,6 +40,7 @@ def test_every_form_of_a_picture_gives_the_same_answer(model, path):
     turned.getexif()[0x112] = 6
     for image in (path, str(path), ONE, bytearray(ONE), url(ONE), pillow, turned):
         assert bits("What?", images=image) == bits("What?", images=iter([image])) == wanted
+    assert bits("What?", images=io.BytesIO(ONE)) == wanted
     assert bits("What?", images=pillow.convert("CMYK")) == wanted
     assert bits([user(["What?"])], images=ONE) == wanted
     for image in (path, ONE, pillow):
@@ -54,6 +55,15 @@ def test_a_chat_keeps_the_picture_and_not_its_path(model, path):
     path.unlink()
     assert chat.send("Why?").stats.cached_tokens >= first.stats.prompt_tokens - 1
     assert json.dumps(chat.messages).count(url(ONE)) == 1
+
+
+def test_a_tool_may_return_a_picture(model):
+    def look():
+        return Image.new("RGB", (8, 8))
+
+    chat = model.chat(tools=[look], max_rounds=1, parallel_tool_calls=False)
+    chat.send("What?", tool_choice="required", max_tokens=400, temperature=0)
+    assert [part["type"] for part in chat.messages[2]["content"]] == ["image_url"]
 
 
 def test_a_photo_that_pillow_has_only_opened_goes_as_its_file(model):
