@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 from agent_support import CHAT, MESSAGES, PNG, RESPONSES, call_text, dictate, rendered
-from server_support import DEADLINE, serving
+from server_support import DEADLINE, serving, with_sight
 
 PROGRAMS = Path(os.environ["FORERUN_AGENTS"])
 GUIDE = (Path(__file__).parents[3] / "docs/guide/agents.md").read_text()
@@ -30,10 +30,13 @@ def from_guide(agent, language, url):
     return settings.replace("65536", str(CONTEXT)).replace("http://127.0.0.1:8080", url)
 
 
-@pytest.fixture(scope="module")
-def server(build, scripted_model):
+@pytest.fixture(scope="module", params=["blind", "seeing"])
+def server(build, scripted_model, tmp_path_factory, request):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "the agents must reach nothing"
-    with serving(build, scripted_model, "-c", CONTEXT, "--reasoning-budget", 0) as running:
+    model = scripted_model
+    if request.param == "seeing":
+        model = with_sight(model, tmp_path_factory.mktemp("seeing"))
+    with serving(build, model, "-c", CONTEXT, "--reasoning-budget", 0) as running:
         yield running
 
 
@@ -81,6 +84,10 @@ def run(command, home, typed="", **variables):
     return done.stdout
 
 
+def sees(server):
+    return server.get("/props")["modalities"]["vision"]
+
+
 def check(server, path, seen, answers, left_out):
     """No request was refused, each prompt went on from the last, and the results reached it."""
     assert [status for _, status in seen] == [200] * len(answers)
@@ -88,7 +95,8 @@ def check(server, path, seen, answers, left_out):
     for earlier, later in zip(prompts, prompts[1:], strict=False):
         assert later.startswith(earlier)
     assert "Order 7 is in Lima" in prompts[-1]
-    assert prompts[-1].count("image left out") == 2
+    assert prompts[-1].count("<global-img>" if sees(server) else "image left out") == 2
+    left_out = [word for word in left_out if not (sees(server) and "image" in word)]
     assert len(warnings[-1]) == len(left_out), warnings[-1]
     assert all(word in warning for word, warning in zip(left_out, warnings[-1], strict=True))
 
@@ -156,10 +164,15 @@ def test_aider(server, home):
     command += ["--no-check-update", "--no-show-release-notes", "--no-pretty", "--no-fancy-input"]
     with scripted(server, answers) as (url, seen):
         (home / ".aider.conf.yml").write_text(from_guide("aider", "yaml", url))
-        (home / ".aider.model.metadata.json").write_text(from_guide("aider", "json", url))
+        metadata = json.loads(from_guide("aider", "json", url))
         typed = "Where does find_orders put 7?\nAnd find_cities?\n"
+        if sees(server):
+            metadata["openai/local"]["supports_vision"] = True
+            typed = "/read-only box.png\n" + typed
+        (home / ".aider.model.metadata.json").write_text(json.dumps(metadata))
         shown = run(command, home, typed, LITELLM_LOCAL_MODEL_COST_MAP="True")
     assert [status for _, status in seen] == [200] * len(answers) and "Warning" not in shown
     assert (work / "note.txt").read_text() == "Lima\n"
     first, _, last = (rendered(server, CHAT, body)[0] for body, _ in seen)
     assert "def find_cities" in os.path.commonprefix([first, last])
+    assert ("<global-img>" in last) == sees(server)

@@ -4,9 +4,10 @@ import contextlib
 from typing import Literal
 
 import pytest
+from image_parts import b64, picture
 from langchain_ollama import ChatOllama, OllamaEmbeddings, OllamaLLM
 from langchain_openai import ChatOpenAI, OpenAIEmbeddings
-from llama_index.core.llms import ChatMessage
+from llama_index.core.llms import ChatMessage, ImageBlock, TextBlock
 from llama_index.core.prompts import PromptTemplate
 from llama_index.core.tools import FunctionTool
 from llama_index.embeddings.ollama import OllamaEmbedding
@@ -14,7 +15,7 @@ from llama_index.embeddings.openai_like import OpenAILikeEmbedding
 from llama_index.llms.ollama import Ollama
 from llama_index.llms.openai_like import OpenAILike
 from pydantic import BaseModel, ConfigDict
-from server_support import CITIES, says, serving
+from server_support import CITIES, says, serving, with_sight
 
 GREETING = "Hello there, friend"
 TEXTS = ["The sea", "A longer text about a city"]
@@ -34,12 +35,13 @@ def weather(city: str) -> str:
 
 
 @pytest.fixture(scope="module")
-def servers(build, scripted_model):
-    """One that greets, one that calls, and one that embeds."""
+def servers(build, scripted_model, tmp_path_factory):
+    """One that greets, one that calls, and one that embeds. They see."""
+    model = with_sight(scripted_model, tmp_path_factory.mktemp("seeing"))
     flags = {name: ["-l", f"{min(says(name)['logit_bias'])}+60"] for name in ("greeting", "calls")}
     with contextlib.ExitStack() as stack:
         yield {
-            name: stack.enter_context(serving(build, scripted_model, "--reasoning-budget", 0, *own))
+            name: stack.enter_context(serving(build, model, "--reasoning-budget", 0, *own))
             for name, own in (flags | {"embeds": ["--pooling", "mean"]}).items()
         }
 
@@ -71,12 +73,42 @@ def vectors(server):
     ]
 
 
+@contextlib.contextmanager
+def shown_a_picture(server):
+    before = server.metrics()["forerun:images_encoded_total"]
+    yield
+    assert server.metrics()["forerun:images_encoded_total"] == before + 1
+
+
 @APIS
 def test_langchain_chats(servers, api):
     model = langchain(api, servers["greeting"])
     reply = model.invoke([("system", "Be brief."), ("human", "Hi")])
     assert (reply.content, reply.usage_metadata["output_tokens"]) == (GREETING, 5)
     assert "".join(chunk.content for chunk in model.stream("Hi")) == GREETING
+
+
+@APIS
+def test_langchain_sends_pictures(servers, api):
+    def image(*seed):
+        return {
+            "type": "image",
+            "base64": b64(picture([api == "ollama", *seed])),
+            "mime_type": "image/png",
+        }
+
+    server = servers["greeting"]
+    call = {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"id": "a", "name": "look", "args": {}}],
+    }
+    for messages in (
+        [("human", [image(0), {"type": "text", "text": "Hi"}])],
+        ["Hi", call, {"role": "tool", "tool_call_id": "a", "content": [image(1)]}],
+    ):
+        with shown_a_picture(server):
+            assert langchain(api, server).invoke(messages).content == GREETING
 
 
 def test_langchain_completes(servers):
@@ -120,6 +152,14 @@ def test_llama_index_chats(servers, api):
     assert model.chat(messages).message.content == model.complete("Hi").text == GREETING
     assert "".join(piece.delta for piece in model.stream_chat(messages)) == GREETING
     assert api != "ollama" or model.metadata.context_window == 4096
+
+
+@APIS
+def test_llama_index_sends_pictures(servers, api):
+    image = ImageBlock(image=picture([api == "ollama", 2], form="JPEG"))
+    message = ChatMessage(blocks=[image, TextBlock(text="Hi")])
+    with shown_a_picture(servers["greeting"]):
+        assert llama_index(api, servers["greeting"]).chat([message]).message.content == GREETING
 
 
 @APIS

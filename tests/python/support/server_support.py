@@ -14,7 +14,7 @@ import time
 
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 DEADLINE = 300
@@ -133,6 +133,31 @@ def with_markers(model, folder, markers):
         root["model"]["vocab"][marker] = root["model"]["vocab"].pop(chr(0xF8 + i))
         root["added_tokens"].append({"id": 0xF8 + i, "content": marker, "special": True})
     (folder / "tokenizer.json").write_text(json.dumps(root))
+    return folder
+
+
+def with_sight(model, folder):
+    """As an Idefics3, whose tower makes 4 tokens of any picture. It needs no PyTorch."""
+    with_markers(model, folder, ["<image>", "<fake_token_around_image>", "<global-img>"])
+    shapes = {"embeddings.patch_embedding": (64, 3, 4, 4), "post_layernorm": (64,)}
+    layer = {f"self_attn.{name}_proj": (64, 64) for name in ("q", "k", "v", "out")}
+    layer |= {"mlp.fc1": (64, 64), "mlp.fc2": (64, 64), "layer_norm1": (64,), "layer_norm2": (64,)}
+    shapes |= {f"encoder.layers.0.{name}": shape for name, shape in layer.items()}
+    tower = {f"vision_model.{name}.weight": shape for name, shape in shapes.items()}
+    tower |= {f"vision_model.{name}.bias": (64,) for name in shapes}
+    tower["vision_model.embeddings.position_embedding.weight"] = (16, 64)
+    tower["connector.modality_projection.proj.weight"] = (64, 256)
+    rng, file = np.random.default_rng(0), folder / "model.safetensors"
+    tensors = {k.replace("model.", "model.text_model."): v for k, v in load_file(file).items()}
+    tensors |= {f"model.{k}": rng.standard_normal(v, np.float32) / 8 for k, v in tower.items()}
+    save_file(tensors, file)
+    vision = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 2, "image_size": 16, "patch_size": 4}
+    config = {"model_type": "idefics3", "image_token_id": 0xF8, "scale_factor": 2}
+    config |= {"text_config": json.loads((model / "config.json").read_text())}
+    (folder / "config.json").write_text(json.dumps(config | {"vision_config": vision}))
+    processor = {"do_image_splitting": False, "max_image_size": {"longest_edge": 16}}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     return folder
 
 
