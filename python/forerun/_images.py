@@ -24,8 +24,8 @@ def is_pillows(value: object) -> bool:
 
 
 def _is_image(value: object) -> bool:
-    plain = os.PathLike | bytes | bytearray | memoryview
-    return isinstance(value, plain) or hasattr(value, "read") or is_pillows(value)
+    is_plain = isinstance(value, os.PathLike | bytes | bytearray | memoryview)
+    return is_plain or hasattr(value, "read") or is_pillows(value)
 
 
 @contextmanager
