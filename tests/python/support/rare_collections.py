@@ -6,7 +6,3 @@ Importing this module is enough. pytest loads it as a plugin, before anything el
 import gc
 
 gc.set_threshold(200_000)
-
-
-def pytest_collection_finish():
-    gc.freeze()  # the modules stay until the end
