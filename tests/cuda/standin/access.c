@@ -4,6 +4,7 @@
  * functions are here, in place of the sanitizer's. They allow only memory that a GPU could reach,
  * and find threads that share a byte of shared memory with no barrier between them. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "standin.h"
 
@@ -70,6 +71,20 @@ static bool races(touch earlier, unsigned thread)
            (earlier.thread / STANDIN_WARP != warp || earlier.time >= shared.warp_barriers[warp]);
 }
 
+/* What this access makes of a byte's history. */
+static history touched(history h, size_t offset, bool write)
+{
+    const touch own = {shared.now, standin_here->index};
+    const bool read_meanwhile = races(h.read, own.thread);
+    if (races(h.write, own.thread) || (write && read_meanwhile)) {
+        const touch other = write && read_meanwhile ? h.read : h.write;
+        standin_fault("it races with thread %u for byte %zu of shared memory",
+                      (unsigned)other.thread, offset);
+    }
+    if (write) return (history){own, h.read};
+    return (history){h.write, read_meanwhile ? h.read : own};
+}
+
 /* Atomic operations count as reads, since they do not race with each other. */
 static void access_shared(uint8_t *bytes, size_t size, bool write)
 {
@@ -78,29 +93,22 @@ static void access_shared(uint8_t *bytes, size_t size, bool write)
         standin_fault("byte %zu of shared memory is past the %u that the launch asked for",
                       offset + size - 1, shared.dynamic_size);
     }
-    const touch own = {shared.now, standin_here()->index};
-    for (size_t i = 0; i < size; i++) {
-        history *h = &shared.bytes[offset + i];
-        const bool read_meanwhile = races(h->read, own.thread);
-        if (races(h->write, own.thread) || (write && read_meanwhile)) {
-            const touch other = write && read_meanwhile ? h->read : h->write;
-            standin_fault("it races with thread %u for byte %zu of shared memory",
-                          (unsigned)other.thread, offset + i);
-        }
-        if (write) {
-            h->write = own;
-            continue;
-        }
-        if (!read_meanwhile) h->read = own;
-        if (h->write.time < shared.block_start) bytes[i] = 0xFF; /* never written, so a NaN */
+    history *h = shared.bytes + offset;
+    for (size_t i = 0; i < size;) {
+        /* Neighbours mostly have one history, and so one verdict. */
+        const history before = h[i], after = touched(before, offset + i, write);
+        const bool never_written = after.write.time < shared.block_start;
+        do {
+            if (never_written) bytes[i] = 0xFF; /* a NaN */
+            h[i++] = after;
+        } while (i < size && memcmp(&h[i], &before, sizeof before) == 0);
     }
 }
 
-void standin_access(const void *address, size_t size, standin_use use)
+static __attribute__((noinline)) void access_beyond_stack(const void *address, size_t size,
+                                                          standin_use use)
 {
     const bool write = use != STANDIN_READ;
-    const standin_place *here = standin_here();
-    if (!here || standin_is_stack(address)) return;
     if (is_shared(address)) {
         access_shared((uint8_t *)address, size, use == STANDIN_WRITE);
         return;
@@ -112,7 +120,14 @@ void standin_access(const void *address, size_t size, standin_use use)
         standin_fault("it %s %zu bytes at %p, outside every allocation that a device can reach",
                       write ? "writes" : "reads", size, address);
     }
-    if (!here->awaited) standin_fault("it touches memory while earlier kernels may still run");
+    if (!standin_here->awaited)
+        standin_fault("it touches memory while earlier kernels may still run");
+}
+
+void standin_access(const void *address, size_t size, standin_use use)
+{
+    if (standin_here && (uintptr_t)address - (uintptr_t)standin_here->stack >= STANDIN_STACK)
+        access_beyond_stack(address, size, use);
 }
 
 #define HOOK(name, size, use) \

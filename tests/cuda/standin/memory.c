@@ -8,7 +8,7 @@
 
 #include "calls.h"
 
-enum { GRAIN = 256 /* cuMemAlloc's alignment */, GAP = 4 * GRAIN, PAGE = 1 << 16 };
+enum { GRAIN = 256 /* cuMemAlloc's alignment */, GAP = 4 * GRAIN, PAGE = 2 << 20 };
 static const size_t SPAN = (size_t)1 << 34;
 
 typedef struct block {
@@ -89,7 +89,10 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
     const size_t total = standin_total_memory();
     if (bytesize > total || used + bytesize > total) return CUDA_ERROR_OUT_OF_MEMORY;
     if (!arena) {
-        arena = reserve(SPAN, PROT_NONE);
+        /* Huge pages are quick to fill, and to open and close. */
+        arena = reserve(SPAN + PAGE, PROT_NONE);
+        arena += -(uintptr_t)arena % PAGE;
+        madvise(arena, SPAN, MADV_HUGEPAGE);
         usable = reserve(SPAN / GRAIN * sizeof *usable, PROT_READ | PROT_WRITE);
     }
     uint8_t *bytes = arena + top + GAP;

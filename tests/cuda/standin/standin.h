@@ -17,8 +17,9 @@ enum {
     STANDIN_WARP = 32,
     STANDIN_MAX_THREADS = 1024,
     STANDIN_MAX_PARAMETERS = 4096,
-    STANDIN_PLAIN_SHARED = 48 << 10, /* more needs a function attribute */
-    STANDIN_MAX_SHARED = 99 << 10,   /* the least that any of sm_80 to sm_120 allows */
+    STANDIN_PLAIN_SHARED = 48 << 10,   /* more needs a function attribute */
+    STANDIN_MAX_SHARED = 99 << 10,     /* the least that any of sm_80 to sm_120 allows */
+    STANDIN_STACK = (128 << 10) + 320, /* so that their tops fall in different cache sets */
 };
 
 typedef struct standin_dim {
@@ -53,12 +54,13 @@ typedef struct standin_place {
     const standin_launch *launch;
     unsigned index; /* of the thread in its block */
     bool awaited;
+    const uint8_t *stack;
 } standin_place;
 
 void standin_run(const standin_launch *launch, const void *parameters);
 
 /* NULL outside a kernel. */
-const standin_place *standin_here(void);
+extern __attribute__((visibility("hidden"))) const standin_place *standin_here;
 
 /* These never change for the thread that asks. */
 __attribute__((const)) standin_dim standin_thread(void);
@@ -77,8 +79,6 @@ void standin_meet(standin_act act, void *operands, int line);
 
 /* A kernel may start early, so it may not touch device memory before it has called this. */
 void standin_await_earlier(void);
-
-bool standin_is_stack(const void *address);
 
 /* ---- warp.c ---- */
 

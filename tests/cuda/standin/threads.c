@@ -9,8 +9,6 @@
 #include "fiber.h"
 #include "standin.h"
 
-enum { STACK = (128 << 10) + 320 /* so that their tops fall in different cache sets */ };
-
 typedef enum state { READY, IN_WARP, IN_BLOCK, DONE } state;
 
 typedef struct thread {
@@ -27,7 +25,7 @@ typedef struct warp {
     void *operands[STANDIN_WARP];
 } warp;
 
-static _Alignas(16) uint8_t stacks[STANDIN_MAX_THREADS][STACK];
+static _Alignas(16) uint8_t stacks[STANDIN_MAX_THREADS][STANDIN_STACK];
 static thread threads[STANDIN_MAX_THREADS];
 static warp warps[STANDIN_MAX_THREADS / STANDIN_WARP];
 static thread *running;
@@ -35,9 +33,12 @@ static fiber scheduler;
 static const void *arguments;
 static bool backwards;
 
-const standin_place *standin_here(void)
+const standin_place *standin_here;
+
+static void set_running(thread *t)
 {
-    return running ? &running->place : NULL;
+    running = t;
+    standin_here = t ? &t->place : NULL;
 }
 
 standin_dim standin_thread(void)
@@ -58,11 +59,6 @@ standin_dim standin_block_size(void)
 standin_dim standin_grid_size(void)
 {
     return running->place.launch->grid;
-}
-
-bool standin_is_stack(const void *address)
-{
-    return (uintptr_t)address - (uintptr_t)stacks[running->place.index] < STACK;
 }
 
 void standin_fault(const char *format, ...)
@@ -86,7 +82,7 @@ static thread *take_ready(size_t index)
     warp *w = &warps[index];
     const int lane = backwards ? 31 - __builtin_clz(w->ready) : __builtin_ctz(w->ready);
     w->ready &= ~(1U << lane);
-    running = &threads[index * STANDIN_WARP + (size_t)lane];
+    set_running(&threads[index * STANDIN_WARP + (size_t)lane]);
     running->state = READY;
     return running;
 }
@@ -149,7 +145,7 @@ static bool open_barrier(unsigned count)
 {
     const thread *first = NULL;
     for (unsigned i = 0; i < count; i++) {
-        running = &threads[i];
+        set_running(&threads[i]);
         if (running->state == DONE) continue;
         if (running->state == IN_WARP)
             standin_fault("line %d waits for lanes that never come", running->line);
@@ -171,8 +167,8 @@ static void run_block(const standin_launch *launch, standin_dim block)
     standin_start_block(launch->shared);
     for (unsigned i = 0; i < count; i++) {
         thread *t = &threads[i];
-        t->place = (standin_place){split(i, launch->block), block, launch, i, false};
-        fiber_start(&t->context, stacks[i], STACK, thread_main);
+        t->place = (standin_place){split(i, launch->block), block, launch, i, false, stacks[i]};
+        fiber_start(&t->context, stacks[i], STANDIN_STACK, thread_main);
         warps[i / STANDIN_WARP].ready |= 1U << i % STANDIN_WARP;
     }
     do {
@@ -192,5 +188,5 @@ void standin_run(const standin_launch *launch, const void *parameters)
     const size_t blocks = (size_t)launch->grid.x * launch->grid.y * launch->grid.z;
     for (size_t i = 0; i < blocks; i++)
         run_block(launch, split(backwards ? blocks - 1 - i : i, launch->grid));
-    running = NULL;
+    set_running(NULL);
 }

@@ -25,7 +25,7 @@ uint64_t standin_shuffle(uint64_t value, unsigned source, int line)
 static void order_memory(void *const operands[STANDIN_WARP])
 {
     (void)operands;
-    standin_note_warp_barrier(standin_here()->index / STANDIN_WARP);
+    standin_note_warp_barrier(standin_here->index / STANDIN_WARP);
 }
 
 void standin_sync_warp(int line)
