@@ -254,13 +254,19 @@ static fr_status obtain_gguf(const chooser *self, const char *path, char model[P
 }
 
 /* If the names leave open which it is, none is fetched, and the first image is told why. */
-static fr_status obtain_projector(const chooser *self, const char *model)
+static fr_status obtain_projector(const chooser *self, const char *model_path)
 {
-    const fr_hub_shelf shelf = {self->snapshot, self->job->repo, self->listing};
+    fr_hub_job *job = self->job;
+    const char *model = model_path + strlen(self->snapshot) + 1;
+    const fr_hub_shelf shelf = {self->snapshot, job->repo, self->listing};
     const fr_hub_file *file = NULL;
-    if (self->job->with_vision && !self->job->skips_tower && fr_hub_names_model(model, shelf.repo))
+    if (job->with_vision && !job->skips_tower && fr_hub_names_model(model, shelf.repo))
         fr_hub_pick_projector(shelf, model, &file, NULL);
-    return file ? obtain_file(self, file->path, false) : FR_OK;
+    if (!file) return FR_OK;
+    fr_error why;
+    job->tower_of = model_path;
+    const fr_status status = self->obtain(self->user, file->path, true, &why);
+    return fr_hub_end_tower(job, status, &why, self->error);
 }
 
 fr_status fr_hub_choose(fr_hub_job *job, const fr_hub_listing *listing, fr_hub_obtain_fn obtain,
@@ -278,7 +284,7 @@ fr_status fr_hub_choose(fr_hub_job *job, const fr_hub_listing *listing, fr_hub_o
     FR_TRY(pick_gguf(job, listing, &gguf, error));
     if (gguf) {
         FR_TRY(obtain_gguf(&self, gguf, model));
-        return obtain_projector(&self, model + strlen(self.snapshot) + 1);
+        return obtain_projector(&self, model);
     }
 
     if (job->tag && has_weights) {

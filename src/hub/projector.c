@@ -192,7 +192,8 @@ static fr_status find_beside(fr_arena *arena, const char *model, char found[PATH
     FR_TRY(fr_hub_pick_projector(shelf, model + root_size + 1, &file, error));
     if (file && repo && !fr_hub_is_here(root, file))
         return fr_fail(error, FR_ERR_NOT_FOUND,
-                       "its vision tower has not been downloaded; \"forerun pull %s:%s\" gets it",
+                       "its vision tower has not been downloaded; \"forerun pull %s:%s\" gets it, "
+                       "or says why it cannot run",
                        repo, model + root_size + 1);
     return file ? fr_hub_format(found, error, "%s/%s", root, file->path) : FR_OK;
 }
@@ -203,7 +204,8 @@ static fr_status find(fr_arena *arena, const char *model, char found[PATH_MAX], 
     FR_TRY(fr_ollama_find_layer(arena, model, FR_BLOB_PROJECTOR, &blob, error));
     if (blob && !fr_path_is_regular(blob))
         return fr_fail(error, FR_ERR_NOT_FOUND,
-                       "its vision tower has not been downloaded; pull the model again");
+                       "its vision tower has not been downloaded; pull the model again, which "
+                       "gets it or says why it cannot run");
     if (blob) return fr_hub_format(found, error, "%s", blob);
     if (fr_is_manifest(model)) return FR_OK;
     if (*model == '/') return find_beside(arena, model, found, error);

@@ -101,18 +101,27 @@ static fr_status fetch_layer(puller *self, const fr_blob *blob, fr_error *error)
     const fr_hub_source source = {self->job, get_blob, self};
     int lock;
     FR_TRY(fr_hub_cache_lock(self->job, blob->digits, &lock, error));
-    const fr_status status =
-        fr_hub_fetch_blob(&source, &file, blob->path, blob->kind == FR_BLOB_MODEL, error);
+    const bool checked = blob->kind == FR_BLOB_MODEL || self->job->tower_of;
+    const fr_status status = fr_hub_fetch_blob(&source, &file, blob->path, checked, error);
     close(lock);
     FR_TRY(status);
     return fr_hub_report(self->job, digest, (uint64_t)blob->size, (uint64_t)blob->size, error);
 }
 
+static fr_status fetch_tower(puller *self, const fr_manifest *manifest, fr_error *error)
+{
+    const fr_blob *model = fr_manifest_blob(manifest, FR_BLOB_MODEL);
+    const fr_blob *tower = fr_manifest_blob(manifest, FR_BLOB_PROJECTOR);
+    if (!model || !tower || self->job->skips_tower) return FR_OK;
+    fr_error why;
+    self->job->tower_of = model->path;
+    return fr_hub_end_tower(self->job, fetch_layer(self, tower, &why), &why, error);
+}
+
 /* The small layers come first, since they may show that the model cannot run. */
 static fr_status fetch_layers(puller *self, fr_manifest *manifest, fr_error *error)
 {
-    for (fr_blob_kind kind = FR_BLOB_CONFIG; kind <= FR_BLOB_PROJECTOR; kind++) {
-        if (kind == FR_BLOB_PROJECTOR && self->job->skips_tower) continue;
+    for (fr_blob_kind kind = FR_BLOB_CONFIG; kind < FR_BLOB_PROJECTOR; kind++) {
         for (size_t i = 0; i < manifest->count; i++) {
             if (manifest->blobs[i].kind == kind)
                 FR_TRY(fetch_layer(self, &manifest->blobs[i], error));
@@ -120,6 +129,7 @@ static fr_status fetch_layers(puller *self, fr_manifest *manifest, fr_error *err
         if (kind == FR_BLOB_CONFIG)
             FR_TRY(fr_manifest_check_kind(&self->job->arena, manifest, error));
     }
+    FR_TRY(fetch_tower(self, manifest, error));
     return fr_manifest_read_layers(&self->job->arena, manifest, error);
 }
 

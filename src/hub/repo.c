@@ -81,11 +81,25 @@ fr_status fr_hub_check(const fr_hub_job *job, const char *path, uint64_t size, f
 {
     assert(job->checking);
     fr_error found;
-    const fr_status status = job->loader->check(path, size, &found);
+    const fr_hub_loader *loader = job->loader;
+    if (job->tower_of && !loader->check_tower) return FR_OK;
+    const fr_status status = job->tower_of ? loader->check_tower(job->tower_of, path, size, &found)
+                                           : loader->check(path, size, &found);
     if (status == FR_ERR_MEMORY) return fr_fail_memory(error);
     if (status != FR_ERR_UNSUPPORTED) return FR_OK;
     /* The user knows the model by its repository, and not by a place in the cache. */
     const char *cause = found.message;
     if (strncmp(cause, path, strlen(path)) == 0) cause += strlen(path);
     return fr_fail(error, status, "%s", cause + strspn(cause, "/: "));
+}
+
+fr_status fr_hub_end_tower(fr_hub_job *job, fr_status status, const fr_error *why, fr_error *error)
+{
+    job->tower_of = NULL;
+    if (status == FR_OK) return FR_OK;
+    if (status != FR_ERR_UNSUPPORTED) return fr_fail(error, status, "%s", why->message);
+    char line[PATH_MAX];
+    FR_TRY(fr_hub_format(line, error, "vision tower: not downloaded, since it cannot run: %s",
+                         why->message));
+    return fr_hub_report(job, line, 0, 0, error);
 }

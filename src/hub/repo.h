@@ -14,6 +14,8 @@ typedef struct fr_hub_loader {
     fr_status (*check)(const char *path, uint64_t size, fr_error *error);
     bool (*is_draft_head)(const char *folder); /* which needs no tokenizer */
     bool (*is_embedder)(const char *folder);   /* whose modules.json says how it pools */
+    /* As `check`, for the start of a tower's file. Without it, any tower is downloaded. */
+    fr_status (*check_tower)(const char *model, const char *path, uint64_t size, fr_error *error);
 } fr_hub_loader;
 
 /* One call of fr_resolve. Every string and array of the job lives in its arena. */
@@ -30,6 +32,7 @@ typedef struct fr_hub_job {
     bool skips_tower;                 /* the user has another, or wants none */
     bool with_vision; /* what only images need is wanted too, though a model is whole without it */
     bool checking;    /* weights are being downloaded, so the loader may refuse them */
+    const char *tower_of;  /* the path of a model, while its tower is being downloaded */
     char folder[PATH_MAX]; /* the repository's folder in the cache */
     char locks[PATH_MAX];
 } fr_hub_job;
@@ -71,6 +74,10 @@ fr_status fr_hub_format(char out[PATH_MAX], fr_error *error, const char *format,
 /* Fails if the loader finds the model unsupported. Any other fault may only mean that too
  * little has arrived, and is left for whoever opens the model. */
 fr_status fr_hub_check(const fr_hub_job *job, const char *path, uint64_t size, fr_error *error);
+
+/* Ends the download of a tower, which failed with `why` unless `status` is FR_OK. A model does
+ * without one that cannot run, and the user is told. */
+fr_status fr_hub_end_tower(fr_hub_job *job, fr_status status, const fr_error *why, fr_error *error);
 
 /* Calls the progress function, which may cancel the job. */
 fr_status fr_hub_report(const fr_hub_job *job, const char *what, uint64_t done, uint64_t total,

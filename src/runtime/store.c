@@ -8,6 +8,7 @@
 #include "hub/resolve.h"
 #include "model/model.h"
 #include "runtime/details.h"
+#include "vision/sight.h"
 
 typedef struct owned_listing {
     fr_store_listing shown;
@@ -169,5 +170,6 @@ void fr_store_removal_free(fr_store_removal *removal)
 fr_status fr_store_pull(const char *name, const fr_resolve_options *options, fr_text *path,
                         fr_error *error)
 {
-    return fr_hub_pull(name, options, &fr_model_loader, path, error);
+    const fr_hub_loader loader = fr_seeing_loader();
+    return fr_hub_pull(name, options, &loader, path, error);
 }

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "hub/projector.h"
+#include "hub/resolve.h"
 
 enum { USUAL_TOKENS = 1024 }; /* of a view, which the budget tries hard to leave room for */
 
@@ -118,4 +119,18 @@ fr_status fr_model_open(const char *path, const fr_model_options *options, fr_mo
                         fr_error *error)
 {
     return fr_model_open_with(path, options, add_sight, model, error);
+}
+
+fr_hub_loader fr_seeing_loader(void)
+{
+    fr_hub_loader loader = fr_model_loader;
+    loader.check_tower = fr_tower_check;
+    return loader;
+}
+
+fr_status fr_resolve(const char *name, const fr_resolve_options *options, fr_text *path,
+                     fr_error *error)
+{
+    const fr_hub_loader loader = fr_seeing_loader();
+    return fr_hub_resolve(name, options, &loader, path, error);
 }

@@ -1,6 +1,7 @@
 /* sight.h - how a model sees: its tower, and what its files and the settings make of a picture. */
 #pragma once
 
+#include "hub/repo.h"
 #include "model/model.h"
 #include "vision/tower.h"
 
@@ -18,3 +19,6 @@ struct fr_sight {
 
 /* What encoding a view of so many tokens takes beside the tower's weights, its rows included. */
 uint64_t fr_view_bytes(const fr_model *model, size_t tokens, size_t threads);
+
+/* fr_model_loader, which also tells the hub which towers can run. */
+fr_hub_loader fr_seeing_loader(void);

@@ -118,11 +118,10 @@ static fr_status read_headers(fr_tower *t, const fr_model *model, fr_error *erro
     return s->status;
 }
 
-static fr_status describe(fr_tower *t, const fr_model *model, const char *path, fr_error *error)
+static fr_status describe(fr_tower *t, const fr_model *model, fr_error *error)
 {
     fr_tower_info *info = &t->info;
     FR_TRY(fr_weights_create(fr_weights_tier(model->weights), &t->weights, error));
-    FR_TRY(fr_checkpoint_open_towers(path, &t->checkpoint, error));
     FR_TRY(read_headers(t, model, error));
     FR_TRY(fr_processor_read(t->checkpoint, t->vit.input, &info->processor, error));
     info->path = t->checkpoint->path;
@@ -135,15 +134,46 @@ static fr_status describe(fr_tower *t, const fr_model *model, const char *path, 
     return FR_OK;
 }
 
+static fr_tower *create_tower(void)
+{
+    fr_tower *t = fr_alloc_zeroed(1, sizeof *t);
+    if (t) pthread_mutex_init(&t->loading, NULL);
+    return t;
+}
+
 fr_status fr_tower_open(const fr_model *model, const char *path, fr_tower **tower, fr_error *error)
 {
-    fr_tower *t = *tower = fr_alloc_zeroed(1, sizeof *t);
+    fr_tower *t = *tower = create_tower();
     if (!t) return fr_fail_memory(error);
-    pthread_mutex_init(&t->loading, NULL);
-    const fr_status status = describe(t, model, path ? path : model->checkpoint->path, error);
+    fr_status status =
+        fr_checkpoint_open_towers(path ? path : model->checkpoint->path, &t->checkpoint, error);
+    if (status == FR_OK) status = describe(t, model, error);
     if (status == FR_OK) return FR_OK;
     fr_tower_close(t);
     *tower = NULL;
+    return status;
+}
+
+/* A start is read in Ollama's dialect, which hides any tower that is not in llama.cpp's form. */
+static fr_status check_header(fr_tower *t, fr_model *model, const char *model_path, fr_error *error)
+{
+    if (strcmp(text_at(t->checkpoint, "general.architecture", ""), "clip") != 0) return FR_OK;
+    FR_TRY(fr_checkpoint_skim(model_path, &model->checkpoint, error));
+    FR_TRY(fr_weights_create(NULL, &model->weights, error));
+    FR_TRY(fr_model_read_structure(model, error));
+    const fr_status status = describe(t, model, error);
+    return status == FR_OK || status == FR_ERR_MEMORY ? status : FR_ERR_UNSUPPORTED;
+}
+
+fr_status fr_tower_check(const char *model_path, const char *path, uint64_t size, fr_error *error)
+{
+    fr_tower *t = create_tower();
+    fr_model *model = fr_alloc_zeroed(1, sizeof *model);
+    fr_status status = t && model ? fr_checkpoint_open_start(path, size, &t->checkpoint, error)
+                                  : fr_fail_memory(error);
+    if (status == FR_OK) status = check_header(t, model, model_path, error);
+    fr_tower_close(t);
+    fr_model_close(model);
     return status;
 }
 

@@ -31,6 +31,9 @@ bool fr_has_own_tower(const fr_checkpoint *checkpoint);
 fr_status fr_tower_open(const fr_model *model, const char *path, fr_tower **tower, fr_error *error);
 void fr_tower_close(fr_tower *tower);
 
+/* As fr_model_check, for the start of a projector file that is to go with a model's. */
+fr_status fr_tower_check(const char *model_path, const char *path, uint64_t size, fr_error *error);
+
 const fr_tower_info *fr_tower_get_info(const fr_tower *tower);
 
 /* Reads the weights, unless that has been done. Any threads may call it at once. It starts

@@ -136,10 +136,5 @@ fr_status fr_model_check(const char *path, uint64_t size, fr_error *error)
 }
 
 /* The hub knows nothing of models, so this is where it is told which of them can run. */
-const fr_hub_loader fr_model_loader = {fr_model_check, folder_is_draft_head, folder_is_embedder};
-
-fr_status fr_resolve(const char *name, const fr_resolve_options *options, fr_text *path,
-                     fr_error *error)
-{
-    return fr_hub_resolve(name, options, &fr_model_loader, path, error);
-}
+const fr_hub_loader fr_model_loader = {fr_model_check, folder_is_draft_head,
+                                       .is_embedder = folder_is_embedder};

@@ -4,7 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
+import gguf
 import model_support as support
+import numpy as np
 import pytest
 import vision_models
 from image_support import ImageDriver, Refused
@@ -169,7 +171,53 @@ def test_the_same_for_ollamas_layer(machine, tiny, tmp_path, find):
         registry.close()
 
 
-def test_a_listing_says_which_models_see(machine, tiny, llama_cpp_convert):
+def tower_file(path, kind, width):
+    """Its header is enough to refuse it, and 6 MiB follow."""
+    writer = gguf.GGUFWriter(path, "clip")
+    writer.add_bool("clip.has_vision_encoder", True)
+    writer.add_string("clip.projector_type", kind)
+    writer.add_uint32("clip.vision.projection_dim", width)
+    writer.add_tensor("mm.0.weight", np.zeros((1536, 1024), np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        ("pixtral", "unsupported vision tower 'pixtral'"),
+        ("gemma3", "a gemma3 vision tower does not fit a llama model"),
+        ("idefics3", "it was made for a model of width 7"),
+    ],
+)
+def test_a_tower_that_cannot_run_is_not_downloaded(machine, hub, tiny, tmp_path, kind, cause):
+    tower = tower_file(tmp_path / "tower", kind, 7)
+    hub.files = {"a-Q4_0.gguf": (tiny / "m.gguf").read_bytes(), "mmproj-F16.gguf": tower}
+    hub.faults = {"mmproj-F16.gguf": [{"cut": 2 << 20}]}  # going past this needs a second request
+    assert cause in machine.forerun("pull", REPO, "--no-auto-draft").stderr
+    assert len(hub.ranges("mmproj-F16.gguf")) == 1
+    assert [path.name for path in machine.home.rglob("*.gguf")] == ["a-Q4_0.gguf"]
+    assert not list(machine.home.rglob("*.incomplete")) and machine.models()
+
+
+def test_nor_is_such_a_layer_of_ollamas(machine, tiny, tmp_path, find):
+    registry = MockRegistry(tmp_path / "registry")
+    try:
+        machine.env["FORERUN_REGISTRY"] = registry.url
+        tower_file(tmp_path / "tower", "mlp", 7)
+        registry.store.add("m", tiny / "m.gguf", projector=tmp_path / "tower")
+        assert "unsupported vision tower 'mlp'" in machine.forerun("pull", "m").stderr
+        (manifest,) = machine.home.rglob("latest")
+        with pytest.raises(Refused, match="says why it cannot run"):
+            find(manifest)
+    finally:
+        registry.close()
+
+
+def test_a_tower_that_runs_is_pulled_and_listed(machine, hub, tiny, llama_cpp_convert):
     root = machine.home / "models"
     folder = vision_models.save("smolvlm", vision_models.make("smolvlm"), root / "folder")
     for name in "a", "b", "c":
@@ -179,3 +227,7 @@ def test_a_listing_says_which_models_see(machine, tiny, llama_cpp_convert):
     rows = machine.models(f"dir={root}")
     sees = {name: bool(row["abilities"] & SEES) for name, row in rows.items()}
     assert sees == {"folder": True, "a": True, "b": False, "c": False}
+
+    hub.files = {name: (root / name).read_bytes() for name in ("a.gguf", "mmproj-a.gguf")}
+    machine.store("pull", REPO)
+    assert [bool(row["abilities"] & SEES) for row in machine.models().values()] == [True]
