@@ -13,6 +13,8 @@
 
 enum {
     THREAD_STEP_WORK = 1 << 30, /* multiply-adds: 10 to 40 ms on the cores of recent years */
+    LONGEST_STEP_MS = 100,      /* where that work, or a band of a large view, would take longer */
+    SMALLEST_BAND = 4,
     LARGEST_BAND = 512,
 };
 
@@ -32,7 +34,8 @@ struct fr_encoding {
     float *out;
     fr_pool *pool;
     size_t band;
-    uint64_t step_work;
+    double step_work; /* 0 if a step is one band of a fixed size */
+    double most_work; /* that has lately been done in LONGEST_STEP_MS */
 
     size_t columns; /* of tokens */
     size_t tokens;
@@ -245,7 +248,7 @@ fr_status fr_encoding_start(const fr_tower *tower, const fr_bitmap *view,
     e->rows = e->tokens * fr_token_patches(vit);
     e->band = options->step_rows ? options->step_rows : choose_band(vit, e->rows, threads);
     e->band = FR_MIN(e->band, e->rows);
-    e->step_work = options->step_rows ? 0 : (uint64_t)THREAD_STEP_WORK * threads;
+    e->step_work = options->step_rows ? 0 : (double)THREAD_STEP_WORK * (double)threads;
     fr_status status = lay_out(e, error);
     if (status == FR_OK) status = start_backend(e, error);
     if (status == FR_OK) {
@@ -451,31 +454,49 @@ static void next_sweep(fr_encoding *e)
     e->sweep = e->layer < e->vit->layers ? STORING : PROJECTING;
 }
 
-/* Returns roughly the work that it did. */
-static uint64_t run_band(fr_encoding *e)
+/* Roughly, in this sweep. */
+static uint64_t row_work(const fr_encoding *e)
 {
     const fr_vit *vit = e->vit;
-    const size_t whole_tokens = band_tokens(vit, e->band) * fr_token_patches(vit);
-    const size_t rows = FR_MIN(e->sweep >= TAPPING ? whole_tokens : e->band, e->rows - e->first);
+    if (e->sweep == EMBEDDING) return work_of(vit->embedding.matrix);
+    if (e->sweep >= TAPPING)
+        return (uint64_t)vit->width * (fr_token_patches(vit) * vit->width + vit->output_width);
+    const fr_vit_layer *l = &vit->layer[e->layer];
+    if (e->sweep == STORING) return 2 * work_of(l->key.matrix);
+    return attending_work(vit, l, l->windowed ? e->windows->rows : e->rows);
+}
+
+static size_t next_rows(const fr_encoding *e, double work)
+{
+    size_t rows = e->band;
+    while (e->step_work > 0 && rows > SMALLEST_BAND && (double)rows * work > e->most_work)
+        rows /= 2;
+    if (e->sweep >= TAPPING) rows = band_tokens(e->vit, rows) * fr_token_patches(e->vit);
+    return FR_MIN(rows, e->rows - e->first);
+}
+
+/* Returns the work that it did. */
+static double run_band(fr_encoding *e)
+{
+    const fr_vit *vit = e->vit;
+    const double work = (double)row_work(e), start = fr_thread_ms();
+    const size_t rows = next_rows(e, work);
     fr_rows_lend(e->pass.backend, e->stream, e->residual + e->first * vit->width, rows, vit->width);
-    uint64_t work = 0;
     if (e->sweep == EMBEDDING) {
         embed_band(e, rows);
-        work = work_of(vit->embedding.matrix);
     } else if (e->sweep == STORING) {
         store_band(e, &vit->layer[e->layer], rows);
-        work = 2 * work_of(vit->layer[e->layer].key.matrix);
     } else if (e->sweep == ATTENDING) {
-        const fr_vit_layer *l = &vit->layer[e->layer];
-        attend_band(e, l, rows);
-        work = attending_work(vit, l, l->windowed ? e->windows->rows : e->rows);
+        attend_band(e, &vit->layer[e->layer], rows);
     } else {
         project_band(e, e->sweep == TAPPING ? vit->layer[e->layer].tap : 0, rows);
-        work = (uint64_t)vit->width * (fr_token_patches(vit) * vit->width + vit->output_width);
     }
     e->first += rows;
     if (e->first == e->rows) next_sweep(e);
-    return rows * work;
+    /* One band that was held up does not make the next ones tiny. */
+    const double done = (double)rows * work, ms = FR_MAX(fr_thread_ms() - start, 1e-3);
+    e->most_work = FR_MAX(done * LONGEST_STEP_MS / ms, e->most_work / 2);
+    return done;
 }
 
 fr_status fr_encoding_step(fr_encoding *e, bool *done, fr_error *error)
@@ -483,7 +504,8 @@ fr_status fr_encoding_step(fr_encoding *e, bool *done, fr_error *error)
     assert(e->sweep != FINISHED);
     *done = false;
     FR_TRY(fr_tower_check_files(e->tower, error));
-    for (uint64_t work = 0; 2 * work <= e->step_work && e->sweep != FINISHED;) work += run_band(e);
+    for (double work = 0; 2 * work <= FR_MIN(e->step_work, e->most_work) && e->sweep != FINISHED;)
+        work += run_band(e);
     *done = e->sweep == FINISHED;
     if (!*done || e->is_finite) return FR_OK;
     return fr_fail(error, FR_ERR_MALFORMED,

@@ -33,9 +33,15 @@ static void encode(const fr_tower *tower, const fr_bitmap *view, size_t tokens,
     const double start = fr_now_ms();
     check(fr_encoding_start(tower, view, options, rows, &encoding, &error));
     size_t steps = 0;
-    for (bool done = false; !done; steps++) check(fr_encoding_step(encoding, &done, &error));
+    double longest = 0; /* in this thread's own time, which a busy machine does not stretch */
+    for (bool done = false; !done; steps++) {
+        const double before = fr_thread_ms();
+        check(fr_encoding_step(encoding, &done, &error));
+        longest = FR_MAX(longest, fr_thread_ms() - before);
+    }
     fr_encoding_free(encoding);
-    printf("%zu tokens, %zu steps, %.0f ms\n", tokens, steps, fr_now_ms() - start);
+    printf("%zu tokens, %zu steps, %.0f ms, the longest %.0f ms\n", tokens, steps,
+           fr_now_ms() - start, longest);
     fwrite(rows, sizeof *rows, count, out);
     fr_free(rows);
 }
