@@ -13,7 +13,9 @@
 
 enum {
     KEPT_VIEWS = 1024,
-    KEPT_BYTES = 64 << 20, /* of rows that no request is waiting to read */
+    KEPT_BYTES = 64 << 20,   /* of rows that no request is waiting to read */
+    PHOTO_BYTES = 224 << 20, /* a JPEG of 50 megapixels: its file, its bitmap and its views */
+    PHOTO_SHARE = 8,         /* of the budget, at most, is set aside for such a photo */
 };
 
 /* Views are shared as prefixes are: within an owner, unless the request reuses nothing. */
@@ -49,6 +51,7 @@ struct fr_viewer {
     fr_engine_stats *stats;
     uint64_t bytes;
     uint64_t steps;
+    uint64_t turn; /* sequences take turns by their numbers, a picture each, from this one on */
 
     cutting *cutting;      /* or NULL */
     fr_encoding *encoding; /* of one of its views, or NULL */
@@ -66,36 +69,59 @@ static uint64_t weight_bytes(const fr_model *model)
     return fr_tower_get_info(model->sight->tower)->weight_bytes;
 }
 
+static uint64_t with_largest_view(const fr_model *model, size_t context, size_t threads)
+{
+    const size_t tokens = FR_MIN(model->sight->most_tokens, context);
+    return weight_bytes(model) + fr_view_bytes(model, tokens, threads);
+}
+
 uint64_t fr_viewer_usual_bytes(const fr_model *model)
 {
-    return model->sight ? model->sight->info.bytes : 0;
+    if (!model->sight) return 0;
+    const uint64_t photo =
+        with_largest_view(model, SIZE_MAX, (size_t)model->info.threads) + PHOTO_BYTES;
+    return FR_MIN(photo, model->sight->info.bytes + model->info.memory_budget / PHOTO_SHARE);
 }
 
 uint64_t fr_viewer_bytes_within(const fr_model *model, size_t context, size_t threads,
                                 uint64_t room)
 {
     if (!model->sight) return 0;
-    const size_t tokens = FR_MIN(model->sight->most_tokens, context);
-    const uint64_t largest = weight_bytes(model) + fr_view_bytes(model, tokens, threads);
-    if (room < FR_MIN(largest, fr_viewer_usual_bytes(model))) return 0;
-    return FR_MIN(room, largest + KEPT_BYTES);
+    const uint64_t largest = with_largest_view(model, context, threads);
+    if (room < FR_MIN(largest, model->sight->info.bytes)) return 0;
+    return FR_MIN(room, largest + FR_MAX_IMAGE_BYTES + FR_MAX_DECODING_BYTES + KEPT_BYTES);
 }
 
-static uint64_t needed_for(const fr_viewer *v, size_t tokens)
+static uint64_t encoding_bytes(const fr_viewer *v, size_t tokens)
 {
-    return weight_bytes(v->model) + fr_view_bytes(v->model, tokens, fr_pool_size(v->pool));
+    return fr_view_bytes(v->model, tokens, fr_pool_size(v->pool));
+}
+
+/* The decoded picture is gone before a view of it is encoded. */
+static uint64_t needed_for(const fr_viewer *v, const fr_picture *picture, size_t tokens)
+{
+    return weight_bytes(v->model) + picture->file.size +
+           fr_image_layout_bytes(&v->model->sight->processor, &picture->layout) +
+           FR_MAX(picture->decoding_bytes, encoding_bytes(v, tokens));
 }
 
 fr_status fr_viewer_check(const fr_viewer *v, const fr_prompt *prompt, fr_error *error)
 {
     for (size_t i = 0; i < prompt->span_count; i++) {
+        const fr_picture *picture = prompt->sources[i].picture;
         const size_t tokens = prompt->spans[i].count;
-        if (!prompt->sources[i].picture || needed_for(v, tokens) <= v->bytes) continue;
+        const uint64_t needed = picture ? needed_for(v, picture, tokens) : 0;
+        if (needed <= v->bytes) continue;
+        const fr_size size = picture->layout.picture;
+        const bool is_large = picture->decoding_bytes > encoding_bytes(v, tokens) &&
+                              v->bytes > weight_bytes(v->model);
         return fr_fail(error, FR_ERR_LIMIT,
-                       "the vision tower needs %" PRIu64 " MiB for an image of %zu tokens, but the "
-                       "memory budget leaves it %" PRIu64
-                       "; raise `memory_budget`, or lower `context` or `image_max_tokens`",
-                       FR_DIV_UP(needed_for(v, tokens), 1 << 20), tokens, v->bytes >> 20);
+                       "the vision tower needs %" PRIu64 " MiB to %s an image of %zu x %zu pixels "
+                       "and %zu tokens, but the memory budget leaves it %" PRIu64
+                       "; raise `memory_budget`, lower `context`, or %s",
+                       FR_DIV_UP(needed, 1 << 20), is_large ? "decode" : "encode", size.width,
+                       size.height, tokens, v->bytes >> 20,
+                       is_large ? "send a smaller image" : "lower `image_max_tokens`");
     }
     return FR_OK;
 }
@@ -231,6 +257,7 @@ static fr_status start_cutting(fr_viewer *v, need n, size_t threads, fr_error *e
     const fr_picture *picture = n.source->picture;
     cutting *c = fr_alloc_zeroed(1, sizeof *c + picture->file.size + 1);
     if (!c) return fr_fail_memory(error);
+    v->turn = n.sequence->number + 1;
     c->name = name_for(n.sequence, picture->digest);
     c->sight = v->model->sight;
     c->threads = threads;
@@ -299,13 +326,15 @@ static fr_status encode(fr_viewer *v, need n, fr_error *error)
 /* `threads` may load the tower. */
 static fr_status serve(fr_viewer *v, need n, size_t threads, bool *worked, fr_error *error)
 {
-    if (!v->cutting) return start_cutting(v, n, threads, error);
-    if (v->cutting->failure.status != FR_OK) {
+    if (v->cutting && v->cutting->failure.status != FR_OK) {
         *error = v->cutting->failure;
         return error->status;
     }
-    *worked = v->encoding || make_room(v, needed_for(v, n.span->count));
-    return *worked ? encode(v, n, error) : FR_OK;
+    if (!v->encoding && !make_room(v, needed_for(v, n.source->picture, n.span->count)))
+        return FR_OK;
+    if (!v->cutting) return start_cutting(v, n, threads, error);
+    *worked = true;
+    return encode(v, n, error);
 }
 
 fr_status fr_viewer_step(fr_viewer *v, fr_sequence *queue, bool *worked, fr_error *error)
@@ -320,7 +349,9 @@ fr_status fr_viewer_step(fr_viewer *v, fr_sequence *queue, bool *worked, fr_erro
         streams |= s->count > s->prompt_count;
         const need n = next_need(v, s);
         const urgency its = urgency_of(v, n);
-        if (its > most) first = n, most = its;
+        const bool is_sooner =
+            first.sequence && s->number - v->turn < first.sequence->number - v->turn;
+        if (its > most || (its == most && is_sooner)) first = n, most = its;
     }
     if (v->cutting && !v->cutting->done) return FR_OK;
     if (most < IS_BEGUN) drop_encoding(v);

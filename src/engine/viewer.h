@@ -4,10 +4,10 @@
 
 #include "engine/request.h"
 
-/* What it needs for its tower and a usual view. */
+/* What it needs for its tower and a phone's photo, or less if the budget is small. */
 uint64_t fr_viewer_usual_bytes(const fr_model *model);
 
-/* How much of `room` it has use for: none if that would not hold a usual view. */
+/* How much of `room` it has use for: none if that would not hold a small view. */
 uint64_t fr_viewer_bytes_within(const fr_model *model, size_t context, size_t threads,
                                 uint64_t room);
 
@@ -16,7 +16,7 @@ fr_viewer *fr_viewer_create(const fr_model *model, uint64_t bytes, fr_pool *pool
                             fr_engine_stats *stats);
 void fr_viewer_free(fr_viewer *viewer);
 
-/* Refuses a view that could never be encoded within its bytes. */
+/* Refuses a picture that could never be decoded and encoded within its bytes. */
 fr_status fr_viewer_check(const fr_viewer *viewer, const fr_prompt *prompt, fr_error *error);
 
 /* The first position past what a sequence has read whose row is not at hand, or SIZE_MAX. */

@@ -92,19 +92,22 @@ fr_status fr_canvas_start(fr_canvas *canvas, fr_size stored)
     return fr_bitmap_create(upright, &canvas->bitmap, canvas->error);
 }
 
+static fr_quota *quota_of(const fr_canvas *canvas)
+{
+    return canvas->use == FR_CANVAS_MEASURES ? NULL : fr_quota_current();
+}
+
 fr_status fr_canvas_reserve(fr_canvas *canvas, size_t bytes)
 {
-    fr_quota *quota = fr_quota_current();
-    if (!quota) return FR_OK;
-    if (!fr_quota_take(quota, bytes)) return fr_fail_memory(canvas->error);
+    fr_quota *quota = quota_of(canvas);
+    if (quota && !fr_quota_take(quota, bytes)) return fr_fail_memory(canvas->error);
     canvas->reserved += bytes;
     return FR_OK;
 }
 
-void fr_canvas_end(fr_canvas *canvas)
+void fr_canvas_end(const fr_canvas *canvas)
 {
-    if (canvas->reserved) fr_quota_give(fr_quota_current(), canvas->reserved);
-    canvas->reserved = 0;
+    if (quota_of(canvas)) fr_quota_give(quota_of(canvas), canvas->reserved);
 }
 
 void fr_canvas_whiten(const fr_canvas *canvas)

@@ -21,7 +21,7 @@ typedef struct fr_canvas {
     ptrdiff_t origin; /* in bytes: where the stored picture starts, and where its axes lead */
     ptrdiff_t right;
     ptrdiff_t down;
-    size_t reserved;
+    size_t reserved; /* bytes that the decoder takes beside the bitmap */
     fr_error *error;
 } fr_canvas;
 
@@ -37,9 +37,10 @@ fr_status fr_canvas_orient(fr_canvas *canvas, const void *exif, size_t size);
 /* Checks the stored size against the limits, and makes room for the pixels. */
 fr_status fr_canvas_start(fr_canvas *canvas, fr_size stored);
 
-/* Counts memory that a library will take for itself against the thread's quota, until the end. */
+/* Counts memory that a library will take for itself. Unless the canvas only measures, it is held
+ * against the thread's quota until the end. */
 fr_status fr_canvas_reserve(fr_canvas *canvas, size_t bytes);
-void fr_canvas_end(fr_canvas *canvas);
+void fr_canvas_end(const fr_canvas *canvas);
 
 void fr_canvas_whiten(const fr_canvas *canvas);
 

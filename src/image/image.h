@@ -10,6 +10,7 @@ enum {
     FR_MAX_IMAGE_BYTES = 64 << 20,
     FR_MAX_IMAGE_PIXELS = 1 << 26,
     FR_MAX_IMAGE_SIDE = 1 << 16,
+    FR_MAX_DECODING_BYTES = 12 * FR_MAX_IMAGE_PIXELS + (16 << 20),
 };
 
 typedef struct fr_size {
@@ -33,10 +34,17 @@ void fr_bitmap_free(fr_bitmap *bitmap);
  * its media type does not name another. Free it with fr_text_free. */
 fr_status fr_image_from_url(const char *url, size_t size, fr_text *file, fr_error *error);
 
-/* The size that decoding would give. It reads only headers, so the pixels may yet be damaged. */
-fr_status fr_image_measure(fr_text file, fr_size *size, fr_error *error);
+/* What decoding would give, and take. */
+typedef struct fr_image_facts {
+    fr_size size;
+    size_t bytes; /* at the peak, with the bitmap */
+} fr_image_facts;
 
-/* Fails as decoding would, in less time and with no memory for the result. */
+/* It reads only headers, so the pixels may yet be damaged. */
+fr_status fr_image_measure(fr_text file, fr_image_facts *facts, fr_error *error);
+
+/* Fails as decoding would, in less time and with no memory for the result. Where even that takes
+ * much memory, and the thread has no quota to count it, only the headers are checked. */
 fr_status fr_image_verify(fr_text file, fr_error *error);
 
 /* The first frame, turned upright as its EXIF data asks, with transparency laid on white. */

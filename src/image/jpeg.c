@@ -126,9 +126,9 @@ static fr_status decode(reader *r, fr_text file)
         return fr_fail(r->canvas->error, FR_ERR_UNSUPPORTED,
                        "the image is a JPEG with arithmetic coding, which is not supported");
     FR_TRY(fr_canvas_start(r->canvas, (fr_size){jpeg->image_width, jpeg->image_height}));
-    if (r->canvas->use == FR_CANVAS_MEASURES) return FR_OK;
     if (jpeg_has_multiple_scans(jpeg))
         FR_TRY(fr_canvas_reserve(r->canvas, coefficient_bytes(jpeg)));
+    if (r->canvas->use == FR_CANVAS_MEASURES) return FR_OK;
 
     const bool has_inks = jpeg->num_components == 4;
     jpeg->out_color_space = has_inks ? JCS_CMYK : JCS_RGB;

@@ -98,11 +98,21 @@ static void weigh(axis *a, size_t from, size_t to, fr_filter filter, double *exa
         a->weights[i] = (int16_t)round(exact[i] * (1 << a->precision));
 }
 
+static size_t widest_window(size_t from, size_t to, fr_filter filter)
+{
+    return 2 * (size_t)ceil(FILTERS[filter].radius * FR_MAX((double)from / (double)to, 1)) + 1;
+}
+
+static size_t axis_bytes(size_t from, size_t to, fr_filter filter)
+{
+    const size_t weight = sizeof(int16_t) + sizeof(double);
+    return to * (sizeof(window) + widest_window(from, to, filter) * weight);
+}
+
 /* It must be freed even if this fails. */
 static bool axis_make(axis *a, size_t from, size_t to, fr_filter filter)
 {
-    const double stretch = FR_MAX((double)from / (double)to, 1);
-    *a = (axis){.widest = 2 * (size_t)ceil(FILTERS[filter].radius * stretch) + 1};
+    *a = (axis){.widest = widest_window(from, to, filter)};
     a->windows = fr_alloc(to, sizeof *a->windows);
     a->weights = fr_alloc(to * a->widest, sizeof *a->weights);
     double *exact = fr_alloc_zeroed(to * a->widest, sizeof *exact);
@@ -121,7 +131,7 @@ typedef struct plane {
     fr_size size;
 } plane;
 
-/* Makes `count` bytes of new line `i` from the old lines, which lie `stride` apart. */
+/* Makes `count` bytes of new line `i` from its window's old lines, which lie `stride` apart. */
 static void blend(const axis *a, size_t i, const uint8_t *lines, size_t stride, size_t count,
                   uint8_t *restrict out)
 {
@@ -131,7 +141,7 @@ static void blend(const axis *a, size_t i, const uint8_t *lines, size_t stride, 
     int32_t sums[RUN];
     for (size_t x = 0; x < count; x++) sums[x] = 1 << (precision - 1);
     for (size_t k = 0; k < w.count; k++) {
-        const uint8_t *line = lines + (w.first + k) * stride;
+        const uint8_t *line = lines + k * stride;
         const int16_t weight = weights[k];
         for (size_t x = 0; x < count; x++) sums[x] += weight * (int16_t)line[x];
     }
@@ -142,64 +152,68 @@ static void blend(const axis *a, size_t i, const uint8_t *lines, size_t stride, 
     }
 }
 
-static bool resample_down(plane in, fr_filter filter, const fr_bitmap *out)
+/* The rows are turned on their side, so that these sums too run over adjacent bytes. */
+static void resample_strip(const axis *a, plane in, uint8_t *columns, size_t width, uint8_t *out)
 {
-    axis a;
-    const bool made = axis_make(&a, in.size.height, out->size.height, filter);
-    const size_t row = 3 * in.size.width;
-    for (size_t y = 0; made && y < out->size.height; y++) {
-        for (size_t x = 0; x < row; x += RUN)
-            blend(&a, y, in.pixels + x, in.stride, FR_MIN(RUN, row - x), out->pixels + y * row + x);
+    const size_t rows = in.size.height;
+    if (in.size.width == width) {
+        for (size_t y = 0; y < rows; y++)
+            memcpy(out + y * 3 * width, in.pixels + y * in.stride, 3 * width);
+        return;
     }
-    axis_free(&a);
-    return made;
+    for (size_t x = 0; x < in.size.width; x++) {
+        for (size_t y = 0; y < rows; y++)
+            memcpy(columns + x * RUN + 3 * y, in.pixels + y * in.stride + 3 * x, 3);
+    }
+    for (size_t x = 0; x < width; x++) {
+        uint8_t column[RUN];
+        blend(a, x, columns + a->windows[x].first * RUN, RUN, 3 * rows, column);
+        for (size_t y = 0; y < rows; y++) memcpy(out + 3 * (y * width + x), column + 3 * y, 3);
+    }
 }
 
-/* A strip of rows is turned on its side, so that these sums too run over adjacent bytes. */
-static bool resample_across(plane in, fr_filter filter, const fr_bitmap *out)
+static size_t band_rows(size_t from, size_t to, fr_filter filter)
 {
-    axis a;
-    uint8_t *columns = fr_alloc(in.size.width, RUN);
-    const bool made = axis_make(&a, in.size.width, out->size.width, filter) && columns;
-    const size_t row = 3 * out->size.width;
-    for (size_t top = 0; made && top < in.size.height; top += STRIP_ROWS) {
-        const size_t rows = FR_MIN(STRIP_ROWS, in.size.height - top);
-        for (size_t x = 0; x < in.size.width; x++) {
-            for (size_t y = 0; y < rows; y++)
-                memcpy(columns + x * RUN + 3 * y, in.pixels + (top + y) * in.stride + 3 * x, 3);
-        }
-        for (size_t x = 0; x < out->size.width; x++) {
-            uint8_t column[RUN];
-            blend(&a, x, columns, RUN, 3 * rows, column);
-            for (size_t y = 0; y < rows; y++)
-                memcpy(out->pixels + (top + y) * row + 3 * x, column + 3 * y, 3);
-        }
-    }
-    axis_free(&a);
-    fr_free(columns);
-    return made;
+    return FR_MIN(from, widest_window(from, to, filter) + STRIP_ROWS);
 }
 
-/* Across and then down, with bytes in between. An axis that keeps its size is left alone. */
+/* Across and then down, with bytes in between. Of those, only a band of rows is held at a time. An
+ * axis that keeps its size has weights of one and zero, which change nothing. */
 static bool resample(plane in, fr_filter filter, const fr_bitmap *out)
 {
     const size_t row = 3 * out->size.width;
-    const bool same_width = in.size.width == out->size.width;
-    const bool same_height = in.size.height == out->size.height;
-    if (same_width && same_height) {
-        for (size_t y = 0; y < in.size.height; y++)
-            memcpy(out->pixels + y * row, in.pixels + y * in.stride, row);
-        return true;
+    axis across = {0}, down = {0};
+    uint8_t *columns = fr_alloc(in.size.width, RUN);
+    uint8_t *band = fr_alloc(band_rows(in.size.height, out->size.height, filter), row);
+    const bool made = columns && band &&
+                      axis_make(&across, in.size.width, out->size.width, filter) &&
+                      axis_make(&down, in.size.height, out->size.height, filter);
+    for (size_t y = 0, top = 0, end = 0; made && y < out->size.height; y++) {
+        const window w = down.windows[y];
+        while (end < w.first + w.count) {
+            assert(top <= w.first && w.first <= end);
+            memmove(band, band + (w.first - top) * row, (end - w.first) * row);
+            top = w.first;
+            const fr_size size = {in.size.width, FR_MIN(STRIP_ROWS, in.size.height - end)};
+            resample_strip(&across, (plane){in.pixels + end * in.stride, in.stride, size}, columns,
+                           out->size.width, band + (end - top) * row);
+            end += size.height;
+        }
+        for (size_t x = 0; x < row; x += RUN)
+            blend(&down, y, band + (w.first - top) * row + x, row, FR_MIN(RUN, row - x),
+                  out->pixels + y * row + x);
     }
-    if (same_width) return resample_down(in, filter, out);
-    if (same_height) return resample_across(in, filter, out);
-    fr_bitmap half;
-    const bool made =
-        fr_bitmap_create((fr_size){out->size.width, in.size.height}, &half, NULL) == FR_OK &&
-        resample_across(in, filter, &half) &&
-        resample_down((plane){half.pixels, row, half.size}, filter, out);
-    fr_bitmap_free(&half);
+    axis_free(&across);
+    axis_free(&down);
+    fr_free(columns);
+    fr_free(band);
     return made;
+}
+
+size_t fr_resampling_bytes(fr_size from, fr_size to, fr_filter filter)
+{
+    return from.width * RUN + band_rows(from.height, to.height, filter) * 3 * to.width +
+           axis_bytes(from.width, to.width, filter) + axis_bytes(from.height, to.height, filter);
 }
 
 fr_status fr_bitmap_resample(const fr_bitmap *source, fr_region region, fr_size size,
@@ -211,6 +225,10 @@ fr_status fr_bitmap_resample(const fr_bitmap *source, fr_region region, fr_size 
     const size_t stride = 3 * source->size.width;
     const plane in = {source->pixels + region.top * stride + 3 * region.left, stride, region.size};
     FR_TRY(fr_bitmap_create(size, result, error));
+    if (size.width == in.size.width && size.height == in.size.height) {
+        resample_strip(NULL, in, NULL, size.width, result->pixels);
+        return FR_OK;
+    }
     if (resample(in, filter, result)) return FR_OK;
     fr_bitmap_free(result);
     return fr_fail_memory(error);

@@ -15,3 +15,6 @@ typedef struct fr_region {
 /* Cuts `region` out, and makes a new bitmap of `size` from it. */
 fr_status fr_bitmap_resample(const fr_bitmap *source, fr_region region, fr_size size,
                              fr_filter filter, fr_bitmap *result, fr_error *error);
+
+/* What that takes meanwhile, beside the two bitmaps. */
+size_t fr_resampling_bytes(fr_size from, fr_size to, fr_filter filter);

@@ -46,11 +46,12 @@ static fr_status paint_frame(const WebPIterator *frame, fr_canvas *canvas)
         return fr_canvas_fail_damaged(canvas, "its sizes disagree");
     const bool has_alpha = config.input.has_alpha;
     const bool is_lossless = config.input.format == 2;
-    if (has_alpha || is_lossless) FR_TRY(fr_canvas_reserve(canvas, 4 * size.width * size.height));
+    if (has_alpha || is_lossless) FR_TRY(fr_canvas_reserve(canvas, 5 * size.width * size.height));
 
     /* To reach the last rows it must read all before them. A crop starts at an even row. */
     const size_t first = canvas->use == FR_CANVAS_CHECKS ? (size.height - 1) / 2 * 2 : 0;
     const size_t rows = size.height - first, row = size.width * (has_alpha ? 4 : 3);
+    if (canvas->use == FR_CANVAS_MEASURES) return fr_canvas_reserve(canvas, rows * row);
     config.options.use_cropping = first > 0;
     config.options.crop_top = (int)first;
     config.options.crop_width = frame->width;
@@ -81,7 +82,7 @@ static fr_status decode(const WebPDemuxer *chunks, fr_canvas *canvas)
         return fr_canvas_fail_damaged(canvas, "it has no frame");
     FR_TRY(fr_canvas_start(canvas, (fr_size){WebPDemuxGetI(chunks, WEBP_FF_CANVAS_WIDTH),
                                              WebPDemuxGetI(chunks, WEBP_FF_CANVAS_HEIGHT)}));
-    return canvas->use == FR_CANVAS_MEASURES ? FR_OK : paint_frame(&frame, canvas);
+    return paint_frame(&frame, canvas);
 }
 
 fr_status fr_webp_read(fr_text file, fr_canvas *canvas)

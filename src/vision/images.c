@@ -14,8 +14,8 @@ fr_status fr_image_url(const void *bytes, size_t size, fr_text *url, fr_error *e
     enum { MOST_HEAD = 64 };
     *url = (fr_text){0};
     const fr_text file = {(char *)bytes, size};
-    fr_size upright;
-    FR_TRY(fr_image_measure(file, &upright, error));
+    fr_image_facts facts;
+    FR_TRY(fr_image_measure(file, &facts, error));
     char *text = fr_alloc(MOST_HEAD + FR_DIV_UP(size, 3) * 4 + 1, 1);
     if (!text) return fr_fail_memory(error);
     const char *subtype = fr_image_format_of(file)->subtypes + 1;
@@ -49,11 +49,12 @@ fr_status fr_images_add(fr_images *images, const char *url, size_t size, fr_erro
 {
     const fr_sight *sight = images->model->sight;
     fr_picture *picture = &images->pictures[images->picture_count++];
-    fr_size upright;
+    fr_image_facts facts;
     FR_TRY(fr_image_from_url(url, size, &picture->file, error));
-    FR_TRY(fr_image_measure(picture->file, &upright, error));
+    FR_TRY(fr_image_measure(picture->file, &facts, error));
     picture->digest = fr_digest_chain(sight->identity, picture->file.data, picture->file.size);
-    return fr_image_layout_make(&sight->processor, upright, &picture->layout, error);
+    picture->decoding_bytes = facts.bytes;
+    return fr_image_layout_make(&sight->processor, facts.size, &picture->layout, error);
 }
 
 bool fr_images_reserve(fr_images *images, size_t spans)

@@ -9,6 +9,7 @@ typedef struct fr_picture {
     fr_text file;
     fr_digest digest; /* of the file, and of the sight that it is for */
     fr_image_layout layout;
+    size_t decoding_bytes;
 } fr_picture;
 
 /* What the rows of a span are made from. */

@@ -216,3 +216,18 @@ fr_status fr_image_layout_cut(const fr_processor *processor, const fr_image_layo
     fr_bitmap_free(&stage);
     return status;
 }
+
+size_t fr_image_layout_bytes(const fr_processor *processor, const fr_image_layout *layout)
+{
+    size_t pixels = 0, work = 0;
+    for (size_t i = 0; i < layout->stage_count; i++) {
+        const fr_size from = i ? layout->stages[i - 1] : layout->picture, to = layout->stages[i];
+        pixels += to.width * to.height;
+        work = FR_MAX(work, fr_resampling_bytes(from, to, processor->filter));
+    }
+    for (const fr_image_view *v = layout->views; v < layout->views + layout->view_count; v++) {
+        pixels += v->size.width * v->size.height;
+        work = FR_MAX(work, fr_resampling_bytes(v->cut.size, v->size, processor->filter));
+    }
+    return 3 * pixels + work;
+}

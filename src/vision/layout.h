@@ -89,3 +89,6 @@ void fr_image_layout_free(fr_image_layout *layout);
 /* Fills `views`, which has room for all. Free each with fr_bitmap_free; a failure leaves none. */
 fr_status fr_image_layout_cut(const fr_processor *processor, const fr_image_layout *layout,
                               const fr_bitmap *picture, fr_bitmap *views, fr_error *error);
+
+/* The most that cutting takes beside the picture, with the views. */
+size_t fr_image_layout_bytes(const fr_processor *processor, const fr_image_layout *layout);

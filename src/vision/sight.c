@@ -16,6 +16,15 @@ uint64_t fr_view_bytes(const fr_model *model, size_t tokens, size_t threads)
            tokens * sight->row_floats * sizeof(float);
 }
 
+/* A square picture has the most: its tiles, and the whole. */
+static void bound_tiles(fr_processor *p, size_t views)
+{
+    size_t along = 1;
+    while ((along + 1) * (along + 1) < views) along++;
+    const size_t edge = along * p->tower.side;
+    if (!p->tiles.longest_edge || edge < p->tiles.longest_edge) p->tiles.longest_edge = edge;
+}
+
 /* Returns the most tokens that a view can then have. */
 static size_t bound_views(fr_processor *p, size_t least, size_t most)
 {
@@ -30,6 +39,8 @@ static size_t bound_views(fr_processor *p, size_t least, size_t most)
         p->most_tokens = most ? most : FR_MAX(p->most_tokens, least);
         return p->most_tokens;
     case FR_PROCESSOR_IDEFICS3:
+        if (most) bound_tiles(p, most / (p->tower.side * p->tower.side / area));
+        break;
     case FR_PROCESSOR_GEMMA3: break;
     }
     return p->tower.side * p->tower.side / area;
@@ -60,7 +71,8 @@ static fr_status describe(fr_model *model, fr_sight *sight, const fr_model_optio
     *p = tower->processor;
     sight->most_tokens =
         bound_views(p, (size_t)options->image_min_tokens, (size_t)options->image_max_tokens);
-    const uint64_t bounds[] = {p->pixels.least, p->pixels.most, p->most_tokens};
+    const uint64_t bounds[] = {p->pixels.least, p->pixels.most, p->most_tokens,
+                               p->tiles.longest_edge};
     sight->identity = fr_digest_chain(tower->identity, bounds, sizeof bounds);
     sight->bidirectional = tower->bidirectional;
     sight->deepstack = tower->deepstack;

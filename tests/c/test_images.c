@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "engine/engine.h"
+#include "engine/viewer.h"
 #include "support/seeing.h"
 #include "support/testing.h"
 #include "support/tiny_lora.h"
@@ -235,6 +236,43 @@ static void streams_go_on_meanwhile_and_cancelling_stops_it(void **state)
     assert_true(stats->image_ms == spent_ms);
     fr_request_free(stream);
     close_rig(&r);
+}
+
+static void requests_take_turns_at_the_tower(void **state)
+{
+    (void)state;
+    rig r = rig_for(GEMMA, NULL);
+    const fr_chat_task *many =
+        task_for(&r, "{'messages': [{'role': 'user', 'content': [@1, @2, @3, @4, @5, @6]}]}");
+    fr_request *first = submit_task(r.engine, many, short_answer());
+    fr_request *second =
+        submit_task(r.engine, task_for(&r, TINY_ASKS("a", 7, "b")), short_answer());
+    fr_error error;
+    while (!fr_request_result(second)->token_count) assert_ok(fr_engine_step(r.engine, &error));
+    assert_in_range(fr_engine_get_stats(r.engine)->images_encoded, 1, 3);
+    fr_request_free(second);
+    fr_request_free(first);
+    close_rig(&r);
+}
+
+static void tiles_obey_the_most_tokens(void **state)
+{
+    (void)state;
+    static const int32_t MOST_AND_MADE[][2] = {
+        {0, 180}, {999, 180}, {180, 180}, {179, 36}, {1, 36}};
+    for (size_t i = 0; i < FR_COUNT_OF(MOST_AND_MADE); i++) {
+        fr_model_options loading = tiny_sight_options(TILED);
+        loading.image_max_tokens = MOST_AND_MADE[i][0];
+        fr_model *model = NULL;
+        fr_image_layout layout;
+        fr_error error;
+        assert_ok(fr_model_open(tiny_family_path(TILED.model), &loading, &model, &error));
+        assert_ok(
+            fr_image_layout_make(&model->sight->processor, (fr_size){99, 99}, &layout, &error));
+        assert_int_equal(layout.token_count, MOST_AND_MADE[i][1]);
+        fr_image_layout_free(&layout);
+        fr_model_close(model);
+    }
 }
 
 /* The two do not fit in the context together. */
@@ -491,7 +529,8 @@ static void a_tower_that_does_not_fit_refuses_only_images(void **state)
     r.model->plan.budget[FR_HOST] = plan.least_bytes + 1024;
     assert_int_equal(see_anew(r.model, bare, task).encoded, 1);
 
-    r.model->plan.budget[FR_HOST] -= fr_model_get_info(r.model)->vision->bytes;
+    r.model->plan.budget[FR_HOST] -=
+        fr_viewer_usual_bytes(r.model) / 3 * 4 - fr_model_get_info(r.model)->vision->bytes / 3;
     fr_engine *engine = engine_with(r.model, bare);
     assert_unsubmitted(engine, task, 0, short_answer(), FR_ERR_LIMIT, "`memory_budget`");
     see(engine, task_for(&r, "{'messages': [{'role': 'user', 'content': 'a'}]}"));
@@ -556,6 +595,28 @@ static void a_large_image_gets_the_memory_that_is_left(void **state)
     close_rig(&r);
 }
 
+/* The weights have taken most of a small machine, and a server wants all that is left. */
+static void a_photo_has_room_beside_a_large_model(void **state)
+{
+    (void)state;
+    enum { MIB = 1 << 20 };
+    rig r = rig_for(GEMMA, NULL);
+    const fr_chat_task *task = task_for(&r, TINY_ASKS("a", 1, "b"));
+    fr_engine_options options = options_for_folder(NULL);
+    options.context = 0;
+    options.wanted_bytes = (uint64_t)1320 * MIB;
+    r.model->info.memory_budget = r.model->plan.budget[FR_HOST] = (uint64_t)5000 * MIB;
+    r.model->plan.resident = (uint64_t)4500 * MIB;
+    fr_engine *engine = engine_with(r.model, options);
+    fr_picture *picture = fr_chat_task_images(task)->pictures;
+    picture->decoding_bytes = (size_t)200 * MIB;
+    assert_int_equal(see(engine, task).encoded, 1);
+    picture->decoding_bytes *= 2;
+    assert_unsubmitted(engine, task, 0, short_answer(), FR_ERR_LIMIT, "to decode an image");
+    fr_engine_free(engine);
+    close_rig(&r);
+}
+
 static uint64_t wanted_share(const char *image_max_tokens)
 {
     fr_error error;
@@ -588,6 +649,8 @@ int main(void)
         cmocka_unit_test(a_model_that_cannot_see_says_so),
         cmocka_unit_test(an_image_is_encoded_once_for_each_owner),
         cmocka_unit_test(streams_go_on_meanwhile_and_cancelling_stops_it),
+        cmocka_unit_test(requests_take_turns_at_the_tower),
+        cmocka_unit_test(tiles_obey_the_most_tokens),
         cmocka_unit_test(a_paused_request_resumes_with_its_images),
         cmocka_unit_test(adapters_and_grammars_apply),
         cmocka_unit_test(other_bounds_share_nothing_on_disk),
@@ -598,6 +661,7 @@ int main(void)
         cmocka_unit_test(a_tower_that_does_not_fit_refuses_only_images),
         cmocka_unit_test(text_keeps_its_context_and_its_drafter_beside_a_tower),
         cmocka_unit_test(a_large_image_gets_the_memory_that_is_left),
+        cmocka_unit_test(a_photo_has_room_beside_a_large_model),
         cmocka_unit_test(a_share_of_a_host_has_room_for_large_images),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -35,15 +35,17 @@ static void put_pixels(const job *j, const fr_bitmap *bitmap)
 
 static fr_status decode(job *j)
 {
-    fr_size size;
+    fr_image_facts facts;
     FR_TRY(fr_read_bytes(j->words[1], 1 << 30, &j->file, &j->error));
-    FR_TRY(fr_image_measure(j->file, &size, &j->error));
+    FR_TRY(fr_image_measure(j->file, &facts, &j->error));
+    const fr_size size = facts.size;
     const fr_status verdict = fr_image_verify(j->file, NULL);
     const fr_status status = fr_image_decode(j->file, &j->picture, &j->error);
-    assert(status == verdict);
+    assert(status == verdict || status == FR_ERR_MEMORY);
     FR_TRY(status);
     assert(size.width == j->picture.size.width && size.height == j->picture.size.height);
-    FR_PUT(&j->reply, FR_FIELD("width", size.width), FR_FIELD("height", size.height));
+    FR_PUT(&j->reply, FR_FIELD("width", size.width), FR_FIELD("height", size.height),
+           FR_FIELD("bytes", facts.bytes));
     return FR_OK;
 }
 

@@ -7,15 +7,16 @@ enum { MOST_PIXELS = 1 << 18 }; /* more would only take longer */
 static bool decode(fr_text file)
 {
     fr_error error;
-    fr_size size;
+    fr_image_facts facts;
     fr_bitmap picture, small;
-    if (!SUCCEEDS(fr_image_measure(file, &size, &error))) return false;
+    if (!SUCCEEDS(fr_image_measure(file, &facts, &error))) return false;
+    const fr_size size = facts.size;
     if (size.width * size.height > MOST_PIXELS) return true;
     const bool is_sound = SUCCEEDS(fr_image_verify(file, &error));
     REQUIRE(SUCCEEDS(fr_image_decode(file, &picture, &error)) == is_sound);
     if (!is_sound) return false;
     REQUIRE(picture.size.width == size.width && picture.size.height == size.height);
-    REQUIRE(fr_bitmap_resample(&picture, (fr_region){0, 0, size}, (fr_size){9, 14},
+    REQUIRE(fr_bitmap_resample(&picture, (fr_region){0, 0, size}, (fr_size){9, 1 + file.size % 99},
                                (fr_filter)(file.size % 3), &small, &error) == FR_OK);
     fr_bitmap_free(&small);
     fr_bitmap_free(&picture);

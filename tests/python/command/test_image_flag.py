@@ -2,12 +2,20 @@
 
 import contextlib
 import json
+import re
+import subprocess
+import sys
 
 import pytest
-from image_parts import ONE, TWO
+from image_parts import ONE, TWO, black_png
+from image_support import saved
+from PIL import Image
 from terminal import Terminal, last_json
 
 FLAGS = ["-t", 1, "-n", 4, "--temp", 0, "--json", "--no-warm-cache"]
+PEAK = """import os, sys
+child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)
+print(os.wait4(child, 0)[2].ru_maxrss)"""
 
 
 @pytest.fixture(autouse=True)
@@ -79,3 +87,22 @@ def test_info_and_list_say_which_models_see(forerun, seeing_model, scripted_mode
     (tmp_path / "zz-blind").symlink_to(scripted_model)
     listed = forerun.json("list", "zz-", "--models-dir", tmp_path)["models"]
     assert {m["name"]: m["vision"] for m in listed} == {"zz-sees": True, "zz-blind": False}
+
+
+def test_the_budget_holds_while_a_large_picture_is_decoded(build, seeing_model, tmp_path):
+    """A child's peak starts from its parent's, so a small parent comes between."""
+
+    def run(file):
+        (tmp_path / "large").write_bytes(file)
+        words = [build.absolute() / "forerun", "run", seeing_model, *FLAGS, "--image", "large"]
+        command = [sys.executable, "-S", "-c", PEAK, *words, "--memory-mib", 120]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, input="")
+        peak = int(done.stdout.split()[-1]) >> 10
+        assert peak < 120 or b"__asan_init" in words[0].read_bytes()
+        return peak, done.stderr
+
+    peak, said = run(black_png(5000))
+    assert peak > 71 and "4 tokens" in said
+    progressive = saved(Image.new("CMYK", (4096, 4096)), "JPEG", progressive=True)
+    for file in black_png(8192), progressive:
+        assert re.search(r"needs \d+ MiB to decode an image of \d+ x .*--memory-mib", run(file)[1])

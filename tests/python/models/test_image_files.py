@@ -228,6 +228,24 @@ def test_bombs_are_refused_in_little_memory(driver):
     assert "more pixels than" in refusal(driver.decode, png((1, 1), bytes(32 << 20)), memory=32)[1]
 
 
+@pytest.mark.parametrize(
+    ("mode", "kind", "options"),
+    [
+        ("RGB", "JPEG", {"exif": turned(6)}),
+        ("CMYK", "JPEG", {"progressive": True}),
+        ("RGBA", "PNG", {"compress_level": 1}),
+        ("P", "GIF", {}),
+        ("RGB", "WEBP", {"method": 0}),
+        ("RGBA", "WEBP", {"method": 0, "lossless": True, "quality": 0}),
+    ],
+)
+def test_the_header_tells_the_memory_that_decoding_takes(driver, mode, kind, options):
+    file = saved(picture(30, 20, mode).resize((3000, 2000), Image.NEAREST), kind, **options)
+    mib = (driver.run("decode", file)[0]["bytes"] + len(file)) >> 20
+    driver.decode(file, memory=mib + 6)
+    assert "memory" in refusal(driver.decode, file, memory=mib * 3 // 4)[1]
+
+
 def test_exif_values_that_overlap_take_little_memory(driver):
     entries = [struct.pack("<HHII", 0x010F, 7, 60000, 8)] * 5000
     entries.append(struct.pack("<HHII", 0x0112, 3, 1, 6))
