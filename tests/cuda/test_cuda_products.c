@@ -410,6 +410,44 @@ static void a_list_that_returns_runs_as_a_graph(void **state)
     assert_int_equal(counts->graphs_run, 4);
 }
 
+/* As on a card of 64 MiB, which may hold two of these graphs. */
+static void graphs_keep_to_their_share_of_the_memory(void **state)
+{
+    (void)state;
+    enum { CARD = 64 << 20, LISTS = 6, LAUNCHES = 40 };
+    const fr_weights *weights = sides[1].weights;
+    ((fr_cuda_device *)weights->devices[FR_GPU])->total_bytes = CARD;
+    add_matrix(FR_TYPE_Q4_0, 64, 16);
+    load();
+    fr_cuda *cuda = fr_cuda_of(sides[1].backend);
+    fr_cuda_wait(cuda->backend);
+    const uint64_t room = fr_weights_device_room(weights);
+    for (size_t run = 0; run < 3 * LISTS; run++) {
+        for (size_t i = 0; i < LAUNCHES; i++)
+            fr_cuda_copy(cuda, cuda->spare, cuda->reduced, 1 + run / 3);
+        assert_true(fr_cuda_wait(cuda->backend));
+    }
+    assert_int_equal(cuda->counts.graphs_made, LISTS);
+    assert_int_equal(cuda->counts.graphs_run, 2 * LISTS);
+    if (strcmp(fr_weights_device(weights), "host stand-in") == 0) /* others may use a real one */
+        assert_in_range(room - fr_weights_device_room(weights), 1, CARD / 64);
+}
+
+static void staged_copies_last_until_their_launch_has_run(void **state)
+{
+    (void)state;
+    enum { LINE = 128 };
+    add_matrix(FR_TYPE_Q4_0, 64, 16);
+    load();
+    fr_cuda *cuda = fr_cuda_of(sides[1].backend);
+    const fr_batch batch = {1, .rope_positions = (uint32_t[]){7}};
+    const fr_rope rope = {1, (const float[]){0.5F}, .magnitude = 1};
+    cuda->staged = FR_STAGING - LINE; /* room for the positions, but not for the frequencies */
+    EACH (s) fr_rope_angles(s->backend, &batch, &rope, s->out);
+    while (cuda->staged < FR_STAGING) memset(fr_cuda_stage(cuda, NULL, LINE), 1, LINE);
+    COMPARE(out);
+}
+
 static void a_device_that_errs_is_refused(void **state)
 {
     (void)state;
@@ -521,6 +559,8 @@ int main(void)
         TEST(row_wise_operations),
         TEST(the_host_runs_what_a_device_lacks),
         TEST(a_list_that_returns_runs_as_a_graph),
+        TEST(graphs_keep_to_their_share_of_the_memory),
+        TEST(staged_copies_last_until_their_launch_has_run),
         TEST(a_device_that_errs_is_refused),
         TEST(a_device_that_errs_in_one_of_the_models_types_is_refused),
         TEST(a_device_that_errs_in_a_recurrent_layer_is_refused),

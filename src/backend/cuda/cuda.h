@@ -36,6 +36,7 @@ typedef struct fr_cuda_device {
     size_t processors;
     size_t most_shared; /* bytes for one block */
     size_t cache_bytes; /* of its L2 */
+    size_t total_bytes;
 } fr_cuda_device;
 
 /* Makes it the calling thread's device, which every other call of the driver needs. */

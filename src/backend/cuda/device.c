@@ -116,6 +116,7 @@ static fr_status start(fr_cuda_device *device, fr_error *error)
     FR_TRY(describe(device, error));
     TRY_DRIVER(DevicePrimaryCtxRetain(&device->context, device->handle), "starting");
     TRY_DRIVER(CtxSetCurrent(device->context), "starting");
+    TRY_DRIVER(MemGetInfo(&(size_t){0}, &device->total_bytes), "starting");
     TRY_DRIVER(StreamCreate(&device->stream, FR_CU_STREAM_NON_BLOCKING), "starting");
     const fr_status status = load_kernels(device, error);
     if (status != FR_OK) fr_error_prefix(error, ORIGIN);

@@ -9,6 +9,8 @@ enum {
     LIST_BYTES = 1 << 20,
     REMEMBERED = 256, /* lists: a few dozen sizes of tree, at a few lengths of context */
     FEWEST_FOR_GRAPH = 4,
+    GRAPH_LAUNCH_BYTES = 10 << 10, /* of the GPU's memory, as NVIDIA's CCCL reckons */
+    GRAPHS_SHARE = 64,             /* of that memory: a part of what budgets leave */
     STAGING_LINE = 128,
 };
 
@@ -23,12 +25,14 @@ typedef struct known_list {
     XXH128_hash_t hash;
     uint64_t last_run;
     void *graph; /* from its second run on */
+    size_t count;
 } known_list;
 
 typedef struct fr_launch_queue {
     size_t count;
     size_t used;
     uint64_t runs;
+    size_t in_graphs;    /* launches */
     bool without_graphs; /* the driver refused to make one */
     known_list known[REMEMBERED];
     _Alignas(launch) uint8_t list[LIST_BYTES];
@@ -128,23 +132,42 @@ static void *make_graph(fr_cuda *cuda)
     return graph;
 }
 
+/* Frees the place of the list that has gone longest without a run. */
+static known_list *forget_oldest(fr_cuda *cuda, bool with_graph)
+{
+    launch_queue *q = cuda->queue;
+    known_list *oldest = NULL;
+    for (known_list *known = q->known; known < q->known + REMEMBERED; known++) {
+        if (with_graph && !known->graph) continue;
+        if (!oldest || known->last_run < oldest->last_run) oldest = known;
+    }
+    assert(oldest);
+    if (oldest->graph) {
+        cuda->device->driver.GraphExecDestroy(oldest->graph);
+        q->in_graphs -= oldest->count;
+    }
+    *oldest = (known_list){0};
+    return oldest;
+}
+
 /* NULL the first time that this list is seen. */
 static void *graph_for_list(fr_cuda *cuda)
 {
     launch_queue *q = cuda->queue;
-    if (q->count < FEWEST_FOR_GRAPH || q->without_graphs) return NULL;
+    const size_t most = cuda->device->total_bytes / GRAPHS_SHARE / GRAPH_LAUNCH_BYTES;
+    if (q->count < FEWEST_FOR_GRAPH || q->count > most || q->without_graphs) return NULL;
     const XXH128_hash_t hash = XXH3_128bits(q->list, q->used);
-    known_list *oldest = q->known;
     for (known_list *known = q->known; known < q->known + REMEMBERED; known++) {
-        if (known->last_run < oldest->last_run) oldest = known;
         if (!XXH128_isEqual(known->hash, hash)) continue;
         known->last_run = ++q->runs;
-        if (!known->graph) known->graph = make_graph(cuda);
+        if (known->graph) return known->graph;
+        for (q->in_graphs += q->count; q->in_graphs > most;) forget_oldest(cuda, true);
+        known->graph = make_graph(cuda);
         q->without_graphs = !known->graph;
         return known->graph;
     }
-    if (oldest->graph) cuda->device->driver.GraphExecDestroy(oldest->graph);
-    *oldest = (known_list){hash, ++q->runs, NULL};
+    known_list *place = forget_oldest(cuda, false);
+    *place = (known_list){hash, ++q->runs, NULL, q->count};
     return NULL;
 }
 

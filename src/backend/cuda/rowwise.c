@@ -129,6 +129,8 @@ void fr_cuda_rope_angles(fr_backend *backend, const fr_batch *batch, const fr_ro
     fr_angle_args args = {
         .angles = angles->gpu_data, .pairs = rope->pairs, .magnitude = rope->magnitude};
     if (rope->pairs == 0) return;
+    /* A wait between these copies would free the room of the earlier ones. */
+    if (cuda->staged + FR_MOST_STAGED > FR_STAGING) fr_cuda_wait(backend);
     args.positions = fr_cuda_stage(cuda, batch->rope_positions, batch->rows * sizeof(uint32_t));
     args.frequencies = fr_cuda_stage(cuda, rope->frequencies, rope->pairs * sizeof(float));
     if (rope->axes) {

@@ -27,7 +27,9 @@ void *standin_alloc(size_t size);
 /* The value of an environment variable, or `otherwise`. */
 size_t standin_setting(const char *name, size_t otherwise);
 
-size_t standin_total_memory(void);
+/* Of the device's memory. False if less is free. */
+bool standin_take(size_t bytes);
+void standin_give_back(size_t bytes);
 
 /* Runs all that has been queued on any stream. */
 void standin_finish_all(void);

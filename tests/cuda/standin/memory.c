@@ -25,9 +25,28 @@ static size_t used_pinned;
 static block *device;
 static block *pinned;
 
-size_t standin_total_memory(void)
+static size_t total_memory(void)
 {
     return standin_setting("CUDA_STANDIN_MIB", 2048) << 20;
+}
+
+bool standin_take(size_t bytes)
+{
+    if (used + bytes > total_memory()) return false;
+    used += bytes;
+    return true;
+}
+
+void standin_give_back(size_t bytes)
+{
+    used -= bytes;
+}
+
+/* The driver gives a large allocation whole pages of 2 MiB. */
+static size_t footprint(size_t size)
+{
+    const size_t page = size > 1 << 20 ? 2 << 20 : GRAIN;
+    return (size + page - 1) / page * page;
 }
 
 bool standin_is_device(const void *address, size_t size)
@@ -86,8 +105,7 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
     ENTER();
     if (bytesize == 0) return CUDA_ERROR_INVALID_VALUE;
-    const size_t total = standin_total_memory();
-    if (bytesize > total || used + bytesize > total) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (bytesize > SPAN || !standin_take(footprint(bytesize))) return CUDA_ERROR_OUT_OF_MEMORY;
     if (!arena) {
         /* Huge pages are quick to fill, and to open and close. */
         arena = reserve(SPAN + PAGE, PROT_NONE);
@@ -104,7 +122,6 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
     standin_open_memory(true);
     memset(bytes, 0xFF, bytesize);
     standin_open_memory(false);
-    used += bytesize;
     remember(&device, bytes, bytesize);
     *dptr = (uintptr_t)bytes;
     return CUDA_SUCCESS;
@@ -117,7 +134,7 @@ CUresult cuMemFree(CUdeviceptr dptr)
     const size_t size = forget(&device, standin_pointer(dptr));
     memset(usable + (dptr - (uintptr_t)arena) / GRAIN, 0,
            (size + GRAIN - 1) / GRAIN * sizeof *usable);
-    used -= size;
+    standin_give_back(footprint(size));
     if (!device) top = 0;
     return CUDA_SUCCESS;
 }
@@ -125,7 +142,7 @@ CUresult cuMemFree(CUdeviceptr dptr)
 CUresult cuMemGetInfo(size_t *free, size_t *total)
 {
     ENTER();
-    *total = standin_total_memory();
+    *total = total_memory();
     *free = *total > used ? *total - used : 0;
     return CUDA_SUCCESS;
 }

@@ -7,7 +7,7 @@
 
 #include "calls.h"
 
-enum { MOST_STREAMS = 256 };
+enum { MOST_STREAMS = 256, NODE_BYTES = 10 << 10 /* of device memory, in a graph */ };
 
 typedef enum kind { LAUNCH, COPY, FILL, WAIT } kind;
 
@@ -36,6 +36,7 @@ struct CUgraph_st {
 
 struct CUgraphExec_st {
     struct CUgraph_st tasks;
+    size_t bytes;
 };
 
 struct CUstream_st {
@@ -261,7 +262,11 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
 {
     ENTER();
     if (flags || !hGraph) return CUDA_ERROR_INVALID_VALUE;
+    size_t bytes = 0;
+    for (const task *t = hGraph->first; t; t = t->next) bytes += NODE_BYTES;
+    if (!standin_take(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
     *phGraphExec = standin_alloc(sizeof **phGraphExec);
+    (*phGraphExec)->bytes = bytes;
     for (const task *t = hGraph->first; t; t = t->next) append(&(*phGraphExec)->tasks, t, t->held);
     return CUDA_SUCCESS;
 }
@@ -284,5 +289,10 @@ CUresult cuGraphDestroy(CUgraph hGraph)
 
 CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
 {
-    return cuGraphDestroy((CUgraph)hGraphExec);
+    ENTER();
+    if (!hGraphExec) return CUDA_ERROR_INVALID_VALUE;
+    standin_give_back(hGraphExec->bytes);
+    while (hGraphExec->tasks.first) drop_first(&hGraphExec->tasks);
+    free(hGraphExec);
+    return CUDA_SUCCESS;
 }
