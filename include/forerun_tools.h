@@ -258,8 +258,8 @@ FR_API fr_status fr_probe_limits(fr_probe *probe, double *read_rate, double *int
 
 /* ---- A report on this machine, from random weights ----
  *
- * Neither call opens a model, writes a file or uses the network, and no text that they give holds a
- * path or a name of the user's. */
+ * None of these opens a model, writes a file or uses the network, and no text that they give holds
+ * a path or a name of the user's. */
 
 typedef enum fr_test_outcome { FR_TEST_PASSED, FR_TEST_FAILED, FR_TEST_NOT_RUN } fr_test_outcome;
 
@@ -270,7 +270,7 @@ typedef struct fr_test_result {
 } fr_test_result;
 
 typedef struct fr_self_tests {
-    fr_test_result results[16];
+    fr_test_result results[16]; /* the GPU's is the last */
     size_t count;
     char gpu[128]; /* its name, or "" if none opened */
     uint64_t gpu_free_bytes;
@@ -281,9 +281,9 @@ FR_API fr_status fr_run_self_tests(fr_self_tests *tests, fr_error *error);
 
 /* A figure is 0 if taking it would have lasted too long. */
 typedef struct fr_timing {
-    const char *tier;
+    const char *tier; /* or "cuda" */
     size_t threads;
-    double read_rate;    /* bytes per second, which the fastest tier measures for all */
+    double read_rate;    /* bytes per second, which the fastest tier measures for all tiers */
     double pass_ms[3];   /* for each of `pass_rows` */
     double prefill_rate; /* tokens per second */
 } fr_timing;
@@ -302,6 +302,9 @@ typedef struct fr_timings {
 /* Progress counts lines, and cannot cancel. */
 FR_API fr_status fr_time_machine(fr_timings *timings, fr_progress_fn progress, void *user,
                                  fr_error *error);
+
+/* Adds a line to those, for a GPU that has passed its test. A failure leaves them as they were. */
+FR_API fr_status fr_time_gpu(fr_timings *timings, fr_error *error);
 
 /* ---- Perplexity ----
  *

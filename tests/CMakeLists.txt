@@ -43,7 +43,8 @@ set_target_properties(small_catalog PROPERTIES OUTPUT_NAME forerun RUNTIME_OUTPU
 # The command, with faults for its self-tests to find.
 add_executable(faulty_machine c/faulty_machine.c)
 target_link_libraries(faulty_machine PRIVATE forerun_command
-                      -Wl,--wrap=fr_project,--wrap=fr_attend,--wrap=fr_keep_path,--wrap=uname)
+                      -Wl,--wrap=fr_project,--wrap=fr_attend,--wrap=fr_keep_path,--wrap=uname
+                      -Wl,--wrap=fr_timed_shape,--wrap=fr_backend_read_rate)
 
 add_library(heap_probe MODULE c/heap_probe.c)
 target_link_libraries(heap_probe PRIVATE Threads::Threads)

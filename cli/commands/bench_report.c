@@ -27,6 +27,7 @@ typedef struct report {
     fr_machine machine;
     fr_self_tests tests;
     fr_timings timings; /* with no lines if there are none */
+    fr_error untimed;   /* why a GPU that passed its test has no line */
 } report;
 
 /* ---- Markdown ---- */
@@ -73,7 +74,7 @@ static void print_tests(const fr_self_tests *tests)
 
 static void print_figure(double figure)
 {
-    if (figure > 0) printf(" %.1f |", figure);
+    if (figure > 0) printf(" %.*f |", figure < 10 ? 2 : 1, figure);
     if (figure <= 0) printf(" - |");
 }
 
@@ -106,7 +107,7 @@ static fr_json figure_or_null(double figure)
 
 static void put_line(fr_json_writer *json, const fr_timings *t, const fr_timing *line)
 {
-    FR_PUT(json, FR_FIELD("cpu_tier", line->tier), FR_FIELD("threads", line->threads),
+    FR_PUT(json, FR_FIELD("tier", line->tier), FR_FIELD("threads", line->threads),
            FR_FIELD("read_gb_per_s", line->read_rate / 1e9),
            FR_FIELD("prefill_tokens_per_s", figure_or_null(line->prefill_rate)));
     FR_IN_OBJECT (json, "pass_ms") {
@@ -143,7 +144,8 @@ static fr_status print_object(const report *r, fr_error *error)
                FR_FIELD("hybrid", r->machine.hybrid), FR_FIELD("memory_bytes", r->facts.memory),
                FR_FIELD("available_bytes", r->machine.memory),
                FR_FIELD("gpu", *tests->gpu ? tests->gpu : NULL),
-               FR_FIELD_IF(*tests->gpu, "gpu_free_bytes", tests->gpu_free_bytes));
+               FR_FIELD_IF(*tests->gpu, "gpu_free_bytes", tests->gpu_free_bytes),
+               FR_FIELD_IF(r->untimed.status, "gpu_not_timed", r->untimed.message));
         FR_IN_ARRAY (&json, "self_tests") {
             for (const fr_test_result *t = tests->results; t < tests->results + tests->count; t++) {
                 FR_PUT_ITEM(&json, FR_OBJECT(FR_FIELD("name", t->name),
@@ -167,27 +169,41 @@ static fr_status print_report(const report *r, bool as_json, fr_error *error)
     print_facts(r);
     print_tests(&r->tests);
     if (r->timings.count) print_timings(&r->timings);
-    if (r->timings.count && *r->tests.gpu)
-        printf("The GPU was not timed. For that, run `forerun bench -m MODEL --device cuda`.\n");
+    if (r->untimed.status == FR_OK) return FR_OK;
+    printf("The GPU was not timed: ");
+    print_cell(r->untimed.message);
+    printf(".\n");
     return FR_OK;
+}
+
+/* A card that other programs have filled is not a faulty one. */
+static void time_gpu(report *r, int *exit_status)
+{
+    const fr_status status = fr_time_gpu(&r->timings, &r->untimed);
+    if (status == FR_OK || status == FR_ERR_MEMORY) return;
+    note("%s", r->untimed.message);
+    *exit_status = EXIT_FAILED;
 }
 
 fr_status report_on_machine(bool timed, bool as_json, int *exit_status, fr_error *error)
 {
     report r = {fr_machine_describe(""), .machine = fr_machine_read("")};
     FR_TRY(fr_run_self_tests(&r.tests, error));
-    for (const fr_test_result *t = r.tests.results; t < r.tests.results + r.tests.count; t++) {
+    const fr_test_result *gpu = &r.tests.results[r.tests.count - 1];
+    for (const fr_test_result *t = r.tests.results; t <= gpu; t++) {
         if (t->outcome != FR_TEST_FAILED) continue;
+        timed &= t == gpu; /* its faults say nothing of the CPU */
         note("a self-test failed: %s", t->name);
         *exit_status = EXIT_FAILED;
     }
     fr_status status = FR_OK;
-    if (timed && *exit_status == 0) {
+    if (timed) {
         status = fr_time_machine(&r.timings, isatty(STDERR_FILENO) ? show_progress : NULL, "lines",
                                  error);
         clear_progress();
     }
     if (status != FR_OK) r.timings.count = 0; /* the rest is still worth having */
+    if (r.timings.count && gpu->outcome == FR_TEST_PASSED) time_gpu(&r, exit_status);
     FR_TRY(print_report(&r, as_json, error));
     return status;
 }

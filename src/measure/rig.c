@@ -1,7 +1,6 @@
 #include "measure/rig.h"
 
 #include "backend/device.h"
-#include "base/system.h"
 #include "format/draw.h"
 
 size_t fr_list_tiers(const char *names[FR_MAX_TIERS])
@@ -27,8 +26,6 @@ struct fr_rig {
     fr_rig_shape shape;
     fr_weights *weights;
     fr_matrix *matrices; /* [layer][MATRICES] */
-    uint8_t *packed;
-    size_t packed_size;
     fr_vector norm;
     fr_rope rope;
     float frequencies[FR_MAX_HEAD_SIZE / 2];
@@ -44,6 +41,11 @@ struct fr_rig {
 };
 
 /* ---- Weights ---- */
+
+fr_rig_shape fr_timed_shape(void)
+{
+    return (fr_rig_shape){16, 2048, 32, 8, 8192, FR_TYPE_Q4_K, FR_TYPE_Q6_K};
+}
 
 static fr_matrix describe(const fr_rig_shape *s, size_t role)
 {
@@ -85,32 +87,57 @@ static fr_status fill(const fr_matrix *m, uint32_t *seed, uint8_t *packed, fr_er
     return FR_OK;
 }
 
-/* Later layers are copies of the first, in memory of their own. */
+static fr_status fill_on_gpu(const fr_matrix *m, uint32_t *seed, uint8_t *packed, fr_error *error)
+{
+    const size_t size = fr_packed_size(m);
+    uint8_t *outbound = fr_alloc_zeroed(size, 1);
+    fr_status status = outbound ? fill(m, seed, outbound, error) : fr_fail_memory(error);
+    if (status == FR_OK) status = m->device->ops->upload(m->device, packed, outbound, size, error);
+    fr_free(outbound);
+    return status;
+}
+
+/* Later layers are copies of the first, in memory of their own. A GPU's norm follows them. */
 static fr_status make_matrices(fr_rig *rig, uint32_t *seed, fr_error *error)
 {
+    fr_weights *w = rig->weights;
+    const fr_side side = rig->norm.side = fr_chief_side(w);
+    const fr_device *device = w->devices[side];
     const size_t count = rig->shape.layers * MATRICES;
+    const size_t norm_size = side == FR_GPU ? rig->norm.count * sizeof(float) : 0;
+    size_t size = norm_size;
     for (size_t i = 0; i < count; i++) {
         fr_matrix *m = &rig->matrices[i];
         *m = describe(&rig->shape, i % MATRICES);
-        m->device = rig->weights->devices[FR_HOST];
-        rig->packed_size += fr_packed_size(m);
+        m->side = side;
+        m->device = device;
+        size += fr_packed_size(m);
     }
-    uint8_t *place = rig->packed = fr_pages_reserve(rig->packed_size, true);
-    if (!place) return fr_fail_memory(error);
+    if (side == FR_GPU && 4 * size > fr_weights_device_room(w))
+        return fr_fail(error, FR_ERR_MEMORY, "less than %zu MiB of its memory is free",
+                       FR_DIV_UP(4 * size, 1 << 20));
+    w->memory_size[side] = size;
+    FR_TRY(device->ops->allocate(device, FR_DENSE, size, &w->memory[side], error));
+    uint8_t *place = w->memory[side];
     for (size_t i = 0; i < count; i++) {
         fr_matrix *m = &rig->matrices[i];
-        if (i < MATRICES) FR_TRY(fill(m, seed, place, error));
-        if (i >= MATRICES) memcpy(place, rig->matrices[i % MATRICES].data, fr_packed_size(m));
+        const uint8_t *first = rig->matrices[i % MATRICES].data;
+        FR_TRY(first ? device->ops->copy(device, place, first, fr_packed_size(m), error)
+                     : (side == FR_GPU ? fill_on_gpu : fill)(m, seed, place, error));
         m->data = place;
         place += fr_packed_size(m);
     }
-    return FR_OK;
+    if (side == FR_HOST) return FR_OK;
+    rig->norm.gpu_data = (const float *)place;
+    return device->ops->upload(device, place, rig->norm.data, norm_size, error);
 }
 
 static fr_status set_up(fr_rig *rig, const char *tier, fr_error *error)
 {
     const fr_rig_shape *shape = &rig->shape;
-    FR_TRY(fr_weights_create(tier, &rig->weights, error));
+    const bool on_gpu = strcmp(tier, FR_RIG_GPU) == 0;
+    FR_TRY(fr_weights_create(on_gpu ? NULL : tier, &rig->weights, error));
+    if (on_gpu) FR_TRY(fr_weights_use_device(rig->weights, tier, error));
     rig->weights->widest_input = FR_MAX(shape->width, shape->ffn_width);
     fr_arena *arena = &rig->weights->arena;
     rig->matrices = fr_arena_alloc(arena, shape->layers * MATRICES, sizeof *rig->matrices);
@@ -142,7 +169,6 @@ void fr_rig_free(fr_rig *rig)
 {
     if (!rig) return;
     fr_backend_free(rig->backend);
-    fr_pages_release(rig->packed, rig->packed_size);
     fr_weights_free(rig->weights);
     fr_free(rig);
 }

@@ -20,9 +20,16 @@ typedef struct fr_rig_shape {
     fr_type fine_type; /* of values and `down`, as in Q4_K_M */
 } fr_rig_shape;
 
+/* The one that reports time. */
+#define FR_TIMED_SHAPE_IN_WORDS "Llama 3.2 1B in Q4_K and Q6_K"
+fr_rig_shape fr_timed_shape(void);
+
 uint64_t fr_rig_layer_bytes(const fr_rig_shape *shape);
 
 typedef struct fr_rig fr_rig;
+
+/* In place of a tier. The weights may take a quarter of what is free there. */
+#define FR_RIG_GPU "cuda"
 
 /* `*rig` must be freed even if this fails. */
 fr_status fr_rig_create(const fr_rig_shape *shape, const char *tier, fr_rig **rig, fr_error *error);

@@ -6,11 +6,14 @@
 #include <sys/utsname.h>
 
 #include "backend/cpu/cpu.h"
+#include "measure/rig.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 __typeof__(fr_project) __real_fr_project, __wrap_fr_project;
 __typeof__(fr_attend) __real_fr_attend, __wrap_fr_attend;
 __typeof__(fr_keep_path) __real_fr_keep_path, __wrap_fr_keep_path;
+__typeof__(fr_timed_shape) __real_fr_timed_shape, __wrap_fr_timed_shape;
+__typeof__(fr_backend_read_rate) __real_fr_backend_read_rate, __wrap_fr_backend_read_rate;
 __typeof__(uname) __real_uname, __wrap_uname;
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -19,6 +22,8 @@ static bool is_broken(const char *part)
     const char *fault = getenv("FAULT");
     return fault && strstr(fault, part);
 }
+
+static bool times_gpu;
 
 static bool is_portable(const fr_backend *b)
 {
@@ -35,6 +40,9 @@ static void flip_bit(fr_backend *b, fr_rows *rows, unsigned bit)
 void __wrap_fr_project(fr_backend *b, const fr_rows *in, const fr_projection *p, size_t count)
 {
     __real_fr_project(b, in, p, count);
+    if (times_gpu && is_broken("midway"))
+        fr_error_set(&b->failure, FR_ERR_IO, "the GPU failed while running a <pass>");
+    if (times_gpu) return; /* reading would wait for it */
     /* A NaN would hide faults, and has other bits on other processors. */
     const float *results = fr_rows_read(b, p->out);
     for (size_t i = 0; i < p->out->count * p->out->width; i++) assert(isfinite(results[i]));
@@ -59,6 +67,20 @@ void __wrap_fr_keep_path(fr_backend *b, const fr_batch *batch, const fr_segment 
                          const uint32_t *path, size_t length)
 {
     if (!is_broken("path")) __real_fr_keep_path(b, batch, segment, path, length);
+}
+
+/* The stand-in for a GPU would take minutes over the real shape. */
+fr_rig_shape __wrap_fr_timed_shape(void)
+{
+    const fr_rig_shape small = {2, FR_RIG_MAX_ROWS, 2, 1, 64, FR_TYPE_Q8_0, FR_TYPE_Q4_0};
+    return getenv("SMALL") ? small : __real_fr_timed_shape();
+}
+
+fr_status __wrap_fr_backend_read_rate(fr_backend *b, double *rate, fr_error *error)
+{
+    times_gpu = b->weights->devices[FR_GPU] != NULL;
+    *rate = 1e9;
+    return getenv("SMALL") && !times_gpu ? FR_OK : __real_fr_backend_read_rate(b, rate, error);
 }
 
 int __wrap_uname(struct utsname *names)

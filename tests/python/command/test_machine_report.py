@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+ON_ONE_CORE = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
+
 
 @pytest.fixture(scope="module")
 def secret(tmp_path_factory):
@@ -81,8 +83,7 @@ def test_the_report(bench, tiers):
 
 
 def test_one_core_and_little_memory_are_enough(bench):
-    core = str(min(os.sched_getaffinity(0)))
-    under = ["taskset", "-c", core, "prlimit", f"--data={200 << 20}"]
+    under = [*ON_ONE_CORE, "prlimit", f"--data={200 << 20}"]
     timings = json.loads(bench("--report", "--json", under=under, PATH=os.defpath).stdout)[
         "timings"
     ]
@@ -107,17 +108,36 @@ def test_faults_that_all_tiers_share_are_found(bench, tiers):
     assert set(re.findall(r"on (\w+)", found["tree against plain decoding"])) == tiers
 
 
-@pytest.mark.parametrize("fault", ["", "gpu"])
-def test_the_gpu(bench, stand_in, fault):
-    flags = ("--self-test", "--json")
-    done = bench(
-        *flags, status=len(fault) > 0, FAULT=fault, LD_LIBRARY_PATH=os.path.abspath(stand_in)
-    )
-    report = json.loads(done.stdout)
-    assert report["gpu"] and report["gpu_free_bytes"] > 0
-    test = report["self_tests"][-1]
-    assert test["result"] == ("failed" if fault else "passed")
-    assert ("with q4_1 weights" in test["detail"]) == bool(fault)
+@pytest.fixture
+def with_gpu(bench, stand_in):
+    def run(*flags, **variables):
+        variables |= {"SMALL": "1", "LD_LIBRARY_PATH": stand_in, "PATH": os.defpath}
+        return bench("--report", *flags, under=ON_ONE_CORE, **variables)
+
+    return run
+
+
+def test_a_gpu_is_tested_and_timed(with_gpu):
+    report = json.loads(with_gpu("--json").stdout)
+    assert report["gpu"] and report["gpu_free_bytes"] > 0 and "gpu_not_timed" not in report
+    assert report["self_tests"][-1]["result"] == "passed"
+    timings = report["timings"]
+    line = timings["lines"][-1]
+    assert line["tier"] == "cuda"
+    # A pass that nobody waited for would seem to be quicker than reading its weights.
+    assert line["pass_ms"]["1"] > timings["weight_bytes"] / line["read_gb_per_s"] / 1e6 > 0
+
+
+def test_a_gpu_that_errs_is_not_timed_but_the_cpu_is(with_gpu, tiers):
+    done = with_gpu("--json", status=1, FAULT="gpu")
+    assert "with q4_1 weights" in failures(done)["GPU against the CPU"]
+    assert {line["tier"] for line in json.loads(done.stdout)["timings"]["lines"]} == tiers
+
+
+def test_a_gpu_that_fails_midway_gives_no_figure(with_gpu):
+    done = with_gpu(status=1, FAULT="midway")
+    assert "| portable | 1 |" in done.stdout and "| cuda |" not in done.stdout
+    assert done.stdout.endswith("not timed: the GPU failed while running a \\<pass>.\n")
 
 
 def test_a_full_gpu_is_no_faulty_one(bench, stand_in):
