@@ -38,9 +38,15 @@ void fr_adapter_free(fr_adapter *adapter)
     fr_free(adapter);
 }
 
-size_t fr_adapter_bytes(const fr_adapter *adapter)
+size_t fr_adapter_bytes(const fr_adapter *adapter, fr_side side)
 {
-    return adapter->arena.total;
+    if (side == FR_HOST) return adapter->arena.total;
+    size_t bytes = 0;
+    for (size_t i = 0; i < adapter->count; i++) {
+        const fr_packed_change *c = &adapter->changes[i];
+        if (c->down.side == FR_GPU) bytes += fr_packed_size(&c->down) + fr_packed_size(&c->up);
+    }
+    return bytes;
 }
 
 static bool pack_into(const float *values, const fr_matrix *matrix, uint8_t *data)

@@ -34,8 +34,8 @@ typedef struct fr_low_rank {
 fr_adapter *fr_adapter_create(void);
 void fr_adapter_free(fr_adapter *adapter);
 
-/* What it takes of the host's memory. */
-size_t fr_adapter_bytes(const fr_adapter *adapter);
+/* What it takes of a side's memory. */
+size_t fr_adapter_bytes(const fr_adapter *adapter, fr_side side);
 
 /* Copies the factors. A matrix takes one change. False when out of memory. */
 bool fr_adapter_add(fr_adapter *adapter, const fr_matrix *matrix, const fr_low_rank *change);

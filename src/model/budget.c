@@ -163,8 +163,9 @@ static uint64_t runner_bytes(const side *on, fr_runner_size size)
 
 static uint64_t weight_bytes(const side *on)
 {
-    return on->is_device ? on->model->plan.weights.device - elastic_bytes(on)
-                         : on->model->plan.resident + on->model->adapter_bytes;
+    const fr_memory_plan *plan = &on->model->plan;
+    return on->model->adapter_bytes[on->is_device] +
+           (on->is_device ? plan->weights.device - elastic_bytes(on) : plan->resident);
 }
 
 uint64_t fr_budget_wanted(const fr_model *model, fr_side which, size_t host_layers,

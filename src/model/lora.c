@@ -289,9 +289,9 @@ static const fr_tensor *find_leftover(const lora_file *file)
 struct fr_lora {
     const fr_model *model;
     fr_adapter *adapter;
-    fr_digest digest; /* of its changes, which names cached prefixes in any process */
-    size_t rank;      /* the largest */
-    size_t bytes;     /* that the model's budget counts */
+    fr_digest digest;       /* of its changes, which names cached prefixes in any process */
+    size_t rank;            /* the largest */
+    size_t bytes[FR_SIDES]; /* that the model's budgets count */
     bool changes_tower;
 };
 
@@ -590,6 +590,16 @@ static fr_status load(fr_lora *lora, const char *path, fr_error *error)
     return status;
 }
 
+uint64_t fr_lora_stored_bytes(const char *path)
+{
+    lora_file file;
+    const uint64_t bytes =
+        open_file(path, &file, NULL) == FR_OK ? file.checkpoint->files[0]->size : 0;
+    fr_checkpoint_close(file.checkpoint);
+    fr_free(file.claimed);
+    return bytes;
+}
+
 fr_status fr_lora_open(const fr_model *model, const char *path, fr_lora **lora, fr_error *error)
 {
     *lora = NULL;
@@ -604,8 +614,10 @@ fr_status fr_lora_open(const fr_model *model, const char *path, fr_lora **lora, 
     const fr_status status = made->adapter ? load(made, path, error) : fr_fail_memory(error);
     fesetenv(&modes);
     if (status == FR_OK) {
-        made->bytes = fr_adapter_bytes(made->adapter);
-        ((fr_model *)model)->adapter_bytes += made->bytes;
+        for (fr_side side = 0; side < FR_SIDES; side++) {
+            made->bytes[side] = fr_adapter_bytes(made->adapter, side);
+            ((fr_model *)model)->adapter_bytes[side] += made->bytes[side];
+        }
         *lora = made;
     } else {
         fr_lora_close(made);
@@ -616,7 +628,8 @@ fr_status fr_lora_open(const fr_model *model, const char *path, fr_lora **lora, 
 void fr_lora_close(fr_lora *lora)
 {
     if (!lora) return;
-    ((fr_model *)lora->model)->adapter_bytes -= lora->bytes;
+    for (fr_side side = 0; side < FR_SIDES; side++)
+        ((fr_model *)lora->model)->adapter_bytes[side] -= lora->bytes[side];
     fr_adapter_free(lora->adapter);
     fr_free(lora);
 }

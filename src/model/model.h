@@ -48,8 +48,8 @@ struct fr_model {
     void (*close_sight)(fr_sight *sight);
 
     fr_memory_plan plan;
-    _Atomic uint64_t adapter_bytes; /* of those that are open */
-    fr_model_info info;             /* for callers; fr_model_describe fills it */
+    _Atomic uint64_t adapter_bytes[FR_SIDES]; /* of those that are open */
+    fr_model_info info;                       /* for callers; fr_model_describe fills it */
     char weight_types[256];
 
     /* The public handle of a draft head has only this, its checkpoint, recipe and info. */
@@ -80,7 +80,7 @@ typedef struct fr_engine_needs {
     size_t sequences;
     size_t prompt_rows; /* in one pass */
     size_t captured;
-    uint64_t drafter_bytes;
+    uint64_t drafter_bytes; /* with those of adapters */
 } fr_engine_needs;
 
 /* Opening plans for a default engine. Until its weights are read, a model may be planned again. */

@@ -1,9 +1,11 @@
-/* Splits a model between a GPU and the CPU for the engine and the drafter that it will run with. */
+/* Splits a model between a GPU and the CPU for its engine, its adapters and its drafter. */
 #include <string.h>
 
 #include "base/alloc.h"
 #include "draft/speculator.h"
+#include "format/ollama/manifest.h"
 #include "model/budget.h"
+#include "model/lora.h"
 #include "runtime/drafter.h"
 #include "runtime/runtime.h"
 #include "vision/sight.h"
@@ -25,7 +27,7 @@ static void measure(const fr_model *model, const fr_settings *settings, const ch
     fr_speculator *speculator = NULL;
     if (fr_speculator_create(model, &engine, &speculator, NULL) == FR_OK &&
         fr_speculator_claim(speculator, FR_CLAIM_WEIGHTS, &size, NULL) == FR_OK) {
-        needs->drafter_bytes = size.drafter_bytes;
+        needs->drafter_bytes += size.drafter_bytes;
         needs->captured = size.max_captured;
     }
     fr_speculator_free(speculator);
@@ -54,6 +56,20 @@ static fr_engine_needs with_drafter(fr_model *model, const fr_settings *settings
     return needs;
 }
 
+/* As if all of each lay on the GPU. */
+static uint64_t adapter_bytes(const fr_model *model, const fr_setting_values *values)
+{
+    const fr_manifest *manifest = model->checkpoint->manifest;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < values->lora_count; i++)
+        bytes += fr_lora_stored_bytes(values->loras[i].path);
+    for (size_t i = 0; manifest && i < manifest->count; i++) {
+        if (manifest->blobs[i].kind == FR_BLOB_ADAPTER)
+            bytes += fr_lora_stored_bytes(manifest->blobs[i].path);
+    }
+    return bytes;
+}
+
 fr_status fr_place_layers(fr_model *model, const fr_settings *settings,
                           const fr_model_options *loading, fr_error *error)
 {
@@ -62,13 +78,14 @@ fr_status fr_place_layers(fr_model *model, const fr_settings *settings,
     const size_t chunk = values->engine.chunk ? (size_t)values->engine.chunk : FR_DEFAULT_CHUNK;
     const size_t view = model->sight && model->sight->bidirectional ? model->sight->most_tokens : 0;
     const fr_engine_needs alone = {(size_t)values->engine.sequences,
-                                   .prompt_rows = FR_MAX(chunk, view)};
+                                   .prompt_rows = FR_MAX(chunk, view),
+                                   .drafter_bytes = adapter_bytes(model, values)};
     FR_TRY(fr_model_plan(model, loading, &alone, error));
     /* A few more layers on the CPU cost less than a drafter gains, but the first few do not. */
     const bool had_to_split = model->shape.host_layers && loading->gpu_layers < 0;
     if (!values->draft_model && !had_to_split) return FR_OK;
     const fr_engine_needs needs = with_drafter(model, settings, alone);
-    if (!values->draft_model && needs.drafter_bytes > model->info.device_budget / DRAFTERS_SHARE)
-        return FR_OK;
+    const uint64_t drafter = needs.drafter_bytes - alone.drafter_bytes;
+    if (!values->draft_model && drafter > model->info.device_budget / DRAFTERS_SHARE) return FR_OK;
     return fr_model_plan(model, loading, &needs, error);
 }

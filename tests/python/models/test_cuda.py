@@ -136,6 +136,25 @@ def test_a_model_that_does_not_fit_splits_by_itself(forerun, on_gpu, wide):
     assert bits(split) == bits(forerun(*command))
 
 
+def test_an_adapter_takes_its_room_from_the_context_or_the_layers(on_gpu, wide, tmp_path):
+    adapter = tmp_path / "adapter.gguf"
+    writer = gguf.GGUFWriter(adapter, "llama")
+    writer.add_string("adapter.type", "lora")
+    for name in ("blk.1.ffn_up.weight", "blk.2.ffn_up.weight"):  # 1.7 MiB each
+        writer.add_tensor(f"{name}.lora_a", np.zeros((128, 64), np.float32))
+        writer.add_tensor(f"{name}.lora_b", np.zeros((3400, 128), np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    mib = int(needed_mib(on_gpu, wide, 3072)) + 2
+    command = ("run", "-m", wide, "-c", 3072, "--raw", "-p", "a", "-n", 1, "--spec", "none")
+    assert "3 of 3 layers" in on_gpu(*command, mib=mib).stderr
+    assert "2 of 3 layers" in on_gpu(*command, "--lora", adapter, mib=mib).stderr
+    refusal = on_gpu(*command, "--lora", adapter, "-ngl", 3, mib=mib, status=1).stderr
+    assert int(re.search(r"-c (\d+) would fit", refusal)[1]) < 3072
+
+
 def sparse_model(folder, shape, experts=0, chosen=0):
     """A file of a real model's size, without weights. Each expert is a feed-forward block."""
     path = folder / "sparse.gguf"
