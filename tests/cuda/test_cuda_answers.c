@@ -199,6 +199,41 @@ static void at_every_split(void **state)
     }
 }
 
+/* Each request has states or windows of its own. The least budget that keeps a model whole must
+ * have room for them all. */
+static void a_split_leaves_room_for_every_request(void **state)
+{
+    (void)state;
+    enum { REQUESTS = 64, CONTEXT = 8192, CHUNK = 128 };
+    const char *const families[] = {"qwen35", "gemma3"};
+    for (size_t i = 0; i < FR_COUNT_OF(families); i++) {
+        fr_error error;
+        fr_model_options options = options_for("cuda");
+        options.describe_only = true;
+        options.context = CONTEXT;
+        fr_model *model = open_model(tiny_family_path(families[i]), &options);
+        const fr_engine_needs needs = {REQUESTS, .prompt_rows = CHUNK};
+        options.device_budget = 1 << 30;
+        for (uint64_t step = 1 << 29; step; step /= 2) {
+            options.device_budget -= step;
+            if (fr_model_plan(model, &options, &needs, NULL) != FR_OK || model->shape.host_layers)
+                options.device_budget += step;
+        }
+        assert_ok(fr_model_plan(model, &options, &needs, &error));
+
+        fr_engine_options engine;
+        fr_engine_options_init(&engine, sizeof engine);
+        engine.sequences = REQUESTS;
+        engine.context = CONTEXT;
+        engine.chunk = CHUNK;
+        engine.checkpoint_mib = 0;
+        fr_engine_plan plan;
+        assert_ok(fr_engine_plan_for(model, &engine, &plan, &error));
+        assert_true(plan.spare_bytes > 0);
+        fr_model_close(model);
+    }
+}
+
 /* The second prompt goes on from the first's checkpoint, and the third repeats the first. */
 static void ask_in_turn(const fr_model *model, served found[3])
 {
@@ -471,6 +506,7 @@ int main(void)
         cmocka_unit_test(in_graphs_and_with_split_layers),
         cmocka_unit_test(in_every_family),
         cmocka_unit_test(at_every_split),
+        cmocka_unit_test(a_split_leaves_room_for_every_request),
         cmocka_unit_test(with_an_adapter_and_states_reused_on_both_sides),
         cmocka_unit_test(with_prefixes_on_disk),
         cmocka_unit_test(with_images),

@@ -155,12 +155,12 @@ def test_an_adapter_takes_its_room_from_the_context_or_the_layers(on_gpu, wide, 
     assert int(re.search(r"-c (\d+) would fit", refusal)[1]) < 3072
 
 
-def sparse_model(folder, shape, experts=0, chosen=0):
+def sparse_model(folder, shape, experts=0, chosen=0, mtp=False):
     """A file of a real model's size, without weights. Each expert is a feed-forward block."""
     path = folder / "sparse.gguf"
     writer = gguf.GGUFWriter(path, shape.architecture)
     shape = replace(shape, vocabulary=512)
-    random_gguf.add_settings(writer, shape)
+    random_gguf.add_settings(writer, replace(shape, layers=shape.layers + mtp))
     random_gguf.add_tokenizer(writer, shape.vocabulary)
     tensors = list(random_gguf.tensors(shape))
     if experts:
@@ -174,6 +174,17 @@ def sparse_model(folder, shape, experts=0, chosen=0):
         ]
         routers = (f"blk.{i}.ffn_gate_inp.weight" for i in range(shape.layers))
         tensors += [random_gguf.Tensor(name, (experts, shape.width)) for name in routers]
+    if mtp:
+        writer.add_nextn_predict_layers(1)
+        own = [
+            *random_gguf.layer(shape, shape.layers - 1),
+            random_gguf.Tensor("nextn.eh_proj.weight", (shape.width, 2 * shape.width)),
+            *(
+                random_gguf.Tensor(f"nextn.{n}norm.weight", (shape.width,))
+                for n in ("e", "h", "shared_head_")
+            ),
+        ]
+        tensors += [replace(t, name=f"blk.{shape.layers}.{t.name}") for t in own]
     total = 0
     for t in tensors:
         block, block_bytes = gguf.GGML_QUANT_SIZES[t.kind]
@@ -199,15 +210,33 @@ def plan(on_gpu):
 
 def test_a_large_hybrid_fills_each_card_and_leaves_its_drafter_room(plan, tmp_path_factory):
     shapes = random_gguf.SHAPES
-    hybrid = sparse_model(tmp_path_factory.mktemp("27b"), replace(shapes["qwen3.5-27b"], layers=64))
+    shape = replace(shapes["qwen3.5-27b"], layers=64)
+    hybrid = sparse_model(tmp_path_factory.mktemp("27b"), shape)
     for gib in (7, 11, 14):
         found = plan(hybrid, gib)
         assert found["context"] == 8192 and found["gpu_layers"] < 64
         assert gib - 2 < found["device_bytes"] / 2**30 < gib - 0.5  # the rest is KV and states
     assert plan(hybrid, 16)["gpu_layers"] == 64
     assert plan(hybrid, 14, "-c", 65536)["gpu_layers"] < found["gpu_layers"]
+    assert plan(hybrid, 14, "-ub", 2048)["gpu_layers"] < found["gpu_layers"]
+    with_head = sparse_model(tmp_path_factory.mktemp("mtp"), shape, mtp=True)
+    assert plan(with_head, 14)["gpu_layers"] < plan(with_head, 14, "--spec", "none")["gpu_layers"]
     draft = sparse_model(tmp_path_factory.mktemp("draft"), shapes["qwen3-1.7b"])
     assert plan(hybrid, 14, "-md", draft)["device_bytes"] < found["device_bytes"] - 800e6
+
+
+def test_a_model_gives_up_its_embedding_and_some_context_before_a_layer(plan, tmp_path):
+    model = sparse_model(tmp_path, random_gguf.SHAPES["qwen3-8b"])
+    roomy, tight, short = (plan(model, gib) for gib in (7, 5, 4.5))
+    assert roomy["gpu_layers"] == tight["gpu_layers"] == 36 > short["gpu_layers"]
+    assert roomy["context"] > short["context"] == 8192 > tight["context"] >= 4096
+    assert roomy["device_bytes"] - tight["device_bytes"] == 512 * 4096 * 4.5 / 8  # in Q4_K
+
+
+def test_a_card_too_small_for_a_long_context_gets_a_short_one(on_gpu, wide):
+    mib = int(needed_mib(on_gpu, wide, 512)) - 2
+    found = json.loads(on_gpu("info", "-m", wide, "--json", mib=mib).stdout)
+    assert found["gpu_layers"] == 2 and 512 <= found["context"] < 8192
 
 
 def test_a_mixture_is_cached_or_split_by_the_bytes_that_move(plan, tmp_path_factory):
