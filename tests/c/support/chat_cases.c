@@ -1,6 +1,7 @@
 #include "support/chat_cases.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 void write_field(fr_buffer *out, const char *before, const char *text, size_t size)
@@ -56,14 +57,26 @@ static void run_case(chat_case_fn run, const fr_json *test)
     fr_tokenizer_close(tokenizer);
 }
 
-int run_chat_cases(chat_case_fn run)
+static fr_status run_line(chat_case_fn run, const char *line, size_t size, fr_error *error)
 {
     fr_arena arena = {0};
     const fr_json *cases = NULL;
-    fr_error error;
-    const fr_status status = fr_json_parse_file(&arena, NULL, &cases, &error);
+    const fr_status status = fr_json_parse(&arena, line, size, &cases, error);
     for (size_t i = 0; status == FR_OK && i < cases->count; i++) run_case(run, &cases->items[i]);
-    if (status != FR_OK) fprintf(stderr, "%s\n", error.message);
     fr_arena_free(&arena);
+    fflush(stdout);
+    return status;
+}
+
+int run_chat_cases(chat_case_fn run)
+{
+    char *line = NULL;
+    size_t room = 0;
+    fr_error error;
+    fr_status status = FR_OK;
+    for (ssize_t size; status == FR_OK && (size = getline(&line, &room, stdin)) > 0;)
+        status = run_line(run, line, (size_t)size, &error);
+    if (status != FR_OK) fprintf(stderr, "%s\n", error.message);
+    free(line);
     return status != FR_OK;
 }

@@ -1,5 +1,5 @@
-/* chat_cases.h - what the drivers of chats share: a JSON array of cases on standard input, and a
- * line of JSON for each on standard output.
+/* chat_cases.h - what the drivers of chats share: a JSON array of cases on each line of standard
+ * input, and a line of JSON for each case on standard output.
  *
  * A case has "request", "template" or "model", and perhaps the other options of a chat. */
 #pragma once

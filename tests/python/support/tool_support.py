@@ -1,5 +1,7 @@
 """Prepares chat tasks and reads answers, through a driver that also cuts each at every byte."""
 
+import atexit
+import functools
 import json
 import subprocess
 
@@ -48,12 +50,24 @@ def job(template=PLAIN, answers=(), options=None, **request):
     return case | TOKENS | (options or {})
 
 
+@functools.cache
+def driver(build):
+    """One process serves all the tests, since starting it takes longer than most jobs."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    process = subprocess.Popen([build / "tests" / "reply_driver"], **pipes)
+    atexit.register(process.communicate)
+    return process
+
+
 def run_jobs(build, jobs):
-    done = subprocess.run(
-        [build / "tests" / "reply_driver"], input=json.dumps(jobs).encode(), capture_output=True
-    )
-    assert done.returncode == 0, done.stderr.decode(errors="replace")
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    process = driver(build)
+    process.stdin.write(json.dumps(jobs).encode() + b"\n")
+    process.stdin.flush()
+    lines = [process.stdout.readline() for _ in jobs]
+    if not all(line.endswith(b"\n") for line in lines):
+        driver.cache_clear()
+        raise AssertionError(process.stderr.read().decode(errors="replace"))
+    return [json.loads(line) for line in lines]
 
 
 def prepare(build, *arguments, **request):
