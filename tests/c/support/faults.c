@@ -14,6 +14,7 @@
 
 #include "base/alloc.h"
 #include "base/arena.h"
+#include "base/system.h"
 #include "support/testing.h"
 
 /* A stutter is a transfer that is interrupted or comes short, which is no failure. */
@@ -191,6 +192,15 @@ WRAP(int, rename, const char *from, const char *to)
 WRAP(int, renameat, int from_folder, const char *from, int to_folder, const char *to)
 {
     return strikes(DISK, EIO) ? -1 : __real_renameat(from_folder, from, to_folder, to);
+}
+
+/* The kernel takes longer to write these files than most jobs take, and no fault reaches them. */
+WRAP(fr_machine, fr_machine_read, const char *root)
+{
+    static _Thread_local fr_machine machine;
+    assert_string_equal(root, "");
+    if (!machine.memory) machine = __real_fr_machine_read(root);
+    return machine;
 }
 /* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
 
