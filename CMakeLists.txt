@@ -55,6 +55,12 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
     add_tier(i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()
 
+# Sanitized tests spend most of their time here, so only this is worth optimising further.
+if(FORERUN_SANITIZE)
+    file(GLOB tier_sources src/backend/cpu/portable.c src/backend/cpu/*/kernels.c)
+    set_property(SOURCE ${tier_sources} APPEND PROPERTY COMPILE_OPTIONS -O2)
+endif()
+
 add_library(forerun_objects OBJECT ${library_sources})
 target_include_directories(forerun_objects PUBLIC include src)
 target_link_libraries(forerun_objects PUBLIC PkgConfig::DEPS Threads::Threads m ${CMAKE_DL_LIBS})

@@ -4,7 +4,8 @@ VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/venv
 ARM64_SYSROOT ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/forerun/sysroot-arm64
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 600
-CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON
+# Each "Building C object" line would start CMake again.
+CHECKED = -DFORERUN_TESTS=ON -DFORERUN_WERROR=ON -DCMAKE_RULE_MESSAGES=OFF
 C_FILES = $(shell find cli examples include server src tests tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 MAKEFLAGS += --no-print-directory
 unexport PYTHONDONTWRITEBYTECODE
