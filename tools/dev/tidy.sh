@@ -6,6 +6,9 @@ cd "$(dirname "$0")/../.."
 # The count of warnings that it hid in system headers is only noise.
 exec 2> >(grep -v 'warnings\? generated' >&2)
 
+# Its heap then takes half as many page faults.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=8388608
+
 # One file to a run: folders have their own checks, and a run of several files mixes those up.
 find cli examples server src tests tools -name '*.c' -o -name '*.cu' | while read -r file; do
     if grep -qF "\"file\": \"$PWD/$file\"" build/compile_commands.json; then echo "$file"; fi
