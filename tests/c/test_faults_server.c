@@ -47,6 +47,7 @@ static const char *const REQUESTS[][2] = {
      "{'type':'tool_search_output','call_id':'c','tools':[{'type':'custom','name':'g'}]}],"
      "'tools':[{'type':'namespace','name':'n','description':'d','tools':[{'name':'f'}]}]}"},
     {"/completion", "{'prompt':'a','stream':true,'n_probs':1,'json_schema':" SCHEMA "}"},
+    {"/api/generate", "{'prompt':'a','template':'{{ if .Prompt }}b{{ .Prompt }}{{ end }}'}"},
     {"/tokenize", "{'content':'the','with_pieces':true}"},
     {"/props", NULL},
 };
@@ -97,9 +98,10 @@ static char *body_of(char *reply)
 /* Leaves out what differs from one healthy reply to the next. */
 static void add_steady_part(uint64_t *digest, const char *text)
 {
-    static const char *const FROM_TO[][2] = {{"Date: ", "\r"},        {"Content-Length: ", "\r"},
-                                             {"id\":\"", "\""},       {"\"created", ","},
-                                             {"\"completed_at", ","}, {"\"timings\":", "}}}"}};
+    static const char *const FROM_TO[][2] = {{"Date: ", "\r"},         {"Content-Length: ", "\r"},
+                                             {"id\":\"", "\""},        {"\"created", ","},
+                                             {"\"completed_at", ","},  {"\"timings\":", "}}}"},
+                                             {"\"total_duration", "}"}};
     for (; *text; text++) {
         for (size_t i = 0; i < FR_COUNT_OF(FROM_TO); i++) {
             const size_t size = strlen(FROM_TO[i][0]);

@@ -115,8 +115,10 @@ static bool take_string(translator *t, span *text)
 {
     if (!take_sign(t, "\"")) return false;
     size_t size = 0;
-    while (size < t->rest.size && t->rest.start[size] != '"')
-        size += 1 + (t->rest.start[size] == '\\');
+    for (const char *c = t->rest.start; size < t->rest.size && c[size] != '"'; size++) {
+        /* Go has no \%, and printf would part the two, leaving the backslash before a quote. */
+        if (c[size] == '\\' && c[++size] == '%') return false;
+    }
     if (size >= t->rest.size) return false;
     *text = advance(t, size);
     return take_sign(t, "\"");

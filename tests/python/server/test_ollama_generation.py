@@ -209,6 +209,7 @@ def test_an_earlier_image_becomes_a_note(server):
         ({"suffix": "b"}, "fill"),
         ({"template": "{{ range .Tools }}{{ end }}"}, "{{ range .Tools }}"),
         ({"template": "{{ /* a }} */ }}{{ .Prompt }}"}, "{{ /* a }}"),
+        ({"template": r'{{ printf "\%s\%s" "~ range(3) ~" "~" }}{{ .Prompt }}'}, "not supported"),
         ({"template": "{{ .Prompt }}\0."}, "NUL"),
         ({"template": "{{ if .Prompt }}" * 65}, "64 deep"),
         ({"template": "{{ range $.Prompt }}" * 60 + "{{ $a := 1 }}" + "{{ end }}" * 60}, "steps"),
