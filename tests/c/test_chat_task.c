@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/quota.h"
+#include "chat/jinja/vm.h"
 #include "chat/task.h"
 #include "sample/task_hooks.h"
 #include "support/testing.h"
@@ -84,6 +85,25 @@ static void the_cache_keeps_to_its_share_of_a_pool(void **state)
         fr_chat_task_free(tasks[i]);
     }
     fr_chat_free(chat);
+}
+
+static void spin(jinja_vm *vm, void *user)
+{
+    (void)user;
+    fr_jinja_spend(vm, JINJA_STEPS_PER_LOOK);
+}
+
+static void a_template_that_allocates_nothing_keeps_its_deadline(void **state)
+{
+    (void)state;
+    fr_quota quota = {&(fr_quota_pool){.size = 1 << 20}, .deadline_ms = 1e-9};
+    jinja_vm vm;
+    fr_jinja_vm_init(&vm, "template", 0, NULL);
+    fr_quota_enter(&quota);
+    const fr_status status = fr_jinja_protect(&vm, spin, NULL);
+    fr_quota_enter(NULL);
+    assert_int_equal(status, FR_ERR_MEMORY);
+    assert_int_equal(quota.refusal, FR_REFUSED_AS_LATE);
 }
 
 static void owners_share_no_grammar(void **state)
@@ -180,6 +200,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_cache_keeps_to_its_share_of_a_pool),
+        cmocka_unit_test(a_template_that_allocates_nothing_keeps_its_deadline),
         cmocka_unit_test(owners_share_no_grammar),
         cmocka_unit_test(a_grammar_is_reused_and_outlives_its_place_in_the_cache),
         cmocka_unit_test(threads_share_a_chat),

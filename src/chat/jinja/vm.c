@@ -73,6 +73,8 @@ void *fr_jinja_grow(jinja_vm *vm, void *array, size_t count, size_t *capacity, s
 
 void fr_jinja_check_wanted(jinja_vm *vm)
 {
-    const fr_quota *quota = fr_quota_current();
-    if (quota && quota->cancelled) fr_jinja_stop(vm, FR_ERR_MEMORY, "out of memory");
+    fr_quota *quota = fr_quota_current();
+    if (!quota) return;
+    const bool is_late = quota->deadline_ms > 0 && !fr_quota_take(quota, 0);
+    if (quota->cancelled || is_late) fr_jinja_stop(vm, FR_ERR_MEMORY, "out of memory");
 }

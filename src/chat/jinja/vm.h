@@ -55,7 +55,7 @@ void *fr_jinja_alloc(jinja_vm *vm, size_t count, size_t size) __attribute__((ret
 /* Returns `array`, or a larger copy, with room for one item after its `count`. */
 void *fr_jinja_grow(jinja_vm *vm, void *array, size_t count, size_t *capacity, size_t item_size);
 
-/* Stops as a refused allocation would if the thread's quota has been cancelled. */
+/* Stops as a refused allocation would if the thread's quota is cancelled or past its deadline. */
 void fr_jinja_check_wanted(jinja_vm *vm);
 
 static inline void fr_jinja_spend(jinja_vm *vm, uint64_t steps)
