@@ -28,6 +28,7 @@ typedef struct sink {
     fr_buffer shown;
     fr_buffer held;
     bool skips_blanks; /* until something else comes */
+    bool skips_space;  /* if that is the first byte */
     bool owes_break;   /* what comes next is another block or message */
     bool ends_in_word;
 } sink;
@@ -80,8 +81,10 @@ static void show_held(sink *out)
 /* Returns whether the byte was kept. */
 static bool put(sink *out, char c)
 {
+    const bool is_skipped = out->skips_blanks || (out->skips_space && c == ' ');
+    out->skips_space = false;
     if (fr_is_blank(c)) {
-        if (out->skips_blanks) return false;
+        if (is_skipped) return false;
         fr_buffer_putc(&out->held, c);
         out->ends_in_word = false;
         return true;
@@ -491,8 +494,8 @@ fr_status fr_reply_create(const fr_chat_task *task, uint64_t id_seed, fr_reply *
                   : plan->start == FR_START_REASONING ? IN_REASONING
                                                       : IN_TEXT;
     made->reasoning.skips_blanks = !task->continues;
-    made->content.skips_blanks =
-        (plan->start == FR_START_ANSWER || task->after_label) && !plan->constraint.source;
+    made->content.skips_blanks = plan->start == FR_START_ANSWER && !plan->constraint.source;
+    made->content.skips_space = task->after_label && !plan->constraint.source;
     publish(made);
     return FR_OK;
 }

@@ -8,6 +8,7 @@ import re
 import pytest
 from tool_support import (
     ANALYSIS,
+    ASK,
     FORMATS,
     MARKERS,
     NEXT,
@@ -327,9 +328,14 @@ def test_under_published_templates(build, shared_data, name, answer, tools, expe
 
 @pytest.mark.parametrize(
     ("label", "fields", "content"),
-    [("AI:", {}, "Hi"), ("AI:\n", {}, " Hi"), ("AI:", {"regex": " Hi"}, " Hi")],
+    [
+        ("AI:", {}, "  Hi"),
+        ("AI:\n", {}, "   Hi"),
+        ("AI:", {"regex": " +Hi"}, "   Hi"),
+        ("AI:", {"messages": [ASK, {"role": "assistant", "content": "if a:"}]}, "   Hi"),
+    ],
 )
 def test_the_space_after_a_label_is_the_templates(build, label, fields, content):
     template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ label }}"
-    task = prepare(build, template.replace("label", repr(label)), [" Hi"], **fields)
+    task = prepare(build, template.replace("label", repr(label)), ["   Hi"], **fields)
     assert task["answers"][0]["content"] == content
