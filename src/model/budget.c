@@ -18,6 +18,7 @@ enum {
     DRAFTER_BYTES = 256 << 20,      /* the most that a default context leaves for a small one */
     DRAFTED_REQUESTS = 8,           /* the most that it leaves room to guess for */
     TOKEN_BYTES = 64,               /* a token's text, log-probability and drafter index */
+    PAGE_ENTRY_BYTES = 16, /* for each row, in a device's page table, which may round up to twice */
 };
 
 static uint64_t mib(uint64_t bytes)
@@ -92,33 +93,36 @@ static uint64_t working_bytes(const side *on, fr_runner_size size)
     return bytes + size.max_rows * row + FR_MAX(size.states, 1) * slot_bytes(&on->recurrent);
 }
 
-static uint64_t page_bytes(const side *on)
+static uint64_t page_bytes(const side *on, fr_runner_size size)
 {
-    return fr_kv_page_bytes(on->model->weights, &on->kv, false) + FR_PAGE * TOKEN_BYTES;
+    return fr_kv_page_bytes(on->model->weights, &on->kv, false) +
+           (on->is_device ? size.max_rows * PAGE_ENTRY_BYTES : FR_PAGE * TOKEN_BYTES);
 }
 
-static uint64_t context_bytes(const side *on, size_t context, size_t window_pages)
+static uint64_t context_bytes(const side *on, size_t context, fr_runner_size size)
 {
     const size_t pages = FR_DIV_UP(context, FR_PAGE);
-    return pages * page_bytes(on) + (window_pages ? FR_MIN(pages, window_pages) : pages) *
-                                        fr_kv_page_bytes(on->model->weights, &on->kv, true);
+    const size_t windowed = size.window_pages ? FR_MIN(pages, size.window_pages) : pages;
+    return pages * page_bytes(on, size) +
+           windowed * fr_kv_page_bytes(on->model->weights, &on->kv, true);
 }
 
-static uint64_t context_in(const side *on, uint64_t bytes, size_t window_pages)
+static uint64_t context_in(const side *on, uint64_t bytes, fr_runner_size size)
 {
     const uint64_t windowed = fr_kv_page_bytes(on->model->weights, &on->kv, true);
-    const uint64_t of_both = bytes / (page_bytes(on) + windowed);
-    if (window_pages == 0 || of_both <= window_pages) return of_both * FR_PAGE;
-    return (bytes - window_pages * windowed) / page_bytes(on) * FR_PAGE;
+    const uint64_t of_both = bytes / (page_bytes(on, size) + windowed);
+    if (size.window_pages == 0 || of_both <= size.window_pages) return of_both * FR_PAGE;
+    return (bytes - size.window_pages * windowed) / page_bytes(on, size) * FR_PAGE;
 }
 
 /* A drafter that is found may not shorten the context, so one that fills the memory would keep it
  * out. The room is left whether there is one or not, so that no context depends on the cache. */
-static uint64_t beside_drafter(const side *on, uint64_t context, size_t requests)
+static uint64_t beside_drafter(const side *on, uint64_t context, fr_runner_size size,
+                               size_t requests)
 {
     const uint64_t wanted =
         DRAFTER_BYTES + (FR_MIN(requests, DRAFTED_REQUESTS) - 1) * FR_DRAFTER_REQUEST_BYTES;
-    const uint64_t pages = FR_MIN(wanted, on->model->plan.weights.bytes / 2) / page_bytes(on);
+    const uint64_t pages = FR_MIN(wanted, on->model->plan.weights.bytes / 2) / page_bytes(on, size);
     return FR_MAX(FR_MIN(context, FR_LONG_CONTEXT), less(context, pages * FR_PAGE));
 }
 
@@ -158,7 +162,7 @@ static fr_runner_size usual_size(const fr_model *model, const fr_model_options *
 
 static uint64_t runner_bytes(const side *on, fr_runner_size size)
 {
-    return working_bytes(on, size) + context_bytes(on, size.context, size.window_pages);
+    return working_bytes(on, size) + context_bytes(on, size.context, size);
 }
 
 static uint64_t weight_bytes(const side *on)
@@ -173,7 +177,7 @@ uint64_t fr_budget_wanted(const fr_model *model, fr_side which, size_t host_laye
 {
     const side on = side_at(model, which, host_layers);
     /* An engine gives checkpoints a quarter of what is free, before these two have their part. */
-    const uint64_t later = context_bytes(&on, size.context, size.window_pages) + size.drafter_bytes;
+    const uint64_t later = context_bytes(&on, size.context, size) + size.drafter_bytes;
     const bool checkpoints = !size.embeds && (model->shape.recurrent.layers || size.window_pages);
     return working_bytes(&on, size) + later + (checkpoints ? FR_DIV_UP(later, 3) : 0);
 }
@@ -195,7 +199,7 @@ static fr_status refuse_device(const side *on, fr_runner_size size, fr_error *er
 {
     const fr_model *model = on->model;
     const uint64_t left = less(on->budget, weight_bytes(on) + working_bytes(on, size));
-    const uint64_t context = context_in(on, left, size.window_pages);
+    const uint64_t context = context_in(on, left, size);
     char by_context[64] = "";
     if (context)
         snprintf(by_context, sizeof by_context, "; `context` %" PRIu64 " would fit", context);
@@ -217,9 +221,9 @@ static fr_status plan_weights(fr_model *model, const fr_model_options *options, 
     const side chief = side_of(model, FR_GPU);
     const side host = side_of(model, FR_HOST);
     const uint64_t room = less(chief.budget, working_bytes(&chief, usual));
-    const uint64_t kept = context_bytes(&chief, usual.context, usual.window_pages);
-    const uint64_t roomy = context_bytes(
-        &chief, FR_MIN(model->shape.trained_context, ROOMY_CONTEXT), usual.window_pages);
+    const uint64_t kept = context_bytes(&chief, usual.context, usual);
+    const uint64_t roomy =
+        context_bytes(&chief, FR_MIN(model->shape.trained_context, ROOMY_CONTEXT), usual);
     const uint64_t spared = options->context > 0 ? 0 : less(FR_MIN(roomy, room / 8), kept);
     FR_TRY(fr_plan_with_experts(model->weights, options, less(room, kept), spared, size, error));
     if (chief.is_device)
@@ -234,9 +238,8 @@ static fr_status fit_host(const fr_model *model, const fr_model_options *options
 {
     const side host = side_of(model, FR_HOST);
     const fr_runner_size usual = usual_size(model, options);
-    const size_t windows = usual.window_pages;
     const uint64_t working = working_bytes(&host, usual);
-    const uint64_t least = size.resident + working + context_bytes(&host, 1, windows);
+    const uint64_t least = size.resident + working + context_bytes(&host, 1, usual);
     if (least > host.budget) {
         const fr_status too_small = options->memory_budget ? FR_ERR_LIMIT : FR_ERR_MEMORY;
         return fr_fail(error, too_small,
@@ -253,12 +256,12 @@ static fr_status fit_host(const fr_model *model, const fr_model_options *options
     const uint64_t tables = (host.budget - working - size.resident) / FR_TABLES_SHARE;
     const uint64_t room = host.budget - working - FR_MIN(tables, TABLES_BYTES);
     const size_t useful = FR_MIN(model->shape.trained_context, USEFUL_CONTEXT);
-    const uint64_t beside_all = context_in(&host, less(room, size.resident + size.mapped), windows);
+    const uint64_t beside_all = context_in(&host, less(room, size.resident + size.mapped), usual);
     const uint64_t beside_resident =
-        FR_MAX(FR_PAGE, context_in(&host, room - size.resident, windows));
+        FR_MAX(FR_PAGE, context_in(&host, room - size.resident, usual));
     const uint64_t modest = FR_MIN(
         beside_resident, FR_MAX(useful, FR_MIN(4096, beside_resident / 4 / FR_PAGE * FR_PAGE)));
-    *context = beside_all >= useful ? beside_drafter(&host, beside_all, 1) : modest;
+    *context = beside_all >= useful ? beside_drafter(&host, beside_all, usual, 1) : modest;
     return FR_OK;
 }
 
@@ -309,8 +312,8 @@ fr_status fr_budget_plan(fr_model *model, const fr_model_options *options,
         if (weight_bytes(&device) + runner_bytes(&device, usual) > device.budget)
             return refuse_device(&device, usual, error);
         const uint64_t left = less(device.budget, size.device + working_bytes(&device, usual));
-        const uint64_t fits = FR_MAX(usual.context, context_in(&device, left, usual.window_pages));
-        context = FR_MIN(context, FR_MAX(usual.context, beside_drafter(&device, fits, 1)));
+        const uint64_t fits = FR_MAX(usual.context, context_in(&device, left, usual));
+        context = FR_MIN(context, FR_MAX(usual.context, beside_drafter(&device, fits, usual, 1)));
     }
     plan->default_context = FR_MIN(FR_MIN(model->shape.trained_context, longest), context);
     plan->kv_bytes_per_token = fr_kv_page_bytes(model->weights, &model->kv, false) / FR_PAGE;
@@ -367,15 +370,15 @@ uint64_t fr_budget_on_device(const fr_model *model, fr_runner_size size)
 static size_t fit_on(const side *on, fr_runner_size size)
 {
     size.context = 0;
-    return context_in(on, spare_on(on, size), size.window_pages);
+    return context_in(on, spare_on(on, size), size);
 }
 
 size_t fr_budget_fit(const fr_model *model, fr_runner_size size, size_t requests)
 {
     const side host = side_of(model, FR_HOST);
     const side device = side_of(model, FR_GPU);
-    return FR_MIN(beside_drafter(&host, fit_on(&host, size), requests),
-                  beside_drafter(&device, fit_on(&device, size), requests));
+    return FR_MIN(beside_drafter(&host, fit_on(&host, size), size, requests),
+                  beside_drafter(&device, fit_on(&device, size), size, requests));
 }
 
 fr_status fr_budget_check(const fr_model *model, fr_runner_size size, fr_error *error)

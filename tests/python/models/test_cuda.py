@@ -128,6 +128,13 @@ def test_a_model_that_does_not_fit_is_told_what_would(on_gpu, wide):
     on_gpu("run", "-m", wide, "-c", context, "-ngl", 3, "--raw", "-p", "the", "-n", 1, mib=mib)
 
 
+def test_the_page_table_of_a_long_context_is_counted(on_gpu, tmp_path):
+    """It has 8 bytes for each row and page, here 512 MiB, while this model's KV is small."""
+    folder = saved(tmp_path, max_position_embeddings=1 << 20, num_key_value_heads=1)
+    command = ("run", "-m", folder, "-ngl", "all", "-ub", 2048, "--raw", "-p", "a", "-n", 1)
+    on_gpu(*command, "--spec", "none", mib=480)
+
+
 def test_a_model_that_does_not_fit_splits_by_itself(forerun, on_gpu, wide):
     mib = int(needed_mib(on_gpu, wide, 3072)) - 4
     command = ("run", "-m", wide, "-c", 3072, "--json", "--raw", "-p", "the", "-n", 2, "--seed", 1)
