@@ -234,8 +234,9 @@ def test_nothing_is_fetched_or_opened(server, tmp_path):
     assert host.visits == 0
 
 
-def test_an_agent_goes_on_past_what_cannot_be_read(server):
-    drawing = {"type": "input_image", "image_url": url(b"<svg/>", "image/svg+xml")}
+@pytest.mark.parametrize(("data", "kind"), [(b"<svg/>", "svg+xml"), (b"\xff\x0a" * 9, "jxl")])
+def test_an_agent_goes_on_past_what_cannot_be_read(server, data, kind):
+    drawing = {"type": "input_image", "image_url": url(data, f"image/{kind}")}
     items = [user([drawing, {"type": "input_image", "file_id": "f"}]), assistant("Hm"), user("So?")]
     reply = server.post(RESPONSES, {"input": items, "max_output_tokens": 16})
     assert ["PNG" in reply["warnings"][0], "no file" in reply["warnings"][1]] == [True, True]
