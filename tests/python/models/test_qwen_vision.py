@@ -1,6 +1,7 @@
 """Qwen's towers, and its answers about pictures, against transformers in float32."""
 
 import functools
+import re
 import shutil
 import struct
 
@@ -11,6 +12,7 @@ import qwen_vision_models as qwen
 import torch
 from image_support import picture
 from model_support import Gguf, edit_json, edit_tensors, log_softmax, relative_error
+from PIL import Image
 from server_support import Server
 from vision_models import as_request, edit_tower_settings, run_tower
 
@@ -99,6 +101,19 @@ def test_an_answer_about_two_pictures_matches_both_ways(build, sample, name):
         for step, expected in zip(steps, log_softmax(logits), strict=True):
             ids, found = zip(*((t["id"], t["logprob"]) for t in step["top_logprobs"]), strict=True)
             assert np.abs(found - expected[list(ids)]).max() < 0.01
+
+
+def test_a_phones_photo_fits_a_usual_context(forerun, sample, tmp_path):
+    """The folder allows 16,384 tokens. A context that is too short tells how many there are."""
+
+    def tokens(size, *flags):
+        Image.new("1", size).save(photo := tmp_path / "photo.png")
+        said = forerun.call("run", sample("qwen3-vl").folder, "--image", photo, "-c", 64, *flags)[2]
+        return int(re.search(r"the prompt has (\d+) tokens", said)[1])
+
+    text = tokens((320, 320)) - 10 * 10
+    assert tokens((4032, 3024)) - text == 73 * 55
+    assert tokens((4032, 3024), "--image-max-tokens", 16384) - text == 126 * 94
 
 
 def test_a_projector_in_q8_0_keeps_the_rows_that_do_not_divide_as_floats(encode, sample):
