@@ -193,12 +193,19 @@ fr_status check_length(job *j, size_t count, fr_error *error)
     j->failure = (failure){.prompt_count = count, .context = j->served->context};
     const bool held =
         j->served->context == fr_model_get_info(j->served->info->model)->longrope_context;
+    const size_t seen = j->task ? fr_chat_task_get_info(j->task)->image_tokens : 0;
+    char by_images[96] = "";
+    if (seen) {
+        snprintf(by_images, sizeof by_images,
+                 "; its images take %zu, which --image-max-tokens may lower", seen);
+    }
     /* Agents look for one of these two wordings, and then shorten their history. */
     return fr_fail(error, FR_ERR_LIMIT,
                    "prompt is too long: %zu tokens > %zu maximum; the request exceeds the "
-                   "available context size%s%s",
+                   "available context size%s%s%s",
                    count, most, held ? ", which --longrope long would raise" : "",
-                   j->exchange->quota.tokens_reached ? ", and was not counted to its end" : "");
+                   j->exchange->quota.tokens_reached ? ", and was not counted to its end" : "",
+                   by_images);
 }
 
 static fr_status make_choices(job *j, fr_error *error)

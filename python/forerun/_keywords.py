@@ -21,8 +21,7 @@ class ModelOptions(TypedDict, total=False):
     image_min_tokens: int | None
     """fewest tokens for an image, if the model's images vary in size (default: the model's own)."""
     image_max_tokens: int | None
-    """most tokens for an image, if the model's images vary in size (default: the model's own, up to
-    4096 in Qwen)."""
+    """most tokens for an image, if the model's images vary in size (default: the model's own)."""
     threads: int | None
     """threads that compute (default: the usable physical cores)."""
     cpu_tier: str | None

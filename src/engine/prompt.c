@@ -5,15 +5,16 @@
 
 enum { SHORTEST_SYSTEM_PROMPT = 32 }; /* tokens of a first message that is worth a checkpoint */
 
-static fr_status check_tokens(const fr_model *model, fr_tokens tokens, size_t context,
-                              fr_error *error)
+static fr_status check_tokens(const fr_model *model, fr_tokens tokens, bool has_images,
+                              size_t context, fr_error *error)
 {
     if (tokens.count == 0) return fr_fail(error, FR_ERR_ARGUMENT, "the prompt is empty");
     FR_TRY(fr_model_check_text(model, tokens.count + 1, error));
     if (tokens.count >= context) {
-        return fr_fail(error, FR_ERR_LIMIT,
-                       "the prompt has %zu tokens, but the context holds %zu, the answer included",
-                       tokens.count, context);
+        return fr_fail(
+            error, FR_ERR_LIMIT,
+            "the prompt has %zu tokens, but the context holds %zu, the answer included%s",
+            tokens.count, context, has_images ? "; `image_max_tokens` may shorten its images" : "");
     }
     const size_t vocabulary = model->shape.vocabulary;
     for (const fr_token *id = tokens.ids; id < tokens.ids + tokens.count; id++) {
@@ -46,7 +47,7 @@ fr_status fr_prompt_read(fr_prompt *prompt, const fr_model *model, fr_tokens tok
                          const fr_images *images, size_t context, size_t rows, fr_error *error)
 {
     *prompt = (fr_prompt){0};
-    FR_TRY(check_tokens(model, tokens, context, error));
+    FR_TRY(check_tokens(model, tokens, images && images->span_count, context, error));
     if (!images) return FR_OK;
     if (images->model != model)
         return fr_fail(error, FR_ERR_ARGUMENT, "the images were not prepared for this model");

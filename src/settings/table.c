@@ -54,7 +54,7 @@ const fr_setting_row FR_SETTING_ROWS[] = {
     ROW(LOADING, image_max_tokens, model.image_max_tokens, FLAG("--image-max-tokens", "N"),
         RANGE(0, FR_MAX_CONTEXT), .changes_output = true,
         .help = "most tokens for an image, if the model's images vary in size",
-        .default_text = "the model's own, up to 4096 in Qwen"),
+        .default_text = "the model's own"),
     ROW(LOADING, threads, model.threads, FLAG("-t --threads", "N"), RANGE(0, FR_MAX_THREADS),
         .help = "threads that compute", .default_text = "the usable physical cores"),
     ROW(LOADING, cpu_tier, model.cpu_tier, FLAG("--cpu-tier", "TIER"),

@@ -7,12 +7,7 @@
 #include "hub/projector.h"
 #include "hub/resolve.h"
 
-enum {
-    USUAL_TOKENS = 1024, /* of a view, which the budget tries hard to leave room for */
-    /* Unless more are asked for. Qwen's own limit gives a phone's photo 12,000, which is more than
-     * a small machine's context holds. */
-    QWEN_TOKENS = 4096,
-};
+enum { USUAL_TOKENS = 1024 }; /* of a view, which the budget tries hard to leave room for */
 
 uint64_t fr_view_bytes(const fr_model *model, size_t tokens, size_t threads)
 {
@@ -37,7 +32,6 @@ static size_t bound_views(fr_processor *p, size_t least, size_t most)
     switch (p->tower.kind) {
     case FR_PROCESSOR_QWEN2_VL:
     case FR_PROCESSOR_QWEN3_VL:
-        p->pixels.most = FR_MIN(p->pixels.most, QWEN_TOKENS * area);
         p->pixels.most = most ? most * area : FR_MAX(p->pixels.most, least * area);
         p->pixels.least = least ? least * area : FR_MIN(p->pixels.least, p->pixels.most);
         return p->pixels.most / area;

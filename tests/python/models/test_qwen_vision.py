@@ -1,7 +1,6 @@
 """Qwen's towers, and its answers about pictures, against transformers in float32."""
 
 import functools
-import re
 import shutil
 import struct
 
@@ -103,17 +102,19 @@ def test_an_answer_about_two_pictures_matches_both_ways(build, sample, name):
             assert np.abs(found - expected[list(ids)]).max() < 0.01
 
 
-def test_a_phones_photo_fits_a_usual_context(forerun, sample, tmp_path):
-    """The folder allows 16,384 tokens. A context that is too short tells how many there are."""
-
-    def tokens(size, *flags):
-        Image.new("1", size).save(photo := tmp_path / "photo.png")
-        said = forerun.call("run", sample("qwen3-vl").folder, "--image", photo, "-c", 64, *flags)[2]
-        return int(re.search(r"the prompt has (\d+) tokens", said)[1])
-
-    text = tokens((320, 320)) - 10 * 10
-    assert tokens((4032, 3024)) - text == 73 * 55
-    assert tokens((4032, 3024), "--image-max-tokens", 16384) - text == 126 * 94
+def test_a_photo_too_large_for_the_context_is_refused_with_the_remedy(
+    build, forerun, sample, tmp_path
+):
+    folder, photo = sample("qwen3-vl").folder, Image.new("1", (4032, 3024))
+    photo.save(tmp_path / "photo.png")
+    said = forerun.call("run", folder, "--image", tmp_path / "photo.png", "-c", 256)[2]
+    assert "--image-max-tokens may shorten its images" in said
+    request = as_request([photo], max_tokens=1)
+    with Server(build, folder, "-c", 256) as server:
+        said = server.wait_until_ready().post("/v1/chat/completions", request, 400)["error"]
+    assert f"its images take {126 * 94}, which --image-max-tokens may lower" in said["message"]
+    with Server(build, folder, "-c", 256, "--image-max-tokens", 64) as server:
+        server.wait_until_ready().post("/v1/chat/completions", request)
 
 
 def test_a_projector_in_q8_0_keeps_the_rows_that_do_not_divide_as_floats(encode, sample):
