@@ -546,11 +546,9 @@ FR_API fr_status fr_store_pull(const char *name, const fr_resolve_options *optio
 
 /* ---- Downloads ---- */
 
-/* How a download's report of progress starts while it waits, for a lock or as the hub asks. */
-#define FR_HUB_WAITING "waiting for "
-
-/* And how one starts that tells of work on a drafter, which nobody has asked for by name. */
-#define FR_DRAFTER_NOTICE "drafter: "
+/* Whether a download's report of progress is a line for the user: of a wait, of work on a drafter,
+ * or of a vision tower that is left out. Such a report has no total. */
+FR_API bool fr_progress_is_notice(const char *what);
 
 #ifdef __cplusplus
 }

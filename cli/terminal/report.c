@@ -192,10 +192,7 @@ bool show_progress(void *unit, const char *what, uint64_t done, uint64_t total)
 {
     const bool terminal = isatty(STDERR_FILENO);
     if (total == 0) {
-        const bool is_notice = strstr(what, FR_HUB_WAITING) == what ||
-                               strstr(what, FR_DRAFTER_NOTICE) == what ||
-                               strstr(what, "vision tower: ") == what;
-        if (is_notice && is_news(what)) note("%s", what);
+        if (fr_progress_is_notice(what) && is_news(what)) note("%s", what);
         return true;
     }
     const double now = fr_now_ms();

@@ -16,6 +16,7 @@
 #include "base/json.h"
 #include "hub/choose.h"
 #include "hub/environment.h"
+#include "hub/notice.h"
 
 enum { LISTING_VERSION = 1, LARGEST_REF = 256, LOCK_POLL_MS = 100 };
 

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "hub/notice.h"
 
 enum {
     CONNECT_SECONDS = 10,

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "hub/notice.h"
 
 fr_status fr_hub_listing_add(fr_arena *arena, fr_hub_listing *listing, fr_hub_file file,
                              fr_error *error)
@@ -99,7 +100,7 @@ fr_status fr_hub_end_tower(fr_hub_job *job, fr_status status, const fr_error *wh
     if (status == FR_OK) return FR_OK;
     if (status != FR_ERR_UNSUPPORTED) return fr_fail(error, status, "%s", why->message);
     char line[PATH_MAX];
-    FR_TRY(fr_hub_format(line, error, "vision tower: not downloaded, since it cannot run: %s",
+    FR_TRY(fr_hub_format(line, error, FR_TOWER_NOTICE "not downloaded, since it cannot run: %s",
                          why->message));
     return fr_hub_report(job, line, 0, 0, error);
 }

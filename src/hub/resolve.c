@@ -16,6 +16,7 @@
 #include "hub/choose.h"
 #include "hub/local.h"
 #include "hub/match.h"
+#include "hub/notice.h"
 #include "hub/registry.h"
 #include "hub/remote.h"
 

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "hub/cache.h"
 #include "hub/names.h"
+#include "hub/notice.h"
 #include "hub/resolve.h"
 #include "model/model.h"
 #include "runtime/catalog.h"

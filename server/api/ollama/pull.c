@@ -49,9 +49,7 @@ static bool send_progress(void *user, const char *what, uint64_t done, uint64_t 
     report *r = user;
     job *j = r->job;
     if (j->exchange->quota.cancelled) return false;
-    const bool is_notice = fr_text_starts_with(what, FR_DRAFTER_NOTICE) ||
-                           fr_text_starts_with(what, FR_HUB_WAITING) ||
-                           fr_text_starts_with(what, "vision tower: ");
+    const bool is_notice = fr_progress_is_notice(what);
     if (!j->wants.stream || (total == 0 && !is_notice)) return true;
     const bool is_news =
         strncmp(what, r->what, sizeof r->what - 1) != 0 || (done == total) != r->was_whole;
