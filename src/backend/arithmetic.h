@@ -268,11 +268,3 @@ FR_INLINE fr_rescaling fr_merge_softmax(fr_softmax *total, fr_softmax page)
 
 #define FR_L2_EPSILON 1e-6F      /* of DeltaNet's queries and keys */
 #define FR_ROUTER_EPSILON 1e-20F /* in the sum that renormalises the chosen experts' weights */
-
-/* exp(rate * softplus(x)). A very fast decay forgets everything, which keeps slow denormals out of
- * the state. */
-FR_INLINE float fr_delta_decay(float rate, float x)
-{
-    const float log_decay = rate * (x < 20 ? (float)fr_log(1 + (double)fr_expf(x)) : x);
-    return log_decay < -40 ? 0 : fr_expf(log_decay);
-}

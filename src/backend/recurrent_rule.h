@@ -1,4 +1,4 @@
-/* recurrent_rule.h - the kinds of recurrent layer, and Mamba's gating. It is also valid CUDA. */
+/* recurrent_rule.h - the kinds of recurrent layer, and their gating. It is also valid CUDA. */
 #pragma once
 
 #include "base/fmath.h"
@@ -16,11 +16,26 @@ typedef struct fr_gating {
     float beta; /* or Mamba's time step */
 } fr_gating;
 
-/* As fr_delta_decay, but the step is bounded, and is needed too. */
+FR_INLINE float fr_softplus(float x)
+{
+    return x < 20 ? (float)fr_log(1 + (double)fr_expf(x)) : x;
+}
+
+/* A very fast decay forgets everything, which keeps slow denormals out of the state. */
+FR_INLINE float fr_decay(float rate, float step)
+{
+    return rate * step < -40 ? 0 : fr_expf(rate * step);
+}
+
+FR_INLINE float fr_delta_decay(float rate, float x)
+{
+    return fr_decay(rate, fr_softplus(x));
+}
+
 FR_INLINE fr_gating fr_mamba_gating(float rate, float x, float least_step, float most_step)
 {
-    float step = x < 20 ? (float)fr_log(1 + (double)fr_expf(x)) : x;
+    float step = fr_softplus(x);
     step = step < least_step ? least_step : step > most_step ? most_step : step;
-    const fr_gating gating = {rate * step < -40 ? 0 : fr_expf(rate * step), step};
+    const fr_gating gating = {fr_decay(rate, step), step};
     return gating;
 }
