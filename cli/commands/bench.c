@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/sort.h"
 #include "base/text.h"
 #include "cli/commands/bench_report.h"
 
@@ -120,11 +121,6 @@ static void fill(fr_probe *probe, const fr_token *text, size_t depth, size_t chu
     clear_progress();
 }
 
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* The sizes take turns, so that a change in the machine's speed touches all of them alike. The
  * repeats spread over the context's last hundredth, so that no one token decides. They go
  * backwards, since a pass overwrites the cache from its position on. */
@@ -139,7 +135,7 @@ static fr_status time_passes(fr_probe *probe, const fr_token *text, size_t depth
             times[i * repeats + repeat] = fr_probe_time_tree(probe, text, start, r->rows[i]);
     }
     for (size_t i = 0; i < r->count; i++) {
-        qsort(times + i * repeats, repeats, sizeof *times, by_value);
+        fr_sort_doubles(times + i * repeats, repeats);
         r->pass_ms[i] = times[i * repeats + repeats / 2];
     }
     fr_free(times);

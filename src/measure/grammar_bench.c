@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/sort.h"
 #include "base/system.h"
 #include "forerun_tools.h"
 #include "grammar/grammar.h"
@@ -31,18 +32,11 @@ static fr_status record(bench *b, times *list, double start_ms)
     return FR_OK;
 }
 
-static int compare_times(const void *a, const void *b)
-{
-    const double x = *(const double *)a;
-    const double y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 static fr_time_summary summarise(times *list)
 {
     const size_t count = list->count;
     if (count == 0) return (fr_time_summary){0};
-    qsort(list->us, count, sizeof *list->us, compare_times);
+    fr_sort_doubles(list->us, count);
     double sum = 0;
     for (size_t i = 0; i < count; i++) sum += list->us[i];
     return (fr_time_summary){sum / (double)count, list->us[count / 2], list->us[count * 99 / 100],

@@ -2,9 +2,9 @@
  * single layers are timed, in turn, and each is read from memory as it would be in a pass. A GPU
  * runs all of them at once, since waiting for it takes about as long as a layer. */
 #include <assert.h>
-#include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/sort.h"
 #include "base/system.h"
 #include "forerun_tools.h"
 #include "measure/rig.h"
@@ -22,11 +22,6 @@ typedef struct session {
     size_t together; /* in one sample */
     size_t next_layer;
 } session;
-
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
 
 /* The median, in milliseconds. A few rows are a tree: a trunk, and one other guess at its end. */
 static double time_sample(session *s, size_t rows)
@@ -51,7 +46,7 @@ static double time_sample(session *s, size_t rows)
         fr_backend_wait(fr_rig_backend(s->rig));
         samples[count++] = fr_now_ms() - began;
     }
-    qsort(samples, count, sizeof *samples, by_value);
+    fr_sort_doubles(samples, count);
     return samples[count / 2];
 }
 
