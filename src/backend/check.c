@@ -176,9 +176,8 @@ static void declare_mixture(small_mixture *m, const fr_weights *weights, fr_side
     for (size_t p = 0; p < FR_EXPERT_PARTS; p++) {
         m->routed.parts[p].side = side;
         m->routed.parts[p].device = weights->devices[side];
-        m->routed.offsets[p] = m->routed.packed_size;
-        m->routed.packed_size += fr_packed_size(&m->routed.parts[p]);
     }
+    fr_experts_lay_out(&m->routed);
     m->shared = m->routed;
     m->shared.count = 1;
     rules.experts = EXPERTS;

@@ -183,6 +183,9 @@ struct fr_experts {
     struct fr_experts *next;
 };
 
+/* Sets `offsets` and `packed_size`, once the parts have their device. */
+void fr_experts_lay_out(fr_experts *experts);
+
 struct fr_weights {
     fr_device *devices[FR_SIDES]; /* the second may be NULL */
     bool borrows_devices;

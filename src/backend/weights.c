@@ -167,7 +167,7 @@ const fr_vector *fr_weights_add_vector(fr_weights *weights, const fr_tensor *ten
     return vector;
 }
 
-static void lay_out_parts(fr_experts *experts)
+void fr_experts_lay_out(fr_experts *experts)
 {
     experts->packed_size = 0;
     for (size_t p = 0; p < FR_EXPERT_PARTS; p++) {
@@ -190,7 +190,7 @@ fr_experts *fr_weights_add_experts(fr_weights *weights, size_t count,
         added->parts[p] = declare(weights, sources[p].views[0], sources[p].type, false, priority);
         added->biases[p] = sources[p].bias;
     }
-    lay_out_parts(added);
+    fr_experts_lay_out(added);
     const fr_view *gate = added->views[FR_GATE];
     added->interleaved = gate->tensor == added->views[FR_UP]->tensor &&
                          (gate->step > 1 || gate->transposed || !gate->outputs);
@@ -270,7 +270,7 @@ void fr_weights_split(fr_weights *weights, fr_priority cut)
     for (fr_matrix *m = weights->matrices; m; m = m->next) choose_side(weights, m, cut);
     for (fr_experts *e = weights->experts; e; e = e->next) {
         for (size_t p = 0; p < FR_EXPERT_PARTS; p++) choose_side(weights, &e->parts[p], cut);
-        lay_out_parts(e);
+        fr_experts_lay_out(e);
     }
 }
 

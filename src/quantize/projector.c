@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "hub/projector.h"
 #include "quantize/tower.h"
 
@@ -22,12 +23,11 @@ typedef struct job {
 static char *path_beside(fr_arena *arena, const char *output)
 {
     const char *slash = strrchr(output, '/'), *name = slash ? slash + 1 : output;
-    const char *suffix = strrchr(name, '.');
     const size_t size = strlen(output) + sizeof "mmproj-.gguf";
     char *path = fr_arena_alloc(arena, size, 1);
     if (!path) return NULL;
     snprintf(path, size, "%.*smmproj-%s%s", (int)(name - output), output, name,
-             suffix && strcmp(suffix, ".gguf") == 0 ? "" : ".gguf");
+             fr_text_ends_with(name, ".gguf") ? "" : ".gguf");
     return path;
 }
 
