@@ -23,9 +23,8 @@ struct fr_request {
     fr_adapter_set adapters;
     fr_output *output;
     fr_speculation *speculation; /* while unfinished */
-    float
-        *deferred_hidden; /* of a deferred draw's row, which a head reads once the token is known */
-    fr_restore *restore;  /* or NULL */
+    float *deferred_hidden;      /* of a deferred draw's row, for a head once the token is known */
+    fr_restore *restore;         /* or NULL */
     struct {
         const fr_picture *last;
         size_t count;

@@ -13,7 +13,7 @@ enum {
     USEFUL_CONTEXT = 512,   /* repacking may not squeeze the context below this */
     ROOMY_CONTEXT = 16384,  /* nor may a cache of experts below this, or an eighth of the room */
     FIXED_BYTES = 32 << 20, /* the program, its tokenizers and its threads */
-    DEVICE_FIXED_BYTES = 128 << 20, /* attention's scratch, graphs, and the ends of allocations */
+    DEVICE_FIXED_BYTES = 128 << 20, /* attention's scratch, and the ends of allocations */
     TABLES_BYTES = 40 << 20,        /* all that drafters would like, for one request at a time */
     DRAFTER_BYTES = 256 << 20,      /* the most that a default context leaves for a small one */
     DRAFTED_REQUESTS = 8,           /* the most that it leaves room to guess for */

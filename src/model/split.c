@@ -9,8 +9,8 @@
 
 enum {
     MODEST_CONTEXT = 4096, /* a model that fits beside this much is better whole */
-    BUS_COST =
-        2, /* of a byte, against one that the CPU reads: PCIe 4.0 x16 against a desktop's RAM */
+    /* Of a byte, against one that the CPU reads: PCIe 4.0 x16 against a desktop's RAM. */
+    BUS_COST = 2,
 };
 
 void fr_split_count(const fr_shape *shape, size_t host_layers, fr_kv_shape *kv,
