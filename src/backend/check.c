@@ -164,6 +164,7 @@ typedef struct small_mixture {
 static void declare_mixture(small_mixture *m, const fr_weights *weights, fr_side side,
                             fr_mixture_rules rules, const fr_type_info *const *types)
 {
+    assert(types[FR_UP] && types[FR_DOWN]); /* only a gate may be empty */
     const fr_type_info *gate = types[FR_GATE] ? types[FR_GATE] : types[FR_UP];
     const size_t width = FR_MAX(FR_INPUT_GROUP, FR_MAX(gate->block_size, types[FR_UP]->block_size));
     const size_t hidden = FR_MAX(FR_INPUT_GROUP, types[FR_DOWN]->block_size);
