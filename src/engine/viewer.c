@@ -349,8 +349,9 @@ fr_status fr_viewer_step(fr_viewer *v, fr_sequence *queue, bool *worked, fr_erro
         streams |= s->count > s->prompt_count;
         const need n = next_need(v, s);
         const urgency its = urgency_of(v, n);
-        const bool is_sooner =
-            first.sequence && s->number - v->turn < first.sequence->number - v->turn;
+        /* A picture stays with the one that began it, or it would be counted for both. */
+        const uint64_t from = its == IS_NEAR ? v->turn : v->turn - 1;
+        const bool is_sooner = first.sequence && s->number - from < first.sequence->number - from;
         if (its > most || (its == most && is_sooner)) first = n, most = its;
     }
     if (v->cutting && !v->cutting->done) return FR_OK;

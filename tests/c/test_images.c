@@ -255,6 +255,20 @@ static void requests_take_turns_at_the_tower(void **state)
     close_rig(&r);
 }
 
+static void a_picture_counts_for_the_request_that_began_it(void **state)
+{
+    (void)state;
+    rig r = rig_for(TILED, NULL);
+    const fr_engine_stats *stats = fr_engine_get_stats(r.engine);
+    fr_request *first = submit_task(r.engine, task_for(&r, TINY_ASKS("a", 1, "b")), short_answer());
+    fr_error error;
+    while (!stats->images_encoded) assert_ok(fr_engine_step(r.engine, &error));
+    assert_int_equal(see(r.engine, task_for(&r, TINY_ASKS("other words", 1, "b"))).encoded, 0);
+    assert_int_equal(await_seen(r.engine, first).encoded, 1);
+    assert_int_equal(stats->images_encoded, 1);
+    close_rig(&r);
+}
+
 static void tiles_obey_the_most_tokens(void **state)
 {
     (void)state;
@@ -650,6 +664,7 @@ int main(void)
         cmocka_unit_test(an_image_is_encoded_once_for_each_owner),
         cmocka_unit_test(streams_go_on_meanwhile_and_cancelling_stops_it),
         cmocka_unit_test(requests_take_turns_at_the_tower),
+        cmocka_unit_test(a_picture_counts_for_the_request_that_began_it),
         cmocka_unit_test(tiles_obey_the_most_tokens),
         cmocka_unit_test(a_paused_request_resumes_with_its_images),
         cmocka_unit_test(adapters_and_grammars_apply),
